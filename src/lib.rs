@@ -1,0 +1,2 @@
+//! The library behind the `postrider` binary. It serves that binary, its tests and its
+//! benchmarks, and is not a public API.
