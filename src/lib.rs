@@ -1,2 +1,7 @@
 //! The library behind the `postrider` binary. It serves that binary, its tests and its
 //! benchmarks, and is not a public API.
+
+#[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
+pub mod model;

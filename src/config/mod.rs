@@ -1,0 +1,5 @@
+//! Typed, validated settings.
+
+mod settings;
+
+pub use settings::*;

@@ -1,0 +1,219 @@
+//! The settings as the rest of the program sees them: checked, with defaults filled in.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::model::{Delivery, Fault, TableName};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub name: String,
+    pub delivery: Delivery,
+    /// How long a stop may take to drain.
+    pub shutdown_timeout: Duration,
+    pub postgres: Postgres,
+    /// At least one, each with a table of its own.
+    pub outboxes: Vec<Outbox>,
+    pub kafka: Kafka,
+    pub registry: Option<Registry>,
+    pub bad_events: BadEvents,
+    pub large_payloads: Option<LargePayloads>,
+    /// `None` turns the listener off.
+    pub http_listen: Option<SocketAddr>,
+}
+
+/// A value that is never printed.
+#[derive(Clone)]
+pub enum Secret {
+    Text(String),
+    /// Read at each use, so that it can be rotated.
+    File {
+        key: String,
+        path: PathBuf,
+    },
+}
+
+impl Secret {
+    pub fn reveal(&self) -> Result<String, Fault> {
+        match self {
+            Secret::Text(text) => Ok(text.clone()),
+            Secret::File { key, path } => match std::fs::read_to_string(path) {
+                Ok(text) => {
+                    let text = text.trim_start_matches('\u{FEFF}');
+                    Ok(text.trim_end_matches(['\r', '\n']).to_owned())
+                }
+                Err(error) => Err(Fault::wait(format!("cannot read {}: {error}", path.display()))
+                    .fix(format!("point {key} at a text file that this user may read"))),
+            },
+        }
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Postgres {
+    pub url: Secret,
+    pub password: Option<Secret>,
+    pub slot: String,
+    pub publication: String,
+    pub schema: String,
+    pub create: bool,
+    /// How long either side may stay silent before the other gives up on the connection.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outbox {
+    pub table: TableName,
+    pub topic: Vec<TopicPart>,
+    pub columns: Columns,
+    pub headers: Vec<HeaderColumn>,
+    pub existing_rows: Option<ExistingRows>,
+    pub encoding: Encoding,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TopicPart {
+    Text(String),
+    Column(String),
+}
+
+/// `None` is a column set to `false`, or one that has no default.
+#[derive(Clone, Debug)]
+pub struct Columns {
+    pub id: Option<Column>,
+    pub key: Option<Column>,
+    pub event_type: Option<Column>,
+    pub payload: Option<Column>,
+    pub headers: Option<Column>,
+    pub created_at: Option<Column>,
+    pub timestamp: Option<Column>,
+    pub schema_version: Option<Column>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub name: String,
+    /// False for a default that applies only if the table has such a column.
+    pub required: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HeaderColumn {
+    pub column: Column,
+    pub header: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExistingRows {
+    Publish,
+    Skip,
+}
+
+#[derive(Clone, Debug)]
+pub struct Encoding {
+    pub format: Format,
+    pub key_format: KeyFormat,
+    /// `None` means that schemas live only in the registry.
+    pub schemas: Option<PathBuf>,
+    /// Event type, or topic, to record name.
+    pub types: BTreeMap<String, String>,
+    /// Record name, or subject, to its version in the registry. Otherwise the latest is used.
+    pub versions: BTreeMap<String, u32>,
+    pub ignore_unknown_fields: bool,
+    pub assume_timezone: Option<jiff::tz::TimeZone>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Avro,
+    AvroWrapped,
+    Json,
+    Raw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFormat {
+    Text,
+    Json,
+    Avro,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kafka {
+    pub brokers: String,
+    /// For librdkafka. Any of them may be a secret.
+    pub properties: BTreeMap<String, Secret>,
+    pub checkpoint_topic: String,
+    pub transactional_id: String,
+    pub position_header: bool,
+    pub topics: Topics,
+}
+
+#[derive(Clone, Debug)]
+pub struct Topics {
+    pub create: bool,
+    pub partitions: i32,
+    /// `None` follows the size of the cluster.
+    pub replication_factor: Option<i32>,
+    pub config: BTreeMap<String, String>,
+    /// How long a topic may be missing before its events are bad.
+    pub missing_after: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registry {
+    /// Without a login and without a trailing slash.
+    pub url: String,
+    pub login: Option<RegistryLogin>,
+    pub subject: SubjectStrategy,
+    pub register: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum RegistryLogin {
+    Basic { username: String, password: Secret },
+    Bearer(Secret),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubjectStrategy {
+    TopicRecord,
+    Topic,
+    Record,
+}
+
+#[derive(Clone, Debug)]
+pub struct BadEvents {
+    pub policy: Policy,
+    pub max_open: u64,
+    /// Gets a notice for each dead letter.
+    pub topic: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    HoldKey,
+    DeadLetter,
+    Stop,
+}
+
+#[derive(Clone, Debug)]
+pub struct LargePayloads {
+    /// Encoded values larger than this go to the bucket.
+    pub threshold_bytes: usize,
+    pub bucket: String,
+    pub prefix: String,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    /// The key's id and its secret. Without them the usual AWS sources are tried.
+    pub access_key: Option<(String, Secret)>,
+}

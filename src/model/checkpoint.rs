@@ -1,0 +1,127 @@
+//! The relay's memory: how far it has published, and what that position depends on.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Position};
+
+const FORMAT_VERSION: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+/// The stream that positions are counted in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    /// Text, because not every JSON reader holds 64 bits.
+    pub system_id: String,
+    pub timeline: u32,
+    pub database: String,
+    pub slot: String,
+    pub publications: Vec<String>,
+    pub messages: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub relay: String,
+    /// Rises with each leader, so that one who wakes up late cannot move the checkpoint back.
+    pub term: u64,
+    /// Random, and new whenever positions stop being comparable with earlier ones.
+    pub lineage: String,
+    pub delivery: Delivery,
+    pub source: Source,
+    /// Everything before this is published or is a dead letter. Zero until the slot exists.
+    pub position: Position,
+    /// Tables whose existing rows are still to be published.
+    pub pending_tables: Vec<String>,
+    /// For each table, a mark that changes when the table leaves the publication and returns.
+    pub coverage: BTreeMap<String, String>,
+    /// Why PostgreSQL cannot decode the WAL that follows.
+    pub unreadable: Option<String>,
+    /// How many writes the dead letters' table has seen. Fewer there means that some were lost.
+    pub letter_writes: i64,
+    /// Dead letters that are published by now, though the table may not say so yet.
+    pub replayed_letters: Vec<i64>,
+}
+
+#[derive(Serialize)]
+struct Versioned<'a> {
+    version: u64,
+    #[serde(flatten)]
+    checkpoint: &'a Checkpoint,
+}
+
+impl Checkpoint {
+    /// The one that counts among those that different leaders wrote.
+    pub fn newest(candidates: impl IntoIterator<Item = Checkpoint>) -> Option<Checkpoint> {
+        candidates.into_iter().max_by_key(|checkpoint| {
+            let done_with_tables = checkpoint.pending_tables.is_empty();
+            (checkpoint.term, checkpoint.position, done_with_tables, checkpoint.letter_writes)
+        })
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(&Versioned { version: FORMAT_VERSION, checkpoint: self })
+            .expect("a checkpoint has only text keys")
+    }
+
+    /// A checkpoint that cannot be read blocks: taking it for "none" would skip or repeat events.
+    pub fn from_json(json: &[u8]) -> Result<Checkpoint, Fault> {
+        #[derive(Deserialize)]
+        struct Version {
+            version: u64,
+        }
+        let unreadable = |_| {
+            Fault::block("the checkpoint topic holds a record that is not a checkpoint")
+                .why("Without its checkpoint the relay cannot tell what it has published.")
+                .fix("give kafka.checkpoint_topic a topic that nothing else writes to")
+        };
+        let Version { version } = serde_json::from_slice(json).map_err(unreadable)?;
+        if version != FORMAT_VERSION {
+            return Err(Fault::block(format!("the checkpoint has format version {version}"))
+                .why(format!("This release reads version {FORMAT_VERSION}."))
+                .fix("run the release that wrote it, or a later one"));
+        }
+        serde_json::from_slice(json).map_err(unreadable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{FaultKind, Lsn};
+
+    const VERSION_1: &str = r#"{"version":1,"relay":"shop","term":7,"lineage":"5f2c","delivery":"exactly-once","source":{"system_id":"7412345678901234567","timeline":2,"database":"shop","slot":"postrider_shop","publications":["postrider_shop"],"messages":false},"position":{"lsn":"1/A0","ordinal":3},"pending_tables":["public.outbox"],"coverage":{"public.outbox":"1.2.3"},"unreadable":null,"letter_writes":4,"replayed_letters":[9]}"#;
+
+    #[test]
+    fn version_1_is_read_whole_and_written_back_unchanged() {
+        let checkpoint = Checkpoint::from_json(VERSION_1.as_bytes()).unwrap();
+        assert_eq!(checkpoint.position, Position { lsn: Lsn(0x1_0000_00A0), ordinal: 3 });
+        assert_eq!(checkpoint.to_json(), VERSION_1.as_bytes());
+    }
+
+    #[test]
+    fn what_cannot_be_read_blocks() {
+        let later = VERSION_1.replace(r#""version":1"#, r#""version":2"#);
+        for json in ["", "{}", r#"{"version":1}"#, &later] {
+            assert_eq!(Checkpoint::from_json(json.as_bytes()).unwrap_err().kind, FaultKind::Block);
+        }
+    }
+
+    #[test]
+    fn the_highest_term_counts_whoever_wrote_last() {
+        let written = |term, lsn| Checkpoint {
+            term,
+            position: Position::at(Lsn(lsn)),
+            ..Checkpoint::from_json(VERSION_1.as_bytes()).unwrap()
+        };
+        let newest = Checkpoint::newest([written(8, 50), written(8, 20), written(7, 10)]);
+        assert_eq!(newest, Some(written(8, 50)));
+    }
+}

@@ -1,0 +1,132 @@
+//! An event on its way from a row to a Kafka record.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use super::{Fault, Position};
+
+/// What an application asked to have published. It borrows from the buffer it was read into.
+#[derive(Clone, Debug, Default)]
+pub struct Event<'a> {
+    pub position: Position,
+    pub id: Cow<'a, str>,
+    pub topic: Cow<'a, str>,
+    pub key: Option<Cow<'a, str>>,
+    /// `None` when the outbox has no type column, or the row has NULL in it.
+    pub event_type: Option<Cow<'a, str>>,
+    /// The text of the column that names a schema version.
+    pub schema_version: Option<Cow<'a, str>>,
+    /// `None` makes a tombstone.
+    pub payload: Option<Cow<'a, [u8]>>,
+    /// The configured headers, without `id` and the relay's own.
+    pub headers: Vec<Header<'a>>,
+    pub timestamp_ms: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub name: Cow<'a, str>,
+    pub value: Option<Cow<'a, str>>,
+}
+
+/// An event's key and value as Kafka gets them.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// A header that encoding adds, such as the mark on a reference to a large payload.
+    pub extra_header: Option<(&'static str, &'a str)>,
+}
+
+/// Why an event can never be published as it stands. The reason holds no part of the payload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadEvent {
+    pub kind: BadKind,
+    pub reason: String,
+}
+
+impl BadEvent {
+    pub fn new(kind: BadKind, reason: impl Into<String>) -> Self {
+        BadEvent { kind, reason: reason.into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BadKind {
+    InvalidJson,
+    /// The payload or the key does not fit its schema.
+    Misfit,
+    /// No schema is known for the event's type or version.
+    UnknownType,
+    /// The registry will not take the schema, or does not have it.
+    SchemaRefused,
+    /// A column other than the payload and the topic cannot be used.
+    InvalidRow,
+    InvalidTopic,
+    MissingTopic,
+    /// The broker would not take the record.
+    RecordRefused,
+    /// Nothing is wrong with this event, but an earlier one with its key is a dead letter.
+    Held,
+}
+
+impl BadKind {
+    pub const ALL: [BadKind; 9] = [
+        BadKind::InvalidJson,
+        BadKind::Misfit,
+        BadKind::UnknownType,
+        BadKind::SchemaRefused,
+        BadKind::InvalidRow,
+        BadKind::InvalidTopic,
+        BadKind::MissingTopic,
+        BadKind::RecordRefused,
+        BadKind::Held,
+    ];
+
+    /// The kinds that a new schema may mend.
+    pub const AWAITING_SCHEMA: [BadKind; 3] =
+        [BadKind::Misfit, BadKind::UnknownType, BadKind::SchemaRefused];
+
+    /// Stored with dead letters and shown to users, so it never changes.
+    pub fn name(self) -> &'static str {
+        match self {
+            BadKind::InvalidJson => "invalid-json",
+            BadKind::Misfit => "misfit",
+            BadKind::UnknownType => "unknown-type",
+            BadKind::SchemaRefused => "schema-refused",
+            BadKind::InvalidRow => "invalid-row",
+            BadKind::InvalidTopic => "invalid-topic",
+            BadKind::MissingTopic => "missing-topic",
+            BadKind::RecordRefused => "record-refused",
+            BadKind::Held => "held",
+        }
+    }
+}
+
+impl FromStr for BadKind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = BadKind::ALL.into_iter().find(|kind| kind.name() == name);
+        known.ok_or_else(|| format!("the kinds are {}", BadKind::ALL.map(BadKind::name).join(", ")))
+    }
+}
+
+/// Why an event did not go out: its own fault, or not.
+#[derive(Clone, Debug)]
+pub enum Failure {
+    Bad(BadEvent),
+    Fault(Fault),
+}
+
+impl From<BadEvent> for Failure {
+    fn from(bad: BadEvent) -> Self {
+        Failure::Bad(bad)
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Failure::Fault(fault)
+    }
+}

@@ -1,0 +1,93 @@
+//! Addresses in the WAL and in the stream of changes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// An address in PostgreSQL's WAL, written as PostgreSQL writes it: `16/B374D848`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Lsn(pub u64);
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 & 0xFFFF_FFFF)
+    }
+}
+
+impl FromStr for Lsn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let half = |digits| u32::from_str_radix(digits, 16).ok().map(u64::from);
+        text.split_once('/')
+            .and_then(|(high, low)| Some(Lsn(half(high)? << 32 | half(low)?)))
+            .ok_or_else(|| format!("{text:?} is not a WAL address"))
+    }
+}
+
+impl From<Lsn> for String {
+    fn from(lsn: Lsn) -> String {
+        lsn.to_string()
+    }
+}
+
+impl TryFrom<String> for Lsn {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// A place in the stream: the commit's LSN, and the change's number in its transaction.
+///
+/// A row's own LSN will not do. It runs backwards when transactions overlap, and the rows of a
+/// COPY share one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub lsn: Lsn,
+    pub ordinal: u64,
+}
+
+impl Position {
+    /// The place before every transaction that commits at or after `lsn`.
+    pub fn at(lsn: Lsn) -> Self {
+        Position { lsn, ordinal: 0 }
+    }
+
+    pub fn is_between_transactions(self) -> bool {
+        self.ordinal == 0
+    }
+}
+
+/// Fixed width, so that the text sorts in commit order.
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016X}-{:012X}", self.lsn.0, self.ordinal)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lsn_is_read_and_written_as_postgres_does() {
+        let lsn: Lsn = "16/B374D848".parse().unwrap();
+        assert_eq!(lsn, Lsn(0x16_B374_D848));
+        assert_eq!(lsn.to_string(), "16/B374D848");
+        for wrong in ["", "16", "1/2/3", "G/0", "100000000/0"] {
+            assert!(wrong.parse::<Lsn>().is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn position_text_sorts_in_commit_order() {
+        let texts = [(9, 0), (9, 15), (9, 16), (16, 0), (1 << 40, 0)]
+            .map(|(lsn, ordinal)| Position { lsn: Lsn(lsn), ordinal }.to_string());
+        assert!(texts.is_sorted());
+        assert_eq!(texts[2], "0000000000000009-000000000010");
+    }
+}
