@@ -2,6 +2,10 @@
 //! benchmarks, and is not a public API.
 
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod config;
+#[doc(hidden)]
+pub mod kafka;
 #[doc(hidden)]
 pub mod model;

@@ -1,0 +1,3 @@
+//! The command line: one file to a command.
+
+pub mod output;

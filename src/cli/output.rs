@@ -1,0 +1,45 @@
+//! Standard output, and questions to the user.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use serde::Serialize;
+
+use crate::model::Fault;
+
+pub fn line(text: impl Display) -> Result<(), Fault> {
+    written(writeln!(io::stdout().lock(), "{text}"))
+}
+
+pub fn json(document: &impl Serialize) -> Result<(), Fault> {
+    line(serde_json::to_string_pretty(document).map_err(|e| Fault::failed(e.to_string()))?)
+}
+
+/// Exactly these bytes, for a file or a pipe.
+pub fn bytes(bytes: &[u8]) -> Result<(), Fault> {
+    let mut stdout = io::stdout().lock();
+    written(stdout.write_all(bytes).and_then(|()| stdout.flush()))
+}
+
+fn written(outcome: io::Result<()>) -> Result<(), Fault> {
+    match outcome {
+        // A reader such as `head` has all that it wanted.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        Err(error) => Err(Fault::failed(format!("cannot write to standard output: {error}"))),
+        Ok(()) => Ok(()),
+    }
+}
+
+/// Fails unless a person at a terminal answers yes.
+pub fn confirm(question: &str) -> Result<(), Fault> {
+    if !io::stdin().is_terminal() {
+        return Err(Fault::config("this needs a confirmation, and there is no terminal to ask on")
+            .fix("add --yes"));
+    }
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    match io::stdin().read_line(&mut answer) {
+        Ok(_) if matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
+        _ => Err(Fault::failed("not confirmed, so nothing was changed")),
+    }
+}

@@ -1,0 +1,78 @@
+//! librdkafka's settings for each kind of client.
+
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+
+use crate::config::Kafka;
+use crate::model::{Delivery, Fault};
+
+/// A successor aborts what a dead leader left open, so this only bounds a relay with no standby.
+pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Brokers close the connection on a larger request, unless they are told otherwise.
+pub const LARGEST_RECORD_BYTES: usize = 100_000_000;
+
+/// Defaults that `kafka.properties` may change. The timeouts replace a half-open connection.
+const CONNECTION: [(&str, &str); 7] = [
+    ("client.id", "postrider"),
+    ("socket.nagle.disable", "true"),
+    ("socket.keepalive.enable", "true"),
+    ("socket.timeout.ms", "12000"),
+    ("socket.connection.setup.timeout.ms", "5000"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("enable.metrics.push", "false"),
+];
+
+const PRODUCING: [(&str, &str); 3] =
+    [("compression.codec", "lz4"), ("batch.size", "262144"), ("request.timeout.ms", "10000")];
+
+/// Set last, so that nothing overrides them.
+const GUARANTEES: [(&str, &str); 5] = [
+    ("enable.idempotence", "true"),
+    ("acks", "all"),
+    ("partitioner", "murmur2_random"),
+    ("delivery.report.only.error", "false"),
+    ("allow.auto.create.topics", "false"),
+];
+
+/// The brokers and the user's properties, for a client that does not produce.
+pub fn client_config(kafka: &Kafka) -> Result<ClientConfig, Fault> {
+    with_defaults(kafka, &[])
+}
+
+pub fn producer_config(kafka: &Kafka, delivery: Delivery) -> Result<ClientConfig, Fault> {
+    let mut config = with_defaults(kafka, &PRODUCING)?;
+    for (name, value) in GUARANTEES {
+        config.set(name, value);
+    }
+    config.set("message.max.bytes", LARGEST_RECORD_BYTES.to_string());
+    match delivery {
+        // A record that timed out, or failed while later ones went on, would leave a gap.
+        Delivery::AtLeastOnce => {
+            config.set("message.timeout.ms", "0").set("enable.gapless.guarantee", "true")
+        }
+        Delivery::ExactlyOnce => config
+            .set("transactional.id", &kafka.transactional_id)
+            .set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string()),
+    };
+    Ok(config)
+}
+
+fn with_defaults(kafka: &Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfig, Fault> {
+    let mut config = ClientConfig::new();
+    for (name, value) in CONNECTION.iter().chain(defaults) {
+        config.set(*name, *value);
+    }
+    for (name, value) in &kafka.properties {
+        // rdkafka applies settings in no fixed order, so an alias must not stand beside a default.
+        let name = if name == "compression.type" { "compression.codec" } else { name };
+        config.set(name, value.reveal()?);
+    }
+    config.set("bootstrap.servers", &kafka.brokers);
+    // Errors reach us as results. A client that nobody polls would pile up its own log lines.
+    let debugging = config.get("debug").is_some();
+    config.set_log_level(if debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg });
+    Ok(config)
+}
