@@ -6,6 +6,8 @@ pub mod cli;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
+pub mod encode;
+#[doc(hidden)]
 pub mod kafka;
 #[doc(hidden)]
 pub mod model;

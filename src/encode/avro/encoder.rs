@@ -1,0 +1,249 @@
+//! One pass over the JSON text, guided by the plan, that writes Avro as it reads.
+//!
+//! A record's fields are written in the order in which they come, and moved into the schema's
+//! order when the record ends.
+
+use std::ops::Range;
+
+use super::json::{Kind, Reader, check_json};
+use super::misfit::{Fault, Step};
+use super::node::{Node, NodeId, ROOT, Record, Scalar, Shape};
+use super::scalar::{self, Fit};
+use super::union::Choices;
+use super::wire::{Prefix, write_bytes};
+use super::{Misfit, Options};
+
+/// Defaults and wide decimals let a datum outgrow its text. It may be this large, plus
+/// `MAX_GROWTH` times the text.
+const DATUM_ALLOWANCE_BYTES: usize = 16 << 20;
+const MAX_GROWTH: usize = 8;
+
+/// Buffers that a larger payload or datum has grown are freed.
+const MAX_RETAINED_BYTES: usize = 1 << 20;
+
+/// Buffers that are reused from one payload to the next.
+#[derive(Default)]
+pub struct Scratch {
+    text: String,
+    bytes: Vec<u8>,
+    /// Where in the output each field of the open records is, once it has come.
+    fields: Vec<Option<Range<usize>>>,
+    /// Where in the output each key of the open maps is.
+    keys: Vec<Range<usize>>,
+    pub(super) path: Vec<Step>,
+    pub(super) choices: Choices,
+}
+
+pub(super) fn encode(
+    nodes: &[Node],
+    json: &[u8],
+    options: &Options,
+    scratch: &mut Scratch,
+    out: &mut Vec<u8>,
+) -> Result<(), Misfit> {
+    let start = out.len();
+    let mut encoder = Encoder {
+        nodes,
+        options,
+        reader: Reader::new(json)?,
+        max_end: (start + DATUM_ALLOWANCE_BYTES)
+            .saturating_add(json.len().saturating_mul(MAX_GROWTH)),
+        scratch,
+        out,
+        fit: Fit::Exact,
+        on_trial: false,
+    };
+    let outcome = encoder.value(ROOT).and_then(|()| Ok(encoder.reader.finish()?));
+    let reader = encoder.reader;
+    let largest = json.len().max(out.len() - start);
+    let outcome = outcome.map_err(|fault| {
+        out.truncate(start);
+        // The encoder stopped early, and a flaw in the text further on matters more.
+        let flaw = check_json(json).err();
+        flaw.unwrap_or_else(|| Misfit::explain(fault, &scratch.path, nodes, &reader))
+    });
+    scratch.path.clear();
+    scratch.choices.clear();
+    if largest > MAX_RETAINED_BYTES {
+        *scratch = Scratch::default();
+    }
+    outcome
+}
+
+pub(super) struct Encoder<'a, 'json> {
+    nodes: &'a [Node],
+    options: &'a Options,
+    max_end: usize,
+    pub reader: Reader<'json>,
+    pub scratch: &'a mut Scratch,
+    pub out: &'a mut Vec<u8>,
+    /// Whether anything was lost since the innermost union began its trial.
+    pub fit: Fit,
+    /// Whether a union around this value is trying its branches.
+    pub on_trial: bool,
+}
+
+impl Encoder<'_, '_> {
+    pub fn value(&mut self, id: NodeId) -> Result<(), Fault> {
+        let kind = self.reader.kind()?;
+        match (&self.nodes[id].shape, kind) {
+            (Shape::Scalar(scalar), _) => return self.scalar(id, scalar, kind),
+            (Shape::Union(union), _) => return self.union(id, union, kind),
+            (&Shape::Array(item), Kind::Array) => self.array(item)?,
+            (&Shape::Map(item), Kind::Object) => {
+                let base = self.scratch.keys.len();
+                let outcome = self.map(id, item, base);
+                self.scratch.keys.truncate(base);
+                outcome?;
+            }
+            (Shape::Record(record), Kind::Object) => {
+                let base = self.scratch.fields.len();
+                self.scratch.fields.resize(base + record.fields.len(), None);
+                let outcome = self.record(id, record, base);
+                self.scratch.fields.truncate(base);
+                outcome?;
+            }
+            _ => return Err(mismatch(id, kind.described())),
+        }
+        self.check_size()
+    }
+
+    fn check_size(&self) -> Result<(), Fault> {
+        if self.out.len() > self.max_end { Err(Fault::TooLarge) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn at(&mut self, step: Step, fault: Fault) -> Fault {
+        self.scratch.path.push(step);
+        fault
+    }
+
+    #[inline]
+    fn scalar(&mut self, id: NodeId, scalar: &Scalar, kind: Kind) -> Result<(), Fault> {
+        let written = match (kind, scalar) {
+            (Kind::String, _) => {
+                let text = self.reader.string(&mut self.scratch.text)?;
+                let zone = self.options.assume_timezone.as_ref();
+                scalar::write_string(scalar, text, zone, &mut self.scratch.bytes, self.out)
+            }
+            (Kind::Number, _) => {
+                scalar::write_number(scalar, self.reader.number()?, self.on_trial, self.out)
+            }
+            (Kind::Null, Scalar::Null) => return Ok(self.reader.null()?),
+            (Kind::Boolean, Scalar::Boolean) => {
+                self.out.push(self.reader.boolean()?.into());
+                return Ok(());
+            }
+            _ => Err(kind.described()),
+        };
+        if written.map_err(|found| mismatch(id, found))? == Fit::Lossy {
+            self.fit = Fit::Lossy;
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, item: NodeId) -> Result<(), Fault> {
+        let prefix = Prefix::reserve(self.out);
+        let mut count = 0;
+        let mut more = self.reader.enter(b']')?;
+        while more {
+            self.value(item).map_err(|fault| self.at(Step::Item(count), fault))?;
+            self.check_size()?;
+            count += 1;
+            more = self.reader.advance(b']')?;
+        }
+        prefix.end_block(count, self.out);
+        Ok(())
+    }
+
+    fn map(&mut self, id: NodeId, item: NodeId, base: usize) -> Result<(), Fault> {
+        let prefix = Prefix::reserve(self.out);
+        let mut more = self.reader.enter(b'}')?;
+        while more {
+            let key = self.reader.name(&mut self.scratch.text)?;
+            write_bytes(key.as_bytes(), self.out);
+            let span = self.out.len() - key.len()..self.out.len();
+            self.scratch.keys.push(span);
+            self.value(item).map_err(|fault| self.at(Step::MapValue, fault))?;
+            self.check_size()?;
+            more = self.reader.advance(b'}')?;
+        }
+        let keys = &mut self.scratch.keys[base..];
+        // By length first, which is jsonb's order, so that its keys are already sorted.
+        let key = |span: &Range<usize>| (span.len(), &self.out[span.clone()]);
+        keys.sort_unstable_by_key(key);
+        if keys.windows(2).any(|pair| key(&pair[0]) == key(&pair[1])) {
+            return Err(mismatch(id, "an object with a repeated key"));
+        }
+        prefix.end_block(keys.len(), self.out);
+        Ok(())
+    }
+
+    fn record(&mut self, id: NodeId, record: &Record, base: usize) -> Result<(), Fault> {
+        // The fields before `placed` came first and in order, and stay where they are.
+        let (mut placed, mut placed_end) = (0, self.out.len());
+        let mut in_order = true;
+        let mut more = self.reader.enter(b'}')?;
+        while more {
+            let name_offset = self.reader.offset();
+            let name = self.reader.name(&mut self.scratch.text)?;
+            if let Some(&position) = record.positions.get(name) {
+                let step = Step::Field { record: id, position };
+                let node = record.fields[position].node;
+                if self.scratch.fields[base + position].is_some() {
+                    return Err(self.at(step, mismatch(node, "a repeated member")));
+                }
+                let start = self.out.len();
+                self.value(node).map_err(|fault| self.at(step, fault))?;
+                self.scratch.fields[base + position] = Some(start..self.out.len());
+                in_order &= position == placed;
+                if in_order {
+                    (placed, placed_end) = (placed + 1, self.out.len());
+                }
+            } else if self.options.ignore_unknown_fields {
+                self.reader.skip()?;
+                self.fit = Fit::Lossy;
+            } else {
+                let fault = mismatch(id, "a member that is none of its fields");
+                return Err(self.at(Step::UnknownMember { name_offset }, fault));
+            }
+            more = self.reader.advance(b'}')?;
+        }
+        if placed == record.fields.len() {
+            return Ok(());
+        }
+        self.arrange(id, record, base, placed, placed_end)
+    }
+
+    /// Rewrites the output from `start` with the fields from `first` on, in the schema's order.
+    fn arrange(
+        &mut self,
+        id: NodeId,
+        record: &Record,
+        base: usize,
+        first: usize,
+        start: usize,
+    ) -> Result<(), Fault> {
+        let Scratch { bytes, fields, .. } = &mut *self.scratch;
+        bytes.clear();
+        bytes.extend_from_slice(&self.out[start..]);
+        self.out.truncate(start);
+        for (position, field) in record.fields.iter().enumerate().skip(first) {
+            let encoded = match (&fields[base + position], &field.default) {
+                (Some(span), _) => &bytes[span.start - start..span.end - start],
+                (None, Some(default)) => default,
+                (None, None) => {
+                    let fault =
+                        mismatch(field.node, "no such member, and the field has no default");
+                    return Err(self.at(Step::Field { record: id, position }, fault));
+                }
+            };
+            self.out.extend_from_slice(encoded);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn mismatch(expected: NodeId, found: &'static str) -> Fault {
+    Fault::Mismatch { expected, found }
+}

@@ -1,0 +1,344 @@
+//! A strict pull reader of JSON text (RFC 8259).
+//!
+//! It hands out numbers as they are spelled and can be rewound, which a union needs in order to
+//! try its branches. serde_json offers neither.
+
+use super::{MAX_DEPTH, Misfit};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Null,
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 6] =
+        [Kind::Null, Kind::Boolean, Kind::Number, Kind::String, Kind::Array, Kind::Object];
+
+    pub fn described(self) -> &'static str {
+        match self {
+            Kind::Null => "null",
+            Kind::Boolean => "a boolean",
+            Kind::Number => "a number",
+            Kind::String => "a string",
+            Kind::Array => "an array",
+            Kind::Object => "an object",
+        }
+    }
+}
+
+/// Why a text cannot be read, whatever the schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    NotUtf8,
+    EarlyEnd,
+    UnexpectedCharacter,
+    ControlCharacter,
+    BadEscape,
+    LoneSurrogate,
+    TrailingText,
+    TooDeep,
+}
+
+/// Checks that `json` is one JSON value of bounded depth. Members may repeat.
+pub fn check_json(json: &[u8]) -> Result<(), Misfit> {
+    let mut reader = Reader::new(json)?;
+    let Err(mut flaw) = reader.skip().and_then(|()| reader.finish()) else {
+        return Ok(());
+    };
+    // The reader stops at the bound; serde_json skips a value of any depth without recursion.
+    if flaw == Flaw::TooDeep
+        && let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(json)
+    {
+        flaw = if error.is_eof() { Flaw::EarlyEnd } else { Flaw::UnexpectedCharacter };
+        return Err(Misfit::unreadable(flaw, None));
+    }
+    Err(Misfit::unreadable(flaw, Some(reader.at)))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a> {
+    text: &'a str,
+    at: usize,
+    depth: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(json: &'a [u8]) -> Result<Self, Misfit> {
+        match str::from_utf8(json) {
+            Ok(text) => Ok(Reader { text, at: 0, depth: 0 }),
+            Err(error) => Err(Misfit::unreadable(Flaw::NotUtf8, Some(error.valid_up_to()))),
+        }
+    }
+
+    pub fn offset(&self) -> usize {
+        self.at
+    }
+
+    pub fn rewound_to(&self, at: usize) -> Self {
+        Reader { at, ..*self }
+    }
+
+    /// Moves to the next value and tells its kind. The method for that kind then reads it.
+    #[inline]
+    pub fn kind(&mut self) -> Result<Kind, Flaw> {
+        Ok(match self.token()? {
+            b'"' => Kind::String,
+            b'-' | b'0'..=b'9' => Kind::Number,
+            b'{' => Kind::Object,
+            b'[' => Kind::Array,
+            b't' | b'f' => Kind::Boolean,
+            b'n' => Kind::Null,
+            _ => return Err(Flaw::UnexpectedCharacter),
+        })
+    }
+
+    pub fn null(&mut self) -> Result<(), Flaw> {
+        self.word(b"null")
+    }
+
+    pub fn boolean(&mut self) -> Result<bool, Flaw> {
+        match self.peek() {
+            Some(b't') => self.word(b"true").map(|()| true),
+            _ => self.word(b"false").map(|()| false),
+        }
+    }
+
+    #[inline]
+    pub fn number(&mut self) -> Result<&'a str, Flaw> {
+        let start = self.at;
+        self.eat(b'-');
+        if !self.eat(b'0') {
+            self.digits()?;
+        }
+        if self.eat(b'.') {
+            self.digits()?;
+        }
+        if self.eat(b'e') || self.eat(b'E') {
+            if !self.eat(b'+') {
+                self.eat(b'-');
+            }
+            self.digits()?;
+        }
+        Ok(&self.text[start..self.at])
+    }
+
+    /// The string's content, which is copied to `buffer` only if it has escapes.
+    #[inline]
+    pub fn string<'b>(&mut self, buffer: &'b mut String) -> Result<&'b str, Flaw>
+    where
+        'a: 'b,
+    {
+        self.at += 1;
+        let run = self.plain_run();
+        if self.eat(b'"') {
+            return Ok(run);
+        }
+        buffer.clear();
+        buffer.push_str(run);
+        self.rest_of_string(|piece| buffer.push_str(piece))?;
+        Ok(buffer)
+    }
+
+    /// Steps into an array or an object, and tells whether it has anything in it.
+    #[inline]
+    pub fn enter(&mut self, close: u8) -> Result<bool, Flaw> {
+        if self.depth == MAX_DEPTH {
+            return Err(Flaw::TooDeep);
+        }
+        self.at += 1;
+        if self.token()? == close {
+            self.at += 1;
+            return Ok(false);
+        }
+        self.depth += 1;
+        Ok(true)
+    }
+
+    /// After an item or a member: tells whether another follows, and steps out if not.
+    #[inline]
+    pub fn advance(&mut self, close: u8) -> Result<bool, Flaw> {
+        let more = match self.token()? {
+            b',' => true,
+            byte if byte == close => false,
+            _ => return Err(Flaw::UnexpectedCharacter),
+        };
+        self.at += 1;
+        self.depth -= usize::from(!more);
+        Ok(more)
+    }
+
+    /// Reads a member's name and the colon after it.
+    #[inline]
+    pub fn name<'b>(&mut self, buffer: &'b mut String) -> Result<&'b str, Flaw>
+    where
+        'a: 'b,
+    {
+        self.require(b'"')?;
+        let name = self.string(buffer)?;
+        self.colon()?;
+        Ok(name)
+    }
+
+    pub fn skip(&mut self) -> Result<(), Flaw> {
+        match self.kind()? {
+            Kind::Null => self.null(),
+            Kind::Boolean => self.boolean().map(drop),
+            Kind::Number => self.number().map(drop),
+            Kind::String => self.skip_string(),
+            Kind::Array => {
+                let mut more = self.enter(b']')?;
+                while more {
+                    self.skip()?;
+                    more = self.advance(b']')?;
+                }
+                Ok(())
+            }
+            Kind::Object => {
+                let mut more = self.enter(b'}')?;
+                while more {
+                    self.require(b'"')?;
+                    self.skip_string()?;
+                    self.colon()?;
+                    self.skip()?;
+                    more = self.advance(b'}')?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub fn finish(&mut self) -> Result<(), Flaw> {
+        match self.token() {
+            Ok(_) => Err(Flaw::TrailingText),
+            Err(_) => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn peek(&self) -> Option<u8> {
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    /// Passes whitespace, and shows the byte after it.
+    #[inline]
+    fn token(&mut self) -> Result<u8, Flaw> {
+        loop {
+            match self.peek().ok_or(Flaw::EarlyEnd)? {
+                b' ' | b'\n' | b'\t' | b'\r' => self.at += 1,
+                byte => return Ok(byte),
+            }
+        }
+    }
+
+    #[inline]
+    fn require(&mut self, byte: u8) -> Result<(), Flaw> {
+        if self.token()? == byte { Ok(()) } else { Err(Flaw::UnexpectedCharacter) }
+    }
+
+    #[inline]
+    fn colon(&mut self) -> Result<(), Flaw> {
+        self.require(b':')?;
+        self.at += 1;
+        Ok(())
+    }
+
+    fn unexpected(&self) -> Flaw {
+        self.peek().map_or(Flaw::EarlyEnd, |_| Flaw::UnexpectedCharacter)
+    }
+
+    #[inline]
+    fn word(&mut self, word: &[u8]) -> Result<(), Flaw> {
+        if word.iter().all(|&byte| self.eat(byte)) { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    #[inline]
+    fn digits(&mut self) -> Result<(), Flaw> {
+        let rest = &self.text.as_bytes()[self.at..];
+        let count = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count > 0 { Ok(()) } else { Err(self.unexpected()) }
+    }
+
+    /// Reads up to the next quote, backslash or control character, eight bytes at a time.
+    ///
+    /// memchr cannot look for a range, and most strings end before its set-up would pay off.
+    #[inline]
+    fn plain_run(&mut self) -> &'a str {
+        const ONES: u64 = u64::from_le_bytes([1; 8]);
+        // Sets the top bit of the first byte below `limit`; later bytes may be marked wrongly.
+        let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+        let (start, bytes) = (self.at, self.text.as_bytes());
+        let mut end = start;
+        while let Some(chunk) = bytes[end..].first_chunk() {
+            let word = u64::from_le_bytes(*chunk);
+            let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+            let stops = equal(b'"') | equal(b'\\') | below(word, 0x20);
+            if stops != 0 {
+                self.at = end + stops.trailing_zeros() as usize / 8;
+                return &self.text[start..self.at];
+            }
+            end += 8;
+        }
+        let plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..0x20);
+        self.at = end + bytes[end..].iter().take_while(plain).count();
+        &self.text[start..self.at]
+    }
+
+    fn skip_string(&mut self) -> Result<(), Flaw> {
+        self.at += 1;
+        self.plain_run();
+        self.rest_of_string(|_| ())
+    }
+
+    fn rest_of_string(&mut self, mut keep: impl FnMut(&str)) -> Result<(), Flaw> {
+        while !self.eat(b'"') {
+            if !self.eat(b'\\') {
+                return Err(self.peek().map_or(Flaw::EarlyEnd, |_| Flaw::ControlCharacter));
+            }
+            keep(self.escape()?.encode_utf8(&mut [0; 4]));
+            keep(self.plain_run());
+        }
+        Ok(())
+    }
+
+    fn escape(&mut self) -> Result<char, Flaw> {
+        let letter = self.peek().ok_or(Flaw::EarlyEnd)?;
+        self.at += 1;
+        Ok(match letter {
+            b'"' | b'\\' | b'/' => char::from(letter),
+            b'b' => '\u{8}',
+            b'f' => '\u{c}',
+            b'n' => '\n',
+            b'r' => '\r',
+            b't' => '\t',
+            b'u' => {
+                let first = self.code_unit()?;
+                let paired = (0xd800..0xdc00).contains(&first) && self.word(b"\\u").is_ok();
+                let second = if paired { self.code_unit()? } else { 0 };
+                let decoded = char::decode_utf16([first, second]).next();
+                decoded.and_then(Result::ok).ok_or(Flaw::LoneSurrogate)?
+            }
+            _ => return Err(Flaw::BadEscape),
+        })
+    }
+
+    fn code_unit(&mut self) -> Result<u16, Flaw> {
+        let digits = self.text.as_bytes().get(self.at..self.at + 4).ok_or(Flaw::BadEscape)?;
+        let mut unit = [0; 2];
+        hex::decode_to_slice(digits, &mut unit).map_err(|_| Flaw::BadEscape)?;
+        self.at += 4;
+        Ok(u16::from_be_bytes(unit))
+    }
+}

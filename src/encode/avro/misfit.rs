@@ -1,0 +1,119 @@
+//! Why a payload was refused, in words that hold nothing of its values.
+
+use super::MAX_DEPTH;
+use super::json::{Flaw, Reader};
+use super::node::{Node, NodeId, Shape};
+
+/// The most characters of a member's name that a path shows.
+const MAX_NAME_CHARS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Misfit {
+    message: String,
+    invalid_json: bool,
+}
+
+/// A refusal before it is put into words. It allocates nothing, as unions meet many in passing.
+#[derive(Clone, Copy)]
+pub(super) enum Fault {
+    Unreadable(Flaw),
+    Mismatch { expected: NodeId, found: &'static str },
+    TooLarge,
+}
+
+impl From<Flaw> for Fault {
+    fn from(flaw: Flaw) -> Fault {
+        Fault::Unreadable(flaw)
+    }
+}
+
+/// One step of the path to a fault. Steps are noted on the way out, so the innermost comes first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Field {
+        record: NodeId,
+        position: usize,
+    },
+    UnknownMember {
+        name_offset: usize,
+    },
+    Item(usize),
+    /// The key is data, and is left out.
+    MapValue,
+    /// Several branches of a union were tried, and the path goes on in the one that got furthest.
+    ClosestBranch,
+}
+
+impl Misfit {
+    /// Whether the text is not JSON at all, even if a value of the wrong type came first.
+    pub fn is_invalid_json(&self) -> bool {
+        self.invalid_json
+    }
+
+    pub(super) fn unreadable(flaw: Flaw, offset: Option<usize>) -> Misfit {
+        let found = match flaw {
+            Flaw::NotUtf8 => "bytes that are not UTF-8",
+            Flaw::EarlyEnd => "an early end",
+            Flaw::UnexpectedCharacter => "an unexpected character",
+            Flaw::ControlCharacter => "an unescaped control character",
+            Flaw::BadEscape => "an invalid escape",
+            Flaw::LoneSurrogate => "half a surrogate pair",
+            Flaw::TrailingText => "text after the value",
+            Flaw::TooDeep => &format!("nesting deeper than {MAX_DEPTH} levels"),
+        };
+        let place = offset.map(|offset| format!(" at byte {offset}")).unwrap_or_default();
+        Misfit {
+            message: format!("$: expected JSON, found {found}{place}"),
+            invalid_json: flaw != Flaw::TooDeep,
+        }
+    }
+
+    pub(super) fn explain(fault: Fault, steps: &[Step], nodes: &[Node], reader: &Reader) -> Misfit {
+        let mut problem = match fault {
+            Fault::Unreadable(flaw) => return Misfit::unreadable(flaw, Some(reader.offset())),
+            Fault::Mismatch { expected, found } => {
+                format!("expected {}, found {found}", nodes[expected].label)
+            }
+            Fault::TooLarge => {
+                "expected a datum of at most 16 MiB plus 8 times the payload, found a larger one"
+                    .into()
+            }
+        };
+        let guessed = steps.contains(&Step::ClosestBranch);
+        if guessed {
+            problem.push_str(" (no branch of a union fits; this one came closest)");
+        }
+        // What one branch calls an unknown member may have been meant as a key of another's map.
+        let may_be_key = guessed && nodes.iter().any(|node| matches!(node.shape, Shape::Map(_)));
+        let mut path = String::from("$");
+        for &step in steps.iter().rev() {
+            match step {
+                Step::Field { record, position } => {
+                    if let Shape::Record(record) = &nodes[record].shape {
+                        push_name(&mut path, &record.fields[position].name);
+                    }
+                }
+                Step::UnknownMember { name_offset } if !may_be_key => {
+                    let mut reader = reader.rewound_to(name_offset);
+                    push_name(&mut path, reader.name(&mut String::new()).unwrap_or("*"));
+                }
+                Step::UnknownMember { .. } | Step::MapValue => path.push_str(".*"),
+                Step::Item(index) => path.push_str(&format!("[{index}]")),
+                Step::ClosestBranch => {}
+            }
+        }
+        Misfit { message: format!("{path}: {problem}"), invalid_json: false }
+    }
+}
+
+fn push_name(path: &mut String, name: &str) {
+    let shown = name.char_indices().nth(MAX_NAME_CHARS).map_or(name, |(end, _)| &name[..end]);
+    let cut = if shown.len() < name.len() { "…" } else { "" };
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    if !shown.is_empty() && shown.bytes().all(plain) {
+        path.push_str(&format!(".{shown}{cut}"));
+    } else {
+        path.push_str(&format!("[\"{}{cut}\"]", shown.escape_debug()));
+    }
+}

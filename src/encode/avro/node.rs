@@ -1,0 +1,97 @@
+//! What a plan is made of: one node per type, which refer to each other by index so that types
+//! can be recursive.
+
+use std::collections::HashMap;
+
+use super::decimal::Decimal;
+use super::json::Kind;
+use super::time::Temporal;
+
+pub(super) type NodeId = usize;
+
+pub(super) const ROOT: NodeId = 0;
+
+/// The position of each field or symbol. Payloads only look names up, so a quick hash is safe.
+pub(super) type Positions = HashMap<Box<str>, usize, foldhash::fast::RandomState>;
+
+#[derive(Debug)]
+pub(super) struct Node {
+    /// The type as an error names it.
+    pub label: String,
+    pub shape: Shape,
+}
+
+#[derive(Debug)]
+pub(super) enum Shape {
+    Scalar(Scalar),
+    Array(NodeId),
+    Map(NodeId),
+    Record(Record),
+    Union(Union),
+}
+
+/// A `size` is that of the underlying `fixed`; without one the type is stored as `bytes`.
+#[derive(Debug)]
+pub(super) enum Scalar {
+    Null,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    String,
+    Binary { size: Option<usize> },
+    Enum { symbols: Vec<String>, positions: Positions },
+    Decimal(Decimal),
+    BigDecimal,
+    TextUuid,
+    BinaryUuid { size: Option<usize> },
+    Temporal(Temporal),
+    Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Record {
+    pub fields: Vec<Field>,
+    pub positions: Positions,
+}
+
+#[derive(Debug)]
+pub(super) struct Field {
+    pub name: String,
+    pub node: NodeId,
+    /// Already encoded.
+    pub default: Option<Vec<u8>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Union {
+    pub branches: Vec<NodeId>,
+    /// For each kind of JSON value, the positions of the branches that take that kind.
+    pub candidates: [Vec<usize>; Kind::ALL.len()],
+}
+
+impl Shape {
+    /// Whether any JSON value of this kind fits. A union is never a branch, so it is not asked.
+    pub fn takes(&self, kind: Kind) -> bool {
+        match self {
+            Shape::Array(_) => kind == Kind::Array,
+            Shape::Map(_) | Shape::Record(_) => kind == Kind::Object,
+            Shape::Union(_) => false,
+            Shape::Scalar(scalar) => match scalar {
+                Scalar::Null => kind == Kind::Null,
+                Scalar::Boolean => kind == Kind::Boolean,
+                Scalar::Int | Scalar::Long | Scalar::Float | Scalar::Double => kind == Kind::Number,
+                Scalar::Decimal(_) | Scalar::BigDecimal | Scalar::Temporal(_) => {
+                    matches!(kind, Kind::Number | Kind::String)
+                }
+                Scalar::String
+                | Scalar::Binary { .. }
+                | Scalar::Enum { .. }
+                | Scalar::TextUuid
+                | Scalar::BinaryUuid { .. }
+                | Scalar::Duration => kind == Kind::String,
+            },
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Writes a JSON number or string as a type that has no parts.
+//!
+//! An error completes the words "expected that type, found …", and never quotes the value.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::tz::TimeZone;
+use uuid::fmt::Hyphenated;
+
+use super::json::Kind;
+use super::node::Scalar;
+use super::number::{self, OUT_OF_RANGE};
+use super::wire::{write_bytes, write_long, write_sized};
+use super::{decimal, duration};
+
+/// Whether a type holds all of a value that it accepts. Unions prefer a branch that does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fit {
+    Exact,
+    Lossy,
+}
+
+impl Fit {
+    pub fn exact_if(exact: bool) -> Fit {
+        if exact { Fit::Exact } else { Fit::Lossy }
+    }
+}
+
+/// Finding out whether rounding lost digits is slow, so it is done only to `judge_rounding`.
+#[inline]
+pub(super) fn write_number(
+    scalar: &Scalar,
+    text: &str,
+    judge_rounding: bool,
+    out: &mut Vec<u8>,
+) -> Result<Fit, &'static str> {
+    match scalar {
+        Scalar::Long => write_long(number::long(text)?, out),
+        Scalar::Int => {
+            let value = i32::try_from(number::long(text)?).map_err(|_| OUT_OF_RANGE)?;
+            write_long(value.into(), out);
+        }
+        Scalar::Temporal(temporal) => write_long(temporal.check_range(number::long(text)?)?, out),
+        Scalar::Decimal(decimal) => decimal.write(text, out)?,
+        Scalar::BigDecimal => decimal::write_big(text, out)?,
+        Scalar::Double => {
+            let value = text.parse().ok().filter(|it: &f64| it.is_finite()).ok_or(OUT_OF_RANGE)?;
+            out.extend_from_slice(&value.to_le_bytes());
+            return Ok(Fit::exact_if(!judge_rounding || number::survives_as_double(text, value)));
+        }
+        Scalar::Float => {
+            let value = text.parse().ok().filter(|it: &f32| it.is_finite()).ok_or(OUT_OF_RANGE)?;
+            out.extend_from_slice(&value.to_le_bytes());
+            // Many readers widen a float, and would then see 0.1 as 0.10000000149.
+            let wide = f64::from(value);
+            let survives = || text.parse() == Ok(wide) && number::survives_as_double(text, wide);
+            return Ok(Fit::exact_if(!judge_rounding || survives()));
+        }
+        _ => return Err(Kind::Number.described()),
+    }
+    Ok(Fit::Exact)
+}
+
+#[inline]
+pub(super) fn write_string(
+    scalar: &Scalar,
+    text: &str,
+    zone: Option<&TimeZone>,
+    buffer: &mut Vec<u8>,
+    out: &mut Vec<u8>,
+) -> Result<Fit, &'static str> {
+    match scalar {
+        Scalar::String => write_bytes(text.as_bytes(), out),
+        Scalar::Enum { positions, .. } => {
+            let position = positions.get(text).ok_or("a string that is none of its symbols")?;
+            write_long(*position as i64, out);
+        }
+        Scalar::Temporal(temporal) => {
+            let (value, fit) = temporal.parse(text, zone)?;
+            write_long(value, out);
+            return Ok(fit);
+        }
+        Scalar::Decimal(decimal) => decimal.write(text, out)?,
+        Scalar::BigDecimal => decimal::write_big(text, out)?,
+        Scalar::TextUuid => {
+            parse_uuid(text)?;
+            write_bytes(text.as_bytes(), out);
+        }
+        Scalar::BinaryUuid { size } => write_sized(&parse_uuid(text)?, *size, out)?,
+        Scalar::Binary { size } => write_sized(parse_binary(text, buffer)?, *size, out)?,
+        Scalar::Duration => {
+            const NO_DURATION: &str = "a string that is no ISO 8601 duration that it can hold";
+            if duration::is_iso(text) {
+                out.extend_from_slice(duration::parse(text).ok_or(NO_DURATION)?.as_flattened());
+            } else {
+                let bytes = parse_binary(text, buffer).map_err(|_| NO_DURATION)?;
+                write_sized(bytes, Some(duration::SIZE), out)?;
+            }
+        }
+        _ => return Err(Kind::String.described()),
+    }
+    Ok(Fit::Exact)
+}
+
+fn parse_uuid(text: &str) -> Result<[u8; 16], &'static str> {
+    let parsed = uuid::Uuid::try_parse(text).ok().filter(|_| text.len() == Hyphenated::LENGTH);
+    parsed.map(uuid::Uuid::into_bytes).ok_or("a string that is not a UUID in the 8-4-4-4-12 form")
+}
+
+fn parse_binary<'a>(text: &str, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], &'static str> {
+    const NOT_BINARY: &str = "a string that is neither Base64 nor \\x and hex digits";
+    buffer.clear();
+    if let Some(digits) = text.strip_prefix("\\x") {
+        buffer.resize(digits.len() / 2, 0);
+        hex::decode_to_slice(digits, buffer).map_err(|_| NOT_BINARY)?;
+        return Ok(buffer);
+    }
+    // PostgreSQL's encode() breaks Base64 into lines, each of whole groups.
+    let mut padded = false;
+    for line in text.lines().filter(|line| !line.is_empty()) {
+        if padded || STANDARD.decode_vec(line, buffer).is_err() {
+            return Err(NOT_BINARY);
+        }
+        padded = line.ends_with('=');
+    }
+    Ok(buffer)
+}

@@ -1,0 +1,202 @@
+//! Dates, times and timestamps, to and from text.
+//!
+//! jiff knows the calendar and the zones. The text is read here, because jiff's parser moves a
+//! leap second, drops offsets from civil times, and ends at nine fraction digits and the year 9999.
+
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime, Time, date};
+use jiff::tz::{AmbiguousOffset, TimeZone};
+
+use super::number::{OUT_OF_RANGE, split_digits};
+use super::scalar::Fit;
+
+const EPOCH: Date = date(1970, 1, 1);
+const DAY_SECONDS: i64 = 86_400;
+/// The calendar repeats every 400 years.
+const CYCLE_DAYS: i64 = 146_097;
+
+const MALFORMED: &str = "a string that is no valid date or time of that form";
+
+/// Each unit's value is its number of fraction digits.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Unit {
+    Millis = 3,
+    Micros = 6,
+    Nanos = 9,
+}
+
+impl Unit {
+    fn per_second(self) -> i64 {
+        10_i64.pow(self as u32)
+    }
+
+    /// The digits after a decimal point in this unit, and whether that drops any.
+    pub fn of_fraction(self, digits: &str) -> (i64, Fit) {
+        let (kept, cut) = digits.split_at(digits.len().min(self as usize));
+        let value = value_of(kept) * 10_i64.pow(self as u32 - kept.len() as u32);
+        (value, Fit::exact_if(cut.bytes().all(|digit| digit == b'0')))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Temporal {
+    Date,
+    Time(Unit),
+    Instant(Unit),
+    Local(Unit),
+}
+
+impl Temporal {
+    pub fn check_range(self, value: i64) -> Result<i64, &'static str> {
+        let fits = match self {
+            Temporal::Date => i32::try_from(value).is_ok(),
+            Temporal::Time(unit) => (0..DAY_SECONDS * unit.per_second()).contains(&value),
+            Temporal::Instant(_) | Temporal::Local(_) => true,
+        };
+        if fits { Ok(value) } else { Err(OUT_OF_RANGE) }
+    }
+
+    pub fn parse(self, text: &str, zone: Option<&TimeZone>) -> Result<(i64, Fit), &'static str> {
+        let before_christ = text.strip_suffix(" BC");
+        let mut cursor = Cursor(before_christ.unwrap_or(text));
+        let (days, unit) = match self {
+            Temporal::Time(unit) if before_christ.is_none() => (0, unit),
+            Temporal::Time(_) => return Err(MALFORMED),
+            Temporal::Date => {
+                let days = cursor.days(before_christ.is_some()).filter(|_| cursor.0.is_empty());
+                return Ok((days.ok_or(MALFORMED)?, Fit::Exact));
+            }
+            Temporal::Instant(unit) | Temporal::Local(unit) => {
+                let days = cursor.days(before_christ.is_some()).ok_or(MALFORMED)?;
+                cursor.0 = cursor.0.strip_prefix(['T', 't', ' ']).ok_or(MALFORMED)?;
+                (days, unit)
+            }
+        };
+        let (clock, fraction) = cursor.clock().ok_or(MALFORMED)?;
+        let (fraction, fit) = unit.of_fraction(fraction);
+        let local = days * DAY_SECONDS + clock;
+        let written_offset = match cursor.0 {
+            "" => None,
+            _ => Some(cursor.offset().ok_or(MALFORMED)?),
+        };
+        let offset = match (self, written_offset) {
+            (Temporal::Instant(_), Some(offset)) => offset,
+            (Temporal::Instant(_), None) => assumed_offset(local, zone)?,
+            (_, Some(_)) => return Err("a time with an offset"),
+            (_, None) if fit == Fit::Lossy => return Err("a time with too many fraction digits"),
+            (_, None) => 0,
+        };
+        let value =
+            i128::from(local - offset) * i128::from(unit.per_second()) + i128::from(fraction);
+        Ok((value.try_into().map_err(|_| "a time out of range")?, fit))
+    }
+
+    /// ISO 8601 text, unless the value is no time of day or lies outside the years 0 to 9999.
+    pub fn to_text(self, value: i64) -> Option<String> {
+        self.check_range(value).ok()?;
+        let (Temporal::Time(unit) | Temporal::Instant(unit) | Temporal::Local(unit)) = self else {
+            let day = civil(value * DAY_SECONDS)?.date();
+            return (day.year() >= 0).then(|| day.to_string());
+        };
+        let moment = civil(value.div_euclid(unit.per_second())).filter(|it| it.year() >= 0)?;
+        let (fraction, width) = (value.rem_euclid(unit.per_second()), unit as usize);
+        Some(match self {
+            Temporal::Time(_) => format!("{}.{fraction:0width$}", moment.time()),
+            Temporal::Instant(_) => format!("{moment}.{fraction:0width$}Z"),
+            _ => format!("{moment}.{fraction:0width$}"),
+        })
+    }
+}
+
+fn civil(seconds: i64) -> Option<DateTime> {
+    DateTime::from_parts(EPOCH, Time::midnight())
+        .checked_add(SignedDuration::from_secs(seconds))
+        .ok()
+}
+
+fn assumed_offset(local_seconds: i64, zone: Option<&TimeZone>) -> Result<i64, &'static str> {
+    let zone = zone.ok_or("a time without an offset; add one, or set encoding.assume_timezone")?;
+    let local = civil(local_seconds).ok_or("a time out of range")?;
+    match zone.to_ambiguous_timestamp(local).offset() {
+        AmbiguousOffset::Unambiguous { offset } => Ok(offset.seconds().into()),
+        AmbiguousOffset::Gap { .. } => Err("a local time that the assumed time zone skips"),
+        AmbiguousOffset::Fold { .. } => Err("a local time that the assumed time zone repeats"),
+    }
+}
+
+/// For at most 18 digits.
+fn value_of(digits: &str) -> i64 {
+    digits.bytes().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
+}
+
+/// The text that is still to be read.
+struct Cursor<'a>(&'a str);
+
+impl<'a> Cursor<'a> {
+    fn eat(&mut self, mark: char) -> bool {
+        self.0.strip_prefix(mark).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn digits(&mut self) -> &'a str {
+        let digits;
+        (digits, self.0) = split_digits(self.0);
+        digits
+    }
+
+    fn two_digits(&mut self, max: i64) -> Option<i64> {
+        let (digits, rest) = self.0.split_at_checked(2)?;
+        self.0 = rest;
+        let value = digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| value_of(digits));
+        value.filter(|&value| value <= max)
+    }
+
+    fn two_digits_after(&mut self, mark: char, max: i64) -> Option<i64> {
+        self.eat(mark).then(|| self.two_digits(max))?
+    }
+
+    /// `YYYY-MM-DD` as days since 1970. PostgreSQL's years have up to seven digits.
+    fn days(&mut self, before_christ: bool) -> Option<i64> {
+        let digits = self.digits();
+        let year = match (4..=7).contains(&digits.len()).then(|| value_of(digits))? {
+            0 if before_christ => return None,
+            year if before_christ => 1 - year,
+            year => year,
+        };
+        let (month, day) = (self.two_digits_after('-', 12)?, self.two_digits_after('-', 31)?);
+        let in_cycle = Date::new(year.rem_euclid(400) as i16, month as i8, day as i8).ok()?;
+        let days = in_cycle.duration_since(EPOCH).as_secs() / DAY_SECONDS
+            + year.div_euclid(400) * CYCLE_DAYS;
+        i32::try_from(days).is_ok().then_some(days)
+    }
+
+    /// `HH:MM`, `HH:MM:SS` or `HH:MM:SS.F`, as seconds and the digits of the fraction.
+    fn clock(&mut self) -> Option<(i64, &'a str)> {
+        let minutes = self.two_digits(23)? * 60 + self.two_digits_after(':', 59)?;
+        if !self.eat(':') {
+            return Some((minutes * 60, ""));
+        }
+        let seconds = minutes * 60 + self.two_digits(59)?;
+        if !self.eat('.') {
+            return Some((seconds, ""));
+        }
+        let fraction = self.digits();
+        (!fraction.is_empty()).then_some((seconds, fraction))
+    }
+
+    /// All that is left, as `Z`, `±HH`, `±HHMM`, `±HH:MM` or `±HH:MM:SS`, in seconds.
+    fn offset(&mut self) -> Option<i64> {
+        if matches!(self.0, "Z" | "z") {
+            return Some(0);
+        }
+        let sign = if self.eat('-') { -1 } else { self.eat('+').then_some(1)? };
+        let hours = self.two_digits(23)?;
+        let rest = match self.0.len() {
+            0 => 0,
+            2 => self.two_digits(59)? * 60,
+            3 => self.two_digits_after(':', 59)? * 60,
+            6 => self.two_digits_after(':', 59)? * 60 + self.two_digits_after(':', 59)?,
+            _ => return None,
+        };
+        Some(sign * (hours * 3600 + rest))
+    }
+}

@@ -1,0 +1,85 @@
+//! Chooses a union's branch: the first that holds the value without loss, or else the first that
+//! accepts it.
+//!
+//! Branches are tried by encoding with them. Nested unions would make that exponential, so a choice
+//! made for an object is remembered for as long as an outer trial may come back to it. Each branch
+//! in the schema is then tried at most once on each object.
+
+use std::collections::HashMap;
+
+use super::encoder::{Encoder, mismatch};
+use super::json::Kind;
+use super::misfit::{Fault, Step};
+use super::node::{NodeId, Union};
+use super::scalar::Fit;
+use super::wire::write_long;
+
+/// By union and offset in the text: the chosen branch or, if none fits, the one that came closest.
+pub(super) type Choices = HashMap<(NodeId, usize), usize, foldhash::fast::RandomState>;
+
+impl Encoder<'_, '_> {
+    pub fn union(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), Fault> {
+        match union.candidates[kind as usize][..] {
+            [] => Err(mismatch(id, kind.described())),
+            [only] => self.branch(union, only),
+            _ => self.contest(id, union, kind).map_err(|fault| match fault {
+                Fault::Mismatch { found, .. } if kind != Kind::Object => mismatch(id, found),
+                Fault::Mismatch { .. } => {
+                    self.scratch.path.push(Step::ClosestBranch);
+                    fault
+                }
+                _ => fault,
+            }),
+        }
+    }
+
+    #[inline]
+    fn branch(&mut self, union: &Union, position: usize) -> Result<(), Fault> {
+        write_long(position as i64, self.out);
+        self.value(union.branches[position])
+    }
+
+    fn contest(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), Fault> {
+        let place = (id, self.reader.offset());
+        if let Some(&position) = self.scratch.choices.get(&place) {
+            return self.branch(union, position);
+        }
+        let (outer_fit, outer_trial) = (self.fit, self.on_trial);
+        self.on_trial = true;
+        let verdict = self.try_branches(union, &union.candidates[kind as usize]);
+        (self.fit, self.on_trial) = (outer_fit, outer_trial);
+        let (position, written) = verdict?;
+        if outer_trial && kind == Kind::Object {
+            self.scratch.choices.insert(place, position);
+        }
+        if written { Ok(()) } else { self.branch(union, position) }
+    }
+
+    /// The best branch, and whether it is already written, as one without loss is.
+    fn try_branches(
+        &mut self,
+        union: &Union,
+        candidates: &[usize],
+    ) -> Result<(usize, bool), Fault> {
+        let (reader, start) = (self.reader, self.out.len());
+        let mut first_lossy = None;
+        let (mut closest, mut furthest) = (candidates[0], 0);
+        for &position in candidates {
+            self.fit = Fit::Exact;
+            match self.branch(union, position) {
+                Ok(()) if self.fit == Fit::Exact => return Ok((position, true)),
+                Ok(()) => first_lossy = first_lossy.or(Some(position)),
+                Err(Fault::Mismatch { .. }) => {
+                    if self.reader.offset() > furthest {
+                        (closest, furthest) = (position, self.reader.offset());
+                    }
+                    self.scratch.path.clear();
+                }
+                Err(fault) => return Err(fault),
+            }
+            self.reader = reader;
+            self.out.truncate(start);
+        }
+        Ok((first_lossy.unwrap_or(closest), false))
+    }
+}
