@@ -11,3 +11,5 @@ pub mod encode;
 pub mod kafka;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod postgres;

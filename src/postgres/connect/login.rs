@@ -1,0 +1,181 @@
+//! From an open stream to a session that is ready for its first command.
+
+use bytes::BytesMut;
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{self, ScramSha256};
+use postgres_protocol::message::backend::{AuthenticationSaslBody, Header, Message};
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::task::AbortHandle;
+use tokio_postgres::Client;
+use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+
+use super::refusal::Refusal;
+use super::stream::{Negotiated, Stream};
+use super::target::{Host, Target};
+use super::{PINNED_SETTINGS, RawConnection};
+
+/// No message of a login comes near this size.
+const MAX_MESSAGE_BYTES: i32 = 64 * 1024;
+
+pub struct Login<'a> {
+    target: &'a Target,
+    password: Option<String>,
+}
+
+impl<'a> Login<'a> {
+    pub fn new(target: &'a Target, host: &Host) -> Login<'a> {
+        Login { target, password: target.password_for(host) }
+    }
+
+    /// The client, and the task that drives its socket.
+    pub async fn ordinary(self, stream: Stream) -> Result<(Client, AbortHandle), Refusal> {
+        // Of two settings with one name the later counts, so the user's go first.
+        let mut options = self.target.options.clone();
+        options.extend(PINNED_SETTINGS.map(|(name, value)| format!(" -c {name}={value}")));
+        let mut config = tokio_postgres::Config::new();
+        config
+            .user(&self.target.user)
+            .dbname(&self.target.database)
+            .application_name(&self.target.application_name)
+            .options(options)
+            .channel_binding(self.target.channel_binding)
+            // With these two it sends nothing of its own before it calls on `Negotiated`.
+            .ssl_mode(SslMode::Require)
+            .ssl_negotiation(SslNegotiation::Direct);
+        if let Some(password) = &self.password {
+            config.password(password);
+        }
+        let (client, connection) = config.connect_raw(stream, Negotiated).await?;
+        Ok((client, tokio::spawn(connection).abort_handle()))
+    }
+
+    pub async fn replication(
+        self,
+        stream: Stream,
+        settings: &[(&str, String)],
+    ) -> Result<RawConnection, Refusal> {
+        let mut parameters = vec![
+            ("user", self.target.user.as_str()),
+            ("database", &self.target.database),
+            ("replication", "database"),
+            ("application_name", &self.target.application_name),
+        ];
+        if !self.target.options.is_empty() {
+            parameters.push(("options", &self.target.options));
+        }
+        parameters.extend(PINNED_SETTINGS);
+        parameters.extend(settings.iter().map(|(name, value)| (*name, value.as_str())));
+
+        let mut connection = RawConnection { stream, buffer: BytesMut::new(), process_id: 0 };
+        send(&mut connection, |out| frontend::startup_message(parameters, out)).await?;
+        self.authenticate(&mut connection).await?;
+        loop {
+            match receive(&mut connection).await? {
+                Message::BackendKeyData(key) => connection.process_id = key.process_id(),
+                Message::ParameterStatus(_) => {}
+                Message::ReadyForQuery(_) => return Ok(connection),
+                _ => return Err(Refusal::NotPostgres),
+            }
+        }
+    }
+
+    async fn authenticate(&self, connection: &mut RawConnection) -> Result<(), Refusal> {
+        match receive(connection).await? {
+            Message::AuthenticationOk => return self.allow_unbound(),
+            Message::AuthenticationSasl(offer) => self.scram(connection, offer).await?,
+            Message::AuthenticationCleartextPassword => {
+                self.allow_unbound()?;
+                let password = self.password()?;
+                send(connection, |out| frontend::password_message(password, out)).await?;
+            }
+            Message::AuthenticationMd5Password(challenge) => {
+                self.allow_unbound()?;
+                let hash =
+                    md5_hash(self.target.user.as_bytes(), self.password()?, challenge.salt());
+                send(connection, |out| frontend::password_message(hash.as_bytes(), out)).await?;
+            }
+            _ => return Err(Refusal::Login("unsupported authentication method".into())),
+        }
+        match receive(connection).await? {
+            Message::AuthenticationOk => Ok(()),
+            _ => Err(Refusal::NotPostgres),
+        }
+    }
+
+    async fn scram(
+        &self,
+        connection: &mut RawConnection,
+        offer: AuthenticationSaslBody,
+    ) -> Result<(), Refusal> {
+        let can_bind = offer.mechanisms().any(|name| Ok(name == sasl::SCRAM_SHA_256_PLUS))?;
+        let wants_to_bind = self.target.channel_binding != ChannelBinding::Disable;
+        let (mechanism, binding) = match &connection.stream.channel_binding {
+            Some(digest) if wants_to_bind && can_bind => (
+                sasl::SCRAM_SHA_256_PLUS,
+                sasl::ChannelBinding::tls_server_end_point(digest.clone()),
+            ),
+            // Saying that we could have bound lets the server notice a stripped offer.
+            Some(_) if wants_to_bind => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
+            _ => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
+        };
+        if mechanism == sasl::SCRAM_SHA_256 {
+            self.allow_unbound()?;
+        }
+        let unproven = |error: std::io::Error| Refusal::Login(error.to_string());
+
+        let mut scram = ScramSha256::new(self.password()?, binding);
+        send(connection, |out| frontend::sasl_initial_response(mechanism, scram.message(), out))
+            .await?;
+        let Message::AuthenticationSaslContinue(challenge) = receive(connection).await? else {
+            return Err(Refusal::NotPostgres);
+        };
+        scram.update(challenge.data()).map_err(unproven)?;
+        send(connection, |out| frontend::sasl_response(scram.message(), out)).await?;
+        let Message::AuthenticationSaslFinal(proof) = receive(connection).await? else {
+            return Err(Refusal::NotPostgres);
+        };
+        scram.finish(proof.data()).map_err(unproven)
+    }
+
+    fn password(&self) -> Result<&[u8], Refusal> {
+        self.password.as_deref().map(str::as_bytes).ok_or(Refusal::NoPassword)
+    }
+
+    fn allow_unbound(&self) -> Result<(), Refusal> {
+        if self.target.channel_binding == ChannelBinding::Require {
+            return Err(Refusal::Login("server did not use channel binding".into()));
+        }
+        Ok(())
+    }
+}
+
+async fn send(
+    connection: &mut RawConnection,
+    write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>,
+) -> Result<(), Refusal> {
+    let mut message = BytesMut::new();
+    write(&mut message)?;
+    connection.stream.write_all(&message).await?;
+    Ok(connection.stream.flush().await?)
+}
+
+/// The next message that is neither a notice nor an error.
+async fn receive(connection: &mut RawConnection) -> Result<Message, Refusal> {
+    loop {
+        if Header::parse(&connection.buffer)?.is_some_and(|next| next.len() > MAX_MESSAGE_BYTES) {
+            return Err(Refusal::NotPostgres);
+        }
+        match Message::parse(&mut connection.buffer)? {
+            Some(Message::NoticeResponse(_)) => {}
+            Some(Message::ErrorResponse(error)) => return Err(Refusal::from_response(&error)),
+            Some(message) => return Ok(message),
+            None => {
+                if connection.stream.read_buf(&mut connection.buffer).await? == 0 {
+                    return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
+                }
+            }
+        }
+    }
+}

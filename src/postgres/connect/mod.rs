@@ -1,0 +1,191 @@
+//! Connections to PostgreSQL, ordinary and for replication, by libpq's rules for hosts and TLS.
+
+mod connection_string;
+mod login;
+mod password_file;
+mod refusal;
+mod stream;
+mod target;
+mod tls;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::task::AbortHandle;
+use tokio_postgres::Client;
+
+pub use connection_string::without_passwords;
+use login::Login;
+use refusal::Refusal;
+use stream::Server;
+pub use stream::Stream;
+use target::{Host, Target};
+
+use crate::config;
+use crate::model::{Fault, FaultKind};
+
+/// The text form of a value depends on these, and a database or a role may have its own defaults.
+const PINNED_SETTINGS: [(&str, &str); 9] = [
+    ("client_encoding", "UTF8"),
+    ("DateStyle", "ISO"),
+    ("TimeZone", "UTC"),
+    ("bytea_output", "hex"),
+    ("extra_float_digits", "3"),
+    ("IntervalStyle", "iso_8601"),
+    ("standard_conforming_strings", "on"),
+    ("statement_timeout", "0"),
+    // Reading a table's existing rows stands still for as long as Kafka does.
+    ("idle_in_transaction_session_timeout", "0"),
+];
+
+#[derive(Clone)]
+pub struct Connector {
+    settings: Arc<config::Postgres>,
+    application_name: String,
+    last_good_host: Arc<Mutex<Option<Host>>>,
+}
+
+/// An ordinary connection. Dropping it closes the socket, even under a query that hangs.
+pub struct Sql {
+    client: Client,
+    driver: AbortHandle,
+    server: Server,
+}
+
+/// A replication connection that is logged in and ready for a command.
+pub struct RawConnection {
+    pub stream: Stream,
+    /// Read, but not parsed yet.
+    pub buffer: BytesMut,
+    pub process_id: i32,
+}
+
+impl Connector {
+    pub fn new(settings: &config::Postgres, relay_name: &str) -> Result<Connector, Fault> {
+        let connector = Connector {
+            settings: Arc::new(settings.clone()),
+            application_name: format!("postrider {relay_name}"),
+            last_good_host: Arc::default(),
+        };
+        connector.target().map_err(|fault| Fault { kind: FaultKind::Config, ..fault })?;
+        Ok(connector)
+    }
+
+    /// Connects to the first host that is a writable primary.
+    pub async fn sql(&self) -> Result<Sql, Fault> {
+        let target = self.target()?;
+        let last_good = self.last_good_host.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let mut hosts = target.hosts.clone();
+        hosts.sort_by_key(|host| Some(host) != last_good.as_ref());
+
+        let mut refusals = Vec::new();
+        for host in hosts {
+            match primary_at(&target, &host).await {
+                Ok(sql) => {
+                    *self.last_good_host.lock().unwrap_or_else(PoisonError::into_inner) =
+                        Some(host);
+                    return Ok(sql);
+                }
+                Err(refusal) => refusals.push((host, refusal)),
+            }
+        }
+        Err(refusal::fault("connect to PostgreSQL", &target, &refusals))
+    }
+
+    /// Another ordinary connection to the same server as `beside`.
+    pub async fn sql_beside(&self, beside: &Sql) -> Result<Sql, Fault> {
+        let target = self.target()?;
+        let server = &beside.server;
+        within(target.connect_timeout, primary(&target, server)).await.map_err(|refusal| {
+            refusal::fault("connect to PostgreSQL", &target, &[(server.host.clone(), refusal)])
+        })
+    }
+
+    /// A replication connection to the same server as `beside`, with more startup parameters.
+    pub async fn replication(
+        &self,
+        beside: &Sql,
+        settings: &[(&str, String)],
+    ) -> Result<RawConnection, Fault> {
+        let target = self.target()?;
+        let server = &beside.server;
+        let attempt = stream::open_and_log_in(&target, server, |stream| {
+            Login::new(&target, &server.host).replication(stream, settings)
+        });
+        within(target.connect_timeout, attempt).await.map_err(|refusal| {
+            let doing = "open a replication connection to PostgreSQL";
+            refusal::fault(doing, &target, &[(server.host.clone(), refusal)])
+        })
+    }
+
+    /// Made anew for each connection, so that a rotated secret is picked up.
+    fn target(&self) -> Result<Target, Fault> {
+        Target::new(&self.settings, &self.application_name, &|name| std::env::var(name).ok())
+            .map_err(|fault| Fault { kind: FaultKind::Wait, ..fault })
+    }
+}
+
+/// Tries each address of `host`.
+async fn primary_at(target: &Target, host: &Host) -> Result<Sql, Refusal> {
+    let mut most_telling: Option<Refusal> = None;
+    for server in within(target.connect_timeout, Server::resolve(host)).await? {
+        match within(target.connect_timeout, primary(target, &server)).await {
+            Ok(sql) => return Ok(sql),
+            Err(refusal) => {
+                most_telling = most_telling.into_iter().chain([refusal]).max_by_key(Refusal::weight)
+            }
+        }
+    }
+    Err(most_telling.unwrap_or_else(|| Refusal::Unreachable("the name has no address".into())))
+}
+
+async fn primary(target: &Target, server: &Server) -> Result<Sql, Refusal> {
+    let (client, driver) = stream::open_and_log_in(target, server, |stream| {
+        Login::new(target, &server.host).ordinary(stream)
+    })
+    .await?;
+    let sql = Sql { client, driver, server: server.clone() };
+    // Not every supported version has these two timeouts, so they cannot be startup parameters.
+    let role = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool, \
+                (SELECT count(set_config(name, '0', false)) FROM pg_settings \
+                 WHERE name IN ('idle_session_timeout', 'transaction_timeout'))";
+    let row = sql.query_one(role, &[]).await?;
+    if row.try_get(0)? {
+        Err(Refusal::Standby)
+    } else if row.try_get(1)? && target.must_be_writable {
+        Err(Refusal::ReadOnly)
+    } else {
+        Ok(sql)
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    attempt: impl Future<Output = Result<T, Refusal>>,
+) -> Result<T, Refusal> {
+    tokio::time::timeout(limit, attempt).await.unwrap_or_else(|_| {
+        Err(Refusal::Unreachable(format!("no answer within {} s", limit.as_secs())))
+    })
+}
+
+impl Deref for Sql {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl DerefMut for Sql {
+    fn deref_mut(&mut self) -> &mut Client {
+        &mut self.client
+    }
+}
+
+impl Drop for Sql {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}

@@ -1,0 +1,190 @@
+//! Why a host gave us no connection, and what to do about it.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use fallible_iterator::FallibleIterator;
+use postgres_protocol::escape::escape_identifier;
+use postgres_protocol::message::backend::ErrorResponseBody;
+
+use super::target::{Host, Target};
+use crate::model::{Fault, printable};
+
+#[derive(Debug)]
+pub enum Refusal {
+    Unreachable(String),
+    NotPostgres,
+    Standby,
+    ReadOnly,
+    NoTls,
+    Tls(String),
+    Certificate(&'static str),
+    File {
+        key: &'static str,
+        path: PathBuf,
+        problem: String,
+    },
+    NoPassword,
+    /// We would not go on with the login that the server offered.
+    Login(String),
+    Server {
+        sqlstate: String,
+        message: String,
+    },
+}
+
+/// One fault for all the hosts that were tried, with the fix of the one that came closest.
+pub fn fault(doing: &str, target: &Target, refusals: &[(Host, Refusal)]) -> Fault {
+    let each: Vec<_> = refusals.iter().map(|(host, why)| format!("at {host}: {why}")).collect();
+    let closest = refusals.iter().map(|(_, refusal)| refusal).max_by_key(|why| why.weight());
+    Fault {
+        fix: closest.map(|refusal| printable(&refusal.fix(target))),
+        ..Fault::wait(printable(&format!("cannot {doing} {}", each.join("; "))))
+    }
+}
+
+impl Refusal {
+    pub fn from_response(response: &ErrorResponseBody) -> Refusal {
+        let field = |tag| match response.fields().find(|field| Ok(field.type_() == tag)) {
+            Ok(Some(field)) => String::from_utf8_lossy(field.value_bytes()).into_owned(),
+            _ => String::new(),
+        };
+        Refusal::Server { sqlstate: field(b'C'), message: field(b'M') }
+    }
+
+    /// Higher for a refusal that says more about what is wrong.
+    pub fn weight(&self) -> u8 {
+        match self {
+            Refusal::Standby => 0,
+            Refusal::Unreachable(_) | Refusal::NotPostgres => 1,
+            Refusal::ReadOnly | Refusal::NoTls => 2,
+            Refusal::Server { sqlstate, .. } if sqlstate == "28000" => 3,
+            _ => 4,
+        }
+    }
+
+    /// Whether the same server might answer otherwise with TLS turned on, or off.
+    pub fn may_depend_on_tls(&self) -> bool {
+        match self {
+            Refusal::Tls(_) | Refusal::Certificate(_) | Refusal::File { .. } => true,
+            Refusal::Server { sqlstate, .. } => sqlstate.starts_with("28"),
+            _ => false,
+        }
+    }
+
+    fn fix(&self, target: &Target) -> String {
+        let fix = match self {
+            Refusal::Server { sqlstate, message } => return server_fix(sqlstate, message, target),
+            Refusal::File { key, .. } => {
+                return format!(
+                    "point {key} in postgres.url at a PEM file that this user may read"
+                );
+            }
+            Refusal::Unreachable(_) | Refusal::NotPostgres => {
+                "check that PostgreSQL is running, and the host and port in postgres.url"
+            }
+            Refusal::Standby => "list the primary among the hosts of postgres.url",
+            Refusal::ReadOnly => {
+                "turn default_transaction_read_only off for this role, or add \
+                 target_session_attrs=primary to postgres.url if the relay need not write"
+            }
+            Refusal::NoTls => "set ssl = on at the server, or lower sslmode in postgres.url",
+            Refusal::Tls(_) => {
+                "check the server's TLS settings, and sslcert and sslkey in postgres.url"
+            }
+            Refusal::Certificate(_) => {
+                "point sslrootcert in postgres.url at the CA that signed the server's certificate, \
+                 and use a host name that the certificate lists"
+            }
+            Refusal::NoPassword => "set postgres.password or postgres.password_file",
+            Refusal::Login(_) => {
+                "use scram-sha-256 for this role in pg_hba.conf; channel_binding=require also \
+                 needs TLS"
+            }
+        };
+        fix.to_owned()
+    }
+}
+
+/// Messages may be translated, but the names of settings and files in them are not.
+fn server_fix(sqlstate: &str, message: &str, target: &Target) -> String {
+    let (role, database) = (escape_identifier(&target.user), escape_identifier(&target.database));
+    match sqlstate {
+        _ if message.contains("max_wal_senders") => {
+            "raise max_wal_senders and restart PostgreSQL, or end a connection that \
+             pg_stat_replication lists"
+                .into()
+        }
+        _ if message.contains("wal_level") => {
+            "ALTER SYSTEM SET wal_level = logical; then restart PostgreSQL".into()
+        }
+        "28P01" => format!("check that role {role} exists, and its password in postgres.password"),
+        "28000" if message.contains("pg_hba.conf") => format!(
+            "let role {role} reach database {database} from this host in pg_hba.conf, then \
+             reload; a hostssl line needs TLS"
+        ),
+        "28000" => format!(
+            "check that role {role} exists and may log in, and how pg_hba.conf says it must"
+        ),
+        "3D000" => "check the database's name in postgres.url".into(),
+        "42501" if message.contains("walsender") || message.contains("WAL") => {
+            format!(
+                "ALTER ROLE {role} REPLICATION; on Amazon RDS, GRANT rds_replication TO {role};"
+            )
+        }
+        "42501" => format!(
+            "GRANT CONNECT ON DATABASE {database} TO {role}; the role also needs REPLICATION"
+        ),
+        "53300" => {
+            "raise max_connections or the role's CONNECTION LIMIT, or end some sessions".into()
+        }
+        "57P01" | "57P02" | "57P03" => "wait for the server to come up".into(),
+        "08P01" => "point postgres.url at PostgreSQL itself, not at a connection pooler".into(),
+        _ => "see PostgreSQL's log, and check postgres.url".into(),
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Refusal::Unreachable(why) | Refusal::Login(why) => f.write_str(why),
+            Refusal::NotPostgres => f.write_str("the answer is not PostgreSQL's"),
+            Refusal::Standby => f.write_str("it is a standby"),
+            Refusal::ReadOnly => f.write_str("it is read-only"),
+            Refusal::NoTls => f.write_str("the server does not offer TLS"),
+            Refusal::Tls(why) => write!(f, "TLS failed: {why}"),
+            Refusal::Certificate(why) => write!(f, "its certificate is not trusted: {why}"),
+            Refusal::File { key, path, problem } => {
+                write!(f, "cannot use {key} {}: {problem}", path.display())
+            }
+            Refusal::NoPassword => f.write_str("it asks for a password, and none is set"),
+            Refusal::Server { sqlstate, message } => write!(f, "{message} (SQLSTATE {sqlstate})"),
+        }
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Refusal {
+        Refusal::Unreachable(match error.kind() {
+            io::ErrorKind::UnexpectedEof => "the connection was closed".into(),
+            _ => error.to_string(),
+        })
+    }
+}
+
+impl From<tokio_postgres::Error> for Refusal {
+    fn from(error: tokio_postgres::Error) -> Refusal {
+        if let Some(error) = error.as_db_error() {
+            let (sqlstate, message) = (error.code().code().into(), error.message().into());
+            return Refusal::Server { sqlstate, message };
+        }
+        // tokio-postgres tells its kinds of error apart by their text alone.
+        let kind = error.to_string();
+        match error.source().map(ToString::to_string) {
+            Some(cause) if cause == "password missing" => Refusal::NoPassword,
+            Some(cause) if kind.starts_with("authentication") => Refusal::Login(cause),
+            cause => Refusal::Unreachable(cause.unwrap_or(kind)),
+        }
+    }
+}

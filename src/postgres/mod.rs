@@ -1,0 +1,3 @@
+//! PostgreSQL: connections, the replication stream and the catalog.
+
+pub mod connect;
