@@ -1,0 +1,117 @@
+//! An HTTP proxy that gives the answers a real registry cannot be made to give.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
+
+use super::proxy::Acceptor;
+
+/// Only the newest requests are remembered.
+const HISTORY: usize = 10_000;
+
+#[derive(Default)]
+struct State {
+    /// A status, and how many more requests get it.
+    failure: Option<(u16, usize)>,
+    authorization: Option<String>,
+    requests: Vec<String>,
+}
+
+pub struct HttpProxy {
+    state: Arc<Mutex<State>>,
+    path: String,
+    acceptor: Acceptor,
+}
+
+impl HttpProxy {
+    /// `url` is `http://host:port`, with or without a path.
+    pub fn to(url: &str) -> Self {
+        let rest = url.strip_prefix("http://").expect("not an http:// URL");
+        let (target, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let state = Arc::new(Mutex::new(State::default()));
+        let (served, target) = (state.clone(), target.to_owned());
+        let acceptor = Acceptor::start(move |client| {
+            let _ = serve(&served, &target, &client);
+        });
+        Self { state, path: path.into(), acceptor }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}{}", self.acceptor.port.address(), self.path)
+    }
+
+    /// Answers every request with `status` until [`heal`](Self::heal).
+    pub fn answer_with(&self, status: u16) {
+        self.answer_next(usize::MAX, status);
+    }
+
+    pub fn answer_next(&self, requests: usize, status: u16) {
+        self.state.lock().unwrap().failure = Some((status, requests));
+    }
+
+    pub fn heal(&self) {
+        self.state.lock().unwrap().failure = None;
+    }
+
+    /// Answers 401 unless the `Authorization` header is exactly this.
+    pub fn require_authorization(&self, value: &str) {
+        self.state.lock().unwrap().authorization = Some(value.into());
+    }
+
+    /// `METHOD /path` of each request so far, the refused ones included.
+    pub fn requests(&self) -> Vec<String> {
+        self.state.lock().unwrap().requests.clone()
+    }
+}
+
+impl State {
+    fn refusal(&mut self, request_line: &str, authorization: Option<&str>) -> Option<u16> {
+        if self.requests.len() == HISTORY {
+            self.requests.remove(0);
+        }
+        self.requests.push(request_line.rsplit_once(' ').unwrap_or_default().0.into());
+        if let Some((status, left @ 1..)) = &mut self.failure {
+            *left -= 1;
+            return Some(*status);
+        }
+        (self.authorization.is_some() && self.authorization.as_deref() != authorization)
+            .then_some(401)
+    }
+}
+
+/// Serves one request and closes the connection.
+fn serve(state: &Mutex<State>, target: &str, mut client: &TcpStream) -> io::Result<()> {
+    let mut reader = BufReader::new(client);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let mut head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let header = |wanted: &str| {
+        let mut fields = head.iter().filter_map(|line| line.split_once(':'));
+        fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+    };
+    let length = header("content-length").and_then(|length| length.parse().ok());
+    let mut body = Vec::new();
+    reader.take(length.unwrap_or(0)).read_to_end(&mut body)?;
+    let Some(request_line) = head.first() else {
+        return Ok(());
+    };
+    let refusal = state.lock().unwrap().refusal(request_line, header("authorization"));
+    if let Some(status) = refusal {
+        let body = format!(r#"{{"error_code":{status},"message":"refused by the test proxy"}}"#);
+        let answer = format!(
+            "HTTP/1.1 {status} Refused\r\nContent-Type: application/json\r\n\
+             Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
+            body.len()
+        );
+        return client.write_all(answer.as_bytes());
+    }
+    head.retain(|line| !line.to_ascii_lowercase().starts_with("connection:"));
+    let mut server = TcpStream::connect(target)?;
+    server.write_all(format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).as_bytes())?;
+    server.write_all(&body)?;
+    // The client must be told too, or it would reuse a connection that is about to close.
+    let mut answer = BufReader::new(server);
+    let mut status_line = String::new();
+    answer.read_line(&mut status_line)?;
+    client.write_all(format!("{status_line}Connection: close\r\n").as_bytes())?;
+    io::copy(&mut answer, &mut client).map(drop)
+}

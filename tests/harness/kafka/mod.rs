@@ -1,0 +1,185 @@
+//! Kafka clusters.
+
+mod node;
+mod reader;
+mod topics;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::metadata::Metadata;
+use rustix::process::Signal;
+
+use node::Node;
+pub use reader::{Isolation, Reader, Record};
+
+use super::{Process, Proxy, containers};
+
+#[derive(Clone)]
+pub struct Builder {
+    brokers: usize,
+    proxied: bool,
+    full_speed: bool,
+    properties: Vec<(String, String)>,
+}
+
+impl Builder {
+    /// Replication 3 with 2 in sync. The controller is a fourth process, so that the cluster
+    /// goes on deciding however many brokers are down.
+    pub fn three_brokers(mut self) -> Self {
+        self.brokers = 3;
+        self
+    }
+
+    /// Clients of [`Kafka::brokers`] reach each broker through its [`Kafka::proxy`].
+    pub fn proxied(mut self) -> Self {
+        self.proxied = true;
+        self
+    }
+
+    /// The optimising compiler and a larger heap, at the price of a slower start.
+    pub fn full_speed(mut self) -> Self {
+        self.full_speed = true;
+        self
+    }
+
+    /// A line of `server.properties`.
+    pub fn set(mut self, name: &str, value: &str) -> Self {
+        self.properties.push((name.into(), value.into()));
+        self
+    }
+
+    pub fn start(self) -> Arc<Kafka> {
+        self.launch(false)
+    }
+
+    fn launch(self, in_container: bool) -> Arc<Kafka> {
+        let (brokers, controller) = node::launch(&self, in_container);
+        let kafka = Kafka { brokers, controller };
+        for broker in 0..self.brokers {
+            kafka.wait_until_up(broker);
+        }
+        Arc::new(kafka)
+    }
+}
+
+/// Brokers are numbered from 0, which is also their id. No topic is created automatically.
+pub struct Kafka {
+    brokers: Vec<Node>,
+    controller: Option<Node>,
+}
+
+impl Kafka {
+    /// One broker, for tests that leave it running.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Kafka>> =
+            LazyLock::new(|| Kafka::builder().launch(containers::chosen()));
+        SHARED.clone()
+    }
+
+    pub fn private() -> Arc<Self> {
+        Self::builder().start()
+    }
+
+    pub fn builder() -> Builder {
+        Builder { brokers: 1, proxied: false, full_speed: false, properties: Vec::new() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.brokers.len()
+    }
+
+    /// The bootstrap list for the relay.
+    pub fn brokers(&self) -> String {
+        let address =
+            |node: &Node| node.proxy.as_ref().map_or_else(|| node.address(), Proxy::address);
+        self.brokers.iter().map(address).collect::<Vec<_>>().join(",")
+    }
+
+    /// The bootstrap list that passes no proxy.
+    pub fn direct_brokers(&self) -> String {
+        self.brokers.iter().map(Node::address).collect::<Vec<_>>().join(",")
+    }
+
+    /// Settings for a client of the test's own.
+    pub fn client_config(&self) -> ClientConfig {
+        client_config(&self.direct_brokers())
+    }
+
+    pub fn proxy(&self, broker: usize) -> &Proxy {
+        self.brokers[broker].proxy.as_ref().expect("the cluster was not built with proxied()")
+    }
+
+    pub fn process(&self, broker: usize) -> Arc<Process> {
+        self.brokers[broker].service().process()
+    }
+
+    pub fn kill(&self, broker: usize) {
+        self.process(broker).kill();
+    }
+
+    /// A controlled shutdown.
+    pub fn stop(&self, broker: usize) {
+        self.process(broker).signal(Signal::TERM);
+        self.process(broker).wait();
+    }
+
+    pub fn freeze(&self, broker: usize) {
+        self.process(broker).freeze();
+    }
+
+    pub fn thaw(&self, broker: usize) {
+        self.process(broker).thaw();
+    }
+
+    /// Starts a stopped or killed broker on its old port, and waits until it has joined.
+    pub fn start(&self, broker: usize) {
+        self.brokers[broker].service().launch();
+        self.wait_until_up(broker);
+    }
+
+    /// Kills a broker and starts it again.
+    pub fn restart(&self, broker: usize) {
+        self.kill(broker);
+        self.start(broker);
+    }
+
+    /// Waits until every broker knows that every replica of every partition is in sync.
+    pub fn wait_until_in_sync(&self) {
+        for node in &self.brokers {
+            let client = client_config(&node.address()).create().unwrap();
+            super::wait_until("all replicas to be in sync", || {
+                metadata(&client, None).is_some_and(|metadata| {
+                    let mut partitions =
+                        metadata.topics().iter().flat_map(|topic| topic.partitions());
+                    partitions.all(|it| it.leader() >= 0 && it.isr().len() == it.replicas().len())
+                })
+            });
+        }
+    }
+
+    fn wait_until_up(&self, broker: usize) {
+        let node = &self.brokers[broker];
+        let client = client_config(&node.address()).create().unwrap();
+        node.wait_until("the broker to start", || {
+            metadata(&client, None)
+                .is_some_and(|it| it.brokers().iter().any(|it| it.id() == broker as i32))
+        });
+    }
+}
+
+fn client_config(brokers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", brokers)
+        .set("allow.auto.create.topics", "false")
+        .set("reconnect.backoff.max.ms", "300")
+        .set("log_level", "0");
+    config
+}
+
+fn metadata(client: &BaseConsumer, topic: Option<&str>) -> Option<Metadata> {
+    client.fetch_metadata(topic, Duration::from_secs(1)).ok()
+}

@@ -1,0 +1,40 @@
+//! Real servers, the real binary and one oracle, for the tests, the demo and the benchmarks.
+//!
+//! Everything here blocks, panics on failure, and knows the relay only from the outside.
+//! Most tests start from [`Scenario`].
+#![allow(dead_code, unused_imports, reason = "each program uses its own part")]
+
+mod cache;
+mod config;
+mod containers;
+mod event;
+pub mod http;
+mod http_proxy;
+mod kafka;
+mod object_storage;
+mod oracle;
+mod port;
+mod postgres;
+mod process;
+mod proxy;
+mod registry;
+mod relay;
+mod sandbox;
+mod scenario;
+mod wait;
+
+pub use self::postgres::{Database, Login, Lsn, Postgres, Version};
+pub use cache::python;
+pub use event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql, literal, order};
+pub use http_proxy::HttpProxy;
+pub use kafka::{Isolation, Kafka, Reader, Record};
+pub use object_storage::ObjectStorage;
+pub use oracle::{Checker, Commit, Delivery, Ledger, Load, Verdict, Writers};
+pub use port::Port;
+pub use process::{Output, Process};
+pub use proxy::Proxy;
+pub use registry::Registry;
+pub use relay::{Relay, relay_binary};
+pub use sandbox::{Folder, unique};
+pub use scenario::Scenario;
+pub use wait::{PATIENCE, holds_for, poll, wait_for, wait_until, wait_until_within};

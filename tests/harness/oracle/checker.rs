@@ -1,0 +1,169 @@
+//! Holds records against a ledger.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::str::FromStr;
+
+use super::ledger::{Ledger, Rank};
+use crate::harness::Record;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    /// Repeats are allowed, and order is judged by each event's first appearance.
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+impl Delivery {
+    pub const BOTH: [Self; 2] = [Self::AtLeastOnce, Self::ExactlyOnce];
+
+    /// As the configuration spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AtLeastOnce => "at-least-once",
+            Self::ExactlyOnce => "exactly-once",
+        }
+    }
+}
+
+impl FromStr for Delivery {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known = Self::BOTH.into_iter().find(|delivery| delivery.name() == name);
+        known.ok_or("use at-least-once or exactly-once".into())
+    }
+}
+
+/// Each list holds event ids.
+pub struct Verdict {
+    pub delivery: Delivery,
+    pub expected: usize,
+    pub records: usize,
+    pub lost: Vec<String>,
+    /// Rolled back, withdrawn or never written.
+    pub phantom: Vec<String>,
+    /// Once for each repeat.
+    pub duplicated: Vec<String>,
+    /// Came after a later event of its key, or in another partition than its key's.
+    pub out_of_order: Vec<String>,
+    /// Came with another key or payload than was written.
+    pub corrupted: Vec<String>,
+}
+
+impl Verdict {
+    pub fn is_clean(&self) -> bool {
+        [&self.lost, &self.phantom, &self.out_of_order, &self.corrupted]
+            .iter()
+            .all(|ids| ids.is_empty())
+            && (self.delivery == Delivery::AtLeastOnce || self.duplicated.is_empty())
+    }
+
+    #[track_caller]
+    pub fn assert_clean(self) -> Self {
+        assert!(self.expected > 0, "the ledger is empty, so the verdict proves nothing");
+        assert!(self.is_clean(), "{self:?}");
+        self
+    }
+
+    fn findings(&self) -> [(&str, &[String]); 5] {
+        [
+            ("lost", &self.lost),
+            ("phantom", &self.phantom),
+            ("duplicated", &self.duplicated),
+            ("out of order", &self.out_of_order),
+            ("corrupted", &self.corrupted),
+        ]
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let counts = self.findings().map(|(name, ids)| format!("{} {name}", ids.len())).join(", ");
+        write!(formatter, "{} events, {} records: {counts}", self.expected, self.records)
+    }
+}
+
+impl fmt::Debug for Verdict {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}, {self}", self.delivery.name())?;
+        for (name, ids) in self.findings().iter().filter(|(_, ids)| !ids.is_empty()) {
+            write!(formatter, "\n  {name}, such as {}", ids[..ids.len().min(5)].join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+struct KeyProgress {
+    partition: i32,
+    highest: Rank,
+}
+
+/// Takes each partition's records in their order; partitions may interleave.
+pub struct Checker<'a> {
+    ledger: &'a Ledger,
+    seen: HashSet<&'a str>,
+    keys: HashMap<(String, &'a str), KeyProgress>,
+    verdict: Verdict,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(ledger: &'a Ledger, delivery: Delivery) -> Self {
+        let verdict = Verdict {
+            delivery,
+            expected: ledger.len(),
+            records: 0,
+            lost: Vec::new(),
+            phantom: Vec::new(),
+            duplicated: Vec::new(),
+            out_of_order: Vec::new(),
+            corrupted: Vec::new(),
+        };
+        Self { ledger, seen: HashSet::with_capacity(ledger.len()), keys: HashMap::new(), verdict }
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        self.verdict.records += 1;
+        let id = record.header("id").unwrap_or("(no id)");
+        let Some((id, entry)) = self.ledger.entries.get_key_value(id) else {
+            return self.verdict.phantom.push(id.into());
+        };
+        let holds_id = || {
+            record.value.iter().flat_map(|it| it.windows(id.len())).any(|it| it == id.as_bytes())
+        };
+        if record.key.as_deref() != entry.key.as_deref().map(str::as_bytes)
+            || (entry.carries_id && !holds_id())
+        {
+            self.verdict.corrupted.push(id.clone());
+        }
+        if !self.seen.insert(id) {
+            return self.verdict.duplicated.push(id.clone());
+        }
+        let Some(key) = &entry.key else { return };
+        let first = KeyProgress { partition: record.partition, highest: entry.rank };
+        let progress = self.keys.entry((record.topic.clone(), key)).or_insert(first);
+        if entry.rank < progress.highest || record.partition != progress.partition {
+            self.verdict.out_of_order.push(id.clone());
+        }
+        progress.highest = progress.highest.max(entry.rank);
+    }
+
+    /// How many expected events have not been seen yet.
+    pub fn missing(&self) -> usize {
+        self.ledger.len() - self.seen.len()
+    }
+
+    pub fn verdict(mut self) -> Verdict {
+        if self.missing() > 0 {
+            let mut lost: Vec<_> = self
+                .ledger
+                .entries
+                .iter()
+                .filter(|(id, _)| !self.seen.contains(id.as_str()))
+                .collect();
+            lost.sort_by_key(|(_, entry)| entry.rank);
+            self.verdict.lost = lost.into_iter().map(|(id, _)| id.clone()).collect();
+        }
+        self.verdict
+    }
+}

@@ -1,0 +1,101 @@
+//! What must reach Kafka. Any other event is a phantom.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::{Checker, Delivery, Verdict};
+use crate::harness::{Event, Isolation, Kafka, PATIENCE};
+
+/// Orders the events of one key: the transaction's turn, then the place within it.
+pub(super) type Rank = (u64, u32);
+
+pub(super) struct Entry {
+    pub key: Option<String>,
+    pub rank: Rank,
+    /// Whether the payload holds the event's id, so that a swapped value shows.
+    pub carries_id: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub(super) entries: HashMap<String, Entry>,
+    last_turn: u64,
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Expects these events, committed in this order.
+    pub fn of(events: &[Event]) -> Self {
+        let mut ledger = Self::new();
+        ledger.expect_all(events);
+        ledger
+    }
+
+    /// Expects an event that was committed after all those expected so far.
+    pub fn expect(&mut self, id: &str, key: Option<&str>) {
+        let rank = (self.last_turn + 1, 0);
+        self.enter(id.into(), Entry { key: key.map(String::from), rank, carries_id: false });
+    }
+
+    pub fn expect_all(&mut self, events: &[Event]) {
+        for event in events {
+            self.expect(&event.id, event.key.as_deref());
+        }
+    }
+
+    /// The event must not arrive after all: it was discarded, or stays a dead letter.
+    pub fn withdraw(&mut self, id: &str) {
+        assert!(self.entries.remove(id).is_some(), "{id} was never expected");
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(super) fn enter(&mut self, id: String, entry: Entry) {
+        self.last_turn = self.last_turn.max(entry.rank.0);
+        assert!(self.entries.insert(id, entry).is_none(), "an id is expected twice");
+    }
+
+    /// The verdict on records that are already in hand, each partition's in their order.
+    pub fn check(&self, records: &[crate::harness::Record], delivery: Delivery) -> Verdict {
+        let mut checker = Checker::new(self, delivery);
+        records.iter().for_each(|record| checker.observe(record));
+        checker.verdict()
+    }
+
+    /// Waits until every event is in `topic`, or the relay `is_done`, or nothing has come for
+    /// long. Then judges all that the topic holds.
+    pub fn judge(
+        &self,
+        kafka: &Kafka,
+        topic: &str,
+        delivery: Delivery,
+        mut is_done: impl FnMut() -> bool,
+    ) -> Verdict {
+        // A transaction's records become visible a little after its commit is confirmed.
+        const MARKER_GRACE: Duration = Duration::from_secs(5);
+        let mut reader = kafka.reader(topic, Isolation::Committed);
+        let mut arrivals = Checker::new(self, delivery);
+        let (mut quiet_since, mut patience) = (Instant::now(), PATIENCE);
+        while arrivals.missing() > 0 && quiet_since.elapsed() < patience {
+            if let Some(record) = reader.next_within(Duration::from_millis(500)) {
+                arrivals.observe(&record);
+                quiet_since = Instant::now();
+            } else if patience == PATIENCE && is_done() {
+                (quiet_since, patience) = (Instant::now(), MARKER_GRACE);
+            }
+        }
+        drop((reader, arrivals));
+        let mut checker = Checker::new(self, delivery);
+        kafka.scan(topic, Isolation::Committed, |record| checker.observe(&record));
+        checker.verdict()
+    }
+}

@@ -1,0 +1,256 @@
+//! Concurrent writers whose commit order per key is known.
+//!
+//! A transaction first raises a counter for each of its keys. The row lock lasts until it has
+//! committed, so the counters give the order of the commits.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use postgres::{Client, SimpleQueryMessage};
+
+use super::ledger::{Entry, Ledger};
+use crate::harness::event::order_with_id;
+use crate::harness::{Database, Event, Lsn, insert_sql, wait_for, wait_until};
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// Two loads on one table need different seeds, which decide the ids too.
+    pub seed: u64,
+    pub writers: usize,
+    pub keys: usize,
+    pub max_rows_per_transaction: usize,
+    /// Committed events a second, over all writers.
+    pub rate: u32,
+    /// The share of events that do not fit their schema.
+    pub bad_share: f64,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            seed: 1,
+            writers: 3,
+            keys: 20,
+            max_rows_per_transaction: 8,
+            rate: 300,
+            bad_share: 0.0,
+        }
+    }
+}
+
+impl Load {
+    pub fn seeded(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+}
+
+/// A committed transaction.
+pub struct Commit {
+    /// At or after the end of its commit record.
+    pub lsn: Lsn,
+    pub ids: Vec<String>,
+}
+
+#[derive(Default)]
+struct Book {
+    ledger: Ledger,
+    /// Transactions whose COMMIT got no answer.
+    in_doubt: Vec<Vec<(String, Entry)>>,
+    /// Kept only once somebody has asked for them.
+    commits: Option<Vec<Commit>>,
+}
+
+struct Shared {
+    db: Database,
+    load: Load,
+    stop: AtomicBool,
+    committed: AtomicUsize,
+    book: Mutex<Book>,
+}
+
+/// Writes multi-row transactions, rollbacks and savepoints until it is finished, and outlives
+/// PostgreSQL's crashes and failovers.
+pub struct Writers {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Writers {
+    pub fn start(db: &Database, load: Load) -> Self {
+        db.execute(&format!(
+            "CREATE TABLE IF NOT EXISTS turns (key text PRIMARY KEY, turn bigint NOT NULL DEFAULT 0);
+             INSERT INTO turns SELECT 'key-' || n FROM generate_series(0, {}) n ON CONFLICT DO NOTHING",
+            load.keys - 1
+        ));
+        let mut seeds = Rng::with_seed(load.seed);
+        let shared = Arc::new(Shared {
+            db: db.clone(),
+            load,
+            stop: false.into(),
+            committed: 0.into(),
+            book: Mutex::default(),
+        });
+        let spawn = |_| {
+            let (shared, rng) = (shared.clone(), seeds.fork());
+            thread::spawn(move || shared.write(rng))
+        };
+        let threads = (0..shared.load.writers).map(spawn).collect();
+        Self { shared, threads }
+    }
+
+    /// Events known to be committed so far.
+    pub fn committed(&self) -> usize {
+        self.shared.committed.load(SeqCst)
+    }
+
+    /// Waits until `events` more have been committed.
+    #[track_caller]
+    pub fn wait_for_more(&self, events: usize) {
+        let target = self.committed() + events;
+        wait_until("the writers to commit", || self.committed() >= target);
+    }
+
+    /// The commits since the last call.
+    pub fn take_commits(&self) -> Vec<Commit> {
+        self.shared.book.lock().unwrap().commits.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Stops writing. PostgreSQL must be up, to say what became of unanswered commits.
+    pub fn finish(mut self) -> Ledger {
+        self.shared.stop.store(true, SeqCst);
+        for thread in self.threads.drain(..) {
+            wait_until("a writer to stop", || thread.is_finished());
+            thread.join().expect("a writer failed");
+        }
+        let Book { mut ledger, in_doubt, .. } =
+            std::mem::take(&mut *self.shared.book.lock().unwrap());
+        let firsts: Vec<_> = in_doubt.iter().map(|entries| entries[0].0.as_str()).collect();
+        // The lock waits for any commit that is still on its way.
+        let query = format!(
+            "LOCK turns; SELECT id FROM outbox WHERE id = ANY ('{{{}}}')",
+            firsts.join(",")
+        );
+        let found =
+            wait_for("PostgreSQL to settle the commits", || self.shared.db.try_rows(&query).ok());
+        let found: HashSet<_> = found.into_iter().flatten().flatten().collect();
+        for (id, entry) in
+            in_doubt.into_iter().filter(|entries| found.contains(&entries[0].0)).flatten()
+        {
+            ledger.enter(id, entry);
+        }
+        ledger
+    }
+}
+
+impl Drop for Writers {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, SeqCst);
+    }
+}
+
+/// A transaction's statements up to its end, and the events that a commit would leave.
+struct Plan {
+    sql: String,
+    events: Vec<Event>,
+    commits: bool,
+}
+
+impl Shared {
+    fn write(&self, mut rng: Rng) {
+        let per_event = Duration::from_secs(self.load.writers as u64) / self.load.rate;
+        let mut due = Instant::now();
+        while !self.stop.load(SeqCst) {
+            if let Ok(mut client) = self.db.try_connect() {
+                while !self.stop.load(SeqCst) {
+                    let plan = self.plan(&mut rng);
+                    match self.transact(&mut client, &plan) {
+                        Ok(events) => due += per_event * events as u32,
+                        Err(error) => {
+                            // Classes 22, 23 and 42 are mistakes in the statements, not outages.
+                            let class = error.code().map_or("", |code| &code.code()[..2]);
+                            assert!(!["22", "23", "42"].contains(&class), "{error:?}");
+                            break;
+                        }
+                    }
+                    thread::sleep(due.saturating_duration_since(Instant::now()));
+                }
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn plan(&self, rng: &mut Rng) -> Plan {
+        let keys: Vec<_> =
+            (0..rng.usize(1..=3)).map(|_| format!("key-{}", rng.usize(..self.load.keys))).collect();
+        let rows = |rng: &mut Rng, count: usize| -> Vec<Event> {
+            let row = |_| {
+                let event = order_with_id(rng.u128(..), &keys[rng.usize(..keys.len())]);
+                if rng.f64() < self.load.bad_share { event.spoiled() } else { event }
+            };
+            (0..count).map(row).collect()
+        };
+        let count = rng.usize(1..=self.load.max_rows_per_transaction);
+        let events = rows(rng, count);
+        let mut sql = format!(
+            "BEGIN;
+             UPDATE turns SET turn = turn + 1
+             WHERE key IN (SELECT key FROM turns WHERE key = ANY ('{{{}}}') ORDER BY key FOR UPDATE)
+             RETURNING key, turn;",
+            keys.join(",")
+        );
+        let (before, after) = events.split_at(rng.usize(1..=count));
+        sql += &format!("{};", insert_sql(before));
+        if rng.u8(..5) == 0 {
+            sql += &format!("SAVEPOINT undone; {}; ROLLBACK TO undone;", insert_sql(&rows(rng, 2)));
+        }
+        if !after.is_empty() {
+            sql += &format!("SAVEPOINT kept; {}; RELEASE kept;", insert_sql(after));
+        }
+        Plan { sql, events, commits: rng.u8(..10) > 0 }
+    }
+
+    /// Returns how many events it committed.
+    fn transact(&self, client: &mut Client, plan: &Plan) -> Result<usize, postgres::Error> {
+        let answer = client.simple_query(&plan.sql)?;
+        if !plan.commits {
+            return client.batch_execute("ROLLBACK").map(|()| 0);
+        }
+        let turns: HashMap<&str, u64> = rows(&answer)
+            .map(|row| (row.get(0).unwrap(), row.get(1).unwrap().parse().unwrap()))
+            .collect();
+        let entry = |(event, place): (&Event, u32)| {
+            let rank = (turns[event.key.as_deref().unwrap()], place);
+            (event.id.clone(), Entry { key: event.key.clone(), rank, carries_id: true })
+        };
+        let entries: Vec<_> = plan.events.iter().zip(0..).map(entry).collect();
+        let outcome = client.simple_query("COMMIT; SELECT pg_current_wal_lsn() - '0/0'");
+        let mut book = self.book.lock().unwrap();
+        let answer = match outcome {
+            Ok(answer) => answer,
+            Err(error) => {
+                book.in_doubt.push(entries);
+                return Err(error);
+            }
+        };
+        if let Some(commits) = &mut book.commits {
+            let lsn = rows(&answer).next().unwrap().get(0).unwrap().parse().unwrap();
+            commits.push(Commit { lsn, ids: entries.iter().map(|(id, _)| id.clone()).collect() });
+        }
+        for (id, entry) in entries {
+            book.ledger.enter(id, entry);
+        }
+        self.committed.fetch_add(plan.events.len(), SeqCst);
+        Ok(plan.events.len())
+    }
+}
+
+fn rows(answer: &[SimpleQueryMessage]) -> impl Iterator<Item = &postgres::SimpleQueryRow> {
+    answer.iter().filter_map(|message| match message {
+        SimpleQueryMessage::Row(row) => Some(row),
+        _ => None,
+    })
+}

@@ -1,0 +1,123 @@
+//! SQL against one database. Each call connects afresh, so none minds a restart.
+
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use postgres::{Client, Config, NoTls, SimpleQueryMessage};
+
+pub type Lsn = u64;
+
+#[derive(Clone, Debug)]
+pub struct Database {
+    pub name: String,
+    addresses: Vec<String>,
+    user: String,
+    password: String,
+}
+
+impl Database {
+    pub(super) fn new(name: &str, addresses: &[String], user: &str, password: &str) -> Self {
+        Self {
+            name: name.into(),
+            addresses: addresses.into(),
+            user: user.into(),
+            password: password.into(),
+        }
+    }
+
+    /// The same database at other addresses: behind a proxy, or on any of several hosts.
+    pub fn at(&self, addresses: &[String]) -> Self {
+        Self::new(&self.name, addresses, &self.user, &self.password)
+    }
+
+    pub fn as_user(&self, user: &str, password: &str) -> Self {
+        Self::new(&self.name, &self.addresses, user, password)
+    }
+
+    pub fn url(&self) -> String {
+        let password = utf8_percent_encode(&self.password, NON_ALPHANUMERIC);
+        let hosts = self.addresses.join(",");
+        format!("postgres://{}:{password}@{hosts}/{}", self.user, self.name)
+    }
+
+    /// Of several hosts, takes the one that accepts writes.
+    pub fn try_connect(&self) -> Result<Client, postgres::Error> {
+        let mut config: Config = self.url().parse()?;
+        if self.addresses.len() > 1 {
+            config.target_session_attrs(postgres::config::TargetSessionAttrs::ReadWrite);
+        }
+        config.connect_timeout(Duration::from_secs(5)).connect(NoTls)
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Client {
+        self.try_connect().expect("cannot connect to PostgreSQL")
+    }
+
+    /// Every row that the statements return, as text.
+    pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, postgres::Error> {
+        let messages = self.try_connect()?.simple_query(sql)?;
+        let rows = messages.iter().filter_map(|message| match message {
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|column| row.get(column).map(String::from)).collect())
+            }
+            _ => None,
+        });
+        Ok(rows.collect())
+    }
+
+    #[track_caller]
+    pub fn rows(&self, sql: &str) -> Vec<Vec<Option<String>>> {
+        match self.try_rows(sql) {
+            Ok(rows) => rows,
+            Err(error) => panic!("{sql:.500}\nfailed: {error:?}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        self.rows(sql);
+    }
+
+    /// The first column, without its NULLs.
+    #[track_caller]
+    pub fn column(&self, sql: &str) -> Vec<String> {
+        self.rows(sql).into_iter().filter_map(|mut row| row.swap_remove(0)).collect()
+    }
+
+    /// The first value. Booleans are `t` and `f`.
+    #[track_caller]
+    pub fn text(&self, sql: &str) -> Option<String> {
+        self.column(sql).into_iter().next()
+    }
+
+    #[track_caller]
+    pub fn number(&self, sql: &str) -> i64 {
+        self.text(sql).expect("no value").parse().expect("not a whole number")
+    }
+
+    #[track_caller]
+    pub fn is_true(&self, sql: &str) -> bool {
+        self.text(sql).as_deref() == Some("t")
+    }
+
+    /// How far the WAL has been written.
+    #[track_caller]
+    pub fn current_lsn(&self) -> Lsn {
+        self.number("SELECT pg_current_wal_lsn() - '0/0'") as Lsn
+    }
+
+    /// The slot's `confirmed_flush_lsn`, once it exists.
+    #[track_caller]
+    pub fn slot_position(&self, slot: &str) -> Option<Lsn> {
+        self.slot_value(slot, "confirmed_flush_lsn - '0/0'").map(|lsn| lsn.parse().unwrap())
+    }
+
+    /// An expression over the slot's row of `pg_replication_slots`.
+    #[track_caller]
+    pub fn slot_value(&self, slot: &str, expression: &str) -> Option<String> {
+        self.text(&format!(
+            "SELECT {expression} FROM pg_replication_slots WHERE slot_name = '{slot}'"
+        ))
+    }
+}

@@ -1,0 +1,97 @@
+//! Base backups, streaming replicas and promotion.
+
+use std::sync::Arc;
+
+use super::{Postgres, Version};
+use crate::harness::wait_until;
+
+impl Postgres {
+    /// A stopped copy of this server on a port of its own. Starting it is a restore from backup.
+    pub fn base_backup(&self) -> Arc<Self> {
+        let copy = Self::empty(self.version);
+        let source = self.admin().url();
+        copy.tool("pg_basebackup", &["-Ddata", "--checkpoint=fast", "--no-sync", "-d", &source]);
+        Arc::new(copy)
+    }
+
+    /// An asynchronous streaming replica that is given no slots.
+    pub fn replica(&self) -> Arc<Self> {
+        let replica = Self::empty(self.version);
+        replica.follow(self, false);
+        Arc::new(replica)
+    }
+
+    /// A replica that copies failover slots, and that logical decoding never overtakes.
+    pub fn failover_replica(&self) -> Arc<Self> {
+        let replica = Self::empty(self.version);
+        replica.follow(self, true);
+        Arc::new(replica)
+    }
+
+    /// Throws this server's data away and makes it a failover replica of `primary`, on its old port.
+    pub fn rejoin(&self, primary: &Self) {
+        self.crash();
+        std::fs::remove_dir_all(self.data_folder()).unwrap();
+        self.follow(primary, true);
+    }
+
+    /// Makes commits wait until `replica` has them.
+    pub fn commit_synchronously_to(&self, replica: &Self) {
+        self.reload(&[("synchronous_standby_names", &replica.standby_name())]);
+        wait_until("the replica to be synchronous", || {
+            self.admin().is_true("SELECT bool_or(sync_state = 'sync') FROM pg_stat_replication")
+        });
+    }
+
+    /// Whether this replica's copy of a failover slot would survive a promotion.
+    pub fn has_synced_slot(&self, slot: &str) -> bool {
+        let usable = "synced AND NOT temporary AND invalidation_reason IS NULL";
+        self.admin().slot_value(slot, usable).as_deref() == Some("t")
+    }
+
+    /// Waits until this replica has replayed all that `primary` has written so far.
+    pub fn catch_up_with(&self, primary: &Self) {
+        let target = primary.admin().current_lsn();
+        let replayed = format!("SELECT pg_last_wal_replay_lsn() - '0/0' >= {target}");
+        wait_until("the replica to catch up", || self.admin().is_true(&replayed));
+    }
+
+    pub fn promote(&self) {
+        assert!(self.admin().is_true("SELECT pg_promote()"), "{}", self.log());
+    }
+
+    fn standby_name(&self) -> String {
+        format!("standby_{}", self.port)
+    }
+
+    fn follow(&self, primary: &Self, sync_slots: bool) {
+        let name = self.standby_name();
+        let source = format!("{}?application_name={name}", primary.admin().url());
+        primary.admin().execute(&format!(
+            "SELECT pg_create_physical_replication_slot('{name}', true)
+             WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{name}')"
+        ));
+        let options = ["-Ddata", "--checkpoint=fast", "--no-sync", "-S", &name, "-d", &source];
+        self.tool("pg_basebackup", &options);
+        self.folder.write("data/standby.signal", "");
+        super::give_to_server(&self.data_folder().join("standby.signal"));
+        self.configure(&[
+            ("primary_conninfo", &source),
+            ("primary_slot_name", &name),
+            ("hot_standby_feedback", "on"),
+            ("wal_receiver_status_interval", "1s"),
+            ("wal_retrieve_retry_interval", "200ms"),
+            // The copy must not wait for the primary's standbys once it is promoted.
+            ("synchronous_standby_names", ""),
+        ]);
+        if sync_slots {
+            assert_eq!(self.version, Version::V18, "failover slots need PostgreSQL 17 or later");
+            self.configure(&[("sync_replication_slots", "on"), ("synchronized_standby_slots", "")]);
+            primary.reload(&[("synchronized_standby_slots", &name)]);
+        }
+        self.start();
+        wait_until("the replica to stream", || {
+            self.admin().is_true("SELECT status = 'streaming' FROM pg_stat_wal_receiver")
+        });
+    }
+}

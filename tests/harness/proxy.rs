@@ -1,0 +1,201 @@
+//! A TCP link that can be made to fail.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::thread;
+use std::time::Duration;
+
+use super::port::Port;
+
+/// Accepts connections on loopback, each on a thread of its own, until it is dropped.
+pub(super) struct Acceptor {
+    pub port: Port,
+    closed: Arc<AtomicBool>,
+}
+
+impl Acceptor {
+    pub fn start(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
+        let port = Port::reserve();
+        // A child between fork and exec may still hold the socket that tried this port.
+        let listener = super::wait_for("the port", || TcpListener::bind(port.address()).ok());
+        let closed = Arc::new(AtomicBool::new(false));
+        let (serve, stop) = (Arc::new(serve), closed.clone());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                if stop.load(Ordering::SeqCst) {
+                    break;
+                }
+                let serve = serve.clone();
+                thread::spawn(move || serve(client));
+            }
+        });
+        Self { port, closed }
+    }
+}
+
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        self.closed.store(true, Ordering::SeqCst);
+        let _ = TcpStream::connect(self.port.address());
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Open { delay: Duration },
+    Stalled,
+    Cut,
+}
+
+struct Connection {
+    ends: [TcpStream; 2],
+    stranded: AtomicBool,
+}
+
+struct State {
+    mode: Mode,
+    target: String,
+    connections: Vec<Weak<Connection>>,
+    accepted: usize,
+}
+
+struct Link {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub struct Proxy {
+    link: Arc<Link>,
+    acceptor: Acceptor,
+}
+
+impl Proxy {
+    /// `target` is `host:port`.
+    pub fn to(target: &str) -> Self {
+        let state = State {
+            mode: Mode::Open { delay: Duration::ZERO },
+            target: target.into(),
+            connections: Vec::new(),
+            accepted: 0,
+        };
+        let link = Arc::new(Link { state: Mutex::new(state), changed: Condvar::new() });
+        let served = link.clone();
+        let acceptor = Acceptor::start(move |client| served.serve(client));
+        Self { link, acceptor }
+    }
+
+    pub fn address(&self) -> String {
+        self.acceptor.port.address()
+    }
+
+    /// How many connections have come so far.
+    pub fn accepted(&self) -> usize {
+        self.link.state.lock().unwrap().accepted
+    }
+
+    /// Closes every connection, and new ones until [`heal`](Self::heal).
+    pub fn cut(&self) {
+        self.set(Mode::Cut);
+        for connection in self.connections() {
+            connection.close();
+        }
+    }
+
+    /// Holds back all bytes, and the news of a closed end, until [`heal`](Self::heal).
+    pub fn stall(&self) {
+        self.set(Mode::Stalled);
+    }
+
+    /// Leaves today's connections half-open for good. New ones work.
+    pub fn strand(&self) {
+        for connection in self.connections() {
+            connection.stranded.store(true, Ordering::SeqCst);
+        }
+    }
+
+    /// Delays each read, in both directions.
+    pub fn delay(&self, delay: Duration) {
+        self.set(Mode::Open { delay });
+    }
+
+    pub fn heal(&self) {
+        self.delay(Duration::ZERO);
+    }
+
+    /// Sends new connections to another server.
+    pub fn redirect(&self, target: &str) {
+        self.link.state.lock().unwrap().target = target.into();
+    }
+
+    fn set(&self, mode: Mode) {
+        self.link.state.lock().unwrap().mode = mode;
+        self.link.changed.notify_all();
+    }
+
+    fn connections(&self) -> Vec<Arc<Connection>> {
+        let state = self.link.state.lock().unwrap();
+        state.connections.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+impl Link {
+    fn serve(&self, client: TcpStream) {
+        let mut state = self.state.lock().unwrap();
+        state.accepted += 1;
+        if state.mode == Mode::Cut {
+            return;
+        }
+        let Ok(server) = TcpStream::connect(&state.target) else {
+            return;
+        };
+        let connection = Arc::new(Connection { ends: [client, server], stranded: false.into() });
+        state.connections.retain(|known| known.strong_count() > 0);
+        state.connections.push(Arc::downgrade(&connection));
+        drop(state);
+        thread::scope(|scope| {
+            scope.spawn(|| self.pump(&connection, 0));
+            self.pump(&connection, 1);
+        });
+    }
+
+    fn pump(&self, connection: &Connection, from: usize) {
+        let (mut source, mut sink) = (&connection.ends[from], &connection.ends[1 - from]);
+        let _ = sink.set_nodelay(true);
+        let mut buffer = vec![0; 64 * 1024];
+        loop {
+            let length = source.read(&mut buffer).unwrap_or(0);
+            let state = self.state.lock().unwrap();
+            let mode =
+                self.changed.wait_while(state, |state| state.mode == Mode::Stalled).unwrap().mode;
+            let Mode::Open { delay } = mode else {
+                return connection.close();
+            };
+            thread::sleep(delay);
+            match (connection.stranded.load(Ordering::SeqCst), length) {
+                (true, 0) => return,
+                (true, _) => {}
+                (false, 0) => return connection.close(),
+                (false, _) if sink.write_all(&buffer[..length]).is_err() => {
+                    return connection.close();
+                }
+                (false, _) => {}
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn close(&self) {
+        for end in &self.ends {
+            let _ = end.shutdown(Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! All that one relay needs, under names that no other test uses.
+//!
+//! ```text
+//! let scenario = Scenario::new();
+//! scenario.set("delivery", "exactly-once");
+//! let relay = scenario.start();
+//! let id = scenario.insert(order("customer-1"));
+//! let records = scenario.wait_for_records(1);
+//! assert_eq!(records[0].id(), id);
+//! assert_eq!(scenario.decode(&records[0])["currency"], "BRL");
+//! ```
+
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use serde_json::Value;
+
+use super::config::ConfigFile;
+use super::event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql};
+use super::{
+    Database, Delivery, Folder, Kafka, Ledger, Load, Lsn, Output, Postgres, Record, Registry,
+    Relay, Verdict, Writers, unique, wait_until,
+};
+
+/// A database with an outbox table, a topic of three partitions for `order` events, and a folder
+/// with `postrider.toml` and `schemas/OrderCreated.avsc`.
+pub struct Scenario {
+    /// The relay's name, and the prefix of its topics.
+    pub name: String,
+    pub db: Database,
+    pub folder: Folder,
+    pub postgres: Arc<Postgres>,
+    pub kafka: Arc<Kafka>,
+    pub registry: Arc<Registry>,
+    config: Mutex<ConfigFile>,
+}
+
+impl Scenario {
+    /// On the shared servers.
+    pub fn new() -> Self {
+        thread::scope(|scope| {
+            scope.spawn(Registry::shared);
+            scope.spawn(Kafka::shared);
+            Self::on(Postgres::shared(), Kafka::shared())
+        })
+    }
+
+    pub fn with_private_postgres() -> Self {
+        Self::on(Postgres::private(), Kafka::shared())
+    }
+
+    pub fn with_private_kafka() -> Self {
+        Self::on(Postgres::shared(), Kafka::private())
+    }
+
+    pub fn on(postgres: Arc<Postgres>, kafka: Arc<Kafka>) -> Self {
+        let scenario = Self {
+            name: unique("relay"),
+            db: postgres.create_database(),
+            folder: Folder::new("scenario"),
+            postgres,
+            kafka,
+            registry: Registry::shared(),
+            config: Mutex::default(),
+        };
+        scenario.db.execute(OUTBOX_TABLE);
+        scenario.kafka.create_topic(&scenario.topic(), 3);
+        scenario.write_schema("OrderCreated", ORDER_CREATED);
+        scenario
+            .set("name", scenario.name.as_str())
+            .set("postgres.url", scenario.db.url())
+            .set("kafka.brokers", scenario.kafka.brokers())
+            .set("registry.url", scenario.registry.url())
+            .set("encoding.schemas", "schemas")
+            .set("outbox.topic", scenario.topic_of("{aggregatetype}"));
+        scenario
+    }
+
+    /// Sets a dotted key of `postrider.toml`, replacing all below it. `json!` gives lists and tables.
+    pub fn set(&self, key: &str, value: impl Into<Value>) -> &Self {
+        self.edit_config(|config| config.set(key, value.into()))
+    }
+
+    pub fn unset(&self, key: &str) -> &Self {
+        self.edit_config(|config| config.unset(key))
+    }
+
+    fn edit_config(&self, edit: impl FnOnce(&mut ConfigFile)) -> &Self {
+        let mut config = self.config.lock().unwrap();
+        edit(&mut config);
+        self.folder.write("postrider.toml", config.to_string());
+        self
+    }
+
+    fn setting(&self, key: &str) -> Option<String> {
+        self.config.lock().unwrap().text(key).map(String::from)
+    }
+
+    /// Writes `schemas/<name>.avsc`.
+    pub fn write_schema(&self, name: &str, schema: impl ToString) {
+        self.folder.write(&format!("schemas/{name}.avsc"), schema.to_string());
+    }
+
+    /// The topic of `order` events.
+    pub fn topic(&self) -> String {
+        self.topic_of("order")
+    }
+
+    pub fn topic_of(&self, aggregate_type: &str) -> String {
+        format!("{}.{aggregate_type}", self.name)
+    }
+
+    pub fn checkpoint_topic(&self) -> String {
+        self.setting("kafka.checkpoint_topic")
+            .unwrap_or(format!("postrider.{}.checkpoint", self.name))
+    }
+
+    pub fn slot(&self) -> String {
+        self.setting("postgres.slot").unwrap_or(format!("postrider_{}", self.name))
+    }
+
+    pub fn publication(&self) -> String {
+        self.setting("postgres.publication").unwrap_or(format!("postrider_{}", self.name))
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        self.setting("delivery").map_or(Delivery::AtLeastOnce, |name| name.parse().unwrap())
+    }
+
+    /// Starts the relay and waits until it streams.
+    #[track_caller]
+    pub fn start(&self) -> Relay {
+        let relay = self.spawn();
+        relay.wait_for_state("streaming");
+        relay
+    }
+
+    /// Starts the relay and does not wait.
+    pub fn spawn(&self) -> Relay {
+        Relay::spawn(&mut self.command(&["run"]))
+    }
+
+    /// Runs a command such as `["dlq", "list", "--json"]` to its end.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        Relay::run(&self.command(arguments), "")
+    }
+
+    /// For [`Relay::spawn`] or [`Relay::run`], when flags, variables or input are needed.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        Relay::command(&self.folder, arguments)
+    }
+
+    /// Commits one event and returns its id.
+    #[track_caller]
+    pub fn insert(&self, event: Event) -> String {
+        self.insert_all(&[event]).remove(0)
+    }
+
+    /// Commits the events in one transaction and returns their ids.
+    #[track_caller]
+    pub fn insert_all(&self, events: &[Event]) -> Vec<String> {
+        self.db.execute(&insert_sql(events));
+        events.iter().map(|event| event.id.clone()).collect()
+    }
+
+    /// The committed records of [`topic`](Self::topic), by partition and offset.
+    #[track_caller]
+    pub fn records(&self) -> Vec<Record> {
+        self.kafka.read(&self.topic())
+    }
+
+    #[track_caller]
+    pub fn wait_for_records(&self, count: usize) -> Vec<Record> {
+        self.kafka.wait_for_records(&self.topic(), count)
+    }
+
+    /// A record's Avro value as JSON.
+    #[track_caller]
+    pub fn decode(&self, record: &Record) -> Value {
+        self.registry.decode(record.value.as_ref().expect("a tombstone"))
+    }
+
+    #[track_caller]
+    pub fn slot_position(&self) -> Option<Lsn> {
+        self.db.slot_position(&self.slot())
+    }
+
+    #[track_caller]
+    pub fn slot_is_active(&self) -> bool {
+        self.db.slot_value(&self.slot(), "active").as_deref() == Some("t")
+    }
+
+    /// Waits until the slot has passed all that is committed now. The relay then claims that
+    /// nothing is left to publish.
+    #[track_caller]
+    pub fn wait_until_caught_up(&self) {
+        let target = self.db.current_lsn();
+        wait_until("the slot to catch up", || self.slot_position() >= Some(target));
+    }
+
+    /// Starts seeded writers.
+    pub fn write(&self, load: Load) -> Writers {
+        Writers::start(&self.db, load)
+    }
+
+    /// Waits for the ledger's events, or until the slot has passed them, and holds the topic
+    /// against the ledger in the configured delivery mode.
+    #[track_caller]
+    pub fn judge(&self, ledger: &Ledger) -> Verdict {
+        let target = self.db.current_lsn();
+        let slot_has_passed = || self.slot_position() >= Some(target);
+        ledger.judge(&self.kafka, &self.topic(), self.delivery(), slot_has_passed)
+    }
+
+    /// Nothing lost, nothing rolled back, order kept per key; and no repeats if exactly-once.
+    #[track_caller]
+    pub fn verify(&self, ledger: &Ledger) -> Verdict {
+        self.judge(ledger).assert_clean()
+    }
+}
+
+impl Drop for Scenario {
+    fn drop(&mut self) {
+        // On the shared server, a slot left behind would keep every later test's WAL.
+        if !self.postgres.is_shared() {
+            return;
+        }
+        let name = &self.db.name;
+        let admin = self.postgres.admin();
+        let _ = admin.try_rows(&format!(
+            "SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots WHERE database = '{name}'"
+        ));
+        let _ = admin.try_rows(&format!("DROP DATABASE {name} WITH (FORCE)"));
+    }
+}

@@ -1,0 +1,47 @@
+//! Waiting on conditions.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// Long enough for a loaded machine. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Asks until there is an answer or the time is up.
+pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + limit;
+    let mut pause = Duration::from_millis(5);
+    loop {
+        let answer = probe();
+        if answer.is_some() || Instant::now() >= deadline {
+            return answer;
+        }
+        sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    match poll(PATIENCE, probe) {
+        Some(answer) => answer,
+        None => panic!("waited {PATIENCE:?} in vain for: {what}"),
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    wait_until_within(PATIENCE, what, condition);
+}
+
+#[track_caller]
+pub fn wait_until_within(limit: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+    let met = poll(limit, || condition().then_some(()));
+    assert!(met.is_some(), "waited {limit:?} in vain for: {what}");
+}
+
+/// For claims that something does not happen.
+#[track_caller]
+pub fn holds_for(period: Duration, what: &str, mut condition: impl FnMut() -> bool) {
+    let broken = poll(period, || (!condition()).then_some(()));
+    assert!(broken.is_none(), "ceased to hold: {what}");
+}
