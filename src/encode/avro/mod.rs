@@ -14,6 +14,8 @@ mod misfit;
 mod node;
 mod number;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod time;
 mod union;
 mod wire;

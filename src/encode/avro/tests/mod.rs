@@ -1,0 +1,135 @@
+//! apache-avro's decoder is the judge of every datum that these tests accept.
+
+mod decoding;
+mod defaults;
+mod generate;
+mod properties;
+mod scalars;
+mod structures;
+mod syntax;
+mod times;
+mod unions;
+
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::types::Value;
+
+use super::{Misfit, Options, Plan, Scratch};
+
+struct Subject {
+    schema: Schema,
+    plan: Plan,
+    options: Options,
+}
+
+impl Subject {
+    /// `schema` is a schema's JSON, or the bare name of a primitive type.
+    fn new(schema: &str) -> Subject {
+        let schema = Schema::parse_str(&quoted_if_bare(schema)).unwrap();
+        let plan = Plan::compile(&schema, &[]).unwrap();
+        Subject { schema, plan, options: Options::default() }
+    }
+
+    fn ignoring_unknown_fields(mut self) -> Subject {
+        self.options.ignore_unknown_fields = true;
+        self
+    }
+
+    fn encode(&self, json: impl AsRef<[u8]>) -> Result<Vec<u8>, Misfit> {
+        const EARLIER: &[u8] = b"earlier";
+        let mut out = EARLIER.to_vec();
+        let outcome =
+            self.plan.encode(json.as_ref(), &self.options, &mut Scratch::default(), &mut out);
+        let datum = out.strip_prefix(EARLIER).expect("earlier output was changed").to_vec();
+        assert!(outcome.is_ok() || datum.is_empty(), "a refusal left output behind");
+        outcome.map(|()| datum)
+    }
+
+    #[track_caller]
+    fn read(&self, mut datum: &[u8]) -> Value {
+        let reader = GenericDatumReader::builder(&self.schema).build().unwrap();
+        let value = reader.read_value(&mut datum).unwrap();
+        assert!(datum.is_empty(), "bytes are left after the datum");
+        value
+    }
+
+    #[track_caller]
+    fn accepts(&self, json: &str, expected: Value) -> &Self {
+        match self.encode(json) {
+            Ok(datum) => assert_eq!(self.read(&datum), expected, "{json}"),
+            Err(misfit) => panic!("{json} was refused: {misfit}"),
+        }
+        self
+    }
+
+    #[track_caller]
+    fn refusal(&self, json: &str) -> String {
+        let misfit = self.encode(json).expect_err(json);
+        assert!(!misfit.is_invalid_json(), "{json}: {misfit}");
+        misfit.to_string()
+    }
+
+    #[track_caller]
+    fn refuses(&self, texts: &[&str], reason: &str) -> &Self {
+        for json in texts {
+            let refusal = self.refusal(json);
+            assert!(refusal.contains(reason), "{json}: {refusal}");
+        }
+        self
+    }
+}
+
+fn quoted_if_bare(schema: &str) -> String {
+    if schema.starts_with(['{', '[', '"']) { schema.to_owned() } else { format!("{schema:?}") }
+}
+
+fn logical(base: &str, name: &str) -> String {
+    format!(r#"{{"type":"{base}","logicalType":"{name}"}}"#)
+}
+
+fn fixed(name: &str, size: usize, more: &str) -> String {
+    format!(r#"{{"type":"fixed","name":"{name}","size":{size}{more}}}"#)
+}
+
+fn decimal(precision: usize, scale: usize) -> String {
+    format!(r#"{{"type":"bytes","logicalType":"decimal","precision":{precision},"scale":{scale}}}"#)
+}
+
+fn array(items: &str) -> String {
+    format!(r#"{{"type":"array","items":{}}}"#, quoted_if_bare(items))
+}
+
+fn map(values: &str) -> String {
+    format!(r#"{{"type":"map","values":{}}}"#, quoted_if_bare(values))
+}
+
+fn union(branches: &[&str]) -> String {
+    format!("[{}]", branches.iter().map(|it| quoted_if_bare(it)).collect::<Vec<_>>().join(","))
+}
+
+/// A field's type may be followed by more of its attributes: `"int","default":1`.
+fn record(name: &str, fields: &[(&str, &str)]) -> String {
+    let field = |(name, rest): &(&str, &str)| {
+        format!(r#"{{"name":"{name}","type":{}}}"#, quoted_if_bare(rest))
+    };
+    let fields: Vec<_> = fields.iter().map(field).collect();
+    format!(r#"{{"type":"record","name":"{name}","fields":[{}]}}"#, fields.join(","))
+}
+
+fn fields<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    Value::Record(fields.map(|(name, value)| (name.to_owned(), value)).into())
+}
+
+fn branch(position: u32, value: Value) -> Value {
+    Value::Union(position, Box::new(value))
+}
+
+fn unscaled(digits: &str) -> Value {
+    let bytes = digits.parse::<num_bigint::BigInt>().unwrap().to_signed_bytes_be();
+    Value::Decimal(apache_avro::Decimal::new(bytes).unwrap())
+}
+
+fn duration(months: u32, days: u32, millis: u32) -> Value {
+    use apache_avro::{Days, Duration, Millis, Months};
+    Value::Duration(Duration::new(Months::new(months), Days::new(days), Millis::new(millis)))
+}

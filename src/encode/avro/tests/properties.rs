@@ -1,0 +1,117 @@
+use fastrand::Rng;
+
+use super::super::check_json;
+use super::generate::any_type;
+use super::*;
+
+/// Gives `check` five values of each of 400 random schemas. A failure prints its seed.
+fn for_samples(mut check: impl FnMut(&mut Rng, &Subject, &str, Value)) {
+    struct Seed(u64);
+    impl Drop for Seed {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                eprintln!("the seed was {}", self.0);
+            }
+        }
+    }
+    for seed in (0..400).map(Seed) {
+        let mut rng = Rng::with_seed(seed.0);
+        let sampled = any_type(&mut rng, 3);
+        let mut subject = Subject::new(&sampled.schema);
+        subject.options.ignore_unknown_fields = rng.bool();
+        for _ in 0..5 {
+            let (json, value) = (sampled.make)(&mut rng);
+            check(&mut rng, &subject, &json, value);
+        }
+    }
+}
+
+fn mutate(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
+    const TELLING: &[u8] = b"\"\\{}[],:.-+eEu0d9 \n";
+    let mut bytes = bytes.to_vec();
+    for _ in 0..rng.u8(1..3) {
+        let at = rng.usize(..=bytes.len());
+        let byte = if rng.bool() { rng.u8(..) } else { TELLING[rng.usize(..TELLING.len())] };
+        match rng.u8(..8) {
+            0 => bytes.truncate(at),
+            1 | 2 if at < bytes.len() => drop(bytes.remove(at)),
+            3..=5 if at < bytes.len() => bytes[at] = byte,
+            _ => bytes.insert(at, byte),
+        }
+    }
+    bytes
+}
+
+#[test]
+fn apache_avro_reads_back_the_value_that_was_spelled() {
+    for_samples(|_, subject, json, value| {
+        subject.accepts(json, value);
+    });
+}
+
+#[test]
+fn decoded_json_encodes_to_the_same_datum() {
+    for_samples(|_, subject, json, _| {
+        let datum = subject.encode(json).unwrap();
+        let shown = subject.plan.decode(&datum).unwrap();
+        assert_eq!(subject.encode(&shown), Ok(datum), "{shown}");
+    });
+}
+
+#[test]
+fn reused_scratch_remembers_nothing_of_earlier_payloads() {
+    let mut scratch = Scratch::default();
+    for_samples(|rng, subject, json, _| {
+        for json in [mutate(rng, json.as_bytes()), json.into()] {
+            let mut out = Vec::new();
+            let outcome = subject.plan.encode(&json, &subject.options, &mut scratch, &mut out);
+            assert_eq!(outcome.map(|()| out), subject.encode(&json));
+        }
+    });
+}
+
+#[test]
+fn mutated_text_is_json_exactly_when_serde_json_says_so() {
+    let (mut invalid, mut misfits, mut accepted) = (0, 0, 0);
+    for_samples(|rng, subject, json, _| {
+        for _ in 0..10 {
+            let text = mutate(rng, json.as_bytes());
+            let is_json = match serde_json::from_slice::<serde_json::Value>(&text) {
+                // A limit of serde_json's doubles, which hides its verdict on the rest.
+                Err(error) if error.to_string().starts_with("number out of range") => continue,
+                parsed => parsed.is_ok(),
+            };
+            assert_eq!(check_json(&text).is_ok(), is_json, "{}", text.escape_ascii());
+            match subject.encode(&text) {
+                Ok(datum) => {
+                    assert!(is_json, "{}", text.escape_ascii());
+                    subject.read(&datum);
+                    accepted += 1;
+                }
+                Err(misfit) => {
+                    assert_eq!(misfit.is_invalid_json(), !is_json, "{}", text.escape_ascii());
+                    *if is_json { &mut misfits } else { &mut invalid } += 1;
+                }
+            }
+        }
+    });
+    assert!(invalid.min(misfits).min(accepted) > 500, "{invalid} {misfits} {accepted}");
+}
+
+#[test]
+fn mutated_datums_give_json_or_an_error() {
+    let (mut shown, mut refused) = (0, 0);
+    for_samples(|rng, subject, json, _| {
+        let datum = subject.encode(json).unwrap();
+        for _ in 0..5 {
+            match subject.plan.decode(&mutate(rng, &datum)) {
+                Ok(json) => {
+                    serde_json::from_str::<serde::de::IgnoredAny>(&json).unwrap();
+                    shown += 1;
+                }
+                Err(_) => refused += 1,
+            }
+        }
+    });
+    assert!(shown.min(refused) > 500, "{shown} {refused}");
+}
