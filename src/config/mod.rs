@@ -1,5 +1,22 @@
 //! Typed, validated settings.
+//!
+//! An error names the key and never repeats its value: a secret can be pasted under any key.
 
+mod document;
+mod encoding;
+mod environment;
+mod kafka;
+mod kafka_properties;
+mod keys;
+mod load;
+mod names;
+mod outbox;
+mod services;
 mod settings;
+mod values;
 
+#[cfg(test)]
+mod tests;
+
+pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
 pub use settings::*;

@@ -1,0 +1,140 @@
+//! The configuration file, flattened to dotted keys.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use ::config::{FileFormat, Format, Value, ValueKind};
+
+use super::keys;
+use crate::model::{Fault, printable};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Entry {
+    pub value: ValueKind,
+    /// The key, and where it was set, for messages.
+    pub shown: String,
+    pub from_environment: bool,
+}
+
+pub type Entries = BTreeMap<String, Entry>;
+
+pub struct Document {
+    /// Everything but the outboxes.
+    pub shared: Entries,
+    /// At least one.
+    pub outboxes: Vec<Entries>,
+}
+
+impl Document {
+    /// `source` names the text in messages.
+    pub fn parse(text: &str, source: &str) -> Result<Document, Fault> {
+        let text = text.trim_start_matches('\u{FEFF}');
+        // The crate's builder would read each dotted key as a path, so only its parser is used.
+        let mut top = FileFormat::Toml
+            .parse(None, text)
+            .map_err(|error| syntax_error(error.downcast_ref(), text, source))?;
+        let mut outboxes = Vec::new();
+        if let Some(ValueKind::Array(blocks)) = top.get("outbox").map(|value| &value.kind) {
+            for (index, block) in blocks.iter().enumerate() {
+                let mut entries = Entries::new();
+                let place = format!(" in [[outbox]] number {}", index + 1);
+                flatten("outbox", block, if blocks.len() > 1 { &place } else { "" }, &mut entries)?;
+                outboxes.push(entries);
+            }
+            if outboxes.is_empty() {
+                return Err(Fault::config("outbox is an empty list")
+                    .fix("remove it, or give each table an [[outbox]] section"));
+            }
+            top.shift_remove("outbox");
+        }
+        let mut entries = Entries::new();
+        for (key, value) in &top {
+            flatten(key, value, "", &mut entries)?;
+        }
+        let (outbox, shared): (Entries, Entries) =
+            entries.into_iter().partition(|(key, _)| key.starts_with("outbox."));
+        if outboxes.is_empty() || !outbox.is_empty() {
+            outboxes.push(outbox);
+        }
+        Ok(Document { shared, outboxes })
+    }
+}
+
+/// The parser bounds how deep this goes.
+fn flatten(key: &str, value: &Value, place: &str, entries: &mut Entries) -> Result<(), Fault> {
+    if let ValueKind::Table(table) = &value.kind {
+        return table.iter().try_for_each(|(name, value)| {
+            flatten(&format!("{key}.{name}"), value, place, entries)
+        });
+    }
+    let shown = format!("{}{place}", printable(key));
+    if !keys::is_known(key) {
+        return Err(keys::unknown(key, &shown));
+    }
+    let entry = Entry { value: value.kind.clone(), shown, from_environment: false };
+    match entries.insert(key.to_owned(), entry) {
+        Some(earlier) => Err(Fault::config(format!("{} is set twice", earlier.shown))
+            .fix("remove one; a dotted key is the same with and without quotes")),
+        None => Ok(()),
+    }
+}
+
+/// The parser's own report quotes the line, which may hold a secret.
+fn syntax_error(error: Option<&toml::de::Error>, text: &str, source: &str) -> Fault {
+    let Some(error) = error else {
+        return Fault::config(format!("{source} has a number that is too large"))
+            .fix("correct it, or put it in quotes if it is text");
+    };
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or(text);
+    let line = before.matches('\n').count() + 1;
+    let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;
+    let wrong_line = text.split('\n').nth(line - 1).unwrap_or_default();
+    let fix = if wrong_line.contains(['“', '”', '‘', '’']) {
+        "replace the curly quotes on that line with straight ones"
+    } else if wrong_line
+        .contains(|character: char| character.is_whitespace() && !character.is_ascii())
+    {
+        "replace the no-break spaces on that line with plain ones"
+    } else if wrong_line.trim_end_matches('\r').contains('\r') {
+        "save the file with LF or CRLF line ends"
+    } else if error.message().contains("duplicate") {
+        "give each key and each [section] once; several outboxes are each written [[outbox]]"
+    } else if wrong_line.contains('\\') {
+        "put text that has a backslash in 'single quotes'"
+    } else {
+        "write key = \"value\" with text in quotes, sections as [name], and comments after #"
+    };
+    let problem = printable(error.message());
+    Fault::config(format!("{source} is not valid TOML at line {line}, column {column}: {problem}"))
+        .fix(fix)
+}
+
+pub fn read_text(path: &Path, source: &str) -> Result<String, Fault> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| {
+            Fault::config(format!("cannot read {source}: {error}"))
+                .fix("point --config at a configuration file; `postrider init` writes one")
+        })?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Fault::config(format!("{source} is larger than 1 MiB"))
+            .fix("point --config at a configuration file"));
+    }
+    // Windows PowerShell writes UTF-16 unless it is told otherwise.
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd_byte) = bytes.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| odd_byte.is_empty())
+    };
+    let text = match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    text.filter(|text| !text.contains('\0'))
+        .ok_or_else(|| Fault::config(format!("{source} is not UTF-8 text")).fix("save it as UTF-8"))
+}

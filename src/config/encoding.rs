@@ -1,0 +1,64 @@
+//! The `[encoding]` section.
+
+use std::collections::BTreeMap;
+
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::TimeZone;
+
+use super::settings::{Encoding, Format, KeyFormat};
+use super::values::{Flaw, Values, flaw};
+use crate::model::Fault;
+
+pub fn read(values: Values) -> Result<Encoding, Fault> {
+    let formats = [
+        ("avro", Format::Avro),
+        ("avro-wrapped", Format::AvroWrapped),
+        ("json", Format::Json),
+        ("raw", Format::Raw),
+    ];
+    let key_formats =
+        [("text", KeyFormat::Text), ("json", KeyFormat::Json), ("avro", KeyFormat::Avro)];
+    let mut types = BTreeMap::new();
+    for (key, event_type) in values.below("encoding.types") {
+        types.extend(values.text(key)?.map(|record| (event_type.to_owned(), record)));
+    }
+    let mut versions = BTreeMap::new();
+    for (key, record) in values.below("encoding.versions") {
+        let version = values.number(key, 1..=i32::MAX.unsigned_abs())?;
+        versions.extend(version.map(|version| (record.to_owned(), version)));
+    }
+    Ok(Encoding {
+        format: values.choice("encoding.format", &formats)?.unwrap_or(Format::Avro),
+        key_format: values.choice("encoding.key_format", &key_formats)?.unwrap_or(KeyFormat::Text),
+        schemas: values.path("encoding.schemas")?,
+        types,
+        versions,
+        ignore_unknown_fields: values
+            .choice("encoding.unknown_fields", &[("reject", false), ("ignore", true)])?
+            .unwrap_or(false),
+        assume_timezone: values.parsed("encoding.assume_timezone", time_zone)?,
+    })
+}
+
+pub fn needs_registry(encoding: &Encoding) -> bool {
+    matches!(encoding.format, Format::Avro | Format::AvroWrapped)
+        || encoding.key_format == KeyFormat::Avro
+}
+
+/// POSIX forms are not taken: "UTC+3" would mean three hours west.
+fn time_zone(text: &str) -> Result<TimeZone, Flaw> {
+    let zone = if text.starts_with(['+', '-']) {
+        DateTimeParser::new().parse_time_zone(text)
+    } else if text.eq_ignore_ascii_case("UTC") {
+        Ok(TimeZone::UTC)
+    } else {
+        TimeZone::get(text)
+    };
+    zone.or_else(|_| {
+        flaw(
+            "is not a time zone that this system knows",
+            "write \"UTC\", an offset such as \"-03:00\", or a name such as \"America/Sao_Paulo\", \
+             which needs the tzdata package",
+        )
+    })
+}

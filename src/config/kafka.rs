@@ -1,0 +1,78 @@
+//! The `[kafka]` section.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::settings::{Kafka, Topics};
+use super::values::Values;
+use super::{kafka_properties, names};
+use crate::model::Fault;
+
+/// `brokers` is empty if none are set.
+pub fn read(values: Values, name: &str) -> Result<Kafka, Fault> {
+    let brokers = values.list("kafka.brokers")?.unwrap_or_default();
+    if !brokers.iter().all(|broker| is_broker(broker)) {
+        let fix = "write \"host:9092,other:9092\"; a login goes in kafka.properties";
+        return Err(values.fault("kafka.brokers", "is not a list of host:port", fix));
+    }
+    Ok(Kafka {
+        brokers: brokers.join(","),
+        properties: kafka_properties::read(values)?,
+        checkpoint_topic: values
+            .parsed("kafka.checkpoint_topic", names::topic)?
+            .unwrap_or_else(|| format!("postrider.{name}.checkpoint")),
+        transactional_id: values
+            .text("kafka.transactional_id")?
+            .unwrap_or_else(|| format!("postrider.{name}")),
+        position_header: values.boolean("kafka.position_header")?.unwrap_or(true),
+        topics: topics(values)?,
+    })
+}
+
+fn is_broker(text: &str) -> bool {
+    let address = match text.split_once("://") {
+        None => text,
+        Some((protocol, address)) => {
+            let protocols = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
+            if !protocols.contains(&protocol.to_ascii_lowercase().as_str()) {
+                return false;
+            }
+            address
+        }
+    };
+    let (host, port) = match address.rsplit_once(':') {
+        Some(split) if !address.ends_with(']') => split,
+        _ => (address, "9092"),
+    };
+    let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => !host.is_empty() && host.bytes().all(is_name),
+    };
+    is_host && port.parse::<std::num::NonZeroU16>().is_ok()
+}
+
+fn topics(values: Values) -> Result<Topics, Fault> {
+    let mut config = BTreeMap::new();
+    for (key, name) in values.below("kafka.topics.config") {
+        config.extend(values.scalar(key)?.map(|value| (name.to_owned(), value)));
+    }
+    let replication_factor = values.number("kafka.topics.replication_factor", 1..=10_000)?;
+    let in_sync = "kafka.topics.config.min.insync.replicas";
+    if let (Some(needed), Some(replicas)) =
+        (values.number(in_sync, 1..=10_000)?, replication_factor)
+        && needed > replicas
+    {
+        let problem = "is more than kafka.topics.replication_factor, so no write could succeed";
+        return Err(values.fault(in_sync, problem, "lower the one or raise the other"));
+    }
+    Ok(Topics {
+        create: values.boolean("kafka.topics.create")?.unwrap_or(false),
+        partitions: values.number("kafka.topics.partitions", 1..=100_000)?.unwrap_or(6),
+        replication_factor,
+        config,
+        missing_after: values
+            .duration("kafka.topics.missing_after", Duration::ZERO..=Duration::from_hours(7 * 24))?
+            .unwrap_or(Duration::from_secs(30)),
+    })
+}

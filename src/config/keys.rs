@@ -1,0 +1,145 @@
+//! Every key there is, and what to say about one that is not among them.
+
+use crate::model::{Fault, nearest};
+
+/// A key that ends in `.*` is a map. `encoding` may also stand inside an outbox.
+pub const KEYS: &[&str] = &[
+    "name",
+    "delivery",
+    "shutdown_timeout",
+    "postgres.url",
+    "postgres.url_file",
+    "postgres.password",
+    "postgres.password_file",
+    "postgres.slot",
+    "postgres.publication",
+    "postgres.schema",
+    "postgres.create",
+    "postgres.timeout",
+    "outbox.table",
+    "outbox.topic",
+    "outbox.columns.id",
+    "outbox.columns.key",
+    "outbox.columns.type",
+    "outbox.columns.payload",
+    "outbox.columns.headers",
+    "outbox.columns.created_at",
+    "outbox.columns.timestamp",
+    "outbox.columns.schema_version",
+    "outbox.headers",
+    "outbox.existing_rows",
+    "outbox.retention",
+    "kafka.brokers",
+    "kafka.properties.*",
+    "kafka.checkpoint_topic",
+    "kafka.transactional_id",
+    "kafka.position_header",
+    "kafka.topics.create",
+    "kafka.topics.partitions",
+    "kafka.topics.replication_factor",
+    "kafka.topics.config.*",
+    "kafka.topics.missing_after",
+    "registry.url",
+    "registry.url_file",
+    "registry.username",
+    "registry.password",
+    "registry.password_file",
+    "registry.token",
+    "registry.token_file",
+    "registry.subject",
+    "registry.register",
+    "encoding.format",
+    "encoding.key_format",
+    "encoding.schemas",
+    "encoding.types.*",
+    "encoding.versions.*",
+    "encoding.unknown_fields",
+    "encoding.assume_timezone",
+    "bad_events.policy",
+    "bad_events.max_open",
+    "bad_events.topic",
+    "large_payloads.url",
+    "large_payloads.threshold",
+    "large_payloads.endpoint",
+    "large_payloads.region",
+    "large_payloads.access_key_id",
+    "large_payloads.access_key_id_file",
+    "large_payloads.secret_access_key",
+    "large_payloads.secret_access_key_file",
+    "http.listen",
+];
+
+fn all() -> impl Iterator<Item = String> {
+    let encoding = KEYS.iter().filter(|key| key.starts_with("encoding."));
+    KEYS.iter().map(ToString::to_string).chain(encoding.map(|key| format!("outbox.{key}")))
+}
+
+/// The map that `key` lies in, with its final dot.
+pub fn map_of(key: &str) -> Option<String> {
+    let mut maps = all().filter_map(|known| Some(known.strip_suffix('*')?.to_owned()));
+    maps.find(|map| key.len() > map.len() && key.starts_with(map))
+}
+
+pub fn is_known(key: &str) -> bool {
+    map_of(key).is_some() || all().any(|known| known == key)
+}
+
+/// The error for a key that is not known. `shown` is how to refer to it.
+pub fn unknown(key: &str, shown: &str) -> Fault {
+    let inside = members(&format!("{key}."));
+    if !inside.is_empty() {
+        let example = if inside[0] == "*" { "name" } else { &inside[0] };
+        return Fault::config(format!("{shown} is a section, and cannot have a value"))
+            .fix(format!("write [{key}] on a line of its own, with {example} = ... below it"));
+    }
+    let fault = Fault::config(format!("unknown key {shown}"));
+    let (section, respelt) = respell(key);
+    if let Some(known) = respelt {
+        return fault.fix(format!("did you mean {known}?"));
+    }
+    match elsewhere(key) {
+        Some(known) if known.contains('.') => fault.fix(format!("did you mean {known}?")),
+        Some(known) => fault.fix(format!("did you mean {known}? It goes above the first section")),
+        None => {
+            let place = section.strip_suffix('.').map_or("the top".into(), |at| format!("[{at}]"));
+            fault.fix(format!("remove it; {place} takes {}", members(&section).join(", ")))
+        }
+    }
+}
+
+/// The names directly below `section`, which is empty or ends in a dot.
+fn members(section: &str) -> Vec<String> {
+    let below = all().filter_map(|key| Some(key.strip_prefix(section)?.split('.').next()?.into()));
+    let mut names: Vec<String> = below.collect();
+    names.dedup();
+    names
+}
+
+/// Mends `key` name by name. Gives the last section that made sense, and the whole key if it did.
+fn respell(key: &str) -> (String, Option<String>) {
+    let mut section = String::new();
+    let mut rest = key;
+    loop {
+        let names = members(&section);
+        if names == ["*"] {
+            return (section.clone(), Some(section + rest));
+        }
+        let (name, below) = rest.split_once('.').unwrap_or((rest, ""));
+        let Some(near) = nearest(name, names.iter().map(String::as_str)) else {
+            return (section, None);
+        };
+        let respelt = format!("{section}{near}");
+        if below.is_empty() || is_known(&respelt) {
+            return (section, Some(respelt).filter(|respelt| is_known(respelt)));
+        }
+        (section, rest) = (respelt + ".", below);
+    }
+}
+
+/// A key of the same name in another section.
+fn elsewhere(key: &str) -> Option<String> {
+    let name = key.rsplit('.').next();
+    let likeness = |known: &&&str| (strsim::jaro_winkler(key, known) * 1000.0) as u32;
+    let namesakes = KEYS.iter().filter(|known| known.rsplit('.').next() == name);
+    namesakes.max_by_key(likeness).map(ToString::to_string)
+}

@@ -1,0 +1,169 @@
+//! From the file and the environment to a checked `Config`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use super::document::{self, Document};
+use super::settings::{BadEvents, Config, Format, Policy, RegistryLogin, Secret, TopicPart};
+use super::values::{Values, flaw, missing, reveal};
+use super::{encoding, environment, kafka, names, outbox, services};
+use crate::model::{Delivery, Fault, printable};
+
+pub const DEFAULT_FILE: &str = "postrider.toml";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Relay,
+    Schemas,
+}
+
+/// Reads `file`, or else `postrider.toml` if there is one, and lays the environment over it.
+pub fn load(file: Option<&Path>) -> Result<Config, Fault> {
+    let config = read(file, Purpose::Relay)?;
+    let postgres = [Some(&config.postgres.url), config.postgres.password.as_ref()];
+    let storage = config.large_payloads.as_ref().and_then(|large| large.access_key.as_ref());
+    let secrets = postgres.into_iter().flatten().chain(config.kafka.properties.values());
+    for secret in secrets.chain(storage.map(|(_, secret)| secret)) {
+        reveal(secret)?;
+    }
+    Ok(config)
+}
+
+/// Like [`load`], for work on schemas alone. The name, PostgreSQL, Kafka and the registry may be
+/// absent; `postgres.url` and `kafka.brokers` are then empty.
+pub fn load_for_schemas(file: Option<&Path>) -> Result<Config, Fault> {
+    read(file, Purpose::Schemas)
+}
+
+/// Checks `text` by itself: without the environment, and without the files that it names.
+pub fn parse(text: &str) -> Result<Config, Fault> {
+    build(&Document::parse(text, DEFAULT_FILE)?, Path::new(""), Purpose::Relay)
+}
+
+fn read(file: Option<&Path>, purpose: Purpose) -> Result<Config, Fault> {
+    let path = file.unwrap_or(Path::new(DEFAULT_FILE));
+    let source = printable(&path.display().to_string());
+    let has_file = file.is_some() || path.symlink_metadata().is_ok();
+    let text = if has_file { document::read_text(path, &source)? } else { String::new() };
+    let mut document = Document::parse(&text, &source)?;
+    environment::apply(&mut document, std::env::vars_os())?;
+    if !has_file && document.shared.is_empty() {
+        return Err(Fault::config(format!("there is no {DEFAULT_FILE} here")).fix(
+            "run `postrider init`, pass --config FILE, or set POSTRIDER_NAME and the other keys \
+             in the environment",
+        ));
+    }
+    let config = build(&document, path.parent().unwrap_or(Path::new("")), purpose)?;
+    check_schema_sources(&config)?;
+    Ok(config)
+}
+
+pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Result<Config, Fault> {
+    let values = Values { entries: &document.shared, folder };
+    let require = |is_set: bool, key, example| match purpose {
+        Purpose::Relay if !is_set => Err(missing(key, example)),
+        _ => Ok(()),
+    };
+    let name = values.parsed("name", |name| {
+        match names::topic(&format!("postrider.{name}.checkpoint")) {
+            Ok(_) => Ok(name.to_owned()),
+            Err(_) => flaw(
+                "does not give legal slot and topic names",
+                "use lower-case letters, digits, '-' and '_', at most 53 of them",
+            ),
+        }
+    })?;
+    require(name.is_some(), "name", "shop-prod")?;
+    let name = name.unwrap_or_else(|| "unnamed".into());
+    let url = values.secret("postgres.url")?;
+    require(url.is_some(), "postgres.url", "postgres://user@host/database")?;
+
+    let deliveries =
+        [("at-least-once", Delivery::AtLeastOnce), ("exactly-once", Delivery::ExactlyOnce)];
+    let config = Config {
+        delivery: values.choice("delivery", &deliveries)?.unwrap_or(Delivery::AtLeastOnce),
+        shutdown_timeout: values
+            .duration("shutdown_timeout", Duration::ZERO..=Duration::from_hours(1))?
+            .unwrap_or(Duration::from_secs(10)),
+        postgres: services::postgres(values, &name, url.unwrap_or(Secret::Text(String::new())))?,
+        outboxes: outbox::read_all(values, &document.outboxes)?,
+        kafka: kafka::read(values, &name)?,
+        registry: services::registry(values)?,
+        bad_events: bad_events(values)?,
+        large_payloads: services::large_payloads(values)?,
+        http_listen: http_listen(values)?,
+        name,
+    };
+    require(!config.kafka.brokers.is_empty(), "kafka.brokers", "host:9092")?;
+    let has_avro = config.outboxes.iter().any(|outbox| encoding::needs_registry(&outbox.encoding));
+    require(config.registry.is_some() || !has_avro, "registry.url", "http://host:8081").map_err(
+        |fault| fault.why("Avro needs a schema registry; encoding.format = \"json\" does not."),
+    )?;
+    check_topics_differ(values, &config)?;
+    Ok(config)
+}
+
+fn bad_events(values: Values) -> Result<BadEvents, Fault> {
+    let policies = [
+        ("hold-key", Policy::HoldKey),
+        ("dead-letter", Policy::DeadLetter),
+        ("stop", Policy::Stop),
+    ];
+    Ok(BadEvents {
+        policy: values.choice("bad_events.policy", &policies)?.unwrap_or(Policy::HoldKey),
+        max_open: values.number("bad_events.max_open", 1..=1_000_000_000)?.unwrap_or(100_000),
+        topic: values.parsed("bad_events.topic", names::topic)?,
+    })
+}
+
+fn http_listen(values: Values) -> Result<Option<SocketAddr>, Fault> {
+    let key = "http.listen";
+    if values.is_false(key) {
+        return Ok(None);
+    }
+    let Some(text) = values.scalar(key)? else {
+        return Ok(Some((Ipv4Addr::LOCALHOST, 9464).into()));
+    };
+    text.trim().replace("localhost:", "127.0.0.1:").parse().map(Some).map_err(|_| {
+        let fix = "write \"127.0.0.1:9464\", \"0.0.0.0:9464\" for all addresses, or false";
+        values.fault(key, "is not an address with a port", fix)
+    })
+}
+
+fn check_topics_differ(values: Values, config: &Config) -> Result<(), Fault> {
+    let carries_events = |topic: &String| {
+        config.outboxes.iter().any(|outbox| outbox.topic == [TopicPart::Text(topic.clone())])
+    };
+    let (checkpoint, notices) = (&config.kafka.checkpoint_topic, config.bad_events.topic.as_ref());
+    let (key, other) = if carries_events(checkpoint) {
+        ("kafka.checkpoint_topic", "outbox.topic")
+    } else if notices == Some(checkpoint) {
+        ("bad_events.topic", "kafka.checkpoint_topic")
+    } else if notices.is_some_and(carries_events) {
+        ("bad_events.topic", "outbox.topic")
+    } else {
+        return Ok(());
+    };
+    Err(values.fault(key, format!("is the same topic as {other}"), "give each its own topic"))
+}
+
+fn check_schema_sources(config: &Config) -> Result<(), Fault> {
+    if let Some(RegistryLogin::Basic { password: secret, .. } | RegistryLogin::Bearer(secret)) =
+        config.registry.as_ref().and_then(|registry| registry.login.as_ref())
+    {
+        reveal(secret)?;
+    }
+    let encodings = config.outboxes.iter().map(|outbox| &outbox.encoding);
+    let avro = encodings.filter(|encoding| encoding.format == Format::Avro);
+    for folder in avro.filter_map(|encoding| encoding.schemas.as_ref()) {
+        if let Err(error) = std::fs::read_dir(folder) {
+            let folder = printable(&folder.display().to_string());
+            return Err(Fault::config(format!("cannot read encoding.schemas, {folder}: {error}")).fix(
+                "name a folder of .avsc files; a relative path starts at the configuration file's \
+                 folder",
+            ));
+        }
+    }
+    Ok(())
+}

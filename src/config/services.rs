@@ -1,0 +1,153 @@
+//! The sections for PostgreSQL, the schema registry and object storage.
+
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+
+use super::names;
+use super::settings::{LargePayloads, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy};
+use super::values::{Flaw, Values, flaw, missing, reveal};
+use crate::model::Fault;
+
+const DEFAULT_THRESHOLD_BYTES: usize = 512_000;
+
+pub fn postgres(values: Values, name: &str, url: Secret) -> Result<Postgres, Fault> {
+    let named_after_relay = || {
+        names::slot(&format!("postrider_{}", name.replace('-', "_"))).map_err(|_| {
+            values.fault(
+                "name",
+                "does not give a legal slot name",
+                "use lower-case letters, digits, '-' and '_', at most 53 of them; or set \
+                 postgres.slot and postgres.publication",
+            )
+        })
+    };
+    let schema = values.parsed("postgres.schema", |text| match names::identifier(text)? {
+        name if name.starts_with("pg_") => flaw("starts with pg_, which is reserved", "rename it"),
+        name => Ok(name),
+    })?;
+    Ok(Postgres {
+        url,
+        password: values.secret("postgres.password")?,
+        slot: values.parsed("postgres.slot", names::slot)?.map_or_else(named_after_relay, Ok)?,
+        publication: values
+            .parsed("postgres.publication", names::identifier)?
+            .map_or_else(named_after_relay, Ok)?,
+        schema: schema.unwrap_or_else(|| "postrider".into()),
+        create: values.boolean("postgres.create")?.unwrap_or(true),
+        timeout: values
+            .duration("postgres.timeout", Duration::from_secs(2)..=Duration::from_hours(1))?
+            .unwrap_or(Duration::from_secs(10)),
+    })
+}
+
+pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
+    let strategies = [
+        ("topic-record", SubjectStrategy::TopicRecord),
+        ("topic", SubjectStrategy::Topic),
+        ("record", SubjectStrategy::Record),
+    ];
+    let subject = values.choice("registry.subject", &strategies)?;
+    let register = values.boolean("registry.register")?;
+    let Some(url) = values.secret("registry.url")? else { return Ok(None) };
+    let mut url = http_url(&reveal(&url)?)
+        .map_err(|flaw| values.fault("registry.url", flaw.problem, flaw.fix))?;
+    let login = registry_login(values, &url)?;
+    // These fail only for a URL without a host.
+    let _ = (url.set_username(""), url.set_password(None));
+    Ok(Some(Registry {
+        url: url.as_str().trim_end_matches('/').to_owned(),
+        login,
+        subject: subject.unwrap_or(SubjectStrategy::TopicRecord),
+        register: register.unwrap_or(true),
+    }))
+}
+
+/// The keys win over a login inside the URL.
+fn registry_login(values: Values, url: &Url) -> Result<Option<RegistryLogin>, Fault> {
+    let decoded = |text: &str| {
+        Some(percent_decode_str(text).decode_utf8_lossy().into_owned()).filter(|t| !t.is_empty())
+    };
+    let username = values.text("registry.username")?.or_else(|| decoded(url.username()));
+    let password = values.secret("registry.password")?;
+    let password = password.or_else(|| url.password().and_then(decoded).map(Secret::Text));
+    match (username, password, values.secret("registry.token")?) {
+        (None, None, token) => Ok(token.map(RegistryLogin::Bearer)),
+        (Some(username), Some(password), None) => {
+            Ok(Some(RegistryLogin::Basic { username, password }))
+        }
+        (Some(_), None, None) => Err(missing("registry.password", "...")),
+        (None, Some(_), None) => Err(missing("registry.username", "relay")),
+        (_, _, Some(_)) => Err(values.fault(
+            "registry.token",
+            "is set beside a username or password",
+            "keep either the token, or the username and password",
+        )),
+    }
+}
+
+fn http_url(text: &str) -> Result<Url, Flaw> {
+    let form = "write one address, as in \"https://host:8081\"";
+    let url = match Url::parse(text.trim()) {
+        Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
+        _ => return flaw("is not an http or https URL", form),
+    };
+    // A bare '/', '?' or '#' in a password would put the rest of it where it gets printed.
+    if url.path().contains('@') || url.query().is_some() || url.fragment().is_some() {
+        let fix = format!("{form}, and give a login in the keys beside it");
+        return flaw("has an '@', '?' or '#' after its host", fix);
+    }
+    if url.host_str().is_some_and(|host| host.contains(',')) || url.path().contains("://") {
+        return flaw("lists several addresses", form);
+    }
+    Ok(url)
+}
+
+pub fn large_payloads(values: Values) -> Result<Option<LargePayloads>, Fault> {
+    if values.below("large_payloads").next().is_none() {
+        return Ok(None);
+    }
+    let (bucket, prefix) = values
+        .parsed("large_payloads.url", bucket_and_prefix)?
+        .ok_or_else(|| missing("large_payloads.url", "s3://bucket/prefix"))?;
+    let endpoint = values.parsed("large_payloads.endpoint", |text| match http_url(text)? {
+        url if url.username().is_empty() && url.password().is_none() => {
+            Ok(url.as_str().trim_end_matches('/').to_owned())
+        }
+        _ => flaw("holds a login", "move it to access_key_id and secret_access_key"),
+    })?;
+    let (id_key, secret_key) = ("large_payloads.access_key_id", "large_payloads.secret_access_key");
+    let access_key = match (values.secret(id_key)?, values.secret(secret_key)?) {
+        (Some(id), Some(secret)) => Some((reveal(&id)?, secret)),
+        (None, None) => None,
+        (None, Some(_)) => return Err(missing(id_key, "...")),
+        (Some(_), None) => return Err(missing(secret_key, "...")),
+    };
+    Ok(Some(LargePayloads {
+        threshold_bytes: values
+            .size_bytes("large_payloads.threshold")?
+            .unwrap_or(DEFAULT_THRESHOLD_BYTES),
+        bucket,
+        prefix,
+        endpoint,
+        region: values.text("large_payloads.region")?,
+        access_key,
+    }))
+}
+
+/// The prefix has no slash at either end, and may be empty.
+fn bucket_and_prefix(text: &str) -> Result<(String, String), Flaw> {
+    let path = text.strip_prefix("s3://").unwrap_or_default().trim_end_matches('/');
+    let is_plain = |segment: &str| {
+        let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"._-=".contains(&byte);
+        !["", ".", ".."].contains(&segment) && segment.bytes().all(is_safe)
+    };
+    if !path.split('/').all(is_plain) {
+        let fix = "write \"s3://bucket/prefix\" with letters, digits, '.', '_', '-' and '='; \
+                   another server's address goes in large_payloads.endpoint";
+        return flaw("is not an S3 URL", fix);
+    }
+    let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
+    Ok((bucket.to_owned(), prefix.to_owned()))
+}

@@ -1,0 +1,238 @@
+//! Typed access to the flattened keys. The environment gives only text, so text may spell any type.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ::config::ValueKind;
+
+use super::document::{Entries, Entry};
+use super::settings::Secret;
+use crate::model::{Fault, nearest};
+
+#[derive(Clone, Copy)]
+pub struct Values<'a> {
+    pub entries: &'a Entries,
+    /// Where relative paths start.
+    pub folder: &'a Path,
+}
+
+/// What is wrong with a value and how to mend it, in words that do not repeat the value.
+pub struct Flaw {
+    pub problem: String,
+    pub fix: String,
+}
+
+pub fn flaw<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T, Flaw> {
+    Err(Flaw { problem: problem.into(), fix: fix.into() })
+}
+
+pub fn missing(key: &str, example: &str) -> Fault {
+    let variable = format!("POSTRIDER_{}", key.replace('.', "__").to_uppercase());
+    let line = match key.rsplit_once('.') {
+        Some((section, name)) => format!("{name} = \"{example}\" under [{section}]"),
+        None => format!("{key} = \"{example}\" at the top of the file"),
+    };
+    Fault::config(format!("{key} is not set")).fix(format!("add {line}, or set {variable}"))
+}
+
+impl<'a> Values<'a> {
+    pub fn shown<'k>(&self, key: &'k str) -> &'k str
+    where
+        'a: 'k,
+    {
+        self.entries.get(key).map_or(key, |entry| &entry.shown)
+    }
+
+    pub fn fault(&self, key: &str, problem: impl Display, fix: impl Into<String>) -> Fault {
+        Fault::config(format!("{} {problem}", self.shown(key))).fix(fix)
+    }
+
+    /// Each key below `section`, whole and without the section.
+    pub fn below(&self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        self.entries.keys().filter_map(move |key| {
+            Some((key.as_str(), key.strip_prefix(section)?.strip_prefix('.')?))
+        })
+    }
+
+    fn read<T>(
+        &self,
+        key: &str,
+        convert: impl FnOnce(&'a ValueKind) -> Result<T, Flaw>,
+    ) -> Result<Option<T>, Fault> {
+        let converted = self.entries.get(key).map(|entry| convert(&entry.value)).transpose();
+        converted.map_err(|flaw| self.fault(key, flaw.problem, flaw.fix))
+    }
+
+    /// Text, without the spaces around it, as `parse` reads it.
+    pub fn parsed<T>(
+        &self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, Flaw>,
+    ) -> Result<Option<T>, Fault> {
+        self.read(key, |value| parse(text(value)?.trim()))
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<String>, Fault> {
+        self.parsed(key, |text| Ok(text.to_owned()))
+    }
+
+    /// Text, a number or a boolean, for a setting that is passed on as text.
+    pub fn scalar(&self, key: &str) -> Result<Option<String>, Fault> {
+        self.read(key, scalar)
+    }
+
+    pub fn is_false(&self, key: &str) -> bool {
+        self.entries.get(key).is_some_and(|entry| match &entry.value {
+            ValueKind::Boolean(value) => !value,
+            ValueKind::String(text) => text.trim().eq_ignore_ascii_case("false"),
+            _ => false,
+        })
+    }
+
+    pub fn boolean(&self, key: &str) -> Result<Option<bool>, Fault> {
+        self.read(key, |value| match scalar(value)?.trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => flaw("is neither true nor false", "write true or false"),
+        })
+    }
+
+    pub fn number<T>(&self, key: &str, range: RangeInclusive<T>) -> Result<Option<T>, Fault>
+    where
+        T: std::str::FromStr + PartialOrd + Display,
+    {
+        let fix = format!("write a whole number from {} to {}", range.start(), range.end());
+        self.read(key, |value| match scalar(value)?.trim().parse() {
+            Ok(number) if range.contains(&number) => Ok(number),
+            _ => flaw("is not a number in range", fix),
+        })
+    }
+
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, Fault> {
+        let names = || choices.iter().map(|(name, _)| *name);
+        self.read(key, |value| {
+            let given = scalar(value)?.trim().to_ascii_lowercase().replace('_', "-");
+            if let Some((_, chosen)) = choices.iter().find(|(name, _)| *name == given) {
+                return Ok(*chosen);
+            }
+            let listed = names().map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", ");
+            match nearest(&given, names()) {
+                Some(near) => {
+                    flaw(format!("is none of {listed}"), format!("did you mean \"{near}\"?"))
+                }
+                None => flaw("has a value that is not known", format!("write one of {listed}")),
+            }
+        })
+    }
+
+    pub fn duration(
+        &self,
+        key: &str,
+        range: RangeInclusive<Duration>,
+    ) -> Result<Option<Duration>, Fault> {
+        let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
+        self.read(key, |value| match humantime::parse_duration(scalar(value)?.trim()) {
+            Ok(duration) if range.contains(&duration) => Ok(duration),
+            Ok(_) => flaw("is out of range", format!("write from \"{least}\" to \"{most}\"")),
+            Err(_) => {
+                flaw("is not a duration", "give it a unit: \"500ms\", \"10s\", \"5m\", \"7d\"")
+            }
+        })
+    }
+
+    pub fn size_bytes(&self, key: &str) -> Result<Option<usize>, Fault> {
+        self.read(key, |value| match scalar(value)?.trim().parse::<bytesize::ByteSize>() {
+            Ok(size) if (1..=1 << 30).contains(&size.0) => Ok(size.0 as usize),
+            Ok(_) => flaw("is out of range", "write from \"1B\" to \"1GiB\""),
+            Err(_) => flaw("is not a size", "write it as \"512kB\" or \"16MB\""),
+        })
+    }
+
+    /// A TOML list, or text with commas. The text may be bracketed and quoted like a list.
+    pub fn list(&self, key: &str) -> Result<Option<Vec<String>>, Fault> {
+        self.read(key, |value| {
+            let items: Vec<String> = match value {
+                ValueKind::Array(items) => {
+                    let texts = items.iter().map(|item| text(&item.kind).map(str::to_owned));
+                    texts.collect::<Result<_, _>>()?
+                }
+                other => {
+                    let text = text(other)?;
+                    serde_json::from_str(text)
+                        .unwrap_or_else(|_| text.split(',').map(str::to_owned).collect())
+                }
+            };
+            let items = items.iter().map(|item| item.trim().to_owned());
+            Ok(items.filter(|item| !item.is_empty()).collect())
+        })
+    }
+
+    pub fn path(&self, key: &str) -> Result<Option<PathBuf>, Fault> {
+        self.parsed(key, |path| Ok(self.folder.join(path)))
+    }
+
+    /// `key` itself, or the file that `<key>_file` names.
+    pub fn secret(&self, key: &str) -> Result<Option<Secret>, Fault> {
+        match self.secret_file(key)? {
+            Some(file) => Ok(Some(file)),
+            None => self.read(key, |value| Ok(Secret::Text(text(value)?.to_owned()))),
+        }
+    }
+
+    /// `<key>_file`, unless the environment overrides it with `key`.
+    pub fn secret_file(&self, key: &str) -> Result<Option<Secret>, Fault> {
+        let file_key = format!("{key}_file");
+        let source = |key| self.entries.get(key).map(|entry: &Entry| entry.from_environment);
+        match (source(key), source(&file_key)) {
+            (None, Some(_)) | (Some(false), Some(true)) => {
+                let shown = self.shown(&file_key).to_owned();
+                Ok(self.path(&file_key)?.map(|path| Secret::File { key: shown, path }))
+            }
+            (_, None) | (Some(true), Some(false)) => Ok(None),
+            _ => {
+                let problem = format!("and {} are both set", self.shown(&file_key));
+                Err(self.fault(key, problem, "remove one of the two"))
+            }
+        }
+    }
+}
+
+fn text(value: &ValueKind) -> Result<&str, Flaw> {
+    match value {
+        ValueKind::String(text) if text.trim().is_empty() => {
+            flaw("is empty", "give it a value, or remove it")
+        }
+        ValueKind::String(text) if text.contains('\0') => flaw("holds a zero byte", "remove it"),
+        ValueKind::String(text) => Ok(text),
+        ValueKind::Array(_) => flaw("is a list", "write one value, without brackets"),
+        _ => flaw("is not text", "put it in quotes"),
+    }
+}
+
+fn scalar(value: &ValueKind) -> Result<String, Flaw> {
+    match value {
+        ValueKind::Array(_) => flaw("is a list", "write one value, without brackets"),
+        other => Ok(other.to_string()),
+    }
+}
+
+/// For a secret that is needed to load the configuration. The path is left out of the error,
+/// because a secret may have been written in its place.
+pub fn reveal(secret: &Secret) -> Result<String, Fault> {
+    let Secret::File { key, path } = secret else { return secret.reveal() };
+    let problem = match std::fs::metadata(path) {
+        Err(error) => error.to_string(),
+        Ok(found) if !found.is_file() || found.len() > 1 << 20 => "not a small regular file".into(),
+        Ok(_) => match secret.reveal() {
+            Ok(text) if text.is_empty() => "it is empty".into(),
+            Ok(text) => return Ok(text),
+            Err(_) => "permission denied, or not UTF-8 text".into(),
+        },
+    };
+    Err(Fault::config(format!("cannot read the file that {key} names: {problem}")).fix(
+        "name a text file that this user may read; a relative path starts at the configuration \
+         file's folder",
+    ))
+}
