@@ -1,0 +1,254 @@
+//! An event becomes a record.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::avro::{Misfit, Options, Scratch, check_json, write_bytes};
+use super::built_in::write_wrapped;
+use super::large::{REFERENCE_HEADER, Storage};
+use super::registry::Registry;
+use super::resolver::{MAX_BINDINGS, Part, Resolver, Wanted};
+use super::watch;
+use super::writer::Writer;
+use crate::config::{Config, Encoding, Format, KeyFormat};
+use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Record};
+
+/// Of a topic, a type and a version together, which bounds what is remembered about them.
+const MAX_NAME_BYTES: usize = 1_000;
+/// A buffer that one large event has stretched beyond this is given back.
+const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
+
+pub struct Encoder {
+    outboxes: Vec<(Encoding, Options)>,
+    schemas: Schemas,
+    storage: Option<Storage>,
+    reported_changes: u64,
+    scratch: Scratch,
+    key: Vec<u8>,
+    value: Vec<u8>,
+    reference: Vec<u8>,
+    _watchers: JoinSet<()>,
+}
+
+impl Encoder {
+    /// Reads the schema folders and starts watching them, so it needs a runtime. No network.
+    pub fn new(config: &Config) -> Result<Encoder, Fault> {
+        let encodings = config.outboxes.iter().map(|outbox| &outbox.encoding);
+        let needs_registry = encodings.clone().any(|encoding| {
+            matches!(encoding.format, Format::Avro | Format::AvroWrapped)
+                || encoding.key_format == KeyFormat::Avro
+        });
+        let mut watchers = JoinSet::new();
+        let resolver = needs_registry.then(|| watch::start(config, &mut watchers)).transpose()?;
+        Ok(Encoder {
+            outboxes: encodings.map(|encoding| (encoding.clone(), options(encoding))).collect(),
+            schemas: Schemas { resolver, ..Schemas::default() },
+            storage: config.large_payloads.as_ref().map(Storage::new).transpose()?,
+            reported_changes: 0,
+            scratch: Scratch::default(),
+            key: Vec::new(),
+            value: Vec::new(),
+            reference: Vec::new(),
+            _watchers: watchers,
+        })
+    }
+
+    /// `outbox` indexes `config.outboxes`. Cancel-safe. Waits only for a schema that it meets for
+    /// the first time and for a large payload, and tries each request once.
+    pub async fn encode<'a>(
+        &'a mut self,
+        outbox: usize,
+        event: &'a Event<'_>,
+    ) -> Result<Record<'a>, Failure> {
+        let (encoding, options) = &self.outboxes[outbox];
+        let request = |role| Request { outbox, encoding, event, role };
+        reset(&mut self.key);
+        reset(&mut self.value);
+
+        let value = match (event.payload.as_deref(), encoding.format) {
+            (None, _) => None,
+            (Some(payload), Format::Raw) => Some(payload),
+            (Some(payload), Format::Json) => {
+                check_json(payload).map_err(|misfit| bad_payload(&misfit, None))?;
+                Some(payload)
+            }
+            (Some(payload), Format::AvroWrapped) => {
+                let writer = self.schemas.writer(&request(Role::Wrapper)).await?;
+                self.value.extend_from_slice(&writer.prefix);
+                write_wrapped(payload, &mut self.value);
+                Some(self.value.as_slice())
+            }
+            (Some(payload), Format::Avro) => {
+                let request = request(Role::Value);
+                let writer = self.schemas.writer(&request).await?;
+                self.value.extend_from_slice(&writer.prefix);
+                let written =
+                    writer.plan.encode(payload, options, &mut self.scratch, &mut self.value);
+                if let Err(misfit) = written {
+                    let bad = bad_payload(&misfit, Some(writer));
+                    return Err(self.schemas.blame(&request, bad));
+                }
+                Some(self.value.as_slice())
+            }
+        };
+
+        let key = match (event.key.as_deref(), encoding.key_format) {
+            (None, _) => None,
+            (Some(key), KeyFormat::Text) => Some(key.as_bytes()),
+            (Some(key), KeyFormat::Json) => {
+                serde_json::to_writer(&mut self.key, key).expect("a Vec takes any string");
+                Some(self.key.as_slice())
+            }
+            (Some(key), KeyFormat::Avro) => {
+                self.key.extend_from_slice(&self.schemas.writer(&request(Role::Key)).await?.prefix);
+                write_bytes(key.as_bytes(), &mut self.key);
+                Some(self.key.as_slice())
+            }
+        };
+
+        if let (Some(value), Some(storage)) = (value, &mut self.storage)
+            && storage.is_for(value)
+        {
+            self.reference = Box::pin(storage.put(value)).await?;
+            let value = Some(self.reference.as_slice());
+            return Ok(Record { key, value, extra_header: Some(REFERENCE_HEADER) });
+        }
+        Ok(Record { key, value, extra_header: None })
+    }
+
+    /// True when a schema has changed since the last call, which may mend events that were bad.
+    /// It does no I/O.
+    pub fn refresh(&mut self) -> bool {
+        let changes = self.schemas.resolver.as_ref().map_or(0, |resolver| resolver.changes());
+        std::mem::replace(&mut self.reported_changes, changes) != changes
+    }
+}
+
+pub fn options(encoding: &Encoding) -> Options {
+    Options {
+        ignore_unknown_fields: encoding.ignore_unknown_fields,
+        assume_timezone: encoding.assume_timezone.clone(),
+    }
+}
+
+fn reset(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(MAX_IDLE_BUFFER_BYTES);
+}
+
+fn bad_payload(misfit: &Misfit, writer: Option<&Writer>) -> BadEvent {
+    match writer.filter(|_| !misfit.is_invalid_json()) {
+        Some(Writer { subject, id, .. }) => {
+            BadEvent::new(BadKind::Misfit, format!("{misfit} (schema {id} of subject {subject})"))
+        }
+        None => BadEvent::new(BadKind::InvalidJson, misfit.to_string()),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Key,
+    Wrapper,
+    Value,
+}
+
+/// One event's need of a schema.
+struct Request<'a> {
+    outbox: usize,
+    encoding: &'a Encoding,
+    event: &'a Event<'a>,
+    role: Role,
+}
+
+impl Request<'_> {
+    /// Writes all that the choice of a writer depends on, parted by bytes that UTF-8 never has.
+    fn identify(&self, identity: &mut Vec<u8>) -> Result<(), BadEvent> {
+        reset(identity);
+        identity.extend_from_slice(&self.outbox.to_le_bytes());
+        identity.push(self.role as u8);
+        identity.extend_from_slice(self.event.topic.as_bytes());
+        if self.role == Role::Value {
+            for (mark, text) in [(0xFE, &self.event.event_type), (0xFF, &self.event.schema_version)]
+            {
+                if let Some(text) = text {
+                    identity.push(mark);
+                    identity.extend_from_slice(text.as_bytes());
+                }
+            }
+        }
+        if identity.len() > MAX_NAME_BYTES {
+            let reason = format!("topic, type and schema version exceed {MAX_NAME_BYTES} bytes");
+            return Err(BadEvent::new(BadKind::InvalidRow, reason));
+        }
+        Ok(())
+    }
+
+    fn wanted(&self) -> Result<Wanted, BadEvent> {
+        let part = match self.role {
+            Role::Key => Part::Key,
+            Role::Wrapper => Part::Wrapper,
+            Role::Value => {
+                let event_type = self.event.event_type.as_deref();
+                let mapped = self.encoding.types.get(event_type.unwrap_or(&self.event.topic));
+                let record = mapped.map(String::as_str).or(event_type).map(str::to_owned);
+                Part::Value { record, version: self.version()? }
+            }
+        };
+        Ok(Wanted { outbox: self.outbox, topic: self.event.topic.to_string(), part })
+    }
+
+    fn version(&self) -> Result<Option<u32>, BadEvent> {
+        let text = self.event.schema_version.as_deref().unwrap_or_default().trim();
+        match text.parse::<i32>() {
+            Ok(version @ 1..) => Ok(Some(version.unsigned_abs())),
+            _ if text.is_empty() => Ok(None),
+            _ => Err(BadEvent::new(
+                BadKind::InvalidRow,
+                "the schema version must be NULL or a whole number from 1 to 2147483647",
+            )),
+        }
+    }
+}
+
+/// The resolver's answers, kept where reading them takes no lock and no allocation.
+#[derive(Default)]
+struct Schemas {
+    resolver: Option<Arc<Resolver>>,
+    changes: u64,
+    places: HashMap<Vec<u8>, usize>,
+    writers: Vec<Arc<Writer>>,
+    identity: Vec<u8>,
+}
+
+impl Schemas {
+    async fn writer(&mut self, request: &Request<'_>) -> Result<&Writer, Failure> {
+        let resolver = self.resolver.as_ref().ok_or_else(Registry::not_configured)?;
+        let changes = resolver.changes();
+        if changes != self.changes || self.writers.len() > MAX_BINDINGS {
+            self.places.clear();
+            self.writers.clear();
+            self.changes = changes;
+        }
+        request.identify(&mut self.identity)?;
+        if let Some(&place) = self.places.get(&self.identity) {
+            return Ok(&self.writers[place]);
+        }
+        // Boxed, to keep the future of the usual path small.
+        let writer = Box::pin(resolver.resolve(&request.wanted()?)).await?;
+        let place = self.writers.len();
+        self.places.insert(self.identity.clone(), place);
+        self.writers.push(writer);
+        Ok(&self.writers[place])
+    }
+
+    /// A misfit is not the event's fault while an outage may be hiding the schema that it fits.
+    fn blame(&self, request: &Request<'_>, bad: BadEvent) -> Failure {
+        let outage = || self.resolver.as_ref()?.doubt(&request.wanted().ok()?);
+        match (bad.kind == BadKind::Misfit).then(outage).flatten() {
+            Some(fault) => fault.into(),
+            None => bad.into(),
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Values that are too large for Kafka go to S3-compatible storage, and a reference takes their place.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::path::Path;
+use object_store::{ClientConfigKey, MultipartUpload, ObjectStoreExt, RetryConfig};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::config::LargePayloads;
+use crate::model::{Fault, printable};
+
+const FORMAT_VERSION: u32 = 1;
+/// Marks a record whose value is a reference, and gives the reference's format version.
+pub const REFERENCE_HEADER: (&str, &str) = ("postrider.reference", "1");
+const TIMEOUT: &str = "10s";
+/// Larger objects travel in parts, so that no size makes one request outlast its timeout.
+const PART_BYTES: usize = 8 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub version: u32,
+    pub bucket: String,
+    pub key: String,
+    pub size: u64,
+    pub sha256: String,
+}
+
+pub struct Storage {
+    settings: LargePayloads,
+    prefix: Path,
+    /// With the secret that it was made for, which can be rotated.
+    client: Option<(Option<String>, AmazonS3)>,
+}
+
+impl Storage {
+    pub fn new(settings: &LargePayloads) -> Result<Storage, Fault> {
+        let prefix = Path::parse(&settings.prefix).map_err(|error| {
+            Fault::config(printable(&format!("large_payloads.prefix cannot be used: {error}")))
+                .fix("write it as a path, such as \"events/shop\"")
+        })?;
+        Ok(Storage { settings: settings.clone(), prefix, client: None })
+    }
+
+    pub fn is_for(&self, value: &[u8]) -> bool {
+        value.len() > self.settings.threshold_bytes
+    }
+
+    /// Stores `value` and returns the reference to it. Its content names it, so a replay writes
+    /// the same object again, which also restarts the clock of a lifecycle rule.
+    pub async fn put(&mut self, value: &[u8]) -> Result<Vec<u8>, Fault> {
+        let sha256 = hex::encode(Sha256::digest(value));
+        let path = self.prefix.clone().join(sha256.as_str());
+        let client = self.client()?;
+        upload(&client, &path, value).await.map_err(|error| self.fault("write to", &error))?;
+        let reference = Reference {
+            version: FORMAT_VERSION,
+            bucket: self.settings.bucket.clone(),
+            key: path.into(),
+            size: value.len() as u64,
+            sha256,
+        };
+        Ok(serde_json::to_vec(&reference).expect("a reference has only text keys"))
+    }
+
+    fn client(&mut self) -> Result<AmazonS3, Fault> {
+        let access_key = self.settings.access_key.as_ref();
+        let secret = access_key.map(|(_, secret)| secret.reveal()).transpose()?;
+        if let Some((_, client)) = self.client.as_ref().filter(|(used, _)| *used == secret) {
+            return Ok(client.clone());
+        }
+        let mut builder = match access_key.zip(secret.as_ref()) {
+            Some(((id, _), secret)) => {
+                AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret)
+            }
+            None => AmazonS3Builder::from_env(),
+        };
+        if let Some(endpoint) = &self.settings.endpoint {
+            builder = builder
+                .with_config(AmazonS3ConfigKey::S3Endpoint, endpoint)
+                .with_allow_http(endpoint.starts_with("http://"));
+        }
+        if let Some(region) = &self.settings.region {
+            builder = builder.with_region(region);
+        }
+        let once =
+            RetryConfig { max_retries: 0, retry_timeout: Duration::ZERO, ..Default::default() };
+        let client = builder
+            .with_bucket_name(&self.settings.bucket)
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), TIMEOUT)
+            .with_retry(once)
+            .build()
+            .map_err(|error| self.fault("open", &error))?;
+        self.client = Some((secret, client.clone()));
+        Ok(client)
+    }
+
+    fn fault(&self, action: &str, error: &object_store::Error) -> Fault {
+        let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        let cause = without_body(&root.map_or_else(|| error.to_string(), ToString::to_string));
+        let bucket = &self.settings.bucket;
+        Fault::wait(printable(&format!("cannot {action} the bucket {bucket}: {cause}")))
+            .fix("check that the storage is up, the bucket exists, and [large_payloads] is right")
+    }
+}
+
+async fn upload(client: &AmazonS3, path: &Path, value: &[u8]) -> object_store::Result<()> {
+    if value.len() <= PART_BYTES {
+        return client.put(path, value.to_vec().into()).await.map(drop);
+    }
+    let mut upload = client.put_multipart(path).await?;
+    let uploaded = upload_parts(upload.as_mut(), value).await;
+    if uploaded.is_err() {
+        // Only to free the parts; the error that counts is the first.
+        let _ = upload.abort().await;
+    }
+    uploaded
+}
+
+async fn upload_parts(upload: &mut dyn MultipartUpload, value: &[u8]) -> object_store::Result<()> {
+    for part in value.chunks(PART_BYTES) {
+        upload.put_part(part.to_vec().into()).await?;
+    }
+    upload.complete().await.map(drop)
+}
+
+/// Of an error's XML only the code: S3 echoes the signed request, with its key and token.
+fn without_body(message: &str) -> String {
+    let head = message.split(['<', '{', '\n']).next().unwrap_or_default();
+    let code = message.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
+    let shown = format!("{head}{}", code.unwrap_or_default());
+    shown.trim_end_matches([':', ' ']).chars().take(300).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn storage_error_shows_its_code_and_not_the_signed_request() {
+        let message = "403 Forbidden: <?xml?><Error><Code>SignatureDoesNotMatch</Code>\
+                       <CanonicalRequest>x-amz-security-token:hush</CanonicalRequest></Error>";
+        assert_eq!(without_body(message), "403 Forbidden: SignatureDoesNotMatch");
+    }
+}

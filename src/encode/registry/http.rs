@@ -1,0 +1,182 @@
+//! One request to the registry, and whose fault it is when it fails.
+//!
+//! `schema_registry_converter` supplies the API's types, the subject names and the framing, but
+//! not the requests. Its errors drop the HTTP status, so that a 500, a 401 and a proxy's 404 all
+//! look as final as an incompatible schema, and of a subject it escapes only `/`.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{Client, Method, StatusCode, redirect};
+use schema_registry_converter::schema_registry_common::RawError;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::config::{self, RegistryLogin};
+use crate::model::{Fault, printable};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+const MAX_MESSAGE_CHARS: usize = 600;
+const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RegistryError {
+    /// Nothing is known about the schema: ask again later.
+    Unavailable(Fault),
+    /// The registry will not take the schema, or holds one that cannot be used.
+    Refused(String),
+}
+
+impl From<Fault> for RegistryError {
+    fn from(fault: Fault) -> Self {
+        RegistryError::Unavailable(fault)
+    }
+}
+
+impl From<RegistryError> for Fault {
+    fn from(error: RegistryError) -> Self {
+        match error {
+            RegistryError::Unavailable(fault) => fault,
+            RegistryError::Refused(reason) => Fault::failed(reason),
+        }
+    }
+}
+
+/// A subject as one segment of a path.
+pub fn segment(subject: &str) -> String {
+    utf8_percent_encode(subject, SEGMENT).to_string()
+}
+
+pub struct Http {
+    client: Client,
+    url: String,
+    login: Option<RegistryLogin>,
+}
+
+impl Http {
+    pub fn new(settings: &config::Registry) -> Result<Http, Fault> {
+        // A redirect would turn a POST into a GET, whose answer means something else.
+        let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
+        let client = client.map_err(|error| {
+            Fault::config(format!("cannot set up the schema registry's client: {error}"))
+        })?;
+        Ok(Http { client, url: settings.url.clone(), login: settings.login.clone() })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, RegistryError> {
+        self.call(Method::GET, path, None).await
+    }
+
+    /// `None` when the registry itself says that it has no such thing.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Option<T>, RegistryError> {
+        let mut request = self.client.request(method, format!("{}{path}", self.url));
+        request = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json"));
+        request = match &self.login {
+            Some(RegistryLogin::Basic { username, password }) => {
+                request.basic_auth(username, Some(password.reveal()?))
+            }
+            Some(RegistryLogin::Bearer(token)) => request.bearer_auth(token.reveal()?),
+            None => request,
+        };
+        if let Some(body) = body {
+            request = request.header(CONTENT_TYPE, MEDIA_TYPE).body(body.to_string());
+        }
+        let mut response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let mut answer = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
+            if answer.len() + chunk.len() > MAX_ANSWER_BYTES {
+                return Err(self.stranger("more than 16 MB").into());
+            }
+            answer.extend_from_slice(&chunk);
+        }
+        self.interpret(response.status(), &answer)
+    }
+
+    fn interpret<T: DeserializeOwned>(
+        &self,
+        status: StatusCode,
+        answer: &[u8],
+    ) -> Result<Option<T>, RegistryError> {
+        if status.is_success() {
+            let parsed = serde_json::from_slice(answer);
+            return parsed.map(Some).map_err(|_| self.stranger("something unexpected").into());
+        }
+        let answered = format!("the schema registry at {} answers {status}", self.url);
+        let fault = match (status.as_u16(), serde_json::from_slice::<RawError>(answer)) {
+            // A path that the registry does not serve has the code 404, or none.
+            (404, Ok(error)) if error.error_code / 100 == 404 => return Ok(None),
+            (409 | 422, Ok(error)) => return Err(RegistryError::Refused(excerpt(&error.message))),
+            (401 | 403, _) => Fault::wait(answered)
+                .fix("check the registry's login, and that it may read and write these subjects"),
+            (408 | 429 | 500.., Ok(error)) => Fault::wait(answered).why(excerpt(&error.message)),
+            (408 | 429 | 500.., Err(_)) => Fault::wait(answered),
+            _ => self.stranger(&status.to_string()),
+        };
+        Err(fault.into())
+    }
+
+    /// The fault for an answer that no registry would give.
+    pub fn stranger(&self, answer: &str) -> Fault {
+        Fault::wait(format!("{} answers {answer}, which is not a registry's answer", self.url))
+            .fix("check registry.url, with its scheme and path, and any proxy on the way")
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> Fault {
+        let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        let cause = match root {
+            _ if error.is_timeout() => format!("no answer in {} s", TIMEOUT.as_secs()),
+            Some(cause) => cause.to_string(),
+            None => error.to_string(),
+        };
+        Fault::wait(format!("cannot reach the schema registry at {}: {cause}", self.url))
+            .fix("start it, or correct registry.url")
+    }
+}
+
+fn excerpt(message: &str) -> String {
+    printable(&message.chars().take(MAX_MESSAGE_CHARS).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::FaultKind;
+
+    fn interpret(status: u16, answer: &str) -> Result<Option<Vec<u32>>, RegistryError> {
+        let http = Http { client: Client::new(), url: "http://registry".into(), login: None };
+        http.interpret(StatusCode::from_u16(status).unwrap(), answer.as_bytes())
+    }
+
+    #[test]
+    fn only_the_registrys_own_verdicts_are_final() {
+        let coded = |code: u32| format!(r#"{{"error_code":{code},"message":"words"}}"#);
+        assert_eq!(interpret(404, &coded(40403)), Ok(None));
+        for (status, code) in [(409, 0), (409, 40901), (422, 42205)] {
+            assert_eq!(
+                interpret(status, &coded(code)),
+                Err(RegistryError::Refused("words".into()))
+            );
+        }
+        let pages = [200, 301, 400, 404, 409, 422, 502].map(|status| (status, "<html>".to_owned()));
+        let codes =
+            [200, 401, 403, 404, 408, 429, 500].map(|status| (status, coded(status.into())));
+        for (status, answer) in pages.into_iter().chain(codes) {
+            let fault = Fault::from(interpret(status, &answer).unwrap_err());
+            assert_eq!(fault.kind, FaultKind::Wait, "{status} {answer}");
+        }
+    }
+
+    #[test]
+    fn subject_stays_one_segment() {
+        assert_eq!(segment("a/b#c?d%e f-g.h"), "a%2Fb%23c%3Fd%25e%20f-g.h");
+    }
+}

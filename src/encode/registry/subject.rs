@@ -1,0 +1,35 @@
+//! The names under which schemas are registered.
+
+use schema_registry_converter::schema_registry_common::SubjectNameStrategy as Naming;
+
+use crate::config::SubjectStrategy;
+use crate::encode::schema::shape;
+
+pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String {
+    name(match strategy {
+        SubjectStrategy::TopicRecord => {
+            Naming::TopicRecordNameStrategy(topic.into(), record.into())
+        }
+        SubjectStrategy::Topic => Naming::TopicNameStrategy(topic.into(), false),
+        SubjectStrategy::Record => Naming::RecordNameStrategy(record.into()),
+    })
+}
+
+/// A key is a string and has no record to be named after, whatever the strategy.
+pub fn of_key(topic: &str) -> String {
+    name(Naming::TopicNameStrategy(topic.into(), true))
+}
+
+fn name(naming: Naming) -> String {
+    naming.get_subject().expect("only a strategy that carries a schema can fail")
+}
+
+/// The full name of the record that `subject` is named after, if it serves `topic`.
+pub fn record_in<'a>(strategy: SubjectStrategy, topic: &str, subject: &'a str) -> Option<&'a str> {
+    let record = match strategy {
+        SubjectStrategy::TopicRecord => subject.strip_prefix(topic)?.strip_prefix('-')?,
+        SubjectStrategy::Topic => return None,
+        SubjectStrategy::Record => subject,
+    };
+    shape::is_legal_name(record).then_some(record)
+}

@@ -1,0 +1,313 @@
+//! Which writer serves which events, as files and the registry change.
+//!
+//! Every verdict of the registry is kept, refusals too, so that a flood of bad events costs no
+//! requests. `watch` asks again about the verdicts that can change.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use tracing::{info, warn};
+
+use super::built_in::{KEY, WRAPPER, WRAPPER_NAME};
+use super::lock;
+use super::registry::{Registry, subject};
+use super::schema::{Catalog, Declared, Schema, shape};
+use super::writer::{Query, Writer, Writers, pinned_version};
+use crate::config::{Encoding, SubjectStrategy};
+use crate::model::{BadEvent, BadKind, Failure, Fault, printable};
+
+pub const MAX_BINDINGS: usize = 20_000;
+const RECHECK_AFTER: Duration = Duration::from_secs(2);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Wanted {
+    pub outbox: usize,
+    pub topic: String,
+    pub part: Part,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Part {
+    Key,
+    Wrapper,
+    /// `record` is `None` when nothing but the topic tells.
+    Value {
+        record: Option<String>,
+        version: Option<u32>,
+    },
+}
+
+/// Where a writer is to come from, going by the files as they are now.
+enum Source<'a> {
+    Own { subject: String, schema: Arc<Schema>, earlier: &'a [Arc<Schema>] },
+    Registry { query: Query<'a>, declared: Option<&'a Declared> },
+}
+
+impl Source<'_> {
+    fn schema(&self) -> Option<&Arc<Schema>> {
+        match self {
+            Source::Own { schema, .. } => Some(schema),
+            Source::Registry { declared, .. } => declared.map(|declared| &declared.schema),
+        }
+    }
+}
+
+struct Binding {
+    /// The last good writer, or why there has been none.
+    writer: Result<Arc<Writer>, BadEvent>,
+    /// Our own schema, as it was when the registry was last asked.
+    asked_with: Option<Arc<Schema>>,
+    /// The refusal that was logged last, so that it is logged once.
+    refusal: Option<String>,
+    /// Set while the registry cannot confirm that its verdict still stands.
+    doubt: Option<Fault>,
+    recheck_at: Option<Instant>,
+}
+
+impl Binding {
+    fn is_for(&self, source: &Source) -> bool {
+        self.asked_with.as_ref().map(Arc::as_ptr) == source.schema().map(Arc::as_ptr)
+    }
+
+    fn answer(&self) -> Result<Arc<Writer>, Failure> {
+        self.writer.clone().map_err(|bad| self.doubt.clone().map_or(bad.into(), Failure::Fault))
+    }
+}
+
+pub struct OutboxSchemas {
+    pub encoding: Encoding,
+    pub catalog: Option<Arc<Mutex<Arc<Catalog>>>>,
+}
+
+pub struct Resolver {
+    writers: Writers,
+    outboxes: Vec<OutboxSchemas>,
+    bindings: Mutex<HashMap<Wanted, Binding>>,
+    changes: AtomicU64,
+}
+
+impl Resolver {
+    pub fn new(registry: Registry, outboxes: Vec<OutboxSchemas>) -> Resolver {
+        let writers = Writers::new(registry);
+        Resolver { writers, outboxes, bindings: Mutex::default(), changes: AtomicU64::new(0) }
+    }
+
+    /// Rises whenever an answer of `resolve` may have become another.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    pub fn note_change(&self) {
+        self.changes.fetch_add(1, Ordering::AcqRel);
+    }
+
+    pub async fn resolve(&self, wanted: &Wanted) -> Result<Arc<Writer>, Failure> {
+        let catalog = self.catalog(wanted);
+        let source = self.source(wanted, catalog.as_deref())?;
+        if let Some(binding) = lock(&self.bindings).get(wanted).filter(|it| it.is_for(&source)) {
+            return binding.answer();
+        }
+        self.bind(wanted, &source).await
+    }
+
+    /// The outage, if there is one, that may be hiding a better schema for `wanted`.
+    pub fn doubt(&self, wanted: &Wanted) -> Option<Fault> {
+        lock(&self.bindings).get(wanted)?.doubt.clone()
+    }
+
+    /// Has the registry asked about each changed file, even if no event comes that needs it.
+    pub fn files_changed(&self) {
+        for binding in lock(&self.bindings).values_mut() {
+            if binding.asked_with.is_some() {
+                binding.recheck_at.get_or_insert_with(Instant::now);
+            }
+        }
+        self.note_change();
+    }
+
+    /// The verdicts that have waited longest for another look.
+    pub fn due(&self, limit: usize) -> Vec<Wanted> {
+        let now = Instant::now();
+        let bindings = lock(&self.bindings);
+        let timed = bindings.iter().filter_map(|(wanted, it)| Some((it.recheck_at?, wanted)));
+        let mut due: Vec<_> = timed.filter(|(at, _)| *at <= now).collect();
+        due.sort_unstable_by_key(|(at, _)| *at);
+        due.into_iter().take(limit).map(|(_, wanted)| wanted.clone()).collect()
+    }
+
+    pub async fn recheck(&self, wanted: &Wanted) {
+        let catalog = self.catalog(wanted);
+        let Ok(source) = self.source(wanted, catalog.as_deref()) else {
+            lock(&self.bindings).remove(wanted);
+            return;
+        };
+        if let Some(binding) = lock(&self.bindings).get_mut(wanted)
+            && matches!(source, Source::Own { .. })
+            && binding.is_for(&source)
+            && binding.refusal.is_none()
+        {
+            (binding.recheck_at, binding.doubt) = (None, None);
+            return;
+        }
+        // The outcome is kept in the binding, for the next event to find.
+        let _ = self.bind(wanted, &source).await;
+    }
+
+    fn catalog(&self, wanted: &Wanted) -> Option<Arc<Catalog>> {
+        self.outboxes[wanted.outbox].catalog.as_ref().map(|current| lock(current).clone())
+    }
+
+    fn source<'a>(
+        &'a self,
+        wanted: &'a Wanted,
+        catalog: Option<&'a Catalog>,
+    ) -> Result<Source<'a>, BadEvent> {
+        let strategy = self.writers.registry.settings.subject;
+        let topic = wanted.topic.as_str();
+        let built_in = |subject, schema: &Arc<Schema>| {
+            Ok(Source::Own { subject, schema: schema.clone(), earlier: &[] })
+        };
+        let (record, version) = match &wanted.part {
+            Part::Key => return built_in(subject::of_key(topic), &KEY),
+            Part::Wrapper => {
+                return built_in(subject::of_value(strategy, topic, WRAPPER_NAME), &WRAPPER);
+            }
+            Part::Value { record, version } => (record.as_deref(), *version),
+        };
+        let encoding = &self.outboxes[wanted.outbox].encoding;
+        let name = record.unwrap_or(topic);
+        let unknown = |reason| BadEvent::new(BadKind::UnknownType, reason);
+        let Some(catalog) = catalog else {
+            if strategy != SubjectStrategy::Topic && !shape::is_legal_name(name) {
+                let name = printable(name);
+                return Err(unknown(format!(
+                    "\"{name}\" cannot be a record's name; map it to one in encoding.types"
+                )));
+            }
+            let query = Query { topic, record, version, encoding };
+            return Ok(Source::Registry { query, declared: None });
+        };
+        let declared = catalog.find(name).map_err(unknown)?;
+        let subject = subject::of_value(strategy, topic, &declared.name);
+        let record = Some(declared.name.as_str());
+        Ok(match version.or(pinned_version(encoding, &subject, record)) {
+            None => {
+                Source::Own { subject, schema: declared.schema.clone(), earlier: &declared.earlier }
+            }
+            version => {
+                let query = Query { topic, record, version, encoding };
+                Source::Registry { query, declared: Some(declared) }
+            }
+        })
+    }
+
+    async fn bind(&self, wanted: &Wanted, source: &Source<'_>) -> Result<Arc<Writer>, Failure> {
+        let has_writer = lock(&self.bindings).get(wanted).is_some_and(|it| it.writer.is_ok());
+        let verdict = self.ask(source, has_writer).await;
+        let mut bindings = lock(&self.bindings);
+        let later = Some(Instant::now() + RECHECK_AFTER);
+        let (writer, refusal) = match verdict {
+            Ok(verdict) => verdict,
+            Err(fault) => {
+                if let Some(binding) = bindings.get_mut(wanted) {
+                    (binding.doubt, binding.recheck_at) = (Some(fault.clone()), later);
+                }
+                return Err(fault.into());
+            }
+        };
+        let old = bindings.remove(wanted);
+        let old_writer = old.as_ref().and_then(|old| old.writer.clone().ok());
+        if let Ok(new) = &writer
+            && old_writer.as_ref().is_none_or(|old| old.prefix != new.prefix)
+        {
+            info!(subject = %printable(&new.subject), id = new.id, "schema in use");
+            if old.is_some() {
+                self.note_change();
+            }
+        }
+        let writer = writer.map(Arc::new).or_else(|bad| old_writer.ok_or(bad));
+        if let Some(reason) = &refusal
+            && old.is_none_or(|old| old.refusal != refusal)
+        {
+            match writer {
+                Ok(_) => warn!("the last good schema stays in use: {reason}"),
+                Err(_) => warn!("{reason}"),
+            }
+        }
+        let settled = refusal.is_none()
+            && match source {
+                Source::Own { .. } => true,
+                Source::Registry { query, .. } => query.version.is_some(),
+            };
+        let asked_with = source.schema().cloned();
+        let recheck_at = later.filter(|_| !settled);
+        let binding = Binding { writer, asked_with, refusal, doubt: None, recheck_at };
+        if bindings.len() >= MAX_BINDINGS {
+            self.make_room(&mut bindings);
+        }
+        bindings.entry(wanted.clone()).insert_entry(binding).get().answer()
+    }
+
+    /// A writer or the reason for none, and the refusal of the schema that was asked for.
+    async fn ask(
+        &self,
+        source: &Source<'_>,
+        has_writer: bool,
+    ) -> Result<(Result<Writer, BadEvent>, Option<String>), Fault> {
+        let verdict = match source {
+            Source::Own { subject, schema, .. } => {
+                verdict(self.writers.declare(subject, schema).await)?
+            }
+            Source::Registry { query, declared } => self.fetch(query, *declared).await?,
+        };
+        let refusal = verdict.as_ref().err().map(|bad| bad.reason.clone());
+        if let Source::Own { subject, earlier, .. } = source
+            && refusal.is_some()
+            && !has_writer
+        {
+            for schema in *earlier {
+                if let Ok(writer) = self::verdict(self.writers.look_up(subject, schema).await)? {
+                    return Ok((Ok(writer), refusal));
+                }
+            }
+        }
+        Ok((verdict, refusal))
+    }
+
+    async fn fetch(
+        &self,
+        query: &Query<'_>,
+        declared: Option<&Declared>,
+    ) -> Result<Result<Writer, BadEvent>, Fault> {
+        let fetched = verdict(self.writers.fetch(query).await)?;
+        let Some(declared) = declared.filter(|_| fetched.is_err()) else { return Ok(fetched) };
+        // In a rolling deploy the version that a row names may be the file that has just arrived.
+        let strategy = self.writers.registry.settings.subject;
+        let subject = subject::of_value(strategy, query.topic, &declared.name);
+        match verdict(self.writers.declare(&subject, &declared.schema).await)? {
+            Ok(_) => verdict(self.writers.fetch(query).await),
+            Err(_) => Ok(fetched),
+        }
+    }
+
+    /// Refusals go first, since made-up types are the likely cause. A writer that is forgotten is
+    /// no longer followed, so nobody may go on using it.
+    fn make_room(&self, bindings: &mut HashMap<Wanted, Binding>) {
+        bindings.retain(|_, binding| binding.writer.is_ok());
+        if bindings.len() >= MAX_BINDINGS / 10 * 9 {
+            bindings.clear();
+            self.note_change();
+        }
+    }
+}
+
+/// Parts an outage from an answer.
+fn verdict(outcome: Result<Writer, Failure>) -> Result<Result<Writer, BadEvent>, Fault> {
+    match outcome {
+        Ok(writer) => Ok(Ok(writer)),
+        Err(Failure::Bad(bad)) => Ok(Err(bad)),
+        Err(Failure::Fault(fault)) => Err(fault),
+    }
+}

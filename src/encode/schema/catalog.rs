@@ -1,0 +1,237 @@
+//! The records that a folder declares.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::shape::{self, Library};
+use super::{Files, Schema};
+use crate::model::{Fault, nearest, printable};
+
+const MAX_EARLIER_VERSIONS: usize = 8;
+
+#[derive(Clone)]
+pub struct Declared {
+    /// With its namespace.
+    pub name: String,
+    pub file: PathBuf,
+    pub schema: Arc<Schema>,
+    /// What the file held before, newest first: the fallbacks if the registry refuses it.
+    pub earlier: Vec<Arc<Schema>>,
+    /// Another record contains this one, so it is probably no event.
+    pub shared: bool,
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    records: BTreeMap<String, Declared>,
+}
+
+/// A type at the top of a file.
+struct Root<'a> {
+    file: &'a Path,
+    /// `None` when the file is a list of types.
+    text: Option<&'a str>,
+    shape: Value,
+}
+
+impl Catalog {
+    /// Every file must be sound.
+    pub fn load(files: &Files) -> Result<Catalog, Fault> {
+        let (catalog, problems) = Catalog::default().updated(files);
+        problems.into_iter().next().map_or(Ok(catalog), Err)
+    }
+
+    /// The catalog for today's files, and what is wrong with them. While anything is, records
+    /// that have gone missing are kept: a broken file does not tell what it used to declare.
+    pub fn updated(&self, files: &Files) -> (Catalog, Vec<Fault>) {
+        let mut problems = Vec::new();
+        let roots = roots(files, &mut problems);
+        let library = Library::of(roots.values().map(|root| &root.shape));
+        let mut records = BTreeMap::new();
+        let mut contained = BTreeSet::new();
+        for (name, root) in &roots {
+            match compile(root, &library) {
+                Ok(schema) if shape::is_record(&schema.shape) => {
+                    let inner = shape::definitions(&schema.shape).into_keys();
+                    contained.extend(inner.filter(|inner| inner != name));
+                    records.insert(name.clone(), self.successor(name, root.file, schema));
+                }
+                Ok(_) => {}
+                Err(reason) => problems.push(broken(root.file, &reason)),
+            }
+        }
+        for (name, record) in &mut records {
+            record.shared = contained.contains(name);
+        }
+        if !problems.is_empty() {
+            for (name, record) in &self.records {
+                records.entry(name.clone()).or_insert_with(|| record.clone());
+            }
+        }
+        (Catalog { records }, problems)
+    }
+
+    fn successor(&self, name: &str, file: &Path, schema: Schema) -> Declared {
+        let (schema, earlier) = match self.records.get(name) {
+            Some(old) if old.schema.text == schema.text => {
+                (old.schema.clone(), old.earlier.clone())
+            }
+            Some(old) => {
+                let history = std::iter::once(&old.schema).chain(&old.earlier);
+                (Arc::new(schema), history.take(MAX_EARLIER_VERSIONS).cloned().collect())
+            }
+            None => (Arc::new(schema), Vec::new()),
+        };
+        Declared { name: name.to_owned(), file: file.to_owned(), schema, earlier, shared: false }
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Declared> {
+        self.records.values()
+    }
+
+    /// The records that are new or have changed since `old`.
+    pub fn news<'a>(&'a self, old: &'a Catalog) -> impl Iterator<Item = &'a Declared> {
+        self.records().filter(|record| {
+            let before = old.records.get(&record.name);
+            !before.is_some_and(|before| Arc::ptr_eq(&before.schema, &record.schema))
+        })
+    }
+
+    /// The record with this name or full name, or why there is none.
+    pub fn find(&self, name: &str) -> Result<&Declared, String> {
+        if let Some(record) = self.records.get(name) {
+            return Ok(record);
+        }
+        let namesakes = self.records().filter(|record| shape::answers_to(&record.name, name));
+        match namesakes.collect::<Vec<_>>()[..] {
+            [record] => Ok(record),
+            [first, second, ..] => Err(format!(
+                "{name} could be {} or {}; map it to one of them in encoding.types",
+                first.name, second.name
+            )),
+            [] => {
+                let known = self.records.keys().map(|known| shape::short_name(known));
+                let hint = nearest(name, known).map(|near| format!(" (the nearest is {near})"));
+                Err(format!(
+                    "no schema file declares a record named \"{}\"{}; \
+                     add one, or map the name in encoding.types",
+                    printable(name),
+                    hint.unwrap_or_default()
+                ))
+            }
+        }
+    }
+}
+
+fn roots<'a>(files: &'a Files, problems: &mut Vec<Fault>) -> BTreeMap<String, Root<'a>> {
+    let mut roots = BTreeMap::<String, Root>::new();
+    let mut contested = Vec::new();
+    for (file, text) in &files.0 {
+        let found = text.as_deref().map_err(String::clone).and_then(|text| parse(file, text));
+        let found = found.unwrap_or_else(|reason| {
+            problems.push(broken(file, &reason));
+            Vec::new()
+        });
+        for (name, root) in found {
+            let first = roots.get(&name);
+            if let Some(first) = first.filter(|first| first.shape != root.shape) {
+                let reason = format!("{} declares {name} too", first.file.display());
+                problems.push(
+                    broken(file, &reason).fix(
+                        "keep one file for each type; its earlier versions live in the registry",
+                    ),
+                );
+                contested.push(name);
+            } else {
+                roots.entry(name).or_insert(root);
+            }
+        }
+    }
+    roots.retain(|name, _| !contested.contains(name));
+    roots
+}
+
+fn parse<'a>(file: &'a Path, text: &'a str) -> Result<Vec<(String, Root<'a>)>, String> {
+    if text.is_empty() {
+        return Err("it is empty".into());
+    }
+    let json = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+    let (shapes, text) = match shape::of(&json) {
+        Value::Array(shapes) => (shapes, None),
+        shape => (vec![shape], Some(text)),
+    };
+    let named = |shape| match shape::defined_name(&shape) {
+        Some(name) => Ok((name, Root { file, text, shape })),
+        None => Err("it needs a \"name\", and a \"type\" of record, enum or fixed".to_owned()),
+    };
+    shapes.into_iter().map(named).collect()
+}
+
+fn compile(root: &Root, library: &Library) -> Result<Schema, String> {
+    let shape = library.expand(&root.shape)?;
+    let text = match root.text {
+        Some(text) if shape == root.shape => text.to_owned(),
+        _ => shape.to_string(),
+    };
+    Schema::compile(text, shape)
+}
+
+fn broken(file: &Path, reason: &str) -> Fault {
+    Fault::config(printable(&format!("the schema {} cannot be used: {reason}", file.display())))
+        .fix("correct the file, or move it out of the schema folder")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(name: &str, kind: &str) -> String {
+        format!(
+            r#"{{"type": "record", "name": "{name}", "fields": [{{"name": "f", "type": "{kind}"}}]}}"#
+        )
+    }
+
+    fn files(texts: &[&str]) -> Files {
+        let named = texts.iter().enumerate();
+        Files(named.map(|(at, text)| (format!("{at}.avsc").into(), Ok((*text).into()))).collect())
+    }
+
+    #[test]
+    fn file_that_needs_no_other_keeps_its_text() {
+        let (order, money) = (record("shop.Order", "Money"), record("shop.Money", "long"));
+        let catalog = Catalog::load(&files(&[&order, &money])).unwrap();
+        let (found_order, found_money) = (catalog.find("Order"), catalog.find("shop.Money"));
+        assert_eq!(found_money.as_ref().unwrap().schema.text, money);
+        assert!(found_money.unwrap().shared && !found_order.unwrap().shared);
+    }
+
+    #[test]
+    fn short_name_in_two_namespaces_is_not_guessed() {
+        let catalog = files(&[&record("a.Order", "int"), &record("b.Order", "int")]);
+        let reason = Catalog::load(&catalog).unwrap().find("Order").err().unwrap();
+        assert!(reason.contains("a.Order or b.Order"), "{reason}");
+    }
+
+    #[test]
+    fn broken_or_contested_file_keeps_its_last_good_record_and_others_still_load() {
+        let good = record("Order", "int");
+        let first = Catalog::load(&files(&[&good])).unwrap();
+        let (long, string) = (record("Order", "long"), record("Order", "string"));
+        let added = record("Refund", "int");
+        for texts in [vec!["{", &added], vec![&long, &string, &added]] {
+            let (second, problems) = first.updated(&files(&texts));
+            assert_eq!(problems.len(), 1);
+            assert_eq!(second.find("Order").unwrap().schema.text, good);
+            assert_eq!(second.news(&first).map(|new| &new.name).collect::<Vec<_>>(), ["Refund"]);
+        }
+    }
+
+    #[test]
+    fn removed_file_takes_its_record_along() {
+        let first = Catalog::load(&files(&[&record("Order", "int")])).unwrap();
+        assert!(first.updated(&files(&[])).0.find("Order").is_err());
+    }
+}

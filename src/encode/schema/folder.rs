@@ -1,0 +1,109 @@
+//! Reading a folder of `.avsc` files.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::model::{Fault, printable};
+
+const MAX_ENTRIES: usize = 20_000;
+const MAX_TOTAL_BYTES: u64 = 16 << 20;
+
+/// The content of every schema file under a folder, or why it cannot be read. Changes are found
+/// by comparing contents, since a swapped symlink or a restored file can keep its time and size.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Files(pub(super) BTreeMap<PathBuf, Result<String, String>>);
+
+impl Files {
+    pub fn read(root: &Path) -> Result<Files, Fault> {
+        Files::walk(root).map_err(|error| {
+            let folder = printable(&root.display().to_string());
+            Fault::config(format!("cannot read the schema folder {folder}: {error}"))
+                .fix("point encoding.schemas at a readable folder that is just for .avsc files")
+        })
+    }
+
+    fn walk(root: &Path) -> io::Result<Files> {
+        let mut files = Files::default();
+        let (mut entries, mut room) = (0, MAX_TOTAL_BYTES);
+        let mut visited = HashSet::new();
+        let mut folders = vec![root.to_owned()];
+        while let Some(folder) = folders.pop() {
+            if !visited.insert(folder.canonicalize()?) {
+                continue;
+            }
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                entries += 1;
+                if entries > MAX_ENTRIES {
+                    return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
+                }
+                // Editors keep drafts under such names, and Kubernetes a second copy of each file.
+                if entry.file_name().as_encoded_bytes().starts_with(b".")
+                    || entry.file_name() == "lost+found"
+                {
+                    continue;
+                }
+                let path = entry.path();
+                if path.is_dir() {
+                    folders.push(path);
+                } else if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("avsc")) {
+                    let text = read_file(&path, &mut room).map_err(|error| error.to_string());
+                    files.0.insert(path, text);
+                }
+            }
+        }
+        Ok(files)
+    }
+}
+
+fn read_file(path: &Path, room: &mut u64) -> io::Result<String> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    let length = fs::File::open(path)?.take(*room + 1).read_to_end(&mut bytes)?;
+    let too_much = || io::Error::other("the folder's schemas add up to more than 16 MB");
+    *room = room.checked_sub(length as u64).ok_or_else(too_much)?;
+    let text = text_of(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
+    // Some registries take other line ends for another schema, and checkouts differ in them.
+    Ok(text.replace("\r\n", "\n").trim().to_owned())
+}
+
+/// The text of a file in UTF-8, or in UTF-16 with its byte order mark, as PowerShell writes it.
+pub fn text_of(bytes: Vec<u8>) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = rest.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+    };
+    match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
+        _ => String::from_utf8(bytes).ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_are_followed_once_and_hidden_entries_are_not() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |name: &str| root.path().join(name);
+        fs::create_dir_all(at("..data")).unwrap();
+        fs::create_dir_all(at("sub")).unwrap();
+        fs::write(at("..data/a.avsc"), "\u{FEFF}{\r\n}\r\n").unwrap();
+        fs::write(at("sub/b.AVSC"), b"\xFF\xFE[\0]\0").unwrap();
+        fs::write(at("README.md"), "words").unwrap();
+        symlink("..data/a.avsc", at("a.avsc")).unwrap();
+        symlink("..", at("sub/loop")).unwrap();
+
+        let expected = [(at("a.avsc"), Ok("{\n}".into())), (at("sub/b.AVSC"), Ok("[]".into()))];
+        assert_eq!(Files::read(root.path()).unwrap(), Files(expected.into()));
+    }
+}

@@ -1,0 +1,35 @@
+//! Avro schemas as people write them: files, the names that tie them together, and their changes.
+
+mod catalog;
+mod folder;
+pub mod shape;
+
+pub use catalog::{Catalog, Declared};
+pub use folder::{Files, text_of};
+
+use serde_json::Value;
+
+use super::avro::Plan;
+use std::sync::Arc;
+
+/// A schema that needs no other, ready to be registered and to encode with.
+pub struct Schema {
+    /// What the registry is sent. Never the canonical form, which drops defaults and logical types.
+    pub text: String,
+    /// See [`shape`].
+    pub shape: Value,
+    pub plan: Arc<Plan>,
+}
+
+impl Schema {
+    pub fn compile(text: String, shape: Value) -> Result<Schema, String> {
+        let plan = Arc::new(compile(&text)?);
+        Ok(Schema { text, shape, plan })
+    }
+}
+
+/// The plan for the text of a schema that needs no other.
+pub fn compile(text: &str) -> Result<Plan, String> {
+    let parsed = apache_avro::Schema::parse_str(text).map_err(|error| error.to_string())?;
+    Plan::compile(&parsed, &[]).map_err(|error| error.to_string())
+}

@@ -1,0 +1,310 @@
+//! A schema's JSON with every name spelled out, so that a part means the same wherever it stands.
+//!
+//! In a shape each definition has a short `name` and a `namespace`, each mention of a type is a
+//! full name, and a primitive is a bare string. All else is as its author wrote it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Map, Value};
+
+use crate::model::nearest;
+
+const MAX_DEPTH: usize = 64;
+const PRIMITIVES: [&str; 8] =
+    ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
+
+pub fn of(schema: &Value) -> Value {
+    let mut shape = schema.clone();
+    qualify(&mut shape, "");
+    shape
+}
+
+fn qualify(schema: &mut Value, enclosing: &str) {
+    let mut namespace = enclosing.to_owned();
+    let defines = is_definition(schema);
+    match schema {
+        Value::String(name) if !is_primitive(name) && !name.contains('.') => {
+            *name = join(enclosing, name);
+        }
+        Value::Object(members) if defines => namespace = split_name(members, enclosing),
+        Value::Object(members) if members.len() == 1 && members.contains_key("type") => {
+            *schema = members["type"].take();
+            return qualify(schema, enclosing);
+        }
+        _ => {}
+    }
+    for child in children_mut(schema) {
+        qualify(child, &namespace);
+    }
+}
+
+fn split_name(definition: &mut Map<String, Value>, enclosing: &str) -> String {
+    let written = definition["name"].as_str().unwrap_or_default();
+    let stated = definition.get("namespace").and_then(Value::as_str);
+    let (namespace, name) =
+        written.rsplit_once('.').unwrap_or((stated.unwrap_or(enclosing), written));
+    let (namespace, name) = (namespace.to_owned(), name.to_owned());
+    definition.insert("name".into(), name.into());
+    definition.insert("namespace".into(), namespace.clone().into());
+    namespace
+}
+
+fn join(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
+}
+
+pub fn is_primitive(name: &str) -> bool {
+    PRIMITIVES.contains(&name)
+}
+
+pub fn is_record(shape: &Value) -> bool {
+    shape["type"] == "record"
+}
+
+fn is_definition(schema: &Value) -> bool {
+    matches!(schema["type"].as_str(), Some("record" | "enum" | "fixed"))
+        && schema["name"].is_string()
+}
+
+/// The full name of the type that `shape` defines.
+pub fn defined_name(shape: &Value) -> Option<String> {
+    is_definition(shape).then_some(())?;
+    Some(join(shape["namespace"].as_str()?, shape["name"].as_str()?))
+}
+
+pub fn short_name(full_name: &str) -> &str {
+    full_name.rsplit('.').next().unwrap_or(full_name)
+}
+
+/// Whether an event type, as an application writes it, means the record with this full name.
+pub fn answers_to(full_name: &str, name: &str) -> bool {
+    full_name == name || short_name(full_name) == name
+}
+
+pub fn is_legal_name(full_name: &str) -> bool {
+    full_name.split('.').all(|part| {
+        part.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+            && part.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+    })
+}
+
+/// The member of a schema object that holds its inner types.
+fn inner_member(schema: &Value) -> Option<&'static str> {
+    match schema.get("type")?.as_str() {
+        Some("record") => Some("fields"),
+        Some("array") => Some("items"),
+        Some("map") => Some("values"),
+        Some("enum" | "fixed") => None,
+        _ => Some("type"),
+    }
+}
+
+fn children(schema: &Value) -> Vec<&Value> {
+    match (inner_member(schema), schema) {
+        (_, Value::Array(branches)) => branches.iter().collect(),
+        (Some("fields"), _) => {
+            let fields = schema["fields"].as_array().into_iter().flatten();
+            fields.filter_map(|field| field.get("type")).collect()
+        }
+        (Some(member), _) => schema.get(member).into_iter().collect(),
+        (None, _) => Vec::new(),
+    }
+}
+
+fn children_mut(schema: &mut Value) -> Vec<&mut Value> {
+    match (inner_member(schema), schema) {
+        (_, Value::Array(branches)) => branches.iter_mut().collect(),
+        (Some("fields"), schema) => {
+            let fields = schema.get_mut("fields").and_then(Value::as_array_mut);
+            fields.into_iter().flatten().filter_map(|field| field.get_mut("type")).collect()
+        }
+        (Some(member), schema) => schema.get_mut(member).into_iter().collect(),
+        (None, _) => Vec::new(),
+    }
+}
+
+/// Every type that `shape` defines, at any depth, by full name.
+pub fn definitions(shape: &Value) -> BTreeMap<String, &Value> {
+    let mut found = BTreeMap::new();
+    let mut pending = vec![shape];
+    while let Some(next) = pending.pop() {
+        if let Some(name) = defined_name(next) {
+            found.entry(name).or_insert(next);
+        }
+        pending.extend(children(next).into_iter().rev());
+    }
+    found
+}
+
+/// Named types that other schemas may mention.
+#[derive(Default)]
+pub struct Library<'a> {
+    /// `None` for a name with definitions that differ.
+    types: BTreeMap<String, Option<&'a Value>>,
+}
+
+impl<'a> Library<'a> {
+    /// A type that is a whole schema wins over a namesake that is nested in another.
+    pub fn of(shapes: impl IntoIterator<Item = &'a Value> + Clone) -> Library<'a> {
+        let mut types = BTreeMap::new();
+        for (name, definition) in shapes.clone().into_iter().flat_map(definitions) {
+            let known = types.entry(name).or_insert(Some(definition));
+            *known = known.filter(|known| *known == definition);
+        }
+        for shape in shapes {
+            types.extend(defined_name(shape).map(|name| (name, Some(shape))));
+        }
+        Library { types }
+    }
+
+    /// `shape` with each type defined where it is first used and only named after that, which is
+    /// the one order that every Avro parser reads, however many paths lead to a type.
+    pub fn expand(&self, shape: &Value) -> Result<Value, String> {
+        let mut expansion =
+            Expansion { library: self, own: definitions(shape), seen: HashMap::new() };
+        let mut expanded = shape.clone();
+        expansion.visit(&mut expanded, 0)?;
+        Ok(expanded)
+    }
+}
+
+struct Expansion<'a> {
+    library: &'a Library<'a>,
+    own: BTreeMap<String, &'a Value>,
+    seen: HashMap<String, Value>,
+}
+
+impl Expansion<'_> {
+    fn visit(&mut self, shape: &mut Value, depth: usize) -> Result<(), String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("its types nest deeper than {MAX_DEPTH} levels"));
+        }
+        if let Value::String(name) = shape {
+            if is_primitive(name) || self.seen.contains_key(name) {
+                return Ok(());
+            }
+            *shape = self.look_up(name)?.clone();
+        }
+        if let Some(name) = defined_name(shape) {
+            check_names(&name, shape)?;
+            match self.seen.get(&name) {
+                Some(first) if first == shape => {
+                    *shape = name.into();
+                    return Ok(());
+                }
+                Some(_) => return Err(format!("it holds two different types named {name}")),
+                None => self.seen.insert(name, shape.clone()),
+            };
+        }
+        children_mut(shape).into_iter().try_for_each(|child| self.visit(child, depth + 1))
+    }
+
+    fn look_up(&self, name: &str) -> Result<&Value, String> {
+        if let Some(own) = self.own.get(name) {
+            return Ok(own);
+        }
+        let types = &self.library.types;
+        match types.get(name) {
+            Some(Some(definition)) => Ok(definition),
+            Some(None) => Err(format!(
+                "it uses {name}, which other schemas define in different ways; \
+                 give that type a file of its own"
+            )),
+            None => {
+                let short = short_name(name);
+                let names = || types.keys().map(String::as_str);
+                let meant = names()
+                    .find(|known| short_name(known) == short)
+                    .or_else(|| nearest(short, PRIMITIVES))
+                    .or_else(|| nearest(name, names()));
+                let hint = meant.map(|meant| format!("; did you mean {meant}?"));
+                Err(format!("it uses {name}, which no schema defines{}", hint.unwrap_or_default()))
+            }
+        }
+    }
+}
+
+/// Illegal names are refused and never mended: replacing characters could merge two names.
+fn check_names(name: &str, definition: &Value) -> Result<(), String> {
+    const RULE: &str = "a name has only letters, digits and _, and does not start with a digit";
+    if !is_legal_name(name) {
+        return Err(format!("the type name \"{name}\" is illegal: {RULE}"));
+    }
+    for field in definition["fields"].as_array().into_iter().flatten() {
+        match field["name"].as_str() {
+            Some(field) if is_legal_name(field) && !field.contains('.') => {}
+            Some(field) => {
+                return Err(format!("the field \"{field}\" of {name} is illegal: {RULE}"));
+            }
+            None => return Err(format!("a field of {name} is not an object with a \"name\"")),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn record(name: &str, types: &[Value]) -> Value {
+        let fields = types.iter().enumerate();
+        let fields = fields.map(|(index, kind)| json!({"name": format!("f{index}"), "type": kind}));
+        of(&json!({"type": "record", "name": name, "fields": fields.collect::<Vec<_>>()}))
+    }
+
+    #[test]
+    fn type_reached_by_two_paths_is_defined_once() {
+        let shapes = [
+            record("a.Top", &[json!("b.Left"), json!({"type": "array", "items": "Right"})]),
+            record("b.Left", &[json!("d.Base")]),
+            record("a.Right", &[json!(["null", "d.Base"])]),
+            record("d.Base", &[json!("long")]),
+        ];
+        let expanded = Library::of(&shapes).expand(&shapes[0]).unwrap();
+        assert_eq!(expanded["fields"][0]["type"]["fields"][0]["type"], shapes[3]);
+        assert_eq!(expanded["fields"][1]["type"]["items"]["fields"][0]["type"][1], "d.Base");
+        apache_avro::Schema::parse_str(&expanded.to_string()).unwrap();
+    }
+
+    #[test]
+    fn files_may_mention_each_other() {
+        let shapes = [record("a.A", &[json!("B")]), record("a.B", &[json!(["null", "A"])])];
+        let expanded = Library::of(&shapes).expand(&shapes[0]).unwrap();
+        assert_eq!(expanded["fields"][0]["type"], shapes[1]);
+    }
+
+    #[test]
+    fn spellings_of_one_schema_have_one_shape() {
+        let inherited = json!({"type": "record", "namespace": "a", "name": "A", "fields": [
+            {"name": "f0", "type": {"type": "fixed", "name": "F", "size": 2}},
+            {"name": "f1", "type": "F"},
+            {"name": "f2", "type": {"type": "string"}}]});
+        let fixed = json!({"size": 2, "name": "a.F", "type": "fixed"});
+        assert_eq!(of(&inherited), record("a.A", &[fixed, json!("a.F"), json!("string")]));
+    }
+
+    #[test]
+    fn what_cannot_be_expanded_says_why() {
+        let fixed = |size| json!({"type": "fixed", "name": "x.F", "size": size});
+        let shared = [record("x.One", &[fixed(1)]), record("x.Two", &[fixed(2)])];
+        for (types, expected) in [
+            (vec![json!("strnig")], "did you mean string?"),
+            (vec![json!("One")], "did you mean x.One?"),
+            (vec![json!("x.F")], "define in different ways"),
+            (vec![json!("x.One"), json!("x.Two")], "two different types named x.F"),
+            (vec![record("a.b-c", &[])], "\"a.b-c\" is illegal"),
+        ] {
+            let error = Library::of(&shared).expand(&record("a.A", &types)).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn endless_chain_of_types_is_refused() {
+        let link = |index| record(&format!("T{index}"), &[json!(format!("T{}", index + 1))]);
+        let shapes: Vec<_> = (0..1000).map(link).collect();
+        assert!(Library::of(&shapes).expand(&shapes[0]).unwrap_err().contains("nest deeper"));
+    }
+}

@@ -1,0 +1,115 @@
+//! The background tasks that notice changes in schema folders and in the registry.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::lock;
+use super::registry::Registry;
+use super::resolver::{OutboxSchemas, Resolver};
+use super::schema::{Catalog, Files};
+use crate::config::{Config, Format};
+use crate::model::{Fault, printable};
+
+const POLL_EVERY: Duration = Duration::from_secs(1);
+/// A change counts once two readings this far apart agree, so that half a file is never read.
+const SETTLE_FOR: Duration = Duration::from_millis(200);
+const MAX_RECHECKS_PER_POLL: usize = 50;
+const CONCURRENT_RECHECKS: usize = 4;
+
+/// A resolver that stays current for as long as the tasks are kept.
+pub fn start(config: &Config, tasks: &mut JoinSet<()>) -> Result<Arc<Resolver>, Fault> {
+    let mut folders = HashMap::<&Path, Folder>::new();
+    let mut outboxes = Vec::new();
+    for encoding in config.outboxes.iter().map(|outbox| &outbox.encoding) {
+        let path = encoding.schemas.as_deref().filter(|_| encoding.format == Format::Avro);
+        if let Some(path) = path.filter(|path| !folders.contains_key(path)) {
+            folders.insert(path, Folder::load(path)?);
+        }
+        let catalog = path.map(|path| folders[path].catalog.clone());
+        outboxes.push(OutboxSchemas { encoding: encoding.clone(), catalog });
+    }
+    let resolver = Arc::new(Resolver::new(Registry::required_by(config)?, outboxes));
+    for folder in folders.into_values() {
+        tasks.spawn(folder.watch(resolver.clone()));
+    }
+    tasks.spawn(watch_registry(resolver.clone()));
+    Ok(resolver)
+}
+
+async fn watch_registry(resolver: Arc<Resolver>) {
+    loop {
+        sleep(POLL_EVERY).await;
+        stream::iter(resolver.due(MAX_RECHECKS_PER_POLL))
+            .for_each_concurrent(CONCURRENT_RECHECKS, |wanted| {
+                let resolver = &resolver;
+                async move { resolver.recheck(&wanted).await }
+            })
+            .await;
+    }
+}
+
+struct Folder {
+    path: PathBuf,
+    files: Result<Files, Fault>,
+    problems: Vec<Fault>,
+    catalog: Arc<Mutex<Arc<Catalog>>>,
+}
+
+impl Folder {
+    fn load(path: &Path) -> Result<Folder, Fault> {
+        let files = Files::read(path)?;
+        let catalog = Arc::new(Mutex::new(Arc::new(Catalog::load(&files)?)));
+        Ok(Folder { path: path.to_owned(), files: Ok(files), problems: Vec::new(), catalog })
+    }
+
+    async fn watch(self, resolver: Arc<Resolver>) {
+        let folder = Arc::new(Mutex::new(self));
+        loop {
+            sleep(POLL_EVERY).await;
+            let folder = folder.clone();
+            if spawn_blocking(move || lock(&folder).reload()).await.unwrap_or(false) {
+                resolver.files_changed();
+            }
+        }
+    }
+
+    /// True when the records are no longer the same.
+    fn reload(&mut self) -> bool {
+        let files = Files::read(&self.path);
+        if files == self.files {
+            return false;
+        }
+        std::thread::sleep(SETTLE_FOR);
+        if files != Files::read(&self.path) {
+            return false;
+        }
+        self.files = files;
+        let old = lock(&self.catalog).clone();
+        let (new, problems) = match &self.files {
+            Ok(files) => {
+                let (new, problems) = old.updated(files);
+                (Arc::new(new), problems)
+            }
+            Err(fault) => (old.clone(), vec![fault.clone()]),
+        };
+        for problem in problems.iter().filter(|problem| !self.problems.contains(problem)) {
+            warn!("the last good schema stays in use: {problem}");
+        }
+        self.problems = problems;
+        let mut changed = new.records().count() != old.records().count();
+        for record in new.news(&old) {
+            let file = printable(&record.file.display().to_string());
+            info!(record = %record.name, %file, "schema file loaded");
+            changed = true;
+        }
+        *lock(&self.catalog) = new;
+        changed
+    }
+}
