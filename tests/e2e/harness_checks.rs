@@ -85,7 +85,7 @@ fn writers_ledger_matches_the_wal_across_crashes() {
         postgres.start();
     }
     writers.wait_for_more(200);
-    let ledger = writers.finish();
+    let mut ledger = writers.finish();
 
     let changes = "SELECT data FROM pg_logical_slot_get_changes('truth', NULL, NULL) WHERE data LIKE 'table public.outbox%'";
     let as_record = |change: &String| {
@@ -94,6 +94,13 @@ fn writers_ledger_matches_the_wal_across_crashes() {
     };
     let mut records: Vec<_> = db.column(changes).iter().map(as_record).collect();
     ledger.check(&records, Delivery::ExactlyOnce).assert_clean();
+
+    // The slot is seen past everything while Kafka lacks the last 100 records.
+    (0..).zip(&mut records).for_each(|(offset, record)| record.offset = offset);
+    let ends = vec![records.len() as i64 - 100];
+    ledger.note_sightings(vec![Sighting { slot: db.current_lsn(), ends }]);
+    let verdict = ledger.check(&records, Delivery::ExactlyOnce);
+    assert_eq!((verdict.is_clean(), verdict.confirmed_early.len()), (false, 100));
 
     records[0].value = records[1].value.clone();
     records.reverse();

@@ -36,8 +36,12 @@ impl HttpProxy {
         Self { state, path: path.into(), acceptor }
     }
 
+    pub fn address(&self) -> String {
+        self.acceptor.port.address()
+    }
+
     pub fn url(&self) -> String {
-        format!("http://{}{}", self.acceptor.port.address(), self.path)
+        format!("http://{}{}", self.address(), self.path)
     }
 
     /// Answers every request with `status` until [`heal`](Self::heal).

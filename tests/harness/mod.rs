@@ -29,7 +29,7 @@ pub use event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql, literal, order};
 pub use http_proxy::HttpProxy;
 pub use kafka::{Isolation, Kafka, Reader, Record};
 pub use object_storage::ObjectStorage;
-pub use oracle::{Checker, Commit, Delivery, Ledger, Load, Verdict, Writers};
+pub use oracle::{Checker, Delivery, Ledger, Load, Sighting, SlotWatch, Verdict, Writers};
 pub use port::Port;
 pub use process::{Output, Process};
 pub use proxy::Proxy;

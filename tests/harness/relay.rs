@@ -59,8 +59,12 @@ impl Relay {
         Self { process: Process::spawn(command, &folder.join("log")), port, folder }
     }
 
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.port.address())
+    }
+
     pub fn get(&self, path: &str) -> Option<http::Response> {
-        http::get(&format!("http://{}{path}", self.port.address()))
+        http::get(&self.url(path))
     }
 
     /// A sample of `/metrics`, named with its labels as they are printed.

@@ -55,8 +55,13 @@ impl Scenario {
     }
 
     pub fn on(postgres: Arc<Postgres>, kafka: Arc<Kafka>) -> Self {
+        Self::named(&unique("relay"), postgres, kafka)
+    }
+
+    /// The name must be new to this Kafka cluster.
+    pub fn named(name: &str, postgres: Arc<Postgres>, kafka: Arc<Kafka>) -> Self {
         let scenario = Self {
-            name: unique("relay"),
+            name: name.into(),
             db: postgres.create_database(),
             folder: Folder::new("scenario"),
             postgres,

@@ -116,6 +116,11 @@ impl Kafka {
         self.brokers[broker].service().process()
     }
 
+    /// `None` for a single broker, which is its own controller.
+    pub fn controller(&self) -> Option<Arc<Process>> {
+        self.controller.as_ref().map(|node| node.service().process())
+    }
+
     pub fn kill(&self, broker: usize) {
         self.process(broker).kill();
     }

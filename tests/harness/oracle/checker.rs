@@ -49,11 +49,13 @@ pub struct Verdict {
     pub out_of_order: Vec<String>,
     /// Came with another key or payload than was written.
     pub corrupted: Vec<String>,
+    /// Was not in Kafka yet when the slot had passed it. Needs a [`SlotWatch`](super::SlotWatch).
+    pub confirmed_early: Vec<String>,
 }
 
 impl Verdict {
     pub fn is_clean(&self) -> bool {
-        [&self.lost, &self.phantom, &self.out_of_order, &self.corrupted]
+        [&self.lost, &self.phantom, &self.out_of_order, &self.corrupted, &self.confirmed_early]
             .iter()
             .all(|ids| ids.is_empty())
             && (self.delivery == Delivery::AtLeastOnce || self.duplicated.is_empty())
@@ -66,13 +68,14 @@ impl Verdict {
         self
     }
 
-    fn findings(&self) -> [(&str, &[String]); 5] {
+    fn findings(&self) -> [(&str, &[String]); 6] {
         [
             ("lost", &self.lost),
             ("phantom", &self.phantom),
             ("duplicated", &self.duplicated),
             ("out of order", &self.out_of_order),
             ("corrupted", &self.corrupted),
+            ("confirmed early", &self.confirmed_early),
         ]
     }
 }
@@ -118,6 +121,7 @@ impl<'a> Checker<'a> {
             duplicated: Vec::new(),
             out_of_order: Vec::new(),
             corrupted: Vec::new(),
+            confirmed_early: Vec::new(),
         };
         Self { ledger, seen: HashSet::with_capacity(ledger.len()), keys: HashMap::new(), verdict }
     }
@@ -138,6 +142,10 @@ impl<'a> Checker<'a> {
         }
         if !self.seen.insert(id) {
             return self.verdict.duplicated.push(id.clone());
+        }
+        let sighting = self.ledger.sighting_past(entry);
+        if sighting.is_some_and(|it| record.offset >= it.ends[record.partition as usize]) {
+            self.verdict.confirmed_early.push(id.clone());
         }
         let Some(key) = &entry.key else { return };
         let first = KeyProgress { partition: record.partition, highest: entry.rank };
@@ -162,6 +170,9 @@ impl<'a> Checker<'a> {
                 .filter(|(id, _)| !self.seen.contains(id.as_str()))
                 .collect();
             lost.sort_by_key(|(_, entry)| entry.rank);
+            let passed =
+                lost.iter().filter(|(_, entry)| self.ledger.sighting_past(entry).is_some());
+            self.verdict.confirmed_early.extend(passed.map(|(id, _)| id.to_string()));
             self.verdict.lost = lost.into_iter().map(|(id, _)| id.clone()).collect();
         }
         self.verdict

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Checker, Delivery, Verdict};
-use crate::harness::{Event, Isolation, Kafka, PATIENCE};
+use super::{Checker, Delivery, Sighting, Verdict};
+use crate::harness::{Event, Isolation, Kafka, Lsn, PATIENCE, Record};
 
 /// Orders the events of one key: the transaction's turn, then the place within it.
 pub(super) type Rank = (u64, u32);
@@ -14,11 +14,16 @@ pub(super) struct Entry {
     pub rank: Rank,
     /// Whether the payload holds the event's id, so that a swapped value shows.
     pub carries_id: bool,
+    /// Once the slot is here, the event must be in Kafka. `None` if its commit's place is
+    /// unknown, or if it may wait as a dead letter.
+    pub due_at: Option<Lsn>,
 }
 
 #[derive(Default)]
 pub struct Ledger {
     pub(super) entries: HashMap<String, Entry>,
+    /// In rising order of the slot's position.
+    pub(super) sightings: Vec<Sighting>,
     last_turn: u64,
 }
 
@@ -37,7 +42,10 @@ impl Ledger {
     /// Expects an event that was committed after all those expected so far.
     pub fn expect(&mut self, id: &str, key: Option<&str>) {
         let rank = (self.last_turn + 1, 0);
-        self.enter(id.into(), Entry { key: key.map(String::from), rank, carries_id: false });
+        self.enter(
+            id.into(),
+            Entry { key: key.map(String::from), rank, carries_id: false, due_at: None },
+        );
     }
 
     pub fn expect_all(&mut self, events: &[Event]) {
@@ -49,6 +57,17 @@ impl Ledger {
     /// The event must not arrive after all: it was discarded, or stays a dead letter.
     pub fn withdraw(&mut self, id: &str) {
         assert!(self.entries.remove(id).is_some(), "{id} was never expected");
+    }
+
+    /// Has the checker also hold the slot's movement against what Kafka had at the time.
+    pub fn note_sightings(&mut self, sightings: Vec<Sighting>) {
+        self.sightings = sightings;
+    }
+
+    /// The first sighting of the slot past this event.
+    pub(super) fn sighting_past(&self, entry: &Entry) -> Option<&Sighting> {
+        let due_at = entry.due_at?;
+        self.sightings.get(self.sightings.partition_point(|sighting| sighting.slot < due_at))
     }
 
     pub fn len(&self) -> usize {
@@ -65,7 +84,7 @@ impl Ledger {
     }
 
     /// The verdict on records that are already in hand, each partition's in their order.
-    pub fn check(&self, records: &[crate::harness::Record], delivery: Delivery) -> Verdict {
+    pub fn check(&self, records: &[Record], delivery: Delivery) -> Verdict {
         let mut checker = Checker::new(self, delivery);
         records.iter().for_each(|record| checker.observe(record));
         checker.verdict()

@@ -3,8 +3,10 @@
 
 mod checker;
 mod ledger;
+mod slot_watch;
 mod writers;
 
 pub use checker::{Checker, Delivery, Verdict};
 pub use ledger::Ledger;
-pub use writers::{Commit, Load, Writers};
+pub use slot_watch::{Sighting, SlotWatch};
+pub use writers::{Load, Writers};

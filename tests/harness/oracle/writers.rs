@@ -27,6 +27,8 @@ pub struct Load {
     pub rate: u32,
     /// The share of events that do not fit their schema.
     pub bad_share: f64,
+    /// Confines that share to so many of the keys.
+    pub bad_keys: usize,
 }
 
 impl Default for Load {
@@ -38,6 +40,7 @@ impl Default for Load {
             max_rows_per_transaction: 8,
             rate: 300,
             bad_share: 0.0,
+            bad_keys: usize::MAX,
         }
     }
 }
@@ -46,13 +49,10 @@ impl Load {
     pub fn seeded(seed: u64) -> Self {
         Self { seed, ..Self::default() }
     }
-}
 
-/// A committed transaction.
-pub struct Commit {
-    /// At or after the end of its commit record.
-    pub lsn: Lsn,
-    pub ids: Vec<String>,
+    fn may_spoil(&self, key: &str) -> bool {
+        self.bad_share > 0.0 && key["key-".len()..].parse::<usize>().unwrap() < self.bad_keys
+    }
 }
 
 #[derive(Default)]
@@ -60,8 +60,6 @@ struct Book {
     ledger: Ledger,
     /// Transactions whose COMMIT got no answer.
     in_doubt: Vec<Vec<(String, Entry)>>,
-    /// Kept only once somebody has asked for them.
-    commits: Option<Vec<Commit>>,
 }
 
 struct Shared {
@@ -112,11 +110,6 @@ impl Writers {
     pub fn wait_for_more(&self, events: usize) {
         let target = self.committed() + events;
         wait_until("the writers to commit", || self.committed() >= target);
-    }
-
-    /// The commits since the last call.
-    pub fn take_commits(&self) -> Vec<Commit> {
-        self.shared.book.lock().unwrap().commits.replace(Vec::new()).unwrap_or_default()
     }
 
     /// Stops writing. PostgreSQL must be up, to say what became of unanswered commits.
@@ -188,8 +181,13 @@ impl Shared {
             (0..rng.usize(1..=3)).map(|_| format!("key-{}", rng.usize(..self.load.keys))).collect();
         let rows = |rng: &mut Rng, count: usize| -> Vec<Event> {
             let row = |_| {
-                let event = order_with_id(rng.u128(..), &keys[rng.usize(..keys.len())]);
-                if rng.f64() < self.load.bad_share { event.spoiled() } else { event }
+                let key = &keys[rng.usize(..keys.len())];
+                let event = order_with_id(rng.u128(..), key);
+                if rng.f64() < self.load.bad_share && self.load.may_spoil(key) {
+                    event.spoiled()
+                } else {
+                    event
+                }
             };
             (0..count).map(row).collect()
         };
@@ -224,7 +222,10 @@ impl Shared {
             .collect();
         let entry = |(event, place): (&Event, u32)| {
             let rank = (turns[event.key.as_deref().unwrap()], place);
-            (event.id.clone(), Entry { key: event.key.clone(), rank, carries_id: true })
+            (
+                event.id.clone(),
+                Entry { key: event.key.clone(), rank, carries_id: true, due_at: None },
+            )
         };
         let entries: Vec<_> = plan.events.iter().zip(0..).map(entry).collect();
         let outcome = client.simple_query("COMMIT; SELECT pg_current_wal_lsn() - '0/0'");
@@ -236,11 +237,10 @@ impl Shared {
                 return Err(error);
             }
         };
-        if let Some(commits) = &mut book.commits {
-            let lsn = rows(&answer).next().unwrap().get(0).unwrap().parse().unwrap();
-            commits.push(Commit { lsn, ids: entries.iter().map(|(id, _)| id.clone()).collect() });
-        }
-        for (id, entry) in entries {
+        let lsn: Lsn = rows(&answer).next().unwrap().get(0).unwrap().parse().unwrap();
+        for (id, mut entry) in entries {
+            entry.due_at =
+                Some(lsn).filter(|_| !self.load.may_spoil(entry.key.as_deref().unwrap()));
             book.ledger.enter(id, entry);
         }
         self.committed.fetch_add(plan.events.len(), SeqCst);

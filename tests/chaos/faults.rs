@@ -1,0 +1,232 @@
+//! The faults, and the seeded order in which they strike. Each mends what it broke.
+
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::rig::Rig;
+use crate::harness::{ORDER_CREATED, Proxy, SlotWatch};
+
+pub struct Fault {
+    pub name: &'static str,
+    act: fn(&Target),
+}
+
+/// What a fault works on, with the dice already thrown.
+struct Target<'a> {
+    rig: &'a Rig,
+    watch: &'a SlotWatch,
+    hold: Duration,
+    pick: usize,
+}
+
+const fn fault(name: &'static str, act: fn(&Target)) -> Fault {
+    Fault { name, act }
+}
+
+/// Longer than it takes a standby to replace a silent leader.
+const PAST_TAKEOVER: Duration = Duration::from_secs(16);
+
+/// Faults of one family never overlap.
+const FAMILIES: [&[Fault]; 5] = [RELAY, BROKERS, POSTGRES, POSTGRES_AND_KAFKA_LINKS, REGISTRY];
+
+const RELAY: &[Fault] = &[
+    fault("relay: kill", |it| it.kill_leader()),
+    fault("relay: kill twice", |it| {
+        it.kill_leader();
+        sleep(it.hold / 2);
+        it.kill_leader();
+    }),
+    fault("relay: SIGTERM", |it| {
+        it.rig.relays.replace(&it.rig.relays.leader(), |relay| {
+            relay.sigterm();
+            relay.wait();
+        });
+    }),
+    fault("relay: short freeze", |it| it.freeze_leader(it.hold)),
+    fault("relay: long freeze", |it| it.freeze_leader(PAST_TAKEOVER)),
+];
+
+const BROKERS: &[Fault] = &[
+    fault("broker: kill", |it| it.kill_brokers(&[it.pick % 3])),
+    fault("broker: freeze", |it| it.freeze_broker(it.pick % 3)),
+    fault("broker: kill the coordinator", |it| it.kill_brokers(&[it.coordinator()])),
+    fault("broker: freeze the coordinator", |it| it.freeze_broker(it.coordinator())),
+    fault("broker: too few in sync", |it| it.kill_brokers(&[it.pick % 3, (it.pick + 1) % 3])),
+    fault("broker: roll all three", |it| {
+        for broker in 0..3 {
+            it.rig.kafka().stop(broker);
+            it.rig.kafka().start(broker);
+            it.rig.kafka().wait_until_in_sync();
+        }
+    }),
+];
+
+const POSTGRES: &[Fault] = &[
+    fault("postgres: crash", |it| {
+        it.rig.primary().crash();
+        sleep(it.hold / 2);
+        it.rig.primary().start();
+    }),
+    fault("postgres: restart", |it| {
+        it.rig.primary().stop();
+        it.rig.primary().start();
+    }),
+    fault("postgres: freeze", |it| {
+        it.rig.primary().freeze();
+        sleep(it.hold);
+        it.rig.primary().thaw();
+    }),
+    fault("postgres: crash the replica", |it| {
+        it.rig.replica().crash();
+        sleep(it.hold / 2);
+        it.rig.replica().start();
+    }),
+    fault("postgres: crash and promote", |it| it.rig.fail_over(it.hold / 4)),
+];
+
+const POSTGRES_AND_KAFKA_LINKS: &[Fault] = &[
+    fault("postgres link: cut", |it| it.spoil(it.postgres_links(), Proxy::cut)),
+    fault("postgres link: stall", |it| it.spoil(it.postgres_links(), Proxy::stall)),
+    fault("postgres link: delay", |it| it.spoil(it.postgres_links(), slow_down)),
+    fault("postgres link: half-open", |it| it.postgres_links().into_iter().for_each(Proxy::strand)),
+    fault("kafka link: cut", |it| it.spoil(it.kafka_links(), Proxy::cut)),
+    fault("kafka link: stall", |it| it.spoil(it.kafka_links(), Proxy::stall)),
+    fault("kafka link: delay", |it| it.spoil(it.kafka_links(), slow_down)),
+    fault("kafka link: half-open", |it| it.kafka_links().into_iter().for_each(Proxy::strand)),
+];
+
+const REGISTRY: &[Fault] = &[
+    fault("registry link: cut", |it| it.spoil_registry_link(Proxy::cut)),
+    fault("registry link: stall", |it| it.spoil_registry_link(Proxy::stall)),
+    fault("registry link: delay", |it| it.spoil_registry_link(slow_down)),
+    fault("registry: error answers", |it| {
+        it.rig.registry_front.answer_with([500, 503, 429, 401, 403][it.pick % 5]);
+        it.change_schema();
+        sleep(it.hold);
+        it.rig.registry_front.heal();
+    }),
+];
+
+fn slow_down(link: &Proxy) {
+    link.delay(Duration::from_millis(200));
+}
+
+impl Target<'_> {
+    fn kill_leader(&self) {
+        self.rig.relays.replace(&self.rig.relays.leader(), |relay| relay.kill());
+    }
+
+    fn freeze_leader(&self, period: Duration) {
+        let leader = self.rig.relays.leader();
+        leader.freeze();
+        sleep(period);
+        leader.thaw();
+    }
+
+    /// Of transactions; or, where there are none, the leader of the checkpoint's partition.
+    fn coordinator(&self) -> usize {
+        let kafka = self.rig.kafka();
+        let checkpoint_leader = || *kafka.leaders(&self.rig.scenario.checkpoint_topic()).first()?;
+        kafka.transaction_coordinator().or_else(checkpoint_leader).unwrap_or(0)
+    }
+
+    fn kill_brokers(&self, brokers: &[usize]) {
+        let kafka = self.rig.kafka();
+        thread::scope(|scope| {
+            for &broker in brokers {
+                scope.spawn(move || {
+                    kafka.kill(broker);
+                    sleep(self.hold / 2);
+                    kafka.start(broker);
+                });
+            }
+        });
+        kafka.wait_until_in_sync();
+    }
+
+    fn freeze_broker(&self, broker: usize) {
+        let kafka = self.rig.kafka();
+        self.watch.looking_away(|| {
+            kafka.freeze(broker);
+            sleep(self.hold);
+            kafka.thaw(broker);
+            kafka.wait_until_in_sync();
+        });
+    }
+
+    fn postgres_links(&self) -> Vec<&Proxy> {
+        self.rig.postgres_links.iter().collect()
+    }
+
+    /// Those to all brokers, or to one.
+    fn kafka_links(&self) -> Vec<&Proxy> {
+        let chosen = (0..3).filter(|broker| self.pick % 6 >= 3 || self.pick % 6 == *broker);
+        chosen.map(|broker| self.rig.kafka().proxy(broker)).collect()
+    }
+
+    fn spoil(&self, links: Vec<&Proxy>, how: fn(&Proxy)) {
+        links.iter().for_each(|link| how(link));
+        sleep(self.hold);
+        links.iter().for_each(|link| link.heal());
+    }
+
+    fn spoil_registry_link(&self, how: fn(&Proxy)) {
+        self.change_schema();
+        self.spoil(vec![&self.rig.registry_link], how);
+    }
+
+    /// A relay that knows its schemas would not notice the registry's absence.
+    fn change_schema(&self) {
+        let schema = ORDER_CREATED.replace("BRL", &format!("C{}", self.pick));
+        self.rig.scenario.write_schema("OrderCreated", schema);
+    }
+}
+
+pub struct Strike {
+    pub fault: &'static Fault,
+    after: Duration,
+    hold: Duration,
+    pick: usize,
+}
+
+impl Strike {
+    pub fn land(&self, rig: &Rig, watch: &SlotWatch) {
+        sleep(self.after);
+        (self.fault.act)(&Target { rig, watch, hold: self.hold, pick: self.pick });
+    }
+}
+
+/// Deals each family's faults from a shuffled deck, so that none is left out for long.
+pub struct Schedule {
+    rng: Rng,
+    decks: [Vec<&'static Fault>; FAMILIES.len()],
+}
+
+impl Schedule {
+    pub fn new(seed: u64) -> Self {
+        Self { rng: Rng::with_seed(seed), decks: Default::default() }
+    }
+
+    pub fn next_round(&mut self) -> Vec<Strike> {
+        let mut families: Vec<_> = (0..FAMILIES.len()).collect();
+        self.rng.shuffle(&mut families);
+        families.truncate([1, 2, 3, 3, 4, 4][self.rng.usize(..6)]);
+        families.into_iter().map(|family| self.deal(family)).collect()
+    }
+
+    fn deal(&mut self, family: usize) -> Strike {
+        let deck = &mut self.decks[family];
+        if deck.is_empty() {
+            deck.extend(FAMILIES[family]);
+            self.rng.shuffle(deck);
+        }
+        Strike {
+            fault: deck.pop().unwrap(),
+            after: Duration::from_millis(self.rng.u64(..3000)),
+            hold: Duration::from_millis(self.rng.u64(500..7000)),
+            pick: self.rng.usize(..1_000_000),
+        }
+    }
+}

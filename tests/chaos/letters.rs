@@ -1,0 +1,97 @@
+//! An operator who mends or discards each bad event with `dlq`, while the faults go on.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::harness::{Folder, PATIENCE, Process, Scenario, order, poll, wait_until_within};
+
+/// A command that takes longer is killed, and tried again later.
+const COMMAND_LIMIT: Duration = Duration::from_secs(15);
+
+/// Event ids. An id decides its own fate, so a command whose outcome is unknown can be repeated.
+#[derive(Default)]
+pub struct Closed {
+    pub mended: BTreeSet<String>,
+    pub discarded: BTreeSet<String>,
+}
+
+pub struct Mender {
+    scenario: Arc<Scenario>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<Closed>>,
+}
+
+impl Mender {
+    pub fn start(scenario: Arc<Scenario>) -> Self {
+        let stop = Arc::new(AtomicBool::new(false));
+        let (watched, stopped) = (Arc::downgrade(&scenario), stop.clone());
+        let thread = thread::spawn(move || {
+            let mut closed = Closed::default();
+            while let Some(scenario) = watched.upgrade().filter(|_| !stopped.load(SeqCst)) {
+                closed.attend(&scenario);
+                thread::sleep(Duration::from_secs(2));
+            }
+            closed
+        });
+        Self { scenario, stop, thread: Some(thread) }
+    }
+
+    /// Goes on until no letter is open.
+    pub fn finish(mut self) -> Closed {
+        self.stop.store(true, SeqCst);
+        let mut closed = self.thread.take().unwrap().join().unwrap();
+        wait_until_within(2 * PATIENCE, "every dead letter to be closed", || {
+            closed.attend(&self.scenario) == Some(0)
+        });
+        closed
+    }
+}
+
+impl Drop for Mender {
+    fn drop(&mut self) {
+        self.stop.store(true, SeqCst);
+    }
+}
+
+impl Closed {
+    /// Deals with each key's first letter, and returns how many letters were open before.
+    /// Held events are left alone: releasing them is the relay's job.
+    fn attend(&mut self, scenario: &Scenario) -> Option<usize> {
+        let listed = dlq(scenario, &["list", "--json"])?;
+        let letters: Vec<Value> = serde_json::from_str(&listed[listed.find('[')?..]).ok()?;
+        let mut keys = BTreeSet::new();
+        let firsts = letters.iter().filter(|letter| keys.insert(letter["key"].as_str()));
+        let ids: Vec<_> = firsts.filter_map(|letter| letter["id"].as_str()).collect();
+        let spoiled = scenario.db.try_rows(&format!(
+            "SELECT id, aggregateid FROM outbox
+             WHERE id = ANY ('{{{}}}') AND payload ->> 'amount_cents' = 'plenty'",
+            ids.join(",")
+        ));
+        for row in spoiled.ok()? {
+            let (id, key) = (row[0].as_deref()?, row[1].as_deref()?);
+            if id < "4" {
+                self.discarded.insert(id.into());
+                dlq(scenario, &["discard", id]);
+            } else {
+                self.mended.insert(id.into());
+                scenario
+                    .folder
+                    .write("mended.json", order(key).with_field("order_id", id).payload?);
+                dlq(scenario, &["replay", id, "--payload", "mended.json"]);
+            }
+        }
+        Some(letters.len())
+    }
+}
+
+/// The output, if the command succeeds in time.
+fn dlq(scenario: &Scenario, arguments: &[&str]) -> Option<String> {
+    let folder = Folder::new("dlq");
+    let process = Process::spawn(scenario.command(&["dlq"]).args(arguments), &folder.join("log"));
+    (poll(COMMAND_LIMIT, || process.status())? == 0).then(|| process.log())
+}

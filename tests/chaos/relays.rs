@@ -1,0 +1,62 @@
+//! Two processes of one relay, and what is remembered of their predecessors.
+
+use std::sync::{Arc, Mutex};
+
+use crate::harness::{Relay, Scenario};
+
+pub struct Relays {
+    scenario: Arc<Scenario>,
+    running: Mutex<[Arc<Relay>; 2]>,
+    /// The process id, log and peak memory of each that has ended.
+    ended: Mutex<Vec<(u32, String, u64)>>,
+}
+
+impl Relays {
+    pub fn start(scenario: Arc<Scenario>) -> Self {
+        let running = [scenario.start(), scenario.spawn()].map(Arc::new);
+        running[1].wait_for_state("standby");
+        Self { scenario, running: Mutex::new(running), ended: Mutex::default() }
+    }
+
+    fn running(&self) -> [Arc<Relay>; 2] {
+        self.running.lock().unwrap().clone()
+    }
+
+    /// During an outage there may be no leader, and then this is either.
+    pub fn leader(&self) -> Arc<Relay> {
+        let [first, second] = self.running();
+        if first.is_in("standby") || second.is_in("streaming") { second } else { first }
+    }
+
+    /// Has `end` end the relay, and starts another in its place.
+    pub fn replace(&self, relay: &Arc<Relay>, end: impl FnOnce(&Relay)) {
+        let peak = relay.peak_rss_bytes().expect("a relay has exited by itself");
+        end(relay);
+        self.ended.lock().unwrap().push((relay.pid(), relay.log(), peak));
+        let mut running = self.running.lock().unwrap();
+        let place = running.iter().position(|other| Arc::ptr_eq(other, relay)).unwrap();
+        running[place] = Arc::new(self.scenario.spawn());
+    }
+
+    pub fn assert_alive(&self) {
+        for relay in self.running() {
+            assert_eq!(relay.status(), None, "relay {} has exited by itself", relay.pid());
+        }
+    }
+
+    pub fn states(&self) -> [Option<String>; 2] {
+        self.running().map(|relay| relay.state())
+    }
+
+    pub fn peak_memory_bytes(&self) -> u64 {
+        let running = self.running().map(|relay| relay.peak_rss_bytes().unwrap_or(0));
+        self.ended.lock().unwrap().iter().map(|(_, _, peak)| *peak).chain(running).max().unwrap()
+    }
+
+    /// By process id.
+    pub fn logs(&self) -> Vec<(u32, String)> {
+        let running = self.running().map(|relay| (relay.pid(), relay.log()));
+        let ended = self.ended.lock().unwrap();
+        ended.iter().map(|(pid, log, _)| (*pid, log.clone())).chain(running).collect()
+    }
+}

@@ -1,0 +1,50 @@
+//! What a run found.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use super::letters::Closed;
+use crate::harness::Verdict;
+
+pub struct Report {
+    pub command: String,
+    pub elapsed: Duration,
+    pub faults: BTreeMap<&'static str, usize>,
+    pub verdict: Verdict,
+    pub letters: Closed,
+    pub slot_sightings: usize,
+    /// The longest wait for a new event after a round's faults were mended.
+    pub slowest_recovery: Duration,
+    pub peak_memory_bytes: u64,
+    pub memory_limit_bytes: Option<u64>,
+}
+
+impl Report {
+    pub fn passed(&self) -> bool {
+        self.verdict.expected > 0
+            && self.verdict.is_clean()
+            && self.memory_limit_bytes.is_none_or(|limit| self.peak_memory_bytes <= limit)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "{}", self.command)?;
+        let faults: usize = self.faults.values().sum();
+        writeln!(out, "{faults} faults in {} s", self.elapsed.as_secs())?;
+        for (name, count) in &self.faults {
+            writeln!(out, "  {count:>4}  {name}")?;
+        }
+        writeln!(out, "{:?}", self.verdict)?;
+        let Closed { mended, discarded } = &self.letters;
+        writeln!(out, "bad events: {} mended, {} discarded", mended.len(), discarded.len())?;
+        writeln!(out, "slot held against Kafka: {} times", self.slot_sightings)?;
+        writeln!(out, "slowest return of flow: {:.1} s", self.slowest_recovery.as_secs_f64())?;
+        write!(out, "peak memory of a relay: {} MB", self.peak_memory_bytes / 1_000_000)?;
+        if let Some(limit) = self.memory_limit_bytes {
+            write!(out, " (limit {} MB)", limit / 1_000_000)?;
+        }
+        write!(out, "\n{}", if self.passed() { "PASSED" } else { "FAILED" })
+    }
+}

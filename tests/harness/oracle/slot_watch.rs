@@ -1,0 +1,83 @@
+//! Notes where the slot stood, and how long each partition was just afterwards.
+//!
+//! An event that the slot had passed must lie below those ends. A relay that confirms early is
+//! then caught even if no crash makes it lose the event.
+
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+use std::time::Duration;
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use crate::harness::{Lsn, Scenario};
+
+const INTERVAL: Duration = Duration::from_millis(300);
+
+pub struct Sighting {
+    pub slot: Lsn,
+    /// Each partition's high watermark.
+    pub ends: Vec<i64>,
+}
+
+pub struct SlotWatch {
+    sightings: Arc<Mutex<Vec<Sighting>>>,
+    /// Held while a sighting is made.
+    eyes: Arc<Mutex<()>>,
+}
+
+impl SlotWatch {
+    pub fn start(scenario: &Scenario) -> Self {
+        let watch = Self { sightings: Arc::default(), eyes: Arc::default() };
+        let (db, topic) = (scenario.db.clone(), scenario.topic());
+        let partitions = scenario.kafka.partitions(&topic) as i32;
+        let mut config = scenario.kafka.client_config();
+        let kafka: BaseConsumer =
+            config.set("isolation.level", "read_uncommitted").create().unwrap();
+        let query = format!(
+            "SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots WHERE slot_name = '{}'",
+            scenario.slot()
+        );
+        let (sightings, eyes) = (Arc::downgrade(&watch.sightings), watch.eyes.clone());
+        thread::spawn(move || {
+            let mut client = None;
+            let mut look = |highest: Lsn| {
+                let mut connected = client.take().or_else(|| db.try_connect().ok())?;
+                let slot = connected.query_one(&query, &[]).ok()?.get::<_, Option<i64>>(0)? as Lsn;
+                client = Some(connected);
+                if slot <= highest {
+                    return None;
+                }
+                let _eyes = eyes.try_lock().ok()?;
+                let end =
+                    |partition| Some(kafka.fetch_watermarks(&topic, partition, INTERVAL).ok()?.1);
+                Some(Sighting { slot, ends: (0..partitions).map(end).collect::<Option<_>>()? })
+            };
+            let mut highest = 0;
+            while let Some(sightings) = Weak::upgrade(&sightings) {
+                if let Some(sighting) = look(highest) {
+                    highest = sighting.slot;
+                    sightings.lock().unwrap().push(sighting);
+                }
+                thread::sleep(INTERVAL);
+            }
+        });
+        watch
+    }
+
+    /// Makes no sighting during `action`. A broker that wakes from a freeze reports stale ends
+    /// until it learns that it leads no more.
+    pub fn looking_away(&self, action: impl FnOnce()) {
+        let _eyes = self.eyes.lock().unwrap();
+        action();
+    }
+
+    /// The furthest that the slot has been seen.
+    pub fn highest(&self) -> Option<Lsn> {
+        self.sightings.lock().unwrap().last().map(|sighting| sighting.slot)
+    }
+
+    /// The sightings so far, for [`Ledger::note_sightings`](super::Ledger::note_sightings).
+    pub fn take(&self) -> Vec<Sighting> {
+        std::mem::take(&mut self.sightings.lock().unwrap())
+    }
+}
