@@ -21,7 +21,7 @@ pub fn chosen() -> bool {
 
 pub fn postgres(port: &Port, password: &str, settings: &[(&str, &str)]) {
     let settings = settings.iter().map(|(name, value)| format!("-c{name}={value}"));
-    let request = GenericImage::new("postgres", "18.1")
+    let request = GenericImage::new("postgres", "18.6")
         .with_env_var("POSTGRES_PASSWORD", password)
         .with_env_var("POSTGRES_HOST_AUTH_METHOD", "md5")
         .with_env_var("POSTGRES_INITDB_ARGS", "--auth=md5")
@@ -31,7 +31,7 @@ pub fn postgres(port: &Port, password: &str, settings: &[(&str, &str)]) {
 }
 
 pub fn kafka(properties: &[(String, String)]) {
-    let mut request = ContainerRequest::from(GenericImage::new("apache/kafka", "4.1.1"));
+    let mut request = ContainerRequest::from(GenericImage::new("apache/kafka", "4.3.1"));
     for (name, value) in properties {
         request =
             request.with_env_var(format!("KAFKA_{}", name.replace('.', "_").to_uppercase()), value);
@@ -40,7 +40,7 @@ pub fn kafka(properties: &[(String, String)]) {
 }
 
 pub fn registry(port: &Port) {
-    let request = GenericImage::new("confluentinc/cp-schema-registry", "8.1.0")
+    let request = GenericImage::new("confluentinc/cp-schema-registry", "8.3.0")
         .with_env_var("SCHEMA_REGISTRY_HOST_NAME", "127.0.0.1")
         .with_env_var("SCHEMA_REGISTRY_LISTENERS", format!("http://{}", port.address()))
         .with_env_var("SCHEMA_REGISTRY_SCHEMA_COMPATIBILITY_LEVEL", "none")
