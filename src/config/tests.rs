@@ -234,3 +234,27 @@ fn no_damage_to_a_file_causes_a_panic() {
     }
     assert!((1..1000).contains(&accepted));
 }
+
+const REFERENCE: &str = include_str!("../../docs/configuration.md");
+
+#[test]
+fn the_reference_lists_exactly_the_keys_there_are() {
+    let key_tables = REFERENCE.split("\n\n").filter(|block| block.starts_with("| key |"));
+    let first_cells = key_tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(1));
+    let mut listed: Vec<_> =
+        first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+    let mut known = keys::KEYS.to_vec();
+    listed.sort_unstable();
+    known.sort_unstable();
+    assert_eq!(listed, known);
+    for rule in kafka_properties::RESERVED {
+        assert!(REFERENCE.contains(&format!("`{}`", rule.name)), "{}", rule.name);
+    }
+}
+
+#[test]
+fn every_example_loads() {
+    let blocks = REFERENCE.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
+    assert_eq!(blocks.filter_map(|example| with(example, &[]).err()).collect::<Vec<_>>(), []);
+    assert_eq!(parse(include_str!("../../config/postrider.toml")).unwrap().name, "shop");
+}
