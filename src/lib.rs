@@ -13,3 +13,5 @@ pub mod kafka;
 pub mod model;
 #[doc(hidden)]
 pub mod postgres;
+#[doc(hidden)]
+pub mod scaffold;

@@ -1,3 +1,4 @@
 //! The command line: one file to a command.
 
+pub mod init;
 pub mod output;

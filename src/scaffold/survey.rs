@@ -1,0 +1,88 @@
+//! What a database already has. Nothing here changes it.
+
+use std::time::Duration;
+
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+
+use crate::model::{Fault, TableName, printable};
+use crate::postgres::connect::Sql;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Survey {
+    pub database: String,
+    pub has_logical_wal: bool,
+    pub table: Option<Table>,
+}
+
+pub struct Table {
+    pub name: TableName,
+    pub columns: Vec<Column>,
+}
+
+pub struct Column {
+    pub name: String,
+    /// As `pg_type` has it. A domain gives its base type.
+    pub type_name: String,
+    pub is_primary_key: bool,
+}
+
+/// Looks for `wanted`, or else for the one table whose name says that it is an outbox.
+pub async fn database(sql: &Sql, wanted: Option<&TableName>) -> Result<Survey, Fault> {
+    let about = "SELECT current_database()::text, current_setting('wal_level') = 'logical'";
+    let about = query(sql, about, &[]).await?;
+    let tables = "SELECT c.oid, n.nspname::text, c.relname::text
+                  FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+                  WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+                    AND CASE WHEN $1::text IS NULL
+                             THEN c.relname ILIKE '%outbox%' AND NOT c.relispartition
+                             ELSE n.nspname = $1 AND c.relname = $2::text END
+                  ORDER BY 2, 3 LIMIT 20";
+    let (schema, name) = (wanted.map(|table| &table.schema), wanted.map(|table| &table.name));
+    let mut found: Vec<(u32, TableName)> = query(sql, tables, &[&schema, &name])
+        .await?
+        .iter()
+        .map(|row| (row.get(0), TableName { schema: row.get(1), name: row.get(2) }))
+        .collect();
+    if found.len() > 1 {
+        let names: Vec<_> = found.iter().map(|(_, table)| table.to_string()).collect();
+        let names = printable(&names.join(", "));
+        return Err(Fault::config(format!("several tables could be the outbox: {names}"))
+            .fix("choose one with --table"));
+    }
+    let table = match found.pop() {
+        Some((oid, name)) => Some(Table { name, columns: columns(sql, oid).await? }),
+        None => None,
+    };
+    Ok(Survey { database: about[0].get(0), has_logical_wal: about[0].get(1), table })
+}
+
+/// Generated columns are left out, because the WAL's rows do not have them.
+async fn columns(sql: &Sql, table: u32) -> Result<Vec<Column>, Fault> {
+    let columns = "SELECT a.attname::text, coalesce(base.typname, t.typname)::text,
+                          EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid
+                                  AND contype = 'p' AND conkey = ARRAY[a.attnum])
+                   FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+                   LEFT JOIN pg_type base ON base.oid = t.typbasetype
+                   WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
+                     AND a.attgenerated = ''
+                   ORDER BY a.attnum";
+    let column =
+        |row: &Row| Column { name: row.get(0), type_name: row.get(1), is_primary_key: row.get(2) };
+    Ok(query(sql, columns, &[&table]).await?.iter().map(column).collect())
+}
+
+pub async fn has_rows(sql: &Sql, table: &TableName) -> Result<bool, Fault> {
+    Ok(!query(sql, &format!("SELECT FROM {} LIMIT 1", table.quoted()), &[]).await?.is_empty())
+}
+
+async fn query(sql: &Sql, text: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Fault> {
+    let problem = match tokio::time::timeout(PATIENCE, sql.query(text, values)).await {
+        Ok(Ok(rows)) => return Ok(rows),
+        Ok(Err(error)) => error.as_db_error().map_or(error.to_string(), |db| db.message().into()),
+        Err(_) => format!("no answer within {} s", PATIENCE.as_secs()),
+    };
+    Err(Fault::failed(format!("cannot look at the database: {}", printable(&problem)))
+        .fix("use a role that may read the outbox table, or leave --database out"))
+}

@@ -1,0 +1,77 @@
+//! The text of a new configuration file.
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::fit::Fit;
+use crate::config::Format;
+
+pub struct Draft {
+    pub name: String,
+    pub url: String,
+    pub table: String,
+    pub brokers: String,
+    pub registry: String,
+    pub fit: Fit,
+}
+
+impl Draft {
+    pub fn render(&self) -> String {
+        let Draft { name, url, table, brokers, registry, fit } = self;
+        let [name, url, table, brokers, registry, topic] =
+            [name, url, table, brokers, registry, &fit.topic].map(|text| quoted(text));
+        let mut text = format!(
+            "# A variable such as POSTRIDER_POSTGRES__URL overrides any key here.\n\
+             \n\
+             # Unique on the Kafka cluster. Processes that share it are one relay.\n\
+             name = {name}\n\
+             \n\
+             [postgres]\n\
+             # The password goes in POSTRIDER_POSTGRES__PASSWORD, or in a file named by password_file.\n\
+             url = {url}\n\
+             \n\
+             [outbox]\n\
+             table = {table}\n\
+             topic = {topic}\n"
+        );
+        if let Some(headers) = &fit.headers {
+            let items: Vec<_> = headers.iter().map(|item| quoted(item)).collect();
+            text += &format!("headers = [{}]\n", items.join(", "));
+        }
+        if fit.has_rows {
+            text += "# For the first start. Or \"skip\", if these rows have been published.\n\
+                     existing_rows = \"publish\"\n";
+        }
+        if !fit.columns.is_empty() {
+            text += "\n[outbox.columns]\n";
+        }
+        for (key, column) in &fit.columns {
+            let value = column.as_ref().map_or("false".into(), |name| quoted(&identifier(name)));
+            text += &format!("{key} = {value}\n");
+        }
+        text += &format!("\n[kafka]\nbrokers = {brokers}\n\n[kafka.topics]\ncreate = true\n");
+        text += &format!("\n[registry]\nurl = {registry}\n\n[encoding]\n");
+        text + match fit.format {
+            Format::Avro => "schemas = \"schemas\"\n",
+            Format::AvroWrapped => {
+                "# Change to \"avro\" once each event type has its schema.\n\
+                 format = \"avro-wrapped\"\nschemas = \"schemas\"\n"
+            }
+            Format::Json => "format = \"json\"\n",
+            Format::Raw => "format = \"raw\"\n",
+        }
+    }
+}
+
+/// A name as the configuration reads it back, in SQL's quotes only where it needs them.
+pub fn identifier(name: &str) -> String {
+    let is_plain = name.chars().all(|character| character.is_alphanumeric() || character == '_');
+    if is_plain && !name.eq_ignore_ascii_case("false") {
+        return name.to_owned();
+    }
+    escape_identifier(name)
+}
+
+/// A JSON string is a TOML string, but for one control character.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string().replace('\u{7F}', "\\u007F")
+}
