@@ -2,3 +2,5 @@
 
 pub mod init;
 pub mod output;
+pub mod schema;
+pub mod tail;

@@ -27,3 +27,9 @@ pub fn write_wrapped(payload: &[u8], out: &mut Vec<u8>) {
     write_long(branch, out);
     write_bytes(payload, out);
 }
+
+/// The payload in a datum that is known to be a wrapper's: what follows the branch and the length.
+pub fn read_wrapped(datum: &[u8]) -> &[u8] {
+    let mut parts = datum.splitn(3, |byte| byte & 0x80 == 0);
+    parts.nth(2).unwrap_or_default()
+}

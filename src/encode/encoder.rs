@@ -45,7 +45,7 @@ impl Encoder {
         Ok(Encoder {
             outboxes: encodings.map(|encoding| (encoding.clone(), options(encoding))).collect(),
             schemas: Schemas { resolver, ..Schemas::default() },
-            storage: config.large_payloads.as_ref().map(Storage::new).transpose()?,
+            storage: config.large_payloads.as_ref().map(Storage::new),
             reported_changes: 0,
             scratch: Scratch::default(),
             key: Vec::new(),

@@ -18,6 +18,7 @@ pub const REFERENCE_HEADER: (&str, &str) = ("postrider.reference", "1");
 const TIMEOUT: &str = "10s";
 /// Larger objects travel in parts, so that no size makes one request outlast its timeout.
 const PART_BYTES: usize = 8 << 20;
+const MAX_FETCHED_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reference {
@@ -28,6 +29,17 @@ pub struct Reference {
     pub sha256: String,
 }
 
+impl Reference {
+    pub fn parse(value: &[u8]) -> Result<Reference, Fault> {
+        let reference = serde_json::from_slice::<Reference>(value).ok();
+        reference.filter(|reference| reference.version == FORMAT_VERSION).ok_or_else(|| {
+            Fault::failed(format!(
+                "the value is not a reference of format version {FORMAT_VERSION}"
+            ))
+        })
+    }
+}
+
 pub struct Storage {
     settings: LargePayloads,
     prefix: Path,
@@ -36,12 +48,12 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn new(settings: &LargePayloads) -> Result<Storage, Fault> {
-        let prefix = Path::parse(&settings.prefix).map_err(|error| {
-            Fault::config(printable(&format!("large_payloads.prefix cannot be used: {error}")))
-                .fix("write it as a path, such as \"events/shop\"")
-        })?;
-        Ok(Storage { settings: settings.clone(), prefix, client: None })
+    pub fn new(settings: &LargePayloads) -> Storage {
+        Storage {
+            settings: settings.clone(),
+            prefix: settings.prefix.as_str().into(),
+            client: None,
+        }
     }
 
     pub fn is_for(&self, value: &[u8]) -> bool {
@@ -63,6 +75,36 @@ impl Storage {
             sha256,
         };
         Ok(serde_json::to_vec(&reference).expect("a reference has only text keys"))
+    }
+
+    /// The value that `reference` stands for, checked against its size and checksum.
+    pub async fn get(&mut self, reference: &Reference) -> Result<Vec<u8>, Fault> {
+        let refusal = |reason: &str| Fault::failed(format!("the reference {reason}"));
+        // Anyone who can write to the topic can write a reference, and must not get to read
+        // whatever else these credentials reach.
+        let path = Path::parse(&reference.key).ok().filter(|path| {
+            reference.bucket == self.settings.bucket
+                && path.filename() == Some(reference.sha256.as_str())
+                && path.prefix_matches(&self.prefix)
+        });
+        let path = path.ok_or_else(|| refusal("leads outside large_payloads.bucket and prefix"))?;
+        if reference.size > MAX_FETCHED_BYTES {
+            return Err(refusal("is to more than 1 GiB"));
+        }
+        let client = self.client()?;
+        let stored = client.head(&path).await.map_err(|error| self.fault("read", &error))?;
+        if stored.size != reference.size {
+            return Err(refusal("does not match the size of the stored object"));
+        }
+        let mut value = Vec::new();
+        for start in (0..stored.size).step_by(PART_BYTES) {
+            let part = client.get_range(&path, start..stored.size.min(start + PART_BYTES as u64));
+            value.extend_from_slice(&part.await.map_err(|error| self.fault("read", &error))?);
+        }
+        if hex::encode(Sha256::digest(&value)) != reference.sha256 {
+            return Err(refusal("does not match the checksum of the stored object"));
+        }
+        Ok(value)
     }
 
     fn client(&mut self) -> Result<AmazonS3, Fault> {

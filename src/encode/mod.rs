@@ -2,18 +2,24 @@
 
 pub mod avro;
 mod built_in;
+pub mod contracts;
+mod decoder;
 mod encoder;
 mod large;
 mod registry;
 mod resolver;
-pub mod schema;
+mod schema;
+
+pub mod template;
 mod watch;
 mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use decoder::{Decoded, Decoder, Shown};
 pub use encoder::Encoder;
-pub use registry::{Registered, Registry};
+pub use large::{REFERENCE_HEADER, Reference};
+pub use schema::text_of;
 
 /// What these locks guard is a cache, and stays usable whoever panicked.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -95,7 +95,7 @@ impl Folder {
         let (new, problems) = match &self.files {
             Ok(files) => {
                 let (new, problems) = old.updated(files);
-                (Arc::new(new), problems)
+                (Arc::new(new), problems.into_iter().map(Fault::from).collect())
             }
             Err(fault) => (old.clone(), vec![fault.clone()]),
         };

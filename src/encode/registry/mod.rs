@@ -1,6 +1,7 @@
 //! A Confluent-compatible schema registry.
 
 mod http;
+mod mode;
 pub mod subject;
 
 use std::collections::{HashMap, HashSet};
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 
 pub use http::RegistryError;
 use http::{Http, segment};
+pub use mode::Mode;
 
 use super::lock;
 use super::schema::Schema;
@@ -30,7 +32,6 @@ const REMEMBER_VERSIONS_FOR: Duration = Duration::from_secs(30);
 /// A schema from the registry, with the types that it refers to written into it.
 pub struct Registered {
     pub id: u32,
-    pub version: u32,
     pub shape: Value,
 }
 
@@ -81,8 +82,8 @@ impl Registry {
             None => self.http.get(&format!("{versions}/latest")).await?.map(Arc::new),
         };
         let Some(raw) = raw else { return Ok(None) };
-        let (id, version) = self.id_and_version(&raw)?;
-        Ok(Some(Registered { id, version, shape: self.expand(raw).await? }))
+        let (id, _) = self.id_and_version(&raw)?;
+        Ok(Some(Registered { id, shape: self.expand(raw).await? }))
     }
 
     /// The shape of the schema with this id.

@@ -24,6 +24,20 @@ pub struct Declared {
     pub shared: bool,
 }
 
+/// A file that declares nothing usable.
+pub struct Broken {
+    pub file: PathBuf,
+    pub reason: String,
+    pub fix: &'static str,
+}
+
+impl From<Broken> for Fault {
+    fn from(Broken { file, reason, fix }: Broken) -> Fault {
+        let what = format!("the schema {} cannot be used: {reason}", file.display());
+        Fault::config(printable(&what)).fix(fix)
+    }
+}
+
 #[derive(Default)]
 pub struct Catalog {
     records: BTreeMap<String, Declared>,
@@ -41,12 +55,12 @@ impl Catalog {
     /// Every file must be sound.
     pub fn load(files: &Files) -> Result<Catalog, Fault> {
         let (catalog, problems) = Catalog::default().updated(files);
-        problems.into_iter().next().map_or(Ok(catalog), Err)
+        problems.into_iter().next().map_or(Ok(catalog), |broken| Err(broken.into()))
     }
 
     /// The catalog for today's files, and what is wrong with them. While anything is, records
     /// that have gone missing are kept: a broken file does not tell what it used to declare.
-    pub fn updated(&self, files: &Files) -> (Catalog, Vec<Fault>) {
+    pub fn updated(&self, files: &Files) -> (Catalog, Vec<Broken>) {
         let mut problems = Vec::new();
         let roots = roots(files, &mut problems);
         let library = Library::of(roots.values().map(|root| &root.shape));
@@ -126,7 +140,7 @@ impl Catalog {
     }
 }
 
-fn roots<'a>(files: &'a Files, problems: &mut Vec<Fault>) -> BTreeMap<String, Root<'a>> {
+fn roots<'a>(files: &'a Files, problems: &mut Vec<Broken>) -> BTreeMap<String, Root<'a>> {
     let mut roots = BTreeMap::<String, Root>::new();
     let mut contested = Vec::new();
     for (file, text) in &files.0 {
@@ -139,11 +153,8 @@ fn roots<'a>(files: &'a Files, problems: &mut Vec<Fault>) -> BTreeMap<String, Ro
             let first = roots.get(&name);
             if let Some(first) = first.filter(|first| first.shape != root.shape) {
                 let reason = format!("{} declares {name} too", first.file.display());
-                problems.push(
-                    broken(file, &reason).fix(
-                        "keep one file for each type; its earlier versions live in the registry",
-                    ),
-                );
+                let fix = "keep one file for each type; its earlier versions live in the registry";
+                problems.push(Broken { fix, ..broken(file, &reason) });
                 contested.push(name);
             } else {
                 roots.entry(name).or_insert(root);
@@ -179,9 +190,9 @@ fn compile(root: &Root, library: &Library) -> Result<Schema, String> {
     Schema::compile(text, shape)
 }
 
-fn broken(file: &Path, reason: &str) -> Fault {
-    Fault::config(printable(&format!("the schema {} cannot be used: {reason}", file.display())))
-        .fix("correct the file, or move it out of the schema folder")
+fn broken(file: &Path, reason: &str) -> Broken {
+    let fix = "correct the file, or move it out of the schema folder";
+    Broken { file: file.to_owned(), reason: reason.to_owned(), fix }
 }
 
 #[cfg(test)]

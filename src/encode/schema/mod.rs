@@ -1,6 +1,7 @@
 //! Avro schemas as people write them: files, the names that tie them together, and their changes.
 
 mod catalog;
+pub mod evolution;
 mod folder;
 pub mod shape;
 

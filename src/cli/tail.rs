@@ -1,0 +1,155 @@
+//! `postrider tail`: events as they arrive, decoded.
+
+mod follow;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rdkafka::Message;
+use rdkafka::message::{Headers, OwnedMessage};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use self::follow::Follower;
+use super::output;
+use crate::config::{self, Config};
+use crate::encode::{Decoder, REFERENCE_HEADER, Reference, Shown, template};
+use crate::model::{Fault, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic to read [default: every topic that fits outbox.topic, new ones included]
+    #[arg(value_parser = topic_name)]
+    topic: Option<String>,
+    /// Start with the oldest events, and not with the next one
+    #[arg(long)]
+    from_beginning: bool,
+    /// Stop after this many events
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Print each event as a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn topic_name(text: &str) -> Result<String, &'static str> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    match (1..=249).contains(&text.len()) && text.bytes().all(legal) {
+        true => Ok(text.to_owned()),
+        false => Err("a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores"),
+    }
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    let mut decoder = Decoder::new(&config)?;
+    let is_wanted = |topic: &str| args.topic.is_some() || carries_events(&config, topic);
+    let mut follower =
+        Follower::start(&config.kafka, args.topic.clone(), is_wanted, args.from_beginning).await?;
+    match follower.topics().join(", ") {
+        none if none.is_empty() => eprintln!("Waiting for the topic to be created."),
+        topics => eprintln!("Following {}.", printable(&topics)),
+    }
+    for _ in 0..args.count.unwrap_or(u64::MAX) {
+        let message = follower.next().await?;
+        let line = Line::decode(&message, &mut decoder).await;
+        output::line(if args.json { line.json()? } else { printable(&line.text()) })?;
+    }
+    Ok(())
+}
+
+/// A template such as `{topic}` fits everything, so the topics that hold no events are named.
+fn carries_events(config: &Config, topic: &str) -> bool {
+    let is_checkpoint = topic == config.kafka.checkpoint_topic
+        || topic.starts_with("postrider.") && topic.ends_with(".checkpoint");
+    let is_internal = topic.starts_with("__") || topic == "_schemas";
+    !is_checkpoint
+        && !is_internal
+        && config.bad_events.topic.as_deref() != Some(topic)
+        && config.outboxes.iter().any(|outbox| template::fits(&outbox.topic, topic))
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    topic: &'a str,
+    partition: i32,
+    offset: i64,
+    timestamp: Option<String>,
+    id: Option<String>,
+    key: Option<Box<RawValue>>,
+    key_encoding: Shown,
+    headers: BTreeMap<&'a str, Option<String>>,
+    value: Option<Box<RawValue>>,
+    value_encoding: Shown,
+    schema_id: Option<u32>,
+    record: Option<String>,
+    reference: Option<Reference>,
+    error: Option<String>,
+}
+
+impl<'a> Line<'a> {
+    async fn decode(message: &'a OwnedMessage, decoder: &mut Decoder) -> Line<'a> {
+        let mut headers = BTreeMap::new();
+        for header in message.headers().into_iter().flat_map(Headers::iter) {
+            let text = header.value.map(|value| String::from_utf8_lossy(value).into_owned());
+            headers.entry(header.key).or_insert(text);
+        }
+        let topic = message.topic();
+        let is_reference = headers.contains_key(REFERENCE_HEADER.0);
+        let key = decoder.key(topic, message.key()).await;
+        let value = decoder.value(topic, message.payload(), is_reference).await;
+        let millis = message.timestamp().to_millis();
+        let timestamp = millis.and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
+        let value_error = value.error.map(|error| format!("cannot decode the value: {error}"));
+        Line {
+            topic,
+            partition: message.partition(),
+            offset: message.offset(),
+            timestamp: timestamp.map(|timestamp| format!("{timestamp:.3}")),
+            id: headers.get("id").cloned().flatten(),
+            key: key.json,
+            key_encoding: key.shown,
+            headers,
+            value: value.json,
+            value_encoding: value.shown,
+            schema_id: value.schema_id,
+            record: value.record,
+            reference: value.reference,
+            error: value_error.or(key.error.map(|error| format!("cannot decode the key: {error}"))),
+        }
+    }
+
+    /// JSON allows some characters that drive a terminal. They can stand only inside strings,
+    /// where an escape means the same.
+    fn json(&self) -> Result<String, Fault> {
+        let json = serde_json::to_string(self).map_err(|error| Fault::failed(error.to_string()))?;
+        let mut safe = String::with_capacity(json.len());
+        for character in json.chars() {
+            let mut buffer = [0; 4];
+            let plain = &*character.encode_utf8(&mut buffer);
+            if matches!(character, ' '..='~') || printable(plain) == plain {
+                safe.push(character);
+            } else {
+                safe.push_str(&format!("\\u{:04x}", u32::from(character)));
+            }
+        }
+        Ok(safe)
+    }
+
+    fn text(&self) -> String {
+        let event_type = self.headers.get("type").cloned().flatten().or(self.record.clone());
+        let value = self.value.as_ref().map_or("(tombstone)", |value| value.get());
+        let parts = [
+            self.timestamp.clone(),
+            Some(format!("{}[{}]@{}", self.topic, self.partition, self.offset)),
+            self.key.as_ref().map(|key| format!("key={key}")),
+            self.id.as_ref().map(|id| format!("id={id}")),
+            event_type,
+            self.reference.as_ref().map(|it| format!("(stored, {} bytes)", it.size)),
+            self.error.as_ref().map(|error| format!("({error})")),
+            (self.value_encoding == Shown::Base64).then(|| "(base64)".to_owned()),
+            Some(value.to_owned()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+}

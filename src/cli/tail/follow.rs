@@ -1,0 +1,163 @@
+//! Reading topics without leaving a trace on the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::OwnedMessage;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tracing::warn;
+
+use crate::config::Kafka;
+use crate::kafka::client_config;
+use crate::model::Fault;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(2);
+
+const SETTINGS: [(&str, &str); 8] = [
+    // librdkafka wants a group's name even for partitions that are assigned by hand.
+    ("group.id", "postrider-tail"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("allow.auto.create.topics", "false"),
+    ("isolation.level", "read_committed"),
+    ("auto.offset.reset", "earliest"),
+    ("queued.max.messages.kbytes", "16384"),
+    ("fetch.queue.backoff.ms", "20"),
+];
+
+type Partitions = BTreeSet<(String, i32)>;
+
+pub struct Follower<F> {
+    consumer: Arc<StreamConsumer>,
+    only_topic: Option<String>,
+    is_wanted: F,
+    assigned: Partitions,
+    listing: JoinHandle<KafkaResult<Partitions>>,
+    last_warning: String,
+}
+
+impl<F: Fn(&str) -> bool> Follower<F> {
+    /// Whatever is published after this returns will be read.
+    pub async fn start(
+        kafka: &Kafka,
+        only_topic: Option<String>,
+        is_wanted: F,
+        from_beginning: bool,
+    ) -> Result<Self, Fault> {
+        let mut config = client_config(kafka)?;
+        for (name, value) in SETTINGS {
+            config.set(name, value);
+        }
+        // The error's text can hold the value of a property, which may be a secret.
+        let consumer = Arc::new(config.create::<StreamConsumer>().map_err(|_| {
+            Fault::config("cannot set up a Kafka consumer").fix("check kafka.properties")
+        })?);
+        let unreachable = |error| {
+            Fault::wait(format!("cannot read from Kafka at {}: {error}", kafka.brokers))
+                .fix("check kafka.brokers, and that this login may read the topics")
+        };
+        let listing = list(&consumer, only_topic.clone(), Duration::ZERO);
+        let (assigned, last_warning) = Default::default();
+        let mut follower =
+            Follower { consumer, only_topic, is_wanted, assigned, listing, last_warning };
+        let listed =
+            (&mut follower.listing).await.map_err(|error| Fault::failed(error.to_string()))?;
+        let start = if from_beginning { Offset::Beginning } else { Offset::End };
+        follower.adopt(listed, start).map_err(unreachable)?;
+        Ok(follower)
+    }
+
+    pub fn topics(&self) -> Vec<&str> {
+        let mut topics: Vec<_> = self.assigned.iter().map(|(topic, _)| topic.as_str()).collect();
+        topics.dedup();
+        topics
+    }
+
+    /// Rides out outages, with a warning.
+    pub async fn next(&mut self) -> Result<OwnedMessage, Fault> {
+        loop {
+            let error = tokio::select! {
+                message = self.consumer.recv() => match message {
+                    Ok(message) => return Ok(message.detach()),
+                    Err(error) => error,
+                },
+                listed = &mut self.listing => {
+                    let listed = listed.map_err(|error| Fault::failed(error.to_string()))?;
+                    // All that a new partition holds was published after we started.
+                    match self.adopt(listed, Offset::Beginning) {
+                        Ok(()) => continue,
+                        Err(error) => error,
+                    }
+                }
+            };
+            match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::GroupAuthorizationFailed) => {}
+                Some(RDKafkaErrorCode::TopicAuthorizationFailed | RDKafkaErrorCode::Fatal) => {
+                    return Err(Fault::failed(format!("cannot read from Kafka: {error}"))
+                        .fix("check that this login may read the topics"));
+                }
+                _ if error.to_string() == self.last_warning => {}
+                _ => {
+                    self.last_warning = error.to_string();
+                    warn!("waiting for Kafka: {error}");
+                }
+            }
+        }
+    }
+
+    fn adopt(&mut self, listed: KafkaResult<Partitions>, start: Offset) -> KafkaResult<()> {
+        self.listing = list(&self.consumer, self.only_topic.clone(), LOOK_FOR_TOPICS_EVERY);
+        let mut new = &listed? - &self.assigned;
+        new.retain(|(topic, _)| (self.is_wanted)(topic));
+        if new.is_empty() {
+            return Ok(());
+        }
+        let mut offsets = TopicPartitionList::new();
+        for (topic, partition) in &new {
+            offsets.add_partition_offset(topic, *partition, start)?;
+        }
+        if start == Offset::End {
+            // Asked for now. Left to the first fetch, the end could be past events to come.
+            offsets = self.consumer.offsets_for_times(offsets, TIMEOUT)?;
+        }
+        self.consumer.incremental_assign(&offsets)?;
+        self.assigned.extend(new);
+        Ok(())
+    }
+}
+
+impl<F> Drop for Follower<F> {
+    fn drop(&mut self) {
+        self.listing.abort();
+    }
+}
+
+fn list(
+    consumer: &Arc<StreamConsumer>,
+    only_topic: Option<String>,
+    delay: Duration,
+) -> JoinHandle<KafkaResult<Partitions>> {
+    let consumer = consumer.clone();
+    let fetch = move || {
+        let metadata = consumer.fetch_metadata(only_topic.as_deref(), TIMEOUT)?;
+        let mut partitions = Partitions::new();
+        for topic in metadata.topics() {
+            let code = topic.error().map(RDKafkaErrorCode::from);
+            if let Some(code @ RDKafkaErrorCode::TopicAuthorizationFailed) = code {
+                return Err(KafkaError::MetadataFetch(code));
+            }
+            partitions
+                .extend(topic.partitions().iter().map(|it| (topic.name().to_owned(), it.id())));
+        }
+        Ok(partitions)
+    };
+    tokio::spawn(async move {
+        tokio::time::sleep(delay).await;
+        spawn_blocking(fetch).await.unwrap_or(Err(KafkaError::Canceled))
+    })
+}

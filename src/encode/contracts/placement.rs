@@ -1,0 +1,285 @@
+//! Which local schema belongs under which subject.
+//!
+//! Rows decide that, and there are none at hand. So it goes by the topics that the user names,
+//! by the configuration, and by the subjects that the registry already has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Entry, Problem, Report, Selection, Status, no_schemas};
+use crate::config::{Config, Format, KeyFormat, Outbox, SubjectStrategy};
+use crate::encode::built_in::{KEY, WRAPPER, WRAPPER_NAME};
+use crate::encode::registry::{Registry, RegistryError, subject};
+use crate::encode::schema::{Catalog, Files, Schema, shape};
+use crate::encode::template;
+use crate::model::{Fault, printable};
+
+#[derive(Clone)]
+pub struct Local {
+    /// `None` for the schema of keys.
+    pub record: Option<String>,
+    pub file: Option<PathBuf>,
+    pub schema: Arc<Schema>,
+    /// Part of another record, and so no event unless something says that it is.
+    shared: bool,
+}
+
+impl Local {
+    fn name(&self) -> &str {
+        self.record.as_deref().unwrap_or_default()
+    }
+
+    pub fn entry(&self, status: Status) -> Entry {
+        Entry::new(status, self.record.clone(), self.file.as_ref())
+    }
+}
+
+/// Each local schema with its subject. What has none, or is broken, goes into `report`.
+pub async fn place(
+    config: &Config,
+    registry: &Registry,
+    selection: &Selection,
+    report: &mut Report,
+) -> Result<Vec<(String, Local)>, Fault> {
+    let mut locals = Vec::new();
+    for outbox in &config.outboxes {
+        locals.push(read_locals(outbox, selection, report)?);
+    }
+    let has_keys = config.outboxes.iter().any(|it| it.encoding.key_format == KeyFormat::Avro);
+    if locals.iter().all(Vec::is_empty) && !has_keys && report.schemas.is_empty() {
+        return Err(no_schemas());
+    }
+    let is_named = |name: &&String| {
+        let mut outboxes = config.outboxes.iter().zip(&locals);
+        outboxes.any(|(outbox, locals)| locals.iter().any(|local| means(outbox, name, local)))
+    };
+    if let Some(unknown) = selection.types.iter().find(|name| !is_named(name)) {
+        return Err(Fault::config(printable(&format!("no local schema is named {unknown}")))
+            .fix("give --type a record's name, or a key of encoding.types"));
+    }
+
+    let subjects = registry.subjects().await?;
+    let mut placed = BTreeMap::new();
+    for (outbox, locals) in config.outboxes.iter().zip(&locals) {
+        // A configuration made for CI may lack the template, so a topic that fits none is for all.
+        let is_ours = |topic: &&String| {
+            let fits = |outbox: &Outbox| template::fits(&outbox.topic, topic);
+            fits(outbox) || !config.outboxes.iter().any(fits)
+        };
+        let named: Vec<_> = selection.topics.iter().filter(is_ours).cloned().collect();
+        if named.is_empty() && !selection.topics.is_empty() {
+            continue;
+        }
+        let placer = Placer { registry, outbox, locals, subjects: &subjects, named };
+        for (subject, local) in placer.place(report).await? {
+            placed.insert((subject, local.schema.text.clone()), local);
+        }
+    }
+    for local in locals.iter().flatten().filter(|local| !local.shared) {
+        let is_placed = placed.values().any(|other| other.record == local.record);
+        let is_listed = report.schemas.iter().any(|entry| entry.record == local.record);
+        if !is_placed && !is_listed && selection.topics.is_empty() {
+            report.schemas.push(local.entry(Status::NoSubject));
+        }
+    }
+    Ok(placed.into_iter().map(|((subject, _), local)| (subject, local)).collect())
+}
+
+fn means(outbox: &Outbox, name: &str, local: &Local) -> bool {
+    shape::answers_to(local.name(), outbox.encoding.types.get(name).map_or(name, String::as_str))
+}
+
+fn read_locals(
+    outbox: &Outbox,
+    selection: &Selection,
+    report: &mut Report,
+) -> Result<Vec<Local>, Fault> {
+    let encoding = &outbox.encoding;
+    let folder = match (encoding.format, &encoding.schemas) {
+        (Format::Avro, Some(folder)) => folder,
+        (Format::AvroWrapped, _) => {
+            let record = Some(WRAPPER_NAME.to_owned());
+            return Ok(vec![Local { record, file: None, schema: WRAPPER.clone(), shared: false }]);
+        }
+        _ => return Ok(Vec::new()),
+    };
+    let (catalog, broken) = Catalog::default().updated(&Files::read(folder)?);
+    for broken in broken {
+        let mut entry = Entry::new(Status::Invalid, None, Some(&broken.file));
+        entry.problems.push(Problem::general(broken.reason, broken.fix));
+        if !report.schemas.iter().any(|listed| listed.file == entry.file) {
+            report.schemas.push(entry);
+        }
+    }
+    for (name, record) in &encoding.types {
+        if let Err(reason) = catalog.find(record) {
+            report.warn(format!("encoding.types maps {name} to {record}, but {reason}"));
+        }
+    }
+    let locals = catalog.records().filter_map(|declared| {
+        let (record, file) = (Some(declared.name.clone()), Some(declared.file.clone()));
+        let mut local = Local { record, file, schema: declared.schema.clone(), shared: false };
+        let is_mapped = encoding.types.keys().any(|name| means(outbox, name, &local));
+        let is_chosen = selection.types.iter().any(|name| means(outbox, name, &local));
+        local.shared = declared.shared && !is_mapped && !is_chosen;
+        (is_chosen || selection.types.is_empty()).then_some(local)
+    });
+    Ok(locals.collect())
+}
+
+struct Placer<'a> {
+    registry: &'a Registry,
+    outbox: &'a Outbox,
+    locals: &'a [Local],
+    subjects: &'a [String],
+    /// The user's topics. When there are any, no others count.
+    named: Vec<String>,
+}
+
+impl Placer<'_> {
+    async fn place(&self, report: &mut Report) -> Result<Vec<(String, Local)>, Fault> {
+        let strategy = self.registry.settings.subject;
+        let certain = self.certain_topics();
+        let mut pairs: Vec<(&str, &Local)> = Vec::new();
+        if strategy == SubjectStrategy::Topic {
+            let known = certain.iter().map(String::as_str).chain(self.topics_ending("-value"));
+            for topic in known.collect::<BTreeSet<_>>() {
+                let is_certain = certain.contains(topic);
+                match self.sole_record(topic, is_certain).await? {
+                    Some(local) => pairs.push((topic, local)),
+                    None if is_certain && !self.locals.is_empty() => {
+                        report.schemas.push(undecided(topic))
+                    }
+                    None => {}
+                }
+            }
+        } else {
+            for local in self.locals {
+                pairs.extend(
+                    self.topics_of(local, &certain, report).into_iter().map(|topic| (topic, local)),
+                );
+            }
+            self.warn_of_bypassed_history(report);
+        }
+
+        let value_subject = |topic, local: &Local| subject::of_value(strategy, topic, local.name());
+        let mut placed: Vec<_> = pairs
+            .iter()
+            .map(|&(topic, local)| (value_subject(topic, local), local.clone()))
+            .collect();
+        if self.outbox.encoding.key_format == KeyFormat::Avro {
+            let key = Local { record: None, file: None, schema: KEY.clone(), shared: false };
+            let used = pairs.iter().map(|&(topic, _)| topic).filter(|topic| !topic.is_empty());
+            let topics =
+                used.chain(certain.iter().map(String::as_str)).chain(self.topics_ending("-key"));
+            let keys: Vec<_> = topics.map(|topic| (subject::of_key(topic), key.clone())).collect();
+            if keys.is_empty() {
+                report.schemas.push(key.entry(Status::NoSubject));
+            }
+            placed.extend(keys);
+        }
+        Ok(placed)
+    }
+
+    /// The topics that the user or the configuration names.
+    fn certain_topics(&self) -> BTreeSet<String> {
+        if !self.named.is_empty() {
+            return self.named.iter().cloned().collect();
+        }
+        let mapped = self.outbox.encoding.types.keys().filter(|_| self.topic_chooses());
+        let mapped = mapped.filter(|topic| self.is_ours(topic)).cloned();
+        mapped.chain(template::only_topic(&self.outbox.topic)).collect()
+    }
+
+    fn topic_chooses(&self) -> bool {
+        self.outbox.columns.event_type.is_none() && self.outbox.encoding.format == Format::Avro
+    }
+
+    fn is_ours(&self, topic: &str) -> bool {
+        match &self.named[..] {
+            [] => template::fits(&self.outbox.topic, topic),
+            named => named.iter().any(|name| name == topic),
+        }
+    }
+
+    fn topics_ending(&self, suffix: &str) -> Vec<&str> {
+        let topics = self.subjects.iter().filter_map(|subject| subject.strip_suffix(suffix));
+        topics.filter(|topic| self.is_ours(topic)).collect()
+    }
+
+    /// Under the `record` strategy a subject needs no topic, which is then empty.
+    fn topics_of<'a>(
+        &'a self,
+        local: &Local,
+        certain: &'a BTreeSet<String>,
+        report: &mut Report,
+    ) -> Vec<&'a str> {
+        if self.registry.settings.subject == SubjectStrategy::Record {
+            let exists = self.subjects.iter().any(|subject| subject == local.name());
+            return if exists || !local.shared { vec![""] } else { Vec::new() };
+        }
+        let suffix = format!("-{}", local.name());
+        let mut topics = self.topics_ending(&suffix);
+        let carries = |topic: &&str| match self.topic_chooses() {
+            true => means(self.outbox, topic, local),
+            false => !local.shared,
+        };
+        topics.extend(certain.iter().map(String::as_str).filter(carries));
+        if let Some(elsewhere) = self.subjects.iter().find(|subject| subject.ends_with(&suffix))
+            && topics.is_empty()
+            && self.named.is_empty()
+        {
+            report.warn(format!(
+                "subject {elsewhere} is left out, since its topic does not fit outbox.topic; \
+                 name the topic with --topic if it is yours"
+            ));
+        }
+        topics
+    }
+
+    /// The one record of a topic under the `topic` strategy.
+    async fn sole_record(&self, topic: &str, is_certain: bool) -> Result<Option<&Local>, Fault> {
+        if let Some(mapped) = self.locals.iter().find(|local| means(self.outbox, topic, local)) {
+            return Ok(Some(mapped));
+        }
+        let subject = subject::of_value(SubjectStrategy::Topic, topic, "");
+        let current = match self.registry.fetch(&subject, None).await {
+            Ok(latest) => latest.and_then(|latest| shape::defined_name(&latest.shape)),
+            Err(RegistryError::Refused(_)) => None,
+            Err(unavailable) => return Err(unavailable.into()),
+        };
+        let short = current.as_deref().map(shape::short_name);
+        let same = self.locals.iter().find(|local| local.record == current);
+        let moved =
+            || self.locals.iter().find(|local| Some(shape::short_name(local.name())) == short);
+        let only = || match self.locals.iter().filter(|local| !local.shared).collect::<Vec<_>>()[..]
+        {
+            [only] if is_certain => Some(only),
+            _ => None,
+        };
+        Ok(same.or_else(moved).or_else(only))
+    }
+
+    fn warn_of_bypassed_history(&self, report: &mut Report) {
+        if !matches!(self.outbox.encoding.format, Format::Avro | Format::AvroWrapped) {
+            return;
+        }
+        for topic in self.topics_ending("-value") {
+            report.warn(format!(
+                "subject {topic}-value exists, but registry.subject bypasses its history, so \
+                 nothing holds new events to what the topic's consumers expect; \
+                 set registry.subject = \"topic\" to go on from it"
+            ));
+        }
+    }
+}
+
+fn undecided(topic: &str) -> Entry {
+    let mut entry = Entry::new(Status::NoSubject, None, None);
+    entry.problems.push(Problem::general(
+        format!("nothing tells which record topic {topic} carries"),
+        "name it with --type",
+    ));
+    entry
+}

@@ -1,0 +1,165 @@
+//! Checking local schemas against their subjects, and registering them.
+
+use super::placement::{Local, place};
+use super::{Entry, Mode, Problem, Report, Selection, Status};
+use crate::config::Config;
+use crate::encode::registry::{Registry, RegistryError};
+use crate::encode::schema::evolution::{Finding, compare};
+use crate::model::Fault;
+
+/// Changes nothing. A record that has no subject yet can break nobody, so it passes.
+pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fault> {
+    let registry = Registry::required_by(config)?;
+    let mut report = Report::default();
+    for (subject, local) in place(config, &registry, selection, &mut report).await? {
+        let entry = judge(&registry, &subject, &local, None, &mut report).await?;
+        if !registry.settings.register && matches!(entry.status, Status::New | Status::Compatible) {
+            report.warn(format!(
+                "subject {subject} lacks this schema, and registry.register is false; \
+                 run `postrider schema register` before the deploy"
+            ));
+        }
+        report.schemas.push(entry);
+    }
+    report.ok = report.schemas.iter().all(|entry| entry.problems.is_empty());
+    Ok(report)
+}
+
+/// Registers nothing unless every schema passes, under `mode` if one is given.
+pub async fn register(
+    config: &Config,
+    selection: &Selection,
+    mode: Option<Mode>,
+    dry_run: bool,
+) -> Result<Report, Fault> {
+    let registry = Registry::required_by(config)?;
+    let mut report = Report::default();
+    let placed = place(config, &registry, selection, &mut report).await?;
+    for entry in report.schemas.iter_mut().filter(|entry| entry.problems.is_empty()) {
+        entry.problems.push(Problem::general(
+            "nothing tells which topic this schema is for",
+            "name the topic with --topic, and its records with --type",
+        ));
+    }
+    let first = report.schemas.len();
+    for (subject, local) in &placed {
+        let entry = judge(&registry, subject, local, mode, &mut report).await?;
+        report.schemas.push(entry);
+    }
+    report.ok = report.schemas.iter().all(|entry| entry.problems.is_empty());
+    if dry_run || !report.ok {
+        return Ok(report);
+    }
+    for ((subject, local), entry) in placed.iter().zip(&mut report.schemas[first..]) {
+        match apply(&registry, subject, local, mode, entry).await {
+            Ok(()) => {}
+            Err(RegistryError::Unavailable(fault)) => return Err(fault),
+            Err(RegistryError::Refused(reason)) => {
+                refuse(entry, format!("the registry refuses it: {reason}"));
+                report.ok = false;
+                break;
+            }
+        }
+    }
+    Ok(report)
+}
+
+async fn apply(
+    registry: &Registry,
+    subject: &str,
+    local: &Local,
+    mode: Option<Mode>,
+    entry: &mut Entry,
+) -> Result<(), RegistryError> {
+    // The mode comes first, so that it judges this schema, unless there is nothing to judge by:
+    // some registries keep no mode for a subject that does not exist.
+    let is_first = entry.status == Status::New;
+    if let Some(mode) = mode.filter(|_| !is_first) {
+        registry.set_mode(subject, mode).await?;
+    }
+    if entry.status != Status::Unchanged {
+        entry.id = Some(registry.register(subject, &local.schema).await?);
+        entry.version = registry.find(subject, &local.schema).await?.map(|(_, version)| version);
+        entry.status = Status::Registered;
+    }
+    if let Some(mode) = mode.filter(|_| is_first) {
+        registry.set_mode(subject, mode).await?;
+    }
+    Ok(())
+}
+
+async fn judge(
+    registry: &Registry,
+    subject: &str,
+    local: &Local,
+    mode: Option<Mode>,
+    report: &mut Report,
+) -> Result<Entry, Fault> {
+    let mut entry = Entry { subject: Some(subject.to_owned()), ..local.entry(Status::New) };
+    match examine(registry, subject, local, mode, &mut entry, report).await {
+        Ok(()) => {}
+        Err(RegistryError::Refused(reason)) => refuse(&mut entry, reason),
+        Err(RegistryError::Unavailable(fault)) => return Err(fault),
+    }
+    Ok(entry)
+}
+
+async fn examine(
+    registry: &Registry,
+    subject: &str,
+    local: &Local,
+    new_mode: Option<Mode>,
+    entry: &mut Entry,
+    report: &mut Report,
+) -> Result<(), RegistryError> {
+    entry.compatibility = new_mode;
+    let versions = registry.versions(subject).await?;
+    if versions.is_empty() {
+        return Ok(());
+    }
+    let own_mode = registry.mode(subject).await?;
+    let mode = *entry.compatibility.get_or_insert(own_mode);
+    if let Some((id, version)) = registry.find(subject, &local.schema).await? {
+        (entry.status, entry.id, entry.version) = (Status::Unchanged, Some(id), Some(version));
+        return Ok(());
+    }
+    entry.status = Status::Compatible;
+    if mode.directions.is_empty() {
+        report.warn(format!(
+            "subject {subject} has compatibility NONE, so any change passes; \
+             set a mode with `postrider schema register --compatibility BACKWARD`"
+        ));
+        return Ok(());
+    }
+    for &version in if mode.is_transitive() { &versions } else { &versions[..1] } {
+        let Some(old) = registry.fetch(subject, Some(version)).await? else { continue };
+        for &direction in mode.directions {
+            let found = compare(&old.shape, &local.schema.shape, direction);
+            found.breaks.into_iter().for_each(|finding| note(entry, finding, version));
+            for Finding { field, problem, fix } in found.hazards {
+                report.warn(format!("subject {subject}: {field} {problem}; {fix}"));
+            }
+        }
+    }
+    if entry.problems.is_empty()
+        && mode == own_mode
+        && !registry.accepts(subject, &local.schema).await?
+    {
+        refuse(entry, "Avro's rules allow this change, but the registry's do not".to_owned());
+    }
+    Ok(())
+}
+
+fn note(entry: &mut Entry, Finding { field, problem, fix }: Finding, version: u32) {
+    entry.status = Status::Incompatible;
+    let field = Some(field);
+    if !entry.problems.iter().any(|known| known.field == field && known.problem == problem) {
+        entry.problems.push(Problem { field, version: Some(version), problem, fix });
+    }
+}
+
+fn refuse(entry: &mut Entry, reason: String) {
+    entry.status = Status::Incompatible;
+    let fix = "look at the subject's versions, mode and rules in the registry";
+    entry.problems.push(Problem::general(reason, fix));
+}

@@ -1,0 +1,233 @@
+//! A record's key and value as JSON, for people.
+//!
+//! The bytes decide how they are read, since a topic keeps what earlier settings wrote to it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use schema_registry_converter::schema_registry_common::{BytesResult, get_bytes_result};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::avro::{Plan, check_json};
+use super::built_in::{WRAPPER, read_wrapped};
+use super::large::{Reference, Storage};
+use super::registry::{Registry, unusable};
+use super::schema::{self, shape};
+use super::template;
+use crate::config::{Config, Encoding, Format, KeyFormat, Outbox};
+use crate::model::Fault;
+
+const MAX_READERS: usize = 1_000;
+/// So that a registry that is down costs one timeout, and not one for each record.
+const REMEMBER_FAILURE_FOR: Duration = Duration::from_secs(5);
+
+/// How bytes were turned into JSON.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shown {
+    #[default]
+    Null,
+    Avro,
+    Json,
+    Text,
+    Base64,
+}
+
+#[derive(Default)]
+pub struct Decoded {
+    /// On one line. What could not be decoded is here as text or Base64.
+    pub json: Option<Box<RawValue>>,
+    pub shown: Shown,
+    pub schema_id: Option<u32>,
+    pub record: Option<String>,
+    pub reference: Option<Reference>,
+    pub error: Option<String>,
+}
+
+struct Reader {
+    plan: Plan,
+    record: Option<String>,
+    layout: Layout,
+}
+
+enum Layout {
+    Datum,
+    Wrapper,
+    /// Confluent's clients write a top-level `bytes` without its length.
+    BareBytes,
+}
+
+pub struct Decoder {
+    outboxes: Vec<Outbox>,
+    registry: Option<Registry>,
+    storage: Option<Storage>,
+    readers: HashMap<u32, (Instant, Result<Arc<Reader>, Fault>)>,
+}
+
+impl Decoder {
+    pub fn new(config: &Config) -> Result<Decoder, Fault> {
+        Ok(Decoder {
+            outboxes: config.outboxes.clone(),
+            registry: config.registry.as_ref().map(Registry::new).transpose()?,
+            storage: config.large_payloads.as_ref().map(Storage::new),
+            readers: HashMap::new(),
+        })
+    }
+
+    pub async fn key(&mut self, topic: &str, key: Option<&[u8]>) -> Decoded {
+        let Some(key) = key else { return Decoded::default() };
+        let is_avro = self.all_outboxes(topic, |it| it.key_format == KeyFormat::Avro);
+        let is_json = self.all_outboxes(topic, |it| it.key_format == KeyFormat::Json);
+        let plain = if is_json { json_or_text } else { text };
+        self.decode(key, is_avro, plain).await
+    }
+
+    pub async fn value(
+        &mut self,
+        topic: &str,
+        value: Option<&[u8]>,
+        is_reference: bool,
+    ) -> Decoded {
+        let Some(value) = value else { return Decoded::default() };
+        let is_avro =
+            self.all_outboxes(topic, |it| matches!(it.format, Format::Avro | Format::AvroWrapped));
+        if !is_reference {
+            return self.decode(value, is_avro, json_or_text).await;
+        }
+        match self.follow(value).await {
+            Ok((reference, stored)) => Decoded {
+                reference: Some(reference),
+                ..self.decode(&stored, is_avro, json_or_text).await
+            },
+            Err(fault) => Decoded { error: Some(fault.to_string()), ..json_or_text(value) },
+        }
+    }
+
+    /// Whether there are outboxes that write to `topic`, and all have such an encoding.
+    fn all_outboxes(&self, topic: &str, test: impl Fn(&Encoding) -> bool) -> bool {
+        let writers = self.outboxes.iter().filter(|outbox| template::fits(&outbox.topic, topic));
+        writers.map(|outbox| test(&outbox.encoding)).reduce(|a, b| a && b).unwrap_or(false)
+    }
+
+    async fn follow(&mut self, value: &[u8]) -> Result<(Reference, Vec<u8>), Fault> {
+        let reference = Reference::parse(value)?;
+        let unset = || Fault::config("following a reference needs the [large_payloads] settings");
+        let stored = self.storage.as_mut().ok_or_else(unset)?.get(&reference).await?;
+        Ok((reference, stored))
+    }
+
+    async fn decode(
+        &mut self,
+        bytes: &[u8],
+        is_avro: bool,
+        plain: fn(&[u8]) -> Decoded,
+    ) -> Decoded {
+        let decoded = match get_bytes_result(Some(bytes)) {
+            BytesResult::Valid(id, datum) => self.datum(id, datum).await,
+            _ => Err(Fault::failed("it does not start with a zero byte and a schema id")),
+        };
+        // Where Avro is not promised, bytes that merely look like it are no error.
+        decoded.unwrap_or_else(|fault| Decoded {
+            error: is_avro.then(|| fault.to_string()),
+            ..plain(bytes)
+        })
+    }
+
+    async fn datum(&mut self, id: u32, datum: &[u8]) -> Result<Decoded, Fault> {
+        let reader = self.reader(id).await?;
+        let json = || {
+            let json = reader.plan.decode(datum);
+            json.map_err(|error| Fault::failed(format!("it does not fit schema {id}: {error}")))
+        };
+        let decoded = match reader.layout {
+            Layout::Datum => {
+                let json =
+                    RawValue::from_string(json()?).map_err(|e| Fault::failed(e.to_string()))?;
+                Decoded { json: Some(json), shown: Shown::Avro, ..Decoded::default() }
+            }
+            Layout::Wrapper => json().map(|_| json_or_text(read_wrapped(datum)))?,
+            Layout::BareBytes => json_or_text(datum),
+        };
+        Ok(Decoded { schema_id: Some(id), record: reader.record.clone(), ..decoded })
+    }
+
+    async fn reader(&mut self, id: u32) -> Result<Arc<Reader>, Fault> {
+        if let Some((since, known)) = self.readers.get(&id)
+            && (known.is_ok() || since.elapsed() < REMEMBER_FAILURE_FOR)
+        {
+            return known.clone();
+        }
+        let reader = self.fetch_reader(id).await.map(Arc::new);
+        if self.readers.len() >= MAX_READERS {
+            self.readers.clear();
+        }
+        self.readers.insert(id, (Instant::now(), reader.clone()));
+        reader
+    }
+
+    async fn fetch_reader(&self, id: u32) -> Result<Reader, Fault> {
+        let registry = self.registry.as_ref().ok_or_else(Registry::not_configured)?;
+        let unknown = || Fault::failed(format!("the registry has no schema {id}"));
+        let shape = registry.fetch_id(id).await?.ok_or_else(unknown)?;
+        let plan = schema::compile(&shape.to_string()).map_err(|reason| unusable(&reason))?;
+        let layout = match &shape {
+            shape if *shape == WRAPPER.shape => Layout::Wrapper,
+            shape if shape == "bytes" => Layout::BareBytes,
+            _ => Layout::Datum,
+        };
+        Ok(Reader { plan, record: shape::defined_name(&shape), layout })
+    }
+}
+
+fn json_or_text(bytes: &[u8]) -> Decoded {
+    let json = str::from_utf8(bytes).ok().filter(|_| check_json(bytes).is_ok());
+    match json.and_then(|json| RawValue::from_string(without_spacing(json)).ok()) {
+        Some(json) => Decoded { json: Some(json), shown: Shown::Json, ..Decoded::default() },
+        None => text(bytes),
+    }
+}
+
+fn text(bytes: &[u8]) -> Decoded {
+    let (json, shown) = match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => (to_raw_value(text), Shown::Text),
+        _ => (to_raw_value(&STANDARD.encode(bytes)), Shown::Base64),
+    };
+    Decoded { json: json.ok(), shown, ..Decoded::default() }
+}
+
+/// Parsing and printing again would round large numbers.
+fn without_spacing(json: &str) -> String {
+    let (mut in_string, mut escaped) = (false, false);
+    let keep = |character: &char| {
+        in_string ^= *character == '"' && !escaped;
+        escaped = *character == '\\' && !escaped;
+        in_string || !character.is_ascii_whitespace()
+    };
+    json.chars().filter(keep).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::encode::built_in::write_wrapped;
+
+    #[test]
+    fn json_is_put_on_one_line_with_its_numbers_and_strings_untouched() {
+        let shown = json_or_text(b"{\n \"a \\\" b\\\\\" : 12345678901234567.89\r\n}").json.unwrap();
+        assert_eq!(shown.get(), r#"{"a \" b\\":12345678901234567.89}"#);
+    }
+
+    #[test]
+    fn wrapped_payload_of_any_length_comes_back_whole() {
+        for payload in [vec![], vec![b'a'; 63], vec![b'a'; 64], vec![0xFF; 20_000]] {
+            let mut datum = Vec::new();
+            write_wrapped(&payload, &mut datum);
+            assert!(WRAPPER.plan.decode(&datum).is_ok());
+            assert_eq!(read_wrapped(&datum), payload);
+        }
+    }
+}

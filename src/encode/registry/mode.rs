@@ -1,0 +1,97 @@
+//! A subject's compatibility mode.
+
+use std::fmt;
+use std::str::FromStr;
+
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::http::segment;
+use super::{Registry, RegistryError, body};
+use crate::encode::schema::Schema;
+use crate::encode::schema::evolution::Direction::{self, Backward, Forward};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "String")]
+pub struct Mode {
+    name: &'static str,
+    pub directions: &'static [Direction],
+}
+
+const MODES: [Mode; 7] = [
+    Mode { name: "BACKWARD", directions: &[Backward] },
+    Mode { name: "BACKWARD_TRANSITIVE", directions: &[Backward] },
+    Mode { name: "FORWARD", directions: &[Forward] },
+    Mode { name: "FORWARD_TRANSITIVE", directions: &[Forward] },
+    Mode { name: "FULL", directions: &[Backward, Forward] },
+    Mode { name: "FULL_TRANSITIVE", directions: &[Backward, Forward] },
+    Mode { name: "NONE", directions: &[] },
+];
+
+impl Mode {
+    /// Whether every earlier version counts, and not only the latest.
+    pub fn is_transitive(self) -> bool {
+        self.name.ends_with("_TRANSITIVE")
+    }
+}
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Mode, String> {
+        let name = text.to_uppercase().replace('-', "_");
+        let known = MODES.into_iter().find(|mode| mode.name == name);
+        known.ok_or_else(|| format!("the modes are {}", MODES.map(|mode| mode.name).join(", ")))
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl From<Mode> for String {
+    fn from(mode: Mode) -> String {
+        mode.name.to_owned()
+    }
+}
+
+#[derive(Deserialize)]
+struct Level {
+    #[serde(rename = "compatibilityLevel", alias = "compatibility")]
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Verdict {
+    is_compatible: bool,
+}
+
+impl Registry {
+    /// The subject's own mode, or else the registry's.
+    pub async fn mode(&self, subject: &str) -> Result<Mode, RegistryError> {
+        for path in [format!("/config/{}?defaultToGlobal=true", segment(subject)), "/config".into()]
+        {
+            if let Some(Level { name: Some(name) }) = self.http.get(&path).await? {
+                return Ok(name.parse().map_err(|_| self.http.stranger("with an unknown mode"))?);
+            }
+        }
+        Err(self.http.stranger("with no compatibility mode").into())
+    }
+
+    pub async fn set_mode(&self, subject: &str, mode: Mode) -> Result<(), RegistryError> {
+        let path = format!("/config/{}", segment(subject));
+        let body = Some(json!({ "compatibility": mode }));
+        let answer: Option<Value> = self.http.call(Method::PUT, &path, body).await?;
+        answer.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
+    }
+
+    /// The registry's own opinion of `schema` as the successor of a subject's latest version.
+    pub async fn accepts(&self, subject: &str, schema: &Schema) -> Result<bool, RegistryError> {
+        let path = format!("/compatibility/subjects/{}/versions/latest", segment(subject));
+        let verdict: Option<Verdict> = self.http.call(Method::POST, &path, body(schema)).await?;
+        Ok(verdict.is_none_or(|verdict| verdict.is_compatible))
+    }
+}
