@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::harness::{Folder, PATIENCE, Process, Scenario, order, poll, wait_until_within};
+use crate::harness::{PATIENCE, Process, Scenario, order, wait_until_within};
 
 /// A command that takes longer is killed, and tried again later.
 const COMMAND_LIMIT: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ impl Closed {
     /// Held events are left alone: releasing them is the relay's job.
     fn attend(&mut self, scenario: &Scenario) -> Option<usize> {
         let listed = dlq(scenario, &["list", "--json"])?;
-        let letters: Vec<Value> = serde_json::from_str(&listed[listed.find('[')?..]).ok()?;
+        let letters: Vec<Value> = serde_json::from_str(&listed).expect("not a JSON list");
         let mut keys = BTreeSet::new();
         let firsts = letters.iter().filter(|letter| keys.insert(letter["key"].as_str()));
         let ids: Vec<_> = firsts.filter_map(|letter| letter["id"].as_str()).collect();
@@ -91,7 +91,6 @@ impl Closed {
 
 /// The output, if the command succeeds in time.
 fn dlq(scenario: &Scenario, arguments: &[&str]) -> Option<String> {
-    let folder = Folder::new("dlq");
-    let process = Process::spawn(scenario.command(&["dlq"]).args(arguments), &folder.join("log"));
-    (poll(COMMAND_LIMIT, || process.status())? == 0).then(|| process.log())
+    let output = Process::run_within(COMMAND_LIMIT, scenario.command(&["dlq"]).args(arguments));
+    (output.status == 0).then_some(output.stdout)
 }

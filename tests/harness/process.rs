@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -13,6 +14,9 @@ use super::wait::{PATIENCE, poll};
 
 /// The user and group `nobody`.
 pub const UNPRIVILEGED: u32 = 65534;
+
+/// Stands for the exit status of a process that a signal ended.
+const KILLED: i32 = -1;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -70,13 +74,26 @@ impl Process {
 
     #[track_caller]
     pub fn run_as(kind: Kind, command: &Command, input: &str) -> Output {
+        let output = Self::run_limited(kind, command, input, PATIENCE);
+        let program = command.get_program().display();
+        assert_ne!(output.status, KILLED, "{program} was killed, or ran too long: {output:#?}");
+        output
+    }
+
+    /// Kills `command` if it has not ended within `limit`.
+    pub fn run_within(limit: Duration, command: &Command) -> Output {
+        Self::run_limited(Kind::Ordinary, command, "", limit)
+    }
+
+    fn run_limited(kind: Kind, command: &Command, input: &str, limit: Duration) -> Output {
         let folder = Folder::new("command");
         let input = match input {
             "" => PathBuf::from("/dev/null"),
             text => folder.write("stdin", text),
         };
         let (stdout, stderr) = (folder.join("stdout"), folder.join("stderr"));
-        let status = Self::start(kind, command, &input, &stdout, &stderr).wait();
+        let process = Self::start(kind, command, &input, &stdout, &stderr);
+        let status = poll(limit, || process.status()).unwrap_or(KILLED);
         Output { status, stdout: read_text(&stdout), stderr: read_text(&stderr) }
     }
 
@@ -135,7 +152,7 @@ impl Process {
                 sandbox::forget(self.pid);
             }
         }
-        ended.map(|status| status.code().unwrap_or(-1))
+        ended.map(|status| status.code().unwrap_or(KILLED))
     }
 
     pub fn is_running(&self) -> bool {
