@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::json;
 
 use super::process::{Kind, Service};
-use super::{Folder, PATIENCE, Port, cache, http};
+use super::{Folder, PATIENCE, Port, cache, http, sandbox};
 
 const LISTENERS: [&str; 8] = [
     "s3.port",
@@ -57,6 +57,12 @@ impl ObjectStorage {
         weed.args(["-volume.max=32", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock"]);
         weed.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"]);
         weed.args(LISTENERS.iter().zip(&ports).map(|(flag, port)| format!("-{flag}={port}")));
+        // It opens a Unix socket beside each gRPC port, always in /tmp.
+        for (flag, port) in LISTENERS.iter().zip(&ports) {
+            if let Some(part) = flag.strip_suffix(".port.grpc") {
+                sandbox::remove_file_at_exit(&format!("/tmp/seaweedfs-{part}-grpc-{port}.sock"));
+            }
+        }
         let service = Service::new(Kind::Ordinary, weed, folder.join("log"));
         service.launch();
         let storage = Self { service, ports, folder };

@@ -1,14 +1,16 @@
 #!/usr/bin/env bash
-# Reads "watch PID SIGNAL", "forget PID" and "container ID" until its input closes, which happens
-# however the program at the other end dies. Then it ends them all and removes the folder $1.
+# Reads "watch PID SIGNAL", "forget PID", "container ID" and "file PATH" until its input closes,
+# which happens however the program at the other end dies. Then it removes them all, and the
+# folder $1.
 trap '' INT TERM HUP
 declare -A watched
-containers=()
+containers=() files=()
 while read -r verb id signal; do
   case $verb in
   watch) watched[$id]=$signal ;;
   forget) unset "watched[$id]" ;;
   container) containers+=("$id") ;;
+  file) files+=("$id") ;;
   esac
 done
 
@@ -32,4 +34,5 @@ for pid in "${!watched[@]}" "${children[@]}"; do
   kill -s KILL "$pid"
 done
 ((${#containers[@]} == 0)) || docker rm --force --volumes "${containers[@]}"
+rm -f -- "${files[@]}"
 rm -rf -- "$1"

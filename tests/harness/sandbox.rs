@@ -50,6 +50,10 @@ pub fn remove_container_at_exit(id: &str) {
     tell_reaper(&format!("container {id}\n"));
 }
 
+pub fn remove_file_at_exit(path: &str) {
+    tell_reaper(&format!("file {path}\n"));
+}
+
 fn tell_reaper(line: &str) {
     let _ = (&SANDBOX.pipe).write_all(line.as_bytes());
 }
