@@ -19,6 +19,8 @@ use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, printable};
 
 pub const MAX_BINDINGS: usize = 20_000;
+const MAX_DUE_IN_USE: usize = 50;
+const MAX_DUE_REFUSED: usize = 25;
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -127,14 +129,17 @@ impl Resolver {
         self.note_change();
     }
 
-    /// The verdicts that have waited longest for another look.
-    pub fn due(&self, limit: usize) -> Vec<Wanted> {
+    /// The verdicts that have waited longest for another look. Refusals have a quota of their
+    /// own, so that a flood of made-up types cannot keep good schemas from being followed.
+    pub fn due(&self) -> Vec<Wanted> {
         let now = Instant::now();
         let bindings = lock(&self.bindings);
-        let timed = bindings.iter().filter_map(|(wanted, it)| Some((it.recheck_at?, wanted)));
-        let mut due: Vec<_> = timed.filter(|(at, _)| *at <= now).collect();
-        due.sort_unstable_by_key(|(at, _)| *at);
-        due.into_iter().take(limit).map(|(_, wanted)| wanted.clone()).collect()
+        let mut due: Vec<_> =
+            bindings.iter().filter(|(_, it)| it.recheck_at.is_some_and(|at| at <= now)).collect();
+        due.sort_unstable_by_key(|(_, it)| it.recheck_at);
+        let in_use = due.iter().filter(|(_, it)| it.writer.is_ok()).take(MAX_DUE_IN_USE);
+        let refused = due.iter().filter(|(_, it)| it.writer.is_err()).take(MAX_DUE_REFUSED);
+        in_use.chain(refused).map(|&(wanted, _)| wanted.clone()).collect()
     }
 
     pub async fn recheck(&self, wanted: &Wanted) {

@@ -20,7 +20,6 @@ use crate::model::{Fault, printable};
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A change counts once two readings this far apart agree, so that half a file is never read.
 const SETTLE_FOR: Duration = Duration::from_millis(200);
-const MAX_RECHECKS_PER_POLL: usize = 50;
 const CONCURRENT_RECHECKS: usize = 4;
 
 /// A resolver that stays current for as long as the tasks are kept.
@@ -46,7 +45,7 @@ pub fn start(config: &Config, tasks: &mut JoinSet<()>) -> Result<Arc<Resolver>, 
 async fn watch_registry(resolver: Arc<Resolver>) {
     loop {
         sleep(POLL_EVERY).await;
-        stream::iter(resolver.due(MAX_RECHECKS_PER_POLL))
+        stream::iter(resolver.due())
             .for_each_concurrent(CONCURRENT_RECHECKS, |wanted| {
                 let resolver = &resolver;
                 async move { resolver.recheck(&wanted).await }

@@ -82,6 +82,10 @@ impl Registry {
     }
 
     pub async fn set_mode(&self, subject: &str, mode: Mode) -> Result<(), RegistryError> {
+        // To some registries NONE is the absence of a rule, and removing no rule is an error.
+        if mode.directions.is_empty() && self.mode(subject).await? == mode {
+            return Ok(());
+        }
         let path = format!("/config/{}", segment(subject));
         let body = Some(json!({ "compatibility": mode }));
         let answer: Option<Value> = self.http.call(Method::PUT, &path, body).await?;

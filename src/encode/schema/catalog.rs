@@ -169,7 +169,7 @@ fn parse<'a>(file: &'a Path, text: &'a str) -> Result<Vec<(String, Root<'a>)>, S
     if text.is_empty() {
         return Err("it is empty".into());
     }
-    let json = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
+    let json = serde_json::from_str(text).map_err(|error| not_json(text, &error))?;
     let (shapes, text) = match shape::of(&json) {
         Value::Array(shapes) => (shapes, None),
         shape => (vec![shape], Some(text)),
@@ -179,6 +179,20 @@ fn parse<'a>(file: &'a Path, text: &'a str) -> Result<Vec<(String, Root<'a>)>, S
         None => Err("it needs a \"name\", and a \"type\" of record, enum or fixed".to_owned()),
     };
     shapes.into_iter().map(named).collect()
+}
+
+/// Names the character at fault where the eye would miss it, as with a pasted no-break space.
+fn not_json(text: &str, error: &serde_json::Error) -> String {
+    let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let culprit = line.get(error.column().saturating_sub(1)..).and_then(|rest| rest.chars().next());
+    let hint = match culprit {
+        Some('/' | '#') => "; put comments in a \"doc\"".to_owned(),
+        Some(odd) if !matches!(odd, ' '..='~') => {
+            format!(", at the character U+{:04X}", odd as u32)
+        }
+        _ => String::new(),
+    };
+    format!("it is not JSON: {error}{hint}")
 }
 
 fn compile(root: &Root, library: &Library) -> Result<Schema, String> {
@@ -237,6 +251,14 @@ mod tests {
             assert_eq!(problems.len(), 1);
             assert_eq!(second.find("Order").unwrap().schema.text, good);
             assert_eq!(second.news(&first).map(|new| &new.name).collect::<Vec<_>>(), ["Refund"]);
+        }
+    }
+
+    #[test]
+    fn invisible_character_or_comment_is_named_as_the_cause() {
+        for (text, cause) in [("{\n\"é\":\u{A0}1}", "U+00A0"), ("{ // note\n}", "comments")] {
+            let fault = Catalog::load(&files(&[text])).err().unwrap();
+            assert!(fault.what.contains(cause), "{fault}");
         }
     }
 
