@@ -1,17 +1,23 @@
 //! The library behind the `postrider` binary. It serves that binary, its tests and its
 //! benchmarks, and is not a public API.
 
+mod capture;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
+mod dead_letters;
 #[doc(hidden)]
 pub mod encode;
+mod http;
 #[doc(hidden)]
 pub mod kafka;
+mod maintain;
 #[doc(hidden)]
 pub mod model;
 #[doc(hidden)]
 pub mod postgres;
+mod relay;
 #[doc(hidden)]
 pub mod scaffold;
+mod telemetry;

@@ -1,6 +1,101 @@
 //! The command line: one file to a command.
 
-pub mod init;
-pub mod output;
-pub mod schema;
-pub mod tail;
+mod accept_gap;
+mod dlq;
+mod init;
+mod output;
+mod run;
+mod schema;
+mod setup;
+mod tail;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::model::{Fault, FaultKind, printable};
+use crate::telemetry::logs;
+
+/// Relays outbox rows from PostgreSQL's WAL to Kafka, and never skips one.
+#[derive(Parser)]
+#[command(name = "postrider", version)]
+struct Cli {
+    /// The configuration [default: postrider.toml, or the environment alone]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// error, warn, info or debug
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Relay events until SIGTERM or SIGINT
+    Run(run::Args),
+    /// Write a starting configuration, schema and table migration
+    Init(init::Args),
+    /// Create what the relay needs, or print it for whoever may
+    Setup(setup::Args),
+    /// Print events, decoded
+    Tail(tail::Args),
+    /// Check, register and try out schemas
+    Schema(schema::Args),
+    /// Look at dead letters, and replay or discard them
+    Dlq(dlq::Args),
+    /// Go on past WAL that is lost
+    AcceptGap(accept_gap::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logs::start(cli.log_level);
+    // Keeps OpenSSL from cleaning up at exit, under librdkafka's threads.
+    openssl::init();
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(dispatch(cli));
+            // A call to a broker that is down would otherwise hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(Fault::failed(format!("cannot start: {error}"))),
+    };
+    let Err(fault) = outcome else { return ExitCode::SUCCESS };
+    report(&fault);
+    ExitCode::from(match fault.kind {
+        FaultKind::Wait | FaultKind::Failed => 1,
+        FaultKind::Config => 2,
+        FaultKind::Block => 3,
+    })
+}
+
+async fn dispatch(cli: Cli) -> Result<(), Fault> {
+    let file = cli.config.as_deref();
+    match cli.command {
+        Command::Run(args) => run::run(args, file).await,
+        Command::Init(args) => init::run(args, file).await,
+        Command::Setup(args) => setup::run(args, file).await,
+        Command::Tail(args) => tail::run(args, file).await,
+        Command::Schema(args) => schema::run(args, file).await,
+        Command::Dlq(args) => dlq::run(args, file).await,
+        Command::AcceptGap(args) => accept_gap::run(args, file).await,
+    }
+}
+
+fn report(fault: &Fault) {
+    let fix = fault
+        .fix
+        .iter()
+        .flat_map(|fix| format!("fix: {fix}").lines().map(printable).collect::<Vec<_>>());
+    let lines: Vec<_> = std::iter::once(format!("error: {}", printable(&fault.what)))
+        .chain(fault.why.iter().flat_map(|why| why.lines().map(printable)))
+        .chain(fix)
+        .collect();
+    // There is nowhere left to report a failure of this.
+    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n  "));
+}

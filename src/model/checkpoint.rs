@@ -66,6 +66,11 @@ impl Checkpoint {
         })
     }
 
+    /// False for one that was stored ahead of the slot's creation.
+    pub fn has_begun(&self) -> bool {
+        self.position != Position::default()
+    }
+
     pub fn to_json(&self) -> Vec<u8> {
         serde_json::to_vec(&Versioned { version: FORMAT_VERSION, checkpoint: self })
             .expect("a checkpoint has only text keys")

@@ -6,7 +6,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// An address in PostgreSQL's WAL, written as PostgreSQL writes it: `16/B374D848`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(into = "String", try_from = "String")]
 pub struct Lsn(pub u64);
 
@@ -45,7 +47,9 @@ impl TryFrom<String> for Lsn {
 ///
 /// A row's own LSN will not do. It runs backwards when transactions overlap, and the rows of a
 /// COPY share one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Position {
     pub lsn: Lsn,
     pub ordinal: u64,
@@ -66,6 +70,22 @@ impl Position {
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016X}-{:012X}", self.lsn.0, self.ordinal)
+    }
+}
+
+/// A position that a stored checkpoint has reached. The slot can be told of no other kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Durable(Position);
+
+impl Durable {
+    /// For the relay's progress alone to call, once Kafka has confirmed the checkpoint.
+    pub fn checkpointed(position: Position) -> Self {
+        Durable(position)
+    }
+
+    /// Inside a transaction this is its commit's LSN, which keeps the whole of it in the slot.
+    pub fn lsn(self) -> Lsn {
+        self.0.lsn
     }
 }
 

@@ -1,0 +1,59 @@
+//! `postrider accept-gap`
+
+use std::path::Path;
+
+use super::output;
+use crate::config;
+use crate::maintain::accept_gap::{Scene, WayOn};
+use crate::model::{Fault, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+    /// Show the gap, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    // The servers are let go while a person thinks, and looked at again afterwards.
+    let gap = match Scene::enter(&config).await? {
+        Some(mut scene) => scene.find_gap().await?,
+        None => {
+            return output::line(
+                "There is no gap to accept: a relay has the slot, and is not blocked by one.",
+            );
+        }
+    };
+    let Some(gap) = gap else { return output::line("There is no gap to accept.") };
+    output::line(format!("The gap: {}.", printable(&gap.cause.what)))?;
+    if let Some(why) = &gap.cause.why {
+        output::line(printable(why))?;
+    }
+    output::line(match gap.way_on {
+        WayOn::AtCheckpoint => {
+            "The relay would go on from its checkpoint, with the dead letters that are left."
+        }
+        WayOn::AtSlot => {
+            "The relay would go on from where the slot stands, and publish nothing that was committed before."
+        }
+        WayOn::WithNewSlot => {
+            "The relay would get a new slot, and publish nothing that was committed before now."
+        }
+    })?;
+    if args.dry_run {
+        return Ok(());
+    }
+    if !args.yes {
+        output::confirm("Accept the gap?")?;
+    }
+    let scene = Scene::enter(&config).await?;
+    scene
+        .ok_or_else(|| Fault::failed("a relay has taken the slot meanwhile"))?
+        .accept(&gap)
+        .await?;
+    output::line("Accepted. A blocked relay goes on by itself.")
+}

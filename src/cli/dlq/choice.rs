@@ -1,0 +1,59 @@
+//! The options that choose dead letters.
+
+use jiff::Timestamp;
+
+use crate::dead_letters::Filter;
+use crate::model::BadKind;
+
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Filters")]
+pub struct Choice {
+    /// Events for this topic
+    #[arg(long)]
+    topic: Option<String>,
+    /// Events with this key
+    #[arg(long)]
+    key: Option<String>,
+    /// Events of this type
+    #[arg(long = "type", value_name = "TYPE")]
+    event_type: Option<String>,
+    /// Letters of this kind, such as misfit, unknown-type or held
+    #[arg(long)]
+    kind: Option<BadKind>,
+    /// Events committed at or after this time, or this long ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = millis)]
+    since: Option<i64>,
+    /// Events committed before this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = millis)]
+    until: Option<i64>,
+    /// The letter with this number, which tells apart events that share an id
+    #[arg(long)]
+    number: Vec<i64>,
+}
+
+impl Choice {
+    pub fn is_empty(&self) -> bool {
+        *self == Choice::default()
+    }
+
+    pub fn filter(self, ids: Vec<String>, closed: Option<bool>) -> Filter {
+        Filter {
+            ids,
+            numbers: self.number,
+            topic: self.topic,
+            key: self.key,
+            event_type: self.event_type,
+            kind: self.kind,
+            since_ms: self.since,
+            until_ms: self.until,
+            closed,
+        }
+    }
+}
+
+fn millis(text: &str) -> Result<i64, String> {
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let time = text.parse().ok().or_else(ago);
+    time.map(Timestamp::as_millisecond)
+        .ok_or_else(|| "write a time such as 2026-01-31T12:00:00Z, or an age such as 2h".to_owned())
+}

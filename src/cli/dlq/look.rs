@@ -1,0 +1,116 @@
+//! `postrider dlq list` and `show`
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use super::Context;
+use super::choice::Choice;
+use crate::cli::output;
+use crate::dead_letters::Summary;
+use crate::model::{Fault, printable};
+
+const LONGEST_CELL_CHARS: usize = 60;
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// List closed letters instead of open ones
+    #[arg(long)]
+    closed: bool,
+    /// List no more than this many
+    #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
+    limit: Option<i64>,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct ShowArgs {
+    /// The event's id
+    id: String,
+    /// Print only the payload, exactly as it was written
+    #[arg(long, conflicts_with = "json")]
+    payload: bool,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+pub async fn list(context: &Context<'_>, args: ListArgs) -> Result<(), Fault> {
+    let letters =
+        context.list(&args.choice.filter(Vec::new(), Some(args.closed)), args.limit).await?;
+    match (context.json, letters.is_empty()) {
+        (true, _) => output::json(&letters),
+        (false, true) => output::line("No dead letters."),
+        (false, false) => table(&letters),
+    }
+}
+
+pub fn table(letters: &[Summary]) -> Result<(), Fault> {
+    let cells = |letter: &Summary| {
+        let state = match &letter.request {
+            Some(request) => format!("to {request}"),
+            None => letter.state.clone(),
+        };
+        let key = letter.key.as_deref().unwrap_or("-");
+        [&letter.id, &letter.topic, key, &state, &letter.kind, &letter.reason].map(printable)
+    };
+    let heading = ["ID", "TOPIC", "KEY", "STATE", "KIND", "REASON"].map(String::from);
+    let rows: Vec<_> = std::iter::once(heading).chain(letters.iter().map(cells)).collect();
+    let widths: [usize; 5] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(LONGEST_CELL_CHARS)
+    });
+    rows.iter().try_for_each(|[first @ .., reason]| {
+        let padded: String =
+            first.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        output::line(padded + reason)
+    })
+}
+
+pub async fn show(context: &Context<'_>, args: ShowArgs) -> Result<(), Fault> {
+    let mut letters = context.list(&args.choice.filter(vec![args.id.clone()], None), None).await?;
+    // Of events that share an id, the first open one is the one in the way.
+    letters.sort_by_key(|letter| letter.closed_at.is_some());
+    let (Some(desk), Some(letter)) = (&context.desk, letters.first()) else {
+        return Err(Fault::failed(format!("no dead letter has the id {}", args.id))
+            .fix("`postrider dlq list` shows the open ones"));
+    };
+    if letters.len() > 1 {
+        tracing::warn!(
+            "{} letters have this id; this is number {}, and --number shows another",
+            letters.len(),
+            letter.number
+        );
+    }
+    let contents = desk.contents(letter.number).await?;
+    if args.payload {
+        return output::bytes(contents.payload.as_deref().unwrap_or_default());
+    }
+    let mut document = json!(letter);
+    document["columns"] = contents.columns;
+    document["corrected_columns"] = contents.corrected_columns;
+    for (name, bytes) in
+        [("payload", contents.payload), ("corrected_payload", contents.corrected_payload)]
+    {
+        let text = bytes.map(String::from_utf8).transpose();
+        document[name] = json!(text.as_ref().ok());
+        let base64 =
+            text.err().map(|binary| base64::prelude::BASE64_STANDARD.encode(binary.as_bytes()));
+        document[format!("{name}_base64")] = json!(base64);
+    }
+    if context.json {
+        return output::json(&document);
+    }
+    for (name, value) in document.as_object().into_iter().flatten() {
+        let text = match value {
+            Value::Null | Value::Bool(false) => continue,
+            Value::Object(members) if members.is_empty() => continue,
+            Value::String(text) => printable(text),
+            other => printable(&other.to_string()),
+        };
+        output::line(format!("{name:18} {text}"))?;
+    }
+    Ok(())
+}

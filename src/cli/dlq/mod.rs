@@ -1,0 +1,64 @@
+//! `postrider dlq`
+
+mod choice;
+mod look;
+mod request;
+
+use std::path::Path;
+
+use crate::config::{self, Config};
+use crate::dead_letters::{Desk, Filter, Summary};
+use crate::model::Fault;
+use crate::postgres::Database;
+use crate::postgres::connect::Connector;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List dead letters, oldest first
+    List(look::ListArgs),
+    /// Show one dead letter, with its row
+    Show(look::ShowArgs),
+    /// Publish dead letters, each with those of its key, in order
+    Replay(request::ReplayArgs),
+    /// Give up on dead letters, and release the events held behind them
+    Discard(request::RequestArgs),
+}
+
+struct Context<'a> {
+    config: &'a Config,
+    database: &'a Database,
+    /// `None` when the relay has no tables.
+    desk: Option<Desk<'a>>,
+    json: bool,
+}
+
+impl Context<'_> {
+    async fn list(&self, filter: &Filter, limit: Option<i64>) -> Result<Vec<Summary>, Fault> {
+        match &self.desk {
+            Some(desk) => desk.list(filter, limit).await,
+            None => Ok(Vec::new()),
+        }
+    }
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
+    let desk = Desk::open(&database, &config.postgres.schema, &config.name).await?;
+    let context = Context { config: &config, database: &database, desk, json: args.json };
+    match args.command {
+        Command::List(args) => look::list(&context, args).await,
+        Command::Show(args) => look::show(&context, args).await,
+        Command::Replay(args) => request::replay(&context, args).await,
+        Command::Discard(args) => request::discard(&context, args).await,
+    }
+}

@@ -1,0 +1,209 @@
+//! `postrider dlq replay` and `discard`. The leader does the work, since only it knows the order.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::choice::Choice;
+use super::{Context, look};
+use crate::cli::output;
+use crate::dead_letters::{Corrections, Desk, Filter, Summary};
+use crate::model::{Fault, nearest};
+use crate::postgres::slot;
+
+const POLL: Duration = Duration::from_millis(100);
+/// A leader that is reconnecting is away for about this long.
+const ABSENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct RequestArgs {
+    /// The events' ids
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Every open letter that the filters let through
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    /// List the letters, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for the relay without any headway; 0s only leaves the request
+    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    wait: Duration,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(clap::Args)]
+pub struct ReplayArgs {
+    /// Publish this payload in place of the letter's; - is standard input
+    #[arg(long, value_name = "FILE")]
+    payload: Option<PathBuf>,
+    /// Give a column of the row another value, to mend a topic, a type or a header
+    #[arg(long, value_name = "COLUMN=VALUE", value_parser = assignment)]
+    set: Vec<(String, String)>,
+    #[command(flatten)]
+    request: RequestArgs,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (column, value) = text.split_once('=').ok_or("write it as COLUMN=VALUE")?;
+    Ok((column.to_owned(), value.to_owned()))
+}
+
+enum Action {
+    Replay(Corrections),
+    Discard,
+}
+
+pub async fn replay(context: &Context<'_>, args: ReplayArgs) -> Result<(), Fault> {
+    let payload = args.payload.as_deref().map(read_payload).transpose()?;
+    let corrections = Corrections { payload, columns: args.set.into_iter().collect() };
+    request(context, args.request, Action::Replay(corrections)).await
+}
+
+pub async fn discard(context: &Context<'_>, args: RequestArgs) -> Result<(), Fault> {
+    request(context, args, Action::Discard).await
+}
+
+fn read_payload(path: &Path) -> Result<Vec<u8>, Fault> {
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => std::io::stdin().read_to_end(&mut bytes),
+        _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
+    };
+    read.map_err(|error| Fault::config(format!("cannot read {}: {error}", path.display())))?;
+    // An editor's byte order mark is no part of the JSON.
+    Ok(bytes.strip_prefix("\u{FEFF}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
+}
+
+async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Result<(), Fault> {
+    if args.ids.is_empty() && !args.all && args.choice.is_empty() {
+        return Err(Fault::config("no letters are chosen").fix("give ids, a filter, or --all"));
+    }
+    let filter = args.choice.filter(args.ids, Some(false));
+    let letters = context.list(&filter, None).await?;
+    if let Some(id) = filter.ids.iter().find(|id| !letters.iter().any(|letter| letter.id == **id)) {
+        return Err(Fault::failed(format!("no open dead letter has the id {id}"))
+            .why("Nothing was changed.")
+            .fix("`postrider dlq list` shows the open ones, and --closed the others"));
+    }
+    let (Some(desk), false) = (&context.desk, letters.is_empty()) else {
+        return if context.json {
+            output::json(&letters)
+        } else {
+            output::line("No dead letters.")
+        };
+    };
+    if let Action::Replay(corrections) = &action {
+        check_corrections(context, desk, corrections, &letters).await?;
+    }
+    if args.dry_run {
+        return if context.json { output::json(&letters) } else { look::table(&letters) };
+    }
+    let numbers: Vec<_> = letters.iter().map(|letter| letter.number).collect();
+    match &action {
+        Action::Replay(corrections) => desk.request_replay(&numbers, corrections).await?,
+        Action::Discard => desk.request_discard(&numbers).await?,
+    }
+    let is_answered = follow(context, desk, &numbers, args.wait).await?;
+    let letters = context.list(&Filter { numbers, ..Filter::default() }, None).await?;
+    conclude(context, letters, is_answered)
+}
+
+async fn check_corrections(
+    context: &Context<'_>,
+    desk: &Desk<'_>,
+    corrections: &Corrections,
+    letters: &[Summary],
+) -> Result<(), Fault> {
+    if corrections.payload.is_some() && letters.len() > 1 {
+        return Err(Fault::config(format!(
+            "--payload is for one letter, and {} are chosen",
+            letters.len()
+        ))
+        .fix("give one id, and --number if events share it"));
+    }
+    let Some(first) = letters.first().filter(|_| !corrections.columns.is_empty()) else {
+        return Ok(());
+    };
+    let stored = desk.contents(first.number).await?.columns;
+    let outbox =
+        context.config.outboxes.iter().find(|outbox| outbox.table.to_string() == first.outbox);
+    let fixed = outbox.into_iter().flat_map(|outbox| [&outbox.columns.id, &outbox.columns.payload]);
+    let fixed: Vec<_> = fixed.flatten().map(|column| column.name.as_str()).collect();
+    let known: Vec<_> = (stored.as_object().into_iter().flatten().map(|(name, _)| name.as_str()))
+        .chain(outbox.into_iter().flat_map(crate::capture::used_columns))
+        .collect();
+    for column in corrections.columns.keys().map(String::as_str) {
+        if fixed.contains(&column) {
+            return Err(Fault::config(format!("--set cannot change {column}"))
+                .why("A replayed event keeps its id, and --payload gives it another payload."));
+        }
+        if !known.contains(&column) {
+            let near =
+                nearest(column, known.iter().copied()).map(|near| format!("did you mean {near}?"));
+            return Err(Fault::config(format!("the letter's row has no column {column}"))
+                .fix(near.unwrap_or_else(|| "`postrider dlq show` lists its columns".into())));
+        }
+    }
+    Ok(())
+}
+
+/// Says whether the leader dealt with the requests.
+async fn follow(
+    context: &Context<'_>,
+    desk: &Desk<'_>,
+    numbers: &[i64],
+    patience: Duration,
+) -> Result<bool, Fault> {
+    let (mut left, mut headway_at, mut leader_seen_at) = (i64::MAX, Instant::now(), Instant::now());
+    let shows_progress = std::io::stderr().is_terminal();
+    loop {
+        let unanswered = desk.unanswered(numbers).await?;
+        if unanswered < left {
+            (left, headway_at) = (unanswered, Instant::now());
+        }
+        let slot = slot::find(context.database, &context.config.postgres.slot).await?;
+        if slot.is_some_and(|slot| slot.holder.is_some()) {
+            leader_seen_at = Instant::now();
+        }
+        let is_over =
+            left == 0 || headway_at.elapsed() >= patience || leader_seen_at.elapsed() > ABSENCE;
+        if shows_progress {
+            eprint!(
+                "\r\u{1b}[K{}",
+                if is_over { String::new() } else { format!("{left} letters to go") }
+            );
+        }
+        if is_over {
+            return Ok(left == 0);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn conclude(context: &Context<'_>, letters: Vec<Summary>, is_answered: bool) -> Result<(), Fault> {
+    let count = |state| letters.iter().filter(|letter| letter.state == state).count();
+    let open = count("open");
+    if context.json {
+        output::json(&letters)?;
+    } else {
+        for (state, count) in ["replayed", "discarded"].map(|state| (state, count(state))) {
+            if count > 0 {
+                output::line(format!("{count} {state}"))?;
+            }
+        }
+        if open > 0 && is_answered {
+            look::table(
+                &letters.into_iter().filter(|letter| letter.state == "open").collect::<Vec<_>>(),
+            )?;
+        } else if open > 0 {
+            output::line(format!("{open} requested; the relay will deal with them when it can"))?;
+        }
+    }
+    if open > 0 && is_answered {
+        return Err(Fault::failed(format!("{open} of the letters could not be published, and stay open"))
+            .why("A held letter waits for the first one of its key, which `postrider dlq list --key KEY` shows."));
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! `postrider run`
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use crate::model::Fault;
+use crate::relay::Relay;
+use crate::telemetry::Status;
+use crate::{config, http};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit with status 3 when blocked, instead of staying up until the cause is gone
+    #[arg(long)]
+    exit_on_blocked: bool,
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let stop = stop_on_signal()?;
+    let config = config::load(config_file)?;
+    tracing::info!("starting: Postrider {}, relay {}", env!("CARGO_PKG_VERSION"), config.name);
+    let status = Arc::new(Status::default());
+    if let Some(address) = config.http_listen {
+        tokio::spawn(http::serve(address, status.clone()));
+    }
+    Relay::new(config, status, stop, args.exit_on_blocked)?.run().await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn stop_on_signal() -> Result<watch::Receiver<bool>, Fault> {
+    let listen =
+        |kind| signal(kind).map_err(|e| Fault::failed(format!("cannot handle signals: {e}")));
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (sender, stop) = watch::channel(false);
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        sender.send_replace(true);
+    });
+    Ok(stop)
+}

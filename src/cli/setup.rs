@@ -1,0 +1,121 @@
+//! `postrider setup`
+
+use std::path::Path;
+
+use super::output;
+use crate::config::{self, Config};
+use crate::kafka::TopicPlan;
+use crate::maintain::setup::{self, Acl, Setup, Step};
+use crate::model::{Fault, printable};
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, catalog};
+
+/// What the printed commands assume, since nothing is asked of Kafka for them.
+const ASSUMED_BROKERS: usize = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the SQL, topics and ACLs for whoever may create them, as a script for psql
+    #[arg(long, conflicts_with = "dry_run")]
+    print: bool,
+    /// Say what is missing, and create nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    if args.print {
+        return print(&config).await;
+    }
+    let slot = config.postgres.slot.clone();
+    let setup = Setup::survey(config).await?;
+    for step in &setup.steps {
+        let what = match step {
+            Step::Sql { what, .. } => printable(what),
+            Step::Topic(plan) => format!("topic {}", plan.name),
+            Step::Slot { .. } => format!("replication slot {slot}"),
+        };
+        if !args.dry_run {
+            setup.take(step).await?;
+        }
+        output::line(format!("{} {what}", if args.dry_run { "would create" } else { "created" }))?;
+    }
+    if !args.dry_run {
+        setup.verify().await?;
+    }
+    if setup.leaves_slot {
+        output::line(format!(
+            "The outbox has rows, so slot {slot} is left to the first `postrider run`, which follows outbox.existing_rows."
+        ))
+    } else if setup.steps.is_empty() {
+        output::line("Nothing is missing.")
+    } else {
+        Ok(())
+    }
+}
+
+async fn print(config: &Config) -> Result<(), Fault> {
+    let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await;
+    let role = match &database {
+        Ok(database) => catalog::current_user(database).await?,
+        Err(fault) => {
+            comment(&format!(
+                "PostgreSQL was not looked at, so this assumes that nothing exists yet: {}",
+                fault.what
+            ))?;
+            "postrider".to_owned()
+        }
+    };
+    let mut slot = None;
+    for step in setup::postgres_steps(config, database.as_ref().ok()).await? {
+        match step {
+            Step::Sql { sql, .. } => output::line(format!("{sql}\n"))?,
+            Step::Slot { sql } => slot = Some(sql),
+            Step::Topic(_) => {}
+        }
+    }
+    comment("For the role that the relay logs in as:")?;
+    output::line(format!("{}\n", setup::grants(config, &role)))?;
+    if let Some(sql) = slot {
+        comment("The slot sends what is committed after this. To have existing rows published,")?;
+        comment("leave it out, and let the relay create it.")?;
+        output::line(format!("{sql}\n"))?;
+    }
+    comment(&format!("Kafka, for a cluster of {ASSUMED_BROKERS} or more brokers:"))?;
+    let brokers = &config.kafka.brokers;
+    for plan in setup::topics(config) {
+        comment(&format!(
+            "kafka-topics.sh --bootstrap-server {brokers} --create {}",
+            topic_options(&plan)
+        ))?;
+    }
+    for acl in setup::acls(config) {
+        comment(&format!(
+            "kafka-acls.sh --bootstrap-server {brokers} --add --allow-principal User:postrider {}",
+            acl_options(&acl)
+        ))?;
+    }
+    Ok(())
+}
+
+fn comment(text: &str) -> Result<(), Fault> {
+    output::line(format!("-- {}", printable(text)))
+}
+
+fn topic_options(plan: &TopicPlan) -> String {
+    let (replicas, config) = plan.sized_for(ASSUMED_BROKERS);
+    let config: String =
+        config.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
+    format!(
+        "--topic {} --partitions {} --replication-factor {replicas}{config}",
+        plan.name, plan.partitions
+    )
+}
+
+fn acl_options(acl: &Acl) -> String {
+    let operations: String =
+        acl.operations.iter().map(|name| format!(" --operation {name}")).collect();
+    let pattern = if acl.is_prefix { " --resource-pattern-type prefixed" } else { "" };
+    format!("--{} '{}'{pattern}{operations}", acl.resource, acl.name)
+}

@@ -1,0 +1,215 @@
+//! People's side of the dead letters: looking at them, and leaving requests for the leader.
+
+use std::collections::BTreeMap;
+
+use postgres_protocol::escape::escape_identifier;
+use serde::Serialize;
+use serde_json::Value;
+use tokio_postgres::Row;
+
+use super::letter::position_at;
+use super::migrations::Installed;
+use crate::model::{BadKind, Fault};
+use crate::postgres::{Database, Params};
+
+/// A letter matches when it meets every condition that is set.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub ids: Vec<String>,
+    pub numbers: Vec<i64>,
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    pub event_type: Option<String>,
+    pub kind: Option<BadKind>,
+    /// Bounds on the commit time, in milliseconds since 1970.
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+    /// `None` matches open and closed letters alike.
+    pub closed: Option<bool>,
+}
+
+/// The JSON of `dlq list`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub id: String,
+    pub number: i64,
+    /// `open`, `replayed` or `discarded`.
+    pub state: String,
+    pub topic: String,
+    pub key: Option<String>,
+    #[serde(rename = "type")]
+    pub event_type: Option<String>,
+    pub kind: String,
+    pub reason: String,
+    pub outbox: String,
+    pub position: String,
+    pub committed_at: String,
+    pub stored_at: String,
+    pub attempts: i32,
+    pub corrected: bool,
+    pub request: Option<String>,
+    pub requested_by: Option<String>,
+    pub closed_at: Option<String>,
+}
+
+/// What a letter holds of its row.
+pub struct Contents {
+    pub columns: Value,
+    pub corrected_columns: Value,
+    pub payload: Option<Vec<u8>>,
+    pub corrected_payload: Option<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub struct Corrections {
+    pub payload: Option<Vec<u8>>,
+    pub columns: BTreeMap<String, String>,
+}
+
+pub struct Desk<'a> {
+    database: &'a Database,
+    letters: String,
+    relay: &'a str,
+}
+
+impl<'a> Desk<'a> {
+    /// `None` when the relay has no tables, and so no letters.
+    pub async fn open(
+        database: &'a Database,
+        schema: &str,
+        relay: &'a str,
+    ) -> Result<Option<Self>, Fault> {
+        let letters = format!("{}.dead_letters", escape_identifier(schema));
+        let installed = Installed::find(database, schema).await?;
+        Ok(installed.has_tables().then_some(Desk { database, letters, relay }))
+    }
+
+    /// Oldest first.
+    pub async fn list(&self, filter: &Filter, limit: Option<i64>) -> Result<Vec<Summary>, Fault> {
+        let time = |column| format!("to_char({column}, 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"')");
+        let statement = format!(
+            "SELECT event_id, number, coalesce(closed_as, 'open'), topic, event_key, event_type, kind,
+                    reason, outbox, (lsn - '0/0')::int8, ordinal, {}, {}, attempts,
+                    corrected_payload IS NOT NULL OR corrected_columns <> '{{}}', request, requested_by, {}
+             FROM {} WHERE relay = $1
+               AND (cardinality($2::text[]) = 0 OR event_id = ANY($2))
+               AND (cardinality($3::int8[]) = 0 OR number = ANY($3))
+               AND ($4::text IS NULL OR topic = $4) AND ($5::text IS NULL OR event_key = $5)
+               AND ($6::text IS NULL OR event_type = $6) AND ($7::text IS NULL OR kind = $7)
+               AND ($8::int8 IS NULL OR extract(epoch FROM committed_at) * 1000 >= $8)
+               AND ($9::int8 IS NULL OR extract(epoch FROM committed_at) * 1000 < $9)
+               AND ($10::bool IS NULL OR (closed_at IS NOT NULL) = $10)
+             ORDER BY era, lsn, ordinal LIMIT $11",
+            time("committed_at"),
+            time("stored_at"),
+            time("closed_at"),
+            self.letters
+        );
+        let params: &Params = &[
+            &self.relay,
+            &filter.ids,
+            &filter.numbers,
+            &filter.topic,
+            &filter.key,
+            &filter.event_type,
+            &filter.kind.map(BadKind::name),
+            &filter.since_ms,
+            &filter.until_ms,
+            &filter.closed,
+            &limit,
+        ];
+        let rows = self.database.query("list the dead letters", &statement, params).await?;
+        Ok(rows.iter().map(summary).collect())
+    }
+
+    pub async fn contents(&self, number: i64) -> Result<Contents, Fault> {
+        let statement = format!(
+            "SELECT columns::text, corrected_columns::text, payload, corrected_payload
+             FROM {} WHERE number = $1",
+            self.letters
+        );
+        let row = self.database.query_one("read the dead letter", &statement, &[&number]).await?;
+        let json = |column| serde_json::from_str(row.get(column)).unwrap_or_default();
+        Ok(Contents {
+            columns: json(0),
+            corrected_columns: json(1),
+            payload: row.get(2),
+            corrected_payload: row.get(3),
+        })
+    }
+
+    /// A replay starts at the first letter of a lane, so that is where the request is left.
+    pub async fn request_replay(
+        &self,
+        numbers: &[i64],
+        corrections: &Corrections,
+    ) -> Result<(), Fault> {
+        let statement = format!(
+            "WITH heads AS (
+                 SELECT DISTINCT ON (lane) number FROM {letters}
+                 WHERE relay = $1 AND closed_at IS NULL
+                   AND (number = ANY($2) OR request IS DISTINCT FROM 'discard')
+                   AND lane IN (SELECT lane FROM {letters} WHERE number = ANY($2))
+                 ORDER BY lane, era, lsn, ordinal),
+             chosen AS (
+                 SELECT number, h.number IS NOT NULL AS is_head, n.number IS NOT NULL AS is_named
+                 FROM heads h FULL JOIN unnest($2::int8[]) n (number) USING (number))
+             UPDATE {letters} l SET
+                 request = CASE WHEN is_head THEN 'replay' END,
+                 requested_by = current_user, revision = revision + 1,
+                 corrected_payload = coalesce(CASE WHEN is_named THEN $3::bytea END, corrected_payload),
+                 corrected_columns = corrected_columns || CASE WHEN is_named THEN $4::text::jsonb ELSE '{{}}' END
+             FROM chosen WHERE l.number = chosen.number AND relay = $1 AND closed_at IS NULL",
+            letters = self.letters
+        );
+        let columns = serde_json::json!(corrections.columns).to_string();
+        let params: &Params = &[&self.relay, &numbers, &corrections.payload, &columns];
+        self.database.query("ask for a replay", &statement, params).await.map(drop)
+    }
+
+    pub async fn request_discard(&self, numbers: &[i64]) -> Result<(), Fault> {
+        let statement = format!(
+            "UPDATE {} SET request = 'discard', requested_by = current_user, revision = revision + 1
+             WHERE relay = $1 AND number = ANY($2) AND closed_at IS NULL",
+            self.letters
+        );
+        self.database
+            .query("ask for a discard", &statement, &[&self.relay, &numbers])
+            .await
+            .map(drop)
+    }
+
+    /// How many open letters share a lane with these while the leader still has work in it.
+    pub async fn unanswered(&self, numbers: &[i64]) -> Result<i64, Fault> {
+        let statement = format!(
+            "SELECT count(*) FROM {letters} WHERE relay = $1 AND closed_at IS NULL AND lane IN (
+                 SELECT lane FROM {letters} WHERE relay = $1 AND request IS NOT NULL
+                 INTERSECT SELECT lane FROM {letters} WHERE number = ANY($2))",
+            letters = self.letters
+        );
+        let params: &Params = &[&self.relay, &numbers];
+        Ok(self.database.query_one("follow the request", &statement, params).await?.get(0))
+    }
+}
+
+fn summary(row: &Row) -> Summary {
+    Summary {
+        id: row.get(0),
+        number: row.get(1),
+        state: row.get(2),
+        topic: row.get(3),
+        key: row.get(4),
+        event_type: row.get(5),
+        kind: row.get(6),
+        reason: row.get(7),
+        outbox: row.get(8),
+        position: position_at(row, 9).to_string(),
+        committed_at: row.get(11),
+        stored_at: row.get(12),
+        attempts: row.get(13),
+        corrected: row.get(14),
+        request: row.get(15),
+        requested_by: row.get(16),
+        closed_at: row.get(17),
+    }
+}

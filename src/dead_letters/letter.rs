@@ -1,0 +1,128 @@
+//! A dead letter on its way into the table, and on its way out.
+
+use serde_json::{Map, Value};
+use tokio_postgres::types::Type;
+
+use super::Lane;
+use crate::model::{
+    BadEvent, BadKind, Event, Lsn, Position, Relation, RelationColumn, Row, TableName,
+};
+
+const LONGEST_REASON_CHARS: usize = 2000;
+
+/// The whole row is kept, not only the event made of it, so that a replay can mend any column.
+pub struct NewLetter {
+    pub(super) position: Position,
+    pub(super) lane: Lane,
+    pub(super) event_id: String,
+    pub(super) topic: String,
+    pub(super) key: Option<String>,
+    pub(super) event_type: Option<String>,
+    pub(super) outbox: String,
+    pub(super) commit_time_ms: i64,
+    pub(super) columns: String,
+    pub(super) payload: Option<Vec<u8>>,
+    pub(super) kind: BadKind,
+    pub(super) reason: String,
+}
+
+impl NewLetter {
+    /// `columns` are the row's, less the payload.
+    pub fn new<'a>(
+        event: &Event<'_>,
+        bad: &BadEvent,
+        lane: Lane,
+        outbox: &TableName,
+        columns: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+        commit_time_ms: i64,
+    ) -> Self {
+        let columns: Map<_, _> =
+            columns.map(|(name, value)| (name.to_owned(), value.into())).collect();
+        NewLetter {
+            position: event.position,
+            lane,
+            event_id: event.id.to_string(),
+            topic: storable(&event.topic),
+            key: event.key.as_deref().map(str::to_owned),
+            event_type: event.event_type.as_deref().map(str::to_owned),
+            outbox: outbox.to_string(),
+            commit_time_ms,
+            columns: Value::Object(columns).to_string(),
+            payload: event.payload.as_deref().map(<[u8]>::to_vec),
+            kind: bad.kind,
+            reason: storable(&bad.reason),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        // The id, the key and the type are each in `columns` as well.
+        2 * self.columns.len() + self.payload.as_ref().map_or(0, Vec::len) + self.reason.len()
+    }
+}
+
+/// Text that did not come from the database may not fit its encoding, and a letter that could not
+/// be written would stop the stream. ASCII fits all.
+pub(super) fn storable(text: &str) -> String {
+    let mut stored = String::new();
+    for character in text.chars().take(LONGEST_REASON_CHARS) {
+        if character == ' ' || character.is_ascii_graphic() {
+            stored.push(character);
+        } else {
+            stored.extend(character.escape_default());
+        }
+    }
+    stored
+}
+
+/// An open letter, with its corrections applied.
+pub struct StoredLetter {
+    pub number: i64,
+    pub position: Position,
+    pub lane: Lane,
+    pub event_id: String,
+    pub outbox: String,
+    pub commit_time_ms: i64,
+    columns: Map<String, Value>,
+    pub payload: Option<Vec<u8>>,
+}
+
+impl StoredLetter {
+    pub(super) const COLUMNS: &str = "number, (lsn - '0/0')::int8, ordinal, uuid_send(lane),
+        event_id, outbox, (extract(epoch FROM committed_at) * 1000)::int8,
+        (columns::jsonb || corrected_columns)::text, coalesce(corrected_payload, payload)";
+
+    pub(super) fn read(row: &tokio_postgres::Row) -> Self {
+        StoredLetter {
+            number: row.get(0),
+            position: position_at(row, 1),
+            lane: Lane::from_column(row.get(3)),
+            event_id: row.get(4),
+            outbox: row.get(5),
+            commit_time_ms: row.get(6),
+            columns: serde_json::from_str(row.get(7)).unwrap_or_default(),
+            payload: row.get(8),
+        }
+    }
+
+    /// The letter as a row of `table` again, with NULL in its `payload_column`.
+    pub fn as_row(
+        &self,
+        table: &TableName,
+        payload_column: Option<&str>,
+    ) -> (Relation, Box<Row<'_>>) {
+        let stored = self.columns.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let (columns, row): (Vec<_>, Vec<_>) = stored
+            .chain(payload_column.map(|name| (name, None)))
+            .map(|(name, value)| {
+                (RelationColumn { name: name.into(), type_oid: Type::TEXT.oid() }, value)
+            })
+            .unzip();
+        (Relation { oid: 0, table: table.clone(), columns }, row.into())
+    }
+}
+
+/// Reads an LSN as a number, and the ordinal in the column after it.
+pub(super) fn position_at(row: &tokio_postgres::Row, column: usize) -> Position {
+    let number = |column| row.get::<_, i64>(column).cast_unsigned();
+    Position { lsn: Lsn(number(column)), ordinal: number(column + 1) }
+}

@@ -1,0 +1,82 @@
+//! Creating and upgrading the relay's own tables.
+
+use postgres_protocol::escape::escape_identifier;
+
+use crate::model::Fault;
+use crate::postgres::Database;
+
+/// Released ones never change. The version of each is its place here, counted from one.
+const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/relay/0001_dead_letters.sql")];
+
+/// How far the tables in a schema have been migrated.
+pub struct Installed {
+    has_schema: bool,
+    version: usize,
+}
+
+impl Installed {
+    pub const NOTHING: Installed = Installed { has_schema: false, version: 0 };
+
+    pub async fn find(database: &Database, schema: &str) -> Result<Installed, Fault> {
+        let doing = "look for the relay's tables";
+        let row = database
+            .query_one(
+                doing,
+                "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text),
+                        count(*) = 3
+                 FROM pg_tables WHERE schemaname = $1::text
+                   AND tablename IN ('migrations', 'relays', 'dead_letters')",
+                &[&schema],
+            )
+            .await?;
+        let mut installed = Installed { has_schema: row.get(0), version: 0 };
+        if row.get(1) {
+            let schema = escape_identifier(schema);
+            let statement = format!("SELECT coalesce(max(version), 0) FROM {schema}.migrations");
+            installed.version =
+                database.query_one(doing, &statement, &[]).await?.get::<_, i32>(0) as usize;
+        }
+        if installed.version > MIGRATIONS.len() {
+            return Err(Fault::block(format!(
+                "the tables in schema {schema} have version {}",
+                installed.version
+            ))
+            .why(format!("This release knows versions up to {}.", MIGRATIONS.len()))
+            .fix("run the release that upgraded them, or a later one"));
+        }
+        Ok(installed)
+    }
+
+    pub fn has_tables(&self) -> bool {
+        self.version > 0
+    }
+
+    /// One transaction that brings the tables up to date, or `None` if they are.
+    pub fn upgrade_sql(&self, schema: &str) -> Option<String> {
+        let pending = MIGRATIONS.iter().zip(1..).skip(self.version);
+        let steps: String = pending
+            .map(|(sql, version)| {
+                format!("\n{sql}\nINSERT INTO migrations (version) VALUES ({version});\n")
+            })
+            .collect();
+        let schema = escape_identifier(schema);
+        // Even with IF NOT EXISTS this needs a right that the owner of the schema may lack.
+        let create = if self.has_schema {
+            String::new()
+        } else {
+            format!("CREATE SCHEMA IF NOT EXISTS {schema};\n")
+        };
+        (!steps.is_empty())
+            .then(|| format!("BEGIN;\n{create}SET LOCAL search_path = {schema};\n{steps}COMMIT;"))
+    }
+}
+
+/// What a role that does not own the tables needs in order to relay.
+pub fn grant_sql(schema: &str, role: &str) -> String {
+    let (schema, role) = (escape_identifier(schema), escape_identifier(role));
+    format!(
+        "GRANT USAGE ON SCHEMA {schema} TO {role};\n\
+         GRANT SELECT ON {schema}.migrations TO {role};\n\
+         GRANT SELECT, INSERT, UPDATE, DELETE ON {schema}.relays, {schema}.dead_letters TO {role};"
+    )
+}

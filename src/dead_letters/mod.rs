@@ -1,0 +1,17 @@
+//! Keeping bad events in PostgreSQL, and releasing them.
+//!
+//! The table and Kafka do not commit together, so three rules tie them:
+//! - A letter is written before a checkpoint passes its position.
+//! - A position that has a letter is never published from the WAL.
+//! - A replayed letter is named in the checkpoint that covers its record, and closed after that.
+
+mod desk;
+mod holds;
+mod letter;
+pub mod migrations;
+mod store;
+
+pub use desk::{Corrections, Desk, Filter, Summary};
+pub use holds::{Holds, Lane};
+pub use letter::{NewLetter, StoredLetter};
+pub use store::{Asked, Claim, Page, Store};

@@ -1,0 +1,373 @@
+//! The leader's hand on the table of dead letters.
+//!
+//! Each write is one statement, so that a leader that freezes holds no lock.
+
+use postgres_protocol::escape::escape_identifier;
+use tokio_postgres::Row;
+
+use super::letter::{position_at, storable};
+use super::{Holds, Lane, NewLetter, StoredLetter};
+use crate::model::{BadEvent, BadKind, Checkpoint, Fault, Lsn, Position};
+use crate::postgres::{Database, Params};
+
+/// Bounds on the letters that wait in memory to be written, and on those read for a replay.
+const BATCH_LETTERS: usize = 1000;
+const BATCH_BYTES: usize = 4 << 20;
+const LOAD_BATCH_LETTERS: i64 = 20_000;
+
+/// `holder`, the server process that has the slot's lock for us, is the proof of leadership.
+pub struct Claim<'a> {
+    pub schema: &'a str,
+    pub holder: i32,
+    pub checkpoint: &'a Checkpoint,
+}
+
+/// A request on a letter, as it stood when it was read.
+#[derive(Clone, Copy)]
+pub struct Asked {
+    pub number: i64,
+    pub lane: Lane,
+    revision: i32,
+}
+
+/// One round of requests.
+#[derive(Default)]
+pub struct Page {
+    pub discards: Vec<Asked>,
+    pub replays: Vec<Asked>,
+}
+
+pub struct Store {
+    database: Database,
+    letters: String,
+    relays: String,
+    relay: String,
+    era: i32,
+    leader: i64,
+    writes: i64,
+    unwritten: Vec<NewLetter>,
+    unwritten_bytes: usize,
+}
+
+impl Store {
+    /// How many writes the table has seen for this checkpoint's lineage.
+    pub async fn writes_for(
+        database: &Database,
+        schema: &str,
+        checkpoint: &Checkpoint,
+    ) -> Result<i64, Fault> {
+        let statement = format!(
+            "SELECT coalesce(max(writes), 0) FROM {}.relays WHERE name = $1 AND lineage = $2",
+            escape_identifier(schema)
+        );
+        let params: &Params = &[&checkpoint.relay, &checkpoint.lineage];
+        Ok(database.query_one("check the dead letters", &statement, params).await?.get(0))
+    }
+
+    /// Takes the table over from earlier leaders, and finishes what the checkpoint says they did.
+    pub async fn claim(database: Database, claim: Claim<'_>) -> Result<Store, Fault> {
+        let Claim { schema, holder, checkpoint } = claim;
+        let doing = "take over the dead letters";
+        database.run(doing, "SET synchronous_commit = on; SET idle_session_timeout = 0").await?;
+        let schema = escape_identifier(schema);
+        let relays = format!("{schema}.relays");
+        let statement = format!(
+            "INSERT INTO {relays} AS r (name, lineage, era, leader, writes)
+             SELECT $1, $2, 1, 1, 0 WHERE EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = $3)
+             ON CONFLICT (name) DO UPDATE SET leader = r.leader + 1, lineage = excluded.lineage,
+                 era = r.era + (r.lineage <> excluded.lineage)::int
+             RETURNING era, leader, writes"
+        );
+        let params: &Params = &[&checkpoint.relay, &checkpoint.lineage, &holder];
+        let row = database.query(doing, &statement, params).await?.pop().ok_or_else(superseded)?;
+        let mut store = Store {
+            database,
+            letters: format!("{schema}.dead_letters"),
+            relays,
+            relay: checkpoint.relay.clone(),
+            era: row.get(0),
+            leader: row.get(1),
+            writes: row.get(2),
+            unwritten: Vec::new(),
+            unwritten_bytes: 0,
+        };
+        if !checkpoint.replayed_letters.is_empty() {
+            store.close(&checkpoint.replayed_letters, "replayed").await?;
+        }
+        if !checkpoint.pending_tables.is_empty() {
+            store.forget_existing_rows(checkpoint).await?;
+        }
+        Ok(store)
+    }
+
+    /// The existing rows of these tables are about to be read again, and would be stored twice.
+    async fn forget_existing_rows(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
+        let work = format!(
+            "DELETE FROM {} WHERE relay = $1 AND era = $3 AND outbox = ANY($4)
+               AND lsn < $5::text::pg_lsn AND EXISTS (SELECT FROM leader)",
+            self.letters
+        );
+        let (era, start) = (self.era, checkpoint.position.lsn.to_string());
+        self.write("restart the existing rows", &work, &[&era, &checkpoint.pending_tables, &start])
+            .await
+    }
+
+    /// Every open letter, judged as of `position`.
+    pub async fn load_holds(&self, position: Position) -> Result<Holds, Fault> {
+        let statement = format!(
+            "SELECT era, (lsn - '0/0')::int8, ordinal, uuid_send(lane) FROM {}
+             WHERE relay = $1 AND closed_at IS NULL
+               AND (era, lsn, ordinal) > ($2, $3::text::pg_lsn, $4)
+             ORDER BY era, lsn, ordinal LIMIT {LOAD_BATCH_LETTERS}",
+            self.letters
+        );
+        let mut holds = Holds::default();
+        let (mut era, mut at) = (0, Position::at(Lsn(0)));
+        loop {
+            let params: &Params =
+                &[&self.relay, &era, &at.lsn.to_string(), &at.ordinal.cast_signed()];
+            let rows = self.database.query("load the dead letters", &statement, params).await?;
+            for row in &rows {
+                (era, at) = (row.get(0), position_at(row, 1));
+                let lane = Lane::from_column(row.get(3));
+                if era == self.era && at >= position {
+                    holds.expect(at, lane);
+                } else {
+                    holds.add(lane);
+                }
+            }
+            if rows.len() < LOAD_BATCH_LETTERS as usize {
+                return Ok(holds);
+            }
+        }
+    }
+
+    /// Why the event at `position` is a letter.
+    pub async fn reason_at(&self, position: Position) -> Result<Option<BadEvent>, Fault> {
+        let statement = format!(
+            "SELECT kind, reason FROM {} WHERE relay = $1 AND (era, lsn, ordinal) = ($2, $3::text::pg_lsn, $4)",
+            self.letters
+        );
+        let rows = self.at(position, "read a dead letter", &statement, &[]).await?;
+        Ok(rows.first().and_then(|row| {
+            Some(BadEvent { kind: row.get::<_, &str>(0).parse().ok()?, reason: row.get(1) })
+        }))
+    }
+
+    /// For the checkpoint to carry.
+    pub fn writes(&self) -> i64 {
+        self.writes
+    }
+
+    pub fn push(&mut self, letter: NewLetter) {
+        self.unwritten_bytes += letter.bytes();
+        self.unwritten.push(letter);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.unwritten.len() >= BATCH_LETTERS || self.unwritten_bytes >= BATCH_BYTES
+    }
+
+    pub async fn flush(&mut self) -> Result<(), Fault> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        let work = format!(
+            "INSERT INTO {} (relay, era, lsn, ordinal, lane, event_id, topic, event_key, event_type,
+                             outbox, committed_at, columns, payload, kind, reason)
+             SELECT $1, $3, lsn::pg_lsn, ordinal, encode(lane, 'hex')::uuid, id, topic, key, type, outbox,
+                    'epoch'::timestamptz + ms * interval '1 ms', columns::json, payload, kind, reason
+             FROM leader, unnest($4::text[], $5::int8[], $6::bytea[], $7::text[], $8::text[], $9::text[],
+                     $10::text[], $11::text[], $12::int8[], $13::text[], $14::bytea[], $15::text[], $16::text[])
+                 AS new (lsn, ordinal, lane, id, topic, key, type, outbox, ms, columns, payload, kind, reason)
+             ON CONFLICT (relay, era, lsn, ordinal) DO NOTHING",
+            self.letters
+        );
+        fn each<'a, T>(letters: &'a [NewLetter], field: impl Fn(&'a NewLetter) -> T) -> Vec<T> {
+            letters.iter().map(field).collect()
+        }
+        let new = &self.unwritten;
+        let params: &Params = &[
+            &self.era,
+            &each(new, |letter| letter.position.lsn.to_string()),
+            &each(new, |letter| letter.position.ordinal.cast_signed()),
+            &each(new, |letter| letter.lane.0.as_slice()),
+            &each(new, |letter| &letter.event_id),
+            &each(new, |letter| &letter.topic),
+            &each(new, |letter| &letter.key),
+            &each(new, |letter| &letter.event_type),
+            &each(new, |letter| &letter.outbox),
+            &each(new, |letter| letter.commit_time_ms),
+            &each(new, |letter| &letter.columns),
+            &each(new, |letter| &letter.payload),
+            &each(new, |letter| letter.kind.name()),
+            &each(new, |letter| &letter.reason),
+        ];
+        // They stay in memory until this succeeds, so that no checkpoint can pass them unwritten.
+        self.writes = self.fenced("store dead letters", &work, params).await?;
+        self.unwritten.clear();
+        self.unwritten_bytes = 0;
+        Ok(())
+    }
+
+    /// Requests on letters before `position`.
+    pub async fn requests(&self, position: Position) -> Result<Page, Fault> {
+        let statement = format!(
+            "SELECT number, uuid_send(lane), revision, request = 'discard' FROM {}
+             WHERE relay = $1 AND request IS NOT NULL AND closed_at IS NULL
+               AND (era, lsn, ordinal) < ($2, $3::text::pg_lsn, $4)
+             ORDER BY era, lsn, ordinal LIMIT {BATCH_LETTERS}",
+            self.letters
+        );
+        let mut page = Page::default();
+        for row in self.at(position, "look for requests", &statement, &[]).await? {
+            let asked = Asked {
+                number: row.get(0),
+                lane: Lane::from_column(row.get(1)),
+                revision: row.get(2),
+            };
+            if row.get(3) { &mut page.discards } else { &mut page.replays }.push(asked);
+        }
+        Ok(page)
+    }
+
+    /// The first open letters before `position` in the lanes of `asked`, oldest first.
+    pub async fn lanes_of(
+        &self,
+        asked: &[Asked],
+        position: Position,
+    ) -> Result<Vec<StoredLetter>, Fault> {
+        // A lane ends at a letter that is to be discarded, which a later round does first.
+        let statement = format!(
+            "WITH first AS (
+                 SELECT l.* FROM (SELECT DISTINCT encode(lane, 'hex')::uuid AS lane FROM unnest($5::bytea[]) lane) asked,
+                 LATERAL (SELECT number, lane, era, lsn, ordinal, request,
+                                 coalesce(octet_length(coalesce(corrected_payload, payload)), 0)
+                                     + octet_length(columns::text) AS bytes
+                          FROM {letters} WHERE relay = $1 AND lane = asked.lane AND closed_at IS NULL
+                            AND (era, lsn, ordinal) < ($2, $3::text::pg_lsn, $4)
+                          ORDER BY era, lsn, ordinal LIMIT $6) l),
+             weighed AS (
+                 SELECT number, sum(bytes) OVER (ORDER BY era, lsn, ordinal) - bytes AS bytes_before,
+                        bool_or(request = 'discard') OVER (PARTITION BY lane ORDER BY era, lsn, ordinal) AS ended
+                 FROM first)
+             SELECT {} FROM {letters} JOIN weighed USING (number)
+             WHERE bytes_before < {BATCH_BYTES} AND ended IS NOT TRUE ORDER BY era, lsn, ordinal",
+            StoredLetter::COLUMNS,
+            letters = self.letters
+        );
+        let lanes: Vec<_> = asked.iter().map(|asked| asked.lane.0.as_slice()).collect();
+        let per_lane = (BATCH_LETTERS / asked.len().max(1)).max(1) as i64;
+        let rows = self.at(position, "read dead letters", &statement, &[&lanes, &per_lane]).await?;
+        Ok(rows.iter().map(StoredLetter::read).collect())
+    }
+
+    /// Closes letters `how`, and asks for the replay of those that were only held behind them.
+    pub async fn close(&mut self, numbers: &[i64], how: &str) -> Result<(), Fault> {
+        let work = format!(
+            "WITH heads AS (
+                 SELECT head.number FROM (SELECT DISTINCT lane FROM {letters} WHERE number = ANY($3)) lanes,
+                 LATERAL (SELECT number, kind, request FROM {letters}
+                          WHERE relay = $1 AND lane = lanes.lane AND closed_at IS NULL AND number <> ALL($3)
+                          ORDER BY era, lsn, ordinal LIMIT 1) head
+                 WHERE head.kind = 'held' AND head.request IS NULL)
+             UPDATE {letters} SET
+                 closed_at = CASE WHEN number = ANY($3) THEN now() END,
+                 closed_as = CASE WHEN number = ANY($3) THEN $4::text END,
+                 request = CASE WHEN number <> ALL($3) THEN coalesce(request, 'replay') END
+             WHERE number = ANY($3::int8[] || ARRAY(SELECT number FROM heads))
+               AND relay = $1 AND closed_at IS NULL AND EXISTS (SELECT FROM leader)",
+            letters = self.letters
+        );
+        self.write("close dead letters", &work, &[&numbers, &how]).await
+    }
+
+    /// Notes why letters failed again, and takes back the `answered` requests unless they have
+    /// been made anew since they were read.
+    pub async fn refuse(
+        &mut self,
+        failed: &[(i64, BadEvent)],
+        answered: &[Asked],
+    ) -> Result<(), Fault> {
+        let work = format!(
+            "UPDATE {} l SET kind = coalesce(f.kind, l.kind), reason = coalesce(f.reason, l.reason),
+                 attempts = attempts + (f.number IS NOT NULL)::int,
+                 request = CASE WHEN l.revision = a.revision THEN NULL ELSE request END
+             FROM leader, unnest($3::int8[], $4::text[], $5::text[]) f (number, kind, reason)
+                 FULL JOIN unnest($6::int8[], $7::int4[]) a (number, revision) USING (number)
+             WHERE l.number = coalesce(f.number, a.number)",
+            self.letters
+        );
+        let numbers: Vec<_> = failed.iter().map(|(number, _)| *number).collect();
+        let (kinds, reasons): (Vec<_>, Vec<_>) =
+            failed.iter().map(|(_, bad)| (bad.kind.name(), storable(&bad.reason))).unzip();
+        let (asked, revisions): (Vec<_>, Vec<_>) =
+            answered.iter().map(|a| (a.number, a.revision)).unzip();
+        self.write("update dead letters", &work, &[&numbers, &kinds, &reasons, &asked, &revisions])
+            .await
+    }
+
+    /// Asks for the replay of open letters of these kinds that are first in their lanes, on one
+    /// topic or on all.
+    pub async fn ask_for(&mut self, kinds: &[BadKind], topic: Option<&str>) -> Result<(), Fault> {
+        self.flush().await?;
+        let work = format!(
+            "UPDATE {letters} SET request = 'replay', requested_by = NULL, revision = revision + 1
+             WHERE number IN (SELECT DISTINCT ON (lane) number FROM {letters}
+                              WHERE relay = $1 AND closed_at IS NULL ORDER BY lane, era, lsn, ordinal)
+               AND kind = ANY($3) AND topic = coalesce($4, topic)
+               AND closed_at IS NULL AND request IS NULL AND EXISTS (SELECT FROM leader)",
+            letters = self.letters
+        );
+        let kinds: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
+        self.write("ask for replays", &work, &[&kinds, &topic]).await
+    }
+
+    /// Up to `limit` topics whose absence has made open letters.
+    pub async fn awaited_topics(&self, limit: usize) -> Result<Vec<String>, Fault> {
+        let statement = format!(
+            "SELECT DISTINCT topic FROM {} WHERE relay = $1 AND closed_at IS NULL AND kind = $2 LIMIT {limit}",
+            self.letters
+        );
+        let params: &Params = &[&self.relay, &BadKind::MissingTopic.name()];
+        let rows = self.database.query("load the dead letters", &statement, params).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// Runs a query whose first four parameters are the relay and a position in this era.
+    async fn at(
+        &self,
+        position: Position,
+        doing: &str,
+        statement: &str,
+        more: &Params<'_>,
+    ) -> Result<Vec<Row>, Fault> {
+        let (lsn, ordinal) = (position.lsn.to_string(), position.ordinal.cast_signed());
+        let first: &Params = &[&self.relay, &self.era, &lsn, &ordinal];
+        self.database.query(doing, statement, &[first, more].concat()).await
+    }
+
+    async fn write(&mut self, doing: &str, work: &str, params: &Params<'_>) -> Result<(), Fault> {
+        self.writes = self.fenced(doing, work, params).await?;
+        Ok(())
+    }
+
+    /// Runs `work`, which must change nothing unless `leader` has a row, and gives the new count
+    /// of writes. Its own parameters start at `$3`.
+    async fn fenced(&self, doing: &str, work: &str, params: &Params<'_>) -> Result<i64, Fault> {
+        let statement = format!(
+            "WITH leader AS (UPDATE {} SET writes = writes + 1 WHERE name = $1 AND leader = $2
+                             RETURNING writes),
+             work AS ({work})
+             SELECT writes FROM leader",
+            self.relays
+        );
+        let first: &Params = &[&self.relay, &self.leader];
+        let rows = self.database.query(doing, &statement, &[first, params].concat()).await?;
+        rows.first().map(|row| row.get(0)).ok_or_else(superseded)
+    }
+}
+
+fn superseded() -> Fault {
+    Fault::wait("another process has taken over the dead letters")
+}

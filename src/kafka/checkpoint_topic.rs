@@ -1,0 +1,239 @@
+//! The compacted topic that holds a relay's checkpoint: one partition, one key to each leader.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
+
+use super::blocking::{Detached, blocking};
+use super::producer::unusable_settings;
+use super::{Cluster, Outgoing, Producer, TopicPlan, client_config};
+use crate::config::Kafka;
+use crate::model::{Checkpoint, Delivery, Failure, Fault};
+
+const PARTITION: i32 = 0;
+/// A read fails when it has made no headway for this long.
+const PATIENCE: Duration = Duration::from_secs(8);
+const POLL: Duration = Duration::from_millis(10);
+
+/// The key under which event topics' numbers of partitions are remembered.
+pub const PARTITION_COUNTS_KEY: &str = "partitions";
+
+/// Small segments and short waits keep the topic short, since each new leader reads all of it.
+pub fn plan(kafka: &Kafka) -> TopicPlan {
+    let config = [
+        ("cleanup.policy", "compact"),
+        ("segment.bytes", "1048576"),
+        ("min.cleanable.dirty.ratio", "0.01"),
+        ("delete.retention.ms", "60000"),
+    ];
+    TopicPlan {
+        name: kafka.checkpoint_topic.clone(),
+        partitions: 1,
+        replicas: kafka.topics.replication_factor,
+        config: config.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+    }
+}
+
+/// Creates the topic if it is absent, and checks that it will keep a checkpoint.
+pub async fn ensure(cluster: &Cluster, kafka: &Kafka) -> Result<(), Fault> {
+    let topic = &kafka.checkpoint_topic;
+    if cluster.partitions(topic).await?.is_none() {
+        cluster.create(&plan(kafka)).await.map_err(|failure| match failure {
+            Failure::Fault(fault) => fault,
+            Failure::Bad(bad) => Fault::config(bad.reason).fix("change kafka.checkpoint_topic"),
+        })?;
+    }
+    if cluster.limits(topic).await?.deletes {
+        return Err(Fault::block(format!("checkpoint topic {topic} deletes old records"))
+            .why("After a long stop the checkpoint would be gone.")
+            .fix("set its cleanup.policy to compact"));
+    }
+    Ok(())
+}
+
+/// A key that no other leader has, even one that took the same term before it woke up.
+pub fn new_key(term: u64) -> String {
+    format!("term-{term}-{:08x}", fastrand::u32(..))
+}
+
+/// `None` removes the key.
+pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> Outgoing<'a> {
+    let key = Some(key.as_bytes());
+    Outgoing { topic, partition: Some(PARTITION), key, value, headers: &[], timestamp_ms: None }
+}
+
+/// Stores one checkpoint outside any transaction, and waits for the broker to confirm it.
+pub async fn store(kafka: &Kafka, checkpoint: &Checkpoint) -> Result<(), Fault> {
+    let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
+    let (key, json) = (new_key(checkpoint.term), checkpoint.to_json());
+    producer.send(&record(&kafka.checkpoint_topic, &key, Some(&json)), 0)?;
+    let _ = tokio::time::timeout(PATIENCE, producer.reports_arrived()).await;
+    let mut reports = Vec::new();
+    producer.take_reports(&mut reports);
+    match reports.first() {
+        Some(report) => report.failure().map_or(Ok(()), Err),
+        None => Err(producer.explain(Fault::wait("Kafka does not confirm the checkpoint"))),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct PartitionCounts {
+    version: u32,
+    topics: BTreeMap<String, usize>,
+}
+
+pub fn partition_counts_json(topics: &BTreeMap<String, usize>) -> Vec<u8> {
+    serde_json::to_vec(&PartitionCounts { version: 1, topics: topics.clone() })
+        .expect("the keys are text")
+}
+
+/// What the topic holds.
+#[derive(Default)]
+pub struct Contents {
+    pub checkpoint: Option<Checkpoint>,
+    /// The key of each leader's checkpoint.
+    pub keys: Vec<String>,
+    pub partition_counts: BTreeMap<String, usize>,
+}
+
+/// Reads committed records, and goes on where it stopped when asked again.
+pub struct Reader {
+    topic: String,
+    committed: Arc<Detached<BaseConsumer>>,
+    /// A `read_committed` client is told of the last stable offset in place of the true end.
+    uncommitted: Arc<Detached<BaseConsumer>>,
+    latest: BTreeMap<String, Vec<u8>>,
+}
+
+impl Reader {
+    pub fn new(kafka: &Kafka) -> Result<Self, Fault> {
+        let consumer = |isolation: &str| {
+            let mut config = client_config(kafka)?;
+            // librdkafka wants a group even to assign by hand. It is never joined.
+            config
+                .set("group.id", &kafka.checkpoint_topic)
+                .set("enable.auto.commit", "false")
+                .set("auto.offset.reset", "earliest")
+                .set("isolation.level", isolation)
+                .set("fetch.wait.max.ms", "20")
+                .set("fetch.queue.backoff.ms", "10")
+                .set("fetch.error.backoff.ms", "50")
+                .set("queued.max.messages.kbytes", "1024");
+            let consumer: BaseConsumer = config.create().map_err(unusable_settings)?;
+            Ok::<_, Fault>(Arc::new(Detached::new(consumer)))
+        };
+        let reader = Reader {
+            topic: kafka.checkpoint_topic.clone(),
+            committed: consumer("read_committed")?,
+            uncommitted: consumer("read_uncommitted")?,
+            latest: BTreeMap::new(),
+        };
+        let mut start = TopicPartitionList::new();
+        start
+            .add_partition_offset(&reader.topic, PARTITION, Offset::Beginning)
+            .and_then(|()| reader.committed.assign(&start))
+            .map_err(|error| unread(&reader.topic, &error))?;
+        Ok(reader)
+    }
+
+    /// Reads up to the first open transaction. The checkpoint found is a true one, but there may
+    /// be a later one.
+    pub async fn peek(&mut self) -> Result<Contents, Fault> {
+        self.read_to_end_seen_by(self.committed.clone()).await
+    }
+
+    /// Reads all that has been written, waiting for open transactions to end.
+    pub async fn read_all(&mut self) -> Result<Contents, Fault> {
+        self.read_to_end_seen_by(self.uncommitted.clone()).await
+    }
+
+    async fn read_to_end_seen_by(
+        &mut self,
+        observer: Arc<Detached<BaseConsumer>>,
+    ) -> Result<Contents, Fault> {
+        let (topic, consumer) = (self.topic.clone(), self.committed.clone());
+        let mut latest = self.latest.clone();
+        self.latest = blocking(move || {
+            let ends = observer.fetch_watermarks(&topic, PARTITION, PATIENCE);
+            let (start, end) = ends.map_err(|error| unread(&topic, &error))?;
+            if start < end {
+                read_until(&consumer, &topic, end, &mut latest)?;
+            }
+            Ok::<_, Fault>(latest)
+        })
+        .await?;
+        self.contents()
+    }
+
+    fn contents(&self) -> Result<Contents, Fault> {
+        let mut contents = Contents::default();
+        let mut checkpoints = Vec::new();
+        for (key, value) in &self.latest {
+            if key == PARTITION_COUNTS_KEY {
+                // They only feed a warning, so they are not worth blocking for.
+                let counts = serde_json::from_slice::<PartitionCounts>(value);
+                contents.partition_counts = counts.map(|counts| counts.topics).unwrap_or_default();
+            } else {
+                checkpoints.push(Checkpoint::from_json(value)?);
+                contents.keys.push(key.clone());
+            }
+        }
+        contents.checkpoint = Checkpoint::newest(checkpoints);
+        Ok(contents)
+    }
+}
+
+/// Goes by the consumer's position: the last offsets are often markers, which are not delivered.
+fn read_until(
+    consumer: &BaseConsumer,
+    topic: &str,
+    end: i64,
+    latest: &mut BTreeMap<String, Vec<u8>>,
+) -> Result<(), Fault> {
+    let position = || {
+        let positions = consumer.position().ok()?;
+        positions.find_partition(topic, PARTITION)?.offset().to_raw()
+    };
+    let mut last_headway = (position(), Instant::now());
+    let mut last_error = None;
+    while last_headway.0 < Some(end) {
+        match consumer.poll(POLL) {
+            Some(Ok(message)) => {
+                let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
+                match message.payload() {
+                    Some(value) => {
+                        // Stops at once on a topic of something else, however large it is.
+                        if key != PARTITION_COUNTS_KEY && !latest.contains_key(&key) {
+                            Checkpoint::from_json(value)?;
+                        }
+                        latest.insert(key, value.to_vec())
+                    }
+                    None => latest.remove(&key),
+                };
+            }
+            Some(Err(error)) => last_error = Some(error),
+            None => {}
+        }
+        let reached = position();
+        if reached != last_headway.0 {
+            last_headway = (reached, Instant::now());
+        } else if last_headway.1.elapsed() > PATIENCE {
+            return Err(match last_error {
+                Some(error) => unread(topic, &error),
+                None => Fault::wait(format!("cannot read checkpoint topic {topic} to its end"))
+                    .why("Its broker is not answering, or a transaction on it is still open.")
+                    .fix("if this lasts, look for one with `kafka-transactions.sh find-hanging`"),
+            });
+        }
+    }
+    Ok(())
+}
+
+fn unread(topic: &str, error: &KafkaError) -> Fault {
+    Fault::wait(format!("cannot read checkpoint topic {topic}: {error}"))
+}

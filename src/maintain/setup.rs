@@ -1,0 +1,186 @@
+//! Creating what the relay needs, or describing it for whoever may.
+
+use std::sync::Arc;
+
+use crate::config::{Config, ExistingRows, Policy, TopicPart};
+use crate::dead_letters::migrations::{self, Installed};
+use crate::kafka::{Cluster, Producer, TopicPlan, checkpoint_topic};
+use crate::model::{Delivery, Failure, Fault};
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, catalog, publication, slot};
+use crate::relay::Relay;
+use crate::relay::provision::Provision;
+
+/// Something that is missing, and how it is made.
+pub enum Step {
+    Sql { what: String, sql: String },
+    Topic(TopicPlan),
+    Slot { sql: String },
+}
+
+/// Rights on topics with this name, or with names that start so.
+pub struct Acl {
+    pub resource: &'static str,
+    pub name: String,
+    pub is_prefix: bool,
+    pub operations: Vec<&'static str>,
+}
+
+/// What has to be done in PostgreSQL, in order. Without a `database` to look at, that is all of it.
+pub async fn postgres_steps(
+    config: &Config,
+    database: Option<&Database>,
+) -> Result<Vec<Step>, Fault> {
+    let settings = &config.postgres;
+    let name = &settings.publication;
+    let mut steps = Vec::new();
+    let mut add = |what: String, sql: String| steps.push(Step::Sql { what, sql });
+    let (mut installed, mut has_slot, mut failover) = (Installed::NOTHING, false, false);
+    let mut has_publication = false;
+    if let Some(database) = database {
+        failover = catalog::check_server(database).await? >= slot::FAILOVER_SINCE_VERSION;
+        installed = Installed::find(database, &settings.schema).await?;
+        has_slot = slot::find(database, &settings.slot).await?.is_some();
+        has_publication = publication::exists(database, name).await?;
+        for table in config.outboxes.iter().map(|outbox| &outbox.table) {
+            if publication::coverage(database, name, table)
+                .await?
+                .is_some_and(|found| !found.listed)
+            {
+                add(
+                    format!("{table} in publication {name}"),
+                    publication::add_table_sql(name, table),
+                );
+            }
+        }
+    }
+    if !has_publication {
+        let tables = config.outboxes.iter().map(|outbox| &outbox.table);
+        add(format!("publication {name}"), publication::create_sql(name, tables));
+    }
+    if let Some(sql) =
+        installed.upgrade_sql(&settings.schema).filter(|_| config.bad_events.policy != Policy::Stop)
+    {
+        add(format!("the relay's tables in schema {}", settings.schema), sql);
+    }
+    if !has_slot {
+        steps.push(Step::Slot { sql: slot::create_sql(&settings.slot, failover) });
+    }
+    Ok(steps)
+}
+
+/// What `role` needs if someone else runs the steps.
+pub fn grants(config: &Config, role: &str) -> String {
+    let quoted = postgres_protocol::escape::escape_identifier;
+    let mut lines = vec![format!("ALTER ROLE {} REPLICATION;", quoted(role))];
+    for table in config.outboxes.iter().map(|outbox| &outbox.table) {
+        lines.push(format!("GRANT USAGE ON SCHEMA {} TO {};", quoted(&table.schema), quoted(role)));
+        lines.push(format!("GRANT SELECT ON {} TO {};", table.quoted(), quoted(role)));
+    }
+    if config.bad_events.policy != Policy::Stop {
+        lines.push(migrations::grant_sql(&config.postgres.schema, role));
+    }
+    lines.join("\n")
+}
+
+/// The topics whose names are known beforehand.
+pub fn topics(config: &Config) -> Vec<TopicPlan> {
+    let fixed = config.outboxes.iter().filter_map(|outbox| match outbox.topic.as_slice() {
+        [TopicPart::Text(name)] => Some(name),
+        _ => None,
+    });
+    let others = fixed
+        .chain(&config.bad_events.topic)
+        .map(|name| TopicPlan::for_events(name, &config.kafka.topics));
+    std::iter::once(checkpoint_topic::plan(&config.kafka)).chain(others).collect()
+}
+
+pub fn acls(config: &Config) -> Vec<Acl> {
+    let kafka = &config.kafka;
+    let mut writing = vec!["Describe", "DescribeConfigs", "Write"];
+    let own = Acl {
+        resource: "topic",
+        name: kafka.checkpoint_topic.clone(),
+        is_prefix: false,
+        operations: [writing.as_slice(), &["Read"]].concat(),
+    };
+    writing.extend(kafka.topics.create.then_some("Create"));
+    let topic = |name: &str, is_prefix| Acl {
+        resource: "topic",
+        name: name.into(),
+        is_prefix,
+        operations: writing.clone(),
+    };
+    let mut acls = vec![own];
+    acls.extend(config.outboxes.iter().map(|outbox| match outbox.topic.as_slice() {
+        [TopicPart::Text(start), rest @ ..] => topic(start, !rest.is_empty()),
+        _ => topic("*", false),
+    }));
+    acls.extend(config.bad_events.topic.iter().map(|name| topic(name, false)));
+    if config.delivery == Delivery::ExactlyOnce {
+        let (name, operations) = (kafka.transactional_id.clone(), vec!["Describe", "Write"]);
+        acls.push(Acl { resource: "transactional-id", name, is_prefix: false, operations });
+    }
+    acls
+}
+
+/// Both servers, and what they lack.
+pub struct Setup {
+    config: Config,
+    database: Database,
+    cluster: Cluster,
+    pub steps: Vec<Step>,
+    /// The slot is left to the first start, which alone can publish existing rows exactly once.
+    pub leaves_slot: bool,
+}
+
+impl Setup {
+    pub async fn survey(mut config: Config) -> Result<Setup, Fault> {
+        // That key is for `run`. Here creating is what was asked for.
+        config.postgres.create = true;
+        let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
+        let provision = Provision { config: &config, database: &database };
+        provision.tables(false).await?;
+        let mut steps = postgres_steps(&config, Some(&database)).await?;
+        let slot = steps.pop_if(|step| matches!(step, Step::Slot { .. }));
+        let producer = Producer::new(&config.kafka, Delivery::AtLeastOnce)?;
+        let cluster = Cluster::beside(&producer, &config.kafka)?;
+        for plan in topics(&config) {
+            if cluster.partitions(&plan.name).await?.is_none() {
+                steps.push(Step::Topic(plan));
+            }
+        }
+        let mut leaves_slot = false;
+        if slot.is_some() {
+            for outbox in
+                config.outboxes.iter().filter(|o| o.existing_rows != Some(ExistingRows::Skip))
+            {
+                leaves_slot |= catalog::count_rows(&database, &outbox.table, 1).await? > 0;
+            }
+        }
+        steps.extend(slot.filter(|_| !leaves_slot));
+        Ok(Setup { config, database, cluster, steps, leaves_slot })
+    }
+
+    pub async fn take(&self, step: &Step) -> Result<(), Fault> {
+        match step {
+            Step::Sql { what, sql } => self.database.run(&format!("create {what}"), sql).await,
+            Step::Topic(plan) => {
+                self.cluster.create(plan).await.map(drop).map_err(|failure| match failure {
+                    Failure::Fault(fault) => fault,
+                    Failure::Bad(bad) => Fault::config(bad.reason),
+                })
+            }
+            // A first start's own way, which refuses to replace a slot that has been lost.
+            Step::Slot { .. } => {
+                let (_never, stop) = tokio::sync::watch::channel(false);
+                Relay::new(self.config.clone(), Arc::default(), stop, true)?.establish().await
+            }
+        }
+    }
+
+    /// Fails if the publication has a flaw that only its owner should mend.
+    pub async fn verify(&self) -> Result<(), Fault> {
+        Provision { config: &self.config, database: &self.database }.coverage().await.map(drop)
+    }
+}

@@ -1,0 +1,116 @@
+//! What the catalog says of the server and its tables.
+
+use super::Database;
+use crate::model::{Fault, Relation, RelationColumn, TableName};
+
+const OLDEST_VERSION: i32 = 14;
+
+/// Checks that the server can feed a relay at all, and returns its major version.
+pub async fn check_server(database: &Database) -> Result<i32, Fault> {
+    let row = database
+        .query_one(
+            "read the server's settings",
+            "SELECT current_setting('server_version_num')::int / 10000,
+                    current_setting('wal_level'), current_setting('server_encoding')",
+            &[],
+        )
+        .await?;
+    let (version, wal_level, encoding): (i32, &str, &str) = (row.get(0), row.get(1), row.get(2));
+    if version < OLDEST_VERSION {
+        return Err(Fault::config(format!("the server is PostgreSQL {version}"))
+            .fix(format!("upgrade it to {OLDEST_VERSION} or later")));
+    }
+    if wal_level != "logical" {
+        return Err(Fault::block(format!("PostgreSQL's wal_level is {wal_level}"))
+            .why("The WAL does not hold enough to read rows from.")
+            .fix("ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL"));
+    }
+    if encoding == "SQL_ASCII" {
+        return Err(Fault::config("the database's encoding is SQL_ASCII")
+            .why("It takes any bytes as text, and one that is not UTF-8 would stop the stream.")
+            .fix("use a database with a real encoding, such as UTF8"));
+    }
+    Ok(version)
+}
+
+/// The table as the stream would describe it now, which leaves out generated columns.
+pub async fn describe(database: &Database, table: &TableName) -> Result<Option<Relation>, Fault> {
+    let rows = database
+        .query(
+            "look up the outbox table",
+            "SELECT c.oid, a.attname::text, a.atttypid
+             FROM pg_class c
+             JOIN pg_namespace n ON n.oid = c.relnamespace
+             JOIN pg_attribute a ON a.attrelid = c.oid
+             WHERE n.nspname = $1::text AND c.relname = $2::text AND c.relkind IN ('r', 'p')
+               AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = ''
+             ORDER BY a.attnum",
+            &[&table.schema, &table.name],
+        )
+        .await?;
+    let columns =
+        rows.iter().map(|row| RelationColumn { name: row.get(1), type_oid: row.get(2) }).collect();
+    Ok(rows.first().map(|row| Relation { oid: row.get(0), table: table.clone(), columns }))
+}
+
+/// Replaces each domain by the type under it, which decides how its values are written.
+pub async fn resolve_domains(database: &Database, relation: &mut Relation) -> Result<(), Fault> {
+    const FIRST_USER_OID: u32 = 16384;
+    for column in relation.columns.iter_mut().filter(|column| column.type_oid >= FIRST_USER_OID) {
+        let bases = database
+            .query(
+                "look up a column's type",
+                "WITH RECURSIVE chain AS (
+                     SELECT oid, typbasetype FROM pg_type WHERE oid = $1
+                     UNION ALL
+                     SELECT t.oid, t.typbasetype FROM pg_type t JOIN chain ON t.oid = chain.typbasetype)
+                 SELECT oid FROM chain WHERE typbasetype = 0",
+                &[&column.type_oid],
+            )
+            .await?;
+        column.type_oid = bases.first().map_or(column.type_oid, |row| row.get(0));
+    }
+    Ok(())
+}
+
+/// The table's present name, then those of the tables it is a partition or an heir of.
+pub async fn names_with_ancestors(database: &Database, oid: u32) -> Result<Vec<TableName>, Fault> {
+    let rows = database
+        .query(
+            "look up a table's parents",
+            "WITH RECURSIVE family AS (
+                 SELECT $1::oid AS oid, 0 AS depth
+                 UNION
+                 SELECT inhparent, depth + 1 FROM pg_inherits JOIN family ON inhrelid = family.oid)
+             SELECT n.nspname::text, c.relname::text
+             FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+             ORDER BY depth",
+            &[&oid],
+        )
+        .await?;
+    Ok(rows.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) }).collect())
+}
+
+/// The names of the database's own tables, to suggest one.
+pub async fn table_names(database: &Database) -> Result<Vec<String>, Fault> {
+    let rows = database
+        .query(
+            "list the tables",
+            "SELECT schemaname || '.' || tablename FROM pg_tables
+             WHERE schemaname NOT IN ('pg_catalog', 'information_schema') LIMIT 10000",
+            &[],
+        )
+        .await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
+}
+
+/// Counts no further than `limit`, since the table may be huge.
+pub async fn count_rows(database: &Database, table: &TableName, limit: i64) -> Result<i64, Fault> {
+    let doing = format!("count the rows of {table}");
+    let statement = format!("SELECT count(*) FROM (SELECT FROM {} LIMIT $1) rows", table.quoted());
+    Ok(database.query_one(&doing, &statement, &[&limit]).await?.get(0))
+}
+
+pub async fn current_user(database: &Database) -> Result<String, Fault> {
+    Ok(database.query_one("read the role's name", "SELECT current_user::text", &[]).await?.get(0))
+}

@@ -1,0 +1,100 @@
+//! Ordinary SQL, with a deadline on every answer and errors in the relay's terms.
+
+use std::error::Error;
+use std::time::Duration;
+
+use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+
+use super::connect::{Connector, Sql};
+use crate::model::Fault;
+
+/// Long enough for a write of many dead letters. It ends the wait on a half-open connection.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
+
+pub type Params<'a> = [&'a (dyn ToSql + Sync)];
+
+pub struct Database {
+    pub(super) sql: Sql,
+    deadline: Duration,
+}
+
+impl Database {
+    pub async fn connect(connector: &Connector) -> Result<Self, Fault> {
+        Ok(Database { sql: connector.sql().await?, deadline: ANSWER_DEADLINE })
+    }
+
+    /// Another connection to the same server, which a list of hosts would not promise.
+    pub async fn another(&self, connector: &Connector) -> Result<Self, Fault> {
+        Ok(Database { sql: connector.sql_beside(&self.sql).await?, deadline: self.deadline })
+    }
+
+    /// A smart shutdown waits for open sessions, and shows only in the refusal of new ones.
+    pub async fn check_not_shutting_down(&self, connector: &Connector) -> Result<(), Fault> {
+        match connector.sql_beside(&self.sql).await {
+            Err(fault) if fault.what.contains(SqlState::CANNOT_CONNECT_NOW.code()) => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Database { deadline, ..self }
+    }
+
+    /// `doing` completes "cannot …" in the message of a failure.
+    pub async fn query(
+        &self,
+        doing: &str,
+        statement: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<Row>, Fault> {
+        self.answer(doing, self.sql.query(statement, params)).await
+    }
+
+    pub async fn query_one(
+        &self,
+        doing: &str,
+        statement: &str,
+        params: &Params<'_>,
+    ) -> Result<Row, Fault> {
+        self.answer(doing, self.sql.query_one(statement, params)).await
+    }
+
+    /// Runs statements in one round trip, and so in one transaction.
+    pub async fn run(&self, doing: &str, statements: &str) -> Result<(), Fault> {
+        self.answer(doing, self.sql.batch_execute(statements)).await
+    }
+
+    async fn answer<T>(
+        &self,
+        doing: &str,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, Fault> {
+        match tokio::time::timeout(self.deadline, request).await {
+            Ok(answer) => answer.map_err(|error| sql_fault(doing, &error)),
+            Err(_) => Err(Fault::wait(format!(
+                "cannot {doing}: PostgreSQL did not answer within {} s",
+                self.deadline.as_secs()
+            ))),
+        }
+    }
+}
+
+/// Leaves out an error's detail, which can quote a row.
+pub(super) fn sql_fault(doing: &str, error: &tokio_postgres::Error) -> Fault {
+    let Some(refusal) = error.as_db_error() else {
+        let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+        return Fault::wait(format!("cannot {doing}: PostgreSQL: {error}{cause}"));
+    };
+    let code = refusal.code();
+    // The message of a data exception can quote the value too.
+    let message =
+        if code.code().starts_with("22") { "a value was refused" } else { refusal.message() };
+    let what = format!("cannot {doing}: {message} (SQLSTATE {})", code.code());
+    if *code == SqlState::INSUFFICIENT_PRIVILEGE {
+        Fault::config(what).fix("have an administrator run what `postrider setup --print` prints")
+    } else {
+        Fault::wait(what)
+    }
+}

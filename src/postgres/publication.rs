@@ -1,0 +1,146 @@
+//! Publications, and whether one really sends a table's inserts.
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::Database;
+use crate::model::{Fault, TableName};
+
+/// Inserts only: publishing deletes would make them fail on a table without a key.
+pub fn create_sql<'a>(name: &str, tables: impl IntoIterator<Item = &'a TableName>) -> String {
+    let tables: Vec<_> = tables.into_iter().map(TableName::quoted).collect();
+    format!(
+        "CREATE PUBLICATION {} FOR TABLE {} WITH (publish = 'insert', publish_via_partition_root = true);",
+        escape_identifier(name),
+        tables.join(", ")
+    )
+}
+
+pub fn add_table_sql(name: &str, table: &TableName) -> String {
+    format!("ALTER PUBLICATION {} ADD TABLE {};", escape_identifier(name), table.quoted())
+}
+
+pub async fn exists(database: &Database, name: &str) -> Result<bool, Fault> {
+    let statement = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text)";
+    Ok(database.query_one("look up the publication", statement, &[&name]).await?.get(0))
+}
+
+/// How a publication stands to one table.
+pub struct Coverage {
+    publication: String,
+    table: TableName,
+    /// Made of catalog identities that do not come back once the table has left the publication.
+    mark: String,
+    inserts: bool,
+    pub listed: bool,
+    needs_root_option: bool,
+    filtered: bool,
+    /// `None` before version 15, where a publication has every column.
+    columns: Option<Vec<String>>,
+    table_columns: Vec<String>,
+    unlogged: Option<String>,
+    unlisted_heir: Option<String>,
+}
+
+// Going through jsonb reads the columns that only later versions of the view have.
+const COVERAGE: &str = "
+    WITH RECURSIVE target AS (
+        SELECT c.oid, c.relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE n.nspname = $2::text AND c.relname = $3::text AND c.relkind IN ('r', 'p')),
+    family AS (
+        SELECT oid FROM target
+        UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid),
+    members AS (
+        SELECT c.oid, c.relpersistence, c.relkind, c.relispartition,
+               format('%I.%I', n.nspname, c.relname) AS name, to_jsonb(t) AS listing
+        FROM family JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+        LEFT JOIN pg_publication_tables t
+            ON t.pubname = $1::text AND t.schemaname = n.nspname AND t.tablename = c.relname)
+    SELECT concat_ws('.', target.oid, p.oid, p.xmin,
+               (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = target.oid)),
+           p.pubinsert,
+           own.listing IS NOT NULL,
+           target.relkind = 'p' AND NOT p.pubviaroot,
+           own.listing ->> 'rowfilter' IS NOT NULL,
+           (SELECT array_agg(name) FROM jsonb_array_elements_text(
+               nullif(own.listing -> 'attnames', 'null')) name),
+           ARRAY(SELECT attname::text FROM pg_attribute
+                 WHERE attrelid = target.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
+           (SELECT min(name) FROM members WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p'),
+           (SELECT min(name) FROM members WHERE NOT relispartition AND listing IS NULL)
+    FROM target JOIN members own USING (oid), pg_publication p WHERE p.pubname = $1::text";
+
+/// `None` when the table or the publication does not exist.
+pub async fn coverage(
+    database: &Database,
+    publication: &str,
+    table: &TableName,
+) -> Result<Option<Coverage>, Fault> {
+    let rows = database
+        .query("check the publication", COVERAGE, &[&publication, &table.schema, &table.name])
+        .await?;
+    Ok(rows.first().map(|row| Coverage {
+        publication: publication.to_owned(),
+        table: table.clone(),
+        mark: row.get(0),
+        inserts: row.get(1),
+        listed: row.get(2),
+        needs_root_option: row.get(3),
+        filtered: row.get(4),
+        columns: row.get(5),
+        table_columns: row.get(6),
+        unlogged: row.get(7),
+        unlisted_heir: row.get(8),
+    }))
+}
+
+impl Coverage {
+    /// Blocks unless every insert is sent with those of the `used` columns that the table has.
+    /// Otherwise gives a mark that differs from an earlier one if there may have been a gap.
+    pub fn verify(self, used: &[&str]) -> Result<String, Fault> {
+        let Some((problem, fix)) = self.problem(used) else { return Ok(self.mark) };
+        Err(Fault::block(format!("publication \"{}\" {problem}", self.publication))
+            .why("Events written now would never reach Kafka.")
+            .fix(fix))
+    }
+
+    fn problem(&self, used: &[&str]) -> Option<(String, String)> {
+        let Coverage { table, .. } = self;
+        let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.publication));
+        let add = add_table_sql(&self.publication, table);
+        let add_again = format!("BEGIN; {alter} DROP TABLE {}; {add} COMMIT;", table.quoted());
+        let is_left_out = |column: &&String| {
+            used.contains(&column.as_str())
+                && self.columns.as_ref().is_some_and(|published| !published.contains(column))
+        };
+        Some(if let Some(name) = &self.unlogged {
+            (
+                format!("cannot see rows in {name}, which writes no WAL"),
+                format!("ALTER TABLE {name} SET LOGGED;"),
+            )
+        } else if self.needs_root_option {
+            (
+                format!("sends the rows of {table} under the names of its partitions"),
+                format!("{alter} SET (publish_via_partition_root = true);"),
+            )
+        } else if !self.listed {
+            (format!("does not publish inserts into {table}"), add)
+        } else if !self.inserts {
+            (
+                format!("does not publish inserts into {table}"),
+                format!(
+                    "{alter} SET (publish = 'insert'); and list there whatever else it must publish"
+                ),
+            )
+        } else if self.filtered {
+            (format!("has a row filter on {table}"), add_again)
+        } else if let Some(column) = self.table_columns.iter().find(is_left_out) {
+            (format!("leaves out column {column} of {table}"), add_again)
+        } else {
+            let heir = self.unlisted_heir.as_ref()?;
+            (
+                format!("does not publish inserts into {heir}, which inherits from {table}"),
+                format!("{alter} ADD TABLE {heir};"),
+            )
+        })
+    }
+}

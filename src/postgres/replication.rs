@@ -1,0 +1,177 @@
+//! Commands on a replication connection, up to the one that starts the stream.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::message::frontend;
+use tokio::io::AsyncWriteExt;
+
+use super::connect::{Connector, RawConnection};
+use super::wire::{self, Report};
+use super::{ChangeStream, Database};
+use crate::model::{Fault, Lsn, Server};
+
+const OBJECT_IN_USE: &str = "55006";
+const TOO_MANY_SLOTS: &str = "53400";
+
+pub struct Replication {
+    connection: RawConnection,
+    timeout: Duration,
+}
+
+/// What a command gave: its rows, or the server's refusal.
+type Answer = Result<Vec<Vec<String>>, Report>;
+
+impl Replication {
+    /// The server drops the connection once it has been silent for `timeout`, in whatever state.
+    /// That bounds how long a frozen process keeps the slot from its standbys.
+    pub async fn open(
+        connector: &Connector,
+        beside: &Database,
+        timeout: Duration,
+    ) -> Result<Self, Fault> {
+        let settings =
+            ["wal_sender_timeout", "idle_session_timeout", "idle_in_transaction_session_timeout"]
+                .map(|name| (name, timeout.as_millis().to_string()));
+        Ok(Replication {
+            connection: connector.replication(&beside.sql, &settings).await?,
+            timeout,
+        })
+    }
+
+    /// The server process at the other end.
+    pub fn process_id(&self) -> i32 {
+        self.connection.process_id
+    }
+
+    /// Keeps other relays off the slot until this connection ends. The slot is a lock by itself,
+    /// but not before it exists, nor between its creation and the start of the stream.
+    pub async fn try_lock(&mut self, slot: &str) -> Result<bool, Fault> {
+        let key = escape_literal(&format!("postrider slot {slot}"));
+        let command = format!("SELECT pg_try_advisory_lock(hashtextextended({key}, 0))");
+        let [locked] = self.row("lock the slot", &command).await?;
+        Ok(locked == "t")
+    }
+
+    pub async fn identify(&mut self) -> Result<Server, Fault> {
+        let doing = "identify the server";
+        let [system_id, timeline, _, database] = self.row(doing, "IDENTIFY_SYSTEM").await?;
+        let timeline = timeline.parse().map_err(|_| unexpected(doing))?;
+        let mut forks = Vec::new();
+        if timeline > 1 {
+            let [_, history] = self.row(doing, &format!("TIMELINE_HISTORY {timeline}")).await?;
+            forks = parse_history(&history);
+        }
+        Ok(Server { system_id, timeline, database, forks })
+    }
+
+    /// Returns the name of a snapshot that sees exactly what the slot will not send. It lasts
+    /// until the next command. This waits, without a deadline, for open transactions to end.
+    pub async fn create_slot(&mut self, slot: &str, failover: bool) -> Result<String, Fault> {
+        let doing = format!("create replication slot {slot}");
+        let options = if failover { "(SNAPSHOT 'export', FAILOVER)" } else { "EXPORT_SNAPSHOT" };
+        let slot = escape_identifier(slot);
+        let command = format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput {options}");
+        let [_, _, snapshot, _] = only_row(&doing, self.exchange(&command).await?)?;
+        Ok(snapshot)
+    }
+
+    pub async fn drop_slot(&mut self, slot: &str) -> Result<(), Fault> {
+        let command = format!("DROP_REPLICATION_SLOT {}", escape_identifier(slot));
+        let answer = self.timely(&command).await?;
+        answer.map(drop).map_err(|report| refused(&format!("drop slot {slot}"), &report))
+    }
+
+    /// Streams each transaction that commits at or after both `from` and the slot's position.
+    /// `None` means that another process holds the slot.
+    pub async fn start(
+        mut self,
+        slot: &str,
+        publications: &[String],
+        from: Lsn,
+    ) -> Result<Option<ChangeStream>, Fault> {
+        let names: Vec<_> = publications.iter().map(|name| escape_identifier(name)).collect();
+        // The replication grammar has no escape strings, so a backslash stands for itself.
+        let names = names.join(",").replace('\'', "''");
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{names}')",
+            escape_identifier(slot)
+        );
+        match self.timely(&command).await? {
+            Ok(_) => Ok(Some(ChangeStream::new(self.connection, self.timeout))),
+            Err(report) if report.code == OBJECT_IN_USE => Ok(None),
+            Err(report) => Err(refused(&format!("stream from slot {slot}"), &report)),
+        }
+    }
+
+    async fn row<const N: usize>(
+        &mut self,
+        doing: &str,
+        command: &str,
+    ) -> Result<[String; N], Fault> {
+        only_row(doing, self.timely(command).await?)
+    }
+
+    async fn timely(&mut self, command: &str) -> Result<Answer, Fault> {
+        tokio::time::timeout(self.timeout, self.exchange(command))
+            .await
+            .map_err(|_| Fault::wait("PostgreSQL does not answer on the replication connection"))?
+    }
+
+    async fn exchange(&mut self, command: &str) -> Result<Answer, Fault> {
+        let RawConnection { stream, buffer, .. } = &mut self.connection;
+        let mut request = BytesMut::new();
+        frontend::query(command, &mut request).map_err(|error| wire::broken(&error))?;
+        stream.write_all(&request).await.map_err(|error| wire::broken(&error))?;
+        stream.flush().await.map_err(|error| wire::broken(&error))?;
+        let mut rows = Vec::new();
+        loop {
+            match wire::take_message(buffer)? {
+                Some((b'D', body)) => rows.extend(wire::text_columns(body)),
+                // Nobody uses the connection after a refusal, so the rest is left unread.
+                Some((b'E', body)) => return Ok(Err(Report::parse(&body))),
+                Some((b'Z' | b'W', _)) => return Ok(Ok(rows)),
+                Some(_) => {}
+                None => drop(wire::fill(stream, buffer).await?),
+            }
+        }
+    }
+}
+
+fn only_row<const N: usize>(doing: &str, answer: Answer) -> Result<[String; N], Fault> {
+    let row = answer.map_err(|report| refused(doing, &report))?.pop();
+    row.and_then(|row| row.try_into().ok()).ok_or_else(|| unexpected(doing))
+}
+
+fn refused(doing: &str, report: &Report) -> Fault {
+    let fault = Fault::wait(format!("cannot {doing}: {}", report.describe()));
+    if report.code == TOO_MANY_SLOTS {
+        return fault.fix("drop a slot that nobody uses, or raise max_replication_slots");
+    }
+    fault
+}
+
+fn unexpected(doing: &str) -> Fault {
+    Fault::wait(format!("cannot {doing}: PostgreSQL gave an answer of an unknown shape"))
+}
+
+fn parse_history(history: &str) -> Vec<(u32, Lsn)> {
+    let fork = |line: &str| {
+        let mut words = line.split_whitespace();
+        Some((words.next()?.parse().ok()?, words.next()?.parse().ok()?))
+    };
+    history.lines().filter_map(fork).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_gives_each_fork_and_passes_over_comments() {
+        let history =
+            "1\t0/3000158\tno recovery target specified\n\n# note\n2\t1/A0\tat restore point\n";
+        assert_eq!(parse_history(history), [(1, Lsn(0x300_0158)), (2, Lsn(0x1_0000_00A0))]);
+    }
+}

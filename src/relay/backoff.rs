@@ -1,0 +1,27 @@
+//! Pauses between tries.
+
+use std::time::Duration;
+
+const FIRST: Duration = Duration::from_millis(100);
+
+pub struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub fn up_to(longest: Duration) -> Self {
+        Backoff { next: FIRST, longest }
+    }
+
+    /// Doubles each time. The jitter keeps relays from returning to a server all at once.
+    pub fn pause(&mut self) -> Duration {
+        let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = (self.next * 2).min(self.longest);
+        pause
+    }
+
+    pub fn reset(&mut self) {
+        self.next = FIRST;
+    }
+}

@@ -1,0 +1,220 @@
+//! Becoming the leader. A first start, a restart, a takeover and a recovery are all this.
+//!
+//! The order matters: look at whose checkpoint it is, take the slot, fence the last leader, read
+//! the checkpoint, and only then judge. Done any other way, a slow process could fence the leader
+//! or go on from a stale checkpoint.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::provision::Provision;
+use super::recovery::{self, Situation};
+use crate::config::{Config, ExistingRows};
+use crate::dead_letters::{Claim, Store};
+use crate::kafka::checkpoint_topic::{self, Contents, Reader};
+use crate::kafka::{Cluster, Producer};
+use crate::model::{Checkpoint, Delivery, Fault, Relation};
+use crate::postgres::connect::Connector;
+use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
+
+const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
+
+/// All that a leader starts with.
+pub struct Leadership {
+    pub database: Database,
+    pub stream: ChangeStream,
+    /// The server process behind `stream`.
+    pub holder: i32,
+    pub producer: Producer,
+    pub cluster: Cluster,
+    /// Ours, and not yet stored.
+    pub checkpoint: Checkpoint,
+    pub earlier_keys: Vec<String>,
+    pub partition_counts: BTreeMap<String, usize>,
+    /// Each outbox's table, and its mark in the publication, as they are now.
+    pub tables: Vec<Relation>,
+    pub coverage: BTreeMap<String, String>,
+    /// Present while the checkpoint has pending tables.
+    pub snapshot: Option<Snapshot>,
+    pub letters: Option<Store>,
+}
+
+/// A replication connection that has the slot's lock.
+pub struct Locked {
+    pub replication: Replication,
+    pub situation: Situation,
+}
+
+/// `None` means that another process has the lock.
+pub async fn lock(
+    config: &Config,
+    connector: &Connector,
+    database: &Database,
+) -> Result<Option<Locked>, Fault> {
+    let mut replication = Replication::open(connector, database, config.postgres.timeout).await?;
+    if !replication.try_lock(&config.postgres.slot).await? {
+        return Ok(None);
+    }
+    let situation = Situation {
+        relay: config.name.clone(),
+        delivery: config.delivery,
+        server: replication.identify().await?,
+        slot: config.postgres.slot.clone(),
+        publications: vec![config.postgres.publication.clone()],
+    };
+    Ok(Some(Locked { replication, situation }))
+}
+
+pub fn new_lineage() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+/// `None` means that another process was first.
+pub async fn bid(
+    config: &Config,
+    connector: &Connector,
+    database: Database,
+) -> Result<Option<Leadership>, Fault> {
+    let version = catalog::check_server(&database).await?;
+    let producer = Producer::new(&config.kafka, config.delivery)?;
+    let cluster = Cluster::beside(&producer, &config.kafka)?;
+    checkpoint_topic::ensure(&cluster, &config.kafka).await?;
+    let mut reader = Reader::new(&config.kafka)?;
+    let peeked = reader.peek().await?.checkpoint;
+
+    let Some(Locked { mut replication, situation }) = lock(config, connector, &database).await?
+    else {
+        return Ok(None);
+    };
+    let found = slot::find(&database, &situation.slot).await?;
+    let is_first_start = peeked.is_none();
+    let mut peeked = peeked.unwrap_or_else(|| situation.fresh_checkpoint(0, new_lineage()));
+    situation.check_stream(&peeked, found.as_ref())?;
+
+    // The publication comes first: it covers only what is written after its creation.
+    let provision = Provision { config, database: &database };
+    let tables = provision.tables(peeked.has_begun()).await?;
+    if found.is_none() && is_first_start {
+        peeked.pending_tables = provision.tables_to_read().await?;
+    }
+    provision.ensure_publication(peeked.has_begun()).await?;
+    let coverage = provision.coverage().await?;
+    let has_letter_tables = provision.ensure_letter_tables(peeked.letter_writes > 0).await?;
+
+    let mut snapshot = None;
+    if found.is_none() {
+        let failover = version >= slot::FAILOVER_SINCE_VERSION;
+        let sql = slot::create_sql(&situation.slot, failover);
+        provision.check_may_create(&format!("replication slot {}", situation.slot), &sql)?;
+        // Or else a restart would adopt the slot, and never publish the existing rows.
+        checkpoint_topic::store(&config.kafka, &peeked).await?;
+        let exported = create_slot(&mut replication, &situation.slot, failover).await?;
+        snapshot = Some(Snapshot::open(database.another(connector).await?, Some(&exported)).await?);
+    } else if is_first_start {
+        tracing::info!("adopting replication slot {} where it stands", situation.slot);
+    }
+
+    let holder = replication.process_id();
+    let started = replication.start(&situation.slot, &situation.publications, peeked.position.lsn);
+    let Some(stream) = started.await? else { return Ok(None) };
+    if !slot::is_locked_by(&database, holder).await? {
+        return Ok(None);
+    }
+    fence(config, &producer, &peeked).await?;
+    let Contents { checkpoint, keys, partition_counts } = reader.read_all().await?;
+    let found = slot::find(&database, &situation.slot).await?;
+    // Since we still lead, any later leader fences after us and reads at least what we have read.
+    let (Some(found), true) = (found, slot::is_locked_by(&database, holder).await?) else {
+        return Ok(None);
+    };
+    let stored = checkpoint.unwrap_or_else(|| peeked.clone());
+    if stored.position < peeked.position {
+        return Err(Fault::wait("the checkpoint was replaced while it was being read"));
+    }
+    let mut checkpoint = situation.succeed(stored, &found)?;
+
+    let snapshot = narrow_pending(config, connector, &database, &mut checkpoint, snapshot).await?;
+    let letters = if has_letter_tables || checkpoint.letter_writes > 0 {
+        let schema = &config.postgres.schema;
+        recovery::check_letters(
+            &checkpoint,
+            Store::writes_for(&database, schema, &checkpoint).await?,
+        )?;
+        let claim = Claim { schema, holder, checkpoint: &checkpoint };
+        Some(Store::claim(database.another(connector).await?, claim).await?)
+    } else {
+        None
+    };
+    checkpoint.replayed_letters.clear();
+    Ok(Some(Leadership {
+        database,
+        stream,
+        holder,
+        producer,
+        cluster,
+        checkpoint,
+        earlier_keys: keys,
+        partition_counts,
+        tables,
+        coverage,
+        snapshot,
+        letters,
+    }))
+}
+
+pub async fn create_slot(
+    replication: &mut Replication,
+    name: &str,
+    failover: bool,
+) -> Result<String, Fault> {
+    let mut creation = std::pin::pin!(replication.create_slot(name, failover));
+    let exported = match tokio::time::timeout(SLOW_SLOT_CREATION, &mut creation).await {
+        Ok(created) => created?,
+        Err(_) => {
+            tracing::warn!(
+                "creating slot {name} waits for open transactions to end; pg_stat_activity shows them"
+            );
+            creation.await?
+        }
+    };
+    tracing::info!("created replication slot {name}");
+    Ok(exported)
+}
+
+/// Settles any transaction that the last leader left, even if we use none ourselves.
+async fn fence(config: &Config, producer: &Producer, last: &Checkpoint) -> Result<(), Fault> {
+    match (config.delivery, last.delivery) {
+        (Delivery::ExactlyOnce, _) => producer.fence().await,
+        (_, Delivery::ExactlyOnce) => {
+            Producer::new(&config.kafka, Delivery::ExactlyOnce)?.fence().await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Keeps as pending only the tables that have rows to publish, and gives a snapshot if any do.
+/// After a crash the slot's own snapshot is gone, and a new one shows rows that the slot has too.
+async fn narrow_pending(
+    config: &Config,
+    connector: &Connector,
+    database: &Database,
+    checkpoint: &mut Checkpoint,
+    exported: Option<Snapshot>,
+) -> Result<Option<Snapshot>, Fault> {
+    if checkpoint.pending_tables.is_empty() {
+        return Ok(None);
+    }
+    let snapshot = match exported {
+        Some(snapshot) => snapshot,
+        None => Snapshot::open(database.another(connector).await?, None).await?,
+    };
+    let pending = std::mem::take(&mut checkpoint.pending_tables);
+    for outbox in &config.outboxes {
+        let name = outbox.table.to_string();
+        let is_wanted = pending.contains(&name) && outbox.existing_rows != Some(ExistingRows::Skip);
+        if is_wanted && snapshot.has_rows(&outbox.table).await? {
+            checkpoint.pending_tables.push(name);
+        }
+    }
+    Ok((!checkpoint.pending_tables.is_empty()).then_some(snapshot))
+}

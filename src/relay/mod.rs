@@ -1,0 +1,175 @@
+//! The pipeline, its progress, leadership, and the answer to each failure.
+
+mod backoff;
+pub mod leadership;
+mod plant;
+mod progress;
+pub mod provision;
+pub mod recovery;
+mod sender;
+mod session;
+mod suspects;
+mod topics;
+mod watch;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use backoff::Backoff;
+use leadership::Leadership;
+use session::LetterLog;
+use suspects::Suspects;
+use tokio::sync::watch::Receiver;
+
+use crate::config::Config;
+use crate::encode::Encoder;
+use crate::model::{Fault, FaultKind};
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, slot};
+use crate::telemetry::{State, Status};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A session that lasted this long was no failed try, and the pauses start afresh.
+const STEADY_SESSION: Duration = Duration::from_secs(5);
+const STANDBY_POLL: Duration = Duration::from_millis(200);
+/// A standby's connection is replaced now and then, so that it cannot hold up a smart shutdown.
+const STANDBY_CONNECTION_LIFE: Duration = Duration::from_secs(15);
+/// Past the drain's own deadline, for closing the stream.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
+
+pub struct Relay {
+    config: Arc<Config>,
+    connector: Connector,
+    status: Arc<Status>,
+    /// Turns true when the relay is to stop.
+    stop: Receiver<bool>,
+    exit_on_blocked: bool,
+}
+
+/// What outlives a session.
+struct Memory {
+    encoder: Encoder,
+    /// Starts out true, since schemas may have changed while the relay was down.
+    has_new_schemas: bool,
+    suspects: Suspects,
+    letter_log: LetterLog,
+}
+
+impl Relay {
+    pub fn new(
+        config: Config,
+        status: Arc<Status>,
+        stop: Receiver<bool>,
+        exit_on_blocked: bool,
+    ) -> Result<Self, Fault> {
+        let connector = Connector::new(&config.postgres, &config.name)?;
+        Ok(Relay { config: Arc::new(config), connector, status, stop, exit_on_blocked })
+    }
+
+    fn memory(&self) -> Result<Memory, Fault> {
+        Ok(Memory {
+            encoder: Encoder::new(&self.config)?,
+            has_new_schemas: true,
+            suspects: Suspects::default(),
+            letter_log: LetterLog::default(),
+        })
+    }
+
+    /// Relays until told to stop. It fails only on a wrong configuration, or if it is to exit
+    /// when blocked.
+    pub async fn run(&self) -> Result<(), Fault> {
+        let mut memory = self.memory()?;
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        let mut has_started = false;
+        loop {
+            let Some(elected) = self.unless_stopped(self.await_leadership(&mut has_started)).await
+            else {
+                return Ok(());
+            };
+            let since = Instant::now();
+            let outcome = match elected {
+                Ok(leadership) => self.lead(&mut memory, leadership).await,
+                Err(fault) => Err(fault),
+            };
+            let Err(fault) = outcome else { return Ok(()) };
+            if since.elapsed() > STEADY_SESSION || memory.suspects.take_has_news() {
+                backoff.reset();
+            }
+            match fault.kind {
+                FaultKind::Wait => self.status.enter(State::Waiting, Some(&fault)),
+                FaultKind::Config if !has_started => return Err(fault),
+                _ if self.exit_on_blocked => return Err(Fault { kind: FaultKind::Block, ..fault }),
+                _ => self.status.enter(State::Blocked, Some(&fault)),
+            }
+            if self.unless_stopped(tokio::time::sleep(backoff.pause())).await.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Creates the slot and stores a checkpoint for it, as a first start does, and no more.
+    pub async fn establish(&self) -> Result<(), Fault> {
+        let database = Database::connect(&self.connector).await?;
+        match leadership::bid(&self.config, &self.connector, database).await? {
+            Some(leadership) => session::establish(self, &mut self.memory()?, leadership).await,
+            None => Err(Fault::failed(
+                "a relay with this name is starting, and creates the slot itself",
+            )),
+        }
+    }
+
+    async fn lead(&self, memory: &mut Memory, leadership: Leadership) -> Result<(), Fault> {
+        // A session looks at the signal only between calls, and a call can take longer than this.
+        let overdue = async {
+            self.unless_stopped(std::future::pending::<()>()).await;
+            tokio::time::sleep(self.config.shutdown_timeout + CLOSING_TIME).await;
+        };
+        tokio::select! {
+            outcome = session::lead(self, memory, leadership) => outcome,
+            () = overdue => {
+                tracing::warn!("stopped at the deadline; what is unconfirmed is still in the WAL");
+                Ok(())
+            }
+        }
+    }
+
+    /// Stands by for as long as another process has the slot.
+    async fn await_leadership(&self, has_started: &mut bool) -> Result<Leadership, Fault> {
+        let name = &self.config.postgres.slot;
+        loop {
+            let database = Database::connect(&self.connector)
+                .await?
+                .with_deadline(self.config.postgres.timeout);
+            let connected_at = Instant::now();
+            let mut holder = slot::find(&database, name).await?.and_then(|slot| slot.holder);
+            while let Some(process) =
+                holder.filter(|_| connected_at.elapsed() < STANDBY_CONNECTION_LIFE)
+            {
+                *has_started = true;
+                let reason = Fault::wait(format!("server process {process} has slot {name}"));
+                self.status.enter(State::Standby, Some(&reason));
+                tokio::time::sleep(STANDBY_POLL).await;
+                holder = slot::find(&database, name).await?.and_then(|slot| slot.holder);
+            }
+            if holder.is_some() {
+                continue;
+            }
+            if let Some(leadership) =
+                leadership::bid(&self.config, &self.connector, database).await?
+            {
+                *has_started = true;
+                return Ok(leadership);
+            }
+            tokio::time::sleep(STANDBY_POLL).await;
+        }
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut stop = self.stop.clone();
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(|stop| *stop) => None,
+            value = work => Some(value),
+        }
+    }
+}

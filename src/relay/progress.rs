@@ -1,0 +1,301 @@
+//! What has been read, what the broker has confirmed, and so what is safe. Nothing here does I/O.
+//!
+//! This is the only source of a checkpoint's position, and of the one that the slot is told.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::plant::Plant;
+use crate::model::{Delivery, Durable, Lsn, Position};
+
+/// Unconfirmed records may take up this much, and one record more.
+const WINDOW_BYTES: usize = 16 << 20;
+/// What librdkafka and the window spend on a record, besides its bytes.
+const BOOKKEEPING_BYTES: usize = 512;
+
+/// At most this much is repeated after a crash in at-least-once mode, besides what is in flight.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
+/// How often progress through other tables' WAL is stored, so that the slot can let go of it.
+const IDLE_INTERVAL: Duration = Duration::from_secs(3);
+/// Under load, a Kafka transaction ends with the first database transaction past these.
+const FULL_TRANSACTION: (Duration, usize) = (Duration::from_millis(100), 16 << 20);
+/// Past these it ends in the middle of one.
+const OVERFULL_TRANSACTION: (Duration, usize) = (Duration::from_secs(5), 64 << 20);
+
+/// Names a record from its sending to its report.
+pub type Ticket = usize;
+
+struct InFlight<T> {
+    /// A restart from here would send the record again.
+    resend_from: Position,
+    bytes: usize,
+    confirmed: bool,
+    tag: T,
+}
+
+/// Events that no checkpoint covers yet.
+#[derive(Clone, Copy)]
+struct Work {
+    since: Duration,
+    bytes: usize,
+}
+
+/// Times are counted from any one moment. `T` is whatever the caller wants to know of a record.
+pub struct Progress<T> {
+    delivery: Delivery,
+    plant: Option<Plant>,
+    /// The server sends whole transactions again. Changes before this are passed over.
+    resumed_at: Position,
+    next_change: Position,
+    in_transaction: bool,
+    /// From the oldest unconfirmed record on. Partitions confirm in no common order.
+    window: VecDeque<InFlight<T>>,
+    first_ticket: Ticket,
+    window_bytes: usize,
+    work: Option<Work>,
+    /// A checkpoint that is sent, and not yet known to be stored.
+    proposed: Option<(Ticket, Position)>,
+    proposed_at: Duration,
+    stored: Position,
+}
+
+impl<T> Progress<T> {
+    pub fn new(checkpoint: Position, delivery: Delivery, plant: Option<Plant>) -> Self {
+        Progress {
+            delivery,
+            plant,
+            resumed_at: checkpoint,
+            next_change: Position::default(),
+            in_transaction: false,
+            window: VecDeque::new(),
+            first_ticket: 0,
+            window_bytes: 0,
+            work: None,
+            proposed: None,
+            proposed_at: Duration::ZERO,
+            stored: checkpoint,
+        }
+    }
+
+    pub fn begin(&mut self, commit_lsn: Lsn) {
+        self.next_change = Position::at(commit_lsn);
+        self.in_transaction = true;
+    }
+
+    /// The position of the change being read, or `None` if the checkpoint already covers it.
+    pub fn change(&self) -> Option<Position> {
+        Some(self.next_change).filter(|position| *position >= self.resumed_at)
+    }
+
+    /// Call once all of the change's records are sent, or it is a dead letter, or is not ours.
+    pub fn change_done(&mut self) {
+        self.next_change.ordinal += 1;
+    }
+
+    pub fn commit(&mut self, end_lsn: Lsn) {
+        self.next_change = Position::at(end_lsn);
+        self.in_transaction = false;
+    }
+
+    /// Inside a transaction a keepalive proves nothing, and just after a connect it lags.
+    pub fn keepalive(&mut self, wal_end: Lsn) {
+        if Plant::ConfirmKeepaliveEarly.is(self.plant) {
+            self.stored = self.stored.max(Position::at(wal_end));
+        }
+        if !self.in_transaction {
+            self.next_change = self.next_change.max(Position::at(wal_end));
+        }
+    }
+
+    /// Everything before this has been dealt with, though perhaps not confirmed.
+    pub fn read(&self) -> Position {
+        self.next_change.max(self.resumed_at)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.window_bytes < WINDOW_BYTES
+    }
+
+    pub fn next_ticket(&self) -> Ticket {
+        self.first_ticket + self.window.len()
+    }
+
+    /// A record was queued under [`Self::next_ticket`].
+    pub fn sent(&mut self, bytes: usize, tag: T, now: Duration) {
+        self.worked(now).bytes += bytes;
+        self.track(bytes, tag);
+    }
+
+    /// Something other than a record changed, and the next checkpoint should not wait.
+    pub fn touch(&mut self, now: Duration) {
+        self.worked(now);
+    }
+
+    fn worked(&mut self, now: Duration) -> &mut Work {
+        self.work.get_or_insert(Work { since: now, bytes: 0 })
+    }
+
+    fn track(&mut self, bytes: usize, tag: T) {
+        let bytes = bytes + BOOKKEEPING_BYTES;
+        self.window.push_back(InFlight { resend_from: self.read(), bytes, confirmed: false, tag });
+        self.window_bytes += bytes;
+    }
+
+    pub fn confirm(&mut self, ticket: Ticket) {
+        self.window[ticket - self.first_ticket].confirmed = true;
+        while let Some(record) = self.window.pop_front_if(|record| record.confirmed) {
+            self.window_bytes -= record.bytes;
+            self.first_ticket += 1;
+        }
+        // In a transaction, a confirmed record may yet be aborted.
+        if self.delivery == Delivery::AtLeastOnce && self.proposed.is_some_and(|(t, _)| t == ticket)
+        {
+            self.store_proposed();
+        }
+    }
+
+    pub fn tag(&self, ticket: Ticket) -> &T {
+        &self.window[ticket - self.first_ticket].tag
+    }
+
+    pub fn oldest_unconfirmed(&self) -> Option<&T> {
+        self.window.front().map(|record| &record.tag)
+    }
+
+    /// `input_idle` says that nothing more can be read just now.
+    pub fn checkpoint_is_due(&self, now: Duration, input_idle: bool) -> bool {
+        if self.proposed.is_some() {
+            return false;
+        }
+        let has_moved = self.checkpoint_position() > self.stored;
+        let since_last = now.saturating_sub(self.proposed_at);
+        let Some(work) = self.work else { return has_moved && since_last >= IDLE_INTERVAL };
+        let is_past = |(age, bytes)| now.saturating_sub(work.since) >= age || work.bytes >= bytes;
+        match self.delivery {
+            Delivery::AtLeastOnce => {
+                since_last >= CHECKPOINT_INTERVAL && (has_moved || self.window.is_empty())
+            }
+            Delivery::ExactlyOnce if self.read().is_between_transactions() => {
+                input_idle || is_past(FULL_TRANSACTION)
+            }
+            Delivery::ExactlyOnce => is_past(OVERFULL_TRANSACTION),
+        }
+    }
+
+    /// Whether a checkpoint sent now would vouch for every record sent so far.
+    pub fn checkpoint_covers_all(&self) -> bool {
+        self.delivery == Delivery::ExactlyOnce || self.window.is_empty()
+    }
+
+    /// The position for a checkpoint that is sent now.
+    pub fn checkpoint_position(&self) -> Position {
+        if Plant::CheckpointOutsideTransaction.is(self.plant) && self.work.is_some() {
+            return self.stored;
+        }
+        match self.window.front() {
+            Some(oldest)
+                if !self.checkpoint_covers_all() && !Plant::ConfirmOnReceipt.is(self.plant) =>
+            {
+                oldest.resend_from
+            }
+            _ => self.read(),
+        }
+    }
+
+    /// A checkpoint at [`Self::checkpoint_position`] was queued under [`Self::next_ticket`].
+    pub fn sent_checkpoint(&mut self, bytes: usize, tag: T, now: Duration) {
+        self.proposed = Some((self.next_ticket(), self.checkpoint_position()));
+        self.proposed_at = now;
+        if self.checkpoint_covers_all() {
+            self.work = None;
+        }
+        self.track(bytes, tag);
+    }
+
+    /// The Kafka transaction that held the last checkpoint is known to have committed.
+    pub fn committed(&mut self) {
+        self.store_proposed();
+    }
+
+    fn store_proposed(&mut self) {
+        if let Some((_, position)) = self.proposed.take() {
+            self.stored = self.stored.max(position);
+        }
+    }
+
+    pub fn durable(&self) -> Durable {
+        if Plant::ConfirmOnReceipt.is(self.plant) {
+            return Durable::checkpointed(self.read());
+        }
+        Durable::checkpointed(self.stored)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Duration = Duration::from_secs(60);
+
+    fn at(lsn: u64, ordinal: u64) -> Position {
+        Position { lsn: Lsn(lsn), ordinal }
+    }
+
+    fn reading(delivery: Delivery, commit_lsn: u64, rows: usize) -> Progress<()> {
+        let mut progress = Progress::new(at(1, 0), delivery, None);
+        progress.begin(Lsn(commit_lsn));
+        for _ in 0..rows {
+            progress.sent(100, (), NOW);
+            progress.change_done();
+        }
+        progress
+    }
+
+    #[test]
+    fn the_checkpoint_waits_for_the_slowest_partition_and_the_slot_for_the_checkpoint() {
+        let mut progress = reading(Delivery::AtLeastOnce, 10, 3);
+        progress.commit(Lsn(20));
+        progress.confirm(0);
+        progress.confirm(2);
+        assert_eq!(progress.checkpoint_position(), at(10, 1));
+        progress.confirm(1);
+        progress.sent_checkpoint(100, (), NOW);
+        assert_eq!(progress.durable().lsn(), Lsn(1));
+        progress.confirm(3);
+        assert_eq!(progress.durable().lsn(), Lsn(20));
+    }
+
+    #[test]
+    fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
+        let mut progress = reading(Delivery::AtLeastOnce, 10, 1);
+        progress.keepalive(Lsn(11));
+        assert_eq!(progress.read(), at(10, 1));
+        progress.commit(Lsn(20));
+        progress.keepalive(Lsn(15));
+        assert_eq!(progress.read(), at(20, 0));
+    }
+
+    #[test]
+    fn a_kafka_transaction_ends_inside_a_database_transaction_only_past_its_bounds() {
+        let mut progress = reading(Delivery::ExactlyOnce, 10, 2);
+        assert!(!progress.checkpoint_is_due(NOW + FULL_TRANSACTION.0, true));
+        assert!(progress.checkpoint_is_due(NOW + OVERFULL_TRANSACTION.0, false));
+        progress.commit(Lsn(20));
+        assert!(!progress.checkpoint_is_due(NOW, false));
+        assert!(progress.checkpoint_is_due(NOW, true));
+        assert!(progress.checkpoint_is_due(NOW + FULL_TRANSACTION.0, false));
+    }
+
+    #[test]
+    fn one_stalled_record_fills_the_window_though_all_later_ones_are_confirmed() {
+        let mut progress = reading(Delivery::AtLeastOnce, 10, 1);
+        while progress.has_room() {
+            let ticket = progress.next_ticket();
+            progress.sent(0, (), NOW);
+            progress.confirm(ticket);
+        }
+        assert!(progress.next_ticket() <= WINDOW_BYTES / BOOKKEEPING_BYTES + 1);
+        progress.confirm(0);
+        assert!(progress.has_room());
+    }
+}

@@ -1,0 +1,166 @@
+//! What must exist in PostgreSQL before the stream starts.
+
+use std::collections::BTreeMap;
+
+use crate::capture::{Layout, used_columns};
+use crate::config::{Config, ExistingRows, Outbox, Policy};
+use crate::dead_letters::migrations::Installed;
+use crate::model::{Fault, Relation, nearest};
+use crate::postgres::{Database, catalog, publication, slot};
+
+/// An error about existing rows counts them no further than this.
+const MOST_ROWS_COUNTED: i64 = 1_000_000;
+
+pub struct Provision<'a> {
+    pub config: &'a Config,
+    pub database: &'a Database,
+}
+
+impl Provision<'_> {
+    /// Each outbox's table as it is now. Once the relay `has_begun`, the WAL may hold rows of an
+    /// earlier shape that the configuration fits, so a missing column is only a warning.
+    pub async fn tables(&self, has_begun: bool) -> Result<Vec<Relation>, Fault> {
+        let mut relations = Vec::new();
+        for outbox in &self.config.outboxes {
+            let Some(relation) = catalog::describe(self.database, &outbox.table).await? else {
+                return Err(if has_begun {
+                    table_gone(outbox)
+                } else {
+                    self.no_such_table(outbox).await?
+                });
+            };
+            match Layout::check(outbox, &relation) {
+                Err(fault) if has_begun => tracing::warn!("{fault}"),
+                checked => checked?,
+            }
+            relations.push(relation);
+        }
+        Ok(relations)
+    }
+
+    async fn no_such_table(&self, outbox: &Outbox) -> Result<Fault, Fault> {
+        let names = catalog::table_names(self.database).await?;
+        let table = outbox.table.to_string();
+        let in_other_schema =
+            names.iter().find(|name| name.ends_with(&format!(".{}", outbox.table.name)));
+        let near = in_other_schema
+            .map(String::as_str)
+            .or(nearest(&table, names.iter().map(String::as_str)));
+        let hint = near.map(|name| format!("did you mean {name}? Otherwise ")).unwrap_or_default();
+        Ok(Fault::config(format!("outbox.table names {table}, which does not exist"))
+            .fix(format!("{hint}create it; `postrider init` writes a migration for it")))
+    }
+
+    pub fn publication_sql(&self) -> String {
+        let tables = self.config.outboxes.iter().map(|outbox| &outbox.table);
+        publication::create_sql(&self.config.postgres.publication, tables)
+    }
+
+    /// A publication that vanishes once the relay `has_begun` is not made again unasked.
+    pub async fn ensure_publication(&self, has_begun: bool) -> Result<(), Fault> {
+        let name = &self.config.postgres.publication;
+        if publication::exists(self.database, name).await? {
+            return Ok(());
+        }
+        if has_begun {
+            return Err(self.publication_gone());
+        }
+        self.create(&format!("publication {name}"), &self.publication_sql()).await
+    }
+
+    fn publication_gone(&self) -> Fault {
+        Fault::block(format!("publication \"{}\" does not exist", self.config.postgres.publication))
+            .why("Events written now would never reach Kafka.")
+            .fix(self.publication_sql())
+    }
+
+    /// Blocks unless the publication sends every outbox's inserts. Gives a mark for each table.
+    pub async fn coverage(&self) -> Result<BTreeMap<String, String>, Fault> {
+        let name = &self.config.postgres.publication;
+        let mut marks = BTreeMap::new();
+        for outbox in &self.config.outboxes {
+            let Some(coverage) = publication::coverage(self.database, name, &outbox.table).await?
+            else {
+                let has_publication = publication::exists(self.database, name).await?;
+                return Err(if has_publication {
+                    table_gone(outbox)
+                } else {
+                    self.publication_gone()
+                });
+            };
+            marks.insert(outbox.table.to_string(), coverage.verify(&used_columns(outbox))?);
+        }
+        Ok(marks)
+    }
+
+    /// Says whether the relay has tables. Under `stop` it needs none, but keeps using any it has.
+    pub async fn ensure_letter_tables(&self, were_written: bool) -> Result<bool, Fault> {
+        if self.config.bad_events.policy == Policy::Stop && !were_written {
+            return Ok(false);
+        }
+        let schema = &self.config.postgres.schema;
+        if let Some(sql) = Installed::find(self.database, schema).await?.upgrade_sql(schema) {
+            self.create(&format!("the relay's tables in schema {schema}"), &sql).await?;
+        }
+        Ok(true)
+    }
+
+    async fn create(&self, what: &str, sql: &str) -> Result<(), Fault> {
+        self.check_may_create(what, sql)?;
+        self.database.run(&format!("create {what}"), sql).await?;
+        tracing::info!("created {what}");
+        Ok(())
+    }
+
+    pub fn check_may_create(&self, what: &str, sql: &str) -> Result<(), Fault> {
+        if self.config.postgres.create {
+            return Ok(());
+        }
+        Err(Fault::config(format!("the database lacks {what}, and postgres.create is false"))
+            .fix(format!("run `postrider setup`, or this SQL:\n{sql}")))
+    }
+
+    /// The tables whose rows are to be published when the slot is created. An empty table is
+    /// among them, for the rows that commit between now and then.
+    pub async fn tables_to_read(&self) -> Result<Vec<String>, Fault> {
+        let mut tables = Vec::new();
+        for outbox in &self.config.outboxes {
+            match outbox.existing_rows {
+                Some(ExistingRows::Skip) => continue,
+                Some(ExistingRows::Publish) => {}
+                None => self.check_empty(outbox).await?,
+            }
+            tables.push(outbox.table.to_string());
+        }
+        Ok(tables)
+    }
+
+    async fn check_empty(&self, outbox: &Outbox) -> Result<(), Fault> {
+        let count =
+            match catalog::count_rows(self.database, &outbox.table, MOST_ROWS_COUNTED).await? {
+                0 => return Ok(()),
+                1 => "1 row".to_owned(),
+                MOST_ROWS_COUNTED => format!("at least {MOST_ROWS_COUNTED} rows"),
+                rows => format!("{rows} rows"),
+            };
+        let slots = slot::names(self.database).await?;
+        let takeover = match slots.join(", ") {
+            none if none.is_empty() => none,
+            slots => format!(
+                "; or, to take over from another reader, set postgres.slot to its slot: {slots}"
+            ),
+        };
+        Err(Fault::config(format!(
+            "{} already has {count}, and outbox.existing_rows is not set",
+            outbox.table
+        ))
+        .why("A new slot sends only what is committed after its creation.")
+        .fix(format!("set outbox.existing_rows to \"publish\" or \"skip\"{takeover}")))
+    }
+}
+
+fn table_gone(outbox: &Outbox) -> Fault {
+    Fault::block(format!("table {} does not exist", outbox.table))
+        .why("It was dropped or renamed, and events written elsewhere would never reach Kafka.")
+        .fix("set outbox.table to its new name, or create it again and run `postrider setup`")
+}

@@ -1,0 +1,248 @@
+//! Whether it is safe to go on from a checkpoint. Nothing here does I/O.
+
+use crate::model::{Checkpoint, Delivery, Fault, Position, Server, Slot, Source};
+
+const ACCEPT_GAP: &str = "run `postrider accept-gap` to go on without them";
+
+/// Who we are and what we are connected to.
+pub struct Situation {
+    pub relay: String,
+    pub delivery: Delivery,
+    pub server: Server,
+    pub slot: String,
+    pub publications: Vec<String>,
+}
+
+impl Situation {
+    fn source(&self) -> Source {
+        Source {
+            system_id: self.server.system_id.clone(),
+            timeline: self.server.timeline,
+            database: self.server.database.clone(),
+            slot: self.slot.clone(),
+            publications: self.publications.clone(),
+            messages: false,
+        }
+    }
+
+    /// A checkpoint that starts wherever the slot stands, or will stand.
+    pub fn fresh_checkpoint(&self, term: u64, lineage: String) -> Checkpoint {
+        Checkpoint {
+            relay: self.relay.clone(),
+            term,
+            lineage,
+            delivery: self.delivery,
+            source: self.source(),
+            position: Position::default(),
+            pending_tables: Vec::new(),
+            coverage: Default::default(),
+            unreadable: None,
+            letter_writes: 0,
+            replayed_letters: Vec::new(),
+        }
+    }
+
+    /// The first checkpoint of a new leader, from the last one stored. The slot must have been
+    /// looked at while we held it.
+    pub fn succeed(&self, stored: Checkpoint, slot: &Slot) -> Result<Checkpoint, Fault> {
+        self.check_stream(&stored, Some(slot))?;
+        let position =
+            if stored.has_begun() { stored.position } else { Position::at(slot.confirmed) };
+        self.check_slot_position(position, slot)?;
+        let same_publications = stored.source.publications == self.publications;
+        if !same_publications && !position.is_between_transactions() {
+            return Err(Fault::block(
+                "postgres.publication changed in the middle of a transaction",
+            )
+            .why("Another publication may number that transaction's changes differently.")
+            .fix(format!(
+                "run with publication {} until it has caught up, then change it",
+                stored.source.publications.join(", ")
+            )));
+        }
+        Ok(Checkpoint {
+            term: stored.term + 1,
+            delivery: self.delivery,
+            source: self.source(),
+            position,
+            unreadable: None,
+            coverage: if same_publications { stored.coverage } else { Default::default() },
+            ..stored
+        })
+    }
+
+    /// Staging may share production's Kafka, so this comes before fencing anyone.
+    pub fn check_owner(&self, stored: &Checkpoint) -> Result<(), Fault> {
+        if stored.relay == self.relay {
+            return Ok(());
+        }
+        Err(Fault::block(format!("the checkpoint topic belongs to relay \"{}\"", stored.relay))
+            .fix("give each relay a kafka.checkpoint_topic of its own"))
+    }
+
+    /// The checks that hold for any checkpoint of ours, even one that is not the latest.
+    pub fn check_stream(&self, stored: &Checkpoint, slot: Option<&Slot>) -> Result<(), Fault> {
+        self.check_owner(stored)?;
+        self.check_source(&stored.source)?;
+        if !stored.has_begun() {
+            return slot.map_or(Ok(()), |slot| self.check_valid(slot));
+        }
+        self.check_history(stored)?;
+        let Some(slot) = slot else {
+            let cause = if stored.source.timeline == self.server.timeline {
+                "It was dropped, or this server was restored from a backup"
+            } else {
+                "This server was promoted or restored without a synced copy of it"
+            };
+            return Err(Fault::block(format!("replication slot {} does not exist", self.slot))
+                .why(format!(
+                    "{cause}. Events committed after {} may be lost.",
+                    stored.position.lsn
+                ))
+                .fix(ACCEPT_GAP));
+        };
+        self.check_valid(slot)?;
+        match &stored.unreadable {
+            Some(reason) if stored.source.publications == self.publications => {
+                Err(unreadable(reason))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_source(&self, stored: &Source) -> Result<(), Fault> {
+        let server = &self.server;
+        let what = if (&stored.system_id, &stored.database) != (&server.system_id, &server.database)
+        {
+            format!(
+                "the checkpoint is for database {} of system {}, and this is another database: {} of system {}",
+                stored.database, stored.system_id, server.database, server.system_id
+            )
+        } else if stored.slot != self.slot {
+            format!(
+                "the checkpoint is for slot {}, and postgres.slot is {}",
+                stored.slot, self.slot
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Fault::block(what).why("Its position means nothing here.").fix(
+            "check postgres.url and postgres.slot, and that no other relay on this Kafka cluster has \
+             this name; if the move is meant, run `postrider accept-gap`",
+        ))
+    }
+
+    /// A new timeline reuses the addresses after its fork, for other transactions.
+    fn check_history(&self, stored: &Checkpoint) -> Result<(), Fault> {
+        let (then, now) = (stored.source.timeline, self.server.timeline);
+        if then == now {
+            return Ok(());
+        }
+        let what = match self.server.forks.iter().find(|(timeline, _)| *timeline == then) {
+            Some((_, fork)) if stored.position <= Position::at(*fork) => return Ok(()),
+            Some((_, fork)) => format!(
+                "the checkpoint, at {}, is past the fork at {fork} where timeline {now} left timeline {then}",
+                stored.position.lsn
+            ),
+            None => format!(
+                "the checkpoint is on timeline {then}, which timeline {now} does not descend from"
+            ),
+        };
+        Err(Fault::block(what)
+            .why("Kafka may hold events that this server never had, and its own could be passed over.")
+            .fix("point postgres.url at the true primary, or run `postrider accept-gap` to go on from this one"))
+    }
+
+    fn check_valid(&self, slot: &Slot) -> Result<(), Fault> {
+        if !slot.invalidated {
+            return Ok(());
+        }
+        Err(Fault::block(format!("replication slot {} was invalidated", self.slot))
+            .why("PostgreSQL removed WAL that it needed, as it does past max_slot_wal_keep_size. Events in that WAL are lost to the stream.")
+            .fix(ACCEPT_GAP))
+    }
+
+    /// The slot is told of a position only after the checkpoint has it, so it cannot be ahead.
+    fn check_slot_position(&self, position: Position, slot: &Slot) -> Result<(), Fault> {
+        let (name, checkpoint) = (&self.slot, position.lsn);
+        if slot.confirmed > checkpoint {
+            return Err(Fault::block(format!(
+                "replication slot {name} is at {}, ahead of the checkpoint at {checkpoint}",
+                slot.confirmed
+            ))
+            .why("Someone else moved it, or dropped and created it. Events in between are lost to the stream.")
+            .fix(ACCEPT_GAP));
+        }
+        if checkpoint > slot.wal_end {
+            return Err(Fault::block(format!(
+                "the checkpoint, at {checkpoint}, is past the end of this server's WAL at {}",
+                slot.wal_end
+            ))
+            .why("The server was restored to an earlier state, and its new events would be passed over.")
+            .fix("run `postrider accept-gap` to go on from this server"));
+        }
+        Ok(())
+    }
+}
+
+pub fn unreadable(reason: &str) -> Fault {
+    Fault::block(format!("PostgreSQL cannot decode the next part of the WAL: {reason}"))
+        .why("A publication covers only what was written while it existed, so creating it again does not help. The events there are lost to the stream.")
+        .fix(format!("if postgres.publication was changed, change it back; otherwise {ACCEPT_GAP}"))
+}
+
+/// `table_writes` is what the dead letters' table has counted for the checkpoint's lineage.
+pub fn check_letters(stored: &Checkpoint, table_writes: i64) -> Result<(), Fault> {
+    if table_writes >= stored.letter_writes {
+        return Ok(());
+    }
+    Err(Fault::block("the dead letters' table is older than the checkpoint")
+        .why("It was dropped or restored, or a failover lost its last writes. Dead letters may be gone.")
+        .fix(format!("check postgres.schema, or {ACCEPT_GAP}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Lsn;
+
+    fn on_timeline(timeline: u32, forks: &[(u32, u64)]) -> Situation {
+        let forks = forks.iter().map(|(timeline, lsn)| (*timeline, Lsn(*lsn))).collect();
+        Situation {
+            relay: "shop".into(),
+            delivery: Delivery::AtLeastOnce,
+            server: Server { system_id: "1".into(), timeline, database: "shop".into(), forks },
+            slot: "slot".into(),
+            publications: vec!["publication".into()],
+        }
+    }
+
+    fn goes_on(now: &Situation, (lsn, ordinal): (u64, u64), confirmed: u64) -> bool {
+        let position = Position { lsn: Lsn(lsn), ordinal };
+        let stored = Checkpoint { position, ..on_timeline(2, &[]).fresh_checkpoint(1, "a".into()) };
+        let slot =
+            Slot { confirmed: Lsn(confirmed), wal_end: Lsn(900), invalidated: false, holder: None };
+        now.succeed(stored, &slot).is_ok()
+    }
+
+    #[test]
+    fn a_checkpoint_may_stand_on_the_fork_but_not_inside_a_transaction_that_commits_there() {
+        let promoted = on_timeline(3, &[(1, 50), (2, 100)]);
+        assert!(goes_on(&promoted, (99, 7), 90) && goes_on(&promoted, (100, 0), 90));
+        assert!(!goes_on(&promoted, (100, 1), 90) && !goes_on(&promoted, (101, 0), 90));
+    }
+
+    #[test]
+    fn an_older_or_a_sibling_timeline_blocks() {
+        assert!(!goes_on(&on_timeline(1, &[]), (60, 0), 10));
+        assert!(!goes_on(&on_timeline(3, &[(1, 500)]), (60, 0), 10));
+    }
+
+    #[test]
+    fn the_slot_may_be_behind_the_checkpoint_but_not_a_byte_ahead() {
+        let same = on_timeline(2, &[(1, 50)]);
+        assert!(goes_on(&same, (100, 0), 60) && goes_on(&same, (100, 3), 100));
+        assert!(!goes_on(&same, (100, 3), 101));
+        assert!(!goes_on(&same, (901, 0), 60));
+    }
+}

@@ -1,0 +1,158 @@
+//! A producer and the account of what it was given.
+
+use std::time::{Duration, Instant};
+
+use super::plant::Plant;
+use super::progress::Progress;
+use super::suspects::Subject;
+use crate::kafka::{Outgoing, Producer, Report, checkpoint_topic};
+use crate::model::{Checkpoint, Fault};
+
+/// How long a failed producer gets to report on its other records.
+const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
+
+pub struct Tag {
+    subject: Subject,
+    queued_at: Duration,
+}
+
+pub struct Sender {
+    pub progress: Progress<Tag>,
+    producer: Producer,
+    started: Instant,
+    reports: Vec<Report>,
+    refusals: Vec<(Subject, String)>,
+    /// After one failure nothing more is sent, and above all nothing is committed.
+    failure: Option<Fault>,
+    checkpoint_topic: String,
+    checkpoint_key: String,
+}
+
+impl Sender {
+    pub fn new(producer: Producer, checkpoint: &Checkpoint, checkpoint_topic: &str) -> Self {
+        Sender {
+            progress: Progress::new(
+                checkpoint.position,
+                checkpoint.delivery,
+                Plant::from_environment(),
+            ),
+            producer,
+            started: Instant::now(),
+            reports: Vec::new(),
+            refusals: Vec::new(),
+            failure: None,
+            checkpoint_topic: checkpoint_topic.to_owned(),
+            checkpoint_key: checkpoint_topic::new_key(checkpoint.term),
+        }
+    }
+
+    pub fn producer(&self) -> &Producer {
+        &self.producer
+    }
+
+    pub fn send(
+        &mut self,
+        record: &Outgoing<'_>,
+        bytes: usize,
+        subject: Subject,
+    ) -> Result<(), Fault> {
+        self.check()?;
+        let queued = self.producer.send(record, self.progress.next_ticket());
+        self.remember(queued)?;
+        let queued_at = self.started.elapsed();
+        self.progress.sent(bytes, Tag { subject, queued_at }, queued_at);
+        Ok(())
+    }
+
+    /// Writes or removes a key of the checkpoint topic other than our checkpoint's.
+    pub fn send_beside_checkpoint(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), Fault> {
+        let topic = self.checkpoint_topic.clone();
+        let record = checkpoint_topic::record(&topic, key, value);
+        self.send(&record, record.bytes(), Subject::Own)
+    }
+
+    /// Sets the checkpoint's position and queues it.
+    pub fn send_checkpoint(&mut self, checkpoint: &mut Checkpoint) -> Result<(), Fault> {
+        self.check()?;
+        checkpoint.position = self.progress.checkpoint_position();
+        let json = checkpoint.to_json();
+        let record =
+            checkpoint_topic::record(&self.checkpoint_topic, &self.checkpoint_key, Some(&json));
+        let queued = self.producer.send(&record, self.progress.next_ticket());
+        self.remember(queued)?;
+        let queued_at = self.started.elapsed();
+        self.progress.sent_checkpoint(
+            json.len(),
+            Tag { subject: Subject::Own, queued_at },
+            queued_at,
+        );
+        Ok(())
+    }
+
+    pub async fn commit(&mut self) -> Result<(), Fault> {
+        self.check()?;
+        // If this is abandoned half way, the outcome is unknown.
+        self.failure = Some(Fault::wait("a Kafka commit was not confirmed"));
+        self.failure = self.producer.commit().await.err();
+        self.check()?;
+        self.progress.committed();
+        Ok(())
+    }
+
+    pub fn touch(&mut self) {
+        self.progress.touch(self.started.elapsed());
+    }
+
+    pub fn checkpoint_is_due(&self, input_idle: bool) -> bool {
+        self.progress.checkpoint_is_due(self.started.elapsed(), input_idle)
+    }
+
+    /// When the oldest record that the broker has not confirmed was queued.
+    pub fn unconfirmed_since(&self) -> Option<Instant> {
+        self.progress.oldest_unconfirmed().map(|tag| self.started + tag.queued_at)
+    }
+
+    /// Takes in the broker's reports, and says whether there were any.
+    pub fn collect(&mut self) -> Result<bool, Fault> {
+        self.producer.take_reports(&mut self.reports);
+        let any = !self.reports.is_empty();
+        for report in self.reports.drain(..) {
+            let Some(failure) = report.failure() else {
+                self.progress.confirm(report.ticket);
+                continue;
+            };
+            self.failure.get_or_insert(failure);
+            let subject = self.progress.tag(report.ticket).subject;
+            self.refusals.extend(report.refusal().map(|reason| (subject, reason)));
+        }
+        if !any && self.failure.is_none() {
+            self.failure = self.producer.check().err();
+        }
+        self.check().map(|()| any)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// The records whose batches the broker refused for their content.
+    pub async fn into_refusals(mut self) -> Vec<(Subject, String)> {
+        let deadline = Instant::now() + LAST_REPORTS_DEADLINE;
+        while self.has_failed()
+            && self.producer.has_unreported_records()
+            && Instant::now() < deadline
+        {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let _ = self.collect();
+        self.refusals
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn remember(&mut self, outcome: Result<(), Fault>) -> Result<(), Fault> {
+        outcome.inspect_err(|fault| self.failure = Some(fault.clone()))
+    }
+}

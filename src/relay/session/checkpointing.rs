@@ -1,0 +1,50 @@
+//! Storing the checkpoint: after the dead letters, and before the slot is told.
+
+use super::{Halt, Session, Start};
+use crate::model::Delivery;
+
+impl Session<'_> {
+    /// From here on, a leader of an earlier term can write what it likes.
+    pub(super) async fn first_checkpoint(&mut self, start: &Start) -> Result<(), Halt> {
+        self.settle().await?;
+        self.has_checkpoint = true;
+        for key in &start.earlier_keys {
+            self.sender.send_beside_checkpoint(key, None)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn checkpoint_if_due(&mut self, input_idle: bool) -> Result<(), Halt> {
+        if !self.sender.checkpoint_is_due(input_idle) {
+            return Ok(());
+        }
+        match self.checkpoint.delivery {
+            Delivery::AtLeastOnce => Box::pin(self.send_checkpoint()).await,
+            Delivery::ExactlyOnce => Box::pin(self.settle()).await,
+        }
+    }
+
+    /// Returns once a stored checkpoint covers all that has been read and sent.
+    pub(super) async fn settle(&mut self) -> Result<(), Halt> {
+        if !self.sender.progress.checkpoint_covers_all() {
+            self.drain().await?;
+        }
+        self.send_checkpoint().await?;
+        self.drain().await?;
+        self.sender.commit().await?;
+        self.stream.confirm(self.sender.progress.durable());
+        self.close_replayed().await
+    }
+
+    async fn send_checkpoint(&mut self) -> Result<(), Halt> {
+        if let Some(store) = &mut self.letters {
+            store.flush().await?;
+            self.checkpoint.letter_writes = store.writes();
+        }
+        if self.sender.progress.checkpoint_covers_all() {
+            self.checkpoint.replayed_letters =
+                self.replayed.iter().map(|(number, _)| *number).collect();
+        }
+        Ok(self.sender.send_checkpoint(&mut self.checkpoint)?)
+    }
+}

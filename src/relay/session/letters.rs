@@ -1,0 +1,156 @@
+//! Making a dead letter of an event.
+
+use std::time::{Duration, Instant};
+
+use super::publishing::{Setback, shown_id};
+use super::{Halt, Session};
+use crate::capture::{Layout, Origin};
+use crate::config::Policy;
+use crate::dead_letters::{Lane, NewLetter};
+use crate::kafka::Outgoing;
+use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Row};
+use crate::relay::suspects::Subject;
+use crate::telemetry::State;
+
+/// A notice has to fit its topic whatever the event held.
+const LONGEST_NOTICE_FIELD_BYTES: usize = 1024;
+const LINES_PER_INTERVAL: u32 = 10;
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
+const PAUSED_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Keeps a flood of bad events out of the log.
+#[derive(Default)]
+pub struct LetterLog {
+    since: Option<Instant>,
+    lines: u32,
+}
+
+impl LetterLog {
+    fn note(&mut self, event: &Event<'_>, bad: &BadEvent) {
+        if self.since.is_none_or(|since| since.elapsed() > LOG_INTERVAL) {
+            *self = LetterLog { since: Some(Instant::now()), lines: 0 };
+        }
+        self.lines = self.lines.saturating_add(1);
+        if self.lines <= LINES_PER_INTERVAL {
+            tracing::warn!(
+                "event {} is a dead letter ({}): {}",
+                shown_id(&event.id),
+                bad.kind.name(),
+                bad.reason
+            );
+        } else if self.lines == LINES_PER_INTERVAL + 1 {
+            tracing::warn!(
+                "more dead letters follow, and are not logged for a minute; `postrider dlq list` has all"
+            );
+        }
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn park(
+        &mut self,
+        event: &Event<'_>,
+        bad: &BadEvent,
+        layout: &Layout,
+        row: &Row<'_>,
+        origin: Origin<'_>,
+    ) -> Result<(), Setback> {
+        if let Some(store) = self.letters.as_mut().filter(|store| store.is_full()) {
+            store.flush().await.map_err(Halt::Fault)?;
+        }
+        // Nothing waits between the notice and the letter, so no checkpoint can part them.
+        self.send_notice(event, bad, layout).await?;
+        let config = &self.relay.config;
+        let lane = match &event.key {
+            Some(key) if config.bad_events.policy != Policy::DeadLetter => {
+                Lane::of_key(&event.topic, key)
+            }
+            _ => Lane::alone(),
+        };
+        let columns = (layout.relation.columns.iter().zip(row).enumerate())
+            .filter(|(place, _)| Some(*place) != layout.payload_column())
+            .map(|(_, (column, value))| (column.name.as_str(), *value));
+        let table = &config.outboxes[layout.outbox].table;
+        let store = self
+            .letters
+            .as_mut()
+            .expect("only the stop policy runs without tables, and it parks only behind a letter");
+        store.push(NewLetter::new(event, bad, lane, table, columns, origin.commit_time_ms));
+        self.holds.add(lane);
+        self.sender.touch();
+        if bad.kind != BadKind::Held {
+            self.memory.letter_log.note(event, bad);
+        }
+        Ok(())
+    }
+
+    /// For an event that an earlier leader made a letter of. Its notice may not have got out.
+    pub(super) async fn repeat_notice(
+        &mut self,
+        event: &Event<'_>,
+        layout: &Layout,
+    ) -> Result<(), Setback> {
+        if let (Some(store), Some(_)) = (&self.letters, &self.relay.config.bad_events.topic)
+            && let Some(bad) = store.reason_at(event.position).await.map_err(Halt::Fault)?
+        {
+            self.send_notice(event, &bad, layout).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_notice(
+        &mut self,
+        event: &Event<'_>,
+        bad: &BadEvent,
+        layout: &Layout,
+    ) -> Result<(), Setback> {
+        let config = &self.relay.config;
+        let Some(topic) = &config.bad_events.topic else { return Ok(()) };
+        self.make_room().await?;
+        self.topics.ready(topic).await.map_err(|failure| match failure {
+            Failure::Fault(fault) => fault,
+            Failure::Bad(bad) => {
+                Fault::wait(format!("cannot send a dead letter's notice: {}", bad.reason))
+                    .fix("create the topic that bad_events.topic names, or remove that key")
+            }
+        })?;
+        let (position, table) =
+            (event.position.to_string(), config.outboxes[layout.outbox].table.to_string());
+        let headers = [
+            ("id", Some(&*event.id)),
+            ("postrider.kind", Some(bad.kind.name())),
+            ("postrider.reason", Some(&bad.reason)),
+            ("postrider.relay", Some(&config.name)),
+            ("postrider.outbox", Some(&table)),
+            ("postrider.topic", Some(&event.topic)),
+            ("postrider.key", event.key.as_deref()),
+            ("postrider.type", event.event_type.as_deref()),
+            ("postrider.position", Some(&position)),
+        ]
+        .map(|(name, text)| {
+            (name, text.map(|text| &text[..text.floor_char_boundary(LONGEST_NOTICE_FIELD_BYTES)]))
+        });
+        let notice = Outgoing {
+            topic,
+            partition: None,
+            key: headers[0].1.map(str::as_bytes),
+            // Not a tombstone, which a compacted topic would remove.
+            value: Some(b"{}"),
+            headers: &headers,
+            timestamp_ms: None,
+        };
+        Ok(self.sender.send(&notice, notice.bytes(), Subject::Own).map_err(Halt::Fault)?)
+    }
+
+    pub(super) async fn pause_at_max_open(&mut self) -> Result<(), Halt> {
+        let max_open = self.relay.config.bad_events.max_open;
+        while self.holds.open() >= max_open {
+            let fault = Fault::wait(format!("the open dead letters have reached bad_events.max_open, {max_open}"))
+                .why("All events wait, so that a bad deploy cannot copy the whole stream into the table.")
+                .fix("mend the cause and run `postrider dlq replay --all`, or discard some");
+            Box::pin(self.stay(State::Paused, fault, PAUSED_CHECK_INTERVAL)).await?;
+        }
+        self.clear_obstacle();
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! One leadership, from its first checkpoint to its end. Whatever fails ends it, and the next one
+//! starts from the checkpoint.
+
+mod checkpointing;
+mod chores;
+mod existing_rows;
+mod letters;
+mod publishing;
+mod replay;
+mod streaming;
+mod waiting;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::{Interval, MissedTickBehavior};
+
+use super::leadership::Leadership;
+use super::sender::Sender;
+use super::suspects::Subject;
+use super::topics::{MOST_TOPICS, Topics};
+use super::watch::{Watch, Watched};
+use super::{Memory, Relay, recovery};
+use crate::dead_letters::{Holds, Lane, Store};
+use crate::model::{Checkpoint, Fault, FaultKind, Relation};
+use crate::postgres::{ChangeStream, Database, Snapshot};
+use crate::telemetry::State;
+
+pub use letters::LetterLog;
+
+const TICK: Duration = Duration::from_millis(100);
+/// After a failure on PostgreSQL's side, how long what is in flight gets to reach a checkpoint.
+const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Why a session ends.
+pub enum Halt {
+    Stop,
+    Fault(Fault),
+    /// PostgreSQL cannot decode what comes next, for this reason.
+    Unreadable(String),
+}
+
+impl From<Fault> for Halt {
+    fn from(fault: Fault) -> Self {
+        Halt::Fault(fault)
+    }
+}
+
+struct Session<'a> {
+    relay: &'a Relay,
+    memory: &'a mut Memory,
+    database: Arc<Database>,
+    stream: ChangeStream,
+    holder: i32,
+    watch: Watch,
+    tables: Vec<Relation>,
+
+    sender: Sender,
+    topics: Topics<'a>,
+    /// Bytes sent since the window was last empty, to each topic that takes less than a batch.
+    small_topic_bytes: HashMap<String, usize>,
+    sent_alone: Option<Subject>,
+    checkpoint: Checkpoint,
+    /// Whether this term has stored one.
+    has_checkpoint: bool,
+
+    letters: Option<Store>,
+    holds: Holds,
+    /// Letters whose records are sent, and which are yet to be closed.
+    replayed: Vec<(i64, Lane)>,
+
+    ticker: Interval,
+    schedule: chores::Schedule,
+    /// What keeps events from flowing, other than a slow broker.
+    obstacle: Option<(State, Fault)>,
+    kafka_unreachable: Option<Fault>,
+    last_report: Instant,
+    is_winding_down: bool,
+}
+
+/// Relays until asked to stop, or until the fault that it returns.
+pub async fn lead(relay: &Relay, memory: &mut Memory, leadership: Leadership) -> Result<(), Fault> {
+    let (mut session, start) = Session::new(relay, memory, leadership).await?;
+    let Err(halt) = session.run(start).await;
+    session.end(halt).await
+}
+
+/// Stores the new leader's first checkpoint, and leads no further.
+pub async fn establish(
+    relay: &Relay,
+    memory: &mut Memory,
+    leadership: Leadership,
+) -> Result<(), Fault> {
+    let (mut session, start) = Session::new(relay, memory, leadership).await?;
+    let halt = session.first_checkpoint(&start).await.err();
+    session.end(halt.unwrap_or(Halt::Stop)).await
+}
+
+/// What only the start of a session needs.
+struct Start {
+    earlier_keys: Vec<String>,
+    snapshot: Option<Snapshot>,
+}
+
+impl<'a> Session<'a> {
+    async fn new(
+        relay: &'a Relay,
+        memory: &'a mut Memory,
+        leadership: Leadership,
+    ) -> Result<(Self, Start), Fault> {
+        let config = &relay.config;
+        let Leadership { stream, holder, checkpoint, letters, .. } = leadership;
+        let (holds, awaited) = match &letters {
+            Some(store) => (
+                store.load_holds(checkpoint.position).await?,
+                store.awaited_topics(MOST_TOPICS).await?,
+            ),
+            None => Default::default(),
+        };
+        let database = Arc::new(leadership.database.with_deadline(config.postgres.timeout));
+        let watched = Watched {
+            config: config.clone(),
+            connector: relay.connector.clone(),
+            database: database.clone(),
+            holder,
+        };
+        let mut ticker = tokio::time::interval(TICK);
+        ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut session = Session {
+            relay,
+            memory,
+            database,
+            watch: Watch::start(watched, stream.hang_up()),
+            stream,
+            holder,
+            tables: leadership.tables,
+            sender: Sender::new(leadership.producer, &checkpoint, &config.kafka.checkpoint_topic),
+            topics: Topics::new(
+                &config.kafka,
+                leadership.cluster,
+                leadership.partition_counts,
+                awaited,
+            ),
+            small_topic_bytes: HashMap::new(),
+            sent_alone: None,
+            checkpoint,
+            has_checkpoint: false,
+            letters,
+            holds,
+            replayed: Vec::new(),
+            ticker,
+            schedule: chores::Schedule::new(),
+            obstacle: None,
+            kafka_unreachable: None,
+            last_report: Instant::now(),
+            is_winding_down: false,
+        };
+        session.note_coverage(leadership.coverage);
+        Ok((
+            session,
+            Start { earlier_keys: leadership.earlier_keys, snapshot: leadership.snapshot },
+        ))
+    }
+
+    async fn run(&mut self, start: Start) -> Result<std::convert::Infallible, Halt> {
+        self.first_checkpoint(&start).await?;
+        tracing::info!(
+            "leading in term {}, from {}",
+            self.checkpoint.term,
+            self.checkpoint.position.lsn
+        );
+        self.wake_orphans().await?;
+        self.pause_at_max_open().await?;
+        self.show_state();
+        if let Some(snapshot) = start.snapshot {
+            self.publish_existing_rows(snapshot).await?;
+        }
+        self.stream().await
+    }
+
+    /// Stores how far we got, if the producer still can, so that the next start repeats nothing.
+    async fn end(mut self, halt: Halt) -> Result<(), Fault> {
+        self.is_winding_down = true;
+        let (deadline, outcome) = match halt {
+            Halt::Stop => (self.relay.config.shutdown_timeout, Ok(())),
+            Halt::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
+            Halt::Unreadable(reason) => {
+                let fault = recovery::unreadable(&reason);
+                self.checkpoint.unreadable = Some(reason);
+                (WIND_DOWN_DEADLINE, Err(fault))
+            }
+        };
+        if outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Wait) {
+            self.stream.hang_up().now();
+        }
+        let is_settled = !self.sender.has_failed()
+            && matches!(tokio::time::timeout(deadline, self.settle()).await, Ok(Ok(())));
+        if outcome.is_ok() && !is_settled {
+            tracing::warn!(
+                "stopped with events unconfirmed; they are still in the WAL, and the next start sends them"
+            );
+        }
+        self.stream.close().await;
+        self.memory.suspects.accuse(self.sender.into_refusals().await);
+        outcome
+    }
+}

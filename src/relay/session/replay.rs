@@ -1,0 +1,162 @@
+//! Serving requests to replay or discard dead letters.
+//!
+//! It happens between two events of the stream, and a key stays held until its last letter is
+//! closed. So an event that is written meanwhile joins the end of its key's letters.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use super::publishing::Setback;
+use super::{Halt, Session};
+use crate::capture::{Captured, Layout, Origin};
+use crate::dead_letters::{Asked, Page, StoredLetter};
+use crate::model::{BadEvent, BadKind, Failure};
+use crate::relay::suspects::Subject;
+
+impl Session<'_> {
+    /// Serves one round of requests, and says whether that got anywhere.
+    pub(super) async fn serve_requests(&mut self) -> Result<bool, Halt> {
+        let position = self.sender.progress.read();
+        self.holds.advance_to(position);
+        let Some(store) = self.letters.as_mut().filter(|_| self.holds.open() > 0) else {
+            return Ok(false);
+        };
+        let Page { discards, replays } = store.requests(position).await?;
+        if !discards.is_empty() {
+            self.discard(&discards).await?;
+            return Ok(true);
+        }
+        if replays.is_empty() {
+            return Ok(false);
+        }
+        store.flush().await?;
+        let letters = store.lanes_of(&replays, position).await?;
+        self.replay(&letters, &replays).await
+    }
+
+    async fn discard(&mut self, discards: &[Asked]) -> Result<(), Halt> {
+        // A closed letter must be behind the checkpoint, or its event could be read once more.
+        self.settle().await?;
+        let letters: Vec<_> = discards.iter().map(|asked| (asked.number, asked.lane)).collect();
+        self.close(&letters, "discarded").await
+    }
+
+    async fn replay(&mut self, letters: &[StoredLetter], requests: &[Asked]) -> Result<bool, Halt> {
+        let mut failed = Vec::new();
+        let mut failed_lanes = HashSet::new();
+        let mut fresh_topics = HashSet::new();
+        let mut is_complete = true;
+        for letter in letters {
+            if failed_lanes.contains(&letter.lane) {
+                continue;
+            }
+            match self.send_letter(letter, &mut fresh_topics).await {
+                Ok(()) => {
+                    self.replayed.push((letter.number, letter.lane));
+                    self.await_verdict().await?;
+                }
+                Err(Setback::Failure(Failure::Bad(bad))) => {
+                    self.memory.suspects.dismiss(Subject::Letter(letter.number));
+                    failed.push((letter.number, bad));
+                    failed_lanes.insert(letter.lane);
+                }
+                Err(Setback::Failure(Failure::Fault(fault))) => {
+                    self.schedule.put_off_requests(&fault);
+                    is_complete = false;
+                    break;
+                }
+                Err(Setback::Halt(halt)) => return Err(halt),
+            }
+        }
+        // Before the closing, which would ask again for a held letter that has just failed.
+        if let Some(store) = self.letters.as_mut().filter(|_| !failed.is_empty()) {
+            let answered: Vec<_> = requests
+                .iter()
+                .filter(|asked| failed_lanes.contains(&asked.lane))
+                .copied()
+                .collect();
+            store.refuse(&failed, &answered).await?;
+            tracing::warn!("{} dead letters failed again, and stay open", failed.len());
+        }
+        if !self.replayed.is_empty() {
+            self.settle().await?;
+        }
+        Ok(is_complete && !letters.is_empty())
+    }
+
+    /// The row is captured anew, so that corrections and today's configuration apply.
+    async fn send_letter(
+        &mut self,
+        letter: &StoredLetter,
+        fresh_topics: &mut HashSet<String>,
+    ) -> Result<(), Setback> {
+        let invalid = |reason| BadEvent::new(BadKind::InvalidRow, reason);
+        let mut outboxes = self.relay.config.outboxes.iter().enumerate();
+        let (index, outbox) = outboxes
+            .find(|(_, outbox)| outbox.table.to_string() == letter.outbox)
+            .ok_or_else(|| invalid(format!("{} is no longer among the outboxes", letter.outbox)))?;
+        let payload_column = outbox.columns.payload.as_ref().map(|column| column.name.as_str());
+        let (relation, row) = letter.as_row(&outbox.table, payload_column);
+        let layout = Layout::fit(index, outbox, relation).map_err(|fault| {
+            invalid(format!("when the row was written, {}; give it with --set", fault.what))
+        })?;
+        let origin = Origin {
+            position: letter.position,
+            commit_time_ms: letter.commit_time_ms,
+            lineage: "",
+        };
+        let Captured { mut event, flaw } = layout.capture(&row, origin);
+        if let Some(flaw) = flaw {
+            return Err(flaw.into());
+        }
+        event.id = Cow::Borrowed(&letter.event_id);
+        event.payload = letter.payload.as_deref().map(Cow::Borrowed);
+        if fresh_topics.insert(event.topic.to_string()) {
+            self.topics.look_again(&event.topic).await;
+        }
+        self.send_event(index, &event, Subject::Letter(letter.number)).await
+    }
+
+    /// Call once a stored checkpoint names the replayed letters.
+    pub(super) async fn close_replayed(&mut self) -> Result<(), Halt> {
+        if !self.replayed.is_empty() {
+            // They are kept until this succeeds, so that any later checkpoint names them too.
+            self.close(&self.replayed.clone(), "replayed").await?;
+            self.replayed.clear();
+            self.checkpoint.replayed_letters.clear();
+        }
+        Ok(())
+    }
+
+    async fn close(
+        &mut self,
+        letters: &[(i64, crate::dead_letters::Lane)],
+        how: &str,
+    ) -> Result<(), Halt> {
+        let Some(store) = &mut self.letters else { return Ok(()) };
+        let numbers: Vec<_> = letters.iter().map(|(number, _)| *number).collect();
+        store.close(&numbers, how).await?;
+        for (_, lane) in letters {
+            self.holds.remove(*lane);
+        }
+        self.sender.touch();
+        tracing::info!("{how} {} dead letters; {} are open", letters.len(), self.holds.open());
+        Ok(())
+    }
+
+    /// A held letter can be first in its lane if someone deleted the one before it.
+    pub(super) async fn wake_orphans(&mut self) -> Result<(), Halt> {
+        self.ask_for(&[BadKind::Held], None).await
+    }
+
+    pub(super) async fn ask_for(
+        &mut self,
+        kinds: &[BadKind],
+        topic: Option<&str>,
+    ) -> Result<(), Halt> {
+        match &mut self.letters {
+            Some(store) if !self.holds.is_empty() => Ok(store.ask_for(kinds, topic).await?),
+            _ => Ok(()),
+        }
+    }
+}

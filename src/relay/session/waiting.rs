@@ -1,0 +1,158 @@
+//! How a session waits: always listening to the broker, the watch and the signal to stop.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::{Halt, Session};
+use crate::model::{Fault, FaultKind};
+use crate::telemetry::State;
+
+/// A broker that is this slow counts as down.
+const STALL: Duration = Duration::from_secs(3);
+/// The producer retries by itself without making duplicates, so it is replaced only after long.
+const HOPELESS_STALL: Duration = Duration::from_secs(120);
+
+impl Session<'_> {
+    /// Waits for the next thing to happen, a tick at most.
+    pub(super) async fn await_news(&mut self) -> Result<(), Halt> {
+        self.await_news_or(async |_| std::future::pending::<()>().await).await.map(drop)
+    }
+
+    /// The same, unless `input` comes first. It is dropped if not, so that must lose nothing.
+    pub(super) async fn await_news_or<T>(
+        &mut self,
+        input: impl AsyncFnOnce(&mut crate::postgres::ChangeStream) -> T,
+    ) -> Result<Option<T>, Halt> {
+        let listening = !self.is_winding_down;
+        let mut stop = self.relay.stop.clone();
+        let mut arrived = None;
+        // Input comes last, since under load it is always ready and would starve the rest.
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(|stop| *stop), if listening => return Err(Halt::Stop),
+            finding = self.watch.finding(), if listening => self.note_coverage(finding?),
+            _ = self.ticker.tick() => self.check_stall()?,
+            value = input(&mut self.stream) => arrived = Some(value),
+            () = self.sender.producer().reports_arrived() => {}
+        }
+        self.take_reports()?;
+        Ok(arrived)
+    }
+
+    fn take_reports(&mut self) -> Result<(), Halt> {
+        if self.sender.collect()? {
+            self.last_report = Instant::now();
+            self.kafka_unreachable = None;
+            self.stream.confirm(self.sender.progress.durable());
+        }
+        Ok(())
+    }
+
+    /// Back-pressure: the stream is not read meanwhile.
+    pub(super) async fn make_room(&mut self) -> Result<(), Halt> {
+        while !self.sender.progress.has_room() {
+            self.await_news().await?;
+            self.checkpoint_if_due(false).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until the broker has confirmed every record.
+    pub(super) async fn drain(&mut self) -> Result<(), Halt> {
+        while self.sender.unconfirmed_since().is_some() {
+            self.await_news().await?;
+        }
+        self.small_topic_bytes.clear();
+        Ok(())
+    }
+
+    /// Stands still for `pause` because of `fault`, storing progress and serving requests.
+    pub(super) async fn stay(
+        &mut self,
+        state: State,
+        fault: Fault,
+        pause: Duration,
+    ) -> Result<(), Halt> {
+        if fault.kind != FaultKind::Wait && self.relay.exit_on_blocked {
+            return Err(Fault { kind: FaultKind::Block, ..fault }.into());
+        }
+        self.obstacle = Some((state, fault));
+        self.show_state();
+        let until = Instant::now() + pause;
+        while Instant::now() < until {
+            self.await_news().await?;
+            self.checkpoint_if_due(true).await?;
+            self.do_chores().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn clear_obstacle(&mut self) {
+        if self.obstacle.take().is_some() {
+            self.show_state();
+        }
+    }
+
+    fn check_stall(&mut self) -> Result<(), Fault> {
+        match self.stall() {
+            Some(fault)
+                if self.last_report.elapsed() > HOPELESS_STALL
+                    && self.is_stalled_for(HOPELESS_STALL) =>
+            {
+                Err(fault)
+            }
+            _ => {
+                self.show_state();
+                Ok(())
+            }
+        }
+    }
+
+    fn is_stalled_for(&self, duration: Duration) -> bool {
+        self.sender.unconfirmed_since().is_some_and(|since| since.elapsed() > duration)
+    }
+
+    fn stall(&self) -> Option<Fault> {
+        let fault =
+            || self.sender.producer().explain(Fault::wait("Kafka is not confirming records"));
+        self.is_stalled_for(STALL).then(fault)
+    }
+
+    pub(super) fn show_state(&self) {
+        let status = &self.relay.status;
+        status.set_dead_letters(self.holds.open());
+        status.set_unconfirmed_since(self.sender.unconfirmed_since());
+        if self.is_winding_down {
+            return;
+        }
+        let kafka = self.stall().or_else(|| self.kafka_unreachable.clone());
+        match (&self.obstacle, kafka) {
+            (Some((state, fault)), _) => status.enter(*state, Some(fault)),
+            (None, Some(fault)) => status.enter(State::Waiting, Some(&fault)),
+            (None, None) if !self.has_checkpoint => {}
+            (None, None) if self.checkpoint.pending_tables.is_empty() => {
+                status.enter(State::Streaming, None)
+            }
+            (None, None) => status.enter(State::Snapshotting, None),
+        }
+    }
+
+    /// The publication covers these tables now, but a changed mark means that it may not have.
+    pub(super) fn note_coverage(&mut self, marks: BTreeMap<String, String>) {
+        if marks == self.checkpoint.coverage {
+            return;
+        }
+        for (table, mark) in &marks {
+            if self.checkpoint.coverage.get(table).is_some_and(|before| before != mark) {
+                tracing::warn!(
+                    "publication \"{}\" covers {table} now, but one of them was changed or replaced. \
+                     Rows written while it did not cover the table may be missing from Kafka: \
+                     compare the table with its topics",
+                    self.relay.config.postgres.publication
+                );
+            }
+        }
+        self.checkpoint.coverage = marks;
+        self.sender.touch();
+    }
+}

@@ -1,0 +1,210 @@
+//! What the leader knows of the topics that it writes to.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use tokio::task::JoinSet;
+
+use crate::config::Kafka;
+use crate::kafka::{Cluster, Limits, TopicPlan, check_topic_name};
+use crate::model::{BadEvent, BadKind, Failure, Fault};
+
+/// Bounds each list of topics here. Beyond it a topic costs a look-up, and is not watched.
+pub const MOST_TOPICS: usize = 2000;
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+/// Known topics are in every so manieth survey, and missing ones in each.
+const SURVEYS_PER_FULL_ONE: u32 = 5;
+/// An event is not called bad for a limit that was read longer ago than this.
+const FRESH_LIMITS: Duration = Duration::from_secs(2);
+
+struct Known {
+    limits: Limits,
+    read_at: Instant,
+}
+
+/// What a survey found.
+#[derive(Default)]
+pub struct News {
+    pub appeared: Vec<String>,
+    pub unreachable: Option<Fault>,
+}
+
+type Survey = Result<Vec<(String, Option<usize>)>, Fault>;
+
+pub struct Topics<'a> {
+    kafka: &'a Kafka,
+    cluster: Cluster,
+    known: HashMap<String, Known>,
+    /// Since when each has been missing. `None` is long enough.
+    missing: HashMap<String, Option<Instant>>,
+    partition_counts: BTreeMap<String, usize>,
+    counts_are_stored: bool,
+    pub partition_changes: u64,
+    survey: JoinSet<Survey>,
+    surveyed_at: Instant,
+    surveys: u32,
+}
+
+impl<'a> Topics<'a> {
+    /// `awaited` are topics that dead letters wait for.
+    pub fn new(
+        kafka: &'a Kafka,
+        cluster: Cluster,
+        partition_counts: BTreeMap<String, usize>,
+        awaited: Vec<String>,
+    ) -> Self {
+        Topics {
+            kafka,
+            cluster,
+            known: HashMap::new(),
+            missing: awaited.into_iter().map(|topic| (topic, None)).collect(),
+            partition_counts,
+            counts_are_stored: true,
+            partition_changes: 0,
+            survey: JoinSet::new(),
+            surveyed_at: Instant::now(),
+            surveys: 0,
+        }
+    }
+
+    /// A record for a topic that is not there would fail late, while those after it went on.
+    pub async fn ready(&mut self, topic: &str) -> Result<Limits, Failure> {
+        if let Some(known) = self.known.get(topic) {
+            return Ok(known.limits);
+        }
+        check_topic_name(topic)?;
+        if topic == self.kafka.checkpoint_topic {
+            return Err(BadEvent::new(
+                BadKind::InvalidTopic,
+                "the topic is the relay's checkpoint topic",
+            )
+            .into());
+        }
+        if self.missing.get(topic) == Some(&None) && !self.kafka.topics.create {
+            return Err(missing(topic).into());
+        }
+        Box::pin(self.look_up(topic)).await
+    }
+
+    async fn look_up(&mut self, topic: &str) -> Result<Limits, Failure> {
+        let count = match self.cluster.partitions(topic).await? {
+            Some(_) if self.missing.contains_key(topic) => {
+                self.cluster.await_leaders(topic).await?
+            }
+            Some(count) => count,
+            None if self.kafka.topics.create => {
+                self.cluster.create(&TopicPlan::for_events(topic, &self.kafka.topics)).await?
+            }
+            None => return Err(self.note_missing(topic)),
+        };
+        self.note_partitions(topic, count);
+        let limits = self.cluster.limits(topic).await?;
+        if self.known.len() >= MOST_TOPICS {
+            self.known.clear();
+        }
+        self.known.insert(topic.to_owned(), Known { limits, read_at: Instant::now() });
+        Ok(limits)
+    }
+
+    /// A broker that has just restarted does not know all topics yet.
+    fn note_missing(&mut self, topic: &str) -> Failure {
+        if self.missing.len() >= MOST_TOPICS && !self.missing.contains_key(topic) {
+            self.missing.clear();
+        }
+        let grace = self.kafka.topics.missing_after;
+        let since = self.missing.entry(topic.to_owned()).or_insert(Some(Instant::now()));
+        since.take_if(|since| since.elapsed() >= grace);
+        if since.is_none() {
+            return missing(topic).into();
+        }
+        Fault::wait(format!("topic {topic} does not exist"))
+            .why(format!("Its events count as bad after {}.", humantime::format_duration(grace)))
+            .fix("create it, or set kafka.topics.create = true")
+            .into()
+    }
+
+    /// Has the topic looked up again unless that was just done, and says whether it will be.
+    pub fn doubt(&mut self, topic: &str) -> bool {
+        let is_stale =
+            self.known.get(topic).is_some_and(|known| known.read_at.elapsed() > FRESH_LIMITS);
+        is_stale && self.known.remove(topic).is_some()
+    }
+
+    /// Whoever asks for a replay may have mended the topic a moment ago.
+    pub async fn look_again(&mut self, topic: &str) {
+        self.known.remove(topic);
+        if self.missing.contains_key(topic) {
+            // What went wrong shows again when the topic is used.
+            let _ = self.look_up(topic).await;
+        }
+    }
+
+    fn note_partitions(&mut self, topic: &str, count: usize) {
+        let before = self.partition_counts.get(topic).copied();
+        if before == Some(count) || before.is_none() && self.partition_counts.len() >= MOST_TOPICS {
+            return;
+        }
+        if let Some(before) = before {
+            self.partition_changes += 1;
+            tracing::error!(
+                "the partition count of topic {topic} changed from {before} to {count}. Keys now go to \
+                 other partitions, so consumers can see a key's new events before its older ones"
+            );
+        }
+        self.partition_counts.insert(topic.to_owned(), count);
+        self.counts_are_stored = false;
+    }
+
+    /// The partition counts, if they have changed since they were last taken.
+    pub fn unstored_counts(&mut self) -> Option<&BTreeMap<String, usize>> {
+        (!std::mem::replace(&mut self.counts_are_stored, true)).then_some(&self.partition_counts)
+    }
+
+    /// Starts a survey in the background when one is due, and takes in one that has ended.
+    pub fn news(&mut self) -> Option<News> {
+        if self.survey.is_empty() && self.surveyed_at.elapsed() >= SURVEY_INTERVAL {
+            self.start_survey();
+        }
+        let survey = self.survey.join_next().now_or_never()??.ok()?;
+        self.surveyed_at = Instant::now();
+        let mut news = News { unreachable: survey.as_ref().err().cloned(), ..News::default() };
+        for (topic, count) in survey.unwrap_or_default() {
+            let Some(count) = count else {
+                self.known.remove(&topic);
+                continue;
+            };
+            self.note_partitions(&topic, count);
+            if self.missing.remove(&topic).is_some() {
+                news.appeared.push(topic);
+            }
+        }
+        Some(news)
+    }
+
+    fn start_survey(&mut self) {
+        self.surveys += 1;
+        let is_full = self.surveys.is_multiple_of(SURVEYS_PER_FULL_ONE);
+        let known = self.known.keys().filter(|topic| is_full && !self.missing.contains_key(*topic));
+        let topics: Vec<_> = (self.missing.keys().map(|topic| (topic.clone(), true)))
+            .chain(known.map(|topic| (topic.clone(), false)))
+            .collect();
+        let (cluster, probe) = (self.cluster.clone(), self.kafka.checkpoint_topic.clone());
+        self.survey.spawn(async move {
+            cluster.partitions(&probe).await?;
+            let mut found = Vec::new();
+            for (topic, was_missing) in topics {
+                let count = match cluster.partitions(&topic).await {
+                    Ok(Some(_)) if was_missing => cluster.await_leaders(&topic).await.map(Some),
+                    other => other,
+                };
+                found.extend(count.map(|count| (topic, count)));
+            }
+            Ok(found)
+        });
+    }
+}
+
+fn missing(topic: &str) -> BadEvent {
+    BadEvent::new(BadKind::MissingTopic, format!("topic {topic} does not exist"))
+}

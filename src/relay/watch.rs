@@ -1,0 +1,84 @@
+//! Watching PostgreSQL from beside the stream, which is not read while Kafka is slow and says
+//! nothing when a table leaves the publication.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::provision::Provision;
+use crate::config::Config;
+use crate::model::Fault;
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, HangUp, slot};
+
+const ROUND: Duration = Duration::from_secs(1);
+const ROUNDS_PER_COVERAGE_CHECK: u32 = 2;
+const ROUNDS_PER_SHUTDOWN_CHECK: u32 = 15;
+
+/// Each table's mark in the publication, or what ends the session.
+pub type Finding = Result<BTreeMap<String, String>, Fault>;
+
+pub struct Watch {
+    findings: mpsc::Receiver<Finding>,
+    _task: JoinSet<()>,
+}
+
+pub struct Watched {
+    pub config: Arc<Config>,
+    pub connector: Connector,
+    pub database: Arc<Database>,
+    pub holder: i32,
+}
+
+impl Watch {
+    pub fn start(watched: Watched, stream: HangUp) -> Watch {
+        let (sender, findings) = mpsc::channel(1);
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            let Err(fault) = watched.keep_watch(&sender).await;
+            // The session may be in a long call to Kafka, and a server that is shutting down waits
+            // for its walsender. The reason goes first, if it can, so that it is the one reported.
+            let unsent = sender.try_send(Err(fault)).err();
+            stream.now();
+            if let Some(unsent) = unsent {
+                let _ = sender.send(unsent.into_inner()).await;
+            }
+        });
+        Watch { findings, _task: task }
+    }
+
+    /// Cancelling it loses nothing.
+    pub async fn finding(&mut self) -> Finding {
+        let finding = self.findings.recv().await;
+        finding.unwrap_or_else(|| Err(Fault::wait("the watch on PostgreSQL has ended")))
+    }
+}
+
+impl Watched {
+    async fn keep_watch(
+        &self,
+        findings: &mpsc::Sender<Finding>,
+    ) -> Result<std::convert::Infallible, Fault> {
+        let name = &self.config.postgres.slot;
+        let mut round = 0_u32;
+        loop {
+            tokio::time::sleep(ROUND).await;
+            round = round.wrapping_add(1);
+            let slot = slot::find(&self.database, name).await?;
+            if slot.and_then(|slot| slot.holder) != Some(self.holder) {
+                return Err(Fault::wait(format!("PostgreSQL ended our hold on slot {name}")));
+            }
+            if round.is_multiple_of(ROUNDS_PER_COVERAGE_CHECK) {
+                let provision = Provision { config: &self.config, database: &self.database };
+                // If the last is still unread, a later one will do as well.
+                let _ = findings.try_send(Ok(provision.coverage().await?));
+            }
+            if round.is_multiple_of(ROUNDS_PER_SHUTDOWN_CHECK) {
+                self.database.check_not_shutting_down(&self.connector).await?;
+            }
+        }
+    }
+}
