@@ -3,4 +3,11 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod commands;
+mod configuring;
+mod failover;
 mod harness_checks;
+mod letters;
+mod relaying;
+mod schemas;
+mod watching;

@@ -36,7 +36,9 @@ impl Registry {
             return Self { url, process: None, port, folder };
         }
         let mut java = cache::java(256);
-        java.current_dir(&*folder).arg(format!("-Dquarkus.http.port={port}")).arg("-jar");
+        java.current_dir(&*folder).arg(format!("-Dquarkus.http.port={port}"));
+        // Its in-memory store fails under concurrent writes.
+        java.args(["-Dquarkus.thread-pool.max-threads=1", "-jar"]);
         java.arg(cache::installed("registry").join("schema-registry-1-runner.jar"));
         let process = Process::spawn(&java, &folder.join("log"));
         let url = format!("http://{}/apis/ccompat/v6", port.address());

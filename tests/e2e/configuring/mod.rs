@@ -1,0 +1,6 @@
+//! Configuration, logins and the shapes of tables.
+
+mod configuration;
+mod init;
+mod logins;
+mod tables;

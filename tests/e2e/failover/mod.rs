@@ -1,0 +1,1 @@
+//! Exactly-once delivery, standbys and failover.

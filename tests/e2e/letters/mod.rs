@@ -1,0 +1,1 @@
+//! Bad events and dead letters.

@@ -1,0 +1,154 @@
+//! Values over the threshold, on real S3-compatible storage.
+
+use std::sync::Arc;
+
+use object_store::ObjectStoreExt;
+use object_store::aws::AmazonS3Builder;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::harness::*;
+use super::schema_fixtures::*;
+
+fn with_storage() -> (Scenario, Arc<ObjectStorage>) {
+    let (scenario, storage) = (Scenario::new(), ObjectStorage::shared());
+    scenario
+        .set("large_payloads.url", format!("s3://{}/{}", ObjectStorage::BUCKET, scenario.name))
+        .set("large_payloads.endpoint", storage.endpoint())
+        .set("large_payloads.region", ObjectStorage::REGION)
+        .set("large_payloads.access_key_id", ObjectStorage::ACCESS_KEY)
+        .set("large_payloads.secret_access_key", ObjectStorage::SECRET_KEY);
+    (scenario, storage)
+}
+
+fn large_order(bytes: usize) -> Event {
+    order("k").with_field("customer_id", "x".repeat(bytes))
+}
+
+fn object_key(record: &Record) -> String {
+    record.value_json()["key"].as_str().unwrap().to_owned()
+}
+
+fn overwrite(storage: &ObjectStorage, key: &str, text: &str) {
+    let client = AmazonS3Builder::new()
+        .with_endpoint(storage.endpoint())
+        .with_allow_http(true)
+        .with_bucket_name(ObjectStorage::BUCKET)
+        .with_access_key_id(ObjectStorage::ACCESS_KEY)
+        .with_secret_access_key(ObjectStorage::SECRET_KEY)
+        .build()
+        .unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(client.put(&key.into(), text.to_owned().into())).unwrap();
+}
+
+#[test]
+fn large_value_is_stored_and_kafka_gets_its_size_and_checksum() {
+    let (scenario, storage) = with_storage();
+    let _relay = scenario.start();
+    // The second is uploaded in parts.
+    for bytes in [2_000_000, 9_000_000] {
+        let record = publish(&scenario, large_order(bytes));
+        let stored = storage.get(&object_key(&record)).unwrap();
+        let sha256 = hex::encode(Sha256::digest(&stored));
+        let reference = json!({
+            "version": 1,
+            "bucket": ObjectStorage::BUCKET,
+            "key": format!("{}/{sha256}", scenario.name),
+            "size": stored.len(),
+            "sha256": sha256,
+        });
+        assert_eq!(record.value_json(), reference);
+        assert_eq!(
+            (record.key_text(), record.header("postrider.reference")),
+            (Some("k"), Some("1"))
+        );
+        assert_eq!(scenario.registry.decode(&stored)["customer_id"].as_str().unwrap().len(), bytes);
+    }
+    let length = |line: &serde_json::Value| line["value"]["customer_id"].as_str().unwrap().len();
+    assert_eq!(tail(&scenario, 2).iter().map(length).collect::<Vec<_>>(), [2_000_000, 9_000_000]);
+}
+
+#[test]
+fn only_a_value_over_the_threshold_is_stored_and_its_content_names_it() {
+    let (scenario, storage) = with_storage();
+    scenario.db.execute("ALTER TABLE outbox ALTER payload TYPE text");
+    scenario.set("encoding.format", "raw").set("large_payloads.threshold", "1000B");
+    let sized = |bytes| order("k").with_payload("x".repeat(bytes));
+    let relay = scenario.start();
+    let inline = publish(&scenario, sized(1000));
+    assert_eq!(
+        (inline.header("postrider.reference"), inline.value_text().unwrap().len()),
+        (None, 1000)
+    );
+    let first = publish(&scenario, sized(1001));
+    relay.stop();
+
+    let _relay = scenario.start();
+    assert_eq!(publish(&scenario, sized(1001)).value, first.value);
+    assert_eq!(storage.list(&format!("{}/", scenario.name)), [object_key(&first)]);
+}
+
+#[test]
+fn storage_outage_pauses_the_stream_and_a_kill_meanwhile_loses_nothing() {
+    let (scenario, storage) = with_storage();
+    let proxy = Proxy::to(&storage.address());
+    let relay =
+        scenario.set("large_payloads.endpoint", format!("http://{}", proxy.address())).start();
+    proxy.cut();
+    let ids = scenario.insert_all(&[large_order(600_000), order("k")]);
+    relay.wait_for_log("cannot write to the bucket");
+    relay.kill();
+    let relay = scenario.spawn();
+    relay.wait_for_log("cannot write to the bucket");
+    assert_eq!(scenario.records(), []);
+
+    proxy.heal();
+    let records = scenario.wait_for_records(2);
+    assert_eq!(records.iter().map(Record::id).collect::<Vec<_>>(), ids);
+    assert!(storage.get(&object_key(&records[0])).is_some());
+    assert_never_a_letter(&scenario);
+}
+
+#[test]
+fn refused_key_pauses_until_it_is_rotated_and_is_never_logged() {
+    let (scenario, _storage) = with_storage();
+    scenario.folder.write("secret", "stale-secret-key");
+    scenario.unset("large_payloads.secret_access_key");
+    let relay = scenario.set("large_payloads.secret_access_key_file", "secret").start();
+    let id = scenario.insert(large_order(600_000));
+    assert_mentions(&relay.wait_for_log("cannot write to the bucket"), &["403"]);
+
+    scenario.folder.write("secret", ObjectStorage::SECRET_KEY);
+    record_of(&scenario, &id);
+    assert!(
+        !relay.log().contains("secret-key") && !relay.log().contains(ObjectStorage::ACCESS_KEY)
+    );
+    assert_never_a_letter(&scenario);
+}
+
+#[test]
+fn tail_shows_a_reference_that_it_cannot_trust_as_such() {
+    let (scenario, storage) = with_storage();
+    scenario.set("encoding.format", "json").set("large_payloads.threshold", "1000B");
+    let _relay = scenario.start();
+    let quoted = |letter: &str| order("k").with_payload(json!(letter.repeat(2000)));
+    let [altered, cut, gone, _] =
+        ["a", "b", "c", "d"].map(|it| object_key(&publish(&scenario, quoted(it))));
+    overwrite(&storage, &altered, &json!("z".repeat(2000)).to_string());
+    overwrite(&storage, &cut, "\"b\"");
+    storage.delete(&gone);
+
+    let lines = tail(&scenario, 4);
+    for (line, cause) in lines.iter().zip(["checksum", "size", "404"]) {
+        assert_mentions(line["error"].as_str().unwrap(), &[cause]);
+        assert_eq!(line["value"]["version"], 1);
+    }
+    assert_eq!(
+        (&lines[3]["value"], &lines[3]["reference"]["size"]),
+        (&json!("d".repeat(2000)), &json!(2002))
+    );
+
+    scenario.set("large_payloads.url", format!("s3://{}/elsewhere", ObjectStorage::BUCKET));
+    assert_mentions(tail(&scenario, 4)[3]["error"].as_str().unwrap(), &["outside"]);
+}

@@ -1,0 +1,11 @@
+//! Formats, schemas and the registry.
+
+mod formats;
+mod large_payloads;
+mod python_client;
+mod registry_outages;
+mod registry_schemas;
+mod schema_command;
+mod schema_files;
+mod schema_fixtures;
+mod tail_command;
