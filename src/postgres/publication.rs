@@ -61,8 +61,8 @@ const COVERAGE: &str = "
            own.listing IS NOT NULL,
            target.relkind = 'p' AND NOT p.pubviaroot,
            own.listing ->> 'rowfilter' IS NOT NULL,
-           (SELECT array_agg(name) FROM jsonb_array_elements_text(
-               nullif(own.listing -> 'attnames', 'null')) name),
+           (SELECT array_agg(value) FROM jsonb_array_elements_text(
+               nullif(own.listing -> 'attnames', 'null'))),
            ARRAY(SELECT attname::text FROM pg_attribute
                  WHERE attrelid = target.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
            (SELECT min(name) FROM members WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p'),
