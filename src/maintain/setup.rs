@@ -151,7 +151,8 @@ impl Setup {
             }
         }
         let mut leaves_slot = false;
-        if slot.is_some() {
+        // A slot that was lost is no first start's business, and the attempt will say so.
+        if slot.is_some() && !has_begun(&cluster, &config).await? {
             for outbox in
                 config.outboxes.iter().filter(|o| o.existing_rows != Some(ExistingRows::Skip))
             {
@@ -183,4 +184,12 @@ impl Setup {
     pub async fn verify(&self) -> Result<(), Fault> {
         Provision { config: &self.config, database: &self.database }.coverage().await.map(drop)
     }
+}
+
+async fn has_begun(cluster: &Cluster, config: &Config) -> Result<bool, Fault> {
+    if cluster.partitions(&config.kafka.checkpoint_topic).await?.is_none() {
+        return Ok(false);
+    }
+    let stored = checkpoint_topic::Reader::new(&config.kafka)?.peek().await?.checkpoint;
+    Ok(stored.is_some_and(|checkpoint| checkpoint.has_begun()))
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 #[test]
 fn one_topic_carries_several_event_types_each_under_its_own_subject() {

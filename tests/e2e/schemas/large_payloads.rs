@@ -7,8 +7,8 @@ use object_store::aws::AmazonS3Builder;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 fn with_storage() -> (Scenario, Arc<ObjectStorage>) {
     let (scenario, storage) = (Scenario::new(), ObjectStorage::shared());

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 /// Publishes `events`, which share a key, and returns their values as Python sees them.
 fn through_python(scenario: &Scenario, events: &[Event]) -> Vec<Value> {

@@ -1,7 +1,7 @@
 //! A registry that fails pauses the stream, and never makes an event bad.
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 fn behind_a_proxy() -> (Scenario, HttpProxy) {
     let scenario = Scenario::new();

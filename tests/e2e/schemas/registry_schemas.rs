@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 fn without_files() -> Scenario {
     let scenario = Scenario::new();

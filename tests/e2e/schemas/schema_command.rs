@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 /// A folder whose configuration knows of no database and no broker.
 struct Project {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 /// Longer than the relay takes to look at its files and the registry again.
 const TWO_LOOKS: Duration = Duration::from_secs(4);

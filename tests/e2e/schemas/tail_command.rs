@@ -7,8 +7,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use crate::harness::*;
 use super::schema_fixtures::*;
+use crate::harness::*;
 
 #[test]
 fn tail_prints_events_and_tombstones_and_goes_on_past_what_it_cannot_decode() {
