@@ -24,7 +24,7 @@ mod scenario;
 mod wait;
 
 pub use self::postgres::{Database, Login, Lsn, Postgres, Version};
-pub use cache::python;
+pub use cache::{installed, python};
 pub use event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql, literal, order};
 pub use http_proxy::HttpProxy;
 pub use kafka::{Isolation, Kafka, Reader, Record};

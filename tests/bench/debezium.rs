@@ -1,0 +1,138 @@
+//! Debezium on a standalone Kafka Connect worker.
+
+use std::process::Command;
+
+use serde_json::{Map, Value, json};
+
+use crate::harness::{Folder, PATIENCE, Port, Process, http, installed};
+use crate::rig::Rig;
+use crate::stage::{PUBLICATION, Slot, Stage};
+
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Profile {
+    Default,
+    Throughput,
+    Latency,
+}
+
+/// The header and the compression make its records the same work as Postrider's.
+const EVERY_PROFILE: &str = "
+    connector.class=io.debezium.connector.postgresql.PostgresConnector
+    plugin.name=pgoutput
+    publication.autocreate.mode=disabled
+    table.include.list=public.outbox
+    snapshot.mode=no_data
+    transforms=outbox
+    transforms.outbox.type=io.debezium.transforms.outbox.EventRouter
+    transforms.outbox.table.fields.additional.placement=type:header
+    producer.override.compression.type=lz4";
+
+const TUNED: &str = "
+    tombstones.on.delete=false
+    extended.headers.enabled=false
+    statistics.metrics.enabled=false
+    producer.override.enable.idempotence=true
+    producer.override.acks=all
+    producer.override.max.in.flight.requests.per.connection=5
+    producer.override.batch.size=524288
+    producer.override.buffer.memory=134217728";
+
+const FOR_THROUGHPUT: &str = "
+    max.batch.size=8192
+    max.queue.size=32768
+    poll.interval.ms=10
+    producer.override.linger.ms=10";
+
+const FOR_LATENCY: &str = "
+    poll.interval.ms=1
+    producer.override.linger.ms=0";
+
+impl Profile {
+    fn settings(self) -> &'static [&'static str] {
+        match self {
+            Self::Default => &[EVERY_PROFILE],
+            Self::Throughput => &[EVERY_PROFILE, TUNED, FOR_THROUGHPUT],
+            Self::Latency => &[EVERY_PROFILE, TUNED, FOR_LATENCY],
+        }
+    }
+
+    fn java_options(self) -> &'static str {
+        match self {
+            Self::Throughput => "-Xms1g -Xmx2g -XX:+UseParallelGC",
+            // The heap and the collector of Kafka's own start script.
+            Self::Default | Self::Latency => {
+                "-Xms256m -Xmx2g -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
+                 -XX:InitiatingHeapOccupancyPercent=35"
+            }
+        }
+    }
+
+    /// A connector that is named after its slot.
+    pub fn connector(self, rig: &Rig, stage: &Stage, slot: &Slot) -> Value {
+        let own = [
+            ("database.hostname", "127.0.0.1"),
+            ("database.port", &rig.postgres.port().to_string()),
+            ("database.user", "postgres"),
+            ("database.password", rig.postgres.password()),
+            ("database.dbname", &stage.db.name),
+            ("topic.prefix", &slot.name),
+            ("slot.name", &slot.name),
+            ("publication.name", PUBLICATION),
+        ];
+        let lines = self.settings().iter().flat_map(|text| text.lines());
+        let asked = rig.options.debezium_set.iter().map(|(name, value)| (&**name, &**value));
+        let all = lines.filter_map(|line| line.trim().split_once('=')).chain(own).chain(asked);
+        let config: Map<_, _> = all.map(|(name, value)| (name.into(), value.into())).collect();
+        json!({"name": slot.name, "config": config})
+    }
+}
+
+pub struct Worker {
+    pub process: Process,
+    port: Port,
+}
+
+impl Worker {
+    /// Does not wait. `folder` keeps the offsets from one start to the next.
+    pub fn spawn(rig: &Rig, profile: Profile, folder: &Folder, connector: Option<Value>) -> Self {
+        let port = Port::reserve();
+        let properties = format!(
+            "bootstrap.servers={}
+            listeners=http://{}
+            plugin.discovery=service_load
+            offset.storage.file.filename=offsets
+            key.converter=org.apache.kafka.connect.storage.StringConverter
+            value.converter=org.apache.kafka.connect.storage.StringConverter",
+            rig.kafka.brokers(),
+            port.address()
+        );
+        let options = rig.options.debezium_java.as_deref().unwrap_or(profile.java_options());
+        let mut java = Command::new("java");
+        java.current_dir(&**folder).args(options.split_whitespace());
+        java.args(["-XX:-UsePerfData", "-Djava.io.tmpdir=.", "-Djava.net.preferIPv4Stack=true"]);
+        java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+        java.arg("-cp").arg(installed("debezium").join("dependency/*"));
+        java.arg("org.apache.kafka.connect.cli.ConnectStandalone");
+        java.arg(folder.write("worker.properties", properties));
+        java.args(connector.map(|it| folder.write("connector.json", it.to_string())));
+        Self { process: Process::spawn(&java, &folder.join("log")), port }
+    }
+
+    pub fn add(&self, connector: &Value) {
+        let url = self.url("");
+        let is_up = || http::get(&url).is_some_and(|response| response.status == 200);
+        self.process.wait_until("Kafka Connect to start", is_up);
+        let response = http::send("POST", &url, &connector.to_string(), PATIENCE);
+        let response = response.expect("Kafka Connect did not answer");
+        assert_eq!(response.status, 201, "Connect refused the connector: {}", response.text());
+    }
+
+    pub fn remove(&self, connector: &str) {
+        let response = http::send("DELETE", &self.url(&format!("/{connector}")), "", PATIENCE);
+        assert_eq!(response.map(|it| it.status), Some(204), "the answer to removing a connector");
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("http://{}/connectors{path}", self.port.address())
+    }
+}

@@ -1,0 +1,123 @@
+//! The topics that every contender writes to, as a `read_committed` consumer sees them.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::Headers;
+use rdkafka::types::RDKafkaErrorCode::TopicAlreadyExists;
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use crate::harness::{Kafka, PATIENCE, wait_for};
+use crate::stage::read_id;
+
+/// An offset for each partition of each topic, in that order.
+pub type Offsets = Vec<i64>;
+
+pub struct Destination {
+    config: ClientConfig,
+    client: BaseConsumer,
+    topics: Vec<String>,
+    /// Where in `Offsets` each topic begins.
+    places: HashMap<String, usize>,
+    partitions: u32,
+}
+
+pub struct Arrival {
+    pub number: u32,
+    pub inserted_at: SystemTime,
+    /// Its partition's place in `Offsets`.
+    pub place: usize,
+    pub offset: i64,
+    pub is_avro: bool,
+}
+
+impl Destination {
+    pub fn new(kafka: &Kafka, topics: Vec<String>, partitions: u32) -> Self {
+        create_missing(kafka, &topics, partitions);
+        let mut config = kafka.client_config();
+        config
+            .set("group.id", "bench")
+            .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed")
+            .set("socket.nagle.disable", "true")
+            .set("fetch.queue.backoff.ms", "5");
+        let places = topics.iter().cloned().zip((0..).step_by(partitions as usize)).collect();
+        let client = config.create().unwrap();
+        let destination = Self { config, client, topics, places, partitions };
+        destination.wait_for_ends();
+        destination
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.topics.len() * self.partitions as usize
+    }
+
+    /// How far a consumer could read now. It takes one request.
+    pub fn ends(&self) -> Option<Offsets> {
+        let asked = self.list(|_| Offset::End);
+        let answer = self.client.offsets_for_times(asked, Duration::from_secs(2)).ok()?;
+        let mut ends = vec![0; self.partitions()];
+        for element in answer.elements() {
+            element.error().ok()?;
+            let Offset::Offset(end) = element.offset() else { return None };
+            ends[self.places[element.topic()] + element.partition() as usize] = end;
+        }
+        Some(ends)
+    }
+
+    pub fn wait_for_ends(&self) -> Offsets {
+        wait_for("the topics' end offsets", || self.ends())
+    }
+
+    pub fn follow(&self, from: &Offsets) -> Follower<'_> {
+        let consumer: BaseConsumer = self.config.create().unwrap();
+        consumer.assign(&self.list(|place| Offset::Offset(from[place]))).unwrap();
+        Follower { consumer, destination: self }
+    }
+
+    fn list(&self, offset: impl Fn(usize) -> Offset) -> TopicPartitionList {
+        let mut list = TopicPartitionList::with_capacity(self.partitions());
+        for place in 0..self.partitions() {
+            let (topic, partition) =
+                (place / self.partitions as usize, place % self.partitions as usize);
+            list.add_partition(&self.topics[topic], partition as i32)
+                .set_offset(offset(place))
+                .unwrap();
+        }
+        list
+    }
+}
+
+pub struct Follower<'a> {
+    consumer: BaseConsumer,
+    destination: &'a Destination,
+}
+
+impl Follower<'_> {
+    /// Errors are those of a broker that is away, and librdkafka retries them itself.
+    pub fn next_within(&self, limit: Duration) -> Option<Arrival> {
+        let message = self.consumer.poll(limit)?.ok()?;
+        let id = message.headers().and_then(|all| all.iter().find(|it| it.key == "id")?.value);
+        let (number, inserted_at) = id.and_then(read_id).expect("a record without an event's id");
+        Some(Arrival {
+            number,
+            inserted_at,
+            place: self.destination.places[message.topic()] + message.partition() as usize,
+            offset: message.offset(),
+            is_avro: message.payload().expect("a record without a value").first() == Some(&0),
+        })
+    }
+}
+
+fn create_missing(kafka: &Kafka, topics: &[String], partitions: u32) {
+    let admin: AdminClient<_> = kafka.client_config().create().unwrap();
+    let new = |name| NewTopic::new(name, partitions as i32, TopicReplication::Fixed(1));
+    let new: Vec<_> = topics.iter().map(|name| new(name.as_str())).collect();
+    let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    for created in runtime.block_on(admin.create_topics(&new, &options)).unwrap() {
+        assert!(matches!(created, Ok(_) | Err((_, TopicAlreadyExists))), "{created:?}");
+    }
+}

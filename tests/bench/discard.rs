@@ -1,0 +1,132 @@
+//! A reader that throws everything away: the ceiling for any relay on one slot.
+//!
+//! It shares no code with the relay, whose faults would otherwise lower the ceiling too.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::message::frontend;
+
+use crate::drain::{Point, window};
+use crate::harness::PATIENCE;
+use crate::meter;
+use crate::results::{Figures, Metric};
+use crate::rig::Rig;
+use crate::stage::{Backlog, PUBLICATION, Stage};
+
+/// An eager reader makes the walsender pay a wake-up for each message. Which pause between reads
+/// is best depends on the machine and the events.
+const PAUSES_MICROS: [u64; 5] = [300, 1_000, 3_000, 20_000, 50_000];
+
+/// More than the kernel holds for one connection.
+const BUFFER_BYTES: usize = 32 << 20;
+
+/// Where pgoutput's own tag is in a CopyData body.
+const OUTPUT_TAG: usize = 25;
+
+/// Tries each pause on the front of the backlog.
+pub fn best_pause(rig: &Rig, stage: &Stage, backlog: &Backlog) -> Duration {
+    let events = backlog.events.min(rig.options.events).div_ceil(8);
+    let trials = PAUSES_MICROS.map(Duration::from_micros).map(|pause| {
+        let rate = read(rig, stage, backlog, events, pause)[&Metric::EventsPerSecond];
+        eprintln!("  the reader with pauses of {pause:?}: {rate:.0} events/s");
+        (pause, rate)
+    });
+    trials.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0
+}
+
+pub fn read(rig: &Rig, stage: &Stage, backlog: &Backlog, events: u32, pause: Duration) -> Figures {
+    let slot = backlog.copy_slot();
+    let mut link = Link::open(rig, stage);
+    let walsender = link.log_in(rig.postgres.password());
+    let command = format!(
+        "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{PUBLICATION}')",
+        slot.name
+    );
+    link.send(|out| frontend::query(&command, out));
+    let point = |events| Point {
+        at: Instant::now(),
+        events,
+        cpu: vec![(Metric::WalsenderMicros, meter::cpu_seconds(walsender))],
+    };
+    let (mut points, mut inserts) = (vec![point(0)], 0);
+    while inserts < events {
+        sleep(pause);
+        link.fill();
+        while let Some((tag, body)) = link.next() {
+            inserts += u32::from(tag == b'd' && body[0] == b'w' && body[OUTPUT_TAG] == b'I');
+        }
+        if inserts >= events || inserts - points[points.len() - 1].events > events / 100 {
+            points.push(point(inserts));
+        }
+    }
+    let mut figures = window(&points);
+    figures.insert(Metric::PauseMillis, pause.as_secs_f64() * 1e3);
+    figures
+}
+
+struct Link {
+    socket: TcpStream,
+    buffer: Vec<u8>,
+    unread: std::ops::Range<usize>,
+}
+
+impl Link {
+    fn open(rig: &Rig, stage: &Stage) -> Self {
+        let socket = TcpStream::connect(rig.postgres.address()).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut link = Self { socket, buffer: vec![0; BUFFER_BYTES], unread: 0..0 };
+        let parameters = [
+            ("user", "postgres"),
+            ("database", &stage.db.name),
+            ("replication", "database"),
+            ("wal_sender_timeout", "0"),
+        ];
+        link.send(|out| frontend::startup_message(parameters, out));
+        link
+    }
+
+    /// Returns the server's process id.
+    fn log_in(&mut self, password: &str) -> u32 {
+        let mut pid = 0;
+        loop {
+            match self.next() {
+                None => self.fill(),
+                Some((b'R', &[0, 0, 0, 5, a, b, c, d])) => {
+                    let hash = md5_hash(b"postgres", password.as_bytes(), [a, b, c, d]);
+                    self.send(|out| frontend::password_message(hash.as_bytes(), out));
+                }
+                Some((b'K', &[a, b, c, d, ..])) => pid = u32::from_be_bytes([a, b, c, d]),
+                Some((b'Z', _)) => return pid,
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) {
+        let mut message = BytesMut::new();
+        write(&mut message).unwrap();
+        self.socket.write_all(&message).unwrap();
+    }
+
+    fn fill(&mut self) {
+        let kept = self.unread.len();
+        self.buffer.copy_within(self.unread.clone(), 0);
+        let bytes = self.socket.read(&mut self.buffer[kept..]).expect("the stream stalled");
+        assert!(bytes > 0, "PostgreSQL closed the connection");
+        self.unread = 0..kept + bytes;
+    }
+
+    fn next(&mut self) -> Option<(u8, &[u8])> {
+        let unread = &self.buffer[self.unread.clone()];
+        let &[tag, length @ ..] = unread.first_chunk::<5>()?;
+        let body = unread.get(5..1 + u32::from_be_bytes(length) as usize)?;
+        assert_ne!(tag, b'E', "{}", String::from_utf8_lossy(body));
+        self.unread.start += 5 + body.len();
+        Some((tag, body))
+    }
+}

@@ -1,0 +1,94 @@
+//! Measurements with a consumer attached: steady rates, idleness, and the time to a first event.
+
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::destination::{Arrival, Follower};
+use crate::harness::{Folder, PATIENCE};
+use crate::meter;
+use crate::plan::Contender;
+use crate::results::{Figures, Metric};
+use crate::rig::{Rig, Running};
+use crate::roll::Roll;
+use crate::stage::Stage;
+
+/// Events flow for this long before any counts.
+const LEAD_IN_SECONDS: u32 = 2;
+
+pub fn steady(rig: &Rig, stage: &Stage, contender: Contender, rate: u32) -> Figures {
+    let (lead_in, seconds) = (LEAD_IN_SECONDS, rig.options.seconds);
+    let events = rate * (lead_in + seconds);
+    let mut roll = Roll::new(contender, stage.shape, 1 + events);
+    let slot = stage.new_slot();
+    let follower = stage.destination.follow(&stage.destination.wait_for_ends());
+    let running = rig.run(contender, stage, &slot);
+    stage.write_one(0);
+    roll.tick(&next(&follower, &running));
+
+    let (mut delays, mut inserts, pid) = (Vec::new(), Vec::new(), running.pid);
+    let cores = thread::scope(|scope| {
+        scope.spawn(|| stage.write_steadily(events, rate));
+        let cores = scope.spawn(move || {
+            sleep(Duration::from_secs(lead_in.into()));
+            let (began, before) = (Instant::now(), meter::cpu_seconds(pid)?);
+            sleep(Duration::from_secs(seconds.into()));
+            Some((meter::cpu_seconds(pid)? - before) / began.elapsed().as_secs_f64())
+        });
+        while roll.missing > 0 {
+            let arrival = next(&follower, &running);
+            let delay = SystemTime::now().duration_since(arrival.inserted_at).unwrap();
+            if roll.tick(&arrival) && arrival.number > rate * lead_in {
+                delays.push(delay);
+                inserts.push(arrival.inserted_at);
+            }
+        }
+        cores.join().unwrap().expect("the contender is gone")
+    });
+    let mut figures = Figures::from([
+        (Metric::Cores, cores),
+        (Metric::PeakMegabytes, meter::peak_megabytes(pid)),
+    ]);
+    running.stop();
+
+    delays.sort();
+    inserts.sort();
+    if let [first, .., last] = inserts[..] {
+        let millis =
+            |percent: usize| delays[(delays.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
+        let span = last.duration_since(first).unwrap().as_secs_f64();
+        figures.extend([
+            (Metric::WrittenPerSecond, (inserts.len() - 1) as f64 / span),
+            (Metric::P50Millis, millis(50)),
+            (Metric::P99Millis, millis(99)),
+        ]);
+    }
+    figures
+}
+
+/// Times a second start, after a clean stop, with one event waiting in the slot.
+pub fn start(rig: &Rig, stage: &Stage, contender: Contender) -> Figures {
+    let (slot, folder) = (stage.new_slot(), Folder::new("contender"));
+    let follower = stage.destination.follow(&stage.destination.wait_for_ends());
+    let mut roll = Roll::new(contender, stage.shape, 2);
+    let [_, second] = [0, 1].map(|number| {
+        stage.write_one(number);
+        let began = Instant::now();
+        let running = rig.run_afresh(contender, stage, &slot, &folder);
+        while !roll.tick(&next(&follower, &running)) {}
+        let taken = began.elapsed();
+        running.stop();
+        taken
+    });
+    [(Metric::StartMillis, second.as_secs_f64() * 1e3)].into()
+}
+
+fn next(follower: &Follower, running: &Running) -> Arrival {
+    let began = Instant::now();
+    loop {
+        if let Some(arrival) = follower.next_within(Duration::from_secs(1)) {
+            return arrival;
+        }
+        running.assert_alive();
+        assert!(began.elapsed() < PATIENCE, "an event never arrived");
+    }
+}

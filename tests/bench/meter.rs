@@ -1,0 +1,41 @@
+//! What the kernel knows of a process.
+
+use std::fs;
+use std::path::Path;
+
+/// Linux reports times in hundredths of a second on every architecture.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// User and system time of all threads, ended ones included.
+pub fn cpu_seconds(pid: u32) -> Option<f64> {
+    Some((stat(pid, 14)? + stat(pid, 15)?) as f64 / TICKS_PER_SECOND)
+}
+
+pub fn peak_megabytes(pid: u32) -> f64 {
+    let kibibytes = entry(&format!("/proc/{pid}/status"), "VmHWM").expect("the process is gone");
+    kibibytes.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+/// The process that runs `binary` in the group of `leader`.
+pub fn find_in_group(leader: u32, binary: &Path) -> Option<u32> {
+    let binary = binary.canonicalize().ok()?;
+    let entries = fs::read_dir("/proc").ok()?;
+    let mut pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    pids.find(|&pid| {
+        stat(pid, 5) == Some(leader.into())
+            && fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == binary)
+    })
+}
+
+/// The value of a `name: value` line.
+pub fn entry(file: &str, name: &str) -> Option<String> {
+    let text = fs::read_to_string(file).ok()?;
+    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+    pairs.find(|(candidate, _)| candidate.trim() == name).map(|(_, value)| value.trim().into())
+}
+
+/// `field` is numbered as in proc(5).
+fn stat(pid: u32, field: usize) -> Option<u64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
+}

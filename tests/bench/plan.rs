@@ -1,0 +1,185 @@
+//! The workloads, and who runs each how often.
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::debezium::Profile;
+use crate::harness::Delivery;
+use crate::orders::ITEMS_IN_10_KB;
+use crate::stage::Shape;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Contender {
+    Reader,
+    ExactlyOnce,
+    AtLeastOnce,
+    DebeziumDefault,
+    DebeziumThroughput,
+    DebeziumLatency,
+}
+
+/// The kind of program behind a contender.
+pub enum Program {
+    Reader,
+    Postrider(Delivery),
+    Debezium(Profile),
+}
+
+impl Contender {
+    pub fn program(self) -> Program {
+        match self {
+            Self::Reader => Program::Reader,
+            Self::ExactlyOnce => Program::Postrider(Delivery::ExactlyOnce),
+            Self::AtLeastOnce => Program::Postrider(Delivery::AtLeastOnce),
+            Self::DebeziumDefault => Program::Debezium(Profile::Default),
+            Self::DebeziumThroughput => Program::Debezium(Profile::Throughput),
+            Self::DebeziumLatency => Program::Debezium(Profile::Latency),
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Reader => "Discarding reader",
+            Self::ExactlyOnce => "Postrider, exactly-once",
+            Self::AtLeastOnce => "Postrider, at-least-once",
+            Self::DebeziumDefault => "Debezium, default",
+            Self::DebeziumThroughput => "Debezium, for throughput",
+            Self::DebeziumLatency => "Debezium, for latency",
+        }
+    }
+}
+
+/// In the order of a run: the headline figures first, and the longest last.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    Jsonb,
+    Json,
+    #[value(name = "steady-500")]
+    #[serde(rename = "steady-500")]
+    Steady500,
+    Start,
+    #[value(name = "steady-10")]
+    #[serde(rename = "steady-10")]
+    Steady10,
+    #[value(name = "steady-100")]
+    #[serde(rename = "steady-100")]
+    Steady100,
+    #[value(name = "steady-2000")]
+    #[serde(rename = "steady-2000")]
+    Steady2000,
+    #[value(name = "steady-10000")]
+    #[serde(rename = "steady-10000")]
+    Steady10000,
+    Idle,
+    Batches,
+    ManyTopics,
+    Large,
+    BadEvents,
+    FrozenBroker,
+    Tenfold,
+}
+
+#[derive(Clone, Copy)]
+pub enum Method {
+    Drain {
+        events: u32,
+        freeze_broker: bool,
+    },
+    /// Events a second, which may be 0.
+    Steady(u32),
+    Start,
+}
+
+impl Workload {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Jsonb => "Backlog, jsonb",
+            Self::Json => "Backlog, json",
+            Self::Steady10 => "10 events a second",
+            Self::Steady100 => "100 events a second",
+            Self::Steady500 => "500 events a second",
+            Self::Steady2000 => "2,000 events a second",
+            Self::Steady10000 => "10,000 events a second",
+            Self::Idle => "Idle",
+            Self::Start => "Start on an existing slot",
+            Self::Batches => "1,000-row transactions",
+            Self::ManyTopics => "200 topics, 50 event types",
+            Self::Large => "10 kB payloads",
+            Self::BadEvents => "1% bad events",
+            Self::FrozenBroker => "One transaction, frozen broker",
+            Self::Tenfold => "Ten times the backlog",
+        }
+    }
+
+    /// `usual` is the size of the main backlogs.
+    pub fn method(self, usual: u32) -> Method {
+        let drain = |events| Method::Drain { events, freeze_broker: false };
+        match self {
+            Self::Jsonb | Self::Json | Self::Batches | Self::BadEvents => drain(usual),
+            Self::ManyTopics => drain(usual / 2),
+            Self::Large => drain(usual / 20),
+            Self::Tenfold => drain(usual * 10),
+            Self::FrozenBroker => Method::Drain { events: usual, freeze_broker: true },
+            Self::Steady10 => Method::Steady(10),
+            Self::Steady100 => Method::Steady(100),
+            Self::Steady500 => Method::Steady(500),
+            Self::Steady2000 => Method::Steady(2_000),
+            Self::Steady10000 => Method::Steady(10_000),
+            Self::Idle => Method::Steady(0),
+            Self::Start => Method::Start,
+        }
+    }
+
+    pub fn shape(self, usual: u32) -> Shape {
+        let plain = Shape::PLAIN;
+        match self {
+            Self::Jsonb => Shape { column: "jsonb", ..plain },
+            Self::Batches => Shape { rows_per_transaction: 1_000, ..plain },
+            Self::ManyTopics => Shape { topics: 200, partitions: 3, types: 50, ..plain },
+            Self::Large => Shape { items: ITEMS_IN_10_KB, ..plain },
+            Self::BadEvents => Shape { bad_every: Some(100), ..plain },
+            Self::FrozenBroker => Shape { rows_per_transaction: usual, ..plain },
+            _ => plain,
+        }
+    }
+
+    /// Each contender with its number of rounds.
+    pub fn line_up(self) -> &'static [(Contender, u32)] {
+        use Contender::*;
+        match self {
+            Self::Jsonb | Self::Json => &[
+                (Reader, 3),
+                (ExactlyOnce, 3),
+                (DebeziumThroughput, 3),
+                (AtLeastOnce, 1),
+                (DebeziumDefault, 1),
+            ],
+            Self::Batches | Self::ManyTopics | Self::Large => {
+                &[(Reader, 1), (ExactlyOnce, 1), (DebeziumThroughput, 1)]
+            }
+            Self::BadEvents | Self::Tenfold => &[(ExactlyOnce, 1)],
+            Self::FrozenBroker => &[(ExactlyOnce, 1), (AtLeastOnce, 1)],
+            Self::Steady500 => {
+                &[(AtLeastOnce, 3), (ExactlyOnce, 3), (DebeziumLatency, 3), (DebeziumDefault, 1)]
+            }
+            Self::Start => &[(AtLeastOnce, 3), (ExactlyOnce, 3), (DebeziumLatency, 3)],
+            Self::Steady10
+            | Self::Steady100
+            | Self::Steady2000
+            | Self::Steady10000
+            | Self::Idle => &[(AtLeastOnce, 1), (ExactlyOnce, 1), (DebeziumLatency, 1)],
+        }
+    }
+
+    /// Who may be asked for by name, beyond the line-up.
+    pub fn admits(self, contender: Contender) -> bool {
+        match (contender.program(), self.method(1)) {
+            (Program::Postrider(_), _) => true,
+            (Program::Debezium(_), _) => self != Self::BadEvents,
+            (Program::Reader, Method::Drain { freeze_broker, .. }) => !freeze_broker,
+            (Program::Reader, _) => false,
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! `./dev bench`. docs/measurements.md has the method.
+
+mod chart;
+mod debezium;
+mod destination;
+mod discard;
+mod drain;
+#[path = "../harness/mod.rs"]
+mod harness;
+mod live;
+mod meter;
+mod orders;
+mod plan;
+mod results;
+mod rig;
+mod roll;
+mod stage;
+mod table;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+use std::{fs, thread};
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum, value_parser};
+use serde::Serialize;
+
+use plan::{Contender, Method, Program, Workload};
+use results::{Figures, Results, Run, Written, rounded};
+use rig::Rig;
+use stage::{Shape, Stage};
+
+/// Measures Postrider beside Debezium and beside a reader that discards everything.
+/// `./dev bench micro` runs the microbenchmarks instead.
+#[derive(Clone, Parser, Serialize)]
+#[command(name = "bench", bin_name = "./dev bench")]
+struct Options {
+    /// With commas. The ratios of bad-events and tenfold need json too [default: all]
+    #[arg(long, value_delimiter = ',')]
+    workloads: Vec<Workload>,
+    /// With commas; exactly-once and at-least-once are Postrider [default: by workload]
+    #[arg(long, value_delimiter = ',')]
+    contenders: Vec<Contender>,
+    /// The size of the main backlogs, which the others and the warm-up follow
+    #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1_000..=10_000_000))]
+    events: u32,
+    /// For every contender [default: 3 for the headline figures, otherwise 1]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// How long each steady rate is measured
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=3_600))]
+    seconds: u32,
+    /// Words to put before the relay's command, such as "perf record -g". It runs in the output folder
+    #[arg(long, value_name = "COMMAND")]
+    wrapper: Option<String>,
+    /// A variable for the relay; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// A property for Debezium's connector; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    debezium_set: Vec<(String, String)>,
+    /// Replaces the heap and collector options of Debezium's JVM
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    debezium_java: Option<String>,
+    /// Where the results go [default: target/bench/<time>]
+    #[arg(long, value_name = "FOLDER")]
+    output: Option<PathBuf>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+impl Options {
+    /// Each round's contenders, in an order that moves on by one from round to round.
+    fn schedule(&self, workload: Workload) -> Vec<(u32, Contender)> {
+        let usual = workload.line_up();
+        let rounds = |who| usual.iter().find(|it| it.0 == who).map_or(1, |it| it.1);
+        let mut all = self.contenders.clone();
+        if all.is_empty() {
+            all.extend(usual.iter().map(|it| it.0));
+        }
+        all.retain(|&who| workload.admits(who));
+        let mut schedule = Vec::new();
+        for round in 0.. {
+            all.retain(|&who| round < self.rounds.unwrap_or(rounds(who)));
+            if all.is_empty() {
+                break;
+            }
+            let turn = all.iter().cycle().skip(round as usize).take(all.len());
+            schedule.extend(turn.map(|&who| (round + 1, who)));
+        }
+        schedule
+    }
+}
+
+fn main() -> ExitCode {
+    let mut options = Options::parse();
+    if options.workloads.is_empty() {
+        options.workloads = Workload::value_variants().into();
+    }
+    let mut workloads = options.workloads.clone();
+    workloads.retain(|&workload| !options.schedule(workload).is_empty());
+    if workloads.is_empty() {
+        let message = "none of these contenders can run these workloads";
+        Options::command().error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    let output = options.output.clone().unwrap_or(format!("target/bench/{time}").into());
+    fs::create_dir_all(output.join("logs")).expect("cannot make the output folder");
+    eprintln!("Results go to {}", output.display());
+
+    let began = Instant::now();
+    let rig = Rig::start(options.clone(), output.canonicalize().unwrap());
+    let machine = describe_machine(&rig);
+    let results = Results { version: 1, machine, options, backlogs: Vec::new(), runs: Vec::new() };
+    let mut bench = Bench { rig: &rig, results, began };
+    bench.warm_up(&workloads);
+    for workload in workloads {
+        bench.measure(workload);
+    }
+    println!("\n{}\nSaved in {}", table::markdown(&bench.results), output.display());
+    let has_failed = bench.results.runs.iter().any(|run| run.failure.is_some());
+    if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn describe_machine(rig: &Rig) -> String {
+    let entry = |file, name| meter::entry(file, name).unwrap_or_default();
+    let kibibytes = entry("/proc/meminfo", "MemTotal").trim_end_matches(" kB").parse::<f64>();
+    format!(
+        "{} cores ({}), {:.0} GB of memory, PostgreSQL {}.",
+        thread::available_parallelism().unwrap(),
+        entry("/proc/cpuinfo", "model name"),
+        kibibytes.unwrap() * 1024.0 / 1e9,
+        rig.postgres.admin().text("SHOW server_version").unwrap(),
+    )
+}
+
+struct Bench<'a> {
+    rig: &'a Rig,
+    results: Results,
+    began: Instant,
+}
+
+impl Bench<'_> {
+    /// An untimed drain by each contender, so that the broker's JVM and Debezium's have compiled
+    /// their busy paths.
+    fn warm_up(&self, workloads: &[Workload]) {
+        let rig = self.rig;
+        let turns: Vec<_> = workloads.iter().flat_map(|&it| rig.options.schedule(it)).collect();
+        let mut contenders = Contender::value_variants().to_vec();
+        contenders.retain(|&who| who != Contender::Reader && turns.iter().any(|it| it.1 == who));
+        if contenders.is_empty() {
+            return;
+        }
+        let stage = Stage::new(rig, Shape::PLAIN);
+        let backlog = stage.write_backlog(rig, rig.options.events * 2 / 5);
+        for who in contenders {
+            self.say(&format!("Warming up: {}", who.title()));
+            drain::run(rig, &stage, &backlog, who, false);
+        }
+    }
+
+    fn measure(&mut self, workload: Workload) {
+        let (rig, usual) = (self.rig, self.rig.options.events);
+        self.say(workload.title());
+        let stage = &Stage::new(rig, workload.shape(usual));
+        match workload.method(usual) {
+            Method::Start => self.take_turns(workload, |who| live::start(rig, stage, who)),
+            Method::Steady(rate) => {
+                self.take_turns(workload, |who| live::steady(rig, stage, who, rate));
+            }
+            Method::Drain { events, freeze_broker } => {
+                let backlog = &stage.write_backlog(rig, events);
+                self.say(&format!("  wrote {events} events"));
+                let payload_bytes = backlog.payload_bytes;
+                self.results.backlogs.push(Written { workload, events, payload_bytes });
+                let mut pause = None;
+                self.take_turns(workload, |who| match who.program() {
+                    Program::Reader => {
+                        let best = || discard::best_pause(rig, stage, backlog);
+                        discard::read(rig, stage, backlog, events, *pause.get_or_insert_with(best))
+                    }
+                    _ => drain::run(rig, stage, backlog, who, freeze_broker),
+                });
+            }
+        }
+    }
+
+    /// A run that fails is reported, and does not cost the others their results.
+    fn take_turns(&mut self, workload: Workload, mut run: impl FnMut(Contender) -> Figures) {
+        for (round, contender) in self.rig.options.schedule(workload) {
+            let (figures, failure) = match catch_unwind(AssertUnwindSafe(|| run(contender))) {
+                Ok(figures) => (figures, None),
+                Err(panic) => {
+                    let text = panic.downcast_ref::<String>().map(String::as_str);
+                    let text = text.or(panic.downcast_ref::<&str>().copied());
+                    (Figures::new(), Some(text.unwrap_or("a panic").to_owned()))
+                }
+            };
+            let each =
+                figures.iter().map(|(it, value)| format!("{} {}", it.title(), rounded(*value)));
+            let outcome = failure.clone().unwrap_or(each.collect::<Vec<_>>().join("; "));
+            self.say(&format!("  {}: {outcome}", contender.title()));
+            self.results.runs.push(Run { workload, contender, round, figures, failure });
+            self.save();
+        }
+    }
+
+    fn save(&self) {
+        let files = [
+            ("results.json", serde_json::to_string_pretty(&self.results).unwrap()),
+            ("results.md", table::markdown(&self.results)),
+            ("chart.svg", chart::svg(&self.results)),
+        ];
+        let draft = self.rig.output.join(".draft");
+        for (name, content) in files {
+            fs::write(&draft, content).expect("cannot write the results");
+            fs::rename(&draft, self.rig.output.join(name)).unwrap();
+        }
+    }
+
+    fn say(&self, line: &str) {
+        let seconds = self.began.elapsed().as_secs();
+        eprintln!("{:2}:{:02} {line}", seconds / 60, seconds % 60);
+    }
+}

@@ -1,0 +1,207 @@
+//! The servers, and starting and stopping a contender on them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::debezium::{Profile, Worker};
+use crate::harness::{
+    Delivery, Folder, Kafka, Postgres, Process, Registry, Relay, Version, relay_binary,
+};
+use crate::plan::{Contender, Program};
+use crate::stage::{PUBLICATION, Slot, Stage};
+use crate::{Options, meter};
+
+/// Nothing may start by itself in the middle of a measurement.
+const POSTGRES_SETTINGS: [(&str, &str); 5] = [
+    ("autovacuum", "off"),
+    ("checkpoint_timeout", "1d"),
+    ("max_wal_size", "100GB"),
+    ("shared_buffers", "256MB"),
+    ("wal_init_zero", "off"),
+];
+
+pub struct Rig {
+    pub options: Options,
+    pub output: PathBuf,
+    pub postgres: Arc<Postgres>,
+    pub kafka: Arc<Kafka>,
+    registry: Arc<Registry>,
+    /// They keep their compiled code between runs, and are frozen meanwhile.
+    resting: RefCell<HashMap<Profile, (Worker, Folder)>>,
+}
+
+impl Rig {
+    pub fn start(options: Options, output: PathBuf) -> Self {
+        thread::scope(|scope| {
+            scope.spawn(Registry::shared);
+            let kafka = scope.spawn(|| Kafka::builder().full_speed().start());
+            Self {
+                options,
+                output,
+                postgres: Postgres::private_with(Version::chosen(), &POSTGRES_SETTINGS),
+                kafka: kafka.join().unwrap(),
+                registry: Registry::shared(),
+                resting: RefCell::default(),
+            }
+        })
+    }
+
+    /// Starts a contender on `slot`, Debezium in the JVM of its earlier runs.
+    pub fn run(&self, contender: Contender, stage: &Stage, slot: &Slot) -> Running<'_> {
+        let folder = Folder::new("contender");
+        let Program::Debezium(profile) = contender.program() else {
+            let running = self.run_afresh(contender, stage, slot, &folder);
+            return running.keeping(folder);
+        };
+        let resting = self.resting.borrow_mut().remove(&profile);
+        let (worker, folder) =
+            resting.unwrap_or_else(|| (Worker::spawn(self, profile, &folder, None), folder));
+        worker.process.thaw();
+        worker.add(&profile.connector(self, stage, slot));
+        let pid = worker.process.pid();
+        self.running(Body::Connector(worker, profile), pid, slot).keeping(folder)
+    }
+
+    /// Starts a new process, which finds in `folder` what its predecessor left.
+    pub fn run_afresh(
+        &self,
+        contender: Contender,
+        stage: &Stage,
+        slot: &Slot,
+        folder: &Folder,
+    ) -> Running<'_> {
+        match contender.program() {
+            Program::Reader => unreachable!("the reader is no process"),
+            Program::Debezium(profile) => {
+                let connector = profile.connector(self, stage, slot);
+                let worker = Worker::spawn(self, profile, folder, Some(connector));
+                let pid = worker.process.pid();
+                self.running(Body::Worker(worker), pid, slot)
+            }
+            Program::Postrider(delivery) => {
+                let relay = Relay::spawn(&mut self.relay_command(delivery, stage, slot, folder));
+                let mut pid = Some(relay.pid());
+                if self.options.wrapper.is_some() {
+                    relay.wait_until("the wrapper to start the relay", || {
+                        pid = meter::find_in_group(relay.pid(), &relay_binary());
+                        pid.is_some()
+                    });
+                }
+                self.running(Body::Relay(relay), pid.unwrap(), slot)
+            }
+        }
+    }
+
+    fn running(&self, body: Body, pid: u32, slot: &Slot) -> Running<'_> {
+        Running { body: Some(body), folder: None, pid, slot: slot.name.clone(), rig: self }
+    }
+
+    fn relay_command(
+        &self,
+        delivery: Delivery,
+        stage: &Stage,
+        slot: &Slot,
+        folder: &Folder,
+    ) -> Command {
+        let settings = [
+            ("name", json!(slot.name)),
+            ("delivery", json!(delivery.name())),
+            ("postgres.url", json!(stage.db.url())),
+            ("postgres.slot", json!(slot.name)),
+            ("postgres.publication", json!(PUBLICATION)),
+            ("kafka.brokers", json!(self.kafka.brokers())),
+            ("registry.url", json!(self.registry.url())),
+            ("encoding.schemas", json!(*stage.schemas)),
+        ];
+        let lines = settings.map(|(key, value)| format!("{key} = {value}\n"));
+        let config = folder.write("postrider.toml", lines.concat());
+        let mut command = Relay::command(&self.output, &["run", "--exit-on-blocked", "--config"]);
+        command.arg(config).envs(self.options.env.iter().cloned());
+        let mut words = self.options.wrapper.iter().flat_map(|text| text.split_whitespace());
+        let Some(program) = words.next() else { return command };
+        let mut wrapper = Command::new(program);
+        wrapper.current_dir(&self.output).args(words);
+        wrapper.arg(command.get_program()).args(command.get_args());
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => wrapper.env(name, value),
+                None => wrapper.env_remove(name),
+            };
+        }
+        wrapper
+    }
+}
+
+enum Body {
+    Relay(Relay),
+    Worker(Worker),
+    Connector(Worker, Profile),
+}
+
+/// A contender at work. Dropping it without [`stop`](Self::stop) kills it.
+pub struct Running<'a> {
+    body: Option<Body>,
+    folder: Option<Folder>,
+    /// The contender's own process, also under a wrapper.
+    pub pid: u32,
+    slot: String,
+    rig: &'a Rig,
+}
+
+impl Running<'_> {
+    fn keeping(mut self, folder: Folder) -> Self {
+        self.folder = Some(folder);
+        self
+    }
+
+    fn process(&self) -> &Process {
+        match self.body.as_ref().unwrap() {
+            Body::Relay(relay) => relay,
+            Body::Worker(worker) | Body::Connector(worker, _) => &worker.process,
+        }
+    }
+
+    pub fn assert_alive(&self) {
+        assert_eq!(self.process().status(), None, "the contender's exit status");
+    }
+
+    pub fn cpu_seconds(&self) -> f64 {
+        meter::cpu_seconds(self.pid).expect("the contender is gone")
+    }
+
+    pub fn stop(mut self) {
+        if let Some(Body::Connector(worker, _)) = &self.body {
+            worker.remove(&self.slot);
+            worker.process.freeze();
+        } else {
+            self.assert_alive();
+            kill_process(Pid::from_raw(self.pid as i32).unwrap(), Signal::TERM).unwrap();
+            self.process().wait();
+        }
+        self.keep_log();
+        if let Some(Body::Connector(worker, profile)) = self.body.take() {
+            self.rig.resting.borrow_mut().insert(profile, (worker, self.folder.take().unwrap()));
+        }
+    }
+
+    fn keep_log(&self) -> PathBuf {
+        let path = self.rig.output.join("logs").join(format!("{}.log", self.slot));
+        let _ = fs::write(&path, self.process().log());
+        path
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if self.body.is_some() {
+            eprintln!("The contender's log is {}", self.keep_log().display());
+        }
+    }
+}

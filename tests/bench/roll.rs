@@ -1,0 +1,35 @@
+//! The check that every event arrived.
+
+use crate::destination::Arrival;
+use crate::harness::Delivery;
+use crate::plan::{Contender, Program};
+use crate::stage::Shape;
+
+pub struct Roll {
+    contender: Contender,
+    shape: Shape,
+    seen: Vec<bool>,
+    pub missing: u32,
+}
+
+impl Roll {
+    /// Expects the good events among `0..events`.
+    pub fn new(contender: Contender, shape: Shape, events: u32) -> Self {
+        let missing = (0..events).filter(|&number| !shape.is_bad(number)).count() as u32;
+        Self { contender, shape, seen: vec![false; events as usize], missing }
+    }
+
+    /// Says whether the event is new.
+    pub fn tick(&mut self, arrival: &Arrival) -> bool {
+        let (number, program) = (arrival.number, self.contender.program());
+        let is_expected = (number as usize) < self.seen.len() && !self.shape.is_bad(number);
+        assert!(is_expected, "event {number} arrived, and should not have");
+        let is_postrider = matches!(program, Program::Postrider(_));
+        assert_eq!(arrival.is_avro, is_postrider, "whether event {number} is Avro");
+        let is_new = !std::mem::replace(&mut self.seen[number as usize], true);
+        let may_repeat = !matches!(program, Program::Postrider(Delivery::ExactlyOnce));
+        assert!(is_new || may_repeat, "event {number} arrived twice");
+        self.missing -= u32::from(is_new);
+        is_new
+    }
+}

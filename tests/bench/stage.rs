@@ -1,0 +1,212 @@
+//! A database with an outbox, and the SQL that writes events into it.
+//!
+//! An event's id holds its number and the time of its insert, so a consumer needs no payload.
+
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::destination::Destination;
+use crate::harness::{Database, Folder, Process, unique};
+use crate::orders::{self, ITEM, ORDER};
+use crate::rig::Rig;
+
+pub const PUBLICATION: &str = "bench";
+const WRITERS: u32 = 2;
+const KEYS: u32 = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub column: &'static str,
+    pub rows_per_transaction: u32,
+    /// Three make a payload of about 330 bytes.
+    pub items: u32,
+    pub topics: u32,
+    pub partitions: u32,
+    pub types: u32,
+    pub bad_every: Option<u32>,
+}
+
+impl Shape {
+    pub const PLAIN: Self = Self {
+        column: "json",
+        rows_per_transaction: 1,
+        items: 3,
+        topics: 1,
+        partitions: 6,
+        types: 1,
+        bad_every: None,
+    };
+
+    pub fn is_bad(&self, number: u32) -> bool {
+        self.bad_every.is_some_and(|every| number.is_multiple_of(every))
+    }
+
+    /// Without its FROM clause, over an integer `n`.
+    fn insert(&self) -> String {
+        let micros = "(date_part('epoch', clock_timestamp()) * 1e6)::int8";
+        let id = format!(
+            "(lpad(to_hex(n), 8, '0') || lpad(to_hex({micros}), 16, '0') \
+             || lpad(to_hex(hashint4(n)), 8, '0'))::uuid"
+        );
+        let item = |place: &str| {
+            format!(
+                "format('{ITEM}', hashint4(n * 7 # {place}) & 65535, 100 + (n + {place}) % 899)"
+            )
+        };
+        // A subquery would be the dearest part of a small event.
+        let items = if self.items <= Self::PLAIN.items {
+            let each: Vec<_> = (0..self.items).map(|place| item(&place.to_string())).collect();
+            each.join(" || ',' || ")
+        } else {
+            let all = format!("generate_series(1, {}) i", self.items);
+            format!("(SELECT string_agg({}, ',') FROM {all})", item("i"))
+        };
+        let customer = format!("(hashint4(n) & 2147483647) % {KEYS}");
+        let (mut order_id, mut key) = ("md5(n::text)::uuid".to_owned(), customer.clone());
+        if let Some(every) = self.bad_every {
+            order_id = format!("CASE n % {every} WHEN 0 THEN 'no UUID' ELSE {order_id}::text END");
+            // A key of its own, so that no good event is held behind it.
+            key = format!("CASE n % {every} WHEN 0 THEN {KEYS} + n ELSE {key} END");
+        }
+        let Self { topics, types, column, .. } = self;
+        format!(
+            "INSERT INTO outbox SELECT {id}, 'order{topics}-' || n % {topics}, 'customer-' || {key}, \
+             'OrderCreated' || n % {types}, \
+             format('{ORDER}', {order_id}, {customer}, 1772368200000 + n, {items})::{column}"
+        )
+    }
+}
+
+/// An event's number and the time of its insert.
+pub fn read_id(id: &[u8]) -> Option<(u32, SystemTime)> {
+    let id = uuid::Uuid::try_parse_ascii(id).ok()?.as_u128();
+    Some(((id >> 96) as u32, UNIX_EPOCH + Duration::from_micros((id >> 32) as u64)))
+}
+
+pub struct Stage {
+    pub shape: Shape,
+    pub db: Database,
+    pub schemas: Folder,
+    pub destination: Destination,
+    admin: Database,
+}
+
+impl Stage {
+    pub fn new(rig: &Rig, shape: Shape) -> Self {
+        let db = rig.postgres.create_database();
+        db.execute(&format!(
+            "CREATE TABLE outbox (id uuid NOT NULL, aggregatetype text NOT NULL,
+                 aggregateid text NOT NULL, type text NOT NULL, payload {});
+             CREATE PUBLICATION {PUBLICATION} FOR TABLE outbox WITH (publish = 'insert')",
+            shape.column
+        ));
+        let schemas = Folder::new("schemas");
+        for name in (0..shape.types).map(|number| format!("OrderCreated{number}")) {
+            schemas.write(&format!("{name}.avsc"), orders::schema(&name));
+        }
+        let topics = (0..shape.topics).map(|n| format!("outbox.event.order{}-{n}", shape.topics));
+        let destination = Destination::new(&rig.kafka, topics.collect(), shape.partitions);
+        Self { shape, db, schemas, destination, admin: rig.postgres.admin() }
+    }
+
+    pub fn new_slot(&self) -> Slot {
+        let name = unique("slot");
+        self.db
+            .execute(&format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')"));
+        Slot { name, db: self.db.clone() }
+    }
+
+    /// Writes events `0..events` behind a new slot, and leaves the disk with nothing to do.
+    pub fn write_backlog(&self, rig: &Rig, events: u32) -> Backlog {
+        let origin = self.new_slot();
+        let (insert, rows) = (self.shape.insert(), self.shape.rows_per_transaction);
+        let (last, step) = (events - 1, rows * WRITERS);
+        let each = match rows {
+            1 => format!("n IN FIRST..{last} BY {step} LOOP {insert}"),
+            _ => format!(
+                "low IN FIRST..{last} BY {step} LOOP
+                 {insert} FROM generate_series(low, least(low + {rows} - 1, {last})) n"
+            ),
+        };
+        thread::scope(|scope| {
+            for writer in 0..WRITERS {
+                let each = each.replace("FIRST", &(writer * rows).to_string());
+                let mut client = self.db.connect();
+                scope.spawn(move || {
+                    client.batch_execute("SET synchronous_commit = off").unwrap();
+                    let work = format!("DO $$ BEGIN FOR {each}; COMMIT; END LOOP; END $$");
+                    client.batch_execute(&work).unwrap();
+                });
+            }
+        });
+        let payload_bytes = self.db.number(
+            "SELECT avg(octet_length(payload::text))::int FROM (TABLE outbox LIMIT 1000) sample",
+        );
+        self.db.execute("TRUNCATE outbox");
+        self.db.execute("CHECKPOINT");
+        let mut sync = Command::new("sync");
+        sync.arg("--file-system").arg(rig.postgres.data_folder());
+        Process::run_within(Duration::from_secs(600), &sync).success();
+        Backlog { origin, events, payload_bytes }
+    }
+
+    pub fn write_one(&self, number: u32) {
+        self.db.execute(&format!("{} FROM (VALUES ({number})) one (n)", self.shape.insert()));
+    }
+
+    /// Writes events `1..=events`, a transaction each. The server paces them, which costs the
+    /// machine far less than a client would. Commits are synchronous, since only flushed WAL is sent.
+    pub fn write_steadily(&self, events: u32, rate: u32) {
+        self.db.execute(&format!(
+            "DO $$ DECLARE began float8 := date_part('epoch', clock_timestamp()); early float8;
+             BEGIN FOR n IN 1..{events} LOOP
+                 early := began + n::float8 / {rate} - date_part('epoch', clock_timestamp());
+                 IF early > 0 THEN PERFORM pg_sleep(early); END IF;
+                 {}; COMMIT;
+             END LOOP; END $$",
+            self.shape.insert()
+        ));
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let _ = self.admin.try_rows(&format!("DROP DATABASE {} WITH (FORCE)", self.db.name));
+    }
+}
+
+pub struct Backlog {
+    origin: Slot,
+    pub events: u32,
+    pub payload_bytes: i64,
+}
+
+impl Backlog {
+    pub fn copy_slot(&self) -> Slot {
+        let (Slot { name: origin, db }, name) = (&self.origin, unique("slot"));
+        db.execute(&format!("SELECT pg_copy_logical_replication_slot('{origin}', '{name}')"));
+        Slot { name, db: db.clone() }
+    }
+}
+
+pub struct Slot {
+    pub name: String,
+    db: Database,
+}
+
+impl Slot {
+    pub fn walsender(&self) -> Option<u32> {
+        self.db.slot_value(&self.name, "active_pid")?.parse().ok()
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let name = &self.name;
+        let _ = self.db.try_rows(&format!(
+            "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots
+             WHERE slot_name = '{name}'; SELECT pg_drop_replication_slot('{name}')"
+        ));
+    }
+}

@@ -1,0 +1,122 @@
+//! The results as Markdown: the targets, and then each workload.
+
+use std::collections::BTreeSet;
+
+use clap::ValueEnum;
+
+use crate::plan::{Contender, Workload};
+use crate::results::{Metric, Results, rounded};
+
+struct Target {
+    of: (Workload, Contender),
+    metric: Metric,
+    /// What the figure is divided by, if anything.
+    against: Option<(Workload, Contender)>,
+    /// A floor for a rate, and a ceiling for all else.
+    bound: f64,
+}
+
+fn targets() -> Vec<Target> {
+    use {Contender::*, Metric::*, Workload::*};
+    let mut all = Vec::new();
+    let mut add = |of, metric, against, bound| all.push(Target { of, metric, against, bound });
+    for backlog in [Jsonb, Json] {
+        let (of, tuned) = ((backlog, ExactlyOnce), Some((backlog, DebeziumThroughput)));
+        add(of, EventsPerSecond, Some((backlog, Reader)), 0.9);
+        add(of, EventsPerSecond, tuned, 1.25);
+        add(of, CpuMicros, tuned, 0.2);
+        add(of, PeakMegabytes, None, 48.0);
+    }
+    for (mode, delay) in [(AtLeastOnce, 0.6), (ExactlyOnce, 3.0)] {
+        for (metric, bound) in [(P50Millis, delay), (P99Millis, delay), (Cores, 0.2)] {
+            add((Steady500, mode), metric, Some((Steady500, DebeziumLatency)), bound);
+        }
+    }
+    for mode in [AtLeastOnce, ExactlyOnce] {
+        add((Start, mode), StartMillis, Some((Start, DebeziumLatency)), 0.1);
+    }
+    let usual = Some((Json, ExactlyOnce));
+    add((Tenfold, ExactlyOnce), EventsPerSecond, usual, 0.9);
+    add((Tenfold, ExactlyOnce), PeakMegabytes, usual, 1.1);
+    add((BadEvents, ExactlyOnce), EventsPerSecond, usual, 0.5);
+    for of in [(BadEvents, ExactlyOnce), (FrozenBroker, ExactlyOnce), (FrozenBroker, AtLeastOnce)] {
+        add(of, PeakMegabytes, None, 96.0);
+    }
+    all
+}
+
+impl Target {
+    /// `None` until both sides have been measured.
+    fn row(&self, results: &Results) -> Option<Vec<String>> {
+        let median = |(workload, who)| Some(results.spread(workload, who, self.metric)?.median);
+        let (workload, contender) = self.of;
+        let own = median(self.of)?;
+        let (value, against, unit) = match self.against {
+            None => (own, String::new(), ""),
+            Some(other) => {
+                let title = if other.0 == workload { other.1.title() } else { other.0.title() };
+                (own / median(other)?, format!("{} ({title})", rounded(median(other)?)), "×")
+            }
+        };
+        let (sign, is_met) = match self.metric {
+            Metric::EventsPerSecond => ('≥', value >= self.bound),
+            _ => ('≤', value <= self.bound),
+        };
+        Some(vec![
+            workload.title().into(),
+            contender.title().into(),
+            self.metric.title().into(),
+            rounded(own),
+            against,
+            self.against.map(|_| format!("{value:.2}×")).unwrap_or_default(),
+            format!("{sign} {}{unit}", self.bound),
+            if is_met { "yes" } else { "**no**" }.into(),
+        ])
+    }
+}
+
+pub fn markdown(results: &Results) -> String {
+    let mut page = format!("# Benchmark\n\n{}\n", results.machine);
+    let rows: Vec<_> = targets().iter().filter_map(|target| target.row(results)).collect();
+    if !rows.is_empty() {
+        let head = ["workload", "who", "figure", "median", "against", "ratio", "target", "met"];
+        page += &format!("\n## Targets\n\n{}", table(&head, &rows));
+    }
+    for &workload in Workload::value_variants() {
+        page += &section(results, workload).unwrap_or_default();
+    }
+    page
+}
+
+fn section(results: &Results, workload: Workload) -> Option<String> {
+    let runs: Vec<_> = results.runs.iter().filter(|run| run.workload == workload).collect();
+    runs.first()?;
+    let mut text = format!("\n## {}\n\n", workload.title());
+    if let Some(it) = results.backlogs.iter().find(|it| it.workload == workload) {
+        text += &format!("{} events with payloads of {} bytes.\n\n", it.events, it.payload_bytes);
+    }
+    let metrics: BTreeSet<_> = runs.iter().flat_map(|run| run.figures.keys().copied()).collect();
+    let row = |&who: &Contender| {
+        let rounds = runs.iter().filter(|it| it.contender == who && it.failure.is_none()).count();
+        let cells = metrics.iter().map(|&metric| {
+            results.spread(workload, who, metric).map(|it| it.to_string()).unwrap_or_default()
+        });
+        let row = [who.title().into(), rounds.to_string()].into_iter().chain(cells);
+        (rounds > 0).then(|| row.collect())
+    };
+    let rows: Vec<_> = Contender::value_variants().iter().filter_map(row).collect();
+    let head: Vec<_> =
+        ["", "rounds"].into_iter().chain(metrics.iter().map(|m| m.title())).collect();
+    text += &table(&head, &rows);
+    for run in runs {
+        if let Some(failure) = run.failure.as_ref().and_then(|text| text.lines().next()) {
+            text += &format!("\n**Failed**: {}: {failure}\n", run.contender.title());
+        }
+    }
+    Some(text)
+}
+
+fn table(head: &[&str], rows: &[Vec<String>]) -> String {
+    let rows: Vec<_> = rows.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
+    format!("| {} |\n|{}\n{}", head.join(" | "), "---|".repeat(head.len()), rows.concat())
+}
