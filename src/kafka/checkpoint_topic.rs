@@ -72,6 +72,7 @@ pub async fn store(kafka: &Kafka, checkpoint: &Checkpoint) -> Result<(), Fault> 
     let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
     let (key, json) = (new_key(checkpoint.term), checkpoint.to_json());
     producer.send(&record(&kafka.checkpoint_topic, &key, Some(&json)), 0)?;
+    producer.hurry();
     let _ = tokio::time::timeout(PATIENCE, producer.reports_arrived()).await;
     let mut reports = Vec::new();
     producer.take_reports(&mut reports);

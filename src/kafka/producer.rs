@@ -1,144 +1,41 @@
 //! One producer, from its creation to its first failure. It is never used after one.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
-use rdkafka::producer::{
-    BaseRecord, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer,
-};
-use tokio::sync::Notify;
+use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
 
 use super::blocking::{Detached, blocking};
+use super::courier::{Courier, Errand};
+use super::inbox::Inbox;
+use super::next_transaction::NextTransaction;
 use super::settings::producer_config;
+use super::{Outgoing, Report};
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault};
 
 /// Past this the outcome counts as unknown, and the checkpoint is asked what happened.
-const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
-const ABORT_DEADLINE: Duration = Duration::from_secs(2);
-
-/// What a record takes up in a batch of its own, besides its key, value and headers.
-const RECORD_OVERHEAD_BYTES: usize = 61 + 21;
-const HEADER_OVERHEAD_BYTES: usize = 6;
+pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
 
 pub(super) type Client = Arc<Detached<ThreadedProducer<Inbox>>>;
 
-pub struct Outgoing<'a> {
-    pub topic: &'a str,
-    /// `None` lets the key choose.
-    pub partition: Option<i32>,
-    pub key: Option<&'a [u8]>,
-    pub value: Option<&'a [u8]>,
-    pub headers: &'a [(&'a str, Option<&'a str>)],
-    /// `None` is now.
-    pub timestamp_ms: Option<i64>,
-}
-
-impl Outgoing<'_> {
-    /// At least the size of an uncompressed batch with this record alone.
-    pub fn bytes(&self) -> usize {
-        let header = |(name, value): &(&str, Option<&str>)| {
-            HEADER_OVERHEAD_BYTES + name.len() + value.map_or(0, str::len)
-        };
-        RECORD_OVERHEAD_BYTES
-            + self.key.map_or(0, <[u8]>::len)
-            + self.value.map_or(0, <[u8]>::len)
-            + self.headers.iter().map(header).sum::<usize>()
-    }
-}
-
-/// The broker's last word on one record.
-#[derive(Clone, Copy)]
-pub struct Report {
-    pub ticket: usize,
-    error: Option<RDKafkaErrorCode>,
-}
-
-impl Report {
-    pub fn failure(&self) -> Option<Fault> {
-        self.error.map(|error| Fault::wait(format!("Kafka did not take a record: {error}")))
-    }
-
-    /// Set when the broker refused the record's batch for what was in it. Any record of the batch
-    /// may be the cause.
-    pub fn refusal(&self) -> Option<String> {
-        use RDKafkaErrorCode::*;
-        let is_about_content = |error: &RDKafkaErrorCode| {
-            matches!(
-                error,
-                MessageSizeTooLarge
-                    | MessageBatchTooLarge
-                    | InvalidTimestamp
-                    | InvalidRecord
-                    | InvalidDifferentRecord
-            )
-        };
-        self.error.filter(is_about_content).map(|error| error.to_string())
-    }
-}
-
-/// Where librdkafka's thread leaves its news.
-#[derive(Default)]
-pub struct Inbox {
-    reports: Mutex<Vec<Report>>,
-    arrived: Notify,
-    failed: AtomicBool,
-    last_error: Mutex<Option<String>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Inbox {
-    /// Adds what librdkafka last complained of, which names a refused login or a dead broker.
-    pub(super) fn explain(&self, fault: Fault) -> Fault {
-        match lock(&self.last_error).clone() {
-            Some(error) => fault.why(format!("The last error was: {error}")),
-            None => fault,
-        }
-    }
-}
-
-impl ClientContext for Inbox {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!("librdkafka {facility}: {message}");
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *lock(&self.last_error) = Some(reason.to_owned());
-        }
-    }
-}
-
-impl ProducerContext for Inbox {
-    type DeliveryOpaque = usize;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
-        let code =
-            |error: &KafkaError| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
-        let error = result.as_ref().err().map(|(error, _)| code(error));
-        if error.is_some() {
-            self.failed.store(true, Ordering::Release);
-        }
-        let mut reports = lock(&self.reports);
-        reports.push(Report { ticket, error });
-        if reports.len() == 1 {
-            self.arrived.notify_one();
-        }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    Unused,
+    NotBegun,
+    Open,
+    Committing,
 }
 
 pub struct Producer {
     pub(super) client: Client,
-    transactional: bool,
-    in_transaction: bool,
+    courier: Courier,
+    transaction: Transaction,
+    next_transaction: NextTransaction,
+    /// Whether a record was queued since the last hurry.
+    is_lingering: bool,
     batch_bytes: usize,
 }
 
@@ -147,10 +44,16 @@ impl Producer {
     pub fn new(kafka: &Kafka, delivery: Delivery) -> Result<Self, Fault> {
         let config = producer_config(kafka, delivery)?;
         let client = config.create_with_context(Inbox::default()).map_err(unusable_settings)?;
+        let client: Client = Arc::new(Detached::new(client));
         Ok(Producer {
-            client: Arc::new(Detached::new(client)),
-            transactional: delivery == Delivery::ExactlyOnce,
-            in_transaction: false,
+            courier: Courier::start(client.clone()),
+            client,
+            transaction: match delivery {
+                Delivery::AtLeastOnce => Transaction::Unused,
+                Delivery::ExactlyOnce => Transaction::NotBegun,
+            },
+            next_transaction: NextTransaction::default(),
+            is_lingering: false,
             batch_bytes: config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(0),
         })
     }
@@ -169,20 +72,24 @@ impl Producer {
         let client = self.client.clone();
         blocking(move || client.init_transactions(TRANSACTION_CALL_DEADLINE))
             .await
-            .map_err(|error| self.fault("cannot start Kafka transactions", &error))
+            .map_err(|error| self.inbox().fault("cannot start Kafka transactions", &error))
     }
 
     /// Queues a record, in a transaction if this producer has them. A [`Report`] will follow.
     pub fn send(&mut self, outgoing: &Outgoing<'_>, ticket: usize) -> Result<(), Fault> {
         // A record sent after a failed one would overtake it.
-        if self.inbox().failed.load(Ordering::Acquire) {
-            let failure = lock(&self.inbox().reports).iter().find_map(Report::failure);
-            return Err(failure.unwrap_or_else(|| Fault::wait("Kafka did not take a record")));
-        }
-        if self.transactional && !self.in_transaction {
-            let begun = self.client.begin_transaction();
-            begun.map_err(|error| self.fault("cannot begin a Kafka transaction", &error))?;
-            self.in_transaction = true;
+        self.inbox().check_records()?;
+        match self.transaction {
+            Transaction::Unused | Transaction::Open => {}
+            Transaction::NotBegun => {
+                let begun = self.client.begin_transaction();
+                begun.map_err(|e| self.inbox().fault("cannot begin a Kafka transaction", &e))?;
+                self.transaction = Transaction::Open;
+            }
+            Transaction::Committing => {
+                self.next_transaction.keep(outgoing, ticket);
+                return Ok(());
+            }
         }
         let headers = (!outgoing.headers.is_empty()).then(|| {
             let empty = OwnedHeaders::new_with_capacity(outgoing.headers.len());
@@ -200,39 +107,49 @@ impl Producer {
             headers,
             delivery_opaque: ticket,
         };
+        self.is_lingering = true;
         self.client.send(record).map_err(|(error, _)| {
-            self.fault(&format!("cannot queue a record for {}", outgoing.topic), &error)
+            self.inbox().fault(&format!("cannot queue a record for {}", outgoing.topic), &error)
         })
     }
 
-    /// Commits the open transaction, if there is one. Call it once every record is reported.
-    /// After an error it may or may not have committed.
-    pub async fn commit(&mut self) -> Result<(), Fault> {
-        if !std::mem::take(&mut self.in_transaction) {
-            return Ok(());
+    /// Records linger so that batches fill. Call this when no more are coming for now.
+    pub fn hurry(&mut self) {
+        if std::mem::take(&mut self.is_lingering) {
+            self.courier.send(Errand::Hurry);
         }
-        let client = self.client.clone();
-        let commit = move || {
-            // rdkafka sleeps for 100 ms if the last report's event is not yet freed.
-            let patience = Instant::now() + Duration::from_millis(20);
-            while client.in_flight_count() > 0 && Instant::now() < patience {
-                std::thread::sleep(Duration::from_micros(50));
-            }
-            client.commit_transaction(TRANSACTION_CALL_DEADLINE)
-        };
-        blocking(commit)
-            .await
-            .map_err(|error| self.fault("a Kafka commit was not confirmed", &error))
     }
 
-    /// Waits until there may be reports to take. Cancelling it loses none.
+    /// Has the open transaction committed as soon as all its records are confirmed, and says
+    /// whether there is one. Records sent from now on belong to the next.
+    pub fn start_commit(&mut self) -> bool {
+        let is_open = self.transaction == Transaction::Open;
+        if is_open {
+            (self.transaction, self.is_lingering) = (Transaction::Committing, false);
+            self.courier.send(Errand::Commit);
+        }
+        is_open
+    }
+
+    /// Says whether the commit has succeeded since the last call. After an error it may have or not.
+    pub fn finish_commit(&mut self) -> Result<bool, Fault> {
+        let Some(outcome) = self.inbox().take_commit_outcome() else { return Ok(false) };
+        outcome?;
+        self.transaction = Transaction::NotBegun;
+        let mut next = std::mem::take(&mut self.next_transaction);
+        next.release(|record, ticket| self.send(record, ticket))?;
+        self.next_transaction = next;
+        Ok(true)
+    }
+
+    /// Waits until there may be reports to take, or a commit to finish. Cancelling it loses none.
     pub async fn reports_arrived(&self) {
-        self.inbox().arrived.notified().await;
+        self.inbox().arrival().await;
     }
 
     /// Swaps the reports so far for the empty list `into`.
     pub fn take_reports(&self, into: &mut Vec<Report>) {
-        std::mem::swap(&mut *lock(&self.inbox().reports), into);
+        self.inbox().take_reports(into);
     }
 
     pub fn has_unreported_records(&self) -> bool {
@@ -250,20 +167,14 @@ impl Producer {
     pub fn explain(&self, fault: Fault) -> Fault {
         self.inbox().explain(fault)
     }
-
-    fn fault(&self, what: &str, error: &KafkaError) -> Fault {
-        self.explain(Fault::wait(format!("{what}: {error}")))
-    }
 }
 
-/// What is still queued must not arrive among the next producer's records, and an open transaction
-/// would hold up consumers until it timed out.
+/// What is still queued must not arrive among the next producer's records.
 impl Drop for Producer {
     fn drop(&mut self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
-        if self.in_transaction {
-            let client = self.client.clone();
-            std::thread::spawn(move || client.abort_transaction(ABORT_DEADLINE));
+        if self.transaction == Transaction::Open {
+            self.courier.send(Errand::Abort);
         }
     }
 }

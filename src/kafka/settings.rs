@@ -14,6 +14,9 @@ pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// Brokers close the connection on a larger request, unless they are told otherwise.
 pub const LARGEST_RECORD_BYTES: usize = 100_000_000;
 
+/// How long a record may wait for its batch to fill. The relay cuts it short unless it is behind.
+pub const LINGER: Duration = Duration::from_millis(50);
+
 /// Defaults that `kafka.properties` may change. The timeouts replace a half-open connection.
 const CONNECTION: [(&str, &str); 7] = [
     ("client.id", "postrider"),
@@ -43,7 +46,8 @@ pub fn client_config(kafka: &Kafka) -> Result<ClientConfig, Fault> {
 }
 
 pub fn producer_config(kafka: &Kafka, delivery: Delivery) -> Result<ClientConfig, Fault> {
-    let mut config = with_defaults(kafka, &PRODUCING)?;
+    let linger = LINGER.as_millis().to_string();
+    let mut config = with_defaults(kafka, &[&PRODUCING[..], &[("linger.ms", &linger)]].concat())?;
     for (name, value) in GUARANTEES {
         config.set(name, value);
     }
@@ -67,7 +71,11 @@ fn with_defaults(kafka: &Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfi
     }
     for (name, value) in &kafka.properties {
         // rdkafka applies settings in no fixed order, so an alias must not stand beside a default.
-        let name = if name == "compression.type" { "compression.codec" } else { name };
+        let name = match name.as_str() {
+            "compression.type" => "compression.codec",
+            "queue.buffering.max.ms" => "linger.ms",
+            name => name,
+        };
         config.set(name, value.reveal()?);
     }
     config.set("bootstrap.servers", &kafka.brokers);

@@ -58,6 +58,12 @@ pub fn parse(frame: &[u8]) -> Result<Message<'_>, Malformed> {
     }
 }
 
+/// When the server sent a frame that holds a change, by its own clock.
+pub fn sent_at_us(frame: &[u8]) -> Option<i64> {
+    let time = frame.strip_prefix(b"w")?.get(16..)?.first_chunk()?;
+    Some(i64::from_be_bytes(*time).saturating_add(EPOCH_UNIX_MICROS))
+}
+
 fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
     match reader.u8()? {
         b'B' => {

@@ -3,9 +3,10 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, unconstrained};
 
 use super::connect::{RawConnection, Stream};
 use super::pgoutput::EPOCH_UNIX_MICROS;
@@ -32,6 +33,7 @@ struct Status {
 pub struct ChangeStream {
     socket: ReadHalf<Stream>,
     buffer: BytesMut,
+    is_drained: bool,
     status: watch::Sender<Status>,
     reporter: JoinHandle<()>,
 }
@@ -54,7 +56,7 @@ impl ChangeStream {
             // A broken socket shows on the reading side too, which reports it.
             let _ = report(writer, updates, interval).await;
         });
-        ChangeStream { socket, buffer: connection.buffer, status, reporter }
+        ChangeStream { socket, buffer: connection.buffer, is_drained: true, status, reporter }
     }
 
     /// The next frame that has already been read from the socket.
@@ -81,9 +83,38 @@ impl ChangeStream {
         Ok(None)
     }
 
-    /// Waits for more bytes and says how many came. Cancelling it loses nothing.
-    pub async fn fill(&mut self) -> Result<usize, Fault> {
-        wire::fill(&mut self.socket, &mut self.buffer).await
+    /// Waits for more bytes. Cancelling it loses nothing.
+    pub async fn fill(&mut self) -> Result<(), Fault> {
+        wire::fill(&mut self.socket, &mut self.buffer).await?;
+        self.gulp_on(true).map(drop)
+    }
+
+    /// Reads what has arrived, up to a bound, and says whether anything had.
+    pub fn gulp(&mut self) -> Result<bool, Fault> {
+        self.gulp_on(false)
+    }
+
+    /// TLS gives one message at a time, so it takes more than one read.
+    fn gulp_on(&mut self, mut has_read: bool) -> Result<bool, Fault> {
+        self.is_drained = false;
+        while !(has_read && self.buffer.len() >= wire::GULP_BYTES) {
+            match unconstrained(wire::fill(&mut self.socket, &mut self.buffer)).now_or_never() {
+                Some(Ok(_)) => has_read = true,
+                // What came before may say why. The next read meets the failure again.
+                Some(Err(_)) if has_read => break,
+                Some(Err(fault)) => return Err(fault),
+                None => {
+                    self.is_drained = true;
+                    break;
+                }
+            }
+        }
+        Ok(has_read)
+    }
+
+    /// Whether the last read took all that had arrived.
+    pub fn is_drained(&self) -> bool {
+        self.is_drained
     }
 
     /// Lets the server discard the WAL before `position`.

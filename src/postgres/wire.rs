@@ -6,6 +6,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::model::Fault;
 
 const READ_BYTES: usize = 256 * 1024;
+/// Once this much is in the buffer, it is dealt with before more is read.
+pub const GULP_BYTES: usize = READ_BYTES / 2;
 const HEADER_BYTES: usize = 5;
 /// PostgreSQL cannot build a longer message.
 const LONGEST_MESSAGE_BYTES: usize = 1 << 30;

@@ -2,6 +2,7 @@
 
 mod backoff;
 pub mod leadership;
+mod pace;
 mod plant;
 mod progress;
 pub mod provision;

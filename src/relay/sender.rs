@@ -20,6 +20,7 @@ pub struct Sender {
     pub progress: Progress<Tag>,
     producer: Producer,
     started: Instant,
+    committing_since: Option<Duration>,
     reports: Vec<Report>,
     refusals: Vec<(Subject, String)>,
     /// After one failure nothing more is sent, and above all nothing is committed.
@@ -38,6 +39,7 @@ impl Sender {
             ),
             producer,
             started: Instant::now(),
+            committing_since: None,
             reports: Vec::new(),
             refusals: Vec::new(),
             failure: None,
@@ -71,9 +73,11 @@ impl Sender {
         self.send(&record, record.bytes(), Subject::Own)
     }
 
-    /// Sets the checkpoint's position and queues it.
+    /// Sets the checkpoint's position and queues it. A Kafka transaction ends with it, so none may
+    /// be committing.
     pub fn send_checkpoint(&mut self, checkpoint: &mut Checkpoint) -> Result<(), Fault> {
         self.check()?;
+        assert!(!self.is_committing(), "this checkpoint would be taken for committed too soon");
         checkpoint.position = self.progress.checkpoint_position();
         let json = checkpoint.to_json();
         let record =
@@ -86,17 +90,17 @@ impl Sender {
             Tag { subject: Subject::Own, queued_at },
             queued_at,
         );
+        self.committing_since = self.producer.start_commit().then_some(queued_at);
         Ok(())
     }
 
-    pub async fn commit(&mut self) -> Result<(), Fault> {
-        self.check()?;
-        // If this is abandoned half way, the outcome is unknown.
-        self.failure = Some(Fault::wait("a Kafka commit was not confirmed"));
-        self.failure = self.producer.commit().await.err();
-        self.check()?;
-        self.progress.committed();
-        Ok(())
+    pub fn is_committing(&self) -> bool {
+        self.committing_since.is_some()
+    }
+
+    /// Sends what is queued without waiting for its batches to fill.
+    pub fn hurry(&mut self) {
+        self.producer.hurry();
     }
 
     pub fn touch(&mut self) {
@@ -107,15 +111,18 @@ impl Sender {
         self.progress.checkpoint_is_due(self.started.elapsed(), input_idle)
     }
 
-    /// When the oldest record that the broker has not confirmed was queued.
+    /// When the oldest record or commit that the broker has not confirmed was queued.
     pub fn unconfirmed_since(&self) -> Option<Instant> {
-        self.progress.oldest_unconfirmed().map(|tag| self.started + tag.queued_at)
+        let record = self.progress.oldest_unconfirmed().map(|tag| tag.queued_at);
+        record.into_iter().chain(self.committing_since).min().map(|since| self.started + since)
     }
 
     /// Takes in the broker's reports, and says whether there were any.
     pub fn collect(&mut self) -> Result<bool, Fault> {
+        // The commit goes first, so that all of its records' reports are among those taken.
+        let committed = if self.has_failed() { Ok(false) } else { self.producer.finish_commit() };
         self.producer.take_reports(&mut self.reports);
-        let any = !self.reports.is_empty();
+        let any = !self.reports.is_empty() || committed == Ok(true);
         for report in self.reports.drain(..) {
             let Some(failure) = report.failure() else {
                 self.progress.confirm(report.ticket);
@@ -124,6 +131,14 @@ impl Sender {
             self.failure.get_or_insert(failure);
             let subject = self.progress.tag(report.ticket).subject;
             self.refusals.extend(report.refusal().map(|reason| (subject, reason)));
+        }
+        match committed {
+            Ok(true) => {
+                self.committing_since = None;
+                self.progress.committed();
+            }
+            Ok(false) => {}
+            Err(fault) => drop(self.failure.get_or_insert(fault)),
         }
         if !any && self.failure.is_none() {
             self.failure = self.producer.check().err();

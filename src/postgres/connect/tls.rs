@@ -15,10 +15,13 @@ use openssl::ssl::{
 use openssl::x509::X509VerifyResult;
 use openssl::x509::store::X509Lookup;
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
 use super::refusal::Refusal;
+
+const READ_AHEAD_BYTES: usize = 64 * 1024;
 
 /// From the least strict to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +53,9 @@ impl Tls {
         &self,
         socket: TcpStream,
         host: &str,
-    ) -> Result<SslStream<TcpStream>, Refusal> {
+    ) -> Result<SslStream<BufReader<TcpStream>>, Refusal> {
+        // OpenSSL would make two system calls for each message of the stream.
+        let socket = BufReader::with_capacity(READ_AHEAD_BYTES, socket);
         let mut stream = SslStream::new(self.session(host)?, socket)?;
         let Err(error) = Pin::new(&mut stream).connect().await else { return Ok(stream) };
         let verdict = stream.ssl().verify_result();

@@ -1,7 +1,6 @@
 //! Storing the checkpoint: after the dead letters, and before the slot is told.
 
 use super::{Halt, Session, Start};
-use crate::model::Delivery;
 
 impl Session<'_> {
     /// From here on, a leader of an earlier term can write what it likes.
@@ -15,24 +14,22 @@ impl Session<'_> {
     }
 
     pub(super) async fn checkpoint_if_due(&mut self, input_idle: bool) -> Result<(), Halt> {
-        if !self.sender.checkpoint_is_due(input_idle) {
-            return Ok(());
+        if self.sender.checkpoint_is_due(input_idle) {
+            Box::pin(self.send_checkpoint()).await?;
         }
-        match self.checkpoint.delivery {
-            Delivery::AtLeastOnce => Box::pin(self.send_checkpoint()).await,
-            Delivery::ExactlyOnce => Box::pin(self.settle()).await,
-        }
+        Ok(())
     }
 
     /// Returns once a stored checkpoint covers all that has been read and sent.
     pub(super) async fn settle(&mut self) -> Result<(), Halt> {
+        while self.sender.is_committing() {
+            self.await_news().await?;
+        }
         if !self.sender.progress.checkpoint_covers_all() {
             self.drain().await?;
         }
         self.send_checkpoint().await?;
         self.drain().await?;
-        self.sender.commit().await?;
-        self.stream.confirm(self.sender.progress.durable());
         self.close_replayed().await
     }
 

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-
 use super::{Halt, Session};
 use crate::capture::{Layout, Origin};
 use crate::model::{Fault, FaultKind, Relation, Row};
 use crate::postgres::pgoutput::{self, Message};
 use crate::postgres::{StreamError, catalog, slot};
+use crate::relay::pace::Pace;
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
+
+/// How long the other tasks on this thread can be kept waiting by a pause between reads.
+const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 /// What the rows of one table are to the relay.
 enum Table {
@@ -34,6 +36,7 @@ impl Session<'_> {
     pub(super) async fn stream(&mut self) -> Result<Infallible, Halt> {
         let lineage = self.checkpoint.lineage.clone();
         let mut context = Context { tables: HashMap::new(), commit_time_ms: 0, lineage };
+        let mut pace = Pace::default();
         loop {
             while let Some(frame) = self.stream.next_frame().map_err(halt)? {
                 let message = pgoutput::parse(&frame).map_err(|malformed| {
@@ -41,32 +44,60 @@ impl Session<'_> {
                         .fix("report this, with the versions of PostgreSQL and Postrider")
                 })?;
                 self.handle(message, &mut context).await?;
+                if let Some(sent_at_us) = pgoutput::sent_at_us(&frame) {
+                    pace.note(sent_at_us, context.commit_time_ms);
+                }
             }
-            self.await_input().await?;
+            self.await_input(&mut pace).await?;
         }
     }
 
-    async fn await_input(&mut self) -> Result<(), Halt> {
-        if let Some(filled) = self.stream.fill().now_or_never() {
-            filled?;
-            // Under load nothing else makes this task give way to the others.
-            tokio::task::yield_now().await;
-            self.await_news_or(async |_| ()).await?;
-            return self.checkpoint_if_due(false).await;
+    async fn await_input(&mut self, pace: &mut Pace) -> Result<(), Halt> {
+        let is_behind = pace.is_behind();
+        if !is_behind {
+            self.sender.hurry();
         }
+        let pause = if self.stream.is_drained() { pace.pause() } else { Some(Duration::ZERO) };
+        if let Some(pause) = pause {
+            self.checkpoint_if_due(!is_behind && self.stream.is_drained()).await?;
+            self.rest(pause).await?;
+            if self.stream.gulp()? {
+                return Ok(());
+            }
+        }
+        self.await_first_byte().await
+    }
+
+    /// Blocks the thread, since a runtime that waited would be woken by each packet.
+    async fn rest(&mut self, mut pause: Duration) -> Result<(), Halt> {
+        loop {
+            let nap = pause.min(LONGEST_NAP);
+            if !nap.is_zero() {
+                std::thread::sleep(nap);
+            }
+            self.glance_at_news().await?;
+            pause -= nap;
+            if pause.is_zero() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn await_first_byte(&mut self) -> Result<(), Halt> {
         let mut silent_since = None;
         loop {
             self.checkpoint_if_due(true).await?;
             self.do_chores_between_transactions().await?;
+            self.sender.hurry();
             if let Some(filled) = self.await_news_or(async |stream| stream.fill().await).await? {
-                return Ok(filled.map(drop)?);
+                return Ok(filled?);
             }
             let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
             if silence > self.relay.config.postgres.timeout {
                 // We may be the ones who were away, so look at the socket once more.
                 tokio::time::sleep(Duration::from_millis(10)).await;
-                if let Some(filled) = self.stream.fill().now_or_never() {
-                    return Ok(filled.map(drop)?);
+                if self.stream.gulp()? {
+                    return Ok(());
                 }
                 if !slot::sender_is_busy(&self.database, self.holder).await? {
                     return Err(Fault::wait(

@@ -15,10 +15,11 @@ const HOPELESS_STALL: Duration = Duration::from_secs(120);
 impl Session<'_> {
     /// Waits for the next thing to happen, a tick at most.
     pub(super) async fn await_news(&mut self) -> Result<(), Halt> {
+        self.sender.hurry();
         self.await_news_or(async |_| std::future::pending::<()>().await).await.map(drop)
     }
 
-    /// The same, unless `input` comes first. It is dropped if not, so that must lose nothing.
+    /// Waits for that or for `input`, which is dropped if it is not first and must lose nothing so.
     pub(super) async fn await_news_or<T>(
         &mut self,
         input: impl AsyncFnOnce(&mut crate::postgres::ChangeStream) -> T,
@@ -37,6 +38,12 @@ impl Session<'_> {
         }
         self.take_reports()?;
         Ok(arrived)
+    }
+
+    /// Gives the other tasks a turn, which nothing else does under load, and takes in their news.
+    pub(super) async fn glance_at_news(&mut self) -> Result<(), Halt> {
+        tokio::task::yield_now().await;
+        self.await_news_or(async |_| ()).await.map(drop)
     }
 
     fn take_reports(&mut self) -> Result<(), Halt> {

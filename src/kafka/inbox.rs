@@ -1,0 +1,127 @@
+//! Where the producer's threads leave their news for the relay's.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::DeliveryResult;
+use rdkafka::producer::ProducerContext;
+use tokio::sync::Notify;
+
+use crate::model::Fault;
+
+/// The broker's last word on one record.
+#[derive(Clone, Copy)]
+pub struct Report {
+    pub ticket: usize,
+    error: Option<RDKafkaErrorCode>,
+}
+
+impl Report {
+    pub fn failure(&self) -> Option<Fault> {
+        self.error.map(|error| Fault::wait(format!("Kafka did not take a record: {error}")))
+    }
+
+    /// Set when the broker refused the record's batch for what was in it. Any record of the batch
+    /// may be the cause.
+    pub fn refusal(&self) -> Option<String> {
+        use RDKafkaErrorCode::*;
+        let is_about_content = |error: &RDKafkaErrorCode| {
+            matches!(
+                error,
+                MessageSizeTooLarge
+                    | MessageBatchTooLarge
+                    | InvalidTimestamp
+                    | InvalidRecord
+                    | InvalidDifferentRecord
+            )
+        };
+        self.error.filter(is_about_content).map(|error| error.to_string())
+    }
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    reports: Mutex<Vec<Report>>,
+    commit_outcome: Mutex<Option<Result<(), Fault>>>,
+    arrived: Notify,
+    failed: AtomicBool,
+    last_error: Mutex<Option<String>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Inbox {
+    /// Waits until there may be news. Cancelling it loses none.
+    pub async fn arrival(&self) {
+        self.arrived.notified().await;
+    }
+
+    pub fn take_reports(&self, into: &mut Vec<Report>) {
+        std::mem::swap(&mut *lock(&self.reports), into);
+    }
+
+    /// Fails for good once any record has.
+    pub fn check_records(&self) -> Result<(), Fault> {
+        if !self.failed.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let failure = lock(&self.reports).iter().find_map(Report::failure);
+        Err(failure.unwrap_or_else(|| Fault::wait("Kafka did not take a record")))
+    }
+
+    pub fn post_commit_outcome(&self, outcome: Result<(), Fault>) {
+        *lock(&self.commit_outcome) = Some(outcome);
+        self.arrived.notify_one();
+    }
+
+    pub fn take_commit_outcome(&self) -> Option<Result<(), Fault>> {
+        lock(&self.commit_outcome).take()
+    }
+
+    /// Adds what librdkafka last complained of, which names a refused login or a dead broker.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        match lock(&self.last_error).clone() {
+            Some(error) => fault.why(format!("The last error was: {error}")),
+            None => fault,
+        }
+    }
+
+    pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
+        self.explain(Fault::wait(format!("{what}: {error}")))
+    }
+}
+
+impl ClientContext for Inbox {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *lock(&self.last_error) = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ProducerContext for Inbox {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
+        let code =
+            |error: &KafkaError| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
+        let error = result.as_ref().err().map(|(error, _)| code(error));
+        if error.is_some() {
+            self.failed.store(true, Ordering::Release);
+        }
+        let mut reports = lock(&self.reports);
+        reports.push(Report { ticket, error });
+        if reports.len() == 1 {
+            self.arrived.notify_one();
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Records that are ready while the last transaction commits, when librdkafka takes none.
+
+use std::ops::Range;
+
+use super::Outgoing;
+
+/// The buffers keep this much of their size from one transaction to the next.
+const RETAINED_BYTES: usize = 1 << 20;
+
+struct Kept {
+    ticket: usize,
+    topic: Range<usize>,
+    partition: Option<i32>,
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    headers: Range<usize>,
+    timestamp_ms: Option<i64>,
+}
+
+/// Its records count toward the relay's window, which bounds it.
+#[derive(Default)]
+pub struct NextTransaction {
+    records: Vec<Kept>,
+    headers: Vec<(Range<usize>, Option<Range<usize>>)>,
+    text: String,
+    bytes: Vec<u8>,
+}
+
+impl NextTransaction {
+    pub fn keep(&mut self, record: &Outgoing<'_>, ticket: usize) {
+        let mut text = |part: &str| {
+            self.text.push_str(part);
+            self.text.len() - part.len()..self.text.len()
+        };
+        let mut bytes = |part: &[u8]| {
+            self.bytes.extend_from_slice(part);
+            self.bytes.len() - part.len()..self.bytes.len()
+        };
+        let first_header = self.headers.len();
+        for &(name, value) in record.headers {
+            self.headers.push((text(name), value.map(&mut text)));
+        }
+        self.records.push(Kept {
+            ticket,
+            topic: text(record.topic),
+            partition: record.partition,
+            key: record.key.map(&mut bytes),
+            value: record.value.map(&mut bytes),
+            headers: first_header..self.headers.len(),
+            timestamp_ms: record.timestamp_ms,
+        });
+    }
+
+    /// Hands over each record in order, up to the first failure, and forgets them all.
+    pub fn release<E>(
+        &mut self,
+        mut send: impl FnMut(&Outgoing<'_>, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let text = |span: &Range<usize>| &self.text[span.clone()];
+        let bytes = |span: Range<usize>| &self.bytes[span];
+        let mut headers = Vec::new();
+        let outcome = self.records.drain(..).try_for_each(|kept| {
+            headers.clear();
+            let spans = self.headers[kept.headers].iter();
+            headers.extend(spans.map(|(name, value)| (text(name), value.as_ref().map(text))));
+            let record = Outgoing {
+                topic: text(&kept.topic),
+                partition: kept.partition,
+                key: kept.key.map(bytes),
+                value: kept.value.map(bytes),
+                headers: &headers,
+                timestamp_ms: kept.timestamp_ms,
+            };
+            send(&record, kept.ticket)
+        });
+        self.headers.clear();
+        self.text.clear();
+        self.text.shrink_to(RETAINED_BYTES);
+        self.bytes.clear();
+        self.bytes.shrink_to(RETAINED_BYTES);
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_come_back_as_they_were_with_empty_and_absent_parts_apart() {
+        let full = Outgoing {
+            topic: "orders",
+            partition: Some(2),
+            key: Some(b""),
+            value: Some(b"\0\xFF"),
+            headers: &[("id", Some("é")), ("null", None), ("", Some(""))],
+            timestamp_ms: Some(7),
+        };
+        let bare = Outgoing { topic: "t", ..Outgoing::default() };
+        let mut next = NextTransaction::default();
+        for round in [[&full, &bare], [&bare, &full]] {
+            round.iter().enumerate().for_each(|(ticket, record)| next.keep(record, ticket));
+            let mut tickets = Vec::new();
+            let released = next.release(|record, ticket| {
+                assert_eq!(record, round[ticket]);
+                tickets.push(ticket);
+                Ok::<_, ()>(())
+            });
+            assert_eq!((released, tickets), (Ok(()), vec![0, 1]));
+        }
+    }
+}
