@@ -1,8 +1,11 @@
 //! What the leader knows of the topics that it writes to.
 
+mod first_records;
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use first_records::FirstRecords;
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
@@ -20,6 +23,7 @@ const FRESH_LIMITS: Duration = Duration::from_secs(2);
 
 struct Known {
     limits: Limits,
+    partitions: usize,
     read_at: Instant,
 }
 
@@ -41,6 +45,7 @@ pub struct Topics<'a> {
     partition_counts: BTreeMap<String, usize>,
     counts_are_stored: bool,
     pub partition_changes: u64,
+    first_records: FirstRecords,
     survey: JoinSet<Survey>,
     surveyed_at: Instant,
     surveys: u32,
@@ -62,6 +67,7 @@ impl<'a> Topics<'a> {
             partition_counts,
             counts_are_stored: true,
             partition_changes: 0,
+            first_records: FirstRecords::default(),
             survey: JoinSet::new(),
             surveyed_at: Instant::now(),
             surveys: 0,
@@ -103,8 +109,20 @@ impl<'a> Topics<'a> {
         if self.known.len() >= MOST_TOPICS {
             self.known.clear();
         }
-        self.known.insert(topic.to_owned(), Known { limits, read_at: Instant::now() });
+        self.known
+            .insert(topic.to_owned(), Known { limits, partitions: count, read_at: Instant::now() });
         Ok(limits)
+    }
+
+    /// Whether a record for a topic that is ready could overtake one in flight. If not, it counts
+    /// as sent.
+    pub fn could_overtake(&mut self, topic: &str, key: &[u8], now_ms: i64) -> bool {
+        (self.known.get(topic))
+            .is_some_and(|known| !self.first_records.admit(topic, known.partitions, key, now_ms))
+    }
+
+    pub fn note_drained(&mut self) {
+        self.first_records.drained();
     }
 
     /// A broker that has just restarted does not know all topics yet.
@@ -175,6 +193,9 @@ impl<'a> Topics<'a> {
                 continue;
             };
             self.note_partitions(&topic, count);
+            if let Some(known) = self.known.get_mut(&topic) {
+                known.partitions = count;
+            }
             if self.missing.remove(&topic).is_some() {
                 news.appeared.push(topic);
             }

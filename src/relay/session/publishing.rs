@@ -6,7 +6,7 @@ use super::{Halt, Session};
 use crate::capture::{Captured, Layout, Origin};
 use crate::config::Policy;
 use crate::kafka::{Limits, Outgoing};
-use crate::model::{BadEvent, BadKind, Event, Failure, Fault, FaultKind, Row};
+use crate::model::{BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Row};
 use crate::relay::backoff::Backoff;
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
@@ -36,7 +36,7 @@ impl From<Halt> for Setback {
 
 enum Offer {
     Sent,
-    /// With what is in flight, it could make a batch that is too large for its topic.
+    /// It could overtake what is in flight, or make a batch that is too large for its topic.
     Crowded,
 }
 
@@ -114,7 +114,10 @@ impl Session<'_> {
             let limits = self.topics.ready(&event.topic).await?;
             match self.offer(outbox, event, subject, limits).await {
                 Ok(Offer::Sent) => break,
-                Ok(Offer::Crowded) => self.drain().await?,
+                Ok(Offer::Crowded) => {
+                    self.drain().await?;
+                    self.topics.note_drained();
+                }
                 Err(Setback::Failure(Failure::Bad(bad)))
                     if bad.kind == BadKind::RecordRefused && self.topics.doubt(&event.topic) => {}
                 Err(setback) => return Err(setback),
@@ -158,7 +161,8 @@ impl Session<'_> {
             timestamp_ms: Some(event.timestamp_ms),
         };
         let bytes = record.bytes();
-        limits.admit(&record, bytes, jiff::Timestamp::now().as_millisecond())?;
+        let now_ms = jiff::Timestamp::now().as_millisecond();
+        limits.admit(&record, bytes, now_ms)?;
         // A topic's limit is on a whole batch, and librdkafka has one batch size for all topics.
         if let Some(limit) =
             limits.max_bytes.filter(|limit| *limit < self.sender.producer().batch_bytes())
@@ -168,6 +172,11 @@ impl Session<'_> {
                 return Ok(Offer::Crowded);
             }
             *in_flight += bytes;
+        }
+        if self.checkpoint.delivery == Delivery::AtLeastOnce
+            && record.key.is_some_and(|key| self.topics.could_overtake(&event.topic, key, now_ms))
+        {
+            return Ok(Offer::Crowded);
         }
         self.sender.send(&record, bytes, subject).map_err(Halt::Fault)?;
         Ok(Offer::Sent)

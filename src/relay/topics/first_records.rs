@@ -1,0 +1,93 @@
+//! Keeping a producer's first record to each partition ahead of the rest. Nothing here does I/O.
+//!
+//! A broker takes any sequence number from a producer that it has not met in that partition. If it
+//! turned the first batch away, the second would land, and only a transaction could take it back.
+
+use std::collections::HashMap;
+
+use super::MOST_TOPICS;
+
+/// A broker forgets a silent producer after `producer.id.expiration.ms`, a day by default.
+const REMEMBERED_MS: i64 = 10 * 60 * 1000;
+
+#[derive(Clone, Copy)]
+struct Contact {
+    /// The partition's first record is confirmed once there have been more drains than this.
+    drains_before: u64,
+    last_ms: i64,
+}
+
+#[derive(Default)]
+pub struct FirstRecords {
+    contacts: HashMap<String, Vec<Option<Contact>>>,
+    drains: u64,
+}
+
+impl FirstRecords {
+    /// Whether a record with this key may be sent now. If not, it may after a drain.
+    pub fn admit(&mut self, topic: &str, partitions: usize, key: &[u8], now_ms: i64) -> bool {
+        let Some(contacts) = self.contacts.get_mut(topic).filter(|it| it.len() == partitions)
+        else {
+            // Without room, or with keys in new places, nothing may be in flight to start afresh.
+            if self.contacts.len() >= MOST_TOPICS || self.contacts.remove(topic).is_some() {
+                return false;
+            }
+            self.contacts.insert(topic.to_owned(), vec![None; partitions]);
+            return self.admit(topic, partitions, key, now_ms);
+        };
+        match &mut contacts[(murmur2(key) & 0x7FFF_FFFF) as usize % partitions] {
+            Some(contact) if contact.drains_before == self.drains => return false,
+            Some(contact) if now_ms - contact.last_ms < REMEMBERED_MS => contact.last_ms = now_ms,
+            stranger => *stranger = Some(Contact { drains_before: self.drains, last_ms: now_ms }),
+        }
+        true
+    }
+
+    /// The broker has confirmed every record.
+    pub fn drained(&mut self) {
+        self.drains += 1;
+        if self.contacts.len() >= MOST_TOPICS {
+            self.contacts.clear();
+        }
+    }
+}
+
+/// The hash by which Kafka's clients place a key. librdkafka tells the partition only afterwards.
+fn murmur2(key: &[u8]) -> u32 {
+    const SEED: u32 = 0x9747_B28C;
+    let mix = |value: u32| value.wrapping_mul(0x5BD1_E995);
+    let (words, rest) = key.as_chunks();
+    let mut hash = words.iter().fold(SEED ^ key.len() as u32, |hash, word| {
+        let word = mix(u32::from_le_bytes(*word));
+        mix(hash) ^ mix(word ^ word >> 24)
+    });
+    if !rest.is_empty() {
+        hash = mix(hash ^ rest.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte)));
+    }
+    hash = mix(hash ^ hash >> 13);
+    hash ^ hash >> 15
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_hash_as_in_the_java_client() {
+        let hashes = ["21", "abc", "foobar", "a-little-bit-long-string"]
+            .map(|key| murmur2(key.as_bytes()).cast_signed());
+        assert_eq!(hashes, [-973_932_308, 479_470_107, -790_332_482, -985_981_536]);
+    }
+
+    #[test]
+    fn second_record_waits_for_a_drain_and_so_again_after_a_long_silence() {
+        let mut first = FirstRecords::default();
+        for now_ms in [0, REMEMBERED_MS] {
+            assert!(first.admit("t", 1, b"a", now_ms));
+            assert!(!first.admit("t", 1, b"b", now_ms));
+            assert!(first.admit("other", 1, b"b", now_ms));
+            first.drained();
+            assert!(first.admit("t", 1, b"b", now_ms) && first.admit("t", 1, b"c", now_ms));
+        }
+    }
+}
