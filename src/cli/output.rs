@@ -5,14 +5,35 @@ use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
-use crate::model::Fault;
+use crate::model::{Fault, printable};
 
 pub fn line(text: impl Display) -> Result<(), Fault> {
     written(writeln!(io::stdout().lock(), "{text}"))
 }
 
 pub fn json(document: &impl Serialize) -> Result<(), Fault> {
-    line(serde_json::to_string_pretty(document).map_err(|e| Fault::failed(e.to_string()))?)
+    harmless_json(serde_json::to_string_pretty(document))
+}
+
+pub fn json_line(document: &impl Serialize) -> Result<(), Fault> {
+    harmless_json(serde_json::to_string(document))
+}
+
+/// JSON allows some characters that drive a terminal. They can stand only inside strings, where
+/// an escape means the same.
+fn harmless_json(json: serde_json::Result<String>) -> Result<(), Fault> {
+    let json = json.map_err(|error| Fault::failed(error.to_string()))?;
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        let mut buffer = [0; 4];
+        let plain = &*character.encode_utf8(&mut buffer);
+        if character <= '~' || printable(plain) == plain {
+            safe.push(character);
+        } else {
+            safe.push_str(&format!("\\u{:04x}", u32::from(character)));
+        }
+    }
+    line(safe)
 }
 
 /// Exactly these bytes, for a file or a pipe.

@@ -53,7 +53,11 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         let message = follower.next().await?;
         let line = Line::decode(&message, &mut decoder).await;
-        output::line(if args.json { line.json()? } else { printable(&line.text()) })?;
+        if args.json {
+            output::json_line(&line)?;
+        } else {
+            output::line(printable(&line.text()))?;
+        }
     }
     Ok(())
 }
@@ -117,23 +121,6 @@ impl<'a> Line<'a> {
             reference: value.reference,
             error: value_error.or(key.error.map(|error| format!("cannot decode the key: {error}"))),
         }
-    }
-
-    /// JSON allows some characters that drive a terminal. They can stand only inside strings,
-    /// where an escape means the same.
-    fn json(&self) -> Result<String, Fault> {
-        let json = serde_json::to_string(self).map_err(|error| Fault::failed(error.to_string()))?;
-        let mut safe = String::with_capacity(json.len());
-        for character in json.chars() {
-            let mut buffer = [0; 4];
-            let plain = &*character.encode_utf8(&mut buffer);
-            if matches!(character, ' '..='~') || printable(plain) == plain {
-                safe.push(character);
-            } else {
-                safe.push_str(&format!("\\u{:04x}", u32::from(character)));
-            }
-        }
-        Ok(safe)
     }
 
     fn text(&self) -> String {

@@ -1,5 +1,7 @@
 //! `postrider dlq list` and `show`
 
+use std::io::IsTerminal;
+
 use base64::Engine;
 use serde_json::{Value, json};
 
@@ -27,7 +29,7 @@ pub struct ListArgs {
 pub struct ShowArgs {
     /// The event's id
     id: String,
-    /// Print only the payload, exactly as it was written
+    /// Print only the payload, exactly as it was written unless to a terminal
     #[arg(long, conflicts_with = "json")]
     payload: bool,
     #[command(flatten)]
@@ -86,7 +88,14 @@ pub async fn show(context: &Context<'_>, args: ShowArgs) -> Result<(), Fault> {
     }
     let contents = desk.contents(letter.number).await?;
     if args.payload {
-        return output::bytes(contents.payload.as_deref().unwrap_or_default());
+        let payload = contents.payload.unwrap_or_default();
+        if std::io::stdout().is_terminal() {
+            return String::from_utf8_lossy(&payload)
+                .lines()
+                .map(printable)
+                .try_for_each(output::line);
+        }
+        return output::bytes(&payload);
     }
     let mut document = json!(letter);
     document["columns"] = contents.columns;
