@@ -46,7 +46,9 @@ CREATE TABLE dead_letters (
     closed_at         timestamptz,
     closed_as         text CHECK (closed_as IN ('replayed', 'discarded')),
 
-    UNIQUE (relay, era, lsn, ordinal)
+    CHECK ((closed_at IS NULL) = (closed_as IS NULL)),
+    -- In this order the planner cannot mistake it for a way to find a lane's first letter.
+    UNIQUE (lsn, ordinal, era, relay)
 );
 
 CREATE INDEX dead_letters_open ON dead_letters (relay, lane, era, lsn, ordinal)

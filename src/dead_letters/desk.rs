@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio_postgres::Row;
 
+use super::Lane;
 use super::letter::position_at;
 use super::migrations::Installed;
 use crate::model::{BadKind, Fault};
@@ -138,39 +139,49 @@ impl<'a> Desk<'a> {
         })
     }
 
-    /// A replay starts at the first letter of a lane, so that is where the request is left.
+    pub async fn lanes(&self, numbers: &[i64]) -> Result<Vec<Lane>, Fault> {
+        let statement =
+            format!("SELECT DISTINCT lane FROM {} WHERE number = ANY($1)", self.letters);
+        let rows = self.database.query("read the dead letters", &statement, &[&numbers]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// A replay starts at the first letter of a lane, so that is where the request is left. A held
+    /// letter needs none: it follows the one before it.
     pub async fn request_replay(
         &self,
         numbers: &[i64],
+        lanes: &[Lane],
         corrections: &Corrections,
     ) -> Result<(), Fault> {
+        let (doing, letters) = ("ask for a replay", &self.letters);
         let statement = format!(
-            "WITH heads AS (
-                 SELECT DISTINCT ON (lane) number FROM {letters}
-                 WHERE relay = $1 AND closed_at IS NULL
-                   AND (number = ANY($2) OR request IS DISTINCT FROM 'discard')
-                   AND lane IN (SELECT lane FROM {letters} WHERE number = ANY($2))
-                 ORDER BY lane, era, lsn, ordinal),
-             chosen AS (
-                 SELECT number, h.number IS NOT NULL AS is_head, n.number IS NOT NULL AS is_named
-                 FROM heads h FULL JOIN unnest($2::int8[]) n (number) USING (number))
-             UPDATE {letters} l SET
-                 request = CASE WHEN is_head THEN 'replay' END,
+            "SELECT DISTINCT ON (lane) number FROM {letters}
+             WHERE relay = $1 AND closed_at IS NULL AND lane = ANY($2)
+               AND (number = ANY($3) OR request IS DISTINCT FROM 'discard')
+             ORDER BY lane, era, lsn, ordinal"
+        );
+        let heads =
+            self.database.query(doing, &statement, &[&self.relay, &lanes, &numbers]).await?;
+        let heads: Vec<i64> = heads.iter().map(|row| row.get(0)).collect();
+        let statement = format!(
+            "UPDATE {letters} SET
+                 request = CASE WHEN number = ANY($1) OR kind <> 'held' THEN 'replay' END,
                  requested_by = current_user, revision = revision + 1,
-                 corrected_payload = coalesce(CASE WHEN is_named THEN $3::bytea END, corrected_payload),
-                 corrected_columns = corrected_columns || CASE WHEN is_named THEN $4::text::jsonb ELSE '{{}}' END
-             FROM chosen WHERE l.number = chosen.number AND relay = $1 AND closed_at IS NULL",
-            letters = self.letters
+                 corrected_payload = coalesce(CASE WHEN number = ANY($2) THEN $3::bytea END, corrected_payload),
+                 corrected_columns = corrected_columns
+                     || CASE WHEN number = ANY($2) THEN $4::text::jsonb ELSE '{{}}' END
+             WHERE number = ANY($1::int8[] || $2::int8[]) AND closed_as IS NULL"
         );
         let columns = serde_json::json!(corrections.columns).to_string();
-        let params: &Params = &[&self.relay, &numbers, &corrections.payload, &columns];
-        self.database.query("ask for a replay", &statement, params).await.map(drop)
+        let params: &Params = &[&heads, &numbers, &corrections.payload, &columns];
+        self.database.query(doing, &statement, params).await.map(drop)
     }
 
     pub async fn request_discard(&self, numbers: &[i64]) -> Result<(), Fault> {
         let statement = format!(
             "UPDATE {} SET request = 'discard', requested_by = current_user, revision = revision + 1
-             WHERE relay = $1 AND number = ANY($2) AND closed_at IS NULL",
+             WHERE relay = $1 AND number = ANY($2) AND closed_as IS NULL",
             self.letters
         );
         self.database
@@ -179,15 +190,15 @@ impl<'a> Desk<'a> {
             .map(drop)
     }
 
-    /// How many open letters share a lane with these while the leader still has work in it.
-    pub async fn unanswered(&self, numbers: &[i64]) -> Result<i64, Fault> {
+    /// How many open letters are in those of `lanes` in which the leader still has work.
+    pub async fn unanswered(&self, lanes: &[Lane]) -> Result<i64, Fault> {
         let statement = format!(
-            "SELECT count(*) FROM {letters} WHERE relay = $1 AND closed_at IS NULL AND lane IN (
-                 SELECT lane FROM {letters} WHERE relay = $1 AND request IS NOT NULL
-                 INTERSECT SELECT lane FROM {letters} WHERE number = ANY($2))",
-            letters = self.letters
+            "SELECT coalesce(sum(count), 0)::int8 FROM (
+                 SELECT count(*) FROM {} WHERE relay = $1 AND closed_at IS NULL AND lane = ANY($2)
+                 GROUP BY lane HAVING bool_or(request IS NOT NULL)) busy",
+            self.letters
         );
-        let params: &Params = &[&self.relay, &numbers];
+        let params: &Params = &[&self.relay, &lanes];
         Ok(self.database.query_one("follow the request", &statement, params).await?.get(0))
     }
 }

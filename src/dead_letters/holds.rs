@@ -22,10 +22,6 @@ impl Lane {
     pub fn alone() -> Lane {
         Lane(fastrand::u128(..).to_be_bytes())
     }
-
-    pub(super) fn from_column(bytes: &[u8]) -> Lane {
-        Lane(bytes.try_into().unwrap_or_default())
-    }
 }
 
 /// The open letters as of the event being read. It takes about 40 bytes a letter.
@@ -42,9 +38,13 @@ impl Holds {
         self.open
     }
 
-    /// Whether there is no open letter, not even one ahead.
+    /// Every open letter, also those ahead.
+    pub fn len(&self) -> u64 {
+        self.open + self.ahead.len() as u64
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.open == 0 && self.ahead.is_empty()
+        self.len() == 0
     }
 
     pub fn is_held(&self, topic: &str, key: &str) -> bool {

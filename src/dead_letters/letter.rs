@@ -1,7 +1,10 @@
 //! A dead letter on its way into the table, and on its way out.
 
+use std::error::Error;
+
+use bytes::BytesMut;
 use serde_json::{Map, Value};
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
 
 use super::Lane;
 use crate::model::{
@@ -87,7 +90,7 @@ pub struct StoredLetter {
 }
 
 impl StoredLetter {
-    pub(super) const COLUMNS: &str = "number, (lsn - '0/0')::int8, ordinal, uuid_send(lane),
+    pub(super) const COLUMNS: &str = "number, (lsn - '0/0')::int8, ordinal, lane,
         event_id, outbox, (extract(epoch FROM committed_at) * 1000)::int8,
         (columns::jsonb || corrected_columns)::text, coalesce(corrected_payload, payload)";
 
@@ -95,7 +98,7 @@ impl StoredLetter {
         StoredLetter {
             number: row.get(0),
             position: position_at(row, 1),
-            lane: Lane::from_column(row.get(3)),
+            lane: row.get(3),
             event_id: row.get(4),
             outbox: row.get(5),
             commit_time_ms: row.get(6),
@@ -119,6 +122,24 @@ impl StoredLetter {
             .unzip();
         (Relation { oid: 0, table: table.clone(), columns }, row.into())
     }
+}
+
+impl ToSql for Lane {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        out.extend_from_slice(&self.0);
+        Ok(IsNull::No)
+    }
+
+    accepts!(UUID);
+    to_sql_checked!();
+}
+
+impl FromSql<'_> for Lane {
+    fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
+        Ok(Lane(raw.try_into()?))
+    }
+
+    accepts!(UUID);
 }
 
 /// Reads an LSN as a number, and the ordinal in the column after it.

@@ -8,6 +8,8 @@ use crate::postgres::Database;
 /// Released ones never change. The version of each is its place here, counted from one.
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/relay/0001_dead_letters.sql")];
 
+const TABLES: [&str; 3] = ["dead_letters", "migrations", "relays"];
+
 /// How far the tables in a schema have been migrated.
 pub struct Installed {
     has_schema: bool,
@@ -23,14 +25,15 @@ impl Installed {
             .query_one(
                 doing,
                 "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text),
-                        count(*) = 3
-                 FROM pg_tables WHERE schemaname = $1::text
-                   AND tablename IN ('migrations', 'relays', 'dead_letters')",
-                &[&schema],
+                        ARRAY(SELECT tablename::text FROM pg_tables
+                              WHERE schemaname = $1::text AND tablename::text = ANY($2) ORDER BY 1)",
+                &[&schema, &TABLES.as_slice()],
             )
             .await?;
         let mut installed = Installed { has_schema: row.get(0), version: 0 };
-        if row.get(1) {
+        let found: Vec<&str> = row.get(1);
+        if !found.is_empty() {
+            check_complete(schema, &found)?;
             let schema = escape_identifier(schema);
             let statement = format!("SELECT coalesce(max(version), 0) FROM {schema}.migrations");
             installed.version =
@@ -69,6 +72,17 @@ impl Installed {
         (!steps.is_empty())
             .then(|| format!("BEGIN;\n{create}SET LOCAL search_path = {schema};\n{steps}COMMIT;"))
     }
+}
+
+fn check_complete(schema: &str, found: &[&str]) -> Result<(), Fault> {
+    let Some(lost) = TABLES.iter().find(|table| !found.contains(table)) else { return Ok(()) };
+    let found = found.join(" and ");
+    Err(Fault::block(format!("schema {schema} has {found}, but no table {lost}"))
+        .why("Either it was dropped and dead letters may be gone, or the tables are another program's.")
+        .fix(format!(
+            "restore {lost}, or give postgres.schema a schema of its own. To go on without the \
+             letters, drop the relay's other tables and run `postrider accept-gap`"
+        )))
 }
 
 /// What a role that does not own the tables needs in order to relay.

@@ -115,7 +115,7 @@ impl Store {
     /// Every open letter, judged as of `position`.
     pub async fn load_holds(&self, position: Position) -> Result<Holds, Fault> {
         let statement = format!(
-            "SELECT era, (lsn - '0/0')::int8, ordinal, uuid_send(lane) FROM {}
+            "SELECT era, (lsn - '0/0')::int8, ordinal, lane FROM {}
              WHERE relay = $1 AND closed_at IS NULL
                AND (era, lsn, ordinal) > ($2, $3::text::pg_lsn, $4)
              ORDER BY era, lsn, ordinal LIMIT {LOAD_BATCH_LETTERS}",
@@ -129,7 +129,7 @@ impl Store {
             let rows = self.database.query("load the dead letters", &statement, params).await?;
             for row in &rows {
                 (era, at) = (row.get(0), position_at(row, 1));
-                let lane = Lane::from_column(row.get(3));
+                let lane = row.get(3);
                 if era == self.era && at >= position {
                     holds.expect(at, lane);
                 } else {
@@ -140,6 +140,15 @@ impl Store {
                 return Ok(holds);
             }
         }
+    }
+
+    pub async fn count_open(&mut self) -> Result<u64, Fault> {
+        self.flush().await?;
+        let statement =
+            format!("SELECT count(*) FROM {} WHERE relay = $1 AND closed_at IS NULL", self.letters);
+        let row =
+            self.database.query_one("count the dead letters", &statement, &[&self.relay]).await?;
+        Ok(row.get::<_, i64>(0).cast_unsigned())
     }
 
     /// Why the event at `position` is a letter.
@@ -175,9 +184,9 @@ impl Store {
         let work = format!(
             "INSERT INTO {} (relay, era, lsn, ordinal, lane, event_id, topic, event_key, event_type,
                              outbox, committed_at, columns, payload, kind, reason)
-             SELECT $1, $3, lsn::pg_lsn, ordinal, encode(lane, 'hex')::uuid, id, topic, key, type, outbox,
+             SELECT $1, $3::int4, lsn::pg_lsn, ordinal, lane, id, topic, key, type, outbox,
                     'epoch'::timestamptz + ms * interval '1 ms', columns::json, payload, kind, reason
-             FROM leader, unnest($4::text[], $5::int8[], $6::bytea[], $7::text[], $8::text[], $9::text[],
+             FROM leader, unnest($4::text[], $5::int8[], $6::uuid[], $7::text[], $8::text[], $9::text[],
                      $10::text[], $11::text[], $12::int8[], $13::text[], $14::bytea[], $15::text[], $16::text[])
                  AS new (lsn, ordinal, lane, id, topic, key, type, outbox, ms, columns, payload, kind, reason)
              ON CONFLICT (relay, era, lsn, ordinal) DO NOTHING",
@@ -191,7 +200,7 @@ impl Store {
             &self.era,
             &each(new, |letter| letter.position.lsn.to_string()),
             &each(new, |letter| letter.position.ordinal.cast_signed()),
-            &each(new, |letter| letter.lane.0.as_slice()),
+            &each(new, |letter| letter.lane),
             &each(new, |letter| &letter.event_id),
             &each(new, |letter| &letter.topic),
             &each(new, |letter| &letter.key),
@@ -213,19 +222,15 @@ impl Store {
     /// Requests on letters before `position`.
     pub async fn requests(&self, position: Position) -> Result<Page, Fault> {
         let statement = format!(
-            "SELECT number, uuid_send(lane), revision, request = 'discard' FROM {}
-             WHERE relay = $1 AND request IS NOT NULL AND closed_at IS NULL
+            "SELECT number, lane, revision, request = 'discard' FROM {}
+             WHERE relay = $1 AND request IS NOT NULL AND closed_as IS NULL
                AND (era, lsn, ordinal) < ($2, $3::text::pg_lsn, $4)
              ORDER BY era, lsn, ordinal LIMIT {BATCH_LETTERS}",
             self.letters
         );
         let mut page = Page::default();
         for row in self.at(position, "look for requests", &statement, &[]).await? {
-            let asked = Asked {
-                number: row.get(0),
-                lane: Lane::from_column(row.get(1)),
-                revision: row.get(2),
-            };
+            let asked = Asked { number: row.get(0), lane: row.get(1), revision: row.get(2) };
             if row.get(3) { &mut page.discards } else { &mut page.replays }.push(asked);
         }
         Ok(page)
@@ -240,7 +245,7 @@ impl Store {
         // A lane ends at a letter that is to be discarded, which a later round does first.
         let statement = format!(
             "WITH first AS (
-                 SELECT l.* FROM (SELECT DISTINCT encode(lane, 'hex')::uuid AS lane FROM unnest($5::bytea[]) lane) asked,
+                 SELECT l.* FROM (SELECT DISTINCT unnest($5::uuid[]) AS lane) asked,
                  LATERAL (SELECT number, lane, era, lsn, ordinal, request,
                                  coalesce(octet_length(coalesce(corrected_payload, payload)), 0)
                                      + octet_length(columns::text) AS bytes
@@ -256,7 +261,7 @@ impl Store {
             StoredLetter::COLUMNS,
             letters = self.letters
         );
-        let lanes: Vec<_> = asked.iter().map(|asked| asked.lane.0.as_slice()).collect();
+        let lanes: Vec<_> = asked.iter().map(|asked| asked.lane).collect();
         let per_lane = (BATCH_LETTERS / asked.len().max(1)).max(1) as i64;
         let rows = self.at(position, "read dead letters", &statement, &[&lanes, &per_lane]).await?;
         Ok(rows.iter().map(StoredLetter::read).collect())
@@ -276,7 +281,7 @@ impl Store {
                  closed_as = CASE WHEN number = ANY($3) THEN $4::text END,
                  request = CASE WHEN number <> ALL($3) THEN coalesce(request, 'replay') END
              WHERE number = ANY($3::int8[] || ARRAY(SELECT number FROM heads))
-               AND relay = $1 AND closed_at IS NULL AND EXISTS (SELECT FROM leader)",
+               AND relay = $1 AND closed_as IS NULL AND EXISTS (SELECT FROM leader)",
             letters = self.letters
         );
         self.write("close dead letters", &work, &[&numbers, &how]).await
@@ -308,15 +313,17 @@ impl Store {
     }
 
     /// Asks for the replay of open letters of these kinds that are first in their lanes, on one
-    /// topic or on all.
+    /// topic or on all. A corrected letter may be for any topic.
     pub async fn ask_for(&mut self, kinds: &[BadKind], topic: Option<&str>) -> Result<(), Fault> {
         self.flush().await?;
         let work = format!(
             "UPDATE {letters} SET request = 'replay', requested_by = NULL, revision = revision + 1
-             WHERE number IN (SELECT DISTINCT ON (lane) number FROM {letters}
-                              WHERE relay = $1 AND closed_at IS NULL ORDER BY lane, era, lsn, ordinal)
-               AND kind = ANY($3) AND topic = coalesce($4, topic)
-               AND closed_at IS NULL AND request IS NULL AND EXISTS (SELECT FROM leader)",
+             WHERE number = ANY(ARRAY(
+                     SELECT number FROM (
+                         SELECT DISTINCT ON (lane) number, kind, topic, corrected_columns FROM {letters}
+                         WHERE relay = $1 AND closed_at IS NULL ORDER BY lane, era, lsn, ordinal) heads
+                     WHERE kind = ANY($3) AND (topic = coalesce($4, topic) OR corrected_columns <> '{{}}')))
+               AND closed_as IS NULL AND request IS NULL AND EXISTS (SELECT FROM leader)",
             letters = self.letters
         );
         let kinds: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();

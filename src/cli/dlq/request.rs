@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::choice::Choice;
 use super::{Context, look};
 use crate::cli::output;
-use crate::dead_letters::{Corrections, Desk, Filter, Summary};
+use crate::dead_letters::{Corrections, Desk, Filter, Lane, Summary};
 use crate::model::{Fault, nearest};
 use crate::postgres::slot;
 
@@ -101,11 +101,12 @@ async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Re
         return if context.json { output::json(&letters) } else { look::table(&letters) };
     }
     let numbers: Vec<_> = letters.iter().map(|letter| letter.number).collect();
+    let lanes = desk.lanes(&numbers).await?;
     match &action {
-        Action::Replay(corrections) => desk.request_replay(&numbers, corrections).await?,
+        Action::Replay(corrections) => desk.request_replay(&numbers, &lanes, corrections).await?,
         Action::Discard => desk.request_discard(&numbers).await?,
     }
-    let is_answered = follow(context, desk, &numbers, args.wait).await?;
+    let is_answered = follow(context, desk, &lanes, args.wait).await?;
     let letters = context.list(&Filter { numbers, ..Filter::default() }, None).await?;
     conclude(context, letters, is_answered)
 }
@@ -134,8 +135,13 @@ async fn check_corrections(
     let known: Vec<_> = (stored.as_object().into_iter().flatten().map(|(name, _)| name.as_str()))
         .chain(outbox.into_iter().flat_map(crate::capture::used_columns))
         .collect();
-    for column in corrections.columns.keys().map(String::as_str) {
-        if fixed.contains(&column) {
+    let id_column = outbox.and_then(|outbox| outbox.columns.id.as_ref());
+    for (column, value) in &corrections.columns {
+        let column = column.as_str();
+        // A row with NULL for an id is mended with the one that its letter is listed under.
+        let keeps_id = id_column.is_some_and(|id| id.name == column)
+            && letters.iter().all(|letter| letter.id == *value);
+        if fixed.contains(&column) && !keeps_id {
             return Err(Fault::config(format!("--set cannot change {column}"))
                 .why("A replayed event keeps its id, and --payload gives it another payload."));
         }
@@ -153,13 +159,14 @@ async fn check_corrections(
 async fn follow(
     context: &Context<'_>,
     desk: &Desk<'_>,
-    numbers: &[i64],
+    lanes: &[Lane],
     patience: Duration,
 ) -> Result<bool, Fault> {
     let (mut left, mut headway_at, mut leader_seen_at) = (i64::MAX, Instant::now(), Instant::now());
     let shows_progress = std::io::stderr().is_terminal();
     loop {
-        let unanswered = desk.unanswered(numbers).await?;
+        let asked_at = Instant::now();
+        let unanswered = desk.unanswered(lanes).await?;
         if unanswered < left {
             (left, headway_at) = (unanswered, Instant::now());
         }
@@ -178,7 +185,8 @@ async fn follow(
         if is_over {
             return Ok(left == 0);
         }
-        tokio::time::sleep(POLL).await;
+        // Counting many letters is work for the server that the relay is waiting on.
+        tokio::time::sleep(POLL.max(4 * asked_at.elapsed())).await;
     }
 }
 

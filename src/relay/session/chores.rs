@@ -8,15 +8,17 @@ use crate::model::{BadKind, Fault};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// How long requests are served on end before the stream gets a turn.
-const REQUESTS_TURN: Duration = Duration::from_secs(1);
+pub(super) const REQUESTS_TURN: Duration = Duration::from_secs(1);
 /// A try at a replay can take a timeout's length, and the stream stands still meanwhile.
 const REQUESTS_PUT_OFF: Duration = Duration::from_secs(5);
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(5);
 /// A broker that confirmed a record this recently is up, whatever a survey met.
 const RECENT_REPORT: Duration = Duration::from_secs(3);
 
 pub struct Schedule {
     next_chores: Instant,
     next_requests: Instant,
+    next_recount: Instant,
     /// What the requests last had to wait for, so that it is logged once.
     requests_await: Option<String>,
 }
@@ -26,12 +28,16 @@ impl Schedule {
         Schedule {
             next_chores: Instant::now(),
             next_requests: Instant::now(),
+            next_recount: Instant::now() + RECOUNT_INTERVAL,
             requests_await: None,
         }
     }
 
-    pub fn put_off_requests(&mut self, fault: &Fault) {
+    pub fn put_off_requests(&mut self) {
         self.next_requests = Instant::now() + REQUESTS_PUT_OFF;
+    }
+
+    pub fn note_requests_await(&mut self, fault: &Fault) {
         if self.requests_await.replace(fault.what.clone()).as_ref() != Some(&fault.what) {
             tracing::warn!("a replay has to wait: {fault}");
         }
@@ -76,6 +82,10 @@ impl Session<'_> {
                 PARTITION_COUNTS_KEY,
                 Some(&partition_counts_json(counts)),
             )?;
+        }
+        if Instant::now() >= self.schedule.next_recount {
+            self.recount().await?;
+            self.schedule.next_recount = Instant::now() + RECOUNT_INTERVAL;
         }
         let start = Instant::now();
         if start >= self.schedule.next_requests {

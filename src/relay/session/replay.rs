@@ -5,11 +5,13 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::time::Instant;
 
+use super::chores::REQUESTS_TURN;
 use super::publishing::Setback;
 use super::{Halt, Session};
 use crate::capture::{Captured, Layout, Origin};
-use crate::dead_letters::{Asked, Page, StoredLetter};
+use crate::dead_letters::{Asked, Lane, Page, StoredLetter};
 use crate::model::{BadEvent, BadKind, Failure};
 use crate::relay::suspects::Subject;
 
@@ -42,16 +44,17 @@ impl Session<'_> {
     }
 
     async fn replay(&mut self, letters: &[StoredLetter], requests: &[Asked]) -> Result<bool, Halt> {
-        let mut failed = Vec::new();
-        let mut failed_lanes = HashSet::new();
+        let (mut sent, mut failed) = (HashSet::new(), Vec::new());
+        let (mut failed_lanes, mut waiting_lanes) = (HashSet::new(), HashSet::new());
         let mut fresh_topics = HashSet::new();
-        let mut is_complete = true;
+        let start = Instant::now();
         for letter in letters {
-            if failed_lanes.contains(&letter.lane) {
+            if failed_lanes.contains(&letter.lane) || waiting_lanes.contains(&letter.lane) {
                 continue;
             }
             match self.send_letter(letter, &mut fresh_topics).await {
                 Ok(()) => {
+                    sent.insert(letter.number);
                     self.replayed.push((letter.number, letter.lane));
                     self.await_verdict().await?;
                 }
@@ -60,28 +63,37 @@ impl Session<'_> {
                     failed.push((letter.number, bad));
                     failed_lanes.insert(letter.lane);
                 }
+                // It may concern one topic alone, so the other lanes get their try.
                 Err(Setback::Failure(Failure::Fault(fault))) => {
-                    self.schedule.put_off_requests(&fault);
-                    is_complete = false;
-                    break;
+                    if waiting_lanes.is_empty() {
+                        self.schedule.note_requests_await(&fault);
+                    }
+                    waiting_lanes.insert(letter.lane);
+                    if start.elapsed() >= REQUESTS_TURN {
+                        break;
+                    }
                 }
                 Err(Setback::Halt(halt)) => return Err(halt),
             }
         }
         // Before the closing, which would ask again for a held letter that has just failed.
         if let Some(store) = self.letters.as_mut().filter(|_| !failed.is_empty()) {
-            let answered: Vec<_> = requests
-                .iter()
-                .filter(|asked| failed_lanes.contains(&asked.lane))
-                .copied()
-                .collect();
+            // A request on a letter that was sent stands until it is closed, or a crash would lose it.
+            let is_answered = |asked: &&Asked| {
+                failed_lanes.contains(&asked.lane) && !sent.contains(&asked.number)
+            };
+            let answered: Vec<_> = requests.iter().filter(is_answered).copied().collect();
             store.refuse(&failed, &answered).await?;
             tracing::warn!("{} dead letters failed again, and stay open", failed.len());
         }
         if !self.replayed.is_empty() {
             self.settle().await?;
         }
-        Ok(is_complete && !letters.is_empty())
+        let has_headway = !sent.is_empty() || !failed.is_empty();
+        if !has_headway && !waiting_lanes.is_empty() {
+            self.schedule.put_off_requests();
+        }
+        Ok(has_headway)
     }
 
     /// The row is captured anew, so that corrections and today's configuration apply.
@@ -128,11 +140,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn close(
-        &mut self,
-        letters: &[(i64, crate::dead_letters::Lane)],
-        how: &str,
-    ) -> Result<(), Halt> {
+    async fn close(&mut self, letters: &[(i64, Lane)], how: &str) -> Result<(), Halt> {
         let Some(store) = &mut self.letters else { return Ok(()) };
         let numbers: Vec<_> = letters.iter().map(|(number, _)| *number).collect();
         store.close(&numbers, how).await?;
@@ -142,6 +150,23 @@ impl Session<'_> {
         self.sender.touch();
         tracing::info!("{how} {} dead letters; {} are open", letters.len(), self.holds.open());
         Ok(())
+    }
+
+    /// An open letter that someone deleted or closed with SQL would hold its key until a restart.
+    pub(super) async fn recount(&mut self) -> Result<(), Halt> {
+        let Some(store) = self.letters.as_mut().filter(|_| !self.holds.is_empty()) else {
+            return Ok(());
+        };
+        let (stored, known) = (store.count_open().await?, self.holds.len());
+        if stored == known {
+            return Ok(());
+        }
+        tracing::warn!(
+            "the table has {stored} open dead letters in place of {known}, so someone has changed it. \
+             A letter that is gone counts as discarded; `postrider dlq discard` keeps a record"
+        );
+        self.holds = store.load_holds(self.sender.progress.read()).await?;
+        self.wake_orphans().await
     }
 
     /// A held letter can be first in its lane if someone deleted the one before it.
