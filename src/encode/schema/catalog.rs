@@ -174,9 +174,11 @@ fn parse<'a>(file: &'a Path, text: &'a str) -> Result<Vec<(String, Root<'a>)>, S
         Value::Array(shapes) => (shapes, None),
         shape => (vec![shape], Some(text)),
     };
-    let named = |shape| match shape::defined_name(&shape) {
+    let named = |shape| {
+        match shape::defined_name(&shape) {
         Some(name) => Ok((name, Root { file, text, shape })),
-        None => Err("it needs a \"name\", and a \"type\" of record, enum or fixed".to_owned()),
+        None => Err("it needs a \"name\", and a \"type\" of record for an event, or of enum or fixed for a shared type".to_owned()),
+    }
     };
     shapes.into_iter().map(named).collect()
 }
@@ -187,6 +189,7 @@ fn not_json(text: &str, error: &serde_json::Error) -> String {
     let culprit = line.get(error.column().saturating_sub(1)..).and_then(|rest| rest.chars().next());
     let hint = match culprit {
         Some('/' | '#') => "; put comments in a \"doc\"".to_owned(),
+        Some('`') => "; remove the Markdown fence".to_owned(),
         Some(odd) if !matches!(odd, ' '..='~') => {
             format!(", at the character U+{:04X}", odd as u32)
         }
@@ -256,7 +259,11 @@ mod tests {
 
     #[test]
     fn invisible_character_or_comment_is_named_as_the_cause() {
-        for (text, cause) in [("{\n\"é\":\u{A0}1}", "U+00A0"), ("{ // note\n}", "comments")] {
+        for (text, cause) in [
+            ("{\n\"é\":\u{A0}1}", "U+00A0"),
+            ("{ // note\n}", "comments"),
+            ("```json\n{}", "fence"),
+        ] {
             let fault = Catalog::load(&files(&[text])).err().unwrap();
             assert!(fault.what.contains(cause), "{fault}");
         }

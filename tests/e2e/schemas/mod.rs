@@ -7,5 +7,5 @@ mod registry_outages;
 mod registry_schemas;
 mod schema_command;
 mod schema_files;
-mod schema_fixtures;
+pub mod schema_fixtures;
 mod tail_command;

@@ -157,3 +157,14 @@ fn type_that_is_no_name_is_bad_and_never_reaches_a_url() {
     assert_mentions(&reason, &["cannot be a record's name"]);
     assert_eq!(proxy.requests(), [] as [String; 0]);
 }
+
+/// Confluent's clients frame a bare `bytes` without its length, and would misread ours.
+#[test]
+fn schema_that_is_no_record_is_never_used_for_an_event() {
+    let scenario = without_files();
+    scenario.registry.register(&format!("{}-value", scenario.topic()), "\"bytes\"");
+    let _relay =
+        scenario.set("registry.subject", "topic").set("outbox.columns.type", false).start();
+    let (_, reason) = park(&scenario, order("k").with_payload("\"AP97\""));
+    assert_mentions(&reason, &["holds no record"]);
+}

@@ -18,6 +18,7 @@ fn broken_file_or_missing_folder_at_the_start_is_a_configuration_error() {
     for (text, cause) in [
         ("{\n\"type\": }".to_owned(), "line 2"),
         (record("Bad", &[field("a-b", "int")]), "\"a-b\""),
+        (json!({"type": "bytes", "name": "Bad"}).to_string(), "record for an event"),
         (record("Bad", &[field("a", "Missing")]), "Missing"),
         (order_schema(&[optional("note")]), "OrderCreated too"),
     ] {
