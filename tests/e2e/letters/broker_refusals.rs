@@ -1,0 +1,75 @@
+//! Records that only the broker itself finds fault with. It refuses their whole batch.
+
+use super::letter_fixtures::*;
+use crate::harness::*;
+
+/// So near the topic's limit that the relay leaves the verdict to the broker's clock.
+const AHEAD: &str = "4 minutes";
+
+fn strict_about_time(delivery: Delivery) -> Scenario {
+    let scenario = delivering(delivery);
+    scenario.kafka.alter_topic(&scenario.topic(), &[("message.timestamp.after.max.ms", "10000")]);
+    scenario.set("outbox.columns.timestamp", "created_at");
+    scenario
+}
+
+#[test]
+fn only_the_refused_record_of_a_batch_becomes_a_letter() {
+    for delivery in Delivery::BOTH {
+        let scenario = strict_about_time(delivery);
+        let _relay = scenario.start();
+        let orders = || (0..12).map(|key| order(&format!("key-{}", key % 6))).collect::<Vec<_>>();
+        let (before, bad, after) = (orders(), order("key-0"), orders());
+        let statements = [insert_sql(&before), insert_ahead_sql(&bad, AHEAD), insert_sql(&after)];
+        scenario.db.execute(&statements.join(";"));
+
+        let letters = wait_for_letters(&scenario, 3);
+        assert_eq!(each(&letters, "id"), [&bad.id, &after[0].id, &after[6].id]);
+        assert_eq!(each(&letters, "kind"), ["record-refused", "held", "held"]);
+        assert_mentions(each(&letters, "reason")[0], &["the broker refused", "timestamp"]);
+
+        dlq(&scenario, &["replay", &bad.id, "--wait", "0s"]).success();
+        wait_for_count(&scenario, "attempts = 2 AND request IS NULL", 1);
+        let now = format!("created_at={}", scenario.db.text("SELECT now()").unwrap());
+        dlq(&scenario, &["replay", &bad.id, "--set", &now]).success();
+        scenario.verify(&Ledger::of(&[before, vec![bad], after].concat()));
+    }
+}
+
+/// A broker takes any sequence number from a producer that has written nothing to the partition,
+/// so idempotence alone would let the second batch in.
+#[test]
+fn batch_behind_a_producers_refused_first_one_does_not_overtake_it() {
+    let scenario = strict_about_time(Delivery::AtLeastOnce);
+    let relay = scenario.set("kafka.properties.\"batch.num.messages\"", 2).start();
+    let mut ledger = Ledger::new();
+    ledger.expect(publish(&scenario, order("k")).id(), Some("k"));
+    relay.stop();
+    let (bad, after) = (order("k"), Vec::from_iter((0..20).map(|_| order("k"))));
+    scenario.db.execute(&format!("{}; {}", insert_ahead_sql(&bad, AHEAD), insert_sql(&after)));
+
+    let _relay = scenario.spawn();
+    wait_for_letters(&scenario, 21);
+    assert_eq!(ids_of(&scenario, "k").len(), 1, "a held event was published");
+    dlq(&scenario, &["discard", &bad.id]).success();
+    ledger.expect_all(&after);
+    scenario.verify(&ledger);
+}
+
+#[test]
+fn limit_that_is_lowered_under_a_running_relay_parks_only_what_is_too_large_alone() {
+    let scenario = delivering(Delivery::ExactlyOnce);
+    let _relay = scenario.start();
+    let mut ledger = Ledger::new();
+    ledger.expect(publish(&scenario, order("k")).id(), Some("k"));
+    scenario.kafka.alter_topic(&scenario.topic(), &[("max.message.bytes", "5000")]);
+    let sized = |bytes| order("k").with_field("currency", noise(bytes));
+    let events = [sized(3000), sized(3001), sized(3002), sized(9000)];
+    let ids = scenario.insert_all(&events);
+    assert_eq!(each(&wait_for_letters(&scenario, 1), "id"), ids[3..]);
+
+    scenario.kafka.alter_topic(&scenario.topic(), &[("max.message.bytes", "50000")]);
+    dlq(&scenario, &["replay", "--all"]).success();
+    ledger.expect_all(&events);
+    scenario.verify(&ledger);
+}

@@ -1,0 +1,76 @@
+//! Small questions and commands that the tests of dead letters share.
+
+use serde_json::Value;
+
+use crate::harness::*;
+pub use crate::schemas::schema_fixtures::{
+    assert_mentions, open_letters, optional, order_schema, publish, record_of,
+};
+
+pub fn delivering(delivery: Delivery) -> Scenario {
+    let scenario = Scenario::new();
+    scenario.set("delivery", delivery.name());
+    scenario
+}
+
+/// Waits until exactly `count` letters are open, and returns them, oldest first.
+#[track_caller]
+pub fn wait_for_letters(scenario: &Scenario, count: usize) -> Vec<Value> {
+    wait_for_count(scenario, "closed_at IS NULL", count);
+    open_letters(scenario)
+}
+
+#[track_caller]
+pub fn wait_for_count(scenario: &Scenario, condition: &str, expected: usize) {
+    let what = format!("{expected} letters where {condition}");
+    wait_until(&what, || count(scenario, condition) == expected);
+}
+
+#[track_caller]
+pub fn count(scenario: &Scenario, condition: &str) -> usize {
+    let sql = format!("SELECT count(*) FROM postrider.dead_letters WHERE {condition}");
+    scenario.db.number(&sql) as usize
+}
+
+/// One text field of each letter.
+#[track_caller]
+pub fn each<'a>(letters: &'a [Value], field: &str) -> Vec<&'a str> {
+    letters.iter().map(|letter| letter[field].as_str().unwrap()).collect()
+}
+
+#[track_caller]
+pub fn dlq(scenario: &Scenario, arguments: &[&str]) -> Output {
+    scenario.run(&[&["dlq"], arguments].concat())
+}
+
+/// The letters that a command prints with `--json`, whatever its exit status.
+#[track_caller]
+pub fn dlq_json(scenario: &Scenario, arguments: &[&str]) -> Vec<Value> {
+    dlq(scenario, &[arguments, &["--json"]].concat()).json().as_array().unwrap().clone()
+}
+
+/// Replays a spoiled order with a payload that fits.
+#[track_caller]
+pub fn mend(scenario: &Scenario, id: &str, more: &[&str]) -> Output {
+    let mut command = scenario.command(&["dlq", "replay", id, "--payload", "-"]);
+    Relay::run(command.args(more), &order("mended").with_field("order_id", id).payload.unwrap())
+}
+
+/// The ids in the scenario's topic that have this key, in their order.
+#[track_caller]
+pub fn ids_of(scenario: &Scenario, key: &str) -> Vec<String> {
+    let records = scenario.records();
+    records.iter().filter(|it| it.key_text() == Some(key)).map(|it| it.id().to_owned()).collect()
+}
+
+/// Text that lz4 cannot shrink.
+pub fn noise(bytes: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(bytes as u64);
+    std::iter::repeat_with(|| rng.alphanumeric()).take(bytes).collect()
+}
+
+/// An INSERT whose `created_at` is this interval from now.
+pub fn insert_ahead_sql(event: &Event, ahead: &str) -> String {
+    let insert = insert_sql(std::slice::from_ref(event)).replacen("(id,", "(created_at, id,", 1);
+    insert.replacen("VALUES (", &format!("VALUES (now() + '{ahead}', "), 1)
+}

@@ -1,0 +1,160 @@
+//! Order and completeness while letters are made, replayed and discarded, judged by the oracle.
+
+use super::letter_fixtures::*;
+use crate::harness::*;
+
+/// Mends or discards, by its id, the first letter of each key if it is a bad event itself.
+fn attend(scenario: &Scenario, more: &[&str]) {
+    let firsts = scenario.db.column(
+        "SELECT event_id FROM (
+             SELECT DISTINCT ON (event_key) * FROM postrider.dead_letters WHERE closed_at IS NULL
+             ORDER BY event_key, lsn, ordinal) firsts
+         WHERE kind = 'misfit' AND request IS NULL AND corrected_payload IS NULL",
+    );
+    for id in &firsts {
+        match id.as_str() < "6" {
+            true => dlq(scenario, &[&["discard", id], more].concat()).success(),
+            false => mend(scenario, id, more).success(),
+        };
+    }
+}
+
+/// Closes every letter, and holds the table and the topic against what was written.
+fn conclude(scenario: &Scenario, mut ledger: Ledger) {
+    scenario.insert(Event { id: uuid::Uuid::nil().to_string(), ..order("last").spoiled() });
+    wait_for_count(scenario, "event_key = 'last'", 1);
+    wait_until("every letter to be closed", || {
+        attend(scenario, &[]);
+        count(scenario, "closed_at IS NULL") == 0
+    });
+    let spoiled = "SELECT id::text FROM outbox WHERE payload ->> 'amount_cents' = 'plenty'";
+    let spoiled_count = scenario.db.column(spoiled).len();
+    assert_eq!(count(scenario, "kind = 'misfit'"), spoiled_count);
+    assert!(
+        scenario
+            .db
+            .is_true("SELECT count(DISTINCT event_id) = count(*) FROM postrider.dead_letters")
+    );
+    let discarded =
+        scenario.db.column(&format!("{spoiled} AND id::text < '6' AND aggregateid <> 'last'"));
+    assert!(!discarded.is_empty() && discarded.len() + 1 < spoiled_count, "the load proves little");
+    assert!(count(scenario, "kind = 'held'") > 0);
+    discarded.iter().for_each(|id| ledger.withdraw(id));
+    scenario.verify(&ledger);
+}
+
+fn load(seed: u64) -> Load {
+    Load { keys: 6, rate: 150, bad_share: 0.025, ..Load::seeded(seed) }
+}
+
+fn keeps_order_under_writes_and_kills(delivery: Delivery) {
+    let scenario = delivering(delivery);
+    let mut relay = scenario.start();
+    let writers = scenario.write(load(11));
+    let mut rng = fastrand::Rng::with_seed(5);
+    for round in 0..6 {
+        writers.wait_for_more(60);
+        if round % 2 == 0 {
+            attend(&scenario, &[]);
+        } else {
+            attend(&scenario, &["--wait", "0s"]);
+            writers.wait_for_more(rng.usize(1..40));
+            relay.kill();
+            relay = scenario.start();
+        }
+    }
+    conclude(&scenario, writers.finish());
+}
+
+#[test]
+fn keys_keep_their_order_through_replays_discards_and_kills_at_least_once() {
+    keeps_order_under_writes_and_kills(Delivery::AtLeastOnce);
+}
+
+#[test]
+fn keys_keep_their_order_through_replays_discards_and_kills_exactly_once() {
+    keeps_order_under_writes_and_kills(Delivery::ExactlyOnce);
+}
+
+/// Makes the relay's next `statement` on its letters wait, kills the relay there, and then lets
+/// the statement take effect or not.
+fn kill_at(
+    scenario: &Scenario,
+    relay: &Relay,
+    statement: &str,
+    commits: bool,
+    cause: impl FnOnce(),
+) {
+    let outcome = if commits { "RETURN NULL" } else { "RAISE 'cut off'" };
+    let mut gate = scenario.db.connect();
+    gate.batch_execute(&format!(
+        "SELECT pg_advisory_lock(7);
+         CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+             AS $$ BEGIN PERFORM pg_advisory_xact_lock(7); {outcome}; END $$;
+         CREATE TRIGGER gate AFTER {statement} ON postrider.dead_letters EXECUTE FUNCTION gate()"
+    ))
+    .unwrap();
+    cause();
+    wait_until("the relay to reach its write", || {
+        scenario.db.is_true(
+            "SELECT count(*) = 1 FROM pg_stat_activity
+             WHERE wait_event = 'advisory' AND datname = current_database()",
+        )
+    });
+    relay.kill();
+    gate.batch_execute("SELECT pg_advisory_unlock(7)").unwrap();
+    scenario.db.execute("DROP FUNCTION gate CASCADE");
+}
+
+#[test]
+fn kill_on_either_side_of_storing_or_closing_a_letter_neither_loses_nor_doubles_it() {
+    for delivery in Delivery::BOTH {
+        let scenario = delivering(delivery);
+        let notices = scenario.topic_of("notices");
+        scenario.kafka.create_topic(&notices, 1);
+        let mut relay = scenario.set("bad_events.topic", notices.as_str()).start();
+        let mut ledger = Ledger::new();
+        for commits in [false, true] {
+            let events = [order("k").spoiled(), order("free"), order("k"), order("k")];
+            ledger.expect_all(&events);
+            kill_at(&scenario, &relay, "INSERT", commits, || drop(scenario.insert_all(&events)));
+            assert_eq!(count(&scenario, "closed_at IS NULL"), if commits { 3 } else { 0 });
+            relay = scenario.start();
+            wait_for_letters(&scenario, 3);
+            // The retry that follows a start is over before the correction is made.
+            wait_for_count(&scenario, "request IS NOT NULL", 0);
+
+            let replay = || drop(mend(&scenario, &events[0].id, &["--wait", "0s"]).success());
+            kill_at(&scenario, &relay, "UPDATE OF closed_at", commits, replay);
+            relay = scenario.start();
+            wait_for_letters(&scenario, 0);
+        }
+        assert_eq!((count(&scenario, "true"), count(&scenario, "closed_as = 'replayed'")), (6, 6));
+        scenario.verify(&ledger);
+        let mut noticed: Vec<_> =
+            scenario.kafka.read(&notices).into_iter().map(|it| it.key).collect();
+        if delivery == Delivery::AtLeastOnce {
+            noticed.sort();
+            noticed.dedup();
+        }
+        assert_eq!(noticed.len(), 6);
+    }
+}
+
+#[test]
+fn key_with_more_letters_than_one_round_takes_is_replayed_in_order_across_a_kill() {
+    let scenario = delivering(Delivery::ExactlyOnce);
+    let relay = scenario.start();
+    let mut events = vec![order("k").spoiled()];
+    events.extend((0..2500).map(|_| order("k")));
+    scenario.insert_all(&events);
+    wait_for_count(&scenario, "true", events.len());
+    let replay = || drop(mend(&scenario, &events[0].id, &["--wait", "0s"]).success());
+    kill_at(&scenario, &relay, "UPDATE OF closed_at", false, replay);
+
+    events.push(order("k"));
+    scenario.insert_all(&events[2501..]);
+    let _relay = scenario.start();
+    scenario.verify(&Ledger::of(&events));
+    wait_for_letters(&scenario, 0);
+}
