@@ -9,6 +9,8 @@ pub mod provision;
 pub mod recovery;
 mod sender;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod suspects;
 mod topics;
 mod watch;

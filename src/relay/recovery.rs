@@ -138,9 +138,11 @@ impl Situation {
         if then == now {
             return Ok(());
         }
-        let what = match self.server.forks.iter().find(|(timeline, _)| *timeline == then) {
-            Some((_, fork)) if stored.position <= Position::at(*fork) => return Ok(()),
-            Some((_, fork)) => format!(
+        // A later fork can lie before an earlier one, if a server was promoted short of that.
+        let since = self.server.forks.iter().skip_while(|(timeline, _)| *timeline != then);
+        let what = match since.map(|(_, fork)| *fork).min() {
+            Some(fork) if stored.position <= Position::at(fork) => return Ok(()),
+            Some(fork) => format!(
                 "the checkpoint, at {}, is past the fork at {fork} where timeline {now} left timeline {then}",
                 stored.position.lsn
             ),
@@ -230,6 +232,12 @@ mod tests {
         let promoted = on_timeline(3, &[(1, 50), (2, 100)]);
         assert!(goes_on(&promoted, (99, 7), 90) && goes_on(&promoted, (100, 0), 90));
         assert!(!goes_on(&promoted, (100, 1), 90) && !goes_on(&promoted, (101, 0), 90));
+    }
+
+    #[test]
+    fn the_lowest_fork_since_the_checkpoints_timeline_counts() {
+        let promoted_twice = on_timeline(4, &[(1, 50), (2, 100), (3, 80)]);
+        assert!(goes_on(&promoted_twice, (80, 0), 60) && !goes_on(&promoted_twice, (90, 0), 60));
     }
 
     #[test]

@@ -1,0 +1,142 @@
+//! An event topic, the checkpoint topic, and one transactional id.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use fastrand::Rng;
+
+use super::postgres::Event;
+use crate::model::{Checkpoint, Delivery};
+use crate::relay::progress::Ticket;
+
+pub const PARTITIONS: usize = 3;
+
+/// Names one leader's checkpoint.
+pub type Key = u32;
+
+pub enum Record {
+    Event(Event),
+    /// `None` removes the key.
+    Checkpoint(Key, Option<Box<Checkpoint>>),
+}
+
+/// A client, and what it has on the wire. That can still arrive after its process is gone.
+pub struct Producer {
+    is_transactional: bool,
+    epoch: u32,
+    /// One queue to each partition of the event topic, and the last for the checkpoint topic.
+    queues: [VecDeque<(Ticket, Record)>; PARTITIONS + 1],
+    pub wants_commit: bool,
+    pub confirmations: Vec<Ticket>,
+    pub has_committed: bool,
+    pub has_failed: bool,
+}
+
+impl Producer {
+    pub fn new(delivery: Delivery, epoch: u32) -> Self {
+        Producer {
+            is_transactional: delivery == Delivery::ExactlyOnce,
+            epoch,
+            queues: Default::default(),
+            wants_commit: false,
+            confirmations: Vec::new(),
+            has_committed: false,
+            has_failed: false,
+        }
+    }
+
+    pub fn send(&mut self, ticket: Ticket, record: Record) {
+        let queue = match record {
+            Record::Event(event) => event % PARTITIONS,
+            Record::Checkpoint(..) => PARTITIONS,
+        };
+        self.queues[queue].push_back((ticket, record));
+    }
+
+    /// Each partition gets some of what was sent to it, without a gap, and no more.
+    pub fn fail(&mut self, rng: &mut Rng) {
+        self.has_failed = true;
+        for queue in &mut self.queues {
+            queue.truncate(rng.usize(..=queue.len()));
+        }
+        self.wants_commit &= rng.bool();
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.wants_commit && self.queues.iter().all(VecDeque::is_empty)
+    }
+}
+
+#[derive(Default)]
+pub struct Kafka {
+    /// What a `read_committed` consumer gets, each with its offset.
+    pub partitions: [Vec<(usize, Event)>; PARTITIONS],
+    checkpoints: BTreeMap<Key, Checkpoint>,
+    open_transaction: Vec<(usize, Record)>,
+    next_offset: usize,
+    epoch: u32,
+}
+
+impl Kafka {
+    /// Aborts the open transaction, and bars every producer so far. A timeout does the same.
+    pub fn fence(&mut self) -> u32 {
+        self.open_transaction.clear();
+        self.epoch += 1;
+        self.epoch
+    }
+
+    /// Serves one request, of any partition.
+    pub fn serve(&mut self, producer: &mut Producer, rng: &mut Rng) {
+        if producer.is_transactional && producer.epoch != self.epoch {
+            if !producer.is_idle() {
+                *producer =
+                    Producer { has_failed: true, ..Producer::new(Delivery::ExactlyOnce, 0) };
+            }
+        } else if std::mem::take(&mut producer.wants_commit) {
+            for (offset, record) in std::mem::take(&mut self.open_transaction) {
+                self.reveal(offset, record);
+            }
+            producer.has_committed = true;
+        } else {
+            let queue = &mut producer.queues[rng.usize(..=PARTITIONS)];
+            for (ticket, record) in queue.drain(..rng.usize(1..4).min(queue.len())) {
+                self.next_offset += 1;
+                if producer.is_transactional {
+                    self.open_transaction.push((self.next_offset, record));
+                } else {
+                    self.reveal(self.next_offset, record);
+                }
+                producer.confirmations.push(ticket);
+            }
+        }
+    }
+
+    fn reveal(&mut self, offset: usize, record: Record) {
+        match record {
+            Record::Event(event) => {
+                let partition = &mut self.partitions[event % PARTITIONS];
+                let place = partition.partition_point(|(earlier, _)| *earlier < offset);
+                partition.insert(place, (offset, event));
+            }
+            Record::Checkpoint(key, Some(value)) => drop(self.checkpoints.insert(key, *value)),
+            Record::Checkpoint(key, None) => drop(self.checkpoints.remove(&key)),
+        }
+    }
+
+    pub fn has(&self, event: Event) -> bool {
+        self.partitions[event % PARTITIONS].iter().any(|(_, found)| *found == event)
+    }
+
+    /// As after compaction, which leaves each key's last value.
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        Checkpoint::newest(self.checkpoints.values().cloned())
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.checkpoints.keys().copied().collect()
+    }
+
+    /// A reader cannot get to the topic's end meanwhile.
+    pub fn has_open_checkpoint(&self) -> bool {
+        self.open_transaction.iter().any(|(_, record)| matches!(record, Record::Checkpoint(..)))
+    }
+}

@@ -1,0 +1,252 @@
+//! One relay process. It takes the steps of `leadership::bid` and of a session one at a time, so
+//! that anything can happen between two of them, and leaves each decision to the real code.
+
+use std::collections::VecDeque;
+
+use super::kafka::{Key, Producer, Record};
+use super::postgres::{Connection, Frame};
+use super::{Feat, Violation, World};
+use crate::model::{Checkpoint, Delivery, Fault};
+use crate::relay::progress::Progress;
+use crate::relay::recovery::Situation;
+
+const RECORD_BYTES: usize = 100;
+
+#[derive(Default)]
+pub enum Process {
+    #[default]
+    Standby,
+    Peeked(Option<Box<Checkpoint>>),
+    Started(Box<Bid>),
+    Fenced(Box<Bid>, Producer),
+    Read(Box<Bid>, Producer, Vec<Key>),
+    Leading(Box<Session>),
+}
+
+pub struct Bid {
+    situation: Situation,
+    connection: Connection,
+    checkpoint: Checkpoint,
+}
+
+pub struct Session {
+    connection: Connection,
+    socket: VecDeque<Frame>,
+    producer: Producer,
+    progress: Progress<()>,
+    checkpoint: Checkpoint,
+    earlier_keys: Vec<Key>,
+    stage: Stage,
+    has_checkpoint: bool,
+    is_winding_down: bool,
+}
+
+/// All but the first are the steps of settling.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Streaming,
+    BeforeCheckpoint,
+    AfterCheckpoint,
+    Committing,
+}
+
+impl Process {
+    pub fn producer(&mut self) -> Option<&mut Producer> {
+        match self {
+            Process::Leading(session) => Some(&mut session.producer),
+            _ => None,
+        }
+    }
+
+    pub fn crash(&mut self, world: &mut World) {
+        match std::mem::take(self) {
+            Process::Standby | Process::Peeked(_) => {}
+            Process::Started(bid) | Process::Fenced(bid, _) | Process::Read(bid, ..) => {
+                world.hang_up(bid.connection)
+            }
+            Process::Leading(session) => session.end(world),
+        }
+    }
+
+    pub fn step(&mut self, world: &mut World) -> Result<(), Violation> {
+        *self = match std::mem::take(self) {
+            Process::Standby | Process::Peeked(_) if !world.postgres.is_free() => Process::Standby,
+            Process::Standby => Process::Peeked(world.kafka.checkpoint().map(Box::new)),
+            Process::Peeked(peeked) => start(peeked, world)?,
+            // It may have lost the slot since it last looked, and then it fences the true leader.
+            Process::Started(bid) => {
+                let (ours, last) = (bid.situation.delivery, bid.checkpoint.delivery);
+                let fences = [ours, last].contains(&Delivery::ExactlyOnce);
+                let epoch = if fences { world.kafka.fence() } else { 0 };
+                Process::Fenced(bid, Producer::new(ours, epoch))
+            }
+            waiting @ Process::Fenced(..) if world.kafka.has_open_checkpoint() => waiting,
+            Process::Fenced(mut bid, producer) => {
+                bid.checkpoint = world.kafka.checkpoint().unwrap_or(bid.checkpoint);
+                Process::Read(bid, producer, world.kafka.keys())
+            }
+            Process::Read(bid, ..) if !world.postgres.is_held_by(bid.connection) => {
+                Process::Standby
+            }
+            Process::Read(bid, producer, keys) => succeed(*bid, producer, keys, world)?,
+            Process::Leading(mut session) => {
+                if session.step(world)? {
+                    Process::Leading(session)
+                } else {
+                    session.end(world);
+                    Process::Standby
+                }
+            }
+        };
+        Ok(())
+    }
+}
+
+fn start(peeked: Option<Box<Checkpoint>>, world: &mut World) -> Result<Process, Violation> {
+    let situation = Situation {
+        relay: "shop".into(),
+        delivery: world.delivery(),
+        server: world.postgres.server(),
+        slot: "slot".into(),
+        publications: Vec::new(),
+    };
+    let checkpoint = peeked.map_or_else(|| situation.fresh_checkpoint(0, String::new()), |it| *it);
+    if let Err(fault) = situation.check_stream(&checkpoint, Some(&world.postgres.slot())) {
+        return block(fault, world);
+    }
+    let connection = world.postgres.start(checkpoint.position.lsn);
+    Ok(Process::Started(Box::new(Bid { situation, connection, checkpoint })))
+}
+
+fn succeed(
+    Bid { situation, connection, checkpoint }: Bid,
+    producer: Producer,
+    earlier_keys: Vec<Key>,
+    world: &mut World,
+) -> Result<Process, Violation> {
+    let checkpoint = match situation.succeed(checkpoint, &world.postgres.slot()) {
+        Ok(checkpoint) => checkpoint,
+        Err(fault) => {
+            world.hang_up(connection);
+            return block(fault, world);
+        }
+    };
+    if !checkpoint.position.is_between_transactions() {
+        world.note(Feat::ResumedInsideTransaction);
+    }
+    Ok(Process::Leading(Box::new(Session {
+        connection,
+        socket: VecDeque::new(),
+        producer,
+        progress: Progress::new(checkpoint.position, checkpoint.delivery, world.plant),
+        checkpoint,
+        earlier_keys,
+        stage: Stage::BeforeCheckpoint,
+        has_checkpoint: false,
+        is_winding_down: false,
+    })))
+}
+
+fn block(fault: Fault, world: &mut World) -> Result<Process, Violation> {
+    if !world.postgres.has_lost_wal {
+        return Err(Violation::BlockedWithoutCause(fault.what));
+    }
+    world.note(Feat::BlockedAtFork);
+    world.is_blocked = true;
+    Ok(Process::Standby)
+}
+
+impl Session {
+    /// Says whether the session goes on.
+    fn step(&mut self, world: &mut World) -> Result<bool, Violation> {
+        if self.producer.has_failed {
+            return Ok(false);
+        }
+        let confirmations = &mut self.producer.confirmations;
+        while !confirmations.is_empty() && world.rng.u8(..4) > 0 {
+            self.progress
+                .confirm(confirmations.swap_remove(world.rng.usize(..confirmations.len())));
+        }
+        let holds_slot = world.postgres.is_held_by(self.connection);
+        // Until this term has a checkpoint, a late one of the same term can undercut the one read.
+        if holds_slot && self.has_checkpoint && world.rng.bool() {
+            world.tell_slot(self.progress.durable().lsn())?;
+        }
+        let is_drained = self.progress.oldest_unconfirmed().is_none();
+        let has_transactions = self.checkpoint.delivery == Delivery::ExactlyOnce;
+        match self.stage {
+            Stage::Streaming => self.stream(holds_slot, world),
+            Stage::BeforeCheckpoint if self.progress.checkpoint_covers_all() => {
+                self.send_checkpoint(world);
+                self.stage = Stage::AfterCheckpoint;
+            }
+            Stage::AfterCheckpoint if is_drained && has_transactions => {
+                self.producer.wants_commit = true;
+                self.stage = Stage::Committing;
+            }
+            Stage::AfterCheckpoint if is_drained => return Ok(self.settled(world)),
+            Stage::Committing if std::mem::take(&mut self.producer.has_committed) => {
+                self.progress.committed();
+                return Ok(self.settled(world));
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn settled(&mut self, world: &World) -> bool {
+        for key in std::mem::take(&mut self.earlier_keys) {
+            self.send(Record::Checkpoint(key, None), world);
+        }
+        (self.stage, self.has_checkpoint) = (Stage::Streaming, true);
+        !self.is_winding_down
+    }
+
+    /// A leader that has lost the slot learns of it only at the end of its socket.
+    fn stream(&mut self, holds_slot: bool, world: &mut World) {
+        if self.progress.checkpoint_is_due(world.now, self.socket.is_empty()) {
+            match self.checkpoint.delivery {
+                Delivery::AtLeastOnce => self.send_checkpoint(world),
+                Delivery::ExactlyOnce => self.stage = Stage::BeforeCheckpoint,
+            }
+            return;
+        }
+        match self.socket.pop_front() {
+            Some(Frame::Begin(commit)) => self.progress.begin(commit),
+            Some(Frame::Change(event)) => {
+                if let (Some(event), Some(_)) = (event, self.progress.change()) {
+                    self.send(Record::Event(event), world);
+                }
+                self.progress.change_done();
+            }
+            Some(Frame::Commit(end)) => self.progress.commit(end),
+            Some(Frame::Keepalive(wal_end)) => self.progress.keepalive(wal_end),
+            None if holds_slot => world.postgres.send(&mut self.socket, &mut world.rng),
+            None => (self.stage, self.is_winding_down) = (Stage::BeforeCheckpoint, true),
+        }
+    }
+
+    fn send(&mut self, record: Record, world: &World) {
+        self.producer.send(self.progress.next_ticket(), record);
+        self.progress.sent(RECORD_BYTES, (), world.now);
+    }
+
+    fn send_checkpoint(&mut self, world: &mut World) {
+        self.checkpoint.position = self.progress.checkpoint_position();
+        if self.checkpoint.position.lsn < world.postgres.slot().confirmed {
+            world.note(Feat::StaleCheckpointSent);
+        }
+        let record = Record::Checkpoint(self.connection, Some(Box::new(self.checkpoint.clone())));
+        self.producer.send(self.progress.next_ticket(), record);
+        self.progress.sent_checkpoint(RECORD_BYTES, (), world.now);
+    }
+
+    fn end(mut self: Box<Self>, world: &mut World) {
+        if self.stage == Stage::Committing && self.producer.has_committed {
+            world.note(Feat::CommittedUnknowingly);
+        }
+        world.hang_up(self.connection);
+        self.producer.fail(&mut world.rng);
+        world.abandoned.push(self.producer);
+    }
+}
