@@ -19,15 +19,24 @@ pub enum Record {
     Checkpoint(Key, Option<Box<Checkpoint>>),
 }
 
+/// How far a commit has got.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Commit {
+    AwaitingRecords,
+    OnTheWire,
+    Done,
+}
+
 /// A client, and what it has on the wire. That can still arrive after its process is gone.
 pub struct Producer {
     is_transactional: bool,
     epoch: u32,
     /// One queue to each partition of the event topic, and the last for the checkpoint topic.
     queues: [VecDeque<(Ticket, Record)>; PARTITIONS + 1],
-    pub wants_commit: bool,
+    pub commit: Option<Commit>,
+    /// What is sent during a commit waits for its end.
+    next_transaction: Vec<(Ticket, Record)>,
     pub confirmations: Vec<Ticket>,
-    pub has_committed: bool,
     pub has_failed: bool,
 }
 
@@ -37,19 +46,33 @@ impl Producer {
             is_transactional: delivery == Delivery::ExactlyOnce,
             epoch,
             queues: Default::default(),
-            wants_commit: false,
+            commit: None,
+            next_transaction: Vec::new(),
             confirmations: Vec::new(),
-            has_committed: false,
             has_failed: false,
         }
     }
 
     pub fn send(&mut self, ticket: Ticket, record: Record) {
+        if self.commit.is_some() {
+            return self.next_transaction.push((ticket, record));
+        }
         let queue = match record {
             Record::Event(event) => event % PARTITIONS,
             Record::Checkpoint(..) => PARTITIONS,
         };
         self.queues[queue].push_back((ticket, record));
+    }
+
+    pub fn start_commit(&mut self) {
+        self.commit = self.is_transactional.then_some(Commit::AwaitingRecords);
+    }
+
+    pub fn finish_commit(&mut self) {
+        self.commit = None;
+        for (ticket, record) in std::mem::take(&mut self.next_transaction) {
+            self.send(ticket, record);
+        }
     }
 
     /// Each partition gets some of what was sent to it, without a gap, and no more.
@@ -58,11 +81,15 @@ impl Producer {
         for queue in &mut self.queues {
             queue.truncate(rng.usize(..=queue.len()));
         }
-        self.wants_commit &= rng.bool();
+        self.commit.take_if(|commit| match commit {
+            Commit::AwaitingRecords => true,
+            Commit::OnTheWire => rng.bool(),
+            Commit::Done => false,
+        });
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.wants_commit && self.queues.iter().all(VecDeque::is_empty)
+        self.commit != Some(Commit::OnTheWire) && self.queues.iter().all(VecDeque::is_empty)
     }
 }
 
@@ -87,15 +114,17 @@ impl Kafka {
     /// Serves one request, of any partition.
     pub fn serve(&mut self, producer: &mut Producer, rng: &mut Rng) {
         if producer.is_transactional && producer.epoch != self.epoch {
-            if !producer.is_idle() {
+            if producer.commit != Some(Commit::Done) {
                 *producer =
                     Producer { has_failed: true, ..Producer::new(Delivery::ExactlyOnce, 0) };
             }
-        } else if std::mem::take(&mut producer.wants_commit) {
+        } else if producer.commit == Some(Commit::AwaitingRecords) && producer.is_idle() {
+            producer.commit = Some(Commit::OnTheWire);
+        } else if producer.commit == Some(Commit::OnTheWire) {
             for (offset, record) in std::mem::take(&mut self.open_transaction) {
                 self.reveal(offset, record);
             }
-            producer.has_committed = true;
+            producer.commit = Some(Commit::Done);
         } else {
             let queue = &mut producer.queues[rng.usize(..=PARTITIONS)];
             for (ticket, record) in queue.drain(..rng.usize(1..4).min(queue.len())) {

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use super::kafka::{Key, Producer, Record};
+use super::kafka::{Commit, Key, Producer, Record};
 use super::postgres::{Connection, Frame};
 use super::{Feat, Violation, World};
 use crate::model::{Checkpoint, Delivery, Fault};
@@ -47,7 +47,6 @@ enum Stage {
     Streaming,
     BeforeCheckpoint,
     AfterCheckpoint,
-    Committing,
 }
 
 impl Process {
@@ -162,10 +161,15 @@ impl Session {
         if self.producer.has_failed {
             return Ok(false);
         }
+        let has_committed = self.producer.commit == Some(Commit::Done) && world.rng.bool();
         let confirmations = &mut self.producer.confirmations;
-        while !confirmations.is_empty() && world.rng.u8(..4) > 0 {
+        while !confirmations.is_empty() && (has_committed || world.rng.u8(..4) > 0) {
             self.progress
                 .confirm(confirmations.swap_remove(world.rng.usize(..confirmations.len())));
+        }
+        if has_committed {
+            self.producer.finish_commit();
+            self.progress.committed();
         }
         let holds_slot = world.postgres.is_held_by(self.connection);
         // Until this term has a checkpoint, a late one of the same term can undercut the one read.
@@ -173,22 +177,14 @@ impl Session {
             world.tell_slot(self.progress.durable().lsn())?;
         }
         let is_drained = self.progress.oldest_unconfirmed().is_none();
-        let has_transactions = self.checkpoint.delivery == Delivery::ExactlyOnce;
         match self.stage {
             Stage::Streaming => self.stream(holds_slot, world),
+            _ if self.producer.commit.is_some() => {}
             Stage::BeforeCheckpoint if self.progress.checkpoint_covers_all() => {
                 self.send_checkpoint(world);
                 self.stage = Stage::AfterCheckpoint;
             }
-            Stage::AfterCheckpoint if is_drained && has_transactions => {
-                self.producer.wants_commit = true;
-                self.stage = Stage::Committing;
-            }
             Stage::AfterCheckpoint if is_drained => return Ok(self.settled(world)),
-            Stage::Committing if std::mem::take(&mut self.producer.has_committed) => {
-                self.progress.committed();
-                return Ok(self.settled(world));
-            }
             _ => {}
         }
         Ok(true)
@@ -205,11 +201,7 @@ impl Session {
     /// A leader that has lost the slot learns of it only at the end of its socket.
     fn stream(&mut self, holds_slot: bool, world: &mut World) {
         if self.progress.checkpoint_is_due(world.now, self.socket.is_empty()) {
-            match self.checkpoint.delivery {
-                Delivery::AtLeastOnce => self.send_checkpoint(world),
-                Delivery::ExactlyOnce => self.stage = Stage::BeforeCheckpoint,
-            }
-            return;
+            return self.send_checkpoint(world);
         }
         match self.socket.pop_front() {
             Some(Frame::Begin(commit)) => self.progress.begin(commit),
@@ -239,10 +231,11 @@ impl Session {
         let record = Record::Checkpoint(self.connection, Some(Box::new(self.checkpoint.clone())));
         self.producer.send(self.progress.next_ticket(), record);
         self.progress.sent_checkpoint(RECORD_BYTES, (), world.now);
+        self.producer.start_commit();
     }
 
     fn end(mut self: Box<Self>, world: &mut World) {
-        if self.stage == Stage::Committing && self.producer.has_committed {
+        if self.producer.commit == Some(Commit::Done) {
             world.note(Feat::CommittedUnknowingly);
         }
         world.hang_up(self.connection);
