@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
 use super::blocking::{Detached, blocking};
@@ -19,6 +20,9 @@ const PARTITION: i32 = 0;
 /// A read fails when it has made no headway for this long.
 const PATIENCE: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(10);
+
+/// Never has a value.
+const BARRIER_KEY: &str = "barrier";
 
 /// The key under which event topics' numbers of partitions are remembered.
 pub const PARTITION_COUNTS_KEY: &str = "partitions";
@@ -105,39 +109,36 @@ pub struct Contents {
 /// Reads committed records, and goes on where it stopped when asked again.
 pub struct Reader {
     topic: String,
-    committed: Arc<Detached<BaseConsumer>>,
-    /// A `read_committed` client is told of the last stable offset in place of the true end.
-    uncommitted: Arc<Detached<BaseConsumer>>,
+    clients: ClientConfig,
+    consumer: Arc<Detached<BaseConsumer>>,
     latest: BTreeMap<String, Vec<u8>>,
 }
 
 impl Reader {
     pub fn new(kafka: &Kafka) -> Result<Self, Fault> {
-        let consumer = |isolation: &str| {
-            let mut config = client_config(kafka)?;
-            // librdkafka wants a group even to assign by hand. It is never joined.
-            config
-                .set("group.id", &kafka.checkpoint_topic)
-                .set("enable.auto.commit", "false")
-                .set("auto.offset.reset", "earliest")
-                .set("isolation.level", isolation)
-                .set("fetch.wait.max.ms", "20")
-                .set("fetch.queue.backoff.ms", "10")
-                .set("fetch.error.backoff.ms", "50")
-                .set("queued.max.messages.kbytes", "1024");
-            let consumer: BaseConsumer = config.create().map_err(unusable_settings)?;
-            Ok::<_, Fault>(Arc::new(Detached::new(consumer)))
-        };
+        let clients = client_config(kafka)?;
+        // librdkafka wants a group even to assign by hand. It is never joined.
+        let consumer = (clients.clone())
+            .set("group.id", &kafka.checkpoint_topic)
+            .set("enable.auto.commit", "false")
+            .set("auto.offset.reset", "earliest")
+            .set("isolation.level", "read_committed")
+            .set("fetch.wait.max.ms", "20")
+            .set("fetch.queue.backoff.ms", "10")
+            .set("fetch.error.backoff.ms", "50")
+            .set("queued.max.messages.kbytes", "1024")
+            .create()
+            .map_err(unusable_settings)?;
         let reader = Reader {
             topic: kafka.checkpoint_topic.clone(),
-            committed: consumer("read_committed")?,
-            uncommitted: consumer("read_uncommitted")?,
+            clients,
+            consumer: Arc::new(Detached::new(consumer)),
             latest: BTreeMap::new(),
         };
         let mut start = TopicPartitionList::new();
         start
             .add_partition_offset(&reader.topic, PARTITION, Offset::Beginning)
-            .and_then(|()| reader.committed.assign(&start))
+            .and_then(|()| reader.consumer.assign(&start))
             .map_err(|error| unread(&reader.topic, &error))?;
         Ok(reader)
     }
@@ -145,29 +146,50 @@ impl Reader {
     /// Reads up to the first open transaction. The checkpoint found is a true one, but there may
     /// be a later one.
     pub async fn peek(&mut self) -> Result<Contents, Fault> {
-        self.read_to_end_seen_by(self.committed.clone()).await
+        let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
+        let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, PATIENCE)).await;
+        let (start, end) = ends.map_err(|error| unread(&self.topic, &error))?;
+        if start < end { self.read_to(end).await } else { self.contents() }
     }
 
-    /// Reads all that has been written, waiting for open transactions to end.
+    /// Reads all that has been written, waiting for open transactions to end. It writes to the
+    /// topic, so a command that only looks must [`peek`](Self::peek).
     pub async fn read_all(&mut self) -> Result<Contents, Fault> {
-        self.read_to_end_seen_by(self.uncommitted.clone()).await
+        let barrier = self.write_barrier().await?;
+        self.read_to(barrier + 1).await
     }
 
-    async fn read_to_end_seen_by(
-        &mut self,
-        observer: Arc<Detached<BaseConsumer>>,
-    ) -> Result<Contents, Fault> {
-        let (topic, consumer) = (self.topic.clone(), self.committed.clone());
+    /// Gives an offset that is past all earlier records. Asking for the end would not do: a broker
+    /// that has been replaced unawares names a stale one, but it cannot get a write confirmed.
+    async fn write_barrier(&self) -> Result<i64, Fault> {
+        let producer: FutureProducer = (self.clients.clone())
+            .set("acks", "all")
+            .set("allow.auto.create.topics", "false")
+            .set("linger.ms", "0")
+            .set("message.timeout.ms", PATIENCE.as_millis().to_string())
+            .create()
+            .map_err(unusable_settings)?;
+        let producer = Arc::new(Detached::new(producer));
+        // A record that is queued before its topic is known can wait a second for librdkafka's timer.
+        let (topic, client) = (self.topic.clone(), producer.clone());
+        let known =
+            blocking(move || client.client().fetch_metadata(Some(&topic), PATIENCE).map(drop));
+        known.await.map_err(|error| unread(&self.topic, &error))?;
+        let record = FutureRecord::<str, ()>::to(&self.topic).partition(PARTITION).key(BARRIER_KEY);
+        let written = producer.send(record, Duration::ZERO).await.map_err(|(error, _)| {
+            Fault::wait(format!("cannot write to checkpoint topic {}: {error}", self.topic))
+        })?;
+        if written.offset < 0 {
+            return Err(Fault::wait("Kafka did not say where it put a record"));
+        }
+        Ok(written.offset)
+    }
+
+    async fn read_to(&mut self, end: i64) -> Result<Contents, Fault> {
+        let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
         let mut latest = self.latest.clone();
-        self.latest = blocking(move || {
-            let ends = observer.fetch_watermarks(&topic, PARTITION, PATIENCE);
-            let (start, end) = ends.map_err(|error| unread(&topic, &error))?;
-            if start < end {
-                read_until(&consumer, &topic, end, &mut latest)?;
-            }
-            Ok::<_, Fault>(latest)
-        })
-        .await?;
+        let read = move || read_until(&consumer, &topic, end, &mut latest).map(|()| latest);
+        self.latest = blocking(read).await?;
         self.contents()
     }
 

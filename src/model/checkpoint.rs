@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Position};
+use super::{Fault, Lsn, Position};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -44,6 +44,9 @@ pub struct Checkpoint {
     pub coverage: BTreeMap<String, String>,
     /// Why PostgreSQL cannot decode the WAL that follows.
     pub unreadable: Option<String>,
+    /// Where the server's WAL was seen to end, short of the position.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rewound_to: Option<Lsn>,
     /// How many writes the dead letters' table has seen. Fewer there means that some were lost.
     pub letter_writes: i64,
     /// Dead letters that are published by now, though the table may not say so yet.
@@ -100,7 +103,7 @@ impl Checkpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{FaultKind, Lsn};
+    use crate::model::FaultKind;
 
     const VERSION_1: &str = r#"{"version":1,"relay":"shop","term":7,"lineage":"5f2c","delivery":"exactly-once","source":{"system_id":"7412345678901234567","timeline":2,"database":"shop","slot":"postrider_shop","publications":["postrider_shop"],"messages":false},"position":{"lsn":"1/A0","ordinal":3},"pending_tables":["public.outbox"],"coverage":{"public.outbox":"1.2.3"},"unreadable":null,"letter_writes":4,"replayed_letters":[9]}"#;
 

@@ -27,7 +27,8 @@ pub struct Leadership {
     pub holder: i32,
     pub producer: Producer,
     pub cluster: Cluster,
-    /// Ours, and not yet stored.
+    /// Ours, and not yet stored. Until it is, the slot must not be told even of its position: a
+    /// predecessor's late checkpoint may have the same term and a lower one.
     pub checkpoint: Checkpoint,
     pub earlier_keys: Vec<String>,
     pub partition_counts: BTreeMap<String, usize>,
@@ -130,6 +131,9 @@ pub async fn bid(
     let stored = checkpoint.unwrap_or_else(|| peeked.clone());
     if stored.position < peeked.position {
         return Err(Fault::wait("the checkpoint was replaced while it was being read"));
+    }
+    if let Some(marked) = situation.mark_of_rewind(&stored, &found) {
+        checkpoint_topic::store(&config.kafka, &marked).await?;
     }
     let mut checkpoint = situation.succeed(stored, &found)?;
 

@@ -85,7 +85,8 @@ impl Relay {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let mut has_started = false;
         loop {
-            let Some(elected) = self.unless_stopped(self.await_leadership(&mut has_started)).await
+            let Some(elected) =
+                self.unless_stopped(self.await_leadership(&mut has_started, &mut backoff)).await
             else {
                 return Ok(());
             };
@@ -137,7 +138,11 @@ impl Relay {
     }
 
     /// Stands by for as long as another process has the slot.
-    async fn await_leadership(&self, has_started: &mut bool) -> Result<Leadership, Fault> {
+    async fn await_leadership(
+        &self,
+        has_started: &mut bool,
+        backoff: &mut Backoff,
+    ) -> Result<Leadership, Fault> {
         let name = &self.config.postgres.slot;
         loop {
             let database = Database::connect(&self.connector)
@@ -151,6 +156,9 @@ impl Relay {
                 *has_started = true;
                 let reason = Fault::wait(format!("server process {process} has slot {name}"));
                 self.status.enter(State::Standby, Some(&reason));
+                if connected_at.elapsed() > STEADY_SESSION {
+                    backoff.reset();
+                }
                 tokio::time::sleep(STANDBY_POLL).await;
                 holder = slot::find(&database, name).await?.and_then(|slot| slot.holder);
             }

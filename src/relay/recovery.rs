@@ -1,6 +1,6 @@
 //! Whether it is safe to go on from a checkpoint. Nothing here does I/O.
 
-use crate::model::{Checkpoint, Delivery, Fault, Position, Server, Slot, Source};
+use crate::model::{Checkpoint, Delivery, Fault, Lsn, Position, Server, Slot, Source};
 
 const ACCEPT_GAP: &str = "run `postrider accept-gap` to go on without them";
 
@@ -37,6 +37,7 @@ impl Situation {
             pending_tables: Vec::new(),
             coverage: Default::default(),
             unreadable: None,
+            rewound_to: None,
             letter_writes: 0,
             replayed_letters: Vec::new(),
         }
@@ -71,6 +72,15 @@ impl Situation {
         })
     }
 
+    /// The checkpoint to store if the server has lost WAL that was published. New WAL soon covers
+    /// the traces, and the block must outlast them.
+    pub fn mark_of_rewind(&self, stored: &Checkpoint, slot: &Slot) -> Option<Checkpoint> {
+        let is_rewound =
+            stored.position.lsn > slot.wal_end && self.check_stream(stored, Some(slot)).is_ok();
+        let (term, rewound_to) = (stored.term + 1, Some(slot.wal_end));
+        is_rewound.then(|| Checkpoint { term, rewound_to, ..stored.clone() })
+    }
+
     /// Staging may share production's Kafka, so this comes before fencing anyone.
     pub fn check_owner(&self, stored: &Checkpoint) -> Result<(), Fault> {
         if stored.relay == self.relay {
@@ -88,6 +98,9 @@ impl Situation {
             return slot.map_or(Ok(()), |slot| self.check_valid(slot));
         }
         self.check_history(stored)?;
+        if let Some(wal_end) = stored.rewound_to {
+            return Err(rewound(stored.position.lsn, wal_end));
+        }
         let Some(slot) = slot else {
             let cause = if stored.source.timeline == self.server.timeline {
                 "It was dropped, or this server was restored from a backup"
@@ -176,15 +189,18 @@ impl Situation {
             .fix(ACCEPT_GAP));
         }
         if checkpoint > slot.wal_end {
-            return Err(Fault::block(format!(
-                "the checkpoint, at {checkpoint}, is past the end of this server's WAL at {}",
-                slot.wal_end
-            ))
-            .why("The server was restored to an earlier state, and its new events would be passed over.")
-            .fix("run `postrider accept-gap` to go on from this server"));
+            return Err(rewound(checkpoint, slot.wal_end));
         }
         Ok(())
     }
+}
+
+fn rewound(checkpoint: Lsn, wal_end: Lsn) -> Fault {
+    Fault::block(format!(
+        "the checkpoint, at {checkpoint}, is past the end of the WAL, which was found at {wal_end}"
+    ))
+    .why("The server was restored to an earlier state, and its new events would be passed over.")
+    .fix("run `postrider accept-gap` to go on from this server")
 }
 
 pub fn unreadable(reason: &str) -> Fault {
@@ -206,7 +222,6 @@ pub fn check_letters(stored: &Checkpoint, table_writes: i64) -> Result<(), Fault
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Lsn;
 
     fn on_timeline(timeline: u32, forks: &[(u32, u64)]) -> Situation {
         let forks = forks.iter().map(|(timeline, lsn)| (*timeline, Lsn(*lsn))).collect();
