@@ -194,7 +194,10 @@ pub struct Strike {
 impl Strike {
     pub fn land(&self, rig: &Rig, watch: &SlotWatch) {
         sleep(self.after);
-        (self.fault.act)(&Target { rig, watch, hold: self.hold, pick: self.pick });
+        let Strike { fault, hold, pick, .. } = *self;
+        rig.note(&format!("{} begins, with hold {hold:?} and pick {pick}", fault.name));
+        (fault.act)(&Target { rig, watch, hold, pick });
+        rig.note(&format!("{} is mended", fault.name));
     }
 }
 
@@ -212,7 +215,7 @@ impl Schedule {
     pub fn next_round(&mut self) -> Vec<Strike> {
         let mut families: Vec<_> = (0..FAMILIES.len()).collect();
         self.rng.shuffle(&mut families);
-        families.truncate([1, 2, 3, 3, 4, 4][self.rng.usize(..6)]);
+        families.truncate([1, 2, 3, 4, 4, 5][self.rng.usize(..6)]);
         families.into_iter().map(|family| self.deal(family)).collect()
     }
 

@@ -1,8 +1,9 @@
 //! The relay and a standby under seeded faults.
 //!
-//! A run is a series of rounds. In each, up to four faults of different kinds overlap and are
+//! A run is a series of rounds. In each, up to five faults of different kinds overlap and are
 //! mended; then events must flow again. At the end the oracle judges the whole topic.
 
+mod evidence;
 mod faults;
 mod letters;
 mod relays;
@@ -18,11 +19,18 @@ pub use report::Report;
 use crate::harness::{Delivery, Load, SlotWatch};
 use faults::Schedule;
 use letters::Mender;
-use rig::Rig;
+use rig::{Rig, Takeover};
 
+/// Every so manieth round is a takeover with no other fault, so that it can be timed.
+const ROUNDS_PER_TAKEOVER: usize = 6;
+const TAKEOVERS: [Takeover; 3] = [Takeover::Crash, Takeover::Freeze, Takeover::Crash];
+
+/// A run goes on until `duration`, `faults` and `events` are all reached.
 pub struct Options {
     pub seed: u64,
     pub duration: Duration,
+    pub faults: usize,
+    pub events: usize,
     pub delivery: Delivery,
     pub rate: u32,
     pub memory_limit_bytes: Option<u64>,
@@ -30,9 +38,9 @@ pub struct Options {
 
 /// Panics if a relay exits or events do not flow again. Keeps the logs unless all is well.
 pub fn run(options: &Options) -> Report {
-    let Options { seed, duration, delivery, rate, memory_limit_bytes } = *options;
+    let Options { seed, duration, faults, events, delivery, rate, memory_limit_bytes } = *options;
     let command = format!(
-        "./dev chaos --seed {seed} --duration {} --delivery {} --rate {rate}",
+        "./dev chaos --seed {seed} --duration {} --faults {faults} --events {events} --delivery {} --rate {rate}",
         humantime::format_duration(duration).to_string().replace(' ', ""),
         delivery.name()
     );
@@ -47,7 +55,7 @@ pub fn run(options: &Options) -> Report {
         rate,
         writers: 4,
         keys: 200,
-        max_rows_per_transaction: 24,
+        max_rows_per_transaction: 48,
         // One event in 3,000, all on a twentieth of the keys.
         bad_keys: 10,
         bad_share: 20.0 / 3000.0,
@@ -55,18 +63,30 @@ pub fn run(options: &Options) -> Report {
 
     let mut schedule = Schedule::new(seed);
     let mut counts = BTreeMap::new();
+    let mut takeovers = BTreeMap::<_, Vec<_>>::new();
     let mut slowest_recovery = Duration::ZERO;
+    rig.wait_for_flow();
     let started = Instant::now();
-    while started.elapsed() < duration {
+    let announce = |what: &str| {
+        let (now, seconds) = (jiff::Timestamp::now(), started.elapsed().as_secs());
+        println!("{} {seconds:>5} s {:>8} events  {what}", now.strftime("%T"), writers.committed());
+    };
+    for number in 0.. {
+        // Discarded events will not count.
+        let has_events = writers.committed() >= events + events / 1000;
+        if has_events && started.elapsed() >= duration && counts.values().sum::<usize>() >= faults {
+            break;
+        }
+        if number % ROUNDS_PER_TAKEOVER == 0 {
+            let after = TAKEOVERS[number / ROUNDS_PER_TAKEOVER % TAKEOVERS.len()];
+            let time = rig.time_takeover(after);
+            announce(&format!("{}, taken over in {time:.1?}", after.name()));
+            *counts.entry(after.name()).or_default() += 1;
+            takeovers.entry(after).or_default().push(time);
+            continue;
+        }
         let round = schedule.next_round();
-        let names: Vec<_> = round.iter().map(|strike| strike.fault.name).collect();
-        println!(
-            "{} {:>5} s {:>8} events  {}",
-            jiff::Timestamp::now().strftime("%T"),
-            started.elapsed().as_secs(),
-            writers.committed(),
-            names.join(" + ")
-        );
+        announce(&Vec::from_iter(round.iter().map(|strike| strike.fault.name)).join(" + "));
         thread::scope(|scope| {
             for strike in &round {
                 *counts.entry(strike.fault.name).or_default() += 1;
@@ -74,11 +94,15 @@ pub fn run(options: &Options) -> Report {
             }
         });
         slowest_recovery = slowest_recovery.max(rig.wait_for_flow());
+        rig.note("events flow");
     }
+    announce("no more faults; checking the topic");
 
     let elapsed = started.elapsed();
     let mut ledger = writers.finish();
     rig.wait_for_flow();
+    // Only then is every bad event in the table of dead letters.
+    rig.scenario.wait_until_caught_up();
     let letters = mender.finish();
     letters.discarded.iter().for_each(|id| ledger.withdraw(id));
     let sightings = watch.take();
@@ -92,11 +116,14 @@ pub fn run(options: &Options) -> Report {
         letters,
         slot_sightings,
         slowest_recovery,
+        takeovers,
+        blocks: rig.relays.blocks(),
         peak_memory_bytes: rig.relays.peak_memory_bytes(),
         memory_limit_bytes,
     };
     if !report.passed() {
-        rig.keep_logs();
+        println!("{:?}", report.verdict);
+        evidence::keep_findings(&evidence::keep_logs(&rig), &rig.scenario, &report.verdict);
     }
     report
 }

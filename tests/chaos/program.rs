@@ -22,6 +22,12 @@ struct Arguments {
     /// For how long to start new faults
     #[arg(long, default_value = "3m", value_parser = humantime::parse_duration)]
     duration: Duration,
+    /// Go on until there have been this many faults too
+    #[arg(long, default_value_t = 0)]
+    faults: usize,
+    /// Go on until this many events are committed too
+    #[arg(long, default_value_t = 0)]
+    events: usize,
     /// at-least-once or exactly-once
     #[arg(long, default_value = "exactly-once")]
     delivery: harness::Delivery,
@@ -31,10 +37,18 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed, duration, delivery, rate } = Arguments::parse();
+    let Arguments { seed, duration, faults, events, delivery, rate } = Arguments::parse();
     let seed = seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let memory_limit_bytes = Some(MEMORY_LIMIT_BYTES);
-    let report = chaos::run(&chaos::Options { seed, duration, delivery, rate, memory_limit_bytes });
+    let report = chaos::run(&chaos::Options {
+        seed,
+        duration,
+        faults,
+        events,
+        delivery,
+        rate,
+        memory_limit_bytes,
+    });
     println!("\n{report}");
     if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::harness::{Relay, Scenario};
+use crate::harness::{PATIENCE, Relay, Scenario, wait_until_within};
 
 pub struct Relays {
     scenario: Arc<Scenario>,
@@ -28,20 +28,39 @@ impl Relays {
         if first.is_in("standby") || second.is_in("streaming") { second } else { first }
     }
 
+    /// The leader, once it streams and the other stands by.
+    pub fn settled_leader(&self) -> Arc<Relay> {
+        wait_until_within(2 * PATIENCE, "one leader and one standby", || {
+            let mut states = self.states();
+            states.sort();
+            states == ["standby", "streaming"].map(|state| Some(state.into()))
+        });
+        self.leader()
+    }
+
     /// Has `end` end the relay, and starts another in its place.
-    pub fn replace(&self, relay: &Arc<Relay>, end: impl FnOnce(&Relay)) {
+    pub fn replace<T>(&self, relay: &Arc<Relay>, end: impl FnOnce(&Relay) -> T) -> T {
         let peak = relay.peak_rss_bytes().expect("a relay has exited by itself");
-        end(relay);
+        let outcome = end(relay);
+        let next = Arc::new(self.scenario.spawn());
         self.ended.lock().unwrap().push((relay.pid(), relay.log(), peak));
         let mut running = self.running.lock().unwrap();
         let place = running.iter().position(|other| Arc::ptr_eq(other, relay)).unwrap();
-        running[place] = Arc::new(self.scenario.spawn());
+        running[place] = next;
+        outcome
     }
 
     pub fn assert_alive(&self) {
         for relay in self.running() {
             assert_eq!(relay.status(), None, "relay {} has exited by itself", relay.pid());
         }
+    }
+
+    /// The lines in which a relay said that it was blocked. No fault here gives it cause.
+    pub fn blocks(&self) -> Vec<String> {
+        let logs = self.logs();
+        let lines = logs.iter().flat_map(|(_, log)| log.lines());
+        lines.filter(|line| line.contains("blocked: ")).map(String::from).collect()
     }
 
     pub fn states(&self) -> [Option<String>; 2] {
@@ -53,7 +72,7 @@ impl Relays {
         self.ended.lock().unwrap().iter().map(|(_, _, peak)| *peak).chain(running).max().unwrap()
     }
 
-    /// By process id.
+    /// With each one's process id.
     pub fn logs(&self) -> Vec<(u32, String)> {
         let running = self.running().map(|relay| (relay.pid(), relay.log()));
         let ended = self.ended.lock().unwrap();

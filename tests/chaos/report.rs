@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::letters::Closed;
+use super::rig::Takeover;
 use crate::harness::Verdict;
 
 pub struct Report {
@@ -16,6 +17,9 @@ pub struct Report {
     pub slot_sightings: usize,
     /// The longest wait for a new event after a round's faults were mended.
     pub slowest_recovery: Duration,
+    /// From the fault to a new event's arrival through the standby.
+    pub takeovers: BTreeMap<Takeover, Vec<Duration>>,
+    pub blocks: Vec<String>,
     pub peak_memory_bytes: u64,
     pub memory_limit_bytes: Option<u64>,
 }
@@ -24,6 +28,8 @@ impl Report {
     pub fn passed(&self) -> bool {
         self.verdict.expected > 0
             && self.verdict.is_clean()
+            && self.slot_sightings > 0
+            && self.blocks.is_empty()
             && self.memory_limit_bytes.is_none_or(|limit| self.peak_memory_bytes <= limit)
     }
 }
@@ -41,6 +47,20 @@ impl fmt::Display for Report {
         writeln!(out, "bad events: {} mended, {} discarded", mended.len(), discarded.len())?;
         writeln!(out, "slot held against Kafka: {} times", self.slot_sightings)?;
         writeln!(out, "slowest return of flow: {:.1} s", self.slowest_recovery.as_secs_f64())?;
+        for (after, times) in &self.takeovers {
+            let mut seconds: Vec<_> = times.iter().map(Duration::as_secs_f64).collect();
+            seconds.sort_by(f64::total_cmp);
+            let (count, name) = (seconds.len(), after.name());
+            let (median, slowest) = (seconds[count / 2], seconds[count - 1]);
+            writeln!(
+                out,
+                "takeover after {name}: median {median:.1} s, slowest {slowest:.1} s of {count}"
+            )?;
+        }
+        writeln!(out, "blocked: {} times", self.blocks.len())?;
+        for line in self.blocks.iter().take(5) {
+            writeln!(out, "  {line}")?;
+        }
         write!(out, "peak memory of a relay: {} MB", self.peak_memory_bytes / 1_000_000)?;
         if let Some(limit) = self.memory_limit_bytes {
             write!(out, " (limit {} MB)", limit / 1_000_000)?;

@@ -1,14 +1,29 @@
 //! The servers of a run. Every link of the relays passes a proxy; those of the writers and the
 //! checker do not.
 
-use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::evidence;
 use super::relays::Relays;
 use crate::harness::*;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Takeover {
+    Crash,
+    Freeze,
+}
+
+impl Takeover {
+    pub fn name(self) -> &'static str {
+        match self {
+            Takeover::Crash => "relay: timed kill",
+            Takeover::Freeze => "relay: timed freeze",
+        }
+    }
+}
 
 pub struct Rig {
     pub relays: Relays,
@@ -19,12 +34,18 @@ pub struct Rig {
     postgres: [Arc<Postgres>; 2],
     primary: AtomicUsize,
     probes: Mutex<Reader>,
+    journal: Mutex<String>,
 }
 
 impl Rig {
     pub fn start(delivery: Delivery) -> Self {
         let (postgres, kafka) = thread::scope(|scope| {
-            let kafka = scope.spawn(|| Kafka::builder().three_brokers().proxied().start());
+            let kafka = scope.spawn(|| {
+                // Short segments keep a broker's recovery as quick late in a run as early.
+                let builder = Kafka::builder().three_brokers().proxied();
+                let builder = builder.set("log.segment.bytes", "8000000");
+                builder.set("transaction.state.log.segment.bytes", "2000000").start()
+            });
             scope.spawn(Registry::shared);
             let primary = Postgres::private_with(Version::V18, &[("checkpoint_timeout", "30s")]);
             let replica = primary.failover_replica();
@@ -59,6 +80,7 @@ impl Rig {
             postgres,
             primary: 0.into(),
             probes,
+            journal: Mutex::default(),
         }
     }
 
@@ -77,14 +99,7 @@ impl Rig {
     /// Crashes the primary, promotes the replica, and makes the old primary its replica.
     pub fn fail_over(&self, after: Duration) {
         // Without a synced slot the relay would block, as it should.
-        wait_until_within(3 * PATIENCE, "the replica's copy of the slot", || {
-            // A new copy becomes usable only when the slot has passed such a record.
-            self.replica().has_synced_slot(&self.scenario.slot()) || {
-                self.primary().admin().execute("SELECT pg_log_standby_snapshot()");
-                thread::sleep(Duration::from_millis(500));
-                false
-            }
-        });
+        self.replica().wait_for_synced_slot(self.primary(), &self.scenario.slot());
         self.primary().crash();
         thread::sleep(after);
         self.replica().promote();
@@ -95,11 +110,38 @@ impl Rig {
 
     /// Commits an event on a topic of its own, and returns how long it took to arrive.
     pub fn wait_for_flow(&self) -> Duration {
+        self.probe(|| self.relays.assert_alive())
+    }
+
+    /// Kills or freezes the leader of a calm rig, and times a new event's way through the standby.
+    pub fn time_takeover(&self, after: Takeover) -> Duration {
+        let leader = self.relays.settled_leader();
+        self.note(&format!("{} of {}", after.name(), leader.pid()));
+        match after {
+            Takeover::Crash => self.relays.replace(&leader, |leader| {
+                leader.kill();
+                self.probe(|| ())
+            }),
+            Takeover::Freeze => {
+                leader.freeze();
+                let time = self.wait_for_flow();
+                leader.thaw();
+                time
+            }
+        }
+    }
+
+    fn probe(&self, meanwhile: impl Fn()) -> Duration {
         let started = Instant::now();
-        let id = self.scenario.insert(order("probe").with_aggregate_type("probe"));
+        // A commit that waited for a lost replica would hang the run instead of failing it.
+        let id = wait_for("PostgreSQL to take a probe", || {
+            let probe = [order("probe").with_aggregate_type("probe")];
+            let sql = format!("SET synchronous_commit = local; {}", insert_sql(&probe));
+            self.scenario.db.try_rows(&sql).ok().map(|_| probe[0].id.clone())
+        });
         let mut probes = self.probes.lock().unwrap();
         loop {
-            self.relays.assert_alive();
+            meanwhile();
             if probes
                 .next_within(Duration::from_millis(200))
                 .is_some_and(|record| record.id() == id)
@@ -114,27 +156,20 @@ impl Rig {
         }
     }
 
-    pub fn keep_logs(&self) {
-        let folder = tempfile::Builder::new().prefix("chaos-logs-").tempdir().unwrap().keep();
-        let keep = |name: String, log: String| fs::write(folder.join(name + ".log"), log).unwrap();
-        for (pid, log) in self.relays.logs() {
-            keep(format!("relay-{pid}"), log);
-        }
-        for (index, server) in self.postgres.iter().enumerate() {
-            keep(format!("postgres-{index}"), server.log());
-        }
-        for broker in 0..self.kafka().size() {
-            keep(format!("broker-{broker}"), self.kafka().process(broker).log());
-        }
-        keep("controller".into(), self.kafka().controller().unwrap().log());
-        println!("The logs are in {}", folder.display());
+    /// Notes what happens to the rig, with the time as the relays' logs have it.
+    pub fn note(&self, what: &str) {
+        *self.journal.lock().unwrap() += &format!("{:.3} {what}\n", jiff::Timestamp::now());
+    }
+
+    pub fn journal(&self) -> String {
+        self.journal.lock().unwrap().clone()
     }
 }
 
 impl Drop for Rig {
     fn drop(&mut self) {
         if thread::panicking() {
-            self.keep_logs();
+            evidence::keep_logs(self);
         }
     }
 }

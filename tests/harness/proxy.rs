@@ -54,7 +54,16 @@ struct Connection {
     stranded: AtomicBool,
 }
 
+/// Cuts the link at the first request that it knows.
+#[derive(Clone, Copy)]
+pub struct Tripwire {
+    pub knows: fn(&[u8]) -> bool,
+    /// Whether the server still gets that request. The client gets no answer either way.
+    pub delivers: bool,
+}
+
 struct State {
+    tripwire: Option<Tripwire>,
     mode: Mode,
     target: String,
     connections: Vec<Weak<Connection>>,
@@ -75,6 +84,7 @@ impl Proxy {
     /// `target` is `host:port`.
     pub fn to(target: &str) -> Self {
         let state = State {
+            tripwire: None,
             mode: Mode::Open { delay: Duration::ZERO },
             target: target.into(),
             connections: Vec::new(),
@@ -101,6 +111,11 @@ impl Proxy {
         for connection in self.connections() {
             connection.close();
         }
+    }
+
+    /// From that request on, connections end at their next byte until [`heal`](Self::heal).
+    pub fn cut_at(&self, tripwire: Tripwire) {
+        self.link.state.lock().unwrap().tripwire = Some(tripwire);
     }
 
     /// Holds back all bytes, and the news of a closed end, until [`heal`](Self::heal).
@@ -166,15 +181,26 @@ impl Link {
         });
     }
 
+    /// The mode under which these bytes pass, once the link is not stalled.
+    fn fate(&self, bytes: &[u8], is_request: bool) -> Mode {
+        let state = self.state.lock().unwrap();
+        let mut state = self.changed.wait_while(state, |it| it.mode == Mode::Stalled).unwrap();
+        match state.tripwire.take_if(|tripwire| is_request && (tripwire.knows)(bytes)) {
+            Some(Tripwire { delivers, .. }) => {
+                let before = std::mem::replace(&mut state.mode, Mode::Cut);
+                if delivers { before } else { Mode::Cut }
+            }
+            None => state.mode,
+        }
+    }
+
     fn pump(&self, connection: &Connection, from: usize) {
         let (mut source, mut sink) = (&connection.ends[from], &connection.ends[1 - from]);
         let _ = sink.set_nodelay(true);
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let length = source.read(&mut buffer).unwrap_or(0);
-            let state = self.state.lock().unwrap();
-            let mode =
-                self.changed.wait_while(state, |state| state.mode == Mode::Stalled).unwrap().mode;
+            let mode = self.fate(&buffer[..length], from == 0);
             let Mode::Open { delay } = mode else {
                 return connection.close();
             };

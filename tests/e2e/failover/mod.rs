@@ -1,1 +1,61 @@
-//! Exactly-once delivery, standbys and failover.
+//! Exactly once, standbys and failover.
+
+#[path = "../../chaos/mod.rs"]
+mod chaos;
+mod exactly_once;
+mod links;
+mod planted;
+mod promotion;
+mod standbys;
+
+use std::time::Duration;
+
+use crate::harness::{Delivery, Lsn, Record, Scenario, Writers, wait_until};
+
+/// A committed record of the checkpoint topic.
+#[derive(Clone, Copy, Debug)]
+struct Checkpoint {
+    term: u64,
+    lsn: Lsn,
+}
+
+/// In the order in which they were written.
+fn checkpoints(scenario: &Scenario) -> Vec<Checkpoint> {
+    let parse = |record: &Record| {
+        record.value.as_ref()?;
+        let json = record.value_json();
+        let (high, low) = json["position"]["lsn"].as_str()?.split_once('/')?;
+        let half = |digits| Lsn::from_str_radix(digits, 16).unwrap();
+        Some(Checkpoint { term: json["term"].as_u64()?, lsn: half(high) << 32 | half(low) })
+    };
+    scenario.kafka.read(&scenario.checkpoint_topic()).iter().filter_map(parse).collect()
+}
+
+/// Returns once events that were committed after the call have been published.
+#[track_caller]
+fn wait_for_flow(scenario: &Scenario, writers: &Writers) {
+    writers.wait_for_more(50);
+    scenario.wait_until_caught_up();
+}
+
+/// Returns once more events are committed and one more is published, with others on their way.
+#[track_caller]
+fn wait_until_busy(scenario: &Scenario, writers: &Writers) {
+    let before = scenario.records().len();
+    writers.wait_for_more(100);
+    wait_until("more records", || scenario.records().len() > before);
+}
+
+#[test]
+fn a_short_chaos_run_passes() {
+    let report = chaos::run(&chaos::Options {
+        seed: 1,
+        duration: Duration::ZERO,
+        faults: 8,
+        events: 10_000,
+        delivery: Delivery::ExactlyOnce,
+        rate: 400,
+        memory_limit_bytes: None,
+    });
+    assert!(report.passed(), "{report}");
+}

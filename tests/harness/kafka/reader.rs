@@ -1,6 +1,6 @@
 //! Reading topics.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -90,9 +90,13 @@ fn text(bytes: &Option<Vec<u8>>) -> Option<&str> {
 /// Follows, from their beginning, the partitions that a topic had when the reader was made.
 pub struct Reader {
     consumer: BaseConsumer,
+    topic: String,
     partitions: usize,
     /// The partitions whose end has been reached at least once.
     ended: HashSet<i32>,
+    /// Where each partition ended at some time after the reader was made.
+    ends: HashMap<i32, i64>,
+    ask_for_ends_at: Instant,
 }
 
 impl Reader {
@@ -114,10 +118,25 @@ impl Reader {
         while self.ended.len() < self.partitions {
             assert!(Instant::now() < deadline, "cannot read the topic to its end");
             if let Some(record) = self.step(Duration::from_millis(100)) {
+                if self.is_past_end(&record) {
+                    self.ended.insert(record.partition);
+                }
                 return Some(record);
             }
         }
         None
+    }
+
+    /// librdkafka reports an end only after an empty fetch, which a busy partition never gives.
+    fn is_past_end(&mut self, record: &Record) -> bool {
+        let partition = record.partition;
+        if !self.ends.contains_key(&partition) && Instant::now() >= self.ask_for_ends_at {
+            match self.consumer.fetch_watermarks(&self.topic, partition, Duration::from_secs(1)) {
+                Ok((_, end)) => drop(self.ends.insert(partition, end)),
+                Err(_) => self.ask_for_ends_at = Instant::now() + Duration::from_secs(1),
+            }
+        }
+        self.ends.get(&partition).is_some_and(|end| record.offset >= *end)
     }
 
     /// Errors are those of a broker that is away, and librdkafka retries them itself.
@@ -204,6 +223,13 @@ impl Kafka {
             assignment.add_partition_offset(topic, partition, Offset::Beginning).unwrap();
         }
         consumer.assign(&assignment).unwrap();
-        Reader { consumer, partitions, ended: HashSet::new() }
+        Reader {
+            consumer,
+            topic: topic.into(),
+            partitions,
+            ended: HashSet::new(),
+            ends: HashMap::new(),
+            ask_for_ends_at: Instant::now() + Duration::from_millis(300),
+        }
     }
 }

@@ -68,7 +68,7 @@ impl Verdict {
         self
     }
 
-    fn findings(&self) -> [(&str, &[String]); 6] {
+    pub fn findings(&self) -> [(&str, &[String]); 6] {
         [
             ("lost", &self.lost),
             ("phantom", &self.phantom),

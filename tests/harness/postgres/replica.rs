@@ -1,9 +1,11 @@
 //! Base backups, streaming replicas and promotion.
 
+use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Postgres, Version};
-use crate::harness::wait_until;
+use crate::harness::{PATIENCE, Process, wait_until, wait_until_within};
 
 impl Postgres {
     /// A stopped copy of this server on a port of its own. Starting it is a restore from backup.
@@ -11,6 +13,16 @@ impl Postgres {
         let copy = Self::empty(self.version);
         let source = self.admin().url();
         copy.tool("pg_basebackup", &["-Ddata", "--checkpoint=fast", "--no-sync", "-d", &source]);
+        Arc::new(copy)
+    }
+
+    /// A stopped copy of this server's files, slots included, as a disk's snapshot would give.
+    pub fn copy_of_files(&self) -> Arc<Self> {
+        let copy = Self::empty(self.version);
+        self.stop();
+        Process::run(Command::new("cp").arg("-a").arg(self.data_folder()).arg(copy.data_folder()))
+            .success();
+        self.start();
         Arc::new(copy)
     }
 
@@ -47,6 +59,18 @@ impl Postgres {
     pub fn has_synced_slot(&self, slot: &str) -> bool {
         let usable = "synced AND NOT temporary AND invalidation_reason IS NULL";
         self.admin().slot_value(slot, usable).as_deref() == Some("t")
+    }
+
+    /// Whoever reads the slot on `primary` has to go on doing so meanwhile.
+    pub fn wait_for_synced_slot(&self, primary: &Self, slot: &str) {
+        wait_until_within(3 * PATIENCE, "the replica's copy of the slot", || {
+            // A new copy becomes usable only when the slot has passed such a record.
+            self.has_synced_slot(slot) || {
+                primary.admin().execute("SELECT pg_log_standby_snapshot()");
+                std::thread::sleep(Duration::from_millis(300));
+                false
+            }
+        });
     }
 
     /// Waits until this replica has replayed all that `primary` has written so far.

@@ -1,0 +1,81 @@
+//! What a failed run leaves behind.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::rig::Rig;
+use crate::harness::{Database, Isolation, Scenario, Verdict};
+
+const EVENTS_PER_FINDING: usize = 30;
+
+/// The journal of faults and every process's log, in a new folder that stays.
+pub fn keep_logs(rig: &Rig) -> PathBuf {
+    let folder = tempfile::Builder::new().prefix("chaos-logs-").tempdir().unwrap().keep();
+    let keep =
+        |name: &str, log: String| fs::write(folder.join(format!("{name}.log")), log).unwrap();
+    keep("faults", rig.journal());
+    for (number, (pid, log)) in rig.relays.logs().into_iter().enumerate() {
+        keep(&format!("relay-{number:03}-{pid}"), log);
+    }
+    for server in [rig.primary(), rig.replica()] {
+        keep(&format!("postgres-{}", server.port()), server.log());
+    }
+    for broker in 0..rig.kafka().size() {
+        keep(&format!("broker-{broker}"), rig.kafka().process(broker).log());
+    }
+    keep("controller", rig.kafka().controller().unwrap().log());
+    println!("The logs are in {}", folder.display());
+    let views = ["pg_replication_slots", "pg_stat_replication", "pg_stat_activity"];
+    if rig.primary().process().is_running() {
+        rig.primary().thaw();
+        keep("primary", views.map(|view| rows(&rig.primary().admin(), view)).join("\n"));
+    }
+    folder
+}
+
+/// For the first events of each finding: the row, the dead letter, and every copy in Kafka.
+pub fn keep_findings(folder: &Path, scenario: &Scenario, verdict: &Verdict) {
+    let mut stories = BTreeMap::new();
+    for (finding, ids) in verdict.findings() {
+        for id in ids.iter().take(EVENTS_PER_FINDING) {
+            let row = rows(&scenario.db, &format!("outbox WHERE id = '{id}'"));
+            let letter = format!("postrider.dead_letters WHERE event_id = '{id}'");
+            let story = format!("{finding}: {id}\n{row}{}", rows(&scenario.db, &letter));
+            stories.insert(id.as_str(), story);
+        }
+    }
+    let mut committed = HashSet::new();
+    for isolation in [Isolation::Committed, Isolation::Uncommitted] {
+        scenario.kafka.scan(&scenario.topic(), isolation, |record| {
+            let Some(story) = record.header("id").and_then(|id| stories.get_mut(id)) else {
+                return;
+            };
+            let place = (record.partition, record.offset);
+            if committed.insert(place) {
+                let position = record.header("postrider.position");
+                writeln!(story, "{isolation:?} at partition and offset {place:?}, {position:?}")
+                    .unwrap();
+            }
+        });
+    }
+    fs::write(folder.join("findings.txt"), Vec::from_iter(stories.into_values()).join("\n"))
+        .unwrap();
+
+    let mut checkpoints = String::new();
+    scenario.kafka.scan(&scenario.checkpoint_topic(), Isolation::Committed, |record| {
+        let time = jiff::Timestamp::from_millisecond(record.timestamp).unwrap();
+        let (key, value) = (record.key_text().unwrap_or("-"), record.value_text().unwrap_or("-"));
+        writeln!(checkpoints, "{time} {key} {value}").unwrap();
+    });
+    fs::write(folder.join("checkpoints.txt"), checkpoints).unwrap();
+}
+
+/// A line of JSON for each row, or the reason why there are none.
+fn rows(db: &Database, source: &str) -> String {
+    match db.try_rows(&format!("SELECT to_json(found) FROM (SELECT * FROM {source}) found")) {
+        Ok(rows) => rows.into_iter().flatten().flatten().map(|row| row + "\n").collect(),
+        Err(error) => format!("{source}: {error:?}\n"),
+    }
+}

@@ -1,0 +1,63 @@
+//! The oracle catches the mistakes that a debug build can be told to make.
+#![cfg(debug_assertions)]
+
+use super::wait_until_busy;
+use crate::harness::*;
+
+fn start_with(scenario: &Scenario, plant: &str) -> Relay {
+    let relay = Relay::spawn(scenario.command(&["run"]).env("POSTRIDER_PLANT", plant));
+    relay.wait_for_state("streaming");
+    relay
+}
+
+#[test]
+fn confirming_on_receipt_or_at_a_keepalive_is_caught_and_a_sound_relay_passes() {
+    let kafka = Kafka::builder().proxied().start();
+    let runs = ["confirm-on-receipt", "confirm-keepalive-early", ""].map(|plant| {
+        let scenario = Scenario::on(Postgres::shared(), kafka.clone());
+        let relay = start_with(&scenario, plant);
+        let writers = scenario.write(Load { rate: 100, ..Load::seeded(41) });
+        wait_until_busy(&scenario, &writers);
+        (plant, relay, writers, SlotWatch::start(&scenario), scenario)
+    });
+
+    kafka.proxy(0).cut();
+    for (plant, relay, writers, watch, scenario) in &runs {
+        writers.wait_for_more(30);
+        let unpublished = scenario.db.current_lsn();
+        if !plant.is_empty() {
+            wait_until("the slot to run ahead", || watch.highest() >= Some(unpublished));
+        }
+        relay.kill();
+    }
+    kafka.proxy(0).heal();
+
+    for (plant, _, writers, watch, scenario) in runs {
+        let mut ledger = writers.finish();
+        ledger.note_sightings(watch.take());
+        // A slot ahead of the checkpoint blocks the relay, so only the sound one is started again.
+        if plant.is_empty() {
+            let _relay = scenario.start();
+            scenario.verify(&ledger);
+        } else {
+            let verdict = ledger.check(&scenario.records(), Delivery::AtLeastOnce);
+            assert!(
+                !verdict.is_clean() && !verdict.confirmed_early.is_empty(),
+                "{plant}: {verdict}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_checkpoint_outside_the_transaction_is_caught() {
+    let scenario = Scenario::new();
+    scenario.set("delivery", "exactly-once");
+    let relay = start_with(&scenario, "checkpoint-outside-transaction");
+    let writers = scenario.write(Load::seeded(42));
+    wait_until_busy(&scenario, &writers);
+    relay.kill();
+    let _relay = scenario.start();
+    let verdict = scenario.judge(&writers.finish());
+    assert!(!verdict.is_clean() && !verdict.duplicated.is_empty(), "{verdict}");
+}
