@@ -7,6 +7,9 @@ use clap::ValueEnum;
 use crate::plan::{Contender, Workload};
 use crate::results::{Metric, Results, rounded};
 
+/// Fewer events behind a frozen broker would fit in 96 MB without any back-pressure.
+const FEWEST_HELD_UP: f64 = 300_000.0;
+
 struct Target {
     of: (Workload, Contender),
     metric: Metric,
@@ -62,6 +65,12 @@ impl Target {
             Metric::EventsPerSecond => ('≥', value >= self.bound),
             _ => ('≤', value <= self.bound),
         };
+        let held_up = results.spread(workload, contender, Metric::EventsHeldUp);
+        let verdict = match is_met {
+            false => "**no**",
+            true if held_up.is_some_and(|it| it.least < FEWEST_HELD_UP) => "too few events to tell",
+            true => "yes",
+        };
         Some(vec![
             workload.title().into(),
             contender.title().into(),
@@ -70,7 +79,7 @@ impl Target {
             against,
             self.against.map(|_| format!("{value:.2}×")).unwrap_or_default(),
             format!("{sign} {}{unit}", self.bound),
-            if is_met { "yes" } else { "**no**" }.into(),
+            verdict.into(),
         ])
     }
 }
