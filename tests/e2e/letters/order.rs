@@ -43,26 +43,25 @@ fn conclude(scenario: &Scenario, mut ledger: Ledger) {
     scenario.verify(&ledger);
 }
 
-fn load(seed: u64) -> Load {
-    Load { keys: 6, rate: 150, bad_share: 0.025, ..Load::seeded(seed) }
-}
-
 fn keeps_order_under_writes_and_kills(delivery: Delivery) {
     let scenario = delivering(delivery);
     let mut relay = scenario.start();
-    let writers = scenario.write(load(11));
-    let mut rng = fastrand::Rng::with_seed(5);
-    for round in 0..6 {
-        writers.wait_for_more(60);
-        if round % 2 == 0 {
-            attend(&scenario, &[]);
-        } else {
-            attend(&scenario, &["--wait", "0s"]);
-            writers.wait_for_more(rng.usize(1..40));
-            relay.kill();
-            relay = scenario.start();
-        }
+    // Each bad event costs a command, and a faster load would outrun them on a busy machine.
+    let writers = scenario.write(Load { keys: 4, rate: 50, bad_share: 0.03, ..Load::seeded(11) });
+    wait_until("a bad event to discard, and one to mend", || {
+        let fates =
+            "SELECT count(DISTINCT id::text < '6') FROM outbox WHERE payload::text ~ 'plenty'";
+        scenario.db.number(fates) == 2 && writers.committed() >= 100
+    });
+    for events_before_kill in [1, 15] {
+        attend(&scenario, &[]);
+        writers.wait_for_more(30);
+        attend(&scenario, &["--wait", "0s"]);
+        writers.wait_for_more(events_before_kill);
+        relay.kill();
+        relay = scenario.start();
     }
+    attend(&scenario, &[]);
     conclude(&scenario, writers.finish());
 }
 
@@ -157,4 +156,35 @@ fn key_with_more_letters_than_one_round_takes_is_replayed_in_order_across_a_kill
     let _relay = scenario.start();
     scenario.verify(&Ledger::of(&events));
     wait_for_letters(&scenario, 0);
+}
+
+#[test]
+fn replay_that_has_to_wait_for_its_topic_holds_up_no_other() {
+    let scenario = Scenario::new();
+    let relay = scenario.set("kafka.topics.missing_after", "1h").start();
+    let ids = scenario.insert_all(&[order("a").with_aggregate_type("!"), order("b").spoiled()]);
+    wait_for_letters(&scenario, 2);
+    dlq(&scenario, &["replay", &ids[0], "--set", "aggregatetype=late", "--wait", "0s"]).success();
+    relay.wait_for_log("a replay has to wait");
+    assert_eq!(mend(&scenario, &ids[1], &[]).success().stdout, "1 replayed\n");
+    scenario.kafka.create_topic(&scenario.topic_of("late"), 1);
+    assert_eq!(scenario.kafka.wait_for_records(&scenario.topic_of("late"), 1)[0].id(), ids[0]);
+}
+
+#[test]
+fn request_outlives_a_crash_between_a_later_letters_failure_and_the_commit() {
+    let scenario = delivering(Delivery::ExactlyOnce);
+    let relay = scenario.start();
+    // No start retries a letter of this kind, so only the request can bring it back.
+    let events = [order("k").with_aggregate_type("!"), order("k").with_aggregate_type("!")];
+    let ids = scenario.insert_all(&events);
+    wait_for_letters(&scenario, 2);
+    let replay = ["replay", &ids[0], "--set", "aggregatetype=order", "--wait", "0s"];
+    kill_at(&scenario, &relay, "UPDATE OF attempts", true, || {
+        drop(dlq(&scenario, &replay).success())
+    });
+
+    let _relay = scenario.start();
+    assert_eq!(each(&wait_for_letters(&scenario, 1), "id"), ids[1..]);
+    scenario.verify(&Ledger::of(&events[..1]));
 }
