@@ -15,6 +15,7 @@ pub mod kafka;
 mod maintain;
 #[doc(hidden)]
 pub mod model;
+mod monitor;
 #[doc(hidden)]
 pub mod postgres;
 mod relay;

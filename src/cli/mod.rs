@@ -29,6 +29,9 @@ struct Cli {
     /// error, warn, info or debug
     #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
+    /// How the log is written
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: logs::Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -53,7 +56,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logs::start(cli.log_level);
+    let log_format = cli.log_format;
+    logs::start(cli.log_level, log_format);
     // Keeps OpenSSL from cleaning up at exit, under librdkafka's threads.
     openssl::init();
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -66,7 +70,10 @@ pub fn main() -> ExitCode {
         Err(error) => Err(Fault::failed(format!("cannot start: {error}"))),
     };
     let Err(fault) = outcome else { return ExitCode::SUCCESS };
-    report(&fault);
+    match log_format {
+        logs::Format::Text => report(&fault),
+        logs::Format::Json => logs::last_words(&fault),
+    }
     ExitCode::from(match fault.kind {
         FaultKind::Wait | FaultKind::Failed => 1,
         FaultKind::Config => 2,

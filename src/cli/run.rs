@@ -1,14 +1,13 @@
 //! `postrider run`
 
 use std::path::Path;
-use std::sync::Arc;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::model::Fault;
+use crate::monitor::Monitor;
 use crate::relay::Relay;
-use crate::telemetry::Status;
 use crate::{config, http};
 
 #[derive(clap::Args)]
@@ -22,11 +21,11 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let stop = stop_on_signal()?;
     let config = config::load(config_file)?;
     tracing::info!("starting: Postrider {}, relay {}", env!("CARGO_PKG_VERSION"), config.name);
-    let status = Arc::new(Status::default());
-    if let Some(address) = config.http_listen {
-        tokio::spawn(http::serve(address, status.clone()));
-    }
-    Relay::new(config, status, stop, args.exit_on_blocked)?.run().await?;
+    let monitor = Monitor::start(&config, http::serve)?;
+    let outcome =
+        Relay::new(config, monitor.status.clone(), stop, args.exit_on_blocked)?.run().await;
+    monitor.finish().await;
+    outcome?;
     tracing::info!("stopped");
     Ok(())
 }

@@ -67,6 +67,8 @@ pub const KEYS: &[&str] = &[
     "large_payloads.secret_access_key",
     "large_payloads.secret_access_key_file",
     "http.listen",
+    "otlp.url",
+    "otlp.headers.*",
 ];
 
 fn all() -> impl Iterator<Item = String> {

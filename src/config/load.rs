@@ -24,6 +24,7 @@ pub fn load(file: Option<&Path>) -> Result<Config, Fault> {
     let postgres = [Some(&config.postgres.url), config.postgres.password.as_ref()];
     let storage = config.large_payloads.as_ref().and_then(|large| large.access_key.as_ref());
     let secrets = postgres.into_iter().flatten().chain(config.kafka.properties.values());
+    let secrets = secrets.chain(config.otlp.iter().flat_map(|otlp| otlp.headers.values()));
     for secret in secrets.chain(storage.map(|(_, secret)| secret)) {
         reveal(secret)?;
     }
@@ -93,6 +94,7 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
         bad_events: bad_events(values)?,
         large_payloads: services::large_payloads(values)?,
         http_listen: http_listen(values)?,
+        otlp: services::otlp(values)?,
         name,
     };
     require(!config.kafka.brokers.is_empty(), "kafka.brokers", "host:9092")?;

@@ -1,16 +1,21 @@
-//! The sections for PostgreSQL, the schema registry and object storage.
+//! The sections for PostgreSQL, the schema registry, object storage and the span collector.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
+use reqwest::header::HeaderName;
 
 use super::names;
-use super::settings::{LargePayloads, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy};
+use super::settings::{
+    LargePayloads, Otlp, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy,
+};
 use super::values::{Flaw, Values, flaw, missing, reveal};
 use crate::model::Fault;
 
 const DEFAULT_THRESHOLD_BYTES: usize = 512_000;
+const OTLP_PATH: &str = "/v1/traces";
 
 pub fn postgres(values: Values, name: &str, url: Secret) -> Result<Postgres, Fault> {
     let named_after_relay = || {
@@ -134,6 +139,29 @@ pub fn large_payloads(values: Values) -> Result<Option<LargePayloads>, Fault> {
         region: values.text("large_payloads.region")?,
         access_key,
     }))
+}
+
+pub fn otlp(values: Values) -> Result<Option<Otlp>, Fault> {
+    let mut headers = BTreeMap::new();
+    for (key, name) in values.below("otlp.headers") {
+        let [plain_key, name] = [key, name].map(|text| text.strip_suffix("_file").unwrap_or(text));
+        // A shell cannot put a hyphen in a variable's name.
+        let name = HeaderName::try_from(name.replace('_', "-")).map_err(|_| {
+            values.fault(key, "is not the name of an HTTP header", "use letters, digits and '-'")
+        })?;
+        headers.extend(values.secret(plain_key)?.map(|secret| (name.to_string(), secret)));
+    }
+    let url = values.parsed("otlp.url", |text| match http_url(text)? {
+        url if url.username().is_empty() && url.password().is_none() => {
+            let base = url.as_str().trim_end_matches('/').trim_end_matches(OTLP_PATH);
+            Ok(format!("{base}{OTLP_PATH}"))
+        }
+        _ => flaw("holds a login", "move it to otlp.headers.authorization"),
+    })?;
+    match url {
+        None if !headers.is_empty() => Err(missing("otlp.url", "http://collector:4318")),
+        url => Ok(url.map(|url| Otlp { url, headers })),
+    }
 }
 
 /// The prefix has no slash at either end, and may be empty.

@@ -23,6 +23,14 @@ pub struct Config {
     pub large_payloads: Option<LargePayloads>,
     /// `None` turns the listener off.
     pub http_listen: Option<SocketAddr>,
+    pub otlp: Option<Otlp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Otlp {
+    /// Where spans are posted, path included. Without a login.
+    pub url: String,
+    pub headers: BTreeMap<String, Secret>,
 }
 
 /// A value that is never printed.

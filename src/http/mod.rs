@@ -1,51 +1,46 @@
 //! Probes and metrics. Nothing here changes state.
 
+mod server;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use tokio::net::TcpListener;
+use prometheus_client::encoding::prometheus_text;
 
-use crate::telemetry::Status;
+use crate::monitor::Monitor;
 
-const BIND_RETRY: Duration = Duration::from_secs(2);
+type Shared = State<Arc<Monitor>>;
 
-/// A port in use is no reason to stop relaying: a standby on the same host will meet one.
-pub async fn serve(address: SocketAddr, status: Arc<Status>) {
-    let mut has_warned = false;
-    let listener = loop {
-        match TcpListener::bind(address).await {
-            Ok(listener) => break listener,
-            Err(error) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
-                "cannot serve probes and metrics on {address} yet: {error}. Fix: free the port, or change http.listen"
-            ),
-            Err(_) => {}
-        }
-        tokio::time::sleep(BIND_RETRY).await;
-    };
+pub async fn serve(address: SocketAddr, monitor: Arc<Monitor>) {
     let routes = Router::new()
-        // It is answered by the relay's own thread, so an answer shows that this is not stuck.
-        .route("/live", get(async || "live\n"))
+        .route("/live", get(live))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
-        .with_state(status);
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::warn!("stopped serving probes and metrics: {error}");
-    }
+        .with_state(monitor);
+    server::serve(address, routes).await;
 }
 
-async fn ready(State(status): State<Arc<Status>>) -> impl IntoResponse {
-    let (state, is_ready) = status.readiness();
-    let code = if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, format!("{}\n", state.name()))
+async fn live(State(monitor): Shared) -> impl IntoResponse {
+    let is_live = monitor.status.facts().is_live(Instant::now());
+    verdict(is_live, if is_live { "live" } else { "stuck" })
 }
 
-async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
-    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(header::CONTENT_TYPE, content_type)], status.metrics())
+async fn ready(State(monitor): Shared) -> impl IntoResponse {
+    let facts = monitor.status.facts();
+    verdict(facts.is_ready(Instant::now()), facts.state.name())
+}
+
+fn verdict(passes: bool, word: &str) -> (StatusCode, String) {
+    (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{word}\n"))
+}
+
+async fn metrics(State(monitor): Shared) -> impl IntoResponse {
+    let text = monitor.status.metrics(&monitor.config);
+    ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
 }

@@ -12,7 +12,7 @@ mod text;
 pub use change::{Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source};
 pub use event::{BadEvent, BadKind, Event, Failure, Header, Record};
-pub use fault::{Fault, FaultKind};
+pub use fault::{Fault, FaultKind, Side};
 pub use position::{Durable, Lsn, Position};
 pub use server::{Server, Slot};
 pub use table::TableName;

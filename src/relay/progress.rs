@@ -9,7 +9,7 @@ use super::plant::Plant;
 use crate::model::{Delivery, Durable, Lsn, Position};
 
 /// Unconfirmed records may take up this much, and one record more.
-const WINDOW_BYTES: usize = 16 << 20;
+pub const WINDOW_BYTES: usize = 16 << 20;
 /// What librdkafka and the window spend on a record, besides its bytes.
 const BOOKKEEPING_BYTES: usize = 512;
 
@@ -160,6 +160,15 @@ impl<T> Progress<T> {
 
     pub fn oldest_unconfirmed(&self) -> Option<&T> {
         self.window.front().map(|record| &record.tag)
+    }
+
+    /// Oldest first.
+    pub fn unconfirmed(&self) -> impl Iterator<Item = &T> {
+        self.window.iter().filter(|record| !record.confirmed).map(|record| &record.tag)
+    }
+
+    pub fn window_bytes(&self) -> usize {
+        self.window_bytes
     }
 
     /// `input_idle` says that nothing more can be read just now.

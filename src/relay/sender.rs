@@ -1,12 +1,14 @@
 //! A producer and the account of what it was given.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::plant::Plant;
-use super::progress::Progress;
+use super::progress::{Progress, Ticket, WINDOW_BYTES};
 use super::suspects::Subject;
 use crate::kafka::{Outgoing, Producer, Report, checkpoint_topic};
-use crate::model::{Checkpoint, Fault};
+use crate::model::{Checkpoint, Delivery, Event, Fault};
+use crate::telemetry::{Buffer, Meter, Note, Standing, TopicLabel};
 
 /// How long a failed producer gets to report on its other records.
 const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
@@ -14,13 +16,19 @@ const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
 pub struct Tag {
     subject: Subject,
     queued_at: Duration,
+    /// `None` for a record of the relay's own.
+    note: Option<Note>,
 }
 
 pub struct Sender {
     pub progress: Progress<Tag>,
+    pub meter: Meter,
     producer: Producer,
+    delivery: Delivery,
     started: Instant,
     committing_since: Option<Duration>,
+    /// The first ticket after the last checkpoint's.
+    next_transaction_from: Ticket,
     reports: Vec<Report>,
     refusals: Vec<(Subject, String)>,
     /// After one failure nothing more is sent, and above all nothing is committed.
@@ -30,16 +38,24 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(producer: Producer, checkpoint: &Checkpoint, checkpoint_topic: &str) -> Self {
+    pub fn new(
+        producer: Producer,
+        checkpoint: &Checkpoint,
+        checkpoint_topic: &str,
+        meter: Meter,
+    ) -> Self {
         Sender {
             progress: Progress::new(
                 checkpoint.position,
                 checkpoint.delivery,
                 Plant::from_environment(),
             ),
+            meter,
             producer,
+            delivery: checkpoint.delivery,
             started: Instant::now(),
             committing_since: None,
+            next_transaction_from: 0,
             reports: Vec::new(),
             refusals: Vec::new(),
             failure: None,
@@ -52,17 +68,31 @@ impl Sender {
         &self.producer
     }
 
+    /// For the event that is sent next.
+    pub fn note(
+        &mut self,
+        event: &Event<'_>,
+        record: &Outgoing<'_>,
+        topic: TopicLabel,
+        subject: Subject,
+    ) -> Note {
+        let bytes = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
+        let is_live = matches!(subject, Subject::Change(_));
+        self.meter.note(self.progress.next_ticket(), event, topic, bytes, is_live)
+    }
+
     pub fn send(
         &mut self,
         record: &Outgoing<'_>,
         bytes: usize,
         subject: Subject,
+        note: Option<Note>,
     ) -> Result<(), Fault> {
         self.check()?;
         let queued = self.producer.send(record, self.progress.next_ticket());
         self.remember(queued)?;
         let queued_at = self.started.elapsed();
-        self.progress.sent(bytes, Tag { subject, queued_at }, queued_at);
+        self.progress.sent(bytes, Tag { subject, queued_at, note }, queued_at);
         Ok(())
     }
 
@@ -70,7 +100,7 @@ impl Sender {
     pub fn send_beside_checkpoint(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), Fault> {
         let topic = self.checkpoint_topic.clone();
         let record = checkpoint_topic::record(&topic, key, value);
-        self.send(&record, record.bytes(), Subject::Own)
+        self.send(&record, record.bytes(), Subject::Own, None)
     }
 
     /// Sets the checkpoint's position and queues it. A Kafka transaction ends with it, so none may
@@ -87,9 +117,10 @@ impl Sender {
         let queued_at = self.started.elapsed();
         self.progress.sent_checkpoint(
             json.len(),
-            Tag { subject: Subject::Own, queued_at },
+            Tag { subject: Subject::Own, queued_at, note: None },
             queued_at,
         );
+        self.next_transaction_from = self.progress.next_ticket();
         self.committing_since = self.producer.start_commit().then_some(queued_at);
         Ok(())
     }
@@ -117,12 +148,24 @@ impl Sender {
         record.into_iter().chain(self.committing_since).min().map(|since| self.started + since)
     }
 
+    /// Brings the status up to date.
+    pub fn hand_over(&mut self) {
+        let event = |tag: &Tag| Some((tag.note?, self.started + tag.queued_at));
+        let standing = Standing {
+            oldest: self.progress.unconfirmed().find_map(event),
+            durable: self.progress.durable(),
+            buffer: Buffer { bytes: self.progress.window_bytes(), limit_bytes: WINDOW_BYTES },
+        };
+        self.meter.hand_over(standing);
+    }
+
     /// Takes in the broker's reports, and says whether there were any.
     pub fn collect(&mut self) -> Result<bool, Fault> {
         // The commit goes first, so that all of its records' reports are among those taken.
         let committed = if self.has_failed() { Ok(false) } else { self.producer.finish_commit() };
         self.producer.take_reports(&mut self.reports);
         let any = !self.reports.is_empty() || committed == Ok(true);
+        self.meter_reports(committed == Ok(true));
         for report in self.reports.drain(..) {
             let Some(failure) = report.failure() else {
                 self.progress.confirm(report.ticket);
@@ -146,6 +189,27 @@ impl Sender {
         self.check().map(|()| any)
     }
 
+    /// A commit can come with the first reports of the next transaction, which do not count yet.
+    fn meter_reports(&mut self, has_committed: bool) {
+        if has_committed {
+            self.meter_deliveries(0..self.next_transaction_from);
+            self.meter.confirm_delivered();
+            return self.meter_deliveries(self.next_transaction_from..Ticket::MAX);
+        }
+        self.meter_deliveries(0..Ticket::MAX);
+        if self.delivery == Delivery::AtLeastOnce {
+            self.meter.confirm_delivered();
+        }
+    }
+
+    fn meter_deliveries(&mut self, tickets: Range<Ticket>) {
+        for report in self.reports.iter().filter(|report| tickets.contains(&report.ticket)) {
+            if let (None, Some(note)) = (report.failure(), self.progress.tag(report.ticket).note) {
+                self.meter.delivered(report.ticket, note);
+            }
+        }
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
@@ -160,6 +224,7 @@ impl Sender {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let _ = self.collect();
+        self.hand_over();
         self.refusals
     }
 

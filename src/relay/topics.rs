@@ -11,7 +11,8 @@ use tokio::task::JoinSet;
 
 use crate::config::Kafka;
 use crate::kafka::{Cluster, Limits, TopicPlan, check_topic_name};
-use crate::model::{BadEvent, BadKind, Failure, Fault};
+use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
+use crate::telemetry::{Status, TopicLabel};
 
 /// Bounds each list of topics here. Beyond it a topic costs a look-up, and is not watched.
 pub const MOST_TOPICS: usize = 2000;
@@ -23,6 +24,7 @@ const FRESH_LIMITS: Duration = Duration::from_secs(2);
 
 struct Known {
     limits: Limits,
+    label: TopicLabel,
     partitions: usize,
     read_at: Instant,
 }
@@ -38,6 +40,7 @@ type Survey = Result<Vec<(String, Option<usize>)>, Fault>;
 
 pub struct Topics<'a> {
     kafka: &'a Kafka,
+    status: &'a Status,
     cluster: Cluster,
     known: HashMap<String, Known>,
     /// Since when each has been missing. `None` is long enough.
@@ -55,12 +58,14 @@ impl<'a> Topics<'a> {
     /// `awaited` are topics that dead letters wait for.
     pub fn new(
         kafka: &'a Kafka,
+        status: &'a Status,
         cluster: Cluster,
         partition_counts: BTreeMap<String, usize>,
         awaited: Vec<String>,
     ) -> Self {
         Topics {
             kafka,
+            status,
             cluster,
             known: HashMap::new(),
             missing: awaited.into_iter().map(|topic| (topic, None)).collect(),
@@ -75,9 +80,9 @@ impl<'a> Topics<'a> {
     }
 
     /// A record for a topic that is not there would fail late, while those after it went on.
-    pub async fn ready(&mut self, topic: &str) -> Result<Limits, Failure> {
+    pub async fn ready(&mut self, topic: &str) -> Result<(Limits, TopicLabel), Failure> {
         if let Some(known) = self.known.get(topic) {
-            return Ok(known.limits);
+            return Ok((known.limits, known.label));
         }
         check_topic_name(topic)?;
         if topic == self.kafka.checkpoint_topic {
@@ -93,7 +98,7 @@ impl<'a> Topics<'a> {
         Box::pin(self.look_up(topic)).await
     }
 
-    async fn look_up(&mut self, topic: &str) -> Result<Limits, Failure> {
+    async fn look_up(&mut self, topic: &str) -> Result<(Limits, TopicLabel), Failure> {
         let count = match self.cluster.partitions(topic).await? {
             Some(_) if self.missing.contains_key(topic) => {
                 self.cluster.await_leaders(topic).await?
@@ -109,9 +114,10 @@ impl<'a> Topics<'a> {
         if self.known.len() >= MOST_TOPICS {
             self.known.clear();
         }
-        self.known
-            .insert(topic.to_owned(), Known { limits, partitions: count, read_at: Instant::now() });
-        Ok(limits)
+        let label = self.status.topic_label(topic);
+        let known = Known { limits, label, partitions: count, read_at: Instant::now() };
+        self.known.insert(topic.to_owned(), known);
+        Ok((limits, label))
     }
 
     /// Whether a record for a topic that is ready could overtake one in flight. If not, it counts
@@ -137,6 +143,7 @@ impl<'a> Topics<'a> {
             return missing(topic).into();
         }
         Fault::wait(format!("topic {topic} does not exist"))
+            .about(Side::Kafka)
             .why(format!("Its events count as bad after {}.", humantime::format_duration(grace)))
             .fix("create it, or set kafka.topics.create = true")
             .into()

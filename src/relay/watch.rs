@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::provision::Provision;
 use crate::config::Config;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, HangUp, slot};
 
@@ -69,7 +69,8 @@ impl Watched {
             round = round.wrapping_add(1);
             let slot = slot::find(&self.database, name).await?;
             if slot.and_then(|slot| slot.holder) != Some(self.holder) {
-                return Err(Fault::wait(format!("PostgreSQL ended our hold on slot {name}")));
+                return Err(Fault::wait(format!("PostgreSQL ended our hold on slot {name}"))
+                    .about(Side::Postgres));
             }
             if round.is_multiple_of(ROUNDS_PER_COVERAGE_CHECK) {
                 let provision = Provision { config: &self.config, database: &self.database };

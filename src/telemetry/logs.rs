@@ -1,29 +1,133 @@
 //! The log: one line to an entry, on standard error.
 
-use std::fmt::Debug;
+use std::collections::HashMap;
+use std::fmt::{self, Write as _};
+use std::io::Write as _;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
-use tracing::field::Field;
+use serde_json::{Map, Value};
+use tracing::callsite::Identifier;
+use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::field::MakeExt;
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
-use crate::model::printable;
+use super::allowance::Allowance;
+use crate::model::{Fault, printable};
+
+/// For changes of state, which are thinned out where they are made.
+pub(super) const STATE_TARGET: &str = "postrider::state";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
 
 /// Libraries stay silent at any level: theirs would log query parameters, which are payloads.
-pub fn start(level: LevelFilter) {
-    let escaped = debug_fn(|line: &mut Writer<'_>, _: &Field, value: &dyn Debug| {
-        line.write_str(&printable(&format!("{value:?}")))
-    });
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(false)
-        .with_target(false)
-        .log_internal_errors(false)
-        .fmt_fields(escaped.delimited(" "));
+pub fn start(level: LevelFilter, format: Format) {
     tracing_subscriber::registry()
-        .with(lines)
+        .with(Lines { format, sources: Mutex::default() })
         .with(Targets::new().with_target("postrider", level))
         .init();
+}
+
+/// The error that a command ends with, as JSON. No level hides it.
+pub fn last_words(fault: &Fault) {
+    let entry = Entry { message: printable(&fault.to_string()), ..Entry::default() };
+    entry.write(Format::Json, Level::ERROR);
+}
+
+struct Lines {
+    format: Format,
+    /// For each place in the code that logs: its allowance, and how many lines it was refused.
+    sources: Mutex<HashMap<Identifier, (Allowance, u64)>>,
+}
+
+impl Lines {
+    /// `None` if the line is one too many, or else how many were left out before it.
+    fn admit(&self, metadata: &Metadata<'_>) -> Option<u64> {
+        if metadata.target() == STATE_TARGET || *metadata.level() >= Level::DEBUG {
+            return Some(0);
+        }
+        let now = Instant::now();
+        let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        let (allowance, left_out) =
+            sources.entry(metadata.callsite()).or_insert_with(|| (Allowance::new(now), 0));
+        if allowance.take(now) {
+            return Some(std::mem::take(left_out));
+        }
+        *left_out += 1;
+        None
+    }
+}
+
+impl<S: Subscriber> tracing_subscriber::Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let Some(left_out) = self.admit(event.metadata()) else { return };
+        let mut entry = Entry::default();
+        event.record(&mut entry);
+        if left_out > 0 {
+            entry.fields.insert("similar_left_out".into(), left_out.into());
+        }
+        entry.write(self.format, *event.metadata().level());
+    }
+}
+
+/// Its text is escaped for JSON too, since that is read on terminals as well.
+#[derive(Default)]
+struct Entry {
+    message: String,
+    fields: Map<String, Value>,
+}
+
+impl Entry {
+    fn write(self, format: Format, level: Level) {
+        let time = format!("{:.6}", jiff::Timestamp::now());
+        let line = match format {
+            Format::Text => self.text(&time, level),
+            Format::Json => self.json(time, level),
+        };
+        // There is nowhere left to report a failure of this.
+        let _ = std::io::stderr().write_all((line + "\n").as_bytes());
+    }
+
+    fn text(self, time: &str, level: Level) -> String {
+        let mut line = format!("{time} {level:>5} {}", self.message);
+        // A state's message starts with its name.
+        for (name, value) in self.fields.iter().filter(|(name, _)| *name != "state") {
+            let _ = match value {
+                Value::String(text) => write!(line, " {name}={text}"),
+                number => write!(line, " {name}={number}"),
+            };
+        }
+        line
+    }
+
+    fn json(self, time: String, level: Level) -> String {
+        let head =
+            [("time", time), ("level", level.as_str().to_lowercase()), ("message", self.message)];
+        let head = head.into_iter().map(|(name, text)| (name.to_owned(), Value::from(text)));
+        Value::Object(head.chain(self.fields).collect()).to_string()
+    }
+}
+
+impl Visit for Entry {
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.fields.insert(field.name().into(), value.into());
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "message" => self.message = printable(value),
+            name => drop(self.fields.insert(name.into(), printable(value).into())),
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
 }

@@ -1,41 +1,212 @@
 //! The status as Prometheus metrics.
 
+use std::fmt;
+use std::time::Instant;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+use super::status::Facts;
 use super::{State, Status};
+use crate::config::Config;
+use crate::model::{BadKind, Side};
 
 impl Status {
-    pub fn metrics(&self) -> String {
-        let facts = self.facts();
-        let states = Family::<[(&str, &str); 1], Gauge>::default();
-        for state in State::ALL {
-            states.get_or_create(&[("state", state.name())]).set((state == facts.state).into());
-        }
-        let unconfirmed =
-            facts.unconfirmed_since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+    /// In Prometheus's text format.
+    pub fn metrics(&self, config: &Config) -> String {
+        let scrape = Scrape {
+            facts: self.facts(),
+            relay: config.name.clone(),
+            slot: config.postgres.slot.clone(),
+            delivery: serde_json::json!(config.delivery).as_str().unwrap_or_default().to_owned(),
+            max_open: config.bad_events.max_open,
+            has_spans: self.spans.is_some(),
+        };
         let mut registry = Registry::with_prefix("postrider");
-        registry.register("state", "1 for the state that this process is in", states);
-        registry.register(
+        registry.register_collector(Box::new(scrape));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry).expect("a String takes any text");
+        text
+    }
+}
+
+struct Scrape {
+    facts: Facts,
+    relay: String,
+    slot: String,
+    delivery: String,
+    max_open: u64,
+    has_spans: bool,
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scrape").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let sheet = &mut Sheet(encoder);
+        self.standing(sheet)?;
+        self.flow(sheet)?;
+        self.slot(sheet)?;
+        self.trouble(sheet)
+    }
+}
+
+impl Scrape {
+    fn standing(&self, sheet: &mut Sheet) -> fmt::Result {
+        let facts = &self.facts;
+        let identity = [
+            ("relay", &*self.relay),
+            ("slot", &self.slot),
+            ("delivery", &self.delivery),
+            ("version", env!("CARGO_PKG_VERSION")),
+        ];
+        sheet.gauges("info", "Which relay this process belongs to", [(identity, 1.0)])?;
+        let is = |state: State| ([("state", state.name())], f64::from(state == facts.state));
+        sheet.gauges("state", "1 for the state that this process is in", State::ALL.map(is))?;
+        sheet.gauge("leader", "1 while this process leads", facts.term.is_some().into())?;
+        sheet.counter("leaderships", "Times that this process took the lead", facts.leaderships)
+    }
+
+    fn flow(&self, sheet: &mut Sheet) -> fmt::Result {
+        let (facts, now) = (&self.facts, Instant::now());
+        sheet.counters(
+            "published_events",
+            "Events that Kafka has confirmed",
+            facts.topics().map(|(topic, volume)| ([("topic", topic)], volume.events)),
+        )?;
+        sheet.counters(
+            "published_bytes",
+            "Bytes in the keys and values of those events, before compression",
+            facts.topics().map(|(topic, volume)| ([("topic", topic)], volume.bytes)),
+        )?;
+        let latencies = &facts.tally.latencies;
+        let (name, help) =
+            ("latency_seconds", "From an event's commit in PostgreSQL to Kafka's confirmation");
+        sheet
+            .0
+            .encode_descriptor(name, help, None, MetricType::Histogram)?
+            .encode_histogram::<[(&str, &str); 0]>(
+                latencies.sum_seconds(),
+                latencies.count(),
+                &latencies.buckets().collect::<Vec<_>>(),
+                None,
+            )?;
+        sheet.gauge(
+            "oldest_unconfirmed_seconds",
+            "The age of the oldest event that was read and that Kafka has not confirmed",
+            facts.flow.oldest_unconfirmed(now).as_secs_f64(),
+        )?;
+        sheet.gauge(
+            "stalled_seconds",
+            "How long events have been unable to flow",
+            facts.flow.stalled_for(now).as_secs_f64(),
+        )?;
+        let buffer = facts.buffer;
+        sheet.gauge("buffer_bytes", "Memory held by unconfirmed records", buffer.bytes as f64)?;
+        sheet.gauge(
+            "buffer_limit_bytes",
+            "The size of the buffer at which the relay stops reading",
+            buffer.limit_bytes as f64,
+        )
+    }
+
+    /// Absent while the slot cannot be seen: an old reading would hide a disk that fills.
+    fn slot(&self, sheet: &mut Sheet) -> fmt::Result {
+        let Some(slot) = self.facts.slot else { return Ok(()) };
+        sheet.gauge("slot_lag_bytes", "WAL past the slot's position", slot.lag_bytes as f64)?;
+        sheet.gauge(
+            "retained_wal_bytes",
+            "WAL that PostgreSQL keeps for the slot",
+            slot.retained_bytes as f64,
+        )?;
+        sheet.gauge(
+            "safe_wal_bytes",
+            "WAL that can be written before the slot may be lost",
+            slot.safe_bytes.map_or(f64::INFINITY, |bytes| bytes as f64),
+        )
+    }
+
+    fn trouble(&self, sheet: &mut Sheet) -> fmt::Result {
+        let facts = &self.facts;
+        sheet.gauge(
             "dead_letters_open",
             "Open dead letters, held ones included",
-            ConstGauge::new(facts.dead_letters),
-        );
-        registry.register(
-            "oldest_unconfirmed_seconds",
-            "How long the oldest record has waited for the broker",
-            ConstGauge::new(unconfirmed),
-        );
-        registry.register(
+            facts.dead_letters as f64,
+        )?;
+        sheet.gauge(
+            "dead_letters_limit",
+            "Open dead letters at which the relay pauses",
+            self.max_open as f64,
+        )?;
+        sheet.counters(
+            "dead_letters",
+            "Events that became dead letters",
+            BadKind::ALL.map(|kind| ([("kind", kind.name())], facts.tally.bad_events(kind))),
+        )?;
+        let waits = Side::ALL.map(|side| (side.name(), facts.waits[side as usize]));
+        let errors = waits.into_iter().chain([("blocked", facts.blocks)]);
+        sheet.counters(
+            "errors",
+            "Times that the relay came to wait or was blocked",
+            errors.map(|(kind, count)| ([("kind", kind)], count)),
+        )?;
+        sheet.counter(
             "partition_count_changes",
             "Times that a topic was found with another number of partitions",
-            ConstCounter::new(facts.partition_changes),
-        );
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry)
-            .expect("a String takes any text");
-        text
+            facts.partition_changes,
+        )?;
+        let spans = [("exported", facts.spans_exported), ("dropped", facts.tally.spans_dropped)];
+        let spans = spans.into_iter().filter(|_| self.has_spans);
+        sheet.counters(
+            "spans",
+            "Spans that the collector took, or that were dropped",
+            spans.map(|(outcome, count)| ([("outcome", outcome)], count)),
+        )
+    }
+}
+
+type Labels<'a, const N: usize> = [(&'a str, &'a str); N];
+
+struct Sheet<'a>(DescriptorEncoder<'a>);
+
+impl Sheet<'_> {
+    fn gauge(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
+        self.gauges(name, help, [([], value)])
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
+        self.counters(name, help, [([], value)])
+    }
+
+    fn gauges<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels<'a, N>, f64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        samples.into_iter().try_for_each(|(labels, value)| {
+            ConstGauge::new(value).encode(family.encode_family(&labels)?)
+        })
+    }
+
+    fn counters<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels<'a, N>, u64)>,
+    ) -> fmt::Result {
+        let mut family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        samples.into_iter().try_for_each(|(labels, value)| {
+            ConstCounter::new(value).encode(family.encode_family(&labels)?)
+        })
     }
 }

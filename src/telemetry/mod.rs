@@ -1,7 +1,22 @@
-//! The relay's state, its metrics and its log.
+//! The relay's state, its metrics, its log and its spans.
 
+mod allowance;
+mod flow;
 pub mod logs;
+mod meter;
 mod metrics;
+pub mod otlp;
+mod span;
+mod state;
 mod status;
+mod tally;
 
-pub use status::{State, Status};
+pub use meter::{Meter, Note, Standing};
+pub use state::State;
+pub use status::{Buffer, SlotUse, Status};
+pub use tally::TopicLabel;
+
+/// The wall clock, in milliseconds since 1970.
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}

@@ -3,134 +3,211 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::model::Fault;
+use tokio::sync::mpsc;
 
-/// An outage is logged again this often, or sooner if its reason changes.
-const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
-const NEW_REASON_INTERVAL: Duration = Duration::from_secs(5);
+use super::flow::Flow;
+use super::span::Span;
+use super::state::{Journal, State};
+use super::tally::{Tally, TopicLabel, TopicNames, Volume};
+use crate::model::{Fault, Side};
+
 const READY_WITHOUT_FLOW: Duration = Duration::from_secs(30);
+/// Nothing on the relay's thread runs for long without giving way.
+const LIVE_WITHOUT_PULSE: Duration = Duration::from_secs(60);
+/// Every call that a streaming session makes has a deadline well below this.
+const LIVE_WITHOUT_TICK: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Starting,
-    Snapshotting,
-    Streaming,
-    Standby,
-    Waiting,
-    Paused,
-    Blocked,
+/// What the slot costs the database.
+#[derive(Clone, Copy)]
+pub struct SlotUse {
+    pub lag_bytes: u64,
+    pub retained_bytes: u64,
+    /// `None` when `max_slot_wal_keep_size` sets no limit.
+    pub safe_bytes: Option<u64>,
 }
 
-impl State {
-    pub(super) const ALL: [State; 7] = [
-        State::Starting,
-        State::Snapshotting,
-        State::Streaming,
-        State::Standby,
-        State::Waiting,
-        State::Paused,
-        State::Blocked,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            State::Starting => "starting",
-            State::Snapshotting => "snapshotting",
-            State::Streaming => "streaming",
-            State::Standby => "standby",
-            State::Waiting => "waiting",
-            State::Paused => "paused",
-            State::Blocked => "blocked",
-        }
-    }
-
-    fn is_healthy(self) -> bool {
-        matches!(self, State::Snapshotting | State::Streaming | State::Standby)
-    }
+/// The records that the broker has yet to confirm.
+#[derive(Clone, Copy, Default)]
+pub struct Buffer {
+    pub bytes: usize,
+    pub limit_bytes: usize,
 }
 
-pub(super) struct Facts {
+#[derive(Clone)]
+pub struct Facts {
     pub state: State,
-    logged: (Option<String>, Instant),
-    unhealthy_since: Option<Instant>,
-    pub unconfirmed_since: Option<Instant>,
+    pub reason: Option<Fault>,
+    pub entered_at: Instant,
+    pub flow: Flow,
+    /// `None` unless this process leads.
+    pub term: Option<u64>,
+    pub leaderships: u64,
+    pub tally: Tally,
+    topic_names: TopicNames,
+    pub buffer: Buffer,
     pub dead_letters: u64,
     pub partition_changes: u64,
+    /// How often the relay came to wait, by [`Side`].
+    pub waits: [u64; Side::ALL.len()],
+    pub blocks: u64,
+    pub spans_exported: u64,
+    /// `None` while the slot cannot be seen.
+    pub slot: Option<SlotUse>,
+    pub(super) clock_lead_ms: i64,
+    pub(super) ticked_at: Instant,
+    pulsed_at: Instant,
 }
 
-pub struct Status(Mutex<Facts>);
+impl Facts {
+    pub fn topics(&self) -> impl Iterator<Item = (&str, Volume)> {
+        self.topic_names.iter().zip(self.tally.volumes())
+    }
+
+    pub fn is_ready(&self, now: Instant) -> bool {
+        self.state != State::Blocked && self.flow.stalled_for(now) < READY_WITHOUT_FLOW
+    }
+
+    /// False only if the process itself is stuck. No outage of a server makes it so.
+    pub fn is_live(&self, now: Instant) -> bool {
+        let is_session_stuck =
+            self.state == State::Streaming && now - self.ticked_at >= LIVE_WITHOUT_TICK;
+        now - self.pulsed_at < LIVE_WITHOUT_PULSE && !is_session_stuck
+    }
+
+    fn enter(&mut self, state: State, reason: Option<&Fault>, now: Instant) {
+        let is_same = self.state == state
+            && self.reason.as_ref().map(|fault| fault.side) == reason.map(|fault| fault.side);
+        match (state, reason) {
+            _ if is_same => {}
+            (State::Waiting, Some(fault)) => self.waits[fault.side as usize] += 1,
+            (State::Blocked, _) => self.blocks += 1,
+            _ => {}
+        }
+        if std::mem::replace(&mut self.state, state) != state {
+            self.entered_at = now;
+        }
+        if self.reason.as_ref() != reason {
+            self.reason = reason.cloned();
+        }
+        if state == State::Standby {
+            // They are the leader's to report.
+            self.dead_letters = 0;
+        }
+        self.flow.enter(state, now);
+    }
+}
+
+pub struct Status {
+    facts: Mutex<Facts>,
+    journal: Mutex<Journal>,
+    pub(super) spans: Option<mpsc::Sender<Span>>,
+}
 
 impl Default for Status {
     fn default() -> Self {
-        Status(Mutex::new(Facts {
-            state: State::Starting,
-            logged: (None, Instant::now()),
-            unhealthy_since: Some(Instant::now()),
-            unconfirmed_since: None,
-            dead_letters: 0,
-            partition_changes: 0,
-        }))
+        Status::new(None)
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Status {
-    pub(super) fn facts(&self) -> MutexGuard<'_, Facts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn new(spans: Option<mpsc::Sender<Span>>) -> Self {
+        let now = Instant::now();
+        let facts = Facts {
+            state: State::Starting,
+            reason: None,
+            entered_at: now,
+            flow: Flow::new(now),
+            term: None,
+            leaderships: 0,
+            tally: Tally::default(),
+            topic_names: TopicNames::default(),
+            buffer: Buffer::default(),
+            dead_letters: 0,
+            partition_changes: 0,
+            waits: Default::default(),
+            blocks: 0,
+            spans_exported: 0,
+            slot: None,
+            clock_lead_ms: 0,
+            ticked_at: now,
+            pulsed_at: now,
+        };
+        Status { facts: Mutex::new(facts), journal: Mutex::new(Journal::new(now)), spans }
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, Facts> {
+        lock(&self.facts)
+    }
+
+    /// A copy, so that no reader holds up the relay.
+    pub fn facts(&self) -> Facts {
+        self.lock().clone()
     }
 
     /// May be called again and again: only news reaches the log.
     pub fn enter(&self, state: State, reason: Option<&Fault>) {
-        let mut facts = self.facts();
-        let what = reason.map(|fault| &fault.what);
-        let has_new_reason = facts.logged.0.as_ref() != what;
-        let is_news = facts.state != state
-            || has_new_reason && facts.logged.1.elapsed() >= NEW_REASON_INTERVAL
-            || !state.is_healthy() && facts.logged.1.elapsed() >= REMINDER_INTERVAL;
-        facts.state = state;
-        if state.is_healthy() {
-            facts.unhealthy_since = None;
-        } else {
-            facts.unhealthy_since.get_or_insert_with(Instant::now);
+        let now = Instant::now();
+        self.lock().enter(state, reason, now);
+        if lock(&self.journal).admits(state, reason, now) {
+            state.log(reason);
         }
-        if state == State::Standby {
-            // They are the leader's to report.
-            (facts.unconfirmed_since, facts.dead_letters) = (None, 0);
-        }
-        if !is_news {
-            return;
-        }
-        facts.logged = (what.cloned(), Instant::now());
-        drop(facts);
-        let line = reason
-            .map_or_else(|| state.name().to_owned(), |fault| format!("{}: {fault}", state.name()));
-        match state {
-            State::Blocked => tracing::error!("{line}"),
-            State::Waiting | State::Paused => tracing::warn!("{line}"),
-            _ => tracing::info!("{line}"),
-        }
+    }
+
+    /// Shows that the relay's thread still runs.
+    pub fn pulse(&self) {
+        self.lock().pulsed_at = Instant::now();
+    }
+
+    pub fn topic_label(&self, topic: &str) -> TopicLabel {
+        self.lock().topic_names.label(topic)
     }
 
     pub fn set_dead_letters(&self, open: u64) {
-        self.facts().dead_letters = open;
-    }
-
-    /// While nothing flows the earlier time is kept, so that a reconnect does not reset the age.
-    pub fn set_unconfirmed_since(&self, since: Option<Instant>) {
-        let mut facts = self.facts();
-        if facts.state.is_healthy() || facts.unconfirmed_since.is_none() {
-            facts.unconfirmed_since = since;
-        }
+        self.lock().dead_letters = open;
     }
 
     pub fn count_partition_changes(&self, changes: u64) {
-        self.facts().partition_changes += changes;
+        self.lock().partition_changes += changes;
     }
 
-    /// The state, and whether it passes for ready.
-    pub fn readiness(&self) -> (State, bool) {
-        let facts = self.facts();
-        let is_stuck =
-            facts.unhealthy_since.is_some_and(|since| since.elapsed() >= READY_WITHOUT_FLOW);
-        (facts.state, facts.state != State::Blocked && !is_stuck)
+    pub fn set_slot(&self, slot: Option<SlotUse>) {
+        self.lock().slot = slot;
+    }
+
+    /// How far PostgreSQL's clock, which stamps the commits, is ahead of ours.
+    pub fn set_clock_lead(&self, lead_ms: i64) {
+        self.lock().clock_lead_ms = lead_ms;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether it is live and ready after `seconds` in `state`, without a tick.
+    fn probes(state: State, seconds: u64, has_pulse: bool) -> (bool, bool) {
+        let mut facts = Status::default().facts();
+        let start = facts.entered_at;
+        let now = start + Duration::from_secs(seconds);
+        facts.enter(state, None, start);
+        facts.pulsed_at = if has_pulse { now } else { start };
+        (facts.is_live(now), facts.is_ready(now))
+    }
+
+    #[test]
+    fn an_outage_fails_readiness_and_only_a_stuck_process_fails_liveness() {
+        for state in [State::Starting, State::Waiting, State::Paused] {
+            assert_eq!(probes(state, 29, true), (true, true));
+            assert_eq!(probes(state, 30, true), (true, false));
+            assert_eq!(probes(state, 86_400, true), (true, false));
+        }
+        assert_eq!(probes(State::Blocked, 0, true), (true, false));
+        assert_eq!(probes(State::Standby, 86_400, true), (true, true));
+        assert!(probes(State::Streaming, 59, false).0 && !probes(State::Standby, 60, false).0);
+        assert!(probes(State::Streaming, 599, true).0 && !probes(State::Streaming, 600, true).0);
     }
 }

@@ -32,7 +32,7 @@ pub use object_storage::ObjectStorage;
 pub use oracle::{Checker, Delivery, Ledger, Load, Sighting, SlotWatch, Verdict, Writers};
 pub use port::Port;
 pub use process::{Output, Process};
-pub use proxy::{Proxy, Tripwire};
+pub use proxy::{Acceptor, Proxy, Tripwire};
 pub use registry::Registry;
 pub use relay::{Relay, relay_binary};
 pub use sandbox::{Folder, unique};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::port::Port;
 
 /// Accepts connections on loopback, each on a thread of its own, until it is dropped.
-pub(super) struct Acceptor {
+pub struct Acceptor {
     pub port: Port,
     closed: Arc<AtomicBool>,
 }

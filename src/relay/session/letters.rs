@@ -8,7 +8,7 @@ use crate::capture::{Layout, Origin};
 use crate::config::Policy;
 use crate::dead_letters::{Lane, NewLetter};
 use crate::kafka::Outgoing;
-use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Row};
+use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Row, Side};
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
 
@@ -77,6 +77,7 @@ impl Session<'_> {
             .expect("only the stop policy runs without tables, and it parks only behind a letter");
         store.push(NewLetter::new(event, bad, lane, table, columns, origin.commit_time_ms));
         self.holds.add(lane);
+        self.sender.meter.count_bad(bad.kind);
         self.sender.touch();
         if bad.kind != BadKind::Held {
             self.memory.letter_log.note(event, bad);
@@ -111,6 +112,7 @@ impl Session<'_> {
             Failure::Fault(fault) => fault,
             Failure::Bad(bad) => {
                 Fault::wait(format!("cannot send a dead letter's notice: {}", bad.reason))
+                    .about(Side::Kafka)
                     .fix("create the topic that bad_events.topic names, or remove that key")
             }
         })?;
@@ -139,7 +141,7 @@ impl Session<'_> {
             headers: &headers,
             timestamp_ms: None,
         };
-        Ok(self.sender.send(&notice, notice.bytes(), Subject::Own).map_err(Halt::Fault)?)
+        Ok(self.sender.send(&notice, notice.bytes(), Subject::Own, None).map_err(Halt::Fault)?)
     }
 
     pub(super) async fn pause_at_max_open(&mut self) -> Result<(), Halt> {

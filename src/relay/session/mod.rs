@@ -25,7 +25,7 @@ use super::{Memory, Relay, recovery};
 use crate::dead_letters::{Holds, Lane, Store};
 use crate::model::{Checkpoint, Fault, FaultKind, Relation};
 use crate::postgres::{ChangeStream, Database, Snapshot};
-use crate::telemetry::State;
+use crate::telemetry::{Meter, State};
 
 pub use letters::LetterLog;
 
@@ -125,6 +125,7 @@ impl<'a> Session<'a> {
             database: database.clone(),
             holder,
         };
+        let meter = Meter::new(&relay.status, checkpoint.term);
         let mut ticker = tokio::time::interval(TICK);
         ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut session = Session {
@@ -135,9 +136,15 @@ impl<'a> Session<'a> {
             stream,
             holder,
             tables: leadership.tables,
-            sender: Sender::new(leadership.producer, &checkpoint, &config.kafka.checkpoint_topic),
+            sender: Sender::new(
+                leadership.producer,
+                &checkpoint,
+                &config.kafka.checkpoint_topic,
+                meter,
+            ),
             topics: Topics::new(
                 &config.kafka,
+                &relay.status,
                 leadership.cluster,
                 leadership.partition_counts,
                 awaited,

@@ -9,7 +9,7 @@ use crate::kafka::{Limits, Outgoing};
 use crate::model::{BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Row};
 use crate::relay::backoff::Backoff;
 use crate::relay::suspects::Subject;
-use crate::telemetry::State;
+use crate::telemetry::{State, TopicLabel};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// An id is the application's text, and may be of any length.
@@ -111,8 +111,8 @@ impl Session<'_> {
         }
         self.make_room().await?;
         loop {
-            let limits = self.topics.ready(&event.topic).await?;
-            match self.offer(outbox, event, subject, limits).await {
+            let (limits, label) = self.topics.ready(&event.topic).await?;
+            match self.offer(outbox, event, subject, limits, label).await {
                 Ok(Offer::Sent) => break,
                 Ok(Offer::Crowded) => {
                     self.drain().await?;
@@ -144,6 +144,7 @@ impl Session<'_> {
         event: &Event<'_>,
         subject: Subject,
         limits: Limits,
+        label: TopicLabel,
     ) -> Result<Offer, Setback> {
         let encoded = self.memory.encoder.encode(outbox, event).await?;
         let position = self.relay.config.kafka.position_header.then(|| event.position.to_string());
@@ -178,7 +179,8 @@ impl Session<'_> {
         {
             return Ok(Offer::Crowded);
         }
-        self.sender.send(&record, bytes, subject).map_err(Halt::Fault)?;
+        let note = self.sender.note(event, &record, label, subject);
+        self.sender.send(&record, bytes, subject, Some(note)).map_err(Halt::Fault)?;
         Ok(Offer::Sent)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Halt, Session};
 use crate::capture::{Layout, Origin};
-use crate::model::{Fault, FaultKind, Relation, Row};
+use crate::model::{Fault, FaultKind, Relation, Row, Side};
 use crate::postgres::pgoutput::{self, Message};
 use crate::postgres::{StreamError, catalog, slot};
 use crate::relay::pace::Pace;
@@ -103,6 +103,7 @@ impl Session<'_> {
                     return Err(Fault::wait(
                         "the replication connection to PostgreSQL has gone silent",
                     )
+                    .about(Side::Postgres)
                     .into());
                 }
                 silent_since = None;
@@ -116,6 +117,7 @@ impl Session<'_> {
             Message::Begin { commit_lsn, commit_time_ms } => {
                 progress.begin(commit_lsn);
                 context.commit_time_ms = commit_time_ms;
+                self.sender.meter.begin_transaction(commit_time_ms);
             }
             Message::Insert { relation, row } => {
                 self.insert(relation, &row, context).await?;
@@ -126,6 +128,7 @@ impl Session<'_> {
             Message::OtherChange => progress.change_done(),
             Message::Commit { end_lsn } => {
                 progress.commit(end_lsn);
+                self.sender.meter.end_transaction();
                 self.checkpoint_if_due(false).await?;
                 self.do_chores_between_transactions().await?;
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Halt, Session};
-use crate::model::{Fault, FaultKind};
+use crate::model::{Fault, FaultKind, Side};
 use crate::telemetry::State;
 
 /// A broker that is this slow counts as down.
@@ -120,15 +120,18 @@ impl Session<'_> {
     }
 
     fn stall(&self) -> Option<Fault> {
-        let fault =
-            || self.sender.producer().explain(Fault::wait("Kafka is not confirming records"));
+        let fault = || {
+            self.sender
+                .producer()
+                .explain(Fault::wait("Kafka is not confirming records").about(Side::Kafka))
+        };
         self.is_stalled_for(STALL).then(fault)
     }
 
-    pub(super) fn show_state(&self) {
+    pub(super) fn show_state(&mut self) {
         let status = &self.relay.status;
         status.set_dead_letters(self.holds.open());
-        status.set_unconfirmed_since(self.sender.unconfirmed_since());
+        self.sender.hand_over();
         if self.is_winding_down {
             return;
         }

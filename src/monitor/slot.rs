@@ -1,0 +1,84 @@
+//! Reading what the slot costs the database, in every state: the disk fills when nothing flows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Monitor;
+use crate::model::Fault;
+use crate::postgres::Database;
+use crate::telemetry::{SlotUse, now_ms};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3);
+/// The connection is replaced now and then, so that it cannot hold up a smart shutdown.
+const CONNECTION_LIFE: Duration = Duration::from_secs(15);
+/// The log is told after this many failures in a row that the relay's own state does not explain.
+const FAILURES_TO_LOG: u32 = 3;
+
+pub async fn keep_reading(monitor: Arc<Monitor>) {
+    let mut failures = 0;
+    loop {
+        let Err(fault) = read_on_one_connection(&monitor).await else {
+            failures = 0;
+            continue;
+        };
+        monitor.status.set_slot(None);
+        failures = if monitor.status.facts().state.is_healthy() { failures + 1 } else { 0 };
+        if failures == FAILURES_TO_LOG {
+            tracing::warn!("the metrics lack the slot's lag and retained WAL: {fault}");
+        }
+        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+    }
+}
+
+async fn read_on_one_connection(monitor: &Monitor) -> Result<(), Fault> {
+    let settings = &monitor.config.postgres;
+    let database = Database::connect(&monitor.connector).await?.with_deadline(settings.timeout);
+    let connected_at = Instant::now();
+    while connected_at.elapsed() < CONNECTION_LIFE {
+        let asked_ms = now_ms();
+        let rows = database
+            .query(
+                "measure the slot",
+                "SELECT (pg_current_wal_lsn() - confirmed_flush_lsn)::int8,
+                        (pg_current_wal_lsn() - restart_lsn)::int8,
+                        CASE WHEN wal_status = 'lost' THEN 0 ELSE safe_wal_size END,
+                        floor(extract(epoch FROM clock_timestamp()) * 1000)::int8
+                 FROM pg_replication_slots WHERE slot_name = $1::text",
+                &[&settings.slot],
+            )
+            .await?;
+        let answered_ms = now_ms();
+        monitor.status.set_slot(rows.first().map(|row| {
+            let bytes = |column| row.get::<_, Option<i64>>(column).map(|n| n.max(0) as u64);
+            SlotUse {
+                lag_bytes: bytes(0).unwrap_or(0),
+                retained_bytes: bytes(1).unwrap_or(0),
+                safe_bytes: bytes(2),
+            }
+        }));
+        if let Some(row) = rows.first() {
+            monitor.status.set_clock_lead(clock_lead_ms(asked_ms, row.get(3), answered_ms));
+        }
+        tokio::time::sleep(INTERVAL).await;
+    }
+    Ok(())
+}
+
+/// The least difference between the clocks that explains when the server says that it answered.
+fn clock_lead_ms(asked_ms: i64, theirs_ms: i64, answered_ms: i64) -> i64 {
+    theirs_ms - theirs_ms.clamp(asked_ms, answered_ms.max(asked_ms))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_round_trip_is_not_taken_for_a_difference_of_clocks() {
+        assert_eq!(
+            [40, 100, 130, 150, 900].map(|theirs| clock_lead_ms(100, theirs, 150)),
+            [-60, 0, 0, 0, 750]
+        );
+    }
+}

@@ -1,0 +1,41 @@
+//! How many more lines one source may write to the log.
+
+use std::time::{Duration, Instant};
+
+const BURST: u32 = 40;
+/// After a burst, one line is allowed this often.
+const REFILL: Duration = Duration::from_secs(30);
+
+pub struct Allowance {
+    /// When all that was spent will have been earned back.
+    full_at: Instant,
+}
+
+impl Allowance {
+    pub fn new(now: Instant) -> Self {
+        Allowance { full_at: now }
+    }
+
+    pub fn take(&mut self, now: Instant) -> bool {
+        let full_at = self.full_at.max(now) + REFILL;
+        let is_allowed = full_at <= now + REFILL * BURST;
+        if is_allowed {
+            self.full_at = full_at;
+        }
+        is_allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_passes_and_then_two_lines_a_minute() {
+        let start = Instant::now();
+        let mut allowance = Allowance::new(start);
+        assert_eq!((0..1000).filter(|_| allowance.take(start)).count(), BURST as usize);
+        let seconds = (1..=3600).map(|second| start + Duration::from_secs(second));
+        assert_eq!(seconds.filter(|now| allowance.take(*now)).count(), 120);
+    }
+}

@@ -1,0 +1,88 @@
+//! Whether events flow, judged across sessions: a reconnect alone resets neither clock here.
+
+use std::time::{Duration, Instant};
+
+use super::State;
+
+#[derive(Clone, Copy)]
+pub struct Flow {
+    /// When the oldest event that Kafka has not confirmed was committed.
+    oldest: Option<Instant>,
+    stalled_since: Option<Instant>,
+    /// False while `oldest` may be an earlier session's.
+    session_has_moved: bool,
+}
+
+impl Flow {
+    pub fn new(now: Instant) -> Self {
+        Flow { oldest: None, stalled_since: Some(now), session_has_moved: false }
+    }
+
+    pub fn begin_session(&mut self) {
+        self.session_has_moved = false;
+    }
+
+    /// `has_moved` says that the session got somewhere since its last report.
+    pub fn report(&mut self, state: State, oldest: Option<Instant>, has_moved: bool) {
+        self.session_has_moved |= has_moved;
+        self.oldest = match self.session_has_moved {
+            true => oldest,
+            // It may not have read as far as the last one did.
+            false => self.oldest.into_iter().chain(oldest).min(),
+        };
+        if state.is_healthy() && (has_moved || self.oldest.is_none()) {
+            self.stalled_since = None;
+        }
+    }
+
+    pub fn enter(&mut self, state: State, now: Instant) {
+        if state == State::Standby {
+            self.oldest = None;
+        }
+        if !state.is_healthy() {
+            self.stalled_since.get_or_insert(now);
+        } else if self.oldest.is_none() {
+            self.stalled_since = None;
+        }
+    }
+
+    pub fn oldest_unconfirmed(&self, now: Instant) -> Duration {
+        self.oldest.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    pub fn stalled_for(&self, now: Instant) -> Duration {
+        self.stalled_since.map_or(Duration::ZERO, |since| now - since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sessions_that_start_well_and_publish_nothing_reset_neither_clock() {
+        let start = Instant::now();
+        let at = |second| start + Duration::from_secs(second);
+        let clocks = |flow: &Flow, now| {
+            (flow.oldest_unconfirmed(at(now)).as_secs(), flow.stalled_for(at(now)).as_secs())
+        };
+        let mut flow = Flow::new(start);
+        flow.enter(State::Streaming, start);
+        flow.report(State::Streaming, Some(at(1)), true);
+        flow.enter(State::Waiting, at(4));
+        for second in [10, 20, 30] {
+            flow.begin_session();
+            flow.report(State::Waiting, None, false);
+            flow.enter(State::Streaming, at(second));
+            flow.report(State::Streaming, None, false);
+            assert_eq!(clocks(&flow, second), (second - 1, second - 4));
+            flow.report(State::Streaming, Some(at(second)), false);
+            flow.enter(State::Waiting, at(second));
+            assert_eq!(clocks(&flow, second), (second - 1, second - 4));
+        }
+        flow.begin_session();
+        flow.enter(State::Streaming, at(40));
+        flow.report(State::Streaming, Some(at(7)), true);
+        assert_eq!(clocks(&flow, 40), (33, 0));
+    }
+}

@@ -1,0 +1,208 @@
+//! One leadership's counting. It takes no lock and reads no clock for an event; the session hands
+//! the counts over on its tick.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::span::Tracer;
+use super::tally::{Tally, TopicLabel, Volume};
+use super::{Buffer, Status, now_ms};
+use crate::model::{BadKind, Durable, Event};
+
+/// What is kept of an event from its sending to its confirmation.
+#[derive(Clone, Copy)]
+pub struct Note {
+    /// `None` for an existing row or a replayed letter, whose age says nothing about the relay.
+    commit_time_ms: Option<i64>,
+    bytes: u32,
+    topic: TopicLabel,
+    has_span: bool,
+}
+
+/// Events in a row with one topic and one commit time. A huge transaction takes few of these.
+struct Run {
+    commit_time_ms: Option<i64>,
+    topic: TopicLabel,
+    volume: Volume,
+}
+
+/// Where a session stands.
+pub struct Standing {
+    /// The first event that the broker has not taken, and when it was queued.
+    pub oldest: Option<(Note, Instant)>,
+    pub durable: Durable,
+    pub buffer: Buffer,
+}
+
+pub struct Meter {
+    status: Arc<Status>,
+    tally: Tally,
+    /// The commit time of the transaction being read.
+    reading_ms: Option<i64>,
+    /// Taken by the broker, in a Kafka transaction that may yet be aborted.
+    delivered: Vec<Run>,
+    tracer: Option<Tracer>,
+    /// How far PostgreSQL's clock is ahead of ours.
+    clock_lead_ms: i64,
+    has_confirmed: bool,
+    durable: Option<Durable>,
+}
+
+impl Meter {
+    pub fn new(status: &Arc<Status>, term: u64) -> Self {
+        let mut facts = status.lock();
+        facts.term = Some(term);
+        facts.leaderships += 1;
+        facts.flow.begin_session();
+        Meter {
+            status: status.clone(),
+            tally: Tally::default(),
+            reading_ms: None,
+            delivered: Vec::new(),
+            tracer: status.spans.clone().map(Tracer::new),
+            clock_lead_ms: facts.clock_lead_ms,
+            has_confirmed: false,
+            durable: None,
+        }
+    }
+
+    pub fn begin_transaction(&mut self, commit_time_ms: i64) {
+        self.reading_ms = Some(commit_time_ms);
+    }
+
+    pub fn end_transaction(&mut self) {
+        self.reading_ms = None;
+    }
+
+    /// For an event that is about to be queued under `ticket`. It `is_live` if it comes from the
+    /// transaction being read.
+    pub fn note(
+        &mut self,
+        ticket: usize,
+        event: &Event<'_>,
+        topic: TopicLabel,
+        bytes: usize,
+        is_live: bool,
+    ) -> Note {
+        let commit_time_ms = self.reading_ms.filter(|_| is_live);
+        let start_ms = commit_time_ms.map(|time| time - self.clock_lead_ms);
+        let has_span =
+            self.tracer.as_mut().is_some_and(|tracer| tracer.open(ticket, event, start_ms));
+        Note { commit_time_ms, bytes: bytes as u32, topic, has_span }
+    }
+
+    /// The broker has taken the event's record.
+    pub fn delivered(&mut self, ticket: usize, note: Note) {
+        let Note { commit_time_ms, bytes, topic, has_span } = note;
+        if has_span && let Some(tracer) = &mut self.tracer {
+            tracer.delivered(ticket);
+        }
+        match self.delivered.last_mut() {
+            Some(run) if (run.commit_time_ms, run.topic) == (commit_time_ms, topic) => {
+                run.volume.events += 1;
+                run.volume.bytes += u64::from(bytes);
+            }
+            _ => {
+                let volume = Volume { events: 1, bytes: bytes.into() };
+                self.delivered.push(Run { commit_time_ms, topic, volume });
+            }
+        }
+    }
+
+    /// All that was delivered is now there for consumers.
+    pub fn confirm_delivered(&mut self) {
+        if self.delivered.is_empty() {
+            return;
+        }
+        let now_ms = now_ms();
+        for Run { commit_time_ms, topic, volume } in self.delivered.drain(..) {
+            self.tally.count_published(topic, volume);
+            if let Some(time) = commit_time_ms {
+                let latency_ms = age_ms(time, now_ms + self.clock_lead_ms);
+                self.tally.latencies.observe(latency_ms, volume.events);
+            }
+        }
+        if let Some(tracer) = &mut self.tracer {
+            tracer.close_delivered(now_ms);
+        }
+        self.has_confirmed = true;
+    }
+
+    pub fn count_bad(&mut self, kind: BadKind) {
+        self.tally.count_bad(kind);
+    }
+
+    pub fn hand_over(&mut self, standing: Standing) {
+        let oldest = self.oldest(standing.oldest);
+        let before = self.durable.replace(standing.durable);
+        let has_moved = std::mem::take(&mut self.has_confirmed)
+            || before.is_some_and(|before| before != standing.durable);
+        self.tally.spans_dropped += self.tracer.as_mut().map_or(0, Tracer::take_dropped);
+
+        let facts = &mut *self.status.lock();
+        // With no WAL to read nothing can move, and nothing is left over from an earlier session.
+        let is_caught_up = oldest.is_none() && facts.slot.is_some_and(|slot| slot.lag_bytes == 0);
+        facts.flow.report(facts.state, oldest, has_moved || is_caught_up);
+        facts.tally.absorb(&mut self.tally);
+        facts.buffer = standing.buffer;
+        facts.ticked_at = Instant::now();
+        self.clock_lead_ms = facts.clock_lead_ms;
+    }
+
+    /// An event may be queued, or in an open Kafka transaction, or read and not yet sent.
+    fn oldest(&self, queued: Option<(Note, Instant)>) -> Option<Instant> {
+        let delivered = self.delivered.iter().filter_map(|run| run.commit_time_ms);
+        let queued_ms = queued.and_then(|(note, _)| note.commit_time_ms);
+        let committed = delivered.chain(queued_ms).chain(self.reading_ms).min().and_then(|time| {
+            let age = Duration::from_millis(age_ms(time, now_ms() + self.clock_lead_ms));
+            Instant::now().checked_sub(age)
+        });
+        committed.into_iter().chain(queued.map(|(_, queued_at)| queued_at)).min()
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        let mut facts = self.status.lock();
+        (facts.term, facts.buffer.bytes) = (None, 0);
+    }
+}
+
+fn age_ms(then_ms: i64, now_ms: i64) -> u64 {
+    (now_ms - then_ms).max(0).cast_unsigned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Position;
+
+    const HOUR_MS: i64 = 3_600_000;
+
+    /// The events published, the latencies' sum, and the oldest event's age, both in 100 s.
+    fn readings(meter: &mut Meter) -> (u64, u64, u64) {
+        let durable = Durable::checkpointed(Position::default());
+        meter.hand_over(Standing { oldest: None, durable, buffer: Buffer::default() });
+        let facts = meter.status.facts();
+        let events = facts.topics().map(|(_, volume)| volume.events).sum();
+        let oldest = facts.flow.oldest_unconfirmed(Instant::now());
+        (events, facts.tally.latencies.sum_seconds() as u64 / 100, oldest.as_secs() / 100)
+    }
+
+    #[test]
+    fn an_event_counts_once_confirmed_and_its_age_is_by_the_databases_clock() {
+        let status = Arc::new(Status::default());
+        status.set_clock_lead(HOUR_MS);
+        let (topic, mut meter) = (status.topic_label("orders"), Meter::new(&status, 1));
+        meter.begin_transaction(now_ms() + HOUR_MS - 501_000);
+        assert_eq!(readings(&mut meter), (0, 0, 5));
+        for (ticket, is_live) in [true, false, true].into_iter().enumerate() {
+            let note = meter.note(ticket, &Event::default(), topic, 10, is_live);
+            meter.delivered(ticket, note);
+        }
+        meter.end_transaction();
+        assert_eq!(readings(&mut meter), (0, 0, 5));
+        meter.confirm_delivered();
+        assert_eq!(readings(&mut meter), (3, 10, 0));
+    }
+}

@@ -1,0 +1,178 @@
+//! Sending spans to a collector, as OTLP over HTTP with JSON bodies.
+//!
+//! One kind of span is all that is ever sent, and OpenTelemetry's SDK is large for that.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, redirect};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::Status;
+use super::span::{MOST_SPANS, Span};
+use crate::config::Otlp;
+use crate::model::Fault;
+
+const BATCH_SPANS: usize = 512;
+/// How long spans gather after a batch that was not full.
+const GATHERING: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_SECONDS: std::ops::RangeInclusive<u64> = 1..=60;
+const PRODUCER_KIND: u8 = 4;
+
+pub struct Exporter {
+    settings: Otlp,
+    relay: String,
+    client: Client,
+    queue: mpsc::Receiver<Span>,
+    status: Arc<Status>,
+    is_failing: bool,
+}
+
+struct Refusal {
+    reason: String,
+    /// `None` if another try would fare no better.
+    retry_after: Option<Duration>,
+}
+
+impl Refusal {
+    fn passing(reason: String, seconds: Option<u64>) -> Self {
+        let seconds = seconds.unwrap_or(0).clamp(*RETRY_SECONDS.start(), *RETRY_SECONDS.end());
+        Refusal { reason, retry_after: Some(Duration::from_secs(seconds)) }
+    }
+}
+
+impl Exporter {
+    /// The exporter, and a status whose sessions feed it.
+    pub fn with_status(settings: &Otlp, relay: &str) -> Result<(Exporter, Arc<Status>), Fault> {
+        // A redirect would carry the headers, which hold the login, to another host.
+        let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
+        let client = client
+            .map_err(|error| Fault::config(format!("cannot set up the OTLP client: {error}")))?;
+        let (spans, queue) = mpsc::channel(MOST_SPANS);
+        let status = Arc::new(Status::new(Some(spans)));
+        let exporter = Exporter {
+            settings: settings.clone(),
+            relay: relay.to_owned(),
+            client,
+            queue,
+            status: status.clone(),
+            is_failing: false,
+        };
+        Ok((exporter, status))
+    }
+
+    /// Exports until `stop`, and then what is still queued.
+    pub async fn run(mut self, stop: impl Future) {
+        let mut stop = std::pin::pin!(stop);
+        let mut batch = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                _ = &mut stop => break,
+                _ = self.queue.recv_many(&mut batch, BATCH_SPANS) => {}
+            }
+            let is_full = batch.len() == BATCH_SPANS;
+            self.export(&mut batch).await;
+            if !is_full {
+                tokio::time::sleep(GATHERING).await;
+            }
+        }
+        self.queue.close();
+        while self.queue.recv_many(&mut batch, BATCH_SPANS).await > 0 {
+            self.export(&mut batch).await;
+        }
+    }
+
+    /// Tries for as long as the failure may pass. The queue fills meanwhile, and then drops spans.
+    async fn export(&mut self, batch: &mut Vec<Span>) {
+        let (count, body) = (batch.len() as u64, bytes::Bytes::from(self.body(batch)));
+        batch.clear();
+        while let Err(Refusal { reason, retry_after }) = self.post(body.clone()).await {
+            if !std::mem::replace(&mut self.is_failing, true) {
+                tracing::warn!(
+                    "cannot export spans to {}: {reason}. Events are not affected. \
+                     Fix: check the collector, otlp.url and otlp.headers",
+                    self.settings.url
+                );
+            }
+            let Some(pause) = retry_after else {
+                self.status.lock().tally.spans_dropped += count;
+                return;
+            };
+            tokio::time::sleep(pause).await;
+        }
+        self.status.lock().spans_exported += count;
+        if std::mem::take(&mut self.is_failing) {
+            tracing::info!("exporting spans again");
+        }
+    }
+
+    async fn post(&self, body: bytes::Bytes) -> Result<(), Refusal> {
+        let mut request = self.client.post(&self.settings.url).body(body);
+        request = request.header(CONTENT_TYPE, "application/json");
+        for (name, secret) in &self.settings.headers {
+            let text = secret.reveal().map_err(|fault| Refusal::passing(fault.what, None))?;
+            let value = HeaderValue::try_from(text).map_err(|_| {
+                Refusal::passing(format!("header {name} holds a control character"), None)
+            })?;
+            request = request.header(name, value);
+        }
+        let response = request.send().await.map_err(|error| {
+            let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+            Refusal::passing(root.map_or_else(|| error.to_string(), ToString::to_string), None)
+        })?;
+        let reason = format!("it answers {}", response.status());
+        match response.status().as_u16() {
+            200..300 => Ok(()),
+            429 | 502..=504 => {
+                let asked = response.headers().get(RETRY_AFTER);
+                Err(Refusal::passing(reason, asked.and_then(|s| s.to_str().ok()?.parse().ok())))
+            }
+            _ => Err(Refusal { reason, retry_after: None }),
+        }
+    }
+
+    fn body(&self, batch: &[Span]) -> String {
+        let version = env!("CARGO_PKG_VERSION");
+        let resource = attributes([
+            ("service.name", "postrider"),
+            ("service.version", version),
+            ("postrider.relay", &self.relay),
+        ]);
+        let spans: Vec<_> = batch.iter().map(span).collect();
+        let mut scope = json!({"scope": {"name": "postrider", "version": version}});
+        scope["spans"] = spans.into();
+        let mut entry = json!({"resource": {"attributes": resource}});
+        entry["scopeSpans"] = vec![scope].into();
+        format!(r#"{{"resourceSpans":[{entry}]}}"#)
+    }
+}
+
+fn span(span: &Span) -> Value {
+    let nanoseconds = |ms: i64| (i128::from(ms) * 1_000_000).to_string();
+    json!({
+        "traceId": format!("{:032x}", span.parent.trace_id),
+        "spanId": format!("{:016x}", fastrand::u64(1..)),
+        "parentSpanId": format!("{:016x}", span.parent.span_id),
+        "traceState": span.trace_state.as_deref().unwrap_or_default(),
+        "name": format!("send {}", span.topic),
+        "kind": PRODUCER_KIND,
+        "startTimeUnixNano": nanoseconds(span.start_ms),
+        "endTimeUnixNano": nanoseconds(span.end_ms),
+        "attributes": attributes([
+            ("messaging.system", "kafka"),
+            ("messaging.operation.name", "send"),
+            ("messaging.operation.type", "send"),
+            ("messaging.destination.name", &span.topic),
+            ("messaging.message.id", &span.event_id),
+        ]),
+    })
+}
+
+fn attributes<const N: usize>(pairs: [(&str, &str); N]) -> Value {
+    pairs.iter().map(|(key, value)| json!({"key": key, "value": {"stringValue": value}})).collect()
+}

@@ -1,0 +1,118 @@
+//! The relay's states, and which news of them is worth a line in the log.
+
+use std::time::{Duration, Instant};
+
+use super::allowance::Allowance;
+use super::logs::STATE_TARGET;
+use crate::model::Fault;
+
+/// An outage is logged again this often, or sooner if its reason changes.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+const NEW_REASON_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Starting,
+    Snapshotting,
+    Streaming,
+    Standby,
+    Waiting,
+    Paused,
+    Blocked,
+}
+
+impl State {
+    pub(super) const ALL: [State; 7] = [
+        State::Starting,
+        State::Snapshotting,
+        State::Streaming,
+        State::Standby,
+        State::Waiting,
+        State::Paused,
+        State::Blocked,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Starting => "starting",
+            State::Snapshotting => "snapshotting",
+            State::Streaming => "streaming",
+            State::Standby => "standby",
+            State::Waiting => "waiting",
+            State::Paused => "paused",
+            State::Blocked => "blocked",
+        }
+    }
+
+    pub fn is_healthy(self) -> bool {
+        matches!(self, State::Snapshotting | State::Streaming | State::Standby)
+    }
+
+    pub(super) fn log(self, reason: Option<&Fault>) {
+        let state = self.name();
+        let line = reason.map_or_else(|| state.to_owned(), |fault| format!("{state}: {fault}"));
+        match self {
+            State::Blocked => tracing::error!(target: STATE_TARGET, state, "{line}"),
+            State::Waiting | State::Paused => tracing::warn!(target: STATE_TARGET, state, "{line}"),
+            _ => tracing::info!(target: STATE_TARGET, state, "{line}"),
+        }
+    }
+}
+
+/// What the log last said. News that is held back stays news, so the log always catches up.
+pub(super) struct Journal {
+    state: State,
+    what: Option<String>,
+    at: Instant,
+    allowance: Allowance,
+}
+
+impl Journal {
+    pub fn new(now: Instant) -> Self {
+        Journal { state: State::Starting, what: None, at: now, allowance: Allowance::new(now) }
+    }
+
+    pub fn admits(&mut self, state: State, reason: Option<&Fault>, now: Instant) -> bool {
+        let (what, silence) = (reason.map(|fault| &fault.what), now - self.at);
+        let is_news = self.state != state
+            || self.what.as_ref() != what && silence >= NEW_REASON_INTERVAL
+            || !state.is_healthy() && silence >= REMINDER_INTERVAL;
+        let is_admitted = is_news && self.allowance.take(now);
+        if is_admitted {
+            (self.state, self.what, self.at) = (state, what.cloned(), now);
+        }
+        is_admitted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The states logged in an hour, when `state_at` is entered each second.
+    fn logged(state_at: impl Fn(u64) -> State) -> Vec<State> {
+        let (start, fault) = (Instant::now(), Fault::wait("down"));
+        let mut journal = Journal::new(start);
+        let mut admitted = |second| {
+            let (state, now) = (state_at(second), start + Duration::from_secs(second));
+            journal.admits(state, (!state.is_healthy()).then_some(&fault), now).then_some(state)
+        };
+        (0..3600).filter_map(&mut admitted).collect()
+    }
+
+    #[test]
+    fn an_outage_gets_a_line_a_minute_and_good_health_one_line() {
+        assert_eq!(logged(|_| State::Waiting).len(), 60);
+        assert_eq!(logged(|_| State::Streaming).len(), 1);
+    }
+
+    #[test]
+    fn a_flapping_state_is_thinned_out_and_the_log_ends_on_the_true_one() {
+        for last in [State::Streaming, State::Standby] {
+            let flapping = |second| [State::Streaming, State::Waiting][second as usize % 2];
+            let lines = logged(|second| if second < 3500 { flapping(second) } else { last });
+            assert!(lines.len() <= 160, "{}", lines.len());
+            assert_eq!(lines.last(), Some(&last));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Counts in plain fields, which a session adds to without a lock and hands over now and then.
+
+use std::sync::Arc;
+
+use crate::model::BadKind;
+
+/// Topics past this many share the label [`OTHER_TOPICS`].
+const MOST_TOPIC_LABELS: usize = 200;
+/// No legal name of a topic.
+const OTHER_TOPICS: &str = "(other)";
+
+const LATENCY_BOUNDS_MS: [u32; 17] = [
+    1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000,
+    3_600_000,
+];
+
+/// Stands for a topic's name, so that counting an event hashes no text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicLabel(u16);
+
+/// The names behind the labels, in the order of the labels.
+#[derive(Clone, Default)]
+pub struct TopicNames(Vec<Arc<str>>);
+
+impl TopicNames {
+    pub fn label(&mut self, topic: &str) -> TopicLabel {
+        let known = self.0.iter().position(|name| **name == *topic);
+        let index = known.unwrap_or(self.0.len().min(MOST_TOPIC_LABELS));
+        if index == self.0.len() {
+            self.0.push(if index < MOST_TOPIC_LABELS { topic } else { OTHER_TOPICS }.into());
+        }
+        TopicLabel(index as u16)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|name| &**name)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Volume {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+/// A histogram of the time from commit to confirmation.
+#[derive(Clone, Copy, Default)]
+pub struct Latencies {
+    /// The last is for those above every bound.
+    counts: [u64; LATENCY_BOUNDS_MS.len() + 1],
+    sum_ms: u64,
+}
+
+impl Latencies {
+    pub fn observe(&mut self, latency_ms: u64, events: u64) {
+        let bucket = LATENCY_BOUNDS_MS.partition_point(|bound| u64::from(*bound) < latency_ms);
+        self.counts[bucket] += events;
+        self.sum_ms += latency_ms * events;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    pub fn sum_seconds(&self) -> f64 {
+        self.sum_ms as f64 / 1000.0
+    }
+
+    /// Each bucket's upper bound in seconds, and how many fell into that bucket alone.
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+        let bounds = LATENCY_BOUNDS_MS.iter().map(|bound| f64::from(*bound) / 1000.0);
+        bounds.chain([f64::INFINITY]).zip(self.counts)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// By label, as far as the highest one that was counted.
+    volumes: Vec<Volume>,
+    pub latencies: Latencies,
+    bad_events: [u64; BadKind::ALL.len()],
+    pub spans_dropped: u64,
+}
+
+impl Tally {
+    pub fn count_published(&mut self, TopicLabel(label): TopicLabel, volume: Volume) {
+        let index = usize::from(label);
+        if index >= self.volumes.len() {
+            self.volumes.resize(index + 1, Volume::default());
+        }
+        self.volumes[index].events += volume.events;
+        self.volumes[index].bytes += volume.bytes;
+    }
+
+    pub fn count_bad(&mut self, kind: BadKind) {
+        self.bad_events[kind as usize] += 1;
+    }
+
+    /// In the order of the labels, and without end.
+    pub fn volumes(&self) -> impl Iterator<Item = Volume> {
+        self.volumes.iter().copied().chain(std::iter::repeat(Volume::default()))
+    }
+
+    pub fn bad_events(&self, kind: BadKind) -> u64 {
+        self.bad_events[kind as usize]
+    }
+
+    /// Takes over the counts of `other`, and leaves it at zero.
+    pub fn absorb(&mut self, other: &mut Tally) {
+        for (label, volume) in (0..).zip(other.volumes.drain(..)) {
+            self.count_published(TopicLabel(label), volume);
+        }
+        let Latencies { counts, sum_ms } = std::mem::take(&mut other.latencies);
+        add(&mut self.latencies.counts, counts);
+        self.latencies.sum_ms += sum_ms;
+        add(&mut self.bad_events, std::mem::take(&mut other.bad_events));
+        self.spans_dropped += std::mem::take(&mut other.spans_dropped);
+    }
+}
+
+fn add<const N: usize>(totals: &mut [u64; N], more: [u64; N]) {
+    totals.iter_mut().zip(more).for_each(|(total, more)| *total += more);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn topics_past_the_bound_share_one_label_and_earlier_ones_keep_theirs() {
+        let mut names = TopicNames::default();
+        let labels: Vec<_> = (0..1000).map(|topic| names.label(&format!("t{topic}"))).collect();
+        assert_eq!(names.iter().count(), MOST_TOPIC_LABELS + 1);
+        assert_eq!(names.iter().last(), Some(OTHER_TOPICS));
+        assert_eq!(names.label("t199"), labels[199]);
+        assert!(labels[199] != labels[200] && labels[200] == labels[999]);
+    }
+
+    #[test]
+    fn a_latency_on_a_bound_falls_into_that_bounds_bucket() {
+        let mut latencies = Latencies::default();
+        [0, 1, 10, 11, 3_600_001].into_iter().for_each(|ms| latencies.observe(ms, 2));
+        let filled: Vec<_> = latencies.buckets().filter(|(_, count)| *count > 0).collect();
+        assert_eq!(filled, [(0.001, 4), (0.01, 2), (0.025, 2), (f64::INFINITY, 2)]);
+        assert_eq!((latencies.count(), latencies.sum_seconds()), (10, 7200.046));
+    }
+}
