@@ -135,9 +135,10 @@ impl Reader {
             consumer: Arc::new(Detached::new(consumer)),
             latest: BTreeMap::new(),
         };
+        // Asked for the beginning, librdkafka waits half a second for the partition's leader.
         let mut start = TopicPartitionList::new();
         start
-            .add_partition_offset(&reader.topic, PARTITION, Offset::Beginning)
+            .add_partition_offset(&reader.topic, PARTITION, Offset::Offset(0))
             .and_then(|()| reader.consumer.assign(&start))
             .map_err(|error| unread(&reader.topic, &error))?;
         Ok(reader)
