@@ -10,12 +10,14 @@ mod dead_letters;
 #[doc(hidden)]
 pub mod encode;
 mod http;
+mod inspect;
 #[doc(hidden)]
 pub mod kafka;
 mod maintain;
 #[doc(hidden)]
 pub mod model;
 mod monitor;
+mod outbox;
 #[doc(hidden)]
 pub mod postgres;
 mod relay;

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
-use super::{headers, timestamp};
+use super::{RESENT_HEADER, TOPIC_COLUMN, headers, timestamp};
 use crate::config::{Column, Outbox, TopicPart};
 use crate::model::{BadEvent, BadKind, Event, Fault, Header, Position, Relation, Row, nearest};
 
-const BYTEA: u32 = 17;
+pub(super) const BYTEA: u32 = 17;
 
 /// Where a row came from.
 #[derive(Clone, Copy)]
@@ -119,6 +119,11 @@ impl Layout {
         let header_columns = outbox.headers.iter().filter_map(|header| {
             Some((place(&relation, &header.column.name)?, header.header.clone()))
         });
+        let resent = place(&relation, RESENT_HEADER).map(|at| (at, RESENT_HEADER.to_owned()));
+        let topic = match place(&relation, TOPIC_COLUMN) {
+            Some(column) => vec![TopicPiece::Column(column)],
+            None => topic.collect::<Result<_, _>>()?,
+        };
         let columns = &outbox.columns;
         Ok(Layout {
             outbox: index,
@@ -126,11 +131,11 @@ impl Layout {
             key: essential("outbox.columns.key", &columns.key)?,
             event_type: essential("outbox.columns.type", &columns.event_type)?,
             payload: essential("outbox.columns.payload", &columns.payload)?,
-            topic: topic.collect::<Result<_, _>>()?,
+            topic,
             schema_version: optional(&columns.schema_version),
             timestamp: optional(&columns.timestamp),
             header_object: optional(&columns.headers),
-            header_columns: header_columns.collect(),
+            header_columns: header_columns.chain(resent).collect(),
             zone: outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC),
             relation,
         })

@@ -55,5 +55,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         .ok_or_else(|| Fault::failed("a relay has taken the slot meanwhile"))?
         .accept(&gap)
         .await?;
-    output::line("Accepted. A blocked relay goes on by itself.")
+    output::line("Accepted. A blocked relay goes on by itself.")?;
+    output::line(
+        "`postrider audit --repair` then sends those of the gap's events whose rows are still there.",
+    )
 }

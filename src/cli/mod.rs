@@ -1,13 +1,22 @@
 //! The command line: one file to a command.
 
 mod accept_gap;
+mod audit;
 mod dlq;
+mod doctor;
 mod init;
 mod output;
+mod report;
+mod resend;
+mod rows;
 mod run;
 mod schema;
 mod setup;
+mod status;
 mod tail;
+mod teardown;
+mod time;
+mod trace;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -50,6 +59,18 @@ enum Command {
     Schema(schema::Args),
     /// Look at dead letters, and replay or discard them
     Dlq(dlq::Args),
+    /// Check all that the relay depends on, and say how to mend it
+    Doctor(doctor::Args),
+    /// Show where the relay stands, whether or not it is running
+    Status(status::Args),
+    /// Find out where one event is
+    Trace(trace::Args),
+    /// Hold the outbox against Kafka, and resend what is missing
+    Audit(audit::Args),
+    /// Publish chosen rows again
+    Resend(resend::Args),
+    /// Remove the relay's slot, publication, tables and checkpoint
+    Teardown(teardown::Args),
     /// Go on past WAL that is lost
     AcceptGap(accept_gap::Args),
 }
@@ -90,6 +111,12 @@ async fn dispatch(cli: Cli) -> Result<(), Fault> {
         Command::Tail(args) => tail::run(args, file).await,
         Command::Schema(args) => schema::run(args, file).await,
         Command::Dlq(args) => dlq::run(args, file).await,
+        Command::Doctor(args) => doctor::run(args, file).await,
+        Command::Status(args) => status::run(args, file).await,
+        Command::Trace(args) => trace::run(args, file).await,
+        Command::Audit(args) => audit::run(args, file).await,
+        Command::Resend(args) => resend::run(args, file).await,
+        Command::Teardown(args) => teardown::run(args, file).await,
         Command::AcceptGap(args) => accept_gap::run(args, file).await,
     }
 }

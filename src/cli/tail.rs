@@ -12,8 +12,9 @@ use serde_json::value::RawValue;
 
 use self::follow::Follower;
 use super::output;
-use crate::config::{self, Config};
-use crate::encode::{Decoder, REFERENCE_HEADER, Reference, Shown, template};
+use crate::config;
+use crate::encode::{Decoder, REFERENCE_HEADER, Reference, Shown};
+use crate::inspect::carries_events;
 use crate::model::{Fault, printable};
 
 #[derive(clap::Args)]
@@ -60,17 +61,6 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         }
     }
     Ok(())
-}
-
-/// A template such as `{topic}` fits everything, so the topics that hold no events are named.
-fn carries_events(config: &Config, topic: &str) -> bool {
-    let is_checkpoint = topic == config.kafka.checkpoint_topic
-        || topic.starts_with("postrider.") && topic.ends_with(".checkpoint");
-    let is_internal = topic.starts_with("__") || topic == "_schemas";
-    !is_checkpoint
-        && !is_internal
-        && config.bad_events.topic.as_deref() != Some(topic)
-        && config.outboxes.iter().any(|outbox| template::fits(&outbox.topic, topic))
 }
 
 #[derive(Serialize)]

@@ -1,5 +1,7 @@
 //! An `[outbox]` section: a table, and how its rows become events.
 
+use std::time::Duration;
+
 use super::document::Entries;
 use super::settings::{Column, Columns, ExistingRows, HeaderColumn, Outbox, TopicPart};
 use super::values::{Flaw, Values, flaw};
@@ -7,6 +9,7 @@ use super::{encoding, names};
 use crate::model::{Fault, TableName, printable};
 
 const DEFAULT_HEADERS: [&str; 4] = ["type", "correlation_id", "traceparent", "tracestate"];
+const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
 pub fn read_all(shared: Values, sections: &[Entries]) -> Result<Vec<Outbox>, Fault> {
     let mut outboxes: Vec<Outbox> = Vec::new();
@@ -30,11 +33,8 @@ pub fn read_all(shared: Values, sections: &[Entries]) -> Result<Vec<Outbox>, Fau
 }
 
 fn read(values: Values) -> Result<Outbox, Fault> {
-    let retention = "outbox.retention";
-    if !matches!(values.boolean(retention), Ok(None | Some(false))) {
-        let fix = "remove it, and delete old rows yourself; a DELETE publishes nothing";
-        return Err(values.fault(retention, "is not built yet, and can only be \"off\"", fix));
-    }
+    let mut columns = columns(values)?;
+    let retention = retention(values, &mut columns)?;
     let existing_rows = [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
     Ok(Outbox {
         table: values
@@ -43,11 +43,26 @@ fn read(values: Values) -> Result<Outbox, Fault> {
         topic: values.parsed("outbox.topic", names::topic_template)?.unwrap_or_else(|| {
             vec![TopicPart::Text("outbox.event.".into()), TopicPart::Column("aggregatetype".into())]
         }),
-        columns: columns(values)?,
+        columns,
+        retention,
         headers: headers(values)?,
         existing_rows: values.choice("outbox.existing_rows", &existing_rows)?,
         encoding: encoding::read(values)?,
     })
+}
+
+/// With a retention, the column of a row's age must exist.
+fn retention(values: Values, columns: &mut Columns) -> Result<Option<Duration>, Fault> {
+    let key = "outbox.retention";
+    if matches!(values.boolean(key), Ok(None | Some(false))) {
+        return Ok(None);
+    }
+    let Some(created_at) = &mut columns.created_at else {
+        let fix = "name the column of a row's time in outbox.columns.created_at";
+        return Err(values.fault(key, "needs to know how old a row is", fix));
+    };
+    created_at.required = true;
+    values.duration(key, Duration::from_secs(1)..=LONGEST_RETENTION)
 }
 
 fn required(name: &str) -> Column {

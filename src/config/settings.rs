@@ -85,6 +85,8 @@ pub struct Outbox {
     pub columns: Columns,
     pub headers: Vec<HeaderColumn>,
     pub existing_rows: Option<ExistingRows>,
+    /// The age at which published rows are removed.
+    pub retention: Option<Duration>,
     pub encoding: Encoding,
 }
 

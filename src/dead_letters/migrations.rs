@@ -6,7 +6,10 @@ use crate::model::Fault;
 use crate::postgres::Database;
 
 /// Released ones never change. The version of each is its place here, counted from one.
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/relay/0001_dead_letters.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../migrations/relay/0001_dead_letters.sql"),
+    include_str!("../../migrations/relay/0002_resends.sql"),
+];
 
 const TABLES: [&str; 3] = ["dead_letters", "migrations", "relays"];
 
@@ -91,6 +94,7 @@ pub fn grant_sql(schema: &str, role: &str) -> String {
     format!(
         "GRANT USAGE ON SCHEMA {schema} TO {role};\n\
          GRANT SELECT ON {schema}.migrations TO {role};\n\
-         GRANT SELECT, INSERT, UPDATE, DELETE ON {schema}.relays, {schema}.dead_letters TO {role};"
+         GRANT SELECT, INSERT, UPDATE, DELETE ON {schema}.relays, {schema}.dead_letters TO {role};\n\
+         GRANT INSERT, DELETE ON {schema}.resends TO {role};"
     )
 }

@@ -19,6 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use decoder::{Decoded, Decoder, Shown};
 pub use encoder::Encoder;
 pub use large::{REFERENCE_HEADER, Reference};
+pub(crate) use registry::Registry;
 pub use schema::text_of;
 
 /// What these locks guard is a cache, and stays usable whoever panicked.

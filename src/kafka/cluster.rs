@@ -148,7 +148,7 @@ impl Cluster {
     }
 }
 
-fn options() -> AdminOptions {
+pub(super) fn options() -> AdminOptions {
     AdminOptions::new()
         .request_timeout(Some(ANSWER_DEADLINE))
         .operation_timeout(Some(ANSWER_DEADLINE))

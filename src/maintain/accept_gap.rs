@@ -110,6 +110,10 @@ impl<'a> Scene<'a> {
         let Locked { mut replication, situation } = self.locked;
         let mut next = situation.fresh_checkpoint(stored.term + 1, new_lineage());
         next.pending_tables = stored.pending_tables;
+        next.unpublished = stored.unpublished;
+        if next.source.system_id != stored.source.system_id {
+            next.unpublished.forget_xids();
+        }
         if shown.way_on == WayOn::AtCheckpoint {
             next.position = stored.position;
         }
@@ -127,6 +131,7 @@ impl<'a> Scene<'a> {
             next.position =
                 found.map(|slot| crate::model::Position::at(slot.confirmed)).unwrap_or_default();
         }
+        next.unpublished.close_gap(jiff::Timestamp::now().as_millisecond());
         checkpoint_topic::store(&config.kafka, &next).await
     }
 }

@@ -1,5 +1,7 @@
 //! Rows as PostgreSQL sends them.
 
+use tokio_postgres::types::Type;
+
 use super::TableName;
 
 /// A table's shape at the time its rows were written.
@@ -14,6 +16,26 @@ pub struct Relation {
 pub struct RelationColumn {
     pub name: String,
     pub type_oid: u32,
+}
+
+impl Relation {
+    /// Those of these columns that tell which row is older: `created_at`, and an `id` that is a number.
+    pub fn ordering(
+        &self,
+        created_at: Option<&str>,
+        id: Option<&str>,
+    ) -> impl Iterator<Item = &str> + use<'_> {
+        let column = |name| self.columns.iter().find(|column| Some(&*column.name) == name);
+        let integers = [Type::INT2.oid(), Type::INT4.oid(), Type::INT8.oid()];
+        let columns = [column(created_at), column(id).filter(|id| integers.contains(&id.type_oid))];
+        columns.into_iter().flatten().map(|column| column.name.as_str())
+    }
+}
+
+impl RelationColumn {
+    pub fn is_json(&self) -> bool {
+        [Type::JSON.oid(), Type::JSONB.oid()].contains(&self.type_oid)
+    }
 }
 
 /// An inserted row: each column in PostgreSQL's text form, in the order of its [`Relation`].

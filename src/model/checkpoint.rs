@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Lsn, Position};
+use super::{Fault, Lsn, Position, Unpublished};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -51,6 +51,8 @@ pub struct Checkpoint {
     pub letter_writes: i64,
     /// Dead letters that are published by now, though the table may not say so yet.
     pub replayed_letters: Vec<i64>,
+    #[serde(default, skip_serializing_if = "Unpublished::is_empty")]
+    pub unpublished: Unpublished,
 }
 
 #[derive(Serialize)]

@@ -8,6 +8,7 @@ mod position;
 mod server;
 mod table;
 mod text;
+mod unpublished;
 
 pub use change::{Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source};
@@ -17,3 +18,4 @@ pub use position::{Durable, Lsn, Position};
 pub use server::{Server, Slot};
 pub use table::TableName;
 pub use text::{nearest, printable};
+pub use unpublished::{Cutoff, Unpublished};

@@ -3,9 +3,10 @@
 use std::error::Error;
 use std::time::Duration;
 
-use tokio_postgres::Row;
+use futures_util::{Stream, TryStreamExt};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
+use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
 use super::connect::{Connector, Sql};
 use crate::model::Fault;
@@ -59,6 +60,22 @@ impl Database {
         params: &Params<'_>,
     ) -> Result<Row, Fault> {
         self.answer(doing, self.sql.query_one(statement, params)).await
+    }
+
+    /// Gives the rows as text, as they come. It has no deadline, and reads ahead only a little.
+    pub async fn stream(
+        &self,
+        doing: String,
+        statement: &str,
+    ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<>, Fault> {
+        let messages = self.sql.simple_query_raw(statement).await;
+        let messages = messages.map_err(|error| sql_fault(&doing, &error))?;
+        Ok(messages.map_err(move |error| sql_fault(&doing, &error)).try_filter_map(|message| {
+            std::future::ready(Ok(match message {
+                SimpleQueryMessage::Row(row) => Some(row),
+                _ => None,
+            }))
+        }))
     }
 
     /// Runs statements in one round trip, and so in one transaction.

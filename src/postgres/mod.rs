@@ -1,17 +1,22 @@
 //! Connections, the replication stream, slots, publications and the catalog.
 
+pub mod backlog;
 pub mod catalog;
 pub mod connect;
 mod database;
+pub mod horizon;
 pub mod pgoutput;
+pub mod presence;
 pub mod publication;
 mod replication;
 pub mod slot;
+mod slot_health;
 mod snapshot;
 mod stream;
 mod wire;
 
 pub use database::{Database, Params};
 pub use replication::Replication;
+pub use slot_health::{Holder, SlotHealth};
 pub use snapshot::Snapshot;
 pub use stream::{ChangeStream, HangUp, StreamError};

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::provision::Provision;
 use super::recovery::{self, Situation};
+use super::skipped;
 use crate::config::{Config, ExistingRows};
 use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Contents, Reader};
@@ -56,13 +57,7 @@ pub async fn lock(
     if !replication.try_lock(&config.postgres.slot).await? {
         return Ok(None);
     }
-    let situation = Situation {
-        relay: config.name.clone(),
-        delivery: config.delivery,
-        server: replication.identify().await?,
-        slot: config.postgres.slot.clone(),
-        publications: vec![config.postgres.publication.clone()],
-    };
+    let situation = Situation::of(config, replication.identify().await?);
     Ok(Some(Locked { replication, situation }))
 }
 
@@ -137,6 +132,8 @@ pub async fn bid(
     }
     let mut checkpoint = situation.succeed(stored, &found)?;
 
+    skipped::mark(config, snapshot.as_ref().map_or(&database, Snapshot::database), &mut checkpoint)
+        .await?;
     let snapshot = narrow_pending(config, connector, &database, &mut checkpoint, snapshot).await?;
     let letters = if has_letter_tables || checkpoint.letter_writes > 0 {
         let schema = &config.postgres.schema;

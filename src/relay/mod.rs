@@ -1,16 +1,19 @@
 //! The pipeline, its progress, leadership, and the answer to each failure.
 
 mod backoff;
+mod beacon;
 pub mod leadership;
 mod pace;
 mod plant;
 mod progress;
 pub mod provision;
 pub mod recovery;
+pub mod retention;
 mod sender;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod skipped;
 mod suspects;
 mod topics;
 mod watch;
@@ -82,6 +85,12 @@ impl Relay {
     /// when blocked.
     pub async fn run(&self) -> Result<(), Fault> {
         let mut memory = self.memory()?;
+        let mut beacon = tokio::task::JoinSet::new();
+        beacon.spawn(beacon::shine(
+            self.connector.clone(),
+            self.config.name.clone(),
+            self.status.clone(),
+        ));
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let mut has_started = false;
         loop {

@@ -135,7 +135,7 @@ impl Provision<'_> {
         Ok(tables)
     }
 
-    async fn check_empty(&self, outbox: &Outbox) -> Result<(), Fault> {
+    pub async fn check_empty(&self, outbox: &Outbox) -> Result<(), Fault> {
         let count =
             match catalog::count_rows(self.database, &outbox.table, MOST_ROWS_COUNTED).await? {
                 0 => return Ok(()),

@@ -1,5 +1,6 @@
 //! Whether it is safe to go on from a checkpoint. Nothing here does I/O.
 
+use crate::config::Config;
 use crate::model::{Checkpoint, Delivery, Fault, Lsn, Position, Server, Slot, Source};
 
 const ACCEPT_GAP: &str = "run `postrider accept-gap` to go on without them";
@@ -14,6 +15,16 @@ pub struct Situation {
 }
 
 impl Situation {
+    pub fn of(config: &Config, server: Server) -> Situation {
+        Situation {
+            relay: config.name.clone(),
+            delivery: config.delivery,
+            server,
+            slot: config.postgres.slot.clone(),
+            publications: vec![config.postgres.publication.clone()],
+        }
+    }
+
     fn source(&self) -> Source {
         Source {
             system_id: self.server.system_id.clone(),
@@ -40,6 +51,7 @@ impl Situation {
             rewound_to: None,
             letter_writes: 0,
             replayed_letters: Vec::new(),
+            unpublished: Default::default(),
         }
     }
 

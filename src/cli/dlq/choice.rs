@@ -1,7 +1,6 @@
 //! The options that choose dead letters.
 
-use jiff::Timestamp;
-
+use crate::cli::time::millis;
 use crate::dead_letters::Filter;
 use crate::model::BadKind;
 
@@ -49,11 +48,4 @@ impl Choice {
             closed,
         }
     }
-}
-
-fn millis(text: &str) -> Result<i64, String> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
-    let time = text.parse().ok().or_else(ago);
-    time.map(Timestamp::as_millisecond)
-        .ok_or_else(|| "write a time such as 2026-01-31T12:00:00Z, or an age such as 2h".to_owned())
 }

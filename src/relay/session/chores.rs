@@ -62,6 +62,9 @@ impl Session<'_> {
     }
 
     async fn do_due_chores(&mut self) -> Result<(), Halt> {
+        if let Some(retention) = &self.retention {
+            retention.note(&self.checkpoint);
+        }
         self.memory.has_new_schemas |= self.memory.encoder.refresh();
         if self.memory.has_new_schemas {
             self.ask_for(&BadKind::AWAITING_SCHEMA, None).await?;

@@ -7,6 +7,7 @@ mod existing_rows;
 mod letters;
 mod publishing;
 mod replay;
+mod resending;
 mod streaming;
 mod waiting;
 
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::leadership::Leadership;
+use super::retention::Retention;
 use super::sender::Sender;
 use super::suspects::Subject;
 use super::topics::{MOST_TOPICS, Topics};
@@ -54,6 +56,7 @@ struct Session<'a> {
     stream: ChangeStream,
     holder: i32,
     watch: Watch,
+    retention: Option<Retention>,
     tables: Vec<Relation>,
 
     sender: Sender,
@@ -133,6 +136,7 @@ impl<'a> Session<'a> {
             memory,
             database,
             watch: Watch::start(watched, stream.hang_up()),
+            retention: Retention::start(config, &relay.connector, holder, &checkpoint),
             stream,
             holder,
             tables: leadership.tables,

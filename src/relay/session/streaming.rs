@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::{Halt, Session};
 use crate::capture::{Layout, Origin};
 use crate::model::{Fault, FaultKind, Relation, Row, Side};
+use crate::outbox::resends;
 use crate::postgres::pgoutput::{self, Message};
 use crate::postgres::{StreamError, catalog, slot};
 use crate::relay::pace::Pace;
@@ -21,6 +22,8 @@ enum Table {
     Outbox(Box<Layout>),
     /// An outbox, at a time when it lacked a column that the configuration needs.
     Unfit(Fault),
+    /// The relay's own, whose rows ask for events to be sent again.
+    Resends(Relation),
     Other,
 }
 
@@ -150,15 +153,13 @@ impl Session<'_> {
 
     async fn insert(&mut self, oid: u32, row: &Row<'_>, context: &Context) -> Result<(), Halt> {
         let Some(position) = self.sender.progress.change() else { return Ok(()) };
+        let origin =
+            Origin { position, commit_time_ms: context.commit_time_ms, lineage: &context.lineage };
         match context.tables.get(&oid) {
             Some(Table::Outbox(layout)) if layout.relation.columns.len() == row.len() => {
-                let origin = Origin {
-                    position,
-                    commit_time_ms: context.commit_time_ms,
-                    lineage: &context.lineage,
-                };
                 self.publish(layout, row, origin, Subject::Change(position)).await
             }
+            Some(Table::Resends(resends)) => Box::pin(self.resend(resends, row, origin)).await,
             Some(Table::Other) => Ok(()),
             // Only another configuration can mend this.
             Some(Table::Unfit(fault)) => loop {
@@ -171,6 +172,9 @@ impl Session<'_> {
     }
 
     async fn classify(&self, mut relation: Relation) -> Result<Table, Fault> {
+        if relation.table == resends::table(&self.relay.config) {
+            return Ok(Table::Resends(relation));
+        }
         let Some(index) = self.outbox_of(&relation).await? else {
             tracing::info!(
                 "ignoring changes of {}, which is in the publication and is no outbox",

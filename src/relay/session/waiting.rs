@@ -157,9 +157,10 @@ impl Session<'_> {
                 tracing::warn!(
                     "publication \"{}\" covers {table} now, but one of them was changed or replaced. \
                      Rows written while it did not cover the table may be missing from Kafka: \
-                     compare the table with its topics",
+                     `postrider audit` finds them, and --repair sends them",
                     self.relay.config.postgres.publication
                 );
+                self.checkpoint.unpublished.close_gap(jiff::Timestamp::now().as_millisecond());
             }
         }
         self.checkpoint.coverage = marks;

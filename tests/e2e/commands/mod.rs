@@ -1,1 +1,11 @@
-//! The commands that inspect and maintain a relay.
+//! The commands that look after a relay, and retention.
+
+mod audit;
+mod doctor_kafka;
+mod doctor_postgres;
+mod resend;
+mod retention;
+mod status;
+mod support;
+mod teardown;
+mod trace;

@@ -70,7 +70,7 @@ fn a_wrong_file_exits_2_naming_the_key_and_the_fix() {
         (add("[kafka.properties]\nsasl.pasword = \"hunter2\""), "pasword", "sasl.password?"),
         (add("[kafka.properties]\nsecurity.protocol = \"hunter2\""), "security.protocol", "values"),
         (add("[encoding]\nschemas = \"nowhere\""), "encoding.schemas", ".avsc"),
-        (add("[outbox]\nretention = \"7d\""), "outbox.retention", "not built yet"),
+        (add("[outbox]\nretention = \"7\""), "outbox.retention", "unit"),
     ] {
         let message = setup.refusal(&text, &[]);
         assert!(message.contains(key) && message.contains(fix), "{text}\n{message}");

@@ -59,7 +59,7 @@ fn scram_and_md5_logins_work_with_any_password() {
         assert_relays(&scenario, &relay);
         let sessions =
             format!("SELECT application_name FROM pg_stat_activity WHERE usename = '{role}'");
-        assert_eq!(scenario.db.text(&sessions), Some(format!("postrider {}", scenario.name)));
+        assert!(scenario.db.column(&sessions).contains(&format!("postrider {}", scenario.name)));
         relay.stop();
     }
 }

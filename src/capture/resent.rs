@@ -1,0 +1,50 @@
+//! A request to publish a row again, as it comes through the WAL.
+
+use serde_json::{Map, Value};
+
+use super::layout::BYTEA;
+use crate::config::Outbox;
+use crate::model::{Relation, RelationColumn, Row};
+
+/// The relay's table that carries the requests.
+pub const RESENDS_TABLE: &str = "resends";
+/// The header of a resent event, and the column that a request adds to the row to give it.
+/// Being columns, this and the next stay with an event that becomes a dead letter.
+pub const RESENT_HEADER: &str = "postrider.resent";
+/// The column that sends the event to another topic than its own.
+pub const TOPIC_COLUMN: &str = "postrider.topic";
+
+const TEXT: u32 = 25;
+
+pub struct Resent<'a> {
+    pub relay: &'a str,
+    pub outbox: &'a str,
+    columns: Map<String, Value>,
+    has_binary_payload: bool,
+}
+
+impl<'a> Resent<'a> {
+    /// `None` for a row that is no request.
+    pub fn read(resends: &Relation, row: &Row<'a>) -> Option<Resent<'a>> {
+        let value =
+            |name: &str| *row.get(resends.columns.iter().position(|it| it.name == name)?)?;
+        Some(Resent {
+            relay: value("relay")?,
+            outbox: value("outbox")?,
+            columns: serde_json::from_str(value("columns")?).ok()?,
+            has_binary_payload: value("binary_payload")? == "t",
+        })
+    }
+
+    /// The request as a row of the outbox's table.
+    pub fn as_row(&self, outbox: &Outbox) -> (Relation, Box<Row<'_>>) {
+        let binary = outbox.columns.payload.as_ref().filter(|_| self.has_binary_payload);
+        let (columns, row): (Vec<_>, Vec<_>) = (self.columns.iter())
+            .map(|(name, value)| {
+                let type_oid = if binary.is_some_and(|it| it.name == *name) { BYTEA } else { TEXT };
+                (RelationColumn { name: name.clone(), type_oid }, value.as_str())
+            })
+            .unzip();
+        (Relation { oid: 0, table: outbox.table.clone(), columns }, row.into())
+    }
+}

@@ -1,0 +1,118 @@
+//! `postrider audit`
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::report::{self, counted, say};
+use super::rows::Rows;
+use super::{output, resend};
+use crate::config::{self, Config};
+use crate::inspect::Fate;
+use crate::inspect::audit::{self, MOST_REPAIRS, Progress, Report, Scope};
+use crate::maintain::resend::{Outcome, Resender};
+use crate::model::Fault;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Resend what is missing
+    #[arg(long)]
+    repair: bool,
+    /// With --repair: list what would be resent, and send nothing
+    #[arg(long, requires = "repair")]
+    dry_run: bool,
+    /// List no more than this many missing events; all are counted
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    limit: u32,
+    /// How long a running relay gets to pass the rows; those that it has not are pending
+    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    wait: Duration,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    rows: Rows,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    repair: Option<Outcome>,
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    let scope = Scope {
+        selection: args.rows.into(),
+        patience: args.wait,
+        most_listed: args.limit as usize,
+    };
+    let progress = Arc::new(Progress::default());
+    let line =
+        || match [&progress.rows, &progress.records].map(|count| count.load(Ordering::Relaxed)) {
+            [0, _] => "waiting for the relay to pass the rows".to_owned(),
+            [rows, records] => format!("read {rows} rows and {records} records"),
+        };
+    let mut report =
+        report::with_progress(audit::audit(&config, &scope, progress.clone()), line).await?;
+    if !args.json {
+        show(&report)?;
+    }
+    let missing = report.count(Fate::Missing);
+    let mut repaired = Ok(None);
+    if args.repair && !args.dry_run && missing > 0 && report.unseen.is_empty() {
+        repaired =
+            repair(&config, std::mem::take(&mut report.missing_ids), args.wait).await.map(Some);
+    }
+    if args.json {
+        output::json(&Document {
+            report: &report,
+            repair: repaired.as_ref().ok().copied().flatten(),
+        })?;
+    }
+    report::require_all_seen(&report.unseen, "the audit is not complete")?;
+    let Some(outcome) = repaired? else {
+        return match missing {
+            0 => Ok(()),
+            _ => Err(Fault::failed(format!("Kafka lacks {}", counted(missing, "event")))
+                .fix("`postrider audit --repair` resends them")),
+        };
+    };
+    if !args.json {
+        resend::show(outcome)?;
+    }
+    resend::conclude(outcome)?;
+    if missing > MOST_REPAIRS as u64 {
+        return Err(Fault::failed(format!("one run repairs the oldest {MOST_REPAIRS} events"))
+            .fix("run it again"));
+    }
+    Ok(())
+}
+
+async fn repair(config: &Config, ids: Vec<Vec<String>>, wait: Duration) -> Result<Outcome, Fault> {
+    let resender = Resender::connect(config).await?;
+    resend::send(&resender, &resender.choose_known(ids)?, None, wait).await
+}
+
+fn show(report: &Report) -> Result<(), Fault> {
+    for event in &report.missing {
+        let [topic, key, time] =
+            [&event.topic, &event.key, &event.created_at].map(|it| it.as_deref().unwrap_or("-"));
+        say(format!("missing  {}  {topic}  key={key}  {time}", event.id))?;
+    }
+    let unlisted = report.count(Fate::Missing) - report.missing.len() as u64;
+    if unlisted > 0 {
+        say(format!("and {unlisted} more; --limit lists them"))?;
+    }
+    let shown = report
+        .counts
+        .iter()
+        .filter(|(fate, count)| **count > 0 || **fate == Fate::Missing && report.unseen.is_empty());
+    let counts: String = shown.map(|(fate, count)| format!(", {count} {}", fate.name())).collect();
+    say(format!("{}{}", counted(report.rows, "row"), counts.replacen(',', ":", 1)))?;
+    report::unseen(&report.unseen)
+}

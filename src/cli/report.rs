@@ -1,0 +1,63 @@
+//! What the commands that report have in common.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use super::output;
+use crate::inspect::Unseen;
+use crate::model::{Fault, printable};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A line that may hold users' text.
+pub fn say(text: impl AsRef<str>) -> Result<(), Fault> {
+    output::line(printable(text.as_ref()))
+}
+
+/// A labelled line, unless there is no value.
+pub fn field(label: &str, value: Option<impl AsRef<str>>) -> Result<(), Fault> {
+    value.map_or(Ok(()), |value| say(format!("{label:<14}{}", value.as_ref())))
+}
+
+pub fn unseen(parts: &[Unseen]) -> Result<(), Fault> {
+    for Unseen { part, reason, fix } in parts {
+        say(format!("Could not see {}: {reason}", part.title()))?;
+        fix.iter().try_for_each(|fix| say(format!("  fix: {fix}")))?;
+    }
+    Ok(())
+}
+
+/// For a command that cannot succeed without every part.
+pub fn require_all_seen(parts: &[Unseen], what: &str) -> Result<(), Fault> {
+    let titles: Vec<_> = parts.iter().map(|unseen| unseen.part.title()).collect();
+    match titles.is_empty() {
+        true => Ok(()),
+        false => {
+            Err(Fault::failed(format!("{what}, since {} could not be seen", titles.join(" and "))))
+        }
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().si().to_string()
+}
+
+pub fn counted(count: impl Into<i128>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Keeps `line` up to date on a terminal while `work` runs.
+pub async fn with_progress<T>(work: impl Future<Output = T>, line: impl Fn() -> String) -> T {
+    if !std::io::stderr().is_terminal() {
+        return work.await;
+    }
+    let mut work = std::pin::pin!(work);
+    loop {
+        let outcome = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await;
+        eprint!("\r\u{1b}[K{}", if outcome.is_ok() { String::new() } else { line() });
+        if let Ok(value) = outcome {
+            return value;
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The options that choose outbox rows.
+
+use super::time;
+use crate::outbox::Selection;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Rows {
+    /// Rows created at or after this time, or this long ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = time::millis)]
+    since: Option<i64>,
+    /// Rows created before this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = time::millis)]
+    until: Option<i64>,
+    /// Rows whose own topic is this one
+    #[arg(long)]
+    topic: Option<String>,
+    /// Rows with this key
+    #[arg(long)]
+    key: Option<String>,
+    /// Rows of this event type
+    #[arg(long = "type", value_name = "TYPE")]
+    event_type: Option<String>,
+}
+
+impl From<Rows> for Selection {
+    fn from(Rows { since, until, topic, key, event_type }: Rows) -> Selection {
+        Selection {
+            since_ms: since,
+            until_ms: until,
+            topic,
+            key,
+            event_type,
+            ..Selection::default()
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! `postrider status`
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::time::Duration;
+
+use super::output;
+use super::report::{self, field, say, size};
+use crate::config;
+use crate::inspect::status::{Leader, Rates, Report, Reporter};
+use crate::model::Fault;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Report again every two seconds, until interrupted
+    #[arg(long)]
+    watch: bool,
+    /// Print one JSON document, or with --watch one to a line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    let mut monitor = Reporter::new(&config)?;
+    loop {
+        let report = monitor.report().await;
+        match (args.json, args.watch) {
+            (true, false) => return output::json(&report),
+            (false, false) => return show(&report),
+            (true, true) => output::json_line(&report)?,
+            (false, true) => {
+                let start =
+                    if std::io::stdout().is_terminal() { "\u{1b}[H\u{1b}[2J" } else { "\n" };
+                output::line(format_args!("{start}{:.0}", jiff::Timestamp::now()))?;
+                show(&report)?;
+            }
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn show(report: &Report) -> Result<(), Fault> {
+    say(format!("{} is {}", report.relay, report.state))?;
+    field("  because", report.reason.as_ref())?;
+    field("  fix", report.fix.as_ref())?;
+    field("leader", report.leader.as_ref().map(leader))?;
+    for process in report.processes.iter().filter(|_| report.processes.len() > 1) {
+        let details = &process.details;
+        field(
+            "process",
+            Some(format!(
+                "{}, {}",
+                place(details.host.as_ref().or(process.address.as_ref()), details.pid),
+                process.state
+            )),
+        )?;
+    }
+    field("slot", report.slot_status.as_ref().map(|status| format!("{}, {status}", report.slot)))?;
+    let age = report.lag_seconds.map(|seconds| format!(", {}", time(seconds))).unwrap_or_default();
+    field("lag", report.slot_lag_bytes.map(|bytes| format!("{}{age}", size(bytes))))?;
+    let room = match report.safe_wal_bytes {
+        Some(bytes) => {
+            format!("the slot is lost after {} more", size(bytes.max(0).cast_unsigned()))
+        }
+        None => "no limit is set".to_owned(),
+    };
+    field(
+        "WAL retained",
+        report.retained_wal_bytes.map(|bytes| format!("{}; {room}", size(bytes))),
+    )?;
+    let Rates { wal_bytes_in, wal_bytes_out, rows_in, records_out } = report.rates;
+    field("in", rate(rows_in, "rows", wal_bytes_in))?;
+    field("out", rate(records_out, "records", wal_bytes_out))?;
+    let has_backlog =
+        report.slot_lag_bytes > Some(0) && report.lag_seconds.is_none_or(|seconds| seconds >= 1.0);
+    let drain = report
+        .drain_seconds
+        .map_or("not shrinking".into(), |it| format!("drained in {}", time(it)));
+    field("backlog", has_backlog.then_some(drain))?;
+    field(
+        "dead letters",
+        report
+            .dead_letters
+            .zip(report.held)
+            .map(|(open, held)| format!("{open} open, {held} of them held")),
+    )?;
+    let checkpoint = report.checkpoint.as_ref();
+    field(
+        "checkpoint",
+        checkpoint.map(|it| {
+            format!(
+                "{}, term {}, written {}",
+                it.lsn,
+                it.term,
+                it.written_at.as_deref().unwrap_or("?")
+            )
+        }),
+    )?;
+    for lag in report.consumer_groups.iter().flatten() {
+        field(
+            "group",
+            Some(format!("{} ({}) is {} behind on {}", lag.group, lag.state, lag.lag, lag.topic)),
+        )?;
+    }
+    report::unseen(&report.unseen)
+}
+
+fn leader(leader: &Leader) -> String {
+    let place = place(leader.host.as_ref().or(leader.address.as_ref()), leader.pid);
+    format!("{place}, as \"{}\" in server process {}", leader.application_name, leader.server_pid)
+}
+
+fn place(host: Option<&String>, pid: Option<u32>) -> String {
+    let pid = pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
+    format!("{}{pid}", host.map_or("an unknown host", String::as_str))
+}
+
+fn rate(events: Option<f64>, noun: &str, wal_bytes: Option<f64>) -> Option<String> {
+    let parts = [
+        events.map(|it| format!("{it:.0} {noun}/s")),
+        wal_bytes.map(|it| format!("{}/s of WAL", size(it as u64))),
+    ];
+    parts.into_iter().flatten().reduce(|events, wal| format!("{events}, {wal}"))
+}
+
+fn time(seconds: f64) -> String {
+    match seconds {
+        ..60.0 => format!("{seconds:.1}s"),
+        _ => humantime::format_duration(Duration::from_secs(seconds as u64)).to_string(),
+    }
+}

@@ -1,0 +1,43 @@
+//! `postrider teardown`
+
+use std::path::Path;
+
+use super::output;
+use super::report::{self, say};
+use crate::config;
+use crate::maintain::teardown::Teardown;
+use crate::model::Fault;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+    /// Show what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    let config = config::load(config_file)?;
+    let teardown = Teardown::plan(&config).await?;
+    let asks = !args.yes && !args.dry_run && !teardown.removals.is_empty();
+    for removal in teardown.removals.iter().filter(|_| asks || args.dry_run) {
+        say(format!("would remove {}", removal.what))?;
+    }
+    teardown.kept.iter().try_for_each(|kept| say(format!("keeping {kept}")))?;
+    teardown.losses.iter().try_for_each(say)?;
+    report::unseen(&teardown.unseen)?;
+    if teardown.removals.is_empty() && teardown.unseen.is_empty() {
+        say("There is nothing to remove.")?;
+    }
+    if asks {
+        output::confirm("Remove them? The outbox and the event topics stay.")?;
+    }
+    for removal in teardown.removals.iter().filter(|_| !args.dry_run) {
+        teardown.remove(removal).await?;
+        say(format!("removed {}", removal.what))?;
+    }
+    report::require_all_seen(&teardown.unseen, "the teardown is not complete")
+        .map_err(|fault| fault.fix("run it again once it is back"))
+}

@@ -1,0 +1,342 @@
+//! Holding the outbox against Kafka.
+//!
+//! The table is read once to learn what to look for, and once more, in the same snapshot, if
+//! anything was not found. In between, only digests are kept.
+
+mod census;
+
+use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use postgres_protocol::escape::escape_literal;
+use serde::Serialize;
+
+use self::census::Census;
+use super::evidence::{Evidence, Row};
+use super::fate::{CLOCK_MARGINS_MS, Keeping};
+use super::{Fate, KafkaView, Part, Unseen, now_ms, seen, time_text};
+use crate::config::Config;
+use crate::dead_letters::Register;
+use crate::kafka::{Extent, Seen, check_topic_name};
+use crate::model::{Fault, FaultKind};
+use crate::outbox::{Selection, Table};
+use crate::postgres::Database;
+use crate::postgres::connect::Connector;
+
+/// For each table. Together these bound the memory.
+const MOST_ROWS: u64 = 16_000_000;
+const MOST_TOPICS: usize = 10_000;
+pub const MOST_REPAIRS: usize = 1_000_000;
+
+pub struct Scope {
+    pub selection: Selection,
+    /// How long a running relay gets to pass the rows.
+    pub patience: Duration,
+    pub most_listed: usize,
+}
+
+/// For whoever shows how far the audit has got.
+#[derive(Default)]
+pub struct Progress {
+    pub rows: AtomicU64,
+    pub records: AtomicU64,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub rows: u64,
+    /// Rows by what has become of them.
+    pub counts: BTreeMap<Fate, u64>,
+    pub missing: Vec<Missing>,
+    pub records_read: u64,
+    pub unseen: Vec<Unseen>,
+    /// For each outbox, oldest first.
+    #[serde(skip)]
+    pub missing_ids: Vec<Vec<String>>,
+}
+
+#[derive(Serialize)]
+pub struct Missing {
+    pub id: String,
+    pub outbox: String,
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    #[serde(rename = "type")]
+    pub event_type: Option<String>,
+    pub created_at: Option<String>,
+}
+
+impl Report {
+    pub fn count(&self, fate: Fate) -> u64 {
+        self.counts.get(&fate).copied().unwrap_or(0)
+    }
+
+    fn add(&mut self, fate: Fate, rows: u64) {
+        self.rows += rows;
+        *self.counts.entry(fate).or_default() += rows;
+    }
+}
+
+/// A topic that some of the rows are for.
+struct Destination {
+    /// `None` if a row has no time.
+    earliest_ms: Option<i64>,
+    keeping: Keeping,
+}
+
+type Destinations = BTreeMap<String, Destination>;
+
+/// Fails only on a wrong configuration or usage.
+pub async fn audit(
+    config: &Config,
+    scope: &Scope,
+    progress: Arc<Progress>,
+) -> Result<Report, Fault> {
+    let connector = Connector::new(&config.postgres, &config.name)?;
+    let mut report = Report {
+        rows: 0,
+        counts: Fate::ALL.map(|fate| (fate, 0)).into(),
+        missing: Vec::new(),
+        records_read: 0,
+        unseen: Vec::new(),
+        missing_ids: vec![Vec::new(); config.outboxes.len()],
+    };
+    let (database, kafka) =
+        tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
+    let (kafka, checkpoint) = seen(Part::Kafka, kafka, &mut report.unseen).unzip();
+    let outcome = async {
+        let mut evidence = Evidence::gather(config, &connector, database?, checkpoint).await?;
+        let mut tables = Vec::new();
+        for outbox in &config.outboxes {
+            let table = Table::describe(&evidence.database, outbox).await?;
+            table.require_id("audit")?;
+            tables.push((scope.selection.condition(&table)?, table));
+        }
+        evidence.await_relay(scope.patience).await?;
+        let mut auditor = Auditor { config, scope, evidence, kafka, progress, report: &mut report };
+        for (index, (condition, table)) in tables.iter().enumerate() {
+            auditor.audit_table(index, table, condition).await?;
+        }
+        Ok::<_, Fault>(())
+    };
+    match outcome.await {
+        Err(fault) if fault.kind == FaultKind::Config && !fault.what.contains("SQLSTATE") => {
+            return Err(fault);
+        }
+        outcome => seen(Part::Postgres, outcome, &mut report.unseen),
+    };
+    Ok(report)
+}
+
+struct Auditor<'a> {
+    config: &'a Config,
+    scope: &'a Scope,
+    evidence: Evidence<'a>,
+    kafka: Option<KafkaView<'a>>,
+    progress: Arc<Progress>,
+    report: &'a mut Report,
+}
+
+impl Auditor<'_> {
+    async fn audit_table(
+        &mut self,
+        index: usize,
+        table: &Table<'_>,
+        condition: &str,
+    ) -> Result<(), Fault> {
+        let mut census = Census::default();
+        // Before Kafka is read, so that a letter that is replayed meanwhile is in one or the other.
+        let letters = self.letters(table, &census).await?;
+        let mut destinations = Destinations::new();
+        let (rows, has_strays) =
+            self.count_in(table, condition, &mut census, &mut destinations).await?;
+        census.close();
+        if let Some(kafka) = &self.kafka {
+            let searched = search(kafka, table, census, &mut destinations, &self.progress).await;
+            census = self.unless_kafka_fails(searched).unwrap_or_default();
+        }
+        self.report.records_read += census.records_read;
+        if self.kafka.is_some() && census.is_complete() && !has_strays {
+            self.report.add(Fate::Published, rows);
+            return Ok(());
+        }
+
+        let (now_ms, format, absent) =
+            (now_ms(), table.outbox.encoding.key_format, Keeping::default());
+        let order = format!("ORDER BY {}", table.order());
+        let mut rows = pin!(self.evidence.rows(table, condition, &order).await?);
+        while let Some(row) = rows.try_next().await? {
+            let topic = row.topic.as_deref().unwrap_or_default();
+            let excuse =
+                || letters.get(&census.digest("", row.id.as_bytes())).copied().or(row.excuse);
+            let fate =
+                match census.has_found(topic, &row.id).then_some(Fate::Published).or_else(excuse) {
+                    Some(fate) => fate,
+                    None if self.kafka.is_none() => Fate::Unknown,
+                    None => {
+                        let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
+                        keeping.explain_absence(
+                            &row,
+                            format,
+                            census.history(topic, row.key.as_deref()),
+                            now_ms,
+                        )
+                    }
+                };
+            self.report.add(fate, 1);
+            if fate == Fate::Missing {
+                self.note_missing(index, table, row);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the number of rows, and whether any has no usable topic.
+    async fn count_in(
+        &mut self,
+        table: &Table<'_>,
+        condition: &str,
+        census: &mut Census,
+        destinations: &mut Destinations,
+    ) -> Result<(u64, bool), Fault> {
+        let (mut count, mut has_strays) = (0, false);
+        let mut rows = pin!(self.evidence.rows(table, condition, "").await?);
+        while let Some(row) = rows.try_next().await? {
+            count += 1;
+            self.progress.rows.fetch_add(1, Ordering::Relaxed);
+            if count > MOST_ROWS || destinations.len() > MOST_TOPICS {
+                return Err(Fault::config(format!(
+                    "an audit takes up to {MOST_ROWS} rows and {MOST_TOPICS} topics of a table, and {} has more",
+                    table.name()
+                ))
+                .fix("audit it in parts, with --since, --until or --topic"));
+            }
+            let Some(topic) = row.topic.as_ref().filter(|topic| check_topic_name(topic).is_ok())
+            else {
+                has_strays = true;
+                continue;
+            };
+            if !destinations.contains_key(topic) {
+                let keeping = self.keeping(topic).await;
+                destinations
+                    .insert(topic.clone(), Destination { earliest_ms: Some(i64::MAX), keeping });
+            }
+            let destination = destinations.get_mut(topic).expect("just made sure");
+            destination.earliest_ms = destination.earliest_ms.min(row.time_ms);
+            census.expect(topic, &row, destination.keeping.compacts);
+        }
+        Ok((count, has_strays))
+    }
+
+    async fn keeping(&mut self, topic: &str) -> Keeping {
+        let keeping = match &self.kafka {
+            Some(kafka) if kafka.topics.contains_key(topic) => {
+                kafka.observer.settings(topic).await.map(|it| Keeping::new(&it))
+            }
+            Some(kafka) => kafka.observer.check_absent(topic).await.map(|()| Keeping::default()),
+            None => Ok(Keeping::default()),
+        };
+        self.unless_kafka_fails(keeping).unwrap_or_default()
+    }
+
+    /// The events that are letters, by a digest of their ids. One that was corrected and replayed
+    /// may be in any topic, and counts as published.
+    async fn letters(
+        &self,
+        table: &Table<'_>,
+        census: &Census,
+    ) -> Result<HashMap<u64, Fate>, Fault> {
+        let (database, mut fates) = (&self.evidence.database, HashMap::new());
+        let Some(Register { source }) = Register::open(database, self.config).await? else {
+            return Ok(fates);
+        };
+        let statement = format!(
+            "SELECT event_id, coalesce(closed_as, 'open'), kind FROM {source} AND outbox = {}
+               AND (closed_as IS DISTINCT FROM 'replayed' OR corrected_columns <> '{{}}')
+             ORDER BY closed_at NULLS LAST",
+            escape_literal(&table.name())
+        );
+        let mut letters = pin!(database.stream("read the dead letters".into(), &statement).await?);
+        while let Some(letter) = letters.try_next().await? {
+            let [id, state, kind] = [0, 1, 2].map(|column| letter.get(column).unwrap_or_default());
+            fates.insert(
+                census.digest("", id.as_bytes()),
+                Fate::of_letter(state, kind).unwrap_or(Fate::Published),
+            );
+        }
+        Ok(fates)
+    }
+
+    fn note_missing(&mut self, index: usize, table: &Table<'_>, row: Row) {
+        let Row { id, topic, key, event_type, created_ms, .. } = row;
+        if self.report.count(Fate::Missing) <= MOST_REPAIRS as u64 {
+            self.report.missing_ids[index].push(id.clone());
+        }
+        if self.report.missing.len() < self.scope.most_listed {
+            let created_at = created_ms.and_then(time_text);
+            self.report.missing.push(Missing {
+                id,
+                outbox: table.name(),
+                topic,
+                key,
+                event_type,
+                created_at,
+            });
+        }
+    }
+
+    fn unless_kafka_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
+        self.kafka.take_if(|_| outcome.is_err());
+        seen(Part::Kafka, outcome, &mut self.report.unseen)
+    }
+}
+
+/// Reads each topic from its rows' time on, and then from earlier if any row is still not found.
+async fn search(
+    kafka: &KafkaView<'_>,
+    table: &Table<'_>,
+    mut census: Census,
+    destinations: &mut Destinations,
+    progress: &Arc<Progress>,
+) -> Result<Census, Fault> {
+    let (observer, format) = (&kafka.observer, table.outbox.encoding.key_format);
+    // Topics may have been created while the relay was waited for.
+    let mut topics = observer.topics().await?;
+    topics.retain(|topic, _| destinations.contains_key(topic));
+    let mut unread = observer.settled_extents(&topics).await?;
+    for margin_ms in CLOCK_MARGINS_MS {
+        for (topic, extents) in &mut unread {
+            if census.is_complete() {
+                return Ok(census);
+            }
+            let stretch = match destinations[topic].earliest_ms {
+                Some(earliest_ms) => {
+                    observer.seek(topic, extents, earliest_ms.min(now_ms()) - margin_ms).await?
+                }
+                None => extents.clone(),
+            };
+            *extents = extents
+                .iter()
+                .zip(&stretch)
+                .map(|(all, read)| Extent { end: read.start, ..*all })
+                .collect();
+            let (name, progress) = (topic.clone(), progress.clone());
+            let visit = move |census: &mut Census, record: &Seen<'_>| {
+                census.tick_off(&name, format, record);
+                progress.records.fetch_add(1, Ordering::Relaxed);
+                !census.is_complete()
+            };
+            census = observer.scan(topic, &stretch, census, visit).await?;
+        }
+    }
+    for (topic, extents) in observer.extents(&topics).await? {
+        if let Some(destination) = destinations.get_mut(&topic) {
+            destination.keeping.look_at_starts(observer, &topic, &extents).await?;
+        }
+    }
+    Ok(census)
+}

@@ -1,0 +1,79 @@
+//! Which of a table's rows have been seen in Kafka, at nine bytes a row.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use crate::config::KeyFormat;
+use crate::inspect::evidence::Row;
+use crate::inspect::fate::{KeyHistory, key_text};
+use crate::kafka::Seen;
+
+/// Rows are known by a 64-bit digest of topic and id, keyed anew in each run. A row that is
+/// missing passes for one of a billion records less than once in ten billion times.
+#[derive(Default)]
+pub struct Census {
+    hasher: RandomState,
+    digests: Vec<u64>,
+    is_found: Vec<bool>,
+    unfound: usize,
+    /// For compacted topics only, by a digest of topic and key.
+    histories: HashMap<u64, KeyHistory>,
+    pub records_read: u64,
+}
+
+impl Census {
+    pub fn digest(&self, topic: &str, name: &[u8]) -> u64 {
+        self.hasher.hash_one((topic, name))
+    }
+
+    pub fn expect(&mut self, topic: &str, row: &Row, is_compacted: bool) {
+        self.digests.push(self.digest(topic, row.id.as_bytes()));
+        if let Some(key) = row.key.as_ref().filter(|_| is_compacted) {
+            let history = self.histories.entry(self.digest(topic, key.as_bytes())).or_default();
+            if row.is_tombstone {
+                history.last_tombstone_row_ms = history.last_tombstone_row_ms.max(row.time_ms);
+            }
+        }
+    }
+
+    /// Call between the last row and the first record.
+    pub fn close(&mut self) {
+        self.digests.sort_unstable();
+        self.digests.dedup();
+        self.digests.shrink_to_fit();
+        self.is_found = vec![false; self.digests.len()];
+        self.unfound = self.digests.len();
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.unfound == 0
+    }
+
+    pub fn tick_off(&mut self, topic: &str, format: KeyFormat, record: &Seen<'_>) {
+        self.records_read += 1;
+        if let Some(place) = record.header("id").and_then(|id| self.place(topic, id))
+            && !std::mem::replace(&mut self.is_found[place], true)
+        {
+            self.unfound -= 1;
+        }
+        if !self.histories.is_empty()
+            && let Some(key) = record.key().and_then(|key| key_text(format, key))
+            && let Some(history) = self.histories.get_mut(&self.digest(topic, key.as_bytes()))
+        {
+            history.last_record_ms = history.last_record_ms.max(record.timestamp_ms());
+        }
+    }
+
+    pub fn has_found(&self, topic: &str, id: &str) -> bool {
+        self.place(topic, id.as_bytes()).is_some_and(|place| self.is_found[place])
+    }
+
+    pub fn history(&self, topic: &str, key: Option<&str>) -> KeyHistory {
+        let found = key.and_then(|key| self.histories.get(&self.digest(topic, key.as_bytes())));
+        found.copied().unwrap_or_default()
+    }
+
+    fn place(&self, topic: &str, id: &[u8]) -> Option<usize> {
+        self.digests.binary_search(&self.digest(topic, id)).ok()
+    }
+}

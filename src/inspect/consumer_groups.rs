@@ -1,0 +1,86 @@
+//! How far each consumer group has committed on the relay's topics.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use crate::kafka::{Commit, Extent, Group, Layouts, Observer};
+use crate::model::Fault;
+
+/// Each group on the cluster costs a request, whatever it reads.
+const MOST_GROUPS: usize = 5000;
+const REQUESTS_AT_ONCE: usize = 8;
+
+/// One group on one topic.
+#[derive(Clone, Debug, Serialize)]
+pub struct GroupLag {
+    pub group: String,
+    /// Kafka's word in lower case: `stable` with members, `empty` without.
+    pub state: String,
+    pub topic: String,
+    /// In offsets, which count the markers of transactions as well as records.
+    pub lag: i64,
+    pub partitions: Vec<PartitionLag>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PartitionLag {
+    pub partition: i32,
+    /// The next offset that the group will read. Without one, the whole partition counts as lag.
+    pub committed: Option<i64>,
+    pub end: i64,
+    pub lag: i64,
+}
+
+/// The groups that have committed on any of `topics`, by name and then by topic.
+pub async fn lags(observer: &Observer, topics: &Layouts) -> Result<Vec<GroupLag>, Fault> {
+    if topics.is_empty() {
+        return Ok(Vec::new());
+    }
+    let groups = observer.groups().await?;
+    if groups.len() > MOST_GROUPS {
+        return Err(Fault::failed(format!(
+            "the cluster has more than {MOST_GROUPS} consumer groups"
+        ))
+        .fix("use a login that may describe only the groups that matter"));
+    }
+    let mut readers: Vec<_> = stream::iter(groups)
+        .map(|group| commits_on(observer, group, topics))
+        .buffer_unordered(REQUESTS_AT_ONCE)
+        .try_collect()
+        .await?;
+    readers.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+    // After the commits, so that no group seems to be past the end.
+    let extents = observer.extents(topics).await?;
+    let mut lags = Vec::new();
+    for (group, commits) in readers {
+        let mut by_topic: BTreeMap<String, BTreeMap<i32, i64>> = BTreeMap::new();
+        for Commit { topic, partition, offset } in commits {
+            by_topic.entry(topic).or_default().insert(partition, offset);
+        }
+        for (topic, offsets) in by_topic {
+            let lag_of = |extent: &Extent| {
+                let committed = offsets.get(&extent.partition).copied();
+                let lag = (extent.end - committed.unwrap_or(0).max(extent.start)).max(0);
+                PartitionLag { partition: extent.partition, committed, end: extent.end, lag }
+            };
+            let partitions: Vec<_> =
+                extents.get(&topic).into_iter().flatten().map(lag_of).collect();
+            let lag = partitions.iter().map(|partition| partition.lag).sum();
+            let (name, state) = (group.name.clone(), group.state.to_lowercase());
+            lags.push(GroupLag { group: name, state, topic, lag, partitions });
+        }
+    }
+    Ok(lags)
+}
+
+async fn commits_on(
+    observer: &Observer,
+    group: Group,
+    topics: &Layouts,
+) -> Result<(Group, Vec<Commit>), Fault> {
+    let mut commits = observer.commits(&group.name).await?;
+    commits.retain(|commit| topics.contains_key(&commit.topic));
+    Ok((group, commits))
+}

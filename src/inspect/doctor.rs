@@ -1,0 +1,130 @@
+//! Checking all that the relay depends on. It changes nothing.
+
+mod hosting;
+mod kafka;
+mod postgres;
+mod registry;
+mod slot;
+mod tables;
+mod topics;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{KafkaView, Part, Unseen};
+use crate::config::Config;
+use crate::model::Fault;
+use crate::postgres::Database;
+use crate::postgres::connect::Connector;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    /// It stops events.
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub severity: Severity,
+    pub problem: String,
+    pub why: Option<String>,
+    pub fix: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    /// Whether there is no error.
+    pub ok: bool,
+    pub findings: Vec<Finding>,
+    /// The checks that were made and found nothing.
+    pub passed: BTreeSet<&'static str>,
+    pub unseen: Vec<Unseen>,
+}
+
+impl Report {
+    /// Notes that `check` was made, and its `fault` if it found one.
+    fn note(&mut self, check: &'static str, severity: Severity, fault: Option<Fault>) {
+        self.passed.insert(check);
+        let Some(Fault { what, why, fix, .. }) = fault else { return };
+        let fix = fix.unwrap_or_else(|| "mend that, and run this again".into());
+        if !self.findings.iter().any(|it| it.problem == what) {
+            self.findings.push(Finding { check, severity, problem: what, why, fix });
+        }
+    }
+
+    fn error(&mut self, check: &'static str, fault: impl Into<Option<Fault>>) {
+        self.note(check, Severity::Error, fault.into());
+    }
+
+    fn warn(&mut self, check: &'static str, fault: impl Into<Option<Fault>>) {
+        self.note(check, Severity::Warning, fault.into());
+    }
+
+    /// The value, or else `None` and an error.
+    fn require<T>(&mut self, check: &'static str, outcome: Result<T, Fault>) -> Option<T> {
+        self.error(check, outcome.as_ref().err().cloned());
+        outcome.ok()
+    }
+
+    /// The same for a server, whose other checks are then not made, or not all of them.
+    fn reach<T>(
+        &mut self,
+        part: Part,
+        check: &'static str,
+        outcome: Result<T, Fault>,
+    ) -> Option<T> {
+        self.unseen.extend(outcome.as_ref().err().map(|fault| Unseen::new(part, fault)));
+        self.require(check, outcome)
+    }
+}
+
+/// A transaction counts as long once it has been open for `long_transaction`.
+pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Report, Fault> {
+    let connector = Connector::new(&config.postgres, &config.name)?;
+    let mut report = Report::default();
+    let (database, kafka, ()) = tokio::join!(
+        Database::connect(&connector),
+        KafkaView::open(config),
+        registry::check(config, &mut report)
+    );
+    let database = report.reach(Part::Postgres, "postgres-connection", database);
+    let kafka = report.reach(Part::Kafka, "kafka-connection", kafka);
+    let mut checkpoint = None;
+    if let Some(kafka) = &kafka {
+        checkpoint = report.require("checkpoint", kafka.checkpoint().await).flatten();
+    }
+    let mut samples = Vec::new();
+    if let Some(database) = &database {
+        let checked = async {
+            let server =
+                postgres::Server::meet(config, &connector, database, checkpoint.as_ref()).await?;
+            server.check(&mut report).await?;
+            slot::check(&server, long_transaction, &mut report).await?;
+            tables::check(&server, kafka.is_some(), &mut report).await
+        };
+        let checked = checked.await;
+        samples = report.reach(Part::Postgres, "postgres-connection", checked).unwrap_or_default();
+    }
+    if let Some(kafka) = &kafka {
+        let checked = kafka::check(config, kafka, &samples, &mut report).await;
+        report.reach(Part::Kafka, "kafka-connection", checked);
+    }
+    report.findings.sort_by_key(|finding| finding.severity);
+    report.passed.retain(|check| !report.findings.iter().any(|finding| finding.check == *check));
+    report.ok = report.findings.iter().all(|finding| finding.severity != Severity::Error);
+    Ok(report)
+}
+
+/// A finding's first line. Its kind plays no part here.
+fn problem(what: impl Into<String>) -> Fault {
+    Fault::failed(what)
+}
+
+fn size(bytes: i64) -> String {
+    bytesize::ByteSize(bytes.max(0).cast_unsigned()).display().si().to_string()
+}

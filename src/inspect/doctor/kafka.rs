@@ -1,0 +1,242 @@
+//! The topics that the relay writes to: whether they are there, and may be used.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::tables::Sample;
+use super::topics::{self, Topic};
+use super::{Report, problem, size};
+use crate::config::Config;
+use crate::encode::template;
+use crate::inspect::KafkaView;
+use crate::inspect::fate::key_text;
+use crate::kafka::{Extent, TopicPlan, check_topic_name, checkpoint_topic};
+use crate::model::Fault;
+
+const GRANT: &str = "grant the ACLs that `postrider setup --print` lists";
+/// Fewer records than this say nothing of how keys spread.
+const CROWDING_SAMPLE: i64 = 1000;
+const LONGEST_KEY_SHOWN: usize = 100;
+
+pub async fn check(
+    config: &Config,
+    kafka: &KafkaView<'_>,
+    samples: &[Sample],
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let own = &config.kafka.checkpoint_topic;
+    let fixed = config.outboxes.iter().filter_map(|outbox| template::only_topic(&outbox.topic));
+    let names: BTreeSet<String> = (kafka.event_topics().into_keys())
+        .chain(fixed)
+        .chain(config.bad_events.topic.clone())
+        .chain(samples.iter().map(|sample| sample.topic.clone()))
+        .chain([own.clone()])
+        .filter(|name| check_topic_name(name).is_ok())
+        .collect();
+    let brokers = kafka.observer.brokers().await?;
+    let mut present = Vec::new();
+    for name in &names {
+        let Some(partitions) = kafka.topics.get(name) else {
+            check_absent(config, kafka, name, brokers, report).await?;
+            continue;
+        };
+        let settings = kafka.observer.settings(name).await?;
+        let topic = Topic { name, partitions, settings };
+        let may_read = check_rights(kafka, &topic, name == own, report).await?;
+        if name == own {
+            check_checkpoint_topic(&topic, report);
+        } else if may_read && partitions.iter().all(|partition| partition.has_leader) {
+            check_crowding(config, kafka, name, report).await?;
+        }
+        check_size(config, &topic, samples, report);
+        present.push(topic);
+    }
+    topics::check(&present, report);
+    Ok(())
+}
+
+async fn check_absent(
+    config: &Config,
+    kafka: &KafkaView<'_>,
+    name: &str,
+    brokers: usize,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    if report.require("kafka-rights", kafka.observer.check_absent(name).await).is_none() {
+        return Ok(());
+    }
+    let is_own = name == config.kafka.checkpoint_topic;
+    let plan = if is_own {
+        checkpoint_topic::plan(&config.kafka)
+    } else {
+        TopicPlan::for_events(name, &config.kafka.topics)
+    };
+    let fault = if is_own || config.kafka.topics.create {
+        kafka.observer.objection_to(&plan, brokers).await?.map(|objection| {
+            problem(format!(
+                "topic {name} does not exist, and the relay cannot create it: {objection}"
+            ))
+            .fix("create it as `postrider setup --print` shows, or check kafka.topics")
+        })
+    } else {
+        let create =
+            format!("kafka-topics.sh --create --topic {name} --partitions {}", plan.partitions);
+        Some(
+            problem(format!("topic {name} does not exist"))
+                .fix(format!("run `{create}`, or set kafka.topics.create = true")),
+        )
+    };
+    report.error(if is_own { "checkpoint-topic" } else { "topics" }, fault);
+    Ok(())
+}
+
+/// Says whether the topic may be read.
+async fn check_rights(
+    kafka: &KafkaView<'_>,
+    topic: &Topic<'_>,
+    is_own: bool,
+    report: &mut Report,
+) -> Result<bool, Fault> {
+    let name = topic.name;
+    let denied = |operation: &str| {
+        problem(format!("this user lacks the right {operation} on topic {name}")).fix(GRANT)
+    };
+    let blind = denied("DescribeConfigs")
+        .why("Its settings were not checked, and the relay cannot know its size limit.");
+    report.warn("kafka-rights", topic.settings.0.is_empty().then_some(blind));
+    let Some(rights) = kafka.observer.rights(name).await? else { return Ok(true) };
+    report.error("kafka-rights", (!rights.write).then(|| denied("Write")));
+    if !rights.read && is_own {
+        report.error("kafka-rights", denied("Read"));
+    } else if !rights.read {
+        let fix = format!(
+            "kafka-acls.sh --add --allow-principal User:NAME --topic {name} --operation Read"
+        );
+        report.warn(
+            "kafka-rights",
+            denied("Read").why("The relay does without it; trace, audit and tail do not.").fix(fix),
+        );
+    }
+    Ok(rights.read)
+}
+
+fn check_checkpoint_topic(topic: &Topic<'_>, report: &mut Report) {
+    let name = topic.name;
+    let deletes = problem(format!("checkpoint topic {name} deletes old records"))
+        .why("After a long stop the checkpoint would be gone, so the relay blocks.")
+        .fix(topic.alter("cleanup.policy=compact"));
+    report.error(
+        "checkpoint-topic",
+        topic.settings.has("cleanup.policy", "delete").then_some(deletes),
+    );
+    let is_slow = topic.settings.number("segment.bytes").is_some_and(|bytes| bytes > 64 << 20);
+    let slow =
+        problem(format!("checkpoint topic {name} has large segments, and so is seldom compacted"))
+            .why("Each new leader reads all of it before it publishes.")
+            .fix(topic.alter("segment.bytes=1048576"));
+    report.warn("checkpoint-topic", is_slow.then_some(slow));
+}
+
+fn check_size(config: &Config, topic: &Topic<'_>, samples: &[Sample], report: &mut Report) {
+    let Some(limit) = topic.settings.number("max.message.bytes") else { return };
+    let name = topic.name;
+    let largest = samples
+        .iter()
+        .filter(|it| it.topic == name)
+        .map(|it| it.largest_payload_bytes)
+        .max()
+        .unwrap_or(0);
+    let threshold = config.large_payloads.as_ref().map(|it| it.threshold_bytes as i64);
+    let fault = match threshold {
+        Some(threshold) if threshold > limit && name != config.kafka.checkpoint_topic => Some(
+            problem(format!(
+                "topic {name} takes {}, which is less than large_payloads.threshold",
+                size(limit)
+            ))
+            .why("An event between the two sizes is bad.")
+            .fix(format!(
+                "lower the threshold, or {}",
+                topic.alter(&format!("max.message.bytes={}", 2 * threshold))
+            )),
+        ),
+        None if largest > limit => Some(
+            problem(format!(
+                "topic {name} takes {}, and the outbox has a payload of {} for it",
+                size(limit),
+                size(largest)
+            ))
+            .why("An event that is still too large once it is encoded is bad.")
+            .fix(format!(
+                "set up [large_payloads], or {}",
+                topic.alter(&format!("max.message.bytes={}", 2 * largest))
+            )),
+        ),
+        _ => None,
+    };
+    report.warn("size-limits", fault);
+}
+
+async fn check_crowding(
+    config: &Config,
+    kafka: &KafkaView<'_>,
+    topic: &str,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let extents = kafka.observer.extents(&kafka.only(|name| name == topic)).await?;
+    report.warn("crowded-partition", None);
+    let Some((fullest, percent)) = extents.get(topic).and_then(|extents| crowded(extents)) else {
+        return Ok(());
+    };
+    let format = config.outboxes[0].encoding.key_format;
+    let recent = [fullest.last(CROWDING_SAMPLE)];
+    let counted = kafka.observer.scan(
+        topic,
+        &recent,
+        HashMap::<String, u32>::new(),
+        move |counts, record| {
+            if let Some(key) = record.key().and_then(|key| key_text(format, key)) {
+                *counts
+                    .entry(key[..key.floor_char_boundary(LONGEST_KEY_SHOWN)].to_owned())
+                    .or_default() += 1;
+            }
+            true
+        },
+    );
+    let counts = counted.await?;
+    let total: u32 = counts.values().sum();
+    let mut fault = problem(format!("partition {} of topic {topic} has {percent}% of its records", fullest.partition))
+        .fix("give events a key with more values, through outbox.columns.key; only events that share a key keep their order");
+    if let Some((key, count)) = counts.into_iter().max_by_key(|(_, count)| *count) {
+        fault = fault.why(format!("Key \"{key}\" is on {count} of its last {total}. One consumer of each group gets all of them."));
+    }
+    report.warn("crowded-partition", fault);
+    Ok(())
+}
+
+/// The partition that has far more than its share, with what it has in percent.
+fn crowded(extents: &[Extent]) -> Option<(Extent, i64)> {
+    let total: i64 = extents.iter().map(|extent| extent.offsets()).sum();
+    let fullest = *extents.iter().max_by_key(|extent| extent.offsets())?;
+    let (share, fair) = (fullest.offsets() as f64 / total as f64, 1.0 / extents.len() as f64);
+    let is_crowded = total >= CROWDING_SAMPLE && share > (3.0 * fair).min((1.0 + fair) / 2.0);
+    is_crowded.then_some((fullest, (share * 100.0) as i64))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_large_lead_among_many_records_is_crowding() {
+        let percent = |sizes: &[i64]| {
+            let extents: Vec<_> =
+                sizes.iter().map(|&end| Extent { partition: 0, start: 0, end }).collect();
+            crowded(&extents).map(|(_, percent)| percent)
+        };
+        assert_eq!(percent(&[800, 200]), Some(80));
+        assert_eq!(percent(&[600, 100, 100, 100, 50, 50]), Some(60));
+        for sizes in [&[5000][..], &[600, 400], &[90, 0], &[0, 0], &[300, 200, 200, 100, 100, 100]]
+        {
+            assert_eq!(percent(sizes), None, "{sizes:?}");
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The server: its settings, the login, its standbys and the relay's processes.
+
+use super::hosting::Hosting;
+use super::{Report, Severity, problem};
+use crate::config::Config;
+use crate::model::{Checkpoint, Fault};
+use crate::postgres::connect::Connector;
+use crate::postgres::slot::FAILOVER_SINCE_VERSION;
+use crate::postgres::{Database, Replication, SlotHealth, catalog, presence};
+use crate::relay::recovery::Situation;
+
+/// What most checks need to know.
+pub struct Server<'a> {
+    pub config: &'a Config,
+    pub database: &'a Database,
+    connector: &'a Connector,
+    pub checkpoint: Option<&'a Checkpoint>,
+    pub hosting: Hosting,
+    pub role: String,
+    pub slot: Option<SlotHealth>,
+    version: i32,
+}
+
+impl<'a> Server<'a> {
+    pub async fn meet(
+        config: &'a Config,
+        connector: &'a Connector,
+        database: &'a Database,
+        checkpoint: Option<&'a Checkpoint>,
+    ) -> Result<Server<'a>, Fault> {
+        let statement =
+            "SELECT current_user::text, current_setting('server_version_num')::int / 10000,
+                                (SELECT min(rolname::text) FROM pg_roles
+                                 WHERE rolname IN ('rds_superuser', 'cloudsqlsuperuser'))";
+        let row = database.query_one("read the server's settings", statement, &[]).await?;
+        let slot = SlotHealth::find(database, &config.postgres.slot).await?;
+        let hosting = Hosting::from_role(row.get(2));
+        Ok(Server {
+            config,
+            database,
+            connector,
+            checkpoint,
+            hosting,
+            role: row.get(0),
+            slot,
+            version: row.get(1),
+        })
+    }
+
+    /// Empty for one that this version lacks.
+    pub async fn setting(&self, name: &str) -> Result<String, Fault> {
+        let statement = "SELECT coalesce(current_setting($1, true), '')";
+        Ok(self.database.query_one("read the server's settings", statement, &[&name]).await?.get(0))
+    }
+
+    fn is_slot_held(&self) -> bool {
+        self.slot.as_ref().is_some_and(|slot| slot.holder.is_some())
+    }
+
+    pub async fn check(&self, report: &mut Report) -> Result<(), Fault> {
+        let is_logical = self.setting("wal_level").await? == "logical";
+        match catalog::check_server(self.database).await.err() {
+            Some(fault) if !is_logical => {
+                report.error("wal-level", fault.fix(self.hosting.enable_logical_wal()))
+            }
+            fault => {
+                report.error("wal-level", None);
+                report.error("postgres-server", fault);
+            }
+        }
+        let has_sender = self.check_capacity(report).await?;
+        if self.check_replication_right(report).await? && has_sender && is_logical {
+            self.check_replication(report).await?;
+        }
+        self.check_synchronous_standby(report).await?;
+        self.check_failover(report).await?;
+        self.check_processes(report).await
+    }
+
+    /// Says whether a WAL sender is free.
+    async fn check_capacity(&self, report: &mut Report) -> Result<bool, Fault> {
+        let statement = "SELECT current_setting('max_replication_slots')::int8, (SELECT count(*) FROM pg_replication_slots),
+                                current_setting('max_wal_senders')::int8, (SELECT count(*) FROM pg_stat_replication)";
+        let row = self.database.query_one("count the slots and senders", statement, &[]).await?;
+        let [most_slots, slots, most_senders, senders] =
+            [0, 1, 2, 3].map(|column| row.get::<_, i64>(column));
+        let raise = |name, most: i64| self.hosting.set_and_restart(name, &(most + 4).to_string());
+        let no_slot = (self.slot.is_none() && slots >= most_slots).then(|| {
+            problem(format!(
+                "all {most_slots} replication slots are taken, and the relay needs one"
+            ))
+            .fix(format!(
+                "drop one that nobody uses, or {}",
+                raise("max_replication_slots", most_slots)
+            ))
+        });
+        report.error("free-slots", no_slot);
+        let no_sender = (senders >= most_senders).then(|| {
+            problem(format!("all {most_senders} WAL senders are taken"))
+                .why("The relay needs one each time that it connects.")
+                .fix(raise("max_wal_senders", most_senders))
+        });
+        report.note(
+            "free-senders",
+            if self.is_slot_held() { Severity::Warning } else { Severity::Error },
+            no_sender,
+        );
+        Ok(senders < most_senders)
+    }
+
+    async fn check_replication_right(&self, report: &mut Report) -> Result<bool, Fault> {
+        let statement = "SELECT rolreplication OR rolsuper OR EXISTS (
+                             SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'MEMBER'))
+                         FROM pg_roles WHERE rolname = current_user";
+        let may: bool =
+            self.database.query_one("read the role's rights", statement, &[]).await?.get(0);
+        let fault = problem(format!("role {} may not use replication", self.role))
+            .fix(self.hosting.allow_replication(&self.role));
+        report.error("privileges", (!may).then_some(fault));
+        Ok(may)
+    }
+
+    /// Logs in as the relay does, and judges the checkpoint as it would.
+    async fn check_replication(&self, report: &mut Report) -> Result<(), Fault> {
+        let config = self.config;
+        let identified = async {
+            Replication::open(self.connector, self.database, config.postgres.timeout)
+                .await?
+                .identify()
+                .await
+        };
+        let Some(server) = report.require("replication-login", identified.await) else {
+            return Ok(());
+        };
+        let Some(stored) = self.checkpoint else { return Ok(()) };
+        let situation = Situation::of(config, server);
+        let Ok(slot) = crate::postgres::slot::find(self.database, &situation.slot).await else {
+            return Ok(());
+        };
+        let judged = match &slot {
+            Some(slot) if slot.holder.is_none() => {
+                situation.succeed(stored.clone(), slot).map(drop)
+            }
+            // A leader has moved the slot on since the checkpoint was read.
+            slot => situation.check_stream(stored, slot.as_ref()),
+        };
+        report.error(
+            if slot.is_none_or(|slot| slot.invalidated) { "slot" } else { "checkpoint" },
+            judged.err(),
+        );
+        Ok(())
+    }
+
+    async fn check_synchronous_standby(&self, report: &mut Report) -> Result<(), Fault> {
+        let names = self.setting("synchronous_standby_names").await?;
+        let own = self.setting("application_name").await?;
+        let fault = picks(&names, &own).then(|| {
+            problem("synchronous_standby_names can pick the relay as a synchronous standby")
+                .why("Commits would then wait for Kafka, and count as replicated when no replica has them.")
+                .fix(format!("name only the real standbys: {}", self.hosting.set("synchronous_standby_names", "NAME")))
+        });
+        report.warn("synchronous-standby", fault);
+        Ok(())
+    }
+
+    async fn check_failover(&self, report: &mut Report) -> Result<(), Fault> {
+        // A walsender without a database is a physical one.
+        let statement = "
+            SELECT EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL),
+                   (SELECT string_agg(slot_name::text, ', ') FROM pg_replication_slots WHERE slot_type = 'physical'),
+                   (SELECT to_jsonb(s) ->> 'failover' = 'true' FROM pg_replication_slots s WHERE slot_name = $1::text)";
+        let name = &self.config.postgres.slot;
+        let row = self.database.query_one("look for standbys", statement, &[name]).await?;
+        let physical_slots: Option<&str> = row.get(1);
+        report.warn("failover", None);
+        if !row.get::<_, bool>(0) && physical_slots.is_none() {
+            return Ok(());
+        }
+        let lost = "After a promotion the relay blocks, until `postrider accept-gap` and `postrider audit --repair`.";
+        if self.version < FAILOVER_SINCE_VERSION {
+            let fault = problem(format!("the server has a standby, and PostgreSQL {} does not copy slots to it", self.version))
+                .why(lost)
+                .fix(format!("upgrade to {FAILOVER_SINCE_VERSION} or later, or keep outbox rows for longer than a failover takes to notice"));
+            report.warn("failover", fault);
+            return Ok(());
+        }
+        if row.get::<_, Option<bool>>(2) == Some(false) {
+            let fault = problem(format!("slot {name} is not a failover slot, so no standby has a copy")).why(lost).fix(format!(
+                "stop the relay, and run `psql 'dbname=… replication=database' -c 'ALTER_REPLICATION_SLOT {name} (FAILOVER)'`"
+            ));
+            report.warn("failover", fault);
+        }
+        if self.setting("synchronized_standby_slots").await?.is_empty() {
+            let set =
+                self.hosting.set("synchronized_standby_slots", physical_slots.unwrap_or("SLOT"));
+            let fault = problem(
+                "synchronized_standby_slots is empty, so the relay can get ahead of the standby",
+            )
+            .why("After a promotion Kafka could hold events that the new primary never had.")
+            .fix(format!(
+                "{set} The standby needs sync_replication_slots and hot_standby_feedback on"
+            ));
+            report.warn("failover", fault);
+        }
+        Ok(())
+    }
+
+    async fn check_processes(&self, report: &mut Report) -> Result<(), Fault> {
+        report.error("relay", None);
+        for process in presence::list(self.database, &self.config.name).await? {
+            let severity = match process.state.as_str() {
+                "blocked" | "paused" => Severity::Error,
+                "waiting" => Severity::Warning,
+                _ => continue,
+            };
+            let (why, fix) = (process.details.reason, process.details.fix);
+            let fault =
+                Fault { why, ..problem(format!("a process of the relay is {}", process.state)) };
+            report.note(
+                "relay",
+                severity,
+                Some(fault.fix(fix.unwrap_or_else(|| "see its log".into()))),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Whether a value of `synchronous_standby_names` lets in a connection with this name.
+fn picks(names: &str, own: &str) -> bool {
+    let list =
+        names.split_once('(').map_or(names, |(_, list)| list.trim_end().trim_end_matches(')'));
+    list.split(',')
+        .map(|name| name.trim().trim_matches('"'))
+        .any(|name| name == "*" || !name.is_empty() && name.eq_ignore_ascii_case(own))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_star_or_our_own_name_picks_the_relay() {
+        for names in ["*", "ANY 2 (a, *)", "a, \"Postrider shop\"", "FIRST 1 (\"postrider shop\")"]
+        {
+            assert!(picks(names, "postrider shop"), "{names}");
+        }
+        for names in ["", "a", "ANY 1 (a, postrider)"] {
+            assert!(!picks(names, "postrider shop"), "{names}");
+        }
+    }
+}

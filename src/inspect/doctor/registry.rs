@@ -1,0 +1,58 @@
+//! The registry, and the local schemas against it.
+
+use super::{Report, problem};
+use crate::config::{Config, Format, KeyFormat};
+use crate::encode::Registry;
+use crate::encode::contracts::{self, Entry, Selection, Status};
+use crate::inspect::Part;
+use crate::model::Fault;
+
+pub async fn check(config: &Config, report: &mut Report) {
+    let encodings = || config.outboxes.iter().map(|outbox| &outbox.encoding);
+    let has_built_in =
+        encodings().any(|it| it.format == Format::AvroWrapped || it.key_format == KeyFormat::Avro);
+    let avro = || encodings().filter(|it| it.format == Format::Avro);
+    if !has_built_in && avro().next().is_none() {
+        return;
+    }
+    let reached = async { Ok::<_, Fault>(Registry::required_by(config)?.subjects().await?) };
+    let reached = report.reach(Part::Registry, "registry-connection", reached.await);
+    if reached.is_none() || !has_built_in && avro().all(|it| it.schemas.is_none()) {
+        return;
+    }
+    let checked = contracts::check(config, &Selection::default()).await;
+    // With no local schemas yet, the registry's may serve.
+    report.warn("schemas", checked.as_ref().err().cloned());
+    let Ok(checked) = checked else { return };
+    let may_register = config.registry.as_ref().is_some_and(|registry| registry.register);
+    for entry in &checked.schemas {
+        let name = name(entry);
+        for found in &entry.problems {
+            let field = found.field.as_ref().map(|field| format!("{field} ")).unwrap_or_default();
+            report.error(
+                "schemas",
+                problem(format!("{name}: {field}{}", found.problem)).fix(&found.fix),
+            );
+        }
+        if !may_register && matches!(entry.status, Status::New | Status::Compatible) {
+            let fault =
+                problem(format!("{name} lacks the local schema, and registry.register is false"));
+            report.error("schemas", fault.fix("run `postrider schema register`"));
+        }
+    }
+    // The first is an error above, and the second is about other relays' subjects.
+    let is_news =
+        |warning: &&String| !["registry.register", "--topic"].iter().any(|it| warning.contains(it));
+    for warning in checked.warnings.iter().filter(is_news) {
+        let (what, fix) =
+            warning.rsplit_once("; ").unwrap_or((warning, "see `postrider schema check`"));
+        report.warn("schemas", problem(what).fix(fix));
+    }
+}
+
+fn name(entry: &Entry) -> String {
+    match (&entry.subject, entry.file.as_ref().or(entry.record.as_ref())) {
+        (Some(subject), _) => format!("subject {subject}"),
+        (None, file) => file.cloned().unwrap_or_default(),
+    }
+}

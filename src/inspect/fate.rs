@@ -1,0 +1,240 @@
+//! What has become of an event, and the reasons for which a topic may lack one that it was given.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::evidence::Row;
+use crate::config::KeyFormat;
+use crate::kafka::{Extent, Observer, Settings, partition_of};
+use crate::model::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub enum Fate {
+    Published,
+    Pending,
+    DeadLetter,
+    Held,
+    Discarded,
+    Skipped,
+    Expired,
+    Compacted,
+    Missing,
+    Unknown,
+}
+
+impl Fate {
+    pub const ALL: [Fate; 10] = [
+        Fate::Published,
+        Fate::Pending,
+        Fate::DeadLetter,
+        Fate::Held,
+        Fate::Discarded,
+        Fate::Skipped,
+        Fate::Expired,
+        Fate::Compacted,
+        Fate::Missing,
+        Fate::Unknown,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Fate::Published => "published",
+            Fate::Pending => "pending",
+            Fate::DeadLetter => "dead-letter",
+            Fate::Held => "held",
+            Fate::Discarded => "discarded",
+            Fate::Skipped => "skipped",
+            Fate::Expired => "expired",
+            Fate::Compacted => "compacted",
+            Fate::Missing => "missing",
+            Fate::Unknown => "unknown",
+        }
+    }
+
+    /// Of a letter in this `state` and of this `kind`. `None` once it is replayed.
+    pub(super) fn of_letter(state: &str, kind: &str) -> Option<Fate> {
+        match (state, kind) {
+            ("open", "held") => Some(Fate::Held),
+            ("open", _) => Some(Fate::DeadLetter),
+            ("discarded", _) => Some(Fate::Discarded),
+            _ => None,
+        }
+    }
+}
+
+impl From<Fate> for &'static str {
+    fn from(fate: Fate) -> Self {
+        fate.name()
+    }
+}
+
+/// A row's time comes from another clock than its record's, and perhaps from another time zone.
+/// A search starts this much earlier, and then that much.
+pub(super) const CLOCK_MARGINS_MS: [i64; 2] = [60_000, 26 * 3_600_000];
+
+/// The key's text in a record's key.
+pub(super) fn key_text(format: KeyFormat, key: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    match format {
+        KeyFormat::Text => str::from_utf8(key).ok().map(Into::into),
+        KeyFormat::Json => serde_json::from_slice::<String>(key).ok().map(Into::into),
+        KeyFormat::Avro => {
+            // After the frame comes the length, whose last byte has its top bit clear.
+            let datum = key.get(5..)?;
+            let text = &datum[datum.iter().position(|byte| *byte < 0x80)? + 1..];
+            str::from_utf8(text).ok().map(Into::into)
+        }
+    }
+}
+
+/// `None` without a key, or where its bytes hold a schema's id.
+pub(super) fn expected_partition(
+    format: KeyFormat,
+    key: Option<&str>,
+    partitions: usize,
+) -> Option<i32> {
+    match format {
+        KeyFormat::Text => Some(partition_of(key?.as_bytes(), partitions)),
+        KeyFormat::Json => Some(partition_of(&serde_json::to_vec(key?).ok()?, partitions)),
+        KeyFormat::Avro => None,
+    }
+}
+
+/// How a topic lets go of records. The default is that of a topic that does not exist.
+#[derive(Default)]
+pub(super) struct Keeping {
+    pub compacts: bool,
+    retention_ms: Option<i64>,
+    tombstone_life_ms: Option<i64>,
+    partitions: usize,
+    /// For each partition that has lost its first records, the time of the first that is left.
+    kept_since_ms: BTreeMap<i32, i64>,
+}
+
+/// What is known of the other events with a row's key.
+#[derive(Clone, Copy, Default)]
+pub(super) struct KeyHistory {
+    pub last_record_ms: Option<i64>,
+    pub last_tombstone_row_ms: Option<i64>,
+}
+
+impl Keeping {
+    pub fn new(settings: &Settings) -> Keeping {
+        let deletes = settings.has("cleanup.policy", "delete");
+        Keeping {
+            compacts: settings.has("cleanup.policy", "compact"),
+            retention_ms: settings.number("retention.ms").filter(|ms| deletes && *ms >= 0),
+            tombstone_life_ms: settings.number("delete.retention.ms"),
+            ..Keeping::default()
+        }
+    }
+
+    /// Call after the search, so that records that went during it count as expired.
+    pub async fn look_at_starts(
+        &mut self,
+        observer: &Observer,
+        topic: &str,
+        extents: &[Extent],
+    ) -> Result<(), Fault> {
+        self.partitions = extents.len();
+        for extent in extents.iter().filter(|extent| extent.start > 0) {
+            let first =
+                observer.scan(topic, std::slice::from_ref(extent), i64::MAX, |first, record| {
+                    *first = record.timestamp_ms().unwrap_or(i64::MAX);
+                    false
+                });
+            self.kept_since_ms.insert(extent.partition, first.await?);
+        }
+        Ok(())
+    }
+
+    /// For a row that the relay has passed, and whose record is not in the topic.
+    pub fn explain_absence(
+        &self,
+        row: &Row,
+        format: KeyFormat,
+        history: KeyHistory,
+        now_ms: i64,
+    ) -> Fate {
+        let is_older = |time_ms: Option<i64>, age_ms: Option<i64>| {
+            time_ms.zip(age_ms).is_some_and(|(time, age)| now_ms.saturating_sub(time) > age)
+        };
+        if self.compacts && row.key.is_some() {
+            let is_later = |time_ms: Option<i64>| time_ms.is_some() && time_ms >= row.time_ms;
+            let tombstone_ms = history.last_tombstone_row_ms;
+            // A tombstone removes the records before it, and in the end itself.
+            let is_erased =
+                is_later(tombstone_ms) && is_older(tombstone_ms, self.tombstone_life_ms);
+            if is_later(history.last_record_ms) || is_erased {
+                return Fate::Compacted;
+            }
+        }
+        let partition = expected_partition(format, row.key.as_deref(), self.partitions);
+        let trimmed =
+            self.kept_since_ms.iter().filter(|(id, _)| partition.is_none_or(|it| it == **id));
+        match (trimmed.map(|(_, since)| *since).max(), row.time_ms) {
+            _ if is_older(row.time_ms, self.retention_ms) => Fate::Expired,
+            (Some(since), Some(time)) if time <= since => Fate::Expired,
+            (Some(_), None) => Fate::Unknown,
+            _ => Fate::Missing,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fate(keeping: &Keeping, time_ms: Option<i64>, history: [Option<i64>; 2]) -> Fate {
+        let row = Row {
+            id: "1".into(),
+            topic: None,
+            key: Some("k".into()),
+            event_type: None,
+            created_ms: time_ms,
+            time_ms,
+            is_tombstone: false,
+            excuse: None,
+        };
+        let history = KeyHistory { last_record_ms: history[0], last_tombstone_row_ms: history[1] };
+        keeping.explain_absence(&row, KeyFormat::Text, history, 1000)
+    }
+
+    #[test]
+    fn only_a_later_record_or_an_old_later_tombstone_explains_compaction() {
+        let keeping =
+            Keeping { compacts: true, tombstone_life_ms: Some(100), ..Keeping::default() };
+        for (history, expected) in [
+            ([Some(500), None], Fate::Compacted),
+            ([Some(499), None], Fate::Missing),
+            ([None, Some(600)], Fate::Compacted),
+            ([None, Some(950)], Fate::Missing),
+            ([None, Some(400)], Fate::Missing),
+        ] {
+            assert_eq!(fate(&keeping, Some(500), history), expected, "{history:?}");
+        }
+    }
+
+    #[test]
+    fn only_the_keys_own_partition_explains_expiry() {
+        let own = partition_of(b"k", 2);
+        let trimmed = |partition| Keeping {
+            partitions: 2,
+            kept_since_ms: [(partition, 500)].into(),
+            ..Keeping::default()
+        };
+        assert_eq!(fate(&trimmed(own), Some(500), [None; 2]), Fate::Expired);
+        assert_eq!(fate(&trimmed(own), Some(501), [None; 2]), Fate::Missing);
+        assert_eq!(fate(&trimmed(own), None, [None; 2]), Fate::Unknown);
+        assert_eq!(fate(&trimmed(1 - own), Some(400), [None; 2]), Fate::Missing);
+    }
+
+    #[test]
+    fn keys_are_read_in_each_format() {
+        let long = "é".repeat(100);
+        let avro = [&[0, 0, 0, 0, 7, 0x90, 0x03], long.as_bytes()].concat();
+        assert_eq!(key_text(KeyFormat::Avro, &avro).as_deref(), Some(&*long));
+        assert_eq!(key_text(KeyFormat::Json, br#""a\"b""#).as_deref(), Some("a\"b"));
+    }
+}

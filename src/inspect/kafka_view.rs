@@ -1,0 +1,76 @@
+//! The cluster as one relay sees it: its event topics and its checkpoint.
+
+use crate::config::Config;
+use crate::encode::template;
+use crate::kafka::checkpoint_topic::Reader;
+use crate::kafka::{Extent, Layouts, Observer};
+use crate::model::{Checkpoint, Fault};
+
+/// The last offsets of the checkpoint topic hold a record, whatever markers follow it.
+const LAST_OFFSETS: i64 = 16;
+
+/// A template such as `{topic}` fits everything, so the topics that hold no events are named.
+pub fn carries_events(config: &Config, topic: &str) -> bool {
+    let is_checkpoint = topic == config.kafka.checkpoint_topic
+        || topic.starts_with("postrider.") && topic.ends_with(".checkpoint");
+    let is_internal = topic.starts_with("__") || topic == "_schemas";
+    !is_checkpoint
+        && !is_internal
+        && config.bad_events.topic.as_deref() != Some(topic)
+        && config.outboxes.iter().any(|outbox| template::fits(&outbox.topic, topic))
+}
+
+pub struct KafkaView<'a> {
+    config: &'a Config,
+    pub observer: Observer,
+    /// Every topic that the login may see.
+    pub topics: Layouts,
+}
+
+impl<'a> KafkaView<'a> {
+    pub async fn open(config: &'a Config) -> Result<KafkaView<'a>, Fault> {
+        KafkaView::through(config, Observer::new(&config.kafka)?).await
+    }
+
+    pub async fn with_checkpoint(
+        config: &'a Config,
+    ) -> Result<(KafkaView<'a>, Option<Checkpoint>), Fault> {
+        let view = KafkaView::open(config).await?;
+        let checkpoint = view.checkpoint().await?;
+        Ok((view, checkpoint))
+    }
+
+    pub async fn through(config: &'a Config, observer: Observer) -> Result<KafkaView<'a>, Fault> {
+        Ok(KafkaView { config, topics: observer.topics().await?, observer })
+    }
+
+    pub fn only(&self, is_wanted: impl Fn(&str) -> bool) -> Layouts {
+        let wanted = self.topics.iter().filter(|(topic, _)| is_wanted(topic));
+        wanted.map(|(topic, partitions)| (topic.clone(), partitions.clone())).collect()
+    }
+
+    pub fn event_topics(&self) -> Layouts {
+        self.only(|topic| carries_events(self.config, topic))
+    }
+
+    /// Whoever's it is. While a transaction is open, there may be a later one.
+    pub async fn checkpoint(&self) -> Result<Option<Checkpoint>, Fault> {
+        let topic = &self.config.kafka.checkpoint_topic;
+        if !self.topics.contains_key(topic) {
+            return self.observer.check_absent(topic).await.map(|()| None);
+        }
+        Ok(Reader::new(&self.config.kafka)?.peek().await?.checkpoint)
+    }
+
+    pub async fn checkpoint_written_ms(&self) -> Result<Option<i64>, Fault> {
+        let topic = &self.config.kafka.checkpoint_topic;
+        let extents = self.observer.extents(&self.only(|name| name == topic)).await?;
+        let last: Vec<Extent> =
+            extents.into_values().flatten().map(|it| it.last(LAST_OFFSETS)).collect();
+        let latest = self.observer.scan(topic, &last, None, |latest, record| {
+            *latest = record.timestamp_ms().max(*latest);
+            true
+        });
+        latest.await
+    }
+}

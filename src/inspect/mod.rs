@@ -1,0 +1,68 @@
+//! Answers to people's questions, as data. Nothing here changes a server.
+
+pub mod audit;
+pub mod consumer_groups;
+pub mod doctor;
+mod evidence;
+mod fate;
+mod kafka_view;
+pub mod status;
+pub mod trace;
+
+use serde::Serialize;
+
+pub use fate::Fate;
+pub use kafka_view::{KafkaView, carries_events};
+
+use crate::model::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    Postgres,
+    DeadLetters,
+    Kafka,
+    ConsumerGroups,
+    Registry,
+}
+
+impl Part {
+    pub fn title(self) -> &'static str {
+        match self {
+            Part::Postgres => "PostgreSQL",
+            Part::DeadLetters => "the dead letters",
+            Part::Kafka => "Kafka",
+            Part::ConsumerGroups => "the consumer groups",
+            Part::Registry => "the registry",
+        }
+    }
+}
+
+/// A part that a report had to do without.
+#[derive(Clone, Debug, Serialize)]
+pub struct Unseen {
+    pub part: Part,
+    pub reason: String,
+    pub fix: Option<String>,
+}
+
+impl Unseen {
+    pub fn new(part: Part, fault: &Fault) -> Unseen {
+        let reason = Fault { fix: None, ..fault.clone() }.to_string();
+        Unseen { part, reason, fix: fault.fix.clone() }
+    }
+}
+
+/// The value, or else `None` and a note in `unseen`.
+pub fn seen<T>(part: Part, outcome: Result<T, Fault>, unseen: &mut Vec<Unseen>) -> Option<T> {
+    outcome.map_err(|fault| unseen.push(Unseen::new(part, &fault))).ok()
+}
+
+fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// RFC 3339, to the millisecond.
+fn time_text(time_ms: i64) -> Option<String> {
+    jiff::Timestamp::from_millisecond(time_ms).ok().map(|time| format!("{time:.3}"))
+}

@@ -1,0 +1,317 @@
+//! Where the relay stands, as its servers tell it, whether or not it is running.
+
+mod sample;
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use self::sample::{KafkaSample, PostgresSample};
+use super::consumer_groups::{self, GroupLag};
+use super::{KafkaView, Part, Unseen, now_ms, seen, time_text};
+use crate::config::Config;
+use crate::kafka::Observer;
+use crate::model::{Checkpoint, Delivery, Fault};
+use crate::postgres::connect::Connector;
+use crate::postgres::presence::Process;
+use crate::postgres::{Database, Holder};
+use crate::telemetry::State;
+
+/// Rates are taken over at least this long.
+const SAMPLING_TIME: Duration = Duration::from_secs(1);
+/// A leader that stored a checkpoint this recently is at work.
+const RECENT_CHECKPOINT_MS: i64 = 5000;
+
+/// `None` is what could not be seen, or does not apply.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub relay: String,
+    pub state: String,
+    pub reason: Option<String>,
+    pub fix: Option<String>,
+    pub leader: Option<Leader>,
+    pub processes: Vec<Process>,
+    pub slot: String,
+    /// PostgreSQL's `wal_status`, or `absent`.
+    pub slot_status: Option<String>,
+    pub slot_lag_bytes: Option<u64>,
+    pub lag_seconds: Option<f64>,
+    pub retained_wal_bytes: Option<u64>,
+    pub safe_wal_bytes: Option<i64>,
+    pub rates: Rates,
+    pub drain_seconds: Option<f64>,
+    /// Open ones, the held included.
+    pub dead_letters: Option<i64>,
+    pub held: Option<i64>,
+    pub checkpoint: Option<CheckpointSummary>,
+    pub consumer_groups: Option<Vec<GroupLag>>,
+    pub unseen: Vec<Unseen>,
+}
+
+/// Whoever holds the slot, which need not be a Postrider.
+#[derive(Clone, Debug, Serialize)]
+pub struct Leader {
+    pub host: Option<String>,
+    pub pid: Option<u32>,
+    pub address: Option<String>,
+    pub application_name: String,
+    pub server_pid: i32,
+}
+
+/// Each is per second.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Rates {
+    pub wal_bytes_in: Option<f64>,
+    pub wal_bytes_out: Option<f64>,
+    pub rows_in: Option<f64>,
+    pub records_out: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CheckpointSummary {
+    pub lsn: String,
+    pub term: u64,
+    pub delivery: Delivery,
+    pub written_at: Option<String>,
+}
+
+/// Takes one report after another over the same connections, each with rates since the last.
+pub struct Reporter<'a> {
+    config: &'a Config,
+    connector: Connector,
+    database: Option<Database>,
+    observer: Option<Observer>,
+    last_postgres: Option<PostgresSample>,
+    last_kafka: Option<KafkaSample>,
+}
+
+/// What Kafka tells besides its offsets.
+#[derive(Default)]
+struct KafkaFacts {
+    checkpoint: Option<Checkpoint>,
+    written_ms: Option<i64>,
+    groups: Option<Vec<GroupLag>>,
+}
+
+impl<'a> Reporter<'a> {
+    /// Fails only on a wrong configuration.
+    pub fn new(config: &'a Config) -> Result<Self, Fault> {
+        let connector = Connector::new(&config.postgres, &config.name)?;
+        Ok(Reporter {
+            config,
+            connector,
+            database: None,
+            observer: None,
+            last_postgres: None,
+            last_kafka: None,
+        })
+    }
+
+    /// Takes a second the first time, to measure rates.
+    pub async fn report(&mut self) -> Report {
+        let Reporter { config, connector, database, observer, last_postgres, last_kafka } = self;
+        let (mut unseen, mut kafka_unseen) = (Vec::new(), Vec::new());
+        let (postgres, kafka) = tokio::join!(
+            look_at_postgres(config, connector, database, last_postgres),
+            look_at_kafka(config, observer, last_kafka, &mut kafka_unseen),
+        );
+        let postgres = seen(Part::Postgres, postgres, &mut unseen);
+        let kafka = seen(Part::Kafka, kafka, &mut unseen);
+        unseen.append(&mut kafka_unseen);
+
+        let mut report = Report {
+            relay: config.name.clone(),
+            slot: config.postgres.slot.clone(),
+            unseen,
+            ..Report::default()
+        };
+        let (sample, facts) =
+            kafka.map_or_else(Default::default, |(sample, facts)| (Some(sample), facts));
+        if let (Some(then), Some(now)) = (&*last_kafka, &sample) {
+            report.rates.records_out = now.records_per_second_since(then);
+        }
+        if let Some(now) = &postgres {
+            report.take_postgres(last_postgres.as_ref(), now);
+        }
+        report.judge(postgres.as_ref(), &facts);
+        report.consumer_groups = facts.groups;
+        report.checkpoint = facts.checkpoint.map(|checkpoint| CheckpointSummary {
+            lsn: checkpoint.position.lsn.to_string(),
+            term: checkpoint.term,
+            delivery: checkpoint.delivery,
+            written_at: facts.written_ms.and_then(time_text),
+        });
+        (*last_postgres, *last_kafka) = (postgres, sample);
+        report
+    }
+}
+
+async fn look_at_postgres(
+    config: &Config,
+    connector: &Connector,
+    kept: &mut Option<Database>,
+    last: &mut Option<PostgresSample>,
+) -> Result<PostgresSample, Fault> {
+    let database = match kept.take() {
+        Some(database) => database,
+        None => Database::connect(connector).await?.with_deadline(config.postgres.timeout),
+    };
+    if last.is_none() {
+        *last = Some(PostgresSample::take(config, &database).await?);
+        tokio::time::sleep(SAMPLING_TIME).await;
+    }
+    let sample = PostgresSample::take(config, &database).await?;
+    *kept = Some(database);
+    Ok(sample)
+}
+
+async fn look_at_kafka(
+    config: &Config,
+    kept: &mut Option<Observer>,
+    last: &mut Option<KafkaSample>,
+    unseen: &mut Vec<Unseen>,
+) -> Result<(KafkaSample, KafkaFacts), Fault> {
+    let observer = kept.take().map_or_else(|| Observer::new(&config.kafka), Ok)?;
+    let view = KafkaView::through(config, observer).await?;
+    let topics = view.event_topics();
+    let first = match last {
+        Some(sample) => sample.at,
+        None => last.insert(KafkaSample::take(&view.observer, &topics).await?).at,
+    };
+    let checkpoint = view.checkpoint().await?.filter(|it| it.relay == config.name);
+    let groups = consumer_groups::lags(&view.observer, &topics).await;
+    let groups = seen(Part::ConsumerGroups, groups, unseen);
+    tokio::time::sleep(SAMPLING_TIME.saturating_sub(first.elapsed())).await;
+    let sample = KafkaSample::take(&view.observer, &topics).await?;
+    let written_ms = view.checkpoint_written_ms().await?.filter(|_| checkpoint.is_some());
+    *kept = Some(view.observer);
+    Ok((sample, KafkaFacts { checkpoint, written_ms, groups }))
+}
+
+impl Report {
+    fn take_postgres(&mut self, then: Option<&PostgresSample>, now: &PostgresSample) {
+        self.processes = now.processes.clone();
+        match &now.letters {
+            Ok((open, held)) => (self.dead_letters, self.held) = (Some(*open), Some(*held)),
+            Err(fault) => self.unseen.push(Unseen::new(Part::DeadLetters, fault)),
+        }
+        self.slot_status = Some(now.slot.as_ref().map_or("absent", |it| &it.wal_status).to_owned());
+        if let Some(then) = then {
+            self.rates = Rates { records_out: self.rates.records_out, ..now.rates_since(then) };
+        }
+        let Some(slot) = &now.slot else { return };
+        self.slot_lag_bytes = Some(slot.lag_bytes());
+        (self.retained_wal_bytes, self.safe_wal_bytes) = (slot.retained_bytes, slot.safe_bytes);
+        self.drain_seconds = drain_seconds(slot.lag_bytes(), &self.rates);
+    }
+
+    /// Settles the state, the leader and the lag in seconds.
+    fn judge(&mut self, postgres: Option<&PostgresSample>, kafka: &KafkaFacts) {
+        let age_ms = kafka.written_ms.map(|written| (now_ms() - written).max(0));
+        let is_snapshotting =
+            kafka.checkpoint.as_ref().is_some_and(|it| !it.pending_tables.is_empty());
+        let flowing = if is_snapshotting { State::Snapshotting } else { State::Streaming };
+        let Some(postgres) = postgres else {
+            if age_ms.is_some_and(|age| age < RECENT_CHECKPOINT_MS) {
+                return self.set_state(
+                    flowing,
+                    "going by its last checkpoint, since PostgreSQL was not seen",
+                );
+            }
+            return self.set_state(
+                State::Waiting,
+                "PostgreSQL was not seen; the relay waits for it, unless it is stopped",
+            );
+        };
+        let holder = postgres.slot.as_ref().and_then(|slot| slot.holder.as_ref());
+        let foremost = foremost(&postgres.processes, holder.is_some());
+        self.leader = holder.map(|holder| leader(holder, foremost));
+        let is_ours = holder.is_some_and(|it| it.application_name.starts_with("postrider"));
+        match foremost {
+            Some(process) if holder.is_none() && is_one_of(process, &WITH_A_LEADER) => {
+                self.set_state(State::Starting, "no process holds the slot at this moment");
+            }
+            Some(process) => {
+                self.state = process.state.clone();
+                (self.reason, self.fix) =
+                    (process.details.reason.clone(), process.details.fix.clone());
+            }
+            None if is_ours => self.state = flowing.name().to_owned(),
+            None => self.state = "stopped".to_owned(),
+        }
+        if self.state == flowing.name() && self.unseen.iter().any(|it| it.part == Part::Kafka) {
+            // An idle relay takes some seconds to notice.
+            self.set_state(
+                State::Waiting,
+                "Kafka was not seen from here, though the relay has not reported an outage",
+            );
+        }
+        let own_lag = foremost
+            .filter(|it| !is_one_of(it, &[State::Standby]))
+            .and_then(|it| it.details.lag_seconds);
+        self.lag_seconds = match self.slot_lag_bytes {
+            Some(0) if !is_snapshotting => Some(0.0),
+            Some(_) => own_lag.or(age_ms.map(|age| (age / 100) as f64 / 10.0)),
+            None => None,
+        };
+    }
+
+    fn set_state(&mut self, state: State, reason: &str) {
+        (self.state, self.reason) = (state.name().to_owned(), Some(reason.to_owned()));
+    }
+}
+
+const WITH_A_LEADER: [State; 4] =
+    [State::Streaming, State::Snapshotting, State::Paused, State::Standby];
+
+fn is_one_of(process: &Process, states: &[State]) -> bool {
+    states.iter().any(|state| state.name() == process.state)
+}
+
+/// The process that speaks for the relay: its leader, or else the one in most trouble.
+fn foremost(processes: &[Process], has_holder: bool) -> Option<&Process> {
+    use State::*;
+    let ranks = match has_holder {
+        true => [Streaming, Snapshotting, Paused, Blocked, Waiting, Starting, Standby],
+        false => [Blocked, Waiting, Starting, Paused, Snapshotting, Streaming, Standby],
+    };
+    let rank = |process: &&Process| ranks.iter().position(|state| state.name() == process.state);
+    processes.iter().min_by_key(|process| rank(process).unwrap_or(ranks.len()))
+}
+
+fn leader(holder: &Holder, foremost: Option<&Process>) -> Leader {
+    let details = foremost.filter(|it| !is_one_of(it, &[State::Standby])).map(|it| &it.details);
+    Leader {
+        host: details.and_then(|details| details.host.clone()),
+        pid: details.and_then(|details| details.pid),
+        address: holder.address.clone(),
+        application_name: holder.application_name.clone(),
+        server_pid: holder.process_id,
+    }
+}
+
+/// `None` while the backlog is not shrinking.
+fn drain_seconds(lag_bytes: u64, rates: &Rates) -> Option<f64> {
+    if lag_bytes == 0 {
+        return Some(0.0);
+    }
+    let gain = rates.wal_bytes_out? - rates.wal_bytes_in?;
+    (gain > 0.0).then(|| (lag_bytes as f64 / gain * 10.0).ceil() / 10.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_drains_at_the_difference_of_the_rates() {
+        let rates = |into, out| Rates {
+            wal_bytes_in: Some(into),
+            wal_bytes_out: Some(out),
+            ..Rates::default()
+        };
+        assert_eq!(drain_seconds(9000, &rates(100.0, 400.0)), Some(30.0));
+        assert_eq!(drain_seconds(9000, &rates(400.0, 400.0)), None);
+        assert_eq!(drain_seconds(0, &rates(400.0, 0.0)), Some(0.0));
+    }
+}

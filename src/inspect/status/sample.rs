@@ -1,0 +1,76 @@
+//! Each server's counters at one moment. Two samples give rates.
+
+use std::time::Instant;
+
+use super::Rates;
+use crate::config::Config;
+use crate::dead_letters::Register;
+use crate::kafka::{Extents, Layouts, Observer};
+use crate::model::Fault;
+use crate::postgres::presence::{self, Process};
+use crate::postgres::{Database, SlotHealth};
+
+pub struct PostgresSample {
+    at: Instant,
+    pub slot: Option<SlotHealth>,
+    pub processes: Vec<Process>,
+    /// The open letters, and the held ones among them.
+    pub letters: Result<(i64, i64), Fault>,
+    inserted_rows: i64,
+}
+
+impl PostgresSample {
+    pub async fn take(config: &Config, database: &Database) -> Result<Self, Fault> {
+        let tables: Vec<_> = config.outboxes.iter().map(|outbox| outbox.table.quoted()).collect();
+        let statement = "
+            WITH RECURSIVE family AS (
+                SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+                WHERE ARRAY[n.nspname::text, c.relname::text] IN (SELECT parse_ident(unnest($1::text[])))
+                UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
+            SELECT coalesce(sum(pg_stat_get_tuples_inserted(oid)), 0)::int8 FROM family";
+        let inserted =
+            database.query_one("read the tables' statistics", statement, &[&tables]).await?;
+        Ok(PostgresSample {
+            slot: SlotHealth::find(database, &config.postgres.slot).await?,
+            at: Instant::now(),
+            processes: presence::list(database, &config.name).await?,
+            letters: Register::count_open(database, config).await,
+            inserted_rows: inserted.get(0),
+        })
+    }
+
+    pub fn rates_since(&self, then: &PostgresSample) -> Rates {
+        let rate = |count: u64| per_second(count, then.at, self.at);
+        let slots = self.slot.as_ref().zip(then.slot.as_ref());
+        Rates {
+            wal_bytes_in: slots
+                .and_then(|(now, then)| rate(now.flushed.0.checked_sub(then.flushed.0)?)),
+            wal_bytes_out: slots
+                .and_then(|(now, then)| rate(now.confirmed.0.checked_sub(then.confirmed.0)?)),
+            rows_in: (self.inserted_rows - then.inserted_rows).try_into().ok().and_then(rate),
+            records_out: None,
+        }
+    }
+}
+
+pub struct KafkaSample {
+    pub at: Instant,
+    extents: Extents,
+}
+
+impl KafkaSample {
+    pub async fn take(observer: &Observer, topics: &Layouts) -> Result<Self, Fault> {
+        Ok(KafkaSample { extents: observer.extents(topics).await?, at: Instant::now() })
+    }
+
+    pub fn records_per_second_since(&self, then: &KafkaSample) -> Option<f64> {
+        let end =
+            |sample: &KafkaSample| sample.extents.values().flatten().map(|it| it.end).sum::<i64>();
+        per_second((end(self) - end(then)).try_into().ok()?, then.at, self.at)
+    }
+}
+
+fn per_second(count: u64, from: Instant, to: Instant) -> Option<f64> {
+    let seconds = to.duration_since(from).as_secs_f64();
+    (seconds > 0.0).then(|| (count as f64 / seconds * 10.0).round() / 10.0)
+}

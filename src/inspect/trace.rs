@@ -1,0 +1,342 @@
+//! Where one event is.
+
+mod outcome;
+mod search;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+
+pub use self::outcome::{GroupProgress, Trace};
+use self::search::{Search, Wanted};
+use super::evidence::{Evidence, Row};
+use super::fate::{Keeping, KeyHistory};
+use super::{Fate, KafkaView, Part, Unseen, consumer_groups, now_ms, seen, time_text};
+use crate::config::Config;
+use crate::dead_letters::{Desk, Filter, Summary};
+use crate::model::Fault;
+use crate::outbox::{Selection, Table};
+use crate::postgres::Database;
+use crate::postgres::connect::Connector;
+
+pub const DEFAULT_MOST_RECORDS: u64 = 200_000;
+/// A trace by correlation id gives no more events than this.
+pub const MOST_EVENTS: usize = 100;
+/// An idle relay stores its progress every three seconds.
+const RELAY_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Id(String),
+    Correlation(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub subject: Subject,
+    /// Where to look for an event that is not in the table.
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    pub since_ms: Option<i64>,
+    /// For each event.
+    pub most_records: u64,
+}
+
+impl Query {
+    pub fn new(subject: Subject) -> Query {
+        Query {
+            subject,
+            topic: None,
+            key: None,
+            since_ms: None,
+            most_records: DEFAULT_MOST_RECORDS,
+        }
+    }
+}
+
+/// One trace to each event, and at least one. Fails only on a wrong configuration.
+pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
+    let connector = Connector::new(&config.postgres, &config.name)?;
+    let (database, kafka) =
+        tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
+    let mut unseen = Vec::new();
+    let (kafka, checkpoint) = seen(Part::Kafka, kafka, &mut unseen).unzip();
+    let evidence = match database {
+        Ok(database) => Evidence::gather(config, &connector, database, checkpoint).await,
+        Err(fault) => Err(fault),
+    };
+    let evidence = seen(Part::Postgres, evidence, &mut unseen);
+    let mut tracer = Tracer { config, query, evidence, kafka, unseen };
+    let mut traces = tracer.trace().await;
+    tracer.add_groups(&mut traces).await;
+    for trace in &mut traces {
+        trace.unseen = tracer.unseen.clone();
+    }
+    Ok(traces)
+}
+
+/// A side that fails is noted, and not asked again.
+struct Tracer<'a> {
+    config: &'a Config,
+    query: &'a Query,
+    evidence: Option<Evidence<'a>>,
+    kafka: Option<KafkaView<'a>>,
+    unseen: Vec<Unseen>,
+}
+
+impl<'a> Tracer<'a> {
+    async fn trace(&mut self) -> Vec<Trace> {
+        let mut traces = Vec::new();
+        for outbox in &self.config.outboxes {
+            let Some(evidence) = &self.evidence else { break };
+            let table = Table::describe(&evidence.database, outbox).await;
+            let Some(table) = self.unless_postgres_fails(table) else { break };
+            let selection = match &self.query.subject {
+                Subject::Id(id) => {
+                    Selection { ids: Some(vec![id.clone()]), ..Selection::default() }
+                }
+                Subject::Correlation(id) => {
+                    Selection { correlation_id: Some(id.clone()), ..Selection::default() }
+                }
+            };
+            let selection = Selection { topic: self.query.topic.clone(), ..selection };
+            // Without an id column, a row does not tell which record is its own.
+            let limit = if outbox.columns.id.is_some() { MOST_EVENTS - traces.len() } else { 0 };
+            for row in self
+                .rows(&table, &selection, &format!("ORDER BY {} LIMIT {limit}", table.order()))
+                .await
+            {
+                traces.push(self.trace_row(&table, row).await);
+            }
+        }
+        if traces.is_empty() { self.trace_without_row().await } else { traces }
+    }
+
+    async fn rows(&mut self, table: &Table<'_>, selection: &Selection, rest: &str) -> Vec<Row> {
+        let Some(evidence) = &self.evidence else { return Vec::new() };
+        let rows = async {
+            let condition = selection.fitted(&evidence.database, table).await?.condition(table)?;
+            evidence.rows(table, &condition, rest).await?.try_collect().await
+        };
+        let rows = rows.await;
+        self.unless_postgres_fails(rows).unwrap_or_default()
+    }
+
+    /// The letter that says most about the event: an open one, or else the latest.
+    async fn letter(&mut self, id: &str, outbox: Option<&str>) -> Option<Summary> {
+        let (config, database) = (self.config, &self.evidence.as_ref()?.database);
+        let letters = async {
+            let Some(desk) = Desk::open(database, &config.postgres.schema, &config.name).await?
+            else {
+                return Ok(Vec::new());
+            };
+            desk.list(&Filter { ids: vec![id.replace('\0', "")], ..Filter::default() }, Some(1000))
+                .await
+        };
+        let letters = letters.await;
+        let letters = self.unless_postgres_fails(letters)?.into_iter();
+        letters
+            .filter(|letter| outbox.is_none_or(|outbox| letter.outbox == outbox))
+            .max_by_key(|letter| letter.closed_at.is_none())
+    }
+
+    async fn trace_row(&mut self, table: &Table<'_>, mut row: Row) -> Trace {
+        let format = table.outbox.encoding.key_format;
+        let mut trace = Trace {
+            outbox: Some(table.name()),
+            in_table: Some(true),
+            created_at: row.created_ms.and_then(time_text),
+            topic: row.topic.clone(),
+            key: row.key.clone(),
+            event_type: row.event_type.clone(),
+            ..Trace::of(Some(row.id.clone()))
+        };
+        let mut search = Search::default();
+        // Most events are found at once. Only the others wait for the relay to pass their rows.
+        for is_final in [false, true] {
+            trace.dead_letter = self.letter(&row.id, Some(&table.name())).await;
+            let letter = trace.dead_letter.as_ref();
+            if letter.is_some_and(|letter| letter.closed_at.is_none()) {
+                break;
+            }
+            // A correction may have sent the event elsewhere.
+            let is_in_place = !letter.is_some_and(|letter| letter.corrected);
+            let wanted = Wanted {
+                header: ("id", row.id.clone()),
+                most_places: 1,
+                topic: row.topic.clone().filter(|_| is_in_place),
+                key: row.key.clone().filter(|_| is_in_place),
+                format,
+                since_ms: row.time_ms,
+                most_records: self.query.most_records,
+                is_thorough: is_final && row.excuse.is_none() || !is_in_place,
+            };
+            search = self.search(wanted).await;
+            trace.records_read += search.records_read;
+            if is_final || !search.places.is_empty() {
+                break;
+            }
+            if let Some(evidence) = &mut self.evidence {
+                let waited = evidence.await_relay(RELAY_PATIENCE).await;
+                self.unless_postgres_fails(waited);
+            }
+            let same = Selection { ids: Some(vec![row.id.clone()]), ..Selection::default() };
+            let again = self.rows(table, &same, "LIMIT 1").await;
+            row.excuse = again.first().map_or(row.excuse, |again| again.excuse);
+        }
+        if let Some(place) = search.places.pop() {
+            return trace.published_at(place);
+        }
+        let state = match trace.letter_fate().or(row.excuse) {
+            Some(fate) => fate,
+            None => self.explain_absence(table, &row, &search).await.unwrap_or(Fate::Unknown),
+        };
+        self.conclude(trace, state, search.is_complete)
+    }
+
+    async fn explain_absence(
+        &mut self,
+        table: &Table<'_>,
+        row: &Row,
+        search: &Search,
+    ) -> Option<Fate> {
+        let (kafka, topic) = (self.kafka.as_ref()?, row.topic.as_ref()?);
+        let keeping = async {
+            let mut keeping = Keeping::default();
+            if let Some(extents) =
+                kafka.observer.extents(&kafka.only(|it| it == topic)).await?.get(topic)
+            {
+                keeping = Keeping::new(&kafka.observer.settings(topic).await?);
+                keeping.look_at_starts(&kafka.observer, topic, extents).await?;
+            }
+            Ok(keeping)
+        };
+        let keeping = keeping.await;
+        let keeping = self.unless_kafka_fails(keeping)?;
+        let mut history =
+            KeyHistory { last_record_ms: search.last_of_key_ms, ..KeyHistory::default() };
+        if let (true, Some(clock), Some(payload)) =
+            (keeping.compacts, &table.created_at, table.find(&table.outbox.columns.payload))
+        {
+            let same_key = Selection {
+                key: row.key.clone(),
+                topic: row.topic.clone(),
+                ..Selection::default()
+            };
+            let rest = format!(
+                "AND {} IS NULL ORDER BY {} DESC LIMIT 1",
+                Table::sql(&payload.name),
+                clock.sql
+            );
+            history.last_tombstone_row_ms =
+                self.rows(table, &same_key, &rest).await.first().and_then(|it| it.time_ms);
+        }
+        let fate =
+            keeping.explain_absence(row, table.outbox.encoding.key_format, history, now_ms());
+        // Without the letters or the whole stretch of the topic, "missing" would be a guess.
+        Some(fate)
+            .filter(|fate| *fate != Fate::Missing || search.is_complete && self.evidence.is_some())
+    }
+
+    /// The row may have been deleted, as some applications do at once.
+    async fn trace_without_row(&mut self) -> Vec<Trace> {
+        let query = self.query;
+        let (header, id) = match &query.subject {
+            Subject::Id(id) => (("id", id.clone()), Some(id.clone())),
+            Subject::Correlation(id) => ((Selection::CORRELATION_HEADER, id.clone()), None),
+        };
+        let mut trace = Trace::of(id);
+        if let Some(id) = &trace.id {
+            trace.dead_letter = self.letter(id, None).await;
+        }
+        let has_ids = self.config.outboxes.iter().all(|outbox| outbox.columns.id.is_some());
+        trace.in_table = self.evidence.as_ref().filter(|_| has_ids).map(|_| false);
+        let mut wanted = Wanted {
+            header,
+            most_places: if trace.id.is_some() { 1 } else { MOST_EVENTS },
+            topic: query.topic.clone(),
+            key: query.key.clone(),
+            format: self.config.outboxes[0].encoding.key_format,
+            since_ms: query.since_ms,
+            most_records: query.most_records,
+            is_thorough: false,
+        };
+        if let Some(letter) = &trace.dead_letter {
+            (trace.outbox, trace.topic) = (Some(letter.outbox.clone()), Some(letter.topic.clone()));
+            (trace.key, trace.event_type) = (letter.key.clone(), letter.event_type.clone());
+            wanted.since_ms = letter.committed_at.parse().ok().map(jiff::Timestamp::as_millisecond);
+        }
+        if let Some(fate) = trace.letter_fate() {
+            return vec![self.conclude(trace, fate, true)];
+        }
+        let search = self.search(wanted).await;
+        trace.records_read = search.records_read;
+        if search.places.is_empty() {
+            return vec![self.conclude(trace, Fate::Unknown, search.is_complete)];
+        }
+        search.places.into_iter().map(|place| trace.clone().published_at(place)).collect()
+    }
+
+    async fn search(&mut self, wanted: Wanted) -> Search {
+        let Some(kafka) = &self.kafka else { return Search::default() };
+        let search = Search::run(kafka, wanted).await;
+        self.unless_kafka_fails(search).unwrap_or_default()
+    }
+
+    fn conclude(&self, trace: Trace, state: Fate, read_all: bool) -> Trace {
+        let reason = trace.dead_letter.as_ref().map_or("", |letter| &letter.reason);
+        let detail = match state {
+            Fate::DeadLetter => format!("It is a dead letter: {reason}."),
+            Fate::Held => "It waits behind a dead letter with the same topic and key.".into(),
+            Fate::Discarded => format!("It was a dead letter, and was discarded: {reason}."),
+            Fate::Pending if self.kafka.is_none() => {
+                "The slot is not known to have passed its row. Kafka was not seen, and may have it already.".into()
+            }
+            Fate::Pending => "It is committed, and the relay has not got to it yet.".into(),
+            Fate::Skipped => "Its row was in the table before the relay took it up, and was not to be published.".into(),
+            Fate::Expired => "It is older than what the topic still keeps.".into(),
+            Fate::Compacted => "The topic is compacted, and a later event with its key has replaced it.".into(),
+            Fate::Missing => {
+                "The relay has passed its row, and the topic does not have it. `postrider resend` sends it again.".into()
+            }
+            _ if self.kafka.is_none() => "Kafka was not seen, and only it can tell.".into(),
+            _ if !read_all => format!(
+                "It is not among the {} records that were read. Narrow the search with --topic, --key and --since, or raise --max-records.",
+                trace.records_read
+            ),
+            _ if self.evidence.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
+            _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
+            _ => "It is not in the table, among the open dead letters or in Kafka.".into(),
+        };
+        Trace { state, detail, ..trace }
+    }
+
+    async fn add_groups(&mut self, traces: &mut [Trace]) {
+        let Some(kafka) = &self.kafka else { return };
+        let published = traces.iter().filter(|trace| trace.offset.is_some());
+        let topics: BTreeSet<_> = published.filter_map(|trace| trace.topic.as_deref()).collect();
+        let topics = kafka.only(|topic| topics.contains(topic));
+        let lags = consumer_groups::lags(&kafka.observer, &topics).await;
+        for lag in seen(Part::ConsumerGroups, lags, &mut self.unseen).unwrap_or_default() {
+            for trace in traces.iter_mut().filter(|it| it.topic.as_ref() == Some(&lag.topic)) {
+                let own = lag.partitions.iter().find(|it| Some(it.partition) == trace.partition);
+                trace.consumer_groups.extend(own.map(|own| GroupProgress {
+                    group: lag.group.clone(),
+                    committed: own.committed,
+                    passed: own.committed > trace.offset,
+                }));
+            }
+        }
+    }
+
+    fn unless_postgres_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
+        self.evidence.take_if(|_| outcome.is_err());
+        seen(Part::Postgres, outcome, &mut self.unseen)
+    }
+
+    fn unless_kafka_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
+        self.kafka.take_if(|_| outcome.is_err());
+        seen(Part::Kafka, outcome, &mut self.unseen)
+    }
+}

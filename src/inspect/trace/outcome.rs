@@ -1,0 +1,87 @@
+//! What a trace tells of one event.
+
+use serde::Serialize;
+
+use super::search::Place;
+use crate::dead_letters::Summary;
+use crate::inspect::{Fate, Unseen, time_text};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Trace {
+    /// `None` when nothing was found for a correlation id.
+    pub id: Option<String>,
+    pub state: Fate,
+    /// The state in a sentence.
+    pub detail: String,
+    pub outbox: Option<String>,
+    /// `None` if the table was not seen.
+    pub in_table: Option<bool>,
+    pub created_at: Option<String>,
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    #[serde(rename = "type")]
+    pub event_type: Option<String>,
+    pub partition: Option<i32>,
+    pub offset: Option<i64>,
+    pub timestamp: Option<String>,
+    /// Whether the record found is a copy that was sent on request.
+    pub resent: bool,
+    pub dead_letter: Option<Summary>,
+    pub consumer_groups: Vec<GroupProgress>,
+    pub records_read: u64,
+    pub unseen: Vec<Unseen>,
+}
+
+/// A committed offset says that a group has moved on, not that it has processed the event.
+#[derive(Clone, Debug, Serialize)]
+pub struct GroupProgress {
+    pub group: String,
+    pub committed: Option<i64>,
+    pub passed: bool,
+}
+
+impl Trace {
+    pub(super) fn of(id: Option<String>) -> Trace {
+        Trace {
+            id,
+            state: Fate::Unknown,
+            detail: String::new(),
+            outbox: None,
+            in_table: None,
+            created_at: None,
+            topic: None,
+            key: None,
+            event_type: None,
+            partition: None,
+            offset: None,
+            timestamp: None,
+            resent: false,
+            dead_letter: None,
+            consumer_groups: Vec::new(),
+            records_read: 0,
+            unseen: Vec::new(),
+        }
+    }
+
+    pub(super) fn letter_fate(&self) -> Option<Fate> {
+        self.dead_letter.as_ref().and_then(|letter| Fate::of_letter(&letter.state, &letter.kind))
+    }
+
+    pub(super) fn published_at(self, place: Place) -> Trace {
+        let Place { id, topic, partition, offset, timestamp_ms, key, event_type, is_resent } =
+            place;
+        Trace {
+            id: id.or(self.id),
+            state: Fate::Published,
+            detail: format!("It is in topic {topic}, partition {partition}, at offset {offset}."),
+            topic: Some(topic),
+            key: key.or(self.key),
+            event_type: event_type.or(self.event_type),
+            partition: Some(partition),
+            offset: Some(offset),
+            timestamp: timestamp_ms.and_then(time_text),
+            resent: is_resent,
+            ..self
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Looking at the cluster without joining a group.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, ResourceSpecifier};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::metadata::MetadataTopic;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::blocking::{Detached, blocking};
+use super::client_config;
+use super::cluster::options;
+use super::inbox::Inbox;
+use super::producer::unusable_settings;
+use crate::config::Kafka;
+use crate::model::Fault;
+
+pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+const OPEN_TRANSACTION_DEADLINE: Duration = Duration::from_secs(10);
+
+const SETTINGS: [(&str, &str); 9] = [
+    // librdkafka wants a group even to assign by hand. It is never joined.
+    ("group.id", "postrider-observer"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("enable.partition.eof", "true"),
+    ("allow.auto.create.topics", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("fetch.wait.max.ms", "20"),
+    ("fetch.queue.backoff.ms", "5"),
+    // It also bounds one fetch, which is unpacked whole and may grow tenfold.
+    ("queued.max.messages.kbytes", "2048"),
+];
+
+impl ConsumerContext for Inbox {}
+
+type Client = Arc<Detached<BaseConsumer<Inbox>>>;
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub id: i32,
+    pub has_leader: bool,
+    pub replicas: usize,
+    pub in_sync: usize,
+}
+
+/// The offsets that a `read_committed` consumer can read in one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub partition: i32,
+    pub start: i64,
+    pub end: i64,
+}
+
+impl Extent {
+    pub fn offsets(self) -> i64 {
+        self.end - self.start
+    }
+
+    pub fn first(self, offsets: i64) -> Extent {
+        Extent { end: self.end.min(self.start.saturating_add(offsets)), ..self }
+    }
+
+    pub fn last(self, offsets: i64) -> Extent {
+        Extent { start: self.start.max(self.end - offsets), ..self }
+    }
+}
+
+/// Each topic's partitions, in the order of their ids.
+pub type Layouts = BTreeMap<String, Vec<Partition>>;
+pub type Extents = BTreeMap<String, Vec<Extent>>;
+
+/// A topic's configuration. It is empty if we may not read it.
+#[derive(Clone, Debug, Default)]
+pub struct Settings(pub BTreeMap<String, String>);
+
+impl Settings {
+    pub fn number(&self, name: &str) -> Option<i64> {
+        self.0.get(name)?.parse().ok()
+    }
+
+    /// Whether the setting is `value`, or is a list that has it.
+    pub fn has(&self, name: &str, value: &str) -> bool {
+        self.0.get(name).is_some_and(|list| list.split(',').any(|item| item.trim() == value))
+    }
+}
+
+#[derive(Clone)]
+pub struct Observer {
+    kafka: Arc<Kafka>,
+    pub(super) consumer: Client,
+    pub(super) admin: Arc<Detached<AdminClient<DefaultClientContext>>>,
+}
+
+impl Observer {
+    pub fn new(kafka: &Kafka) -> Result<Self, Fault> {
+        let admin = client_config(kafka)?.create().map_err(unusable_settings)?;
+        Ok(Observer {
+            kafka: Arc::new(kafka.clone()),
+            consumer: consumer(kafka, "read_committed")?,
+            admin: Arc::new(Detached::new(admin)),
+        })
+    }
+
+    /// Every topic that this login may see.
+    pub async fn topics(&self) -> Result<Layouts, Fault> {
+        let metadata =
+            self.ask("reach Kafka", |it| it.fetch_metadata(None, ANSWER_DEADLINE)).await?;
+        let topics = metadata.topics().iter().filter(|topic| topic.error().is_none());
+        Ok(topics.map(|topic| (topic.name().to_owned(), partitions_of(topic))).collect())
+    }
+
+    pub async fn brokers(&self) -> Result<usize, Fault> {
+        let metadata =
+            self.ask("reach Kafka", |it| it.fetch_metadata(None, ANSWER_DEADLINE)).await?;
+        Ok(metadata.brokers().len())
+    }
+
+    /// For a topic that [`Self::topics`] leaves out: fails if it is hidden rather than absent.
+    pub async fn check_absent(&self, topic: &str) -> Result<(), Fault> {
+        let name = topic.to_owned();
+        let lookup =
+            move |it: &BaseConsumer<Inbox>| it.fetch_metadata(Some(&name), ANSWER_DEADLINE);
+        let metadata = self.ask("reach Kafka", lookup).await?;
+        match metadata.topics().first().and_then(MetadataTopic::error).map(RDKafkaErrorCode::from) {
+            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                Err(Fault::failed(format!("Kafka does not let this user see topic {topic}"))
+                    .fix("grant the ACLs that `postrider setup --print` lists"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn settings(&self, topic: &str) -> Result<Settings, Fault> {
+        let resource = ResourceSpecifier::Topic(topic);
+        let described = self.admin.describe_configs([&resource], &options()).await;
+        let described =
+            described.map_err(|error| self.fault(&format!("describe topic {topic}"), &error))?;
+        let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
+        Ok(Settings(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()))
+    }
+
+    /// Partitions end at their first open transaction.
+    pub async fn extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
+        let starts = self.offsets(topics, Offset::Beginning).await?;
+        let ends = self.offsets(topics, Offset::End).await?;
+        let mut extents = Extents::new();
+        for ((topic, partition), end) in ends {
+            let start = starts.get(&(topic.clone(), partition)).copied().unwrap_or(0);
+            extents.entry(topic).or_default().push(Extent { partition, start, end });
+        }
+        Ok(extents)
+    }
+
+    /// The same, once they hold all that has been written by now, so that what is absent from
+    /// them is not merely behind an open transaction.
+    pub async fn settled_extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
+        let uncommitted =
+            Observer { consumer: consumer(&self.kafka, "read_uncommitted")?, ..self.clone() };
+        let written = uncommitted.offsets(topics, Offset::End).await?;
+        let deadline = Instant::now() + OPEN_TRANSACTION_DEADLINE;
+        loop {
+            let extents = self.extents(topics).await?;
+            let behind = extents.iter().find(|(topic, extents)| {
+                extents
+                    .iter()
+                    .any(|it| written.get(&((*topic).clone(), it.partition)) > Some(&it.end))
+            });
+            let Some((topic, _)) = behind else { return Ok(extents) };
+            if Instant::now() > deadline {
+                return Err(Fault::wait(format!("a transaction on topic {topic} stays open"))
+                    .why("What follows it cannot be read yet.")
+                    .fix("try again in a minute; if it lasts, run `kafka-transactions.sh find-hanging`"));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    /// Narrows `extents` to start at their first record with a timestamp of `time_ms` or later.
+    pub async fn seek(
+        &self,
+        topic: &str,
+        extents: &[Extent],
+        time_ms: i64,
+    ) -> Result<Vec<Extent>, Fault> {
+        let partitions = extents.iter().map(|extent| (topic.to_owned(), extent.partition));
+        let found = self.look_up(partitions.collect(), Offset::Offset(time_ms.max(0))).await?;
+        let narrowed = extents.iter().map(|extent| {
+            let first = found.get(&(topic.to_owned(), extent.partition));
+            Extent { start: first.map_or(extent.end, |first| *first.min(&extent.end)), ..*extent }
+        });
+        Ok(narrowed.collect())
+    }
+
+    async fn offsets(
+        &self,
+        topics: &Layouts,
+        at: Offset,
+    ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+        let partitions = topics.iter().flat_map(|(topic, partitions)| {
+            partitions.iter().map(move |partition| (topic.clone(), partition.id))
+        });
+        self.look_up(partitions.collect(), at).await
+    }
+
+    async fn look_up(
+        &self,
+        partitions: Vec<(String, i32)>,
+        at: Offset,
+    ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let lookup = move |consumer: &BaseConsumer<Inbox>| {
+            let mut list = TopicPartitionList::new();
+            for (topic, partition) in &partitions {
+                list.add_partition_offset(topic, *partition, at)?;
+            }
+            let mut offsets = BTreeMap::new();
+            for found in consumer.offsets_for_times(list, ANSWER_DEADLINE)?.elements() {
+                found.error()?;
+                if let Offset::Offset(offset) = found.offset() {
+                    offsets.insert((found.topic().to_owned(), found.partition()), offset);
+                }
+            }
+            Ok(offsets)
+        };
+        self.ask("look up offsets in Kafka", lookup).await
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        doing: &str,
+        call: impl FnOnce(&BaseConsumer<Inbox>) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let consumer = self.consumer.clone();
+        blocking(move || call(&consumer)).await.map_err(|error| self.fault(doing, &error))
+    }
+
+    pub(super) fn fault(&self, doing: &str, error: &KafkaError) -> Fault {
+        // The reason is among the events, which only polling brings in.
+        while self.consumer.poll(Duration::from_millis(1)).is_some() {}
+        let code = error.rdkafka_error_code();
+        let cause = code.map_or_else(|| error.to_string(), |code| code.to_string());
+        let fault = Fault::wait(format!("cannot {doing}: {cause}"));
+        if code == Some(RDKafkaErrorCode::TopicAuthorizationFailed) {
+            return fault.fix("grant this user Describe and Read on the topic");
+        }
+        let fix = format!("check that {} is up, and kafka.properties", self.kafka.brokers);
+        self.consumer.context().explain(fault).fix(fix)
+    }
+}
+
+fn consumer(kafka: &Kafka, isolation: &str) -> Result<Client, Fault> {
+    let mut config = client_config(kafka)?;
+    for (name, value) in SETTINGS {
+        config.set(name, value);
+    }
+    let consumer = config.set("isolation.level", isolation).create_with_context(Inbox::default());
+    Ok(Arc::new(Detached::new(consumer.map_err(unusable_settings)?)))
+}
+
+fn partitions_of(topic: &MetadataTopic) -> Vec<Partition> {
+    let mut partitions: Vec<_> = (topic.partitions().iter())
+        .map(|partition| Partition {
+            id: partition.id(),
+            has_leader: partition.leader() >= 0,
+            replicas: partition.replicas().len(),
+            // rdkafka would make a slice of a null pointer for an empty list.
+            in_sync: if partition.leader() >= 0 { partition.isr().len() } else { 0 },
+        })
+        .collect();
+    partitions.sort_by_key(|partition| partition.id);
+    partitions
+}

@@ -1,0 +1,121 @@
+//! Reading chosen stretches of a topic.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::blocking::blocking;
+use super::{Extent, Observer};
+use crate::model::Fault;
+
+/// A scan fails when it has made no headway for this long.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+
+/// A committed record, less its value.
+pub struct Seen<'a>(BorrowedMessage<'a>);
+
+impl Seen<'_> {
+    pub fn partition(&self) -> i32 {
+        self.0.partition()
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.0.offset()
+    }
+
+    pub fn timestamp_ms(&self) -> Option<i64> {
+        self.0.timestamp().to_millis()
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        self.0.key()
+    }
+
+    /// The first of this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.0.headers()?.iter().find(|header| header.key == name)?.value
+    }
+}
+
+impl Observer {
+    /// Shows `visit` each record in `extents` until it returns false, and gives `state` back.
+    /// An observer and its clones can run one scan at a time.
+    pub async fn scan<S: Send + 'static>(
+        &self,
+        topic: &str,
+        extents: &[Extent],
+        mut state: S,
+        mut visit: impl FnMut(&mut S, &Seen<'_>) -> bool + Send + 'static,
+    ) -> Result<S, Fault> {
+        let extents: Vec<_> = extents.iter().copied().filter(|it| it.start < it.end).collect();
+        if extents.is_empty() {
+            return Ok(state);
+        }
+        let (observer, topic) = (self.clone(), topic.to_owned());
+        blocking(move || {
+            let read = observer.read(&topic, &extents, |seen| visit(&mut state, seen));
+            read.and(observer.consumer.unassign())
+                .map(|()| state)
+                .map_err(|error| observer.fault(&format!("read topic {topic}"), &error))
+        })
+        .await
+    }
+
+    fn read(
+        &self,
+        topic: &str,
+        extents: &[Extent],
+        mut visit: impl FnMut(&Seen<'_>) -> bool,
+    ) -> KafkaResult<()> {
+        let mut assignment = TopicPartitionList::new();
+        for extent in extents {
+            assignment.add_partition_offset(
+                topic,
+                extent.partition,
+                Offset::Offset(extent.start),
+            )?;
+        }
+        self.consumer.incremental_assign(&assignment)?;
+        let mut ends: BTreeMap<_, _> = extents.iter().map(|it| (it.partition, it.end)).collect();
+        let mut idle_since = None;
+        while !ends.is_empty() {
+            let finished = match self.consumer.poll(POLL) {
+                Some(Ok(message)) => {
+                    let (partition, offset) = (message.partition(), message.offset());
+                    let Some(&end) = ends.get(&partition) else { continue };
+                    idle_since = None;
+                    if offset < end && !visit(&Seen(message)) {
+                        return Ok(());
+                    }
+                    (offset + 1 >= end).then_some(partition)
+                }
+                // The last offsets may be markers, which are not delivered.
+                Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),
+                Some(Err(error)) if is_final(&error) => return Err(error),
+                _ if idle_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE => {
+                    return Err(KafkaError::MessageConsumption(
+                        RDKafkaErrorCode::OperationTimedOut,
+                    ));
+                }
+                _ => None,
+            };
+            if let Some(partition) = finished.filter(|it| ends.remove(it).is_some()) {
+                let mut done = TopicPartitionList::new();
+                done.add_partition(topic, partition);
+                self.consumer.incremental_unassign(&done)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// librdkafka retries the others by itself.
+fn is_final(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{Fatal, TopicAuthorizationFailed};
+    matches!(error.rdkafka_error_code(), Some(Fatal | TopicAuthorizationFailed))
+}

@@ -1,0 +1,211 @@
+//! Asking the relay to publish rows again.
+//!
+//! Copies of the rows go through the WAL, so each gets what any event gets: the delivery
+//! guarantee, today's encoding, the bad-event policy and its place behind a held key.
+
+use std::time::{Duration, Instant};
+
+use postgres_protocol::escape::escape_literal;
+use serde::Serialize;
+
+use crate::capture::RESENT_HEADER;
+use crate::config::Config;
+use crate::dead_letters::Register;
+use crate::model::{Fault, FaultKind, Lsn};
+use crate::outbox::{Selection, Table, resends};
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, SlotHealth, publication};
+use crate::relay::provision::Provision;
+
+/// One statement may read and copy a whole table.
+const COPY_DEADLINE: Duration = Duration::from_secs(3600);
+const IDS_PER_STATEMENT: usize = 20_000;
+const POLL: Duration = Duration::from_millis(50);
+/// A leader that is reconnecting is away for about this long.
+const ABSENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Outcome {
+    pub rows: i64,
+    /// Whether the relay has dealt with all of them. If not, it will when it can.
+    pub done: bool,
+    /// Those of them that are open dead letters, bad or held.
+    pub dead_letters: i64,
+}
+
+pub struct Resender<'a> {
+    config: &'a Config,
+    database: Database,
+    tables: Vec<Table<'a>>,
+}
+
+/// Rows of each outbox: its place in the configuration, and a condition.
+pub struct Choice(Vec<(usize, String)>);
+
+impl<'a> Resender<'a> {
+    pub async fn connect(config: &'a Config) -> Result<Resender<'a>, Fault> {
+        let connector = Connector::new(&config.postgres, &config.name)?;
+        let database = Database::connect(&connector).await?.with_deadline(COPY_DEADLINE);
+        // With row security off, a policy that would hide rows is an error.
+        database.run("prepare to read the rows", "SET row_security = off").await?;
+        let mut tables = Vec::new();
+        for outbox in &config.outboxes {
+            let table = Table::describe(&database, outbox).await?;
+            table.require_id("resend")?;
+            tables.push(table);
+        }
+        Ok(Resender { config, database, tables })
+    }
+
+    /// Fails if an id is in no outbox.
+    pub async fn choose(&self, selection: &Selection) -> Result<Choice, Fault> {
+        for id in selection.ids.iter().flatten() {
+            let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
+            if self.count(&self.fit(&alone).await?).await? == 0 {
+                return Err(Fault::failed(format!("no row has the id {id}"))
+                    .why("Nothing was sent.")
+                    .fix("`postrider trace` looks for it elsewhere"));
+            }
+        }
+        self.fit(selection).await
+    }
+
+    async fn fit(&self, selection: &Selection) -> Result<Choice, Fault> {
+        let mut conditions = Vec::new();
+        for (index, table) in self.tables.iter().enumerate() {
+            conditions
+                .push((index, selection.fitted(&self.database, table).await?.condition(table)?));
+        }
+        Ok(Choice(conditions))
+    }
+
+    /// `ids` were read from each outbox, oldest first.
+    pub fn choose_known(&self, ids: Vec<Vec<String>>) -> Result<Choice, Fault> {
+        let mut conditions = Vec::new();
+        for (index, (table, ids)) in self.tables.iter().zip(ids).enumerate() {
+            for ids in ids.chunks(IDS_PER_STATEMENT) {
+                let selection = Selection { ids: Some(ids.to_vec()), ..Selection::default() };
+                conditions.push((index, selection.condition(table)?));
+            }
+        }
+        Ok(Choice(conditions))
+    }
+
+    pub async fn count(&self, choice: &Choice) -> Result<i64, Fault> {
+        let mut rows = 0;
+        for (index, condition) in &choice.0 {
+            let statement =
+                format!("SELECT count(*) FROM {} WHERE {condition}", self.tables[*index].source());
+            rows +=
+                self.database.query_one("count the rows", &statement, &[]).await?.get::<_, i64>(0);
+        }
+        Ok(rows)
+    }
+
+    /// Asks for all of the rows or none, and follows the relay while it makes headway within
+    /// `patience`.
+    pub async fn send(
+        &self,
+        choice: &Choice,
+        to_topic: Option<&str>,
+        patience: Duration,
+    ) -> Result<Outcome, Fault> {
+        self.prepare().await?;
+        let (database, doing) = (&self.database, "ask for a resend");
+        let mark = format!("{:.6}", jiff::Timestamp::now());
+        let resends = resends::table(self.config).quoted();
+        let ungranted = |fault: Fault| match fault.kind {
+            FaultKind::Config => fault.fix(format!(
+                "GRANT INSERT, DELETE ON {resends} TO this role; it needs SELECT on the outbox too"
+            )),
+            _ => fault,
+        };
+        database.run(doing, "BEGIN; SET LOCAL synchronous_commit = on").await?;
+        let mut rows = 0;
+        for (index, condition) in &choice.0 {
+            let statement =
+                resends::insert_sql(self.config, &self.tables[*index], condition, &mark, to_topic);
+            rows += database
+                .query_one(doing, &statement, &[])
+                .await
+                .map_err(ungranted)?
+                .get::<_, i64>(0);
+        }
+        database.run(doing, &format!("DELETE FROM {resends}; COMMIT")).await.map_err(ungranted)?;
+        let done = self.follow(patience).await?;
+        Ok(Outcome { rows, done, dead_letters: self.letters(&mark).await? })
+    }
+
+    /// The table joins the publication at the first resend, so that others' stay as they are until then.
+    async fn prepare(&self) -> Result<(), Fault> {
+        let (config, database) = (self.config, &self.database);
+        if SlotHealth::find(database, &config.postgres.slot)
+            .await?
+            .is_none_or(|slot| slot.is_lost())
+        {
+            return Err(Fault::failed(format!(
+                "replication slot {} is absent or lost",
+                config.postgres.slot
+            ))
+            .why("A request to resend would never reach the relay.")
+            .fix("start the relay, after `postrider accept-gap` if it is blocked"));
+        }
+        let provision = Provision { config, database };
+        provision.ensure_publication(true).await?;
+        provision.ensure_letter_tables(true).await?;
+        let (name, table) = (&config.postgres.publication, resends::table(config));
+        let coverage = async || {
+            let found = publication::coverage(database, name, &table).await?;
+            found.ok_or_else(|| {
+                Fault::failed(format!("table {table} does not exist"))
+                    .why("It was dropped by hand.")
+            })
+        };
+        if !coverage().await?.listed {
+            let (what, sql) = (
+                format!("{table} in publication {name}"),
+                publication::add_table_sql(name, &table),
+            );
+            provision.check_may_create(&what, &sql)?;
+            let added = database.run(&format!("put {what}"), &sql).await;
+            added.map_err(|fault| {
+                fault.fix(format!("have an administrator run this once: {sql}"))
+            })?;
+        }
+        coverage().await?.verify(&["relay", "outbox", "columns", "binary_payload"]).map(drop)
+    }
+
+    /// Says whether the slot has passed the commit.
+    async fn follow(&self, patience: Duration) -> Result<bool, Fault> {
+        let (mut commit_lsn, mut confirmed) = (None, Lsn::default());
+        let (mut headway_at, mut leader_seen_at) = (Instant::now(), Instant::now());
+        while let Some(slot) = SlotHealth::find(&self.database, &self.config.postgres.slot).await? {
+            if slot.confirmed >= *commit_lsn.get_or_insert(slot.flushed) {
+                return Ok(true);
+            }
+            if slot.confirmed != std::mem::replace(&mut confirmed, slot.confirmed) {
+                headway_at = Instant::now();
+            }
+            if slot.holder.is_some() {
+                leader_seen_at = Instant::now();
+            }
+            if headway_at.elapsed() >= patience || leader_seen_at.elapsed() > ABSENCE {
+                break;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(false)
+    }
+
+    async fn letters(&self, mark: &str) -> Result<i64, Fault> {
+        let Some(Register { source }) = Register::open(&self.database, self.config).await? else {
+            return Ok(0);
+        };
+        let statement = format!(
+            "SELECT count(*) FROM {source} AND closed_at IS NULL AND columns ->> '{RESENT_HEADER}' = {}",
+            escape_literal(mark)
+        );
+        let counted = self.database.query_one("count the dead letters", &statement, &[]).await;
+        Ok(counted.map_err(|fault| fault.why("The rows were sent all the same."))?.get(0))
+    }
+}

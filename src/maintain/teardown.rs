@@ -1,0 +1,245 @@
+//! Taking a relay out of its database and its cluster. The outbox and the event topics stay.
+
+use std::time::{Duration, Instant};
+
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use crate::capture::RESENDS_TABLE;
+use crate::config::Config;
+use crate::dead_letters::Register;
+use crate::inspect::{KafkaView, Part, Unseen, seen};
+use crate::kafka::Observer;
+use crate::model::{Checkpoint, Fault};
+use crate::outbox::resends;
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, SlotHealth, presence, slot};
+
+const LINGERING: Duration = Duration::from_secs(1);
+
+pub struct Removal {
+    pub what: String,
+    action: Action,
+}
+
+enum Action {
+    Sql(String),
+    Topic(Observer),
+}
+
+/// What a teardown would do.
+pub struct Teardown<'a> {
+    config: &'a Config,
+    database: Option<Database>,
+    /// The slot comes first, since it is what fills the disk.
+    pub removals: Vec<Removal>,
+    /// What stays though it is the relay's in name, and why.
+    pub kept: Vec<String>,
+    /// What would be lost for good.
+    pub losses: Vec<String>,
+    pub unseen: Vec<Unseen>,
+}
+
+impl<'a> Teardown<'a> {
+    pub async fn plan(config: &'a Config) -> Result<Teardown<'a>, Fault> {
+        let connector = Connector::new(&config.postgres, &config.name)?;
+        let (database, kafka) =
+            tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
+        let mut plan = Teardown {
+            config,
+            database: None,
+            removals: Vec::new(),
+            kept: Vec::new(),
+            losses: Vec::new(),
+            unseen: Vec::new(),
+        };
+        let database = seen(Part::Postgres, database, &mut plan.unseen);
+        let kafka = seen(Part::Kafka, kafka, &mut plan.unseen);
+        if let Some(database) = &database {
+            await_stop(config, database).await?;
+            plan.slot(database).await?;
+            plan.publication(database).await?;
+            plan.tables(database).await?;
+        }
+        if let Some((view, checkpoint)) =
+            kafka.filter(|(view, _)| view.topics.contains_key(&config.kafka.checkpoint_topic))
+        {
+            let what = format!("topic {}", config.kafka.checkpoint_topic);
+            match reason_to_keep(config, database.as_ref(), checkpoint).await? {
+                Some(reason) => plan.kept.push(format!("{what}: {reason}")),
+                None => plan.removals.push(Removal { what, action: Action::Topic(view.observer) }),
+            }
+        }
+        Ok(Teardown { database, ..plan })
+    }
+
+    pub async fn remove(&self, removal: &Removal) -> Result<(), Fault> {
+        let Some(database) = &self.database else { return Ok(()) };
+        // A person may have thought for long since the plan was made.
+        check_stopped(self.config, database).await?;
+        match &removal.action {
+            Action::Sql(sql) => {
+                let removed = database.run(&format!("remove {}", removal.what), sql).await;
+                removed.map_err(|fault| {
+                    fault.fix(format!(
+                        "have an administrator run this, then run teardown again:\n{sql}"
+                    ))
+                })
+            }
+            Action::Topic(observer) => {
+                observer.delete_topic(&self.config.kafka.checkpoint_topic).await
+            }
+        }
+    }
+
+    fn add(&mut self, what: String, sql: String) {
+        self.removals.push(Removal { what, action: Action::Sql(sql) });
+    }
+
+    async fn slot(&mut self, database: &Database) -> Result<(), Fault> {
+        let name = &self.config.postgres.slot;
+        // It refuses a slot of another database or of another kind.
+        slot::find(database, name).await?;
+        let Some(slot) = SlotHealth::find(database, name).await? else { return Ok(()) };
+        self.add(
+            format!("replication slot {name}"),
+            format!("SELECT pg_drop_replication_slot({});", escape_literal(name)),
+        );
+        if slot.lag_bytes() > 0 && !slot.is_lost() {
+            self.losses.push(format!(
+                "Any events in the last {} of WAL will never be published; `postrider audit` counts them as pending.",
+                bytesize::ByteSize(slot.lag_bytes()).display().si()
+            ));
+        }
+        Ok(())
+    }
+
+    /// An adopted publication may serve another reader, and nothing records who made it.
+    async fn publication(&mut self, database: &Database) -> Result<(), Fault> {
+        let config = self.config;
+        let name = &config.postgres.publication;
+        let ours = config
+            .outboxes
+            .iter()
+            .map(|outbox| outbox.table.clone())
+            .chain([resends::table(config)]);
+        let ours: Vec<_> = ours.map(|table| table.to_string()).collect();
+        let statement = "
+            SELECT puballtables OR EXISTS (
+                       SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname
+                         AND schemaname || '.' || tablename <> ALL($2))
+            FROM pg_publication p WHERE pubname = $1::text";
+        let found = database.query("look up the publication", statement, &[name, &ours]).await?;
+        let Some(has_other_tables) = found.first().map(|row| row.get::<_, bool>(0)) else {
+            return Ok(());
+        };
+        let has_our_name = *name == format!("postrider_{}", config.name.replace('-', "_"));
+        let other_slot =
+            slot::names(database).await?.into_iter().find(|it| *it != config.postgres.slot);
+        let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
+        let doubt = match other_slot {
+            _ if has_our_name => None,
+            _ if has_other_tables => Some("it has other tables too".to_owned()),
+            slot => slot.map(|slot| format!("slot {slot} may use it")),
+        };
+        match doubt {
+            Some(doubt) => {
+                self.kept.push(format!("publication {name}: {doubt}. If nobody does: {sql}"))
+            }
+            None => self.add(format!("publication {name}"), sql),
+        }
+        Ok(())
+    }
+
+    async fn tables(&mut self, database: &Database) -> Result<(), Fault> {
+        let config = self.config;
+        let Some(Register { source }) = Register::open(database, config).await? else {
+            return Ok(());
+        };
+        let (name, relay) = (&config.postgres.schema, escape_literal(&config.name));
+        let schema = escape_identifier(name);
+        if let (open @ 1.., _) = Register::count_open(database, config).await? {
+            self.losses.push(format!("The open dead letters, {open} in all, will be gone; `postrider dlq list` shows them."));
+        }
+        let statement = format!(
+            "SELECT min(name) FILTER (WHERE name <> {relay}), bool_or(name = {relay}) IS TRUE FROM {schema}.relays"
+        );
+        let row = database.query_one("look at the relay's tables", &statement, &[]).await?;
+        if let Some(other) = row.get::<_, Option<&str>>(0) {
+            if row.get(1) {
+                let sql = format!(
+                    "DELETE FROM {source}; DELETE FROM {schema}.relays WHERE name = {relay};"
+                );
+                self.add(format!("this relay's dead letters in schema {name}"), sql);
+            }
+            self.kept.push(format!("the tables in schema {name}: relay {other} uses them"));
+            return Ok(());
+        }
+        let tables = ["migrations", "relays", "dead_letters", RESENDS_TABLE]
+            .map(|table| format!("{schema}.{table}"));
+        let mut sql = format!("DROP TABLE IF EXISTS {};", tables.join(", "));
+        if name != "public" {
+            // The schema goes too, unless it holds something else or is not ours.
+            let attempt = format!(
+                "BEGIN DROP SCHEMA {schema}; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN END"
+            );
+            sql += &format!("\nDO {};", escape_literal(&attempt));
+        }
+        self.add(format!("the relay's tables in schema {name}"), sql);
+        Ok(())
+    }
+}
+
+/// The connections of a process that has just exited take a moment to end.
+async fn await_stop(config: &Config, database: &Database) -> Result<(), Fault> {
+    let deadline = Instant::now() + LINGERING;
+    loop {
+        match check_stopped(config, database).await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(LINGERING / 20).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn check_stopped(config: &Config, database: &Database) -> Result<(), Fault> {
+    let slot = &config.postgres.slot;
+    let what =
+        if let Some(holder) = SlotHealth::find(database, slot).await?.and_then(|it| it.holder) {
+            format!(
+                "slot {slot} is in use by \"{}\", server process {}",
+                holder.application_name, holder.process_id
+            )
+        } else if let Some(process) = presence::list(database, &config.name).await?.first() {
+            format!("a process of relay {} is running, and is {}", config.name, process.state)
+        } else {
+            return Ok(());
+        };
+    Err(Fault::failed(what)
+        .fix("stop the relay and its standbys; `postrider status` shows where they run"))
+}
+
+/// Staging may share production's cluster and even its name, so the checkpoint must be this database's.
+async fn reason_to_keep(
+    config: &Config,
+    database: Option<&Database>,
+    checkpoint: Option<Checkpoint>,
+) -> Result<Option<String>, Fault> {
+    let Some(database) = database else {
+        return Ok(Some("without it, a slot that is still there would lose its checkpoint".into()));
+    };
+    let Some(Checkpoint { relay, source, .. }) = checkpoint else { return Ok(None) };
+    let statement =
+        "SELECT system_identifier::text, current_database()::text FROM pg_control_system()";
+    let here = database.query_one("identify the server", statement, &[]).await?;
+    Ok(if relay != config.name {
+        Some(format!("it belongs to relay {relay}"))
+    } else if (here.get(0), here.get(1), &*config.postgres.slot)
+        != (&*source.system_id, &*source.database, &*source.slot)
+    {
+        Some(format!(
+            "its checkpoint is for slot {} in database {} of system {}",
+            source.slot, source.database, source.system_id
+        ))
+    } else {
+        None
+    })
+}

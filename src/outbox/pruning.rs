@@ -1,0 +1,154 @@
+//! Removing rows without making an insert wait. Which rows may go is for the caller to say.
+
+use std::time::Instant;
+
+use postgres_protocol::escape::escape_literal;
+
+use super::{Clock, ROW, Table};
+use crate::model::Fault;
+use crate::postgres::Database;
+
+const BATCH_ROWS: usize = 1000;
+/// Rows are found in one pass over the table, and their addresses kept in memory.
+pub const MOST_ROWS_PER_PASS: usize = 100_000;
+
+pub struct Pruner<'a> {
+    pub database: &'a Database,
+    pub table: &'a Table<'a>,
+    /// Holds for the rows that may go.
+    pub removable: &'a str,
+}
+
+/// A partition whose range has ended, or one that an earlier try left half removed.
+struct Spent {
+    name: String,
+    is_attached: bool,
+    is_detaching: bool,
+}
+
+impl Pruner<'_> {
+    /// Gives how many rows were found, and how many deleted. Each batch is a transaction, and
+    /// is followed by a pause as long as itself.
+    pub async fn delete_rows(&self) -> Result<(usize, i64), Fault> {
+        let Pruner { database, removable, .. } = self;
+        let (doing, source) =
+            (format!("remove old rows of {}", self.table.name()), self.table.source());
+        let statement = format!(
+            "SELECT tableoid, array_agg(ctid)::text, count(*) FROM (
+                 SELECT *, row_number() OVER () / {BATCH_ROWS} AS batch FROM (
+                     SELECT {ROW}.tableoid, {ROW}.ctid FROM {source} WHERE {removable}
+                     LIMIT {MOST_ROWS_PER_PASS}) found) numbered
+             GROUP BY batch, tableoid ORDER BY batch"
+        );
+        let (mut found, mut deleted) = (0, 0);
+        for batch in database.query(&doing, &statement, &[]).await? {
+            // An address may hold another row by now, so each is judged again.
+            let statement = format!(
+                "WITH gone AS (DELETE FROM {source} WHERE {ROW}.tableoid = {} AND {ROW}.ctid = ANY({}::tid[])
+                                 AND {removable} RETURNING 1)
+                 SELECT count(*) FROM gone",
+                batch.get::<_, u32>(0),
+                escape_literal(batch.get(1))
+            );
+            let start = Instant::now();
+            found += batch.get::<_, i64>(2) as usize;
+            deleted += database.query_one(&doing, &statement, &[]).await?.get::<_, i64>(0);
+            tokio::time::sleep(start.elapsed()).await;
+        }
+        Ok((found, deleted))
+    }
+
+    /// Drops the partitions that end by `cutoff_ms` and hold only removable rows, and names them.
+    ///
+    /// Dropping an attached partition would lock the whole table, so each is detached first. A
+    /// comment on it lets a later call finish the work after a crash.
+    pub async fn drop_partitions(
+        &self,
+        clock: &Clock,
+        cutoff_ms: i64,
+    ) -> Result<Vec<String>, Fault> {
+        let (parent, mut dropped) = (self.table.outbox.table.quoted(), Vec::new());
+        let mark = format!("postrider: past the retention of {parent}");
+        for Spent { name, is_attached, is_detaching } in self.spent(clock, cutoff_ms, &mark).await?
+        {
+            let doing = format!("drop partition {name}");
+            let detach = format!("ALTER TABLE {parent} DETACH PARTITION {name}");
+            if is_detaching {
+                self.database.run(&doing, &format!("{detach} FINALIZE")).await?;
+            } else if is_attached && self.may_go(&name).await? {
+                let comment = format!("COMMENT ON TABLE {name} IS {}", escape_literal(&mark));
+                self.database.run(&doing, &comment).await?;
+                self.database.run(&doing, &format!("{detach} CONCURRENTLY")).await?;
+            } else if is_attached {
+                continue;
+            }
+            // A row may have slipped in before the detach. Then the table waits until that may go.
+            if self.may_go(&name).await? {
+                self.database.run(&doing, &format!("DROP TABLE {name}")).await?;
+                dropped.push(name);
+            }
+        }
+        Ok(dropped)
+    }
+
+    async fn spent(&self, clock: &Clock, cutoff_ms: i64, mark: &str) -> Result<Vec<Spent>, Fault> {
+        let statement = r"
+            SELECT format('%I.%I', n.nspname, c.relname), i.inhrelid IS NOT NULL, i.inhdetachpending IS TRUE,
+                   substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO \(''?([^'')]*)''?\)$'),
+                   d.objoid IS NOT NULL
+            FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            LEFT JOIN pg_inherits i ON i.inhrelid = c.oid
+            LEFT JOIN pg_description d
+                ON (d.objoid, d.classoid, d.objsubid, d.description) = (c.oid, 'pg_class'::regclass, 0, $2)
+            WHERE i.inhparent = $1 OR i.inhrelid IS NULL AND d.objoid IS NOT NULL
+            ORDER BY 3 DESC, 1";
+        let rows = self
+            .database
+            .query("list the partitions", statement, &[&self.table.relation.oid, &mark])
+            .await?;
+        let spent = rows.iter().filter_map(|row| {
+            let spent =
+                Spent { name: row.get(0), is_attached: row.get(1), is_detaching: row.get(2) };
+            let end_ms = row.get::<_, Option<&str>>(3).and_then(|end| clock.read(end));
+            // A detach that someone else began is theirs to finish.
+            let is_ours = if spent.is_attached && !spent.is_detaching {
+                end_ms? <= cutoff_ms
+            } else {
+                row.get(4)
+            };
+            is_ours.then_some(spent)
+        });
+        Ok(spent.collect())
+    }
+
+    async fn may_go(&self, partition: &str) -> Result<bool, Fault> {
+        let statement = format!(
+            "SELECT NOT EXISTS (SELECT FROM {partition} {ROW} WHERE ({}) IS NOT TRUE)",
+            self.removable
+        );
+        Ok(self
+            .database
+            .query_one(&format!("check partition {partition}"), &statement, &[])
+            .await?
+            .get(0))
+    }
+}
+
+/// Whether the table is ours, is partitioned by ranges of `clock`, and lacks the default
+/// partition that would rule out a concurrent detach.
+pub async fn goes_by_partition(
+    database: &Database,
+    table: &Table<'_>,
+    clock: &Clock,
+) -> Result<bool, Fault> {
+    let statement = "
+        SELECT EXISTS (
+            SELECT FROM pg_partitioned_table p JOIN pg_class c ON c.oid = partrelid
+            JOIN pg_attribute a ON (a.attrelid, a.attnum) = (partrelid, partattrs[0])
+            WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND partdefid = 0
+              AND attname = $2::text AND pg_has_role(c.relowner, 'USAGE'))";
+    let row = database
+        .query_one("look at the table's partitions", statement, &[&table.relation.oid, &clock.name])
+        .await?;
+    Ok(row.get(0))
+}

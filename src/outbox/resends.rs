@@ -1,0 +1,48 @@
+//! Copying rows into the table through which they reach the relay again.
+
+use postgres_protocol::escape::escape_literal;
+use tokio_postgres::types::Type;
+
+use super::Table;
+use crate::capture::{RESENDS_TABLE, RESENT_HEADER, TOPIC_COLUMN};
+use crate::config::Config;
+use crate::model::TableName;
+
+pub fn table(config: &Config) -> TableName {
+    TableName { schema: config.postgres.schema.clone(), name: RESENDS_TABLE.into() }
+}
+
+/// Gives the number of rows. `mark` is the value of their header.
+pub fn insert_sql(
+    config: &Config,
+    from: &Table<'_>,
+    condition: &str,
+    mark: &str,
+    to_topic: Option<&str>,
+) -> String {
+    let own = from
+        .relation
+        .columns
+        .iter()
+        .map(|column| (column.name.as_str(), Table::text(&column.name)));
+    let added = [(RESENT_HEADER, Some(mark)), (TOPIC_COLUMN, to_topic)];
+    let added = added.into_iter().filter_map(|(name, value)| Some((name, escape_literal(value?))));
+    let (names, values): (Vec<_>, Vec<_>) =
+        own.chain(added).map(|(name, value)| (escape_literal(name), value)).unzip();
+    let is_binary =
+        from.find(&from.outbox.columns.payload).is_some_and(|it| it.type_oid == Type::BYTEA.oid());
+    format!(
+        "WITH copied AS (
+             INSERT INTO {} (relay, outbox, columns, binary_payload)
+             SELECT {}, {}, json_object(ARRAY[{}], ARRAY[{}]), {is_binary}
+             FROM {} WHERE {condition} ORDER BY {} RETURNING 1)
+         SELECT count(*) FROM copied",
+        table(config).quoted(),
+        escape_literal(&config.name),
+        escape_literal(&from.name()),
+        names.join(", "),
+        values.join(", "),
+        from.source(),
+        from.order(),
+    )
+}

@@ -1,0 +1,89 @@
+//! Choosing rows.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::Table;
+use crate::config::Column;
+use crate::model::Fault;
+use crate::postgres::Database;
+
+/// A row is chosen when it meets every condition that is set.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selection {
+    pub ids: Option<Vec<String>>,
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    pub event_type: Option<String>,
+    pub correlation_id: Option<String>,
+    /// Bounds on `created_at`, in milliseconds since 1970.
+    pub since_ms: Option<i64>,
+    pub until_ms: Option<i64>,
+}
+
+impl Selection {
+    /// The header that carries a correlation id.
+    pub const CORRELATION_HEADER: &str = "correlation_id";
+
+    /// Leaves out the ids that the table's id column could not hold, such as a word for a `uuid`.
+    /// `database` must not be in a transaction, which the refusal would end.
+    pub async fn fitted(&self, database: &Database, table: &Table<'_>) -> Result<Selection, Fault> {
+        let Some(asked) = &self.ids else { return Ok(self.clone()) };
+        let mut ids = Vec::new();
+        for id in asked.iter().filter(|id| !id.contains('\0')) {
+            let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
+            let probe =
+                format!("SELECT FROM {} WHERE {} LIMIT 0", table.source(), alone.condition(table)?);
+            match database.run(&format!("read the rows of {}", table.name()), &probe).await {
+                Ok(()) => ids.push(id.clone()),
+                Err(fault) if fault.what.contains("(SQLSTATE 22") => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(Selection { ids: Some(ids), ..self.clone() })
+    }
+
+    /// What follows WHERE.
+    pub fn condition(&self, table: &Table<'_>) -> Result<String, Fault> {
+        let columns = &table.outbox.columns;
+        let mut conditions = vec!["true".to_owned()];
+        if let Some(ids) = &self.ids {
+            // Literals without a type take the column's, so that its index serves.
+            let list: Vec<_> = ids.iter().map(|id| escape_literal(id)).collect();
+            conditions.push(match table.find(&columns.id).filter(|_| !list.is_empty()) {
+                Some(column) => format!("{} IN ({})", Table::sql(&column.name), list.join(", ")),
+                None => "false".into(),
+            });
+        }
+        let equals = |column: &Option<Column>, value: &str| match table.find(column) {
+            Some(column) => {
+                format!("{}::text = {}", Table::sql(&column.name), escape_literal(value))
+            }
+            None => "false".into(),
+        };
+        conditions.extend(self.key.iter().map(|key| equals(&columns.key, key)));
+        conditions.extend(self.event_type.iter().map(|name| equals(&columns.event_type, name)));
+        conditions.extend(
+            self.topic.iter().map(|it| format!("{} = {}", table.topic(), escape_literal(it))),
+        );
+        if let Some(id) = &self.correlation_id {
+            let own = table.outbox.headers.iter().find(|it| it.header == Self::CORRELATION_HEADER);
+            let own = own.map(|it| it.column.clone()).filter(|it| table.named(&it.name).is_some());
+            let object = table.find(&columns.headers).filter(|column| column.is_json());
+            // With a column of its own, the object is not searched: that would rule out its index.
+            conditions.push(match object.filter(|_| own.is_none()) {
+                Some(object) => {
+                    let (object, member) = (Table::sql(&object.name), Self::CORRELATION_HEADER);
+                    format!("{object} ->> '{member}' = {}", escape_literal(id))
+                }
+                None => equals(&own, id),
+            });
+        }
+        for (bound, operator) in [(self.since_ms, ">="), (self.until_ms, "<")] {
+            if let Some(time_ms) = bound {
+                let clock = table.require_created_at("a filter by time")?;
+                conditions.push(format!("{} {operator} {}", clock.sql, clock.literal(time_ms)));
+            }
+        }
+        Ok(conditions.join(" AND "))
+    }
+}

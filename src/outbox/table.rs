@@ -1,0 +1,124 @@
+//! An outbox's table as it is now, and the SQL for the parts of its events.
+
+use jiff::tz::TimeZone;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::Clock;
+use crate::capture::Layout;
+use crate::config::{Column, Outbox, TopicPart};
+use crate::model::{Cutoff, Fault, Relation, RelationColumn};
+use crate::postgres::horizon::{COMPARABLE_XIDS, written_before};
+use crate::postgres::{Database, catalog};
+
+/// The table's alias in every statement.
+pub const ROW: &str = "o";
+
+pub struct Table<'a> {
+    pub outbox: &'a Outbox,
+    pub relation: Relation,
+    pub created_at: Option<Clock>,
+    /// The column that gives records their timestamps.
+    pub timestamp: Option<Clock>,
+}
+
+impl<'a> Table<'a> {
+    pub async fn describe(database: &Database, outbox: &'a Outbox) -> Result<Table<'a>, Fault> {
+        let Some(mut relation) = catalog::describe(database, &outbox.table).await? else {
+            return Err(Fault::failed(format!("table {} does not exist", outbox.table))
+                .fix("check outbox.table, and the database in postgres.url"));
+        };
+        Layout::check(outbox, &relation)?;
+        catalog::resolve_domains(database, &mut relation).await?;
+        let mut table = Table { outbox, relation, created_at: None, timestamp: None };
+        table.created_at = table.clock(&outbox.columns.created_at);
+        table.timestamp = table.clock(&outbox.columns.timestamp);
+        Ok(table)
+    }
+
+    fn clock(&self, column: &Option<Column>) -> Option<Clock> {
+        let RelationColumn { name, type_oid } = self.find(column)?;
+        let zone = self.outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC);
+        Clock::new(name, Table::sql(name), *type_oid, zone)
+    }
+
+    pub fn name(&self) -> String {
+        self.outbox.table.to_string()
+    }
+
+    /// What follows FROM.
+    pub fn source(&self) -> String {
+        format!("{} {ROW}", self.outbox.table.quoted())
+    }
+
+    /// The configured column, if the table has it.
+    pub fn find(&self, column: &Option<Column>) -> Option<&RelationColumn> {
+        self.named(&column.as_ref()?.name)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&RelationColumn> {
+        self.relation.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn sql(column: &str) -> String {
+        format!("{ROW}.{}", escape_identifier(column))
+    }
+
+    /// The value as the WAL gives it. A cast to text spells some types otherwise.
+    pub fn text(column: &str) -> String {
+        let column = Table::sql(column);
+        format!("CASE WHEN num_nulls({column}) = 0 THEN format('%s', {column}) END")
+    }
+
+    /// The same for a configured column, or NULL.
+    pub fn text_of(&self, column: &Option<Column>) -> String {
+        self.find(column).map_or_else(|| "NULL::text".into(), |column| Table::text(&column.name))
+    }
+
+    /// NULL if a column that it needs is.
+    pub fn topic(&self) -> String {
+        let parts = self.outbox.topic.iter().map(|part| match part {
+            TopicPart::Text(text) => format!("{}::text", escape_literal(text)),
+            TopicPart::Column(name) => Table::text(name),
+        });
+        format!("({})", parts.collect::<Vec<_>>().join(" || "))
+    }
+
+    /// Oldest first, as far as the table can tell.
+    pub fn order(&self) -> String {
+        let columns = self.relation.ordering(
+            self.outbox.columns.created_at.as_ref().map(|column| column.name.as_str()),
+            self.outbox.columns.id.as_ref().map(|column| column.name.as_str()),
+        );
+        let columns: String = columns.map(|name| Table::sql(name) + ", ").collect();
+        format!("{columns}{ROW}.tableoid, {ROW}.ctid")
+    }
+
+    /// Holds for the rows that were there at the `cutoff`. `next_xid` is the server's.
+    pub fn precedes(&self, cutoff: Option<Cutoff>, next_xid: u64) -> String {
+        let Some(Cutoff { xid, time_ms }) = cutoff else { return "false".into() };
+        let is_comparable =
+            |xid: &u64| next_xid.checked_sub(*xid).is_some_and(|age| age < COMPARABLE_XIDS);
+        match (xid.filter(is_comparable), &self.created_at) {
+            (Some(xid), _) => format!("({})", written_before(ROW, xid as u32)),
+            (None, Some(clock)) => format!("({} < {}) IS TRUE", clock.sql, clock.literal(time_ms)),
+            (None, None) => "false".into(),
+        }
+    }
+
+    /// The id column, without which a row cannot be matched with its record.
+    pub fn require_id(&self, command: &str) -> Result<(), Fault> {
+        if self.outbox.columns.id.is_some() {
+            return Ok(());
+        }
+        Err(Fault::config(format!("{command} needs an id column, and {} has none", self.name()))
+            .why("With outbox.columns.id = false, an id comes from the WAL, and a row does not tell it.")
+            .fix("name a column in outbox.columns.id"))
+    }
+
+    pub fn require_created_at(&self, user: &str) -> Result<&Clock, Fault> {
+        self.created_at.as_ref().ok_or_else(|| {
+            Fault::config(format!("{user} needs to know when the rows of {} were written", self.name()))
+                .fix("name a timestamptz, timestamp, date or bigint (milliseconds) column in outbox.columns.created_at")
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! Keeping this process's state where `postrider status` finds it, from any host.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::model::Fault;
+use crate::postgres::Database;
+use crate::postgres::connect::Connector;
+use crate::postgres::presence::{self, Details};
+use crate::telemetry::Status;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+const LAG_INTERVAL: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// The server drops the connection of a frozen process, whose last word would otherwise stand.
+const SILENCE_LIMIT: &str = "SET idle_session_timeout = '15s'";
+/// The connection is replaced now and then, so that it cannot hold up a smart shutdown.
+const CONNECTION_LIFE: Duration = Duration::from_secs(15);
+const RETRY: Duration = Duration::from_secs(5);
+
+pub async fn shine(connector: Connector, relay: String, status: Arc<Status>) {
+    loop {
+        // Relaying does not depend on this, and reports an outage by itself.
+        let Err(fault) = keep_up(&connector, &relay, &status).await;
+        tracing::debug!("{fault}");
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+async fn keep_up(connector: &Connector, relay: &str, status: &Status) -> Result<Infallible, Fault> {
+    let process = Details {
+        host: whoami::hostname().ok(),
+        pid: Some(std::process::id()),
+        release: Some(env!("CARGO_PKG_VERSION").to_owned()),
+        ..Details::default()
+    };
+    let mut earlier = None;
+    loop {
+        let database = Database::connect(connector).await?.with_deadline(HEARTBEAT);
+        database.run("show the relay's state", SILENCE_LIMIT).await?;
+        let connected_at = Instant::now();
+        let (mut told, mut told_lag, mut told_at) = (None, 0.0, connected_at);
+        while connected_at.elapsed() < CONNECTION_LIFE {
+            let (facts, now) = (status.facts(), Instant::now());
+            let lag = facts.flow.oldest_unconfirmed(now).max(facts.flow.stalled_for(now));
+            let (standing, lag) =
+                ((facts.state, facts.reason), (lag.as_millis() / 100) as f64 / 10.0);
+            let interval = if lag == told_lag { HEARTBEAT } else { LAG_INTERVAL };
+            if told.as_ref() != Some(&standing) || told_at.elapsed() >= interval {
+                let (state, fault) = &standing;
+                let details = Details {
+                    lag_seconds: Some(lag),
+                    reason: fault.as_ref().map(|it| Fault { fix: None, ..it.clone() }.to_string()),
+                    fix: fault.as_ref().and_then(|fault| fault.fix.clone()),
+                    ..process.clone()
+                };
+                presence::announce(&database, relay, state.name(), details).await?;
+                (told, told_lag, told_at) = (Some(standing), lag, Instant::now());
+                // Only now, so that there is no moment without a word from this process.
+                drop(earlier.take());
+            }
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+        earlier = Some(database);
+    }
+}

@@ -1,0 +1,199 @@
+//! Removing published rows once they are old. The leader does it, beside the stream.
+//!
+//! A round notes which transactions have ended and how far the WAL goes, waits for the slot to
+//! pass that point, and then judges only the rows of those transactions.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postgres_protocol::escape::escape_literal;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::provision::Provision;
+use crate::config::{Config, Outbox};
+use crate::dead_letters::Register;
+use crate::model::{Checkpoint, Fault};
+use crate::outbox::pruning::{self, MOST_ROWS_PER_PASS, Pruner};
+use crate::outbox::{Clock, ROW, Table};
+use crate::postgres::connect::Connector;
+use crate::postgres::horizon::{Horizon, written_before};
+use crate::postgres::{Database, SlotHealth};
+
+const SHORTEST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(60);
+const SLOT_POLL: Duration = Duration::from_millis(250);
+/// A round that waits longer for the slot is given up, which frees its connection.
+const SLOT_PATIENCE: Duration = Duration::from_secs(20);
+/// The server gives up first, so that no statement runs on after we have.
+const SETTINGS: &str =
+    "SET lock_timeout = '2s'; SET statement_timeout = '10min'; SET row_security = off";
+const ANSWER_DEADLINE: Duration = Duration::from_secs(630);
+/// The application's clock may be ahead of the one that timed a gap.
+pub const GAP_MARGIN_MS: i64 = 60_000;
+
+/// Dropping it ends the work.
+pub struct Retention {
+    checkpoint: watch::Sender<Checkpoint>,
+    _task: JoinSet<()>,
+}
+
+struct Keeper {
+    config: Arc<Config>,
+    connector: Connector,
+    /// The server process through which this leader holds the slot.
+    holder: i32,
+    checkpoint: watch::Receiver<Checkpoint>,
+}
+
+impl Retention {
+    /// `None` unless an outbox has a retention.
+    pub fn start(
+        config: &Arc<Config>,
+        connector: &Connector,
+        holder: i32,
+        checkpoint: &Checkpoint,
+    ) -> Option<Retention> {
+        let shortest = config.outboxes.iter().filter_map(|outbox| outbox.retention).min()?;
+        let (sender, checkpoint) = watch::channel(checkpoint.clone());
+        let keeper =
+            Keeper { config: config.clone(), connector: connector.clone(), holder, checkpoint };
+        let mut task = JoinSet::new();
+        task.spawn(keeper.run((shortest / 10).clamp(SHORTEST_REST, LONGEST_REST)));
+        Some(Retention { checkpoint: sender, _task: task })
+    }
+
+    /// Passes on what the session knows of pending tables and of gaps.
+    pub fn note(&self, checkpoint: &Checkpoint) {
+        self.checkpoint.send_replace(checkpoint.clone());
+    }
+}
+
+impl Keeper {
+    async fn run(self, rest: Duration) {
+        let mut last_fault = None;
+        // Not a whole rest at first, or a relay that restarts often would never remove a row.
+        let mut pause = SHORTEST_REST;
+        loop {
+            tokio::time::sleep(pause).await;
+            let outcome = self.round().await;
+            // On a large table with no index, looking for rows is most of the work.
+            pause = outcome.as_ref().map_or(rest, |worked| rest.max(*worked * 4));
+            let fault = outcome.err();
+            if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
+                tracing::warn!("outbox.retention is held up: {fault}");
+            }
+            last_fault = fault;
+        }
+    }
+
+    /// Gives how long the last search for rows took.
+    async fn round(&self) -> Result<Duration, Fault> {
+        let database = Database::connect(&self.connector).await?.with_deadline(ANSWER_DEADLINE);
+        database.run("prepare to remove rows", SETTINGS).await?;
+        let horizon = Horizon::take(&database).await?;
+        if !self.slot_passes(&database, horizon).await? {
+            return Ok(Duration::ZERO);
+        }
+        // The slot also passes rows that the publication has left out. The session notes such a
+        // gap within seconds, and until it has, these marks differ.
+        let coverage = Provision { config: &self.config, database: &database }.coverage().await?;
+        let checkpoint = self.checkpoint.borrow().clone();
+        if coverage != checkpoint.coverage {
+            return Ok(Duration::ZERO);
+        }
+        let (mut worked, mut failure) = (Duration::ZERO, None);
+        for outbox in &self.config.outboxes {
+            match self.prune(&database, outbox, horizon, &checkpoint).await {
+                Ok(time) => worked += time,
+                Err(fault) => failure = failure.or(Some(fault)),
+            }
+        }
+        failure.map_or(Ok(worked), Err)
+    }
+
+    async fn slot_passes(&self, database: &Database, horizon: Horizon) -> Result<bool, Fault> {
+        let deadline = Instant::now() + SLOT_PATIENCE;
+        while Instant::now() < deadline {
+            let slot = SlotHealth::find(database, &self.config.postgres.slot).await?;
+            let is_ours = |slot: &SlotHealth| {
+                slot.holder.as_ref().is_some_and(|it| it.process_id == self.holder)
+            };
+            match slot.filter(is_ours) {
+                Some(slot) if slot.confirmed >= horizon.lsn => return Ok(true),
+                Some(_) => tokio::time::sleep(SLOT_POLL).await,
+                None => break,
+            }
+        }
+        Ok(false)
+    }
+
+    async fn prune(
+        &self,
+        database: &Database,
+        outbox: &Outbox,
+        horizon: Horizon,
+        checkpoint: &Checkpoint,
+    ) -> Result<Duration, Fault> {
+        let name = outbox.table.to_string();
+        let Some(retention) =
+            outbox.retention.filter(|_| !checkpoint.pending_tables.contains(&name))
+        else {
+            return Ok(Duration::ZERO);
+        };
+        let table = Table::describe(database, outbox).await?;
+        let clock = table.require_created_at("outbox.retention")?;
+        let cutoff_ms = horizon.time_ms - retention.as_millis() as i64;
+        let register = Register::open(database, &self.config).await?;
+        let removable = removable(&table, clock, cutoff_ms, horizon, checkpoint, register);
+        let pruner = Pruner { database, table: &table, removable: &removable };
+        let mut start = Instant::now();
+        if pruning::goes_by_partition(database, &table, clock).await? {
+            for partition in pruner.drop_partitions(clock, cutoff_ms).await? {
+                tracing::info!(
+                    "dropped {partition}, a partition of {name} that is past outbox.retention"
+                );
+            }
+            return Ok(start.elapsed());
+        }
+        loop {
+            let (found, deleted) = pruner.delete_rows().await?;
+            if deleted > 0 {
+                tracing::debug!("removed {deleted} rows of {name} that are past outbox.retention");
+            }
+            if found < MOST_ROWS_PER_PASS || deleted == 0 {
+                return Ok(start.elapsed().min(LONGEST_REST));
+            }
+            start = Instant::now();
+        }
+    }
+}
+
+/// Holds for the rows that are old, and are known to be published or to have been discarded.
+fn removable(
+    table: &Table<'_>,
+    clock: &Clock,
+    cutoff_ms: i64,
+    horizon: Horizon,
+    checkpoint: &Checkpoint,
+    letters: Option<Register>,
+) -> String {
+    let unpublished = &checkpoint.unpublished;
+    let mut conditions = vec![
+        format!("{} < {}", clock.sql, clock.literal(cutoff_ms)),
+        written_before(ROW, horizon.oldest_running_xid as u32),
+        format!("NOT ({})", table.precedes(unpublished.cutoff(&table.name()), horizon.next_xid)),
+    ];
+    if let Some(closed_ms) = unpublished.gap_closed_ms {
+        conditions.push(format!("{} >= {}", clock.sql, clock.literal(closed_ms + GAP_MARGIN_MS)));
+    }
+    if let Some(Register { source }) = letters {
+        // The offset rules out a join, which leaves one look-up in the index of ids to a row.
+        conditions.push(format!(
+            "NOT EXISTS (SELECT FROM {source} AND l.closed_as IS NULL AND l.outbox = {} AND l.event_id = {} OFFSET 0)",
+            escape_literal(&table.name()),
+            table.text_of(&table.outbox.columns.id)
+        ));
+    }
+    conditions.join(" AND ")
+}

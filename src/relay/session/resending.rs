@@ -1,0 +1,44 @@
+//! Publishing a row again on request. From here on it is an event like any other.
+
+use super::{Halt, Session};
+use crate::capture::{Layout, Origin, Resent};
+use crate::model::{Relation, Row};
+use crate::relay::suspects::Subject;
+
+impl Session<'_> {
+    /// A request that cannot be served holds nothing up: its row is still in the outbox.
+    pub(super) async fn resend(
+        &mut self,
+        resends: &Relation,
+        row: &Row<'_>,
+        origin: Origin<'_>,
+    ) -> Result<(), Halt> {
+        let config = &self.relay.config;
+        let Some(request) = Resent::read(resends, row) else {
+            tracing::warn!("ignoring a row of {} that is no request to resend", resends.table);
+            return Ok(());
+        };
+        if request.relay != config.name {
+            return Ok(());
+        }
+        let mut outboxes = config.outboxes.iter().enumerate();
+        let Some((index, outbox)) = outboxes.find(|(_, it)| it.table.to_string() == request.outbox)
+        else {
+            tracing::warn!(
+                "cannot resend a row of {}, which is not among the outboxes",
+                request.outbox
+            );
+            return Ok(());
+        };
+        let (relation, row) = request.as_row(outbox);
+        match Layout::fit(index, outbox, relation) {
+            Ok(layout) => {
+                self.publish(&layout, &row, origin, Subject::Change(origin.position)).await
+            }
+            Err(fault) => {
+                tracing::warn!("cannot resend a row: {fault}");
+                Ok(())
+            }
+        }
+    }
+}

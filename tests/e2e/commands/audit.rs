@@ -1,0 +1,121 @@
+use serde_json::Value;
+
+use super::support::{expire, insert_unseen, json, json_without, texts};
+use crate::harness::{Scenario, insert_sql, order, wait_until};
+
+/// The counts that are not zero.
+fn counts(report: &Value) -> Vec<(&str, u64)> {
+    let all = report["counts"].as_object().unwrap().iter();
+    all.map(|(fate, count)| (fate.as_str(), count.as_u64().unwrap()))
+        .filter(|(_, count)| *count > 0)
+        .collect()
+}
+
+#[test]
+fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
+    // Alone on its server, so that the slot retains little enough WAL to be looked into.
+    let scenario = Scenario::with_private_postgres();
+    scenario.set("outbox.existing_rows", "skip").set("delivery", "exactly-once");
+    scenario.kafka.create_topic_with(
+        &scenario.topic_of("state"),
+        1,
+        &[("cleanup.policy", "compact")],
+    );
+    scenario.insert(order("before"));
+    let relay = scenario.start();
+    scenario.insert(order("a"));
+    let first = scenario.wait_for_records(1).remove(0);
+    let ids =
+        scenario.insert_all(&[order("a"), order("b").spoiled(), order("b"), order("c").spoiled()]);
+    scenario.wait_for_records(2);
+    expire(&scenario, &first.topic, first.partition, first.offset + 1);
+    let state = |key| order(key).with_aggregate_type("state");
+    let lost = insert_unseen(&scenario, &[order("a"), order("a"), state("replaced")]);
+    scenario.insert(state("replaced"));
+    assert!(relay.wait_for_log("may be missing").contains("postrider audit"));
+    scenario.run(&["dlq", "discard", &ids[3]]).success();
+
+    let report = json(&scenario, &["audit", "--repair", "--dry-run"], 1);
+    let explained = [
+        ("dead-letter", 1),
+        ("held", 1),
+        ("discarded", 1),
+        ("skipped", 1),
+        ("expired", 1),
+        ("compacted", 1),
+    ];
+    assert_eq!(counts(&report), [&[("published", 2)], &explained[..], &[("missing", 2)]].concat());
+    assert_eq!(texts(&report["missing"], "id"), lost[..2]);
+
+    let repaired = json(&scenario, &["audit", "--repair"], 0);
+    assert_eq!(repaired["repair"], serde_json::json!({"rows": 2, "done": true, "dead_letters": 0}));
+    let records = scenario.wait_for_records(3);
+    let resent: Vec<_> = records
+        .iter()
+        .filter(|it| it.header("postrider.resent").is_some())
+        .map(|it| it.id())
+        .collect();
+    assert_eq!(resent, lost[..2]);
+
+    relay.stop();
+    let lost = insert_unseen(&scenario, &[order("z")]);
+    scenario.db.execute(&format!("BEGIN; SAVEPOINT s; {}; COMMIT", insert_sql(&[order("later")])));
+    let report = json(&scenario, &["audit"], 1);
+    assert_eq!(
+        counts(&report),
+        [&[("published", 4), ("pending", 1)], &explained[..], &[("missing", 1)]].concat()
+    );
+    assert_eq!(texts(&report["missing"], "id"), lost);
+    assert_eq!(
+        scenario.db.number(
+            "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
+        ),
+        1
+    );
+}
+
+#[test]
+fn after_a_lost_slot_audit_finds_the_gap_within_its_time_range() {
+    let scenario = Scenario::new();
+    scenario.set("outbox.existing_rows", "publish");
+    scenario.insert(order("existing"));
+    assert_eq!(counts(&json(&scenario, &["audit"], 0)), [("pending", 1)]);
+    let relay = scenario.start();
+    scenario.wait_for_records(1);
+    relay.stop();
+    wait_until("the slot to be free", || !scenario.slot_is_active());
+    scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
+    let lost = scenario.insert_all(&[order("a"), order("b")]);
+    scenario.db.execute(&format!(
+        "UPDATE outbox SET created_at = now() - interval '3 hours' WHERE id = '{}'",
+        lost[0]
+    ));
+
+    assert_eq!(texts(&json(&scenario, &["audit"], 1)["missing"], "id"), lost);
+    assert_eq!(texts(&json(&scenario, &["audit", "--since", "1h"], 1)["missing"], "id"), lost[1..]);
+    assert!(scenario.run(&["audit", "--repair"]).stderr.contains("accept-gap"));
+    for (side, expected) in [("kafka", vec![("unknown", 3)]), ("postgres", vec![])] {
+        let blind = json_without(side, &scenario, &["audit", "--repair"], 1);
+        assert_eq!((texts(&blind["unseen"], "part"), counts(&blind)), (vec![side], expected));
+    }
+
+    assert!(
+        scenario
+            .run(&["accept-gap", "--yes"])
+            .success()
+            .stdout
+            .contains("postrider audit --repair")
+    );
+    let _relay = scenario.start();
+    scenario.run(&["audit", "--repair"]).success();
+    assert_eq!(scenario.run(&["audit"]).success().stdout, "3 rows: 3 published, 0 missing\n");
+
+    scenario.set("outbox.columns.id", false);
+    for command in [&["audit"][..], &["resend", "--key", "a"]] {
+        let refused = scenario.run(command);
+        assert!(
+            refused.status == 2 && refused.stderr.contains("outbox.columns.id"),
+            "{refused:#?}"
+        );
+    }
+}

@@ -1,0 +1,137 @@
+//! What takes three brokers to break is tested beside the rules, in `inspect::doctor::topics`.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::json;
+
+use super::support::{Diagnosis, texts};
+use crate::harness::{Kafka, ORDER_CREATED, Port, Postgres, Scenario, order, wait_for};
+
+#[test]
+fn doctor_finds_each_flaw_of_the_topics() {
+    let scenario = Scenario::new();
+    let (kafka, topic, checkpoint) =
+        (&scenario.kafka, scenario.topic(), scenario.checkpoint_topic());
+    scenario.set("encoding.format", "json");
+    let relay = scenario.start();
+    scenario.insert_all(
+        &(0..1100)
+            .map(|n| order(&if n < 1000 { "hot\u{1b}".into() } else { n.to_string() }))
+            .collect::<Vec<_>>(),
+    );
+    scenario.wait_for_records(1100);
+    relay.stop();
+    let diagnosis = Diagnosis::of(&scenario);
+    diagnosis.has_no_error().passes(&[
+        "checkpoint-topic",
+        "size-limits",
+        "unclean-election",
+        "kafka-rights",
+        "partitions",
+    ]);
+    diagnosis.finds("warning", "replication-factor", &topic);
+    assert!(
+        diagnosis.finds("warning", "min-insync-replicas", "is 1").contains("min.insync.replicas=2")
+    );
+    diagnosis.finds("warning", "crowded-partition", &topic);
+    let text = scenario.run(&["doctor"]).success().stdout;
+    assert!(text.contains("Key \"hot\\u{1b}\"") && text.contains("\n  fix: "), "{text}");
+
+    let changes = [
+        ("unclean.leader.election.enable", "true"),
+        ("min.insync.replicas", "2"),
+        ("max.message.bytes", "100"),
+    ];
+    kafka.alter_topic(&topic, &changes);
+    kafka.alter_topic(
+        &checkpoint,
+        &[("cleanup.policy", "compact,delete"), ("segment.bytes", "1073741824")],
+    );
+    scenario.insert(order("a").with_aggregate_type("invoice"));
+    let diagnosis = Diagnosis::of(&scenario);
+    diagnosis.finds("warning", "unclean-election", &topic);
+    diagnosis.finds("warning", "min-insync-replicas", "above the number of replicas");
+    diagnosis.finds("warning", "size-limits", &topic);
+    diagnosis.finds("warning", "checkpoint-topic", "large segments");
+    assert!(
+        diagnosis.finds("error", "checkpoint-topic", "deletes").contains("cleanup.policy=compact")
+    );
+    diagnosis.finds("error", "topics", &scenario.topic_of("invoice"));
+
+    scenario.set("kafka.topics.create", true);
+    Diagnosis::of(&scenario).passes(&["topics"]);
+    assert!(!kafka.topics().contains(&scenario.topic_of("invoice")));
+    scenario.set("kafka.topics.replication_factor", 3);
+    Diagnosis::of(&scenario).finds("error", "topics", "cannot create it");
+}
+
+#[test]
+fn doctor_finds_an_incompatible_schema_and_an_absent_registry() {
+    let scenario = Scenario::new();
+    let subject = format!("{}-shop.OrderCreated", scenario.topic());
+    scenario.registry.register(&subject, ORDER_CREATED);
+    scenario.registry.set_compatibility(&subject, "BACKWARD");
+    let field = r#""fields":[{"name":"coupon","type":"string"},"#;
+    scenario.write_schema("OrderCreated", ORDER_CREATED.replace(r#""fields":["#, field));
+    assert!(Diagnosis::of(&scenario).finds("error", "schemas", "coupon").contains("default"));
+
+    let closed = Port::reserve();
+    scenario.set("registry.url", format!("http://{}", closed.address()));
+    let diagnosis = Diagnosis::of(&scenario);
+    diagnosis.finds("error", "registry-connection", "registry");
+    assert_eq!(texts(&diagnosis.0["unseen"], "part"), ["registry"]);
+}
+
+const WRITE: u8 = 4;
+const CREATE: u8 = 5;
+const DESCRIBE: u8 = 8;
+
+/// A topic's first ACL ends the access that everyone had. rdkafka has no call for this, so it is
+/// a CreateAcls request, version 1.
+fn allow_only(kafka: &Kafka, topic: &str, operation: u8) {
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let header = [&[0, 30, 0, 1, 0, 0, 0, 1][..], &text("test")].concat();
+    let (one_topic, literal, allow) = ([0, 0, 0, 1, 2], 3, 3);
+    let request = [
+        &header[..],
+        &one_topic,
+        &text(topic),
+        &[literal],
+        &text("User:*"),
+        &text("*"),
+        &[operation, allow],
+    ]
+    .concat();
+    let mut broker = TcpStream::connect(kafka.direct_brokers()).unwrap();
+    broker.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).unwrap();
+    let mut answer = [0; 18];
+    broker.read_exact(&mut answer).unwrap();
+    assert_eq!(answer[16..], [0, 0], "the error code");
+}
+
+#[test]
+fn doctor_finds_each_right_that_kafka_withholds() {
+    let kafka = Kafka::builder()
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .set("allow.everyone.if.no.acl.found", "true")
+        .start();
+    let scenario = Scenario::on(Postgres::shared(), kafka);
+    scenario.run(&["setup"]).success();
+    Diagnosis::of(&scenario).has_no_error().passes(&["kafka-rights"]);
+
+    let (topic, checkpoint, hidden) =
+        (scenario.topic(), scenario.checkpoint_topic(), scenario.topic_of("hidden"));
+    scenario.set("bad_events", json!({"topic": hidden}));
+    for (topic, operation) in [(&topic, DESCRIBE), (&checkpoint, WRITE), (&hidden, CREATE)] {
+        allow_only(&scenario.kafka, topic, operation);
+    }
+    let diagnosis = wait_for("the ACLs to apply", || {
+        Some(Diagnosis::of(&scenario)).filter(|it| it.0.to_string().contains("see topic"))
+    });
+    diagnosis.finds("error", "kafka-rights", &format!("Write on topic {topic}"));
+    diagnosis.finds("warning", "kafka-rights", &format!("Read on topic {topic}"));
+    diagnosis.finds("warning", "kafka-rights", &format!("DescribeConfigs on topic {topic}"));
+    diagnosis.finds("error", "kafka-rights", &format!("Read on topic {checkpoint}"));
+    diagnosis.finds("error", "kafka-rights", &format!("see topic {hidden}"));
+}

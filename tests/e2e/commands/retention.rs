@@ -1,0 +1,91 @@
+use std::time::Duration;
+
+use super::support::{Diagnosis, insert_unseen};
+use crate::harness::{Event, Scenario, holds_for, insert_sql, order, wait_until};
+
+/// Rounds follow each other within a second at a retention this short.
+const RETENTION: &str = "10s";
+
+fn keys(scenario: &Scenario) -> Vec<String> {
+    scenario.db.column("SELECT DISTINCT aggregateid FROM outbox ORDER BY 1")
+}
+
+/// Commits events whose `created_at` is this far from now.
+fn insert_at(scenario: &Scenario, interval: &str, events: &[Event]) {
+    let sql = insert_sql(events).replace("headers) VALUES", "headers, created_at) VALUES");
+    scenario.db.execute(&sql.replace("NULL)", &format!("NULL, now() + interval '{interval}')")));
+}
+
+#[test]
+fn retention_removes_old_rows_only_once_they_are_published() {
+    let scenario = Scenario::with_private_postgres();
+    scenario.set("outbox.retention", RETENTION).set("outbox.existing_rows", "skip");
+    scenario.set("kafka.topics.missing_after", "1h");
+    insert_at(&scenario, "-1 day", &[order("skipped")]);
+    let relay = scenario.start();
+    let many: Vec<_> = (0..2500).map(|_| order("old")).collect();
+    insert_at(&scenario, "-1 day", &many);
+    insert_at(&scenario, "-1 day", &[order("letter").spoiled()]);
+    insert_at(&scenario, "1 day", &[order("young")]);
+    wait_until("the old rows to go", || keys(&scenario) == ["letter", "skipped", "young"]);
+    assert_eq!(scenario.records().len(), 2501);
+
+    // The relay leads, and waits for this event's topic.
+    insert_at(&scenario, "-1 day", &[order("waiting").with_aggregate_type("late")]);
+    relay.wait_for_state("waiting");
+    holds_for(Duration::from_secs(5), "the unpublished row to stay", || keys(&scenario).len() == 4);
+    scenario.kafka.create_topic(&scenario.topic_of("late"), 1);
+    wait_until("the row to go once it is published", || keys(&scenario).len() == 3);
+
+    insert_unseen(&scenario, &[order("gap")]);
+    scenario.db.execute(
+        "UPDATE outbox SET created_at = now() - interval '1 day' WHERE aggregateid = 'gap'",
+    );
+    relay.wait_for_log("may be missing");
+    scenario.wait_until_caught_up();
+    holds_for(Duration::from_secs(5), "the row from a gap to stay", || keys(&scenario).len() == 4);
+    let diagnosis = Diagnosis::of(&scenario);
+    assert!(diagnosis.finds("warning", "retention", "before a gap").contains("audit --repair"));
+    assert!(diagnosis.finds("warning", "retention", "reads all of").contains("CREATE INDEX"));
+    assert!(!relay.log().contains("held up"), "{}", relay.log());
+}
+
+#[test]
+fn retention_drops_spent_partitions_without_making_an_insert_wait() {
+    let scenario = Scenario::with_private_postgres();
+    scenario.set("outbox.retention", RETENTION);
+    scenario.db.execute(
+        "ALTER TABLE outbox RENAME TO model;
+         CREATE TABLE outbox (LIKE model INCLUDING DEFAULTS) PARTITION BY RANGE (created_at);
+         CREATE TABLE with_letter PARTITION OF outbox FOR VALUES FROM (MINVALUE) TO (now() - interval '5 days');
+         CREATE TABLE \"Spent one\" PARTITION OF outbox FOR VALUES FROM (now() - interval '5 days') TO (now() - interval '1 day');
+         CREATE TABLE present PARTITION OF outbox FOR VALUES FROM (now() - interval '1 day') TO (MAXVALUE)",
+    );
+    scenario.run(&["setup"]).success();
+    insert_at(&scenario, "-9 days", &[order("letter").spoiled()]);
+    insert_at(&scenario, "-3 days", &[order("old")]);
+
+    // A long report keeps the partition from going. A plain DROP would queue inserts behind it.
+    let mut reader = scenario.db.connect();
+    reader.batch_execute("BEGIN; SELECT count(*) FROM outbox").unwrap();
+    let relay = scenario.start();
+    wait_until("the detach to wait", || {
+        scenario.db.is_true("SELECT bool_or(inhdetachpending) FROM pg_inherits")
+    });
+    scenario.db.execute(&format!("SET lock_timeout = 1; {}", insert_sql(&[order("new")])));
+    relay.wait_for_log("outbox.retention is held up");
+    drop(reader);
+
+    relay.wait_for_log("dropped public.\"Spent one\"");
+    assert_eq!(
+        scenario
+            .db
+            .column("SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"),
+        ["model", "outbox", "present", "with_letter"]
+    );
+    assert_eq!(
+        (keys(&scenario), scenario.records().len()),
+        (vec!["letter".into(), "new".into()], 2)
+    );
+    assert!(!relay.log().contains("may be missing"));
+}

@@ -1,0 +1,78 @@
+use super::support::unreachable;
+use crate::harness::{Port, Relay, Scenario, order, wait_until};
+
+/// The slots, the publications, the relay's schema and its checkpoint topic, each counted.
+fn remains(scenario: &Scenario) -> [i64; 4] {
+    let count = |from: &str| scenario.db.number(&format!("SELECT count(*) FROM {from}"));
+    [
+        count("pg_replication_slots WHERE database = current_database()"),
+        count("pg_publication"),
+        count("pg_namespace WHERE nspname = 'postrider'"),
+        scenario.kafka.topics().contains(&scenario.checkpoint_topic()).into(),
+    ]
+}
+
+#[test]
+fn teardown_removes_a_stopped_relay_so_that_a_new_one_starts_afresh() {
+    let scenario = Scenario::new();
+    let relay = scenario.start();
+    scenario.insert_all(&[order("a").spoiled(), order("b")]);
+    scenario.wait_for_records(1);
+    let running = scenario.run(&["teardown", "--yes"]);
+    assert!(running.status == 1 && running.stderr.contains("in use"), "{running:#?}");
+    relay.stop();
+    scenario.insert(order("c"));
+
+    let plan = scenario.run(&["teardown", "--dry-run"]).success().stdout;
+    assert!(
+        plan.contains("dead letters, 1 in all") && plan.contains("never be published"),
+        "{plan}"
+    );
+    assert_eq!(scenario.run(&["teardown"]).status, 2, "with no terminal to ask on");
+    let closed = Port::reserve();
+    let without = |side| {
+        let (name, value) = unreachable(side, &scenario, &closed);
+        Relay::run(scenario.command(&["teardown", "--yes"]).env(name, value), "")
+    };
+    let blind = without("postgres");
+    assert!(blind.status == 1 && blind.stdout.contains("Could not see PostgreSQL"), "{blind:#?}");
+    assert_eq!(remains(&scenario), [1, 1, 1, 1]);
+
+    let blind = without("kafka");
+    assert!(blind.status == 1 && blind.stdout.contains("Could not see Kafka"), "{blind:#?}");
+    assert_eq!(remains(&scenario), [0, 0, 0, 1]);
+    scenario.run(&["teardown", "--yes"]).success();
+    wait_until("the checkpoint topic to go", || remains(&scenario) == [0; 4]);
+    assert_eq!(scenario.run(&["teardown"]).success().stdout, "There is nothing to remove.\n");
+    assert_eq!(
+        (scenario.db.number("SELECT count(*) FROM outbox"), scenario.records().len()),
+        (3, 1)
+    );
+
+    scenario.set("outbox.existing_rows", "skip");
+    let _relay = scenario.start();
+    scenario.insert(order("d"));
+    assert_eq!(scenario.wait_for_records(2).len(), 2);
+}
+
+#[test]
+fn teardown_leaves_what_others_use() {
+    let scenario = Scenario::new();
+    scenario.db.execute("CREATE TABLE stock (id int PRIMARY KEY); CREATE PUBLICATION shared FOR TABLE outbox, stock");
+    scenario.set("postgres.publication", "shared");
+    scenario.run(&["setup"]).success();
+    let sibling = format!("{}b", scenario.name);
+    Relay::run(scenario.command(&["setup"]).env("POSTRIDER_NAME", &sibling), "").success();
+
+    // Staging has production's name and cluster, and a database of its own.
+    let staging = scenario.postgres.admin().url();
+    let mut command = scenario.command(&["teardown", "--yes"]);
+    command.env("POSTRIDER_POSTGRES__URL", staging).env("POSTRIDER_POSTGRES__SLOT", "staging");
+    assert!(Relay::run(&command, "").success().stdout.contains("keeping topic"));
+    assert_eq!(remains(&scenario), [2, 1, 1, 1]);
+
+    let said = scenario.run(&["teardown", "--yes"]).success().stdout;
+    assert!(said.contains("keeping publication shared") && said.contains(&sibling), "{said}");
+    wait_until("the checkpoint topic to go", || remains(&scenario) == [1, 1, 1, 0]);
+    assert_eq!(scenario.db.column("SELECT name FROM postrider.relays"), [sibling]);
+}

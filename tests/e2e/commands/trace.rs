@@ -1,0 +1,155 @@
+use serde_json::{Value, json};
+
+use super::support::{commit_offset, expire, insert_unseen, json, json_without, texts};
+use crate::harness::{Event, Scenario, order};
+
+#[track_caller]
+fn trace(scenario: &Scenario, id: &str, state: &str) -> Value {
+    let trace = json(scenario, &["trace", id], 0);
+    assert_eq!((&trace["state"], &trace["unseen"]), (&json!(state), &json!([])), "{trace:#}");
+    trace
+}
+
+#[test]
+fn trace_follows_events_from_the_table_to_kafka_or_the_dead_letters() {
+    let scenario = Scenario::new();
+    scenario.set("outbox.existing_rows", "skip").set("delivery", "exactly-once");
+    let skipped = scenario.insert(order("old"));
+    scenario.start().stop();
+    let [good, bad, held] =
+        [order("a"), order("b").spoiled(), order("b")].map(|event| scenario.insert(event));
+    assert_eq!(trace(&scenario, &good, "pending")["in_table"], true);
+    trace(&scenario, &skipped, "skipped");
+
+    let _relay = scenario.start();
+    let record = scenario.wait_for_records(1).remove(0);
+    commit_offset(
+        &scenario,
+        &format!("{}-ahead", scenario.name),
+        record.partition,
+        record.offset + 1,
+    );
+    commit_offset(&scenario, &format!("{}-behind", scenario.name), record.partition, record.offset);
+    let published = trace(&scenario, &good.to_uppercase(), "published");
+    assert_eq!(
+        [&published["topic"], &published["partition"], &published["offset"]],
+        [&json!(record.topic), &json!(record.partition), &json!(record.offset)]
+    );
+    let groups = &published["consumer_groups"];
+    assert_eq!([&groups[0]["passed"], &groups[1]["passed"]], [true, false], "{groups:#}");
+    assert!(scenario.run(&["trace", &good]).success().stdout.contains("no proof"));
+
+    assert!(
+        trace(&scenario, &bad, "dead-letter")["detail"].as_str().unwrap().contains("amount_cents")
+    );
+    trace(&scenario, &held, "held");
+    let blind = json_without("kafka", &scenario, &["trace", &bad], 0);
+    assert_eq!(
+        (&blind["state"], texts(&blind["unseen"], "part")),
+        (&json!("dead-letter"), vec!["kafka"])
+    );
+    scenario.run(&["dlq", "discard", &bad]).success();
+    scenario.wait_for_records(2);
+    trace(&scenario, &held, "published");
+
+    // Some applications delete a row as soon as they have written it.
+    scenario.db.execute("DELETE FROM outbox");
+    trace(&scenario, &bad, "discarded");
+    assert_eq!(trace(&scenario, &good, "published")["in_table"], false);
+    trace(&scenario, "no uuid'; --", "unknown");
+    let blind = json_without("postgres", &scenario, &["trace", &good], 0);
+    assert_eq!(
+        (&blind["offset"], texts(&blind["unseen"], "part")),
+        (&json!(record.offset), vec!["postgres"])
+    );
+}
+
+#[test]
+fn trace_reads_only_the_keys_partition_from_the_rows_time_on() {
+    let scenario = Scenario::new();
+    scenario.set("encoding.format", "json").set("outbox.columns.timestamp", "created_at");
+    let _relay = scenario.start();
+    scenario.db.execute(
+        "INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload, created_at)
+         SELECT gen_random_uuid(), 'order', 'k' || n % 30, 'T', '{}', now() - interval '1 hour' FROM generate_series(1, 600) n",
+    );
+    // Keys of each length take another way through the hash.
+    let keys = ["a", "bc", "déf", "ghij", "klmno", "pqrstuvwxyz"];
+    let related = keys.map(|key| Event { correlation_id: Some("checkout-7".into()), ..order(key) });
+    let ids = scenario.insert_all(&related);
+    let records = scenario.wait_for_records(606);
+
+    let traces = json(&scenario, &["trace", "--correlation-id", "checkout-7"], 0);
+    assert_eq!(texts(&traces, "id"), ids);
+    for trace in traces.as_array().unwrap() {
+        let record = records.iter().find(|record| trace["id"] == record.id()).unwrap();
+        let before = records
+            .iter()
+            .filter(|it| it.partition == record.partition && it.offset <= record.offset);
+        let recent = before.filter(|it| it.header("correlation_id").is_some()).count();
+        assert_eq!(
+            (&trace["offset"], &trace["records_read"]),
+            (&json!(record.offset), &json!(recent)),
+            "{trace:#}"
+        );
+    }
+
+    let old = records[0].id();
+    scenario.db.execute("DELETE FROM outbox");
+    let bounded = json(&scenario, &["trace", old, "--max-records", "30"], 0);
+    assert_eq!(
+        (&bounded["state"], &bounded["records_read"]),
+        (&json!("unknown"), &json!(30)),
+        "{bounded:#}"
+    );
+    let hinted = json(
+        &scenario,
+        &[
+            "trace",
+            old,
+            "--max-records",
+            "30",
+            "--since",
+            "2h",
+            "--key",
+            records[0].key_text().unwrap(),
+        ],
+        0,
+    );
+    assert_eq!(hinted["offset"], 0, "{hinted:#}");
+    assert_eq!(
+        texts(&json(&scenario, &["trace", "--correlation-id", "checkout-7"], 0), "state"),
+        ["published"; 6]
+    );
+}
+
+#[test]
+fn trace_tells_missing_from_expired_and_compacted() {
+    let scenario = Scenario::new();
+    scenario.kafka.create_topic_with(
+        &scenario.topic_of("state"),
+        1,
+        &[("cleanup.policy", "compact")],
+    );
+    let _relay = scenario.start();
+    let expired = scenario.insert(order("a"));
+    let first = scenario.wait_for_records(1).remove(0);
+    scenario.insert(order("a"));
+    scenario.wait_for_records(2);
+    expire(&scenario, &first.topic, first.partition, first.offset + 1);
+    let state = |key| order(key).with_aggregate_type("state");
+    let gone = insert_unseen(&scenario, &[order("a"), state("replaced"), state("last")]);
+    scenario.insert(state("replaced"));
+    scenario.wait_until_caught_up();
+    std::thread::scope(|scope| {
+        for (id, state) in [
+            (&expired, "expired"),
+            (&gone[0], "missing"),
+            (&gone[1], "compacted"),
+            (&gone[2], "missing"),
+        ] {
+            let scenario = &scenario;
+            scope.spawn(move || trace(scenario, id, state));
+        }
+    });
+}
