@@ -78,6 +78,7 @@ pub enum Workload {
     Large,
     BadEvents,
     FrozenBroker,
+    Audit,
     Tenfold,
 }
 
@@ -90,6 +91,8 @@ pub enum Method {
     /// Events a second, which may be 0.
     Steady(u32),
     Start,
+    /// So many rows.
+    Audit(u32),
 }
 
 impl Workload {
@@ -109,6 +112,7 @@ impl Workload {
             Self::Large => "10 kB payloads",
             Self::BadEvents => "1% bad events",
             Self::FrozenBroker => "One transaction, frozen broker",
+            Self::Audit => "Audit",
             Self::Tenfold => "Ten times the backlog",
         }
     }
@@ -129,6 +133,7 @@ impl Workload {
             Self::Steady10000 => Method::Steady(10_000),
             Self::Idle => Method::Steady(0),
             Self::Start => Method::Start,
+            Self::Audit => Method::Audit(usual),
         }
     }
 
@@ -159,7 +164,7 @@ impl Workload {
             Self::Batches | Self::ManyTopics | Self::Large => {
                 &[(Reader, 1), (ExactlyOnce, 1), (DebeziumThroughput, 1)]
             }
-            Self::BadEvents | Self::Tenfold => &[(ExactlyOnce, 1)],
+            Self::BadEvents | Self::Audit | Self::Tenfold => &[(ExactlyOnce, 1)],
             Self::FrozenBroker => &[(ExactlyOnce, 1), (AtLeastOnce, 1)],
             Self::Steady500 => {
                 &[(AtLeastOnce, 3), (ExactlyOnce, 3), (DebeziumLatency, 3), (DebeziumDefault, 1)]
@@ -177,7 +182,7 @@ impl Workload {
     pub fn admits(self, contender: Contender) -> bool {
         match (contender.program(), self.method(1)) {
             (Program::Postrider(_), _) => true,
-            (Program::Debezium(_), _) => self != Self::BadEvents,
+            (Program::Debezium(_), _) => !matches!(self, Self::BadEvents | Self::Audit),
             (Program::Reader, Method::Drain { freeze_broker, .. }) => !freeze_broker,
             (Program::Reader, _) => false,
         }

@@ -1,5 +1,6 @@
 //! `./dev bench`. docs/measurements.md has the method.
 
+mod audit;
 mod chart;
 mod debezium;
 mod destination;
@@ -170,6 +171,9 @@ impl Bench<'_> {
         let stage = &Stage::new(rig, workload.shape(usual));
         match workload.method(usual) {
             Method::Start => self.take_turns(workload, |who| live::start(rig, stage, who)),
+            Method::Audit(rows) => {
+                self.take_turns(workload, |who| audit::run(rig, stage, who, rows));
+            }
             Method::Steady(rate) => {
                 self.take_turns(workload, |who| live::steady(rig, stage, who, rate));
             }

@@ -152,7 +152,12 @@ impl Stage {
     }
 
     pub fn write_one(&self, number: u32) {
-        self.db.execute(&format!("{} FROM (VALUES ({number})) one (n)", self.shape.insert()));
+        self.db.execute(&self.insert_sql(number, number));
+    }
+
+    /// One statement for events `first..=last`.
+    pub fn insert_sql(&self, first: u32, last: u32) -> String {
+        format!("{} FROM generate_series({first}, {last}) n", self.shape.insert())
     }
 
     /// Writes events `1..=events`, a transaction each. The server paces them, which costs the

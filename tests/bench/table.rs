@@ -38,6 +38,8 @@ fn targets() -> Vec<Target> {
     for mode in [AtLeastOnce, ExactlyOnce] {
         add((Start, mode), StartMillis, Some((Start, DebeziumLatency)), 0.1);
     }
+    add((Audit, ExactlyOnce), Seconds, None, 60.0);
+    add((Audit, ExactlyOnce), PeakMegabytes, None, 200.0);
     let usual = Some((Json, ExactlyOnce));
     add((Tenfold, ExactlyOnce), EventsPerSecond, usual, 0.9);
     add((Tenfold, ExactlyOnce), PeakMegabytes, usual, 1.1);

@@ -1,0 +1,56 @@
+//! Timing `postrider audit` on a table with a few rows that Kafka lacks, so that it reads the
+//! table twice and all of the topic.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::harness::{Folder, Process, Relay, wait_until_within};
+use crate::plan::Contender;
+use crate::results::{Figures, Metric};
+use crate::rig::Rig;
+use crate::stage::{PUBLICATION, Stage};
+
+const MISSING: u32 = 100;
+
+pub fn run(rig: &Rig, stage: &Stage, contender: Contender, rows: u32) -> Figures {
+    let (db, slot, folder) = (&stage.db, stage.new_slot(), Folder::new("audit"));
+    db.execute("TRUNCATE outbox");
+    let running = rig.run_afresh(contender, stage, &slot, &folder);
+    let catch_up = || {
+        let target = db.current_lsn();
+        wait_until_within(Duration::from_secs(900), "the relay to catch up", || {
+            running.assert_alive();
+            sleep(Duration::from_millis(200));
+            db.slot_position(&slot.name) >= Some(target)
+        });
+    };
+    // Rows from before the relay's first checkpoint would count as skipped.
+    stage.write_one(0);
+    catch_up();
+    let alter = format!("ALTER PUBLICATION {PUBLICATION}");
+    let (unseen, seen) = (stage.insert_sql(1, MISSING), stage.insert_sql(MISSING + 1, rows - 1));
+    db.execute(&format!("{alter} DROP TABLE outbox; {unseen}; {alter} ADD TABLE outbox"));
+    db.execute(&seen);
+    catch_up();
+
+    let began = Instant::now();
+    let command =
+        Relay::command(&folder, &["audit", "--json", "--limit", "0", "--log-level", "off"]);
+    let audit = Process::spawn(&command, &folder.join("report"));
+    let mut peak_bytes = 0;
+    while audit.is_running() {
+        peak_bytes = peak_bytes.max(audit.peak_rss_bytes().unwrap_or(0));
+        sleep(Duration::from_millis(10));
+    }
+    let seconds = began.elapsed().as_secs_f64();
+    // The message of its exit status follows the document.
+    let log = audit.log();
+    let report = serde_json::Deserializer::from_str(&log).into_iter::<Value>().next();
+    let counts =
+        &report.and_then(Result::ok).unwrap_or_else(|| panic!("no report: {log}"))["counts"];
+    assert_eq!([&counts["published"], &counts["missing"]], [rows - MISSING, MISSING], "{log}");
+    running.stop();
+    [(Metric::Seconds, seconds), (Metric::PeakMegabytes, peak_bytes as f64 / 1e6)].into()
+}
