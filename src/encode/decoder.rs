@@ -72,7 +72,7 @@ impl Decoder {
     pub fn new(config: &Config) -> Result<Decoder, Fault> {
         Ok(Decoder {
             outboxes: config.outboxes.clone(),
-            registry: config.registry.as_ref().map(Registry::new).transpose()?,
+            registry: config.registry.as_ref().map(Registry::new),
             storage: config.large_payloads.as_ref().map(Storage::new),
             readers: HashMap::new(),
         })

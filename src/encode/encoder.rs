@@ -217,7 +217,7 @@ impl Request<'_> {
 struct Schemas {
     resolver: Option<Arc<Resolver>>,
     changes: u64,
-    places: HashMap<Vec<u8>, usize>,
+    places: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
     writers: Vec<Arc<Writer>>,
     identity: Vec<u8>,
 }

@@ -1,80 +1,102 @@
 //! A thread for the producer's calls that block: cutting its lingering short, and committing.
 
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
 
 use rdkafka::bindings::rd_kafka_flush;
 use rdkafka::producer::Producer as _;
 use rdkafka::types::RDKafkaRespErr;
 
 use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
-use super::settings::LINGER;
 use crate::model::Fault;
 
 /// A commit is confirmed before its markers are written. A transaction that begins before they are
 /// is turned away, and librdkafka then waits 20 ms.
-const MARKER_TIME: Duration = Duration::from_millis(2);
+const MARKER_TIME: Duration = Duration::from_millis(3);
 const ABORT_DEADLINE: Duration = Duration::from_secs(2);
-/// Each flush wakes the brokers' threads once, and a record queued after that would linger.
-const FLUSH_SLICE: Duration = Duration::from_millis(2);
-const SLOW_FLUSH_SLICE: Duration = Duration::from_millis(100);
+/// A flush cannot be called off, so it is done in slices, which grow while the broker is slow.
+const FIRST_FLUSH_SLICE: Duration = Duration::from_millis(2);
+const LONGEST_FLUSH_SLICE: Duration = Duration::from_millis(100);
 
-pub enum Errand {
-    /// Sends what is queued now, however small the batches.
+enum Errand {
     Hurry,
-    /// Its outcome is posted to the inbox.
     Commit,
     Abort,
 }
 
 /// The thread ends once this is dropped and the errands are done.
-pub struct Courier(Sender<Errand>);
+pub struct Courier {
+    /// It holds one commit at most, and the hurries of one slice.
+    errands: Sender<Errand>,
+    is_hurried: Arc<AtomicBool>,
+}
 
 impl Courier {
     pub fn start(client: Client) -> Self {
         let (errands, inbound) = channel();
-        std::thread::spawn(move || run_errands(&client, &inbound));
-        Courier(errands)
+        let is_hurried = Arc::new(AtomicBool::new(false));
+        let courier = Courier { errands, is_hurried: is_hurried.clone() };
+        std::thread::spawn(move || {
+            for errand in inbound {
+                match errand {
+                    Errand::Hurry => hurry(&client, &is_hurried),
+                    Errand::Commit => commit_or_abort(&client),
+                    Errand::Abort => abort(&client),
+                }
+            }
+        });
+        courier
     }
 
-    pub fn send(&self, errand: Errand) {
-        self.0.send(errand).expect("the thread runs for as long as this channel is open");
+    /// Has what is queued sent now, however small the batches, until [`Self::linger`].
+    pub fn hurry(&self) {
+        if !self.is_hurried.swap(true, Relaxed) {
+            self.send(Errand::Hurry);
+        }
+    }
+
+    pub fn linger(&self) {
+        self.is_hurried.store(false, Relaxed);
+    }
+
+    /// The outcome is posted to the inbox.
+    pub fn commit(&self) {
+        self.linger();
+        self.send(Errand::Commit);
+    }
+
+    pub fn abort(&self) {
+        self.linger();
+        self.send(Errand::Abort);
+    }
+
+    fn send(&self, errand: Errand) {
+        self.errands.send(errand).expect("the thread runs for as long as this channel is open");
     }
 }
 
-/// No errand is slow but a commit, and none is sent during one, so they do not pile up.
-fn run_errands(client: &Client, errands: &Receiver<Errand>) {
-    let mut hurry_until = None;
-    loop {
-        let errand = match hurry_until {
-            Some(_) => errands.try_recv().ok(),
-            None => match errands.recv() {
-                Ok(errand) => Some(errand),
-                Err(_) => return,
-            },
-        };
-        match errand {
-            Some(Errand::Hurry) => hurry_until = Some(Instant::now() + LINGER),
-            Some(Errand::Commit) => {
-                let outcome = commit(client);
-                let has_failed = outcome.is_err();
-                client.context().post_commit_outcome(outcome);
-                if has_failed {
-                    abort(client);
-                }
-            }
-            Some(Errand::Abort) => abort(client),
-            None => {
-                let is_flushed = flush(client, FLUSH_SLICE);
-                hurry_until.take_if(|until| is_flushed || Instant::now() >= *until);
-            }
-        }
+fn hurry(client: &Client, is_hurried: &AtomicBool) {
+    let mut slice = FIRST_FLUSH_SLICE;
+    while is_hurried.load(Relaxed) && !flush(client, slice) {
+        slice = (slice * 2).min(LONGEST_FLUSH_SLICE);
+    }
+}
+
+fn commit_or_abort(client: &Client) {
+    let outcome = commit(client);
+    let has_failed = outcome.is_err();
+    client.context().post_commit_outcome(outcome);
+    if has_failed {
+        abort(client);
     }
 }
 
 fn commit(client: &Client) -> Result<(), Fault> {
     // Records time out with their transaction, and are purged when the producer is dropped.
-    while !flush(client, SLOW_FLUSH_SLICE) {}
+    while !flush(client, LONGEST_FLUSH_SLICE) {}
     let inbox = client.context();
     inbox.check_records()?;
     client

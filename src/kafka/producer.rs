@@ -8,7 +8,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
 
 use super::blocking::{Detached, blocking};
-use super::courier::{Courier, Errand};
+use super::courier::Courier;
 use super::inbox::Inbox;
 use super::next_transaction::NextTransaction;
 use super::settings::producer_config;
@@ -34,8 +34,6 @@ pub struct Producer {
     courier: Courier,
     transaction: Transaction,
     next_transaction: NextTransaction,
-    /// Whether a record was queued since the last hurry.
-    is_lingering: bool,
     batch_bytes: usize,
 }
 
@@ -53,7 +51,6 @@ impl Producer {
                 Delivery::ExactlyOnce => Transaction::NotBegun,
             },
             next_transaction: NextTransaction::default(),
-            is_lingering: false,
             batch_bytes: config.get("batch.size").and_then(|size| size.parse().ok()).unwrap_or(0),
         })
     }
@@ -107,7 +104,7 @@ impl Producer {
             headers,
             delivery_opaque: ticket,
         };
-        self.is_lingering = true;
+        self.courier.linger();
         self.client.send(record).map_err(|(error, _)| {
             self.inbox().fault(&format!("cannot queue a record for {}", outgoing.topic), &error)
         })
@@ -115,8 +112,8 @@ impl Producer {
 
     /// Records linger so that batches fill. Call this when no more are coming for now.
     pub fn hurry(&mut self) {
-        if std::mem::take(&mut self.is_lingering) {
-            self.courier.send(Errand::Hurry);
+        if self.transaction != Transaction::Committing {
+            self.courier.hurry();
         }
     }
 
@@ -125,8 +122,8 @@ impl Producer {
     pub fn start_commit(&mut self) -> bool {
         let is_open = self.transaction == Transaction::Open;
         if is_open {
-            (self.transaction, self.is_lingering) = (Transaction::Committing, false);
-            self.courier.send(Errand::Commit);
+            self.transaction = Transaction::Committing;
+            self.courier.commit();
         }
         is_open
     }
@@ -174,7 +171,7 @@ impl Drop for Producer {
     fn drop(&mut self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
         if self.transaction == Transaction::Open {
-            self.courier.send(Errand::Abort);
+            self.courier.abort();
         }
     }
 }

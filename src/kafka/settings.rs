@@ -14,9 +14,6 @@ pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// Brokers close the connection on a larger request, unless they are told otherwise.
 pub const LARGEST_RECORD_BYTES: usize = 100_000_000;
 
-/// How long a record may wait for its batch to fill. The relay cuts it short unless it is behind.
-pub const LINGER: Duration = Duration::from_millis(50);
-
 /// Defaults that `kafka.properties` may change. The timeouts replace a half-open connection.
 const CONNECTION: [(&str, &str); 7] = [
     ("client.id", "postrider"),
@@ -28,8 +25,14 @@ const CONNECTION: [(&str, &str); 7] = [
     ("enable.metrics.push", "false"),
 ];
 
-const PRODUCING: [(&str, &str); 3] =
-    [("compression.codec", "lz4"), ("batch.size", "262144"), ("request.timeout.ms", "10000")];
+/// The relay cuts lingering short unless it is behind. Then few partitions fill their batches long
+/// before it ends, and many need all of it: librdkafka makes a request for each partition.
+const PRODUCING: [(&str, &str); 4] = [
+    ("compression.codec", "lz4"),
+    ("batch.size", "131072"),
+    ("linger.ms", "250"),
+    ("request.timeout.ms", "10000"),
+];
 
 /// Set last, so that nothing overrides them.
 const GUARANTEES: [(&str, &str); 5] = [
@@ -46,8 +49,7 @@ pub fn client_config(kafka: &Kafka) -> Result<ClientConfig, Fault> {
 }
 
 pub fn producer_config(kafka: &Kafka, delivery: Delivery) -> Result<ClientConfig, Fault> {
-    let linger = LINGER.as_millis().to_string();
-    let mut config = with_defaults(kafka, &[&PRODUCING[..], &[("linger.ms", &linger)]].concat())?;
+    let mut config = with_defaults(kafka, &PRODUCING)?;
     for (name, value) in GUARANTEES {
         config.set(name, value);
     }

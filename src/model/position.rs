@@ -69,7 +69,15 @@ impl Position {
 /// Fixed width, so that the text sorts in commit order.
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016X}-{:012X}", self.lsn.0, self.ordinal)
+        // Each record has one, and padding by `write!` takes several times as long.
+        let digit =
+            |number: u64, place: usize| b"0123456789ABCDEF"[(number >> (4 * place) & 0xF) as usize];
+        let text: [u8; 29] = std::array::from_fn(|at| match at {
+            ..16 => digit(self.lsn.0, 15 - at),
+            16 => b'-',
+            _ => digit(self.ordinal, 28 - at),
+        });
+        f.write_str(str::from_utf8(&text).expect("hex digits are ASCII"))
     }
 }
 
@@ -109,5 +117,7 @@ mod tests {
             .map(|(lsn, ordinal)| Position { lsn: Lsn(lsn), ordinal }.to_string());
         assert!(texts.is_sorted());
         assert_eq!(texts[2], "0000000000000009-000000000010");
+        let full = Position { lsn: Lsn(0xFEDC_BA98_7654_3210), ordinal: 0xA123_4567_89AB };
+        assert_eq!(full.to_string(), "FEDCBA9876543210-A123456789AB");
     }
 }

@@ -122,7 +122,7 @@ fn parse_row<'a>(reader: &mut Reader<'a>) -> Result<Vec<Option<&'a str>>, Malfor
 }
 
 fn text(bytes: &[u8]) -> Result<&str, Malformed> {
-    str::from_utf8(bytes).map_err(|_| Malformed("text that is not UTF-8"))
+    simdutf8::basic::from_utf8(bytes).map_err(|_| Malformed("text that is not UTF-8"))
 }
 
 struct Reader<'a>(&'a [u8]);

@@ -11,6 +11,7 @@ const WINDOW_US: i64 = 20_000;
 const BUSY_MESSAGES: u32 = 180;
 /// A change that is sent this long after its commit is part of a backlog.
 const BEHIND_US: i64 = 250_000;
+/// Longer ones are no faster, and would leave a small socket buffer full.
 const PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
@@ -37,10 +38,31 @@ impl Pace {
     }
 
     /// How long to leave a drained socket alone. `None` is to wait on it.
-    pub fn pause(&mut self) -> Option<Duration> {
-        if self.is_behind() {
-            return Some(PAUSE);
+    pub fn pause(&self) -> Option<Duration> {
+        (self.is_behind() || self.was_busy || self.messages >= BUSY_MESSAGES).then_some(PAUSE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Notes a second of messages from `start_ms` on, each sent `lag_ms` after its commit.
+    fn after_a_second(pace: &mut Pace, start_ms: i64, messages: i64, lag_ms: i64) -> (bool, bool) {
+        for number in 0..messages {
+            let sent_at_us = start_ms * 1000 + number * 1_000_000 / messages;
+            pace.note(sent_at_us, sent_at_us / 1000 - lag_ms);
         }
-        (self.was_busy || self.messages >= BUSY_MESSAGES).then_some(PAUSE)
+        (pace.pause().is_some(), pace.is_behind())
+    }
+
+    #[test]
+    fn it_pauses_under_load_or_behind_and_stops_when_that_is_over() {
+        let pace = &mut Pace::default();
+        assert_eq!(after_a_second(pace, 10_000, 1500, 1), (false, false));
+        assert_eq!(after_a_second(pace, 11_000, 30_000, 1), (true, false));
+        assert_eq!(after_a_second(pace, 12_000, 1500, 5000), (true, true));
+        // The server's clock has been set back, too.
+        assert_eq!(after_a_second(pace, 1000, 1500, 1), (false, false));
     }
 }

@@ -9,7 +9,7 @@ use super::plant::Plant;
 use crate::model::{Delivery, Durable, Lsn, Position};
 
 /// Unconfirmed records may take up this much, and one record more.
-pub const WINDOW_BYTES: usize = 16 << 20;
+pub const WINDOW_BYTES: usize = 12 << 20;
 /// What librdkafka and the window spend on a record, besides its bytes.
 const BOOKKEEPING_BYTES: usize = 512;
 
@@ -17,8 +17,8 @@ const BOOKKEEPING_BYTES: usize = 512;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
 /// How often progress through other tables' WAL is stored, so that the slot can let go of it.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
-/// Under load, a Kafka transaction ends with the first database transaction past these.
-const FULL_TRANSACTION: (Duration, usize) = (Duration::from_millis(100), 16 << 20);
+/// In a backlog, a Kafka transaction ends with the first database transaction past these.
+const FULL_TRANSACTION: (Duration, usize) = (Duration::from_millis(500), 16 << 20);
 /// Past these it ends in the middle of one.
 const OVERFULL_TRANSACTION: (Duration, usize) = (Duration::from_secs(5), 64 << 20);
 

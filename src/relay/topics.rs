@@ -42,7 +42,7 @@ pub struct Topics<'a> {
     kafka: &'a Kafka,
     status: &'a Status,
     cluster: Cluster,
-    known: HashMap<String, Known>,
+    known: HashMap<String, Known, foldhash::fast::RandomState>,
     /// Since when each has been missing. `None` is long enough.
     missing: HashMap<String, Option<Instant>>,
     partition_counts: BTreeMap<String, usize>,
@@ -67,7 +67,7 @@ impl<'a> Topics<'a> {
             kafka,
             status,
             cluster,
-            known: HashMap::new(),
+            known: HashMap::default(),
             missing: awaited.into_iter().map(|topic| (topic, None)).collect(),
             partition_counts,
             counts_are_stored: true,

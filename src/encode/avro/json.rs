@@ -69,7 +69,7 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(json: &'a [u8]) -> Result<Self, Misfit> {
-        match str::from_utf8(json) {
+        match simdutf8::compat::from_utf8(json) {
             Ok(text) => Ok(Reader { text, at: 0, depth: 0 }),
             Err(error) => Err(Misfit::unreadable(Flaw::NotUtf8, Some(error.valid_up_to()))),
         }

@@ -5,6 +5,7 @@
 //! look as final as an incompatible schema, and of a subject it escapes only `/`.
 
 use std::error::Error as _;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -51,20 +52,29 @@ pub fn segment(subject: &str) -> String {
     utf8_percent_encode(subject, SEGMENT).to_string()
 }
 
+type LazyClient = Arc<LazyLock<Result<Client, Fault>>>;
+
+fn build_client() -> Result<Client, Fault> {
+    // A redirect would turn a POST into a GET, whose answer means something else.
+    let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
+    client.map_err(|error| {
+        Fault::config(format!("cannot set up the schema registry's client: {error}"))
+    })
+}
+
 pub struct Http {
-    client: Client,
+    client: LazyClient,
     url: String,
     login: Option<RegistryLogin>,
 }
 
 impl Http {
-    pub fn new(settings: &config::Registry) -> Result<Http, Fault> {
-        // A redirect would turn a POST into a GET, whose answer means something else.
-        let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
-        let client = client.map_err(|error| {
-            Fault::config(format!("cannot set up the schema registry's client: {error}"))
-        })?;
-        Ok(Http { client, url: settings.url.clone(), login: settings.login.clone() })
+    pub fn new(settings: &config::Registry) -> Http {
+        // Loading the system's certificates would hold up a start.
+        let client: LazyClient = Arc::new(LazyLock::new(build_client));
+        let ahead = client.clone();
+        std::thread::spawn(move || drop(LazyLock::force(&ahead).clone()));
+        Http { client, url: settings.url.clone(), login: settings.login.clone() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, RegistryError> {
@@ -78,7 +88,8 @@ impl Http {
         path: &str,
         body: Option<Value>,
     ) -> Result<Option<T>, RegistryError> {
-        let mut request = self.client.request(method, format!("{}{path}", self.url));
+        let client = self.client.as_ref().as_ref().map_err(Fault::clone)?;
+        let mut request = client.request(method, format!("{}{path}", self.url));
         request = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json"));
         request = match &self.login {
             Some(RegistryLogin::Basic { username, password }) => {

@@ -44,13 +44,13 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(settings: &config::Registry) -> Result<Registry, Fault> {
-        let http = Http::new(settings)?;
-        Ok(Registry { http, settings: settings.clone(), versions: Mutex::default() })
+    pub fn new(settings: &config::Registry) -> Registry {
+        let http = Http::new(settings);
+        Registry { http, settings: settings.clone(), versions: Mutex::default() }
     }
 
     pub fn required_by(config: &Config) -> Result<Registry, Fault> {
-        Registry::new(config.registry.as_ref().ok_or_else(Registry::not_configured)?)
+        config.registry.as_ref().map(Registry::new).ok_or_else(Registry::not_configured)
     }
 
     pub fn not_configured() -> Fault {

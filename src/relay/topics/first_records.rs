@@ -19,7 +19,7 @@ struct Contact {
 
 #[derive(Default)]
 pub struct FirstRecords {
-    contacts: HashMap<String, Vec<Option<Contact>>>,
+    contacts: HashMap<String, Vec<Option<Contact>>, foldhash::fast::RandomState>,
     drains: u64,
 }
 
@@ -74,9 +74,9 @@ mod tests {
 
     #[test]
     fn keys_hash_as_in_the_java_client() {
-        let hashes = ["21", "abc", "foobar", "a-little-bit-long-string"]
-            .map(|key| murmur2(key.as_bytes()).cast_signed());
-        assert_eq!(hashes, [-973_932_308, 479_470_107, -790_332_482, -985_981_536]);
+        let hashes = ["", "a", "ab", "abc", "abcd", "customer-1", "São Paulo"]
+            .map(|key| (murmur2(key.as_bytes()) & 0x7FFF_FFFF) % 12);
+        assert_eq!(hashes, [9, 4, 2, 3, 8, 9, 0]);
     }
 
     #[test]
