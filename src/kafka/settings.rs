@@ -15,12 +15,14 @@ pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 pub const LARGEST_RECORD_BYTES: usize = 100_000_000;
 
 /// Defaults that `kafka.properties` may change. The timeouts replace a half-open connection.
-const CONNECTION: [(&str, &str); 7] = [
+const CONNECTION: [(&str, &str); 8] = [
     ("client.id", "postrider"),
     ("socket.nagle.disable", "true"),
     ("socket.keepalive.enable", "true"),
     ("socket.timeout.ms", "12000"),
     ("socket.connection.setup.timeout.ms", "5000"),
+    // Half of this passes before each new client reaches its first named broker.
+    ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "2000"),
     ("enable.metrics.push", "false"),
 ];

@@ -117,6 +117,8 @@ pub async fn bid(
         return Ok(None);
     }
     fence(config, &producer, &peeked).await?;
+    // An answer about metadata has librdkafka fetch its producer id now, and not in half a second.
+    cluster.partitions(&config.kafka.checkpoint_topic).await?;
     let Contents { checkpoint, keys, partition_counts } = reader.read_all().await?;
     let found = slot::find(&database, &situation.slot).await?;
     // Since we still lead, any later leader fences after us and reads at least what we have read.

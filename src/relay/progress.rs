@@ -18,7 +18,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
 /// How often progress through other tables' WAL is stored, so that the slot can let go of it.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
 /// In a backlog, a Kafka transaction ends with the first database transaction past these.
-const FULL_TRANSACTION: (Duration, usize) = (Duration::from_millis(500), 16 << 20);
+const FULL_TRANSACTION: (Duration, usize) = (Duration::from_secs(2), 16 << 20);
 /// Past these it ends in the middle of one.
 const OVERFULL_TRANSACTION: (Duration, usize) = (Duration::from_secs(5), 64 << 20);
 
