@@ -163,7 +163,11 @@ mod tests {
     use crate::model::FaultKind;
 
     fn interpret(status: u16, answer: &str) -> Result<Option<Vec<u32>>, RegistryError> {
-        let http = Http { client: Client::new(), url: "http://registry".into(), login: None };
+        let http = Http {
+            client: Arc::new(LazyLock::new(build_client)),
+            url: "http://registry".into(),
+            login: None,
+        };
         http.interpret(StatusCode::from_u16(status).unwrap(), answer.as_bytes())
     }
 
