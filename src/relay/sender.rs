@@ -125,6 +125,10 @@ impl Sender {
         Ok(())
     }
 
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     pub fn is_committing(&self) -> bool {
         self.committing_since.is_some()
     }

@@ -18,9 +18,15 @@ use crate::results::{Figures, Metric};
 use crate::rig::Rig;
 use crate::stage::{Backlog, PUBLICATION, Stage};
 
-/// An eager reader makes the walsender pay a wake-up for each message. Which pause between reads
-/// is best depends on the machine and the events.
-const PAUSES_MICROS: [u64; 5] = [300, 1_000, 3_000, 20_000, 50_000];
+/// An eager reader makes the walsender pay a packet and a wake-up for each message. Which pause
+/// between reads is best depends on the machine and the events.
+const PAUSES_MICROS: [u64; 5] = [1_000, 3_000, 10_000, 30_000, 50_000];
+
+/// From this pause on, the receive buffer is narrow, so that messages gather at the sender.
+const LONG_PAUSE: Duration = Duration::from_millis(3);
+const NARROW_BUFFER_BYTES: usize = 128 << 10;
+/// After a larger read through a narrow buffer, the sender has more.
+const LAST_READ_BYTES: usize = 16 << 10;
 
 /// More than the kernel holds for one connection.
 const BUFFER_BYTES: usize = 32 << 20;
@@ -42,6 +48,10 @@ pub fn best_pause(rig: &Rig, stage: &Stage, backlog: &Backlog) -> Duration {
 pub fn read(rig: &Rig, stage: &Stage, backlog: &Backlog, events: u32, pause: Duration) -> Figures {
     let slot = backlog.copy_slot();
     let mut link = Link::open(rig, stage);
+    let is_narrow = pause >= LONG_PAUSE;
+    if is_narrow {
+        socket2::SockRef::from(&link.socket).set_recv_buffer_size(NARROW_BUFFER_BYTES).unwrap();
+    }
     let walsender = link.log_in(rig.postgres.password());
     let command = format!(
         "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{PUBLICATION}')",
@@ -55,13 +65,15 @@ pub fn read(rig: &Rig, stage: &Stage, backlog: &Backlog, events: u32, pause: Dur
     };
     let (mut points, mut inserts) = (vec![point(0)], 0);
     while inserts < events {
-        sleep(pause);
-        link.fill();
+        let bytes = link.fill();
         while let Some((tag, body)) = link.next() {
             inserts += u32::from(tag == b'd' && body[0] == b'w' && body[OUTPUT_TAG] == b'I');
         }
         if inserts >= events || inserts - points[points.len() - 1].events > events / 100 {
             points.push(point(inserts));
+        }
+        if !is_narrow || bytes < LAST_READ_BYTES {
+            sleep(pause);
         }
     }
     let mut figures = window(&points);
@@ -95,7 +107,7 @@ impl Link {
         let mut pid = 0;
         loop {
             match self.next() {
-                None => self.fill(),
+                None => drop(self.fill()),
                 Some((b'R', &[0, 0, 0, 5, a, b, c, d])) => {
                     let hash = md5_hash(b"postgres", password.as_bytes(), [a, b, c, d]);
                     self.send(|out| frontend::password_message(hash.as_bytes(), out));
@@ -113,12 +125,13 @@ impl Link {
         self.socket.write_all(&message).unwrap();
     }
 
-    fn fill(&mut self) {
+    fn fill(&mut self) -> usize {
         let kept = self.unread.len();
         self.buffer.copy_within(self.unread.clone(), 0);
         let bytes = self.socket.read(&mut self.buffer[kept..]).expect("the stream stalled");
         assert!(bytes > 0, "PostgreSQL closed the connection");
         self.unread = 0..kept + bytes;
+        bytes
     }
 
     fn next(&mut self) -> Option<(u8, &[u8])> {

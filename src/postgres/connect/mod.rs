@@ -7,6 +7,8 @@ mod refusal;
 mod stream;
 mod target;
 mod tls;
+#[cfg(target_os = "linux")]
+mod window;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, PoisonError};

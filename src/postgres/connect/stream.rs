@@ -105,6 +105,8 @@ async fn open_tcp(
     }
     #[cfg(target_os = "linux")]
     SockRef::from(&socket).set_tcp_user_timeout(target.tcp_user_timeout)?;
+    #[cfg(target_os = "linux")]
+    super::window::narrow_if_near(&socket)?;
     if !with_tls {
         return Ok(Stream::plain(socket));
     }

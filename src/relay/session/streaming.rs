@@ -60,12 +60,18 @@ impl Session<'_> {
         if !is_behind {
             self.sender.hurry();
         }
-        let pause = if self.stream.is_drained() { pace.pause() } else { Some(Duration::ZERO) };
+        let pause = if self.stream.is_drained() {
+            pace.pause(self.sender.age())
+        } else {
+            Some(Duration::ZERO)
+        };
         if let Some(pause) = pause {
             self.checkpoint_if_due(!is_behind && self.stream.is_drained()).await?;
-            self.rest(pause).await?;
-            if self.stream.gulp()? {
-                return Ok(());
+            for pause in [&pause].into_iter().chain(pace.second_tries()) {
+                self.rest(*pause).await?;
+                if self.stream.gulp()? {
+                    return Ok(());
+                }
             }
         }
         self.await_first_byte().await
