@@ -38,10 +38,6 @@ pub fn require_all_seen(parts: &[Unseen], what: &str) -> Result<(), Fault> {
     }
 }
 
-pub fn size(bytes: u64) -> String {
-    bytesize::ByteSize(bytes).display().si().to_string()
-}
-
 pub fn counted(count: impl Into<i128>, noun: &str) -> String {
     let count = count.into();
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -7,9 +7,8 @@ use std::time::Duration;
 use super::output;
 use super::report::{self, counted, say};
 use super::rows::Rows;
-use crate::config::{self, Config};
-use crate::kafka::check_topic_name;
-use crate::maintain::resend::{Choice, Outcome, Resender};
+use crate::config;
+use crate::maintain::resend::{Choice, Outcome, Resender, check_destination};
 use crate::model::Fault;
 use crate::outbox::Selection;
 
@@ -45,7 +44,14 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
             .fix("give ids, or --since, --until, --topic, --key or --type"));
     }
     let config = config::load(config_file)?;
-    args.to.iter().try_for_each(|topic| check_destination(&config, topic))?;
+    if let Some(topic) = &args.to
+        && let Some(unseen) = check_destination(&config, topic).await?
+    {
+        tracing::warn!(
+            "could not see Kafka, so topic {topic} was not looked for: {}",
+            unseen.reason
+        );
+    }
     let resender = Resender::connect(&config).await?;
     let choice = resender.choose(&selection).await?;
     let rows = resender.count(&choice).await?;
@@ -71,17 +77,6 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         show(outcome)?
     }
     conclude(outcome)
-}
-
-fn check_destination(config: &Config, topic: &str) -> Result<(), Fault> {
-    let reason = match check_topic_name(topic) {
-        Err(bad) => bad.reason,
-        Ok(()) if topic == config.kafka.checkpoint_topic => {
-            "it is the relay's checkpoint topic".into()
-        }
-        Ok(()) => return Ok(()),
-    };
-    Err(Fault::config(format!("--to cannot be used: {reason}")).fix("name a topic for events"))
 }
 
 pub async fn send(

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::output;
-use super::report::{self, field, say, size};
+use super::report::{self, field, say};
 use crate::config;
+use crate::inspect::size;
 use crate::inspect::status::{Leader, Rates, Report, Reporter};
 use crate::model::Fault;
 
@@ -63,7 +64,7 @@ fn show(report: &Report) -> Result<(), Fault> {
     field("lag", report.slot_lag_bytes.map(|bytes| format!("{}{age}", size(bytes))))?;
     let room = match report.safe_wal_bytes {
         Some(bytes) => {
-            format!("the slot is lost after {} more", size(bytes.max(0).cast_unsigned()))
+            format!("the slot is lost after {} more", size(bytes))
         }
         None => "no limit is set".to_owned(),
     };

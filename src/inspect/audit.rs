@@ -176,7 +176,8 @@ impl Auditor<'_> {
             let fate =
                 match census.has_found(topic, &row.id).then_some(Fate::Published).or_else(excuse) {
                     Some(fate) => fate,
-                    None if self.kafka.is_none() => Fate::Unknown,
+                    // A row with NULL for an id is a dead letter under an id that the row does not tell.
+                    None if self.kafka.is_none() || row.id.is_empty() => Fate::Unknown,
                     None => {
                         let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
                         keeping.explain_absence(

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{KafkaView, Part, Unseen};
+use super::{KafkaView, Part, Unseen, size};
 use crate::config::Config;
 use crate::model::Fault;
 use crate::postgres::Database;
@@ -123,8 +123,4 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
 /// A finding's first line. Its kind plays no part here.
 fn problem(what: impl Into<String>) -> Fault {
     Fault::failed(what)
-}
-
-fn size(bytes: i64) -> String {
-    bytesize::ByteSize(bytes.max(0).cast_unsigned()).display().si().to_string()
 }

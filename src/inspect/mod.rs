@@ -15,6 +15,7 @@ pub use fate::Fate;
 pub use kafka_view::{KafkaView, carries_events};
 
 use crate::model::Fault;
+use crate::telemetry::now_ms;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,8 +59,9 @@ pub fn seen<T>(part: Part, outcome: Result<T, Fault>, unseen: &mut Vec<Unseen>) 
     outcome.map_err(|fault| unseen.push(Unseen::new(part, &fault))).ok()
 }
 
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
+/// A number of bytes for a person to read.
+pub fn size(bytes: impl TryInto<u64>) -> String {
+    bytesize::ByteSize(bytes.try_into().unwrap_or(0)).display().si().to_string()
 }
 
 /// RFC 3339, to the millisecond.

@@ -307,7 +307,7 @@ impl<'a> Tracer<'a> {
             ),
             _ if self.evidence.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
             _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
-            _ => "It is not in the table, among the open dead letters or in Kafka.".into(),
+            _ => "It is not in the table, among the open dead letters or in Kafka. If its row was deleted, it may still be in the WAL.".into(),
         };
         Trace { state, detail, ..trace }
     }

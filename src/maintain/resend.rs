@@ -11,6 +11,8 @@ use serde::Serialize;
 use crate::capture::RESENT_HEADER;
 use crate::config::Config;
 use crate::dead_letters::Register;
+use crate::inspect::{KafkaView, Part, Unseen};
+use crate::kafka::check_topic_name;
 use crate::model::{Fault, FaultKind, Lsn};
 use crate::outbox::{Selection, Table, resends};
 use crate::postgres::connect::Connector;
@@ -41,6 +43,31 @@ pub struct Resender<'a> {
 
 /// Rows of each outbox: its place in the configuration, and a condition.
 pub struct Choice(Vec<(usize, String)>);
+
+/// A misspelt topic would hold up every event while the relay waited for it. If Kafka cannot be
+/// asked, that is all that is returned.
+pub async fn check_destination(config: &Config, topic: &str) -> Result<Option<Unseen>, Fault> {
+    let refuse = |reason: &str| {
+        Err(Fault::config(format!("--to cannot be used: {reason}")).fix("name a topic for events"))
+    };
+    if let Err(bad) = check_topic_name(topic) {
+        return refuse(&bad.reason);
+    }
+    if topic == config.kafka.checkpoint_topic {
+        return refuse("it is the relay's checkpoint topic");
+    }
+    if config.kafka.topics.create {
+        return Ok(None);
+    }
+    match KafkaView::open(config).await {
+        Ok(kafka) if kafka.topics.contains_key(topic) => Ok(None),
+        Ok(_) => {
+            Err(Fault::config(format!("topic {topic} does not exist, or this user may not see it"))
+                .fix("create it, and let the relay write to it"))
+        }
+        Err(fault) => Ok(Some(Unseen::new(Part::Kafka, &fault))),
+    }
+}
 
 impl<'a> Resender<'a> {
     pub async fn connect(config: &'a Config) -> Result<Resender<'a>, Fault> {

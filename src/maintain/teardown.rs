@@ -7,7 +7,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use crate::capture::RESENDS_TABLE;
 use crate::config::Config;
 use crate::dead_letters::Register;
-use crate::inspect::{KafkaView, Part, Unseen, seen};
+use crate::inspect::{KafkaView, Part, Unseen, seen, size};
 use crate::kafka::Observer;
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::resends;
@@ -107,7 +107,7 @@ impl<'a> Teardown<'a> {
         if slot.lag_bytes() > 0 && !slot.is_lost() {
             self.losses.push(format!(
                 "Any events in the last {} of WAL will never be published; `postrider audit` counts them as pending.",
-                bytesize::ByteSize(slot.lag_bytes()).display().si()
+                size(slot.lag_bytes())
             ));
         }
         Ok(())

@@ -55,7 +55,7 @@ fn check_health(name: &str, slot: &SlotHealth, report: &mut Report) {
         return report.error("slot", fault);
     }
     let idle = slot.holder.is_none().then(|| {
-        let retained = size(slot.retained_bytes.unwrap_or(0).cast_signed());
+        let retained = size(slot.retained_bytes.unwrap_or(0));
         problem(format!("nobody reads slot {name}, which keeps {retained} of WAL"))
             .fix("start the relay, or remove it with `postrider teardown`")
     });

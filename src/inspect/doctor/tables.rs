@@ -366,8 +366,10 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
     }
     let (open, held) = Register::count_open(database, config).await?;
     let is_full = open.cast_unsigned() >= config.bad_events.max_open;
-    let fault = problem(format!("{open} dead letters are open, {held} of them held behind others"))
-        .fix("`postrider dlq list` says why; mend the cause and run `postrider dlq replay --all`");
+    let fault = problem(format!(
+        "there are open dead letters: {open}, of which {held} are held behind others"
+    ))
+    .fix("`postrider dlq list` says why; mend the cause and run `postrider dlq replay --all`");
     match is_full {
         true => report.error(
             "dead-letters",

@@ -1,6 +1,6 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::support::{expire, insert_unseen, json, json_without, texts};
+use super::support::{Diagnosis, expire, insert_unseen, json, json_without, texts};
 use crate::harness::{Scenario, insert_sql, order, wait_until};
 
 /// The counts that are not zero.
@@ -48,7 +48,7 @@ fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
     assert_eq!(texts(&report["missing"], "id"), lost[..2]);
 
     let repaired = json(&scenario, &["audit", "--repair"], 0);
-    assert_eq!(repaired["repair"], serde_json::json!({"rows": 2, "done": true, "dead_letters": 0}));
+    assert_eq!(repaired["repair"], json!({"rows": 2, "done": true, "dead_letters": 0}));
     let records = scenario.wait_for_records(3);
     let resent: Vec<_> = records
         .iter()
@@ -118,4 +118,68 @@ fn after_a_lost_slot_audit_finds_the_gap_within_its_time_range() {
             "{refused:#?}"
         );
     }
+}
+
+/// Odd names, an id that is a number, and local times from a clock that is three hours ahead.
+const LEGACY: &str = r#""Old ""Shop"""."Out'box""#;
+
+#[test]
+fn several_outboxes_with_odd_names_ids_keys_and_times_are_traced_audited_and_pruned() {
+    let scenario = Scenario::new();
+    let (db, topic) = (&scenario.db, scenario.topic());
+    db.execute(&format!(
+        r#"CREATE SCHEMA "Old ""Shop""";
+           CREATE TABLE {LEGACY} ("No" serial, "Key" int, body text, "When" timestamp, headers json);
+           ALTER TABLE outbox DROP created_at, ALTER id TYPE text"#
+    ));
+    let columns =
+        json!({"id": "No", "key": "Key", "type": false, "payload": "body", "created_at": "When"});
+    let legacy = json!({"format": "raw", "key_format": "json", "assume_timezone": "-03:00"});
+    scenario.set("outbox", json!([
+        {"table": LEGACY, "topic": topic, "columns": columns, "encoding": legacy, "retention": "10s"},
+        {"topic": scenario.topic_of("{aggregatetype}"), "encoding": {"format": "json", "key_format": "avro"}},
+    ]));
+    scenario.kafka.create_topic(&scenario.topic_of("plain"), 2);
+    let _relay = scenario.start();
+    let write = |id: u32| {
+        format!(
+            r#"INSERT INTO {LEGACY} VALUES ({id}, {id}, 'x', now() AT TIME ZONE 'UTC', '{{"correlation_id": "c{id}"}}');
+           INSERT INTO outbox (id, aggregatetype, aggregateid, payload) VALUES ('{id}', 'plain', 'k', '1')"#
+        )
+    };
+    db.execute(&format!("{}; INSERT INTO {LEGACY} VALUES (9, 9, 'old', now() AT TIME ZONE 'UTC' - interval '4 hours')", write(1)));
+    wait_until("the old row to go", || {
+        db.column(&format!(r#"SELECT "No" FROM {LEGACY}"#)) == ["1"]
+    });
+
+    // Its key now belongs to another partition, or may.
+    scenario.kafka.add_partitions(&topic, 7);
+    let record = scenario.records().into_iter().find(|record| record.id() == "1").unwrap();
+    let traced = json(&scenario, &["trace", "--correlation-id", "c1"], 0);
+    assert_eq!(
+        [&traced[0]["partition"], &traced[0]["key"]],
+        [&json!(record.partition), &json!("1")],
+        "{traced:#}"
+    );
+    let traced = json(&scenario, &["trace", "1", "--topic", &scenario.topic_of("plain")], 0);
+    assert_eq!(
+        [&traced["state"], &traced["outbox"], &traced["key"]],
+        ["published", "public.outbox", "k"]
+    );
+
+    let alter = format!("ALTER PUBLICATION {}", scenario.publication());
+    db.execute(&format!(
+        "{alter} DROP TABLE outbox, {LEGACY}; {}; {alter} ADD TABLE outbox, {LEGACY}",
+        write(2)
+    ));
+    let report = json(&scenario, &["audit", "--repair"], 0);
+    assert_eq!(
+        texts(&report["missing"], "outbox"),
+        [r#"Old "Shop".Out'box"#, "public.outbox"],
+        "{report:#}"
+    );
+    assert_eq!(scenario.run(&["audit"]).success().stdout, "4 rows: 4 published, 0 missing\n");
+    let timeless = scenario.run(&["audit", "--since", "1h"]);
+    assert!(timeless.status == 2 && timeless.stderr.contains("created_at"), "{timeless:#?}");
+    Diagnosis::of(&scenario).has_no_error();
 }

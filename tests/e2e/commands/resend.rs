@@ -58,6 +58,7 @@ fn resent_events_equal_their_originals_but_for_the_mark_and_the_position() {
     // The request needs neither Kafka nor a running relay.
     relay.stop();
     let elsewhere = scenario.topic_of("rebuild");
+    assert_eq!(scenario.run(&["resend", &ids[2], "--to", &elsewhere]).status, 2);
     scenario.kafka.create_topic(&elsewhere, 1);
     let asked = json_without(
         "kafka",
