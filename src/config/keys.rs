@@ -67,6 +67,7 @@ pub const KEYS: &[&str] = &[
     "large_payloads.secret_access_key",
     "large_payloads.secret_access_key_file",
     "http.listen",
+    "metrics.consumer_lag",
     "otlp.url",
     "otlp.headers.*",
 ];

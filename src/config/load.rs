@@ -94,6 +94,7 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
         bad_events: bad_events(values)?,
         large_payloads: services::large_payloads(values)?,
         http_listen: http_listen(values)?,
+        consumer_lag_metric: values.boolean("metrics.consumer_lag")?.unwrap_or(false),
         otlp: services::otlp(values)?,
         name,
     };

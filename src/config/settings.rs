@@ -23,6 +23,7 @@ pub struct Config {
     pub large_payloads: Option<LargePayloads>,
     /// `None` turns the listener off.
     pub http_listen: Option<SocketAddr>,
+    pub consumer_lag_metric: bool,
     pub otlp: Option<Otlp>,
 }
 

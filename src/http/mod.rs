@@ -1,29 +1,48 @@
-//! Probes and metrics. Nothing here changes state.
+//! Probes, metrics and the status page. Nothing here changes state.
 
+mod page;
 mod server;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
 
 use crate::monitor::Monitor;
 
+/// The page may load its own files and data, and nothing else. Trusted Types make the browser
+/// refuse any text as markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+
 type Shared = State<Arc<Monitor>>;
 
 pub async fn serve(address: SocketAddr, monitor: Arc<Monitor>) {
-    let routes = Router::new()
+    let routes = page::routes()
         .route("/live", get(live))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
+        .layer(map_response(guard))
         .with_state(monitor);
     server::serve(address, routes).await;
+}
+
+async fn guard(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
 }
 
 async fn live(State(monitor): Shared) -> impl IntoResponse {
@@ -41,6 +60,6 @@ fn verdict(passes: bool, word: &str) -> (StatusCode, String) {
 }
 
 async fn metrics(State(monitor): Shared) -> impl IntoResponse {
-    let text = monitor.status.metrics(&monitor.config);
+    let text = monitor.status.metrics(&monitor.config, monitor.consumer_lags());
     ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
 }

@@ -1,19 +1,30 @@
 //! Watching the relay from a thread of its own, which neither slows the relay nor waits for it.
 
+mod board;
+pub mod history;
+mod inquiries;
 mod slot;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use board::Board;
+use history::History;
+use inquiries::TraceDesk;
 use tokio::sync::oneshot;
+use tokio::task::LocalSet;
 
 use crate::config::Config;
+use crate::dead_letters::Summary;
+use crate::inspect::consumer_groups::GroupLag;
 use crate::model::Fault;
 use crate::postgres::connect::Connector;
 use crate::telemetry::Status;
 use crate::telemetry::otlp::Exporter;
 
 const PULSE: Duration = Duration::from_secs(1);
+const INQUIRY_DEADLINE: Duration = Duration::from_secs(30);
 /// How long the last spans may hold up the exit.
 const LAST_SPANS_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -21,6 +32,11 @@ const LAST_SPANS_DEADLINE: Duration = Duration::from_secs(1);
 pub struct Monitor {
     pub config: Config,
     pub status: Arc<Status>,
+    pub history: History,
+    pub groups: Board<Vec<GroupLag>>,
+    /// The oldest of the open ones.
+    pub letters: Board<Vec<Summary>>,
+    pub traces: TraceDesk,
     connector: Connector,
 }
 
@@ -33,35 +49,49 @@ pub struct Running {
 
 impl Monitor {
     /// Call it on the relay's thread. `serve` runs on the new one, if `http.listen` is set.
-    pub fn start<F: Future<Output = ()> + Send + 'static>(
+    pub fn start<F: Future + 'static>(
         config: &Config,
-        serve: impl FnOnce(std::net::SocketAddr, Arc<Monitor>) -> F,
+        serve: fn(SocketAddr, Arc<Monitor>) -> F,
     ) -> Result<Running, Fault> {
         let (exporter, status) = match &config.otlp {
             Some(otlp) => Exporter::with_status(otlp, &config.name).map(|(e, s)| (Some(e), s))?,
             None => (None, Arc::default()),
         };
-        let connector = Connector::new(&config.postgres, &config.name)?;
+        let (traces, trace_jobs) = TraceDesk::new();
+        let monitor = Arc::new(Monitor {
+            config: config.clone(),
+            status: status.clone(),
+            history: History::default(),
+            groups: Board::default(),
+            letters: Board::default(),
+            traces,
+            connector: Connector::new(&config.postgres, &config.name)?,
+        });
         let failed = |error| Fault::failed(format!("cannot start the monitor's thread: {error}"));
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
-        if let Some(address) = config.http_listen {
-            let monitor =
-                Arc::new(Monitor { config: config.clone(), status: status.clone(), connector });
-            runtime.spawn(slot::keep_reading(monitor.clone()));
-            runtime.spawn(serve(address, monitor));
-            tokio::spawn(keep_pulse(status.clone()));
-        }
         let ((stop, stopping), (done, stopped)) = (oneshot::channel(), oneshot::channel());
         let work = move || {
+            let tasks = LocalSet::new();
+            if let Some(address) = monitor.config.http_listen {
+                let [for_slot, for_history] = [monitor.clone(), monitor.clone()];
+                tasks.spawn_local(serve(address, monitor.clone()));
+                tasks.spawn_local(slot::keep_reading(for_slot));
+                tasks.spawn_local(
+                    async move { for_history.history.keep(&for_history.status).await },
+                );
+                tasks.spawn_local(async move { monitor.answer_inquiries(trace_jobs).await });
+            }
             match exporter {
-                Some(exporter) => runtime.block_on(exporter.run(stopping)),
-                None => drop(runtime.block_on(stopping)),
+                Some(exporter) => tasks.block_on(&runtime, exporter.run(stopping)),
+                None => drop(tasks.block_on(&runtime, stopping)),
             }
             drop(done);
+            drop(tasks);
             runtime.shutdown_background();
         };
         std::thread::Builder::new().name("monitor".into()).spawn(work).map_err(failed)?;
+        tokio::spawn(keep_pulse(status.clone()));
         Ok(Running { status, stop, stopped })
     }
 }
@@ -78,4 +108,10 @@ async fn keep_pulse(status: Arc<Status>) {
         status.pulse();
         tokio::time::sleep(PULSE).await;
     }
+}
+
+async fn within_deadline<T>(inquiry: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    tokio::time::timeout(INQUIRY_DEADLINE, inquiry).await.unwrap_or_else(|_| {
+        Err(Fault::wait(format!("there was no answer in {} s", INQUIRY_DEADLINE.as_secs())))
+    })
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Monitor;
-use crate::model::Fault;
-use crate::postgres::Database;
+use crate::model::{Fault, Lsn};
+use crate::postgres::{Database, SlotHealth};
 use crate::telemetry::{SlotUse, now_ms};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -34,32 +34,24 @@ pub async fn keep_reading(monitor: Arc<Monitor>) {
 async fn read_on_one_connection(monitor: &Monitor) -> Result<(), Fault> {
     let settings = &monitor.config.postgres;
     let database = Database::connect(&monitor.connector).await?.with_deadline(settings.timeout);
+    let asked_ms = now_ms();
+    let clock = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::int8";
+    let theirs_ms = database.query_one("read the server's clock", clock, &[]).await?.get(0);
+    monitor.status.set_clock_lead(clock_lead_ms(asked_ms, theirs_ms, now_ms()));
+
     let connected_at = Instant::now();
     while connected_at.elapsed() < CONNECTION_LIFE {
-        let asked_ms = now_ms();
-        let rows = database
-            .query(
-                "measure the slot",
-                "SELECT (pg_current_wal_lsn() - confirmed_flush_lsn)::int8,
-                        (pg_current_wal_lsn() - restart_lsn)::int8,
-                        CASE WHEN wal_status = 'lost' THEN 0 ELSE safe_wal_size END,
-                        floor(extract(epoch FROM clock_timestamp()) * 1000)::int8
-                 FROM pg_replication_slots WHERE slot_name = $1::text",
-                &[&settings.slot],
-            )
-            .await?;
-        let answered_ms = now_ms();
-        monitor.status.set_slot(rows.first().map(|row| {
-            let bytes = |column| row.get::<_, Option<i64>>(column).map(|n| n.max(0) as u64);
-            SlotUse {
-                lag_bytes: bytes(0).unwrap_or(0),
-                retained_bytes: bytes(1).unwrap_or(0),
-                safe_bytes: bytes(2),
-            }
+        let slot = SlotHealth::find(&database, &settings.slot).await?;
+        // A slot that is being created has no position yet.
+        let slot = slot.filter(|slot| slot.confirmed != Lsn::default());
+        monitor.status.set_slot(slot.map(|slot| SlotUse {
+            lag_bytes: slot.lag_bytes(),
+            retained_bytes: slot.retained_bytes.unwrap_or(0),
+            safe_bytes: match slot.is_lost() {
+                true => Some(0),
+                false => slot.safe_bytes.map(|bytes| bytes.max(0).cast_unsigned()),
+            },
         }));
-        if let Some(row) = rows.first() {
-            monitor.status.set_clock_lead(clock_lead_ms(asked_ms, row.get(3), answered_ms));
-        }
         tokio::time::sleep(INTERVAL).await;
     }
     Ok(())

@@ -4,10 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::State;
 
+/// A session at work reports more often than this.
+const RECENT_REPORT: Duration = Duration::from_millis(250);
+
 #[derive(Clone, Copy)]
 pub struct Flow {
     /// When the oldest event that Kafka has not confirmed was committed.
     oldest: Option<Instant>,
+    reported_at: Instant,
     stalled_since: Option<Instant>,
     /// False while `oldest` may be an earlier session's.
     session_has_moved: bool,
@@ -15,7 +19,7 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(now: Instant) -> Self {
-        Flow { oldest: None, stalled_since: Some(now), session_has_moved: false }
+        Flow { oldest: None, reported_at: now, stalled_since: Some(now), session_has_moved: false }
     }
 
     pub fn begin_session(&mut self) {
@@ -23,7 +27,8 @@ impl Flow {
     }
 
     /// `has_moved` says that the session got somewhere since its last report.
-    pub fn report(&mut self, state: State, oldest: Option<Instant>, has_moved: bool) {
+    pub fn report(&mut self, state: State, oldest: Option<Instant>, has_moved: bool, now: Instant) {
+        self.reported_at = now;
         self.session_has_moved |= has_moved;
         self.oldest = match self.session_has_moved {
             true => oldest,
@@ -47,7 +52,9 @@ impl Flow {
     }
 
     pub fn oldest_unconfirmed(&self, now: Instant) -> Duration {
-        self.oldest.map_or(Duration::ZERO, |since| now - since)
+        // Between two reports, the event that the last one named has most likely been confirmed.
+        let as_of = if now - self.reported_at < RECENT_REPORT { self.reported_at } else { now };
+        self.oldest.map_or(Duration::ZERO, |since| as_of - since)
     }
 
     pub fn stalled_for(&self, now: Instant) -> Duration {
@@ -68,21 +75,30 @@ mod tests {
         };
         let mut flow = Flow::new(start);
         flow.enter(State::Streaming, start);
-        flow.report(State::Streaming, Some(at(1)), true);
+        flow.report(State::Streaming, Some(at(1)), true, at(1));
         flow.enter(State::Waiting, at(4));
         for second in [10, 20, 30] {
             flow.begin_session();
-            flow.report(State::Waiting, None, false);
+            flow.report(State::Waiting, None, false, at(second));
             flow.enter(State::Streaming, at(second));
-            flow.report(State::Streaming, None, false);
+            flow.report(State::Streaming, None, false, at(second));
             assert_eq!(clocks(&flow, second), (second - 1, second - 4));
-            flow.report(State::Streaming, Some(at(second)), false);
+            flow.report(State::Streaming, Some(at(second)), false, at(second));
             flow.enter(State::Waiting, at(second));
             assert_eq!(clocks(&flow, second), (second - 1, second - 4));
         }
         flow.begin_session();
         flow.enter(State::Streaming, at(40));
-        flow.report(State::Streaming, Some(at(7)), true);
+        flow.report(State::Streaming, Some(at(7)), true, at(40));
         assert_eq!(clocks(&flow, 40), (33, 0));
+    }
+
+    #[test]
+    fn the_time_since_a_report_adds_to_an_age_only_once_reports_have_stopped() {
+        let start = Instant::now();
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut flow = Flow::new(start);
+        flow.report(State::Streaming, Some(start), true, at(5));
+        assert_eq!([95, 900].map(|now| flow.oldest_unconfirmed(at(now)).as_millis()), [5, 900]);
     }
 }

@@ -142,10 +142,10 @@ impl Meter {
         let facts = &mut *self.status.lock();
         // With no WAL to read nothing can move, and nothing is left over from an earlier session.
         let is_caught_up = oldest.is_none() && facts.slot.is_some_and(|slot| slot.lag_bytes == 0);
-        facts.flow.report(facts.state, oldest, has_moved || is_caught_up);
+        facts.ticked_at = Instant::now();
+        facts.flow.report(facts.state, oldest, has_moved || is_caught_up, facts.ticked_at);
         facts.tally.absorb(&mut self.tally);
         facts.buffer = standing.buffer;
-        facts.ticked_at = Instant::now();
         self.clock_lead_ms = facts.clock_lead_ms;
     }
 

@@ -15,9 +15,16 @@ use super::{State, Status};
 use crate::config::Config;
 use crate::model::{BadKind, Side};
 
+/// How far one consumer group is behind on one topic.
+pub struct ConsumerLag {
+    pub group: String,
+    pub topic: String,
+    pub records: i64,
+}
+
 impl Status {
     /// In Prometheus's text format.
-    pub fn metrics(&self, config: &Config) -> String {
+    pub fn metrics(&self, config: &Config, consumer_lags: Vec<ConsumerLag>) -> String {
         let scrape = Scrape {
             facts: self.facts(),
             relay: config.name.clone(),
@@ -25,6 +32,7 @@ impl Status {
             delivery: serde_json::json!(config.delivery).as_str().unwrap_or_default().to_owned(),
             max_open: config.bad_events.max_open,
             has_spans: self.spans.is_some(),
+            consumer_lags,
         };
         let mut registry = Registry::with_prefix("postrider");
         registry.register_collector(Box::new(scrape));
@@ -41,6 +49,7 @@ struct Scrape {
     delivery: String,
     max_open: u64,
     has_spans: bool,
+    consumer_lags: Vec<ConsumerLag>,
 }
 
 impl fmt::Debug for Scrape {
@@ -55,7 +64,8 @@ impl Collector for Scrape {
         self.standing(sheet)?;
         self.flow(sheet)?;
         self.slot(sheet)?;
-        self.trouble(sheet)
+        self.trouble(sheet)?;
+        self.consumers(sheet)
     }
 }
 
@@ -131,6 +141,15 @@ impl Scrape {
             "safe_wal_bytes",
             "WAL that can be written before the slot may be lost",
             slot.safe_bytes.map_or(f64::INFINITY, |bytes| bytes as f64),
+        )
+    }
+
+    fn consumers(&self, sheet: &mut Sheet) -> fmt::Result {
+        let lags = self.consumer_lags.iter();
+        sheet.gauges(
+            "consumer_lag_records",
+            "Offsets that a consumer group has yet to commit",
+            lags.map(|it| ([("group", &*it.group), ("topic", &it.topic)], it.records as f64)),
         )
     }
 

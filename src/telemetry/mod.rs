@@ -12,8 +12,9 @@ mod status;
 mod tally;
 
 pub use meter::{Meter, Note, Standing};
+pub use metrics::ConsumerLag;
 pub use state::State;
-pub use status::{Buffer, SlotUse, Status};
+pub use status::{Buffer, Facts, SlotUse, Status};
 pub use tally::TopicLabel;
 
 /// The wall clock, in milliseconds since 1970.

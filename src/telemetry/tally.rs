@@ -71,6 +71,22 @@ impl Latencies {
         let bounds = LATENCY_BOUNDS_MS.iter().map(|bound| f64::from(*bound) / 1000.0);
         bounds.chain([f64::INFINITY]).zip(self.counts)
     }
+
+    /// In seconds, of what was observed after `earlier`. As in Prometheus, a bucket's values are
+    /// taken to be spread evenly.
+    pub fn quantile_since(&self, earlier: &Latencies, share: f64) -> Option<f64> {
+        let mut rank = share * (self.count() - earlier.count()) as f64;
+        let mut lower = 0.0;
+        for ((upper, count), before) in self.buckets().zip(earlier.counts) {
+            let count = (count - before) as f64;
+            if count > 0.0 && rank <= count {
+                let width = if upper.is_finite() { upper - lower } else { 0.0 };
+                return Some(lower + width * rank / count);
+            }
+            (rank, lower) = (rank - count, upper);
+        }
+        None
+    }
 }
 
 #[derive(Clone, Default)]
@@ -134,6 +150,18 @@ mod tests {
         assert_eq!(names.iter().last(), Some(OTHER_TOPICS));
         assert_eq!(names.label("t199"), labels[199]);
         assert!(labels[199] != labels[200] && labels[200] == labels[999]);
+    }
+
+    #[test]
+    fn a_quantile_covers_only_what_is_new() {
+        let mut earlier = Latencies::default();
+        earlier.observe(3, 1000);
+        let mut later = earlier;
+        assert_eq!(later.quantile_since(&earlier, 0.5), None);
+        later.observe(700, 8);
+        later.observe(u32::MAX.into(), 2);
+        assert_eq!(later.quantile_since(&earlier, 0.4), Some(0.75));
+        assert_eq!(later.quantile_since(&earlier, 0.99), Some(3600.0));
     }
 
     #[test]

@@ -6,6 +6,6 @@ mod doctor_postgres;
 mod resend;
 mod retention;
 mod status;
-mod support;
+pub mod support;
 mod teardown;
 mod trace;

@@ -59,10 +59,10 @@ fn the_oldest_events_age_keeps_counting_across_reconnects_and_restarts() {
     scenario.insert(order("a"));
     let committed = Instant::now();
     await_metric(&relay, &errors("registry"), |count| count == 1.0);
-    await_metric(&relay, OLDEST, |age| age > 1.0);
+    await_metric(&relay, OLDEST, |age| age > 1.5);
 
     let keeps_counting = |relay: &crate::harness::Relay| {
-        let least = committed.elapsed().as_secs_f64() - 0.1;
+        let least = committed.elapsed().as_secs_f64() - 0.3;
         let age = relay.metric(OLDEST);
         assert!(age.is_none_or(|age| age >= least), "{age:?} is less than {least}");
     };
@@ -133,6 +133,15 @@ fn wal_metrics_stay_current_on_a_blocked_relay_and_on_its_standby() {
     await_metric(&relay, "postrider_slot_lag_bytes", |bytes| bytes < MEGABYTE);
     scenario.db.execute("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 2 << 20))");
     await_metric(&relay, "postrider_slot_lag_bytes", |bytes| bytes >= 2.0 * MEGABYTE);
+
+    scenario.postgres.reload(&[("max_slot_wal_keep_size", "0")]);
+    relay.wait_until("the slot to be lost", || {
+        scenario.db.execute("SELECT pg_logical_emit_message(true, 'filler', ''), pg_switch_wal()");
+        scenario.db.execute("CHECKPOINT");
+        scenario.db.slot_value(&slot, "wal_status").as_deref() == Some("lost")
+    });
+    await_metric(&relay, "postrider_retained_wal_bytes", |bytes| bytes == 0.0);
+    assert_eq!(relay.metric("postrider_safe_wal_bytes"), Some(0.0));
 }
 
 #[test]

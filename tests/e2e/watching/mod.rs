@@ -1,7 +1,11 @@
 //! Probes, metrics, logs and the status page.
 
+mod browser;
+mod deploy;
 mod logs;
 mod metrics;
+mod outage;
+mod page;
 mod spans;
 
 use crate::harness::Relay;

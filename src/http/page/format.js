@@ -1,0 +1,28 @@
+/** Numbers as people read them. */
+
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+export const UNKNOWN = "–";
+
+/** @param {number} value */
+export function count(value) {
+  return value < 10 ? String(Math.round(value * 10) / 10) : WHOLE.format(value);
+}
+
+/** @param {number} value */
+export function bytes(value) {
+  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), units.length - 1);
+  return `${THREE_DIGITS.format(value / 1000 ** power)} ${units[power]}`;
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds === 0) return "0 s";
+  if (seconds < 1) return `${count(seconds * 1000)} ms`;
+  if (seconds < 120) return `${count(seconds)} s`;
+  if (seconds < 7200) return `${count(seconds / 60)} min`;
+  if (seconds < 172800) return `${count(seconds / 3600)} h`;
+  return `${count(seconds / 86400)} days`;
+}

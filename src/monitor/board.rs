@@ -1,0 +1,59 @@
+//! An answer that costs a server something, shared by all who ask within a few seconds.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+use super::within_deadline;
+use crate::model::Fault;
+
+const FRESH: Duration = Duration::from_secs(5);
+/// After this long without a question, what was kept between fetches is dropped.
+const IDLE: Duration = Duration::from_secs(60);
+
+type Answer<T> = Arc<Result<T, Fault>>;
+
+pub struct Board<T> {
+    wanted: Notify,
+    latest: watch::Sender<Option<(Instant, Answer<T>)>>,
+}
+
+impl<T> Default for Board<T> {
+    fn default() -> Self {
+        Board { wanted: Notify::new(), latest: watch::Sender::new(None) }
+    }
+}
+
+impl<T> Board<T> {
+    /// The last answer, if it is younger than `age`.
+    pub fn within(&self, age: Duration) -> Option<Answer<T>> {
+        self.latest.borrow().clone().filter(|(at, _)| at.elapsed() < age).map(|(_, answer)| answer)
+    }
+
+    /// Giving up on it does not end the fetch, so asking again and again starts no more of them.
+    pub async fn ask(&self) -> Answer<T> {
+        let mut news = self.latest.subscribe();
+        loop {
+            if let Some(answer) = self.within(FRESH) {
+                return answer;
+            }
+            self.wanted.notify_one();
+            let _ = news.changed().await;
+        }
+    }
+
+    /// Fetches when asked. `Kept` is for a client that is worth keeping while questions come.
+    pub async fn tend<Kept: Default>(&self, fetch: impl AsyncFn(&mut Kept) -> Result<T, Fault>) {
+        let mut kept = Kept::default();
+        loop {
+            if timeout(IDLE, self.wanted.notified()).await.is_err() {
+                kept = Kept::default();
+            } else if self.within(FRESH).is_none() {
+                let answer = Arc::new(within_deadline(fetch(&mut kept)).await);
+                self.latest.send_replace(Some((Instant::now(), answer)));
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The last minutes, so that the page has its charts from the moment that it is opened.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::telemetry::{Facts, Status};
+
+pub const STEP: Duration = Duration::from_secs(2);
+const MOST_SAMPLES: usize = 301;
+
+/// One step.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub events_per_second: f64,
+    /// `None` if no event was confirmed.
+    pub p50_seconds: Option<f64>,
+    pub p99_seconds: Option<f64>,
+    pub lag_bytes: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Recent {
+    /// Oldest first.
+    pub samples: VecDeque<Sample>,
+    /// Events a second in the last step, in the order of the topics' labels.
+    pub topic_rates: Vec<f64>,
+}
+
+#[derive(Default)]
+pub struct History(Mutex<Recent>);
+
+impl History {
+    pub fn recent(&self) -> Recent {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) async fn keep(&self, status: &Status) {
+        let (mut before, mut taken_at) = (status.facts(), Instant::now());
+        loop {
+            tokio::time::sleep(STEP).await;
+            let (facts, now) = (status.facts(), Instant::now());
+            self.add(&before, &facts, now - taken_at);
+            (before, taken_at) = (facts, now);
+        }
+    }
+
+    fn add(&self, before: &Facts, facts: &Facts, elapsed: Duration) {
+        let volumes = facts.topics().zip(before.tally.volumes());
+        let topic_rates: Vec<_> = volumes
+            .map(|((_, now), then)| (now.events - then.events) as f64 / elapsed.as_secs_f64())
+            .collect();
+        let quantile = |share| facts.tally.latencies.quantile_since(&before.tally.latencies, share);
+        let sample = Sample {
+            events_per_second: topic_rates.iter().fold(0.0, |sum, rate| sum + rate),
+            p50_seconds: quantile(0.5),
+            p99_seconds: quantile(0.99),
+            lag_bytes: facts.slot.map(|slot| slot.lag_bytes),
+        };
+        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if recent.samples.len() == MOST_SAMPLES {
+            recent.samples.pop_front();
+        }
+        recent.samples.push_back(sample);
+        recent.topic_rates = topic_rates;
+    }
+}

@@ -1,0 +1,118 @@
+//! What only the servers can tell: consumer groups, dead letters, and where an event is.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use super::{Monitor, within_deadline};
+use crate::dead_letters::{Desk, Filter, Summary};
+use crate::inspect::KafkaView;
+use crate::inspect::consumer_groups::{self, GroupLag};
+use crate::inspect::trace::{self, Query, Subject, Trace};
+use crate::kafka::Observer;
+use crate::model::Fault;
+use crate::postgres::Database;
+use crate::telemetry::{ConsumerLag, State};
+
+/// Pairs of a group and a topic. Those furthest behind are kept.
+const MOST_LAGS: usize = 500;
+const LAG_INTERVAL: Duration = Duration::from_secs(10);
+/// An older reading is left out of the metrics.
+const LAG_LIFE: Duration = Duration::from_secs(30);
+const MOST_LETTERS: i64 = 50;
+const MOST_RECORDS_TRACED: u64 = 50_000;
+
+pub(super) struct Job {
+    subject: Subject,
+    answer: oneshot::Sender<Result<Vec<Trace>, Fault>>,
+    turn: OwnedSemaphorePermit,
+}
+
+/// Lets one trace run at a time, to its end, whether or not its asker stays.
+pub struct TraceDesk {
+    turn: Arc<Semaphore>,
+    jobs: mpsc::Sender<Job>,
+}
+
+impl TraceDesk {
+    pub(super) fn new() -> (Self, mpsc::Receiver<Job>) {
+        let (jobs, queue) = mpsc::channel(1);
+        (TraceDesk { turn: Arc::new(Semaphore::new(1)), jobs }, queue)
+    }
+
+    /// `None` while another trace runs.
+    pub async fn ask(&self, subject: Subject) -> Option<Result<Vec<Trace>, Fault>> {
+        let turn = self.turn.clone().try_acquire_owned().ok()?;
+        let (answer, answered) = oneshot::channel();
+        self.jobs.try_send(Job { subject, answer, turn }).ok()?;
+        answered.await.ok()
+    }
+}
+
+impl Monitor {
+    pub(super) async fn answer_inquiries(&self, traces: mpsc::Receiver<Job>) {
+        tokio::join!(
+            self.groups.tend(async |kept| self.fetch_groups(kept).await),
+            self.letters.tend(async |_: &mut ()| self.fetch_letters().await),
+            self.keep_groups_fresh(),
+            self.run_traces(traces),
+        );
+    }
+
+    /// For the metrics, which never wait for a server.
+    pub fn consumer_lags(&self) -> Vec<ConsumerLag> {
+        let answer = self.groups.within(LAG_LIFE).filter(|_| self.config.consumer_lag_metric);
+        let lag = |it: &GroupLag| ConsumerLag {
+            group: it.group.clone(),
+            topic: it.topic.clone(),
+            records: it.lag,
+        };
+        answer.as_deref().into_iter().flatten().flatten().map(lag).collect()
+    }
+
+    async fn keep_groups_fresh(&self) {
+        if !self.config.consumer_lag_metric {
+            return;
+        }
+        loop {
+            if self.status.facts().state != State::Standby {
+                self.groups.ask().await;
+            }
+            tokio::time::sleep(LAG_INTERVAL).await;
+        }
+    }
+
+    async fn fetch_groups(&self, kept: &mut Option<Observer>) -> Result<Vec<GroupLag>, Fault> {
+        let observer = kept.take().map_or_else(|| Observer::new(&self.config.kafka), Ok)?;
+        let view = KafkaView::through(&self.config, observer).await?;
+        let mut lags = consumer_groups::lags(&view.observer, &view.event_topics()).await?;
+        *kept = Some(view.observer);
+        lags.sort_by_key(|it| Reverse(it.lag));
+        lags.truncate(MOST_LAGS);
+        Ok(lags)
+    }
+
+    async fn fetch_letters(&self) -> Result<Vec<Summary>, Fault> {
+        let facts = self.status.facts();
+        if facts.state == State::Streaming && facts.dead_letters == 0 {
+            return Ok(Vec::new());
+        }
+        let settings = &self.config.postgres;
+        let database = Database::connect(&self.connector).await?.with_deadline(settings.timeout);
+        let Some(desk) = Desk::open(&database, &settings.schema, &self.config.name).await? else {
+            return Ok(Vec::new());
+        };
+        desk.list(&Filter { closed: Some(false), ..Filter::default() }, Some(MOST_LETTERS)).await
+    }
+
+    async fn run_traces(&self, mut jobs: mpsc::Receiver<Job>) {
+        while let Some(Job { subject, answer, turn }) = jobs.recv().await {
+            let query = Query { most_records: MOST_RECORDS_TRACED, ..Query::new(subject) };
+            let traces = within_deadline(trace::find(&self.config, &query)).await;
+            drop(turn);
+            let _ = answer.send(traces);
+        }
+    }
+}
