@@ -43,7 +43,11 @@ pub fn svg(results: &Results) -> String {
 
 fn panel(results: &Results, workload: Workload, metric: Metric) -> Option<String> {
     let measured = |&who: &Contender| Some((who, results.spread(workload, who, metric)?));
-    let bars: Vec<_> = Contender::value_variants().iter().filter_map(measured).collect();
+    let bars: Vec<_> = Contender::value_variants()
+        .iter()
+        .filter(|who| **who != Contender::Watched)
+        .filter_map(measured)
+        .collect();
     let most = bars.iter().map(|(_, spread)| spread.most).reduce(f64::max)?;
     let better = if metric == Metric::EventsPerSecond { "more" } else { "less" };
     let mut panel = format!(

@@ -14,6 +14,8 @@ pub enum Contender {
     Reader,
     ExactlyOnce,
     AtLeastOnce,
+    /// Exactly-once, while its metrics are scraped and its page is open.
+    Watched,
     DebeziumDefault,
     DebeziumThroughput,
     DebeziumLatency,
@@ -30,7 +32,7 @@ impl Contender {
     pub fn program(self) -> Program {
         match self {
             Self::Reader => Program::Reader,
-            Self::ExactlyOnce => Program::Postrider(Delivery::ExactlyOnce),
+            Self::ExactlyOnce | Self::Watched => Program::Postrider(Delivery::ExactlyOnce),
             Self::AtLeastOnce => Program::Postrider(Delivery::AtLeastOnce),
             Self::DebeziumDefault => Program::Debezium(Profile::Default),
             Self::DebeziumThroughput => Program::Debezium(Profile::Throughput),
@@ -43,6 +45,7 @@ impl Contender {
             Self::Reader => "Discarding reader",
             Self::ExactlyOnce => "Postrider, exactly-once",
             Self::AtLeastOnce => "Postrider, at-least-once",
+            Self::Watched => "Postrider, watched",
             Self::DebeziumDefault => "Debezium, default",
             Self::DebeziumThroughput => "Debezium, for throughput",
             Self::DebeziumLatency => "Debezium, for latency",
@@ -154,7 +157,15 @@ impl Workload {
     pub fn line_up(self) -> &'static [(Contender, u32)] {
         use Contender::*;
         match self {
-            Self::Jsonb | Self::Json => &[
+            Self::Json => &[
+                (Reader, 3),
+                (ExactlyOnce, 3),
+                (Watched, 3),
+                (DebeziumThroughput, 3),
+                (AtLeastOnce, 1),
+                (DebeziumDefault, 1),
+            ],
+            Self::Jsonb => &[
                 (Reader, 3),
                 (ExactlyOnce, 3),
                 (DebeziumThroughput, 3),

@@ -17,6 +17,7 @@ mod rig;
 mod roll;
 mod stage;
 mod table;
+mod watcher;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;

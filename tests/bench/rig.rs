@@ -16,6 +16,7 @@ use crate::harness::{
 };
 use crate::plan::{Contender, Program};
 use crate::stage::{PUBLICATION, Slot, Stage};
+use crate::watcher::Watcher;
 use crate::{Options, meter};
 
 /// Nothing may start by itself in the middle of a measurement.
@@ -94,13 +95,23 @@ impl Rig {
                         pid.is_some()
                     });
                 }
-                self.running(Body::Relay(relay), pid.unwrap(), slot)
+                let watcher = (contender == Contender::Watched).then(|| Watcher::start(&relay));
+                let mut running = self.running(Body::Relay(relay), pid.unwrap(), slot);
+                running.watcher = watcher;
+                running
             }
         }
     }
 
     fn running(&self, body: Body, pid: u32, slot: &Slot) -> Running<'_> {
-        Running { body: Some(body), folder: None, pid, slot: slot.name.clone(), rig: self }
+        Running {
+            body: Some(body),
+            folder: None,
+            watcher: None,
+            pid,
+            slot: slot.name.clone(),
+            rig: self,
+        }
     }
 
     fn relay_command(
@@ -149,6 +160,7 @@ enum Body {
 pub struct Running<'a> {
     body: Option<Body>,
     folder: Option<Folder>,
+    watcher: Option<Watcher>,
     /// The contender's own process, also under a wrapper.
     pub pid: u32,
     slot: String,
@@ -177,6 +189,9 @@ impl Running<'_> {
     }
 
     pub fn stop(mut self) {
+        if let Some(watcher) = self.watcher.take() {
+            watcher.finish();
+        }
         if let Some(Body::Connector(worker, _)) = &self.body {
             worker.remove(&self.slot);
             worker.process.freeze();

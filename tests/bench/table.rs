@@ -41,6 +41,7 @@ fn targets() -> Vec<Target> {
     add((Audit, ExactlyOnce), Seconds, None, 60.0);
     add((Audit, ExactlyOnce), PeakMegabytes, None, 200.0);
     let usual = Some((Json, ExactlyOnce));
+    add((Json, Watched), CpuMicros, usual, 1.03);
     add((Tenfold, ExactlyOnce), EventsPerSecond, usual, 0.9);
     add((Tenfold, ExactlyOnce), PeakMegabytes, usual, 1.1);
     add((BadEvents, ExactlyOnce), EventsPerSecond, usual, 0.5);
