@@ -95,6 +95,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 
 async fn repair(config: &Config, ids: Vec<Vec<String>>, wait: Duration) -> Result<Outcome, Fault> {
     let resender = Resender::connect(config).await?;
+    tracing::warn!("consumers get the missing events after any newer events with their keys");
     resend::send(&resender, &resender.choose_known(ids)?, None, wait).await
 }
 

@@ -28,6 +28,8 @@ pub struct Row {
     /// Its record's timestamp is no earlier than this, as far as clocks agree.
     pub time_ms: Option<i64>,
     pub is_tombstone: bool,
+    /// The relay may have passed it without seeing it.
+    pub may_be_in_gap: bool,
     /// Why Kafka is not expected to have it, if it is not.
     pub excuse: Option<Fate>,
 }
@@ -154,6 +156,7 @@ impl<'a> Evidence<'a> {
             self.is_pending(table),
             table.source(),
         );
+        let gap_end_ms = self.gap_end_ms(table);
         let doing = format!("read the rows of {}", table.name());
         let rows = self.snapshot.database().stream(doing, &statement).await?;
         Ok(rows.map_ok(move |row| {
@@ -168,9 +171,19 @@ impl<'a> Evidence<'a> {
                 created_ms,
                 time_ms: created_ms.into_iter().chain(stamp_ms).min(),
                 is_tombstone: holds(6),
+                may_be_in_gap: gap_end_ms.is_some() && created_ms < gap_end_ms,
                 excuse: holds(7).then_some(Fate::Skipped).or(holds(8).then_some(Fate::Pending)),
             }
         }))
+    }
+
+    /// The time from which on rows are clear of every gap. `None` if there has been no gap.
+    fn gap_end_ms(&self, table: &Table<'_>) -> Option<i64> {
+        if self.slot.as_ref().is_none_or(SlotHealth::is_lost) {
+            return Some(i64::MAX);
+        }
+        let closed_ms = self.checkpoint.as_ref()?.unpublished.gap_closed_ms?;
+        Some(table.created_at.as_ref().map_or(i64::MAX, |clock| clock.latest_at(closed_ms)))
     }
 
     fn is_skipped(&self, table: &Table<'_>) -> String {

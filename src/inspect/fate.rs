@@ -106,6 +106,7 @@ pub(super) fn expected_partition(
 pub(super) struct Keeping {
     pub compacts: bool,
     retention_ms: Option<i64>,
+    is_bound_in_size: bool,
     tombstone_life_ms: Option<i64>,
     partitions: usize,
     /// For each partition that has lost its first records, the time of the first that is left.
@@ -125,6 +126,7 @@ impl Keeping {
         Keeping {
             compacts: settings.has("cleanup.policy", "compact"),
             retention_ms: settings.number("retention.ms").filter(|ms| deletes && *ms >= 0),
+            is_bound_in_size: deletes && settings.number("retention.bytes") >= Some(0),
             tombstone_life_ms: settings.number("delete.retention.ms"),
             ..Keeping::default()
         }
@@ -175,6 +177,9 @@ impl Keeping {
             self.kept_since_ms.iter().filter(|(id, _)| partition.is_none_or(|it| it == **id));
         match (trimmed.map(|(_, since)| *since).max(), row.time_ms) {
             _ if is_older(row.time_ms, self.retention_ms) => Fate::Expired,
+            // The rows of a gap are older than the first record after it, and often all the records
+            // before it have expired. This one is too young for Kafka to have removed it.
+            (Some(_), Some(_)) if row.may_be_in_gap && !self.is_bound_in_size => Fate::Missing,
             (Some(since), Some(time)) if time <= since => Fate::Expired,
             (Some(_), None) => Fate::Unknown,
             _ => Fate::Missing,
@@ -195,6 +200,7 @@ mod tests {
             created_ms: time_ms,
             time_ms,
             is_tombstone: false,
+            may_be_in_gap: false,
             excuse: None,
         };
         let history = KeyHistory { last_record_ms: history[0], last_tombstone_row_ms: history[1] };

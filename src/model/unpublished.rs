@@ -1,6 +1,6 @@
 //! Which rows the relay may have passed by. Audits and retention go by this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,9 @@ pub struct Unpublished {
     pub skipped: BTreeMap<String, Option<Cutoff>>,
     /// Any row from before this time may have fallen into a gap.
     pub gap_closed_ms: Option<i64>,
+    /// The tables that it has met and that are no outboxes now. The slot passes their rows.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_out: BTreeSet<String>,
 }
 
 /// The moment at which the relay took up a table without reading its rows.

@@ -6,6 +6,11 @@ use tokio_postgres::types::Type;
 
 use crate::capture::to_millis;
 
+/// The application's clock may be this far ahead of the relay's.
+const SKEW_MS: i64 = 60_000;
+/// No time zone is further ahead of UTC.
+const FURTHEST_ZONE_MS: i64 = 14 * 3_600_000;
+
 #[derive(Clone, Copy)]
 enum Kind {
     Instant,
@@ -44,7 +49,30 @@ impl Clock {
         }
     }
 
+    /// The latest time that a row written at `time_ms` may seem to have.
+    pub fn latest_at(&self, time_ms: i64) -> i64 {
+        let lead_ms = match self.kind {
+            Kind::Local => SKEW_MS + FURTHEST_ZONE_MS,
+            Kind::Instant | Kind::Millis => SKEW_MS,
+        };
+        time_ms.saturating_add(lead_ms)
+    }
+
     pub fn read(&self, text: &str) -> Option<i64> {
         to_millis(text, &self.zone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_column_without_an_offset_may_be_hours_ahead() {
+        let clock = |kind: Type| Clock::new("", String::new(), kind.oid(), TimeZone::UTC).unwrap();
+        let (local, instant) = (clock(Type::TIMESTAMP), clock(Type::TIMESTAMPTZ));
+        let now = instant.read("2026-01-01 00:00:00+00").unwrap();
+        let now_in_auckland = local.read("2026-01-01 13:00:00").unwrap();
+        assert!(instant.latest_at(now) < now_in_auckland && now_in_auckland < local.latest_at(now));
     }
 }

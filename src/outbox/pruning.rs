@@ -135,7 +135,8 @@ impl Pruner<'_> {
 }
 
 /// Whether the table is ours, is partitioned by ranges of `clock`, and lacks the default
-/// partition that would rule out a concurrent detach.
+/// partition that would rule out a concurrent detach. It must have no foreign key either: dropping a
+/// partition would lock the key's other table, which every insert reads.
 pub async fn goes_by_partition(
     database: &Database,
     table: &Table<'_>,
@@ -146,7 +147,8 @@ pub async fn goes_by_partition(
             SELECT FROM pg_partitioned_table p JOIN pg_class c ON c.oid = partrelid
             JOIN pg_attribute a ON (a.attrelid, a.attnum) = (partrelid, partattrs[0])
             WHERE partrelid = $1 AND partstrat = 'r' AND partnatts = 1 AND partdefid = 0
-              AND attname = $2::text AND pg_has_role(c.relowner, 'USAGE'))";
+              AND attname = $2::text AND pg_has_role(c.relowner, 'USAGE')
+              AND NOT EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND partrelid IN (conrelid, confrelid)))";
     let row = database
         .query_one("look at the table's partitions", statement, &[&table.relation.oid, &clock.name])
         .await?;

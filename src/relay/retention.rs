@@ -29,8 +29,6 @@ const SLOT_PATIENCE: Duration = Duration::from_secs(20);
 const SETTINGS: &str =
     "SET lock_timeout = '2s'; SET statement_timeout = '10min'; SET row_security = off";
 const ANSWER_DEADLINE: Duration = Duration::from_secs(630);
-/// The application's clock may be ahead of the one that timed a gap.
-pub const GAP_MARGIN_MS: i64 = 60_000;
 
 /// Dropping it ends the work.
 pub struct Retention {
@@ -185,7 +183,7 @@ fn removable(
         format!("NOT ({})", table.precedes(unpublished.cutoff(&table.name()), horizon.next_xid)),
     ];
     if let Some(closed_ms) = unpublished.gap_closed_ms {
-        conditions.push(format!("{} >= {}", clock.sql, clock.literal(closed_ms + GAP_MARGIN_MS)));
+        conditions.push(format!("{} >= {}", clock.sql, clock.literal(clock.latest_at(closed_ms))));
     }
     if let Some(Register { source }) = letters {
         // The offset rules out a join, which leaves one look-up in the index of ids to a row.

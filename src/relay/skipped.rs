@@ -1,7 +1,7 @@
 //! Noting where the events of a table start, when the rows that it has are not to be published.
 
 use crate::config::{Config, ExistingRows};
-use crate::model::{Checkpoint, Cutoff, Fault};
+use crate::model::{Checkpoint, Cutoff, Fault, Unpublished};
 use crate::postgres::Database;
 use crate::postgres::horizon::Horizon;
 
@@ -12,6 +12,7 @@ pub async fn mark(
     database: &Database,
     checkpoint: &mut Checkpoint,
 ) -> Result<(), Fault> {
+    note_left_out(config, &mut checkpoint.unpublished);
     for outbox in &config.outboxes {
         let name = outbox.table.to_string();
         let is_pending = checkpoint.pending_tables.contains(&name);
@@ -26,4 +27,19 @@ pub async fn mark(
         checkpoint.unpublished.skipped.insert(name, cutoff);
     }
     Ok(())
+}
+
+/// A table that was taken out of the configuration, and is back in it, has a gap.
+fn note_left_out(config: &Config, unpublished: &mut Unpublished) {
+    let is_outbox = |name: &String| config.outboxes.iter().any(|it| it.table.to_string() == *name);
+    let left_out = unpublished.skipped.keys().filter(|name| !is_outbox(name)).cloned().collect();
+    for table in std::mem::replace(&mut unpublished.left_out, left_out) {
+        if is_outbox(&table) {
+            tracing::warn!(
+                "{table} is an outbox again. Rows written while it was not may be missing from \
+                 Kafka: `postrider audit` finds them, and --repair sends them"
+            );
+            unpublished.close_gap(jiff::Timestamp::now().as_millisecond());
+        }
+    }
 }

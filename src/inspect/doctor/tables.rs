@@ -285,7 +285,7 @@ async fn check_retention(
     let Some(closed_ms) = server.checkpoint.and_then(|it| it.unpublished.gap_closed_ms) else {
         return Ok(());
     };
-    let before = clock.literal(closed_ms + crate::relay::retention::GAP_MARGIN_MS);
+    let before = clock.literal(clock.latest_at(closed_ms));
     let statement =
         format!("SELECT EXISTS (SELECT FROM {} WHERE {} < {before})", table.source(), clock.sql);
     let has_rows: bool = server

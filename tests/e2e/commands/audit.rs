@@ -21,6 +21,8 @@ fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
         1,
         &[("cleanup.policy", "compact")],
     );
+    // With a bound on its size, a topic can lose records that are young.
+    scenario.kafka.alter_topic(&scenario.topic(), &[("retention.bytes", "1000000000")]);
     scenario.insert(order("before"));
     let relay = scenario.start();
     scenario.insert(order("a"));

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::support::{Diagnosis, insert_unseen};
+use super::support::{Diagnosis, expire, insert_unseen, json, texts};
 use crate::harness::{Event, Scenario, holds_for, insert_sql, order, wait_until};
 
 /// Rounds follow each other within a second at a retention this short.
@@ -88,4 +88,50 @@ fn retention_drops_spent_partitions_without_making_an_insert_wait() {
         (vec!["letter".into(), "new".into()], 2)
     );
     assert!(!relay.log().contains("may be missing"));
+}
+
+#[test]
+fn retention_drops_no_partition_of_a_table_with_a_foreign_key() {
+    let scenario = Scenario::with_private_postgres();
+    scenario.set("outbox.retention", RETENTION);
+    scenario.db.execute(
+        "ALTER TABLE outbox RENAME TO model;
+         CREATE TABLE tenants (id int PRIMARY KEY);
+         CREATE TABLE outbox (LIKE model INCLUDING DEFAULTS, tenant int REFERENCES tenants) PARTITION BY RANGE (created_at);
+         CREATE TABLE spent PARTITION OF outbox FOR VALUES FROM (MINVALUE) TO (now() - interval '1 day')",
+    );
+    scenario.run(&["setup"]).success();
+    insert_at(&scenario, "-3 days", &[order("old")]);
+    let _relay = scenario.start();
+    wait_until("the old row to go", || keys(&scenario).is_empty());
+    assert_eq!(scenario.db.number("SELECT count(*) FROM pg_inherits"), 1);
+}
+
+#[test]
+fn rows_written_while_a_table_was_no_outbox_are_kept_and_found_missing() {
+    let scenario = Scenario::with_private_postgres();
+    scenario.set("outbox.retention", RETENTION);
+    scenario.db.execute(&format!(
+        "CREATE TABLE other (LIKE outbox INCLUDING ALL); CREATE PUBLICATION {} FOR TABLE outbox, other",
+        scenario.publication()
+    ));
+    let relay = scenario.start();
+    insert_at(&scenario, "-1 min", &[order("a")]);
+    // An emptied partition does not make a later row expired.
+    let first = scenario.wait_for_records(1).remove(0);
+    expire(&scenario, &first.topic, first.partition, first.offset + 1);
+    wait_until("the published row to go", || keys(&scenario).is_empty());
+    relay.stop();
+
+    let relay = scenario.set("outbox.table", "other").start();
+    let passed = [order("a")];
+    insert_at(&scenario, "-1 min", &passed);
+    scenario.wait_until_caught_up();
+    relay.stop();
+
+    let relay = scenario.set("outbox.table", "outbox").start();
+    relay.wait_for_log("public.outbox is an outbox again");
+    holds_for(Duration::from_secs(5), "the unpublished row to stay", || keys(&scenario) == ["a"]);
+    assert_eq!(texts(&json(&scenario, &["audit"], 1)["missing"], "id"), [passed[0].id.as_str()]);
+    assert!(scenario.run(&["audit", "--repair"]).success().stderr.contains("after any newer"));
 }

@@ -131,6 +131,8 @@ fn trace_tells_missing_from_expired_and_compacted() {
         1,
         &[("cleanup.policy", "compact")],
     );
+    // With a bound on its size, a topic can lose records that are young.
+    scenario.kafka.alter_topic(&scenario.topic(), &[("retention.bytes", "1000000000")]);
     let _relay = scenario.start();
     let expired = scenario.insert(order("a"));
     let first = scenario.wait_for_records(1).remove(0);
