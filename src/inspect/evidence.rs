@@ -58,7 +58,11 @@ impl<'a> Evidence<'a> {
         database: Database,
         checkpoint: Option<Option<Checkpoint>>,
     ) -> Result<Evidence<'a>, Fault> {
-        let snapshot = Snapshot::open(database.another(connector).await?, None).await?;
+        let reader = database.another(connector).await?;
+        // Or else a search that was given up runs on, and the status page's could pile up. A server
+        // on Windows refuses this.
+        let _ = reader.run("prepare to read", "SET client_connection_check_interval = '1s'").await;
+        let snapshot = Snapshot::open(reader, None).await?;
         let horizon = Horizon::take(snapshot.database()).await?;
         let has_seen_kafka = checkpoint.is_some();
         let checkpoint = checkpoint.flatten().filter(|it| it.relay == config.name);

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::support::{commit_offset, expire, insert_unseen, json, json_without, texts};
-use crate::harness::{Event, Scenario, order};
+use crate::harness::{Event, Relay, Scenario, order, wait_until};
 
 #[track_caller]
 fn trace(scenario: &Scenario, id: &str, state: &str) -> Value {
@@ -154,4 +154,21 @@ fn trace_tells_missing_from_expired_and_compacted() {
             scope.spawn(move || trace(scenario, id, state));
         }
     });
+}
+
+#[test]
+fn a_trace_that_is_given_up_leaves_no_statement_running() {
+    let scenario = Scenario::new();
+    let mut locker = scenario.db.connect();
+    locker.batch_execute("BEGIN; LOCK outbox").unwrap();
+    let is_searching = || {
+        scenario.db.is_true(
+            "SELECT EXISTS (SELECT FROM pg_stat_activity
+                            WHERE datname = current_database() AND wait_event = 'relation')",
+        )
+    };
+    let tracing = Relay::spawn(&mut scenario.command(&["trace", "--correlation-id", "c"]));
+    wait_until("the search to start", is_searching);
+    drop(tracing);
+    wait_until("the search to end", || !is_searching());
 }
