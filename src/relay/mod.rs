@@ -8,7 +8,7 @@ mod plant;
 mod progress;
 pub mod provision;
 pub mod recovery;
-pub mod retention;
+mod retention;
 mod sender;
 mod session;
 #[cfg(test)]
