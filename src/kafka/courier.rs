@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
@@ -27,22 +27,29 @@ enum Errand {
     Abort,
 }
 
+#[derive(Default)]
+struct Haste {
+    is_wanted: AtomicBool,
+    /// Under a steady load one hurry never ends, and more would pile up behind it.
+    has_errand_waiting: AtomicBool,
+}
+
 /// The thread ends once this is dropped and the errands are done.
 pub struct Courier {
-    /// It holds one commit at most, and the hurries of one slice.
+    /// It holds one errand of each kind at most.
     errands: Sender<Errand>,
-    is_hurried: Arc<AtomicBool>,
+    haste: Arc<Haste>,
 }
 
 impl Courier {
     pub fn start(client: Client) -> Self {
         let (errands, inbound) = channel();
-        let is_hurried = Arc::new(AtomicBool::new(false));
-        let courier = Courier { errands, is_hurried: is_hurried.clone() };
+        let haste = Arc::new(Haste::default());
+        let courier = Courier { errands, haste: haste.clone() };
         std::thread::spawn(move || {
             for errand in inbound {
                 match errand {
-                    Errand::Hurry => hurry(&client, &is_hurried),
+                    Errand::Hurry => hurry(&haste, |slice| flush(&client, slice)),
                     Errand::Commit => commit_or_abort(&client),
                     Errand::Abort => abort(&client),
                 }
@@ -53,13 +60,14 @@ impl Courier {
 
     /// Has what is queued sent now, however small the batches, until [`Self::linger`].
     pub fn hurry(&self) {
-        if !self.is_hurried.swap(true, Relaxed) {
+        let Haste { is_wanted, has_errand_waiting } = &*self.haste;
+        if !is_wanted.swap(true, SeqCst) && !has_errand_waiting.swap(true, SeqCst) {
             self.send(Errand::Hurry);
         }
     }
 
     pub fn linger(&self) {
-        self.is_hurried.store(false, Relaxed);
+        self.haste.is_wanted.store(false, SeqCst);
     }
 
     /// The outcome is posted to the inbox.
@@ -78,9 +86,17 @@ impl Courier {
     }
 }
 
-fn hurry(client: &Client, is_hurried: &AtomicBool) {
+/// A hurry that went on would keep the client alive, and sending.
+impl Drop for Courier {
+    fn drop(&mut self) {
+        self.linger();
+    }
+}
+
+fn hurry(haste: &Haste, mut flush: impl FnMut(Duration) -> bool) {
+    haste.has_errand_waiting.store(false, SeqCst);
     let mut slice = FIRST_FLUSH_SLICE;
-    while is_hurried.load(Relaxed) && !flush(client, slice) {
+    while haste.is_wanted.load(SeqCst) && !flush(slice) {
         slice = (slice * 2).min(LONGEST_FLUSH_SLICE);
     }
 }
@@ -118,4 +134,26 @@ fn flush(client: &Client, limit: Duration) -> bool {
     // SAFETY: the handle lives as long as `client`, and librdkafka's calls are thread-safe.
     let outcome = unsafe { rd_kafka_flush(client.client().native_ptr(), limit.as_millis() as i32) };
     outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hurries_during_a_long_flush_leave_one_errand_and_are_not_forgotten() {
+        let (errands, inbound) = channel();
+        let courier = Courier { errands, haste: Arc::default() };
+        courier.hurry();
+        for _ in 0..3 {
+            assert_eq!(inbound.try_iter().count(), 1);
+            hurry(&courier.haste, |_| {
+                for _record in 0..1000 {
+                    courier.linger();
+                    courier.hurry();
+                }
+                true
+            });
+        }
+    }
 }
