@@ -57,6 +57,8 @@ pub struct Progress<T> {
     proposed: Option<(Ticket, Position)>,
     proposed_at: Duration,
     stored: Position,
+    /// Until then `stored` is the last leader's.
+    has_stored: bool,
 }
 
 impl<T> Progress<T> {
@@ -74,6 +76,7 @@ impl<T> Progress<T> {
             proposed: None,
             proposed_at: Duration::ZERO,
             stored: checkpoint,
+            has_stored: false,
         }
     }
 
@@ -129,6 +132,11 @@ impl<T> Progress<T> {
     /// Something other than a record changed, and the next checkpoint should not wait.
     pub fn touch(&mut self, now: Duration) {
         self.worked(now);
+    }
+
+    /// Whether anything awaits a checkpoint, other than progress through the WAL.
+    pub fn has_work(&self) -> bool {
+        self.work.is_some()
     }
 
     fn worked(&mut self, now: Duration) -> &mut Work {
@@ -229,6 +237,7 @@ impl<T> Progress<T> {
     fn store_proposed(&mut self) {
         if let Some((_, position)) = self.proposed.take() {
             self.stored = self.stored.max(position);
+            self.has_stored = true;
         }
     }
 
@@ -237,6 +246,12 @@ impl<T> Progress<T> {
             return Durable::checkpointed(self.read());
         }
         Durable::checkpointed(self.stored)
+    }
+
+    /// What the slot may be told. Until this term has a checkpoint that is nothing, since a late
+    /// one of the same term could undercut the one that was read.
+    pub fn for_slot(&self) -> Option<Durable> {
+        self.has_stored.then(|| self.durable())
     }
 }
 
@@ -272,6 +287,16 @@ mod tests {
         assert_eq!(progress.durable().lsn(), Lsn(1));
         progress.confirm(3);
         assert_eq!(progress.durable().lsn(), Lsn(20));
+    }
+
+    #[test]
+    fn the_slot_is_told_nothing_until_the_terms_first_checkpoint_has_committed() {
+        let mut progress = Progress::new(at(7, 0), Delivery::ExactlyOnce, None);
+        progress.sent_checkpoint(100, (), NOW);
+        progress.confirm(0);
+        assert!(progress.for_slot().is_none());
+        progress.committed();
+        assert_eq!(progress.for_slot().map(|durable| durable.lsn()), Some(Lsn(7)));
     }
 
     #[test]

@@ -50,13 +50,19 @@ impl Session<'_> {
         if self.sender.collect()? {
             self.last_report = Instant::now();
             self.kafka_unreachable = None;
-            self.stream.confirm(self.sender.progress.durable());
+            if let Some(durable) = self.sender.progress.for_slot() {
+                self.stream.confirm(durable);
+            }
         }
         Ok(())
     }
 
     /// Back-pressure: the stream is not read meanwhile.
     pub(super) async fn make_room(&mut self) -> Result<(), Halt> {
+        // If each row waits for a server, those of one read can outlast a Kafka transaction.
+        if self.sender.progress.has_work() {
+            self.checkpoint_if_due(false).await?;
+        }
         while !self.sender.progress.has_room() {
             self.await_news().await?;
             self.checkpoint_if_due(false).await?;

@@ -1,6 +1,7 @@
 //! Values over the threshold, on real S3-compatible storage.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use object_store::ObjectStoreExt;
 use object_store::aws::AmazonS3Builder;
@@ -108,6 +109,23 @@ fn storage_outage_pauses_the_stream_and_a_kill_meanwhile_loses_nothing() {
     assert_eq!(records.iter().map(Record::id).collect::<Vec<_>>(), ids);
     assert!(storage.get(&object_key(&records[0])).is_some());
     assert_never_a_letter(&scenario);
+}
+
+#[test]
+fn slow_uploads_of_rows_that_were_read_at_once_do_not_keep_a_kafka_transaction_open() {
+    let (scenario, storage) = with_storage();
+    let proxy = Proxy::to(&storage.address());
+    scenario.set("large_payloads.endpoint", format!("http://{}", proxy.address()));
+    scenario.set("delivery", "exactly-once").set("large_payloads.threshold", "10B");
+    scenario.start().stop();
+    let ids = scenario.insert_all(&Vec::from_iter((0..24).map(|_| order("k"))));
+    // There and back, these uploads take longer than a transaction's 5 s.
+    proxy.delay(Duration::from_millis(150));
+    let _relay = scenario.start();
+    let records = scenario.wait_for_records(ids.len());
+    assert_eq!(Vec::from_iter(records.iter().map(Record::id)), ids);
+    // A commit's marker takes an offset.
+    assert!(records.windows(2).any(|pair| pair[1].offset > pair[0].offset + 1));
 }
 
 #[test]
