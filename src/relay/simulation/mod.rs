@@ -18,6 +18,8 @@ use process::Process;
 
 const SCHEDULES: u64 = 2000;
 const STORMY_STEPS: usize = 700;
+/// Long enough for a successor to move the slot, and for a checkpoint to fall due meanwhile.
+const LONGEST_FREEZE_TURNS: u32 = 240;
 /// Once the faults have ended, the slot has this many steps to reach the end of the WAL.
 const CALM_STEPS: usize = 20_000;
 
@@ -220,7 +222,7 @@ impl Simulation {
             }),
             (Step::Crash, _) => process.crash(world),
             (Step::Freeze, _) => {
-                *frozen_for = world.rng.u32(..80);
+                *frozen_for = world.rng.u32(..LONGEST_FREEZE_TURNS);
                 world.postgres.drop_holder();
             }
             (Step::DropConnection, _) => world.postgres.drop_holder(),

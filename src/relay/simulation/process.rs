@@ -37,7 +37,6 @@ pub struct Session {
     checkpoint: Checkpoint,
     earlier_keys: Vec<Key>,
     stage: Stage,
-    has_checkpoint: bool,
     is_winding_down: bool,
 }
 
@@ -141,7 +140,6 @@ fn succeed(
         checkpoint,
         earlier_keys,
         stage: Stage::BeforeCheckpoint,
-        has_checkpoint: false,
         is_winding_down: false,
     })))
 }
@@ -172,9 +170,8 @@ impl Session {
             self.progress.committed();
         }
         let holds_slot = world.postgres.is_held_by(self.connection);
-        // Until this term has a checkpoint, a late one of the same term can undercut the one read.
-        if holds_slot && self.has_checkpoint && world.rng.bool() {
-            world.tell_slot(self.progress.durable().lsn())?;
+        if let Some(durable) = self.progress.for_slot().filter(|_| holds_slot && world.rng.bool()) {
+            world.tell_slot(durable.lsn())?;
         }
         let is_drained = self.progress.oldest_unconfirmed().is_none();
         match self.stage {
@@ -194,7 +191,7 @@ impl Session {
         for key in std::mem::take(&mut self.earlier_keys) {
             self.send(Record::Checkpoint(key, None), world);
         }
-        (self.stage, self.has_checkpoint) = (Stage::Streaming, true);
+        self.stage = Stage::Streaming;
         !self.is_winding_down
     }
 
