@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 
+use super::has_own_publication;
 use crate::capture::RESENT_HEADER;
 use crate::config::Config;
 use crate::dead_letters::Register;
@@ -193,6 +194,11 @@ impl<'a> Resender<'a> {
                 format!("{table} in publication {name}"),
                 publication::add_table_sql(name, &table),
             );
+            if !has_own_publication(config) {
+                return Err(Fault::config(format!("a resend needs {what}, which others may read"))
+                    .why("A subscriber that lacks the table would stop. Nothing was sent.")
+                    .fix(format!("if no other reader would mind, run this once: {sql}")));
+            }
             provision.check_may_create(&what, &sql)?;
             let added = database.run(&format!("put {what}"), &sql).await;
             added.map_err(|fault| {

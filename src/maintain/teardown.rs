@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
+use super::has_own_publication;
 use crate::capture::RESENDS_TABLE;
 use crate::config::Config;
 use crate::dead_letters::Register;
@@ -132,13 +133,12 @@ impl<'a> Teardown<'a> {
         let Some(has_other_tables) = found.first().map(|row| row.get::<_, bool>(0)) else {
             return Ok(());
         };
-        let has_our_name = *name == format!("postrider_{}", config.name.replace('-', "_"));
         let other_slot =
             slot::names(database).await?.into_iter().find(|it| *it != config.postgres.slot);
         let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
         let doubt = match other_slot {
-            _ if has_our_name => None,
             _ if has_other_tables => Some("it has other tables too".to_owned()),
+            _ if has_own_publication(config) => None,
             slot => slot.map(|slot| format!("slot {slot} may use it")),
         };
         match doubt {
@@ -174,8 +174,18 @@ impl<'a> Teardown<'a> {
             self.kept.push(format!("the tables in schema {name}: relay {other} uses them"));
             return Ok(());
         }
-        let tables = ["migrations", "relays", "dead_letters", RESENDS_TABLE]
-            .map(|table| format!("{schema}.{table}"));
+        let mut tables =
+            ["migrations", "relays", "dead_letters"].map(|it| format!("{schema}.{it}")).to_vec();
+        let resends = format!("{schema}.{RESENDS_TABLE}");
+        let statement = "
+            SELECT array_agg(attname::text ORDER BY attnum) <> '{number,relay,outbox,columns,binary_payload}'
+            FROM pg_attribute WHERE attrelid = to_regclass($1::text) AND attnum > 0 AND NOT attisdropped";
+        let row = database.query_one("look at the relay's tables", statement, &[&resends]).await?;
+        if row.get::<_, Option<bool>>(0) == Some(true) {
+            self.kept.push(format!("table {name}.{RESENDS_TABLE}: it is another program's"));
+        } else {
+            tables.push(resends);
+        }
         let mut sql = format!("DROP TABLE IF EXISTS {};", tables.join(", "));
         if name != "public" {
             // The schema goes too, unless it holds something else or is not ours.
@@ -226,7 +236,13 @@ async fn reason_to_keep(
     let Some(database) = database else {
         return Ok(Some("without it, a slot that is still there would lose its checkpoint".into()));
     };
-    let Some(Checkpoint { relay, source, .. }) = checkpoint else { return Ok(None) };
+    let Some(Checkpoint { relay, source, .. }) = checkpoint else {
+        let is_own =
+            config.kafka.checkpoint_topic == format!("postrider.{}.checkpoint", config.name);
+        return Ok(
+            (!is_own).then(|| "it holds no checkpoint to show that it is the relay's".into())
+        );
+    };
     let statement =
         "SELECT system_identifier::text, current_database()::text FROM pg_control_system()";
     let here = database.query_one("identify the server", statement, &[]).await?;

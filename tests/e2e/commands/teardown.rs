@@ -61,6 +61,11 @@ fn teardown_leaves_what_others_use() {
     scenario.db.execute("CREATE TABLE stock (id int PRIMARY KEY); CREATE PUBLICATION shared FOR TABLE outbox, stock");
     scenario.set("postgres.publication", "shared");
     scenario.run(&["setup"]).success();
+    let id = scenario.insert(order("a"));
+    let refused = scenario.run(&["resend", &id]);
+    assert!(refused.status == 2 && refused.stderr.contains("ADD TABLE"), "{refused:#?}");
+    assert_eq!(scenario.db.number("SELECT count(*) FROM pg_publication_tables"), 2);
+    scenario.db.execute("DELETE FROM outbox");
     let sibling = format!("{}b", scenario.name);
     Relay::run(scenario.command(&["setup"]).env("POSTRIDER_NAME", &sibling), "").success();
 
@@ -75,4 +80,32 @@ fn teardown_leaves_what_others_use() {
     assert!(said.contains("keeping publication shared") && said.contains(&sibling), "{said}");
     wait_until("the checkpoint topic to go", || remains(&scenario) == [1, 1, 1, 0]);
     assert_eq!(scenario.db.column("SELECT name FROM postrider.relays"), [sibling]);
+}
+
+#[test]
+fn what_only_has_the_relays_name_is_neither_adopted_nor_removed() {
+    let scenario = Scenario::new();
+    let db = &scenario.db;
+    let theirs = "CREATE TABLE postrider.resends (mail text)";
+    db.execute(&format!(
+        "CREATE SCHEMA postrider; {theirs}; CREATE TABLE stock (id int PRIMARY KEY);
+         CREATE PUBLICATION {} FOR TABLE outbox, stock",
+        scenario.publication()
+    ));
+    let refused = scenario.run(&["setup"]);
+    assert!(refused.status != 0 && refused.stderr.contains("another program"), "{refused:#?}");
+    db.execute("DROP TABLE postrider.resends");
+    scenario.run(&["setup"]).success();
+    db.execute(&format!("DROP TABLE postrider.resends; {theirs}"));
+
+    let empty = scenario.topic_of("empty");
+    scenario.kafka.create_topic(&empty, 1);
+    scenario.set("kafka.checkpoint_topic", empty.as_str());
+    let said = scenario.run(&["teardown", "--yes"]).success().stdout;
+    assert!(said.contains(&format!("keeping topic {empty}")), "{said}");
+    assert_eq!(remains(&scenario)[..3], [0, 1, 1]);
+    assert_eq!(
+        db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'postrider'"),
+        ["resends"]
+    );
 }
