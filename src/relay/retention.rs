@@ -182,6 +182,10 @@ fn removable(
         written_before(ROW, horizon.oldest_running_xid as u32),
         format!("NOT ({})", table.precedes(unpublished.cutoff(&table.name()), horizon.next_xid)),
     ];
+    // An update or a rewrite of the table gives a skipped row another transaction.
+    if let Some(cutoff) = unpublished.cutoff(&table.name()) {
+        conditions.push(format!("{} >= {}", clock.sql, clock.literal(cutoff.time_ms)));
+    }
     if let Some(closed_ms) = unpublished.gap_closed_ms {
         conditions.push(format!("{} >= {}", clock.sql, clock.literal(clock.latest_at(closed_ms))));
     }

@@ -285,9 +285,15 @@ async fn check_retention(
     let Some(closed_ms) = server.checkpoint.and_then(|it| it.unpublished.gap_closed_ms) else {
         return Ok(());
     };
-    let before = clock.literal(clock.latest_at(closed_ms));
-    let statement =
-        format!("SELECT EXISTS (SELECT FROM {} WHERE {} < {before})", table.source(), clock.sql);
+    let until_ms = clock.latest_at(closed_ms);
+    let mut rows = format!("{column} < {}", clock.literal(until_ms));
+    let mut filter = format!("--until {}", time_text(until_ms).unwrap_or_default());
+    // Skipped rows are kept for a reason of their own.
+    if let Some(cutoff) = server.checkpoint.and_then(|it| it.unpublished.cutoff(&name)) {
+        rows += &format!(" AND {column} >= {}", clock.literal(cutoff.time_ms));
+        filter += &format!(" --since {}", time_text(cutoff.time_ms).unwrap_or_default());
+    }
+    let statement = format!("SELECT EXISTS (SELECT FROM {quoted} WHERE {rows})");
     let has_rows: bool = server
         .database
         .query_one(&format!("read the rows of {name}"), &statement, &[])
@@ -299,7 +305,10 @@ async fn check_retention(
     ))
     .why("Some of them may never have been published.")
     .fix(format!(
-        "run `postrider audit --repair`, and then: DELETE FROM {quoted} WHERE {column} < {before};"
+        "run `postrider audit --repair {filter}`. It does not send rows that it counts as expired, \
+         skipped or unknown, which may never have been published; `postrider resend` with the same \
+         times sends every row. Only when all are published, or you can do without the rest: \
+         DELETE FROM {quoted} WHERE {rows};"
     ));
     report.warn("retention", has_rows.then_some(kept));
     Ok(())

@@ -204,3 +204,19 @@ fn doctor_warns_that_an_older_server_loses_its_slot_in_a_failover() {
         "PostgreSQL 14 does not copy slots",
     );
 }
+
+#[test]
+fn doctor_finds_an_unusable_encoding_and_a_refused_replication_login() {
+    let scenario = Scenario::with_private_postgres();
+    let (postgres, db) = (&scenario.postgres, &scenario.db);
+    db.execute("CREATE DATABASE bytes ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0");
+    scenario.set("postgres.url", postgres.database("bytes").url());
+    Diagnosis::of(&scenario).finds("error", "postgres-server", "SQL_ASCII");
+
+    // On RDS this membership gives the right to replicate. Here it only seems to.
+    db.execute("CREATE ROLE rds_superuser; CREATE ROLE rds_replication");
+    let role = postgres.create_role(Login::Md5, "pw", "IN ROLE rds_replication");
+    scenario.set("postgres.url", db.as_user(&role, "pw").url());
+    let Diagnosis(found) = Diagnosis::of(&scenario);
+    assert!(texts(&found["findings"], "check").contains(&"replication-login"), "{found:#}");
+}

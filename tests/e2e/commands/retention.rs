@@ -19,33 +19,36 @@ fn insert_at(scenario: &Scenario, interval: &str, events: &[Event]) {
 #[test]
 fn retention_removes_old_rows_only_once_they_are_published() {
     let scenario = Scenario::with_private_postgres();
-    scenario.set("outbox.retention", RETENTION).set("outbox.existing_rows", "skip");
+    scenario.set("outbox.retention", "2s").set("outbox.existing_rows", "skip");
     scenario.set("kafka.topics.missing_after", "1h");
     insert_at(&scenario, "-1 day", &[order("skipped")]);
     let relay = scenario.start();
+    scenario.wait_until_caught_up();
+    scenario.db.execute("UPDATE outbox SET type = type");
     let many: Vec<_> = (0..2500).map(|_| order("old")).collect();
-    insert_at(&scenario, "-1 day", &many);
-    insert_at(&scenario, "-1 day", &[order("letter").spoiled()]);
+    insert_at(&scenario, "0 s", &many);
+    insert_at(&scenario, "0 s", &[order("letter").spoiled()]);
     insert_at(&scenario, "1 day", &[order("young")]);
     wait_until("the old rows to go", || keys(&scenario) == ["letter", "skipped", "young"]);
     assert_eq!(scenario.records().len(), 2501);
 
     // The relay leads, and waits for this event's topic.
-    insert_at(&scenario, "-1 day", &[order("waiting").with_aggregate_type("late")]);
+    insert_at(&scenario, "0 s", &[order("waiting").with_aggregate_type("late")]);
     relay.wait_for_state("waiting");
     holds_for(Duration::from_secs(5), "the unpublished row to stay", || keys(&scenario).len() == 4);
     scenario.kafka.create_topic(&scenario.topic_of("late"), 1);
     wait_until("the row to go once it is published", || keys(&scenario).len() == 3);
 
     insert_unseen(&scenario, &[order("gap")]);
-    scenario.db.execute(
-        "UPDATE outbox SET created_at = now() - interval '1 day' WHERE aggregateid = 'gap'",
-    );
     relay.wait_for_log("may be missing");
     scenario.wait_until_caught_up();
     holds_for(Duration::from_secs(5), "the row from a gap to stay", || keys(&scenario).len() == 4);
     let diagnosis = Diagnosis::of(&scenario);
-    assert!(diagnosis.finds("warning", "retention", "before a gap").contains("audit --repair"));
+    let advice = diagnosis.finds("warning", "retention", "before a gap");
+    let audit: Vec<_> = advice.split('`').nth(1).unwrap().split(' ').skip(1).collect();
+    assert_eq!(json(&scenario, &audit, 0)["repair"]["rows"], 1);
+    scenario.db.execute(advice.rsplit_once(": ").unwrap().1);
+    assert_eq!(keys(&scenario), ["skipped", "young"]);
     assert!(diagnosis.finds("warning", "retention", "reads all of").contains("CREATE INDEX"));
     assert!(!relay.log().contains("held up"), "{}", relay.log());
 }
