@@ -65,8 +65,13 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let missing = report.count(Fate::Missing);
     let mut repaired = Ok(None);
     if args.repair && !args.dry_run && missing > 0 && report.unseen.is_empty() {
-        repaired =
-            repair(&config, std::mem::take(&mut report.missing_ids), args.wait).await.map(Some);
+        let ids = std::mem::take(&mut report.missing_ids);
+        repaired = match report.is_relay_behind {
+            true => Err(Fault::failed("nothing was resent, as the relay has not caught up")
+                .why("An earlier repair may still wait in the WAL, and would be sent twice.")
+                .fix("start the relay, or give it a longer --wait")),
+            false => repair(&config, ids, args.wait).await.map(Some),
+        };
     }
     if args.json {
         output::json(&Document {
@@ -86,6 +91,10 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         resend::show(outcome)?;
     }
     resend::conclude(outcome)?;
+    if !outcome.done {
+        return Err(Fault::failed("the relay has not yet sent the missing events")
+            .fix("let it catch up, and check with `postrider audit`"));
+    }
     if missing > MOST_REPAIRS as u64 {
         return Err(Fault::failed(format!("one run repairs the oldest {MOST_REPAIRS} events"))
             .fix("run it again"));

@@ -57,6 +57,9 @@ pub struct Report {
     /// For each outbox, oldest first.
     #[serde(skip)]
     pub missing_ids: Vec<Vec<String>>,
+    /// Whether the relay has yet to pass the snapshot, and so perhaps an earlier repair.
+    #[serde(skip)]
+    pub is_relay_behind: bool,
 }
 
 #[derive(Serialize)]
@@ -104,6 +107,7 @@ pub async fn audit(
         records_read: 0,
         unseen: Vec::new(),
         missing_ids: vec![Vec::new(); config.outboxes.len()],
+        is_relay_behind: false,
     };
     let (database, kafka) =
         tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
@@ -117,6 +121,7 @@ pub async fn audit(
             tables.push((scope.selection.condition(&table)?, table));
         }
         evidence.await_relay(scope.patience).await?;
+        report.is_relay_behind = !evidence.is_passed;
         let mut auditor = Auditor { config, scope, evidence, kafka, progress, report: &mut report };
         for (index, (condition, table)) in tables.iter().enumerate() {
             auditor.audit_table(index, table, condition).await?;

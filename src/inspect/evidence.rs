@@ -47,7 +47,7 @@ pub struct Evidence<'a> {
     /// The slot has passed the snapshot's transactions before this one.
     passed_before_xid: Option<u32>,
     /// Whether the relay will publish no more of the snapshot's rows.
-    is_passed: bool,
+    pub is_passed: bool,
 }
 
 impl<'a> Evidence<'a> {

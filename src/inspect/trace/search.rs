@@ -45,7 +45,7 @@ pub struct Search {
     pub last_of_key_ms: Option<i64>,
 }
 
-/// Parts of one topic. Absence is proved without those that are only `for_good_measure`.
+/// Parts of one topic. Those that are only `for_good_measure` get what the others leave of the bound.
 struct Stretch {
     topic: String,
     extents: Vec<Extent>,
@@ -69,7 +69,7 @@ impl Search {
                     (false, Some(_)) => extent.first(share),
                     (false, None) => extent.last(share),
                 };
-                search.is_complete &= for_good_measure || bounded == *extent;
+                search.is_complete &= bounded == *extent;
                 *extent = bounded;
             }
             let (asked, name) = (wanted.clone(), topic.clone());

@@ -61,6 +61,9 @@ fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
 
     relay.stop();
     let lost = insert_unseen(&scenario, &[order("z")]);
+    let repair = || json(&scenario, &["audit", "--repair", "--wait", "0s"], 1)["repair"].take();
+    assert_eq!(repair(), json!({"rows": 1, "done": false, "dead_letters": 0}));
+    assert_eq!(repair(), Value::Null, "the first request still waits");
     scenario.db.execute(&format!("BEGIN; SAVEPOINT s; {}; COMMIT", insert_sql(&[order("later")])));
     let report = json(&scenario, &["audit"], 1);
     assert_eq!(

@@ -154,6 +154,12 @@ fn trace_tells_missing_from_expired_and_compacted() {
             scope.spawn(move || trace(scenario, id, state));
         }
     });
+
+    // A clock that runs ahead puts the record before the likely stretch, and out of the bound's reach.
+    let ahead = scenario.insert_all(&[order("a"), order("a"), order("a")]).remove(0);
+    scenario.db.execute("UPDATE outbox SET created_at = now() + interval '1 hour'");
+    scenario.wait_until_caught_up();
+    assert_eq!(json(&scenario, &["trace", &ahead, "--max-records", "1"], 0)["state"], "unknown");
 }
 
 #[test]
