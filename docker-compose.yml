@@ -90,6 +90,14 @@ services:
     command: [psql, --quiet, --file=/orders.sql, "postgres://postrider:postrider@postgres/shop"]
     volumes:
       - ./tests/demo/orders.sql:/orders.sql:ro
+    healthcheck:
+      test:
+        - CMD-SHELL
+        - >-
+          psql postgres://postrider:postrider@postgres/shop --tuples-only --command
+          "SELECT max(created_at) > now() - interval '10 s' FROM outbox" | grep -q t
+      interval: 5s
+      retries: 12
     init: true
     stop_signal: SIGTERM
     restart: on-failure

@@ -120,10 +120,10 @@ impl Keeper {
             match slot.filter(is_ours) {
                 Some(slot) if slot.confirmed >= horizon.lsn => return Ok(true),
                 Some(_) => tokio::time::sleep(SLOT_POLL).await,
-                None => break,
+                None => return Ok(false),
             }
         }
-        Ok(false)
+        Err(Fault::wait(format!("the relay is more than {} s behind", SLOT_PATIENCE.as_secs())))
     }
 
     async fn prune(

@@ -12,6 +12,7 @@ use crate::telemetry::{Buffer, Meter, Note, Standing, TopicLabel};
 
 /// How long a failed producer gets to report on its other records.
 const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
+const COLLECT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Tag {
     subject: Subject,
@@ -27,6 +28,8 @@ pub struct Sender {
     delivery: Delivery,
     started: Instant,
     committing_since: Option<Duration>,
+    collected_at: Duration,
+    last_queued_at: Duration,
     /// The first ticket after the last checkpoint's.
     next_transaction_from: Ticket,
     reports: Vec<Report>,
@@ -55,6 +58,8 @@ impl Sender {
             delivery: checkpoint.delivery,
             started: Instant::now(),
             committing_since: None,
+            collected_at: Duration::ZERO,
+            last_queued_at: Duration::ZERO,
             next_transaction_from: 0,
             reports: Vec::new(),
             refusals: Vec::new(),
@@ -92,6 +97,7 @@ impl Sender {
         let queued = self.producer.send(record, self.progress.next_ticket());
         self.remember(queued)?;
         let queued_at = self.started.elapsed();
+        self.last_queued_at = queued_at;
         self.progress.sent(bytes, Tag { subject, queued_at, note }, queued_at);
         Ok(())
     }
@@ -163,8 +169,14 @@ impl Sender {
         self.meter.hand_over(standing);
     }
 
+    /// Whether records have been queued for long with no look at the reports.
+    pub fn is_overdue_to_collect(&self) -> bool {
+        self.last_queued_at > self.collected_at + COLLECT_INTERVAL
+    }
+
     /// Takes in the broker's reports, and says whether there were any.
     pub fn collect(&mut self) -> Result<bool, Fault> {
+        self.collected_at = self.age();
         // The commit goes first, so that all of its records' reports are among those taken.
         let committed = if self.has_failed() { Ok(false) } else { self.producer.finish_commit() };
         self.producer.take_reports(&mut self.reports);

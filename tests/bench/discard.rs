@@ -18,12 +18,13 @@ use crate::results::{Figures, Metric};
 use crate::rig::Rig;
 use crate::stage::{Backlog, PUBLICATION, Stage};
 
-/// An eager reader makes the walsender pay a packet and a wake-up for each message. Which pause
-/// between reads is best depends on the machine and the events.
-const PAUSES_MICROS: [u64; 5] = [1_000, 3_000, 10_000, 30_000, 50_000];
+/// An eager reader makes the walsender pay a packet and a wake-up for each message. Pauses of up to
+/// 10 ms do well on the front of a backlog and then fall off, so they are for large events only.
+const PAUSES_MILLIS: [u64; 2] = [30, 50];
+const PAUSES_FOR_LARGE_EVENTS_MILLIS: [u64; 3] = [1, 3, 10];
+const LARGE_EVENT_BYTES: f64 = 1000.0;
 
-/// From this pause on, the receive buffer is narrow, so that messages gather at the sender.
-const LONG_PAUSE: Duration = Duration::from_millis(3);
+/// It closes the window during a pause, so that messages gather at the sender.
 const NARROW_BUFFER_BYTES: usize = 128 << 10;
 /// After a larger read through a narrow buffer, the sender has more.
 const LAST_READ_BYTES: usize = 16 << 10;
@@ -37,21 +38,20 @@ const OUTPUT_TAG: usize = 25;
 /// Tries each pause on the front of the backlog.
 pub fn best_pause(rig: &Rig, stage: &Stage, backlog: &Backlog) -> Duration {
     let events = backlog.events.min(rig.options.events).div_ceil(8);
-    let trials = PAUSES_MICROS.map(Duration::from_micros).map(|pause| {
+    let is_large = backlog.payload_bytes > LARGE_EVENT_BYTES;
+    let pauses = if is_large { &PAUSES_FOR_LARGE_EVENTS_MILLIS[..] } else { &PAUSES_MILLIS };
+    let trials = pauses.iter().copied().map(Duration::from_millis).map(|pause| {
         let rate = read(rig, stage, backlog, events, pause)[&Metric::EventsPerSecond];
         eprintln!("  the reader with pauses of {pause:?}: {rate:.0} events/s");
         (pause, rate)
     });
-    trials.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0
+    trials.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0
 }
 
 pub fn read(rig: &Rig, stage: &Stage, backlog: &Backlog, events: u32, pause: Duration) -> Figures {
     let slot = backlog.copy_slot();
     let mut link = Link::open(rig, stage);
-    let is_narrow = pause >= LONG_PAUSE;
-    if is_narrow {
-        socket2::SockRef::from(&link.socket).set_recv_buffer_size(NARROW_BUFFER_BYTES).unwrap();
-    }
+    socket2::SockRef::from(&link.socket).set_recv_buffer_size(NARROW_BUFFER_BYTES).unwrap();
     let walsender = link.log_in(rig.postgres.password());
     let command = format!(
         "START_REPLICATION SLOT {} LOGICAL 0/0 (proto_version '1', publication_names '{PUBLICATION}')",
@@ -72,7 +72,7 @@ pub fn read(rig: &Rig, stage: &Stage, backlog: &Backlog, events: u32, pause: Dur
         if inserts >= events || inserts - points[points.len() - 1].events > events / 100 {
             points.push(point(inserts));
         }
-        if !is_narrow || bytes < LAST_READ_BYTES {
+        if bytes < LAST_READ_BYTES {
             sleep(pause);
         }
     }

@@ -9,6 +9,7 @@ use crate::kafka::{Limits, Outgoing};
 use crate::model::{BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Row};
 use crate::relay::backoff::Backoff;
 use crate::relay::suspects::Subject;
+use crate::relay::topics::MOST_TOPICS;
 use crate::telemetry::{State, TopicLabel};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -168,6 +169,9 @@ impl Session<'_> {
         if let Some(limit) =
             limits.max_bytes.filter(|limit| *limit < self.sender.producer().batch_bytes())
         {
+            if self.small_topic_bytes.len() >= MOST_TOPICS {
+                return Ok(Offer::Crowded);
+            }
             let in_flight = self.small_topic_bytes.entry(event.topic.to_string()).or_default();
             if *in_flight + bytes > limit {
                 return Ok(Offer::Crowded);

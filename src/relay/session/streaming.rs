@@ -133,6 +133,10 @@ impl Session<'_> {
                 self.sender.progress.change_done();
                 self.await_verdict().await?;
                 self.pause_at_max_open().await?;
+                // If each row waits for a server, those of one read can take long.
+                if self.sender.is_overdue_to_collect() {
+                    Box::pin(self.glance_at_news()).await?;
+                }
             }
             Message::OtherChange => progress.change_done(),
             Message::Commit { end_lsn } => {
