@@ -22,7 +22,7 @@ use crate::stage::{Backlog, PUBLICATION, Stage};
 /// 10 ms do well on the front of a backlog and then fall off, so they are for large events only.
 const PAUSES_MILLIS: [u64; 2] = [30, 50];
 const PAUSES_FOR_LARGE_EVENTS_MILLIS: [u64; 3] = [1, 3, 10];
-const LARGE_EVENT_BYTES: f64 = 1000.0;
+const LARGE_EVENT_BYTES: i64 = 1000;
 
 /// It closes the window during a pause, so that messages gather at the sender.
 const NARROW_BUFFER_BYTES: usize = 128 << 10;
