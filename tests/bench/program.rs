@@ -1,4 +1,4 @@
-//! `./dev bench`. docs/measurements.md has the method.
+//! `./dev bench`. docs/benchmark.md has the method.
 
 mod audit;
 mod chart;
