@@ -21,3 +21,15 @@ fn murmur2(bytes: &[u8]) -> u32 {
     hash = (hash ^ hash >> 13).wrapping_mul(MULTIPLIER);
     hash ^ hash >> 15
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_hash_as_in_the_java_client() {
+        let partitions = ["", "a", "ab", "abc", "abcd", "customer-1", "São Paulo"]
+            .map(|key| partition_of(key.as_bytes(), 12));
+        assert_eq!(partitions, [9, 4, 2, 3, 8, 9, 0]);
+    }
+}

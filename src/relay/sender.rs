@@ -96,7 +96,7 @@ impl Sender {
         self.check()?;
         let queued = self.producer.send(record, self.progress.next_ticket());
         self.remember(queued)?;
-        let queued_at = self.started.elapsed();
+        let queued_at = self.age();
         self.last_queued_at = queued_at;
         self.progress.sent(bytes, Tag { subject, queued_at, note }, queued_at);
         Ok(())
@@ -120,7 +120,7 @@ impl Sender {
             checkpoint_topic::record(&self.checkpoint_topic, &self.checkpoint_key, Some(&json));
         let queued = self.producer.send(&record, self.progress.next_ticket());
         self.remember(queued)?;
-        let queued_at = self.started.elapsed();
+        let queued_at = self.age();
         self.progress.sent_checkpoint(
             json.len(),
             Tag { subject: Subject::Own, queued_at, note: None },
@@ -145,11 +145,11 @@ impl Sender {
     }
 
     pub fn touch(&mut self) {
-        self.progress.touch(self.started.elapsed());
+        self.progress.touch(self.age());
     }
 
     pub fn checkpoint_is_due(&self, input_idle: bool) -> bool {
-        self.progress.checkpoint_is_due(self.started.elapsed(), input_idle)
+        self.progress.checkpoint_is_due(self.age(), input_idle)
     }
 
     /// When the oldest record or commit that the broker has not confirmed was queued.

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use super::MOST_TOPICS;
+use crate::kafka::partition_of;
 
 /// A broker forgets a silent producer after `producer.id.expiration.ms`, a day by default.
 const REMEMBERED_MS: i64 = 10 * 60 * 1000;
@@ -35,7 +36,7 @@ impl FirstRecords {
             self.contacts.insert(topic.to_owned(), vec![None; partitions]);
             return self.admit(topic, partitions, key, now_ms);
         };
-        match &mut contacts[(murmur2(key) & 0x7FFF_FFFF) as usize % partitions] {
+        match &mut contacts[partition_of(key, partitions) as usize] {
             Some(contact) if contact.drains_before == self.drains => return false,
             Some(contact) if now_ms - contact.last_ms < REMEMBERED_MS => contact.last_ms = now_ms,
             stranger => *stranger = Some(Contact { drains_before: self.drains, last_ms: now_ms }),
@@ -52,32 +53,9 @@ impl FirstRecords {
     }
 }
 
-/// The hash by which Kafka's clients place a key. librdkafka tells the partition only afterwards.
-fn murmur2(key: &[u8]) -> u32 {
-    const SEED: u32 = 0x9747_B28C;
-    let mix = |value: u32| value.wrapping_mul(0x5BD1_E995);
-    let (words, rest) = key.as_chunks();
-    let mut hash = words.iter().fold(SEED ^ key.len() as u32, |hash, word| {
-        let word = mix(u32::from_le_bytes(*word));
-        mix(hash) ^ mix(word ^ word >> 24)
-    });
-    if !rest.is_empty() {
-        hash = mix(hash ^ rest.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte)));
-    }
-    hash = mix(hash ^ hash >> 13);
-    hash ^ hash >> 15
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn keys_hash_as_in_the_java_client() {
-        let hashes = ["", "a", "ab", "abc", "abcd", "customer-1", "São Paulo"]
-            .map(|key| (murmur2(key.as_bytes()) & 0x7FFF_FFFF) % 12);
-        assert_eq!(hashes, [9, 4, 2, 3, 8, 9, 0]);
-    }
 
     #[test]
     fn second_record_waits_for_a_drain_and_so_again_after_a_long_silence() {
