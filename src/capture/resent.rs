@@ -42,7 +42,7 @@ impl<'a> Resent<'a> {
         let (columns, row): (Vec<_>, Vec<_>) = (self.columns.iter())
             .map(|(name, value)| {
                 let type_oid = if binary.is_some_and(|it| it.name == *name) { BYTEA } else { TEXT };
-                (RelationColumn { name: name.clone(), type_oid }, value.as_str())
+                (RelationColumn::new(name, type_oid), value.as_str())
             })
             .unzip();
         (Relation { oid: 0, table: outbox.table.clone(), columns }, row.into())

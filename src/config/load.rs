@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::document::{self, Document};
 use super::settings::{BadEvents, Config, Format, Policy, RegistryLogin, Secret, TopicPart};
 use super::values::{Values, flaw, missing, reveal};
-use super::{encoding, environment, kafka, names, outbox, services};
+use super::{encoding, environment, kafka, names, outbox, services, tables};
 use crate::model::{Delivery, Fault, printable};
 
 pub const DEFAULT_FILE: &str = "postrider.toml";
@@ -82,13 +82,18 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
 
     let deliveries =
         [("at-least-once", Delivery::AtLeastOnce), ("exactly-once", Delivery::ExactlyOnce)];
+    let postgres = services::postgres(values, &name, url.unwrap_or(Secret::Text(String::new())))?;
+    let tables = tables::read(values, &name, &postgres)?;
+    // The default outbox is for a relay that would otherwise have nothing to publish.
+    let has_outbox = tables.is_none() || document.outboxes.iter().any(|keys| !keys.is_empty());
     let config = Config {
         delivery: values.choice("delivery", &deliveries)?.unwrap_or(Delivery::AtLeastOnce),
         shutdown_timeout: values
             .duration("shutdown_timeout", Duration::ZERO..=Duration::from_hours(1))?
             .unwrap_or(Duration::from_secs(10)),
-        postgres: services::postgres(values, &name, url.unwrap_or(Secret::Text(String::new())))?,
-        outboxes: outbox::read_all(values, &document.outboxes)?,
+        postgres,
+        outboxes: outbox::read_all(values, if has_outbox { &document.outboxes } else { &[] })?,
+        tables,
         kafka: kafka::read(values, &name)?,
         registry: services::registry(values)?,
         bad_events: bad_events(values)?,

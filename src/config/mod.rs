@@ -13,6 +13,7 @@ mod names;
 mod outbox;
 mod services;
 mod settings;
+mod tables;
 mod values;
 
 #[cfg(test)]
@@ -20,3 +21,4 @@ mod tests;
 
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
 pub use settings::*;
+pub use tables::{Choice, Tables};

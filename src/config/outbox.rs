@@ -8,6 +8,8 @@ use super::values::{Flaw, Values, flaw};
 use super::{encoding, names};
 use crate::model::{Fault, TableName, printable};
 
+pub const EXISTING_ROWS: [(&str, ExistingRows); 2] =
+    [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
 const DEFAULT_HEADERS: [&str; 4] = ["type", "correlation_id", "traceparent", "tracestate"];
 const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
@@ -35,7 +37,6 @@ pub fn read_all(shared: Values, sections: &[Entries]) -> Result<Vec<Outbox>, Fau
 fn read(values: Values) -> Result<Outbox, Fault> {
     let mut columns = columns(values)?;
     let retention = retention(values, &mut columns)?;
-    let existing_rows = [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
     Ok(Outbox {
         table: values
             .parsed("outbox.table", names::table)?
@@ -46,7 +47,7 @@ fn read(values: Values) -> Result<Outbox, Fault> {
         columns,
         retention,
         headers: headers(values)?,
-        existing_rows: values.choice("outbox.existing_rows", &existing_rows)?,
+        existing_rows: values.choice("outbox.existing_rows", &EXISTING_ROWS)?,
         encoding: encoding::read(values)?,
     })
 }
@@ -111,13 +112,7 @@ fn headers(values: Values) -> Result<Vec<HeaderColumn>, Fault> {
     };
     let mut headers = Vec::new();
     for (index, item) in items.iter().enumerate() {
-        headers.push(header(item, &headers).map_err(|flaw| {
-            values.fault(
-                key,
-                format!("has an item, number {}, that {}", index + 1, flaw.problem),
-                flaw.fix,
-            )
-        })?);
+        headers.push(header(item, &headers).map_err(|flaw| values.item_fault(key, index, flaw))?);
     }
     Ok(headers)
 }

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Tables;
 use crate::model::{Delivery, Fault, TableName};
 
 #[derive(Clone, Debug)]
@@ -15,8 +16,9 @@ pub struct Config {
     /// How long a stop may take to drain.
     pub shutdown_timeout: Duration,
     pub postgres: Postgres,
-    /// At least one, each with a table of its own.
+    /// Each with a table of its own. There is at least one, unless there are `tables`.
     pub outboxes: Vec<Outbox>,
+    pub tables: Option<Tables>,
     pub kafka: Kafka,
     pub registry: Option<Registry>,
     pub bad_events: BadEvents,

@@ -49,6 +49,11 @@ impl<'a> Values<'a> {
         Fault::config(format!("{} {problem}", self.shown(key))).fix(fix)
     }
 
+    pub fn item_fault(&self, key: &str, index: usize, flaw: Flaw) -> Fault {
+        let problem = format!("has an item, number {}, that {}", index + 1, flaw.problem);
+        self.fault(key, problem, flaw.fix)
+    }
+
     /// Each key below `section`, whole and without the section.
     pub fn below(&self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         self.entries.keys().filter_map(move |key| {

@@ -116,9 +116,7 @@ impl StoredLetter {
         let stored = self.columns.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let (columns, row): (Vec<_>, Vec<_>) = stored
             .chain(payload_column.map(|name| (name, None)))
-            .map(|(name, value)| {
-                (RelationColumn { name: name.into(), type_oid: Type::TEXT.oid() }, value)
-            })
+            .map(|(name, value)| (RelationColumn::new(name, Type::TEXT.oid()), value))
             .unzip();
         (Relation { oid: 0, table: table.clone(), columns }, row.into())
     }

@@ -16,6 +16,10 @@ pub struct Relation {
 pub struct RelationColumn {
     pub name: String,
     pub type_oid: u32,
+    /// A length or a precision, as `pg_attribute.atttypmod` has it.
+    pub type_modifier: i32,
+    /// Whether an update or a delete tells its old value. Only the stream says so.
+    pub is_identity: bool,
 }
 
 impl Relation {
@@ -33,6 +37,10 @@ impl Relation {
 }
 
 impl RelationColumn {
+    pub fn new(name: impl Into<String>, type_oid: u32) -> Self {
+        RelationColumn { name: name.into(), type_oid, type_modifier: -1, is_identity: false }
+    }
+
     pub fn is_json(&self) -> bool {
         [Type::JSON.oid(), Type::JSONB.oid()].contains(&self.type_oid)
     }

@@ -2,20 +2,26 @@
 
 mod change;
 mod checkpoint;
+mod column;
 mod event;
 mod fault;
 mod position;
+mod row_change;
 mod server;
+mod shape;
 mod table;
 mod text;
 mod unpublished;
 
 pub use change::{Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source};
+pub use column::ColumnDefinition;
 pub use event::{BadEvent, BadKind, Event, Failure, Header, Record};
 pub use fault::{Fault, FaultKind, Side};
 pub use position::{Durable, Lsn, Position};
+pub use row_change::{Cell, Operation, Provenance, RowChange, SnapshotPlace};
 pub use server::{Server, Slot};
+pub use shape::Shape;
 pub use table::TableName;
 pub use text::{nearest, printable};
 pub use unpublished::{Cutoff, Unpublished};

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use postgres_protocol::escape::escape_identifier;
+use serde::{Deserialize, Serialize};
 
 /// A table's name exactly as the catalog has it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableName {
     pub schema: String,
     pub name: String,

@@ -36,7 +36,7 @@ impl<'a> Table<'a> {
     }
 
     fn clock(&self, column: &Option<Column>) -> Option<Clock> {
-        let RelationColumn { name, type_oid } = self.find(column)?;
+        let RelationColumn { name, type_oid, .. } = self.find(column)?;
         let zone = self.outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC);
         Clock::new(name, Table::sql(name), *type_oid, zone)
     }

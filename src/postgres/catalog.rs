@@ -38,7 +38,7 @@ pub async fn describe(database: &Database, table: &TableName) -> Result<Option<R
     let rows = database
         .query(
             "look up the outbox table",
-            "SELECT c.oid, a.attname::text, a.atttypid
+            "SELECT c.oid, a.attname::text, a.atttypid, a.atttypmod
              FROM pg_class c
              JOIN pg_namespace n ON n.oid = c.relnamespace
              JOIN pg_attribute a ON a.attrelid = c.oid
@@ -48,8 +48,11 @@ pub async fn describe(database: &Database, table: &TableName) -> Result<Option<R
             &[&table.schema, &table.name],
         )
         .await?;
-    let columns =
-        rows.iter().map(|row| RelationColumn { name: row.get(1), type_oid: row.get(2) }).collect();
+    let column = |row: &tokio_postgres::Row| RelationColumn {
+        type_modifier: row.get(3),
+        ..RelationColumn::new(row.get::<_, &str>(1), row.get(2))
+    };
+    let columns = rows.iter().map(column).collect();
     Ok(rows.first().map(|row| Relation { oid: row.get(0), table: table.clone(), columns }))
 }
 

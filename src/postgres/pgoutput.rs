@@ -95,10 +95,12 @@ fn parse_relation(reader: &mut Reader<'_>) -> Result<Relation, Malformed> {
     let _replica_identity = reader.u8()?;
     let columns = (0..reader.u16()?)
         .map(|_| {
-            let _flags = reader.u8()?;
-            let column = RelationColumn { name: reader.name()?, type_oid: reader.u32()? };
-            let _type_modifier = reader.u32()?;
-            Ok(column)
+            Ok(RelationColumn {
+                is_identity: reader.u8()? & 1 != 0,
+                name: reader.name()?,
+                type_oid: reader.u32()?,
+                type_modifier: reader.u32()?.cast_signed(),
+            })
         })
         .collect::<Result<_, _>>()?;
     Ok(Relation { oid, table, columns })
@@ -186,7 +188,7 @@ mod tests {
         let relation = Relation {
             oid: 9,
             table: TableName { schema: "app".into(), name: "outbox".into() },
-            columns: vec![RelationColumn { name: "id".into(), type_oid: 25 }],
+            columns: vec![RelationColumn { is_identity: true, ..RelationColumn::new("id", 25) }],
         };
         let expected = [
             Message::Keepalive { wal_end: Lsn(7), wants_reply: true },

@@ -1,0 +1,156 @@
+//! The `[tables]` section: whose changes are published.
+
+use regex::{Regex, RegexBuilder};
+
+use super::settings::{ExistingRows, Postgres};
+use super::values::{Flaw, Values, flaw, missing};
+use super::{names, outbox};
+use crate::model::{Fault, TableName};
+
+/// Bounds what one pattern compiles to.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Tables {
+    pub include: Vec<Choice<TableName>>,
+    pub exclude: Vec<Choice<TableName>>,
+    /// `None` is every column.
+    pub include_columns: Option<Vec<Choice<(TableName, String)>>>,
+    pub exclude_columns: Vec<Choice<(TableName, String)>>,
+    pub publication: String,
+    /// Whether the publication is named after the relay, which may then add and drop its tables.
+    pub owns_publication: bool,
+    pub topic_prefix: String,
+    pub existing_rows: ExistingRows,
+    /// Whether a record holds the row alone, without the envelope.
+    pub bare_rows: bool,
+    pub tombstones: bool,
+    pub truncates: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Choice<Name> {
+    Name(Name),
+    /// Matches the whole of a dotted name, in any case.
+    Pattern(Regex),
+}
+
+impl Choice<TableName> {
+    fn takes(&self, table: &TableName) -> bool {
+        match self {
+            Choice::Name(name) => name == table,
+            Choice::Pattern(pattern) => pattern.is_match(&table.to_string()),
+        }
+    }
+}
+
+impl Tables {
+    /// The place in `include` of the first item that chooses the table.
+    pub fn rank(&self, table: &TableName) -> Option<usize> {
+        let is_excluded = self.exclude.iter().any(|choice| choice.takes(table));
+        self.include.iter().position(|choice| choice.takes(table)).filter(|_| !is_excluded)
+    }
+
+    /// The tables that are chosen by name, and so must exist.
+    pub fn named(&self) -> impl Iterator<Item = &TableName> {
+        self.include.iter().filter_map(|choice| match choice {
+            Choice::Name(name) if self.rank(name).is_some() => Some(name),
+            _ => None,
+        })
+    }
+
+    /// Whether a column is in a record's value. The key has its columns either way.
+    pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {
+        let takes = |choice: &Choice<(TableName, String)>| match choice {
+            Choice::Name(name) => (&name.0, name.1.as_str()) == (table, column),
+            Choice::Pattern(pattern) => pattern.is_match(&format!("{table}.{column}")),
+        };
+        self.include_columns.as_ref().is_none_or(|choices| choices.iter().any(takes))
+            && !self.exclude_columns.iter().any(takes)
+    }
+
+    /// A character that no topic may have becomes `_`.
+    pub fn topic(&self, table: &TableName) -> String {
+        let legal =
+            |it: char| if it.is_ascii_alphanumeric() || ".-".contains(it) { it } else { '_' };
+        format!("{}.{table}", self.topic_prefix).chars().map(legal).collect()
+    }
+}
+
+pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Tables>, Fault> {
+    if values.below("tables").next().is_none() {
+        return Ok(None);
+    }
+    let include = choices(values, "tables.include", names::table)?
+        .filter(|include| !include.is_empty())
+        .ok_or_else(|| missing("tables.include", "public.customers"))?;
+    let bare_rows =
+        values.choice("tables.record", &[("envelope", false), ("row", true)])?.unwrap_or(false);
+    let truncates = values.boolean("tables.truncates")?.unwrap_or(false);
+    if truncates && bare_rows {
+        let fix = "remove it, or set tables.record = \"envelope\"";
+        return Err(values.fault("tables.truncates", "needs the envelope: it has no row", fix));
+    }
+    let publication = values.parsed("tables.publication", names::identifier)?;
+    let own_publication = || {
+        names::identifier(&format!("{}_tables", postgres.slot))
+            .map_err(|_| missing("tables.publication", "shop_tables"))
+    };
+    Ok(Some(Tables {
+        include,
+        exclude: choices(values, "tables.exclude", names::table)?.unwrap_or_default(),
+        include_columns: choices(values, "tables.include_columns", column)?,
+        exclude_columns: choices(values, "tables.exclude_columns", column)?.unwrap_or_default(),
+        owns_publication: publication.is_none(),
+        publication: publication.map_or_else(own_publication, Ok)?,
+        topic_prefix: values.parsed("tables.topic_prefix", names::topic)?.unwrap_or(name.into()),
+        existing_rows: values
+            .choice("tables.existing_rows", &outbox::EXISTING_ROWS)?
+            .unwrap_or(ExistingRows::Publish),
+        bare_rows,
+        tombstones: values.boolean("tables.tombstones")?.unwrap_or(true),
+        truncates,
+    }))
+}
+
+fn choices<Name>(
+    values: Values,
+    key: &str,
+    name: fn(&str) -> Result<Name, Flaw>,
+) -> Result<Option<Vec<Choice<Name>>>, Fault> {
+    let Some(items) = values.list(key)? else { return Ok(None) };
+    let choices = items.iter().enumerate().map(|(index, item)| {
+        let choice = match item.strip_prefix('/').and_then(|item| item.strip_suffix('/')) {
+            Some(inner) => pattern(inner).map(Choice::Pattern),
+            None if item.contains('*') && !item.contains('"') => {
+                flaw("has a '*'", "write a pattern between slashes, as in '/public\\..*/'")
+            }
+            None => name(item).map(Choice::Name),
+        };
+        choice.map_err(|flaw| values.item_fault(key, index, flaw))
+    });
+    choices.collect::<Result<_, _>>().map(Some)
+}
+
+fn pattern(text: &str) -> Result<Regex, Flaw> {
+    let compile = |text: &str| {
+        RegexBuilder::new(text).case_insensitive(true).size_limit(MAX_PATTERN_BYTES).build()
+    };
+    // By itself first, or "a)|(b" would slip out of the anchors.
+    compile(text).and_then(|_| compile(&format!("^(?:{text})$"))).or_else(|_| {
+        flaw(
+            "is not a regular expression that the relay reads",
+            "check its brackets; look-around and back-references are not supported",
+        )
+    })
+}
+
+fn column(text: &str) -> Result<(TableName, String), Flaw> {
+    let parts = names::split_unquoted(text, '.');
+    match parts.split_last() {
+        Some((column, table)) if !table.is_empty() => {
+            Ok((names::table(&table.join("."))?, names::identifier(column)?))
+        }
+        _ => flaw("names no table", "write table.column or schema.table.column"),
+    }
+}

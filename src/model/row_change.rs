@@ -1,0 +1,86 @@
+//! A change of a table's row, on its way to a Kafka record.
+
+use serde::{Deserialize, Serialize};
+
+use super::Lsn;
+
+/// One column's value, in PostgreSQL's text form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cell<'a> {
+    Null,
+    /// A large value that an update did not touch, and which the WAL therefore lacks.
+    Unchanged,
+    Text(&'a str),
+}
+
+impl<'a> Cell<'a> {
+    pub fn text(self) -> Option<&'a str> {
+        match self {
+            Cell::Text(text) => Some(text),
+            Cell::Null | Cell::Unchanged => None,
+        }
+    }
+}
+
+impl<'a> From<Option<&'a str>> for Cell<'a> {
+    fn from(value: Option<&'a str>) -> Self {
+        value.map_or(Cell::Null, Cell::Text)
+    }
+}
+
+/// What one record says. Each row has a cell for every column of the table's `Shape`.
+#[derive(Clone, Copy, Debug)]
+pub struct RowChange<'a> {
+    pub operation: Operation,
+    /// Unless the replica identity is the full row, only its columns are filled in.
+    pub before: Option<&'a [Cell<'a>]>,
+    pub after: Option<&'a [Cell<'a>]>,
+    /// When the key changes, the row under the other key: the new one for the delete and its
+    /// tombstone, and the old one for the create.
+    pub counterpart: Option<&'a [Cell<'a>]>,
+    pub provenance: Provenance,
+}
+
+impl<'a> RowChange<'a> {
+    /// The row that the record's key comes from. A truncate has none.
+    pub fn keyed_row(&self) -> Option<&'a [Cell<'a>]> {
+        self.after.or(self.before)
+    }
+}
+
+/// Stored with dead letters, so the names never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    /// Follows a delete, and has its `before`.
+    Tombstone,
+    Truncate,
+    Read(SnapshotPlace),
+}
+
+/// Where a row stands in a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SnapshotPlace {
+    First,
+    FirstOfTable,
+    Within,
+    LastOfTable,
+    Last,
+    /// In one that is taken while the stream goes on.
+    Incremental,
+}
+
+/// Where and when a change was made. For a snapshot's row, where and when it was read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub commit_time_us: i64,
+    pub xid: u32,
+    /// The change's own, which orders nothing.
+    pub lsn: Lsn,
+    /// The end of the transaction before, if this leader has read one.
+    pub last_commit_lsn: Option<Lsn>,
+}
