@@ -14,10 +14,15 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
         ("avro", Format::Avro),
         ("avro-wrapped", Format::AvroWrapped),
         ("json", Format::Json),
+        ("connect-json", Format::ConnectJson),
         ("raw", Format::Raw),
     ];
-    let key_formats =
-        [("text", KeyFormat::Text), ("json", KeyFormat::Json), ("avro", KeyFormat::Avro)];
+    let key_formats = [
+        ("text", KeyFormat::Text),
+        ("json", KeyFormat::Json),
+        ("connect-json", KeyFormat::ConnectJson),
+        ("avro", KeyFormat::Avro),
+    ];
     let mut types = BTreeMap::new();
     for (key, event_type) in values.below("encoding.types") {
         types.extend(values.text(key)?.map(|record| (event_type.to_owned(), record)));
@@ -27,9 +32,12 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
         let version = values.number(key, 1..=i32::MAX.unsigned_abs())?;
         versions.extend(version.map(|version| (record.to_owned(), version)));
     }
+    let [raw_key_bytes, raw_value_bytes] = values.flags("encoding.raw_bytes", ["key", "value"])?;
     Ok(Encoding {
         format: values.choice("encoding.format", &formats)?.unwrap_or(Format::Avro),
         key_format: values.choice("encoding.key_format", &key_formats)?.unwrap_or(KeyFormat::Text),
+        raw_key_bytes,
+        raw_value_bytes,
         schemas: values.path("encoding.schemas")?,
         types,
         versions,

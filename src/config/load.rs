@@ -92,7 +92,11 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
             .duration("shutdown_timeout", Duration::ZERO..=Duration::from_hours(1))?
             .unwrap_or(Duration::from_secs(10)),
         postgres,
-        outboxes: outbox::read_all(values, if has_outbox { &document.outboxes } else { &[] })?,
+        outboxes: outbox::read_all(
+            values,
+            &name,
+            if has_outbox { &document.outboxes } else { &[] },
+        )?,
         tables,
         kafka: kafka::read(values, &name)?,
         registry: services::registry(values)?,

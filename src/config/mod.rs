@@ -11,8 +11,10 @@ mod keys;
 mod load;
 mod names;
 mod outbox;
+mod rewrite;
 mod services;
 mod settings;
+mod style;
 mod tables;
 mod values;
 
@@ -20,5 +22,7 @@ mod values;
 mod tests;
 
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
+pub use rewrite::Rewrite;
 pub use settings::*;
+pub use style::{DebeziumStyle, Keeps};
 pub use tables::{Choice, Tables};

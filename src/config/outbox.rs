@@ -1,11 +1,14 @@
-//! An `[outbox]` section: a table, and how its rows become events.
+//! An `[outbox]` section: a table or a prefix of messages, and how those become events.
 
 use std::time::Duration;
 
 use super::document::Entries;
-use super::settings::{Column, Columns, ExistingRows, HeaderColumn, Outbox, TopicPart};
+use super::rewrite::{Pattern, Rewrite};
+use super::settings::{
+    Column, Columns, Config, ExistingRows, Format, HeaderColumn, Outbox, TopicPart,
+};
 use super::values::{Flaw, Values, flaw};
-use super::{encoding, names};
+use super::{Choice, encoding, names, style, tables};
 use crate::model::{Fault, TableName, printable};
 
 pub const EXISTING_ROWS: [(&str, ExistingRows); 2] =
@@ -13,7 +16,32 @@ pub const EXISTING_ROWS: [(&str, ExistingRows); 2] =
 const DEFAULT_HEADERS: [&str; 4] = ["type", "correlation_id", "traceparent", "tracestate"];
 const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
-pub fn read_all(shared: Values, sections: &[Entries]) -> Result<Vec<Outbox>, Fault> {
+/// PostgreSQL lets nobody create a schema whose name starts with `pg_`.
+const MESSAGES_SCHEMA: &str = "pg_message";
+
+impl Config {
+    /// The outboxes that have rows.
+    pub fn table_outboxes(&self) -> impl Iterator<Item = &Outbox> + Clone {
+        self.outboxes.iter().filter(|outbox| outbox.message_prefix.is_none())
+    }
+}
+
+impl Outbox {
+    pub fn takes_message(&self, prefix: &str) -> bool {
+        self.message_prefix.as_ref().is_some_and(|choice| match choice {
+            Choice::Name(name) => name == prefix,
+            Choice::Pattern(pattern) => pattern.is_match(prefix),
+        })
+    }
+
+    /// Whether payloads are JSON that is written by an Avro schema of the application's own.
+    pub fn has_declared_schemas(&self) -> bool {
+        self.encoding.format == Format::Avro
+            && self.debezium.as_ref().is_none_or(|style| style.expands)
+    }
+}
+
+pub fn read_all(shared: Values, relay: &str, sections: &[Entries]) -> Result<Vec<Outbox>, Fault> {
     let mut outboxes: Vec<Outbox> = Vec::new();
     for section in sections {
         // An outbox's own encoding lies over the shared one, key by key.
@@ -24,32 +52,76 @@ pub fn read_all(shared: Values, sections: &[Entries]) -> Result<Vec<Outbox>, Fau
             entries.insert(key.to_owned(), entry.clone());
         }
         let values = Values { entries: &entries, ..shared };
-        let outbox = read(values)?;
+        let outbox = read(values, relay)?;
         if outboxes.iter().any(|earlier| earlier.table == outbox.table) {
             let problem = format!("names {} a second time", printable(&outbox.table.to_string()));
-            return Err(values.fault("outbox.table", problem, "give each outbox its own table"));
+            let key = outbox.message_prefix.map_or("outbox.table", |_| "outbox.message_prefix");
+            return Err(values.fault(key, problem, "give each outbox its own table or prefix"));
         }
         outboxes.push(outbox);
     }
     Ok(outboxes)
 }
 
-fn read(values: Values) -> Result<Outbox, Fault> {
+fn read(values: Values, relay: &str) -> Result<Outbox, Fault> {
     let mut columns = columns(values)?;
     let retention = retention(values, &mut columns)?;
-    Ok(Outbox {
+    let encoding = encoding::read(values)?;
+    let debezium = style::read(values, relay, &encoding)?;
+    let topic = values.parsed("outbox.topic", names::topic_template)?.unwrap_or_else(|| {
+        vec![TopicPart::Text("outbox.event.".into()), TopicPart::Column("aggregatetype".into())]
+    });
+    let outbox = Outbox {
         table: values
             .parsed("outbox.table", names::table)?
             .unwrap_or_else(|| TableName { schema: "public".into(), name: "outbox".into() }),
-        topic: values.parsed("outbox.topic", names::topic_template)?.unwrap_or_else(|| {
-            vec![TopicPart::Text("outbox.event.".into()), TopicPart::Column("aggregatetype".into())]
-        }),
+        message_prefix: None,
+        topic_rewrite: topic_rewrite(values, &topic)?,
+        topic,
         columns,
         retention,
-        headers: headers(values)?,
+        headers: headers(values, debezium.is_some())?,
+        tombstone_on_empty: values.boolean("outbox.tombstone_on_empty")?.unwrap_or(false),
+        debezium,
         existing_rows: values.choice("outbox.existing_rows", &EXISTING_ROWS)?,
-        encoding: encoding::read(values)?,
-    })
+        encoding,
+    };
+    with_messages(values, outbox)
+}
+
+fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
+    let key = "outbox.message_prefix";
+    let Some(name) = values.text(key)? else { return Ok(outbox) };
+    if values.entries.contains_key("outbox.table") {
+        let fix = "give the table and the messages an [[outbox]] each";
+        return Err(values.fault(key, "and outbox.table are both set", fix));
+    }
+    if outbox.retention.is_some() {
+        let problem = "is set for an outbox of messages, which has no rows to remove";
+        return Err(values.fault("outbox.retention", problem, "remove it"));
+    }
+    let message_prefix = values.parsed(key, |text| {
+        match text.strip_prefix('/').and_then(|text| text.strip_suffix('/')) {
+            Some(inner) => tables::pattern(inner).map(Choice::Pattern),
+            None => Ok(Choice::Name(text.to_owned())),
+        }
+    })?;
+    let table = TableName { schema: MESSAGES_SCHEMA.into(), name };
+    Ok(Outbox { table, message_prefix, existing_rows: Some(ExistingRows::Skip), ..outbox })
+}
+
+fn topic_rewrite(values: Values, topic: &[TopicPart]) -> Result<Option<Rewrite>, Fault> {
+    let (key, partner) = ("outbox.topic_pattern", "outbox.topic_replacement");
+    let alone = |key, other| values.fault(key, format!("is set without {other}"), "set both");
+    let Some(pattern) = values.parsed(key, Pattern::new)? else {
+        return values.text(partner)?.map_or(Ok(None), |_| Err(alone(partner, key)));
+    };
+    if topic.iter().filter(|part| matches!(part, TopicPart::Column(_))).count() != 1 {
+        let fix = "name exactly one in outbox.topic, as in \"{aggregatetype}\"";
+        return Err(values.fault(key, "rewrites the value of one column", fix));
+    }
+    let rewrite = values.parsed(partner, |text| Rewrite::new(pattern, text))?;
+    rewrite.map(Some).ok_or_else(|| alone(key, partner))
 }
 
 /// With a retention, the column of a row's age must exist.
@@ -89,6 +161,7 @@ fn columns(values: Values) -> Result<Columns, Fault> {
         }
         Ok(values.parsed(&key, names::identifier)?.map(|name| required(&name)).or(default))
     };
+    let is_required = !ignores_missing(values)?;
     Ok(Columns {
         id: column("id", Some(required("id")))?,
         key: column("key", Some(required("aggregateid")))?,
@@ -98,41 +171,62 @@ fn columns(values: Values) -> Result<Columns, Fault> {
         created_at: column("created_at", Some(if_present("created_at")))?,
         timestamp: column("timestamp", None)?,
         schema_version: column("schema_version", None)?,
+        partition: column("partition", None)?.map(|it| Column { required: is_required, ..it }),
+        trace_context: column("trace_context", None)?.map(|it| if_present(&it.name)),
     })
 }
 
-fn headers(values: Values) -> Result<Vec<HeaderColumn>, Fault> {
-    let key = "outbox.headers";
-    if values.is_false(key) {
-        return Ok(Vec::new());
-    }
-    let Some(items) = values.list(key)? else {
-        let default = |name: &str| HeaderColumn { column: if_present(name), header: name.into() };
-        return Ok(DEFAULT_HEADERS.map(default).into());
-    };
-    let mut headers = Vec::new();
-    for (index, item) in items.iter().enumerate() {
-        headers.push(header(item, &headers).map_err(|flaw| values.item_fault(key, index, flaw))?);
-    }
-    Ok(headers)
+fn headers(values: Values, may_repeat: bool) -> Result<Vec<HeaderColumn>, Fault> {
+    let listed = placed_columns(values, "outbox.headers", |header, earlier| {
+        if header == "id" && !may_repeat || header.starts_with("postrider.") {
+            Some("takes a name of the relay's own (id, postrider.*)")
+        } else {
+            (!may_repeat && earlier.iter().any(|other| other.header == header))
+                .then_some("repeats an earlier header")
+        }
+    })?;
+    let default = |name: &str| HeaderColumn { column: if_present(name), header: name.into() };
+    Ok(listed.unwrap_or_else(|| DEFAULT_HEADERS.map(default).into()))
 }
 
-fn header(item: &str, earlier: &[HeaderColumn]) -> Result<HeaderColumn, Flaw> {
-    let form = "write \"column\" or \"column:header\"";
-    let (column, header) = match names::split_unquoted(item, ':')[..] {
+/// A list of "column" or "column:name". `objection` says what is wrong with a name.
+pub fn placed_columns(
+    values: Values,
+    key: &str,
+    objection: impl Fn(&str, &[HeaderColumn]) -> Option<&'static str>,
+) -> Result<Option<Vec<HeaderColumn>>, Fault> {
+    if values.is_false(key) {
+        return Ok(Some(Vec::new()));
+    }
+    let Some(items) = values.list(key)? else { return Ok(None) };
+    let required = !ignores_missing(values)?;
+    let mut placed = Vec::new();
+    for (index, item) in items.iter().enumerate() {
+        let read =
+            column_and_name(item).and_then(|(name, header)| match objection(&header, &placed) {
+                Some(problem) => flaw(problem, "give it another name, as in \"column:name\""),
+                None => Ok(HeaderColumn { column: Column { name, required }, header }),
+            });
+        placed.push(read.map_err(|flaw| values.item_fault(key, index, flaw))?);
+    }
+    Ok(Some(placed))
+}
+
+fn ignores_missing(values: Values) -> Result<bool, Fault> {
+    let choices = [("reject", false), ("ignore", true)];
+    Ok(values.choice("outbox.missing_columns", &choices)?.unwrap_or(false))
+}
+
+fn column_and_name(item: &str) -> Result<(String, String), Flaw> {
+    let form = "write \"column\" or \"column:name\"";
+    let (column, name) = match names::split_unquoted(item, ':')[..] {
         [column] => (names::identifier(column)?, None),
-        [column, header] => (names::identifier(column)?, Some(header.trim())),
+        [column, name] => (names::identifier(column)?, Some(name.trim())),
         _ => return flaw("has more than one colon", form),
     };
-    let header = header.unwrap_or(&column).to_owned();
-    let rename = "give it another name, as in \"column:header\"";
-    if header.is_empty() || header.contains(char::is_control) {
-        flaw("gives no printable header name", form)
-    } else if header == "id" || header.starts_with("postrider.") {
-        flaw("takes a name of the relay's own (id, postrider.*)", rename)
-    } else if earlier.iter().any(|other| other.header == header) {
-        flaw("repeats an earlier header", rename)
-    } else {
-        Ok(HeaderColumn { column: required(&column), header })
+    let name = name.unwrap_or(&column).to_owned();
+    if name.is_empty() || name.contains(char::is_control) {
+        return flaw("gives no printable name", form);
     }
+    Ok((column, name))
 }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Tables;
+use super::{Choice, DebeziumStyle, Rewrite, Tables};
 use crate::model::{Delivery, Fault, TableName};
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct Config {
     /// How long a stop may take to drain.
     pub shutdown_timeout: Duration,
     pub postgres: Postgres,
-    /// Each with a table of its own. There is at least one, unless there are `tables`.
+    /// Each with a table or a message prefix of its own. There is at least one, unless there are `tables`.
     pub outboxes: Vec<Outbox>,
     pub tables: Option<Tables>,
     pub kafka: Kafka,
@@ -83,10 +83,18 @@ pub struct Postgres {
 
 #[derive(Clone, Debug)]
 pub struct Outbox {
+    /// For messages, a name that no table can have, under which they are listed.
     pub table: TableName,
+    /// Set for an outbox of logical messages, which has no rows.
+    pub message_prefix: Option<Choice<String>>,
     pub topic: Vec<TopicPart>,
+    /// Applies to the value of the one column in `topic`.
+    pub topic_rewrite: Option<Rewrite>,
     pub columns: Columns,
     pub headers: Vec<HeaderColumn>,
+    pub tombstone_on_empty: bool,
+    /// `None` is the plain style.
+    pub debezium: Option<DebeziumStyle>,
     pub existing_rows: Option<ExistingRows>,
     /// The age at which published rows are removed.
     pub retention: Option<Duration>,
@@ -110,6 +118,8 @@ pub struct Columns {
     pub created_at: Option<Column>,
     pub timestamp: Option<Column>,
     pub schema_version: Option<Column>,
+    pub partition: Option<Column>,
+    pub trace_context: Option<Column>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,6 +145,9 @@ pub enum ExistingRows {
 pub struct Encoding {
     pub format: Format,
     pub key_format: KeyFormat,
+    /// Whether a key of bytes goes as it is, whatever the format.
+    pub raw_key_bytes: bool,
+    pub raw_value_bytes: bool,
     /// `None` means that schemas live only in the registry.
     pub schemas: Option<PathBuf>,
     /// Event type, or topic, to record name.
@@ -150,6 +163,8 @@ pub enum Format {
     Avro,
     AvroWrapped,
     Json,
+    /// JSON with Kafka Connect's schema beside it.
+    ConnectJson,
     Raw,
 }
 
@@ -157,6 +172,7 @@ pub enum Format {
 pub enum KeyFormat {
     Text,
     Json,
+    ConnectJson,
     Avro,
 }
 

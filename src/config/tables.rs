@@ -8,7 +8,7 @@ use super::{names, outbox};
 use crate::model::{Fault, TableName};
 
 /// Bounds what one pattern compiles to.
-const MAX_PATTERN_BYTES: usize = 1 << 20;
+pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Tables {
@@ -132,7 +132,7 @@ fn choices<Name>(
     choices.collect::<Result<_, _>>().map(Some)
 }
 
-fn pattern(text: &str) -> Result<Regex, Flaw> {
+pub fn pattern(text: &str) -> Result<Regex, Flaw> {
     let compile = |text: &str| {
         RegexBuilder::new(text).case_insensitive(true).size_limit(MAX_PATTERN_BYTES).build()
     };

@@ -174,6 +174,16 @@ impl<'a> Values<'a> {
         })
     }
 
+    /// For each of `names`, whether the list has it.
+    pub fn flags<const N: usize>(&self, key: &str, names: [&str; N]) -> Result<[bool; N], Fault> {
+        let items = self.list(key)?.unwrap_or_default();
+        if let Some(index) = items.iter().position(|item| !names.contains(&item.as_str())) {
+            let fix = format!("write any of \"{}\"", names.join("\", \""));
+            return Err(self.item_fault(key, index, Flaw { problem: "is not known".into(), fix }));
+        }
+        Ok(names.map(|name| items.iter().any(|item| item == name)))
+    }
+
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>, Fault> {
         self.parsed(key, |path| Ok(self.folder.join(path)))
     }

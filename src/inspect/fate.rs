@@ -78,7 +78,9 @@ pub(super) const CLOCK_MARGINS_MS: [i64; 2] = [60_000, 26 * 3_600_000];
 pub(super) fn key_text(format: KeyFormat, key: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     match format {
         KeyFormat::Text => str::from_utf8(key).ok().map(Into::into),
-        KeyFormat::Json => serde_json::from_slice::<String>(key).ok().map(Into::into),
+        KeyFormat::Json | KeyFormat::ConnectJson => {
+            serde_json::from_slice::<String>(key).ok().map(Into::into)
+        }
         KeyFormat::Avro => {
             // After the frame comes the length, whose last byte has its top bit clear.
             let datum = key.get(5..)?;
@@ -97,7 +99,7 @@ pub(super) fn expected_partition(
     match format {
         KeyFormat::Text => Some(partition_of(key?.as_bytes(), partitions)),
         KeyFormat::Json => Some(partition_of(&serde_json::to_vec(key?).ok()?, partitions)),
-        KeyFormat::Avro => None,
+        KeyFormat::ConnectJson | KeyFormat::Avro => None,
     }
 }
 

@@ -1,0 +1,196 @@
+//! A pattern and its replacement in Java's syntax, which Debezium's routes are written in.
+
+use std::borrow::Cow;
+
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::tables::MAX_PATTERN_BYTES;
+use super::values::{Flaw, flaw};
+
+const POSIX_CLASSES: [&str; 7] = ["Lower", "Upper", "Alpha", "Digit", "Alnum", "Punct", "XDigit"];
+
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    whole: Regex,
+    /// Java replaces the first match, which a lazy pattern makes shorter than the whole.
+    first: Regex,
+}
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(char),
+    Group(usize),
+}
+
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pattern: Pattern,
+    replacement: Vec<Piece>,
+}
+
+impl Pattern {
+    pub fn new(java: &str) -> Result<Pattern, Flaw> {
+        // Java's classes and its folding of case know only ASCII.
+        let compile = |text: &str| {
+            RegexBuilder::new(text).unicode(false).size_limit(MAX_PATTERN_BYTES).build().ok()
+        };
+        let compiled = translate(java).and_then(|text| {
+            Some(Pattern { first: compile(&text)?, whole: compile(&format!("^(?:{text})$"))? })
+        });
+        compiled.map_or_else(
+            || {
+                flaw(
+                    "is not a regular expression that the relay reads",
+                    "check its brackets; look-around, back-references, possessive quantifiers and \
+                     Unicode classes are not supported",
+                )
+            },
+            Ok,
+        )
+    }
+}
+
+/// Respells what the two syntaxes read differently. `None` for a possessive quantifier, which
+/// would pass for a repeated repetition.
+fn translate(java: &str) -> Option<String> {
+    let (mut out, mut rest) = (String::new(), java);
+    let (mut depth, mut after_quantifier) = (0_usize, false);
+    while let Some(character) = take(&mut rest) {
+        match character {
+            '\\' => escape(&mut rest, &mut out)?,
+            '+' if after_quantifier => return None,
+            _ => out.push(character),
+        }
+        depth = match character {
+            '[' => depth + 1,
+            ']' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        after_quantifier = depth == 0 && "*+?}".contains(character);
+    }
+    Some(out)
+}
+
+fn escape(rest: &mut &str, out: &mut String) -> Option<()> {
+    match take(rest)? {
+        'Q' => {
+            let (quoted, after) = rest.split_once("\\E").unwrap_or((*rest, ""));
+            *out += &regex::escape(quoted);
+            *rest = after;
+        }
+        'p' => {
+            let (class, after) = rest.strip_prefix('{')?.split_once('}')?;
+            POSIX_CLASSES.contains(&class).then_some(())?;
+            *out += &format!("[[:{}:]]", class.to_lowercase());
+            *rest = after;
+        }
+        literal @ ('<' | '>') => out.push(literal),
+        other => out.extend(['\\', other]),
+    }
+    Some(())
+}
+
+fn take(text: &mut &str) -> Option<char> {
+    let first = text.chars().next()?;
+    *text = &text[first.len_utf8()..];
+    Some(first)
+}
+
+impl Rewrite {
+    pub fn new(pattern: Pattern, mut java: &str) -> Result<Rewrite, Flaw> {
+        let mut replacement = Vec::new();
+        while let Some(character) = take(&mut java) {
+            let piece = match character {
+                '\\' => take(&mut java).map(Piece::Text),
+                '$' => group(&pattern.first, &mut java).map(Piece::Group),
+                other => Some(Piece::Text(other)),
+            };
+            let Some(piece) = piece else {
+                return flaw(
+                    "names a group that outbox.topic_pattern lacks, or ends in a backslash",
+                    "write a group as $1 or ${name}",
+                );
+            };
+            replacement.push(piece);
+        }
+        Ok(Rewrite { pattern, replacement })
+    }
+
+    /// A value that the pattern does not match as a whole stays as it is.
+    pub fn apply<'a>(&self, value: &'a str) -> Cow<'a, str> {
+        let bytes = value.as_bytes();
+        let Pattern { whole, first } = &self.pattern;
+        let Some(groups) = whole.is_match(bytes).then(|| first.captures(bytes)).flatten() else {
+            return value.into();
+        };
+        let found = groups.get(0).map_or(0..0, |found| found.range());
+        let mut out = bytes[..found.start].to_vec();
+        for piece in &self.replacement {
+            match *piece {
+                Piece::Text(text) => out.extend(text.encode_utf8(&mut [0; 4]).as_bytes()),
+                Piece::Group(at) => out.extend(groups.get(at).map_or(&[][..], |it| it.as_bytes())),
+            }
+        }
+        out.extend(&bytes[found.end..]);
+        String::from_utf8_lossy(&out).into_owned().into()
+    }
+}
+
+/// What follows a `$`. A further digit belongs to the number only if there is such a group.
+fn group(pattern: &Regex, text: &mut &str) -> Option<usize> {
+    if let Some(named) = text.strip_prefix('{') {
+        let (name, rest) = named.split_once('}')?;
+        *text = rest;
+        return pattern.capture_names().position(|known| known == Some(name));
+    }
+    let mut number = None;
+    while let Some(digit) = text.chars().next().and_then(|next| next.to_digit(10)) {
+        let longer = number.unwrap_or(0) * 10 + digit as usize;
+        if longer >= pattern.captures_len() {
+            break;
+        }
+        (number, *text) = (Some(longer), &text[1..]);
+    }
+    number
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewrite(pattern: &str, replacement: &str) -> Option<Rewrite> {
+        Rewrite::new(Pattern::new(pattern).ok()?, replacement).ok()
+    }
+
+    #[test]
+    fn values_are_rewritten_as_in_java() {
+        for (pattern, replacement, value, expected) in [
+            ("(?<kind>.*)", "events.${kind}", "Order", "events.Order"),
+            ("(a)(x)?", "$1_$2$10\\$", "a", "a_a0$"),
+            ("order", "x", "orders", "orders"),
+            ("(.+?)", "$1.", "abc", "a.bc"),
+            ("\\Qa.b\\E(\\p{Digit}+)\\<", "$1", "a.b12<", "12"),
+            ("\\w+", "x", "é", "é"),
+            ("[*+]\\++", "x", "*++", "x"),
+        ] {
+            assert_eq!(rewrite(pattern, replacement).unwrap().apply(value), expected, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn what_would_be_read_otherwise_is_refused() {
+        for (pattern, replacement) in [
+            ("a*+", "x"),
+            ("(?=a)a", "x"),
+            ("(a)\\1", "x"),
+            ("a)|(b", "x"),
+            ("\\p{L}", "x"),
+            ("(a)", "$2"),
+            ("(a)", "${b}"),
+            ("(a)", "$"),
+            ("(a)", "\\"),
+        ] {
+            assert!(rewrite(pattern, replacement).is_none(), "{pattern} {replacement}");
+        }
+    }
+}

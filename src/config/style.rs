@@ -1,0 +1,87 @@
+//! The keys of an outbox whose records are those of Debezium's event router.
+
+use super::outbox::placed_columns;
+use super::settings::{Encoding, Format, HeaderColumn, KeyFormat};
+use super::values::Values;
+use crate::model::Fault;
+
+/// Keys that mean nothing in the plain style.
+const OWN_KEYS: [&str; 4] =
+    ["outbox.envelope", "outbox.schema_prefix", "outbox.expand", "outbox.expand_keeps"];
+const KEPT: [&str; 3] = ["nulls", "empty-arrays", "message-nulls"];
+
+/// Columns have Kafka Connect's types, and the formats stand for its converters.
+#[derive(Clone, Debug)]
+pub struct DebeziumStyle {
+    /// The fields that follow `payload` in the value. With none, the value is the payload.
+    pub envelope: Vec<HeaderColumn>,
+    /// Starts the envelope's name.
+    pub schema_prefix: String,
+    /// Whether a payload of text is read as JSON.
+    pub expands: bool,
+    pub payload_keeps: Keeps,
+    pub message_keeps: Keeps,
+}
+
+/// The members of a JSON object that tell no type, and are left out unless they are kept.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Keeps {
+    pub nulls: bool,
+    pub empty_arrays: bool,
+}
+
+pub fn read(
+    values: Values,
+    relay: &str,
+    encoding: &Encoding,
+) -> Result<Option<DebeziumStyle>, Fault> {
+    if values.choice("outbox.style", &[("plain", false), ("debezium", true)])? != Some(true) {
+        let is_connect = [
+            ("encoding.format", encoding.format == Format::ConnectJson),
+            ("encoding.key_format", encoding.key_format == KeyFormat::ConnectJson),
+            ("encoding.raw_bytes", encoding.raw_key_bytes || encoding.raw_value_bytes),
+        ];
+        let is_set = OWN_KEYS.map(|key| (key, values.entries.contains_key(key)));
+        return match is_set.into_iter().chain(is_connect).find(|(_, is_set)| *is_set) {
+            Some((key, _)) => {
+                let fix = "set outbox.style = \"debezium\", or remove it";
+                Err(values.fault(key, "has a value that is for Debezium's style of records", fix))
+            }
+            None => Ok(None),
+        };
+    }
+    let kept = values.flags("outbox.expand_keeps", KEPT)?;
+    let style = DebeziumStyle {
+        envelope: placed_columns(values, "outbox.envelope", |field, earlier| {
+            (field == "payload" || earlier.iter().any(|other| other.header == field))
+                .then_some("repeats a field's name")
+        })?
+        .unwrap_or_default(),
+        schema_prefix: values.text("outbox.schema_prefix")?.unwrap_or_else(|| relay.into()),
+        expands: values.boolean("outbox.expand")?.unwrap_or(false),
+        payload_keeps: Keeps { nulls: kept[0], empty_arrays: kept[1] },
+        message_keeps: Keeps { nulls: kept[2], empty_arrays: false },
+    };
+    check_format(values, &style, encoding.format).map(|()| Some(style))
+}
+
+fn check_format(values: Values, style: &DebeziumStyle, format: Format) -> Result<(), Fault> {
+    let has_envelope = !style.envelope.is_empty();
+    let (key, problem, fix) = match format {
+        Format::AvroWrapped => {
+            ("encoding.format", "is no format of Debezium's style", "write \"avro\"")
+        }
+        Format::Raw if has_envelope || style.expands => (
+            if has_envelope { "outbox.envelope" } else { "outbox.expand" },
+            "makes a structure, which the format \"raw\" cannot carry",
+            "remove it, or set encoding.format = \"json\"",
+        ),
+        Format::Avro if has_envelope && style.expands => (
+            "outbox.envelope",
+            "cannot hold an expanded payload in Avro, whose schema is a declared one",
+            "remove it, and put its fields into the payload or into outbox.headers",
+        ),
+        _ => return Ok(()),
+    };
+    Err(values.fault(key, problem, fix))
+}
