@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod applications;
 mod commands;
 mod configuring;
 mod failover;
