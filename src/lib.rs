@@ -21,6 +21,5 @@ mod outbox;
 #[doc(hidden)]
 pub mod postgres;
 mod relay;
-#[doc(hidden)]
-pub mod scaffold;
+mod scaffold;
 mod telemetry;

@@ -2,22 +2,13 @@
 
 use std::path::Path;
 
+use super::flags::Consent;
 use super::output;
 use crate::config;
 use crate::maintain::accept_gap::{Scene, WayOn};
 use crate::model::{Fault, printable};
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Do not ask
-    #[arg(long)]
-    yes: bool,
-    /// Show the gap, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-}
-
-pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     // The servers are let go while a person thinks, and looked at again afterwards.
     let gap = match Scene::enter(&config).await? {

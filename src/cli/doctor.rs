@@ -47,11 +47,8 @@ fn show(report: &Report) -> Result<(), Fault> {
     for Finding { check, severity, problem, why, fix } in &report.findings {
         let label = if *severity == Severity::Error { "error" } else { "warning" };
         say(format!("{label}: {problem} [{check}]"))?;
-        let fix = format!("fix: {fix}");
-        why.iter()
-            .chain([&fix])
-            .flat_map(|text| text.lines())
-            .try_for_each(|line| say(format!("  {line}")))?;
+        why.iter().try_for_each(|why| report::indented(why))?;
+        report::indented(&format!("fix: {fix}"))?;
         say("")?;
     }
     for unseen in &report.unseen {

@@ -54,11 +54,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
             output::line(format_args!("Would {verb} {}:\n\n{text}", shown(path)))?;
         } else {
             write(path, text)?;
+            output::line(format_args!("Wrote {}", shown(path)))?;
         }
-    }
-    // Only now, because a reader that has gone away ends the program.
-    for (path, _) in files.iter().filter(|_| !dry_run) {
-        output::line(format_args!("Wrote {}", shown(path)))?;
     }
     output::line("")?;
     for note in &scaffold.notes {

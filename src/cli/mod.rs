@@ -4,7 +4,9 @@ mod accept_gap;
 mod audit;
 mod dlq;
 mod doctor;
+mod flags;
 mod init;
+mod input;
 mod output;
 mod report;
 mod resend;
@@ -18,7 +20,6 @@ mod teardown;
 mod time;
 mod trace;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -70,9 +71,9 @@ enum Command {
     /// Publish chosen rows again
     Resend(resend::Args),
     /// Remove the relay's slot, publication, tables and checkpoint
-    Teardown(teardown::Args),
+    Teardown(flags::Consent),
     /// Go on past WAL that is lost
-    AcceptGap(accept_gap::Args),
+    AcceptGap(flags::Consent),
 }
 
 pub fn main() -> ExitCode {
@@ -130,6 +131,5 @@ fn report(fault: &Fault) {
         .chain(fault.why.iter().flat_map(|why| why.lines().map(printable)))
         .chain(fix)
         .collect();
-    // There is nowhere left to report a failure of this.
-    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n  "));
+    output::note(lines.join("\n  "));
 }

@@ -1,11 +1,14 @@
-//! Standard output, and questions to the user.
+//! Standard output, notes beside it, and questions to the user.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 
 use crate::model::{Fault, printable};
+
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 pub fn line(text: impl Display) -> Result<(), Fault> {
     written(writeln!(io::stdout().lock(), "{text}"))
@@ -44,10 +47,31 @@ pub fn bytes(bytes: &[u8]) -> Result<(), Fault> {
 
 fn written(outcome: io::Result<()>) -> Result<(), Fault> {
     match outcome {
-        // A reader such as `head` has all that it wanted.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        // A reader such as `head` has all that it wanted. The command's work and its exit status
+        // do not depend on that.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            READER_HAS_LEFT.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         Err(error) => Err(Fault::failed(format!("cannot write to standard output: {error}"))),
         Ok(()) => Ok(()),
+    }
+}
+
+/// For a command that would otherwise print without end.
+pub fn reader_has_left() -> bool {
+    READER_HAS_LEFT.load(Ordering::Relaxed)
+}
+
+/// A line on standard error. There is nowhere left to report a failure of this.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Replaces the last line of progress, on a terminal only. An empty text clears it.
+pub fn progress(text: &str) {
+    if io::stderr().is_terminal() {
+        let _ = write!(io::stderr(), "\r\u{1b}[K{text}");
     }
 }
 

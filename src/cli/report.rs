@@ -1,6 +1,5 @@
 //! What the commands that report have in common.
 
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::output;
@@ -14,6 +13,11 @@ pub fn say(text: impl AsRef<str>) -> Result<(), Fault> {
     output::line(printable(text.as_ref()))
 }
 
+/// Text of several lines, such as SQL to copy, below the line that it belongs to.
+pub fn indented(text: &str) -> Result<(), Fault> {
+    text.lines().try_for_each(|line| say(format!("  {line}")))
+}
+
 /// A labelled line, unless there is no value.
 pub fn field(label: &str, value: Option<impl AsRef<str>>) -> Result<(), Fault> {
     value.map_or(Ok(()), |value| say(format!("{label:<14}{}", value.as_ref())))
@@ -22,7 +26,7 @@ pub fn field(label: &str, value: Option<impl AsRef<str>>) -> Result<(), Fault> {
 pub fn unseen(parts: &[Unseen]) -> Result<(), Fault> {
     for Unseen { part, reason, fix } in parts {
         say(format!("Could not see {}: {reason}", part.title()))?;
-        fix.iter().try_for_each(|fix| say(format!("  fix: {fix}")))?;
+        fix.iter().try_for_each(|fix| indented(&format!("fix: {fix}")))?;
     }
     Ok(())
 }
@@ -45,13 +49,10 @@ pub fn counted(count: impl Into<i128>, noun: &str) -> String {
 
 /// Keeps `line` up to date on a terminal while `work` runs.
 pub async fn with_progress<T>(work: impl Future<Output = T>, line: impl Fn() -> String) -> T {
-    if !std::io::stderr().is_terminal() {
-        return work.await;
-    }
     let mut work = std::pin::pin!(work);
     loop {
         let outcome = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await;
-        eprint!("\r\u{1b}[K{}", if outcome.is_ok() { String::new() } else { line() });
+        output::progress(&if outcome.is_ok() { String::new() } else { line() });
         if let Ok(value) = outcome {
             return value;
         }

@@ -57,7 +57,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let rows = resender.count(&choice).await?;
     let count = format!("{} to resend.", counted(rows, "row"));
     if args.json {
-        eprintln!("{count}")
+        output::note(count)
     } else {
         say(count)?
     }

@@ -1,5 +1,6 @@
 //! The options that choose outbox rows.
 
+use super::flags::EventFilter;
 use super::time;
 use crate::outbox::Selection;
 
@@ -12,19 +13,13 @@ pub struct Rows {
     /// Rows created before this time, or this long ago
     #[arg(long, value_name = "TIME", value_parser = time::millis)]
     until: Option<i64>,
-    /// Rows whose own topic is this one
-    #[arg(long)]
-    topic: Option<String>,
-    /// Rows with this key
-    #[arg(long)]
-    key: Option<String>,
-    /// Rows of this event type
-    #[arg(long = "type", value_name = "TYPE")]
-    event_type: Option<String>,
+    #[command(flatten)]
+    events: EventFilter,
 }
 
 impl From<Rows> for Selection {
-    fn from(Rows { since, until, topic, key, event_type }: Rows) -> Selection {
+    fn from(Rows { since, until, events }: Rows) -> Selection {
+        let EventFilter { topic, key, event_type } = events;
         Selection {
             since_ms: since,
             until_ms: until,

@@ -1,15 +1,14 @@
 //! `postrider schema`: check, register and validate.
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::output;
+use super::{flags, input, output};
 use crate::config;
 use crate::encode::contracts::{self, Entry, Mode, Report, Selection, Status};
 use crate::encode::text_of;
 use crate::model::{Fault, printable};
 
-const MAX_SAMPLE_BYTES: u64 = 256 << 20;
+const LARGEST_SAMPLE_MEBIBYTES: u64 = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +48,7 @@ enum Command {
 struct Scope {
     /// A topic that the schemas are for; repeat for more [default: those that the configuration
     /// and the registry tell]
-    #[arg(long = "topic", value_name = "TOPIC", value_parser = super::tail::topic_name)]
+    #[arg(long = "topic", value_name = "TOPIC", value_parser = flags::topic_name)]
     topics: Vec<String>,
     /// Only this event type; repeat for more
     #[arg(long = "type", value_name = "TYPE")]
@@ -102,23 +101,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 }
 
 fn read_sample(file: &Path) -> Result<Vec<u8>, Fault> {
-    let read = || -> io::Result<Vec<u8>> {
-        let source: Box<dyn Read> = match file.to_str() {
-            Some("-") => Box::new(io::stdin()),
-            _ => Box::new(std::fs::File::open(file)?),
-        };
-        let mut bytes = Vec::new();
-        if source.take(MAX_SAMPLE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_SAMPLE_BYTES {
-            return Err(io::Error::other("it is larger than 256 MB"));
-        }
-        text_of(bytes)
-            .map(String::into_bytes)
-            .ok_or_else(|| io::Error::other("it is not UTF-8 text"))
-    };
-    read().map_err(|error| {
-        Fault::config(printable(&format!("cannot read {}: {error}", file.display())))
-            .fix("name a file that holds one JSON payload, or - for standard input")
-    })
+    let text = text_of(input::read(file, LARGEST_SAMPLE_MEBIBYTES)?);
+    text.map(String::into_bytes).ok_or_else(|| input::unreadable(file, "it is not UTF-8 text"))
 }
 
 fn show(report: &Report, json: bool) -> Result<(), Fault> {

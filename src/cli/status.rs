@@ -39,6 +39,9 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
                 show(&report)?;
             }
         }
+        if output::reader_has_left() {
+            return Ok(());
+        }
         tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }

@@ -1,7 +1,5 @@
 //! `postrider tail`: events as they arrive, decoded.
 
-mod follow;
-
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -10,17 +8,17 @@ use rdkafka::message::{Headers, OwnedMessage};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use self::follow::Follower;
-use super::output;
+use super::{flags, output};
 use crate::config;
 use crate::encode::{Decoder, REFERENCE_HEADER, Reference, Shown};
 use crate::inspect::carries_events;
+use crate::kafka::Follower;
 use crate::model::{Fault, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The topic to read [default: every topic that fits outbox.topic, new ones included]
-    #[arg(value_parser = topic_name)]
+    #[arg(value_parser = flags::topic_name)]
     topic: Option<String>,
     /// Start with the oldest events, and not with the next one
     #[arg(long)]
@@ -33,14 +31,6 @@ pub struct Args {
     json: bool,
 }
 
-pub(super) fn topic_name(text: &str) -> Result<String, &'static str> {
-    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    match (1..=249).contains(&text.len()) && text.bytes().all(legal) {
-        true => Ok(text.to_owned()),
-        false => Err("a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores"),
-    }
-}
-
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let mut decoder = Decoder::new(&config)?;
@@ -48,8 +38,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let mut follower =
         Follower::start(&config.kafka, args.topic.clone(), is_wanted, args.from_beginning).await?;
     match follower.topics().join(", ") {
-        none if none.is_empty() => eprintln!("Waiting for the topic to be created."),
-        topics => eprintln!("Following {}.", printable(&topics)),
+        none if none.is_empty() => output::note("Waiting for the topic to be created."),
+        topics => output::note(format_args!("Following {}.", printable(&topics))),
     }
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         let message = follower.next().await?;
@@ -58,6 +48,9 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
             output::json_line(&line)?;
         } else {
             output::line(printable(&line.text()))?;
+        }
+        if output::reader_has_left() {
+            break;
         }
     }
     Ok(())

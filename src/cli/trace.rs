@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "ID", group = "subject")]
     correlation_id: Option<String>,
     /// Look only in this topic
-    #[arg(long, value_parser = super::tail::topic_name)]
+    #[arg(long, value_parser = super::flags::topic_name)]
     topic: Option<String>,
     /// The key of an event whose row is gone, which tells its partition
     #[arg(long)]

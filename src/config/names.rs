@@ -2,11 +2,10 @@
 
 use super::settings::TopicPart;
 use super::values::{Flaw, flaw};
-use crate::model::TableName;
+use crate::model::{TableName, topic_name_flaw};
 
 /// PostgreSQL would silently cut a longer name.
 const MAX_IDENTIFIER_BYTES: usize = 63;
-const MAX_TOPIC_BYTES: usize = 249;
 const TOPIC_RULE: &str = "use letters, digits, '.', '_' and '-', at most 249 of them";
 
 /// One name, with or without SQL's quotes. Its case is kept either way.
@@ -55,8 +54,7 @@ pub fn slot(text: &str) -> Result<String, Flaw> {
 }
 
 pub fn topic(text: &str) -> Result<String, Flaw> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if text.len() > MAX_TOPIC_BYTES || !text.bytes().all(is_legal) || [".", ".."].contains(&text) {
+    if topic_name_flaw(text).is_some() {
         return flaw("is not a legal topic name", TOPIC_RULE);
     }
     Ok(text.to_owned())

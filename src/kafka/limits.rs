@@ -4,11 +4,10 @@ use rdkafka::admin::ConfigResource;
 
 use super::Outgoing;
 use super::settings::LARGEST_RECORD_BYTES;
-use crate::model::{BadEvent, BadKind};
+use crate::model::{BadEvent, BadKind, topic_name_flaw};
 
 /// Our clock is not the broker's, so a timestamp this close to a limit is left for it to judge.
 const CLOCK_MARGIN_MS: i64 = 5 * 60 * 1000;
-const LONGEST_TOPIC_NAME: usize = 249;
 
 /// Each is `None` or false if we may not read the topic's configuration.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,17 +61,10 @@ impl Limits {
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), BadEvent> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let problem = if name.is_empty() || name == "." || name == ".." {
-        "is empty, or only dots"
-    } else if name.len() > LONGEST_TOPIC_NAME {
-        "is longer than 249 characters"
-    } else if !name.bytes().all(is_legal) {
-        "has a character other than letters, digits, '.', '_' and '-'"
-    } else if name.starts_with("__") {
-        "starts with \"__\", as Kafka's own topics do"
-    } else {
-        return Ok(());
+    let problem = match topic_name_flaw(name) {
+        Some(flaw) => flaw,
+        None if name.starts_with("__") => "starts with \"__\", as Kafka's own topics do",
+        None => return Ok(()),
     };
     Err(BadEvent::new(BadKind::InvalidTopic, format!("the topic's name {problem}")))
 }

@@ -4,6 +4,7 @@ mod blocking;
 pub mod checkpoint_topic;
 mod cluster;
 mod courier;
+mod follower;
 mod inbox;
 mod limits;
 mod native_admin;
@@ -17,6 +18,7 @@ mod settings;
 mod upkeep;
 
 pub use cluster::{Cluster, TopicPlan};
+pub use follower::Follower;
 pub use inbox::Report;
 pub use limits::{Limits, check_topic_name};
 pub use native_admin::{Commit, Group};

@@ -13,6 +13,7 @@ use crate::postgres::{Database, catalog, slot};
 use crate::relay::leadership::{self, Locked, new_lineage};
 use crate::relay::provision::Provision;
 use crate::relay::recovery::{self, Situation};
+use crate::telemetry::now_ms;
 
 /// A blocked relay takes the lock for a moment at each try.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -131,7 +132,7 @@ impl<'a> Scene<'a> {
             next.position =
                 found.map(|slot| crate::model::Position::at(slot.confirmed)).unwrap_or_default();
         }
-        next.unpublished.close_gap(jiff::Timestamp::now().as_millisecond());
+        next.unpublished.close_gap(now_ms());
         checkpoint_topic::store(&config.kafka, &next).await
     }
 }

@@ -11,6 +11,7 @@ mod server;
 mod shape;
 mod table;
 mod text;
+mod topic;
 mod unpublished;
 
 pub use change::{Relation, RelationColumn, Row};
@@ -24,4 +25,5 @@ pub use server::{Server, Slot};
 pub use shape::Shape;
 pub use table::TableName;
 pub use text::{nearest, printable};
+pub use topic::topic_name_flaw;
 pub use unpublished::{Cutoff, Unpublished};

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use crate::config::{self, Config};
 use crate::model::{Fault, TableName};
+use crate::postgres::Database;
 use crate::postgres::connect::{Connector, without_passwords};
 use fit::Fit;
 use template::Draft;
@@ -48,8 +49,9 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
     let mut table_exists = false;
 
     if request.database.is_some() {
-        let sql = Connector::new(&asked.postgres, &asked.name)?.sql().await?;
-        let survey = survey::database(&sql, request.table.as_ref().map(|_| &table)).await?;
+        let database = Database::connect(&Connector::new(&asked.postgres, &asked.name)?).await?;
+        let database = database.with_deadline(asked.postgres.timeout);
+        let survey = survey::take(&database, request.table.as_ref().map(|_| &table)).await?;
         if request.name.is_none() {
             draft.name = relay_name(&survey.database).unwrap_or(draft.name);
         }
@@ -59,7 +61,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
         if let Some(found) = survey.table {
             draft.fit = Fit::to(&found, &draft.name)?;
             notes.push(format!("The configuration is fitted to the table {}.", found.name));
-            if survey::has_rows(&sql, &found.name).await? {
+            if survey::has_rows(&database, &found.name).await? {
                 notes.extend(draft.fit.allow_for_rows());
             }
             (table, table_exists) = (found.name, true);

@@ -1,14 +1,9 @@
 //! What a database already has. Nothing here changes it.
 
-use std::time::Duration;
-
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 
 use crate::model::{Fault, TableName, printable};
-use crate::postgres::connect::Sql;
-
-const PATIENCE: Duration = Duration::from_secs(10);
+use crate::postgres::{Database, Params};
 
 pub struct Survey {
     pub database: String,
@@ -29,9 +24,9 @@ pub struct Column {
 }
 
 /// Looks for `wanted`, or else for the one table whose name says that it is an outbox.
-pub async fn database(sql: &Sql, wanted: Option<&TableName>) -> Result<Survey, Fault> {
+pub async fn take(database: &Database, wanted: Option<&TableName>) -> Result<Survey, Fault> {
     let about = "SELECT current_database()::text, current_setting('wal_level') = 'logical'";
-    let about = query(sql, about, &[]).await?;
+    let about = query(database, about, &[]).await?;
     let tables = "SELECT c.oid, n.nspname::text, c.relname::text
                   FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                   WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
@@ -40,7 +35,7 @@ pub async fn database(sql: &Sql, wanted: Option<&TableName>) -> Result<Survey, F
                              ELSE n.nspname = $1 AND c.relname = $2::text END
                   ORDER BY 2, 3 LIMIT 20";
     let (schema, name) = (wanted.map(|table| &table.schema), wanted.map(|table| &table.name));
-    let mut found: Vec<(u32, TableName)> = query(sql, tables, &[&schema, &name])
+    let mut found: Vec<(u32, TableName)> = query(database, tables, &[&schema, &name])
         .await?
         .iter()
         .map(|row| (row.get(0), TableName { schema: row.get(1), name: row.get(2) }))
@@ -52,14 +47,14 @@ pub async fn database(sql: &Sql, wanted: Option<&TableName>) -> Result<Survey, F
             .fix("choose one with --table"));
     }
     let table = match found.pop() {
-        Some((oid, name)) => Some(Table { name, columns: columns(sql, oid).await? }),
+        Some((oid, name)) => Some(Table { name, columns: columns(database, oid).await? }),
         None => None,
     };
     Ok(Survey { database: about[0].get(0), has_logical_wal: about[0].get(1), table })
 }
 
 /// Generated columns are left out, because the WAL's rows do not have them.
-async fn columns(sql: &Sql, table: u32) -> Result<Vec<Column>, Fault> {
+async fn columns(database: &Database, table: u32) -> Result<Vec<Column>, Fault> {
     let columns = "SELECT a.attname::text, coalesce(base.typname, t.typname)::text,
                           EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid
                                   AND contype = 'p' AND conkey = ARRAY[a.attnum])
@@ -70,19 +65,15 @@ async fn columns(sql: &Sql, table: u32) -> Result<Vec<Column>, Fault> {
                    ORDER BY a.attnum";
     let column =
         |row: &Row| Column { name: row.get(0), type_name: row.get(1), is_primary_key: row.get(2) };
-    Ok(query(sql, columns, &[&table]).await?.iter().map(column).collect())
+    Ok(query(database, columns, &[&table]).await?.iter().map(column).collect())
 }
 
-pub async fn has_rows(sql: &Sql, table: &TableName) -> Result<bool, Fault> {
-    Ok(!query(sql, &format!("SELECT FROM {} LIMIT 1", table.quoted()), &[]).await?.is_empty())
+pub async fn has_rows(database: &Database, table: &TableName) -> Result<bool, Fault> {
+    Ok(!query(database, &format!("SELECT FROM {} LIMIT 1", table.quoted()), &[]).await?.is_empty())
 }
 
-async fn query(sql: &Sql, text: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Fault> {
-    let problem = match tokio::time::timeout(PATIENCE, sql.query(text, values)).await {
-        Ok(Ok(rows)) => return Ok(rows),
-        Ok(Err(error)) => error.as_db_error().map_or(error.to_string(), |db| db.message().into()),
-        Err(_) => format!("no answer within {} s", PATIENCE.as_secs()),
-    };
-    Err(Fault::failed(format!("cannot look at the database: {}", printable(&problem)))
-        .fix("use a role that may read the outbox table, or leave --database out"))
+async fn query(database: &Database, text: &str, values: &Params<'_>) -> Result<Vec<Row>, Fault> {
+    database.query("look at the database", text, values).await.map_err(|fault| {
+        fault.fix("use a role that may read the outbox table, or leave --database out")
+    })
 }

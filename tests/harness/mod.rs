@@ -21,6 +21,7 @@ mod registry;
 mod relay;
 mod sandbox;
 mod scenario;
+mod shell;
 mod wait;
 
 pub use self::postgres::{Database, Login, Lsn, Postgres, Version};
@@ -37,4 +38,5 @@ pub use registry::Registry;
 pub use relay::{Relay, relay_binary};
 pub use sandbox::{Folder, unique};
 pub use scenario::Scenario;
+pub use shell::shell;
 pub use wait::{PATIENCE, holds_for, poll, wait_for, wait_until, wait_until_within};

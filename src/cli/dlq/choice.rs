@@ -1,5 +1,6 @@
 //! The options that choose dead letters.
 
+use crate::cli::flags::EventFilter;
 use crate::cli::time::millis;
 use crate::dead_letters::Filter;
 use crate::model::BadKind;
@@ -7,15 +8,8 @@ use crate::model::BadKind;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Filters")]
 pub struct Choice {
-    /// Events for this topic
-    #[arg(long)]
-    topic: Option<String>,
-    /// Events with this key
-    #[arg(long)]
-    key: Option<String>,
-    /// Events of this type
-    #[arg(long = "type", value_name = "TYPE")]
-    event_type: Option<String>,
+    #[command(flatten)]
+    events: EventFilter,
     /// Letters of this kind, such as misfit, unknown-type or held
     #[arg(long)]
     kind: Option<BadKind>,
@@ -39,9 +33,9 @@ impl Choice {
         Filter {
             ids,
             numbers: self.number,
-            topic: self.topic,
-            key: self.key,
-            event_type: self.event_type,
+            topic: self.events.topic,
+            key: self.events.key,
+            event_type: self.events.event_type,
             kind: self.kind,
             since_ms: self.since,
             until_ms: self.until,

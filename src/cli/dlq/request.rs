@@ -1,16 +1,17 @@
 //! `postrider dlq replay` and `discard`. The leader does the work, since only it knows the order.
 
-use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::choice::Choice;
 use super::{Context, look};
-use crate::cli::output;
+use crate::cli::{input, output};
 use crate::dead_letters::{Corrections, Desk, Filter, Lane, Summary};
 use crate::model::{Fault, nearest};
 use crate::postgres::slot;
 
+/// The most that PostgreSQL keeps in one value.
+const LARGEST_PAYLOAD_MEBIBYTES: u64 = 1024;
 const POLL: Duration = Duration::from_millis(100);
 /// A leader that is reconnecting is away for about this long.
 const ABSENCE: Duration = Duration::from_secs(3);
@@ -66,12 +67,7 @@ pub async fn discard(context: &Context<'_>, args: RequestArgs) -> Result<(), Fau
 }
 
 fn read_payload(path: &Path) -> Result<Vec<u8>, Fault> {
-    let mut bytes = Vec::new();
-    let read = match path.to_str() {
-        Some("-") => std::io::stdin().read_to_end(&mut bytes),
-        _ => std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)),
-    };
-    read.map_err(|error| Fault::config(format!("cannot read {}: {error}", path.display())))?;
+    let bytes = input::read(path, LARGEST_PAYLOAD_MEBIBYTES)?;
     // An editor's byte order mark is no part of the JSON.
     Ok(bytes.strip_prefix("\u{FEFF}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
 }
@@ -163,7 +159,6 @@ async fn follow(
     patience: Duration,
 ) -> Result<bool, Fault> {
     let (mut left, mut headway_at, mut leader_seen_at) = (i64::MAX, Instant::now(), Instant::now());
-    let shows_progress = std::io::stderr().is_terminal();
     loop {
         let asked_at = Instant::now();
         let unanswered = desk.unanswered(lanes).await?;
@@ -176,12 +171,7 @@ async fn follow(
         }
         let is_over =
             left == 0 || headway_at.elapsed() >= patience || leader_seen_at.elapsed() > ABSENCE;
-        if shows_progress {
-            eprint!(
-                "\r\u{1b}[K{}",
-                if is_over { String::new() } else { format!("{left} letters to go") }
-            );
-        }
+        output::progress(&if is_over { String::new() } else { format!("{left} letters to go") });
         if is_over {
             return Ok(left == 0);
         }

@@ -7,7 +7,7 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::json;
 
-use super::markdown::{blocks, shell};
+use super::markdown::blocks;
 use crate::harness::*;
 
 const README: &str = include_str!("../../../examples/README.md");

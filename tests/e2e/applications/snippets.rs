@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
-use super::markdown::{blocks, shell};
+use super::markdown::blocks;
 use crate::harness::*;
 
 const PAGE: &str = include_str!("../../../docs/applications.md");

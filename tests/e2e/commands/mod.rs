@@ -3,6 +3,7 @@
 mod audit;
 mod doctor_kafka;
 mod doctor_postgres;
+mod pipes;
 mod resend;
 mod retention;
 mod status;

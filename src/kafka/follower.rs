@@ -1,4 +1,4 @@
-//! Reading topics without leaving a trace on the cluster.
+//! Following topics as they grow and appear, without leaving a trace on the cluster.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,8 +11,9 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::warn;
 
+use super::client_config;
+use super::producer::unusable_settings;
 use crate::config::Kafka;
-use crate::kafka::client_config;
 use crate::model::Fault;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,10 +54,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
         for (name, value) in SETTINGS {
             config.set(name, value);
         }
-        // The error's text can hold the value of a property, which may be a secret.
-        let consumer = Arc::new(config.create::<StreamConsumer>().map_err(|_| {
-            Fault::config("cannot set up a Kafka consumer").fix("check kafka.properties")
-        })?);
+        let consumer = Arc::new(config.create::<StreamConsumer>().map_err(unusable_settings)?);
         let unreachable = |error| {
             Fault::wait(format!("cannot read from Kafka at {}: {error}", kafka.brokers))
                 .fix("check kafka.brokers, and that this login may read the topics")

@@ -1,0 +1,27 @@
+//! A payload from a file, or from standard input.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::model::Fault;
+
+/// `-` is standard input.
+pub fn read(file: &Path, most_mebibytes: u64) -> Result<Vec<u8>, Fault> {
+    let source: Box<dyn Read> = match file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(file).map_err(|error| unreadable(file, error))?),
+    };
+    let (mut bytes, most) = (Vec::new(), most_mebibytes << 20);
+    match source.take(most + 1).read_to_end(&mut bytes) {
+        Ok(length) if length as u64 <= most => Ok(bytes),
+        Ok(_) => Err(unreadable(file, format!("it is larger than {most_mebibytes} MB"))),
+        Err(error) => Err(unreadable(file, error)),
+    }
+}
+
+pub fn unreadable(file: &Path, cause: impl Display) -> Fault {
+    Fault::config(format!("cannot read {}: {cause}", file.display()))
+        .fix("name a file that holds one payload, or - for standard input")
+}
