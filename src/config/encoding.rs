@@ -14,13 +14,13 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
         ("avro", Format::Avro),
         ("avro-wrapped", Format::AvroWrapped),
         ("json", Format::Json),
-        ("connect-json", Format::ConnectJson),
+        ("json-with-schema", Format::JsonWithSchema),
         ("raw", Format::Raw),
     ];
     let key_formats = [
         ("text", KeyFormat::Text),
         ("json", KeyFormat::Json),
-        ("connect-json", KeyFormat::ConnectJson),
+        ("json-with-schema", KeyFormat::JsonWithSchema),
         ("avro", KeyFormat::Avro),
     ];
     let mut types = BTreeMap::new();

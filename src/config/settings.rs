@@ -164,7 +164,7 @@ pub enum Format {
     AvroWrapped,
     Json,
     /// JSON with Kafka Connect's schema beside it.
-    ConnectJson,
+    JsonWithSchema,
     Raw,
 }
 
@@ -172,7 +172,7 @@ pub enum Format {
 pub enum KeyFormat {
     Text,
     Json,
-    ConnectJson,
+    JsonWithSchema,
     Avro,
 }
 

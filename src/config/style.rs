@@ -37,8 +37,8 @@ pub fn read(
 ) -> Result<Option<DebeziumStyle>, Fault> {
     if values.choice("outbox.style", &[("plain", false), ("debezium", true)])? != Some(true) {
         let is_connect = [
-            ("encoding.format", encoding.format == Format::ConnectJson),
-            ("encoding.key_format", encoding.key_format == KeyFormat::ConnectJson),
+            ("encoding.format", encoding.format == Format::JsonWithSchema),
+            ("encoding.key_format", encoding.key_format == KeyFormat::JsonWithSchema),
             ("encoding.raw_bytes", encoding.raw_key_bytes || encoding.raw_value_bytes),
         ];
         let is_set = OWN_KEYS.map(|key| (key, values.entries.contains_key(key)));

@@ -171,7 +171,7 @@ fn each_mistake_names_its_key_and_its_fix() {
         ("outbox = { table = 'a', message_prefix = 'a' }", "an [[outbox]] each"),
         ("outbox = { message_prefix = 'a', retention = '7d' }", "no rows to remove"),
         ("outbox.expand = true", "outbox.style = \"debezium\""),
-        ("encoding.format = 'connect-json'", "outbox.style = \"debezium\""),
+        ("encoding.format = 'json-with-schema'", "outbox.style = \"debezium\""),
         ("outbox = { style = 'debezium', envelope = ['a:payload'] }", "repeats a field"),
         ("outbox = { style = 'debezium', envelope = ['a'], expand = true }", "a declared one"),
         ("outbox = { style = 'debezium', expand = true, encoding.format = 'raw' }", "structure"),

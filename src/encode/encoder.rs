@@ -70,7 +70,7 @@ impl Encoder {
         let value = match (event.payload.as_deref(), encoding.format) {
             (None, _) => None,
             (Some(payload), Format::Raw) => Some(payload),
-            (Some(payload), Format::Json | Format::ConnectJson) => {
+            (Some(payload), Format::Json | Format::JsonWithSchema) => {
                 check_json(payload).map_err(|misfit| bad_payload(&misfit, None))?;
                 Some(payload)
             }
@@ -97,7 +97,7 @@ impl Encoder {
         let key = match (event.key.as_deref(), encoding.key_format) {
             (None, _) => None,
             (Some(key), KeyFormat::Text) => Some(key.as_bytes()),
-            (Some(key), KeyFormat::Json | KeyFormat::ConnectJson) => {
+            (Some(key), KeyFormat::Json | KeyFormat::JsonWithSchema) => {
                 serde_json::to_writer(&mut self.key, key).expect("a Vec takes any string");
                 Some(self.key.as_slice())
             }

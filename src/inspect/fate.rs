@@ -78,7 +78,7 @@ pub(super) const CLOCK_MARGINS_MS: [i64; 2] = [60_000, 26 * 3_600_000];
 pub(super) fn key_text(format: KeyFormat, key: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     match format {
         KeyFormat::Text => str::from_utf8(key).ok().map(Into::into),
-        KeyFormat::Json | KeyFormat::ConnectJson => {
+        KeyFormat::Json | KeyFormat::JsonWithSchema => {
             serde_json::from_slice::<String>(key).ok().map(Into::into)
         }
         KeyFormat::Avro => {
@@ -99,7 +99,7 @@ pub(super) fn expected_partition(
     match format {
         KeyFormat::Text => Some(partition_of(key?.as_bytes(), partitions)),
         KeyFormat::Json => Some(partition_of(&serde_json::to_vec(key?).ok()?, partitions)),
-        KeyFormat::ConnectJson | KeyFormat::Avro => None,
+        KeyFormat::JsonWithSchema | KeyFormat::Avro => None,
     }
 }
 

@@ -57,7 +57,7 @@ impl Draft {
                  format = \"avro-wrapped\"\nschemas = \"schemas\"\n"
             }
             Format::Json => "format = \"json\"\n",
-            Format::ConnectJson => "format = \"connect-json\"\n",
+            Format::JsonWithSchema => "format = \"json-with-schema\"\n",
             Format::Raw => "format = \"raw\"\n",
         }
     }
