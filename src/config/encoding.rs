@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
-use super::settings::{Encoding, Format, KeyFormat};
+use super::settings::{Config, Encoding, Format, KeyFormat};
 use super::values::{Flaw, Values, flaw};
 use crate::model::Fault;
 
@@ -48,7 +48,16 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
     })
 }
 
-pub fn needs_registry(encoding: &Encoding) -> bool {
+impl Config {
+    /// The first section whose formats need a schema registry.
+    pub fn section_with_avro(&self) -> Option<&'static str> {
+        let outboxes = self.outboxes.iter().any(|outbox| needs_registry(&outbox.encoding));
+        let tables = self.tables.as_ref().is_some_and(|tables| tables.records.needs_registry());
+        outboxes.then_some("encoding").or(tables.then_some("tables"))
+    }
+}
+
+fn needs_registry(encoding: &Encoding) -> bool {
     matches!(encoding.format, Format::Avro | Format::AvroWrapped)
         || encoding.key_format == KeyFormat::Avro
 }

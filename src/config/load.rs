@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::document::{self, Document};
 use super::settings::{BadEvents, Config, Format, Policy, RegistryLogin, Secret, TopicPart};
 use super::values::{Values, flaw, missing, reveal};
-use super::{encoding, environment, kafka, names, outbox, services, tables};
+use super::{environment, kafka, names, outbox, services, tables};
 use crate::model::{Delivery, Fault, printable};
 
 pub const DEFAULT_FILE: &str = "postrider.toml";
@@ -108,10 +108,15 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
         name,
     };
     require(!config.kafka.brokers.is_empty(), "kafka.brokers", "host:9092")?;
-    let has_avro = config.outboxes.iter().any(|outbox| encoding::needs_registry(&outbox.encoding));
-    require(config.registry.is_some() || !has_avro, "registry.url", "http://host:8081").map_err(
-        |fault| fault.why("Avro needs a schema registry; encoding.format = \"json\" does not."),
-    )?;
+    if let Some(section) = config.section_with_avro() {
+        require(config.registry.is_some(), "registry.url", "http://host:8081").map_err(
+            |fault| {
+                fault.why(format!(
+                    "Avro needs a schema registry; {section}.format = \"json\" does not."
+                ))
+            },
+        )?;
+    }
     check_topics_differ(values, &config)?;
     Ok(config)
 }

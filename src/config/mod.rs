@@ -15,6 +15,7 @@ mod rewrite;
 mod services;
 mod settings;
 mod style;
+mod table_records;
 mod tables;
 mod values;
 
@@ -25,4 +26,7 @@ pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
 pub use rewrite::Rewrite;
 pub use settings::*;
 pub use style::{DebeziumStyle, Keeps};
+pub use table_records::{
+    Binary, Converter, Decimals, TableRecords, Times, UnknownTypes, ValueMapping,
+};
 pub use tables::{Choice, Tables};

@@ -3,6 +3,7 @@
 use regex::{Regex, RegexBuilder};
 
 use super::settings::{ExistingRows, Postgres};
+use super::table_records::{self, TableRecords};
 use super::values::{Flaw, Values, flaw, missing};
 use super::{names, outbox};
 use crate::model::{Fault, TableName};
@@ -26,6 +27,7 @@ pub struct Tables {
     pub bare_rows: bool,
     pub tombstones: bool,
     pub truncates: bool,
+    pub records: TableRecords,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +112,7 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         bare_rows,
         tombstones: values.boolean("tables.tombstones")?.unwrap_or(true),
         truncates,
+        records: table_records::read(values)?,
     }))
 }
 

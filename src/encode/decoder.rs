@@ -18,7 +18,7 @@ use super::large::{Reference, Storage};
 use super::registry::{Registry, unusable};
 use super::schema::{self, shape};
 use super::template;
-use crate::config::{Config, Encoding, Format, KeyFormat, Outbox};
+use crate::config::{Config, Converter, Encoding, Format, KeyFormat, Outbox, TableRecords, Tables};
 use crate::model::Fault;
 
 const MAX_READERS: usize = 1_000;
@@ -63,6 +63,7 @@ enum Layout {
 
 pub struct Decoder {
     outboxes: Vec<Outbox>,
+    tables: Option<Tables>,
     registry: Option<Registry>,
     storage: Option<Storage>,
     readers: HashMap<u32, (Instant, Result<Arc<Reader>, Fault>)>,
@@ -72,6 +73,7 @@ impl Decoder {
     pub fn new(config: &Config) -> Result<Decoder, Fault> {
         Ok(Decoder {
             outboxes: config.outboxes.clone(),
+            tables: config.tables.clone(),
             registry: config.registry.as_ref().map(Registry::new),
             storage: config.large_payloads.as_ref().map(Storage::new),
             readers: HashMap::new(),
@@ -80,8 +82,16 @@ impl Decoder {
 
     pub async fn key(&mut self, topic: &str, key: Option<&[u8]>) -> Decoded {
         let Some(key) = key else { return Decoded::default() };
-        let is_avro = self.all_outboxes(topic, |it| it.key_format == KeyFormat::Avro);
-        let is_json = self.all_outboxes(topic, |it| it.key_format == KeyFormat::Json);
+        let is_avro = self.all_writers(
+            topic,
+            |outbox| outbox.key_format == KeyFormat::Avro,
+            |tables| tables.key_format == Converter::Avro,
+        );
+        let is_json = self.all_writers(
+            topic,
+            |outbox| matches!(outbox.key_format, KeyFormat::Json | KeyFormat::JsonWithSchema),
+            |tables| matches!(tables.key_format, Converter::Json | Converter::JsonWithSchema),
+        );
         let plain = if is_json { json_or_text } else { text };
         self.decode(key, is_avro, plain).await
     }
@@ -93,8 +103,11 @@ impl Decoder {
         is_reference: bool,
     ) -> Decoded {
         let Some(value) = value else { return Decoded::default() };
-        let is_avro =
-            self.all_outboxes(topic, |it| matches!(it.format, Format::Avro | Format::AvroWrapped));
+        let is_avro = self.all_writers(
+            topic,
+            |outbox| matches!(outbox.format, Format::Avro | Format::AvroWrapped),
+            |tables| tables.format == Converter::Avro,
+        );
         if !is_reference {
             return self.decode(value, is_avro, json_or_text).await;
         }
@@ -107,10 +120,20 @@ impl Decoder {
         }
     }
 
-    /// Whether there are outboxes that write to `topic`, and all have such an encoding.
-    fn all_outboxes(&self, topic: &str, test: impl Fn(&Encoding) -> bool) -> bool {
-        let writers = self.outboxes.iter().filter(|outbox| template::fits(&outbox.topic, topic));
-        writers.map(|outbox| test(&outbox.encoding)).reduce(|a, b| a && b).unwrap_or(false)
+    /// Whether there are outboxes or tables that write to `topic`, and all pass their test.
+    fn all_writers(
+        &self,
+        topic: &str,
+        outbox_test: fn(&Encoding) -> bool,
+        tables_test: fn(&TableRecords) -> bool,
+    ) -> bool {
+        let outboxes = self.outboxes.iter().filter(|outbox| template::fits(&outbox.topic, topic));
+        let tables = self.tables.iter().filter(|tables| {
+            topic.strip_prefix(&tables.topic_prefix).is_some_and(|rest| rest.starts_with('.'))
+        });
+        let verdicts = outboxes.map(|outbox| outbox_test(&outbox.encoding));
+        let verdicts = verdicts.chain(tables.map(|tables| tables_test(&tables.records)));
+        verdicts.reduce(|a, b| a && b).unwrap_or(false)
     }
 
     async fn follow(&mut self, value: &[u8]) -> Result<(Reference, Vec<u8>), Fault> {

@@ -1,5 +1,7 @@
 //! An event becomes a record.
 
+mod changes;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -28,6 +30,7 @@ pub struct Encoder {
     scratch: Scratch,
     key: Vec<u8>,
     value: Vec<u8>,
+    other_key: Vec<u8>,
     reference: Vec<u8>,
     _watchers: JoinSet<()>,
 }
@@ -36,10 +39,7 @@ impl Encoder {
     /// Reads the schema folders and starts watching them, so it needs a runtime. No network.
     pub fn new(config: &Config) -> Result<Encoder, Fault> {
         let encodings = config.outboxes.iter().map(|outbox| &outbox.encoding);
-        let needs_registry = encodings.clone().any(|encoding| {
-            matches!(encoding.format, Format::Avro | Format::AvroWrapped)
-                || encoding.key_format == KeyFormat::Avro
-        });
+        let needs_registry = config.section_with_avro().is_some();
         let mut watchers = JoinSet::new();
         let resolver = needs_registry.then(|| watch::start(config, &mut watchers)).transpose()?;
         Ok(Encoder {
@@ -50,6 +50,7 @@ impl Encoder {
             scratch: Scratch::default(),
             key: Vec::new(),
             value: Vec::new(),
+            other_key: Vec::new(),
             reference: Vec::new(),
             _watchers: watchers,
         })
@@ -113,9 +114,9 @@ impl Encoder {
         {
             self.reference = Box::pin(storage.put(value)).await?;
             let value = Some(self.reference.as_slice());
-            return Ok(Record { key, value, extra_header: Some(REFERENCE_HEADER) });
+            return Ok(Record { key, value, extra_headers: [None, Some(REFERENCE_HEADER)] });
         }
-        Ok(Record { key, value, extra_header: None })
+        Ok(Record { key, value, extra_headers: [None; 2] })
     }
 
     /// True when a schema has changed since the last call, which may mend events that were bad.

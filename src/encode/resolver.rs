@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::built_in::{KEY, WRAPPER, WRAPPER_NAME};
+use super::generated::Candidates;
 use super::lock;
 use super::registry::{Registry, subject};
 use super::schema::{Catalog, Declared, Schema, shape};
@@ -39,12 +40,15 @@ pub enum Part {
         record: Option<String>,
         version: Option<u32>,
     },
+    /// It belongs to no outbox.
+    Generated(Candidates),
 }
 
 /// Where a writer is to come from, going by the files as they are now.
 enum Source<'a> {
     Own { subject: String, schema: Arc<Schema>, earlier: &'a [Arc<Schema>] },
     Registry { query: Query<'a>, declared: Option<&'a Declared> },
+    Generated { subject: String, schemas: &'a [Arc<Schema>] },
 }
 
 impl Source<'_> {
@@ -52,6 +56,7 @@ impl Source<'_> {
         match self {
             Source::Own { schema, .. } => Some(schema),
             Source::Registry { declared, .. } => declared.map(|declared| &declared.schema),
+            Source::Generated { .. } => None,
         }
     }
 }
@@ -161,7 +166,7 @@ impl Resolver {
     }
 
     fn catalog(&self, wanted: &Wanted) -> Option<Arc<Catalog>> {
-        self.outboxes[wanted.outbox].catalog.as_ref().map(|current| lock(current).clone())
+        self.outboxes.get(wanted.outbox)?.catalog.as_ref().map(|current| lock(current).clone())
     }
 
     fn source<'a>(
@@ -178,6 +183,13 @@ impl Resolver {
             Part::Key => return built_in(subject::of_key(topic), &KEY),
             Part::Wrapper => {
                 return built_in(subject::of_value(strategy, topic, WRAPPER_NAME), &WRAPPER);
+            }
+            Part::Generated(Candidates { is_key, record, schemas }) => {
+                let subject = match is_key {
+                    true => subject::of_key(topic),
+                    false => subject::of_value(strategy, topic, record),
+                };
+                return Ok(Source::Generated { subject, schemas });
             }
             Part::Value { record, version } => (record.as_deref(), *version),
         };
@@ -228,6 +240,10 @@ impl Resolver {
             && old_writer.as_ref().is_none_or(|old| old.prefix != new.prefix)
         {
             info!(subject = %printable(&new.subject), id = new.id, "schema in use");
+            if new.candidate > 0 {
+                let subject = printable(&new.subject);
+                warn!(%subject, "the exact schema is refused, so every column is optional");
+            }
             if old.is_some() {
                 self.note_change();
             }
@@ -240,10 +256,14 @@ impl Resolver {
                 Ok(_) => warn!("the last good schema stays in use: {reason}"),
                 Err(_) => warn!("{reason}"),
             }
+            if let Source::Generated { subject, schemas: [exact, ..] } = source {
+                let (subject, schema) = (printable(subject), printable(&exact.text));
+                warn!(%subject, %schema, "the schema that is wanted");
+            }
         }
         let settled = refusal.is_none()
             && match source {
-                Source::Own { .. } => true,
+                Source::Own { .. } | Source::Generated { .. } => true,
                 Source::Registry { query, .. } => query.version.is_some(),
             };
         let asked_with = source.schema().cloned();
@@ -266,6 +286,9 @@ impl Resolver {
                 verdict(self.writers.declare(subject, schema).await)?
             }
             Source::Registry { query, declared } => self.fetch(query, *declared).await?,
+            Source::Generated { subject, schemas } => {
+                verdict(self.writers.declare_first(subject, schemas).await)?
+            }
         };
         let refusal = verdict.as_ref().err().map(|bad| bad.reason.clone());
         if let Source::Own { subject, earlier, .. } = source

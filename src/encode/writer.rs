@@ -23,11 +23,19 @@ pub struct Writer {
     pub plan: Arc<Plan>,
     pub subject: String,
     pub id: u32,
+    /// Which of several generated schemas it is for.
+    pub candidate: usize,
 }
 
 impl Writer {
     fn new(subject: &str, id: u32, plan: Arc<Plan>) -> Writer {
-        Writer { prefix: get_payload(id, Vec::new()), plan, subject: subject.to_owned(), id }
+        Writer {
+            prefix: get_payload(id, Vec::new()),
+            plan,
+            subject: subject.to_owned(),
+            id,
+            candidate: 0,
+        }
     }
 }
 
@@ -80,6 +88,41 @@ impl Writers {
             }
             found => found,
         }
+    }
+
+    /// The first of a table's schemas that the registry has or takes.
+    pub async fn declare_first(
+        &self,
+        subject: &str,
+        schemas: &[Arc<Schema>],
+    ) -> Result<Writer, Failure> {
+        let mut refusal = None;
+        for (candidate, schema) in schemas.iter().enumerate() {
+            let id = match self.registry.find(subject, schema).await {
+                Ok(Some((id, _))) => Ok(id),
+                Ok(None) if self.registry.settings.register => {
+                    self.registry.register(subject, schema).await
+                }
+                Ok(None) => Err(RegistryError::Refused("registry.register is false".into())),
+                Err(error) => Err(error),
+            };
+            match id {
+                Ok(id) => {
+                    return Ok(Writer {
+                        candidate,
+                        ..Writer::new(subject, id, schema.plan.clone())
+                    });
+                }
+                Err(RegistryError::Unavailable(fault)) => return Err(fault.into()),
+                Err(RegistryError::Refused(reason)) => refusal = refusal.or(Some(reason)),
+            }
+        }
+        let reason = format!(
+            "subject {subject} does not take the schema of the columns: {}; register the schema \
+             that the relay has logged, or relax the subject's compatibility",
+            refusal.unwrap_or_default()
+        );
+        Err(bad(BadKind::SchemaRefused, reason))
     }
 
     pub async fn fetch(&self, query: &Query<'_>) -> Result<Writer, Failure> {

@@ -34,8 +34,9 @@ pub struct Header<'a> {
 pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// A header that encoding adds, such as the mark on a reference to a large payload.
-    pub extra_header: Option<(&'static str, &'a str)>,
+    /// What encoding adds: the other key of a change of key, and the mark on a reference to a
+    /// large payload.
+    pub extra_headers: [Option<(&'static str, &'a str)>; 2],
 }
 
 /// Why an event can never be published as it stands. The reason holds no part of the payload.

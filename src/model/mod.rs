@@ -16,7 +16,7 @@ mod unpublished;
 
 pub use change::{Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source};
-pub use column::ColumnDefinition;
+pub use column::{ArrayType, ColumnDefinition, DataType};
 pub use event::{BadEvent, BadKind, Event, Failure, Header, Record};
 pub use fault::{Fault, FaultKind, Side};
 pub use position::{Durable, Lsn, Position};

@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod catalog;
+pub mod columns;
 pub mod connect;
 mod database;
 pub mod horizon;

@@ -25,7 +25,7 @@ pub use decode::DecodeError;
 pub use encoder::Scratch;
 pub use json::check_json;
 pub use misfit::Misfit;
-pub use wire::{write_bytes, write_long};
+pub use wire::{Prefix, write_bytes, write_long};
 
 use apache_avro::Schema;
 use jiff::tz::TimeZone;

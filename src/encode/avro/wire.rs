@@ -19,7 +19,7 @@ pub fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Room for a count or length that is known only once what follows it has been written.
-pub(super) struct Prefix(usize);
+pub struct Prefix(usize);
 
 impl Prefix {
     pub fn reserve(out: &mut Vec<u8>) -> Prefix {

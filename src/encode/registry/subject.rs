@@ -15,7 +15,7 @@ pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String 
     })
 }
 
-/// A key is a string and has no record to be named after, whatever the strategy.
+/// Whatever the strategy: an outbox's key has no record to be named after.
 pub fn of_key(topic: &str) -> String {
     name(Naming::TopicNameStrategy(topic.into(), true))
 }

@@ -12,7 +12,7 @@ pub async fn check(config: &Config, report: &mut Report) {
     let has_built_in =
         encodings().any(|it| it.format == Format::AvroWrapped || it.key_format == KeyFormat::Avro);
     let avro = || encodings().filter(|it| it.format == Format::Avro);
-    if !has_built_in && avro().next().is_none() {
+    if config.section_with_avro().is_none() {
         return;
     }
     let reached = async { Ok::<_, Fault>(Registry::required_by(config)?.subjects().await?) };

@@ -153,7 +153,9 @@ impl Session<'_> {
         headers.push(("id", Some(&*event.id)));
         headers.extend(event.headers.iter().map(|header| (&*header.name, header.value.as_deref())));
         headers.extend(position.as_deref().map(|position| ("postrider.position", Some(position))));
-        headers.extend(encoded.extra_header.map(|(name, value)| (name, Some(value))));
+        headers.extend(
+            encoded.extra_headers.into_iter().flatten().map(|(name, value)| (name, Some(value))),
+        );
         let record = Outgoing {
             topic: &event.topic,
             partition: None,

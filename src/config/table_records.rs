@@ -1,0 +1,160 @@
+//! The keys of `[tables]` that say how a row becomes bytes.
+
+use super::values::Values;
+use crate::model::Fault;
+
+#[derive(Clone, Debug)]
+pub struct TableRecords {
+    pub format: Converter,
+    pub key_format: Converter,
+    /// Whether names are made legal for Avro in the other formats too.
+    pub avro_schema_names: bool,
+    pub avro_field_names: bool,
+    pub mapping: ValueMapping,
+}
+
+/// Each writes what one of Kafka Connect's converters does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Converter {
+    Avro,
+    Json,
+    JsonWithSchema,
+    Text,
+}
+
+/// Which Connect type a PostgreSQL type becomes.
+#[derive(Clone, Debug)]
+pub struct ValueMapping {
+    pub decimals: Decimals,
+    pub times: Times,
+    pub binary: Binary,
+    pub intervals_as_strings: bool,
+    pub hstore_as_map: bool,
+    pub arrays_as_text: bool,
+    pub unknown_types: UnknownTypes,
+    /// Whether a NULL is written as its column's default.
+    pub replace_nulls: bool,
+    /// Whether to follow Debezium even where it loses part of a value.
+    pub debezium_quirks: bool,
+    pub unavailable_value: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decimals {
+    Precise,
+    String,
+    Double,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Times {
+    Adaptive,
+    AdaptiveTimeMicroseconds,
+    Connect,
+    Microseconds,
+    Nanoseconds,
+    Iso,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Bytes,
+    Base64,
+    Base64Url,
+    Hex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnknownTypes {
+    Text,
+    Bytes,
+    Omit,
+}
+
+impl Default for ValueMapping {
+    fn default() -> Self {
+        ValueMapping {
+            decimals: Decimals::Precise,
+            times: Times::Adaptive,
+            binary: Binary::Bytes,
+            intervals_as_strings: false,
+            hstore_as_map: false,
+            arrays_as_text: false,
+            unknown_types: UnknownTypes::Text,
+            replace_nulls: false,
+            debezium_quirks: false,
+            unavailable_value: "__debezium_unavailable_value".into(),
+        }
+    }
+}
+
+impl TableRecords {
+    pub fn needs_registry(&self) -> bool {
+        [self.format, self.key_format].contains(&Converter::Avro)
+    }
+}
+
+const CONVERTERS: [(&str, Converter); 4] = [
+    ("avro", Converter::Avro),
+    ("json", Converter::Json),
+    ("json-with-schema", Converter::JsonWithSchema),
+    ("text", Converter::Text),
+];
+
+const DECIMALS: [(&str, Decimals); 3] =
+    [("precise", Decimals::Precise), ("string", Decimals::String), ("double", Decimals::Double)];
+
+const TIMES: [(&str, Times); 6] = [
+    ("adaptive", Times::Adaptive),
+    ("adaptive-time-microseconds", Times::AdaptiveTimeMicroseconds),
+    ("connect", Times::Connect),
+    ("microseconds", Times::Microseconds),
+    ("nanoseconds", Times::Nanoseconds),
+    ("iso", Times::Iso),
+];
+
+const BINARY: [(&str, Binary); 4] = [
+    ("bytes", Binary::Bytes),
+    ("base64", Binary::Base64),
+    ("base64-url", Binary::Base64Url),
+    ("hex", Binary::Hex),
+];
+
+const UNKNOWN_TYPES: [(&str, UnknownTypes); 3] =
+    [("text", UnknownTypes::Text), ("bytes", UnknownTypes::Bytes), ("omit", UnknownTypes::Omit)];
+
+pub fn read(values: Values) -> Result<TableRecords, Fault> {
+    let format = values.choice("tables.format", &CONVERTERS[..3])?.unwrap_or(Converter::Avro);
+    Ok(TableRecords {
+        format,
+        key_format: values.choice("tables.key_format", &CONVERTERS)?.unwrap_or(format),
+        avro_schema_names: is_second(values, "tables.schema_names", ["verbatim", "avro"])?,
+        avro_field_names: is_second(values, "tables.field_names", ["verbatim", "avro"])?,
+        mapping: mapping(values, "tables")?,
+    })
+}
+
+pub fn mapping(values: Values, section: &str) -> Result<ValueMapping, Fault> {
+    let key = |name: &str| format!("{section}.{name}");
+    let usual = ValueMapping::default();
+    Ok(ValueMapping {
+        decimals: values.choice(&key("decimals"), &DECIMALS)?.unwrap_or(usual.decimals),
+        times: values.choice(&key("times"), &TIMES)?.unwrap_or(usual.times),
+        binary: values.choice(&key("binary"), &BINARY)?.unwrap_or(usual.binary),
+        intervals_as_strings: is_second(values, &key("intervals"), ["microseconds", "string"])?,
+        hstore_as_map: is_second(values, &key("hstore"), ["json", "map"])?,
+        arrays_as_text: is_second(values, &key("arrays"), ["list", "text"])?,
+        unknown_types: values
+            .choice(&key("unknown_types"), &UNKNOWN_TYPES)?
+            .unwrap_or(usual.unknown_types),
+        replace_nulls: values.boolean(&key("replace_nulls"))?.unwrap_or(usual.replace_nulls),
+        debezium_quirks: values.boolean(&key("debezium_quirks"))?.unwrap_or(usual.debezium_quirks),
+        unavailable_value: values
+            .text(&key("unavailable_value"))?
+            .unwrap_or(usual.unavailable_value),
+    })
+}
+
+fn is_second(values: Values, key: &str, [usual, other]: [&str; 2]) -> Result<bool, Fault> {
+    Ok(values.choice(key, &[(usual, false), (other, true)])?.unwrap_or(false))
+}

@@ -1,0 +1,57 @@
+//! What Debezium takes for a column's default. It reads the expression and never evaluates it.
+
+use super::form::Form;
+use crate::model::ColumnDefinition;
+
+/// The types, enums aside, whose defaults it reads.
+const TYPES: &str = "bool bit varbit int2 int4 int8 float4 float8 numeric text varchar bpchar \
+    json jsonb xml uuid date time timestamp timestamptz interval";
+const CLOCKS: [&str; 5] =
+    ["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"];
+
+/// In PostgreSQL's text form, unless the expression was one that cannot be read this way.
+pub fn text(column: &ColumnDefinition, form: &Form) -> Option<String> {
+    let data_type = &column.data_type;
+    let expression = column.default.as_deref().filter(|it| !it.starts_with("NULL"))?;
+    let is_read = data_type.labels.is_some() || TYPES.split(' ').any(|it| it == data_type.name);
+    let is_struct = matches!(form, Form::DecimalWithOwnScale);
+    if !is_read || is_struct || data_type.is_domain || data_type.array.is_some() {
+        return None;
+    }
+    if is_call(expression) || CLOCKS.contains(&expression) {
+        let stand_in = match data_type.name.as_str() {
+            "uuid" => "00000000-0000-0000-0000-000000000000",
+            "json" | "jsonb" => "{}",
+            _ => form.zero(),
+        };
+        return Some(stand_in.into());
+    }
+    let text = first_literal(expression).unwrap_or_else(|| expression.into());
+    match form {
+        Form::Boolean if text == "true" => Some("t".into()),
+        // Avro has no default that is NaN or infinite.
+        Form::Float if !text.parse().is_ok_and(f32::is_finite) => None,
+        Form::Double if !text.parse().is_ok_and(f64::is_finite) => None,
+        _ => Some(text),
+    }
+}
+
+fn is_call(expression: &str) -> bool {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_.".contains(&it))
+    };
+    let bare = expression.strip_prefix('(').unwrap_or(expression);
+    bare.split_once('(').is_some_and(|(name, _)| is_name(name))
+}
+
+fn first_literal(expression: &str) -> Option<String> {
+    let (_, mut rest) = expression.split_once('\'')?;
+    let mut literal = String::new();
+    loop {
+        let (part, after) = rest.split_once('\'')?;
+        literal.push_str(part);
+        let Some(after_doubled_quote) = after.strip_prefix('\'') else { return Some(literal) };
+        literal.push('\'');
+        rest = after_doubled_quote;
+    }
+}

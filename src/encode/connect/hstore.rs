@@ -1,0 +1,63 @@
+//! `hstore`, as a map or as a string of JSON.
+
+use std::borrow::Cow;
+
+use super::array::take_quoted;
+use super::pen::{Pen, write_json_string};
+use super::schema::Presence;
+use super::{MALFORMED, Unfit};
+
+pub type Pair<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
+
+/// In the order of the `HashMap` that Debezium keeps them in.
+pub fn parse(mut rest: &str) -> Result<Vec<Pair<'_>>, Unfit> {
+    let mut pairs = Vec::new();
+    while !rest.is_empty() {
+        let key = take_quoted(&mut rest)?;
+        rest = rest.strip_prefix("=>").ok_or(MALFORMED)?;
+        let value = rest.starts_with('"').then(|| take_quoted(&mut rest)).transpose()?;
+        if value.is_none() {
+            rest = rest.strip_prefix("NULL").ok_or(MALFORMED)?;
+        }
+        rest = rest.strip_prefix(", ").unwrap_or(rest);
+        pairs.push((key, value));
+    }
+    let buckets = (pairs.len() * 4).div_ceil(3).next_power_of_two().max(16);
+    pairs.sort_by_cached_key(|(key, _)| {
+        let add = |hash: u32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+        let hash = key.encode_utf16().fold(0, add);
+        (hash ^ (hash >> 16)) as usize % buckets
+    });
+    Ok(pairs)
+}
+
+pub fn write_map(pairs: &[Pair], pen: &mut Pen) {
+    let mut pen = pen.inner();
+    let mut map = pen.open_map();
+    for (key, value) in pairs {
+        pen.entry(key, &mut map);
+        match value {
+            Some(value) => {
+                pen.present(Presence::NullFirst);
+                pen.string(value);
+            }
+            None => pen.null(Presence::NullFirst),
+        }
+    }
+    pen.close(map);
+}
+
+pub fn write_json(pairs: &[Pair], pen: &mut Pen) {
+    let mut json = vec![b'{'];
+    for (index, (key, value)) in pairs.iter().enumerate() {
+        json.extend((index > 0).then_some(b','));
+        write_json_string(key, false, &mut json);
+        json.push(b':');
+        match value {
+            Some(value) => write_json_string(value, false, &mut json),
+            None => json.extend_from_slice(b"null"),
+        }
+    }
+    json.push(b'}');
+    pen.string(&String::from_utf8_lossy(&json));
+}

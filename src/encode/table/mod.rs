@@ -1,0 +1,193 @@
+//! The plan by which one table's changes become keys and values, for as long as its shape lasts.
+
+mod envelope;
+mod row;
+
+use envelope::Envelope;
+use row::{Gaps, Row};
+
+use super::connect::{Column, Notation, Schema, legal_name};
+use super::generated::Generated;
+use crate::config::{Converter, Tables};
+use crate::model::{BadEvent, Cell, ColumnDefinition, RowChange, Shape};
+
+pub struct TableFormat {
+    shape: Shape,
+    topic: String,
+    pub(super) plan: Result<Plan, BadEvent>,
+}
+
+pub(super) struct Plan {
+    pub key: Option<Key>,
+    /// As the schemas in the frame: the exact one, and for Avro one with every column optional.
+    values: Vec<Value>,
+    pub value_frame: Frame,
+    /// A deleted bare row's value, unless that is a tombstone.
+    pub deleted_row: Option<Vec<u8>>,
+}
+
+pub(super) struct Key {
+    pub frame: Frame,
+    row: Row,
+    in_header: Row,
+}
+
+struct Value {
+    row: Row,
+    envelope: Option<Envelope>,
+}
+
+/// What stands around a datum.
+pub(super) enum Frame {
+    None,
+    /// What stands before it. A `}` follows.
+    JsonSchema(Vec<u8>),
+    Avro(Generated),
+}
+
+impl TableFormat {
+    /// What cannot be written makes each change a bad event.
+    pub fn new(tables: &Tables, shape: Shape) -> TableFormat {
+        let topic = tables.topic(&shape.table);
+        let plan = Planner { tables, shape: &shape, topic: &topic }.plan();
+        TableFormat { shape, topic, plan }
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+}
+
+impl Plan {
+    /// `schema` is the place of the one in the frame that the registry took.
+    pub fn write_value(
+        &self,
+        schema: usize,
+        change: &RowChange,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadEvent> {
+        let Value { row, envelope } = &self.values[schema];
+        match envelope {
+            Some(envelope) => envelope.write(row, change, out),
+            None => row.write(change.after.unwrap_or_default(), Gaps::UnchangedValues, out),
+        }
+    }
+
+    pub fn has_envelope(&self) -> bool {
+        self.values[0].envelope.is_some()
+    }
+}
+
+impl Key {
+    pub fn write(&self, cells: &[Cell], out: &mut Vec<u8>) -> Result<(), BadEvent> {
+        self.row.write(cells, Gaps::None, out)
+    }
+
+    pub fn write_header(&self, cells: &[Cell], out: &mut Vec<u8>) -> Result<(), BadEvent> {
+        self.in_header.write(cells, Gaps::None, out)
+    }
+}
+
+struct Planner<'a> {
+    tables: &'a Tables,
+    shape: &'a Shape,
+    topic: &'a str,
+}
+
+impl Planner<'_> {
+    fn plan(&self) -> Result<Plan, BadEvent> {
+        let records = &self.tables.records;
+        let (value, schema) = self.value(&self.shape.columns)?;
+        let deleted_row = match records.format {
+            _ if !records.mapping.debezium_quirks => None,
+            Converter::Json => Some(b"null".to_vec()),
+            Converter::JsonWithSchema => {
+                Some([schema.clone().optional().json_opening(), b"null}".into()].concat())
+            }
+            Converter::Avro | Converter::Text => None,
+        };
+        let (mut values, mut schemas) = (vec![value], vec![schema]);
+        if records.format == Converter::Avro {
+            let optional =
+                |it: &ColumnDefinition| ColumnDefinition { not_null: false, ..it.clone() };
+            let (value, schema) =
+                self.value(&self.shape.columns.iter().map(optional).collect::<Vec<_>>())?;
+            values.push(value);
+            schemas.push(schema);
+        }
+        Ok(Plan {
+            key: (!self.shape.key.is_empty()).then(|| self.key()).transpose()?,
+            values,
+            value_frame: self.frame(records.format, false, &schemas),
+            deleted_row,
+        })
+    }
+
+    fn key(&self) -> Result<Key, BadEvent> {
+        let converter = self.tables.records.key_format;
+        let columns =
+            || self.shape.key.iter().filter_map(|&it| Some((it, self.shape.columns.get(it)?)));
+        let row = self.row(columns(), converter, notation(converter))?;
+        Ok(Key {
+            frame: self.frame(converter, true, &[row.schema(&self.name(converter, "Key"))]),
+            row,
+            in_header: self.row(columns(), converter, Notation::InHeader)?,
+        })
+    }
+
+    fn value(&self, columns: &[ColumnDefinition]) -> Result<(Value, Schema), BadEvent> {
+        let (tables, converter) = (self.tables, self.tables.records.format);
+        let kept = columns.iter().enumerate().filter(|(_, column)| {
+            tables.keeps_column(&self.shape.table, &column.name)
+                && !Column::new(column, &tables.records.mapping).is_omitted()
+        });
+        let row = self.row(kept, converter, notation(converter))?;
+        let schema = row.schema(&self.name(converter, "Value"));
+        if tables.bare_rows {
+            return Ok((Value { row, envelope: None }, schema));
+        }
+        let name = self.name(converter, "Envelope");
+        let (envelope, schema) =
+            Envelope::new(tables, self.shape, notation(converter), &name, schema);
+        Ok((Value { row, envelope: Some(envelope) }, schema))
+    }
+
+    fn row<'c>(
+        &self,
+        columns: impl Iterator<Item = (usize, &'c ColumnDefinition)>,
+        converter: Converter,
+        notation: Notation,
+    ) -> Result<Row, BadEvent> {
+        let records = &self.tables.records;
+        let legal_names = converter == Converter::Avro || records.avro_field_names;
+        Row::new(columns, &records.mapping, notation, legal_names)
+    }
+
+    fn name(&self, converter: Converter, last_part: &str) -> String {
+        let name = format!("{}.{last_part}", self.topic);
+        if converter != Converter::Avro && !self.tables.records.avro_schema_names {
+            return name;
+        }
+        name.split('.').map(legal_name).collect::<Vec<_>>().join(".")
+    }
+
+    fn frame(&self, converter: Converter, is_key: bool, schemas: &[Schema]) -> Frame {
+        match converter {
+            Converter::Json | Converter::Text => Frame::None,
+            Converter::JsonWithSchema => Frame::JsonSchema(schemas[0].json_opening()),
+            Converter::Avro => Frame::Avro(Generated::new(self.topic, is_key, schemas)),
+        }
+    }
+}
+
+fn notation(converter: Converter) -> Notation {
+    match converter {
+        Converter::Avro => Notation::Avro,
+        Converter::Json | Converter::JsonWithSchema => Notation::Json,
+        Converter::Text => Notation::Text,
+    }
+}

@@ -1,0 +1,97 @@
+//! Some of a table's columns as a struct: a key, or a row.
+
+use std::collections::HashMap;
+
+use crate::config::ValueMapping;
+use crate::encode::connect::{Column, Notation, Pen, Schema, legal_name};
+use crate::model::{BadEvent, BadKind, Cell, ColumnDefinition, printable};
+
+/// What a row may lack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gaps {
+    /// A made-up key would be another row's.
+    None,
+    UnchangedValues,
+    /// The row before a change has only its replica identity.
+    Any,
+}
+
+pub struct Row {
+    notation: Notation,
+    fields: Vec<Field>,
+}
+
+struct Field {
+    /// In the table's columns.
+    place: usize,
+    column_name: String,
+    name: String,
+    /// What stands before its value, with a comma first unless the notation is Avro.
+    lead_in: Vec<u8>,
+    column: Column,
+}
+
+impl Row {
+    /// `columns` come with their places. With `legal_names`, their names are made fit for Avro.
+    pub fn new<'a>(
+        columns: impl Iterator<Item = (usize, &'a ColumnDefinition)>,
+        mapping: &ValueMapping,
+        notation: Notation,
+        legal_names: bool,
+    ) -> Result<Row, BadEvent> {
+        let mut taken = HashMap::new();
+        let mut fields = Vec::new();
+        for (place, definition) in columns {
+            let column_name = definition.name.clone();
+            let name = if legal_names { legal_name(&column_name) } else { column_name.clone() };
+            if let Some(other) = taken.insert(name.clone(), &definition.name) {
+                let reason = format!(
+                    "columns \"{other}\" and \"{column_name}\" are both {name} as Avro names; \
+                     leave one out with tables.exclude_columns"
+                );
+                return Err(BadEvent::new(BadKind::SchemaRefused, printable(&reason)));
+            }
+            let mut lead_in = Vec::new();
+            Pen::new(notation, &mut lead_in).member(&name, false);
+            let column = Column::new(definition, mapping);
+            fields.push(Field { place, column_name, name, lead_in, column });
+        }
+        Ok(Row { notation, fields })
+    }
+
+    pub fn schema(&self, name: &str) -> Schema {
+        Schema::structure(name, self.fields.iter().map(|it| (&it.name, it.column.schema().clone())))
+    }
+
+    pub fn write(&self, cells: &[Cell], gaps: Gaps, out: &mut Vec<u8>) -> Result<(), BadEvent> {
+        Pen::new(self.notation, out).open_struct();
+        let mut skipped_comma = usize::from(self.notation != Notation::Avro);
+        for field in &self.fields {
+            let cell = match cells.get(field.place) {
+                None => return Err(field.unfit("no value, since the row is too short")),
+                Some(Cell::Unchanged) if gaps == Gaps::None => {
+                    return Err(field.unfit("a large value that the WAL lacks, and is in the key"));
+                }
+                Some(Cell::Null) if gaps != Gaps::Any && !field.column.schema().optional => {
+                    return Err(field.unfit("no value, though it is NOT NULL"));
+                }
+                Some(&cell) => cell,
+            };
+            if self.notation == Notation::Text && field.column.is_null(cell) {
+                continue;
+            }
+            out.extend_from_slice(&field.lead_in[std::mem::take(&mut skipped_comma)..]);
+            field.column.write(self.notation, cell, out).map_err(|unfit| field.unfit(unfit))?;
+        }
+        Pen::new(self.notation, out).close_struct();
+        Ok(())
+    }
+}
+
+impl Field {
+    #[cold]
+    fn unfit(&self, unfit: &str) -> BadEvent {
+        let name = printable(&self.column_name);
+        BadEvent::new(BadKind::Misfit, format!("column \"{name}\" holds {unfit}"))
+    }
+}
