@@ -5,6 +5,7 @@ mod audit;
 mod dlq;
 mod doctor;
 mod flags;
+mod import_debezium;
 mod init;
 mod input;
 mod output;
@@ -52,6 +53,8 @@ enum Command {
     Run(run::Args),
     /// Write a starting configuration, schema and table migration
     Init(init::Args),
+    /// Print the configuration that does what a Debezium connector does
+    ImportDebezium(import_debezium::Args),
     /// Create what the relay needs, or print it for whoever may
     Setup(setup::Args),
     /// Print events, decoded
@@ -108,6 +111,7 @@ async fn dispatch(cli: Cli) -> Result<(), Fault> {
     match cli.command {
         Command::Run(args) => run::run(args, file).await,
         Command::Init(args) => init::run(args, file).await,
+        Command::ImportDebezium(args) => import_debezium::run(&args),
         Command::Setup(args) => setup::run(args, file).await,
         Command::Tail(args) => tail::run(args, file).await,
         Command::Schema(args) => schema::run(args, file).await,

@@ -2,6 +2,7 @@
 //!
 //! An error names the key and never repeats its value: a secret can be pasted under any key.
 
+pub mod debezium;
 mod document;
 mod encoding;
 mod environment;
@@ -14,6 +15,7 @@ mod outbox;
 mod rewrite;
 mod services;
 mod settings;
+pub mod spelling;
 mod style;
 mod table_records;
 mod tables;

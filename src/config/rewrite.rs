@@ -48,11 +48,15 @@ impl Pattern {
             Ok,
         )
     }
+
+    pub fn matches(&self, text: &str) -> bool {
+        self.whole.is_match(text.as_bytes())
+    }
 }
 
 /// Respells what the two syntaxes read differently. `None` for a possessive quantifier, which
 /// would pass for a repeated repetition.
-fn translate(java: &str) -> Option<String> {
+pub fn translate(java: &str) -> Option<String> {
     let (mut out, mut rest) = (String::new(), java);
     let (mut depth, mut after_quantifier) = (0_usize, false);
     while let Some(character) = take(&mut rest) {

@@ -28,8 +28,12 @@ pub fn flaw<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T, 
     Err(Flaw { problem: problem.into(), fix: fix.into() })
 }
 
+pub fn variable(key: &str) -> String {
+    format!("POSTRIDER_{}", key.replace('.', "__").to_uppercase())
+}
+
 pub fn missing(key: &str, example: &str) -> Fault {
-    let variable = format!("POSTRIDER_{}", key.replace('.', "__").to_uppercase());
+    let variable = variable(key);
     let line = match key.rsplit_once('.') {
         Some((section, name)) => format!("{name} = \"{example}\" under [{section}]"),
         None => format!("{key} = \"{example}\" at the top of the file"),

@@ -1,8 +1,8 @@
 //! Which column of a table plays which part.
 
 use super::survey::{Column, Table};
-use super::template::identifier;
 use crate::config::Format;
+use crate::config::spelling::identifier;
 use crate::model::{Fault, printable};
 
 const JSON: &[&str] = &["json", "jsonb"];

@@ -6,7 +6,7 @@ mod template;
 
 use std::path::PathBuf;
 
-use crate::config::{self, Config};
+use crate::config::{self, Config, spelling};
 use crate::model::{Fault, TableName};
 use crate::postgres::Database;
 use crate::postgres::connect::{Connector, without_passwords};
@@ -53,7 +53,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
         let database = database.with_deadline(asked.postgres.timeout);
         let survey = survey::take(&database, request.table.as_ref().map(|_| &table)).await?;
         if request.name.is_none() {
-            draft.name = relay_name(&survey.database).unwrap_or(draft.name);
+            draft.name = spelling::relay_name(&survey.database).unwrap_or(draft.name);
         }
         if !survey.has_logical_wal {
             notes.push("Run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL.".into());
@@ -67,7 +67,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
             (table, table_exists) = (found.name, true);
         }
     }
-    draft.table = written_name(&table);
+    draft.table = spelling::table(&table);
 
     let mut files = Vec::new();
     if draft.fit.uses_schemas() {
@@ -102,18 +102,6 @@ fn leave_out_logins(draft: &mut Draft, asked: &Config) -> Result<Vec<String>, Fa
         }
     }
     Ok(notes)
-}
-
-/// A legal name that is as close to the database's as may be.
-fn relay_name(database: &str) -> Option<String> {
-    let lower = database.to_ascii_lowercase();
-    let words: Vec<_> =
-        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    Some(words.join("-").chars().take(53).collect::<String>()).filter(|name| !name.is_empty())
-}
-
-fn written_name(table: &TableName) -> String {
-    format!("{}.{}", template::identifier(&table.schema), template::identifier(&table.name))
 }
 
 fn migration(table: &TableName) -> String {

@@ -1,9 +1,8 @@
 //! The text of a new configuration file.
 
-use postgres_protocol::escape::escape_identifier;
-
 use super::fit::Fit;
 use crate::config::Format;
+use crate::config::spelling::{identifier, quoted};
 
 pub struct Draft {
     pub name: String,
@@ -61,18 +60,4 @@ impl Draft {
             Format::Raw => "format = \"raw\"\n",
         }
     }
-}
-
-/// A name as the configuration reads it back, in SQL's quotes only where it needs them.
-pub fn identifier(name: &str) -> String {
-    let is_plain = name.chars().all(|character| character.is_alphanumeric() || character == '_');
-    if is_plain && !name.eq_ignore_ascii_case("false") {
-        return name.to_owned();
-    }
-    escape_identifier(name)
-}
-
-/// A JSON string is a TOML string, but for one control character.
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('\u{7F}', "\\u007F")
 }

@@ -1,10 +1,10 @@
-//! Debezium on a standalone Kafka Connect worker.
+//! The settings that Debezium is measured with.
 
 use std::process::Command;
 
 use serde_json::{Map, Value, json};
 
-use crate::harness::{Folder, PATIENCE, Port, Process, http, installed};
+use crate::harness::{Folder, Worker};
 use crate::rig::Rig;
 use crate::stage::{PUBLICATION, Slot, Stage};
 
@@ -85,54 +85,13 @@ impl Profile {
         let config: Map<_, _> = all.map(|(name, value)| (name.into(), value.into())).collect();
         json!({"name": slot.name, "config": config})
     }
-}
 
-pub struct Worker {
-    pub process: Process,
-    port: Port,
-}
-
-impl Worker {
     /// Does not wait. `folder` keeps the offsets from one start to the next.
-    pub fn spawn(rig: &Rig, profile: Profile, folder: &Folder, connector: Option<Value>) -> Self {
-        let port = Port::reserve();
-        let properties = format!(
-            "bootstrap.servers={}
-            listeners=http://{}
-            plugin.discovery=service_load
-            offset.storage.file.filename=offsets
-            key.converter=org.apache.kafka.connect.storage.StringConverter
-            value.converter=org.apache.kafka.connect.storage.StringConverter",
-            rig.kafka.brokers(),
-            port.address()
-        );
-        let options = rig.options.debezium_java.as_deref().unwrap_or(profile.java_options());
+    pub fn spawn(self, rig: &Rig, folder: &Folder, connector: Option<Value>) -> Worker {
+        let options = rig.options.debezium_java.as_deref().unwrap_or(self.java_options());
         let mut java = Command::new("java");
-        java.current_dir(&**folder).args(options.split_whitespace());
+        java.args(options.split_whitespace());
         java.args(["-XX:-UsePerfData", "-Djava.io.tmpdir=.", "-Djava.net.preferIPv4Stack=true"]);
-        java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
-        java.arg("-cp").arg(installed("debezium").join("dependency/*"));
-        java.arg("org.apache.kafka.connect.cli.ConnectStandalone");
-        java.arg(folder.write("worker.properties", properties));
-        java.args(connector.map(|it| folder.write("connector.json", it.to_string())));
-        Self { process: Process::spawn(&java, &folder.join("log")), port }
-    }
-
-    pub fn add(&self, connector: &Value) {
-        let url = self.url("");
-        let is_up = || http::get(&url).is_some_and(|response| response.status == 200);
-        self.process.wait_until("Kafka Connect to start", is_up);
-        let response = http::send("POST", &url, &connector.to_string(), PATIENCE);
-        let response = response.expect("Kafka Connect did not answer");
-        assert_eq!(response.status, 201, "Connect refused the connector: {}", response.text());
-    }
-
-    pub fn remove(&self, connector: &str) {
-        let response = http::send("DELETE", &self.url(&format!("/{connector}")), "", PATIENCE);
-        assert_eq!(response.map(|it| it.status), Some(204), "the answer to removing a connector");
-    }
-
-    fn url(&self, path: &str) -> String {
-        format!("http://{}/connectors{path}", self.port.address())
+        Worker::spawn(java, &rig.kafka, folder, "", connector)
     }
 }

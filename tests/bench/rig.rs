@@ -10,9 +10,9 @@ use std::{fs, thread};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::debezium::{Profile, Worker};
+use crate::debezium::Profile;
 use crate::harness::{
-    Delivery, Folder, Kafka, Postgres, Process, Registry, Relay, Version, relay_binary,
+    Delivery, Folder, Kafka, Postgres, Process, Registry, Relay, Version, Worker, relay_binary,
 };
 use crate::plan::{Contender, Program};
 use crate::stage::{PUBLICATION, Slot, Stage};
@@ -63,7 +63,7 @@ impl Rig {
         };
         let resting = self.resting.borrow_mut().remove(&profile);
         let (worker, folder) =
-            resting.unwrap_or_else(|| (Worker::spawn(self, profile, &folder, None), folder));
+            resting.unwrap_or_else(|| (profile.spawn(self, &folder, None), folder));
         worker.process.thaw();
         worker.add(&profile.connector(self, stage, slot));
         let pid = worker.process.pid();
@@ -82,7 +82,7 @@ impl Rig {
             Program::Reader => unreachable!("the reader is no process"),
             Program::Debezium(profile) => {
                 let connector = profile.connector(self, stage, slot);
-                let worker = Worker::spawn(self, profile, folder, Some(connector));
+                let worker = profile.spawn(self, folder, Some(connector));
                 let pid = worker.process.pid();
                 self.running(Body::Worker(worker), pid, slot)
             }

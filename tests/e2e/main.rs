@@ -9,6 +9,7 @@ mod configuring;
 mod failover;
 mod harness_checks;
 mod letters;
+mod moving;
 mod relaying;
 mod schemas;
 mod watching;

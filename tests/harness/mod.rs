@@ -7,6 +7,7 @@
 mod cache;
 mod config;
 mod containers;
+mod debezium;
 mod event;
 pub mod http;
 mod http_proxy;
@@ -26,6 +27,7 @@ mod wait;
 
 pub use self::postgres::{Database, Login, Lsn, Postgres, Version};
 pub use cache::{installed, python};
+pub use debezium::{Comparison, Connector, Pair, Parity, Worker};
 pub use event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql, literal, order};
 pub use http_proxy::HttpProxy;
 pub use kafka::{Isolation, Kafka, Reader, Record};

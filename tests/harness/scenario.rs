@@ -228,15 +228,6 @@ impl Scenario {
 
 impl Drop for Scenario {
     fn drop(&mut self) {
-        // On the shared server, a slot left behind would keep every later test's WAL.
-        if !self.postgres.is_shared() {
-            return;
-        }
-        let name = &self.db.name;
-        let admin = self.postgres.admin();
-        let _ = admin.try_rows(&format!(
-            "SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots WHERE database = '{name}'"
-        ));
-        let _ = admin.try_rows(&format!("DROP DATABASE {name} WITH (FORCE)"));
+        self.postgres.discard(&self.db);
     }
 }

@@ -197,6 +197,18 @@ impl Postgres {
         self.database(&name)
     }
 
+    /// On the shared server, a slot left behind would keep every later test's WAL.
+    pub fn discard(self: &Arc<Self>, db: &Database) {
+        if !self.is_shared() {
+            return;
+        }
+        let (admin, name) = (self.admin(), &db.name);
+        let _ = admin.try_rows(&format!(
+            "SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots WHERE database = '{name}'"
+        ));
+        let _ = admin.try_rows(&format!("DROP DATABASE {name} WITH (FORCE)"));
+    }
+
     /// Makes a role, with `attributes` such as `REPLICATION`, and returns its name.
     pub fn create_role(&self, login: Login, password: &str, attributes: &str) -> String {
         let name = unique("role");

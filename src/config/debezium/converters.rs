@@ -1,0 +1,259 @@
+//! Kafka Connect's converters, and the registry that Avro's uses.
+
+use reqwest::Url;
+
+use super::draft::Draft;
+use super::options::{Options, WORKER, is_reference};
+use super::transforms::is_class;
+
+const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
+const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
+const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+const HEADERS: &str = "org.apache.kafka.connect.storage.SimpleHeaderConverter";
+const BINARY: [&str; 4] = [
+    "io.debezium.converters.BinaryDataConverter",
+    "io.debezium.converters.ByteBufferConverter",
+    "io.debezium.converters.ByteArrayConverter",
+    "org.apache.kafka.connect.converters.ByteArrayConverter",
+];
+const SUBJECTS: [(&str, &str); 3] = [
+    ("io.confluent.kafka.serializers.subject.TopicNameStrategy", "topic"),
+    ("io.confluent.kafka.serializers.subject.RecordNameStrategy", "record"),
+    ("io.confluent.kafka.serializers.subject.TopicRecordNameStrategy", "topic-record"),
+];
+
+/// The Avro converter's options that are supported only at their defaults.
+const AVRO_DEFAULTS: [(&str, &str); 9] = [
+    ("connect.meta.data", "true"),
+    ("enhanced.avro.schema.support", "false"),
+    ("scrub.invalid.names", "false"),
+    ("generalized.sum.type.support", "false"),
+    ("allow.optional.map.keys", "false"),
+    ("normalize.schemas", "false"),
+    ("use.latest.version", "false"),
+    ("use.schema.id", "-1"),
+    ("schema.registry.ssl.endpoint.identification.algorithm", "https"),
+];
+const AVRO_HARMLESS: &str = "
+    schemas. max. retries. http. latest. id.compatibility.strict schema.registry.ssl.protocol
+    schema.registry.ssl.enabled. schema.registry.url.randomize";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+    JsonWithSchema,
+    Avro,
+}
+
+pub struct Converter {
+    /// The option that names it.
+    pub option: String,
+    pub format: Format,
+    /// Whether bytes go as they are, and the format is for the rest.
+    pub passes_bytes: bool,
+    pub replaces_nulls: bool,
+    registry: Option<Registry>,
+}
+
+#[derive(PartialEq)]
+struct Registry {
+    /// Without a login. `None` if it is not to be printed.
+    url: Option<String>,
+    subject: &'static str,
+    registers: bool,
+}
+
+pub struct Converters {
+    pub key: Converter,
+    pub value: Converter,
+    /// Each key that is left to the environment, and what to set it to.
+    asked_for: Vec<(&'static str, String)>,
+}
+
+impl Converters {
+    pub fn read(options: &mut Options) -> Converters {
+        let mut asked_for = Vec::new();
+        let [value, key] = ["value", "key"].map(|side| {
+            let option = deciding(options, &format!("{side}.converter"));
+            let mut reader = Reader { options, side, asked_for: &mut asked_for };
+            reader.converter(&option)
+        });
+        let headers = deciding(options, "header.converter");
+        if options.text(&headers).is_some_and(|class| !is_class(&class, HEADERS)) {
+            options.refuse(&headers, "is not supported", "the relay can do SimpleHeaderConverter");
+        }
+        options.pass_over_all(&format!("{headers}."));
+        if key.registry.is_some() && value.registry.is_some() && key.registry != value.registry {
+            let problem = "has another registry, subject strategy or auto.register.schemas";
+            options.refuse(&key.option, problem, "give keys and values the same");
+        }
+        Converters { key, value, asked_for }
+    }
+
+    pub fn write_registry(&self, draft: &mut Draft) {
+        let Some(registry) = self.value.registry.as_ref().or(self.key.registry.as_ref()) else {
+            return;
+        };
+        let section = draft.section("registry");
+        if let Some(url) = &registry.url {
+            section.text("url", url);
+        }
+        section.text("subject", registry.subject).plain("register", registry.registers);
+        for (key, content) in &self.asked_for {
+            draft.ask_for(key, content);
+        }
+    }
+}
+
+/// A converter's options count only where the converter itself is named.
+fn deciding(options: &mut Options, name: &str) -> String {
+    let in_worker = format!("{WORKER}{name}");
+    if options.has(name) {
+        options.forget_all(&in_worker);
+        return name.to_owned();
+    }
+    options.pass_over_all(name);
+    in_worker
+}
+
+struct Reader<'a> {
+    options: &'a mut Options,
+    side: &'a str,
+    asked_for: &'a mut Vec<(&'static str, String)>,
+}
+
+impl Reader<'_> {
+    fn converter(&mut self, option: &str) -> Converter {
+        let mut converter = Converter {
+            option: option.to_owned(),
+            format: Format::Json,
+            passes_bytes: false,
+            replaces_nulls: true,
+            registry: None,
+        };
+        if !self.options.has(option) {
+            let fix = "add --worker with the worker's properties, or set it in the connector";
+            self.options.refuse(&format!("{}.converter", self.side), "is not known", fix);
+        }
+        let mut option = option.to_owned();
+        let mut class = self.options.text(&option).unwrap_or_default();
+        self.options.pass_over(&format!("{option}.plugin.version"));
+        if BINARY.iter().any(|binary| is_class(&class, binary)) {
+            option += ".delegate.converter.type";
+            class = self.options.text(&option).unwrap_or(STRING.into());
+            converter.passes_bytes = !is_class(&class, STRING);
+        }
+        let at = format!("{option}.");
+        if is_class(&class, STRING) {
+            converter.format = Format::Text;
+            self.options.only(&format!("{at}encoding"), &["UTF-8", "UTF8"]);
+        } else if is_class(&class, JSON) {
+            if self.options.flag(&format!("{at}schemas.enable")) != Some(false) {
+                converter.format = Format::JsonWithSchema;
+            }
+            converter.replaces_nulls =
+                self.options.flag(&format!("{at}replace.null.with.default")) != Some(false);
+            self.options.only(&format!("{at}decimal.format"), &["BASE64"]);
+        } else if is_class(&class, AVRO) {
+            converter.format = Format::Avro;
+            converter.replaces_nulls =
+                self.options.flag(&format!("{at}ignore.default.for.nullables")) != Some(true);
+            converter.registry = Some(self.registry(&at));
+        } else {
+            if !class.is_empty() {
+                let fix = "the relay can do the String, JSON and binary converters, and \
+                           Confluent's for Avro";
+                self.options.refuse(&option, "is not supported", fix);
+            }
+            self.options.forget_all(&at);
+        }
+        // Left over from another converter, and not read by this one.
+        let side = self.side;
+        for start in ["schemas.", "schema.registry.", "basic.auth.", "auto.register.", side] {
+            if converter.format != Format::Avro {
+                self.options.pass_over_all(&format!("{at}{start}"));
+            }
+        }
+        self.options.pass_over_all(&format!("{}.schemas.", converter.option));
+        converter
+    }
+
+    fn registry(&mut self, at: &str) -> Registry {
+        let url = self.url(&format!("{at}schema.registry.url"));
+        self.login(at);
+        self.tls(&format!("{at}schema.registry.ssl."));
+        let options = &mut *self.options;
+        for (name, default) in AVRO_DEFAULTS {
+            options.only(&format!("{at}{name}"), &[default]);
+        }
+        let subject =
+            options.choice(&format!("{at}{}.subject.name.strategy", self.side), &SUBJECTS);
+        // The converter reads only its own side's, and none without a side.
+        for unread in ["key.", "value.", ""] {
+            options.pass_over(&format!("{at}{unread}subject.name.strategy"));
+        }
+        for start in AVRO_HARMLESS.split_whitespace() {
+            options.pass_over_all(&format!("{at}{start}"));
+        }
+        let registers = options.flag(&format!("{at}auto.register.schemas")).unwrap_or(true);
+        Registry { url, subject: subject.unwrap_or("topic"), registers }
+    }
+
+    /// Of several addresses, the first.
+    fn url(&mut self, option: &str) -> Option<String> {
+        let Some(text) = self.options.take(option) else {
+            self.options.required(option);
+            return None;
+        };
+        if is_reference(&text) || text.contains(['@', '?', '#']) {
+            self.asked_for.push(("registry.url", format!("the value of {option}")));
+            return None;
+        }
+        let first = text.split(',').next().unwrap_or_default().trim();
+        if !Url::parse(first).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
+            self.options.refuse(option, "is not an http or https URL", "correct it");
+        }
+        Some(first.to_owned())
+    }
+
+    fn login(&mut self, at: &str) {
+        for at in [at.to_owned(), format!("{at}schema.registry.")] {
+            self.options.only(&format!("{at}basic.auth.credentials.source"), &["USER_INFO", "URL"]);
+            self.options.only(&format!("{at}bearer.auth.credentials.source"), &["STATIC_TOKEN"]);
+            let user_info = format!("{at}basic.auth.user.info");
+            if self.options.take(&user_info).is_some() {
+                self.asked_for.push(("registry.username", format!("the user in {user_info}")));
+                self.asked_for.push(("registry.password", format!("the password in {user_info}")));
+            }
+            self.ask_for(&format!("{at}bearer.auth.token"), "registry.token", "the value of");
+        }
+    }
+
+    fn tls(&mut self, at: &str) {
+        let (trusted, own) = (format!("{at}truststore.location"), format!("{at}keystore.location"));
+        self.ask_for(&trusted, "registry.tls.ca", "a PEM file with the CAs in");
+        if self.options.take(&own).is_some() {
+            for (key, part) in
+                [("registry.tls.certificate", "certificate"), ("registry.tls.key", "key")]
+            {
+                self.asked_for.push((key, format!("a PEM file with the {part} in {own}")));
+            }
+        }
+        for name in [
+            "truststore.type",
+            "truststore.password",
+            "keystore.type",
+            "keystore.password",
+            "key.password",
+        ] {
+            self.options.pass_over(&format!("{at}{name}"));
+        }
+    }
+
+    fn ask_for(&mut self, option: &str, key: &'static str, content: &str) {
+        if self.options.take(option).is_some() {
+            self.asked_for.push((key, format!("{content} {option}")));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The configuration that is being written.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use super::Imported;
+use super::options::{Options, is_reference};
+use crate::config::document::Document;
+use crate::config::load::{DEFAULT_FILE, Purpose, build};
+use crate::config::spelling::quoted;
+use crate::config::{environment, values};
+use crate::model::{Fault, printable};
+
+const COMMENT_WIDTH: usize = 100;
+
+#[derive(Default)]
+pub struct Section {
+    header: String,
+    lines: Vec<String>,
+}
+
+impl Section {
+    /// For a number or a boolean.
+    pub fn plain(&mut self, key: &str, value: impl Display) -> &mut Self {
+        self.lines.push(format!("{key} = {value}"));
+        self
+    }
+
+    pub fn text(&mut self, key: &str, value: &str) -> &mut Self {
+        self.plain(key, quoted(value))
+    }
+
+    /// An empty list is left out.
+    pub fn list(&mut self, key: &str, items: &[impl AsRef<str>]) -> &mut Self {
+        if items.is_empty() {
+            return self;
+        }
+        let items: Vec<_> = items.iter().map(|item| quoted(item.as_ref())).collect();
+        self.plain(key, format!("[{}]", items.join(", ")))
+    }
+}
+
+#[derive(Default)]
+pub struct Draft {
+    sections: Vec<Section>,
+    /// Each variable that the user has to set, and to what.
+    variables: Vec<(String, String)>,
+    notes: Vec<String>,
+}
+
+impl Draft {
+    /// The empty name is the top of the file.
+    pub fn section(&mut self, name: &str) -> &mut Section {
+        let header = if name.is_empty() { String::new() } else { format!("\n[{name}]\n") };
+        match self.sections.iter().position(|section| section.header == header) {
+            Some(index) => &mut self.sections[index],
+            None => self.sections.push_mut(Section { header, lines: Vec::new() }),
+        }
+    }
+
+    pub fn add_outbox(&mut self) -> &mut Section {
+        self.sections.push_mut(Section { header: "\n[[outbox]]\n".into(), lines: Vec::new() })
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        let note = note.into();
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn variable(&mut self, name: &str, content: impl Display) {
+        if !self.variables.iter().any(|(known, _)| known == name) {
+            self.variables.push((name.to_owned(), content.to_string()));
+        }
+    }
+
+    /// Leaves a key to the environment.
+    pub fn ask_for(&mut self, key: &str, content: impl Display) {
+        let name = match key.strip_prefix("kafka.properties.") {
+            Some(property) => format!("kafka.properties.{}", property.replace('.', "_")),
+            None => key.to_owned(),
+        };
+        self.variable(&values::variable(&name), content);
+    }
+
+    /// Leaves `key` to the environment if the option is set.
+    pub fn secret(&mut self, options: &mut Options, option: &str, key: &str) {
+        if options.take(option).is_some() {
+            self.ask_for(key, format!("the value of {option}"));
+        }
+    }
+
+    /// Writes a value that is no secret, unless it is only a reference to one.
+    pub fn copy(&mut self, section: &str, key: &str, value: &str, origin: &str) {
+        if is_reference(value) {
+            self.ask_for(&format!("{section}.{key}"), format!("the value of {origin}"));
+        } else {
+            self.section(section).text(key, value);
+        }
+    }
+
+    pub fn finish(&self, without_effect: &[String]) -> Result<Imported, Fault> {
+        let to_set = self.variables.iter().map(|(name, it)| format!("Set {name} to {it}."));
+        let notes: Vec<_> = to_set.chain(self.notes.clone()).map(|it| printable(&it)).collect();
+        let mut toml = String::from("# Imported from a Debezium connector.\n");
+        for note in &notes {
+            toml += &comment(note);
+        }
+        if !without_effect.is_empty() {
+            let list = printable(&without_effect.join(", "));
+            toml += &comment(&format!("Left out, since they change no record: {list}."));
+        }
+        toml.push('\n');
+        for section in self.sections.iter().filter(|section| !section.lines.is_empty()) {
+            toml += &format!("{}{}\n", section.header, section.lines.join("\n"));
+        }
+        self.check(&toml).map_err(|fault| Fault {
+            what: format!("the connector cannot be imported: in the result, {}", fault.what),
+            ..fault
+        })?;
+        Ok(Imported { toml, notes })
+    }
+
+    fn check(&self, toml: &str) -> Result<(), Fault> {
+        let stand_in = |name: &str| match name {
+            "POSTRIDER_REGISTRY__URL" => "http://registry",
+            _ => "unknown",
+        };
+        let variables = self.variables.iter().map(|(name, _)| (name.into(), stand_in(name).into()));
+        let mut document = Document::parse(toml, DEFAULT_FILE)?;
+        environment::apply(&mut document, variables)?;
+        build(&document, Path::new(""), Purpose::Relay).map(drop)
+    }
+}
+
+/// One item of a list.
+fn comment(text: &str) -> String {
+    let mut lines = String::new();
+    let mut line = String::from("# -");
+    for word in text.split(' ') {
+        if line.len() + word.len() >= COMMENT_WIDTH {
+            lines += &(std::mem::replace(&mut line, "#  ".into()) + "\n");
+        }
+        line += &format!(" {word}");
+    }
+    lines + &line + "\n"
+}

@@ -1,0 +1,180 @@
+//! The forms in which people keep a connector and its worker: JSON, properties and YAML.
+
+use std::path::Path;
+
+use java_properties::{LineContent, PropertiesIter};
+use serde_json::{Map, Value};
+
+use super::options::Properties;
+use super::{Request, strimzi, yaml};
+use crate::config::document;
+use crate::model::{Fault, printable};
+
+const POSTGRES_CONNECTOR: [&str; 3] =
+    ["io.debezium.connector.postgresql.PostgresConnector", "PostgresConnector", "Postgres"];
+
+/// Any other word without a dot is a stray line, and may be the rest of a password.
+const NAMES_WITHOUT_DOT: [&str; 5] =
+    ["name", "transforms", "predicates", "converters", "listeners"];
+
+#[derive(Default)]
+struct Contents {
+    connectors: Vec<Properties>,
+    workers: Vec<Properties>,
+}
+
+/// The connector's options, and the worker's if they are known.
+pub fn read(request: &Request) -> Result<(Properties, Option<Properties>), Fault> {
+    let Contents { connectors, mut workers } = contents(request.file)?;
+    let connector = choose(connectors, request)?;
+    let Some(path) = request.worker else {
+        workers.retain(|worker| worker.contains_key(strimzi::CLUSTER));
+        return Ok((connector.clone(), strimzi::worker_of(&connector, workers)));
+    };
+    let mut workers = contents(path)?.workers;
+    workers.retain(|worker| !worker.is_empty());
+    let worker = strimzi::worker_of(&connector, workers).ok_or_else(|| {
+        Fault::config(format!("{} does not hold this connector's worker", shown(path)))
+            .fix("give --worker the properties of Kafka Connect, or Strimzi's KafkaConnect")
+    })?;
+    Ok((connector, Some(worker)))
+}
+
+fn shown(path: &Path) -> String {
+    printable(&path.display().to_string())
+}
+
+fn choose(mut connectors: Vec<Properties>, request: &Request) -> Result<Properties, Fault> {
+    let source = shown(request.file);
+    if connectors.is_empty() {
+        return Err(Fault::config(format!(
+            "{source} holds no connector: it has no connector.class"
+        ))
+        .fix("give a connector's JSON or properties, or Strimzi's KafkaConnector"));
+    }
+    connectors.retain(|it| POSTGRES_CONNECTOR.contains(&it["connector.class"].trim()));
+    if connectors.is_empty() {
+        return Err(Fault::config(format!("connector.class in {source} is not supported"))
+            .fix(format!("the relay replaces only {}", POSTGRES_CONNECTOR[0])));
+    }
+    let name = |connector: &Properties| connector.get("name").cloned().unwrap_or_default();
+    let names = printable(&connectors.iter().map(name).collect::<Vec<_>>().join(", "));
+    connectors.retain(|it| request.connector.is_none_or(|chosen| name(it) == chosen));
+    let problem = match connectors.len() {
+        1 => return Ok(connectors.remove(0)),
+        0 => "no connector of that name",
+        _ => "several connectors",
+    };
+    Err(Fault::config(format!("{source} holds {problem}"))
+        .fix(format!("choose one with --connector: {names}")))
+}
+
+fn contents(path: &Path) -> Result<Contents, Fault> {
+    let source = shown(path);
+    let text = document::read_text(path, &source)
+        .map_err(|fault| fault.fix("name a configuration file, saved as UTF-8"))?;
+    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
+    let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml")
+        || text.lines().any(|line| {
+            ["kind:", "apiVersion:", "config:"].iter().any(|it| line.trim_start().starts_with(it))
+        });
+    let documents = if text.trim_start().starts_with(['{', '[']) {
+        let documents = serde_json::Deserializer::from_str(&text).into_iter();
+        let documents = documents.collect::<Result<_, _>>();
+        documents.map_err(|error| format!("is not valid JSON: {error}"))
+    } else if is_yaml {
+        yaml::documents(&text)
+    } else {
+        properties(&text).map(|properties| vec![Value::Object(properties)])
+    };
+    let mut contents = Contents::default();
+    let collected = documents
+        .and_then(|documents| documents.iter().try_for_each(|it| contents.collect(it, None)));
+    collected.map(|()| contents).map_err(|problem| {
+        let is_typeset = |it: char| "“”‘’\u{A0}".contains(it);
+        Fault::config(format!("{source} {}", printable(&problem))).fix(
+            match text.contains(is_typeset) {
+                true => "replace its curly quotes and no-break spaces with plain ones",
+                false => "correct it, or save what Kafka Connect answers to GET /connectors/NAME",
+            },
+        )
+    })
+}
+
+fn properties(text: &str) -> Result<Map<String, Value>, String> {
+    // The parser takes its input for Latin-1 unless it finds a byte order mark.
+    let marked = format!("\u{FEFF}{}", without_comments(text));
+    let mut properties = Map::new();
+    for line in PropertiesIter::new(marked.as_bytes()) {
+        let line = line.map_err(|error| {
+            format!("has a wrong \\u escape at line {}", error.line_number().unwrap_or_default())
+        })?;
+        let number = line.line_number();
+        let LineContent::KVPair(name, value) = line.consume_content() else { continue };
+        let is_name = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it))
+            && (name.contains('.') || NAMES_WITHOUT_DOT.contains(&name.as_str()));
+        if !is_name {
+            return Err(format!("has no option=value at line {number}"));
+        }
+        properties.insert(name, value.into());
+    }
+    Ok(properties)
+}
+
+/// The parser reads escapes in comments, which Java does not.
+fn without_comments(text: &str) -> String {
+    let mut continues = false;
+    let lines = text.lines().map(|line| {
+        let is_comment = !continues && line.trim_start().starts_with(['#', '!']);
+        let kept = if is_comment { "" } else { line };
+        continues = kept.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1;
+        format!("{kept}\n")
+    });
+    lines.collect::<String>() + "\n"
+}
+
+impl Contents {
+    /// The parsers bound how deep this goes. `name` is what the enclosing object calls it.
+    fn collect(&mut self, value: &Value, name: Option<&Value>) -> Result<(), String> {
+        let members = match value {
+            Value::Array(items) => return items.iter().try_for_each(|it| self.collect(it, None)),
+            Value::Object(members) => members,
+            _ => return Ok(()),
+        };
+        match value["kind"].as_str() {
+            Some("KafkaConnector") => self.connectors.push(strimzi::connector(value)?),
+            Some("KafkaConnect") => self.workers.push(strimzi::worker(value)?),
+            _ if members.contains_key("connector.class") => {
+                let mut connector = flat(value)?;
+                connector.entry("connector.class".into()).or_default();
+                if let Some(name) = name.and_then(Value::as_str) {
+                    connector.insert("name".into(), name.into());
+                }
+                self.connectors.push(connector);
+            }
+            _ if ["bootstrap.servers", "key.converter", "value.converter"]
+                .iter()
+                .any(|name| members.contains_key(*name)) =>
+            {
+                self.workers.push(flat(value)?);
+            }
+            _ => members.values().try_for_each(|it| self.collect(it, members.get("name")))?,
+        }
+        Ok(())
+    }
+}
+
+/// Kafka Connect takes numbers and booleans as their text, and a null as no option.
+pub fn flat(object: &Value) -> Result<Properties, String> {
+    let mut properties = Properties::new();
+    for (name, value) in object.as_object().into_iter().flatten() {
+        let text = match value {
+            Value::Null => continue,
+            Value::String(text) => text.clone(),
+            Value::Bool(_) | Value::Number(_) => value.to_string(),
+            _ => return Err(format!("gives {name} a list or an object, where text belongs")),
+        };
+        properties.insert(name.clone(), text);
+    }
+    Ok(properties)
+}

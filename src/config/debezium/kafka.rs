@@ -1,0 +1,135 @@
+//! The brokers, the delivery mode, new topics and the producer's settings.
+
+use super::draft::Draft;
+use super::options::{Options, WORKER};
+use super::security;
+use crate::config::spelling::quoted;
+
+/// These mean the same to librdkafka.
+const PASSED_ON: [&str; 4] = ["compression.type", "linger.ms", "batch.size", "client.id"];
+
+/// How the names of the Java producer's settings begin that no record shows.
+const HARMLESS: &str = "
+    acks bootstrap. buffer.memory client. compression. config.providers confluent. connections.
+    delivery.timeout.ms enable. key.serializer max. metadata. metric partitioner. receive.
+    reconnect. request.timeout.ms retries retry. sasl.kerberos. sasl.login. security.providers send.
+    socket. ssl.cipher. ssl.enabled. ssl.keymanager. ssl.protocol ssl.provider ssl.secure.
+    ssl.trustmanager. transaction value.serializer";
+
+/// The names under which a producer's setting may stand. The first that is set wins.
+pub struct Producer(Vec<String>);
+
+impl Producer {
+    fn new(options: &Options) -> Self {
+        let mut layers = vec!["producer.override.".to_owned(), format!("{WORKER}producer.")];
+        let is_set = |name| layers.iter().any(|layer| options.has(&format!("{layer}{name}")));
+        // The worker's own settings are for the same brokers then.
+        if !is_set("bootstrap.servers") && !is_set("security.protocol") {
+            layers.push(WORKER.into());
+        }
+        Producer(layers)
+    }
+
+    /// The option that decides the setting. Those that it overrides are dropped.
+    pub fn option(&self, options: &mut Options, setting: &str) -> String {
+        let names: Vec<_> = self.0.iter().map(|layer| format!("{layer}{setting}")).collect();
+        let first = names.iter().position(|name| options.peek(name).is_some()).unwrap_or(0);
+        for overridden in &names[first + 1..] {
+            options.take(overridden);
+        }
+        names[first].clone()
+    }
+
+    pub fn pass_over_all(&self, options: &mut Options, start: &str) {
+        self.0.iter().for_each(|layer| options.pass_over_all(&format!("{layer}{start}")));
+    }
+}
+
+pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>) {
+    let producer = Producer::new(options);
+    let mut option = producer.option(options, "bootstrap.servers");
+    if !options.has(&option) {
+        option = format!("{WORKER}bootstrap.servers");
+    }
+    match (brokers, options.take(&option)) {
+        (Some(brokers), _) => drop(draft.section("kafka").text("brokers", brokers)),
+        (None, Some(brokers)) => draft.copy("kafka", "brokers", &brokers, &option),
+        (None, None) => {
+            options.refuse("bootstrap.servers", "is not known", "add --brokers or --worker");
+        }
+    }
+    draft.section("kafka").plain("position_header", false);
+    delivery(options, draft);
+    new_topics(options, draft);
+    security::translate(options, draft, &producer);
+
+    let producer = Producer(producer.0[..2].to_vec());
+    for setting in PASSED_ON {
+        let option = producer.option(options, setting);
+        if let Some(value) = options.text(&option) {
+            draft.section("kafka.properties").text(setting, &value);
+        }
+    }
+    let option = producer.option(options, "partitioner.class");
+    options.only(&option, &["org.apache.kafka.clients.producer.internals.DefaultPartitioner"]);
+    let option = producer.option(options, "partitioner.ignore.keys");
+    options.only(&option, &["false"]);
+    let option = producer.option(options, "interceptor.classes");
+    let monitor = "io.confluent.monitoring.clients.interceptor.MonitoringProducerInterceptor";
+    options.only(&option, &[monitor]);
+    HARMLESS.split_whitespace().for_each(|start| producer.pass_over_all(options, start));
+    if !options.has_worker {
+        draft.note("Without --worker, the worker's TLS, SASL and producer settings are not known.");
+    }
+}
+
+/// A worker that has exactly-once turned on gives it to every source connector.
+fn delivery(options: &mut Options, draft: &mut Draft) {
+    let by_worker = options.choice(
+        &format!("{WORKER}exactly.once.source.support"),
+        &[("enabled", true), ("preparing", false), ("disabled", false)],
+    );
+    let by_connector =
+        options.choice("exactly.once.support", &[("required", true), ("requested", false)]);
+    if by_worker == Some(true) || by_connector == Some(true) {
+        draft.section("").text("delivery", "exactly-once");
+    }
+}
+
+fn new_topics(options: &mut Options, draft: &mut Draft) {
+    const DEFAULT: &str = "topic.creation.default.";
+    if options.flag(&format!("{WORKER}topic.creation.enable")) == Some(false) {
+        options.pass_over_all("topic.creation.");
+    }
+    options.pass_over("topic.creation.enable");
+    for group in options.list("topic.creation.groups").iter().filter(|it| *it != "default") {
+        let fix = "the relay creates all topics alike, so create that group's topics yourself";
+        options.refuse("topic.creation.groups", "is not supported", fix);
+        options.forget_all(&format!("topic.creation.{group}."));
+    }
+    if options.names_below(DEFAULT).is_empty() {
+        return draft.note(
+            "The relay does not let brokers create topics unasked. If Debezium relied on that, \
+             set kafka.topics.create and kafka.topics.partitions.",
+        );
+    }
+    draft.section("kafka.topics").plain("create", true);
+    for (name, key) in [("partitions", "partitions"), ("replication.factor", "replication_factor")]
+    {
+        let option = format!("{DEFAULT}{name}");
+        match options.text(&option).map(|text| text.parse::<i32>()) {
+            Some(Ok(count @ 1..)) => drop(draft.section("kafka.topics").plain(key, count)),
+            None | Some(Ok(-1)) => draft.note(format!(
+                "{option} follows the brokers. For the same, set kafka.topics.{key} to their default."
+            )),
+            Some(_) => options.refuse(&option, "is not a count", "write a whole number, or -1"),
+        }
+    }
+    options.pass_over("topic.creation.default.include");
+    options.pass_over("topic.creation.default.exclude");
+    for option in options.names_below(DEFAULT) {
+        if let Some(value) = options.text(&option) {
+            draft.section("kafka.topics.config").text(&quoted(&option[DEFAULT.len()..]), &value);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The options that translate to nothing: harmless, or not supported.
+
+use super::draft::Draft;
+use super::options::{Options, WORKER};
+use super::strimzi;
+
+/// How the names begin of options that tune, watch or retry. It also has those that matter only
+/// to what the connector turned out not to use, since the parts that need them have taken them.
+const HARMLESS: &str = "
+    admin.override. config.action.reload connection.validation.timeout.ms connector.plugin.version
+    consumer.override. custom.metric.tags custom.sanitize.pattern database.ApplicationName
+    database.connectTimeout database.exclude.list database.history database.include.list
+    database.initial.statements database.loginTimeout database.query.timeout.ms database.server.
+    database.socketTimeout database.targetServerType database.tcpKeepAlive errors.
+    event.converting.failure.handling.mode event.processing.failure.handling.mode
+    executor.shutdown.timeout.ms extended.headers.enabled flush.lsn.source guardrail. heartbeat.
+    include.schema.changes include.schema.comments include.unknown.datatypes incremental.snapshot.
+    internal. legacy.snapshot.max.threads lsn.flush. max.batch.size max.queue.size
+    memory.management. message.key.columns money.fraction.digits notification.
+    offset.flush. offset.mismatch.strategy offsets.storage.topic openlineage. poll.interval.ms
+    publish.via.partition.root query.fetch.size read.only replica.identity.autoset.values
+    retriable.restart.connector.wait.ms schema.history. schema.refresh.mode signal.
+    skip.messages.without.change slot.failover slot.max.retries slot.retry.delay.ms
+    snapshot.delay.ms snapshot.fetch.size snapshot.include.collection.list snapshot.isolation.mode
+    snapshot.lock snapshot.max.threads snapshot.mode.configuration.based. snapshot.mode.custom.name
+    snapshot.query.mode.custom.name snapshot.select.statement.overrides snapshot.tables.order.
+    statistics.metrics.enabled status.update.interval.ms streaming.delay.ms tasks.max
+    tombstones.on.delete topic.cache.size topic.heartbeat. topic.transaction transaction.boundary
+    transaction.metadata.factory unavailable.value.placeholder xmin.fetch.interval.ms";
+
+const ONLY_AT_DEFAULT: [(&str, &str); 6] = [
+    ("provide.transaction.metadata", "false"),
+    ("snapshot.query.mode", "select_all"),
+    ("sourceinfo.struct.maker", "io.debezium.connector.postgresql.PostgresSourceInfoStructMaker"),
+    ("table.ignore.builtin", "true"),
+    ("topic.delimiter", "."),
+    ("topic.naming.strategy", "io.debezium.schema.SchemaTopicNamingStrategy"),
+];
+
+/// How each name begins. The rest of one may be a secret, such as a salt.
+const UNSUPPORTED: [(&str, &str); 5] = [
+    ("column.mask.", "the relay can leave a column out, and cannot mask it"),
+    ("column.truncate.", "the relay can leave a column out, and cannot shorten it"),
+    ("column.propagate.source.type", "the relay's schemas have no such parameters"),
+    ("datatype.propagate.source.type", "the relay's schemas have no such parameters"),
+    ("slot.stream.params", "the relay chooses the stream's parameters"),
+];
+
+/// Options that stand for something else that ends with the move.
+const ENDS: [(&str, &str); 4] = [
+    ("heartbeat.interval.ms", "The relay writes no heartbeats. Its slot moves on without them."),
+    ("signal.data.collection", "The relay reads no signals. It snapshots a new table by itself."),
+    ("notification.enabled.channels", "The relay sends no notifications. It has metrics."),
+    ("replica.identity.autoset.values", "The relay sets no replica identity, and keeps yours."),
+];
+
+/// The names of Debezium 1, which later releases ignore.
+pub fn rename_old(options: &mut Options) {
+    if options.has("topic.prefix") {
+        return;
+    }
+    options.rename("database.server.name", "topic.prefix");
+    for subject in ["schema", "table", "column"] {
+        options.rename(&format!("{subject}.whitelist"), &format!("{subject}.include.list"));
+        options.rename(&format!("{subject}.blacklist"), &format!("{subject}.exclude.list"));
+    }
+}
+
+pub fn sort_the_rest(options: &mut Options, draft: &mut Draft) {
+    options.take("connector.class");
+    options.take(strimzi::CLUSTER);
+    for (option, default) in ONLY_AT_DEFAULT {
+        options.only(option, &[default]);
+    }
+    for (start, fix) in UNSUPPORTED {
+        if options.names_below(start).iter().any(|name| options.has(name)) {
+            options.refuse(start.trim_end_matches('.'), "is not supported", fix);
+        }
+        options.forget_all(start);
+    }
+    for list in ["converters", "post.processors"] {
+        for alias in options.list(list) {
+            options.refuse(list, "is not supported", "the relay runs no plug-ins");
+            options.forget_all(&format!("{alias}."));
+            options.forget_all(&format!("{list}.{alias}."));
+        }
+    }
+    for (option, note) in ENDS {
+        if options.has(option) && options.peek(option) != Some("0") {
+            draft.note(note);
+        }
+    }
+    if options.peek("errors.tolerance").is_some_and(|value| value.eq_ignore_ascii_case("all")) {
+        draft.note("The relay drops no bad event: it parks it, and holds later ones of its key.");
+    }
+    for start in HARMLESS.split_whitespace() {
+        options.asked.insert(start.to_owned());
+        options.pass_over_all(start);
+    }
+    // The worker's other options are about the worker itself.
+    for option in options.names_below("") {
+        let reaches_records = |name: &str| {
+            ["producer.", "key.converter", "value.converter"].iter().any(|it| name.starts_with(it))
+        };
+        if option.strip_prefix(WORKER).is_none_or(reaches_records) {
+            options.refuse_unknown(&option);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Debezium's lists of patterns, which match the whole of a name in any case.
+
+use regex::Regex;
+
+use super::options::Options;
+use crate::config::{rewrite, tables};
+use crate::model::TableName;
+
+#[derive(Clone)]
+pub struct Pattern {
+    /// Without its anchors.
+    pub text: String,
+    regex: Regex,
+}
+
+impl Pattern {
+    fn new(java: &str) -> Option<Pattern> {
+        let text = rewrite::translate(without_anchors(java))?;
+        Some(Pattern { regex: tables::pattern(&text).ok()?, text })
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.regex.is_match(name)
+    }
+
+    /// As an item of one of our lists.
+    pub fn item(&self) -> String {
+        format!("/{}/", self.text)
+    }
+
+    /// Every table of the schemas that this matches.
+    fn tables_in(&self) -> Option<Pattern> {
+        let text = match literal(&self.text) {
+            Some(_) => format!(r"{}\..*", self.text),
+            None => format!(r"(?:{})\..*", self.text),
+        };
+        Pattern::new(&text).filter(|_| !self.text.replace(r"\$", "").contains('$'))
+    }
+
+    /// The schema of all that this matches, if it plainly names one.
+    fn schema(&self) -> Option<String> {
+        let (schema, rest) = self.text.split_once('.')?;
+        let is_separator = !rest.starts_with(['*', '+', '?', '{']);
+        let has_one_branch = !rest.contains('|') || rest.starts_with('(') && is_one_group(rest);
+        literal(schema.trim_end_matches('\\')).filter(|_| is_separator && has_one_branch)
+    }
+}
+
+fn is_one_group(text: &str) -> bool {
+    text.matches('(').count() == 1 && text.rsplit(')').next().is_some_and(|it| !it.contains('|'))
+}
+
+fn without_anchors(pattern: &str) -> &str {
+    let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
+    pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(pattern)
+}
+
+/// The one name that a pattern is meant for. People leave its dots unescaped.
+pub fn literal(pattern: &str) -> Option<String> {
+    let mut name = String::new();
+    let mut characters = without_anchors(pattern).chars();
+    while let Some(character) = characters.next() {
+        name.push(match character {
+            '\\' => characters.next().filter(char::is_ascii_punctuation)?,
+            _ if "^$*+?()[]{}|".contains(character) => return None,
+            _ => character,
+        });
+    }
+    Some(name)
+}
+
+pub fn table_name(dotted: &str) -> Option<TableName> {
+    match dotted.split('.').collect::<Vec<_>>()[..] {
+        [schema, name] if !schema.is_empty() && !name.is_empty() => {
+            Some(TableName { schema: schema.into(), name: name.into() })
+        }
+        _ => None,
+    }
+}
+
+pub fn patterns(options: &mut Options, option: &str) -> Vec<Pattern> {
+    // A comma inside a pattern has a backslash before it.
+    let text = options.text(option).unwrap_or_default().replace(r"\,", "\0");
+    let items = text.split(',').map(|item| item.trim().replace('\0', ","));
+    let mut patterns = Vec::new();
+    for (index, item) in items.enumerate().filter(|(_, item)| !item.is_empty()) {
+        match Pattern::new(&item) {
+            Some(pattern) => patterns.push(pattern),
+            None => options.refuse(
+                option,
+                format!("has an item, number {}, that the relay cannot read", index + 1),
+                "look-around, back-references and possessive quantifiers are not supported",
+            ),
+        }
+    }
+    patterns
+}
+
+/// The tables that the connector reads.
+pub struct Captured {
+    pub named: Vec<TableName>,
+    pub patterns: Vec<Pattern>,
+    pub excluded: Vec<Pattern>,
+}
+
+impl Captured {
+    pub fn read(options: &mut Options) -> Captured {
+        let mut listed = patterns(options, "table.include.list");
+        let mut excluded = patterns(options, "table.exclude.list");
+        let schemas = patterns(options, "schema.include.list");
+        let excluded_schemas = patterns(options, "schema.exclude.list");
+        excluded.extend(tables_in(options, "schema.exclude.list", &excluded_schemas));
+        let mode = options.text("publication.autocreate.mode").unwrap_or_default();
+        let has_no_tables = mode.eq_ignore_ascii_case("no_tables") && listed.is_empty();
+        if has_no_tables || excluded.iter().any(|pattern| [".*", ".+"].contains(&&*pattern.text)) {
+            return Captured { named: Vec::new(), patterns: Vec::new(), excluded };
+        }
+        if listed.is_empty() {
+            listed = tables_in(options, "schema.include.list", &schemas);
+            listed.extend(Pattern::new(".*").filter(|_| schemas.is_empty()));
+        } else if !schemas.is_empty() {
+            listed.retain(|pattern| {
+                let Some(schema) = pattern.schema() else {
+                    let problem = "narrows a pattern in table.include.list";
+                    let fix = "remove it, and begin each pattern with its schema";
+                    options.refuse("schema.include.list", problem, fix);
+                    return true;
+                };
+                schemas.iter().any(|it| it.matches(&schema))
+            });
+        }
+        let mut captured = Captured { named: Vec::new(), patterns: Vec::new(), excluded };
+        for pattern in listed {
+            match literal(&pattern.text).as_deref().and_then(table_name) {
+                Some(table) => captured.add(table),
+                None => captured.patterns.push(pattern),
+            }
+        }
+        captured
+    }
+
+    fn add(&mut self, table: TableName) {
+        let is_excluded = self.excluded.iter().any(|it| it.matches(&table.to_string()));
+        if !is_excluded && !self.named.contains(&table) {
+            self.named.push(table);
+        }
+    }
+
+    /// Names a table that so far only a pattern takes.
+    pub fn single_out(&mut self, table: TableName) {
+        if self.patterns.iter().any(|pattern| pattern.matches(&table.to_string())) {
+            self.add(table);
+        }
+    }
+}
+
+fn tables_in(options: &mut Options, option: &str, schemas: &[Pattern]) -> Vec<Pattern> {
+    let tables: Option<Vec<_>> = schemas.iter().map(Pattern::tables_in).collect();
+    tables.unwrap_or_else(|| {
+        options.refuse(
+            option,
+            "has a '$' inside a pattern",
+            "remove it; patterns match whole names",
+        );
+        schemas.to_vec()
+    })
+}

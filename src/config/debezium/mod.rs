@@ -1,0 +1,56 @@
+//! A Debezium connector's configuration, translated to ours.
+//!
+//! Each part takes the options that it understands, and one that is left over is an error.
+//! No message repeats an option's value, since it may be a secret.
+
+mod converters;
+mod draft;
+mod file;
+mod kafka;
+mod known;
+mod lists;
+mod modes;
+mod options;
+mod outbox;
+mod postgres;
+mod security;
+mod sources;
+mod strimzi;
+mod tables;
+mod transforms;
+mod yaml;
+
+use std::path::Path;
+
+use self::draft::Draft;
+use self::options::Options;
+use super::spelling;
+use crate::model::Fault;
+
+pub struct Request<'a> {
+    pub file: &'a Path,
+    /// Which of the file's connectors, if it has several.
+    pub connector: Option<&'a str>,
+    pub worker: Option<&'a Path>,
+    pub brokers: Option<&'a str>,
+}
+
+pub struct Imported {
+    pub toml: String,
+    /// What the user has to do or to know. The text has them too, as comments.
+    pub notes: Vec<String>,
+}
+
+pub fn import(request: &Request) -> Result<Imported, Fault> {
+    let (connector, worker) = file::read(request)?;
+    let (options, draft) = (&mut Options::new(connector, worker), &mut Draft::default());
+    known::rename_old(options);
+    let prefix = options.required("topic.prefix");
+    let name = spelling::relay_name(options.text("name").as_ref().unwrap_or(&prefix));
+    draft.section("").text("name", name.as_deref().unwrap_or("debezium"));
+    let adopted = postgres::translate(options, draft);
+    sources::translate(options, draft, &prefix, adopted.as_deref());
+    kafka::translate(options, draft, request.brokers);
+    known::sort_the_rest(options, draft);
+    draft.finish(&options.verdict()?)
+}

@@ -1,0 +1,58 @@
+//! The options that say how types and names are written.
+
+use super::options::Options;
+
+/// An option, our key, and each value with ours for it. The first is the default of both.
+type Known = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
+
+const NAME_MODES: &[(&str, &str)] = &[("none", "verbatim"), ("avro", "avro")];
+pub const OF_TYPES: [Known; 5] = [
+    (
+        "decimal.handling.mode",
+        "decimals",
+        &[("precise", "precise"), ("string", "string"), ("double", "double")],
+    ),
+    (
+        "time.precision.mode",
+        "times",
+        &[
+            ("adaptive", "adaptive"),
+            ("adaptive_time_microseconds", "adaptive-time-microseconds"),
+            ("connect", "connect"),
+            ("microseconds", "microseconds"),
+            ("nanoseconds", "nanoseconds"),
+            ("isostring", "iso"),
+        ],
+    ),
+    (
+        "binary.handling.mode",
+        "binary",
+        &[
+            ("bytes", "bytes"),
+            ("base64", "base64"),
+            ("base64-url-safe", "base64-url"),
+            ("hex", "hex"),
+        ],
+    ),
+    ("interval.handling.mode", "intervals", &[("numeric", "microseconds"), ("string", "string")]),
+    ("hstore.handling.mode", "hstore", &[("json", "json"), ("map", "map")]),
+];
+pub const OF_NAMES: [Known; 2] = [
+    ("schema.name.adjustment.mode", "schema_names", NAME_MODES),
+    ("field.name.adjustment.mode", "field_names", NAME_MODES),
+];
+
+pub struct Mode {
+    pub option: &'static str,
+    pub key: &'static str,
+    pub value: &'static str,
+}
+
+/// Those that differ from their defaults.
+pub fn read(options: &mut Options, known: &[Known]) -> Vec<Mode> {
+    let chosen = known.iter().filter_map(|&(option, key, values)| {
+        let value = options.choice(option, values).filter(|value| *value != values[0].1)?;
+        Some(Mode { option, key, value })
+    });
+    chosen.collect()
+}

@@ -1,0 +1,163 @@
+//! The options that are still to be translated, and what was wrong with the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use crate::model::{Fault, nearest, printable};
+
+pub type Properties = BTreeMap<String, String>;
+
+/// Stands before the name of each of the worker's options, so that messages tell them apart.
+pub const WORKER: &str = "the worker's ";
+
+pub struct Options {
+    left: Properties,
+    pub has_worker: bool,
+    /// Every name that was looked for, to hold a misspelt one against.
+    pub asked: BTreeSet<String>,
+    without_effect: BTreeSet<String>,
+    problems: Vec<String>,
+}
+
+/// Whether a config provider or a template fills the value in.
+pub fn is_reference(value: &str) -> bool {
+    value.contains("${") || value.contains("{{")
+}
+
+impl Options {
+    pub fn new(connector: Properties, worker: Option<Properties>) -> Self {
+        let has_worker = worker.is_some();
+        let worker = worker.into_iter().flatten().map(|(name, it)| (format!("{WORKER}{name}"), it));
+        Options {
+            left: worker.chain(connector).map(|(name, it)| (name, it.trim().to_owned())).collect(),
+            has_worker,
+            asked: BTreeSet::new(),
+            without_effect: BTreeSet::new(),
+            problems: Vec::new(),
+        }
+    }
+
+    pub fn peek(&self, name: &str) -> Option<&str> {
+        self.left.get(name).map(String::as_str)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.peek(name).is_some_and(|value| !value.is_empty())
+    }
+
+    pub fn names_below(&self, prefix: &str) -> Vec<String> {
+        self.left.keys().filter(|name| name.starts_with(prefix)).cloned().collect()
+    }
+
+    pub fn rename(&mut self, old: &str, new: &str) {
+        if !self.has(new)
+            && let Some(value) = self.left.remove(old)
+        {
+            self.left.insert(new.to_owned(), value);
+        }
+    }
+
+    /// The value as it is written, which may be a reference. An empty one counts as none.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        self.asked.insert(name.to_owned());
+        self.left.remove(name).filter(|value| !value.is_empty())
+    }
+
+    /// A value that the translation has to see.
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        let value = self.take(name)?;
+        if is_reference(&value) {
+            self.refuse_reference(name);
+            return None;
+        }
+        Some(value)
+    }
+
+    pub fn required(&mut self, name: &str) -> String {
+        if !self.has(name) {
+            self.refuse(name, "is not set", "Debezium needs it too, so check the file");
+        }
+        self.text(name).unwrap_or_default()
+    }
+
+    pub fn list(&mut self, name: &str) -> Vec<String> {
+        let text = self.text(name).unwrap_or_default();
+        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect()
+    }
+
+    pub fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Option<T> {
+        let value = self.text(name)?;
+        let chosen = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(&value));
+        if chosen.is_none() {
+            let known: Vec<_> = choices.iter().map(|(known, _)| *known).collect();
+            let fix = format!("the relay can do {}", known.join(", "));
+            self.refuse(name, "has a value that is not supported", fix);
+        }
+        chosen.map(|(_, chosen)| *chosen)
+    }
+
+    pub fn flag(&mut self, name: &str) -> Option<bool> {
+        self.choice(name, &[("true", true), ("false", false)])
+    }
+
+    /// Refuses every value but these.
+    pub fn only(&mut self, name: &str, values: &[&str]) {
+        self.choice(name, &values.iter().map(|value| (*value, ())).collect::<Vec<_>>());
+    }
+
+    /// Refuses the option if it is set.
+    pub fn unsupported(&mut self, name: &str, fix: &str) {
+        if self.take(name).is_some() {
+            self.refuse(name, "is not supported", fix);
+        }
+    }
+
+    /// Lists the option, if it is set, as one that changes no record.
+    pub fn pass_over(&mut self, name: &str) {
+        if self.take(name).is_some() {
+            self.without_effect.insert(name.to_owned());
+        }
+    }
+
+    pub fn pass_over_all(&mut self, prefix: &str) {
+        self.names_below(prefix).iter().for_each(|name| self.pass_over(name));
+    }
+
+    /// For options that need no word of their own.
+    pub fn forget_all(&mut self, prefix: &str) {
+        self.left.retain(|name, _| !name.starts_with(prefix));
+    }
+
+    pub fn refuse_reference(&mut self, name: &str) {
+        self.refuse(name, "is filled in from elsewhere", "write its value into a copy of the file");
+    }
+
+    pub fn refuse_unknown(&mut self, name: &str) {
+        self.left.remove(name);
+        let is_close = |known: &&str| strsim::damerau_levenshtein(known, name) <= 3;
+        let fix = match nearest(name, self.asked.iter().map(String::as_str).filter(is_close)) {
+            Some(near) => format!("did you mean {near}?"),
+            None => "it may change the records".to_owned(),
+        };
+        self.refuse(name, "is not known", fix);
+    }
+
+    pub fn refuse(&mut self, name: &str, problem: impl Display, fix: impl Display) {
+        let line = printable(&format!("{name} {problem}: {fix}"));
+        if !self.problems.contains(&line) {
+            self.problems.push(line);
+        }
+    }
+
+    /// All the problems at once, or else the options that have no effect.
+    pub fn verdict(&self) -> Result<Vec<String>, Fault> {
+        let count = match self.problems.len() {
+            0 => return Ok(self.without_effect.iter().cloned().collect()),
+            1 => "1 option".to_owned(),
+            count => format!("{count} options"),
+        };
+        Err(Fault::config(format!("{count} cannot be imported")).why(self.problems.join("\n")).fix(
+            "change or remove each in a copy of the file, if no consumer depends on what it does",
+        ))
+    }
+}

@@ -1,0 +1,265 @@
+//! The EventRouter's options, as an `[[outbox]]`.
+
+use super::converters::Format;
+use super::draft::{Draft, Section};
+use super::options::Options;
+use super::sources::Shared;
+use crate::config::Rewrite;
+use crate::config::rewrite::Pattern;
+use crate::config::spelling::{self, identifier};
+use crate::model::TableName;
+
+const WHOLE_VALUE: &str = "(?<routedByValue>.*)";
+const DEFAULT_REPLACEMENT: &str = "outbox.event.${routedByValue}";
+
+pub enum Source<'a> {
+    Table(&'a TableName),
+    Messages { prefix: &'a str, keeps_nulls: bool },
+}
+
+#[derive(Default)]
+pub struct Router {
+    /// What the names of its options begin with.
+    at: String,
+    topic: String,
+    /// A pattern and its replacement, where the topic alone cannot say the same.
+    rewrite: Option<(String, String)>,
+    /// Each key below `columns`, and its column.
+    columns: Vec<(&'static str, String)>,
+    headers: Vec<String>,
+    envelope: Vec<String>,
+    /// Every column that a record shows.
+    pub used_columns: Vec<String>,
+    ignores_missing: bool,
+    tombstone_on_empty: bool,
+    expands: bool,
+    keeps: Vec<&'static str>,
+    stops_at_update: bool,
+}
+
+impl Router {
+    pub fn read(options: &mut Options, at: &str) -> Router {
+        let named = |name: &str| format!("{at}{name}");
+        let mut router = Router { at: at.to_owned(), ..Router::default() };
+        for (role, default) in [("id", "id"), ("key", "aggregateid"), ("payload", "payload")] {
+            let column = options.text(&named(&format!("table.field.event.{role}")));
+            router.set_column(role, Some(column.unwrap_or(default.into())));
+        }
+        router.set_column("timestamp", options.text(&named("table.field.event.timestamp")));
+        router.read_route(options);
+        router.read_placements(options);
+        router.read_expansion(options);
+        let version = named("table.field.event.schema.version");
+        if router.envelope.is_empty() {
+            options.pass_over(&version);
+        }
+        router.set_column("schema_version", options.text(&version));
+        if !options.names_below(&named("tracing.")).is_empty() {
+            let column = options.text(&named("tracing.span.context.field"));
+            router.set_column("trace_context", Some(column.unwrap_or("tracingspancontext".into())));
+        }
+        let missing = [("ignore", true), ("error", false)];
+        let by_old_name = options.flag(&named("table.fields.additional.error.on.missing"));
+        router.ignores_missing = options
+            .choice(&named("table.field.additional.missing"), &missing)
+            .unwrap_or(by_old_name == Some(false));
+        router.tombstone_on_empty =
+            options.flag(&named("route.tombstone.on.empty.payload")).unwrap_or(false);
+        let on_update = [("warn", false), ("error", false), ("fatal", true)];
+        router.stops_at_update =
+            options.choice(&named("table.op.invalid.behavior"), &on_update).unwrap_or(false);
+        for name in [
+            "table.field.event.type",
+            "table.field.event.payload.id",
+            "debezium.op.invalid.behavior",
+            "tracing.operation.name",
+            "tracing.with.context.field.only",
+        ] {
+            options.pass_over(&named(name));
+        }
+        router
+    }
+
+    fn set_column(&mut self, role: &'static str, column: Option<String>) {
+        let Some(column) = column else { return };
+        self.columns.retain(|(known, _)| *known != role);
+        self.columns.push((role, identifier(&column)));
+        self.used_columns.push(column);
+    }
+
+    fn read_route(&mut self, options: &mut Options) {
+        let [by, regex, replacement] = ["by.field", "topic.regex", "topic.replacement"]
+            .map(|name| format!("{}route.{name}", self.at));
+        let column = options.text(&by).unwrap_or("aggregatetype".into());
+        self.topic = format!("{{{}}}", identifier(&column));
+        self.used_columns.push(column);
+        let pattern = options.text(&regex).unwrap_or(WHOLE_VALUE.into());
+        // Its groups are written like references.
+        let text = options.take(&replacement).unwrap_or(DEFAULT_REPLACEMENT.into());
+        if text.contains("${") && text.contains(':') {
+            return options.refuse_reference(&replacement);
+        }
+        let template = text.replace("${routedByValue}", &self.topic);
+        let is_plain = !template.contains(['$', '\\'])
+            && !text.replace("${routedByValue}", "").contains(['{', '}']);
+        if pattern == WHOLE_VALUE && is_plain {
+            self.topic = template;
+            return;
+        }
+        match Pattern::new(&pattern).map(|pattern| Rewrite::new(pattern, &text)) {
+            Ok(Ok(_)) => self.rewrite = Some((pattern, text)),
+            Ok(Err(flaw)) => {
+                options.refuse(&replacement, "names a group that is missing", flaw.fix)
+            }
+            Err(flaw) => options.refuse(&regex, flaw.problem, flaw.fix),
+        }
+    }
+
+    fn read_placements(&mut self, options: &mut Options) {
+        let option = format!("{}table.fields.additional.placement", self.at);
+        for (index, item) in options.list(&option).iter().enumerate() {
+            let parts: Vec<_> = item.split(':').map(str::trim).collect();
+            let (column, place, name) = match parts[..] {
+                [column, place] => (column, place, column),
+                [column, place, alias] => (column, place, alias),
+                _ => ("", "", ""),
+            };
+            let placed = match identifier(column) {
+                written if name == column => written,
+                written => format!("{written}:{name}"),
+            };
+            self.used_columns.push(column.to_owned());
+            match place.to_lowercase().as_str() {
+                "header" => self.headers.push(placed),
+                "envelope" => self.envelope.push(placed),
+                "partition" => self.set_column("partition", Some(column.to_owned())),
+                _ => options.refuse(
+                    &option,
+                    format!("has an item, number {}, that places no column", index + 1),
+                    "write column:header, column:envelope or column:partition, and :alias if any",
+                ),
+            }
+        }
+    }
+
+    fn read_expansion(&mut self, options: &mut Options) {
+        let at = &self.at;
+        self.expands = options.flag(&format!("{at}table.expand.json.payload")).unwrap_or(false);
+        for (name, value, kept) in [
+            ("null", "optional_bytes", "nulls"),
+            ("empty.array", "optional_string", "empty-arrays"),
+        ] {
+            let option = format!("{at}table.json.payload.{name}.behavior");
+            let keeps = options.choice(&option, &[("ignore", false), (value, true)]);
+            self.keeps.extend((keeps == Some(true) && self.expands).then_some(kept));
+        }
+        let adjustment = format!("{at}field.name.adjustment.mode");
+        if self.expands {
+            options.only(&adjustment, &["none"]);
+        }
+        options.pass_over(&adjustment);
+    }
+
+    pub fn write(&self, options: &mut Options, draft: &mut Draft, shared: &Shared, source: Source) {
+        self.check_formats(options, draft, shared);
+        if self.stops_at_update {
+            draft.note("The relay ignores an UPDATE of an outbox, where Debezium would stop.");
+        }
+        if matches!(source, Source::Table(table) if table.to_string().contains(char::is_uppercase))
+        {
+            draft.note("Debezium's lists ignore case. Check that outbox.table has the table's.");
+        }
+        let section = draft.add_outbox();
+        let mut keeps = self.keeps.clone();
+        match source {
+            Source::Table(table) => {
+                section.text("table", &spelling::table(table));
+                section.text("existing_rows", if shared.snapshots { "publish" } else { "skip" });
+            }
+            Source::Messages { prefix, keeps_nulls } => {
+                section.text("message_prefix", prefix);
+                keeps.extend(keeps_nulls.then_some("message-nulls"));
+            }
+        }
+        section.text("style", "debezium").text("topic", &self.topic);
+        if let Some((pattern, replacement)) = &self.rewrite {
+            section.text("topic_pattern", pattern).text("topic_replacement", replacement);
+        }
+        self.write_columns(section, shared);
+        if self.tombstone_on_empty {
+            section.plain("tombstone_on_empty", true);
+        }
+        if self.expands {
+            section.plain("expand", true);
+        }
+        section.list("expand_keeps", &keeps);
+        for mode in &shared.type_modes {
+            section.text(mode.key, mode.value);
+        }
+        write_encoding(section, shared);
+    }
+
+    fn write_columns(&self, section: &mut Section, shared: &Shared) {
+        for (role, column) in &self.columns {
+            section.text(&format!("columns.{role}"), column);
+        }
+        section.plain("columns.type", false).plain("columns.headers", false);
+        if self.headers.is_empty() {
+            section.plain("headers", false);
+        }
+        section.list("headers", &self.headers).list("envelope", &self.envelope);
+        if !self.envelope.is_empty() {
+            section.text("schema_prefix", shared.topic_prefix);
+        }
+        if self.ignores_missing {
+            section.text("missing_columns", "ignore");
+        }
+    }
+
+    fn check_formats(&self, options: &mut Options, draft: &mut Draft, shared: &Shared) {
+        let (at, value) = (&self.at, &shared.converters.value);
+        let expansion = format!("{at}table.expand.json.payload");
+        let placement = format!("{at}table.fields.additional.placement");
+        if value.format == Format::Text {
+            let problem = format!("makes a struct, which {} cannot write usefully", value.option);
+            for (is_set, option) in
+                [(self.expands, &expansion), (!self.envelope.is_empty(), &placement)]
+            {
+                if is_set {
+                    options.refuse(option, &problem, "use the JSON converter");
+                }
+            }
+        }
+        for mode in shared.name_modes.iter().filter(|_| !self.envelope.is_empty()) {
+            let fix =
+                "remove it if the topic prefix, the table and the routes are legal Avro names";
+            options.refuse(mode.option, "is not supported for an outbox's envelope", fix);
+        }
+        if value.format == Format::Avro && self.expands {
+            if !self.envelope.is_empty() {
+                let problem = "puts an envelope around a payload whose Avro schema is inferred";
+                options.refuse(&placement, problem, "move its fields to headers or the payload");
+            }
+            draft.note(format!(
+                "With {expansion}, Debezium infers an Avro schema from each payload. The relay \
+                 needs a declared one: it takes the latest in each topic's subject, or else name \
+                 a folder in encoding.schemas. Try sample payloads with `postrider schema validate`."
+            ));
+        }
+    }
+}
+
+fn write_encoding(section: &mut Section, shared: &Shared) {
+    let (key, value) = (&shared.converters.key, &shared.converters.value);
+    let name = |format, of_text| match format {
+        Format::Text => of_text,
+        Format::Json => "json",
+        Format::JsonWithSchema => "json-with-schema",
+        Format::Avro => "avro",
+    };
+    section.text("encoding.format", name(value.format, "raw"));
+    section.text("encoding.key_format", name(key.format, "text"));
+    let sides = [("key", key), ("value", value)].into_iter();
+    let raw: Vec<_> = sides.filter(|(_, it)| it.passes_bytes).map(|(side, _)| side).collect();
+    section.list("encoding.raw_bytes", &raw);
+}

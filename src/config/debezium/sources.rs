@@ -1,0 +1,199 @@
+//! Which tables are outboxes, which are published as they change, and whether messages count.
+
+use super::converters::Converters;
+use super::draft::Draft;
+use super::lists::{self, Captured};
+use super::modes::{self, Mode};
+use super::options::Options;
+use super::outbox::{Router, Source};
+use super::tables::{self, Chosen};
+use super::transforms::{Chain, Transform};
+use crate::config::spelling;
+use crate::model::TableName;
+
+/// What the outboxes and the tables have in common.
+pub struct Shared<'a> {
+    pub topic_prefix: &'a str,
+    /// `None` unless the slot is taken over.
+    pub publication: Option<&'a str>,
+    pub snapshots: bool,
+    /// Debezium's letters for the operations that it leaves out.
+    pub skipped: Vec<String>,
+    pub converters: Converters,
+    pub type_modes: Vec<Mode>,
+    pub name_modes: Vec<Mode>,
+}
+
+pub fn translate(
+    options: &mut Options,
+    draft: &mut Draft,
+    topic_prefix: &str,
+    publication: Option<&str>,
+) {
+    let shared = Shared {
+        topic_prefix,
+        publication,
+        snapshots: snapshots(options, draft) && publication.is_some(),
+        skipped: skipped_operations(options),
+        converters: Converters::read(options),
+        type_modes: modes::read(options, &modes::OF_TYPES),
+        name_modes: modes::read(options, &modes::OF_NAMES),
+    };
+    let chain = Chain::read(options);
+    let mut captured = Captured::read(options);
+    single_out_by_predicates(options, &chain, &mut captured, topic_prefix);
+
+    let mut chosen = Chosen::default();
+    let mut outboxes = Vec::new();
+    for table in &captured.named {
+        match chain.decider(Some(&format!("{topic_prefix}.{table}"))) {
+            Some(Transform::Route(router)) => outboxes.push((table, router)),
+            other => chosen.add(options, table_item(table), other),
+        }
+    }
+    for pattern in &captured.patterns {
+        match chain.decider(None) {
+            Some(Transform::Route(_)) => options.refuse(
+                "table.include.list",
+                "does not name each outbox",
+                "list them as schema.table, without patterns; for messages alone, set \
+                 table.exclude.list to .*",
+            ),
+            other => chosen.add(options, pattern.item(), other),
+        }
+    }
+    for (table, router) in &outboxes {
+        router.write(options, draft, &shared, Source::Table(table));
+    }
+    let has_messages = messages(options, draft, &chain, &shared);
+    if !captured.patterns.is_empty() {
+        chosen.exclude.extend(captured.excluded.iter().map(lists::Pattern::item));
+        chosen.exclude.extend(outboxes.iter().map(|(table, _)| spelling::table(table)));
+    } else if captured.named.is_empty() && !has_messages {
+        options.refuse("table.include.list", "leaves nothing to publish", "check the lists");
+    }
+    let outboxes: Vec<(&TableName, &Router)> = outboxes.iter().map(|it| (it.0, &**it.1)).collect();
+    tables::translate(options, draft, &shared, &chosen, &outboxes);
+    shared.converters.write_registry(draft);
+}
+
+/// Debezium's lists ignore case, and a name with capitals often stands for one without.
+fn table_item(table: &TableName) -> String {
+    match table.to_string() {
+        name if name.contains(char::is_uppercase) => format!("/{}/", regex::escape(&name)),
+        _ => spelling::table(table),
+    }
+}
+
+/// Of the tables that a pattern takes, those that a predicate names fare differently.
+fn single_out_by_predicates(
+    options: &mut Options,
+    chain: &Chain,
+    captured: &mut Captured,
+    topic_prefix: &str,
+) {
+    for predicate in &chain.predicates {
+        if !captured.patterns.is_empty() && predicate.may_match_several_tables() {
+            let problem = "is a pattern, and so is table.include.list";
+            options.refuse(&predicate.option, problem, "name the tables in one of the two");
+        }
+        if let Some(table) = predicate.named(topic_prefix).as_deref().and_then(lists::table_name) {
+            // The predicate minds case, so it has the table's true name.
+            let is_same =
+                |it: &&mut TableName| it.to_string().eq_ignore_ascii_case(&table.to_string());
+            match captured.named.iter_mut().find(is_same) {
+                Some(listed) => *listed = table,
+                None => captured.single_out(table),
+            }
+        }
+    }
+}
+
+/// Says whether messages make an outbox.
+fn messages(options: &mut Options, draft: &mut Draft, chain: &Chain, shared: &Shared) -> bool {
+    const INCLUDE: &str = "message.prefix.include.list";
+    const EXCLUDE: &str = "message.prefix.exclude.list";
+    let topic = format!("{}.message", shared.topic_prefix);
+    let mut steps = chain.of(Some(&topic));
+    let decoding = steps.find_map(|transform| match transform {
+        Transform::Decode { keeps_nulls } => Some(*keeps_nulls),
+        _ => None,
+    });
+    let (keeps_nulls, router) = match (decoding, steps.next()) {
+        (Some(keeps_nulls), Some(Transform::Route(router))) => (keeps_nulls, router),
+        (Some(_), _) => {
+            let fix = "the relay publishes messages only as outbox events";
+            options.refuse("transforms", "decodes messages without an EventRouter next", fix);
+            return true;
+        }
+        (None, _) => {
+            options.unsupported(INCLUDE, "the relay publishes messages only as outbox events");
+            options.pass_over(EXCLUDE);
+            return false;
+        }
+    };
+    options.unsupported(EXCLUDE, "list the prefixes that count in message.prefix.include.list");
+    let patterns: Vec<_> =
+        lists::patterns(options, INCLUDE).into_iter().map(|it| it.text).collect();
+    let prefix = if patterns.is_empty() {
+        draft.note(
+            "Every logical message counts as an event, whichever tool wrote it. Narrow \
+             outbox.message_prefix if you can.",
+        );
+        "/.*/".to_owned()
+    } else {
+        format!("/{}/", patterns.join("|"))
+    };
+    router.write(options, draft, shared, Source::Messages { prefix: &prefix, keeps_nulls });
+    true
+}
+
+/// Whether a new slot begins with the rows that exist.
+fn snapshots(options: &mut Options, draft: &mut Draft) -> bool {
+    const BY_OPTIONS: &str = "snapshot.mode.configuration.based.";
+    if options.peek("snapshot.mode") == Some("configuration_based") {
+        options.take("snapshot.mode");
+        options.only(&format!("{BY_OPTIONS}snapshot.data"), &["false"]);
+        if options.flag(&format!("{BY_OPTIONS}start.stream")) != Some(true) {
+            options.refuse(&format!("{BY_OPTIONS}start.stream"), "is off", "the relay streams");
+        }
+        return false;
+    }
+    if options.peek("snapshot.mode") == Some("when_needed") {
+        draft.note(
+            "If WAL is lost, the relay blocks and says so. Debezium's snapshot.mode would take a \
+             new snapshot unasked.",
+        );
+    }
+    let modes = [
+        ("initial", true),
+        ("when_needed", true),
+        ("exported", true),
+        ("no_data", false),
+        ("never", false),
+    ];
+    let snapshots = options.choice("snapshot.mode", &modes).unwrap_or(true);
+    if snapshots {
+        for option in ["snapshot.include.collection.list", "snapshot.select.statement.overrides"] {
+            let fix = "the relay snapshots whole tables; for a takeover, set snapshot.mode=no_data";
+            options.unsupported(option, fix);
+        }
+    }
+    snapshots
+}
+
+fn skipped_operations(options: &mut Options) -> Vec<String> {
+    let option = "skipped.operations";
+    if options.peek(option).is_none() {
+        return vec!["t".into()];
+    }
+    let skipped: Vec<_> = options.list(option).iter().map(|it| it.to_lowercase()).collect();
+    if !skipped.iter().all(|it| ["r", "u", "d", "t", "none"].contains(&it.as_str())) {
+        options.refuse(
+            option,
+            "has a value that is not supported",
+            "the relay never skips inserts",
+        );
+    }
+    skipped
+}

@@ -1,0 +1,157 @@
+//! The options for a table's changes, as `[tables]`.
+
+use super::converters::{Converter, Format};
+use super::draft::{Draft, Section};
+use super::lists::{self, Pattern};
+use super::options::Options;
+use super::outbox::Router;
+use super::sources::Shared;
+use super::transforms::Transform;
+use crate::model::TableName;
+
+/// The tables that are no outboxes.
+#[derive(Default)]
+pub struct Chosen {
+    include: Vec<String>,
+    pub exclude: Vec<String>,
+    /// For bare rows, whether the transform keeps tombstones.
+    unwrapped: Option<bool>,
+}
+
+impl Chosen {
+    pub fn add(&mut self, options: &mut Options, item: String, decider: Option<&Transform>) {
+        let unwrapped = match decider {
+            Some(Transform::Unwrap { tombstones }) => Some(*tombstones),
+            _ => None,
+        };
+        if !self.include.is_empty() && unwrapped != self.unwrapped {
+            let problem = "unwraps some tables otherwise than the rest";
+            options.refuse("transforms", problem, "split the connector in two");
+        }
+        self.unwrapped = unwrapped;
+        self.include.push(item);
+    }
+}
+
+/// Reads the options of ExtractNewRecordState.
+pub fn unwrap_keeps_tombstones(options: &mut Options, at: &str) -> bool {
+    for name in ["add.fields", "add.headers", "route.by.field", "drop.fields.header.name"] {
+        options
+            .unsupported(&format!("{at}{name}"), "the relay gives the envelope or the row alone");
+    }
+    for start in ["add.fields.prefix", "add.headers.prefix", "drop.fields."] {
+        options.pass_over_all(&format!("{at}{start}"));
+    }
+    options.only(&format!("{at}replace.null.with.default"), &["true"]);
+    let [mode, old_mode, old_flag] =
+        ["delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"]
+            .map(|name| format!("{at}{name}"));
+    if options.has(&mode) {
+        options.pass_over(&old_mode);
+        options.pass_over(&old_flag);
+    }
+    // With these values, releases that read the old options do what those that ignore them do.
+    for (option, harmless) in [(old_mode, "drop"), (old_flag, "false")] {
+        if options.text(&option).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
+            let fix = "say what yours does with delete.tombstone.handling.mode";
+            options.refuse(&option, "is read only by older releases of Debezium", fix);
+        }
+    }
+    let modes = [("tombstone", true), ("delete-to-tombstone", true), ("drop", false)];
+    options.choice(&mode, &modes).unwrap_or(true)
+}
+
+pub fn translate(
+    options: &mut Options,
+    draft: &mut Draft,
+    shared: &Shared,
+    chosen: &Chosen,
+    outboxes: &[(&TableName, &Router)],
+) {
+    let [included, excluded] =
+        ["column.include.list", "column.exclude.list"].map(|it| lists::patterns(options, it));
+    check_outbox_columns(options, outboxes, &included, &excluded);
+    if chosen.include.is_empty() {
+        return;
+    }
+    if shared.skipped.iter().any(|operation| operation == "u" || operation == "d") {
+        let fix = "the relay publishes every insert, update and delete of a table";
+        options.refuse("skipped.operations", "has a value that is not supported", fix);
+    }
+    let items = |patterns: &[Pattern]| patterns.iter().map(Pattern::item).collect::<Vec<_>>();
+    let section = draft.section("tables");
+    section.list("include", &chosen.include).list("exclude", &chosen.exclude);
+    section.list("include_columns", &items(&included)).list("exclude_columns", &items(&excluded));
+    if let Some(publication) = shared.publication {
+        section.text("publication", publication);
+    }
+    section.text("topic_prefix", shared.topic_prefix);
+    section.text("existing_rows", if shared.snapshots { "takeover" } else { "skip" });
+    let tombstones = options.flag("tombstones.on.delete").unwrap_or(true);
+    section.plain("tombstones", chosen.unwrapped.unwrap_or(tombstones));
+    if chosen.unwrapped.is_some() {
+        section.text("record", "row");
+    } else if !shared.skipped.iter().any(|operation| operation == "t") {
+        section.plain("truncates", true);
+    }
+    for mode in shared.type_modes.iter().chain(&shared.name_modes) {
+        section.text(mode.key, mode.value);
+    }
+    if write_values(options, section, shared) {
+        draft.note(
+            "As in Debezium, a column of an unknown type is left out. tables.unknown_types = \
+             \"text\" would publish it.",
+        );
+    }
+}
+
+/// Says whether columns of unknown types are left out.
+fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -> bool {
+    let (key, value) = (&shared.converters.key, &shared.converters.value);
+    if value.format == Format::Text {
+        let fix = "the relay can do the JSON and Avro converters";
+        options.refuse(&value.option, "is not supported for a table's changes", fix);
+    }
+    let name = |converter: &Converter| match converter.format {
+        Format::Text => "text",
+        Format::Json => "json",
+        Format::JsonWithSchema => "json-with-schema",
+        Format::Avro => "avro",
+    };
+    section.text("format", name(value)).text("key_format", name(key));
+    section.plain("replace_nulls", value.replaces_nulls).plain("debezium_quirks", true);
+    let option = "unavailable.value.placeholder";
+    match options.text(option) {
+        Some(text) if text.starts_with("hex:") => options.refuse(option, "is in hex", "write text"),
+        Some(text) => drop(section.text("unavailable_value", &text)),
+        None => {}
+    }
+    options.only("money.fraction.digits", &["2"]);
+    options.only("skip.messages.without.change", &["false"]);
+    options.only("include.schema.comments", &["false"]);
+    options.unsupported("message.key.columns", "the relay keys a table by its primary key");
+    let omits = options.flag("include.unknown.datatypes") != Some(true);
+    section.text("unknown_types", if omits { "omit" } else { "bytes" });
+    omits
+}
+
+/// The router would not see a column that the lists leave out.
+fn check_outbox_columns(
+    options: &mut Options,
+    outboxes: &[(&TableName, &Router)],
+    included: &[Pattern],
+    excluded: &[Pattern],
+) {
+    for (table, router) in outboxes {
+        for column in &router.used_columns {
+            let takes = |pattern: &Pattern| pattern.matches(&format!("{table}.{column}"));
+            let option = match (excluded.iter().any(takes), included.iter().any(takes)) {
+                (true, _) => "column.exclude.list",
+                (_, false) if !included.is_empty() => "column.include.list",
+                _ => continue,
+            };
+            let problem = "leaves out a column that the EventRouter names";
+            options.refuse(option, problem, "remove that column from the router's options");
+        }
+    }
+}

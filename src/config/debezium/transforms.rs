@@ -1,0 +1,131 @@
+//! The chain of transforms, and what it makes of each topic's records.
+
+use super::lists::literal;
+use super::options::Options;
+use super::outbox::Router;
+use super::tables;
+use crate::config::rewrite::Pattern;
+
+const ROUTER: &str = "io.debezium.transforms.outbox.EventRouter";
+const UNWRAP: &str = "io.debezium.transforms.ExtractNewRecordState";
+const DECODE: &str =
+    "io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent";
+const TOPIC_NAME_MATCHES: &str = "org.apache.kafka.connect.transforms.predicates.TopicNameMatches";
+
+pub enum Transform {
+    Route(Box<Router>),
+    Unwrap { tombstones: bool },
+    Decode { keeps_nulls: bool },
+}
+
+pub struct Predicate {
+    pub option: String,
+    pub text: String,
+    pattern: Pattern,
+}
+
+struct Step {
+    transform: Transform,
+    predicate: Option<usize>,
+    negate: bool,
+}
+
+pub struct Chain {
+    steps: Vec<Step>,
+    pub predicates: Vec<Predicate>,
+}
+
+/// Kafka Connect takes a class by its last name too.
+pub fn is_class(written: &str, class: &str) -> bool {
+    written == class || class.rsplit('.').next() == Some(written)
+}
+
+impl Chain {
+    pub fn read(options: &mut Options) -> Chain {
+        let mut chain = Chain { steps: Vec::new(), predicates: Vec::new() };
+        for alias in options.list("transforms") {
+            let at = format!("transforms.{alias}.");
+            let Some(transform) = transform(options, &at) else {
+                options.forget_all(&at);
+                continue;
+            };
+            let negate = options.flag(&format!("{at}negate")).unwrap_or(false);
+            let predicate = options.text(&format!("{at}predicate"));
+            let predicate = predicate.and_then(|alias| chain.predicate(options, &alias));
+            options.pass_over(&format!("{at}plugin.version"));
+            chain.steps.push(Step { transform, predicate, negate });
+            for option in options.names_below(&at) {
+                options.refuse_unknown(&option);
+            }
+        }
+        // What no chain names, Kafka Connect never reads.
+        options.take("predicates");
+        options.pass_over_all("transforms.");
+        options.pass_over_all("predicates.");
+        chain
+    }
+
+    fn predicate(&mut self, options: &mut Options, alias: &str) -> Option<usize> {
+        let [class, option] = ["type", "pattern"].map(|name| format!("predicates.{alias}.{name}"));
+        if let Some(index) = self.predicates.iter().position(|known| known.option == option) {
+            return Some(index);
+        }
+        if !options.text(&class).is_some_and(|class| is_class(&class, TOPIC_NAME_MATCHES)) {
+            options.refuse(&class, "is not supported", "the relay can do TopicNameMatches");
+            return None;
+        }
+        let text = options.required(&option);
+        let pattern =
+            Pattern::new(&text).map_err(|it| options.refuse(&option, it.problem, it.fix)).ok()?;
+        self.predicates.push(Predicate { option, text, pattern });
+        Some(self.predicates.len() - 1)
+    }
+
+    /// The transforms that apply to a topic's records. `None` is a topic that no predicate matches.
+    pub fn of(&self, topic: Option<&str>) -> impl Iterator<Item = &Transform> {
+        let applies = move |step: &&Step| {
+            step.predicate.is_none_or(|index| {
+                let pattern = &self.predicates[index].pattern;
+                topic.is_some_and(|topic| pattern.matches(topic)) != step.negate
+            })
+        };
+        self.steps.iter().filter(applies).map(|step| &step.transform)
+    }
+
+    /// The first transform that opens a change's envelope. The others pass what it gives.
+    pub fn decider(&self, topic: Option<&str>) -> Option<&Transform> {
+        self.of(topic).find(|transform| !matches!(transform, Transform::Decode { .. }))
+    }
+}
+
+impl Predicate {
+    /// `schema.table`, or the like, if this is meant for one topic of the connector's.
+    pub fn named(&self, topic_prefix: &str) -> Option<String> {
+        Some(literal(&self.text)?.strip_prefix(topic_prefix)?.strip_prefix('.')?.to_owned())
+    }
+
+    pub fn may_match_several_tables(&self) -> bool {
+        let is_heartbeat = self.text.trim_start_matches('^').starts_with("__debezium-heartbeat");
+        literal(&self.text).is_none() && (!is_heartbeat || self.text.contains('|'))
+    }
+}
+
+fn transform(options: &mut Options, at: &str) -> Option<Transform> {
+    let option = format!("{at}type");
+    let class = options.required(&option);
+    if is_class(&class, ROUTER) {
+        Some(Transform::Route(Router::read(options, at).into()))
+    } else if is_class(&class, UNWRAP) {
+        Some(Transform::Unwrap { tombstones: tables::unwrap_keeps_tombstones(options, at) })
+    } else if is_class(&class, DECODE) {
+        let keeps_nulls = options.flag(&format!("{at}fields.null.include")).unwrap_or(false);
+        Some(Transform::Decode { keeps_nulls })
+    } else {
+        if !class.is_empty() {
+            let fix = "the relay can do EventRouter, ExtractNewRecordState and \
+                       DecodeLogicalDecodingMessageContent";
+            options.refuse(&option, "is not supported", fix);
+        }
+        None
+    }
+}

@@ -1,0 +1,3 @@
+//! From Debezium to the relay, and back.
+
+mod rig;

@@ -1,0 +1,11 @@
+//! Real Debezium, and the rig that holds its records against the relay's.
+
+mod comparison;
+mod connector;
+mod parity;
+mod worker;
+
+pub use comparison::Comparison;
+pub use connector::Connector;
+pub use parity::{Pair, Parity};
+pub use worker::Worker;

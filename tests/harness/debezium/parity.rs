@@ -1,0 +1,187 @@
+//! Debezium and the relay that is imported from its connector, over the same statements.
+//!
+//! ```text
+//! let parity = Parity::new();
+//! parity.db.execute("CREATE TABLE customers (id int PRIMARY KEY)");
+//! let pair = parity.start("table.include.list=public.customers");
+//! parity.db.execute("INSERT INTO customers VALUES (1)");
+//! pair.finish().assert_same();
+//! ```
+//!
+//! Both write to the shared broker. A last transform moves Debezium's records to topics of their
+//! own, after every name inside them has been settled.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::thread;
+
+use super::{Comparison, Connector, Worker};
+use crate::harness::{Database, Folder, Kafka, Lsn, Output, Postgres, Record, Relay};
+
+/// The prefix of a message that makes no record. A heartbeat then takes Debezium's slot past it.
+const FENCE: &str = "parity-fence";
+const HEARTBEATS: &str = "__debezium-heartbeat";
+
+pub struct Parity {
+    pub db: Database,
+    pub postgres: Arc<Postgres>,
+    pub kafka: Arc<Kafka>,
+}
+
+impl Parity {
+    /// An empty database on the shared servers.
+    pub fn new() -> Self {
+        let postgres = thread::scope(|scope| {
+            scope.spawn(Worker::shared);
+            Postgres::shared()
+        });
+        Self { db: postgres.create_database(), postgres, kafka: Kafka::shared() }
+    }
+
+    /// Takes the lines of a [`Connector`], and returns once both stream. Each topic's name must
+    /// contain the pair's.
+    #[track_caller]
+    pub fn start(&self, lines: &str) -> Pair<'_> {
+        let mut pair = self.start_debezium(lines);
+        pair.start_relay(&[]);
+        pair
+    }
+
+    #[track_caller]
+    pub fn start_debezium(&self, lines: &str) -> Pair<'_> {
+        let connector = Connector::new(&self.postgres, &self.db, lines);
+        let (name, folder) = (connector.name.clone(), Folder::new("pair"));
+        let pair =
+            Pair { name, connector, folder, variables: Vec::new(), relay: None, parity: self };
+        pair.rigged().start(Worker::shared());
+        pair
+    }
+}
+
+impl Drop for Parity {
+    fn drop(&mut self) {
+        self.postgres.discard(&self.db);
+    }
+}
+
+pub struct Pair<'a> {
+    pub name: String,
+    pub connector: Connector,
+    pub folder: Folder,
+    variables: Vec<(String, String)>,
+    relay: Option<Relay>,
+    parity: &'a Parity,
+}
+
+impl Pair<'_> {
+    /// The connector as Debezium gets it.
+    fn rigged(&self) -> Connector {
+        let mut rigged = self.connector.clone();
+        let chain = rigged.options.get("transforms").map_or(String::new(), |it| format!("{it},"));
+        rigged.set(&format!(
+            "transforms={chain}aside
+            transforms.aside.type=org.apache.kafka.connect.transforms.RegexRouter
+            transforms.aside.regex=(.+)
+            transforms.aside.replacement={}$1
+            heartbeat.interval.ms=200",
+            self.aside()
+        ));
+        if !rigged.options.contains_key("message.prefix.include.list") {
+            rigged.set(&format!("message.prefix.exclude.list={FENCE}"));
+        }
+        // A binary converter fails on a heartbeat, unless it can hand it on.
+        for converter in ["key.converter", "value.converter"] {
+            if rigged.options[converter].starts_with("io.debezium.converters.") {
+                let delegate = rigged.options.entry(format!("{converter}.delegate.converter.type"));
+                delegate.or_insert("org.apache.kafka.connect.storage.StringConverter".into());
+            }
+        }
+        rigged
+    }
+
+    fn aside(&self) -> String {
+        format!("by-{}.", self.name)
+    }
+
+    fn relay_slot(&self) -> String {
+        format!("{}_relay", self.name)
+    }
+
+    /// On a slot of its own, and Debezium's publication.
+    #[track_caller]
+    pub fn start_relay(&mut self, variables: &[(&str, &str)]) {
+        self.variables = variables.iter().map(|it| (it.0.into(), it.1.into())).collect();
+        self.connector.import_into(&self.folder);
+        let relay = self.relay.insert(Relay::spawn(&mut self.command(&["run"])));
+        relay.wait_for_state("streaming");
+    }
+
+    pub fn relay(&self) -> &Relay {
+        self.relay.as_ref().expect("the relay was not started")
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.connector.relay_command(&self.folder, arguments);
+        command.env("POSTRIDER_POSTGRES__SLOT", self.relay_slot());
+        command.env("POSTRIDER_POSTGRES__SCHEMA", self.relay_slot()).envs(self.variables.clone());
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Output {
+        Relay::run(&self.command(arguments), "")
+    }
+
+    /// Waits until both have published all that is committed now.
+    #[track_caller]
+    pub fn catch_up(&self) {
+        let db = &self.parity.db;
+        let fence = format!("SELECT pg_logical_emit_message(true, '{FENCE}', '') - '0/0'");
+        let target = Some(db.number(&fence) as Lsn);
+        Worker::shared().wait_until(&self.name, "Debezium to catch up", || {
+            db.slot_position(&self.connector.options["slot.name"]) >= target
+        });
+        if let Some(relay) = &self.relay {
+            relay.wait_until("the relay to catch up", || {
+                db.slot_position(&self.relay_slot()) >= target && relay.is_in("streaming")
+            });
+        }
+    }
+
+    #[track_caller]
+    pub fn finish(self) -> Comparison {
+        self.catch_up();
+        let (kafka, aside) = (&self.parity.kafka, self.aside());
+        let is_ours = |topic: &&String| {
+            topic.contains(&self.name)
+                && !topic.contains(HEARTBEATS)
+                && !topic.ends_with(".checkpoint")
+        };
+        let topics = kafka.topics();
+        let records = thread::scope(|scope| {
+            let read = |topic: &String| {
+                let topic = topic.clone();
+                scope.spawn(move || kafka.read(&topic))
+            };
+            let readers: Vec<_> = topics.iter().filter(is_ours).map(read).collect();
+            readers.into_iter().flat_map(|reader| reader.join().unwrap()).collect::<Vec<_>>()
+        });
+        let mut comparison = Comparison::default();
+        for record in records {
+            match record.topic.strip_prefix(&aside).map(String::from) {
+                Some(topic) => comparison.debezium.push(Record { topic, ..record }),
+                None => comparison.postrider.push(record),
+            }
+        }
+        for records in [&mut comparison.debezium, &mut comparison.postrider] {
+            records.sort_by(|a, b| a.topic.cmp(&b.topic));
+        }
+        comparison
+    }
+}
+
+impl Drop for Pair<'_> {
+    fn drop(&mut self) {
+        Worker::shared().try_remove(&self.name);
+    }
+}
