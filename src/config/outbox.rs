@@ -11,7 +11,7 @@ use super::values::{Flaw, Values, flaw};
 use super::{Choice, encoding, names, style, tables};
 use crate::model::{Fault, TableName, printable};
 
-pub const EXISTING_ROWS: [(&str, ExistingRows); 2] =
+const EXISTING_ROWS: [(&str, ExistingRows); 2] =
     [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
 const DEFAULT_HEADERS: [&str; 4] = ["type", "correlation_id", "traceparent", "tracestate"];
 const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);

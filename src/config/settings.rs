@@ -29,6 +29,12 @@ pub struct Config {
     pub otlp: Option<Otlp>,
 }
 
+impl Config {
+    pub fn reads_messages(&self) -> bool {
+        self.outboxes.iter().any(|outbox| outbox.message_prefix.is_some())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Otlp {
     /// Where spans are posted, path included. Without a login.

@@ -2,10 +2,10 @@
 
 use regex::{Regex, RegexBuilder};
 
-use super::settings::{ExistingRows, Postgres};
+use super::names;
+use super::settings::Postgres;
 use super::table_records::{self, TableRecords};
 use super::values::{Flaw, Values, flaw, missing};
-use super::{names, outbox};
 use crate::model::{Fault, TableName};
 
 /// Bounds what one pattern compiles to.
@@ -22,7 +22,10 @@ pub struct Tables {
     /// Whether the publication is named after the relay, which may then add and drop its tables.
     pub owns_publication: bool,
     pub topic_prefix: String,
-    pub existing_rows: ExistingRows,
+    /// Whether the rows that a table has when the relay takes it up are published.
+    pub snapshots: bool,
+    /// Whether they are left out at a first start on a slot that another reader has used.
+    pub takes_over: bool,
     /// Whether a record holds the row alone, without the envelope.
     pub bare_rows: bool,
     pub tombstones: bool,
@@ -93,6 +96,9 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         let fix = "remove it, or set tables.record = \"envelope\"";
         return Err(values.fault("tables.truncates", "needs the envelope: it has no row", fix));
     }
+    let ways = [("publish", (true, false)), ("skip", (false, true)), ("takeover", (true, true))];
+    let (snapshots, takes_over) =
+        values.choice("tables.existing_rows", &ways)?.unwrap_or(ways[0].1);
     let publication = values.parsed("tables.publication", names::identifier)?;
     let own_publication = || {
         names::identifier(&format!("{}_tables", postgres.slot))
@@ -106,9 +112,8 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         owns_publication: publication.is_none(),
         publication: publication.map_or_else(own_publication, Ok)?,
         topic_prefix: values.parsed("tables.topic_prefix", names::topic)?.unwrap_or(name.into()),
-        existing_rows: values
-            .choice("tables.existing_rows", &outbox::EXISTING_ROWS)?
-            .unwrap_or(ExistingRows::Publish),
+        snapshots,
+        takes_over,
         bare_rows,
         tombstones: values.boolean("tables.tombstones")?.unwrap_or(true),
         truncates,

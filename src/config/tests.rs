@@ -223,8 +223,11 @@ fn no_key_repeats_a_secret_in_its_error() {
 #[test]
 fn every_listed_key_is_read() {
     for key in keys::KEYS.iter().map(|key| key.replace('*', "linger.ms")) {
-        let storage = [("LARGE_PAYLOADS__URL", "s3://b")];
-        let variables = if key == "large_payloads.url" { &storage[..0] } else { &storage[..] };
+        let variables: &[_] = match key.split_once('.') {
+            Some(("large_payloads", name)) if name != "url" => &[("LARGE_PAYLOADS__URL", "s3://b")],
+            Some(("tables", name)) if name != "include" => &[("TABLES__INCLUDE", "t")],
+            _ => &[],
+        };
         let fault = with(&format!("{key} = [[]]"), variables).expect_err(&key);
         assert!(fault.what.contains(&key), "{key}: {fault}");
     }

@@ -85,7 +85,7 @@ pub struct StoredLetter {
     pub event_id: String,
     pub outbox: String,
     pub commit_time_ms: i64,
-    columns: Map<String, Value>,
+    pub columns: Map<String, Value>,
     pub payload: Option<Vec<u8>>,
 }
 

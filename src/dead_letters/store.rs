@@ -151,6 +151,17 @@ impl Store {
         Ok(row.get::<_, i64>(0).cast_unsigned())
     }
 
+    /// Whether a letter for `topic` is open before `position`.
+    pub async fn has_open(&mut self, topic: &str, position: Position) -> Result<bool, Fault> {
+        self.flush().await?;
+        let statement = format!(
+            "SELECT FROM {} WHERE relay = $1 AND closed_at IS NULL AND topic = $5
+               AND (era, lsn, ordinal) < ($2, $3::text::pg_lsn, $4) LIMIT 1",
+            self.letters
+        );
+        Ok(!self.at(position, "look for dead letters", &statement, &[&topic]).await?.is_empty())
+    }
+
     /// Why the event at `position` is a letter.
     pub async fn reason_at(&self, position: Position) -> Result<Option<BadEvent>, Fault> {
         let statement = format!(

@@ -208,8 +208,7 @@ impl Report {
     /// Settles the state, the leader and the lag in seconds.
     fn judge(&mut self, postgres: Option<&PostgresSample>, kafka: &KafkaFacts) {
         let age_ms = kafka.written_ms.map(|written| (now_ms() - written).max(0));
-        let is_snapshotting =
-            kafka.checkpoint.as_ref().is_some_and(|it| !it.pending_tables.is_empty());
+        let is_snapshotting = kafka.checkpoint.as_ref().is_some_and(|it| it.is_snapshotting());
         let flowing = if is_snapshotting { State::Snapshotting } else { State::Streaming };
         let Some(postgres) = postgres else {
             if age_ms.is_some_and(|age| age < RECENT_CHECKPOINT_MS) {

@@ -105,15 +105,20 @@ impl<'a> Scene<'a> {
         // A slot made before its publication would leave a new gap.
         let provision = Provision { config, database: &self.database };
         provision.tables(false).await?;
+        provision.ensure_tables(false).await?;
         provision.ensure_publication(false).await?;
         provision.coverage().await?;
 
         let Locked { mut replication, situation } = self.locked;
         let mut next = situation.fresh_checkpoint(stored.term + 1, new_lineage());
+        // It knows of no table's changes, so each table gets a new snapshot.
         next.pending_tables = stored.pending_tables;
         next.unpublished = stored.unpublished;
         if next.source.system_id != stored.source.system_id {
             next.unpublished.forget_xids();
+        }
+        if shown.way_on != WayOn::WithNewSlot {
+            next.source.reading = situation.reading_after(&stored.source.reading);
         }
         if shown.way_on == WayOn::AtCheckpoint {
             next.position = stored.position;

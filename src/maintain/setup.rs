@@ -10,6 +10,7 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog, publication, slot};
 use crate::relay::Relay;
 use crate::relay::provision::Provision;
+use crate::relay::tables::Survey;
 
 /// Something that is missing, and how it is made.
 pub enum Step {
@@ -42,6 +43,12 @@ pub async fn postgres_steps(
         installed = Installed::find(database, &settings.schema).await?;
         has_slot = slot::find(database, &settings.slot).await?.is_some();
         has_publication = publication::exists(database, name).await?;
+        if let Some((what, sql)) =
+            Survey::take(config, database).await?.map_or(Ok(None), |it| it.step())?
+        {
+            has_publication |= config.tables.as_ref().is_some_and(|it| it.publication == *name);
+            add(what, sql);
+        }
         for table in config.outboxes.iter().map(|outbox| &outbox.table) {
             if publication::coverage(database, name, table)
                 .await?
@@ -153,6 +160,7 @@ impl Setup {
         let mut leaves_slot = false;
         // A slot that was lost is no first start's business, and the attempt will say so.
         if slot.is_some() && !has_begun(&cluster, &config).await? {
+            leaves_slot = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
             for outbox in
                 config.outboxes.iter().filter(|o| o.existing_rows != Some(ExistingRows::Skip))
             {
@@ -182,7 +190,9 @@ impl Setup {
 
     /// Fails if the publication has a flaw that only its owner should mend.
     pub async fn verify(&self) -> Result<(), Fault> {
-        Provision { config: &self.config, database: &self.database }.coverage().await.map(drop)
+        let provision = Provision { config: &self.config, database: &self.database };
+        provision.ensure_tables(true).await?;
+        provision.coverage().await.map(drop)
     }
 }
 

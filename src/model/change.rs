@@ -2,7 +2,7 @@
 
 use tokio_postgres::types::Type;
 
-use super::TableName;
+use super::{Cell, TableName};
 
 /// A table's shape at the time its rows were written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,3 +48,31 @@ impl RelationColumn {
 
 /// An inserted row: each column in PostgreSQL's text form, in the order of its [`Relation`].
 pub type Row<'a> = [Option<&'a str>];
+
+/// An insert, an update or a delete.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Change<'a> {
+    pub is_insert: bool,
+    /// An update has it only if the replica identity changed, or is the full row.
+    pub before: Option<Vec<Cell<'a>>>,
+    pub after: Option<Vec<Cell<'a>>>,
+}
+
+impl<'a> Change<'a> {
+    pub const MOST_POSITIONS: usize = 3;
+
+    pub fn insert(row: &Row<'a>) -> Self {
+        let after = row.iter().map(|value| Cell::from(*value)).collect();
+        Change { is_insert: true, before: None, after: Some(after) }
+    }
+
+    /// One for each record that it could give: a delete, its tombstone, and the row under a new
+    /// key. It depends on the WAL alone, so that no setting or catalog renumbers a transaction.
+    pub fn positions(&self) -> usize {
+        2 * usize::from(self.before.is_some()) + usize::from(self.after.is_some())
+    }
+
+    pub fn has_width(&self, columns: usize) -> bool {
+        self.before.iter().chain(&self.after).all(|row| row.len() == columns)
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Lsn, Position, Unpublished};
+use super::{Fault, Lsn, Position, TableState, Unpublished};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -23,8 +23,19 @@ pub struct Source {
     pub timeline: u32,
     pub database: String,
     pub slot: String,
+    #[serde(flatten)]
+    pub reading: Reading,
+}
+
+/// How the slot is read. Each part decides how a transaction's changes are numbered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// That of the outboxes comes first.
     pub publications: Vec<String>,
     pub messages: bool,
+    /// Whether a change has a position for each record that it could give, and not just one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tables: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +64,9 @@ pub struct Checkpoint {
     pub replayed_letters: Vec<i64>,
     #[serde(default, skip_serializing_if = "Unpublished::is_empty")]
     pub unpublished: Unpublished,
+    /// The tables whose changes are published.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tables: BTreeMap<String, TableState>,
 }
 
 #[derive(Serialize)]
@@ -74,6 +88,11 @@ impl Checkpoint {
     /// False for one that was stored ahead of the slot's creation.
     pub fn has_begun(&self) -> bool {
         self.position != Position::default()
+    }
+
+    /// Whether existing rows are still to be published.
+    pub fn is_snapshotting(&self) -> bool {
+        !self.pending_tables.is_empty() || self.tables.values().any(|it| it.snapshot.is_some())
     }
 
     pub fn to_json(&self) -> Vec<u8> {
@@ -114,6 +133,15 @@ mod tests {
         let checkpoint = Checkpoint::from_json(VERSION_1.as_bytes()).unwrap();
         assert_eq!(checkpoint.position, Position { lsn: Lsn(0x1_0000_00A0), ordinal: 3 });
         assert_eq!(checkpoint.to_json(), VERSION_1.as_bytes());
+    }
+
+    #[test]
+    fn version_1_with_tables_is_read_whole_and_written_back_unchanged() {
+        let tables = r#"[9],"tables":{"public.a":{"mark":"1.2"},"public.b":{"mark":"3.4","snapshot":{"last_key":[["id","7"]],"rows":5,"estimated_rows":9}}}"#;
+        let json = VERSION_1.replace("[9]", tables).replace("false}", r#"false,"tables":true}"#);
+        let checkpoint = Checkpoint::from_json(json.as_bytes()).unwrap();
+        assert!(checkpoint.source.reading.tables);
+        assert_eq!(checkpoint.to_json(), json.as_bytes());
     }
 
     #[test]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Lsn;
 
 /// One column's value, in PostgreSQL's text form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cell<'a> {
     Null,
     /// A large value that an update did not touch, and which the WAL therefore lacks.
@@ -59,6 +59,20 @@ pub enum Operation {
     Tombstone,
     Truncate,
     Read(SnapshotPlace),
+}
+
+impl Operation {
+    /// A dead letter's type.
+    pub fn name(self) -> &'static str {
+        match self {
+            Operation::Create => "create",
+            Operation::Update => "update",
+            Operation::Delete => "delete",
+            Operation::Tombstone => "tombstone",
+            Operation::Truncate => "truncate",
+            Operation::Read(_) => "read",
+        }
+    }
 }
 
 /// Where a row stands in a snapshot.

@@ -13,3 +13,9 @@ pub struct Shape {
     /// Places in `columns`, in the key's order. Empty for a table without a key.
     pub key: Vec<usize>,
 }
+
+impl Shape {
+    pub fn key_names(&self) -> impl Iterator<Item = &String> {
+        self.key.iter().map(|at| &self.columns[*at].name)
+    }
+}

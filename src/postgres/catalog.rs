@@ -37,7 +37,7 @@ pub async fn check_server(database: &Database) -> Result<i32, Fault> {
 pub async fn describe(database: &Database, table: &TableName) -> Result<Option<Relation>, Fault> {
     let rows = database
         .query(
-            "look up the outbox table",
+            "look up a table",
             "SELECT c.oid, a.attname::text, a.atttypid, a.atttypmod
              FROM pg_class c
              JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -14,6 +14,9 @@ pub mod slot;
 mod slot_health;
 mod snapshot;
 mod stream;
+pub mod table_catalog;
+mod table_rows;
+pub mod view;
 mod wire;
 
 pub use database::{Database, Params};
@@ -21,3 +24,4 @@ pub use replication::Replication;
 pub use slot_health::{Holder, SlotHealth};
 pub use snapshot::Snapshot;
 pub use stream::{ChangeStream, HangUp, StreamError};
+pub use table_rows::TableRows;

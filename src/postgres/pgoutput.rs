@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Lsn, Relation, RelationColumn, TableName};
+use crate::model::{Cell, Change, Lsn, Relation, RelationColumn, TableName};
 
 /// PostgreSQL counts time from the year 2000.
 pub const EPOCH_UNIX_MICROS: i64 = 946_684_800_000_000;
@@ -15,7 +15,8 @@ pub enum Message<'a> {
     },
     Begin {
         commit_lsn: Lsn,
-        commit_time_ms: i64,
+        commit_time_us: i64,
+        xid: u32,
     },
     Commit {
         end_lsn: Lsn,
@@ -25,8 +26,20 @@ pub enum Message<'a> {
         relation: u32,
         row: Vec<Option<&'a str>>,
     },
-    /// An update, a delete, a truncate or a logical message. Each takes up a position.
-    OtherChange,
+    /// An update or a delete.
+    Change {
+        relation: u32,
+        change: Change<'a>,
+    },
+    Truncate {
+        relations: Vec<u32>,
+    },
+    /// From `pg_logical_emit_message`.
+    Logical {
+        is_transactional: bool,
+        prefix: &'a [u8],
+        content: &'a [u8],
+    },
     /// A type's name or a transaction's origin.
     Remark,
 }
@@ -64,12 +77,18 @@ pub fn sent_at_us(frame: &[u8]) -> Option<i64> {
     Some(i64::from_be_bytes(*time).saturating_add(EPOCH_UNIX_MICROS))
 }
 
+/// The address of the WAL record behind a frame that holds a change.
+pub fn record_lsn(frame: &[u8]) -> Option<Lsn> {
+    Some(Lsn(u64::from_be_bytes(*frame.strip_prefix(b"w")?.first_chunk()?)))
+}
+
 fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
     match reader.u8()? {
         b'B' => {
             let commit_lsn = reader.lsn()?;
-            let micros = i64::from_be_bytes(reader.array()?).saturating_add(EPOCH_UNIX_MICROS);
-            Ok(Message::Begin { commit_lsn, commit_time_ms: micros.div_euclid(1000) })
+            let commit_time_us =
+                i64::from_be_bytes(reader.array()?).saturating_add(EPOCH_UNIX_MICROS);
+            Ok(Message::Begin { commit_lsn, commit_time_us, xid: reader.u32()? })
         }
         b'C' => {
             reader.take(1 + 8)?;
@@ -81,9 +100,31 @@ fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
             if reader.u8()? != b'N' {
                 return Err(Malformed("an insert without a new row"));
             }
-            Ok(Message::Insert { relation, row: parse_row(reader)? })
+            // Taking the mark of an unchanged TOAST value for NULL would publish a tombstone.
+            let row = parse_row(reader, |cell| match cell {
+                Cell::Unchanged => {
+                    Err(Malformed("an inserted value that is neither text nor NULL"))
+                }
+                cell => Ok(cell.text()),
+            })?;
+            Ok(Message::Insert { relation, row })
         }
-        b'U' | b'D' | b'T' | b'M' => Ok(Message::OtherChange),
+        kind @ (b'U' | b'D') => {
+            let relation = reader.u32()?;
+            Ok(Message::Change { relation, change: parse_change(reader, kind == b'U')? })
+        }
+        b'T' => {
+            let count = reader.u32()?;
+            let _options = reader.u8()?;
+            let relations = (0..count).map(|_| reader.u32()).collect::<Result<_, _>>()?;
+            Ok(Message::Truncate { relations })
+        }
+        b'M' => {
+            let is_transactional = reader.u8()? & 1 != 0;
+            let _own_lsn = reader.lsn()?;
+            let prefix = reader.until_zero()?;
+            Ok(Message::Logical { is_transactional, prefix, content: reader.counted()? })
+        }
         b'Y' | b'O' => Ok(Message::Remark),
         _ => Err(Malformed("a message of an unknown kind")),
     }
@@ -106,19 +147,39 @@ fn parse_relation(reader: &mut Reader<'_>) -> Result<Relation, Malformed> {
     Ok(Relation { oid, table, columns })
 }
 
-fn parse_row<'a>(reader: &mut Reader<'a>) -> Result<Vec<Option<&'a str>>, Malformed> {
+fn parse_change<'a>(reader: &mut Reader<'a>, is_update: bool) -> Result<Change<'a>, Malformed> {
+    let mut row = |tags: &[u8]| match reader.0.first() {
+        Some(tag) if tags.contains(tag) => {
+            reader.u8().and_then(|_| parse_row(reader, Ok)).map(Some)
+        }
+        _ => Ok(None),
+    };
+    let (before, mut after) = (row(b"KO")?, row(b"N")?);
+    if after.is_some() != is_update || !is_update && before.is_none() {
+        return Err(Malformed("an update or a delete without its row"));
+    }
+    // The old row has an unchanged value that is part of the replica identity.
+    for (new, old) in after.iter_mut().flatten().zip(before.iter().flatten()) {
+        if let (Cell::Unchanged, Cell::Text(_)) = (&new, old) {
+            *new = *old;
+        }
+    }
+    Ok(Change { is_insert: false, before, after })
+}
+
+fn parse_row<'a, T>(
+    reader: &mut Reader<'a>,
+    convert: impl Fn(Cell<'a>) -> Result<T, Malformed>,
+) -> Result<Vec<T>, Malformed> {
     let count = usize::from(reader.u16()?);
     let mut row = Vec::with_capacity(count.min(reader.0.len()));
     for _ in 0..count {
-        row.push(match reader.u8()? {
-            b'n' => None,
-            b't' => {
-                let length = reader.u32()? as usize;
-                Some(text(reader.take(length)?)?)
-            }
-            // Taking the mark of an unchanged TOAST value for NULL would publish a tombstone.
-            _ => return Err(Malformed("an inserted value that is neither text nor NULL")),
-        });
+        row.push(convert(match reader.u8()? {
+            b'n' => Cell::Null,
+            b'u' => Cell::Unchanged,
+            b't' => Cell::Text(text(reader.counted()?)?),
+            _ => return Err(Malformed("a value that is not in text form")),
+        })?);
     }
     Ok(row)
 }
@@ -156,11 +217,18 @@ impl<'a> Reader<'a> {
         self.array().map(u64::from_be_bytes).map(Lsn)
     }
 
+    fn counted(&mut self) -> Result<&'a [u8], Malformed> {
+        let length = self.u32()? as usize;
+        self.take(length)
+    }
+
+    fn until_zero(&mut self) -> Result<&'a [u8], Malformed> {
+        let bytes = self.take(memchr::memchr(0, self.0).ok_or(CUT_SHORT)?)?;
+        self.take(1).map(|_| bytes)
+    }
+
     fn name(&mut self) -> Result<String, Malformed> {
-        let length = memchr::memchr(0, self.0).ok_or(CUT_SHORT)?;
-        let name = text(self.take(length)?)?.to_owned();
-        self.take(1)?;
-        Ok(name)
+        Ok(text(self.until_zero()?)?.to_owned())
     }
 }
 
@@ -172,7 +240,7 @@ mod tests {
         [b"w".as_slice(), &[0xEE; 24], &parts.concat()].concat()
     }
 
-    fn samples() -> [Vec<u8>; 5] {
+    fn samples() -> [Vec<u8>; 9] {
         let number = |n: u64| n.to_be_bytes();
         [
             [b"k".as_slice(), &number(7), &number(0), &[1]].concat(),
@@ -180,6 +248,10 @@ mod tests {
             frame(&[b"C\0", &number(40), &number(88), &number(0)]),
             frame(&[b"R\0\0\0\x09app\0outbox\0d\0\x01", b"\x01id\0\0\0\0\x19\xFF\xFF\xFF\xFF"]),
             frame(&[b"I\0\0\0\x09N\0\x03", b"t\0\0\0\x02hi", b"n", b"t\0\0\0\0"]),
+            frame(&[b"U\0\0\0\x09K\0\x02t\0\0\0\x01kn", b"N\0\x02uu"]),
+            frame(&[b"D\0\0\0\x09O\0\x01n"]),
+            frame(&[b"T\0\0\0\x02\0\0\0\0\x09\0\0\0\x07"]),
+            frame(&[b"M\x01", &number(30), b"outbox\0\0\0\0\x02\xFF\0"]),
         ]
     }
 
@@ -190,12 +262,20 @@ mod tests {
             table: TableName { schema: "app".into(), name: "outbox".into() },
             columns: vec![RelationColumn { is_identity: true, ..RelationColumn::new("id", 25) }],
         };
+        let change = |before, after| Message::Change {
+            relation: 9,
+            change: Change { is_insert: false, before: Some(before), after },
+        };
         let expected = [
             Message::Keepalive { wal_end: Lsn(7), wants_reply: true },
-            Message::Begin { commit_lsn: Lsn(40), commit_time_ms: 946_684_800_001 },
+            Message::Begin { commit_lsn: Lsn(40), commit_time_us: 946_684_800_001_500, xid: 0 },
             Message::Commit { end_lsn: Lsn(88) },
             Message::Relation(relation),
             Message::Insert { relation: 9, row: vec![Some("hi"), None, Some("")] },
+            change(vec![Cell::Text("k"), Cell::Null], Some(vec![Cell::Text("k"), Cell::Unchanged])),
+            change(vec![Cell::Null], None),
+            Message::Truncate { relations: vec![9, 7] },
+            Message::Logical { is_transactional: true, prefix: b"outbox", content: b"\xFF\0" },
         ];
         for (bytes, expected) in samples().iter().zip(expected) {
             assert_eq!(parse(bytes), Ok(expected));

@@ -8,8 +8,18 @@ use crate::model::{Fault, TableName};
 /// Inserts only: publishing deletes would make them fail on a table without a key.
 pub fn create_sql<'a>(name: &str, tables: impl IntoIterator<Item = &'a TableName>) -> String {
     let tables: Vec<_> = tables.into_iter().map(TableName::quoted).collect();
+    create_with(name, &tables, "publish = 'insert', ")
+}
+
+/// For every change of `tables`, each of which is SQL.
+pub fn create_for_changes_sql(name: &str, tables: &[String]) -> String {
+    create_with(name, tables, "")
+}
+
+fn create_with(name: &str, tables: &[String], options: &str) -> String {
+    let list = if tables.is_empty() { "" } else { " FOR TABLE " };
     format!(
-        "CREATE PUBLICATION {} FOR TABLE {} WITH (publish = 'insert', publish_via_partition_root = true);",
+        "CREATE PUBLICATION {}{list}{} WITH ({options}publish_via_partition_root = true);",
         escape_identifier(name),
         tables.join(", ")
     )

@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use super::connect::{Connector, RawConnection};
 use super::wire::{self, Report};
 use super::{ChangeStream, Database};
-use crate::model::{Fault, Lsn, Server};
+use crate::model::{Fault, Lsn, Reading, Server};
 
 const OBJECT_IN_USE: &str = "55006";
 const TOO_MANY_SLOTS: &str = "53400";
@@ -88,14 +88,16 @@ impl Replication {
     pub async fn start(
         mut self,
         slot: &str,
-        publications: &[String],
+        reading: &Reading,
         from: Lsn,
     ) -> Result<Option<ChangeStream>, Fault> {
-        let names: Vec<_> = publications.iter().map(|name| escape_identifier(name)).collect();
+        let names: Vec<_> =
+            reading.publications.iter().map(|name| escape_identifier(name)).collect();
         // The replication grammar has no escape strings, so a backslash stands for itself.
         let names = names.join(",").replace('\'', "''");
+        let messages = if reading.messages { ", messages 'true'" } else { "" };
         let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{names}')",
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{names}'{messages})",
             escape_identifier(slot)
         );
         match self.timely(&command).await? {

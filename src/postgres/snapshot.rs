@@ -13,6 +13,12 @@ pub struct Snapshot(Database);
 impl Snapshot {
     /// As of the snapshot that a new slot `exported`, or else as of now.
     pub async fn open(database: Database, exported: Option<&str>) -> Result<Self, Fault> {
+        Snapshot::begin(&database, exported).await?;
+        Ok(Snapshot(database))
+    }
+
+    /// For a connection that is used again after a ROLLBACK.
+    pub async fn begin(database: &Database, exported: Option<&str>) -> Result<(), Fault> {
         let import = exported
             .map(|name| format!("SET TRANSACTION SNAPSHOT {};", escape_literal(name)))
             .unwrap_or_default();
@@ -21,8 +27,7 @@ impl Snapshot {
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}
              SET LOCAL row_security = off; SET LOCAL idle_in_transaction_session_timeout = 0;"
         );
-        database.run("open a snapshot", &statements).await?;
-        Ok(Snapshot(database))
+        database.run("open a snapshot", &statements).await
     }
 
     pub fn database(&self) -> &Database {

@@ -10,13 +10,14 @@ use std::time::Duration;
 use super::provision::Provision;
 use super::recovery::{self, Situation};
 use super::skipped;
+use super::tables::{self, Chosen};
 use crate::config::{Config, ExistingRows};
 use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Contents, Reader};
 use crate::kafka::{Cluster, Producer};
-use crate::model::{Checkpoint, Delivery, Fault, Relation};
+use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation};
 use crate::postgres::connect::Connector;
-use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
+use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, publication, slot};
 
 const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
 
@@ -36,7 +37,12 @@ pub struct Leadership {
     /// Each outbox's table, and its mark in the publication, as they are now.
     pub tables: Vec<Relation>,
     pub coverage: BTreeMap<String, String>,
-    /// Present while the checkpoint has pending tables.
+    pub chosen: Vec<Chosen>,
+    /// How the configuration would have the slot read, which the checkpoint may not say yet.
+    pub wanted_reading: Reading,
+    /// The chosen tables that have rows in a new slot's snapshot.
+    pub first_tables: Vec<Chosen>,
+    /// Present while there are `first_tables`, or the checkpoint has pending outboxes.
     pub snapshot: Option<Snapshot>,
     pub letters: Option<Store>,
 }
@@ -93,6 +99,18 @@ pub async fn bid(
     if found.is_none() && is_first_start {
         peeked.pending_tables = provision.tables_to_read().await?;
     }
+    let is_adoption = is_first_start && found.is_some();
+    if found.is_none() {
+        peeked.source.reading = situation.reading.clone();
+    } else if is_adoption && !can_adopt_tables(config, &database).await? {
+        peeked.source.reading.publications.truncate(1);
+        peeked.source.reading.tables = false;
+    }
+    let reading = situation.reading_after(&peeked.source.reading);
+    let is_in_use = |name| peeked.has_begun() && reading.publications.contains(name);
+    let chosen = provision
+        .ensure_tables(config.tables.as_ref().is_some_and(|it| is_in_use(&it.publication)))
+        .await?;
     provision.ensure_publication(peeked.has_begun()).await?;
     let coverage = provision.coverage().await?;
     let has_letter_tables = provision.ensure_letter_tables(peeked.letter_writes > 0).await?;
@@ -111,7 +129,7 @@ pub async fn bid(
     }
 
     let holder = replication.process_id();
-    let started = replication.start(&situation.slot, &situation.publications, peeked.position.lsn);
+    let started = replication.start(&situation.slot, &reading, peeked.position.lsn);
     let Some(stream) = started.await? else { return Ok(None) };
     if !slot::is_locked_by(&database, holder).await? {
         return Ok(None);
@@ -126,7 +144,9 @@ pub async fn bid(
         return Ok(None);
     };
     let stored = checkpoint.unwrap_or_else(|| peeked.clone());
-    if stored.position < peeked.position {
+    if stored.position < peeked.position
+        || situation.reading_after(&stored.source.reading) != reading
+    {
         return Err(Fault::wait("the checkpoint was replaced while it was being read"));
     }
     if let Some(marked) = situation.mark_of_rewind(&stored, &found) {
@@ -136,7 +156,18 @@ pub async fn bid(
 
     skipped::mark(config, snapshot.as_ref().map_or(&database, Snapshot::database), &mut checkpoint)
         .await?;
+    let mut first_tables = Vec::new();
+    if reading == situation.reading {
+        let snapshots = config
+            .tables
+            .as_ref()
+            .is_some_and(|it| it.snapshots && !(is_adoption && it.takes_over));
+        first_tables =
+            take_up_tables(&mut checkpoint, &chosen, snapshots, snapshot.as_ref()).await?;
+    }
     let snapshot = narrow_pending(config, connector, &database, &mut checkpoint, snapshot).await?;
+    let snapshot =
+        snapshot.filter(|_| !checkpoint.pending_tables.is_empty() || !first_tables.is_empty());
     let letters = if has_letter_tables || checkpoint.letter_writes > 0 {
         let schema = &config.postgres.schema;
         recovery::check_letters(
@@ -160,9 +191,43 @@ pub async fn bid(
         partition_counts,
         tables,
         coverage,
+        chosen,
+        wanted_reading: situation.reading,
+        first_tables,
         snapshot,
         letters,
     }))
+}
+
+/// Whether the tables' publication can be taken for older than a slot that someone else made.
+async fn can_adopt_tables(config: &Config, database: &Database) -> Result<bool, Fault> {
+    let Some(tables) = &config.tables else { return Ok(true) };
+    Ok(tables.publication == config.postgres.publication
+        || tables.takes_over
+            && !tables.owns_publication
+            && publication::exists(database, &tables.publication).await?)
+}
+
+/// Gives the tables that are to be read in the snapshot that a new slot `exported`.
+async fn take_up_tables(
+    checkpoint: &mut Checkpoint,
+    chosen: &[Chosen],
+    snapshots: bool,
+    exported: Option<&Snapshot>,
+) -> Result<Vec<Chosen>, Fault> {
+    let (mut with_rows, mut empty) = (Vec::new(), Vec::new());
+    if let Some(exported) = exported.filter(|_| snapshots) {
+        checkpoint.tables.clear();
+        for table in chosen {
+            match table.rows(exported.database()).pin().await? {
+                Some(true) => with_rows.push(table.clone()),
+                Some(false) => empty.push(table.oid),
+                None => {}
+            }
+        }
+    }
+    tables::take_up(&mut checkpoint.tables, chosen, |it| snapshots && !empty.contains(&it.oid));
+    Ok(with_rows)
 }
 
 pub async fn create_slot(
@@ -195,7 +260,7 @@ async fn fence(config: &Config, producer: &Producer, last: &Checkpoint) -> Resul
     }
 }
 
-/// Keeps as pending only the tables that have rows to publish, and gives a snapshot if any do.
+/// Keeps as pending only the tables that have rows to publish, and gives a snapshot for them.
 /// After a crash the slot's own snapshot is gone, and a new one shows rows that the slot has too.
 async fn narrow_pending(
     config: &Config,
@@ -205,7 +270,7 @@ async fn narrow_pending(
     exported: Option<Snapshot>,
 ) -> Result<Option<Snapshot>, Fault> {
     if checkpoint.pending_tables.is_empty() {
-        return Ok(None);
+        return Ok(exported);
     }
     let snapshot = match exported {
         Some(snapshot) => snapshot,
@@ -219,5 +284,5 @@ async fn narrow_pending(
             checkpoint.pending_tables.push(name);
         }
     }
-    Ok((!checkpoint.pending_tables.is_empty()).then_some(snapshot))
+    Ok(Some(snapshot))
 }

@@ -15,6 +15,7 @@ mod session;
 mod simulation;
 mod skipped;
 mod suspects;
+pub mod tables;
 mod topics;
 mod watch;
 
@@ -23,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use backoff::Backoff;
 use leadership::Leadership;
-use session::LetterLog;
+use session::{Ending, LetterLog};
 use suspects::Suspects;
 use tokio::sync::watch::Receiver;
 
@@ -104,7 +105,11 @@ impl Relay {
                 Ok(leadership) => self.lead(&mut memory, leadership).await,
                 Err(fault) => Err(fault),
             };
-            let Err(fault) = outcome else { return Ok(()) };
+            let fault = match outcome {
+                Ok(Ending::Stopped) => return Ok(()),
+                Ok(Ending::Renewed) => continue,
+                Err(fault) => fault,
+            };
             if since.elapsed() > STEADY_SESSION || memory.suspects.take_has_news() {
                 backoff.reset();
             }
@@ -131,7 +136,7 @@ impl Relay {
         }
     }
 
-    async fn lead(&self, memory: &mut Memory, leadership: Leadership) -> Result<(), Fault> {
+    async fn lead(&self, memory: &mut Memory, leadership: Leadership) -> Result<Ending, Fault> {
         // A session looks at the signal only between calls, and a call can take longer than this.
         let overdue = async {
             self.unless_stopped(std::future::pending::<()>()).await;
@@ -141,7 +146,7 @@ impl Relay {
             outcome = session::lead(self, memory, leadership) => outcome,
             () = overdue => {
                 tracing::warn!("stopped at the deadline; what is unconfirmed is still in the WAL");
-                Ok(())
+                Ok(Ending::Stopped)
             }
         }
     }

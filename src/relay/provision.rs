@@ -105,7 +105,7 @@ impl Provision<'_> {
         Ok(true)
     }
 
-    async fn create(&self, what: &str, sql: &str) -> Result<(), Fault> {
+    pub(super) async fn create(&self, what: &str, sql: &str) -> Result<(), Fault> {
         self.check_may_create(what, sql)?;
         self.database.run(&format!("create {what}"), sql).await?;
         tracing::info!("created {what}");

@@ -1,7 +1,7 @@
 //! Whether it is safe to go on from a checkpoint. Nothing here does I/O.
 
 use crate::config::Config;
-use crate::model::{Checkpoint, Delivery, Fault, Lsn, Position, Server, Slot, Source};
+use crate::model::{Checkpoint, Delivery, Fault, Lsn, Position, Reading, Server, Slot, Source};
 
 const ACCEPT_GAP: &str = "run `postrider accept-gap` to go on without them";
 
@@ -11,28 +11,43 @@ pub struct Situation {
     pub delivery: Delivery,
     pub server: Server,
     pub slot: String,
-    pub publications: Vec<String>,
+    /// What the configuration asks for.
+    pub reading: Reading,
 }
 
 impl Situation {
     pub fn of(config: &Config, server: Server) -> Situation {
+        let mut publications = vec![config.postgres.publication.clone()];
+        publications.extend(config.tables.iter().map(|tables| tables.publication.clone()));
+        publications.dedup();
+        let (messages, tables) = (config.reads_messages(), config.tables.is_some());
         Situation {
             relay: config.name.clone(),
             delivery: config.delivery,
             server,
             slot: config.postgres.slot.clone(),
-            publications: vec![config.postgres.publication.clone()],
+            reading: Reading { publications, messages, tables },
         }
     }
 
-    fn source(&self) -> Source {
+    /// How to go on after `stored`. Only a change of the outboxes' publication applies at once;
+    /// the session makes the rest when it is safe.
+    pub fn reading_after(&self, stored: &Reading) -> Reading {
+        let wanted = &self.reading.publications;
+        let kept = stored.publications.iter().enumerate().filter_map(|(place, name)| {
+            (Some(name) != wanted.first() && (place > 0 || wanted.contains(name))).then_some(name)
+        });
+        let publications = wanted.first().into_iter().chain(kept).cloned().collect();
+        Reading { publications, ..*stored }
+    }
+
+    fn source(&self, reading: Reading) -> Source {
         Source {
             system_id: self.server.system_id.clone(),
             timeline: self.server.timeline,
             database: self.server.database.clone(),
             slot: self.slot.clone(),
-            publications: self.publications.clone(),
-            messages: false,
+            reading,
         }
     }
 
@@ -43,7 +58,7 @@ impl Situation {
             term,
             lineage,
             delivery: self.delivery,
-            source: self.source(),
+            source: self.source(self.reading.clone()),
             position: Position::default(),
             pending_tables: Vec::new(),
             coverage: Default::default(),
@@ -52,6 +67,7 @@ impl Situation {
             letter_writes: 0,
             replayed_letters: Vec::new(),
             unpublished: Default::default(),
+            tables: Default::default(),
         }
     }
 
@@ -62,7 +78,8 @@ impl Situation {
         let position =
             if stored.has_begun() { stored.position } else { Position::at(slot.confirmed) };
         self.check_slot_position(position, slot)?;
-        let same_publications = stored.source.publications == self.publications;
+        let reading = self.reading_after(&stored.source.reading);
+        let same_publications = stored.source.reading.publications == reading.publications;
         if !same_publications && !position.is_between_transactions() {
             return Err(Fault::block(
                 "postgres.publication changed in the middle of a transaction",
@@ -70,13 +87,13 @@ impl Situation {
             .why("Another publication may number that transaction's changes differently.")
             .fix(format!(
                 "run with publication {} until it has caught up, then change it",
-                stored.source.publications.join(", ")
+                stored.source.reading.publications.join(", ")
             )));
         }
         Ok(Checkpoint {
             term: stored.term + 1,
             delivery: self.delivery,
-            source: self.source(),
+            source: self.source(reading),
             position,
             unreadable: None,
             coverage: if same_publications { stored.coverage } else { Default::default() },
@@ -127,8 +144,9 @@ impl Situation {
                 .fix(ACCEPT_GAP));
         };
         self.check_valid(slot)?;
+        let is_wanted = |name| self.reading.publications.contains(name);
         match &stored.unreadable {
-            Some(reason) if stored.source.publications == self.publications => {
+            Some(reason) if stored.source.reading.publications.iter().all(is_wanted) => {
                 Err(unreadable(reason))
             }
             _ => Ok(()),
@@ -242,7 +260,7 @@ mod tests {
             delivery: Delivery::AtLeastOnce,
             server: Server { system_id: "1".into(), timeline, database: "shop".into(), forks },
             slot: "slot".into(),
-            publications: vec!["publication".into()],
+            reading: Reading { publications: vec!["publication".into()], ..Reading::default() },
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use crate::model::{BadEvent, BadKind, Event, Position};
+use crate::model::{BadEvent, BadKind, Position};
 
 /// Under the `stop` policy the same event is tried again and again, and the topic may be mended.
 const VERDICT_LIFE: Duration = Duration::from_secs(60);
@@ -18,9 +18,21 @@ pub enum Subject {
         outbox: usize,
         row: u64,
     },
+    /// Of a snapshot. `row` is a digest of its key, or without one of its number.
+    TableRow {
+        table_oid: u32,
+        row: u64,
+    },
     Letter(i64),
     /// A checkpoint or a notice.
     Own,
+}
+
+impl Subject {
+    /// These may be read from the first again after each refusal.
+    fn is_existing_row(self) -> bool {
+        matches!(self, Subject::ExistingRow { .. } | Subject::TableRow { .. })
+    }
 }
 
 enum Standing {
@@ -66,19 +78,23 @@ impl Suspects {
     }
 
     /// Whether the event must be sent alone, or the broker's reason if it was refused so.
-    pub fn must_go_alone(&mut self, subject: Subject, event: &Event<'_>) -> Result<bool, BadEvent> {
+    pub fn must_go_alone(
+        &mut self,
+        subject: Subject,
+        content: impl Hash,
+    ) -> Result<bool, BadEvent> {
         if self.standings.is_empty() {
             return Ok(false);
         }
         let Some(standing) = self.standings.get_mut(&subject) else { return Ok(false) };
         // The same subject may hold something else by now: a corrected letter, or another row.
         let mut hasher = DefaultHasher::new();
-        (&event.topic, &event.key, &event.payload).hash(&mut hasher);
+        content.hash(&mut hasher);
         let now = hasher.finish();
-        let is_existing_row = matches!(subject, Subject::ExistingRow { .. });
         match standing {
             Standing::Refused { content, reason, at }
-                if *content == now && (at.elapsed() < VERDICT_LIFE || is_existing_row) =>
+                if *content == now
+                    && (at.elapsed() < VERDICT_LIFE || subject.is_existing_row()) =>
             {
                 Err(BadEvent::new(
                     BadKind::RecordRefused,
@@ -94,11 +110,8 @@ impl Suspects {
 
     /// The subject is published or is a dead letter.
     pub fn dismiss(&mut self, subject: Subject) {
-        // Existing rows are read from the first again after each refusal.
-        let is_needed_again = matches!(
-            (subject, self.standings.get(&subject)),
-            (Subject::ExistingRow { .. }, Some(Standing::Refused { .. }))
-        );
+        let is_needed_again = subject.is_existing_row()
+            && matches!(self.standings.get(&subject), Some(Standing::Refused { .. }));
         if !is_needed_again {
             self.standings.remove(&subject);
         }

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::provision::Provision;
+use super::tables::Chosen;
 use crate::config::Config;
 use crate::model::{Fault, Side};
 use crate::postgres::connect::Connector;
@@ -18,8 +19,14 @@ const ROUND: Duration = Duration::from_secs(1);
 const ROUNDS_PER_COVERAGE_CHECK: u32 = 2;
 const ROUNDS_PER_SHUTDOWN_CHECK: u32 = 15;
 
-/// Each table's mark in the publication, or what ends the session.
-pub type Finding = Result<BTreeMap<String, String>, Fault>;
+pub struct Found {
+    /// Each outbox's mark in its publication.
+    pub coverage: BTreeMap<String, String>,
+    pub chosen: Vec<Chosen>,
+}
+
+/// A fault ends the session.
+pub type Finding = Result<Found, Fault>;
 
 pub struct Watch {
     findings: mpsc::Receiver<Finding>,
@@ -74,8 +81,10 @@ impl Watched {
             }
             if round.is_multiple_of(ROUNDS_PER_COVERAGE_CHECK) {
                 let provision = Provision { config: &self.config, database: &self.database };
+                let coverage = provision.coverage().await?;
+                let chosen = provision.ensure_tables(true).await?;
                 // If the last is still unread, a later one will do as well.
-                let _ = findings.try_send(Ok(provision.coverage().await?));
+                let _ = findings.try_send(Ok(Found { coverage, chosen }));
             }
             if round.is_multiple_of(ROUNDS_PER_SHUTDOWN_CHECK) {
                 self.database.check_not_shutting_down(&self.connector).await?;

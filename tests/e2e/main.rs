@@ -12,4 +12,5 @@ mod letters;
 mod moving;
 mod relaying;
 mod schemas;
+mod tables;
 mod watching;

@@ -39,6 +39,7 @@ impl Session<'_> {
             self.checkpoint.letter_writes = store.writes();
         }
         if self.sender.progress.checkpoint_covers_all() {
+            self.store_cursor();
             self.checkpoint.replayed_letters =
                 self.replayed.iter().map(|(number, _)| *number).collect();
         }

@@ -15,7 +15,7 @@ const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Session<'_> {
     /// The stream has been started and is not read, so the slot keeps standbys out meanwhile.
-    pub(super) async fn publish_existing_rows(&mut self, snapshot: Snapshot) -> Result<(), Halt> {
+    pub(super) async fn publish_existing_rows(&mut self, snapshot: &Snapshot) -> Result<(), Halt> {
         // These rows have no LSN. The term is below any real one, and differs in each attempt,
         // so that two rows never share a position or an id derived from it.
         let mut position = Position::at(Lsn(self.checkpoint.term));
@@ -24,7 +24,7 @@ impl Session<'_> {
             if !self.checkpoint.pending_tables.contains(&name) {
                 continue;
             }
-            let rows = self.publish_table(&snapshot, index, &mut position).await?;
+            let rows = self.publish_table(snapshot, index, &mut position).await?;
             // In at-least-once mode a checkpoint can be confirmed before the records ahead of it.
             self.drain().await?;
             self.checkpoint.pending_tables.retain(|pending| *pending != name);

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::publishing::{Setback, shown_id};
+use super::publishing::{Content, Parcel, Setback, shown_id};
 use super::{Halt, Session};
-use crate::capture::{Layout, Origin};
+use crate::capture::ParkedChange;
 use crate::config::Policy;
 use crate::dead_letters::{Lane, NewLetter};
 use crate::kafka::Outgoing;
-use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Row, Side};
+use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Side};
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
 
@@ -49,33 +49,44 @@ impl LetterLog {
 impl Session<'_> {
     pub(super) async fn park(
         &mut self,
-        event: &Event<'_>,
+        parcel: &Parcel<'_>,
         bad: &BadEvent,
-        layout: &Layout,
-        row: &Row<'_>,
-        origin: Origin<'_>,
     ) -> Result<(), Setback> {
+        let Parcel { ref event, content, commit_time_ms, .. } = *parcel;
         if let Some(store) = self.letters.as_mut().filter(|store| store.is_full()) {
             store.flush().await.map_err(Halt::Fault)?;
         }
         // Nothing waits between the notice and the letter, so no checkpoint can part them.
-        self.send_notice(event, bad, layout).await?;
+        self.send_notice(parcel, bad).await?;
         let config = &self.relay.config;
         let lane = match &event.key {
-            Some(key) if config.bad_events.policy != Policy::DeadLetter => {
+            Some(key) if content.policy(config) != Policy::DeadLetter => {
                 Lane::of_key(&event.topic, key)
             }
             _ => Lane::alone(),
         };
-        let columns = (layout.relation.columns.iter().zip(row).enumerate())
-            .filter(|(place, _)| Some(*place) != layout.payload_column())
-            .map(|(_, (column, value))| (column.name.as_str(), *value));
-        let table = &config.outboxes[layout.outbox].table;
+        let table = content.table(config);
+        let letter = match content {
+            Content::Row { layout, row } => {
+                let columns = (layout.relation.columns.iter().zip(row).enumerate())
+                    .filter(|(place, _)| Some(*place) != layout.payload_column())
+                    .map(|(_, (column, value))| (column.name.as_str(), *value));
+                NewLetter::new(event, bad, lane, table, columns, commit_time_ms)
+            }
+            Content::Change { format, change } => {
+                let is_kept = |column: &str| {
+                    config.tables.as_ref().is_some_and(|tables| tables.keeps_column(table, column))
+                };
+                let columns = ParkedChange::columns(format.shape(), change, is_kept);
+                let columns = columns.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
+                NewLetter::new(event, bad, lane, table, columns, commit_time_ms)
+            }
+        };
         let store = self
             .letters
             .as_mut()
             .expect("only the stop policy runs without tables, and it parks only behind a letter");
-        store.push(NewLetter::new(event, bad, lane, table, columns, origin.commit_time_ms));
+        store.push(letter);
         self.holds.add(lane);
         self.sender.meter.count_bad(bad.kind);
         self.sender.touch();
@@ -86,25 +97,17 @@ impl Session<'_> {
     }
 
     /// For an event that an earlier leader made a letter of. Its notice may not have got out.
-    pub(super) async fn repeat_notice(
-        &mut self,
-        event: &Event<'_>,
-        layout: &Layout,
-    ) -> Result<(), Setback> {
+    pub(super) async fn repeat_notice(&mut self, parcel: &Parcel<'_>) -> Result<(), Setback> {
         if let (Some(store), Some(_)) = (&self.letters, &self.relay.config.bad_events.topic)
-            && let Some(bad) = store.reason_at(event.position).await.map_err(Halt::Fault)?
+            && let Some(bad) = store.reason_at(parcel.event.position).await.map_err(Halt::Fault)?
         {
-            self.send_notice(event, &bad, layout).await?;
+            self.send_notice(parcel, &bad).await?;
         }
         Ok(())
     }
 
-    async fn send_notice(
-        &mut self,
-        event: &Event<'_>,
-        bad: &BadEvent,
-        layout: &Layout,
-    ) -> Result<(), Setback> {
+    async fn send_notice(&mut self, parcel: &Parcel<'_>, bad: &BadEvent) -> Result<(), Setback> {
+        let Parcel { event, content, .. } = parcel;
         let config = &self.relay.config;
         let Some(topic) = &config.bad_events.topic else { return Ok(()) };
         self.make_room().await?;
@@ -116,8 +119,7 @@ impl Session<'_> {
                     .fix("create the topic that bad_events.topic names, or remove that key")
             }
         })?;
-        let (position, table) =
-            (event.position.to_string(), config.outboxes[layout.outbox].table.to_string());
+        let (position, table) = (event.position.to_string(), content.table(config).to_string());
         let headers = [
             ("id", Some(&*event.id)),
             ("postrider.kind", Some(bad.kind.name())),

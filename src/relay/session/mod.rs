@@ -1,26 +1,36 @@
 //! One leadership, from its first checkpoint to its end. Whatever fails ends it, and the next one
 //! starts from the checkpoint.
 
+mod backfill;
+mod changes;
 mod checkpointing;
 mod chores;
+mod dispatch;
 mod existing_rows;
 mod letters;
+mod messages;
 mod publishing;
 mod replay;
 mod resending;
+mod snapshot_rows;
 mod streaming;
+mod switching;
+mod table_work;
 mod waiting;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use switching::Switch;
+use table_work::TableWork;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::leadership::Leadership;
 use super::retention::Retention;
 use super::sender::Sender;
 use super::suspects::Subject;
+use super::tables::Chosen;
 use super::topics::{MOST_TOPICS, Topics};
 use super::watch::{Watch, Watched};
 use super::{Memory, Relay, recovery};
@@ -38,9 +48,17 @@ const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(3);
 /// Why a session ends.
 pub enum Halt {
     Stop,
+    /// The checkpoint now says to read the slot in another way.
+    Renew,
     Fault(Fault),
     /// PostgreSQL cannot decode what comes next, for this reason.
     Unreadable(String),
+}
+
+/// How a session ended, if not in a fault.
+pub enum Ending {
+    Stopped,
+    Renewed,
 }
 
 impl From<Fault> for Halt {
@@ -57,7 +75,9 @@ struct Session<'a> {
     holder: i32,
     watch: Watch,
     retention: Option<Retention>,
+    /// Those of the outboxes.
     tables: Vec<Relation>,
+    table_work: TableWork<'a>,
 
     sender: Sender,
     topics: Topics<'a>,
@@ -83,7 +103,11 @@ struct Session<'a> {
 }
 
 /// Relays until asked to stop, or until the fault that it returns.
-pub async fn lead(relay: &Relay, memory: &mut Memory, leadership: Leadership) -> Result<(), Fault> {
+pub async fn lead(
+    relay: &Relay,
+    memory: &mut Memory,
+    leadership: Leadership,
+) -> Result<Ending, Fault> {
     let (mut session, start) = Session::new(relay, memory, leadership).await?;
     let Err(halt) = session.run(start).await;
     session.end(halt).await
@@ -97,13 +121,14 @@ pub async fn establish(
 ) -> Result<(), Fault> {
     let (mut session, start) = Session::new(relay, memory, leadership).await?;
     let halt = session.first_checkpoint(&start).await.err();
-    session.end(halt.unwrap_or(Halt::Stop)).await
+    session.end(halt.unwrap_or(Halt::Stop)).await.map(drop)
 }
 
 /// What only the start of a session needs.
 struct Start {
     earlier_keys: Vec<String>,
     snapshot: Option<Snapshot>,
+    first_tables: Vec<Chosen>,
 }
 
 impl<'a> Session<'a> {
@@ -140,6 +165,10 @@ impl<'a> Session<'a> {
             stream,
             holder,
             tables: leadership.tables,
+            table_work: TableWork::new(
+                leadership.chosen,
+                Switch::between(&checkpoint.source.reading, leadership.wanted_reading),
+            ),
             sender: Sender::new(
                 leadership.producer,
                 &checkpoint,
@@ -168,10 +197,8 @@ impl<'a> Session<'a> {
             is_winding_down: false,
         };
         session.note_coverage(leadership.coverage);
-        Ok((
-            session,
-            Start { earlier_keys: leadership.earlier_keys, snapshot: leadership.snapshot },
-        ))
+        let Leadership { earlier_keys, snapshot, first_tables, .. } = leadership;
+        Ok((session, Start { earlier_keys, snapshot, first_tables }))
     }
 
     async fn run(&mut self, start: Start) -> Result<std::convert::Infallible, Halt> {
@@ -185,16 +212,19 @@ impl<'a> Session<'a> {
         self.pause_at_max_open().await?;
         self.show_state();
         if let Some(snapshot) = start.snapshot {
-            self.publish_existing_rows(snapshot).await?;
+            self.publish_existing_rows(&snapshot).await?;
+            self.publish_first_snapshot(&snapshot, &start.first_tables).await?;
         }
+        self.work_on_tables_if_due().await?;
         self.stream().await
     }
 
     /// Stores how far we got, if the producer still can, so that the next start repeats nothing.
-    async fn end(mut self, halt: Halt) -> Result<(), Fault> {
+    async fn end(mut self, halt: Halt) -> Result<Ending, Fault> {
         self.is_winding_down = true;
         let (deadline, outcome) = match halt {
-            Halt::Stop => (self.relay.config.shutdown_timeout, Ok(())),
+            Halt::Stop => (self.relay.config.shutdown_timeout, Ok(Ending::Stopped)),
+            Halt::Renew => (WIND_DOWN_DEADLINE, Ok(Ending::Renewed)),
             Halt::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
             Halt::Unreadable(reason) => {
                 let fault = recovery::unreadable(&reason);

@@ -1,12 +1,17 @@
 //! What becomes of one row: a record, a dead letter, or a reason to stand still.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::{Halt, Session};
 use crate::capture::{Captured, Layout, Origin};
-use crate::config::Policy;
+use crate::config::{Config, Policy};
+use crate::encode::TableFormat;
 use crate::kafka::{Limits, Outgoing};
-use crate::model::{BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Row};
+use crate::model::{
+    BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, Row, RowChange,
+    TableName,
+};
 use crate::relay::backoff::Backoff;
 use crate::relay::suspects::Subject;
 use crate::relay::topics::MOST_TOPICS;
@@ -35,6 +40,41 @@ impl From<Halt> for Setback {
     }
 }
 
+/// What an event was made from.
+#[derive(Clone, Copy)]
+pub(super) enum Content<'a> {
+    Row { layout: &'a Layout, row: &'a Row<'a> },
+    Change { format: &'a TableFormat, change: &'a RowChange<'a> },
+}
+
+impl<'a> Content<'a> {
+    pub fn table(self, config: &'a Config) -> &'a TableName {
+        match self {
+            Content::Row { layout, .. } => &config.outboxes[layout.outbox].table,
+            Content::Change { format, .. } => &format.shape().table,
+        }
+    }
+
+    /// A table's old row must never overwrite a newer one, and a truncate has no one key to hold.
+    pub fn policy(self, config: &Config) -> Policy {
+        match (self, config.bad_events.policy) {
+            (Content::Change { change, .. }, _) if change.operation == Operation::Truncate => {
+                Policy::Stop
+            }
+            (Content::Change { .. }, Policy::DeadLetter) => Policy::HoldKey,
+            (_, policy) => policy,
+        }
+    }
+}
+
+pub(super) struct Parcel<'a> {
+    pub event: Event<'a>,
+    pub flaw: Option<BadEvent>,
+    pub content: Content<'a>,
+    pub commit_time_ms: i64,
+    pub subject: Subject,
+}
+
 enum Offer {
     Sent,
     /// It could overtake what is in flight, or make a batch that is too large for its topic.
@@ -42,7 +82,6 @@ enum Offer {
 }
 
 impl Session<'_> {
-    /// Returns once the row is queued or is a dead letter. It never gives up on it.
     pub(super) async fn publish(
         &mut self,
         layout: &Layout,
@@ -50,14 +89,20 @@ impl Session<'_> {
         origin: Origin<'_>,
         subject: Subject,
     ) -> Result<(), Halt> {
-        let captured = layout.capture(row, origin);
+        let Captured { event, flaw } = layout.capture(row, origin);
+        let (content, commit_time_ms) = (Content::Row { layout, row }, origin.commit_time_ms);
+        self.deliver(&Parcel { event, flaw, content, commit_time_ms, subject }).await
+    }
+
+    /// Returns once the event is queued or is a dead letter. It never gives up on it.
+    pub(super) async fn deliver(&mut self, parcel: &Parcel<'_>) -> Result<(), Halt> {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         loop {
-            let fault = match self.try_publish(layout, row, origin, &captured, subject).await {
+            let fault = match self.try_deliver(parcel).await {
                 Ok(()) => break,
                 Err(Setback::Halt(halt)) => return Err(halt),
                 Err(Setback::Failure(Failure::Fault(fault))) => fault,
-                Err(Setback::Failure(Failure::Bad(bad))) => stopped_by(&captured.event, &bad),
+                Err(Setback::Failure(Failure::Bad(bad))) => stopped_by(parcel, &bad),
             };
             let state = if fault.kind == FaultKind::Wait { State::Waiting } else { State::Blocked };
             Box::pin(self.stay(state, fault, backoff.pause())).await?;
@@ -66,18 +111,12 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn try_publish(
-        &mut self,
-        layout: &Layout,
-        row: &Row<'_>,
-        origin: Origin<'_>,
-        Captured { event, flaw }: &Captured<'_>,
-        subject: Subject,
-    ) -> Result<(), Setback> {
+    async fn try_deliver(&mut self, parcel: &Parcel<'_>) -> Result<(), Setback> {
+        let Parcel { ref event, ref flaw, content, subject, .. } = *parcel;
         if self.holds.has_letter_at(event.position) {
-            return Box::pin(self.repeat_notice(event, layout)).await;
+            return Box::pin(self.repeat_notice(parcel)).await;
         }
-        let policy = self.relay.config.bad_events.policy;
+        let policy = content.policy(&self.relay.config);
         let is_held = policy != Policy::DeadLetter
             && event.key.as_ref().is_some_and(|key| self.holds.is_held(&event.topic, key));
         let bad = match flaw {
@@ -86,7 +125,7 @@ impl Session<'_> {
                 "an earlier event with its topic and key is a dead letter",
             ),
             Some(flaw) => flaw.clone(),
-            None => match self.send_event(layout.outbox, event, subject).await {
+            None => match self.send_event(content, event, subject).await {
                 Err(Setback::Failure(Failure::Bad(bad))) => bad,
                 outcome => return outcome,
             },
@@ -94,18 +133,23 @@ impl Session<'_> {
         if policy == Policy::Stop && !is_held {
             return Err(bad.into());
         }
-        Box::pin(self.park(event, &bad, layout, row, origin)).await?;
+        Box::pin(self.park(parcel, &bad)).await?;
         self.memory.suspects.dismiss(subject);
         Ok(())
     }
 
     pub(super) async fn send_event(
         &mut self,
-        outbox: usize,
+        content: Content<'_>,
         event: &Event<'_>,
         subject: Subject,
     ) -> Result<(), Setback> {
-        let goes_alone = self.memory.suspects.must_go_alone(subject, event)?;
+        let rows = match content {
+            Content::Row { .. } => None,
+            Content::Change { change, .. } => Some((change.before, change.after)),
+        };
+        let held = (&event.topic, &event.key, &event.payload, rows);
+        let goes_alone = self.memory.suspects.must_go_alone(subject, held)?;
         if goes_alone {
             // A refusal ends the session, and what came before should not have to be sent again.
             Box::pin(self.settle()).await?;
@@ -113,7 +157,7 @@ impl Session<'_> {
         self.make_room().await?;
         loop {
             let (limits, label) = self.topics.ready(&event.topic).await?;
-            match self.offer(outbox, event, subject, limits, label).await {
+            match self.offer(content, event, subject, limits, label).await {
                 Ok(Offer::Sent) => break,
                 Ok(Offer::Crowded) => {
                     self.drain().await?;
@@ -141,16 +185,25 @@ impl Session<'_> {
 
     async fn offer(
         &mut self,
-        outbox: usize,
+        content: Content<'_>,
         event: &Event<'_>,
         subject: Subject,
         limits: Limits,
         label: TopicLabel,
     ) -> Result<Offer, Setback> {
-        let encoded = self.memory.encoder.encode(outbox, event).await?;
-        let position = self.relay.config.kafka.position_header.then(|| event.position.to_string());
+        let encoder = &mut self.memory.encoder;
         let mut headers = Vec::with_capacity(event.headers.len() + 3);
-        headers.push(("id", Some(&*event.id)));
+        let (encoded, position) = match content {
+            Content::Row { layout, .. } => {
+                headers.push(("id", Some(&*event.id)));
+                (encoder.encode(layout.outbox, event).await?, None)
+            }
+            Content::Change { format, change } => {
+                (encoder.encode_change(format, change).await?, Some(Cow::Borrowed(&*event.id)))
+            }
+        };
+        let position = (self.relay.config.kafka.position_header)
+            .then(|| position.unwrap_or_else(|| event.position.to_string().into()));
         headers.extend(event.headers.iter().map(|header| (&*header.name, header.value.as_deref())));
         headers.extend(position.as_deref().map(|position| ("postrider.position", Some(position))));
         headers.extend(
@@ -195,7 +248,15 @@ pub(super) fn shown_id(id: &str) -> &str {
     &id[..id.floor_char_boundary(LONGEST_ID_SHOWN)]
 }
 
-fn stopped_by(event: &Event<'_>, bad: &BadEvent) -> Fault {
+fn stopped_by(Parcel { event, content, .. }: &Parcel<'_>, bad: &BadEvent) -> Fault {
+    if let Content::Change { format, change } = content
+        && change.operation == Operation::Truncate
+    {
+        let table = &format.shape().table;
+        return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))
+            .why("As a dead letter it would remove newer rows when it is replayed.")
+            .fix("mend the schema or the topic, or set tables.truncates = false");
+    }
     Fault::block(format!("event {} cannot be published: {}", shown_id(&event.id), bad.reason))
         .why("It stays in the WAL, and all later events wait behind it, since bad_events.policy is \"stop\".")
         .fix("mend the schema or the topic, or set bad_events.policy = \"hold-key\" to keep it as a dead letter")

@@ -7,15 +7,27 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::time::Instant;
 
+use super::changes::Followed;
 use super::chores::REQUESTS_TURN;
-use super::publishing::Setback;
+use super::publishing::{Content, Setback};
 use super::{Halt, Session};
-use crate::capture::{Captured, Layout, Origin};
+use crate::capture::{Captured, Layout, Origin, ParkedChange, changes};
 use crate::dead_letters::{Asked, Lane, Page, StoredLetter};
 use crate::model::{BadEvent, BadKind, Failure};
 use crate::relay::suspects::Subject;
 
-impl Session<'_> {
+/// What one round of replays has looked up.
+#[derive(Default)]
+struct Round<'a> {
+    fresh_topics: HashSet<String>,
+    last_table: Option<Followed<'a>>,
+}
+
+fn invalid(reason: impl Into<String>) -> BadEvent {
+    BadEvent::new(BadKind::InvalidRow, reason)
+}
+
+impl<'a> Session<'a> {
     /// Serves one round of requests, and says whether that got anywhere.
     pub(super) async fn serve_requests(&mut self) -> Result<bool, Halt> {
         let position = self.sender.progress.read();
@@ -46,13 +58,13 @@ impl Session<'_> {
     async fn replay(&mut self, letters: &[StoredLetter], requests: &[Asked]) -> Result<bool, Halt> {
         let (mut sent, mut failed) = (HashSet::new(), Vec::new());
         let (mut failed_lanes, mut waiting_lanes) = (HashSet::new(), HashSet::new());
-        let mut fresh_topics = HashSet::new();
+        let mut round = Round::default();
         let start = Instant::now();
         for letter in letters {
             if failed_lanes.contains(&letter.lane) || waiting_lanes.contains(&letter.lane) {
                 continue;
             }
-            match self.send_letter(letter, &mut fresh_topics).await {
+            match self.send_letter(letter, &mut round).await {
                 Ok(()) => {
                     sent.insert(letter.number);
                     self.replayed.push((letter.number, letter.lane));
@@ -100,13 +112,13 @@ impl Session<'_> {
     async fn send_letter(
         &mut self,
         letter: &StoredLetter,
-        fresh_topics: &mut HashSet<String>,
+        round: &mut Round<'a>,
     ) -> Result<(), Setback> {
-        let invalid = |reason| BadEvent::new(BadKind::InvalidRow, reason);
         let mut outboxes = self.relay.config.outboxes.iter().enumerate();
-        let (index, outbox) = outboxes
-            .find(|(_, outbox)| outbox.table.to_string() == letter.outbox)
-            .ok_or_else(|| invalid(format!("{} is no longer among the outboxes", letter.outbox)))?;
+        let Some((index, outbox)) = outboxes.find(|(_, it)| it.table.to_string() == letter.outbox)
+        else {
+            return self.send_parked_change(letter, round).await;
+        };
         let payload_column = outbox.columns.payload.as_ref().map(|column| column.name.as_str());
         let (relation, row) = letter.as_row(&outbox.table, payload_column);
         let layout = Layout::fit(index, outbox, relation).map_err(|fault| {
@@ -123,10 +135,41 @@ impl Session<'_> {
         }
         event.id = Cow::Borrowed(&letter.event_id);
         event.payload = letter.payload.as_deref().map(Cow::Borrowed);
-        if fresh_topics.insert(event.topic.to_string()) {
+        if round.fresh_topics.insert(event.topic.to_string()) {
             self.topics.look_again(&event.topic).await;
         }
-        self.send_event(index, &event, Subject::Letter(letter.number)).await
+        let content = Content::Row { layout: &layout, row: &row };
+        self.send_event(content, &event, Subject::Letter(letter.number)).await
+    }
+
+    /// It keeps the shape that its table had. Today's configuration applies.
+    async fn send_parked_change(
+        &mut self,
+        letter: &StoredLetter,
+        round: &mut Round<'a>,
+    ) -> Result<(), Setback> {
+        let parked = ParkedChange::read(&letter.columns).transpose().map_err(invalid)?;
+        let parked = parked.filter(|parked| parked.shape.table.to_string() == letter.outbox);
+        let Some((parked, tables)) = parked.zip(self.relay.config.tables.as_ref()) else {
+            return Err(invalid(format!(
+                "{} is no longer among the outboxes or the tables",
+                letter.outbox
+            ))
+            .into());
+        };
+        round.last_table.take_if(|table| *table.shape() != parked.shape);
+        let table =
+            round.last_table.get_or_insert_with(|| Followed::new(tables, parked.shape.clone()));
+        let rows = parked.rows();
+        let change = parked.change(&rows);
+        table.make_fit(change.after.unwrap_or_default());
+        let format = &table.format;
+        let event = changes::event(format.topic(), format.shape(), &change, letter.position);
+        if round.fresh_topics.insert(event.topic.to_string()) {
+            self.topics.look_again(&event.topic).await;
+        }
+        let content = Content::Change { format, change: &change };
+        self.send_event(content, &event, Subject::Letter(letter.number)).await
     }
 
     /// Call once a stored checkpoint names the replayed letters.

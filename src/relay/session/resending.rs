@@ -18,7 +18,7 @@ impl Session<'_> {
             tracing::warn!("ignoring a row of {} that is no request to resend", resends.table);
             return Ok(());
         };
-        if request.relay != config.name {
+        if request.relay != config.name || self.snapshot_again(request.outbox) {
             return Ok(());
         }
         let mut outboxes = config.outboxes.iter().enumerate();

@@ -31,7 +31,11 @@ impl Session<'_> {
         tokio::select! {
             biased;
             _ = stop.wait_for(|stop| *stop), if listening => return Err(Halt::Stop),
-            finding = self.watch.finding(), if listening => self.note_coverage(finding?),
+            finding = self.watch.finding(), if listening => {
+                let found = finding?;
+                self.note_coverage(found.coverage);
+                self.table_work.note_found(found.chosen);
+            }
             _ = self.ticker.tick() => self.check_stall()?,
             value = input(&mut self.stream) => arrived = Some(value),
             () = self.sender.producer().reports_arrived() => {}
@@ -142,14 +146,13 @@ impl Session<'_> {
             return;
         }
         let kafka = self.stall().or_else(|| self.kafka_unreachable.clone());
-        match (&self.obstacle, kafka) {
-            (Some((state, fault)), _) => status.enter(*state, Some(fault)),
-            (None, Some(fault)) => status.enter(State::Waiting, Some(&fault)),
-            (None, None) if !self.has_checkpoint => {}
-            (None, None) if self.checkpoint.pending_tables.is_empty() => {
-                status.enter(State::Streaming, None)
-            }
-            (None, None) => status.enter(State::Snapshotting, None),
+        match (&self.obstacle, kafka, &self.table_work.switch) {
+            (Some((state, fault)), ..) => status.enter(*state, Some(fault)),
+            (None, Some(fault), _) => status.enter(State::Waiting, Some(&fault)),
+            _ if !self.has_checkpoint => {}
+            (.., Some(switch)) => status.enter(State::Snapshotting, switch.reason().as_ref()),
+            _ if self.checkpoint.is_snapshotting() => status.enter(State::Snapshotting, None),
+            _ => status.enter(State::Streaming, None),
         }
     }
 

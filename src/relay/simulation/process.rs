@@ -106,7 +106,7 @@ fn start(peeked: Option<Box<Checkpoint>>, world: &mut World) -> Result<Process, 
         delivery: world.delivery(),
         server: world.postgres.server(),
         slot: "slot".into(),
-        publications: Vec::new(),
+        reading: Default::default(),
     };
     let checkpoint = peeked.map_or_else(|| situation.fresh_checkpoint(0, String::new()), |it| *it);
     if let Err(fault) = situation.check_stream(&checkpoint, Some(&world.postgres.slot())) {

@@ -1,0 +1,83 @@
+//! A change of a table's row becomes up to three records.
+
+use std::borrow::Cow;
+
+use crate::config::Tables;
+use crate::model::{Cell, Change, Event, Operation, Position, Provenance, RowChange, Shape};
+
+/// What stands at each of the change's positions, in order.
+pub fn records<'a>(
+    tables: &Tables,
+    shape: &Shape,
+    change: &'a Change<'a>,
+    provenance: Provenance,
+) -> [Option<RowChange<'a>>; Change::MOST_POSITIONS] {
+    let record = |operation, before, after, counterpart| RowChange {
+        operation,
+        before,
+        after,
+        counterpart,
+        provenance,
+    };
+    let (before, after) = (change.before.as_deref(), change.after.as_deref());
+    // Without the envelope, the delete's own record is the tombstone.
+    let removal = |counterpart| {
+        let tombstone = record(Operation::Tombstone, before, None, counterpart);
+        let delete = record(Operation::Delete, before, None, counterpart);
+        [Some(delete), Some(tombstone).filter(|_| tables.tombstones && !tables.bare_rows)]
+    };
+    match (before, after) {
+        (_, None) => {
+            let [delete, tombstone] = removal(None);
+            [delete, tombstone, None]
+        }
+        (Some(old), Some(new)) if shape.key.iter().any(|at| old[*at] != new[*at]) => {
+            let [delete, tombstone] = removal(after);
+            [delete, tombstone, Some(record(Operation::Create, None, after, before))]
+        }
+        _ => {
+            let operation = if change.is_insert { Operation::Create } else { Operation::Update };
+            [Some(record(operation, before, after, None)), None, None]
+        }
+    }
+}
+
+/// Names a row's key in dead letters, so it never changes. All rows without a key share one.
+pub fn key_text<'a>(shape: &Shape, value: impl Fn(usize) -> Option<&'a str>) -> Cow<'a, str> {
+    match shape.key[..] {
+        [] => "".into(),
+        [at] => value(at).unwrap_or_default().into(),
+        _ => {
+            let values: Vec<_> = shape.key.iter().map(|at| value(*at)).collect();
+            serde_json::to_string(&values).expect("a list of texts is JSON").into()
+        }
+    }
+}
+
+/// What the relay goes by while it sends the record, or parks it. Its id is its position.
+pub fn event<'a>(
+    topic: &'a str,
+    shape: &Shape,
+    change: &RowChange<'a>,
+    position: Position,
+) -> Event<'a> {
+    Event {
+        position,
+        id: position.to_string().into(),
+        topic: topic.into(),
+        key: change.keyed_row().map(|row| key_text(shape, |at| row[at].text())),
+        event_type: Some(change.operation.name().into()),
+        timestamp_ms: change.provenance.commit_time_us.div_euclid(1000),
+        ..Event::default()
+    }
+}
+
+/// The shape for a row from before a column became NOT NULL, if this is one.
+pub fn loosened(shape: &Shape, row: &[Cell<'_>]) -> Option<Shape> {
+    let misfits =
+        || (0..row.len()).filter(|at| row[*at] == Cell::Null && shape.columns[*at].not_null);
+    misfits().next()?;
+    let mut looser = shape.clone();
+    misfits().for_each(|at| looser.columns[at].not_null = false);
+    Some(looser)
+}

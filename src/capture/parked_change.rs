@@ -1,0 +1,123 @@
+//! A table's change as a dead letter stores it.
+//!
+//! The letter's columns are the row's, so that a replay can mend them. All else is in one more.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::model::{Cell, Operation, Provenance, RowChange, Shape};
+
+const CHANGE_COLUMN: &str = "postrider.change";
+const FORMAT_VERSION: u64 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredCell {
+    Text(String),
+    Unchanged { unchanged: bool },
+    Null,
+}
+
+type StoredRow = Option<Vec<StoredCell>>;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct ParkedChange {
+    version: u64,
+    pub shape: Shape,
+    operation: Operation,
+    before: StoredRow,
+    after: StoredRow,
+    counterpart: StoredRow,
+    provenance: Provenance,
+}
+
+impl ParkedChange {
+    /// The letter's columns. A column that is not `kept` is not stored, unless it is in the key.
+    pub fn columns(
+        shape: &Shape,
+        change: &RowChange<'_>,
+        kept: impl Fn(&str) -> bool,
+    ) -> Vec<(String, Option<String>)> {
+        let is_stored = |at: &usize| shape.key.contains(at) || kept(&shape.columns[*at].name);
+        let store = |row: Option<&[Cell<'_>]>| {
+            let cell = |(at, cell): (usize, &Cell<'_>)| match cell {
+                Cell::Text(text) if is_stored(&at) => StoredCell::Text((*text).to_owned()),
+                Cell::Null if is_stored(&at) => StoredCell::Null,
+                _ => StoredCell::Unchanged { unchanged: true },
+            };
+            row.map(|row| row.iter().enumerate().map(cell).collect())
+        };
+        let mut parked = ParkedChange {
+            version: FORMAT_VERSION,
+            shape: shape.clone(),
+            operation: change.operation,
+            before: store(change.before),
+            after: store(change.after),
+            counterpart: store(change.counterpart),
+            provenance: change.provenance,
+        };
+        let mut columns = Vec::new();
+        for (at, cell) in parked.keyed_row().iter_mut().enumerate() {
+            let value = match cell {
+                StoredCell::Unchanged { .. } => continue,
+                StoredCell::Text(text) => Some(std::mem::take(text)),
+                StoredCell::Null => None,
+            };
+            columns.push((shape.columns[at].name.clone(), value));
+        }
+        let rest = serde_json::to_string(&parked).expect("it has only text keys");
+        columns.push((CHANGE_COLUMN.to_owned(), Some(rest)));
+        columns
+    }
+
+    fn keyed_row(&mut self) -> &mut [StoredCell] {
+        self.after.as_deref_mut().or(self.before.as_deref_mut()).unwrap_or_default()
+    }
+
+    /// `None` for a letter that is no table's change.
+    pub fn read(columns: &Map<String, Value>) -> Option<Result<ParkedChange, &'static str>> {
+        let parked = serde_json::from_str::<ParkedChange>(columns.get(CHANGE_COLUMN)?.as_str()?);
+        let Some(mut parked) = parked.ok().filter(ParkedChange::is_whole) else {
+            return Some(Err("the stored change is damaged, or is from a later release"));
+        };
+        let values: Vec<_> = parked.shape.columns.iter().map(|it| columns.get(&it.name)).collect();
+        for (cell, value) in parked.keyed_row().iter_mut().zip(values) {
+            if let Some(value) = value {
+                *cell =
+                    value.as_str().map_or(StoredCell::Null, |text| StoredCell::Text(text.into()));
+            }
+        }
+        Some(Ok(parked))
+    }
+
+    fn is_whole(&self) -> bool {
+        let width = self.shape.columns.len();
+        let rows = [&self.before, &self.after, &self.counterpart];
+        self.version == FORMAT_VERSION
+            && self.shape.key.iter().all(|at| *at < width)
+            && rows.into_iter().flatten().all(|row| row.len() == width)
+    }
+
+    /// For [`Self::change`] to borrow.
+    pub fn rows(&self) -> [Option<Vec<Cell<'_>>>; 3] {
+        [&self.before, &self.after, &self.counterpart].map(|row| {
+            let cells = row.as_ref()?.iter().map(|cell| match cell {
+                StoredCell::Text(text) => Cell::Text(text),
+                StoredCell::Unchanged { .. } => Cell::Unchanged,
+                StoredCell::Null => Cell::Null,
+            });
+            Some(cells.collect())
+        })
+    }
+
+    pub fn change<'a>(&self, rows: &'a [Option<Vec<Cell<'a>>>; 3]) -> RowChange<'a> {
+        let [before, after, counterpart] = rows.each_ref().map(Option::as_deref);
+        RowChange {
+            operation: self.operation,
+            before,
+            after,
+            counterpart,
+            provenance: self.provenance,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the checkpoint keeps for a table whose changes are published.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableState {
+    /// Changes when the table leaves the publication and returns.
+    pub mark: String,
+    /// Present until all of its existing rows are published.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<SnapshotProgress>,
+}
+
+/// Rows are read in the order of their keys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SnapshotProgress {
+    /// Each of the key's columns, and its value in the last row that is published.
+    pub last_key: Vec<(String, String)>,
+    pub rows: u64,
+    /// By the table's statistics. Zero if it has none.
+    pub estimated_rows: u64,
+}
+
+impl fmt::Display for SnapshotProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.estimated_rows {
+            estimate if estimate > self.rows => write!(f, "{} of about {estimate} rows", self.rows),
+            _ => write!(f, "{} rows", self.rows),
+        }
+    }
+}

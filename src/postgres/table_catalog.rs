@@ -1,0 +1,159 @@
+//! What the catalog says of the tables whose changes could be published. Nothing here locks a
+//! table, so a long ALTER TABLE holds nothing up.
+
+use std::collections::HashMap;
+
+use super::Database;
+use crate::model::{Fault, Identity, Keying, TableName};
+
+pub struct Entry {
+    pub oid: u32,
+    pub name: TableName,
+    pub schema_oid: u32,
+    pub is_partitioned: bool,
+    pub writes_wal: bool,
+    /// The table that it is a partition of.
+    pub parent: Option<u32>,
+}
+
+/// Every table that is not PostgreSQL's own or temporary.
+pub async fn entries(database: &Database) -> Result<Vec<Entry>, Fault> {
+    let statement = "
+        SELECT c.oid, n.nspname::text, c.relname::text, n.oid, c.relkind = 'p',
+               c.relkind <> 'f' AND c.relpersistence = 'p', i.inhparent
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
+        WHERE (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition)
+          AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')";
+    let rows = database.query("list the tables", statement, &[]).await?;
+    let entry = |row: &tokio_postgres::Row| Entry {
+        oid: row.get(0),
+        name: TableName { schema: row.get(1), name: row.get(2) },
+        schema_oid: row.get(3),
+        is_partitioned: row.get(4),
+        writes_wal: row.get(5),
+        parent: row.get(6),
+    };
+    Ok(rows.iter().map(entry).collect())
+}
+
+pub struct Facts {
+    pub keying: Keying,
+    pub primary_key: Vec<String>,
+    pub generated_columns: Vec<String>,
+    /// Those that our role may not select.
+    pub forbidden_columns: Vec<String>,
+    pub estimated_rows: u64,
+}
+
+const FACTS: &str = "
+    WITH columns AS NOT MATERIALIZED (
+        SELECT attrelid, attnum, attname::text AS name, attnotnull, attgenerated <> '' AS generated
+        FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped),
+    keys AS NOT MATERIALIZED (
+        SELECT i.*, k.names, k.not_null FROM pg_index i, LATERAL (
+            SELECT array_agg(name ORDER BY place) AS names, bool_and(attnotnull) AS not_null
+            FROM unnest(i.indkey::int2[]) WITH ORDINALITY AS parts (attnum, place)
+            JOIN columns USING (attnum) WHERE attrelid = i.indrelid AND place <= i.indnkeyatts) k
+        WHERE indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL)
+    SELECT c.oid, c.relreplident = 'f', greatest(c.reltuples, 0)::int8,
+           ARRAY(SELECT name FROM columns WHERE attrelid = c.oid AND NOT generated ORDER BY attnum),
+           ARRAY(SELECT name FROM columns WHERE attrelid = c.oid AND generated),
+           ARRAY(SELECT name FROM columns WHERE attrelid = c.oid AND NOT (
+               has_column_privilege(c.oid, attnum, 'SELECT') AND has_schema_privilege(c.relnamespace, 'USAGE'))),
+           (SELECT names FROM keys WHERE indrelid = c.oid AND indisprimary),
+           (SELECT names FROM keys WHERE indrelid = c.oid AND indimmediate AND
+               CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
+           (SELECT names FROM keys WHERE indrelid = c.oid AND indimmediate AND not_null
+               ORDER BY (SELECT relname FROM pg_class WHERE oid = indexrelid) LIMIT 1)
+    FROM pg_class c WHERE c.oid = ANY($1)";
+
+/// Leaves out a table that no longer exists.
+pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Facts>, Fault> {
+    let rows = database.query("look up the tables' keys", FACTS, &[&oids]).await?;
+    let facts = |row: &tokio_postgres::Row| {
+        let [primary_key, index, unique] =
+            [6, 7, 8].map(|at| row.get::<_, Option<Vec<String>>>(at));
+        let (identity, key) = match index {
+            // A delete must be able to name its key.
+            Some(index) => {
+                let carried = |key: &Vec<String>| key.iter().all(|column| index.contains(column));
+                let key = primary_key.clone().filter(carried).unwrap_or_else(|| index.clone());
+                (Identity::Columns(index), key)
+            }
+            None => {
+                let identity = if row.get(1) { Identity::Full } else { Identity::Nothing };
+                (identity, primary_key.clone().or(unique).unwrap_or_default())
+            }
+        };
+        Facts {
+            keying: Keying { columns: row.get(3), identity, key },
+            primary_key: primary_key.unwrap_or_default(),
+            generated_columns: row.get(4),
+            forbidden_columns: row.get(5),
+            estimated_rows: row.get::<_, i64>(2).cast_unsigned(),
+        }
+    };
+    Ok(rows.iter().map(|row| (row.get(0), facts(row))).collect())
+}
+
+pub struct Publication {
+    /// Changes when the publication is replaced or its options are.
+    pub mark: String,
+    pub is_for_all_tables: bool,
+    /// In the words of its `publish` option.
+    pub operations: Vec<String>,
+    pub sends_by_root: bool,
+    pub sends_generated_columns: bool,
+    /// By table.
+    pub listings: HashMap<u32, Listing>,
+    /// Each schema that it has whole, with the listing's own identifier.
+    pub schemas: HashMap<u32, u32>,
+}
+
+pub struct Listing {
+    pub oid: u32,
+    pub is_filtered: bool,
+    pub columns: Option<Vec<String>>,
+}
+
+/// `version` is the server's major one.
+pub async fn publication(
+    database: &Database,
+    name: &str,
+    version: i32,
+) -> Result<Option<Publication>, Fault> {
+    let doing = "look up the tables' publication";
+    // Going through jsonb reads the columns that only later versions have.
+    let statement = "
+        SELECT oid, concat_ws('.', oid, xmin), puballtables, pubviaroot,
+               coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false),
+               array_remove(ARRAY[CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL)
+        FROM pg_publication p WHERE pubname = $1::text";
+    let Some(row) = database.query(doing, statement, &[&name]).await?.pop() else {
+        return Ok(None);
+    };
+    let oid: u32 = row.get(0);
+    let statement = "
+        SELECT prrelid, oid, to_jsonb(r) ->> 'prqual' IS NOT NULL,
+               (SELECT array_agg(attname::text) FROM pg_attribute
+                WHERE attrelid = prrelid AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum))
+        FROM pg_publication_rel r WHERE prpubid = $1";
+    let listings = database.query(doing, statement, &[&oid]).await?;
+    let listing = |row: &tokio_postgres::Row| {
+        (row.get(0), Listing { oid: row.get(1), is_filtered: row.get(2), columns: row.get(3) })
+    };
+    let statement = "SELECT pnnspid, oid FROM pg_publication_namespace WHERE pnpubid = $1";
+    let schemas =
+        if version >= 15 { database.query(doing, statement, &[&oid]).await? } else { Vec::new() };
+    Ok(Some(Publication {
+        mark: row.get(1),
+        is_for_all_tables: row.get(2),
+        sends_by_root: row.get(3),
+        sends_generated_columns: row.get(4),
+        operations: row.get(5),
+        listings: listings.iter().map(listing).collect(),
+        schemas: schemas.iter().map(|row| (row.get(0), row.get(1))).collect(),
+    }))
+}

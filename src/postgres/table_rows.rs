@@ -1,0 +1,70 @@
+//! Reading a table's rows in the order of their keys, in the text form that the WAL would give.
+
+use futures_util::Stream;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio_postgres::SimpleQueryRow;
+
+use super::Database;
+use crate::model::{Fault, Shape, TableName};
+
+/// A table without those that inherit from it, whose changes come under their own names.
+pub struct TableRows<'a> {
+    pub database: &'a Database,
+    pub oid: u32,
+    pub table: &'a TableName,
+    pub is_partitioned: bool,
+}
+
+impl TableRows<'_> {
+    fn source(&self) -> String {
+        format!("{}{} t", if self.is_partitioned { "" } else { "ONLY " }, self.table.quoted())
+    }
+
+    /// Keeps the table as it is until the transaction ends, and says whether it has rows. `None`
+    /// means that it was rewritten or replaced since the snapshot, which then shows it empty.
+    pub async fn pin(&self) -> Result<Option<bool>, Fault> {
+        let doing = format!("read the rows of {}", self.table);
+        let statement = format!("SELECT EXISTS (SELECT FROM {})", self.source());
+        let has_rows: bool = self.database.query_one(&doing, &statement, &[]).await?.get(0);
+        // The view of pg_class is the snapshot's, and the functions' is the present one.
+        let statement = "
+            WITH RECURSIVE family (oid) AS (
+                SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid WHERE $3)
+            SELECT bool_and(relkind <> 'r' OR relfilenode IS NOT DISTINCT FROM pg_relation_filenode(oid))
+                   AND to_regclass($2)::oid = $1
+            FROM family JOIN pg_class USING (oid)";
+        let name = self.table.quoted();
+        let row = self
+            .database
+            .query_one(&doing, statement, &[&self.oid, &name, &self.is_partitioned])
+            .await?;
+        Ok((row.get::<_, Option<bool>>(0) == Some(true)).then_some(has_rows))
+    }
+
+    /// The rows whose keys follow `after`. A column that is neither `wanted` nor in the key is
+    /// given as NULL, so that it needs no grant.
+    pub async fn read<F: Fn(&str) -> bool>(
+        &self,
+        shape: &Shape,
+        wanted: F,
+        after: &[(String, String)],
+        limit: Option<usize>,
+    ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
+        let column = |at: usize| format!("t.{}", escape_identifier(&shape.columns[at].name));
+        let is_read = |at: &usize| shape.key.contains(at) || wanted(&shape.columns[*at].name);
+        let columns: Vec<_> = (0..shape.columns.len())
+            .map(|at| if is_read(&at) { column(at) } else { "NULL".into() })
+            .collect();
+        let key = shape.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
+        let mut statement = format!("SELECT {} FROM {}", columns.join(", "), self.source());
+        if !after.is_empty() {
+            let values: Vec<_> = after.iter().map(|(_, value)| escape_literal(value)).collect();
+            statement += &format!(" WHERE ({key}) > ({})", values.join(", "));
+        }
+        if !key.is_empty() {
+            statement += &format!(" ORDER BY {key}");
+        }
+        statement.extend(limit.map(|limit| format!(" LIMIT {limit}")));
+        self.database.stream(format!("read the rows of {}", self.table), &statement).await
+    }
+}

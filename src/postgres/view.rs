@@ -1,0 +1,74 @@
+//! Which of the stream's transactions a query can see.
+
+use super::Database;
+use crate::model::{Fault, Lsn};
+
+/// A snapshot, in the stream's 32-bit transaction numbers.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub next_xid: u32,
+    running: Vec<u32>,
+    /// Every transaction that it sees has committed before this.
+    pub lsn: Lsn,
+}
+
+impl View {
+    /// Of the transaction that `database` is in, or else of now.
+    pub async fn take(database: &Database) -> Result<View, Fault> {
+        let statement = "
+            SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8),
+                   (pg_current_wal_insert_lsn() - '0/0')::int8
+            FROM pg_current_snapshot() s";
+        let row = database.query_one("take a snapshot", statement, &[]).await?;
+        Ok(View {
+            next_xid: row.get::<_, i64>(0) as u32,
+            running: row.get::<_, Vec<i64>>(1).into_iter().map(|xid| xid as u32).collect(),
+            lsn: Lsn(row.get::<_, i64>(2).cast_unsigned()),
+        })
+    }
+
+    /// Whether the transaction had ended. One can be in the stream before that, while it waits
+    /// for a synchronous standby.
+    pub fn sees(&self, xid: u32) -> bool {
+        xid.wrapping_sub(self.next_xid).cast_signed() < 0 && !self.running.contains(&xid)
+    }
+
+    /// The stream gets only as far as the WAL is flushed, and on a quiet server it takes a commit
+    /// to flush it. Call this outside a transaction.
+    pub async fn let_stream_reach(&self, database: &Database) -> Result<(), Fault> {
+        let statement = format!(
+            "SELECT pg_current_xact_id() WHERE pg_current_wal_flush_lsn() < '{}'",
+            self.lsn
+        );
+        database.run("flush the WAL", &statement).await
+    }
+}
+
+/// The transactions that have written to a table or its partitions, or with `None` to any table
+/// of this database, and have not ended.
+pub async fn writers(database: &Database, table: Option<u32>) -> Result<Vec<u32>, Fault> {
+    let statement = "
+        WITH RECURSIVE locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted),
+        family (oid) AS (
+            SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid)
+        SELECT transactionid::text::int8 FROM locks
+        WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND virtualtransaction IN (
+            SELECT virtualtransaction FROM locks
+            WHERE mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
+              AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+              AND ($1 IS NULL OR relation IN (SELECT oid FROM family)))";
+    let rows = database.query("look for open transactions", statement, &[&table]).await?;
+    Ok(rows.iter().map(|row| row.get::<_, i64>(0) as u32).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn transaction_numbers_are_compared_across_their_wraparound() {
+        let view = View { next_xid: 5, running: vec![u32::MAX - 1], lsn: Lsn(0) };
+        let seen = [u32::MAX - 2, u32::MAX - 1, u32::MAX, 4, 5, 6].map(|xid| view.sees(xid));
+        assert_eq!(seen, [true, false, true, true, false, false]);
+    }
+}

@@ -1,0 +1,223 @@
+//! A table's snapshot while the stream goes on.
+//!
+//! Rows are read a chunk at a time, each as of its own moment. A chunk is kept until the stream has
+//! passed that moment, so that its rows follow every change that they contain. If a newer change
+//! of one of them comes first, that row is published just ahead of it. So no record of a key is
+//! older than the one before it, and nothing is written to the database.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio_postgres::SimpleQueryRow;
+use tokio_postgres::error::SqlState;
+
+use super::changes::Followed;
+use super::snapshot_rows::RowOrigin;
+use super::{Halt, Session};
+use crate::capture::changes::key_text;
+use crate::model::{Change, Fault, Lsn, Shape, SnapshotPlace};
+use crate::postgres::view::{self, View};
+use crate::postgres::{Database, Snapshot};
+use crate::relay::tables::Chosen;
+
+/// A chunk takes up this much, and one row more.
+const CHUNK_BYTES: usize = 4 << 20;
+const BOOKKEEPING_BYTES_PER_COLUMN: usize = 32;
+const BOOKKEEPING_BYTES_PER_ROW: usize = 128;
+const FIRST_CHUNK_ROWS: usize = 100;
+/// Past this many, it is cheaper to ask the server who is writing.
+const MOST_AWAITED_XIDS: usize = 100_000;
+/// The stream stands still while a chunk is read, so a lock is not waited for.
+const SESSION_SETTINGS: &str = "SET lock_timeout = '50ms'; SET idle_session_timeout = 0";
+const QUIET_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Backfill<'a> {
+    pub table: Chosen,
+    database: Database,
+    followed: Option<Followed<'a>>,
+    /// Transactions that a chunk must see: those whose changes were published, or which wrote
+    /// before the table was in the publication.
+    awaited: Vec<u32>,
+    view: View,
+    chunk: Option<Chunk>,
+    chunk_rows: usize,
+    waiting_since: Option<Instant>,
+}
+
+struct Chunk {
+    rows: Vec<SimpleQueryRow>,
+    /// The rows that are not yet published, by key. Made when a change first needs it.
+    unpublished: Option<HashMap<String, usize>>,
+    origin: RowOrigin,
+    is_last: bool,
+}
+
+/// Why no chunk can be read just now.
+struct Hindrance(&'static str);
+
+impl Backfill<'_> {
+    /// Where the stream has to get before the chunk may follow.
+    pub fn awaited_lsn(&self) -> Option<Lsn> {
+        self.chunk.as_ref().map(|_| self.view.lsn)
+    }
+}
+
+impl<'a> Session<'a> {
+    pub(super) async fn start_backfill(&mut self, table: Chosen) -> Result<Backfill<'a>, Fault> {
+        let database = self.database.another(&self.relay.connector).await?;
+        database.run("prepare a snapshot", SESSION_SETTINGS).await?;
+        Ok(Backfill {
+            awaited: view::writers(&database, Some(table.oid)).await?,
+            view: View::take(&database).await?,
+            table,
+            database,
+            followed: None,
+            chunk: None,
+            chunk_rows: FIRST_CHUNK_ROWS,
+            waiting_since: None,
+        })
+    }
+
+    /// Publishes the chunk that is due, if there is one, and reads the next.
+    pub(super) async fn advance(&mut self, mut backfill: Backfill<'a>) -> Result<(), Halt> {
+        if let Some((chunk, followed)) = backfill.chunk.take().zip(backfill.followed.as_mut()) {
+            self.publish_chunk(followed, &chunk).await?;
+            if chunk.is_last {
+                return self.finish_snapshot().await;
+            }
+        }
+        Snapshot::begin(&backfill.database, None).await?;
+        let outcome = match self.read_chunk(&mut backfill).await {
+            Err(Halt::Fault(fault)) if fault.what.contains(SqlState::LOCK_NOT_AVAILABLE.code()) => {
+                Err(Hindrance("a lock on it"))
+            }
+            outcome => outcome?,
+        };
+        backfill.database.run("end a snapshot", "ROLLBACK").await?;
+        match outcome {
+            Ok(()) if backfill.chunk.is_none() => return Ok(()),
+            Ok(()) => {
+                backfill.waiting_since = None;
+                backfill.view.let_stream_reach(&backfill.database).await?;
+            }
+            Err(Hindrance(cause)) => {
+                let since = backfill.waiting_since.get_or_insert_with(Instant::now);
+                if since.elapsed() >= QUIET_WAIT {
+                    *since = Instant::now();
+                    tracing::warn!("the snapshot of {} waits for {cause}", backfill.table.name);
+                }
+                self.table_work.put_off();
+            }
+        }
+        self.table_work.backfill = Some(backfill);
+        Ok(())
+    }
+
+    /// A table without a key has no chunks, and is published here and now.
+    async fn read_chunk(
+        &mut self,
+        backfill: &mut Backfill<'a>,
+    ) -> Result<Result<(), Hindrance>, Halt> {
+        let Backfill { table, database, view, awaited, .. } = backfill;
+        *view = View::take(database).await?;
+        awaited.retain(|xid| !view.sees(*xid));
+        if !awaited.is_empty() {
+            return Ok(Err(Hindrance(
+                "a transaction that wrote to it; pg_stat_activity shows which",
+            )));
+        }
+        let followed = match table.rows(database).pin().await? {
+            Some(_) => self.open_table(database, table, backfill.followed.take()).await?,
+            None => None,
+        };
+        let Some(followed) = followed else { return Ok(Err(Hindrance("it to stop changing"))) };
+        if table.keying.key.is_empty() {
+            let place = |_, _| SnapshotPlace::Incremental;
+            return self.publish_whole_table(database, table, followed, place).await.map(Ok);
+        }
+
+        let after = self.table_work.cursor.as_ref().map_or(&[][..], |it| &it.progress.last_key);
+        let (tables, limit) = (followed.tables, backfill.chunk_rows);
+        let is_kept = |column: &str| tables.keeps_column(&table.name, column);
+        let source = table.rows(database);
+        let mut source = pin!(source.read(followed.shape(), is_kept, after, Some(limit)).await?);
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES
+            && let Some(row) = self.next_row(&mut source).await?
+        {
+            bytes += weight(&row);
+            rows.push(row);
+        }
+        let is_last = bytes < CHUNK_BYTES && rows.len() < limit;
+        // A little short of the bound, since what is read past it is thrown away.
+        let fitting = rows.len() * (CHUNK_BYTES / 8 * 7) / bytes.max(1);
+        backfill.chunk_rows = fitting.clamp(1, limit * 8);
+        let origin = RowOrigin::now(table, view);
+        backfill.chunk = Some(Chunk { rows, unpublished: None, origin, is_last });
+        backfill.followed = Some(followed);
+        Ok(Ok(()))
+    }
+
+    async fn publish_chunk(
+        &mut self,
+        followed: &mut Followed<'_>,
+        chunk: &Chunk,
+    ) -> Result<(), Halt> {
+        for row in &chunk.rows {
+            let is_unpublished = (chunk.unpublished.as_ref()).is_none_or(|keys| {
+                keys.contains_key(&*key_text(followed.shape(), |at| row.get(at)))
+            });
+            if is_unpublished {
+                self.publish_row(followed, row, SnapshotPlace::Incremental, chunk.origin).await?;
+            }
+            self.pass_row(followed.shape(), row).await?;
+        }
+        self.tend_snapshot().await
+    }
+
+    /// Call ahead of publishing a table's change, or with `None` its truncate.
+    pub(super) async fn make_way(
+        &mut self,
+        shape: &Shape,
+        change: Option<&Change<'_>>,
+        xid: u32,
+    ) -> Result<(), Halt> {
+        let is_concerned =
+            |it: &mut Backfill<'_>| it.table.name == shape.table && !it.view.sees(xid);
+        let Some(mut backfill) = self.table_work.backfill.take_if(is_concerned) else {
+            return Ok(());
+        };
+        if backfill.awaited.last() != Some(&xid) {
+            backfill.awaited.push(xid);
+        }
+        let change = change.filter(|_| shape.key_names().eq(&backfill.table.keying.key));
+        match (change, &mut backfill.chunk, &mut backfill.followed) {
+            (Some(change), Some(Chunk { rows, unpublished, origin, .. }), Some(followed)) => {
+                let unpublished = unpublished.get_or_insert_with(|| {
+                    let key = |row: &SimpleQueryRow| {
+                        key_text(followed.shape(), |at| row.get(at)).into_owned()
+                    };
+                    rows.iter().map(key).zip(0..).collect()
+                });
+                let row = change.before.as_ref().or(change.after.as_ref());
+                let key = row.map(|row| key_text(shape, |at| row[at].text()));
+                if let Some(place) = key.and_then(|key| unpublished.remove(&*key)) {
+                    self.publish_row(followed, &rows[place], SnapshotPlace::Incremental, *origin)
+                        .await?;
+                    self.follow_up().await?;
+                }
+            }
+            // There is no telling which rows it makes stale, so they are read again.
+            _ => backfill.chunk = None,
+        }
+        self.table_work.backfill =
+            Some(backfill).filter(|it| it.awaited.len() <= MOST_AWAITED_XIDS);
+        Ok(())
+    }
+}
+
+fn weight(row: &SimpleQueryRow) -> usize {
+    let column = |at| row.get(at).map_or(0, str::len) + BOOKKEEPING_BYTES_PER_COLUMN;
+    BOOKKEEPING_BYTES_PER_ROW + (0..row.len()).map(column).sum::<usize>()
+}

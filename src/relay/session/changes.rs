@@ -1,0 +1,145 @@
+//! Publishing what happened to a table's rows.
+
+use std::time::Duration;
+
+use super::publishing::{Content, Parcel};
+use super::{Halt, Session};
+use crate::capture::changes;
+use crate::config::Tables;
+use crate::encode::TableFormat;
+use crate::model::{
+    Cell, Change, Fault, Keying, Operation, Position, Provenance, Relation, RowChange, Shape,
+};
+use crate::postgres::{Database, columns, table_catalog};
+use crate::relay::suspects::Subject;
+use crate::telemetry::State;
+
+const HELD_TRUNCATE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// One shape of a table whose changes are published.
+pub(super) struct Followed<'a> {
+    pub tables: &'a Tables,
+    pub format: TableFormat,
+    /// Whether the old row of an update or a delete has every column.
+    has_whole_old_rows: bool,
+}
+
+impl<'a> Followed<'a> {
+    pub fn new(tables: &'a Tables, shape: Shape) -> Self {
+        Followed { tables, format: TableFormat::new(tables, shape), has_whole_old_rows: false }
+    }
+
+    pub fn shape(&self) -> &Shape {
+        self.format.shape()
+    }
+
+    /// The catalog is today's, and the row may be older.
+    pub fn make_fit(&mut self, row: &[Cell<'_>]) {
+        if let Some(shape) = changes::loosened(self.shape(), row) {
+            self.format = TableFormat::new(self.tables, shape);
+        }
+    }
+}
+
+impl<'a> Session<'a> {
+    /// For a relation that is named as the configuration has it.
+    pub(super) async fn follow(
+        &self,
+        tables: &'a Tables,
+        relation: &Relation,
+    ) -> Result<Followed<'a>, Fault> {
+        let facts = table_catalog::facts(&self.database, &[relation.oid]).await?;
+        let last_seen = || self.table_work.chosen.iter().find(|it| it.name == relation.table);
+        let keying =
+            facts.get(&relation.oid).map(|it| &it.keying).or(last_seen().map(|it| &it.keying));
+        let shape = self.shape_of(&self.database, relation, keying).await?;
+        let has_whole_old_rows = relation.columns.iter().all(|column| column.is_identity);
+        Ok(Followed { has_whole_old_rows, ..Followed::new(tables, shape) })
+    }
+
+    pub(super) async fn shape_of(
+        &self,
+        database: &Database,
+        relation: &Relation,
+        keying: Option<&Keying>,
+    ) -> Result<Shape, Fault> {
+        Ok(Shape {
+            database: self.checkpoint.source.database.clone(),
+            table: relation.table.clone(),
+            columns: columns::describe(database, relation).await?,
+            key: Keying::places(keying, relation),
+        })
+    }
+
+    /// Takes up all of the change's positions.
+    pub(super) async fn publish_change(
+        &mut self,
+        table: &mut Followed<'_>,
+        change: &Change<'_>,
+        provenance: Provenance,
+    ) -> Result<(), Halt> {
+        let old_row = change.before.as_ref().filter(|_| table.has_whole_old_rows);
+        for row in old_row.into_iter().chain(&change.after) {
+            table.make_fit(row);
+        }
+        if self.table_work.is_reading(&table.shape().table) {
+            Box::pin(self.make_way(table.shape(), Some(change), provenance.xid)).await?;
+        }
+        let records = changes::records(table.tables, table.shape(), change, provenance);
+        for record in &records[..change.positions()] {
+            if let (Some(record), Some(position)) = (record, self.sender.progress.change()) {
+                self.publish_record(&table.format, record, position, Subject::Change(position))
+                    .await?;
+            }
+            self.finish_change().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn publish_record(
+        &mut self,
+        format: &TableFormat,
+        change: &RowChange<'_>,
+        position: Position,
+        subject: Subject,
+    ) -> Result<(), Halt> {
+        let event = changes::event(format.topic(), format.shape(), change, position);
+        let (content, commit_time_ms) = (Content::Change { format, change }, event.timestamp_ms);
+        self.deliver(&Parcel { event, flaw: None, content, commit_time_ms, subject }).await
+    }
+
+    pub(super) async fn publish_truncate(
+        &mut self,
+        table: &Followed<'_>,
+        provenance: Provenance,
+    ) -> Result<(), Halt> {
+        let Some(position) = self.sender.progress.change() else { return Ok(()) };
+        let name = &table.shape().table;
+        self.make_way(table.shape(), None, provenance.xid).await?;
+        if !table.tables.truncates {
+            tracing::warn!(
+                "{name} was truncated, and its topic does not say so: tables.truncates is false"
+            );
+            return Ok(());
+        }
+        self.holds.advance_to(position);
+        while self.has_open_letters(table.format.topic(), position).await? {
+            let fault =
+                Fault::wait(format!("a truncate of {name} waits for that table's dead letters"))
+                    .why("Replayed after it, they would bring back rows that are gone.")
+                    .fix("replay or discard them with `postrider dlq`");
+            self.stay(State::Paused, fault, HELD_TRUNCATE_CHECK_INTERVAL).await?;
+        }
+        let operation = Operation::Truncate;
+        let change =
+            RowChange { operation, before: None, after: None, counterpart: None, provenance };
+        self.publish_record(&table.format, &change, position, Subject::Change(position)).await
+    }
+
+    async fn has_open_letters(&mut self, topic: &str, before: Position) -> Result<bool, Fault> {
+        match self.letters.as_mut().filter(|_| self.holds.open() > 0) {
+            Some(store) => store.has_open(topic, before).await,
+            None => Ok(false),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Publishing a table's existing rows, and keeping count of how far that has got.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::{Pin, pin};
+use std::time::{Duration, Instant};
+
+use futures_util::{FutureExt, Stream, StreamExt};
+use tokio_postgres::SimpleQueryRow;
+
+use super::changes::Followed;
+use super::{Halt, Session};
+use crate::model::{
+    Cell, Delivery, Fault, Lsn, Operation, Position, Provenance, RowChange, Shape, SnapshotPlace,
+    SnapshotProgress,
+};
+use crate::postgres::view::View;
+use crate::postgres::{Database, Snapshot, catalog};
+use crate::relay::suspects::Subject;
+use crate::relay::tables::Chosen;
+
+const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// About this much is read again after a crash in at-least-once mode.
+const CURSOR_INTERVAL: Duration = Duration::from_secs(1);
+/// Of a position's 48 bits of ordinal, these count a leader's rows. The rest hold its term.
+const ROW_BITS: u32 = 36;
+const TERM_BITS: u32 = 12;
+
+/// The last row that was sent. The checkpoint takes it over whenever it covers all that was sent.
+pub struct Cursor {
+    pub table: String,
+    pub progress: SnapshotProgress,
+    stored_at: Instant,
+    logged_at: Instant,
+}
+
+/// Where a snapshot's rows come from.
+#[derive(Clone, Copy)]
+pub(super) struct RowOrigin {
+    pub table_oid: u32,
+    pub provenance: Provenance,
+}
+
+impl RowOrigin {
+    pub fn now(table: &Chosen, view: &View) -> RowOrigin {
+        let commit_time_us = jiff::Timestamp::now().as_microsecond();
+        let provenance =
+            Provenance { commit_time_us, xid: view.next_xid, lsn: view.lsn, last_commit_lsn: None };
+        RowOrigin { table_oid: table.oid, provenance }
+    }
+}
+
+impl<'a> Session<'a> {
+    /// As of the new slot's snapshot, ahead of every change. Each of the `tables` has rows.
+    pub(super) async fn publish_first_snapshot(
+        &mut self,
+        snapshot: &Snapshot,
+        tables: &[Chosen],
+    ) -> Result<(), Halt> {
+        for (index, table) in tables.iter().enumerate() {
+            let (is_first, is_last) = (index == 0, index + 1 == tables.len());
+            let place = |is_first_row, is_last_row| match (is_first_row, is_last_row) {
+                (_, true) if is_last => SnapshotPlace::Last,
+                (true, _) if is_first => SnapshotPlace::First,
+                (_, true) => SnapshotPlace::LastOfTable,
+                (true, _) => SnapshotPlace::FirstOfTable,
+                _ => SnapshotPlace::Within,
+            };
+            if let Some(followed) = self.open_table(snapshot.database(), table, None).await? {
+                self.publish_whole_table(snapshot.database(), table, followed, place).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The table as `database` sees it, with the cursor set for it. `None` if its key has changed
+    /// since it was chosen. `earlier` is used again if it still fits.
+    pub(super) async fn open_table(
+        &mut self,
+        database: &Database,
+        table: &Chosen,
+        earlier: Option<Followed<'a>>,
+    ) -> Result<Option<Followed<'a>>, Fault> {
+        let relation = catalog::describe(database, &table.name).await?;
+        let Some((relation, tables)) = relation.zip(self.relay.config.tables.as_ref()) else {
+            return Ok(None);
+        };
+        let shape = self.shape_of(database, &relation, Some(&table.keying)).await?;
+        if !shape.key_names().eq(&table.keying.key) {
+            return Ok(None);
+        }
+        self.set_cursor(table);
+        let earlier = earlier.filter(|followed| *followed.shape() == shape);
+        Ok(Some(earlier.unwrap_or_else(|| Followed::new(tables, shape))))
+    }
+
+    fn set_cursor(&mut self, table: &Chosen) {
+        let name = table.name.to_string();
+        let cursor = self.table_work.cursor.take().filter(|cursor| cursor.table == name);
+        let mut cursor = cursor.unwrap_or_else(|| {
+            let stored = self.checkpoint.tables.get(&name).and_then(|state| state.snapshot.clone());
+            let progress = stored.unwrap_or_default();
+            tracing::info!(
+                "publishing the existing rows of {name}, after the first {}",
+                progress.rows
+            );
+            Cursor { table: name, progress, stored_at: Instant::now(), logged_at: Instant::now() }
+        });
+        let columns = cursor.progress.last_key.iter().map(|(column, _)| column);
+        if table.keying.key.is_empty() || !columns.eq(&table.keying.key) {
+            cursor.progress = table.fresh_snapshot();
+        }
+        self.table_work.cursor = Some(cursor);
+    }
+
+    /// The stream is not read meanwhile. `place` is told whether a row is the first and the last.
+    pub(super) async fn publish_whole_table(
+        &mut self,
+        database: &Database,
+        table: &Chosen,
+        mut followed: Followed<'_>,
+        place: impl Fn(bool, bool) -> SnapshotPlace,
+    ) -> Result<(), Halt> {
+        let (view, tables) = (View::take(database).await?, followed.tables);
+        let is_kept = |column: &str| tables.keeps_column(&table.name, column);
+        let mut rows = pin!(table.rows(database).read(followed.shape(), is_kept, &[], None).await?);
+        let (mut next, mut is_first) = (self.next_row(&mut rows).await?, true);
+        let mut origin = RowOrigin::now(table, &view);
+        while let Some(row) = next {
+            next = match rows.next().now_or_never() {
+                Some(row) => row.transpose()?,
+                None => {
+                    self.tend_snapshot().await?;
+                    origin = RowOrigin::now(table, &view);
+                    self.next_row(&mut rows).await?
+                }
+            };
+            let place = place(std::mem::take(&mut is_first), next.is_none());
+            self.publish_row(&mut followed, &row, place, origin).await?;
+            self.pass_row(followed.shape(), &row).await?;
+        }
+        self.finish_snapshot().await
+    }
+
+    pub(super) async fn next_row(
+        &mut self,
+        rows: &mut Pin<&mut impl Stream<Item = Result<SimpleQueryRow, Fault>>>,
+    ) -> Result<Option<SimpleQueryRow>, Halt> {
+        if let Some(row) = rows.next().now_or_never() {
+            return Ok(row.transpose()?);
+        }
+        loop {
+            if let Some(row) = self.await_news_or(async |_| rows.next().await).await? {
+                return Ok(row.transpose()?);
+            }
+            self.checkpoint_if_due(false).await?;
+        }
+    }
+
+    pub(super) async fn publish_row(
+        &mut self,
+        table: &mut Followed<'_>,
+        row: &SimpleQueryRow,
+        place: SnapshotPlace,
+        RowOrigin { table_oid, provenance }: RowOrigin,
+    ) -> Result<(), Halt> {
+        let cells: Vec<Cell<'_>> = (0..row.len()).map(|column| row.get(column).into()).collect();
+        table.make_fit(&cells);
+        let mut identity = DefaultHasher::new();
+        match &table.shape().key[..] {
+            [] => self.table_work.cursor.as_ref().map(|it| it.progress.rows).hash(&mut identity),
+            key => key.iter().for_each(|at| cells[*at].hash(&mut identity)),
+        }
+        let subject = Subject::TableRow { table_oid, row: identity.finish() };
+        let operation = Operation::Read(place);
+        let change = RowChange {
+            operation,
+            before: None,
+            after: Some(&cells),
+            counterpart: None,
+            provenance,
+        };
+        let position = self.next_row_position();
+        self.publish_record(&table.format, &change, position, subject).await
+    }
+
+    /// Just before the transaction that is being read or comes next, at an LSN that no commit has,
+    /// since those are even. The term keeps it apart from what an earlier leader put there.
+    fn next_row_position(&mut self) -> Position {
+        let lsn = Lsn(self.sender.progress.read().lsn.0.saturating_sub(1));
+        let term = self.checkpoint.term % (1 << TERM_BITS);
+        self.table_work.rows_published += 1;
+        Position {
+            lsn,
+            ordinal: term << ROW_BITS | (self.table_work.rows_published % (1 << ROW_BITS)),
+        }
+    }
+
+    /// Call in the order of the keys, with no wait since the row was published.
+    pub(super) async fn pass_row(
+        &mut self,
+        shape: &Shape,
+        row: &SimpleQueryRow,
+    ) -> Result<(), Halt> {
+        if let Some(Cursor { progress, .. }) = &mut self.table_work.cursor {
+            if progress.last_key.is_empty() {
+                progress
+                    .last_key
+                    .extend(shape.key_names().map(|name| (name.clone(), String::new())));
+            }
+            for ((_, value), at) in progress.last_key.iter_mut().zip(&shape.key) {
+                row.get(*at).unwrap_or_default().clone_into(value);
+            }
+            progress.rows += 1;
+        }
+        self.follow_up().await
+    }
+
+    /// Stores and shows the progress now and then.
+    pub(super) async fn tend_snapshot(&mut self) -> Result<(), Halt> {
+        self.checkpoint_if_due(false).await?;
+        self.do_chores().await?;
+        let Some(cursor) = &mut self.table_work.cursor else { return Ok(()) };
+        if cursor.logged_at.elapsed() >= PROGRESS_LINE_INTERVAL {
+            cursor.logged_at = Instant::now();
+            tracing::info!("published {} of {}", cursor.progress, cursor.table);
+        }
+        // Without transactions, only a checkpoint with nothing in flight can vouch for the cursor.
+        if self.checkpoint.delivery == Delivery::AtLeastOnce
+            && cursor.stored_at.elapsed() >= CURSOR_INTERVAL
+        {
+            self.settle().await?;
+        }
+        Ok(())
+    }
+
+    /// For a checkpoint that covers all that was sent.
+    pub(super) fn store_cursor(&mut self) {
+        if let Some(cursor) = &mut self.table_work.cursor
+            && let Some(state) = self.checkpoint.tables.get_mut(&cursor.table)
+        {
+            state.snapshot = Some(cursor.progress.clone());
+            cursor.stored_at = Instant::now();
+        }
+    }
+
+    pub(super) async fn finish_snapshot(&mut self) -> Result<(), Halt> {
+        // In at-least-once mode a checkpoint can be confirmed before the records ahead of it.
+        self.drain().await?;
+        let Some(Cursor { table, progress, .. }) = self.table_work.cursor.take() else {
+            return Ok(());
+        };
+        if let Some(state) = self.checkpoint.tables.get_mut(&table) {
+            state.snapshot = None;
+        }
+        self.settle().await?;
+        tracing::info!("published the {} existing rows of {table}", progress.rows);
+        Ok(())
+    }
+}

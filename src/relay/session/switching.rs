@@ -1,0 +1,64 @@
+//! Changing how the slot is read. Another publication or option numbers a transaction's changes
+//! differently, so a leader starts as its checkpoint says, and starts again once it is safe.
+
+use super::{Halt, Session};
+use crate::model::{Fault, Lsn, Reading};
+use crate::postgres::view::{self, View};
+
+pub struct Switch {
+    wanted: Reading,
+    stage: Stage,
+}
+
+/// PostgreSQL cannot decode, for a publication, any change that is older than it.
+enum Stage {
+    Start,
+    AwaitingWriters(Vec<u32>),
+    AwaitingStream(Lsn),
+}
+
+impl Switch {
+    pub fn between(now: &Reading, wanted: Reading) -> Option<Switch> {
+        let is_joined = wanted.publications.iter().any(|name| !now.publications.contains(name));
+        let stage = if is_joined { Stage::Start } else { Stage::AwaitingStream(Lsn(0)) };
+        (*now != wanted).then_some(Switch { wanted, stage })
+    }
+
+    pub fn reason(&self) -> Option<Fault> {
+        let what = match self.stage {
+            Stage::Start => return None,
+            Stage::AwaitingWriters(_) => "open transactions to end; pg_stat_activity shows them",
+            Stage::AwaitingStream(_) => "the stream to catch up",
+        };
+        Some(Fault::wait(format!("taking up the new configuration waits for {what}")))
+    }
+}
+
+impl Session<'_> {
+    /// Call between transactions.
+    pub(super) async fn switch_if_safe(&mut self) -> Result<(), Halt> {
+        let Some(Switch { wanted, stage }) = &mut self.table_work.switch else { return Ok(()) };
+        if let Stage::Start = stage {
+            *stage = Stage::AwaitingWriters(view::writers(&self.database, None).await?);
+        }
+        if let Stage::AwaitingWriters(writers) = stage {
+            let view = View::take(&self.database).await?;
+            if writers.iter().all(|xid| view.sees(*xid)) {
+                view.let_stream_reach(&self.database).await?;
+                *stage = Stage::AwaitingStream(view.lsn);
+            }
+        }
+        let read = self.sender.progress.read();
+        self.holds.advance_to(read);
+        // A letter that is ahead of us is known by its position in the present numbering.
+        let has_letters_ahead = self.holds.len() > self.holds.open();
+        if !matches!(stage, Stage::AwaitingStream(lsn) if read.lsn >= *lsn) || has_letters_ahead {
+            return Ok(());
+        }
+        let wanted = wanted.clone();
+        self.settle().await?;
+        self.checkpoint.source.reading = wanted;
+        self.settle().await?;
+        Err(Halt::Renew)
+    }
+}

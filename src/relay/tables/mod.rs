@@ -1,0 +1,205 @@
+//! The tables whose changes are published: which they are now, and what their publication lacks.
+
+mod choice;
+mod refusal;
+mod states;
+
+use std::collections::HashMap;
+
+use choice::Family;
+use postgres_protocol::escape::escape_identifier;
+pub use states::take_up;
+
+use super::provision::Provision;
+use crate::config::{Config, Tables};
+use crate::model::{Fault, Identity, Keying, TableName};
+use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
+use crate::postgres::{Database, TableRows, catalog, publication};
+
+/// The checkpoint has a line for each.
+const MOST_TABLES: usize = 2000;
+
+/// A table that the publication sends whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chosen {
+    pub oid: u32,
+    pub name: TableName,
+    pub is_partitioned: bool,
+    pub keying: Keying,
+    pub primary_key: Vec<String>,
+    /// Differs from an earlier one if changes may have been missed.
+    pub mark: String,
+    pub estimated_rows: u64,
+}
+
+impl Chosen {
+    pub fn is_keyed_like(&self, other: &Chosen) -> bool {
+        (self.oid, &self.keying.key) == (other.oid, &other.keying.key)
+    }
+
+    pub fn rows<'a>(&'a self, database: &'a Database) -> TableRows<'a> {
+        TableRows {
+            database,
+            oid: self.oid,
+            table: &self.name,
+            is_partitioned: self.is_partitioned,
+        }
+    }
+}
+
+/// Whether the configuration asks for the changes of a table with this name.
+pub fn is_wanted(config: &Config, table: &TableName) -> bool {
+    config.tables.as_ref().is_some_and(|tables| tables.rank(table).is_some())
+        && !is_reserved(config, table)
+}
+
+/// The outboxes and the relay's own tables, which no pattern chooses.
+fn is_reserved(config: &Config, table: &TableName) -> bool {
+    const OWN: [&str; 4] = ["migrations", "relays", "dead_letters", "resends"];
+    table.schema == config.postgres.schema && OWN.contains(&table.name.as_str())
+        || config.table_outboxes().any(|outbox| outbox.table == *table)
+}
+
+/// The catalog at one moment, held against the configuration.
+pub struct Survey<'a> {
+    config: &'a Config,
+    tables: &'a Tables,
+    version: i32,
+    family: Family,
+    /// In the order of `tables.include`, then by name.
+    chosen: Vec<u32>,
+    /// Of the chosen tables, their partitions and the outboxes.
+    facts: HashMap<u32, Facts>,
+    publication: Option<Publication>,
+}
+
+impl<'a> Survey<'a> {
+    /// `None` without `[tables]`. Fails for a table that cannot be published safely.
+    pub async fn take(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
+        let Some(tables) = &config.tables else { return Ok(None) };
+        let version = catalog::check_server(database).await?;
+        let publication =
+            table_catalog::publication(database, &tables.publication, version).await?;
+        let family = Family::new(table_catalog::entries(database).await?);
+        let by_root = publication.as_ref().is_none_or(|it| it.sends_by_root);
+        let chosen = family.choose(config, tables, by_root)?;
+        if chosen.len() > MOST_TABLES {
+            return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
+                .fix(format!("share them out among relays, with at most {MOST_TABLES} to each")));
+        }
+        let mut survey =
+            Survey { config, tables, version, family, chosen, facts: HashMap::new(), publication };
+        let members = survey.members().flat_map(|table| survey.family.with_partitions(table));
+        let oids: Vec<_> = members.map(|table| table.oid).collect();
+        survey.facts = table_catalog::facts(database, &oids).await?;
+        if oids.iter().any(|oid| !survey.facts.contains_key(oid)) {
+            return Err(Fault::wait("a table was dropped while it was being looked up"));
+        }
+        survey.entries().try_for_each(|table| survey.check_table(table))?;
+        Ok(Some(survey))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.chosen.iter().map(|oid| self.family.get(*oid))
+    }
+
+    /// All that a new publication is to have. One that serves the outboxes too has those.
+    fn members(&self) -> impl Iterator<Item = &Entry> {
+        let is_shared = self.tables.publication == self.config.postgres.publication;
+        let outboxes = self.config.table_outboxes().filter(move |_| is_shared);
+        self.entries().chain(outboxes.filter_map(|outbox| self.family.named(&outbox.table)))
+    }
+
+    pub fn has_publication(&self) -> bool {
+        self.publication.is_some()
+    }
+
+    /// What the publication lacks, and the SQL for it.
+    pub fn step(&self) -> Result<Option<(String, String)>, Fault> {
+        let name = &self.tables.publication;
+        let Some(publication) = &self.publication else {
+            if let Some(outbox) = self.members().find(|table| self.lacks_identity(table)) {
+                return Err(refusal::outbox_without_identity(&outbox.name, name));
+            }
+            let sql = publication::create_for_changes_sql(
+                name,
+                &self.members().map(listed).collect::<Vec<_>>(),
+            );
+            return Ok(Some((format!("publication {name}"), sql)));
+        };
+        let is_missing = |table: &&Entry| self.family.listing(table, publication).is_none();
+        let missing: Vec<_> = self.entries().filter(is_missing).map(listed).collect();
+        // As long as a table is in it, dropping that table's key makes its updates fail.
+        let strays: Vec<_> = (publication.listings.keys())
+            .filter(|oid| self.tables.owns_publication && !self.chosen.contains(oid))
+            .filter_map(|oid| self.family.find(*oid).map(listed))
+            .collect();
+        let alter = |(verb, tables): (&str, Vec<String>)| {
+            let publication = escape_identifier(name);
+            (!tables.is_empty()).then(|| {
+                format!("ALTER PUBLICATION {publication} {verb} TABLE {};", tables.join(", "))
+            })
+        };
+        let sql: Vec<_> =
+            [("DROP", strays), ("ADD", missing)].into_iter().filter_map(alter).collect();
+        Ok((!sql.is_empty())
+            .then(|| (format!("the list of tables in publication {name}"), sql.join("\n"))))
+    }
+
+    fn lacks_identity(&self, table: &Entry) -> bool {
+        self.family.with_partitions(table).iter().any(|member| {
+            !member.is_partitioned && self.facts[&member.oid].keying.identity == Identity::Nothing
+        })
+    }
+
+    /// Blocks unless the publication sends every change of every chosen table.
+    pub fn verify(&self) -> Result<Vec<Chosen>, Fault> {
+        let Some(publication) = &self.publication else {
+            let sql = self.step()?.map(|(_, sql)| sql).unwrap_or_default();
+            return Err(Fault::block(format!(
+                "publication \"{}\" does not exist",
+                self.tables.publication
+            ))
+            .why("Changes made now would never reach Kafka.")
+            .fix(sql));
+        };
+        let chosen = self.entries().map(|table| {
+            let listing = self.check_coverage(table, publication)?;
+            let partitions = self.family.with_partitions(table);
+            let leaves = partitions.iter().filter(|member| !member.is_partitioned);
+            let facts = &self.facts[&table.oid];
+            Ok(Chosen {
+                oid: table.oid,
+                name: table.name.clone(),
+                is_partitioned: table.is_partitioned,
+                keying: facts.keying.clone(),
+                primary_key: facts.primary_key.clone(),
+                mark: format!("{}.{}.{listing}", table.oid, publication.mark),
+                estimated_rows: leaves.map(|leaf| self.facts[&leaf.oid].estimated_rows).sum(),
+            })
+        });
+        chosen.collect()
+    }
+}
+
+/// ONLY keeps out the tables that inherit from it, which may have no identity. Partitions come in.
+fn listed(table: &Entry) -> String {
+    format!("ONLY {}", table.name.quoted())
+}
+
+impl Provision<'_> {
+    /// Brings the tables' publication up to date if it is ours, and gives the tables. One that
+    /// vanishes once it `is_in_use` is not made again unasked.
+    pub async fn ensure_tables(&self, is_in_use: bool) -> Result<Vec<Chosen>, Fault> {
+        let Some(survey) = Survey::take(self.config, self.database).await? else {
+            return Ok(Vec::new());
+        };
+        let is_ours = match survey.has_publication() {
+            true => survey.tables.owns_publication && self.config.postgres.create,
+            false => !is_in_use,
+        };
+        let Some((what, sql)) = survey.step()?.filter(|_| is_ours) else { return survey.verify() };
+        self.create(&what, &sql).await?;
+        Survey::take(self.config, self.database).await?.map_or(Ok(Vec::new()), |it| it.verify())
+    }
+}

@@ -1,0 +1,194 @@
+//! Why a table's changes cannot be published as things stand. Nothing here does I/O.
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::choice::Family;
+use super::{Survey, listed};
+use crate::config::Choice;
+use crate::model::{Fault, Identity, TableName, nearest};
+use crate::postgres::table_catalog::{Entry, Publication};
+
+/// From this version on, a generated column in the replica identity must be published.
+const STRICT_ON_GENERATED_SINCE_VERSION: i32 = 18;
+const WOULD_FAIL: &str =
+    "In a publication of its changes, PostgreSQL refuses its UPDATE and DELETE.";
+
+impl Survey<'_> {
+    /// Comes before the table is put into any publication.
+    pub(super) fn check_table(&self, table: &Entry) -> Result<(), Fault> {
+        self.check_named_columns(table)?;
+        let root = &self.facts[&table.oid];
+        if let Some(column) = root.keying.key.iter().find(|it| root.generated_columns.contains(it))
+        {
+            return Err(Fault::config(format!(
+                "the key of {} has generated column {column}",
+                table.name
+            ))
+            .why("The WAL does not carry its values.")
+            .fix(self.or_leave_out(table, "give it a key of plain columns")));
+        }
+        self.family
+            .with_partitions(table)
+            .iter()
+            .try_for_each(|it| self.check_member(table, it))?;
+        let is_needed = |column: &&String| {
+            root.keying.key.contains(column)
+                || root.keying.columns.contains(column)
+                    && self.tables.keeps_column(&table.name, column)
+        };
+        match root.forbidden_columns.iter().find(is_needed) {
+            Some(column) if self.tables.snapshots => Err(Fault::config(format!(
+                "the relay's role may not read column {column} of {}",
+                table.name
+            ))
+            .why("Its existing rows could not be published.")
+            .fix(format!(
+                "grant it SELECT on {} and USAGE on its schema, or set tables.existing_rows = \"skip\"",
+                table.name.quoted()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// A misspelt column would be published, though it was meant to stay private.
+    fn check_named_columns(&self, table: &Entry) -> Result<(), Fault> {
+        let facts = &self.facts[&table.oid];
+        let columns =
+            || facts.keying.columns.iter().chain(&facts.generated_columns).map(String::as_str);
+        let named =
+            self.tables.include_columns.iter().flatten().chain(&self.tables.exclude_columns);
+        for choice in named {
+            if let Choice::Name((of, column)) = choice
+                && *of == table.name
+                && !columns().any(|known| known == column)
+            {
+                let near = nearest(column, columns())
+                    .map(|near| format!("did you mean {near}? Otherwise "));
+                return Err(Fault::config(format!(
+                    "[tables] names column {column} of {of}, which has none"
+                ))
+                .fix(format!("{}take it out of the list", near.unwrap_or_default())));
+            }
+        }
+        Ok(())
+    }
+
+    /// `member` is `table`, or one of its partitions.
+    fn check_member(&self, table: &Entry, member: &Entry) -> Result<(), Fault> {
+        let (name, alter) = (&member.name, format!("ALTER TABLE {}", member.name.quoted()));
+        let (root, own) = (&self.facts[&table.oid].keying, &self.facts[&member.oid]);
+        let identity = &own.keying.identity;
+        let sends_generated =
+            self.publication.as_ref().is_some_and(|it| it.sends_generated_columns);
+        let generated = own.generated_columns.iter().find(|column| match identity {
+            Identity::Columns(columns) => columns.contains(column),
+            _ => true,
+        });
+        // The rows are in the partitions, and the stream describes them by the root.
+        if member.is_partitioned && member.oid != table.oid {
+            return Ok(());
+        }
+        let fault = if !member.writes_wal {
+            Fault::config(format!("{name} writes no WAL"))
+                .why("Its changes would never reach Kafka.")
+                .fix(self.or_leave_out(table, &format!("{alter} SET LOGGED;")))
+        } else if *identity == Identity::Nothing {
+            let fix = match own.primary_key.is_empty() {
+                true => format!("give it a primary key, or {alter} REPLICA IDENTITY FULL;"),
+                false => {
+                    format!("{alter} REPLICA IDENTITY DEFAULT; or FULL if its key is deferrable,")
+                }
+            };
+            Fault::config(format!("{name} has no replica identity"))
+                .why(WOULD_FAIL)
+                .fix(self.or_leave_out(table, &fix))
+        } else if let Some(column) = generated
+            .filter(|_| self.version >= STRICT_ON_GENERATED_SINCE_VERSION && !sends_generated)
+        {
+            Fault::config(format!("the replica identity of {name} has generated column {column}"))
+                .why(WOULD_FAIL)
+                .fix(self.or_leave_out(
+                    table,
+                    &format!("{alter} REPLICA IDENTITY DEFAULT; with a primary key,"),
+                ))
+        } else if *identity != root.identity && *identity != Identity::Full {
+            Fault::config(format!(
+                "partition {name} has another replica identity than {}",
+                table.name
+            ))
+            .why("What its updates and deletes leave out would pass for NULL.")
+            .fix(format!("{alter} REPLICA IDENTITY FULL;"))
+        } else {
+            return Ok(());
+        };
+        Err(fault)
+    }
+
+    fn or_leave_out(&self, table: &Entry, fix: &str) -> String {
+        let is_named = self.tables.named().any(|name| *name == table.name);
+        let how =
+            if is_named { "take it out of tables.include" } else { "add it to tables.exclude" };
+        format!("{fix} or {how} ({})", table.name)
+    }
+
+    /// Gives what puts the table into the publication.
+    pub(super) fn check_coverage(
+        &self,
+        table: &Entry,
+        publication: &Publication,
+    ) -> Result<u32, Fault> {
+        let name = &table.name;
+        let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.tables.publication));
+        let add = format!("{alter} ADD TABLE {};", listed(table));
+        let add_again = format!("BEGIN; {alter} DROP TABLE {}; {add} COMMIT;", listed(table));
+        let block = |problem: String, fix: String| {
+            Err(Fault::block(format!("publication \"{}\" {problem}", self.tables.publication))
+                .why("Changes made now would never reach Kafka.")
+                .fix(fix))
+        };
+        let needed = ["insert", "update", "delete"]
+            .into_iter()
+            .chain(self.tables.truncates.then_some("truncate"));
+        let mut lacking = needed.filter(|it| !publication.operations.iter().any(|has| has == it));
+        let mut ancestors = self.family.ancestors(table);
+        let listed_root = ancestors.find(|it| Family::own_listing(it, publication).is_some());
+        let keying = &self.facts[&table.oid].keying;
+        let own = publication.listings.get(&table.oid);
+        let left_out = own.and_then(|own| own.columns.as_ref()).and_then(|published| {
+            let is_used =
+                |it: &&String| keying.key.contains(it) || self.tables.keeps_column(name, it);
+            keying.columns.iter().filter(is_used).find(|column| !published.contains(column))
+        });
+
+        let Some(listing) = self.family.listing(table, publication) else {
+            return block(format!("does not have {name}"), add);
+        };
+        if let Some(operation) = lacking.next() {
+            let fix = format!(
+                "remove tables.publication, so that the relay makes one of its own; or, if each of its \
+                 tables has a replica identity, {alter} SET (publish = 'insert, update, delete, truncate');"
+            );
+            block(format!("does not publish any {operation}"), fix)
+        } else if table.is_partitioned && !publication.sends_by_root {
+            let fix = format!("{alter} SET (publish_via_partition_root = true);");
+            block(format!("sends the rows of {name} under the names of its partitions"), fix)
+        } else if let Some(root) = listed_root.filter(|_| publication.sends_by_root) {
+            let fix = format!("choose {} in tables.include", root.name);
+            block(format!("sends the rows of {name} under the name of {}", root.name), fix)
+        } else if own.is_some_and(|own| own.is_filtered) {
+            block(format!("has a row filter on {name}"), add_again)
+        } else if let Some(column) = left_out {
+            block(format!("leaves out column {column} of {name}"), add_again)
+        } else {
+            Ok(listing)
+        }
+    }
+}
+
+pub fn outbox_without_identity(outbox: &TableName, publication: &str) -> Fault {
+    Fault::config(format!(
+        "outbox {outbox} has no replica identity, and would share publication {publication}"
+    ))
+    .why(WOULD_FAIL)
+    .fix("give tables.publication another name than postgres.publication")
+}

@@ -1,0 +1,119 @@
+//! A relay for tables, and what a consumer makes of their topics.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
+
+/// Runs `sql`, and has the relay publish `tables` as JSON, with no outbox.
+pub fn following(scenario: Scenario, tables: &[&str], sql: &str) -> Scenario {
+    scenario.db.execute(&format!("DROP TABLE outbox; {sql}"));
+    scenario.unset("outbox").unset("encoding");
+    add_tables(&scenario, tables);
+    scenario
+}
+
+pub fn add_tables(scenario: &Scenario, tables: &[&str]) {
+    scenario.set("tables.include", json!(tables)).set("tables.format", "json");
+    scenario.set("kafka.topics.create", true).set("kafka.topics.partitions", 3);
+}
+
+pub fn topic_of(scenario: &Scenario, table: &str) -> String {
+    format!("{}.public.{table}", scenario.name)
+}
+
+pub fn publication_of(scenario: &Scenario) -> String {
+    format!("{}_tables", scenario.slot())
+}
+
+/// Waits for `count` records, and gives all that there are in the order of their positions.
+#[track_caller]
+pub fn in_order(scenario: &Scenario, table: &str, count: usize) -> Vec<Record> {
+    let topic = topic_of(scenario, table);
+    wait_until("the table's topic", || scenario.kafka.topics().contains(&topic));
+    let mut records = scenario.kafka.wait_for_records(&topic, count);
+    records.sort_by(|a, b| a.header("postrider.position").cmp(&b.header("postrider.position")));
+    records
+}
+
+/// Each record as its key, and then `op`, `before` and `after` unless it is a tombstone.
+#[track_caller]
+pub fn story(scenario: &Scenario, table: &str, count: usize) -> Value {
+    let told = |record: &Record| {
+        let key = record.key_text().map_or(Value::Null, |key| key.parse().unwrap());
+        match record.value.as_ref().map(|_| record.value_json()) {
+            Some(value) => json!([key, value["op"], value["before"], value["after"]]),
+            None => json!([key]),
+        }
+    };
+    in_order(scenario, table, count).iter().map(told).collect()
+}
+
+/// What a consumer that applies each record in turn ends up with.
+#[derive(Default)]
+pub struct Fold {
+    /// By `id`. `None` is a row that was deleted.
+    rows: BTreeMap<i64, Option<Value>>,
+    pub reads: usize,
+    /// Records that did not follow from the one before, as after a repeat.
+    pub steps_back: Vec<String>,
+}
+
+impl Fold {
+    #[track_caller]
+    pub fn of(scenario: &Scenario, table: &str) -> Fold {
+        let mut fold = Fold::default();
+        scenario
+            .kafka
+            .read(&topic_of(scenario, table))
+            .iter()
+            .for_each(|record| fold.apply(record));
+        fold
+    }
+
+    fn apply(&mut self, record: &Record) {
+        let id = record.key_text().unwrap().parse::<Value>().unwrap()["id"].as_i64().unwrap();
+        let known = self.rows.remove(&id);
+        let value = record.value.as_ref().map_or(Value::Null, |_| record.value_json());
+        let mut row = Some(value["after"].clone()).filter(Value::is_object);
+        if let Some((row, Some(earlier))) = row.as_mut().zip(known.as_ref()) {
+            for (name, cell) in row.as_object_mut().unwrap() {
+                if *cell == UNAVAILABLE {
+                    *cell = earlier[name].clone();
+                }
+            }
+        }
+        let version = |row: &Option<Value>| row.as_ref().and_then(|row| row["version"].as_i64());
+        let follows = match (value["op"].as_str(), &known) {
+            (_, None) => true,
+            (Some("r"), Some(known)) => known.is_some() && version(known) == version(&row),
+            (Some("u"), Some(known)) => version(known).map(|it| it + 1) == version(&row),
+            (Some("d"), Some(known)) => known.is_some(),
+            (_, Some(known)) => known.is_none(),
+        };
+        if !follows {
+            let (before, after) = (known.as_ref().map(version), version(&row));
+            self.steps_back.push(format!("{} of {id}: {before:?} to {after:?}", value["op"]));
+        }
+        self.reads += usize::from(value["op"] == "r");
+        self.rows.insert(id, row);
+    }
+
+    #[track_caller]
+    pub fn assert_equals(&self, db: &Database, table: &str) {
+        let rows = db.column(&format!("SELECT to_json(t) FROM {table} t ORDER BY id"));
+        let mut folded = self.rows.values().flatten();
+        for row in &rows {
+            assert_eq!(
+                folded.next(),
+                Some(&row.parse::<Value>().unwrap()),
+                "the topic, and the table"
+            );
+        }
+        assert_eq!(folded.next(), None, "a row that the table lacks");
+        assert!(!rows.is_empty());
+    }
+}

@@ -1,0 +1,155 @@
+//! The rows that a table has when the relay takes it up.
+
+use serde_json::json;
+
+use super::fixtures::*;
+use crate::harness::*;
+
+const ITEMS: &str = "CREATE TABLE items (id int PRIMARY KEY, version int DEFAULT 0, note text);";
+
+fn resumes_after_a_kill(delivery: Delivery) {
+    let rows = "INSERT INTO items SELECT n, 0, CASE n WHEN 700 THEN repeat('x', 1100000) END
+                FROM generate_series(2000, 1, -1) n; ANALYZE items";
+    let scenario = following(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
+    scenario.set("delivery", delivery.name()).set("bad_events.policy", "stop");
+    let relay = scenario.spawn();
+    relay.wait_for_state("blocked");
+    wait_until("a checkpoint with the snapshot's progress", || {
+        let checkpoints = scenario.kafka.read(&scenario.checkpoint_topic());
+        checkpoints
+            .iter()
+            .any(|it| it.value_text().is_some_and(|it| it.contains(r#"[["id","699"]]"#)))
+    });
+    relay.kill();
+    scenario.db.execute("UPDATE items SET version = 1, note = 'new' WHERE id IN (5, 700)");
+    let relay = scenario.start();
+    relay.wait_for_log("published the 2000 existing rows of public.items");
+    let fold = Fold::of(&scenario, "items");
+    fold.assert_equals(&scenario.db, "items");
+    assert_eq!((fold.reads, fold.steps_back), (2000, vec![]));
+}
+
+#[test]
+fn the_first_snapshot_resumes_after_a_kill_at_least_once() {
+    resumes_after_a_kill(Delivery::AtLeastOnce);
+}
+
+#[test]
+fn the_first_snapshot_resumes_after_a_kill_exactly_once() {
+    resumes_after_a_kill(Delivery::ExactlyOnce);
+}
+
+#[test]
+fn the_first_snapshot_shows_all_tables_as_of_one_moment() {
+    let scenario = following(
+        Scenario::new(),
+        &["first", "empty", "second"],
+        "CREATE TABLE first (id int PRIMARY KEY); CREATE TABLE empty (LIKE first INCLUDING ALL);
+         CREATE TABLE second (LIKE first INCLUDING ALL);
+         INSERT INTO first VALUES (1), (2), (3); INSERT INTO second VALUES (1), (2)",
+    );
+    scenario.set("kafka.topics.create", false).set("kafka.topics.missing_after", "1h");
+    scenario.kafka.create_topic(&topic_of(&scenario, "second"), 1);
+    let relay = scenario.spawn();
+    relay.wait_for_log("public.first does not exist");
+    scenario.db.execute("DELETE FROM second WHERE id = 1; INSERT INTO second VALUES (3)");
+    scenario.kafka.create_topic(&topic_of(&scenario, "first"), 1);
+    let places = |table, count| {
+        let records = in_order(&scenario, table, count);
+        let values = records.iter().filter(|it| it.value.is_some()).map(Record::value_json);
+        values
+            .map(|it| format!("{} {}", it["op"], it["source"]["snapshot"]).replace('"', ""))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(places("first", 3), ["r first", "r true", "r last_in_data_collection"]);
+    assert_eq!(places("second", 5), ["r first_in_data_collection", "r last", "d false", "c false"]);
+}
+
+#[test]
+fn tables_join_a_running_relay_only_past_older_transactions_while_its_outbox_flows() {
+    let scenario = Scenario::with_private_postgres();
+    scenario.db.execute(&format!(
+        "{ITEMS} INSERT INTO items VALUES (1), (2);
+         CREATE TABLE log (line text); ALTER TABLE log REPLICA IDENTITY FULL; INSERT INTO log VALUES ('a')"
+    ));
+    scenario.start().stop();
+    scenario.insert(order("before-the-publication"));
+    let mut old = scenario.db.connect();
+    old.batch_execute("BEGIN; UPDATE items SET version = 1 WHERE id = 1").unwrap();
+
+    add_tables(&scenario, &["items"]);
+    let relay = scenario.spawn();
+    relay.wait_for_log("waits for open transactions to end");
+    scenario.insert(order("meanwhile"));
+    scenario.wait_for_records(2);
+    old.batch_execute("COMMIT").unwrap();
+    relay.wait_for_state("streaming");
+    Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
+
+    // What this writes is never in the stream, since the table is not yet in the publication.
+    relay.stop();
+    old.batch_execute("BEGIN; INSERT INTO log VALUES ('b')").unwrap();
+    scenario.set("tables.include", json!(["items", "log"]));
+    let relay = scenario.spawn();
+    relay.wait_for_state("snapshotting");
+    scenario.insert(order("during-the-snapshot"));
+    scenario.wait_for_records(3);
+    old.batch_execute("COMMIT").unwrap();
+    let line = |text| json!([null, "r", null, {"line": text}]);
+    assert_eq!(story(&scenario, "log", 2), json!([line("a"), line("b")]));
+    relay.wait_for_state("streaming");
+    assert_eq!(Fold::of(&scenario, "items").reads, 2);
+}
+
+#[test]
+fn a_snapshot_waits_for_a_commit_that_is_in_the_stream_and_not_yet_visible() {
+    let settings = [("synchronous_standby_names", "absent"), ("synchronous_commit", "local")];
+    let postgres = Postgres::private_with(Version::chosen(), &settings);
+    let sql = format!("{ITEMS} INSERT INTO items VALUES (1), (2)");
+    let scenario = following(Scenario::on(postgres, Kafka::shared()), &["items"], &sql);
+    scenario.set("bad_events.policy", "stop");
+    let relay = scenario.start();
+    let db = scenario.db.clone();
+    let writer = std::thread::spawn(move || {
+        db.execute("SET synchronous_commit = on; UPDATE items SET version = 1 WHERE id = 1");
+    });
+    assert_eq!(story(&scenario, "items", 3)[2][1], "u");
+
+    let publication = publication_of(&scenario);
+    scenario.db.execute(&format!(
+        "ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete')"
+    ));
+    relay.wait_for_state("snapshotting");
+    scenario.db.execute("INSERT INTO items VALUES (3)");
+    assert_eq!(story(&scenario, "items", 4)[3][1], "c");
+    scenario.db.execute(
+        "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+    );
+    writer.join().unwrap();
+    relay.wait_for_state("streaming");
+    let fold = Fold::of(&scenario, "items");
+    fold.assert_equals(&scenario.db, "items");
+    assert_eq!((fold.reads, fold.steps_back), (5, vec![]));
+}
+
+#[test]
+fn an_adopted_slot_gets_a_snapshot_unless_it_is_a_takeover() {
+    for (existing_rows, expected) in [("publish", "cr"), ("takeover", "c")] {
+        let sql = format!(
+            "{ITEMS} INSERT INTO items VALUES (1); CREATE PUBLICATION theirs FOR ALL TABLES"
+        );
+        let scenario = following(Scenario::new(), &["items"], &sql);
+        scenario.set("postgres.publication", "theirs").set("tables.publication", "theirs");
+        scenario.set("tables.existing_rows", existing_rows);
+        let slot = scenario.slot();
+        scenario
+            .db
+            .execute(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
+        scenario.db.execute("INSERT INTO items VALUES (2)");
+        let _relay = scenario.start();
+        scenario.wait_until_caught_up();
+        let story = story(&scenario, "items", 1);
+        let of_new_row = story.as_array().unwrap().iter().filter(|told| told[0]["id"] == 2);
+        assert_eq!(of_new_row.map(|told| told[1].as_str().unwrap()).collect::<String>(), expected);
+    }
+}
