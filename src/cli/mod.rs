@@ -2,12 +2,14 @@
 
 mod accept_gap;
 mod audit;
+mod completions;
 mod dlq;
 mod doctor;
 mod flags;
 mod import_debezium;
 mod init;
 mod input;
+mod man;
 mod output;
 mod report;
 mod resend;
@@ -24,7 +26,7 @@ mod trace;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::model::{Fault, FaultKind, printable};
@@ -77,6 +79,10 @@ enum Command {
     Teardown(flags::Consent),
     /// Go on past WAL that is lost
     AcceptGap(flags::Consent),
+    /// Print the script with which a shell completes commands and flags
+    Completions(completions::Args),
+    /// Write the manual pages
+    Man(man::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -123,6 +129,8 @@ async fn dispatch(cli: Cli) -> Result<(), Fault> {
         Command::Resend(args) => resend::run(args, file).await,
         Command::Teardown(args) => teardown::run(args, file).await,
         Command::AcceptGap(args) => accept_gap::run(args, file).await,
+        Command::Completions(args) => completions::run(args, Cli::command()),
+        Command::Man(args) => man::run(args, Cli::command()),
     }
 }
 
