@@ -3,6 +3,8 @@
 #   docker compose up --build --wait
 #   docker compose exec relay postrider tail outbox.event.order
 #
+# With `--profile monitoring`, also Prometheus, Grafana and a Kafka UI.
+#
 # This file is validated, but has not been run: the project's machines have no Docker engine.
 name: postrider
 
@@ -82,6 +84,8 @@ services:
     ports:
       - 127.0.0.1:9464:9464
     stop_grace_period: 40s
+    read_only: true
+    cap_drop: [ALL]
 
   writer:
     image: postgres:18.6
@@ -101,3 +105,53 @@ services:
     init: true
     stop_signal: SIGTERM
     restart: on-failure
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    profiles: [monitoring]
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+    ports:
+      - 127.0.0.1:9090:9090
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      interval: 3s
+      retries: 20
+
+  grafana:
+    image: grafana/grafana:12.2.0
+    profiles: [monitoring]
+    depends_on:
+      prometheus: { condition: service_healthy }
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/postrider.json
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboard.json:/etc/grafana/dashboards/postrider.json:ro
+    ports:
+      - 127.0.0.1:3000:3000
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      interval: 3s
+      retries: 40
+
+  kafka-ui:
+    image: kafbat/kafka-ui:v1.4.2
+    profiles: [monitoring]
+    depends_on:
+      kafka: { condition: service_healthy }
+      registry: { condition: service_healthy }
+    environment:
+      KAFKA_CLUSTERS_0_NAME: postrider
+      KAFKA_CLUSTERS_0_BOOTSTRAPSERVERS: kafka:19092
+      KAFKA_CLUSTERS_0_SCHEMAREGISTRY: http://registry:8081
+      # It has no login, and could otherwise delete the checkpoint topic.
+      KAFKA_CLUSTERS_0_READONLY: "true"
+    ports:
+      - 127.0.0.1:8080:8080
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/actuator/health"]
+      interval: 5s
+      retries: 30

@@ -34,7 +34,12 @@ pub struct Relay {
 impl Relay {
     /// The binary in `folder`, with none of the developer's own settings in its environment.
     pub fn command(folder: &Path, arguments: &[&str]) -> Command {
-        let mut command = Command::new(relay_binary());
+        Self::command_of(&relay_binary(), folder, arguments)
+    }
+
+    /// The same for a program that starts the binary.
+    pub fn command_of(program: &Path, folder: &Path, arguments: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(folder).args(arguments);
         for (name, _) in env::vars_os() {
             let text = name.to_string_lossy();

@@ -1,0 +1,67 @@
+//! As much Markdown as the docs use.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::harness::{files_under, repository};
+
+pub struct Page {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Page {
+    /// The README comes first.
+    pub fn all() -> Vec<Page> {
+        let folders = ["docs", "deploy", "examples"].map(|name| repository().join(name));
+        let others = folders.iter().flat_map(|folder| files_under(folder, "md"));
+        std::iter::once(repository().join("README.md")).chain(others).map(Page::at).collect()
+    }
+
+    pub fn at(path: impl AsRef<Path>) -> Page {
+        let path = repository().join(path);
+        let text = fs::read_to_string(&path).unwrap_or_else(|e| panic!("{}: {e}", path.display()));
+        Page { path: path.canonicalize().unwrap(), text }
+    }
+
+    /// Each line, and whether it is in a block of code.
+    pub fn lines(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.text.lines().scan(false, |is_code, line| {
+            let is_fence = line.trim_start().starts_with("```");
+            *is_code ^= is_fence;
+            Some((line, *is_code || is_fence))
+        })
+    }
+
+    /// What the heading with this anchor has below it, up to the next heading of its rank.
+    pub fn section(&self, wanted: &str) -> Option<String> {
+        let mut seen = Vec::new();
+        let mut lines = self.lines().map(|(line, is_code)| {
+            let rank = line.find(|c| c != '#').filter(|&rank| rank > 0 && !is_code);
+            (line, rank)
+        });
+        let rank = lines.find_map(|(line, rank)| {
+            let plain = anchor(line[rank?..].trim());
+            let repeats = seen.iter().filter(|earlier| **earlier == plain).count();
+            let anchor = if repeats == 0 { plain.clone() } else { format!("{plain}-{repeats}") };
+            seen.push(plain);
+            rank.filter(|_| anchor == wanted)
+        })?;
+        let below = lines.take_while(|(_, other)| other.is_none_or(|other| other > rank));
+        Some(below.map(|(line, _)| format!("{line}\n")).collect())
+    }
+}
+
+/// As GitHub makes it.
+fn anchor(heading: &str) -> String {
+    let kept = heading.chars().filter(|&c| c.is_alphanumeric() || " -_".contains(c));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
+/// The cells of each row of the tables whose first column has this title.
+pub fn rows<'a>(text: &'a str, title: &str) -> Vec<Vec<&'a str>> {
+    let tables = text.split("\n\n").map(str::trim);
+    let chosen = tables.filter(|table| table.starts_with(&format!("| {title} |")));
+    let rows = chosen.flat_map(|table| table.lines().skip(2));
+    rows.map(|row| row.trim_matches(['|', ' ']).split(" | ").collect()).collect()
+}
