@@ -33,7 +33,12 @@ fn writing_down_a_documented_default_changes_nothing() {
     for row in rows(&reference.text, "key") {
         let [key, default] = [row[0], row[1]].map(|cell| cell.split('`').collect::<Vec<_>>());
         let (["", key, ""], ["", default, ""]) = (&key[..], &default[..]) else { continue };
+        let default = if *default == "name" { "<name>" } else { default };
         let default = default.replace("<name>", "shop");
+        // To name a publication is to take it over from the relay, whatever the name.
+        if *key == "tables.publication" {
+            continue;
+        }
         let is_toml = serde_json::from_str::<serde_json::Value>(&default).is_ok();
         let line = format!("{key} = {}", if is_toml { default } else { format!("{default:?}") });
         checked += 1;
