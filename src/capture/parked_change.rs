@@ -121,3 +121,35 @@ impl ParkedChange {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const VERSION_1: &str = r#"{"version":1,"shape":{"database":"shop","table":{"schema":"public","name":"t"},"columns":[{"name":"id","not_null":true,"data_type":{"name":"int4","modifier":-1}},{"name":"big","not_null":false,"data_type":{"name":"text","modifier":-1},"default":"'a'::text"},{"name":"note","not_null":false,"data_type":{"name":"text","modifier":-1}}],"key":[0]},"operation":"create","before":null,"after":["",{"unchanged":true},null],"counterpart":["1",null,null],"provenance":{"commit_time_us":5,"xid":6,"lsn":"0/7","last_commit_lsn":null}}"#;
+
+    fn read(change: &str) -> Result<ParkedChange, &'static str> {
+        let columns = json!({"id": "2", "note": null, CHANGE_COLUMN: change});
+        ParkedChange::read(columns.as_object().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn version_1_is_read_whole_and_written_back_unchanged() {
+        let parked = read(VERSION_1).unwrap();
+        let rows = parked.rows();
+        let change = parked.change(&rows);
+        assert_eq!(change.after.unwrap(), [Cell::Text("2"), Cell::Unchanged, Cell::Null]);
+        let expected = [("id", Some("2")), ("note", None), (CHANGE_COLUMN, Some(VERSION_1))];
+        let expected = expected.map(|(name, value)| (name.to_owned(), value.map(String::from)));
+        assert_eq!(ParkedChange::columns(&parked.shape, &change, |_| true), expected);
+    }
+
+    #[test]
+    fn a_damaged_or_later_one_is_refused() {
+        for (part, damage) in [(":1,", ":2,"), ("[0]", "[3]"), (r#""1",null,"#, ""), ("{", "")] {
+            assert!(read(&VERSION_1.replacen(part, damage, 1)).is_err(), "{part}");
+        }
+    }
+}

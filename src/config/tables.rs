@@ -52,8 +52,11 @@ impl Choice<TableName> {
 impl Tables {
     /// The place in `include` of the first item that chooses the table.
     pub fn rank(&self, table: &TableName) -> Option<usize> {
-        let is_excluded = self.exclude.iter().any(|choice| choice.takes(table));
-        self.include.iter().position(|choice| choice.takes(table)).filter(|_| !is_excluded)
+        self.include.iter().position(|choice| choice.takes(table)).filter(|_| !self.excludes(table))
+    }
+
+    pub fn excludes(&self, table: &TableName) -> bool {
+        self.exclude.iter().any(|choice| choice.takes(table))
     }
 
     /// The tables that are chosen by name, and so must exist.

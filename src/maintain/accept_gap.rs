@@ -111,7 +111,9 @@ impl<'a> Scene<'a> {
 
         let Locked { mut replication, situation } = self.locked;
         let mut next = situation.fresh_checkpoint(stored.term + 1, new_lineage());
-        // It knows of no table's changes, so each table gets a new snapshot.
+        // Without its mark, a table counts as one that has missed changes.
+        next.tables = stored.tables;
+        next.tables.values_mut().for_each(|table| table.mark.clear());
         next.pending_tables = stored.pending_tables;
         next.unpublished = stored.unpublished;
         if next.source.system_id != stored.source.system_id {

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Fault, Lsn, Position, TableState, Unpublished};
 
-const FORMAT_VERSION: u64 = 1;
+/// Version 2 has the same members. It is written when messages or tables take up positions, which
+/// a release that reads only version 1 would count wrongly.
+const LATEST_VERSION: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -96,7 +98,9 @@ impl Checkpoint {
     }
 
     pub fn to_json(&self) -> Vec<u8> {
-        serde_json::to_vec(&Versioned { version: FORMAT_VERSION, checkpoint: self })
+        let Reading { messages, tables, .. } = self.source.reading;
+        let version = if messages || tables { LATEST_VERSION } else { 1 };
+        serde_json::to_vec(&Versioned { version, checkpoint: self })
             .expect("a checkpoint has only text keys")
     }
 
@@ -112,9 +116,9 @@ impl Checkpoint {
                 .fix("give kafka.checkpoint_topic a topic that nothing else writes to")
         };
         let Version { version } = serde_json::from_slice(json).map_err(unreadable)?;
-        if version != FORMAT_VERSION {
+        if !(1..=LATEST_VERSION).contains(&version) {
             return Err(Fault::block(format!("the checkpoint has format version {version}"))
-                .why(format!("This release reads version {FORMAT_VERSION}."))
+                .why(format!("This release reads versions up to {LATEST_VERSION}."))
                 .fix("run the release that wrote it, or a later one"));
         }
         serde_json::from_slice(json).map_err(unreadable)
@@ -136,9 +140,10 @@ mod tests {
     }
 
     #[test]
-    fn version_1_with_tables_is_read_whole_and_written_back_unchanged() {
-        let tables = r#"[9],"tables":{"public.a":{"mark":"1.2"},"public.b":{"mark":"3.4","snapshot":{"last_key":[["id","7"]],"rows":5,"estimated_rows":9}}}"#;
+    fn version_2_is_read_whole_and_written_back_unchanged() {
+        let tables = r#"[9],"tables":{"public.a":{"mark":"1.2"},"public.b":{"mark":"3.4","snapshot":{"last_key":[["id","7"]],"rows":5,"estimated_rows":9},"second_pass":"due"}}"#;
         let json = VERSION_1.replace("[9]", tables).replace("false}", r#"false,"tables":true}"#);
+        let json = json.replace(r#""version":1"#, r#""version":2"#);
         let checkpoint = Checkpoint::from_json(json.as_bytes()).unwrap();
         assert!(checkpoint.source.reading.tables);
         assert_eq!(checkpoint.to_json(), json.as_bytes());
@@ -146,7 +151,7 @@ mod tests {
 
     #[test]
     fn what_cannot_be_read_blocks() {
-        let later = VERSION_1.replace(r#""version":1"#, r#""version":2"#);
+        let later = VERSION_1.replace(r#""version":1"#, r#""version":3"#);
         for json in ["", "{}", r#"{"version":1}"#, &later] {
             assert_eq!(Checkpoint::from_json(json.as_bytes()).unwrap_err().kind, FaultKind::Block);
         }

@@ -27,7 +27,7 @@ pub use row_change::{Cell, Operation, Provenance, RowChange, SnapshotPlace};
 pub use server::{Server, Slot};
 pub use shape::Shape;
 pub use table::TableName;
-pub use table_state::{SnapshotProgress, TableState};
+pub use table_state::{SecondPass, SnapshotProgress, TableState};
 pub use text::{nearest, printable};
 pub use topic::topic_name_flaw;
 pub use unpublished::{Cutoff, Unpublished};

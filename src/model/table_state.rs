@@ -11,6 +11,17 @@ pub struct TableState {
     /// Present until all of its existing rows are published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<SnapshotProgress>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_pass: Option<SecondPass>,
+}
+
+/// A row can move from a key that a snapshot has yet to read to one that it has passed, without its
+/// large values. The table is then read once more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SecondPass {
+    Due,
+    Running,
 }
 
 /// Rows are read in the order of their keys.

@@ -98,6 +98,10 @@ impl Database {
     }
 }
 
+pub fn is_lock_timeout(fault: &Fault) -> bool {
+    fault.what.ends_with(&format!("(SQLSTATE {})", SqlState::LOCK_NOT_AVAILABLE.code()))
+}
+
 /// Leaves out an error's detail, which can quote a row.
 pub(super) fn sql_fault(doing: &str, error: &tokio_postgres::Error) -> Fault {
     let Some(refusal) = error.as_db_error() else {

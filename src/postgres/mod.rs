@@ -19,7 +19,7 @@ mod table_rows;
 pub mod view;
 mod wire;
 
-pub use database::{Database, Params};
+pub use database::{Database, Params, is_lock_timeout};
 pub use replication::Replication;
 pub use slot_health::{Holder, SlotHealth};
 pub use snapshot::Snapshot;

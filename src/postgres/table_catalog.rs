@@ -43,12 +43,17 @@ pub struct Facts {
     pub generated_columns: Vec<String>,
     /// Those that our role may not select.
     pub forbidden_columns: Vec<String>,
+    /// Whether a policy could hide rows from our role.
+    pub has_row_security: bool,
+    /// Changes with the key's columns, their types or their collations.
+    pub key_mark: String,
     pub estimated_rows: u64,
 }
 
 const FACTS: &str = "
     WITH columns AS NOT MATERIALIZED (
-        SELECT attrelid, attnum, attname::text AS name, attnotnull, attgenerated <> '' AS generated
+        SELECT attrelid, attnum, attname::text AS name, attnotnull, attgenerated <> '' AS generated,
+               concat_ws(':', attnum, atttypid, attcollation) AS mark
         FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped),
     keys AS NOT MATERIALIZED (
         SELECT i.*, k.names, k.not_null FROM pg_index i, LATERAL (
@@ -65,7 +70,9 @@ const FACTS: &str = "
            (SELECT names FROM keys WHERE indrelid = c.oid AND indimmediate AND
                CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END),
            (SELECT names FROM keys WHERE indrelid = c.oid AND indimmediate AND not_null
-               ORDER BY (SELECT relname FROM pg_class WHERE oid = indexrelid) LIMIT 1)
+               ORDER BY (SELECT relname FROM pg_class WHERE oid = indexrelid) LIMIT 1),
+           ARRAY(SELECT mark FROM columns WHERE attrelid = c.oid AND NOT generated ORDER BY attnum),
+           row_security_active(c.oid)
     FROM pg_class c WHERE c.oid = ANY($1)";
 
 /// Leaves out a table that no longer exists.
@@ -86,8 +93,12 @@ pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Fac
                 (identity, primary_key.clone().or(unique).unwrap_or_default())
             }
         };
+        let (columns, marks): (Vec<String>, Vec<&str>) = (row.get(3), row.get(9));
+        let mark = |name| Some(marks[columns.iter().position(|column| column == name)?]);
         Facts {
-            keying: Keying { columns: row.get(3), identity, key },
+            key_mark: key.iter().filter_map(mark).collect::<Vec<_>>().join("."),
+            has_row_security: row.get::<_, Option<bool>>(10) == Some(true),
+            keying: Keying { columns, identity, key },
             primary_key: primary_key.unwrap_or_default(),
             generated_columns: row.get(4),
             forbidden_columns: row.get(5),
@@ -104,7 +115,6 @@ pub struct Publication {
     /// In the words of its `publish` option.
     pub operations: Vec<String>,
     pub sends_by_root: bool,
-    pub sends_generated_columns: bool,
     /// By table.
     pub listings: HashMap<u32, Listing>,
     /// Each schema that it has whole, with the listing's own identifier.
@@ -124,10 +134,8 @@ pub async fn publication(
     version: i32,
 ) -> Result<Option<Publication>, Fault> {
     let doing = "look up the tables' publication";
-    // Going through jsonb reads the columns that only later versions have.
     let statement = "
         SELECT oid, concat_ws('.', oid, xmin), puballtables, pubviaroot,
-               coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false),
                array_remove(ARRAY[CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL)
         FROM pg_publication p WHERE pubname = $1::text";
@@ -135,6 +143,7 @@ pub async fn publication(
         return Ok(None);
     };
     let oid: u32 = row.get(0);
+    // Going through jsonb reads the columns that only later versions have.
     let statement = "
         SELECT prrelid, oid, to_jsonb(r) ->> 'prqual' IS NOT NULL,
                (SELECT array_agg(attname::text) FROM pg_attribute
@@ -151,8 +160,7 @@ pub async fn publication(
         mark: row.get(1),
         is_for_all_tables: row.get(2),
         sends_by_root: row.get(3),
-        sends_generated_columns: row.get(4),
-        operations: row.get(5),
+        operations: row.get(4),
         listings: listings.iter().map(listing).collect(),
         schemas: schemas.iter().map(|row| (row.get(0), row.get(1))).collect(),
     }))

@@ -58,13 +58,37 @@ impl TableRows<'_> {
         let key = shape.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
         let mut statement = format!("SELECT {} FROM {}", columns.join(", "), self.source());
         if !after.is_empty() {
-            let values: Vec<_> = after.iter().map(|(_, value)| escape_literal(value)).collect();
-            statement += &format!(" WHERE ({key}) > ({})", values.join(", "));
+            statement += &self.following(after).await?;
         }
         if !key.is_empty() {
             statement += &format!(" ORDER BY {key}");
         }
         statement.extend(limit.map(|limit| format!(" LIMIT {limit}")));
         self.database.stream(format!("read the rows of {}", self.table), &statement).await
+    }
+
+    /// The WHERE clause for keys after this one. It has to compare as ORDER BY sorts, by each
+    /// type's own operator: a `citext` whose operators are off the search path compares as text.
+    async fn following(&self, key: &[(String, String)]) -> Result<String, Fault> {
+        let statement = "
+            WITH RECURSIVE chain AS (
+                SELECT place, atttypid AS oid FROM unnest($2::text[]) WITH ORDINALITY AS key (name, place)
+                JOIN pg_attribute ON attrelid = $1 AND attname = name
+                UNION ALL
+                SELECT place, typbasetype FROM chain JOIN pg_type USING (oid) WHERE typbasetype <> 0)
+            SELECT format('%I.%I', nspname, typname), CASE WHEN nspname <> ALL(current_schemas(true)) THEN
+                set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), quote_ident(nspname)), true) END
+            FROM chain JOIN pg_type USING (oid) JOIN pg_namespace n ON n.oid = typnamespace
+            WHERE typbasetype = 0 ORDER BY place";
+        let names: Vec<_> = key.iter().map(|(name, _)| name).collect();
+        let types =
+            self.database.query("look up a key's types", statement, &[&self.oid, &names]).await?;
+        let (columns, values): (Vec<_>, Vec<_>) = (key.iter().zip(&types))
+            .map(|((name, value), row)| {
+                let cast = |text: String| format!("{text}::{}", row.get::<_, &str>(0));
+                (cast(format!("t.{}", escape_identifier(name))), cast(escape_literal(value)))
+            })
+            .unzip();
+        Ok(format!(" WHERE ({}) > ({})", columns.join(", "), values.join(", ")))
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::provision::Provision;
 use super::recovery::{self, Situation};
 use super::skipped;
-use super::tables::{self, Chosen};
+use super::tables::{self, Chosen, Occasion};
 use crate::config::{Config, ExistingRows};
 use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Contents, Reader};
@@ -152,18 +152,27 @@ pub async fn bid(
     if let Some(marked) = situation.mark_of_rewind(&stored, &found) {
         checkpoint_topic::store(&config.kafka, &marked).await?;
     }
+    let occasion = match stored.has_begun() {
+        true => Occasion::Later,
+        false if is_adoption => Occasion::Adoption,
+        false => Occasion::Beginning,
+    };
     let mut checkpoint = situation.succeed(stored, &found)?;
 
     skipped::mark(config, snapshot.as_ref().map_or(&database, Snapshot::database), &mut checkpoint)
         .await?;
     let mut first_tables = Vec::new();
-    if reading == situation.reading {
-        let snapshots = config
-            .tables
-            .as_ref()
-            .is_some_and(|it| it.snapshots && !(is_adoption && it.takes_over));
-        first_tables =
-            take_up_tables(&mut checkpoint, &chosen, snapshots, snapshot.as_ref()).await?;
+    match &config.tables {
+        Some(settings) if reading == situation.reading => {
+            tables::take_up(&mut checkpoint.tables, &chosen, settings, occasion);
+            if let Some(exported) = &snapshot {
+                first_tables = with_rows(&mut checkpoint, &chosen, exported).await?;
+            }
+        }
+        // The changes of the others are passed over from here on.
+        _ => {
+            checkpoint.tables.retain(|name, _| chosen.iter().any(|it| it.name.to_string() == *name))
+        }
     }
     let snapshot = narrow_pending(config, connector, &database, &mut checkpoint, snapshot).await?;
     let snapshot =
@@ -208,25 +217,22 @@ async fn can_adopt_tables(config: &Config, database: &Database) -> Result<bool, 
             && publication::exists(database, &tables.publication).await?)
 }
 
-/// Gives the tables that are to be read in the snapshot that a new slot `exported`.
-async fn take_up_tables(
+/// The tables that are to be read in the snapshot that a new slot `exported`. An empty one is done.
+async fn with_rows(
     checkpoint: &mut Checkpoint,
     chosen: &[Chosen],
-    snapshots: bool,
-    exported: Option<&Snapshot>,
+    exported: &Snapshot,
 ) -> Result<Vec<Chosen>, Fault> {
-    let (mut with_rows, mut empty) = (Vec::new(), Vec::new());
-    if let Some(exported) = exported.filter(|_| snapshots) {
-        checkpoint.tables.clear();
-        for table in chosen {
-            match table.rows(exported.database()).pin().await? {
-                Some(true) => with_rows.push(table.clone()),
-                Some(false) => empty.push(table.oid),
-                None => {}
-            }
+    let mut with_rows = Vec::new();
+    for table in chosen {
+        let state = checkpoint.tables.get_mut(&table.name.to_string());
+        let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
+        match table.rows(exported.database()).pin().await? {
+            Some(true) => with_rows.push(table.clone()),
+            Some(false) => state.snapshot = None,
+            None => {}
         }
     }
-    tables::take_up(&mut checkpoint.tables, chosen, |it| snapshots && !empty.contains(&it.oid));
     Ok(with_rows)
 }
 

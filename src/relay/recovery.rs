@@ -144,11 +144,13 @@ impl Situation {
                 .fix(ACCEPT_GAP));
         };
         self.check_valid(slot)?;
-        let is_wanted = |name| self.reading.publications.contains(name);
+        // It is worth another try with other publications, unless one of them has yet to join.
+        let (then, wanted) = (&stored.source.reading, &self.reading.publications);
+        let next = self.reading_after(then).publications;
+        let may_differ = next != then.publications
+            || next != *wanted && wanted.iter().all(|name| next.contains(name));
         match &stored.unreadable {
-            Some(reason) if stored.source.reading.publications.iter().all(is_wanted) => {
-                Err(unreadable(reason))
-            }
+            Some(reason) if !may_differ => Err(unreadable(reason)),
             _ => Ok(()),
         }
     }

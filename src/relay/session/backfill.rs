@@ -10,7 +10,6 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tokio_postgres::SimpleQueryRow;
-use tokio_postgres::error::SqlState;
 
 use super::changes::Followed;
 use super::snapshot_rows::RowOrigin;
@@ -18,27 +17,32 @@ use super::{Halt, Session};
 use crate::capture::changes::key_text;
 use crate::model::{Change, Fault, Lsn, Shape, SnapshotPlace};
 use crate::postgres::view::{self, View};
-use crate::postgres::{Database, Snapshot};
+use crate::postgres::{Database, Snapshot, is_lock_timeout};
 use crate::relay::tables::Chosen;
 
 /// A chunk takes up this much, and one row more.
 const CHUNK_BYTES: usize = 4 << 20;
 const BOOKKEEPING_BYTES_PER_COLUMN: usize = 32;
 const BOOKKEEPING_BYTES_PER_ROW: usize = 128;
-const FIRST_CHUNK_ROWS: usize = 100;
+const FIRST_CHUNK_ROWS: usize = 32;
 /// Past this many, it is cheaper to ask the server who is writing.
 const MOST_AWAITED_XIDS: usize = 100_000;
 /// The stream stands still while a chunk is read, so a lock is not waited for.
 const SESSION_SETTINGS: &str = "SET lock_timeout = '50ms'; SET idle_session_timeout = 0";
+/// How long the stream stands still for its last commits to become visible. Under steady writes
+/// and a synchronous standby, there would otherwise always be a newer one that is not.
+const VISIBILITY_PATIENCE: Duration = Duration::from_millis(500);
 const QUIET_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Backfill<'a> {
     pub table: Chosen,
     database: Database,
     followed: Option<Followed<'a>>,
-    /// Transactions that a chunk must see: those whose changes were published, or which wrote
-    /// before the table was in the publication.
-    awaited: Vec<u32>,
+    /// Transactions that may have written before the table was in the publication, or whose changes
+    /// an earlier leader published. A chunk must see them.
+    writers: Vec<u32>,
+    /// It must also see these, whose changes we have published.
+    published: Vec<u32>,
     view: View,
     chunk: Option<Chunk>,
     chunk_rows: usize,
@@ -50,6 +54,7 @@ struct Chunk {
     /// The rows that are not yet published, by key. Made when a change first needs it.
     unpublished: Option<HashMap<String, usize>>,
     origin: RowOrigin,
+    is_cut_short: bool,
     is_last: bool,
 }
 
@@ -61,14 +66,26 @@ impl Backfill<'_> {
     pub fn awaited_lsn(&self) -> Option<Lsn> {
         self.chunk.as_ref().map(|_| self.view.lsn)
     }
+
+    async fn await_visibility(&mut self) -> Result<(), Fault> {
+        let deadline = Instant::now() + VISIBILITY_PATIENCE;
+        while !self.published.is_empty() && Instant::now() < deadline {
+            self.view = View::take(&self.database).await?;
+            self.published.retain(|xid| !self.view.sees(*xid));
+            if !self.published.is_empty() {
+                tokio::time::sleep(VISIBILITY_PATIENCE / 100).await;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Session<'a> {
     pub(super) async fn start_backfill(&mut self, table: Chosen) -> Result<Backfill<'a>, Fault> {
-        let database = self.database.another(&self.relay.connector).await?;
-        database.run("prepare a snapshot", SESSION_SETTINGS).await?;
+        let database = self.connect_for_chunks().await?;
         Ok(Backfill {
-            awaited: view::writers(&database, Some(table.oid)).await?,
+            published: Vec::new(),
+            writers: view::writers(&database, Some(table.oid)).await?,
             view: View::take(&database).await?,
             table,
             database,
@@ -79,6 +96,12 @@ impl<'a> Session<'a> {
         })
     }
 
+    async fn connect_for_chunks(&self) -> Result<Database, Fault> {
+        let database = self.database.another(&self.relay.connector).await?;
+        database.run("prepare a snapshot", SESSION_SETTINGS).await?;
+        Ok(database)
+    }
+
     /// Publishes the chunk that is due, if there is one, and reads the next.
     pub(super) async fn advance(&mut self, mut backfill: Backfill<'a>) -> Result<(), Halt> {
         if let Some((chunk, followed)) = backfill.chunk.take().zip(backfill.followed.as_mut()) {
@@ -87,14 +110,18 @@ impl<'a> Session<'a> {
                 return self.finish_snapshot().await;
             }
         }
+        backfill.await_visibility().await?;
         Snapshot::begin(&backfill.database, None).await?;
         let outcome = match self.read_chunk(&mut backfill).await {
-            Err(Halt::Fault(fault)) if fault.what.contains(SqlState::LOCK_NOT_AVAILABLE.code()) => {
-                Err(Hindrance("a lock on it"))
-            }
+            Err(Halt::Fault(fault)) if is_lock_timeout(&fault) => Err(Hindrance("a lock on it")),
             outcome => outcome?,
         };
-        backfill.database.run("end a snapshot", "ROLLBACK").await?;
+        if backfill.chunk.as_ref().is_some_and(|chunk| chunk.is_cut_short) {
+            // The rest of its rows could take long to arrive.
+            backfill.database = self.connect_for_chunks().await?;
+        } else {
+            backfill.database.run("end a snapshot", "ROLLBACK").await?;
+        }
         match outcome {
             Ok(()) if backfill.chunk.is_none() => return Ok(()),
             Ok(()) => {
@@ -119,10 +146,9 @@ impl<'a> Session<'a> {
         &mut self,
         backfill: &mut Backfill<'a>,
     ) -> Result<Result<(), Hindrance>, Halt> {
-        let Backfill { table, database, view, awaited, .. } = backfill;
+        let Backfill { table, database, view, writers, published, .. } = backfill;
         *view = View::take(database).await?;
-        awaited.retain(|xid| !view.sees(*xid));
-        if !awaited.is_empty() {
+        if !writers.iter().chain(&*published).all(|xid| view.sees(*xid)) {
             return Ok(Err(Hindrance(
                 "a transaction that wrote to it; pg_stat_activity shows which",
             )));
@@ -149,12 +175,13 @@ impl<'a> Session<'a> {
             bytes += weight(&row);
             rows.push(row);
         }
-        let is_last = bytes < CHUNK_BYTES && rows.len() < limit;
+        let is_cut_short = bytes >= CHUNK_BYTES;
+        let is_last = !is_cut_short && rows.len() < limit;
         // A little short of the bound, since what is read past it is thrown away.
         let fitting = rows.len() * (CHUNK_BYTES / 8 * 7) / bytes.max(1);
         backfill.chunk_rows = fitting.clamp(1, limit * 8);
         let origin = RowOrigin::now(table, view);
-        backfill.chunk = Some(Chunk { rows, unpublished: None, origin, is_last });
+        backfill.chunk = Some(Chunk { rows, unpublished: None, origin, is_cut_short, is_last });
         backfill.followed = Some(followed);
         Ok(Ok(()))
     }
@@ -188,8 +215,8 @@ impl<'a> Session<'a> {
         let Some(mut backfill) = self.table_work.backfill.take_if(is_concerned) else {
             return Ok(());
         };
-        if backfill.awaited.last() != Some(&xid) {
-            backfill.awaited.push(xid);
+        if backfill.published.last() != Some(&xid) {
+            backfill.published.push(xid);
         }
         let change = change.filter(|_| shape.key_names().eq(&backfill.table.keying.key));
         match (change, &mut backfill.chunk, &mut backfill.followed) {
@@ -212,7 +239,7 @@ impl<'a> Session<'a> {
             _ => backfill.chunk = None,
         }
         self.table_work.backfill =
-            Some(backfill).filter(|it| it.awaited.len() <= MOST_AWAITED_XIDS);
+            Some(backfill).filter(|it| it.published.len() <= MOST_AWAITED_XIDS);
         Ok(())
     }
 }

@@ -8,7 +8,8 @@ use crate::capture::changes;
 use crate::config::Tables;
 use crate::encode::TableFormat;
 use crate::model::{
-    Cell, Change, Fault, Keying, Operation, Position, Provenance, Relation, RowChange, Shape,
+    Cell, Change, Fault, Keying, Operation, Position, Provenance, Relation, RowChange, SecondPass,
+    Shape,
 };
 use crate::postgres::{Database, columns, table_catalog};
 use crate::relay::suspects::Subject;
@@ -86,6 +87,13 @@ impl<'a> Session<'a> {
             Box::pin(self.make_way(table.shape(), Some(change), provenance.xid)).await?;
         }
         let records = changes::records(table.tables, table.shape(), change, provenance);
+        if let [.., Some(moved)] = &records
+            && moved.after.is_some_and(|row| row.contains(&Cell::Unchanged))
+            && let Some(state) = self.checkpoint.tables.get_mut(&table.shape().table.to_string())
+            && state.snapshot.is_some()
+        {
+            state.second_pass.get_or_insert(SecondPass::Due);
+        }
         for record in &records[..change.positions()] {
             if let (Some(record), Some(position)) = (record, self.sender.progress.change()) {
                 self.publish_record(&table.format, record, position, Subject::Change(position))

@@ -10,8 +10,8 @@ use tokio_postgres::SimpleQueryRow;
 use super::changes::Followed;
 use super::{Halt, Session};
 use crate::model::{
-    Cell, Delivery, Fault, Lsn, Operation, Position, Provenance, RowChange, Shape, SnapshotPlace,
-    SnapshotProgress,
+    Cell, Delivery, Fault, Lsn, Operation, Position, Provenance, RowChange, SecondPass, Shape,
+    SnapshotPlace, SnapshotProgress,
 };
 use crate::postgres::view::View;
 use crate::postgres::{Database, Snapshot, catalog};
@@ -250,7 +250,10 @@ impl<'a> Session<'a> {
             return Ok(());
         };
         if let Some(state) = self.checkpoint.tables.get_mut(&table) {
-            state.snapshot = None;
+            let is_due = state.second_pass == Some(SecondPass::Due);
+            let afresh = SnapshotProgress { estimated_rows: progress.rows, ..Default::default() };
+            (state.snapshot, state.second_pass) =
+                is_due.then_some((afresh, SecondPass::Running)).unzip();
         }
         self.settle().await?;
         tracing::info!("published the {} existing rows of {table}", progress.rows);

@@ -4,6 +4,7 @@
 use super::{Halt, Session};
 use crate::model::{Fault, Lsn, Reading};
 use crate::postgres::view::{self, View};
+use crate::relay::tables::Occasion;
 
 pub struct Switch {
     wanted: Reading,
@@ -57,6 +58,9 @@ impl Session<'_> {
         }
         let wanted = wanted.clone();
         self.settle().await?;
+        if !self.checkpoint.source.reading.tables {
+            self.take_up(self.table_work.chosen.clone(), Occasion::Beginning);
+        }
         self.checkpoint.source.reading = wanted;
         self.settle().await?;
         Err(Halt::Renew)

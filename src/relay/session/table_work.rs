@@ -8,7 +8,7 @@ use super::snapshot_rows::Cursor;
 use super::switching::Switch;
 use super::{Halt, Session};
 use crate::model::{Position, TableName};
-use crate::relay::tables::{self, Chosen};
+use crate::relay::tables::{self, Chosen, Occasion};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -82,7 +82,7 @@ impl Session<'_> {
             return self.switch_if_safe().await;
         }
         if let Some(chosen) = self.table_work.news.take() {
-            self.take_up(chosen);
+            self.take_up(chosen, Occasion::Later);
         }
         let backfill = match self.table_work.backfill.take() {
             Some(backfill) => backfill,
@@ -102,13 +102,13 @@ impl Session<'_> {
         self.advance(backfill).await
     }
 
-    fn take_up(&mut self, chosen: Vec<Chosen>) {
-        let snapshots = self.relay.config.tables.as_ref().is_some_and(|tables| tables.snapshots);
-        for table in tables::take_up(&mut self.checkpoint.tables, &chosen, |_| snapshots) {
+    pub(super) fn take_up(&mut self, chosen: Vec<Chosen>, occasion: Occasion) {
+        let Some(settings) = &self.relay.config.tables else { return };
+        for table in tables::take_up(&mut self.checkpoint.tables, &chosen, settings, occasion) {
             self.table_work.forget_snapshot(&table);
             self.sender.touch();
         }
-        // Its key may have changed. The cursor stays, and tells whether it has.
+        // A column of its key may have been renamed.
         let work = &mut self.table_work;
         work.backfill.take_if(|it| !chosen.iter().any(|now| now.is_keyed_like(&it.table)));
         work.chosen = chosen;

@@ -72,9 +72,12 @@ impl Family {
         by_root: bool,
     ) -> Result<Vec<u32>, Fault> {
         tables.named().try_for_each(|name| self.check_named(config, name))?;
+        let is_left_out = |table: &Entry| {
+            !table.writes_wal || self.ancestors(table).any(|root| tables.excludes(&root.name))
+        };
         let is_candidate = |table: &Entry| {
             is_wanted(config, &table.name)
-                && (table.writes_wal || tables.named().any(|name| *name == table.name))
+                && (!is_left_out(table) || tables.named().any(|name| *name == table.name))
         };
         let is_sent_as_another = |table: &Entry| {
             self.ancestors(table)

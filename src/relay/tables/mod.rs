@@ -8,16 +8,18 @@ use std::collections::HashMap;
 
 use choice::Family;
 use postgres_protocol::escape::escape_identifier;
-pub use states::take_up;
+pub use states::{Occasion, take_up};
 
 use super::provision::Provision;
 use crate::config::{Config, Tables};
 use crate::model::{Fault, Identity, Keying, TableName};
 use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
-use crate::postgres::{Database, TableRows, catalog, publication};
+use crate::postgres::{Database, TableRows, catalog, is_lock_timeout, publication};
 
 /// The checkpoint has a line for each.
 const MOST_TABLES: usize = 2000;
+/// Long enough for autovacuum to give way. An index that is being built does not.
+const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms';";
 
 /// A table that the publication sends whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +29,7 @@ pub struct Chosen {
     pub is_partitioned: bool,
     pub keying: Keying,
     pub primary_key: Vec<String>,
-    /// Differs from an earlier one if changes may have been missed.
+    /// Differs from an earlier one if changes may have been missed, or the key is another.
     pub mark: String,
     pub estimated_rows: u64,
 }
@@ -117,17 +119,19 @@ impl<'a> Survey<'a> {
     /// What the publication lacks, and the SQL for it.
     pub fn step(&self) -> Result<Option<(String, String)>, Fault> {
         let name = &self.tables.publication;
+        let is_missing = |table: &&Entry| {
+            self.publication.as_ref().is_none_or(|it| self.family.listing(table, it).is_none())
+        };
+        if let Some(outbox) = self.members().filter(is_missing).find(|it| self.lacks_identity(it)) {
+            return Err(refusal::outbox_without_identity(&outbox.name, name));
+        }
         let Some(publication) = &self.publication else {
-            if let Some(outbox) = self.members().find(|table| self.lacks_identity(table)) {
-                return Err(refusal::outbox_without_identity(&outbox.name, name));
-            }
             let sql = publication::create_for_changes_sql(
                 name,
                 &self.members().map(listed).collect::<Vec<_>>(),
             );
             return Ok(Some((format!("publication {name}"), sql)));
         };
-        let is_missing = |table: &&Entry| self.family.listing(table, publication).is_none();
         let missing: Vec<_> = self.entries().filter(is_missing).map(listed).collect();
         // As long as a table is in it, dropping that table's key makes its updates fail.
         let strays: Vec<_> = (publication.listings.keys())
@@ -152,6 +156,22 @@ impl<'a> Survey<'a> {
         })
     }
 
+    /// Goes on without the tables that the publication lacks.
+    fn put_off_missing(&mut self) {
+        let Some(publication) = &self.publication else { return };
+        self.chosen.retain(|oid| {
+            let table = self.family.get(*oid);
+            let is_listed = self.family.listing(table, publication).is_some();
+            if !is_listed {
+                tracing::warn!(
+                    "taking up {} waits for a lock on a table; pg_locks shows it",
+                    table.name
+                );
+            }
+            is_listed
+        });
+    }
+
     /// Blocks unless the publication sends every change of every chosen table.
     pub fn verify(&self) -> Result<Vec<Chosen>, Fault> {
         let Some(publication) = &self.publication else {
@@ -174,7 +194,7 @@ impl<'a> Survey<'a> {
                 is_partitioned: table.is_partitioned,
                 keying: facts.keying.clone(),
                 primary_key: facts.primary_key.clone(),
-                mark: format!("{}.{}.{listing}", table.oid, publication.mark),
+                mark: format!("{}.{}.{listing}.{}", table.oid, publication.mark, facts.key_mark),
                 estimated_rows: leaves.map(|leaf| self.facts[&leaf.oid].estimated_rows).sum(),
             })
         });
@@ -191,7 +211,7 @@ impl Provision<'_> {
     /// Brings the tables' publication up to date if it is ours, and gives the tables. One that
     /// vanishes once it `is_in_use` is not made again unasked.
     pub async fn ensure_tables(&self, is_in_use: bool) -> Result<Vec<Chosen>, Fault> {
-        let Some(survey) = Survey::take(self.config, self.database).await? else {
+        let Some(mut survey) = Survey::take(self.config, self.database).await? else {
             return Ok(Vec::new());
         };
         let is_ours = match survey.has_publication() {
@@ -199,7 +219,14 @@ impl Provision<'_> {
             false => !is_in_use,
         };
         let Some((what, sql)) = survey.step()?.filter(|_| is_ours) else { return survey.verify() };
-        self.create(&what, &sql).await?;
+        self.check_may_create(&what, &sql)?;
+        match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
+            Err(fault) if is_lock_timeout(&fault) && survey.has_publication() => {
+                survey.put_off_missing();
+                return survey.verify();
+            }
+            outcome => outcome?,
+        }
         Survey::take(self.config, self.database).await?.map_or(Ok(Vec::new()), |it| it.verify())
     }
 }

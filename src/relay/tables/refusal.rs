@@ -25,7 +25,20 @@ impl Survey<'_> {
                 table.name
             ))
             .why("The WAL does not carry its values.")
-            .fix(self.or_leave_out(table, "give it a key of plain columns")));
+            .fix(self.or_leave_out(table, "give it a key of plain columns,")));
+        }
+        if table.is_partitioned && root.primary_key.is_empty() {
+            return Err(Fault::config(format!("{} is partitioned, and has no primary key", table.name))
+                .why("A new partition would have no replica identity, and PostgreSQL would refuse its UPDATE and DELETE.")
+                .fix(self.or_leave_out(table, "give it one,")));
+        }
+        if root.has_row_security && self.tables.snapshots {
+            return Err(Fault::config(format!(
+                "row security on {} applies to the relay's role",
+                table.name
+            ))
+            .why("A snapshot would lack the rows that it hides.")
+            .fix("give the role BYPASSRLS, or set tables.existing_rows = \"skip\""));
         }
         self.family
             .with_partitions(table)
@@ -78,8 +91,6 @@ impl Survey<'_> {
         let (name, alter) = (&member.name, format!("ALTER TABLE {}", member.name.quoted()));
         let (root, own) = (&self.facts[&table.oid].keying, &self.facts[&member.oid]);
         let identity = &own.keying.identity;
-        let sends_generated =
-            self.publication.as_ref().is_some_and(|it| it.sends_generated_columns);
         let generated = own.generated_columns.iter().find(|column| match identity {
             Identity::Columns(columns) => columns.contains(column),
             _ => true,
@@ -102,8 +113,8 @@ impl Survey<'_> {
             Fault::config(format!("{name} has no replica identity"))
                 .why(WOULD_FAIL)
                 .fix(self.or_leave_out(table, &fix))
-        } else if let Some(column) = generated
-            .filter(|_| self.version >= STRICT_ON_GENERATED_SINCE_VERSION && !sends_generated)
+        } else if let Some(column) =
+            generated.filter(|_| self.version >= STRICT_ON_GENERATED_SINCE_VERSION)
         {
             Fault::config(format!("the replica identity of {name} has generated column {column}"))
                 .why(WOULD_FAIL)

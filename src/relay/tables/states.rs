@@ -3,15 +3,26 @@
 use std::collections::BTreeMap;
 
 use super::Chosen;
+use crate::config::Tables;
 use crate::model::{SnapshotProgress, TableState};
 
-/// Brings the checkpoint's `states` into line with the tables that are `chosen` now. One that is
-/// new, or may have missed changes, starts a snapshot if `needs_snapshot` says so. Gives the names
-/// whose state was replaced or removed.
+/// When tables are taken up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// A first start on a slot that was there.
+    Adoption,
+    /// Any other at which the relay begins to publish the changes of tables.
+    Beginning,
+    Later,
+}
+
+/// Brings the checkpoint's `states` into line with the tables that are `chosen` now. Gives the
+/// names whose state was replaced or removed.
 pub fn take_up(
     states: &mut BTreeMap<String, TableState>,
     chosen: &[Chosen],
-    needs_snapshot: impl Fn(&Chosen) -> bool,
+    tables: &Tables,
+    occasion: Occasion,
 ) -> Vec<String> {
     let mut earlier = std::mem::take(states);
     let mut changed = Vec::new();
@@ -22,8 +33,18 @@ pub fn take_up(
             other => {
                 announce(table, other.is_some());
                 changed.push(name.clone());
-                let snapshot = needs_snapshot(table).then(|| table.fresh_snapshot());
-                TableState { mark: table.mark.clone(), snapshot }
+                let needs_snapshot = match occasion {
+                    Occasion::Adoption => tables.snapshots && !tables.takes_over,
+                    Occasion::Beginning => tables.snapshots,
+                    // A new table's first rows are written before it can be put into the publication.
+                    Occasion::Later => {
+                        let is_found =
+                            other.is_none() && tables.named().all(|it| *it != table.name);
+                        tables.snapshots || is_found && tables.owns_publication
+                    }
+                };
+                let snapshot = needs_snapshot.then(|| table.fresh_snapshot());
+                TableState { mark: table.mark.clone(), snapshot, second_pass: None }
             }
         };
         states.insert(name, state);
@@ -45,8 +66,8 @@ fn announce(table: &Chosen, was_known: bool) {
     let name = &table.name;
     if was_known {
         tracing::warn!(
-            "{name} or its publication was changed or replaced, and changes may have been missed. \
-             A snapshot does not mend missed deletes: `postrider audit` finds them"
+            "{name}, its key or its publication was changed or replaced, and changes may have been \
+             missed. A snapshot does not remove stale keys: `postrider audit` finds them"
         );
     } else {
         tracing::info!("publishing the changes of {name}");

@@ -21,6 +21,7 @@ fn a_table_that_cannot_be_published_safely_is_refused_before_anything_is_created
          CREATE TABLE parted (id int PRIMARY KEY) PARTITION BY HASH (id);
          CREATE TABLE part PARTITION OF parted FOR VALUES WITH (MODULUS 1, REMAINDER 0);
          ALTER TABLE parted REPLICA IDENTITY FULL;
+         CREATE TABLE heap (n int) PARTITION BY HASH (n); ALTER TABLE heap REPLICA IDENTITY FULL;
          CREATE TABLE \"a b\" (id int PRIMARY KEY); CREATE TABLE a_b (id int PRIMARY KEY)",
     );
     let refused = |words: &[&str]| {
@@ -35,6 +36,7 @@ fn a_table_that_cannot_be_published_safely_is_refused_before_anything_is_created
         ("unlogged", ["writes no WAL", "SET LOGGED"]),
         ("computed", ["generated column twice", "REPLICA IDENTITY DEFAULT"]),
         ("parted", ["partition public.part has another replica identity", "FULL"]),
+        ("heap", ["is partitioned, and has no primary key", "A new partition"]),
         ("goods", ["does not exist", "did you mean public.good?"]),
         ("/public.a.b/", ["would share topic", "tables.exclude"]),
     ] {
@@ -87,4 +89,21 @@ fn a_publication_of_someone_elses_is_never_altered_and_a_gap_in_it_is_mended() {
     scenario.db.execute("ALTER PUBLICATION theirs ADD TABLE people");
     relay.wait_for_log("changes may have been missed");
     assert_eq!(story(&scenario, "people", 2)[1][3], json!({"id": 1, "version": 1}));
+}
+
+#[test]
+fn a_locked_new_table_holds_up_no_other_and_its_first_rows_are_never_skipped() {
+    let tables = "CREATE TABLE shop_a (id int PRIMARY KEY); INSERT INTO shop_a VALUES (1)";
+    let scenario = following(Scenario::new(), &["/public\\.shop_.*/"], tables);
+    scenario.set("tables.existing_rows", "skip");
+    scenario.start().stop();
+    scenario.db.execute(&tables.replace("shop_a", "shop_b"));
+    let mut indexer = scenario.db.connect();
+    indexer.batch_execute("BEGIN; LOCK shop_b IN SHARE MODE").unwrap();
+    let relay = scenario.start();
+    relay.wait_for_log("taking up public.shop_b waits for a lock");
+    scenario.db.execute("INSERT INTO shop_a VALUES (2)");
+    assert_eq!(story(&scenario, "shop_a", 1), json!([[{"id": 2}, "c", null, {"id": 2}]]));
+    indexer.batch_execute("COMMIT").unwrap();
+    assert_eq!(story(&scenario, "shop_b", 1), json!([[{"id": 1}, "r", null, {"id": 1}]]));
 }

@@ -153,3 +153,49 @@ fn an_adopted_slot_gets_a_snapshot_unless_it_is_a_takeover() {
         assert_eq!(of_new_row.map(|told| told[1].as_str().unwrap()).collect::<String>(), expected);
     }
 }
+
+#[test]
+fn chunks_follow_the_order_of_any_key_and_a_new_key_has_the_table_read_again() {
+    let scenario = following(Scenario::new(), &["/public\\..*/"], "");
+    let relay = scenario.start();
+    let keys = [
+        ("ext.citext", "chr(65 + n % 2 * 32 + n / 4) || n"),
+        ("mood_domain", "(enum_range(NULL::mood))[n + 1]"),
+        ("pair", "(n, 'a b')::pair"),
+        ("char(3)", "n::text"),
+    ];
+    let labels: Vec<_> = (0..100).map(|n| format!("'{}'", 100 - n)).collect();
+    let tables = keys.iter().enumerate().map(|(at, (kind, value))| {
+        format!(
+            "CREATE TABLE t{at} (k {kind}, n int, big text, PRIMARY KEY (k, n));
+             INSERT INTO t{at} SELECT {value}, n FROM generate_series(0, 99) n;"
+        )
+    });
+    scenario.db.execute(&format!(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE TYPE pair AS (a int, b text);
+         CREATE TYPE mood AS ENUM ({}); CREATE DOMAIN mood_domain AS mood; {}
+         UPDATE t3 SET big = repeat('x', 400000) WHERE k > '8'",
+        labels.join(", "),
+        tables.collect::<String>()
+    ));
+    for at in 0..keys.len() {
+        relay.wait_for_log(&format!("published the 100 existing rows of public.t{at}"));
+    }
+    scenario.db.execute("ALTER TABLE t0 DROP CONSTRAINT t0_pkey, ADD PRIMARY KEY (n)");
+    assert_eq!(story(&scenario, "t0", 200)[199][0], json!({"n": 99}));
+}
+
+#[test]
+fn a_row_that_moves_behind_the_snapshot_keeps_its_large_value() {
+    let rows = "ALTER TABLE items ALTER note SET STORAGE EXTERNAL;
+        INSERT INTO items SELECT n, 0, repeat('x', CASE n WHEN 2 THEN 1100000 ELSE 3000 END)
+        FROM generate_series(1, 3) n";
+    let scenario = following(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
+    scenario.set("bad_events.policy", "stop").set("delivery", "exactly-once");
+    let relay = scenario.spawn();
+    in_order(&scenario, "items", 1);
+    relay.kill();
+    scenario.db.execute("DELETE FROM items WHERE id = 2; UPDATE items SET id = 0 WHERE id = 3");
+    let _relay = scenario.start();
+    Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
+}
