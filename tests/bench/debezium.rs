@@ -6,7 +6,8 @@ use serde_json::{Map, Value, json};
 
 use crate::harness::{Folder, Worker};
 use crate::rig::Rig;
-use crate::stage::{PUBLICATION, Slot, Stage};
+use crate::rows;
+use crate::stage::{PUBLICATION, Slot, Source, Stage};
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Profile {
@@ -15,17 +16,27 @@ pub enum Profile {
     Latency,
 }
 
-/// The header and the compression make its records the same work as Postrider's.
+/// The compression, and an outbox's header, make its records the same work as Postrider's.
 const EVERY_PROFILE: &str = "
     connector.class=io.debezium.connector.postgresql.PostgresConnector
     plugin.name=pgoutput
     publication.autocreate.mode=disabled
-    table.include.list=public.outbox
     snapshot.mode=no_data
+    producer.override.compression.type=lz4";
+
+const FOR_OUTBOX: &str = "
+    table.include.list=public.outbox
     transforms=outbox
     transforms.outbox.type=io.debezium.transforms.outbox.EventRouter
-    transforms.outbox.table.fields.additional.placement=type:header
-    producer.override.compression.type=lz4";
+    transforms.outbox.table.fields.additional.placement=type:header";
+
+const FOR_TABLE: &str = "
+    table.include.list=public.orders
+    tombstones.on.delete=false
+    key.converter=org.apache.kafka.connect.json.JsonConverter
+    key.converter.schemas.enable=false
+    value.converter=org.apache.kafka.connect.json.JsonConverter
+    value.converter.schemas.enable=false";
 
 const TUNED: &str = "
     tombstones.on.delete=false
@@ -69,17 +80,22 @@ impl Profile {
 
     /// A connector that is named after its slot.
     pub fn connector(self, rig: &Rig, stage: &Stage, slot: &Slot) -> Value {
+        let (prefix, of_source): (&str, &[&str]) = match stage.shape.source {
+            Source::Outbox => (&slot.name, &[FOR_OUTBOX]),
+            Source::Changes => (rows::TOPIC_PREFIX, &[FOR_TABLE]),
+            _ => (rows::TOPIC_PREFIX, &[FOR_TABLE, "snapshot.mode=initial"]),
+        };
         let own = [
             ("database.hostname", "127.0.0.1"),
             ("database.port", &rig.postgres.port().to_string()),
             ("database.user", "postgres"),
             ("database.password", rig.postgres.password()),
             ("database.dbname", &stage.db.name),
-            ("topic.prefix", &slot.name),
+            ("topic.prefix", prefix),
             ("slot.name", &slot.name),
             ("publication.name", PUBLICATION),
         ];
-        let lines = self.settings().iter().flat_map(|text| text.lines());
+        let lines = self.settings().iter().chain(of_source).flat_map(|text| text.lines());
         let asked = rig.options.debezium_set.iter().map(|(name, value)| (&**name, &**value));
         let all = lines.filter_map(|line| line.trim().split_once('=')).chain(own).chain(asked);
         let config: Map<_, _> = all.map(|(name, value)| (name.into(), value.into())).collect();

@@ -1,7 +1,7 @@
 //! The topics that every contender writes to, as a `read_committed` consumer sees them.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -10,6 +10,7 @@ use rdkafka::types::RDKafkaErrorCode::TopicAlreadyExists;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::harness::{Kafka, PATIENCE, wait_for};
+use crate::rows;
 use crate::stage::read_id;
 
 /// An offset for each partition of each topic, in that order.
@@ -100,7 +101,8 @@ impl Follower<'_> {
     pub fn next_within(&self, limit: Duration) -> Option<Arrival> {
         let message = self.consumer.poll(limit)?.ok()?;
         let id = message.headers().and_then(|all| all.iter().find(|it| it.key == "id")?.value);
-        let (number, inserted_at) = id.and_then(read_id).expect("a record without an event's id");
+        let change = || Some((rows::number(message.key()?, message.payload()?)?, UNIX_EPOCH));
+        let (number, inserted_at) = id.map_or_else(change, read_id).expect("a record of no event");
         Some(Arrival {
             number,
             inserted_at,

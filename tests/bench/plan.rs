@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::debezium::Profile;
 use crate::harness::Delivery;
 use crate::orders::ITEMS_IN_10_KB;
-use crate::stage::Shape;
+use crate::stage::{Shape, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -63,6 +63,8 @@ pub enum Workload {
     #[serde(rename = "steady-500")]
     Steady500,
     Start,
+    Changes,
+    Snapshot,
     #[value(name = "steady-10")]
     #[serde(rename = "steady-10")]
     Steady10,
@@ -83,6 +85,8 @@ pub enum Workload {
     FrozenBroker,
     Audit,
     Tenfold,
+    TenfoldSnapshot,
+    TenfoldBackfill,
 }
 
 #[derive(Clone, Copy)]
@@ -116,6 +120,10 @@ impl Workload {
             Self::BadEvents => "1% bad events",
             Self::FrozenBroker => "One transaction, frozen broker",
             Self::Audit => "Audit",
+            Self::Changes => "Table changes",
+            Self::Snapshot => "First snapshot",
+            Self::TenfoldSnapshot => "First snapshot, ten times the rows",
+            Self::TenfoldBackfill => "Snapshot beside the stream, ten times the rows",
             Self::Tenfold => "Ten times the backlog",
         }
     }
@@ -127,7 +135,8 @@ impl Workload {
             Self::Jsonb | Self::Json | Self::Batches | Self::BadEvents => drain(usual),
             Self::ManyTopics => drain(usual / 2),
             Self::Large => drain(usual / 20),
-            Self::Tenfold => drain(usual * 10),
+            Self::Changes | Self::Snapshot => drain(usual),
+            Self::Tenfold | Self::TenfoldSnapshot | Self::TenfoldBackfill => drain(usual * 10),
             Self::FrozenBroker => Method::Drain { events: usual, freeze_broker: true },
             Self::Steady10 => Method::Steady(10),
             Self::Steady100 => Method::Steady(100),
@@ -149,6 +158,9 @@ impl Workload {
             Self::Large => Shape { items: ITEMS_IN_10_KB, ..plain },
             Self::BadEvents => Shape { bad_every: Some(100), ..plain },
             Self::FrozenBroker => Shape { rows_per_transaction: usual, ..plain },
+            Self::Changes => Shape { source: Source::Changes, ..plain },
+            Self::Snapshot | Self::TenfoldSnapshot => Shape { source: Source::Snapshot, ..plain },
+            Self::TenfoldBackfill => Shape { source: Source::Backfill, ..plain },
             _ => plain,
         }
     }
@@ -175,7 +187,14 @@ impl Workload {
             Self::Batches | Self::ManyTopics | Self::Large => {
                 &[(Reader, 1), (ExactlyOnce, 1), (DebeziumThroughput, 1)]
             }
-            Self::BadEvents | Self::Audit | Self::Tenfold => &[(ExactlyOnce, 1)],
+            Self::Changes | Self::Snapshot => {
+                &[(ExactlyOnce, 3), (DebeziumThroughput, 3), (AtLeastOnce, 1)]
+            }
+            Self::BadEvents
+            | Self::Audit
+            | Self::Tenfold
+            | Self::TenfoldSnapshot
+            | Self::TenfoldBackfill => &[(ExactlyOnce, 1)],
             Self::FrozenBroker => &[(ExactlyOnce, 1), (AtLeastOnce, 1)],
             Self::Steady500 => {
                 &[(AtLeastOnce, 3), (ExactlyOnce, 3), (DebeziumLatency, 3), (DebeziumDefault, 1)]
@@ -193,8 +212,12 @@ impl Workload {
     pub fn admits(self, contender: Contender) -> bool {
         match (contender.program(), self.method(1)) {
             (Program::Postrider(_), _) => true,
-            (Program::Debezium(_), _) => !matches!(self, Self::BadEvents | Self::Audit),
-            (Program::Reader, Method::Drain { freeze_broker, .. }) => !freeze_broker,
+            (Program::Debezium(_), _) => {
+                !matches!(self, Self::BadEvents | Self::Audit | Self::TenfoldBackfill)
+            }
+            (Program::Reader, Method::Drain { freeze_broker, .. }) => {
+                !freeze_broker && self.shape(1).source == Source::Outbox
+            }
             (Program::Reader, _) => false,
         }
     }

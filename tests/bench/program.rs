@@ -15,6 +15,7 @@ mod plan;
 mod results;
 mod rig;
 mod roll;
+mod rows;
 mod stage;
 mod table;
 mod watcher;
@@ -32,7 +33,7 @@ use serde::Serialize;
 use plan::{Contender, Method, Program, Workload};
 use results::{Figures, Results, Run, Written, rounded};
 use rig::Rig;
-use stage::{Shape, Stage};
+use stage::{Shape, Source, Stage};
 
 /// Measures Postrider beside Debezium and beside a reader that discards everything.
 /// `./dev bench micro` runs the microbenchmarks instead.
@@ -120,7 +121,9 @@ fn main() -> ExitCode {
     let machine = describe_machine(&rig);
     let results = Results { version: 1, machine, options, backlogs: Vec::new(), runs: Vec::new() };
     let mut bench = Bench { rig: &rig, results, began };
-    bench.warm_up(&workloads);
+    for source in [Source::Outbox, Source::Changes, Source::Snapshot] {
+        bench.warm_up(&workloads, source);
+    }
     for workload in workloads {
         bench.measure(workload);
     }
@@ -150,15 +153,16 @@ struct Bench<'a> {
 impl Bench<'_> {
     /// An untimed drain by each contender, so that the broker's JVM and Debezium's have compiled
     /// their busy paths.
-    fn warm_up(&self, workloads: &[Workload]) {
+    fn warm_up(&self, workloads: &[Workload], source: Source) {
         let rig = self.rig;
-        let turns: Vec<_> = workloads.iter().flat_map(|&it| rig.options.schedule(it)).collect();
+        let workloads = workloads.iter().filter(|it| it.shape(1).source == source);
+        let turns: Vec<_> = workloads.flat_map(|&it| rig.options.schedule(it)).collect();
         let mut contenders = Contender::value_variants().to_vec();
         contenders.retain(|&who| who != Contender::Reader && turns.iter().any(|it| it.1 == who));
         if contenders.is_empty() {
             return;
         }
-        let stage = Stage::new(rig, Shape::PLAIN);
+        let stage = Stage::new(rig, Shape { source, ..Shape::PLAIN });
         let backlog = stage.write_backlog(rig, rig.options.events * 2 / 5);
         for who in contenders {
             self.say(&format!("Warming up: {}", who.title()));

@@ -15,9 +15,9 @@ use crate::harness::{
     Delivery, Folder, Kafka, Postgres, Process, Registry, Relay, Version, Worker, relay_binary,
 };
 use crate::plan::{Contender, Program};
-use crate::stage::{PUBLICATION, Slot, Stage};
+use crate::stage::{PUBLICATION, Slot, Source, Stage};
 use crate::watcher::Watcher;
-use crate::{Options, meter};
+use crate::{Options, meter, rows};
 
 /// Nothing may start by itself in the middle of a measurement.
 const POSTGRES_SETTINGS: [(&str, &str); 5] = [
@@ -121,7 +121,7 @@ impl Rig {
         slot: &Slot,
         folder: &Folder,
     ) -> Command {
-        let settings = [
+        let mut settings = vec![
             ("name", json!(slot.name)),
             ("delivery", json!(delivery.name())),
             ("postgres.url", json!(stage.db.url())),
@@ -131,8 +131,21 @@ impl Rig {
             ("registry.url", json!(self.registry.url())),
             ("encoding.schemas", json!(*stage.schemas)),
         ];
-        let lines = settings.map(|(key, value)| format!("{key} = {value}\n"));
-        let config = folder.write("postrider.toml", lines.concat());
+        if stage.shape.source != Source::Outbox {
+            let existing_rows =
+                if stage.shape.source == Source::Changes { "skip" } else { "publish" };
+            settings.extend([
+                ("tables.include", json!("orders")),
+                ("tables.publication", json!(PUBLICATION)),
+                ("tables.topic_prefix", json!(rows::TOPIC_PREFIX)),
+                ("tables.existing_rows", json!(existing_rows)),
+                ("tables.format", json!("json")),
+                ("tables.tombstones", json!(false)),
+                ("kafka.position_header", json!(false)),
+            ]);
+        }
+        let lines = settings.iter().map(|(key, value)| format!("{key} = {value}\n"));
+        let config = folder.write("postrider.toml", lines.collect::<String>());
         let mut command = Relay::command(&self.output, &["run", "--exit-on-blocked", "--config"]);
         command.arg(config).envs(self.options.env.iter().cloned());
         let mut words = self.options.wrapper.iter().flat_map(|text| text.split_whitespace());

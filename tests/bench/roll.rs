@@ -3,7 +3,7 @@
 use crate::destination::Arrival;
 use crate::harness::Delivery;
 use crate::plan::{Contender, Program};
-use crate::stage::Shape;
+use crate::stage::{Shape, Source};
 
 pub struct Roll {
     contender: Contender,
@@ -24,8 +24,9 @@ impl Roll {
         let (number, program) = (arrival.number, self.contender.program());
         let is_expected = (number as usize) < self.seen.len() && !self.shape.is_bad(number);
         assert!(is_expected, "event {number} arrived, and should not have");
-        let is_postrider = matches!(program, Program::Postrider(_));
-        assert_eq!(arrival.is_avro, is_postrider, "whether event {number} is Avro");
+        let is_avro =
+            matches!(program, Program::Postrider(_)) && self.shape.source == Source::Outbox;
+        assert_eq!(arrival.is_avro, is_avro, "whether event {number} is Avro");
         let is_new = !std::mem::replace(&mut self.seen[number as usize], true);
         let may_repeat = !matches!(program, Program::Postrider(Delivery::ExactlyOnce));
         assert!(is_new || may_repeat, "event {number} arrived twice");

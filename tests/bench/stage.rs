@@ -1,4 +1,4 @@
-//! A database with an outbox, and the SQL that writes events into it.
+//! A database with an outbox or a table, and the SQL that writes events into it.
 //!
 //! An event's id holds its number and the time of its insert, so a consumer needs no payload.
 
@@ -10,13 +10,26 @@ use crate::destination::Destination;
 use crate::harness::{Database, Folder, Process, unique};
 use crate::orders::{self, ITEM, ORDER};
 use crate::rig::Rig;
+use crate::rows;
 
 pub const PUBLICATION: &str = "bench";
 const WRITERS: u32 = 2;
+const ROWS_PER_LOAD: u32 = 10_000;
 const KEYS: u32 = 100_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Outbox,
+    Changes,
+    /// A table's rows, read when the contender creates its slot.
+    Snapshot,
+    /// The same, read beside the stream of a slot that exists.
+    Backfill,
+}
 
 #[derive(Clone, Copy)]
 pub struct Shape {
+    pub source: Source,
     pub column: &'static str,
     pub rows_per_transaction: u32,
     /// Three make a payload of about 330 bytes.
@@ -29,6 +42,7 @@ pub struct Shape {
 
 impl Shape {
     pub const PLAIN: Self = Self {
+        source: Source::Outbox,
         column: "json",
         rows_per_transaction: 1,
         items: 3,
@@ -95,19 +109,28 @@ pub struct Stage {
 impl Stage {
     pub fn new(rig: &Rig, shape: Shape) -> Self {
         let db = rig.postgres.create_database();
+        let (schemas, admin) = (Folder::new("schemas"), rig.postgres.admin());
+        if shape.source != Source::Outbox {
+            db.execute(&format!(
+                "{}; CREATE PUBLICATION {PUBLICATION} FOR TABLE orders",
+                rows::TABLE
+            ));
+            let destination =
+                Destination::new(&rig.kafka, vec![rows::TOPIC.into()], shape.partitions);
+            return Self { shape, db, schemas, destination, admin };
+        }
         db.execute(&format!(
             "CREATE TABLE outbox (id uuid NOT NULL, aggregatetype text NOT NULL,
                  aggregateid text NOT NULL, type text NOT NULL, payload {});
              CREATE PUBLICATION {PUBLICATION} FOR TABLE outbox WITH (publish = 'insert')",
             shape.column
         ));
-        let schemas = Folder::new("schemas");
         for name in (0..shape.types).map(|number| format!("OrderCreated{number}")) {
             schemas.write(&format!("{name}.avsc"), orders::schema(&name));
         }
         let topics = (0..shape.topics).map(|n| format!("outbox.event.order{}-{n}", shape.topics));
         let destination = Destination::new(&rig.kafka, topics.collect(), shape.partitions);
-        Self { shape, db, schemas, destination, admin: rig.postgres.admin() }
+        Self { shape, db, schemas, destination, admin }
     }
 
     pub fn new_slot(&self) -> Slot {
@@ -117,38 +140,56 @@ impl Stage {
         Slot { name, db: self.db.clone() }
     }
 
-    /// Writes events `0..events` behind a new slot, and leaves the disk with nothing to do.
+    /// Writes events `0..events`, and leaves the disk with nothing to do.
     pub fn write_backlog(&self, rig: &Rig, events: u32) -> Backlog {
-        let origin = self.new_slot();
-        let (insert, rows) = (self.shape.insert(), self.shape.rows_per_transaction);
-        let (last, step) = (events - 1, rows * WRITERS);
-        let each = match rows {
-            1 => format!("n IN FIRST..{last} BY {step} LOOP {insert}"),
-            _ => format!(
-                "low IN FIRST..{last} BY {step} LOOP
-                 {insert} FROM generate_series(low, least(low + {rows} - 1, {last})) n"
-            ),
+        let source = self.shape.source;
+        let mut origin =
+            matches!(source, Source::Outbox | Source::Changes).then(|| self.new_slot());
+        let (insert, last) = (self.shape.insert(), events - 1);
+        let all_of =
+            |rows: u32| format!("FROM generate_series(low, least(low + {rows} - 1, {last})) n");
+        let (step, work) = match (source, self.shape.rows_per_transaction) {
+            (Source::Outbox, 1) => (1, format!("n := low; {insert}")),
+            (Source::Outbox, rows) => (rows, format!("{insert} {}", all_of(rows))),
+            (Source::Changes, _) => {
+                let range = format!("low..least(low + {} - 1, {last})", rows::CYCLE);
+                (rows::CYCLE, format!("FOR n IN {range} LOOP {}; COMMIT; END LOOP", rows::change()))
+            }
+            _ => (ROWS_PER_LOAD, format!("{} {}", rows::INSERT, all_of(ROWS_PER_LOAD))),
         };
+        let declaration = if step == 1 { "DECLARE n int;" } else { "" };
         thread::scope(|scope| {
             for writer in 0..WRITERS {
-                let each = each.replace("FIRST", &(writer * rows).to_string());
+                let range = format!("{}..{last} BY {}", writer * step, step * WRITERS);
+                let work = format!(
+                    "DO $$ {declaration} BEGIN FOR low IN {range} LOOP {work}; COMMIT; END LOOP; END $$"
+                );
                 let mut client = self.db.connect();
                 scope.spawn(move || {
-                    client.batch_execute("SET synchronous_commit = off").unwrap();
-                    let work = format!("DO $$ BEGIN FOR {each}; COMMIT; END LOOP; END $$");
+                    client
+                        .batch_execute("SET synchronous_commit = off; SET enable_seqscan = off")
+                        .unwrap();
                     client.batch_execute(&work).unwrap();
                 });
             }
         });
-        let payload_bytes = self.db.number(
-            "SELECT avg(octet_length(payload::text))::int FROM (TABLE outbox LIMIT 1000) sample",
-        );
-        self.db.execute("TRUNCATE outbox");
+        let (table, payload) =
+            if source == Source::Outbox { ("outbox", "payload") } else { ("orders", "sample") };
+        let payload_bytes = self.db.number(&format!(
+            "SELECT avg(octet_length({payload}::text))::int FROM (TABLE {table} LIMIT 1000) sample"
+        ));
+        self.db.execute(&format!(
+            "{} {table}",
+            if origin.is_some() { "TRUNCATE" } else { "VACUUM ANALYZE" }
+        ));
         self.db.execute("CHECKPOINT");
+        if source == Source::Backfill {
+            origin = Some(self.new_slot());
+        }
         let mut sync = Command::new("sync");
         sync.arg("--file-system").arg(rig.postgres.data_folder());
         Process::run_within(Duration::from_secs(600), &sync).success();
-        Backlog { origin, events, payload_bytes }
+        Backlog { origin, db: self.db.clone(), events, payload_bytes }
     }
 
     pub fn write_one(&self, number: u32) {
@@ -182,15 +223,19 @@ impl Drop for Stage {
 }
 
 pub struct Backlog {
-    origin: Slot,
+    /// `None` leaves it to the contender to create its slot.
+    origin: Option<Slot>,
+    db: Database,
     pub events: u32,
     pub payload_bytes: i64,
 }
 
 impl Backlog {
     pub fn copy_slot(&self) -> Slot {
-        let (Slot { name: origin, db }, name) = (&self.origin, unique("slot"));
-        db.execute(&format!("SELECT pg_copy_logical_replication_slot('{origin}', '{name}')"));
+        let (db, name) = (&self.db, unique("slot"));
+        if let Some(Slot { name: origin, .. }) = &self.origin {
+            db.execute(&format!("SELECT pg_copy_logical_replication_slot('{origin}', '{name}')"));
+        }
         Slot { name, db: db.clone() }
     }
 }

@@ -30,6 +30,14 @@ fn targets() -> Vec<Target> {
         add(of, CpuMicros, tuned, 0.2);
         add(of, PeakMegabytes, None, 48.0);
     }
+    for table in [Changes, Snapshot] {
+        let (of, tuned) = ((table, ExactlyOnce), Some((table, DebeziumThroughput)));
+        add(of, EventsPerSecond, tuned, 1.0);
+        add(of, CpuMicros, tuned, 0.333);
+    }
+    for table in [TenfoldSnapshot, TenfoldBackfill] {
+        add((table, ExactlyOnce), PeakMegabytes, None, 96.0);
+    }
     for (mode, delay) in [(AtLeastOnce, 0.6), (ExactlyOnce, 3.0)] {
         for (metric, bound) in [(P50Millis, delay), (P99Millis, delay), (Cores, 0.2)] {
             add((Steady500, mode), metric, Some((Steady500, DebeziumLatency)), bound);

@@ -1,0 +1,38 @@
+//! The table whose changes and snapshot are measured.
+//!
+//! Of each ten changes, six insert a row, three update one and the last deletes one. A record's
+//! key and operation tell its number.
+
+pub const TABLE: &str = "
+    CREATE TABLE orders (
+        id bigint PRIMARY KEY, reference uuid NOT NULL, customer_id int NOT NULL,
+        status text NOT NULL, amount numeric(12, 2) NOT NULL, currency char(3) NOT NULL,
+        is_paid boolean NOT NULL, address text, coupon text, created_at timestamptz NOT NULL)";
+
+pub const TOPIC_PREFIX: &str = "bench";
+pub const TOPIC: &str = "bench.public.orders";
+pub const CYCLE: u32 = 10;
+const INSERTS: u32 = 6;
+
+/// Without its FROM clause, over an integer `n`.
+pub const INSERT: &str = "
+    INSERT INTO orders SELECT n, md5(n::text)::uuid, hashint4(n) & 131071, 'placed',
+        (hashint4(n) & 1048575) / 100.0, 'BRL', false,
+        'Rua ' || left(md5((-n)::text), 12) || ', ' || n % 1000, NULL, clock_timestamp()";
+
+/// PL/pgSQL for change `n`.
+pub fn change() -> String {
+    format!(
+        "CASE WHEN n % {CYCLE} < {INSERTS} THEN {INSERT};
+         WHEN n % {CYCLE} < {CYCLE} - 1 THEN
+             UPDATE orders SET status = 'paid', is_paid = true WHERE id = n - {INSERTS};
+         ELSE DELETE FROM orders WHERE id = n - {INSERTS}; END CASE"
+    )
+}
+
+pub fn number(key: &[u8], value: &[u8]) -> Option<u32> {
+    let id: u32 =
+        str::from_utf8(key).ok()?.strip_prefix(r#"{"id":"#)?.strip_suffix('}')?.parse().ok()?;
+    let (_, operation) = str::from_utf8(value).ok()?.rsplit_once(r#""op":""#)?;
+    Some(if operation.starts_with(['u', 'd']) { id + INSERTS } else { id })
+}
