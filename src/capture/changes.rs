@@ -24,7 +24,10 @@ pub fn records<'a>(
     let removal = |counterpart| {
         let tombstone = record(Operation::Tombstone, before, None, counterpart);
         let delete = record(Operation::Delete, before, None, counterpart);
-        [Some(delete), Some(tombstone).filter(|_| tables.tombstones && !tables.bare_rows)]
+        [
+            Some(delete).filter(|_| tables.tombstones || !tables.bare_rows),
+            Some(tombstone).filter(|_| tables.tombstones && !tables.bare_rows),
+        ]
     };
     match (before, after) {
         (_, None) => {
