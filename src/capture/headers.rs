@@ -1,57 +1,39 @@
-//! The column that holds an event's headers as a JSON object.
+//! Columns that hold several of an event's headers.
 
-use std::borrow::Cow;
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
-
+use super::json;
 use crate::model::Header;
 
 /// The relay's own headers start with this, so that a row cannot pass for one of them.
 const RESERVED_PREFIX: &str = "postrider.";
+const NO_OBJECT: &str = "is not a JSON object";
+/// The headers of W3C's trace context and baggage.
+const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 /// Appends each member in its order: a string as its text, null as a null header, and anything
 /// else as JSON. The error completes "column … ".
-pub fn append<'a>(json: &'a str, headers: &mut Vec<Header<'a>>) -> Result<(), &'static str> {
-    let first = headers.len();
-    let mut reader = serde_json::Deserializer::from_str(json);
-    reader
-        .deserialize_any(Members(headers))
-        .and_then(|()| reader.end())
-        .map_err(|_| "is not a JSON object")?;
-    if headers[first..].iter().any(|header| header.name.starts_with(RESERVED_PREFIX)) {
-        return Err("has a member that starts with \"postrider.\", which is kept for the relay");
+pub fn append<'a>(object: &'a str, headers: &mut Vec<Header<'a>>) -> Result<(), &'static str> {
+    if object.trim_ascii() == "null" {
+        return Ok(());
+    }
+    for (name, value) in json::members(object).ok_or(NO_OBJECT)? {
+        if name.starts_with(RESERVED_PREFIX) {
+            return Err(
+                "has a member that starts with \"postrider.\", which is kept for the relay",
+            );
+        }
+        headers.push(Header { name, value: json::as_text(value).ok_or(NO_OBJECT)? });
     }
     Ok(())
 }
 
-struct Members<'a, 'b>(&'b mut Vec<Header<'a>>);
-
-impl<'a> Visitor<'a> for Members<'a, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
-        while let Some((name, value)) = members.next_entry::<String, &RawValue>()? {
-            let value = match value.get() {
-                "null" => None,
-                string if string.starts_with('"') => Some(Cow::Owned(
-                    serde_json::from_str(string).map_err(serde::de::Error::custom)?,
-                )),
-                other => Some(Cow::Borrowed(other)),
-            };
-            self.0.push(Header { name: name.into(), value });
-        }
-        Ok(())
-    }
+/// The same for a trace's context, written as Java properties.
+pub fn append_trace(properties: &str, headers: &mut Vec<Header<'_>>) -> Result<(), &'static str> {
+    let mut properties = java_properties::read(properties.as_bytes())
+        .map_err(|_| "is not in the format of Java properties")?;
+    headers.extend(TRACE_HEADERS.into_iter().filter_map(|name| {
+        Some(Header { name: name.into(), value: Some(properties.remove(name)?.into()) })
+    }));
+    Ok(())
 }
 
 #[cfg(test)]

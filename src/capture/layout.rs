@@ -5,9 +5,12 @@ use std::borrow::Cow;
 use jiff::tz::TimeZone;
 use uuid::Uuid;
 
+use super::router::Router;
 use super::{RESENT_HEADER, TOPIC_COLUMN, headers, timestamp};
-use crate::config::{Column, Outbox, TopicPart};
-use crate::model::{BadEvent, BadKind, Event, Fault, Header, Position, Relation, Row, nearest};
+use crate::config::{Column, Outbox, Rewrite, TopicPart};
+use crate::model::{
+    BadEvent, BadKind, ColumnDefinition, Event, Fault, Header, Position, Relation, Row, nearest,
+};
 
 pub(super) const BYTEA: u32 = 17;
 
@@ -37,15 +40,22 @@ pub struct Layout {
     pub outbox: usize,
     pub relation: Relation,
     topic: Vec<TopicPiece>,
-    id: Option<usize>,
-    key: Option<usize>,
+    rewrite: Option<Rewrite>,
+    pub(super) id: Option<usize>,
+    pub(super) key: Option<usize>,
     event_type: Option<usize>,
-    payload: Option<usize>,
+    pub(super) payload: Option<usize>,
     schema_version: Option<usize>,
+    partition: Option<usize>,
+    trace_context: Option<usize>,
     timestamp: Option<usize>,
     header_object: Option<usize>,
     header_columns: Vec<(usize, String)>,
     zone: TimeZone,
+    pub(super) tombstone_on_empty: bool,
+    /// The columns that the configuration insists on.
+    pub(super) required: Vec<usize>,
+    pub(super) router: Option<Box<Router>>,
 }
 
 /// Each column that the outbox reads if the table has it, with the key that names it.
@@ -60,13 +70,17 @@ fn named_columns(outbox: &Outbox) -> impl Iterator<Item = (&'static str, &str, b
         ("outbox.columns.created_at", &columns.created_at),
         ("outbox.columns.timestamp", &columns.timestamp),
         ("outbox.columns.schema_version", &columns.schema_version),
+        ("outbox.columns.partition", &columns.partition),
+        ("outbox.columns.trace_context", &columns.trace_context),
     ];
+    let envelope = outbox.debezium.iter().flat_map(|style| &style.envelope);
     let in_topic = outbox.topic.iter().filter_map(|part| match part {
         TopicPart::Column(name) => Some(("outbox.topic", name.as_str(), true)),
         TopicPart::Text(_) => None,
     });
     (single.into_iter().filter_map(|(key, column)| Some((key, column.as_ref()?))))
         .chain(outbox.headers.iter().map(|header| ("outbox.headers", &header.column)))
+        .chain(envelope.map(|field| ("outbox.envelope", &field.column)))
         .map(|(key, column)| (key, column.name.as_str(), column.required))
         .chain(in_topic)
 }
@@ -75,7 +89,7 @@ pub fn used_columns(outbox: &Outbox) -> Vec<&str> {
     named_columns(outbox).map(|(_, name, _)| name).collect()
 }
 
-fn place(relation: &Relation, name: &str) -> Option<usize> {
+pub(super) fn place(relation: &Relation, name: &str) -> Option<usize> {
     relation.columns.iter().position(|column| column.name == name)
 }
 
@@ -104,8 +118,14 @@ impl Layout {
     }
 
     /// Needs only the columns that no event can do without. Any other may have been added after
-    /// these rows were written, and counts as NULL.
-    pub fn fit(index: usize, outbox: &Outbox, relation: Relation) -> Result<Layout, Fault> {
+    /// these rows were written, and counts as NULL. Debezium's style takes the columns' types
+    /// from `definitions`, by name, and any other column for text.
+    pub fn fit(
+        index: usize,
+        outbox: &Outbox,
+        relation: Relation,
+        definitions: &[ColumnDefinition],
+    ) -> Result<Layout, Fault> {
         let essential = |key, column: &Option<Column>| {
             column.as_ref().map(|column| require(&relation, key, &column.name)).transpose()
         };
@@ -116,14 +136,18 @@ impl Layout {
                 require(&relation, "outbox.topic", name).map(TopicPiece::Column)
             }
         });
-        let header_columns = outbox.headers.iter().filter_map(|header| {
+        // In Debezium's style the router writes them.
+        let plain_headers = outbox.headers.iter().filter(|_| outbox.debezium.is_none());
+        let header_columns = plain_headers.filter_map(|header| {
             Some((place(&relation, &header.column.name)?, header.header.clone()))
         });
         let resent = place(&relation, RESENT_HEADER).map(|at| (at, RESENT_HEADER.to_owned()));
-        let topic = match place(&relation, TOPIC_COLUMN) {
+        let other_topic = place(&relation, TOPIC_COLUMN);
+        let topic = match other_topic {
             Some(column) => vec![TopicPiece::Column(column)],
             None => topic.collect::<Result<_, _>>()?,
         };
+        let required = named_columns(outbox).filter(|(_, _, required)| *required);
         let columns = &outbox.columns;
         Ok(Layout {
             outbox: index,
@@ -132,11 +156,17 @@ impl Layout {
             event_type: essential("outbox.columns.type", &columns.event_type)?,
             payload: essential("outbox.columns.payload", &columns.payload)?,
             topic,
+            rewrite: outbox.topic_rewrite.clone().filter(|_| other_topic.is_none()),
             schema_version: optional(&columns.schema_version),
+            partition: optional(&columns.partition),
+            trace_context: optional(&columns.trace_context),
             timestamp: optional(&columns.timestamp),
             header_object: optional(&columns.headers),
             header_columns: header_columns.chain(resent).collect(),
             zone: outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC),
+            tombstone_on_empty: outbox.tombstone_on_empty,
+            required: required.filter_map(|(_, name, _)| place(&relation, name)).collect(),
+            router: Router::new(outbox, &relation, definitions).map(Box::new),
             relation,
         })
     }
@@ -146,25 +176,78 @@ impl Layout {
     }
 
     pub fn capture<'a>(&'a self, row: &Row<'a>, origin: Origin<'_>) -> Captured<'a> {
+        let mut captured = self.assemble(row, self.payload_in(row), origin);
+        if let Some(router) = &self.router {
+            router.convert(
+                self,
+                row,
+                |place| Ok(Some(router.of_cell(place, row[place]))),
+                &mut captured,
+            );
+        }
+        captured
+    }
+
+    /// For a row whose payload was kept apart, as [`Event::payload`] had it.
+    pub fn recapture<'a>(
+        &'a self,
+        row: &Row<'a>,
+        payload: Option<&'a [u8]>,
+        origin: Origin<'_>,
+    ) -> Captured<'a> {
+        let mut captured = self.assemble(row, payload.map(Cow::Borrowed), origin);
+        if let Some(router) = &self.router {
+            let text =
+                self.payload.zip(payload).map(|(place, bytes)| router.cell_text(place, bytes));
+            let datum = |place| {
+                let cell = match &text {
+                    Some(text) if Some(place) == self.payload => {
+                        Some(text.as_deref().map_err(|it| *it)?)
+                    }
+                    _ => row[place],
+                };
+                Ok(Some(router.of_cell(place, cell)))
+            };
+            router.convert(self, row, datum, &mut captured);
+        }
+        captured
+    }
+
+    pub(super) fn payload_in<'a>(&self, row: &Row<'a>) -> Option<Cow<'a, [u8]>> {
+        let place = self.payload?;
+        let text = row.get(place).copied().flatten()?;
+        let is_dropped = self.tombstone_on_empty && self.router.is_none() && is_blank(text);
+        (!is_dropped).then(|| self.bytes(place, text))
+    }
+
+    /// The event, less what Debezium's style makes of it.
+    pub(super) fn assemble<'a>(
+        &'a self,
+        row: &Row<'a>,
+        payload: Option<Cow<'a, [u8]>>,
+        origin: Origin<'_>,
+    ) -> Captured<'a> {
         let value = |column: Option<usize>| row.get(column?).copied().flatten();
         let mut flaw = None;
         let mut spoil = |kind, column: usize, problem: &str| {
-            let name = &self.relation.columns[column].name;
-            flaw.get_or_insert_with(|| BadEvent::new(kind, format!("column {name} {problem}")));
+            flaw.get_or_insert_with(|| self.flaw(kind, column, problem));
         };
 
         let mut topic = String::with_capacity(64);
         for piece in &self.topic {
             match *piece {
                 TopicPiece::Text(ref text) => topic.push_str(text),
-                TopicPiece::Column(column) => match value(Some(column)) {
-                    Some(text) => topic.push_str(text),
-                    None => spoil(BadKind::InvalidTopic, column, "is NULL, and the topic needs it"),
+                TopicPiece::Column(column) => match (value(Some(column)), &self.rewrite) {
+                    (Some(text), None) => topic.push_str(text),
+                    (Some(text), Some(rewrite)) => topic.push_str(&rewrite.apply(text)),
+                    (None, _) => {
+                        spoil(BadKind::InvalidTopic, column, "is NULL, and the topic needs it")
+                    }
                 },
             }
         }
 
-        if let (Some(column), None) = (self.id, value(self.id)) {
+        if let (Some(column), None, None) = (self.id, value(self.id), &self.router) {
             spoil(BadKind::InvalidRow, column, "is NULL, and the event needs an id");
         }
 
@@ -177,6 +260,20 @@ impl Layout {
             && let Err(problem) = headers::append(json, &mut headers)
         {
             spoil(BadKind::InvalidRow, column, problem);
+        }
+
+        if let Some((column, properties)) = self.trace_context.zip(value(self.trace_context))
+            && let Err(problem) = headers::append_trace(properties, &mut headers)
+        {
+            spoil(BadKind::InvalidRow, column, problem);
+        }
+
+        let mut partition = None;
+        if let Some((column, text)) = self.partition.zip(value(self.partition)) {
+            partition = text.parse().ok().filter(|number| *number >= 0);
+            if partition.is_none() {
+                spoil(BadKind::InvalidRow, column, "is not the number of a partition");
+            }
         }
 
         let mut timestamp_ms = origin.commit_time_ms;
@@ -194,11 +291,18 @@ impl Layout {
             key: value(self.key).map(Cow::Borrowed),
             event_type: value(self.event_type).map(Cow::Borrowed),
             schema_version: value(self.schema_version).map(Cow::Borrowed),
-            payload: self.payload.zip(value(self.payload)).map(|(at, text)| self.bytes(at, text)),
+            payload,
             headers,
             timestamp_ms,
+            partition,
+            message: None,
+            converted: None,
         };
         Captured { event, flaw }
+    }
+
+    pub(super) fn flaw(&self, kind: BadKind, column: usize, problem: &str) -> BadEvent {
+        BadEvent::new(kind, format!("column {} {problem}", self.relation.columns[column].name))
     }
 
     fn bytes<'a>(&self, column: usize, text: &'a str) -> Cow<'a, [u8]> {
@@ -207,6 +311,11 @@ impl Layout {
             text.strip_prefix("\\x").filter(|_| is_bytea).and_then(|d| hex::decode(d).ok());
         decoded.map_or(Cow::Borrowed(text.as_bytes()), Cow::Owned)
     }
+}
+
+/// As Java's `trim` sees it.
+pub(super) fn is_blank(text: &str) -> bool {
+    text.bytes().all(|byte| byte <= b' ')
 }
 
 /// The same each time the row is read, so that consumers can tell a repeat.

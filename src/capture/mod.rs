@@ -1,13 +1,19 @@
 //! An outbox row or a table's change becomes an event. Nothing here does I/O.
 
 pub mod changes;
+mod converter;
 mod headers;
+mod inferred;
+mod json;
 mod layout;
+mod message;
 mod parked_change;
 mod resent;
+mod router;
 mod timestamp;
 
 pub use layout::{Captured, Layout, Origin, used_columns};
+pub use message::Message;
 pub use parked_change::ParkedChange;
 pub use resent::{RESENDS_TABLE, RESENT_HEADER, Resent, TOPIC_COLUMN};
 pub use timestamp::to_millis;

@@ -20,9 +20,22 @@ const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 const MESSAGES_SCHEMA: &str = "pg_message";
 
 impl Config {
-    /// The outboxes that have rows.
+    /// The outboxes that have rows. They come first, so each has the same place as in `outboxes`.
     pub fn table_outboxes(&self) -> impl Iterator<Item = &Outbox> + Clone {
         self.outboxes.iter().filter(|outbox| outbox.message_prefix.is_none())
+    }
+
+    /// Refuses a command that is about rows, where there are only messages.
+    pub fn require_rows(&self, command: &str) -> Result<(), Fault> {
+        if self.table_outboxes().next().is_some() || self.tables.is_some() {
+            if self.reads_messages() {
+                tracing::warn!("{command} leaves out the outboxes of messages, which have no rows");
+            }
+            return Ok(());
+        }
+        Err(Fault::config(format!("{command} works on rows, and an outbox of messages has none"))
+            .why("Once a message is published, only Kafka has it.")
+            .fix("`postrider trace` finds one event; to audit or resend, write events to a table"))
     }
 }
 
@@ -60,6 +73,7 @@ pub fn read_all(shared: Values, relay: &str, sections: &[Entries]) -> Result<Vec
         }
         outboxes.push(outbox);
     }
+    outboxes.sort_by_key(|outbox| outbox.message_prefix.is_some());
     Ok(outboxes)
 }
 

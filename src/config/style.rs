@@ -2,12 +2,22 @@
 
 use super::outbox::placed_columns;
 use super::settings::{Encoding, Format, HeaderColumn, KeyFormat};
+use super::table_records::{self, ValueMapping};
 use super::values::Values;
 use crate::model::Fault;
 
 /// Keys that mean nothing in the plain style.
-const OWN_KEYS: [&str; 4] =
-    ["outbox.envelope", "outbox.schema_prefix", "outbox.expand", "outbox.expand_keeps"];
+const OWN_KEYS: [&str; 9] = [
+    "outbox.envelope",
+    "outbox.schema_prefix",
+    "outbox.expand",
+    "outbox.expand_keeps",
+    "outbox.decimals",
+    "outbox.times",
+    "outbox.binary",
+    "outbox.intervals",
+    "outbox.hstore",
+];
 const KEPT: [&str; 3] = ["nulls", "empty-arrays", "message-nulls"];
 
 /// Columns have Kafka Connect's types, and the formats stand for its converters.
@@ -21,6 +31,7 @@ pub struct DebeziumStyle {
     pub expands: bool,
     pub payload_keeps: Keeps,
     pub message_keeps: Keeps,
+    pub mapping: ValueMapping,
 }
 
 /// The members of a JSON object that tell no type, and are left out unless they are kept.
@@ -61,6 +72,11 @@ pub fn read(
         expands: values.boolean("outbox.expand")?.unwrap_or(false),
         payload_keeps: Keeps { nulls: kept[0], empty_arrays: kept[1] },
         message_keeps: Keeps { nulls: kept[2], empty_arrays: false },
+        mapping: ValueMapping {
+            replace_nulls: true,
+            debezium_quirks: true,
+            ..table_records::mapping(values, "outbox")?
+        },
     };
     check_format(values, &style, encoding.format).map(|()| Some(style))
 }

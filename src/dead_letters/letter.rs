@@ -41,17 +41,19 @@ impl NewLetter {
     ) -> Self {
         let columns: Map<_, _> =
             columns.map(|(name, value)| (name.to_owned(), value.into())).collect();
+        // A message's text never was a value of the database, and may hold what none can.
+        let text = |text: &str| if event.message.is_some() { storable(text) } else { text.into() };
         NewLetter {
             position: event.position,
             lane,
-            event_id: event.id.to_string(),
+            event_id: text(&event.id),
             topic: storable(&event.topic),
-            key: event.key.as_deref().map(str::to_owned),
-            event_type: event.event_type.as_deref().map(str::to_owned),
+            key: event.key.as_deref().map(text),
+            event_type: event.event_type.as_deref().map(text),
             outbox: outbox.to_string(),
             commit_time_ms,
             columns: Value::Object(columns).to_string(),
-            payload: event.payload.as_deref().map(<[u8]>::to_vec),
+            payload: event.message.or(event.payload.as_deref()).map(<[u8]>::to_vec),
             kind: bad.kind,
             reason: storable(&bad.reason),
         }

@@ -84,7 +84,7 @@ impl Decoder {
         let Some(key) = key else { return Decoded::default() };
         let is_avro = self.all_writers(
             topic,
-            |outbox| outbox.key_format == KeyFormat::Avro,
+            |outbox| outbox.key_format == KeyFormat::Avro && !outbox.raw_key_bytes,
             |tables| tables.key_format == Converter::Avro,
         );
         let is_json = self.all_writers(
@@ -105,7 +105,10 @@ impl Decoder {
         let Some(value) = value else { return Decoded::default() };
         let is_avro = self.all_writers(
             topic,
-            |outbox| matches!(outbox.format, Format::Avro | Format::AvroWrapped),
+            |outbox| {
+                matches!(outbox.format, Format::Avro | Format::AvroWrapped)
+                    && !outbox.raw_value_bytes
+            },
             |tables| tables.format == Converter::Avro,
         );
         if !is_reference {
@@ -199,7 +202,7 @@ impl Decoder {
         let plan = schema::compile(&shape.to_string()).map_err(|reason| unusable(&reason))?;
         let layout = match &shape {
             shape if *shape == WRAPPER.shape => Layout::Wrapper,
-            shape if shape == "bytes" => Layout::BareBytes,
+            shape if shape == "bytes" || shape["type"] == "bytes" => Layout::BareBytes,
             _ => Layout::Datum,
         };
         Ok(Reader { plan, record: shape::defined_name(&shape), layout })

@@ -9,16 +9,19 @@ use tokio::task::JoinSet;
 
 use super::avro::{Misfit, Options, Scratch, check_json, write_bytes};
 use super::built_in::write_wrapped;
+use super::generated::Candidates;
 use super::large::{REFERENCE_HEADER, Storage};
 use super::registry::Registry;
 use super::resolver::{MAX_BINDINGS, Part, Resolver, Wanted};
 use super::watch;
 use super::writer::Writer;
 use crate::config::{Config, Encoding, Format, KeyFormat};
-use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Record};
+use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Framing, Record, Written};
 
 /// Of a topic, a type and a version together, which bounds what is remembered about them.
 const MAX_NAME_BYTES: usize = 1_000;
+/// The same for a schema that is made from columns.
+const MAX_SCHEMA_BYTES: usize = 64 << 10;
 /// A buffer that one large event has stretched beyond this is given back.
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
 
@@ -68,9 +71,25 @@ impl Encoder {
         reset(&mut self.key);
         reset(&mut self.value);
 
-        let value = match (event.payload.as_deref(), encoding.format) {
+        let converted = event.converted.as_deref();
+        let (payload, format, schema) = match converted.map(|converted| &converted.value) {
+            None => (event.payload.as_deref(), encoding.format, None),
+            Some(None) => (None, Format::Raw, None),
+            Some(Some(written)) => match &written.framing {
+                Framing::None => (Some(&*written.bytes), Format::Raw, None),
+                Framing::Avro(schema) => (Some(&*written.bytes), Format::Raw, Some(&**schema)),
+                Framing::Declared => (Some(&*written.bytes), Format::Avro, None),
+            },
+        };
+        let value = match (payload, format) {
             (None, _) => None,
-            (Some(payload), Format::Raw) => Some(payload),
+            (Some(payload), Format::Raw) => match schema {
+                None => Some(payload),
+                Some(schema) => {
+                    let request = request(Role::Generated { is_key: false, schema });
+                    Some(self.schemas.frame(&request, payload, &mut self.value).await?)
+                }
+            },
             (Some(payload), Format::Json | Format::JsonWithSchema) => {
                 check_json(payload).map_err(|misfit| bad_payload(&misfit, None))?;
                 Some(payload)
@@ -96,6 +115,14 @@ impl Encoder {
         };
 
         let key = match (event.key.as_deref(), encoding.key_format) {
+            _ if let Some(converted) = converted => match &converted.key {
+                None => None,
+                Some(Written { bytes, framing: Framing::Avro(schema) }) => {
+                    let request = request(Role::Generated { is_key: true, schema });
+                    Some(self.schemas.frame(&request, bytes, &mut self.key).await?)
+                }
+                Some(written) => Some(&*written.bytes),
+            },
             (None, _) => None,
             (Some(key), KeyFormat::Text) => Some(key.as_bytes()),
             (Some(key), KeyFormat::Json | KeyFormat::JsonWithSchema) => {
@@ -149,10 +176,11 @@ fn bad_payload(misfit: &Misfit, writer: Option<&Writer>) -> BadEvent {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum Role<'a> {
     Key,
     Wrapper,
     Value,
+    Generated { is_key: bool, schema: &'a str },
 }
 
 /// One event's need of a schema.
@@ -160,7 +188,7 @@ struct Request<'a> {
     outbox: usize,
     encoding: &'a Encoding,
     event: &'a Event<'a>,
-    role: Role,
+    role: Role<'a>,
 }
 
 impl Request<'_> {
@@ -168,7 +196,12 @@ impl Request<'_> {
     fn identify(&self, identity: &mut Vec<u8>) -> Result<(), BadEvent> {
         reset(identity);
         identity.extend_from_slice(&self.outbox.to_le_bytes());
-        identity.push(self.role as u8);
+        identity.push(match self.role {
+            Role::Key => 0,
+            Role::Wrapper => 1,
+            Role::Value => 2,
+            Role::Generated { is_key, .. } => 3 + u8::from(is_key),
+        });
         identity.extend_from_slice(self.event.topic.as_bytes());
         if self.role == Role::Value {
             for (mark, text) in [(0xFE, &self.event.event_type), (0xFF, &self.event.schema_version)]
@@ -183,6 +216,14 @@ impl Request<'_> {
             let reason = format!("topic, type and schema version exceed {MAX_NAME_BYTES} bytes");
             return Err(BadEvent::new(BadKind::InvalidRow, reason));
         }
+        if let Role::Generated { schema, .. } = self.role {
+            if schema.len() > MAX_SCHEMA_BYTES {
+                let reason = format!("the columns make a schema of over {MAX_SCHEMA_BYTES} bytes");
+                return Err(BadEvent::new(BadKind::InvalidRow, reason));
+            }
+            identity.push(0xFD);
+            identity.extend_from_slice(schema.as_bytes());
+        }
         Ok(())
     }
 
@@ -190,6 +231,9 @@ impl Request<'_> {
         let part = match self.role {
             Role::Key => Part::Key,
             Role::Wrapper => Part::Wrapper,
+            Role::Generated { is_key, schema } => {
+                Part::Generated(Candidates::only(is_key, schema)?)
+            }
             Role::Value => {
                 let event_type = self.event.event_type.as_deref();
                 let mapped = self.encoding.types.get(event_type.unwrap_or(&self.event.topic));
@@ -242,6 +286,17 @@ impl Schemas {
         self.places.insert(self.identity.clone(), place);
         self.writers.push(writer);
         Ok(&self.writers[place])
+    }
+
+    async fn frame<'o>(
+        &mut self,
+        request: &Request<'_>,
+        datum: &[u8],
+        out: &'o mut Vec<u8>,
+    ) -> Result<&'o [u8], Failure> {
+        out.extend_from_slice(&self.writer(request).await?.prefix);
+        out.extend_from_slice(datum);
+        Ok(out)
     }
 
     /// A misfit is not the event's fault while an outage may be hiding the schema that it fits.

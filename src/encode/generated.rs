@@ -28,10 +28,12 @@ impl Generated {
     /// `schemas` are in the order of preference, and `Writer::candidate` tells which was taken.
     pub fn new(topic: &str, is_key: bool, schemas: &[connect::Schema]) -> Generated {
         let record = schemas.first().and_then(|it| it.name.clone()).unwrap_or_default();
-        let wanted = schemas.iter().map(compile).collect::<Result<_, _>>().map(|schemas| {
-            let part = Part::Generated(Candidates { is_key, record, schemas });
-            Wanted { outbox: 0, topic: topic.into(), part }
-        });
+        let wanted = schemas.iter().map(|it| compile(it.to_avro())).collect::<Result<_, _>>().map(
+            |schemas| {
+                let part = Part::Generated(Candidates { is_key, record, schemas });
+                Wanted { outbox: 0, topic: topic.into(), part }
+            },
+        );
         Generated { wanted, writer: OnceLock::new() }
     }
 
@@ -47,8 +49,7 @@ impl Generated {
     }
 }
 
-fn compile(schema: &connect::Schema) -> Result<Arc<Schema>, BadEvent> {
-    let text = schema.to_avro();
+fn compile(text: String) -> Result<Arc<Schema>, BadEvent> {
     let json = serde_json::from_str(&text).map_err(|error| error.to_string());
     json.and_then(|json| Schema::compile(text, shape::of(&json))).map(Arc::new).map_err(|reason| {
         let reason = format!("the columns make no valid Avro schema: {reason}");
@@ -57,6 +58,12 @@ fn compile(schema: &connect::Schema) -> Result<Arc<Schema>, BadEvent> {
 }
 
 impl Candidates {
+    pub fn only(is_key: bool, text: &str) -> Result<Candidates, BadEvent> {
+        let schema = compile(text.into())?;
+        let record = shape::defined_name(&schema.shape).unwrap_or_default();
+        Ok(Candidates { is_key, record, schemas: vec![schema] })
+    }
+
     fn texts(&self) -> impl Iterator<Item = &str> {
         self.schemas.iter().map(|schema| schema.text.as_str())
     }

@@ -187,6 +187,10 @@ impl Resolver {
             Part::Generated(Candidates { is_key, record, schemas }) => {
                 let subject = match is_key {
                     true => subject::of_key(topic),
+                    // What is no record has no name for a subject to be made of.
+                    false if record.is_empty() => {
+                        subject::of_value(SubjectStrategy::Topic, topic, "")
+                    }
                     false => subject::of_value(strategy, topic, record),
                 };
                 return Ok(Source::Generated { subject, schemas });

@@ -99,6 +99,7 @@ pub async fn audit(
     scope: &Scope,
     progress: Arc<Progress>,
 ) -> Result<Report, Fault> {
+    config.require_rows("audit")?;
     let connector = Connector::new(&config.postgres, &config.name)?;
     let mut report = Report {
         rows: 0,
@@ -106,7 +107,7 @@ pub async fn audit(
         missing: Vec::new(),
         records_read: 0,
         unseen: Vec::new(),
-        missing_ids: vec![Vec::new(); config.outboxes.len()],
+        missing_ids: vec![Vec::new(); config.table_outboxes().count()],
         is_relay_behind: false,
     };
     let (database, kafka) =
@@ -115,10 +116,11 @@ pub async fn audit(
     let outcome = async {
         let mut evidence = Evidence::gather(config, &connector, database?, checkpoint).await?;
         let mut tables = Vec::new();
-        for outbox in &config.outboxes {
+        for outbox in config.table_outboxes() {
             let table = Table::describe(&evidence.database, outbox).await?;
             table.require_id("audit")?;
-            tables.push((scope.selection.condition(&table)?, table));
+            let selection = scope.selection.fitted(&evidence.database, &table).await?;
+            tables.push((selection.condition(&table)?, table));
         }
         evidence.await_relay(scope.patience).await?;
         report.is_relay_behind = !evidence.is_passed;
@@ -178,21 +180,24 @@ impl Auditor<'_> {
             let topic = row.topic.as_deref().unwrap_or_default();
             let excuse =
                 || letters.get(&census.digest("", row.id.as_bytes())).copied().or(row.excuse);
-            let fate =
-                match census.has_found(topic, &row.id).then_some(Fate::Published).or_else(excuse) {
-                    Some(fate) => fate,
-                    // A row with NULL for an id is a dead letter under an id that the row does not tell.
-                    None if self.kafka.is_none() || row.id.is_empty() => Fate::Unknown,
-                    None => {
-                        let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
-                        keeping.explain_absence(
-                            &row,
-                            format,
-                            census.history(topic, row.key.as_deref()),
-                            now_ms,
-                        )
-                    }
-                };
+            let fate = match census
+                .has_found(topic, row.sent_id())
+                .then_some(Fate::Published)
+                .or_else(excuse)
+            {
+                Some(fate) => fate,
+                // A row with NULL for an id is a dead letter under an id that the row does not tell.
+                None if self.kafka.is_none() || row.id.is_empty() => Fate::Unknown,
+                None => {
+                    let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
+                    keeping.explain_absence(
+                        &row,
+                        format,
+                        census.history(topic, row.sent_key()),
+                        now_ms,
+                    )
+                }
+            };
             self.report.add(fate, 1);
             if fate == Fate::Missing {
                 self.note_missing(index, table, row);

@@ -2,6 +2,7 @@
 
 mod hosting;
 mod kafka;
+mod messages;
 mod postgres;
 mod registry;
 mod slot;

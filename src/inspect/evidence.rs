@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::{Stream, TryStreamExt};
 
 use super::Fate;
+use super::marks::Marks;
 use crate::config::{Config, ExistingRows};
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::{Clock, ROW, Table};
@@ -32,6 +33,9 @@ pub struct Row {
     pub may_be_in_gap: bool,
     /// Why Kafka is not expected to have it, if it is not.
     pub excuse: Option<Fate>,
+    pub marks: Option<Marks>,
+    /// The one that it names.
+    pub partition: Option<i32>,
 }
 
 pub struct Evidence<'a> {
@@ -141,25 +145,27 @@ impl<'a> Evidence<'a> {
     /// The rows of `table` that meet `condition`, in no order unless `rest` of the statement has one.
     pub async fn rows<'t>(
         &self,
-        table: &'t Table<'_>,
+        table: &'t Table<'t>,
         condition: &str,
         rest: &str,
     ) -> Result<impl Stream<Item = Result<Row, Fault>> + Send + use<'t>, Fault> {
         let columns = &table.outbox.columns;
         let clocks: [Option<&'t Clock>; 2] = [table.created_at.as_ref(), table.timestamp.as_ref()];
         let [created_at, timestamp] = clocks.map(|clock| clock.map_or("NULL", |clock| &clock.sql));
-        let payload = table.find(&columns.payload).map_or("NULL".into(), |it| Table::sql(&it.name));
         let statement = format!(
-            "SELECT {}, {}, {}, {}, {created_at}, {timestamp}, {payload} IS NULL, {}, {}
+            "SELECT {}, {}, {}, {}, {created_at}, {timestamp}, {}, {}, {}, {}
              FROM {} WHERE {condition} {rest}",
             table.text_of(&columns.id),
             table.topic(),
             table.text_of(&columns.key),
             table.text_of(&columns.event_type),
+            table.is_tombstone(),
             self.is_skipped(table),
             self.is_pending(table),
+            table.text_of(&columns.partition),
             table.source(),
         );
+        let (layout, format) = (&table.layout, table.outbox.encoding.key_format);
         let gap_end_ms = self.gap_end_ms(table);
         let doing = format!("read the rows of {}", table.name());
         let rows = self.snapshot.database().stream(doing, &statement).await?;
@@ -169,7 +175,7 @@ impl<'a> Evidence<'a> {
             let [created_ms, stamp_ms] = [0, 1].map(|at| clocks[at]?.read(row.get(4 + at)?));
             Row {
                 id: text(0).unwrap_or_default(),
-                topic: text(1),
+                topic: row.get(1).map(|topic| table.rewritten(topic)),
                 key: text(2),
                 event_type: text(3),
                 created_ms,
@@ -177,6 +183,8 @@ impl<'a> Evidence<'a> {
                 is_tombstone: holds(6),
                 may_be_in_gap: gap_end_ms.is_some() && created_ms < gap_end_ms,
                 excuse: holds(7).then_some(Fate::Skipped).or(holds(8).then_some(Fate::Pending)),
+                marks: layout.marks(row.get(0), row.get(2)).map(|it| Marks::new(format, it)),
+                partition: row.get(9).and_then(|text| text.parse().ok()),
             }
         }))
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::evidence::Row;
 use crate::config::KeyFormat;
-use crate::kafka::{Extent, Observer, Settings, partition_of};
+use crate::kafka::{Extent, Observer, Settings};
 use crate::model::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -74,35 +74,6 @@ impl From<Fate> for &'static str {
 /// A search starts this much earlier, and then that much.
 pub(super) const CLOCK_MARGINS_MS: [i64; 2] = [60_000, 26 * 3_600_000];
 
-/// The key's text in a record's key.
-pub(super) fn key_text(format: KeyFormat, key: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
-    match format {
-        KeyFormat::Text => str::from_utf8(key).ok().map(Into::into),
-        KeyFormat::Json | KeyFormat::JsonWithSchema => {
-            serde_json::from_slice::<String>(key).ok().map(Into::into)
-        }
-        KeyFormat::Avro => {
-            // After the frame comes the length, whose last byte has its top bit clear.
-            let datum = key.get(5..)?;
-            let text = &datum[datum.iter().position(|byte| *byte < 0x80)? + 1..];
-            str::from_utf8(text).ok().map(Into::into)
-        }
-    }
-}
-
-/// `None` without a key, or where its bytes hold a schema's id.
-pub(super) fn expected_partition(
-    format: KeyFormat,
-    key: Option<&str>,
-    partitions: usize,
-) -> Option<i32> {
-    match format {
-        KeyFormat::Text => Some(partition_of(key?.as_bytes(), partitions)),
-        KeyFormat::Json => Some(partition_of(&serde_json::to_vec(key?).ok()?, partitions)),
-        KeyFormat::JsonWithSchema | KeyFormat::Avro => None,
-    }
-}
-
 /// How a topic lets go of records. The default is that of a topic that does not exist.
 #[derive(Default)]
 pub(super) struct Keeping {
@@ -164,7 +135,7 @@ impl Keeping {
         let is_older = |time_ms: Option<i64>, age_ms: Option<i64>| {
             time_ms.zip(age_ms).is_some_and(|(time, age)| now_ms.saturating_sub(time) > age)
         };
-        if self.compacts && row.key.is_some() {
+        if self.compacts && row.sent_key().is_some() {
             let is_later = |time_ms: Option<i64>| time_ms.is_some() && time_ms >= row.time_ms;
             let tombstone_ms = history.last_tombstone_row_ms;
             // A tombstone removes the records before it, and in the end itself.
@@ -174,7 +145,7 @@ impl Keeping {
                 return Fate::Compacted;
             }
         }
-        let partition = expected_partition(format, row.key.as_deref(), self.partitions);
+        let partition = row.placement(format).among(self.partitions);
         let trimmed =
             self.kept_since_ms.iter().filter(|(id, _)| partition.is_none_or(|it| it == **id));
         match (trimmed.map(|(_, since)| *since).max(), row.time_ms) {
@@ -192,6 +163,7 @@ impl Keeping {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kafka::partition_of;
 
     fn fate(keeping: &Keeping, time_ms: Option<i64>, history: [Option<i64>; 2]) -> Fate {
         let row = Row {
@@ -204,6 +176,8 @@ mod tests {
             is_tombstone: false,
             may_be_in_gap: false,
             excuse: None,
+            marks: None,
+            partition: None,
         };
         let history = KeyHistory { last_record_ms: history[0], last_tombstone_row_ms: history[1] };
         keeping.explain_absence(&row, KeyFormat::Text, history, 1000)
@@ -236,13 +210,5 @@ mod tests {
         assert_eq!(fate(&trimmed(own), Some(501), [None; 2]), Fate::Missing);
         assert_eq!(fate(&trimmed(own), None, [None; 2]), Fate::Unknown);
         assert_eq!(fate(&trimmed(1 - own), Some(400), [None; 2]), Fate::Missing);
-    }
-
-    #[test]
-    fn keys_are_read_in_each_format() {
-        let long = "é".repeat(100);
-        let avro = [&[0, 0, 0, 0, 7, 0x90, 0x03], long.as_bytes()].concat();
-        assert_eq!(key_text(KeyFormat::Avro, &avro).as_deref(), Some(&*long));
-        assert_eq!(key_text(KeyFormat::Json, br#""a\"b""#).as_deref(), Some("a\"b"));
     }
 }

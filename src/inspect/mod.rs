@@ -6,6 +6,7 @@ pub mod doctor;
 mod evidence;
 mod fate;
 mod kafka_view;
+mod marks;
 pub mod status;
 pub mod trace;
 

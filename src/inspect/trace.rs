@@ -12,8 +12,9 @@ pub use self::outcome::{GroupProgress, Trace};
 use self::search::{Search, Wanted};
 use super::evidence::{Evidence, Row};
 use super::fate::{Keeping, KeyHistory};
+use super::marks::Placement;
 use super::{Fate, KafkaView, Part, Unseen, consumer_groups, now_ms, seen, time_text};
-use crate::config::Config;
+use crate::config::{Config, KeyFormat};
 use crate::dead_letters::{Desk, Filter, Summary};
 use crate::model::Fault;
 use crate::outbox::{Selection, Table};
@@ -88,7 +89,7 @@ struct Tracer<'a> {
 impl<'a> Tracer<'a> {
     async fn trace(&mut self) -> Vec<Trace> {
         let mut traces = Vec::new();
-        for outbox in &self.config.outboxes {
+        for outbox in self.config.table_outboxes() {
             let Some(evidence) = &self.evidence else { break };
             let table = Table::describe(&evidence.database, outbox).await;
             let Some(table) = self.unless_postgres_fails(table) else { break };
@@ -163,10 +164,11 @@ impl<'a> Tracer<'a> {
             // A correction may have sent the event elsewhere.
             let is_in_place = !letter.is_some_and(|letter| letter.corrected);
             let wanted = Wanted {
-                header: ("id", row.id.clone()),
+                header: ("id", row.sent_id().into()),
                 most_places: 1,
                 topic: row.topic.clone().filter(|_| is_in_place),
-                key: row.key.clone().filter(|_| is_in_place),
+                key: row.sent_key().filter(|_| is_in_place).map(Into::into),
+                placement: if is_in_place { row.placement(format) } else { Placement::Unknown },
                 format,
                 since_ms: row.time_ms,
                 most_records: self.query.most_records,
@@ -216,19 +218,13 @@ impl<'a> Tracer<'a> {
         let keeping = self.unless_kafka_fails(keeping)?;
         let mut history =
             KeyHistory { last_record_ms: search.last_of_key_ms, ..KeyHistory::default() };
-        if let (true, Some(clock), Some(payload)) =
-            (keeping.compacts, &table.created_at, table.find(&table.outbox.columns.payload))
-        {
+        if let (true, Some(clock)) = (keeping.compacts, &table.created_at) {
             let same_key = Selection {
                 key: row.key.clone(),
                 topic: row.topic.clone(),
                 ..Selection::default()
             };
-            let rest = format!(
-                "AND {} IS NULL ORDER BY {} DESC LIMIT 1",
-                Table::sql(&payload.name),
-                clock.sql
-            );
+            let rest = format!("AND {} ORDER BY {} DESC LIMIT 1", table.is_tombstone(), clock.sql);
             history.last_tombstone_row_ms =
                 self.rows(table, &same_key, &rest).await.first().and_then(|it| it.time_ms);
         }
@@ -250,14 +246,24 @@ impl<'a> Tracer<'a> {
         if let Some(id) = &trace.id {
             trace.dead_letter = self.letter(id, None).await;
         }
-        let has_ids = self.config.outboxes.iter().all(|outbox| outbox.columns.id.is_some());
+        let outboxes = &self.config.outboxes;
+        let has_ids = outboxes.iter().all(|it| it.columns.id.is_some())
+            && self.config.table_outboxes().next().is_some();
+        let format = outboxes.first().map_or(KeyFormat::Text, |it| it.encoding.key_format);
+        // Otherwise a key's text does not tell its partition.
+        let places_by_text = outboxes.iter().all(|it| {
+            it.debezium.is_none()
+                && it.columns.partition.is_none()
+                && it.encoding.key_format == format
+        });
         trace.in_table = self.evidence.as_ref().filter(|_| has_ids).map(|_| false);
         let mut wanted = Wanted {
             header,
             most_places: if trace.id.is_some() { 1 } else { MOST_EVENTS },
             topic: query.topic.clone(),
             key: query.key.clone(),
-            format: self.config.outboxes[0].encoding.key_format,
+            format,
+            placement: Placement::of_text(format, query.key.as_deref().filter(|_| places_by_text)),
             since_ms: query.since_ms,
             most_records: query.most_records,
             is_thorough: false,
@@ -307,6 +313,7 @@ impl<'a> Tracer<'a> {
             ),
             _ if self.evidence.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
             _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
+            _ if self.config.table_outboxes().next().is_none() => "It is not among the open dead letters or in Kafka. It may still be in the WAL.".into(),
             _ => "It is not in the table, among the open dead letters or in Kafka. If its row was deleted, it may still be in the WAL.".into(),
         };
         Trace { state, detail, ..trace }

@@ -72,12 +72,13 @@ pub async fn check_destination(config: &Config, topic: &str) -> Result<Option<Un
 
 impl<'a> Resender<'a> {
     pub async fn connect(config: &'a Config) -> Result<Resender<'a>, Fault> {
+        config.require_rows("resend")?;
         let connector = Connector::new(&config.postgres, &config.name)?;
         let database = Database::connect(&connector).await?.with_deadline(COPY_DEADLINE);
         // With row security off, a policy that would hide rows is an error.
         database.run("prepare to read the rows", "SET row_security = off").await?;
         let mut tables = Vec::new();
-        for outbox in &config.outboxes {
+        for outbox in config.table_outboxes() {
             let table = Table::describe(&database, outbox).await?;
             table.require_id("resend")?;
             tables.push(table);

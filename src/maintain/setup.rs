@@ -49,7 +49,7 @@ pub async fn postgres_steps(
             has_publication |= config.tables.as_ref().is_some_and(|it| it.publication == *name);
             add(what, sql);
         }
-        for table in config.outboxes.iter().map(|outbox| &outbox.table) {
+        for table in config.table_outboxes().map(|outbox| &outbox.table) {
             if publication::coverage(database, name, table)
                 .await?
                 .is_some_and(|found| !found.listed)
@@ -62,7 +62,7 @@ pub async fn postgres_steps(
         }
     }
     if !has_publication {
-        let tables = config.outboxes.iter().map(|outbox| &outbox.table);
+        let tables = config.table_outboxes().map(|outbox| &outbox.table);
         add(format!("publication {name}"), publication::create_sql(name, tables));
     }
     if let Some(sql) =
@@ -80,7 +80,7 @@ pub async fn postgres_steps(
 pub fn grants(config: &Config, role: &str) -> String {
     let quoted = postgres_protocol::escape::escape_identifier;
     let mut lines = vec![format!("ALTER ROLE {} REPLICATION;", quoted(role))];
-    for table in config.outboxes.iter().map(|outbox| &outbox.table) {
+    for table in config.table_outboxes().map(|outbox| &outbox.table) {
         lines.push(format!("GRANT USAGE ON SCHEMA {} TO {};", quoted(&table.schema), quoted(role)));
         lines.push(format!("GRANT SELECT ON {} TO {};", table.quoted(), quoted(role)));
     }

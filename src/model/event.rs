@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::{Fault, Position};
 
@@ -21,6 +22,44 @@ pub struct Event<'a> {
     /// The configured headers, without `id` and the relay's own.
     pub headers: Vec<Header<'a>>,
     pub timestamp_ms: i64,
+    /// `None` lets the key choose.
+    pub partition: Option<i32>,
+    /// The whole of the logical message that it came in, which is what a dead letter keeps.
+    pub message: Option<&'a [u8]>,
+    /// What its record has in place of the id, the key and the payload, in Debezium's style.
+    pub converted: Option<Box<Converted>>,
+}
+
+impl Event<'_> {
+    pub fn id_header(&self) -> Option<&str> {
+        let converted = self.converted.as_ref().and_then(|converted| converted.id.as_ref());
+        converted.map_or(Some(&self.id), Option::as_deref)
+    }
+}
+
+/// The parts of a record as Kafka Connect's converters write them.
+#[derive(Clone, Debug, Default)]
+pub struct Converted {
+    /// `None` without an id column. One that is NULL gives a header without a value.
+    pub id: Option<Option<String>>,
+    pub key: Option<Written>,
+    pub value: Option<Written>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub bytes: Vec<u8>,
+    pub framing: Framing,
+}
+
+/// What is left to do with written bytes, since it takes the registry.
+#[derive(Clone, Debug)]
+pub enum Framing {
+    None,
+    /// They are an Avro datum, and follow the id of this schema.
+    Avro(Arc<str>),
+    /// They are JSON, to be written by the schema that the event's type names.
+    Declared,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ mod unpublished;
 pub use change::{Change, Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Reading, Source};
 pub use column::{ArrayType, ColumnDefinition, DataType};
-pub use event::{BadEvent, BadKind, Event, Failure, Header, Record};
+pub use event::{BadEvent, BadKind, Converted, Event, Failure, Framing, Header, Record, Written};
 pub use fault::{Fault, FaultKind, Side};
 pub use keying::{Identity, Keying};
 pub use position::{Durable, Lsn, Position};

@@ -8,4 +8,4 @@ mod table;
 
 pub use clock::Clock;
 pub use selection::Selection;
-pub use table::{ROW, Table};
+pub use table::{ROW, Table, definitions, present_definitions};

@@ -7,11 +7,16 @@ use crate::config::Column;
 use crate::model::Fault;
 use crate::postgres::Database;
 
+/// Bounds the search for those that a topic is rewritten from.
+const MOST_ROUTES: usize = 100_000;
+
 /// A row is chosen when it meets every condition that is set.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub ids: Option<Vec<String>>,
     pub topic: Option<String>,
+    /// Set by [`Selection::fitted`] where topics are rewritten: those that become `topic`.
+    pub routes: Option<Vec<String>>,
     pub key: Option<String>,
     pub event_type: Option<String>,
     pub correlation_id: Option<String>,
@@ -27,7 +32,8 @@ impl Selection {
     /// Leaves out the ids that the table's id column could not hold, such as a word for a `uuid`.
     /// `database` must not be in a transaction, which the refusal would end.
     pub async fn fitted(&self, database: &Database, table: &Table<'_>) -> Result<Selection, Fault> {
-        let Some(asked) = &self.ids else { return Ok(self.clone()) };
+        let routes = self.routes(database, table).await?;
+        let Some(asked) = &self.ids else { return Ok(Selection { routes, ..self.clone() }) };
         let mut ids = Vec::new();
         for id in asked.iter().filter(|id| !id.contains('\0')) {
             let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
@@ -39,7 +45,36 @@ impl Selection {
                 Err(fault) => return Err(fault),
             }
         }
-        Ok(Selection { ids: Some(ids), ..self.clone() })
+        Ok(Selection { ids: Some(ids), routes, ..self.clone() })
+    }
+
+    /// SQL cannot apply a pattern in Java's syntax, so the relay tries each value.
+    async fn routes(
+        &self,
+        database: &Database,
+        table: &Table<'_>,
+    ) -> Result<Option<Vec<String>>, Fault> {
+        let Some(topic) = self.topic.as_ref().filter(|_| table.outbox.topic_rewrite.is_some())
+        else {
+            return Ok(None);
+        };
+        let statement = format!(
+            "SELECT DISTINCT {} FROM {} LIMIT {}",
+            table.topic(),
+            table.source(),
+            MOST_ROUTES + 1
+        );
+        let rows =
+            database.query(&format!("read the rows of {}", table.name()), &statement, &[]).await?;
+        if rows.len() > MOST_ROUTES {
+            return Err(Fault::config(format!(
+                "--topic cannot be used, as the topic's column in {} has over {MOST_ROUTES} values",
+                table.name()
+            ))
+            .fix("choose the rows by key, type or time"));
+        }
+        let routes = rows.iter().filter_map(|row| row.get::<_, Option<String>>(0));
+        Ok(Some(routes.filter(|route| table.rewritten(route) == *topic).collect()))
     }
 
     /// What follows WHERE.
@@ -62,9 +97,11 @@ impl Selection {
         };
         conditions.extend(self.key.iter().map(|key| equals(&columns.key, key)));
         conditions.extend(self.event_type.iter().map(|name| equals(&columns.event_type, name)));
-        conditions.extend(
-            self.topic.iter().map(|it| format!("{} = {}", table.topic(), escape_literal(it))),
-        );
+        if let Some(topic) = &self.topic {
+            let routes = self.routes.as_deref().unwrap_or(std::slice::from_ref(topic));
+            let list: Vec<_> = routes.iter().map(|route| escape_literal(route)).collect();
+            conditions.push(format!("{} = ANY(ARRAY[{}]::text[])", table.topic(), list.join(", ")));
+        }
         if let Some(id) = &self.correlation_id {
             let own = table.outbox.headers.iter().find(|it| it.header == Self::CORRELATION_HEADER);
             let own = own.map(|it| it.column.clone()).filter(|it| table.named(&it.name).is_some());

@@ -6,9 +6,9 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::Clock;
 use crate::capture::Layout;
 use crate::config::{Column, Outbox, TopicPart};
-use crate::model::{Cutoff, Fault, Relation, RelationColumn};
+use crate::model::{ColumnDefinition, Cutoff, Fault, Relation, RelationColumn};
 use crate::postgres::horizon::{COMPARABLE_XIDS, written_before};
-use crate::postgres::{Database, catalog};
+use crate::postgres::{Database, catalog, columns};
 
 /// The table's alias in every statement.
 pub const ROW: &str = "o";
@@ -16,9 +16,39 @@ pub const ROW: &str = "o";
 pub struct Table<'a> {
     pub outbox: &'a Outbox,
     pub relation: Relation,
+    pub layout: Layout,
     pub created_at: Option<Clock>,
     /// The column that gives records their timestamps.
     pub timestamp: Option<Clock>,
+}
+
+/// The types of the columns, if the outbox's style depends on them.
+pub async fn definitions(
+    database: &Database,
+    outbox: &Outbox,
+    relation: &Relation,
+) -> Result<Vec<ColumnDefinition>, Fault> {
+    match outbox.debezium {
+        Some(_) => columns::describe(database, relation).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+/// The same for a row that was stored as text, going by the table as it is now.
+pub async fn present_definitions(
+    database: &Database,
+    outbox: &Outbox,
+) -> Result<Vec<ColumnDefinition>, Fault> {
+    if outbox.debezium.is_none() {
+        return Ok(Vec::new());
+    }
+    let relation = catalog::describe(database, &outbox.table).await?.ok_or_else(|| {
+        Fault::wait(format!(
+            "table {} does not exist, and has the types of its columns",
+            outbox.table
+        ))
+    })?;
+    columns::describe(database, &relation).await
 }
 
 impl<'a> Table<'a> {
@@ -28,8 +58,10 @@ impl<'a> Table<'a> {
                 .fix("check outbox.table, and the database in postgres.url"));
         };
         Layout::check(outbox, &relation)?;
+        let definitions = definitions(database, outbox, &relation).await?;
         catalog::resolve_domains(database, &mut relation).await?;
-        let mut table = Table { outbox, relation, created_at: None, timestamp: None };
+        let layout = Layout::fit(0, outbox, relation.clone(), &definitions)?;
+        let mut table = Table { outbox, relation, layout, created_at: None, timestamp: None };
         table.created_at = table.clock(&outbox.columns.created_at);
         table.timestamp = table.clock(&outbox.columns.timestamp);
         Ok(table)
@@ -74,13 +106,39 @@ impl<'a> Table<'a> {
         self.find(column).map_or_else(|| "NULL::text".into(), |column| Table::text(&column.name))
     }
 
-    /// NULL if a column that it needs is.
+    /// NULL if a column that it needs is. [`Table::rewritten`] completes it.
     pub fn topic(&self) -> String {
         let parts = self.outbox.topic.iter().map(|part| match part {
             TopicPart::Text(text) => format!("{}::text", escape_literal(text)),
             TopicPart::Column(name) => Table::text(name),
         });
         format!("({})", parts.collect::<Vec<_>>().join(" || "))
+    }
+
+    /// The topic of a row for which [`Table::topic`] gives this.
+    pub fn rewritten(&self, topic: &str) -> String {
+        let Some(rewrite) = &self.outbox.topic_rewrite else { return topic.into() };
+        let bytes = |part: Option<&TopicPart>| match part {
+            Some(TopicPart::Text(text)) => text.len(),
+            _ => 0,
+        };
+        let (start, rest) = topic.split_at(bytes(self.outbox.topic.first()));
+        let (value, end) = rest.split_at(rest.len() - bytes(self.outbox.topic.last()));
+        format!("{start}{}{end}", rewrite.apply(value))
+    }
+
+    /// Holds for the rows whose records have no value.
+    pub fn is_tombstone(&self) -> String {
+        let Some(payload) = self.find(&self.outbox.columns.payload) else { return "true".into() };
+        let column = Table::sql(&payload.name);
+        let is_blank = match self.outbox.tombstone_on_empty {
+            true => format!(r"{column}::text ~ E'^[\\x01-\\x20]*$'"),
+            false => "false".into(),
+        };
+        format!(
+            "CASE WHEN {column} IS NULL THEN {} ELSE {is_blank} END",
+            self.layout.null_is_tombstone()
+        )
     }
 
     /// Oldest first, as far as the table can tell.

@@ -283,7 +283,7 @@ async fn narrow_pending(
         None => Snapshot::open(database.another(connector).await?, None).await?,
     };
     let pending = std::mem::take(&mut checkpoint.pending_tables);
-    for outbox in &config.outboxes {
+    for outbox in config.table_outboxes() {
         let name = outbox.table.to_string();
         let is_wanted = pending.contains(&name) && outbox.existing_rows != Some(ExistingRows::Skip);
         if is_wanted && snapshot.has_rows(&outbox.table).await? {

@@ -21,7 +21,7 @@ impl Provision<'_> {
     /// earlier shape that the configuration fits, so a missing column is only a warning.
     pub async fn tables(&self, has_begun: bool) -> Result<Vec<Relation>, Fault> {
         let mut relations = Vec::new();
-        for outbox in &self.config.outboxes {
+        for outbox in self.config.table_outboxes() {
             let Some(relation) = catalog::describe(self.database, &outbox.table).await? else {
                 return Err(if has_begun {
                     table_gone(outbox)
@@ -52,7 +52,7 @@ impl Provision<'_> {
     }
 
     pub fn publication_sql(&self) -> String {
-        let tables = self.config.outboxes.iter().map(|outbox| &outbox.table);
+        let tables = self.config.table_outboxes().map(|outbox| &outbox.table);
         publication::create_sql(&self.config.postgres.publication, tables)
     }
 
@@ -78,7 +78,7 @@ impl Provision<'_> {
     pub async fn coverage(&self) -> Result<BTreeMap<String, String>, Fault> {
         let name = &self.config.postgres.publication;
         let mut marks = BTreeMap::new();
-        for outbox in &self.config.outboxes {
+        for outbox in self.config.table_outboxes() {
             let Some(coverage) = publication::coverage(self.database, name, &outbox.table).await?
             else {
                 let has_publication = publication::exists(self.database, name).await?;
@@ -124,7 +124,7 @@ impl Provision<'_> {
     /// among them, for the rows that commit between now and then.
     pub async fn tables_to_read(&self) -> Result<Vec<String>, Fault> {
         let mut tables = Vec::new();
-        for outbox in &self.config.outboxes {
+        for outbox in self.config.table_outboxes() {
             match outbox.existing_rows {
                 Some(ExistingRows::Skip) => continue,
                 Some(ExistingRows::Publish) => {}

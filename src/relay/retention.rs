@@ -101,7 +101,7 @@ impl Keeper {
             return Ok(Duration::ZERO);
         }
         let (mut worked, mut failure) = (Duration::ZERO, None);
-        for outbox in &self.config.outboxes {
+        for outbox in self.config.table_outboxes() {
             match self.prune(&database, outbox, horizon, &checkpoint).await {
                 Ok(time) => worked += time,
                 Err(fault) => failure = failure.or(Some(fault)),

@@ -13,7 +13,7 @@ pub async fn mark(
     checkpoint: &mut Checkpoint,
 ) -> Result<(), Fault> {
     note_left_out(config, &mut checkpoint.unpublished);
-    for outbox in &config.outboxes {
+    for outbox in config.table_outboxes() {
         let name = outbox.table.to_string();
         let is_pending = checkpoint.pending_tables.contains(&name);
         let cutoff = if is_pending && outbox.existing_rows != Some(ExistingRows::Skip) {

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
 use crate::config::Kafka;
-use crate::kafka::{Cluster, Limits, TopicPlan, check_topic_name};
+use crate::kafka::{Cluster, Limits, Outgoing, TopicPlan, check_topic_name, partition_of};
 use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
 use crate::telemetry::{Status, TopicLabel};
 
@@ -122,9 +122,23 @@ impl<'a> Topics<'a> {
 
     /// Whether a record for a topic that is ready could overtake one in flight. If not, it counts
     /// as sent.
-    pub fn could_overtake(&mut self, topic: &str, key: &[u8], now_ms: i64) -> bool {
-        (self.known.get(topic))
-            .is_some_and(|known| !self.first_records.admit(topic, known.partitions, key, now_ms))
+    pub fn could_overtake(&mut self, record: &Outgoing<'_>, now_ms: i64) -> bool {
+        let Some((key, known)) = record.key.zip(self.known.get(record.topic)) else { return false };
+        let partition = record.partition.unwrap_or_else(|| partition_of(key, known.partitions));
+        !self.first_records.admit(record.topic, known.partitions, partition as usize, now_ms)
+    }
+
+    /// For a topic that is ready. The producer would refuse such a record only late.
+    pub fn check_partition(&self, topic: &str, partition: i32) -> Result<(), BadEvent> {
+        match self.known.get(topic).map(|known| known.partitions) {
+            Some(count) if partition as usize >= count => Err(BadEvent::new(
+                BadKind::RecordRefused,
+                format!(
+                    "the event is for partition {partition}, and {topic} has {count}, numbered from 0"
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     pub fn note_drained(&mut self) {

@@ -13,6 +13,7 @@ mod letters;
 mod manual;
 mod moving;
 mod relaying;
+mod routing;
 mod schemas;
 mod tables;
 mod watching;

@@ -46,7 +46,7 @@ pub async fn place(
     for outbox in &config.outboxes {
         locals.push(read_locals(outbox, selection, report)?);
     }
-    let has_keys = config.outboxes.iter().any(|it| it.encoding.key_format == KeyFormat::Avro);
+    let has_keys = config.outboxes.iter().any(has_string_keys);
     if locals.iter().all(Vec::is_empty) && !has_keys && report.schemas.is_empty() {
         return Err(no_schemas());
     }
@@ -86,6 +86,11 @@ pub async fn place(
     Ok(placed.into_iter().map(|((subject, _), local)| (subject, local)).collect())
 }
 
+/// In Debezium's style a key's schema is its column's, which only the database knows.
+fn has_string_keys(outbox: &Outbox) -> bool {
+    outbox.encoding.key_format == KeyFormat::Avro && outbox.debezium.is_none()
+}
+
 fn means(outbox: &Outbox, name: &str, local: &Local) -> bool {
     shape::answers_to(local.name(), outbox.encoding.types.get(name).map_or(name, String::as_str))
 }
@@ -97,7 +102,7 @@ fn read_locals(
 ) -> Result<Vec<Local>, Fault> {
     let encoding = &outbox.encoding;
     let folder = match (encoding.format, &encoding.schemas) {
-        (Format::Avro, Some(folder)) => folder,
+        (Format::Avro, Some(folder)) if outbox.has_declared_schemas() => folder,
         (Format::AvroWrapped, _) => {
             let record = Some(WRAPPER_NAME.to_owned());
             return Ok(vec![Local { record, file: None, schema: WRAPPER.clone(), shared: false }]);
@@ -168,7 +173,7 @@ impl Placer<'_> {
             .iter()
             .map(|&(topic, local)| (value_subject(topic, local), local.clone()))
             .collect();
-        if self.outbox.encoding.key_format == KeyFormat::Avro {
+        if has_string_keys(self.outbox) {
             let key = Local { record: None, file: None, schema: KEY.clone(), shared: false };
             let used = pairs.iter().map(|&(topic, _)| topic).filter(|topic| !topic.is_empty());
             let topics =

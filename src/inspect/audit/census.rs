@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use crate::config::KeyFormat;
 use crate::inspect::evidence::Row;
-use crate::inspect::fate::{KeyHistory, key_text};
+use crate::inspect::fate::KeyHistory;
+use crate::inspect::marks::key_text;
 use crate::kafka::Seen;
 
 /// Rows are known by a 64-bit digest of topic and id, keyed anew in each run. A row that is
@@ -27,8 +28,8 @@ impl Census {
     }
 
     pub fn expect(&mut self, topic: &str, row: &Row, is_compacted: bool) {
-        self.digests.push(self.digest(topic, row.id.as_bytes()));
-        if let Some(key) = row.key.as_ref().filter(|_| is_compacted) {
+        self.digests.push(self.digest(topic, row.sent_id().as_bytes()));
+        if let Some(key) = row.sent_key().filter(|_| is_compacted) {
             let history = self.histories.entry(self.digest(topic, key.as_bytes())).or_default();
             if row.is_tombstone {
                 history.last_tombstone_row_ms = history.last_tombstone_row_ms.max(row.time_ms);
@@ -57,7 +58,7 @@ impl Census {
             self.unfound -= 1;
         }
         if !self.histories.is_empty()
-            && let Some(key) = record.key().and_then(|key| key_text(format, key))
+            && let Some(key) = record.key().map(|key| key_text(format, key))
             && let Some(history) = self.histories.get_mut(&self.digest(topic, key.as_bytes()))
         {
             history.last_record_ms = history.last_record_ms.max(record.timestamp_ms());

@@ -8,7 +8,7 @@ use super::{Report, problem, size};
 use crate::config::Config;
 use crate::encode::template;
 use crate::inspect::KafkaView;
-use crate::inspect::fate::key_text;
+use crate::inspect::marks::key_text;
 use crate::kafka::{Extent, TopicPlan, check_topic_name, checkpoint_topic};
 use crate::model::Fault;
 
@@ -193,7 +193,7 @@ async fn check_crowding(
         &recent,
         HashMap::<String, u32>::new(),
         move |counts, record| {
-            if let Some(key) = record.key().and_then(|key| key_text(format, key)) {
+            if let Some(key) = record.key().map(|key| key_text(format, key)) {
                 *counts
                     .entry(key[..key.floor_char_boundary(LONGEST_KEY_SHOWN)].to_owned())
                     .or_default() += 1;

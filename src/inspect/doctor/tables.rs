@@ -47,7 +47,7 @@ pub async fn check(
         check_may_create(server, &what, &provision.publication_sql(), report).await?;
     }
     let mut samples = Vec::new();
-    for outbox in &config.outboxes {
+    for outbox in config.table_outboxes() {
         let Ok(table) = Table::describe(database, outbox).await else { continue };
         check_types(server, &table, report).await?;
         check_logged(server, &table, report).await?;
@@ -71,6 +71,7 @@ pub async fn check(
             .require("slot", provision.check_may_create(&format!("replication slot {name}"), &sql));
     }
     check_letters(server, report).await?;
+    super::messages::check(server, report).await?;
     Ok(samples)
 }
 
@@ -116,15 +117,17 @@ async fn check_types(
     let times = [Type::TIMESTAMPTZ, Type::TIMESTAMP, Type::DATE, Type::INT8];
     let stamps = [&times[..], &texts].concat();
     let versions = [&[Type::INT2, Type::INT4, Type::INT8, Type::NUMERIC][..], &texts].concat();
-    let needs_json = matches!(table.outbox.encoding.format, Format::Avro | Format::Json);
+    let needs_json = table.outbox.has_declared_schemas()
+        || table.outbox.debezium.is_none() && table.outbox.encoding.format == Format::Json;
     let for_payload = if needs_json { Severity::Error } else { Severity::Warning };
     let for_age =
         if table.outbox.retention.is_some() { Severity::Error } else { Severity::Warning };
-    let rules: [(&str, &Option<Column>, &[Type], Severity); 5] = [
+    let rules: [(&str, &Option<Column>, &[Type], Severity); 6] = [
         ("payload", &columns.payload, &payloads, for_payload),
         ("headers", &columns.headers, &json, Severity::Error),
         ("timestamp", &columns.timestamp, &stamps, Severity::Error),
         ("schema_version", &columns.schema_version, &versions, Severity::Error),
+        ("partition", &columns.partition, &versions, Severity::Error),
         ("created_at", &columns.created_at, &times, for_age),
     ];
     report.error("column-types", None);
@@ -335,7 +338,7 @@ async fn sample(server: &Server<'_>, table: &Table<'_>) -> Result<Vec<Sample>, F
         .await?;
     Ok(rows
         .iter()
-        .map(|row| Sample { topic: row.get(0), largest_payload_bytes: row.get(1) })
+        .map(|row| Sample { topic: table.rewritten(row.get(0)), largest_payload_bytes: row.get(1) })
         .collect())
 }
 

@@ -21,7 +21,7 @@ pub struct PostgresSample {
 
 impl PostgresSample {
     pub async fn take(config: &Config, database: &Database) -> Result<Self, Fault> {
-        let tables: Vec<_> = config.outboxes.iter().map(|outbox| outbox.table.quoted()).collect();
+        let tables: Vec<_> = config.table_outboxes().map(|outbox| outbox.table.quoted()).collect();
         let statement = "
             WITH RECURSIVE family AS (
                 SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -71,7 +71,7 @@ impl Trace {
         let Place { id, topic, partition, offset, timestamp_ms, key, event_type, is_resent } =
             place;
         Trace {
-            id: id.or(self.id),
+            id: self.id.or(id),
             state: Fate::Published,
             detail: format!("It is in topic {topic}, partition {partition}, at offset {offset}."),
             topic: Some(topic),

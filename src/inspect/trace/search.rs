@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::capture::RESENT_HEADER;
 use crate::config::KeyFormat;
 use crate::inspect::KafkaView;
-use crate::inspect::fate::{CLOCK_MARGINS_MS, expected_partition, key_text};
+use crate::inspect::fate::CLOCK_MARGINS_MS;
+use crate::inspect::marks::{Placement, key_text};
 use crate::kafka::{Extent, Seen};
 use crate::model::Fault;
 
@@ -17,6 +18,7 @@ pub struct Wanted {
     pub topic: Option<String>,
     pub key: Option<String>,
     pub format: KeyFormat,
+    pub placement: Placement,
     /// Without a time, the newest records are read.
     pub since_ms: Option<i64>,
     pub most_records: u64,
@@ -87,7 +89,7 @@ impl Search {
     /// Says whether to go on.
     fn take(&mut self, wanted: &Wanted, topic: &str, record: &Seen<'_>) -> bool {
         self.records_read += 1;
-        let key = record.key().and_then(|key| key_text(wanted.format, key));
+        let key = record.key().map(|key| key_text(wanted.format, key));
         if key.is_some() && key.as_deref() == wanted.key.as_deref() {
             self.last_of_key_ms = self.last_of_key_ms.max(record.timestamp_ms());
         }
@@ -127,7 +129,7 @@ async fn plan(kafka: &KafkaView<'_>, wanted: &Wanted) -> Result<Vec<Stretch>, Fa
     };
     let (mut likely, mut others) = (Vec::new(), Vec::new());
     for (topic, extents) in all {
-        let partition = expected_partition(wanted.format, wanted.key.as_deref(), extents.len());
+        let partition = wanted.placement.among(extents.len());
         let is_own = |extent: &Extent| partition.is_none_or(|it| it == extent.partition);
         let (mut recent, mut earlier) = (extents.clone(), Vec::new());
         if let Some(since_ms) = wanted.since_ms {

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::changes::Followed;
-use super::{Halt, Session};
+use super::stored_rows::Types;
+use super::{Halt, Session, messages};
 use crate::capture::{Layout, Origin};
+use crate::config::Config;
 use crate::model::{Change, Fault, FaultKind, Position, Provenance, Relation, Row, TableName};
-use crate::outbox::resends;
+use crate::outbox::{definitions, resends};
 use crate::postgres::catalog;
 use crate::postgres::pgoutput::Message;
 use crate::relay::suspects::Subject;
@@ -31,11 +33,20 @@ pub(super) struct Context<'a> {
     tables: HashMap<u32, Table<'a>, foldhash::fast::RandomState>,
     pub provenance: Provenance,
     lineage: String,
+    message_layouts: Vec<Layout>,
+    /// For the resends of this transaction.
+    resent_types: Types,
 }
 
 impl Context<'_> {
-    pub fn new(lineage: String) -> Self {
-        Context { tables: HashMap::default(), provenance: Provenance::default(), lineage }
+    pub fn new(config: &Config, lineage: String) -> Self {
+        Context {
+            tables: HashMap::default(),
+            provenance: Provenance::default(),
+            lineage,
+            message_layouts: messages::layouts(config),
+            resent_types: Types::default(),
+        }
     }
 
     pub fn commit_time_ms(&self) -> i64 {
@@ -57,6 +68,7 @@ impl<'a> Session<'a> {
         match message {
             Message::Begin { commit_lsn, commit_time_us, xid } => {
                 progress.begin(commit_lsn);
+                context.resent_types.clear();
                 context.provenance = Provenance { commit_time_us, xid, ..context.provenance };
                 self.sender.meter.begin_transaction(context.commit_time_ms());
             }
@@ -73,7 +85,13 @@ impl<'a> Session<'a> {
             Message::Truncate { relations } => Box::pin(self.truncate(&relations, context)).await?,
             Message::Logical { is_transactional: true, prefix, content } => {
                 if let Some(position) = progress.change() {
-                    self.message(prefix, content, context.origin(position)).await?;
+                    self.message(
+                        &context.message_layouts,
+                        prefix,
+                        content,
+                        context.origin(position),
+                    )
+                    .await?;
                 }
                 self.finish_change().await?;
             }
@@ -119,14 +137,25 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    async fn insert(&mut self, oid: u32, row: &Row<'_>, context: &Context<'_>) -> Result<(), Halt> {
+    async fn insert(
+        &mut self,
+        oid: u32,
+        row: &Row<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<(), Halt> {
         let Some(position) = self.sender.progress.change() else { return Ok(()) };
-        let origin = context.origin(position);
+        let origin = Origin {
+            position,
+            commit_time_ms: context.commit_time_ms(),
+            lineage: &context.lineage,
+        };
         match context.tables.get(&oid) {
             Some(Table::Outbox(layout)) if layout.relation.columns.len() == row.len() => {
                 self.publish(layout, row, origin, Subject::Change(position)).await
             }
-            Some(Table::Resends(resends)) => Box::pin(self.resend(resends, row, origin)).await,
+            Some(Table::Resends(resends)) => {
+                Box::pin(self.resend(resends, row, origin, &mut context.resent_types)).await
+            }
             Some(Table::Other) => Ok(()),
             // Only another configuration can mend this.
             Some(Table::Unfit(fault)) => loop {
@@ -175,8 +204,10 @@ impl<'a> Session<'a> {
             return Ok(Table::Resends(relation));
         }
         if let Some(index) = self.outbox_of(&relation).await? {
+            let outbox = &config.outboxes[index];
+            let definitions = definitions(&self.database, outbox, &relation).await?;
             catalog::resolve_domains(&self.database, &mut relation).await?;
-            return Ok(match Layout::fit(index, &config.outboxes[index], relation) {
+            return Ok(match Layout::fit(index, outbox, relation, &definitions) {
                 Ok(layout) => Table::Outbox(Box::new(layout)),
                 Err(fault) => Table::Unfit(Fault {
                     kind: FaultKind::Block,

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use super::{Halt, Session};
 use crate::capture::{Layout, Origin};
 use crate::model::{Lsn, Position};
+use crate::outbox::definitions;
 use crate::postgres::{Snapshot, catalog};
 use crate::relay::suspects::Subject;
 
@@ -43,8 +44,9 @@ impl Session<'_> {
     ) -> Result<u64, Halt> {
         let outbox = &self.relay.config.outboxes[index];
         let mut relation = self.tables[index].clone();
+        let definitions = definitions(&self.database, outbox, &relation).await?;
         catalog::resolve_domains(&self.database, &mut relation).await?;
-        let layout = Layout::fit(index, outbox, relation)?;
+        let layout = Layout::fit(index, outbox, relation, &definitions)?;
         let [created_at, id] = [&outbox.columns.created_at, &outbox.columns.id]
             .map(|column| column.as_ref().map(|column| column.name.as_str()));
         let mut rows = pin!(snapshot.rows(&layout.relation, created_at, id).await?);

@@ -1,16 +1,37 @@
 //! Publishing the events that are written as logical messages.
 
+use super::publishing::{Content, Parcel};
 use super::{Halt, Session};
-use crate::capture::Origin;
+use crate::capture::{Captured, Layout, Message, Origin};
+use crate::config::Config;
+use crate::relay::suspects::Subject;
+
+/// One for each outbox of messages.
+pub(super) fn layouts(config: &Config) -> Vec<Layout> {
+    let outboxes = config.outboxes.iter().enumerate();
+    let of_messages = outboxes.filter(|(_, outbox)| outbox.message_prefix.is_some());
+    of_messages.map(|(index, outbox)| Layout::for_messages(index, outbox)).collect()
+}
 
 impl Session<'_> {
     /// For a transactional message that the checkpoint does not cover.
     pub(super) async fn message(
         &mut self,
-        _prefix: &[u8],
-        _content: &[u8],
-        _origin: Origin<'_>,
+        layouts: &[Layout],
+        prefix: &[u8],
+        content: &[u8],
+        origin: Origin<'_>,
     ) -> Result<(), Halt> {
-        Ok(())
+        let (outboxes, prefix) = (&self.relay.config.outboxes, String::from_utf8_lossy(prefix));
+        let Some(layout) = layouts.iter().find(|it| outboxes[it.outbox].takes_message(&prefix))
+        else {
+            return Ok(());
+        };
+        let message = Message::read(layout, content);
+        let Captured { event, flaw } = layout.capture_message(&message, origin);
+        let (commit_time_ms, subject) = (origin.commit_time_ms, Subject::Change(origin.position));
+        // A letter keeps the message itself, and needs no row.
+        let content = Content::Row { layout, row: &[] };
+        self.deliver(&Parcel { event, flaw, content, commit_time_ms, subject }).await
     }
 }

@@ -13,6 +13,7 @@ mod publishing;
 mod replay;
 mod resending;
 mod snapshot_rows;
+mod stored_rows;
 mod streaming;
 mod switching;
 mod table_work;

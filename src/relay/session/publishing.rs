@@ -195,7 +195,7 @@ impl Session<'_> {
         let mut headers = Vec::with_capacity(event.headers.len() + 3);
         let (encoded, position) = match content {
             Content::Row { layout, .. } => {
-                headers.push(("id", Some(&*event.id)));
+                headers.push(("id", event.id_header()));
                 (encoder.encode(layout.outbox, event).await?, None)
             }
             Content::Change { format, change } => {
@@ -211,7 +211,7 @@ impl Session<'_> {
         );
         let record = Outgoing {
             topic: &event.topic,
-            partition: None,
+            partition: event.partition,
             key: encoded.key,
             value: encoded.value,
             headers: &headers,
@@ -220,6 +220,9 @@ impl Session<'_> {
         let bytes = record.bytes();
         let now_ms = jiff::Timestamp::now().as_millisecond();
         limits.admit(&record, bytes, now_ms)?;
+        if let Some(partition) = record.partition {
+            self.topics.check_partition(&event.topic, partition)?;
+        }
         // A topic's limit is on a whole batch, and librdkafka has one batch size for all topics.
         if let Some(limit) =
             limits.max_bytes.filter(|limit| *limit < self.sender.producer().batch_bytes())
@@ -234,7 +237,7 @@ impl Session<'_> {
             *in_flight += bytes;
         }
         if self.checkpoint.delivery == Delivery::AtLeastOnce
-            && record.key.is_some_and(|key| self.topics.could_overtake(&event.topic, key, now_ms))
+            && self.topics.could_overtake(&record, now_ms)
         {
             return Ok(Offer::Crowded);
         }

@@ -10,8 +10,9 @@ use std::time::Instant;
 use super::changes::Followed;
 use super::chores::REQUESTS_TURN;
 use super::publishing::{Content, Setback};
+use super::stored_rows::Types;
 use super::{Halt, Session};
-use crate::capture::{Captured, Layout, Origin, ParkedChange, changes};
+use crate::capture::{Captured, Layout, Message, Origin, ParkedChange, changes};
 use crate::dead_letters::{Asked, Lane, Page, StoredLetter};
 use crate::model::{BadEvent, BadKind, Failure};
 use crate::relay::suspects::Subject;
@@ -21,6 +22,7 @@ use crate::relay::suspects::Subject;
 struct Round<'a> {
     fresh_topics: HashSet<String>,
     last_table: Option<Followed<'a>>,
+    types: Types,
 }
 
 fn invalid(reason: impl Into<String>) -> BadEvent {
@@ -119,26 +121,39 @@ impl<'a> Session<'a> {
         else {
             return self.send_parked_change(letter, round).await;
         };
-        let payload_column = outbox.columns.payload.as_ref().map(|column| column.name.as_str());
-        let (relation, row) = letter.as_row(&outbox.table, payload_column);
-        let layout = Layout::fit(index, outbox, relation).map_err(|fault| {
-            invalid(format!("when the row was written, {}; give it with --set", fault.what))
-        })?;
         let origin = Origin {
             position: letter.position,
             commit_time_ms: letter.commit_time_ms,
             lineage: "",
         };
-        let Captured { mut event, flaw } = layout.capture(&row, origin);
+        let payload = letter.payload.as_deref();
+        let (layout, message, row);
+        let Captured { mut event, flaw } = if outbox.message_prefix.is_some() {
+            layout = Layout::for_messages(index, outbox);
+            message = Message::read(&layout, payload.unwrap_or_default())
+                .corrected(&layout, &letter.columns);
+            layout.capture_message(&message, origin)
+        } else {
+            let payload_column = outbox.columns.payload.as_ref().map(|column| column.name.as_str());
+            let relation;
+            (relation, row) = letter.as_row(&outbox.table, payload_column);
+            let definitions = round.types.of(&self.database, &self.relay.config, index).await?;
+            layout = Layout::fit(index, outbox, relation, definitions).map_err(|fault| {
+                invalid(format!("when the row was written, {}; give it with --set", fault.what))
+            })?;
+            layout.recapture(&row, payload, origin)
+        };
         if let Some(flaw) = flaw {
             return Err(flaw.into());
         }
-        event.id = Cow::Borrowed(&letter.event_id);
-        event.payload = letter.payload.as_deref().map(Cow::Borrowed);
+        // A message may have got its id only with a correction.
+        if event.message.is_none() || outbox.columns.id.is_none() {
+            event.id = Cow::Borrowed(&letter.event_id);
+        }
         if round.fresh_topics.insert(event.topic.to_string()) {
             self.topics.look_again(&event.topic).await;
         }
-        let content = Content::Row { layout: &layout, row: &row };
+        let content = Content::Row { layout: &layout, row: &[] };
         self.send_event(content, &event, Subject::Letter(letter.number)).await
     }
 

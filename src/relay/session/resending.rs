@@ -1,5 +1,6 @@
 //! Publishing a row again on request. From here on it is an event like any other.
 
+use super::stored_rows::Types;
 use super::{Halt, Session};
 use crate::capture::{Layout, Origin, Resent};
 use crate::model::{Relation, Row};
@@ -12,6 +13,7 @@ impl Session<'_> {
         resends: &Relation,
         row: &Row<'_>,
         origin: Origin<'_>,
+        types: &mut Types,
     ) -> Result<(), Halt> {
         let config = &self.relay.config;
         let Some(request) = Resent::read(resends, row) else {
@@ -21,7 +23,7 @@ impl Session<'_> {
         if request.relay != config.name || self.snapshot_again(request.outbox) {
             return Ok(());
         }
-        let mut outboxes = config.outboxes.iter().enumerate();
+        let mut outboxes = config.table_outboxes().enumerate();
         let Some((index, outbox)) = outboxes.find(|(_, it)| it.table.to_string() == request.outbox)
         else {
             tracing::warn!(
@@ -31,7 +33,8 @@ impl Session<'_> {
             return Ok(());
         };
         let (relation, row) = request.as_row(outbox);
-        match Layout::fit(index, outbox, relation) {
+        let definitions = types.of(&self.database, config, index).await?;
+        match Layout::fit(index, outbox, relation, definitions) {
             Ok(layout) => {
                 self.publish(&layout, &row, origin, Subject::Change(origin.position)).await
             }

@@ -14,7 +14,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 impl Session<'_> {
     pub(super) async fn stream(&mut self) -> Result<Infallible, Halt> {
-        let mut context = Context::new(self.checkpoint.lineage.clone());
+        let mut context = Context::new(&self.relay.config, self.checkpoint.lineage.clone());
         let mut pace = Pace::default();
         loop {
             while let Some(frame) = self.stream.next_frame().map_err(halt)? {

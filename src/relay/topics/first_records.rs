@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 
 use super::MOST_TOPICS;
-use crate::kafka::partition_of;
 
 /// A broker forgets a silent producer after `producer.id.expiration.ms`, a day by default.
 const REMEMBERED_MS: i64 = 10 * 60 * 1000;
@@ -25,8 +24,8 @@ pub struct FirstRecords {
 }
 
 impl FirstRecords {
-    /// Whether a record with this key may be sent now. If not, it may after a drain.
-    pub fn admit(&mut self, topic: &str, partitions: usize, key: &[u8], now_ms: i64) -> bool {
+    /// Whether a record for this partition may be sent now. If not, it may after a drain.
+    pub fn admit(&mut self, topic: &str, partitions: usize, partition: usize, now_ms: i64) -> bool {
         let Some(contacts) = self.contacts.get_mut(topic).filter(|it| it.len() == partitions)
         else {
             // Without room, or with keys in new places, nothing may be in flight to start afresh.
@@ -34,9 +33,9 @@ impl FirstRecords {
                 return false;
             }
             self.contacts.insert(topic.to_owned(), vec![None; partitions]);
-            return self.admit(topic, partitions, key, now_ms);
+            return self.admit(topic, partitions, partition, now_ms);
         };
-        match &mut contacts[partition_of(key, partitions) as usize] {
+        match &mut contacts[partition] {
             Some(contact) if contact.drains_before == self.drains => return false,
             Some(contact) if now_ms - contact.last_ms < REMEMBERED_MS => contact.last_ms = now_ms,
             stranger => *stranger = Some(Contact { drains_before: self.drains, last_ms: now_ms }),
@@ -61,11 +60,11 @@ mod tests {
     fn second_record_waits_for_a_drain_and_so_again_after_a_long_silence() {
         let mut first = FirstRecords::default();
         for now_ms in [0, REMEMBERED_MS] {
-            assert!(first.admit("t", 1, b"a", now_ms));
-            assert!(!first.admit("t", 1, b"b", now_ms));
-            assert!(first.admit("other", 1, b"b", now_ms));
+            assert!(first.admit("t", 1, 0, now_ms));
+            assert!(!first.admit("t", 1, 0, now_ms));
+            assert!(first.admit("other", 1, 0, now_ms));
             first.drained();
-            assert!(first.admit("t", 1, b"b", now_ms) && first.admit("t", 1, b"c", now_ms));
+            assert!(first.admit("t", 1, 0, now_ms) && first.admit("t", 1, 0, now_ms));
         }
     }
 }

@@ -1,0 +1,353 @@
+//! JSON with the types that Debezium infers for it.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use super::json;
+use crate::config::Keeps;
+use crate::encode::connect::{Kind, Notation, Pen, Presence, Schema};
+
+const MAX_DEPTH: usize = 128;
+/// Each object in an array is written with the fields of all, and each nested structure is named
+/// by its whole path. So a small document can ask for very much of either.
+const MAX_BYTES: usize = 100_000_000;
+/// Up to this many names are compared one by one.
+const FEW_NAMES: usize = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No schema describes it.
+    Untyped,
+    /// Completes "column … ".
+    Beyond(&'static str),
+}
+
+const TOO_LARGE: Refusal = Refusal::Beyond("grows beyond 100 MB when it is expanded");
+const HALF_A_PAIR: Refusal = Refusal::Beyond("has a string with half a surrogate pair");
+
+enum Node<'a> {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    Double(f64),
+    String(Cow<'a, str>),
+    Array(Vec<Node<'a>>),
+    Object(Named<'a, Node<'a>>),
+}
+
+#[derive(PartialEq)]
+enum Type<'a> {
+    /// Nothing but null was seen.
+    Bytes,
+    Boolean,
+    Int32,
+    Int64,
+    Double,
+    String,
+    Array(Box<Type<'a>>),
+    /// It is required where it stands for an array's objects, and those differ.
+    Struct {
+        fields: Named<'a, Type<'a>>,
+        is_required: bool,
+    },
+}
+
+/// Values in the order in which their names first came.
+#[derive(PartialEq)]
+struct Named<'a, T> {
+    entries: Vec<(Cow<'a, str>, T)>,
+    /// Empty while there are few.
+    places: HashMap<Cow<'a, str>, usize>,
+}
+
+impl<'a, T> Named<'a, T> {
+    fn new() -> Self {
+        Named { entries: Vec::new(), places: HashMap::new() }
+    }
+
+    fn place(&self, name: &str) -> Option<usize> {
+        match self.places.is_empty() {
+            true => self.entries.iter().position(|(known, _)| known == name),
+            false => self.places.get(name).copied(),
+        }
+    }
+
+    /// The name must be new.
+    fn push(&mut self, name: Cow<'a, str>, value: T) {
+        self.entries.push((name, value));
+        if self.entries.len() > FEW_NAMES {
+            let unplaced = self.entries.iter().enumerate().skip(self.places.len());
+            self.places.extend(unplaced.map(|(place, (name, _))| (name.clone(), place)));
+        }
+    }
+}
+
+pub struct Inferred<'a> {
+    node: Node<'a>,
+    of_type: Type<'a>,
+}
+
+impl<'a> Inferred<'a> {
+    /// `json` is one valid value. `None` if it tells no type and is not kept.
+    pub fn new(json: &'a str, keeps: Keeps) -> Result<Option<Inferred<'a>>, Refusal> {
+        let node = Node::parse(json, 0)?;
+        match node.infer(keeps)? {
+            Some(of_type) if !node.fits(&of_type) => Err(Refusal::Untyped),
+            of_type => Ok(of_type.map(|of_type| Inferred { node, of_type })),
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.node, Node::Null)
+    }
+
+    pub fn is_string(&self) -> bool {
+        matches!(self.node, Node::String(_))
+    }
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self.node, Node::Array(_) | Node::Object(_))
+    }
+
+    /// What is nested has a form only in JSON and in a header.
+    pub fn write(&self, notation: Notation, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        if !self.is_null() {
+            Pen::new(notation, out).present(Presence::NullFirst);
+        }
+        let is_in_header = notation == Notation::Header && self.is_nested();
+        self.node.write(
+            &self.of_type,
+            if is_in_header { Notation::InHeader } else { notation },
+            out,
+        )
+    }
+
+    /// `name` is that of the column or member.
+    pub fn schema(&self, name: &str) -> Result<Schema, Refusal> {
+        self.of_type.schema(Some(name), &mut 0)
+    }
+}
+
+impl<'a> Node<'a> {
+    fn parse(json: &'a str, depth: usize) -> Result<Node<'a>, Refusal> {
+        Ok(match json.as_bytes().first() {
+            Some(b'{' | b'[') if depth == MAX_DEPTH => {
+                return Err(Refusal::Beyond("nests deeper than 128 levels"));
+            }
+            Some(b'{') => {
+                let mut members = Named::new();
+                for (name, value) in json::members(json).ok_or(HALF_A_PAIR)? {
+                    let value = Node::parse(value, depth + 1)?;
+                    match members.place(&name) {
+                        Some(place) => members.entries[place].1 = value,
+                        None => members.push(name, value),
+                    }
+                }
+                Node::Object(members)
+            }
+            Some(b'[') => {
+                let elements = json::elements(json).ok_or(Refusal::Untyped)?.into_iter();
+                Node::Array(
+                    elements.map(|it| Node::parse(it, depth + 1)).collect::<Result<_, _>>()?,
+                )
+            }
+            Some(b'"') => Node::String(json::string(json).ok_or(HALF_A_PAIR)?),
+            Some(b'n') => Node::Null,
+            Some(b't') => Node::Boolean(true),
+            Some(b'f') => Node::Boolean(false),
+            _ if json.contains(['.', 'e', 'E']) => {
+                Node::Double(json.parse().map_err(|_| Refusal::Untyped)?)
+            }
+            _ => Node::Integer(json.parse().map_err(|_| Refusal::Untyped)?),
+        })
+    }
+
+    fn infer(&self, keeps: Keeps) -> Result<Option<Type<'a>>, Refusal> {
+        Ok(Some(match self {
+            Node::Null => return Ok(keeps.nulls.then_some(Type::Bytes)),
+            Node::Boolean(_) => Type::Boolean,
+            Node::Integer(number) if i32::try_from(*number).is_ok() => Type::Int32,
+            Node::Integer(_) => Type::Int64,
+            Node::Double(_) => Type::Double,
+            Node::String(_) => Type::String,
+            Node::Array(elements) if elements.is_empty() => {
+                return Ok(keeps.empty_arrays.then(|| Type::Array(Box::new(Type::String))));
+            }
+            Node::Array(elements) => Type::Array(Box::new(Node::infer_elements(elements, keeps)?)),
+            Node::Object(members) => {
+                let mut fields = Named::new();
+                for (name, value) in &members.entries {
+                    if let Some(of_type) = value.infer(keeps)? {
+                        fields.push(name.clone(), of_type);
+                    }
+                }
+                Type::Struct { fields, is_required: false }
+            }
+        }))
+    }
+
+    /// Objects are merged. Of anything else, the first that is not null decides.
+    fn infer_elements(elements: &[Node<'a>], keeps: Keeps) -> Result<Type<'a>, Refusal> {
+        let mut others = elements.iter().filter(|element| !matches!(element, Node::Null));
+        let first = others.next().unwrap_or(&Node::Null);
+        let mut merged = first.infer(keeps)?.ok_or(Refusal::Untyped)?;
+        let mut differ = false;
+        for element in others.filter(|_| matches!(first, Node::Object(_))) {
+            let of_type = element.infer(keeps)?.ok_or(Refusal::Untyped)?;
+            differ = differ || of_type != merged;
+            if differ {
+                merged.merge(of_type);
+            }
+        }
+        if let Type::Struct { is_required, .. } = &mut merged {
+            *is_required = differ;
+        }
+        Ok(merged)
+    }
+
+    fn fits(&self, of_type: &Type<'_>) -> bool {
+        match (self, of_type) {
+            (Node::Null, Type::Struct { is_required, .. }) => !is_required,
+            (Node::Integer(number), Type::Int32) => i32::try_from(*number).is_ok(),
+            (Node::Integer(number), Type::Int64) => i32::try_from(*number).is_err(),
+            (Node::Null, _)
+            | (Node::Boolean(_), Type::Boolean)
+            | (Node::Double(_), Type::Double)
+            | (Node::String(_), Type::String) => true,
+            (Node::Array(elements), Type::Array(item)) => elements.iter().all(|it| it.fits(item)),
+            (Node::Object(members), Type::Struct { fields, .. }) => {
+                members.entries.iter().all(|(name, value)| {
+                    fields.place(name).is_none_or(|place| value.fits(&fields.entries[place].1))
+                })
+            }
+            _ => false,
+        }
+    }
+
+    /// The node fits the type.
+    fn write(
+        &self,
+        of_type: &Type<'_>,
+        notation: Notation,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        if out.len() > MAX_BYTES {
+            return Err(TOO_LARGE);
+        }
+        match (self, of_type) {
+            (Node::Boolean(value), _) => Pen::new(notation, out).boolean(*value),
+            (Node::Integer(value), _) => Pen::new(notation, out).integer(*value),
+            (Node::Double(value), _) => Pen::new(notation, out).double(*value),
+            (Node::String(value), _) => Pen::new(notation, out).string(value),
+            (Node::Array(elements), Type::Array(item)) => {
+                out.push(b'[');
+                for (index, element) in elements.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    element.write(item, notation, out)?;
+                }
+                out.push(b']');
+            }
+            (Node::Object(members), Type::Struct { fields, .. }) => {
+                out.push(b'{');
+                for (index, (name, of_type)) in fields.entries.iter().enumerate() {
+                    Pen::new(notation, out).member(name, index == 0);
+                    let value = members.place(name).map(|place| &members.entries[place].1);
+                    value.unwrap_or(&Node::Null).write(of_type, notation, out)?;
+                }
+                out.push(b'}');
+            }
+            _ => Pen::new(notation, out).null(Presence::NullFirst),
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Type<'a> {
+    /// Where the two disagree this one stays, and the other's values will not fit.
+    fn merge(&mut self, other: Type<'a>) {
+        match (self, other) {
+            (own @ Type::Bytes, other) => *own = other,
+            (Type::Array(own), Type::Array(other)) => own.merge(*other),
+            (Type::Struct { fields, .. }, Type::Struct { fields: others, .. }) => {
+                for (name, other) in others.entries {
+                    match fields.place(&name) {
+                        Some(place) => fields.entries[place].1.merge(other),
+                        None => fields.push(name, other),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// `spent` counts the bytes of the names.
+    fn schema(&self, path: Option<&str>, spent: &mut usize) -> Result<Schema, Refusal> {
+        let kind = match self {
+            Type::Bytes => Kind::Bytes,
+            Type::Boolean => Kind::Boolean,
+            Type::Int32 => Kind::Int32,
+            Type::Int64 => Kind::Int64,
+            Type::Double => Kind::Float64,
+            Type::String => Kind::String,
+            Type::Array(item) => {
+                let path = path.filter(|_| matches!(**item, Type::Struct { .. }));
+                Kind::Array(Box::new(item.schema(path, spent)?))
+            }
+            Type::Struct { fields, is_required } => {
+                let mut described = Vec::new();
+                for (name, of_type) in &fields.entries {
+                    let path = path.map_or_else(|| name.to_string(), |it| format!("{it}.{name}"));
+                    *spent += path.len();
+                    if *spent > MAX_BYTES {
+                        return Err(TOO_LARGE);
+                    }
+                    described.push((name.to_string(), of_type.schema(Some(&path), spent)?));
+                }
+                let schema = Schema::of(Kind::Struct(described));
+                return Ok(Schema { name: path.map(Into::into), optional: !is_required, ..schema });
+            }
+        };
+        Ok(Schema::of(kind).optional())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expanded(json: &str) -> Result<String, Refusal> {
+        let mut out = Vec::new();
+        Inferred::new(json, Keeps::default())?.unwrap().write(Notation::Json, &mut out)?;
+        Ok(String::from_utf8(out).unwrap())
+    }
+
+    /// Debezium merges these in the order of a hash set, so no comparison with it can pin them.
+    #[test]
+    fn objects_in_an_array_keep_every_member_in_order_of_appearance() {
+        assert_eq!(
+            expanded(r#"[{"b":{"x":1}},{"a":2,"b":{"y":true}}]"#).unwrap(),
+            r#"[{"b":{"x":1,"y":null},"a":null},{"b":{"x":null,"y":true},"a":2}]"#
+        );
+    }
+
+    #[test]
+    fn a_repeated_name_keeps_its_place_in_an_object_of_any_width() {
+        for width in [2, FEW_NAMES + 1, 3 * FEW_NAMES] {
+            let rest: String = (1..width).map(|at| format!(r#","m{at}":{at}"#)).collect();
+            let json = format!(r#"{{"a":1{rest},"a":2}}"#);
+            assert_eq!(expanded(&json).unwrap(), format!(r#"{{"a":2{rest}}}"#));
+        }
+    }
+
+    #[test]
+    fn depth_and_growth_are_bounded() {
+        let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(expanded(&nested(MAX_DEPTH)).is_ok());
+        assert!(matches!(expanded(&nested(MAX_DEPTH + 1)), Err(Refusal::Beyond(_))));
+        let name = "n".repeat(1 << 20);
+        let inner: Vec<_> = (0..100).map(|at| format!(r#""{at}":1"#)).collect();
+        let json = format!(r#"{{"{name}":{{{}}}}}"#, inner.join(","));
+        let inferred = Inferred::new(&json, Keeps::default()).unwrap().unwrap();
+        assert_eq!(inferred.schema("payload").err(), Some(TOO_LARGE));
+    }
+}

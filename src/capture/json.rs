@@ -1,0 +1,65 @@
+//! JSON taken apart one level at a time, so that what is passed on keeps its spelling.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// A member's name, and its value as it is written.
+pub type Member<'a> = (Cow<'a, str>, &'a str);
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// An object's members in their order, repeated names included. `None` for anything else.
+pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
+    let mut reader = serde_json::Deserializer::from_str(json);
+    let members = reader.deserialize_map(Members).ok()?;
+    reader.end().ok().map(|()| members)
+}
+
+pub fn elements(json: &str) -> Option<Vec<&str>> {
+    let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+    Some(elements.into_iter().map(RawValue::get).collect())
+}
+
+/// The value that `text` starts with.
+pub fn first_value(text: &str) -> Option<&str> {
+    let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text));
+    value.ok().map(RawValue::get)
+}
+
+/// What a string spells. `None` if it has half a surrogate pair, or is no string.
+pub fn string(json: &str) -> Option<Cow<'_, str>> {
+    serde_json::from_str(json).ok().map(|Text(text)| text)
+}
+
+/// A value as a column would hold it: a string as its text, null as NULL, and the rest as JSON.
+/// The outer `None` is that of [`string`].
+pub fn as_text(json: &str) -> Option<Option<Cow<'_, str>>> {
+    match json {
+        "null" => Some(None),
+        _ if json.starts_with('"') => string(json).map(Some),
+        _ => Some(Some(json.into())),
+    }
+}
+
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<Member<'a>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some((Text(name), value)) = object.next_entry::<_, &RawValue>()? {
+            members.push((name, value.get()));
+        }
+        Ok(members)
+    }
+}

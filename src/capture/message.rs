@@ -1,0 +1,98 @@
+//! A logical message as a row: its content is a JSON object, whose members stand for the columns.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Number, Value};
+use tokio_postgres::types::Type;
+
+use super::json;
+use super::layout::{Captured, Layout, Origin, place, used_columns};
+use crate::config::Outbox;
+use crate::model::{BadEvent, BadKind, Relation, RelationColumn};
+
+/// Any role may write one, so nothing in it is trusted and no content is an error of the stream.
+pub struct Message<'a> {
+    content: &'a [u8],
+    /// For each column of the layout, the member as it is written.
+    members: Vec<Option<Cow<'a, str>>>,
+    row: Vec<Option<Cow<'a, str>>>,
+    flaw: Option<String>,
+}
+
+impl<'a> Message<'a> {
+    pub fn read(layout: &Layout, content: &'a [u8]) -> Message<'a> {
+        let columns = &layout.relation.columns;
+        let empty = vec![None; columns.len()];
+        let mut message = Message { content, members: empty.clone(), row: empty, flaw: None };
+        let Some(members) = simdutf8::basic::from_utf8(content).ok().and_then(json::members) else {
+            message.flaw = Some("the message is not a JSON object in UTF-8".into());
+            return message;
+        };
+        for (name, value) in members {
+            let Some(place) = place(&layout.relation, &name) else {
+                continue;
+            };
+            message.members[place] = Some(value.into());
+            match json::as_text(value) {
+                Some(text) => message.row[place] = text,
+                None => message.flaw = Some(format!("member {name} has half a surrogate pair")),
+            }
+        }
+        message
+    }
+
+    /// With other text in these members. Each is a string, unless a number replaces a number.
+    pub fn corrected(mut self, layout: &Layout, corrections: &'a Map<String, Value>) -> Self {
+        let is_number = |json: &str| json.parse::<Number>().is_ok();
+        for (name, value) in corrections {
+            let Some(place) = place(&layout.relation, name) else { continue };
+            let was_number = self.members[place].as_deref().is_some_and(is_number);
+            let number = value.as_str().filter(|text| was_number && is_number(text));
+            self.members[place] =
+                Some(number.map_or_else(|| value.to_string().into(), Cow::Borrowed));
+            self.row[place] = value.as_str().map(Cow::Borrowed);
+        }
+        self
+    }
+}
+
+impl Layout {
+    pub fn for_messages(index: usize, outbox: &Outbox) -> Layout {
+        let mut names = used_columns(outbox);
+        names.sort_unstable();
+        names.dedup();
+        let columns = names.into_iter().map(|name| RelationColumn::new(name, Type::TEXT.oid()));
+        let relation = Relation { oid: 0, table: outbox.table.clone(), columns: columns.collect() };
+        Layout::fit(index, outbox, relation, &[]).expect("it has every column that is named")
+    }
+
+    pub fn capture_message<'a>(
+        &'a self,
+        message: &'a Message<'_>,
+        origin: Origin<'_>,
+    ) -> Captured<'a> {
+        let row: Vec<_> = message.row.iter().map(Option::as_deref).collect();
+        let mut captured = self.assemble(&row, self.payload_in(&row), origin);
+        captured.event.message = Some(message.content);
+        let member = |place: usize| {
+            let member = message.members[place].as_deref();
+            member.filter(|json| self.router.as_ref().is_none_or(|router| router.has_member(json)))
+        };
+        let absent = self.required.iter().find(|place| member(**place).is_none()).map(|place| {
+            let name = &self.relation.columns[*place].name;
+            match message.members[*place] {
+                Some(_) => format!("member {name} is null or empty, and so counts as absent"),
+                None => format!("the message has no member {name}"),
+            }
+        });
+        if let Some(reason) = &message.flaw {
+            captured.flaw = Some(BadEvent::new(BadKind::InvalidJson, reason));
+        } else if let Some(reason) = absent {
+            captured.flaw = Some(BadEvent::new(BadKind::InvalidRow, reason));
+        }
+        if let Some(router) = &self.router {
+            router.convert(self, &row, |place| router.of_member(member(place)), &mut captured);
+        }
+        captured
+    }
+}

@@ -1,0 +1,142 @@
+//! What a row's record is known by: its id header, its key and its partition.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::evidence::Row;
+use crate::config::KeyFormat;
+use crate::kafka::partition_of;
+use crate::model::{Converted, Framing};
+
+/// A zero byte and a schema's id.
+const AVRO_FRAME_BYTES: usize = 5;
+
+/// Those of a row in Debezium's style, which are not just its columns' text.
+#[derive(Clone, Debug)]
+pub struct Marks {
+    id: Option<String>,
+    /// As [`key_text`] gives it.
+    key: Option<String>,
+    placement: Placement,
+}
+
+#[derive(Clone, Debug)]
+pub enum Placement {
+    /// Without a key, or where its bytes hold a schema's id.
+    Unknown,
+    ByKey(Vec<u8>),
+    Partition(i32),
+}
+
+impl Marks {
+    pub fn new(format: KeyFormat, Converted { id, key, .. }: Converted) -> Marks {
+        let (key, placement) = match key {
+            Some(key) if matches!(key.framing, Framing::None) => {
+                (Some(key_text(format, &key.bytes).into()), Placement::ByKey(key.bytes))
+            }
+            key => {
+                let framed = key.map(|key| [&[0; AVRO_FRAME_BYTES][..], &key.bytes].concat());
+                (framed.map(|key| key_text(format, &key).into()), Placement::Unknown)
+            }
+        };
+        Marks { id: id.flatten(), key, placement }
+    }
+}
+
+impl Row {
+    pub fn sent_id(&self) -> &str {
+        self.marks.as_ref().and_then(|marks| marks.id.as_ref()).unwrap_or(&self.id)
+    }
+
+    pub fn sent_key(&self) -> Option<&str> {
+        self.marks.as_ref().map_or(&self.key, |marks| &marks.key).as_deref()
+    }
+
+    pub fn placement(&self, format: KeyFormat) -> Placement {
+        match (self.partition, &self.marks) {
+            (Some(partition), _) => Placement::Partition(partition),
+            (None, Some(marks)) => marks.placement.clone(),
+            (None, None) => Placement::of_text(format, self.key.as_deref()),
+        }
+    }
+}
+
+impl Placement {
+    /// For a key in the plain style.
+    pub fn of_text(format: KeyFormat, key: Option<&str>) -> Placement {
+        let bytes = key.and_then(|key| match format {
+            KeyFormat::Text => Some(key.into()),
+            KeyFormat::Json => serde_json::to_vec(key).ok(),
+            KeyFormat::JsonWithSchema | KeyFormat::Avro => None,
+        });
+        bytes.map_or(Placement::Unknown, Placement::ByKey)
+    }
+
+    pub fn among(&self, partitions: usize) -> Option<i32> {
+        match self {
+            Placement::Unknown => None,
+            Placement::ByKey(key) => Some(partition_of(key, partitions)),
+            Placement::Partition(partition) => Some(*partition),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct WithSchema<'a> {
+    #[serde(borrow)]
+    payload: &'a RawValue,
+}
+
+/// The key's text in a record's key, and hex where it has none.
+pub fn key_text(format: KeyFormat, key: &[u8]) -> Cow<'_, str> {
+    let (bytes, text) = match format {
+        KeyFormat::Text => (key, str::from_utf8(key).ok().map(Cow::Borrowed)),
+        KeyFormat::Json => (key, str::from_utf8(key).ok().map(json_text)),
+        KeyFormat::JsonWithSchema => (
+            key,
+            serde_json::from_slice(key).ok().map(|WithSchema { payload }| json_text(payload.get())),
+        ),
+        KeyFormat::Avro => {
+            let datum = key.strip_prefix(&[0]).and(key.get(AVRO_FRAME_BYTES..)).unwrap_or(key);
+            // An optional string has its branch in front.
+            (datum, avro_text(datum).or_else(|| avro_text(datum.get(1..)?)).map(Cow::Borrowed))
+        }
+    };
+    text.unwrap_or_else(|| format!("\\x{}", hex::encode(bytes)).into())
+}
+
+fn json_text(json: &str) -> Cow<'_, str> {
+    serde_json::from_str(json).map_or(Cow::Borrowed(json), Cow::Owned)
+}
+
+/// The string that is the whole of a datum.
+fn avro_text(datum: &[u8]) -> Option<&str> {
+    // The length's last byte has its top bit clear.
+    let (length, text) = datum.split_at(datum.iter().take(5).position(|byte| *byte < 0x80)? + 1);
+    let zigzag = length.iter().rev().fold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7F));
+    str::from_utf8(text).ok().filter(|text| zigzag == 2 * text.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_read_in_each_format() {
+        let long = "é".repeat(100);
+        let avro = [&[0, 0, 0, 0, 7, 0x90, 0x03], long.as_bytes()].concat();
+        for (format, key, expected) in [
+            (KeyFormat::Avro, &avro[..], &*long),
+            (KeyFormat::Avro, b"\0\0\0\0\x07\x02\x04ab", "ab"),
+            (KeyFormat::Avro, b"\0\0\0\0\x07\x54", "\\x54"),
+            (KeyFormat::Json, br#""a\"b""#, "a\"b"),
+            (KeyFormat::Json, b"42", "42"),
+            (KeyFormat::JsonWithSchema, br#"{"schema":{},"payload":"a"}"#, "a"),
+            (KeyFormat::Text, b"\xFF", "\\xff"),
+        ] {
+            assert_eq!(key_text(format, key), expected);
+        }
+    }
+}
