@@ -5,7 +5,7 @@ use crate::model::Header;
 
 /// The relay's own headers start with this, so that a row cannot pass for one of them.
 const RESERVED_PREFIX: &str = "postrider.";
-const NO_OBJECT: &str = "is not a JSON object";
+const NO_OBJECT: &str = "is not a JSON object of up to a million members";
 /// The headers of W3C's trace context and baggage.
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 

@@ -23,7 +23,7 @@ pub enum Refusal {
 }
 
 const TOO_LARGE: Refusal = Refusal::Beyond("grows beyond 100 MB when it is expanded");
-const HALF_A_PAIR: Refusal = Refusal::Beyond("has a string with half a surrogate pair");
+const UNREADABLE: Refusal = Refusal::Beyond("has over a million values, or half a surrogate pair");
 
 enum Node<'a> {
     Null,
@@ -90,7 +90,7 @@ pub struct Inferred<'a> {
 impl<'a> Inferred<'a> {
     /// `json` is one valid value. `None` if it tells no type and is not kept.
     pub fn new(json: &'a str, keeps: Keeps) -> Result<Option<Inferred<'a>>, Refusal> {
-        let node = Node::parse(json, 0)?;
+        let node = Node::parse(json, 0, &mut 0)?;
         match node.infer(keeps)? {
             Some(of_type) if !node.fits(&of_type) => Err(Refusal::Untyped),
             of_type => Ok(of_type.map(|of_type| Inferred { node, of_type })),
@@ -129,15 +129,22 @@ impl<'a> Inferred<'a> {
 }
 
 impl<'a> Node<'a> {
-    fn parse(json: &'a str, depth: usize) -> Result<Node<'a>, Refusal> {
+    /// `values` counts those of the whole document.
+    fn parse(json: &'a str, depth: usize, values: &mut usize) -> Result<Node<'a>, Refusal> {
+        let mut count = |more: usize| {
+            *values += more;
+            if *values > json::MAX_VALUES { Err(UNREADABLE) } else { Ok(()) }
+        };
         Ok(match json.as_bytes().first() {
             Some(b'{' | b'[') if depth == MAX_DEPTH => {
                 return Err(Refusal::Beyond("nests deeper than 128 levels"));
             }
             Some(b'{') => {
                 let mut members = Named::new();
-                for (name, value) in json::members(json).ok_or(HALF_A_PAIR)? {
-                    let value = Node::parse(value, depth + 1)?;
+                let listed = json::members(json).ok_or(UNREADABLE)?;
+                count(listed.len())?;
+                for (name, value) in listed {
+                    let value = Node::parse(value, depth + 1, values)?;
                     match members.place(&name) {
                         Some(place) => members.entries[place].1 = value,
                         None => members.push(name, value),
@@ -146,12 +153,16 @@ impl<'a> Node<'a> {
                 Node::Object(members)
             }
             Some(b'[') => {
-                let elements = json::elements(json).ok_or(Refusal::Untyped)?.into_iter();
+                let elements = json::elements(json).ok_or(UNREADABLE)?;
+                count(elements.len())?;
                 Node::Array(
-                    elements.map(|it| Node::parse(it, depth + 1)).collect::<Result<_, _>>()?,
+                    elements
+                        .iter()
+                        .map(|it| Node::parse(it, depth + 1, values))
+                        .collect::<Result<_, _>>()?,
                 )
             }
-            Some(b'"') => Node::String(json::string(json).ok_or(HALF_A_PAIR)?),
+            Some(b'"') => Node::String(json::string(json).ok_or(UNREADABLE)?),
             Some(b'n') => Node::Null,
             Some(b't') => Node::Boolean(true),
             Some(b'f') => Node::Boolean(false),
@@ -344,6 +355,8 @@ mod tests {
         let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
         assert!(expanded(&nested(MAX_DEPTH)).is_ok());
         assert!(matches!(expanded(&nested(MAX_DEPTH + 1)), Err(Refusal::Beyond(_))));
+        let half = format!("[{}1]", "1,".repeat(json::MAX_VALUES / 2));
+        assert_eq!(expanded(&format!("[{half},{half}]")), Err(UNREADABLE));
         let name = "n".repeat(1 << 20);
         let inner: Vec<_> = (0..100).map(|at| format!(r#""{at}":1"#)).collect();
         let json = format!(r#"{{"{name}":{{{}}}}}"#, inner.join(","));

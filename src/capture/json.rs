@@ -4,8 +4,11 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+
+/// Of one object or array. Each takes up many times more in memory than as text.
+pub const MAX_VALUES: usize = 1_000_000;
 
 /// A member's name, and its value as it is written.
 pub type Member<'a> = (Cow<'a, str>, &'a str);
@@ -13,7 +16,8 @@ pub type Member<'a> = (Cow<'a, str>, &'a str);
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// An object's members in their order, repeated names included. `None` for anything else.
+/// An object's members in their order, repeated names included. `None` for anything else, and
+/// beyond [`MAX_VALUES`].
 pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
     let mut reader = serde_json::Deserializer::from_str(json);
     let members = reader.deserialize_map(Members).ok()?;
@@ -21,8 +25,7 @@ pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
 }
 
 pub fn elements(json: &str) -> Option<Vec<&str>> {
-    let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-    Some(elements.into_iter().map(RawValue::get).collect())
+    serde_json::Deserializer::from_str(json).deserialize_seq(Elements).ok()
 }
 
 /// The value that `text` starts with.
@@ -58,8 +61,31 @@ impl<'a> Visitor<'a> for Members {
     fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut members = Vec::new();
         while let Some((Text(name), value)) = object.next_entry::<_, &RawValue>()? {
-            members.push((name, value.get()));
+            push(&mut members, (name, value.get()))?;
         }
         Ok(members)
     }
+}
+
+struct Elements;
+
+impl<'a> Visitor<'a> for Elements {
+    type Value = Vec<&'a str>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
+        let mut elements = Vec::new();
+        while let Some(element) = array.next_element::<&RawValue>()? {
+            push(&mut elements, element.get())?;
+        }
+        Ok(elements)
+    }
+}
+
+fn push<T, E: Error>(values: &mut Vec<T>, value: T) -> Result<(), E> {
+    values.push(value);
+    if values.len() > MAX_VALUES { Err(E::custom("too many values")) } else { Ok(()) }
 }

@@ -25,7 +25,9 @@ impl<'a> Message<'a> {
         let empty = vec![None; columns.len()];
         let mut message = Message { content, members: empty.clone(), row: empty, flaw: None };
         let Some(members) = simdutf8::basic::from_utf8(content).ok().and_then(json::members) else {
-            message.flaw = Some("the message is not a JSON object in UTF-8".into());
+            message.flaw = Some(
+                "the message is not a JSON object in UTF-8, of up to a million members".into(),
+            );
             return message;
         };
         for (name, value) in members {

@@ -1,9 +1,9 @@
-//! Avro in Debezium's style. Confluent's converter is not at hand, so its documented mapping is.
+//! What cannot be held against Debezium: Avro, by Confluent's documented mapping, and the plain style.
 
 use serde_json::{Value, json};
 
 use super::letters;
-use crate::harness::{Record, Scenario, order};
+use crate::harness::{Event, Record, Scenario, order};
 
 fn schema_and_datum<'a>(scenario: &Scenario, framed: &'a Option<Vec<u8>>) -> (Value, &'a [u8]) {
     let record = Record { value: framed.clone(), ..Record::default() };
@@ -69,4 +69,21 @@ fn avro_has_each_columns_own_schema_unless_the_payload_is_expanded() {
     let tail = ["tail", &scenario.topic_of("texts"), "--from-beginning", "--count", "1", "--json"];
     let shown = scenario.run(&tail).success().json();
     assert_eq!((&shown["key"], &shown["value"]), (&json!("42"), &json!(r#"{"a": 1}"#)));
+}
+
+#[test]
+fn the_plain_style_takes_a_pattern_and_tombstones_for_blank_payloads() {
+    let scenario = Scenario::new();
+    scenario.db.execute("ALTER TABLE outbox ALTER payload TYPE text");
+    scenario
+        .set("outbox.topic_pattern", "(?i)(ORDER)s")
+        .set("outbox.topic_replacement", "$1")
+        .set("outbox.tombstone_on_empty", true);
+    let _relay = scenario.start();
+    let blank = Event { payload: Some(" \n".into()), ..order("k") };
+    scenario.insert_all(&[order("k").with_aggregate_type("orders"), blank]);
+    let records = scenario.wait_for_records(2);
+    assert_eq!(scenario.decode(&records[0])["currency"], "BRL");
+    assert_eq!(records[1].value, None);
+    assert_eq!(scenario.run(&["audit", "--json"]).success().json()["counts"]["published"], 2);
 }
