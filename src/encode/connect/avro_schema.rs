@@ -35,8 +35,17 @@ pub fn legal_name(name: &str) -> String {
 }
 
 impl Schema {
+    /// In ASCII, so that it can be copied from a log.
     pub fn to_avro(&self) -> String {
-        self.avro("", &mut HashSet::new()).to_string()
+        let mut text = String::new();
+        for unit in self.avro("", &mut HashSet::new()).to_string().encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte @ ..0x7F) => text.push(byte.into()),
+                _ => text.push_str(&format!("\\u{unit:04x}")),
+            }
+        }
+        // Apicurio takes the quotes off a default of "{}", and then refuses the schema.
+        text.replace(r#"default":"{}""#, r#"default":"\u007b}""#)
     }
 
     fn avro(&self, namespace: &str, defined: &mut HashSet<String>) -> Value {

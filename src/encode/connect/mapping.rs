@@ -11,8 +11,7 @@ pub const JSON: &str = "io.debezium.data.Json";
 pub const UUID: &str = "io.debezium.data.Uuid";
 
 const STRINGS: &str = "text varchar bpchar char name citext inet cidr macaddr macaddr8 \
-    int4range int8range numrange tsrange tstzrange daterange \
-    ean13 isbn isbn13 ismn ismn13 issn issn13 upc";
+    int4range int8range numrange tsrange tstzrange daterange isbn";
 /// Debezium has structs or arrays for these. Here they are text, and so are never left out.
 const SHAPES_AND_VECTORS: &str =
     "box circle line lseg path polygon geometry geography vector halfvec sparsevec";

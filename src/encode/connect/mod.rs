@@ -17,6 +17,8 @@ mod pen;
 mod placeholder;
 mod schema;
 mod short;
+#[cfg(test)]
+mod tests;
 
 pub use avro_schema::legal_name;
 pub use column::Column;
