@@ -10,6 +10,7 @@ mod dead_letters;
 #[doc(hidden)]
 pub mod encode;
 mod http;
+mod https;
 mod inspect;
 #[doc(hidden)]
 pub mod kafka;

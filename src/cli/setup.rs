@@ -5,7 +5,8 @@ use std::path::Path;
 use super::output;
 use crate::config::{self, Config};
 use crate::kafka::TopicPlan;
-use crate::maintain::setup::{self, Acl, Setup, Step};
+use crate::maintain::rights::{self, Acl};
+use crate::maintain::setup::{self, Setup, Step};
 use crate::model::{Fault, printable};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog};
@@ -24,8 +25,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let mut config = config::load(config_file)?;
     if args.print {
+        // The role need not be able to read the tables yet: the script is what lets it.
+        config.tables.iter_mut().for_each(|tables| tables.snapshots = false);
         return print(&config).await;
     }
     let slot = config.postgres.slot.clone();
@@ -76,7 +79,7 @@ async fn print(config: &Config) -> Result<(), Fault> {
         }
     }
     comment("For the role that the relay logs in as:")?;
-    output::line(format!("{}\n", setup::grants(config, &role)))?;
+    output::line(format!("{}\n", rights::grants(config, database.as_ref().ok(), &role).await?))?;
     if let Some(sql) = slot {
         comment("The slot sends what is committed after this. To have existing rows published,")?;
         comment("leave it out, and let the relay create it.")?;
@@ -90,7 +93,7 @@ async fn print(config: &Config) -> Result<(), Fault> {
             topic_options(&plan)
         ))?;
     }
-    for acl in setup::acls(config) {
+    for acl in rights::acls(config) {
         comment(&format!(
             "kafka-acls.sh --bootstrap-server {brokers} --add --allow-principal User:postrider {}",
             acl_options(&acl)

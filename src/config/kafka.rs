@@ -1,11 +1,12 @@
 //! The `[kafka]` section.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::settings::{Kafka, Topics};
 use super::values::Values;
-use super::{kafka_properties, names};
+use super::{kafka_properties, names, oauth};
 use crate::model::Fault;
 
 /// `brokers` is empty if none are set.
@@ -15,9 +16,11 @@ pub fn read(values: Values, name: &str) -> Result<Kafka, Fault> {
         let fix = "write \"host:9092,other:9092\"; a login goes in kafka.properties";
         return Err(values.fault("kafka.brokers", "is not a list of host:port", fix));
     }
+    let mut properties = kafka_properties::read(values)?;
     Ok(Kafka {
         brokers: brokers.join(","),
-        properties: kafka_properties::read(values)?,
+        oauth: oauth::take(values, &mut properties)?.map(Arc::new),
+        properties,
         checkpoint_topic: values
             .parsed("kafka.checkpoint_topic", names::topic)?
             .unwrap_or_else(|| format!("postrider.{name}.checkpoint")),

@@ -6,6 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
+use super::oauth;
 use super::settings::Secret;
 use super::values::{Flaw, Values, flaw, reveal};
 use crate::model::{Fault, nearest, printable};
@@ -60,7 +61,7 @@ pub const RESERVED: &[Reserved] = &[
 ];
 
 /// Other spellings that librdkafka takes, and the one that is passed on.
-const ALIASES: [(&str, &str); 10] = [
+const ALIASES: [(&str, &str); 12] = [
     ("request.required.acks", "acks"),
     ("message.send.max.retries", "retries"),
     ("delivery.timeout.ms", "message.timeout.ms"),
@@ -70,6 +71,8 @@ const ALIASES: [(&str, &str); 10] = [
     ("compression.type", "compression.codec"),
     ("queue.buffering.max.ms", "linger.ms"),
     ("sasl.mechanism", "sasl.mechanisms"),
+    ("sasl.oauthbearer.client.credentials.client.id", "sasl.oauthbearer.client.id"),
+    ("sasl.oauthbearer.client.credentials.client.secret", "sasl.oauthbearer.client.secret"),
     ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
 ];
 
@@ -173,6 +176,14 @@ fn check(name: &str, value: Option<&str>) -> Result<(), Flaw> {
     {
         return flaw("can only be 1 to 5: with more, a retry could reorder events", "remove it");
     }
+    // An error about a file names it.
+    if name.ends_with(".location") && value.is_some_and(|value| value.contains("-----BEGIN")) {
+        let fix = format!("name a file, or give the text in {}", name.replace(".location", ".pem"));
+        return flaw("holds PEM text in place of a path", fix);
+    }
+    if oauth::PROPERTIES.contains(&name) {
+        return Ok(());
+    }
     // librdkafka's own description repeats the value.
     match ClientConfig::new().set(name, value.unwrap_or("0")).create_native_config() {
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
@@ -196,7 +207,7 @@ fn instead_of(name: &str) -> String {
     if name.starts_with("ssl.truststore.") {
         return "that is the Java client's; set ssl.ca.location to a PEM file".into();
     }
-    match nearest(name, COMMON) {
+    match nearest(name, COMMON.into_iter().chain(oauth::PROPERTIES)) {
         Some(near) => format!("did you mean {near}?"),
         None => "remove it; the names are in librdkafka's CONFIGURATION.md, and not all are Java's"
             .into(),

@@ -24,6 +24,7 @@ pub fn load(file: Option<&Path>) -> Result<Config, Fault> {
     let postgres = [Some(&config.postgres.url), config.postgres.password.as_ref()];
     let storage = config.large_payloads.as_ref().and_then(|large| large.access_key.as_ref());
     let secrets = postgres.into_iter().flatten().chain(config.kafka.properties.values());
+    let secrets = secrets.chain(config.kafka.oauth.iter().flat_map(|oauth| oauth.secrets()));
     let secrets = secrets.chain(config.otlp.iter().flat_map(|otlp| otlp.headers.values()));
     for secret in secrets.chain(storage.map(|(_, secret)| secret)) {
         reveal(secret)?;
@@ -170,6 +171,9 @@ fn check_schema_sources(config: &Config) -> Result<(), Fault> {
         config.registry.as_ref().and_then(|registry| registry.login.as_ref())
     {
         reveal(secret)?;
+    }
+    for part in config.registry.iter().flat_map(|registry| registry.tls.parts()).flatten() {
+        reveal(part)?;
     }
     let encodings = config.outboxes.iter().map(|outbox| &outbox.encoding);
     let avro = encodings.filter(|encoding| encoding.format == Format::Avro);

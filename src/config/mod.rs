@@ -11,6 +11,7 @@ mod kafka_properties;
 mod keys;
 mod load;
 mod names;
+mod oauth;
 mod outbox;
 mod rewrite;
 mod services;
@@ -25,6 +26,7 @@ mod values;
 mod tests;
 
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
+pub use oauth::{OAuth, TokenEndpoint, TokenSource};
 pub use rewrite::Rewrite;
 pub use settings::*;
 pub use style::{DebeziumStyle, Keeps};

@@ -9,7 +9,7 @@ use reqwest::header::HeaderName;
 
 use super::names;
 use super::settings::{
-    LargePayloads, Otlp, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy,
+    LargePayloads, Otlp, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy, Tls,
 };
 use super::values::{Flaw, Values, flaw, missing, reveal};
 use crate::model::Fault;
@@ -64,6 +64,7 @@ pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
     Ok(Some(Registry {
         url: url.as_str().trim_end_matches('/').to_owned(),
         login,
+        tls: registry_tls(values, &url)?,
         subject: subject.unwrap_or(SubjectStrategy::TopicRecord),
         register: register.unwrap_or(true),
     }))
@@ -92,7 +93,28 @@ fn registry_login(values: Values, url: &Url) -> Result<Option<RegistryLogin>, Fa
     }
 }
 
-fn http_url(text: &str) -> Result<Url, Flaw> {
+fn registry_tls(values: Values, url: &Url) -> Result<Tls, Fault> {
+    let file = |key: &str| {
+        let shown = values.shown(key).to_owned();
+        values.path(key).map(|path| path.map(|path| Secret::File { key: shown, path }))
+    };
+    if let Some((key, _)) = values.below("registry.tls").find(|_| url.scheme() != "https") {
+        let fix = "start registry.url with https://, or remove it";
+        return Err(values.fault(key, "is set, but registry.url does not use TLS", fix));
+    }
+    let tls = Tls {
+        ca: file("registry.tls.ca")?,
+        certificate: file("registry.tls.certificate")?,
+        key: file("registry.tls.key")?,
+        key_password: values.secret("registry.tls.key_password")?,
+    };
+    if tls.certificate.is_none() && (tls.key.is_some() || tls.key_password.is_some()) {
+        return Err(missing("registry.tls.certificate", "client.pem"));
+    }
+    Ok(tls)
+}
+
+pub(super) fn http_url(text: &str) -> Result<Url, Flaw> {
     let form = "write one address, as in \"https://host:8081\"";
     let url = match Url::parse(text.trim()) {
         Ok(url) if ["http", "https"].contains(&url.scheme()) => url,

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Choice, DebeziumStyle, Rewrite, Tables};
+use super::{Choice, DebeziumStyle, OAuth, Rewrite, Tables};
 use crate::model::{Delivery, Fault, TableName};
 
 #[derive(Clone, Debug)]
@@ -187,6 +188,7 @@ pub struct Kafka {
     pub brokers: String,
     /// For librdkafka. Any of them may be a secret.
     pub properties: BTreeMap<String, Secret>,
+    pub oauth: Option<Arc<OAuth>>,
     pub checkpoint_topic: String,
     pub transactional_id: String,
     pub position_header: bool,
@@ -209,8 +211,26 @@ pub struct Registry {
     /// Without a login and without a trailing slash.
     pub url: String,
     pub login: Option<RegistryLogin>,
+    pub tls: Tls,
     pub subject: SubjectStrategy,
     pub register: bool,
+}
+
+/// For an HTTPS client. All but the password are PEM.
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    /// `None` trusts the system's CAs.
+    pub ca: Option<Secret>,
+    pub certificate: Option<Secret>,
+    /// `None` means that it is in the certificate's file.
+    pub key: Option<Secret>,
+    pub key_password: Option<Secret>,
+}
+
+impl Tls {
+    pub fn parts(&self) -> [Option<&Secret>; 4] {
+        [&self.ca, &self.certificate, &self.key, &self.key_password].map(Option::as_ref)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::{KafkaView, Part, Unseen, size};
 use crate::config::Config;
-use crate::model::Fault;
+use crate::model::{Delivery, Fault};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
@@ -100,10 +100,12 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
         checkpoint = report.require("checkpoint", kafka.checkpoint().await).flatten();
     }
     let mut samples = Vec::new();
+    let mut is_id_free = checkpoint.as_ref().is_some_and(|it| it.delivery != Delivery::ExactlyOnce);
     if let Some(database) = &database {
         let checked = async {
             let server =
                 postgres::Server::meet(config, &connector, database, checkpoint.as_ref()).await?;
+            is_id_free |= !server.is_slot_held();
             server.check(&mut report).await?;
             slot::check(&server, long_transaction, &mut report).await?;
             tables::check(&server, kafka.is_some(), &mut report).await
@@ -114,6 +116,9 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
     if let Some(kafka) = &kafka {
         let checked = kafka::check(config, kafka, &samples, &mut report).await;
         report.reach(Part::Kafka, "kafka-connection", checked);
+        if config.delivery == Delivery::ExactlyOnce && is_id_free {
+            kafka::check_transactional_id(config, kafka, &mut report).await;
+        }
     }
     report.findings.sort_by_key(|finding| finding.severity);
     report.passed.retain(|check| !report.findings.iter().any(|finding| finding.check == *check));

@@ -1,18 +1,19 @@
 //! The compacted topic that holds a relay's checkpoint: one partition, one key to each leader.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
-use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
 
-use super::blocking::{Detached, blocking};
-use super::producer::unusable_settings;
-use super::{Cluster, Outgoing, Producer, TopicPlan, client_config};
+use super::blocking::blocking;
+use super::client::{Shared, connect};
+use super::complaints::Complaints;
+use super::inbox::with_acl_fix;
+use super::{Cluster, Outgoing, Producer, TopicPlan};
 use crate::config::Kafka;
 use crate::model::{Checkpoint, Delivery, Failure, Fault};
 
@@ -109,30 +110,28 @@ pub struct Contents {
 /// Reads committed records, and goes on where it stopped when asked again.
 pub struct Reader {
     topic: String,
-    clients: ClientConfig,
-    consumer: Arc<Detached<BaseConsumer>>,
+    kafka: Kafka,
+    consumer: Shared<BaseConsumer<Complaints>>,
     latest: BTreeMap<String, Vec<u8>>,
 }
 
 impl Reader {
     pub fn new(kafka: &Kafka) -> Result<Self, Fault> {
-        let clients = client_config(kafka)?;
-        // librdkafka wants a group even to assign by hand. It is never joined.
-        let consumer = (clients.clone())
-            .set("group.id", &kafka.checkpoint_topic)
-            .set("enable.auto.commit", "false")
-            .set("auto.offset.reset", "earliest")
-            .set("isolation.level", "read_committed")
-            .set("fetch.wait.max.ms", "20")
-            .set("fetch.queue.backoff.ms", "10")
-            .set("fetch.error.backoff.ms", "50")
-            .set("queued.max.messages.kbytes", "1024")
-            .create()
-            .map_err(unusable_settings)?;
+        let settings = [
+            // librdkafka wants a group even to assign by hand. It is never joined.
+            ("group.id", kafka.checkpoint_topic.as_str()),
+            ("enable.auto.commit", "false"),
+            ("auto.offset.reset", "earliest"),
+            ("isolation.level", "read_committed"),
+            ("fetch.wait.max.ms", "20"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "50"),
+            ("queued.max.messages.kbytes", "1024"),
+        ];
         let reader = Reader {
             topic: kafka.checkpoint_topic.clone(),
-            clients,
-            consumer: Arc::new(Detached::new(consumer)),
+            kafka: kafka.clone(),
+            consumer: connect(kafka, &settings)?,
             latest: BTreeMap::new(),
         };
         // Asked for the beginning, librdkafka waits half a second for the partition's leader.
@@ -163,14 +162,14 @@ impl Reader {
     /// Gives an offset that is past all earlier records. Asking for the end would not do: a broker
     /// that has been replaced unawares names a stale one, but it cannot get a write confirmed.
     async fn write_barrier(&self) -> Result<i64, Fault> {
-        let producer: FutureProducer = (self.clients.clone())
-            .set("acks", "all")
-            .set("allow.auto.create.topics", "false")
-            .set("linger.ms", "0")
-            .set("message.timeout.ms", PATIENCE.as_millis().to_string())
-            .create()
-            .map_err(unusable_settings)?;
-        let producer = Arc::new(Detached::new(producer));
+        let patience_ms = PATIENCE.as_millis().to_string();
+        let settings = [
+            ("acks", "all"),
+            ("allow.auto.create.topics", "false"),
+            ("linger.ms", "0"),
+            ("message.timeout.ms", patience_ms.as_str()),
+        ];
+        let producer = connect::<FutureProducer<Complaints>>(&self.kafka, &settings)?;
         // A record that is queued before its topic is known can wait a second for librdkafka's timer.
         let (topic, client) = (self.topic.clone(), producer.clone());
         let known =
@@ -178,7 +177,8 @@ impl Reader {
         known.await.map_err(|error| unread(&self.topic, &error))?;
         let record = FutureRecord::<str, ()>::to(&self.topic).partition(PARTITION).key(BARRIER_KEY);
         let written = producer.send(record, Duration::ZERO).await.map_err(|(error, _)| {
-            Fault::wait(format!("cannot write to checkpoint topic {}: {error}", self.topic))
+            let what = format!("cannot write to checkpoint topic {}: {error}", self.topic);
+            with_acl_fix(Fault::wait(what), error.rdkafka_error_code())
         })?;
         if written.offset < 0 {
             return Err(Fault::wait("Kafka did not say where it put a record"));
@@ -214,7 +214,7 @@ impl Reader {
 
 /// Goes by the consumer's position: the last offsets are often markers, which are not delivered.
 fn read_until(
-    consumer: &BaseConsumer,
+    consumer: &BaseConsumer<Complaints>,
     topic: &str,
     end: i64,
     latest: &mut BTreeMap<String, Vec<u8>>,
@@ -240,7 +240,13 @@ fn read_until(
                     None => latest.remove(&key),
                 };
             }
-            Some(Err(error)) => last_error = Some(error),
+            Some(Err(error)) => match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::GroupAuthorizationFailed) => {}
+                Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                    return Err(unread(topic, &error));
+                }
+                _ => last_error = Some(error),
+            },
             None => {}
         }
         let reached = position();
@@ -248,7 +254,7 @@ fn read_until(
             last_headway = (reached, Instant::now());
         } else if last_headway.1.elapsed() > PATIENCE {
             return Err(match last_error {
-                Some(error) => unread(topic, &error),
+                Some(error) => consumer.context().explain(unread(topic, &error)),
                 None => Fault::wait(format!("cannot read checkpoint topic {topic} to its end"))
                     .why("Its broker is not answering, or a transaction on it is still open.")
                     .fix("if this lasts, look for one with `kafka-transactions.sh find-hanging`"),
@@ -259,5 +265,6 @@ fn read_until(
 }
 
 fn unread(topic: &str, error: &KafkaError) -> Fault {
-    Fault::wait(format!("cannot read checkpoint topic {topic}: {error}"))
+    let fault = Fault::wait(format!("cannot read checkpoint topic {topic}: {error}"));
+    with_acl_fix(fault, error.rdkafka_error_code())
 }

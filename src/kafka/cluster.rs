@@ -1,18 +1,17 @@
 //! Asking the cluster about topics, and creating them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::client::DefaultClientContext;
+use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 use rdkafka::producer::Producer as _;
 
-use super::blocking::{Detached, blocking};
-use super::producer::{Client, unusable_settings};
-use super::{Limits, Producer, client_config};
+use super::blocking::blocking;
+use super::client::{self, Admin};
+use super::producer::Client;
+use super::{GRANT_ACLS, Limits, Producer};
 use crate::config::{Kafka, Topics};
 use crate::model::{BadEvent, BadKind, Failure, Fault};
 
@@ -55,13 +54,12 @@ impl TopicPlan {
 pub struct Cluster {
     /// Metadata is asked through the producer, so that it learns what we learn.
     producer: Client,
-    admin: Arc<Detached<AdminClient<DefaultClientContext>>>,
+    admin: Admin,
 }
 
 impl Cluster {
     pub fn beside(producer: &Producer, kafka: &Kafka) -> Result<Self, Fault> {
-        let admin = client_config(kafka)?.create().map_err(unusable_settings)?;
-        Ok(Cluster { producer: producer.client.clone(), admin: Arc::new(Detached::new(admin)) })
+        Ok(Cluster { producer: producer.client.clone(), admin: client::admin(kafka)? })
     }
 
     /// The topic's number of partitions, or `None` if a broker says that there is no such topic.
@@ -73,7 +71,7 @@ impl Cluster {
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
             Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(Fault::wait(format!("Kafka does not let this user see topic {topic}"))
-                    .fix("grant the ACLs that `postrider setup --print` lists"))
+                    .fix(GRANT_ACLS))
             }
             Some(error) => Err(Fault::wait(format!("cannot look up topic {topic}: {error}"))),
         }

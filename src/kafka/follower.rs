@@ -1,9 +1,9 @@
 //! Following topics as they grow and appear, without leaving a trace on the cluster.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
@@ -11,8 +11,8 @@ use rdkafka::{Offset, TopicPartitionList};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::warn;
 
-use super::client_config;
-use super::producer::unusable_settings;
+use super::client::{Shared, connect};
+use super::complaints::Complaints;
 use crate::config::Kafka;
 use crate::model::Fault;
 
@@ -34,7 +34,7 @@ const SETTINGS: [(&str, &str); 8] = [
 type Partitions = BTreeSet<(String, i32)>;
 
 pub struct Follower<F> {
-    consumer: Arc<StreamConsumer>,
+    consumer: Shared<StreamConsumer<Complaints>>,
     only_topic: Option<String>,
     is_wanted: F,
     assigned: Partitions,
@@ -50,15 +50,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
         is_wanted: F,
         from_beginning: bool,
     ) -> Result<Self, Fault> {
-        let mut config = client_config(kafka)?;
-        for (name, value) in SETTINGS {
-            config.set(name, value);
-        }
-        let consumer = Arc::new(config.create::<StreamConsumer>().map_err(unusable_settings)?);
-        let unreachable = |error| {
-            Fault::wait(format!("cannot read from Kafka at {}: {error}", kafka.brokers))
-                .fix("check kafka.brokers, and that this login may read the topics")
-        };
+        let consumer = connect(kafka, &SETTINGS)?;
         let listing = list(&consumer, only_topic.clone(), Duration::ZERO);
         let (assigned, last_warning) = Default::default();
         let mut follower =
@@ -66,8 +58,12 @@ impl<F: Fn(&str) -> bool> Follower<F> {
         let listed =
             (&mut follower.listing).await.map_err(|error| Fault::failed(error.to_string()))?;
         let start = if from_beginning { Offset::Beginning } else { Offset::End };
-        follower.adopt(listed, start).map_err(unreachable)?;
-        Ok(follower)
+        let Err(error) = follower.adopt(listed, start) else { return Ok(follower) };
+        // The reason is among the events, which only polling brings in.
+        while follower.consumer.recv().now_or_never().is_some() {}
+        let fault = Fault::wait(format!("cannot read from Kafka at {}: {error}", kafka.brokers))
+            .fix("check kafka.brokers, and that this login may read the topics");
+        Err(follower.consumer.context().explain(fault))
     }
 
     pub fn topics(&self) -> Vec<&str> {
@@ -102,7 +98,8 @@ impl<F: Fn(&str) -> bool> Follower<F> {
                 _ if error.to_string() == self.last_warning => {}
                 _ => {
                     self.last_warning = error.to_string();
-                    warn!("waiting for Kafka: {error}");
+                    let fault = Fault::wait(format!("waiting for Kafka: {error}"));
+                    warn!("{}", self.consumer.context().explain(fault));
                 }
             }
         }
@@ -136,7 +133,7 @@ impl<F> Drop for Follower<F> {
 }
 
 fn list(
-    consumer: &Arc<StreamConsumer>,
+    consumer: &Shared<StreamConsumer<Complaints>>,
     only_topic: Option<String>,
     delay: Duration,
 ) -> JoinHandle<KafkaResult<Partitions>> {

@@ -1,7 +1,7 @@
 //! Where the producer's threads leave their news for the relay's.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -10,6 +10,8 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
 use tokio::sync::Notify;
 
+use super::blocking::lock;
+use super::complaints::{Complaints, GRANT_ACLS};
 use crate::model::Fault;
 
 /// The broker's last word on one record.
@@ -21,7 +23,11 @@ pub struct Report {
 
 impl Report {
     pub fn failure(&self) -> Option<Fault> {
-        self.error.map(|error| Fault::wait(format!("Kafka did not take a record: {error}")))
+        let error = self.error?;
+        Some(with_acl_fix(
+            Fault::wait(format!("Kafka did not take a record: {error}")),
+            Some(error),
+        ))
     }
 
     /// Set when the broker refused the record's batch for what was in it. Any record of the batch
@@ -42,20 +48,38 @@ impl Report {
     }
 }
 
-#[derive(Default)]
+/// Says what to do if `code` is a right that Kafka withholds.
+pub fn with_acl_fix(fault: Fault, code: Option<RDKafkaErrorCode>) -> Fault {
+    use RDKafkaErrorCode::*;
+    match code {
+        Some(
+            TopicAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed,
+        ) => fault.fix(GRANT_ACLS),
+        _ => fault,
+    }
+}
+
 pub struct Inbox {
     reports: Mutex<Vec<Report>>,
     commit_outcome: Mutex<Option<Result<(), Fault>>>,
     arrived: Notify,
     failed: AtomicBool,
-    last_error: Mutex<Option<String>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    complaints: Complaints,
 }
 
 impl Inbox {
+    pub fn new(complaints: Complaints) -> Self {
+        Inbox {
+            reports: Mutex::default(),
+            commit_outcome: Mutex::default(),
+            arrived: Notify::new(),
+            failed: AtomicBool::new(false),
+            complaints,
+        }
+    }
+
     /// Waits until there may be news. Cancelling it loses none.
     pub async fn arrival(&self) {
         self.arrived.notified().await;
@@ -83,28 +107,23 @@ impl Inbox {
         lock(&self.commit_outcome).take()
     }
 
-    /// Adds what librdkafka last complained of, which names a refused login or a dead broker.
     pub fn explain(&self, fault: Fault) -> Fault {
-        match lock(&self.last_error).clone() {
-            Some(error) => fault.why(format!("The last error was: {error}")),
-            None => fault,
-        }
+        self.complaints.explain(fault)
     }
 
     pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
-        self.explain(Fault::wait(format!("{what}: {error}")))
+        let fault = self.explain(Fault::wait(format!("{what}: {error}")));
+        with_acl_fix(fault, error.rdkafka_error_code())
     }
 }
 
 impl ClientContext for Inbox {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!("librdkafka {facility}: {message}");
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            *lock(&self.last_error) = Some(reason.to_owned());
-        }
+        self.complaints.error(error, reason);
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod blocking;
 pub mod checkpoint_topic;
+mod client;
 mod cluster;
+mod complaints;
 mod courier;
 mod follower;
 mod inbox;
@@ -15,9 +17,12 @@ mod partitioner;
 mod producer;
 mod scan;
 mod settings;
+mod token;
+mod token_keeper;
 mod upkeep;
 
 pub use cluster::{Cluster, TopicPlan};
+pub use complaints::GRANT_ACLS;
 pub use follower::Follower;
 pub use inbox::Report;
 pub use limits::{Limits, check_topic_name};
@@ -27,4 +32,3 @@ pub use outgoing::Outgoing;
 pub use partitioner::partition_of;
 pub use producer::Producer;
 pub use scan::Seen;
-pub use settings::client_config;

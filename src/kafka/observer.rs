@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, ResourceSpecifier};
-use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::admin::ResourceSpecifier;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::blocking::{Detached, blocking};
-use super::client_config;
+use super::blocking::blocking;
+use super::client::{self, Admin, Shared};
 use super::cluster::options;
-use super::inbox::Inbox;
-use super::producer::unusable_settings;
+use super::complaints::{Complaints, GRANT_ACLS};
 use crate::config::Kafka;
 use crate::model::Fault;
 
@@ -36,9 +34,7 @@ const SETTINGS: [(&str, &str); 9] = [
     ("queued.max.messages.kbytes", "2048"),
 ];
 
-impl ConsumerContext for Inbox {}
-
-type Client = Arc<Detached<BaseConsumer<Inbox>>>;
+type Client = Shared<BaseConsumer<Complaints>>;
 
 #[derive(Clone, Debug)]
 pub struct Partition {
@@ -91,18 +87,17 @@ impl Settings {
 
 #[derive(Clone)]
 pub struct Observer {
-    kafka: Arc<Kafka>,
+    pub(super) kafka: Arc<Kafka>,
     pub(super) consumer: Client,
-    pub(super) admin: Arc<Detached<AdminClient<DefaultClientContext>>>,
+    pub(super) admin: Admin,
 }
 
 impl Observer {
     pub fn new(kafka: &Kafka) -> Result<Self, Fault> {
-        let admin = client_config(kafka)?.create().map_err(unusable_settings)?;
         Ok(Observer {
             kafka: Arc::new(kafka.clone()),
             consumer: consumer(kafka, "read_committed")?,
-            admin: Arc::new(Detached::new(admin)),
+            admin: client::admin(kafka)?,
         })
     }
 
@@ -124,12 +119,12 @@ impl Observer {
     pub async fn check_absent(&self, topic: &str) -> Result<(), Fault> {
         let name = topic.to_owned();
         let lookup =
-            move |it: &BaseConsumer<Inbox>| it.fetch_metadata(Some(&name), ANSWER_DEADLINE);
+            move |it: &BaseConsumer<Complaints>| it.fetch_metadata(Some(&name), ANSWER_DEADLINE);
         let metadata = self.ask("reach Kafka", lookup).await?;
         match metadata.topics().first().and_then(MetadataTopic::error).map(RDKafkaErrorCode::from) {
             Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(Fault::failed(format!("Kafka does not let this user see topic {topic}"))
-                    .fix("grant the ACLs that `postrider setup --print` lists"))
+                    .fix(GRANT_ACLS))
             }
             _ => Ok(()),
         }
@@ -215,7 +210,7 @@ impl Observer {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let lookup = move |consumer: &BaseConsumer<Inbox>| {
+        let lookup = move |consumer: &BaseConsumer<Complaints>| {
             let mut list = TopicPartitionList::new();
             for (topic, partition) in &partitions {
                 list.add_partition_offset(topic, *partition, at)?;
@@ -235,7 +230,7 @@ impl Observer {
     async fn ask<T: Send + 'static>(
         &self,
         doing: &str,
-        call: impl FnOnce(&BaseConsumer<Inbox>) -> KafkaResult<T> + Send + 'static,
+        call: impl FnOnce(&BaseConsumer<Complaints>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T, Fault> {
         let consumer = self.consumer.clone();
         blocking(move || call(&consumer)).await.map_err(|error| self.fault(doing, &error))
@@ -251,17 +246,12 @@ impl Observer {
             return fault.fix("grant this user Describe and Read on the topic");
         }
         let fix = format!("check that {} is up, and kafka.properties", self.kafka.brokers);
-        self.consumer.context().explain(fault).fix(fix)
+        self.consumer.context().explain(fault.fix(fix))
     }
 }
 
 fn consumer(kafka: &Kafka, isolation: &str) -> Result<Client, Fault> {
-    let mut config = client_config(kafka)?;
-    for (name, value) in SETTINGS {
-        config.set(name, value);
-    }
-    let consumer = config.set("isolation.level", isolation).create_with_context(Inbox::default());
-    Ok(Arc::new(Detached::new(consumer.map_err(unusable_settings)?)))
+    client::connect(kafka, &[&SETTINGS[..], &[("isolation.level", isolation)]].concat())
 }
 
 fn partitions_of(topic: &MetadataTopic) -> Vec<Partition> {

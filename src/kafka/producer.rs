@@ -1,13 +1,12 @@
 //! One producer, from its creation to its first failure. It is never used after one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::error::KafkaError;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
 
-use super::blocking::{Detached, blocking};
+use super::blocking::blocking;
+use super::client::{self, Shared};
 use super::courier::Courier;
 use super::inbox::Inbox;
 use super::next_transaction::NextTransaction;
@@ -19,7 +18,7 @@ use crate::model::{Delivery, Fault};
 /// Past this the outcome counts as unknown, and the checkpoint is asked what happened.
 pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
 
-pub(super) type Client = Arc<Detached<ThreadedProducer<Inbox>>>;
+pub(super) type Client = Shared<ThreadedProducer<Inbox>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Transaction {
@@ -41,8 +40,7 @@ impl Producer {
     /// Fences nobody yet.
     pub fn new(kafka: &Kafka, delivery: Delivery) -> Result<Self, Fault> {
         let config = producer_config(kafka, delivery)?;
-        let client = config.create_with_context(Inbox::default()).map_err(unusable_settings)?;
-        let client: Client = Arc::new(Detached::new(client));
+        let client: Client = client::create(kafka, &config, Inbox::new)?;
         Ok(Producer {
             courier: Courier::start(client.clone()),
             client,
@@ -174,13 +172,4 @@ impl Drop for Producer {
             self.courier.abort();
         }
     }
-}
-
-/// rdkafka's own text for a refused setting has the value in it, which may be a secret.
-pub(super) fn unusable_settings(error: KafkaError) -> Fault {
-    let reason = match error {
-        KafkaError::ClientConfig(_, _, name, _) => format!("{name} was refused"),
-        other => other.to_string(),
-    };
-    Fault::config(format!("cannot create a Kafka client: {reason}")).fix("check kafka.properties")
 }

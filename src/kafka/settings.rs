@@ -83,8 +83,7 @@ fn with_defaults(kafka: &Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfi
         config.set(name, value.reveal()?);
     }
     config.set("bootstrap.servers", &kafka.brokers);
-    // Errors reach us as results. A client that nobody polls would pile up its own log lines.
     let debugging = config.get("debug").is_some();
-    config.set_log_level(if debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Emerg });
+    config.set_log_level(if debugging { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
     Ok(config)
 }

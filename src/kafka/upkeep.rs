@@ -1,11 +1,19 @@
-//! The two requests of commands that would change a topic: one is only tried, the other is made.
+//! The requests of commands that would change the cluster. All but a deletion are only tried.
 
 use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::Producer as _;
 
+use super::blocking::blocking;
 use super::cluster::options;
-use super::{Observer, TopicPlan};
-use crate::model::Fault;
+use super::inbox::Inbox;
+use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
+use super::settings::producer_config;
+use super::{Observer, TopicPlan, client};
+use crate::model::{Delivery, Fault};
+
+/// Nearly 25 days, and the most that librdkafka takes. Brokers allow 15 minutes by default.
+const REFUSED_TRANSACTION_TIMEOUT_MS: i32 = i32::MAX - 100;
 
 impl Observer {
     /// Has the cluster judge the plan without creating anything, and gives its reason against it.
@@ -25,6 +33,25 @@ impl Observer {
         Ok(refusal
             .filter(|error| *error != RDKafkaErrorCode::TopicAlreadyExists)
             .map(|error| error.to_string()))
+    }
+
+    /// Asks to start transactions with a timeout that is too long. A broker checks the right first
+    /// and the timeout next, so it answers before it fences anyone, unless it allows any timeout.
+    pub async fn may_use_transactional_id(&self) -> Result<bool, Fault> {
+        let mut config = producer_config(&self.kafka, Delivery::ExactlyOnce)?;
+        config.set("transaction.timeout.ms", REFUSED_TRANSACTION_TIMEOUT_MS.to_string());
+        let producer: Client = client::create(&self.kafka, &config, Inbox::new)?;
+        blocking(move || {
+            let Err(error) = producer.init_transactions(TRANSACTION_CALL_DEADLINE) else {
+                return Ok(true);
+            };
+            match error.rdkafka_error_code() {
+                Some(RDKafkaErrorCode::InvalidTransactionTimeout) => Ok(true),
+                Some(RDKafkaErrorCode::TransactionalIdAuthorizationFailed) => Ok(false),
+                _ => Err(producer.context().fault("cannot try out Kafka transactions", &error)),
+            }
+        })
+        .await
     }
 
     pub async fn delete_topic(&self, topic: &str) -> Result<(), Fault> {

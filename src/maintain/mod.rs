@@ -2,6 +2,7 @@
 
 pub mod accept_gap;
 pub mod resend;
+pub mod rights;
 pub mod setup;
 pub mod teardown;
 

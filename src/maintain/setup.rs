@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::{Config, ExistingRows, Policy, TopicPart};
-use crate::dead_letters::migrations::{self, Installed};
+use crate::dead_letters::migrations::Installed;
 use crate::kafka::{Cluster, Producer, TopicPlan, checkpoint_topic};
 use crate::model::{Delivery, Failure, Fault};
 use crate::postgres::connect::Connector;
@@ -17,14 +17,6 @@ pub enum Step {
     Sql { what: String, sql: String },
     Topic(TopicPlan),
     Slot { sql: String },
-}
-
-/// Rights on topics with this name, or with names that start so.
-pub struct Acl {
-    pub resource: &'static str,
-    pub name: String,
-    pub is_prefix: bool,
-    pub operations: Vec<&'static str>,
 }
 
 /// What has to be done in PostgreSQL, in order. Without a `database` to look at, that is all of it.
@@ -76,20 +68,6 @@ pub async fn postgres_steps(
     Ok(steps)
 }
 
-/// What `role` needs if someone else runs the steps.
-pub fn grants(config: &Config, role: &str) -> String {
-    let quoted = postgres_protocol::escape::escape_identifier;
-    let mut lines = vec![format!("ALTER ROLE {} REPLICATION;", quoted(role))];
-    for table in config.table_outboxes().map(|outbox| &outbox.table) {
-        lines.push(format!("GRANT USAGE ON SCHEMA {} TO {};", quoted(&table.schema), quoted(role)));
-        lines.push(format!("GRANT SELECT ON {} TO {};", table.quoted(), quoted(role)));
-    }
-    if config.bad_events.policy != Policy::Stop {
-        lines.push(migrations::grant_sql(&config.postgres.schema, role));
-    }
-    lines.join("\n")
-}
-
 /// The topics whose names are known beforehand.
 pub fn topics(config: &Config) -> Vec<TopicPlan> {
     let fixed = config.outboxes.iter().filter_map(|outbox| match outbox.topic.as_slice() {
@@ -100,35 +78,6 @@ pub fn topics(config: &Config) -> Vec<TopicPlan> {
         .chain(&config.bad_events.topic)
         .map(|name| TopicPlan::for_events(name, &config.kafka.topics));
     std::iter::once(checkpoint_topic::plan(&config.kafka)).chain(others).collect()
-}
-
-pub fn acls(config: &Config) -> Vec<Acl> {
-    let kafka = &config.kafka;
-    let mut writing = vec!["Describe", "DescribeConfigs", "Write"];
-    let own = Acl {
-        resource: "topic",
-        name: kafka.checkpoint_topic.clone(),
-        is_prefix: false,
-        operations: [writing.as_slice(), &["Read"]].concat(),
-    };
-    writing.extend(kafka.topics.create.then_some("Create"));
-    let topic = |name: &str, is_prefix| Acl {
-        resource: "topic",
-        name: name.into(),
-        is_prefix,
-        operations: writing.clone(),
-    };
-    let mut acls = vec![own];
-    acls.extend(config.outboxes.iter().map(|outbox| match outbox.topic.as_slice() {
-        [TopicPart::Text(start), rest @ ..] => topic(start, !rest.is_empty()),
-        _ => topic("*", false),
-    }));
-    acls.extend(config.bad_events.topic.iter().map(|name| topic(name, false)));
-    if config.delivery == Delivery::ExactlyOnce {
-        let (name, operations) = (kafka.transactional_id.clone(), vec!["Describe", "Write"]);
-        acls.push(Acl { resource: "transactional-id", name, is_prefix: false, operations });
-    }
-    acls
 }
 
 /// Both servers, and what they lack.

@@ -62,24 +62,26 @@ impl State {
 /// What the log last said. News that is held back stays news, so the log always catches up.
 pub(super) struct Journal {
     state: State,
-    what: Option<String>,
+    /// What happened, and the fix. A fix can come late, once a timeout has found its cause.
+    gist: Option<(String, Option<String>)>,
     at: Instant,
     allowance: Allowance,
 }
 
 impl Journal {
     pub fn new(now: Instant) -> Self {
-        Journal { state: State::Starting, what: None, at: now, allowance: Allowance::new(now) }
+        Journal { state: State::Starting, gist: None, at: now, allowance: Allowance::new(now) }
     }
 
     pub fn admits(&mut self, state: State, reason: Option<&Fault>, now: Instant) -> bool {
-        let (what, silence) = (reason.map(|fault| &fault.what), now - self.at);
+        let gist = reason.map(|fault| (fault.what.clone(), fault.fix.clone()));
+        let silence = now - self.at;
         let is_news = self.state != state
-            || self.what.as_ref() != what && silence >= NEW_REASON_INTERVAL
+            || self.gist != gist && silence >= NEW_REASON_INTERVAL
             || !state.is_healthy() && silence >= REMINDER_INTERVAL;
         let is_admitted = is_news && self.allowance.take(now);
         if is_admitted {
-            (self.state, self.what, self.at) = (state, what.cloned(), now);
+            (self.state, self.gist, self.at) = (state, gist, now);
         }
         is_admitted
     }
@@ -104,6 +106,17 @@ mod tests {
     fn an_outage_gets_a_line_a_minute_and_good_health_one_line() {
         assert_eq!(logged(|_| State::Waiting).len(), 60);
         assert_eq!(logged(|_| State::Streaming).len(), 1);
+    }
+
+    #[test]
+    fn a_cause_that_is_found_late_gets_a_line() {
+        let (start, fault) = (Instant::now(), Fault::wait("cannot reach Kafka"));
+        let mut journal = Journal::new(start);
+        let mut admits = |fault: Fault, step| {
+            journal.admits(State::Waiting, Some(&fault), start + NEW_REASON_INTERVAL * step)
+        };
+        assert!(admits(fault.clone(), 0) && !admits(fault.clone().why("after 7 ms"), 1));
+        assert!(admits(fault.fix("check the login"), 2));
     }
 
     #[test]

@@ -4,23 +4,19 @@
 //! not the requests. Its errors drop the HTTP status, so that a 500, a 401 and a proxy's 404 all
 //! look as final as an incompatible schema, and of a subject it escapes only `/`.
 
-use std::error::Error as _;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Client, Method, StatusCode, redirect};
+use reqwest::{Method, StatusCode};
 use schema_registry_converter::schema_registry_common::RawError;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::{self, RegistryLogin};
-use crate::model::{Fault, printable};
+use crate::https::{self, Https, Silence, excerpt};
+use crate::model::{Fault, Side};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ANSWER_BYTES: usize = 16 << 20;
-const MAX_MESSAGE_CHARS: usize = 600;
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -52,18 +48,8 @@ pub fn segment(subject: &str) -> String {
     utf8_percent_encode(subject, SEGMENT).to_string()
 }
 
-type LazyClient = Arc<LazyLock<Result<Client, Fault>>>;
-
-fn build_client() -> Result<Client, Fault> {
-    // A redirect would turn a POST into a GET, whose answer means something else.
-    let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
-    client.map_err(|error| {
-        Fault::config(format!("cannot set up the schema registry's client: {error}"))
-    })
-}
-
 pub struct Http {
-    client: LazyClient,
+    https: Arc<Https>,
     url: String,
     login: Option<RegistryLogin>,
 }
@@ -71,10 +57,10 @@ pub struct Http {
 impl Http {
     pub fn new(settings: &config::Registry) -> Http {
         // Loading the system's certificates would hold up a start.
-        let client: LazyClient = Arc::new(LazyLock::new(build_client));
-        let ahead = client.clone();
-        std::thread::spawn(move || drop(LazyLock::force(&ahead).clone()));
-        Http { client, url: settings.url.clone(), login: settings.login.clone() }
+        let https = Arc::new(Https::new(&settings.tls));
+        let ahead = https.clone();
+        std::thread::spawn(move || drop(ahead.client()));
+        Http { https, url: settings.url.clone(), login: settings.login.clone() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, RegistryError> {
@@ -88,34 +74,34 @@ impl Http {
         path: &str,
         body: Option<Value>,
     ) -> Result<Option<T>, RegistryError> {
-        let client = self.client.as_ref().as_ref().map_err(Fault::clone)?;
+        let client = self.https.client().map_err(|fault| fault.about(Side::Registry))?;
         let mut request = client.request(method, format!("{}{path}", self.url));
         request = request.header(ACCEPT, format!("{MEDIA_TYPE}, application/json"));
-        request = match &self.login {
+        let (mut request, secrets) = match &self.login {
             Some(RegistryLogin::Basic { username, password }) => {
-                request.basic_auth(username, Some(password.reveal()?))
+                let password = password.reveal()?;
+                let secrets = https::basic_secrets(username, &password);
+                (request.basic_auth(username, Some(password)), secrets)
             }
-            Some(RegistryLogin::Bearer(token)) => request.bearer_auth(token.reveal()?),
-            None => request,
+            Some(RegistryLogin::Bearer(token)) => {
+                let token = token.reveal()?;
+                (request.bearer_auth(&token), vec![token])
+            }
+            None => (request, Vec::new()),
         };
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, MEDIA_TYPE).body(body.to_string());
         }
-        let mut response = request.send().await.map_err(|error| self.unreachable(&error))?;
-        let mut answer = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
-            if answer.len() + chunk.len() > MAX_ANSWER_BYTES {
-                return Err(self.stranger("more than 16 MB").into());
-            }
-            answer.extend_from_slice(&chunk);
-        }
-        self.interpret(response.status(), &answer)
+        let (status, answer) =
+            https::exchange(request).await.map_err(|silence| self.unreachable(silence))?;
+        self.interpret(status, &answer, &secrets)
     }
 
     fn interpret<T: DeserializeOwned>(
         &self,
         status: StatusCode,
         answer: &[u8],
+        secrets: &[String],
     ) -> Result<Option<T>, RegistryError> {
         if status.is_success() {
             let parsed = serde_json::from_slice(answer);
@@ -125,10 +111,14 @@ impl Http {
         let fault = match (status.as_u16(), serde_json::from_slice::<RawError>(answer)) {
             // A path that the registry does not serve has the code 404, or none.
             (404, Ok(error)) if error.error_code / 100 == 404 => return Ok(None),
-            (409 | 422, Ok(error)) => return Err(RegistryError::Refused(excerpt(&error.message))),
+            (409 | 422, Ok(error)) => {
+                return Err(RegistryError::Refused(excerpt(&error.message, secrets)));
+            }
             (401 | 403, _) => Fault::wait(answered)
                 .fix("check the registry's login, and that it may read and write these subjects"),
-            (408 | 429 | 500.., Ok(error)) => Fault::wait(answered).why(excerpt(&error.message)),
+            (408 | 429 | 500.., Ok(error)) => {
+                Fault::wait(answered).why(excerpt(&error.message, secrets))
+            }
             (408 | 429 | 500.., Err(_)) => Fault::wait(answered),
             _ => self.stranger(&status.to_string()),
         };
@@ -141,20 +131,17 @@ impl Http {
             .fix("check registry.url, with its scheme and path, and any proxy on the way")
     }
 
-    fn unreachable(&self, error: &reqwest::Error) -> Fault {
-        let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-        let cause = match root {
-            _ if error.is_timeout() => format!("no answer in {} s", TIMEOUT.as_secs()),
-            Some(cause) => cause.to_string(),
-            None => error.to_string(),
+    fn unreachable(&self, silence: Silence) -> Fault {
+        let (cause, fix) = match silence {
+            Silence::Unreachable(cause) => (cause, "start it, or correct registry.url"),
+            Silence::Tls(cause) => (
+                format!("TLS failed: {cause}"),
+                "point registry.tls.ca at the CA that signed its certificate, use a host name that \
+                 the certificate lists, and set registry.tls.certificate if it asks for one",
+            ),
         };
-        Fault::wait(format!("cannot reach the schema registry at {}: {cause}", self.url))
-            .fix("start it, or correct registry.url")
+        Fault::wait(format!("cannot reach the schema registry at {}: {cause}", self.url)).fix(fix)
     }
-}
-
-fn excerpt(message: &str) -> String {
-    printable(&message.chars().take(MAX_MESSAGE_CHARS).collect::<String>())
 }
 
 #[cfg(test)]
@@ -164,11 +151,11 @@ mod tests {
 
     fn interpret(status: u16, answer: &str) -> Result<Option<Vec<u32>>, RegistryError> {
         let http = Http {
-            client: Arc::new(LazyLock::new(build_client)),
+            https: Arc::new(Https::new(&config::Tls::default())),
             url: "http://registry".into(),
             login: None,
         };
-        http.interpret(StatusCode::from_u16(status).unwrap(), answer.as_bytes())
+        http.interpret(StatusCode::from_u16(status).unwrap(), answer.as_bytes(), &[])
     }
 
     #[test]

@@ -9,10 +9,9 @@ use crate::config::Config;
 use crate::encode::template;
 use crate::inspect::KafkaView;
 use crate::inspect::marks::key_text;
-use crate::kafka::{Extent, TopicPlan, check_topic_name, checkpoint_topic};
+use crate::kafka::{Extent, GRANT_ACLS, TopicPlan, check_topic_name, checkpoint_topic};
 use crate::model::Fault;
 
-const GRANT: &str = "grant the ACLs that `postrider setup --print` lists";
 /// Fewer records than this say nothing of how keys spread.
 const CROWDING_SAMPLE: i64 = 1000;
 const LONGEST_KEY_SHOWN: usize = 100;
@@ -41,7 +40,7 @@ pub async fn check(
         };
         let settings = kafka.observer.settings(name).await?;
         let topic = Topic { name, partitions, settings };
-        let may_read = check_rights(kafka, &topic, name == own, report).await?;
+        let may_read = check_rights(config, kafka, &topic, report).await?;
         if name == own {
             check_checkpoint_topic(&topic, report);
         } else if may_read && partitions.iter().all(|partition| partition.has_leader) {
@@ -52,6 +51,20 @@ pub async fn check(
     }
     topics::check(&present, report);
     Ok(())
+}
+
+/// The trial would fence a leader on a broker that allows any transaction timeout, so it is made
+/// only while no leader can be using the id.
+pub async fn check_transactional_id(config: &Config, kafka: &KafkaView<'_>, report: &mut Report) {
+    let id = &config.kafka.transactional_id;
+    match kafka.observer.may_use_transactional_id().await {
+        Ok(may) => {
+            let denied =
+                problem(format!("this user lacks the right Write on transactional id {id}"));
+            report.error("transactional-id", (!may).then(|| denied.fix(GRANT_ACLS)));
+        }
+        Err(fault) => report.warn("transactional-id", fault),
+    }
 }
 
 async fn check_absent(
@@ -91,23 +104,23 @@ async fn check_absent(
 
 /// Says whether the topic may be read.
 async fn check_rights(
+    config: &Config,
     kafka: &KafkaView<'_>,
     topic: &Topic<'_>,
-    is_own: bool,
     report: &mut Report,
 ) -> Result<bool, Fault> {
     let name = topic.name;
     let denied = |operation: &str| {
-        problem(format!("this user lacks the right {operation} on topic {name}")).fix(GRANT)
+        problem(format!("this user lacks the right {operation} on topic {name}")).fix(GRANT_ACLS)
     };
     let blind = denied("DescribeConfigs")
         .why("Its settings were not checked, and the relay cannot know its size limit.");
     report.warn("kafka-rights", topic.settings.0.is_empty().then_some(blind));
     let Some(rights) = kafka.observer.rights(name).await? else { return Ok(true) };
     report.error("kafka-rights", (!rights.write).then(|| denied("Write")));
-    if !rights.read && is_own {
+    if !rights.read && name == config.kafka.checkpoint_topic {
         report.error("kafka-rights", denied("Read"));
-    } else if !rights.read {
+    } else if !rights.read && config.bad_events.topic.as_deref() != Some(name) {
         let fix = format!(
             "kafka-acls.sh --add --allow-principal User:NAME --topic {name} --operation Read"
         );

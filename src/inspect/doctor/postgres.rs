@@ -53,7 +53,7 @@ impl<'a> Server<'a> {
         Ok(self.database.query_one("read the server's settings", statement, &[&name]).await?.get(0))
     }
 
-    fn is_slot_held(&self) -> bool {
+    pub fn is_slot_held(&self) -> bool {
         self.slot.as_ref().is_some_and(|slot| slot.holder.is_some())
     }
 

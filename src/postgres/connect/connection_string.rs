@@ -12,7 +12,8 @@ use crate::model::{Fault, nearest};
 pub type Parameters = BTreeMap<&'static str, String>;
 
 /// Each parameter, with the environment variable that gives its default.
-pub const KEYWORDS: [(&str, Option<&str>); 32] = [
+pub const KEYWORDS: [(&str, Option<&str>); 33] = [
+    ("service", Some("PGSERVICE")),
     ("host", Some("PGHOST")),
     ("hostaddr", Some("PGHOSTADDR")),
     ("port", Some("PGPORT")),
@@ -49,17 +50,17 @@ pub const KEYWORDS: [(&str, Option<&str>); 32] = [
 ];
 
 /// libpq's other parameters. To ignore one would connect elsewhere, or less safely, than asked.
-const UNSUPPORTED: [&str; 10] = [
-    "service",
-    "require_auth",
-    "requirepeer",
-    "requiressl",
-    "sslcertmode",
-    "sslcrldir",
-    "ssl_max_protocol_version",
-    "krbsrvname",
-    "gsslib",
-    "gssdelegation",
+pub const UNSUPPORTED: [(&str, Option<&str>); 9] = [
+    ("require_auth", Some("PGREQUIREAUTH")),
+    ("requirepeer", Some("PGREQUIREPEER")),
+    ("requiressl", Some("PGREQUIRESSL")),
+    ("sslcertmode", Some("PGSSLCERTMODE")),
+    ("sslcrldir", Some("PGSSLCRLDIR")),
+    // Nothing is less safe for ignoring the variables of these.
+    ("ssl_max_protocol_version", None),
+    ("krbsrvname", None),
+    ("gsslib", None),
+    ("gssdelegation", None),
 ];
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -190,12 +191,12 @@ fn parse_keywords(mut text: &str) -> Result<Parameters, Fault> {
     Ok(parameters)
 }
 
-fn keyword(name: &str) -> Result<&'static str, Fault> {
+pub fn keyword(name: &str) -> Result<&'static str, Fault> {
     let names = || KEYWORDS.iter().map(|(name, _)| *name);
     if let Some(known) = names().find(|known| *known == name) {
         return Ok(known);
     }
-    if UNSUPPORTED.contains(&name) {
+    if UNSUPPORTED.iter().any(|(unsupported, _)| *unsupported == name) {
         return Err(Fault::config(format!("postgres.url sets {name}, which is not supported"))
             .fix(format!("take {name} out of postgres.url")));
     }

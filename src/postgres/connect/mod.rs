@@ -4,6 +4,7 @@ mod connection_string;
 mod login;
 mod password_file;
 mod refusal;
+mod service_file;
 mod stream;
 mod target;
 mod tls;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::task::AbortHandle;
-use tokio_postgres::Client;
+use tokio_postgres::{Client, SimpleQueryMessage};
 
 pub use connection_string::without_passwords;
 use login::Login;
@@ -41,6 +42,15 @@ const PINNED_SETTINGS: [(&str, &str); 9] = [
     // Reading a table's existing rows stands still for as long as Kafka does.
     ("idle_in_transaction_session_timeout", "0"),
 ];
+
+/// Says whether the pinned settings arrived, which they do not through a pooler that ignores them.
+/// Not every supported version has the last two timeouts, so they cannot be startup parameters; a
+/// pooler's session is shared, and keeps its own.
+const GREETING: &str = "
+    SELECT source = 'client', pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
+           (SELECT count(set_config(name, '0', false)) FROM pg_settings
+            WHERE name IN ('idle_session_timeout', 'transaction_timeout') AND pinned.source = 'client')
+    FROM pg_settings pinned WHERE name = 'bytea_output'";
 
 #[derive(Clone)]
 pub struct Connector {
@@ -149,14 +159,18 @@ async fn primary(target: &Target, server: &Server) -> Result<Sql, Refusal> {
     })
     .await?;
     let sql = Sql { client, driver, server: server.clone() };
-    // Not every supported version has these two timeouts, so they cannot be startup parameters.
-    let role = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool, \
-                (SELECT count(set_config(name, '0', false)) FROM pg_settings \
-                 WHERE name IN ('idle_session_timeout', 'transaction_timeout'))";
-    let row = sql.query_one(role, &[]).await?;
-    if row.try_get(0)? {
+    let answer = sql.simple_query(GREETING).await?;
+    let is_true = |column: usize| {
+        answer.iter().any(|message| {
+            matches!(message, SimpleQueryMessage::Row(row) if matches!(row.try_get(column), Ok(Some("t"))))
+        })
+    };
+    let [is_direct, is_standby, is_read_only] = [0, 1, 2].map(is_true);
+    if !is_direct {
+        Err(Refusal::Pooler("it drops the settings that a session starts with".into()))
+    } else if is_standby {
         Err(Refusal::Standby)
-    } else if row.try_get(1)? && target.must_be_writable {
+    } else if is_read_only && target.must_be_writable {
         Err(Refusal::ReadOnly)
     } else {
         Ok(sql)

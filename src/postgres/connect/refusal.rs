@@ -11,10 +11,14 @@ use postgres_protocol::message::backend::ErrorResponseBody;
 use super::target::{Host, Target};
 use crate::model::{Fault, printable};
 
+const AROUND_POOLER: &str = "point postgres.url at PostgreSQL itself, not at a connection pooler";
+
 #[derive(Debug)]
 pub enum Refusal {
     Unreachable(String),
     NotPostgres,
+    /// With what gave it away.
+    Pooler(String),
     Standby,
     ReadOnly,
     NoTls,
@@ -50,7 +54,15 @@ impl Refusal {
             Ok(Some(field)) => String::from_utf8_lossy(field.value_bytes()).into_owned(),
             _ => String::new(),
         };
-        Refusal::Server { sqlstate: field(b'C'), message: field(b'M') }
+        Refusal::from_server(field(b'C'), field(b'M'))
+    }
+
+    /// PostgreSQL itself takes any startup parameter that is one of its settings.
+    fn from_server(sqlstate: String, message: String) -> Refusal {
+        if message.contains("unsupported startup parameter") {
+            return Refusal::Pooler(message);
+        }
+        Refusal::Server { sqlstate, message }
     }
 
     /// Higher for a refusal that says more about what is wrong.
@@ -84,6 +96,7 @@ impl Refusal {
             Refusal::Unreachable(_) | Refusal::NotPostgres => {
                 "check that PostgreSQL is running, and the host and port in postgres.url"
             }
+            Refusal::Pooler(_) => AROUND_POOLER,
             Refusal::Standby => "list the primary among the hosts of postgres.url",
             Refusal::ReadOnly => {
                 "turn default_transaction_read_only off for this role, or add \
@@ -140,7 +153,7 @@ fn server_fix(sqlstate: &str, message: &str, target: &Target) -> String {
             "raise max_connections or the role's CONNECTION LIMIT, or end some sessions".into()
         }
         "57P01" | "57P02" | "57P03" => "wait for the server to come up".into(),
-        "08P01" => "point postgres.url at PostgreSQL itself, not at a connection pooler".into(),
+        "08P01" => AROUND_POOLER.into(),
         _ => "see PostgreSQL's log, and check postgres.url".into(),
     }
 }
@@ -150,6 +163,7 @@ impl fmt::Display for Refusal {
         match self {
             Refusal::Unreachable(why) | Refusal::Login(why) => f.write_str(why),
             Refusal::NotPostgres => f.write_str("the answer is not PostgreSQL's"),
+            Refusal::Pooler(sign) => write!(f, "a connection pooler is in the way: {sign}"),
             Refusal::Standby => f.write_str("it is a standby"),
             Refusal::ReadOnly => f.write_str("it is read-only"),
             Refusal::NoTls => f.write_str("the server does not offer TLS"),
@@ -164,8 +178,17 @@ impl fmt::Display for Refusal {
     }
 }
 
+/// Under TLS 1.3 a server turns a client certificate down only after the handshake.
+fn tls_alert(error: &io::Error) -> Option<Refusal> {
+    let error = error.get_ref()?.downcast_ref::<openssl::ssl::Error>()?;
+    Some(error.ssl_error()?.clone().into())
+}
+
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Refusal {
+        if let Some(alert) = tls_alert(&error) {
+            return alert;
+        }
         Refusal::Unreachable(match error.kind() {
             io::ErrorKind::UnexpectedEof => "the connection was closed".into(),
             _ => error.to_string(),
@@ -176,8 +199,10 @@ impl From<io::Error> for Refusal {
 impl From<tokio_postgres::Error> for Refusal {
     fn from(error: tokio_postgres::Error) -> Refusal {
         if let Some(error) = error.as_db_error() {
-            let (sqlstate, message) = (error.code().code().into(), error.message().into());
-            return Refusal::Server { sqlstate, message };
+            return Refusal::from_server(error.code().code().into(), error.message().into());
+        }
+        if let Some(alert) = error.source().and_then(|cause| tls_alert(cause.downcast_ref()?)) {
+            return alert;
         }
         // tokio-postgres tells its kinds of error apart by their text alone.
         let kind = error.to_string();

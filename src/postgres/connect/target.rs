@@ -1,4 +1,5 @@
-//! Where and how to connect: the connection string over the `PG*` variables over the defaults.
+//! Where and how to connect: the connection string, then its service, the `PG*` variables and the
+//! defaults.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -8,9 +9,9 @@ use std::time::Duration;
 use socket2::TcpKeepalive;
 use tokio_postgres::config::ChannelBinding;
 
-use super::connection_string::{self, KEYWORDS, Parameters, malformed};
-use super::password_file;
+use super::connection_string::{self, KEYWORDS, Parameters, UNSUPPORTED, malformed};
 use super::tls::{Tls, TlsMode};
+use super::{password_file, service_file};
 use crate::config;
 use crate::model::{Fault, printable};
 
@@ -51,6 +52,21 @@ impl Target {
         variable: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Target, Fault> {
         let mut parameters = connection_string::parse(&settings.url.reveal()?)?;
+        for name in UNSUPPORTED.iter().filter_map(|(_, name)| *name) {
+            if variable(name).is_some_and(|value| !["", "0", "allow"].contains(&value.as_str())) {
+                return Err(Fault::config(format!("{name} is set, which is not supported"))
+                    .why("To ignore it would connect less safely than it asks.")
+                    .fix(
+                        "unset it; sslmode=verify-full and channel_binding=require are supported",
+                    ));
+            }
+        }
+        let service = parameters.get("service").cloned().or_else(|| variable("PGSERVICE"));
+        if let Some(service) = service.filter(|name| !name.is_empty()) {
+            for (key, value) in service_file::look_up(&service, variable)? {
+                parameters.entry(key).or_insert(value);
+            }
+        }
         for (key, name) in KEYWORDS {
             if let Some(value) = name.and_then(variable) {
                 parameters.entry(key).or_insert(value);
@@ -218,10 +234,6 @@ impl Given {
     }
 
     fn tls(&self, home: Option<&Path>) -> Result<Tls, Fault> {
-        let file = |key, default: &str| {
-            let default = home.map(|home| home.join(".postgresql").join(default));
-            self.path(key).or(default.filter(|path| path.exists()))
-        };
         let modes = [
             ("disable", TlsMode::Disable),
             ("allow", TlsMode::Allow),
@@ -235,8 +247,15 @@ impl Given {
         let versions =
             [("TLSv1", false), ("TLSv1.1", false), ("TLSv1.2", false), ("TLSv1.3", true)];
         let negotiations = [("postgres", false), ("direct", true)];
+        let mode = self.choice("sslmode", &modes)?.unwrap_or(default_mode);
+        // libpq passes over a named file that is absent. Where TLS is required that is an error
+        // here, so that a slip of the pen turns no check off.
+        let file = |key, default: &str| match self.path(key) {
+            Some(named) => Some(named).filter(|path| mode >= TlsMode::Require || path.exists()),
+            None => Some(home?.join(".postgresql").join(default)).filter(|path| path.exists()),
+        };
         let tls = Tls {
-            mode: self.choice("sslmode", &modes)?.unwrap_or(default_mode),
+            mode,
             direct: self.choice("sslnegotiation", &negotiations)?.unwrap_or(false),
             system_roots,
             roots: file("sslrootcert", "root.crt").filter(|_| !system_roots),
@@ -298,6 +317,13 @@ mod tests {
         assert_eq!(hosts, ["a:7", "b:7"]);
         assert_eq!((&*target.user, &*target.database), ("relay", "relay"));
         assert_eq!(target.tls.mode, TlsMode::Require);
+    }
+
+    #[test]
+    fn a_variable_that_asks_for_a_check_that_there_is_not_is_refused() {
+        let refusal = target("host=a", &[("PGREQUIREAUTH", "scram-sha-256")]).err().unwrap();
+        assert!(refusal.what.contains("PGREQUIREAUTH"));
+        assert!(target("host=a", &[("PGREQUIRESSL", "0"), ("PGREQUIREPEER", "")]).is_ok());
     }
 
     #[test]

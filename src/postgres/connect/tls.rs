@@ -12,9 +12,9 @@ use openssl::ssl::{
     Ssl, SslContext, SslContextBuilder, SslFiletype, SslMethod, SslMode, SslRef, SslVerifyMode,
     SslVersion,
 };
-use openssl::x509::X509VerifyResult;
 use openssl::x509::store::X509Lookup;
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
+use openssl::x509::{X509Ref, X509VerifyResult};
 use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
@@ -57,7 +57,9 @@ impl Tls {
         // OpenSSL would make two system calls for each message of the stream.
         let socket = BufReader::with_capacity(READ_AHEAD_BYTES, socket);
         let mut stream = SslStream::new(self.session(host)?, socket)?;
-        let Err(error) = Pin::new(&mut stream).connect().await else { return Ok(stream) };
+        let Err(error) = Pin::new(&mut stream).connect().await else {
+            return self.check_address(stream.ssl(), host).map(|()| stream);
+        };
         let verdict = stream.ssl().verify_result();
         Err(if self.verifies() && verdict != X509VerifyResult::OK {
             Refusal::Certificate(verdict.error_string())
@@ -68,6 +70,15 @@ impl Tls {
         })
     }
 
+    /// OpenSSL checks a name during the handshake. For an address its rule is not libpq's.
+    fn check_address(&self, session: &SslRef, host: &str) -> Result<(), Refusal> {
+        let (TlsMode::VerifyFull, Ok(address)) = (self.mode, host.parse()) else { return Ok(()) };
+        match session.peer_certificate() {
+            Some(certificate) if names_address(&certificate, address, host) => Ok(()),
+            _ => Err(Refusal::Certificate("IP address mismatch")),
+        }
+    }
+
     /// As in libpq, a CA that is at hand is used whatever the mode.
     fn verifies(&self) -> bool {
         self.system_roots || self.roots.is_some()
@@ -76,17 +87,14 @@ impl Tls {
     fn session(&self, host: &str) -> Result<Ssl, Refusal> {
         let context = self.context()?;
         let mut session = Ssl::new(&context)?;
-        let address = host.parse::<IpAddr>().ok();
-        if self.server_name_indication && address.is_none() {
+        let is_name = host.parse::<IpAddr>().is_err();
+        if is_name && self.server_name_indication {
             session.set_hostname(host)?;
         }
-        if self.mode == TlsMode::VerifyFull {
+        if is_name && self.mode == TlsMode::VerifyFull {
             let expected = session.param_mut();
             expected.set_hostflags(X509CheckFlags::NO_PARTIAL_WILDCARDS);
-            match address {
-                Some(address) => expected.set_ip(address)?,
-                None => expected.set_host(host)?,
-            }
+            expected.set_host(host)?;
         }
         Ok(session)
     }
@@ -135,6 +143,21 @@ impl Tls {
             .and_then(|()| context.check_private_key())
             .map_err(unusable("sslkey", path))
     }
+}
+
+/// The address may be listed as an address or as a name. The common name counts only in a
+/// certificate that lists no address.
+fn names_address(certificate: &X509Ref, address: IpAddr, written: &str) -> bool {
+    let octets = match address {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    };
+    let names = certificate.subject_alt_names();
+    let names = || names.iter().flatten();
+    let common_name = certificate.subject_name().entries_by_nid(Nid::COMMONNAME).next();
+    names().any(|name| name.ipaddress() == Some(&octets[..]) || name.dnsname() == Some(written))
+        || names().all(|name| name.ipaddress().is_none())
+            && common_name.is_some_and(|name| name.data().as_slice() == written.as_bytes())
 }
 
 /// The `tls-server-end-point` of RFC 5929, which ties a SCRAM login to this certificate.

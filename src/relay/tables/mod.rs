@@ -112,6 +112,10 @@ impl<'a> Survey<'a> {
         self.entries().chain(outboxes.filter_map(|outbox| self.family.named(&outbox.table)))
     }
 
+    pub fn names(&self) -> Vec<TableName> {
+        self.entries().map(|table| table.name.clone()).collect()
+    }
+
     pub fn has_publication(&self) -> bool {
         self.publication.is_some()
     }

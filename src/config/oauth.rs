@@ -1,0 +1,180 @@
+//! The Kafka properties that say where OAUTHBEARER's tokens come from.
+//!
+//! They have librdkafka's names, but the relay serves them itself: librdkafka would need libcurl.
+
+use std::collections::BTreeMap;
+
+use super::services::http_url;
+use super::settings::{Secret, Tls};
+use super::values::{Values, missing, reveal};
+use crate::model::Fault;
+
+const TOKEN: &str = "sasl.oauthbearer.token";
+const METHOD: &str = "sasl.oauthbearer.method";
+const GRANT_TYPE: &str = "sasl.oauthbearer.grant.type";
+const ENDPOINT: &str = "sasl.oauthbearer.token.endpoint.url";
+const CLIENT_ID: &str = "sasl.oauthbearer.client.id";
+const CLIENT_SECRET: &str = "sasl.oauthbearer.client.secret";
+const SCOPE: &str = "sasl.oauthbearer.scope";
+const EXTENSIONS: &str = "sasl.oauthbearer.extensions";
+const CA_FILE: &str = "https.ca.location";
+const CA_TEXT: &str = "https.ca.pem";
+
+pub const PROPERTIES: [&str; 10] = [
+    TOKEN,
+    METHOD,
+    GRANT_TYPE,
+    ENDPOINT,
+    CLIENT_ID,
+    CLIENT_SECRET,
+    SCOPE,
+    EXTENSIONS,
+    CA_FILE,
+    CA_TEXT,
+];
+
+#[derive(Debug)]
+pub struct OAuth {
+    pub source: TokenSource,
+    /// Names and values that go to the broker with the token.
+    pub extensions: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub enum TokenSource {
+    /// Someone else keeps it fresh.
+    Given(Secret),
+    Endpoint(Box<TokenEndpoint>),
+}
+
+/// An OpenID Connect provider that takes client credentials.
+#[derive(Debug)]
+pub struct TokenEndpoint {
+    /// Without a login.
+    pub url: String,
+    pub client_id: Secret,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+    pub tls: Tls,
+}
+
+impl OAuth {
+    pub(super) fn secrets(&self) -> Vec<&Secret> {
+        match &self.source {
+            TokenSource::Given(token) => vec![token],
+            TokenSource::Endpoint(it) => {
+                [&it.client_id, &it.client_secret].into_iter().chain(&it.tls.ca).collect()
+            }
+        }
+    }
+}
+
+/// The properties, and the way to name one of them in an error.
+struct Properties<'a> {
+    values: Values<'a>,
+    all: &'a mut BTreeMap<String, Secret>,
+}
+
+impl Properties<'_> {
+    fn take_text(&mut self, name: &str) -> Result<Option<String>, Fault> {
+        self.all.remove(name).map(|secret| Ok(reveal(&secret)?.trim().to_owned())).transpose()
+    }
+
+    fn take_required(&mut self, name: &str) -> Result<Secret, Fault> {
+        self.all.remove(name).ok_or_else(|| missing(&key(name), "..."))
+    }
+
+    fn is(&self, name: &str, value: &str) -> bool {
+        let text = self.all.get(name).and_then(|secret| reveal(secret).ok());
+        text.is_some_and(|text| text.trim().eq_ignore_ascii_case(value))
+    }
+
+    fn fault(&self, name: &str, problem: &str, fix: &str) -> Fault {
+        self.values.fault(&key(name), problem, fix)
+    }
+}
+
+fn key(name: &str) -> String {
+    format!("kafka.properties.{name}")
+}
+
+/// Takes what is the relay's to serve out of `all`.
+pub fn take(values: Values, all: &mut BTreeMap<String, Secret>) -> Result<Option<OAuth>, Fault> {
+    let mut properties = Properties { values, all };
+    for (name, choices) in
+        [(METHOD, &["oidc", "default"][..]), (GRANT_TYPE, &["client_credentials"])]
+    {
+        let given = properties.take_text(name)?.map(|text| text.to_ascii_lowercase());
+        if given.is_some_and(|given| !choices.contains(&given.as_str())) {
+            return Err(properties.fault(
+                name,
+                &format!("can only be {}", choices[0]),
+                "remove it",
+            ));
+        }
+    }
+    let is_chosen = properties.is("sasl.mechanisms", "OAUTHBEARER")
+        && !properties.is("enable.sasl.oauthbearer.unsecure.jwt", "true");
+    let mut oauth = None;
+    if is_chosen {
+        let extensions = extensions(&mut properties)?;
+        oauth = Some(OAuth { source: source(&mut properties)?, extensions });
+    }
+    match PROPERTIES.iter().find(|name| properties.all.contains_key(**name)) {
+        Some(unused) if is_chosen => Err(properties.fault(
+            unused,
+            "has no use beside the other settings",
+            "give one token file, or else one endpoint with one CA",
+        )),
+        Some(unused) => Err(properties.fault(
+            unused,
+            "has no use without OAUTHBEARER",
+            "set sasl.mechanism = \"OAUTHBEARER\", or remove it",
+        )),
+        None => Ok(oauth),
+    }
+}
+
+fn source(properties: &mut Properties<'_>) -> Result<TokenSource, Fault> {
+    if let Some(token) = properties.all.remove(TOKEN) {
+        return Ok(TokenSource::Given(token));
+    }
+    let Some(url) = properties.take_text(ENDPOINT)? else {
+        return Err(Fault::config("kafka.properties asks for OAUTHBEARER, and names no token")
+            .fix(format!("set {ENDPOINT} with a client's id and secret, or {TOKEN}_file")));
+    };
+    let url =
+        http_url(&url).map_err(|flaw| properties.fault(ENDPOINT, &flaw.problem, &flaw.fix))?;
+    if !url.username().is_empty() || url.password().is_some() {
+        let fix = format!("move it to {CLIENT_ID} and {CLIENT_SECRET}");
+        return Err(properties.fault(ENDPOINT, "holds a login", &fix));
+    }
+    let ca = match properties.take_text(CA_FILE)?.filter(|path| !["", "probe"].contains(&&**path)) {
+        Some(path) => Some(Secret::File { key: key(CA_FILE), path: path.into() }),
+        None => properties.all.remove(CA_TEXT),
+    };
+    Ok(TokenSource::Endpoint(Box::new(TokenEndpoint {
+        url: url.into(),
+        client_id: properties.take_required(CLIENT_ID)?,
+        client_secret: properties.take_required(CLIENT_SECRET)?,
+        scope: properties.take_text(SCOPE)?,
+        tls: Tls { ca, ..Tls::default() },
+    })))
+}
+
+/// RFC 7628 allows only letters in a name, and keeps `auth` for the token.
+fn extensions(properties: &mut Properties<'_>) -> Result<Vec<(String, String)>, Fault> {
+    let list = properties.take_text(EXTENSIONS)?.unwrap_or_default();
+    let pair = |text: &str| {
+        let (name, value) = text.trim().split_once('=')?;
+        let is_legal = !["", "auth"].contains(&name)
+            && name.bytes().all(|byte| byte.is_ascii_alphabetic())
+            && value.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        is_legal.then(|| (name.to_owned(), value.to_owned()))
+    };
+    let pairs: Option<_> = list.split_terminator(',').map(pair).collect();
+    pairs.ok_or_else(|| {
+        let fix = "write \"name=value,other=value\", with only letters in a name";
+        properties.fault(EXTENSIONS, "is not a list of SASL extensions", fix)
+    })
+}

@@ -1,0 +1,146 @@
+//! An HTTP client with a private CA and a client certificate, for the registry and for tokens.
+
+use std::error::Error as _;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use openssl::pkey::PKey;
+use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, redirect};
+
+use crate::config::{Secret, Tls};
+use crate::model::{Fault, printable};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+const MAX_EXCERPT_CHARS: usize = 600;
+
+/// The contents of the CA, the certificate, its key and that key's password.
+type Material = [Option<String>; 4];
+
+pub struct Https {
+    tls: Tls,
+    built: Mutex<Option<(Material, Client)>>,
+}
+
+/// Why there is no answer.
+pub enum Silence {
+    Unreachable(String),
+    /// One side did not accept the other's certificate, or does not speak TLS.
+    Tls(String),
+}
+
+impl Https {
+    pub fn new(tls: &Tls) -> Https {
+        Https { tls: tls.clone(), built: Mutex::default() }
+    }
+
+    /// The files are read each time, so that renewed certificates are picked up.
+    pub fn client(&self) -> Result<Client, Fault> {
+        let mut material = Material::default();
+        for (text, secret) in material.iter_mut().zip(self.tls.parts()) {
+            *text = secret.map(Secret::reveal).transpose()?;
+        }
+        let mut built = self.built.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, client)) = built.as_ref().filter(|(from, _)| *from == material) {
+            return Ok(client.clone());
+        }
+        let client = self.build(&material)?;
+        *built = Some((material, client.clone()));
+        Ok(client)
+    }
+
+    fn build(&self, [ca, certificate, key, password]: &Material) -> Result<Client, Fault> {
+        // A redirect would turn a POST into a GET, whose answer means something else.
+        let mut client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
+        if let Some(ca) = ca {
+            let roots = Certificate::from_pem_bundle(ca.as_bytes()).unwrap_or_default();
+            if roots.is_empty() {
+                return Err(unusable(&self.tls.ca, "a certificate"));
+            }
+            client = client.tls_certs_only(roots);
+        }
+        if let Some(certificate) = certificate {
+            let (source, key) = match key {
+                Some(key) => (&self.tls.key, key),
+                None => (&self.tls.certificate, certificate),
+            };
+            // With no password at all OpenSSL would prompt on the terminal.
+            let password = password.as_deref().unwrap_or_default().replace('\0', "");
+            let key = PKey::private_key_from_pem_passphrase(key.as_bytes(), password.as_bytes())
+                .and_then(|key| key.private_key_to_pem_pkcs8())
+                .map_err(|_| unusable(source, "a private key that its password, if any, opens"))?;
+            let identity = Identity::from_pkcs8_pem(certificate.as_bytes(), &key)
+                .map_err(|_| unusable(&self.tls.certificate, "a certificate"))?;
+            client = client.identity(identity);
+        }
+        client.build().map_err(|error| {
+            Fault::wait(format!("cannot set up an HTTP client: {}", root_cause(&error)))
+                .fix("check that the client certificate and its key belong together")
+        })
+    }
+}
+
+fn unusable(source: &Option<Secret>, expected: &str) -> Fault {
+    let key = match source {
+        Some(Secret::File { key, .. }) => key,
+        _ => "the certificate in the configuration",
+    };
+    Fault::wait(format!("cannot use {key}")).fix(format!("give it {expected}, in PEM"))
+}
+
+/// The status and the whole body.
+pub async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Silence> {
+    let mut response = request.send().await?;
+    let mut answer = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if answer.len() + chunk.len() > MAX_ANSWER_BYTES {
+            return Err(Silence::Unreachable("it answers more than 16 MB".into()));
+        }
+        answer.extend_from_slice(&chunk);
+    }
+    Ok((response.status(), answer))
+}
+
+impl From<reqwest::Error> for Silence {
+    fn from(error: reqwest::Error) -> Silence {
+        if error.is_timeout() {
+            return Silence::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
+        }
+        // Only the text of an outer error has the verdict on a certificate.
+        let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
+        match causes.find(|cause| cause.to_string().contains("SSL routines")) {
+            Some(cause) => Silence::Tls(tls_reason(&cause.to_string())),
+            None => Silence::Unreachable(root_cause(&error)),
+        }
+    }
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    root.map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// OpenSSL writes `error:code:library:function:reason:file:line:`, and any verdict in brackets.
+fn tls_reason(text: &str) -> String {
+    let Some(reason) = text.split("SSL routines:").nth(1).and_then(|rest| rest.split(':').nth(1))
+    else {
+        return text.to_owned();
+    };
+    match text.rsplit_once(" (").filter(|_| text.ends_with(')')) {
+        Some((_, verdict)) => format!("{reason} ({verdict}"),
+        None => reason.to_owned(),
+    }
+}
+
+/// The forms in which a server that quotes a request would repeat a basic login.
+pub fn basic_secrets(username: &str, password: &str) -> Vec<String> {
+    vec![BASE64_STANDARD.encode(format!("{username}:{password}")), password.to_owned()]
+}
+
+/// A server's own words, short, printable, and without the `secrets` that it was sent.
+pub fn excerpt(message: &str, secrets: &[String]) -> String {
+    let secrets = secrets.iter().filter(|secret| !secret.is_empty());
+    let message = secrets.fold(message.to_owned(), |text, secret| text.replace(secret, "<secret>"));
+    printable(&message.chars().take(MAX_EXCERPT_CHARS).collect::<String>())
+}

@@ -1,0 +1,99 @@
+//! The one place where a client is made, so that each of them logs in alike.
+
+use std::sync::Arc;
+
+use rdkafka::admin::AdminClient;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, StreamConsumer};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{FutureProducer, Producer, ThreadedProducer};
+use rdkafka::types::RDKafka;
+use rdkafka::{ClientConfig, ClientContext};
+
+use super::blocking::Detached;
+use super::complaints::Complaints;
+use super::inbox::Inbox;
+use super::settings::client_config;
+use super::token_keeper::TokenKeeper;
+use crate::config::Kafka;
+use crate::model::Fault;
+
+pub type Shared<T> = Arc<Detached<T>>;
+pub type Admin = Shared<AdminClient<Complaints>>;
+
+/// A client of any kind, as librdkafka knows it.
+pub trait Native: Send + Sync {
+    fn handle(&self) -> *mut RDKafka;
+}
+
+macro_rules! native {
+    ($($client:ty => $inner:ident),*) => {$(
+        impl Native for Detached<$client> {
+            fn handle(&self) -> *mut RDKafka {
+                self.$inner().native_ptr()
+            }
+        }
+    )*};
+}
+
+native!(
+    AdminClient<Complaints> => inner,
+    BaseConsumer<Complaints> => client,
+    StreamConsumer<Complaints> => client,
+    FutureProducer<Complaints> => client,
+    ThreadedProducer<Inbox> => client
+);
+
+/// A client with the user's properties, and `settings` over them.
+pub fn connect<T>(kafka: &Kafka, settings: &[(&str, &str)]) -> Result<Shared<T>, Fault>
+where
+    T: FromClientConfigAndContext<Complaints> + Send + 'static,
+    Detached<T>: Native,
+{
+    let mut config = client_config(kafka)?;
+    for (name, value) in settings {
+        config.set(*name, *value);
+    }
+    create(kafka, &config, |complaints| complaints)
+}
+
+pub fn admin(kafka: &Kafka) -> Result<Admin, Fault> {
+    let mut config = client_config(kafka)?;
+    // Nobody polls it, so its log lines would pile up.
+    config.set_log_level(RDKafkaLogLevel::Emerg);
+    create(kafka, &config, |complaints| complaints)
+}
+
+pub fn create<C, T>(
+    kafka: &Kafka,
+    config: &ClientConfig,
+    context: impl FnOnce(Complaints) -> C,
+) -> Result<Shared<T>, Fault>
+where
+    C: ClientContext,
+    T: FromClientConfigAndContext<C> + Send + 'static,
+    Detached<T>: Native,
+{
+    let keeper = kafka.oauth.as_ref().map(TokenKeeper::of);
+    let client: T = config
+        .create_with_context(context(Complaints::new(keeper.clone())))
+        .map_err(unusable_settings)?;
+    let client = Arc::new(Detached::new(client));
+    if let Some(keeper) = keeper {
+        keeper.supply(client.clone());
+    }
+    Ok(client)
+}
+
+/// rdkafka's own text for a refused setting has the value in it, which may be a secret.
+fn unusable_settings(error: KafkaError) -> Fault {
+    let reason = match error {
+        KafkaError::ClientConfig(_, _, name, _) => format!("{name} was refused"),
+        other => other.to_string(),
+    };
+    if reason.contains("No provider for SASL mechanism") || reason.contains("Unsupported SASL") {
+        return Fault::config("kafka.properties asks for SASL, but for no mechanism that there is")
+            .fix("set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER");
+    }
+    Fault::config(format!("cannot create a Kafka client: {reason}")).fix("check kafka.properties")
+}

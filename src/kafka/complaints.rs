@@ -1,0 +1,109 @@
+//! What librdkafka says of a client's connections. A request only ever times out; this says why.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+use super::blocking::lock;
+use super::token_keeper::TokenKeeper;
+use crate::model::Fault;
+
+pub const GRANT_ACLS: &str = "grant the ACLs that `postrider setup --print` lists";
+
+/// librdkafka repeats a complaint every 30 s for as long as it holds.
+const COMPLAINT_LIFE: Duration = Duration::from_secs(45);
+
+const LOGIN_FIX: &str = "check sasl.mechanism and the login in kafka.properties";
+const PROTOCOL_FIX: &str = "if the brokers are up, check that security.protocol is their listener's, \
+                            and ssl.certificate.location if that asks for a client certificate";
+
+/// Words of a complaint about a secured connection, and the fix. The first that fits counts.
+const REFUSALS: [(&str, &str); 9] = [
+    (
+        "certificate verify failed",
+        "point ssl.ca.location at the CA that signed the brokers' certificates, and use host \
+         names that they list",
+    ),
+    ("SSL alert number", "set ssl.certificate.location to a certificate that the brokers trust"),
+    ("SASL authentication error", LOGIN_FIX),
+    ("SASL mechanism", LOGIN_FIX),
+    ("SSL handshake failed", PROTOCOL_FIX),
+    ("security.protocol", PROTOCOL_FIX),
+    ("in state SSL_HANDSHAKE", PROTOCOL_FIX),
+    ("in state APIVERSION_QUERY", PROTOCOL_FIX),
+    // A listener that wants SASL hangs up on the first request without it.
+    ("SSL connection closed by peer", PROTOCOL_FIX),
+];
+
+struct Complaint {
+    text: String,
+    /// Its place in `REFUSALS`, or one past them.
+    rank: usize,
+    at: Instant,
+}
+
+/// A client's context. It hears nothing unless the client is polled.
+pub struct Complaints {
+    most_telling: Mutex<Option<Complaint>>,
+    keeper: Option<Arc<TokenKeeper>>,
+}
+
+impl Complaints {
+    pub(super) fn new(keeper: Option<Arc<TokenKeeper>>) -> Self {
+        Complaints { most_telling: Mutex::default(), keeper }
+    }
+
+    /// Adds the cause, which names a refused login or a dead broker, and its fix if it has one.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        if let Some(lack) = self.keeper.as_ref().and_then(|keeper| keeper.lack()) {
+            return Fault {
+                fix: lack.fix,
+                ..fault.why(format!("There is no token: {}", lack.what))
+            };
+        }
+        let Some(complaint) = &*lock(&self.most_telling) else { return fault };
+        let fault = fault.why(format!("The last error was: {}", complaint.text));
+        match REFUSALS.get(complaint.rank) {
+            Some((_, fix)) => fault.fix(*fix),
+            None => fault,
+        }
+    }
+
+    /// A name's other address, where nothing listens, must not hide a refusal.
+    fn note(&self, text: &str) {
+        // A login that was cut off was not refused.
+        let fits = |words: &str| text.contains(words) && !text.contains("Request failed");
+        let rank = REFUSALS.iter().take_while(|(words, _)| !fits(words)).count();
+        let mut kept = lock(&self.most_telling);
+        if kept.as_ref().is_none_or(|it| rank <= it.rank || it.at.elapsed() > COMPLAINT_LIFE) {
+            *kept = Some(Complaint { text: text.to_owned(), rank, at: Instant::now() });
+        }
+    }
+}
+
+impl ClientContext for Complaints {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+        // A broker that hangs up on the wrong protocol gives a log line, and no error.
+        if facility == "FAIL" && !matches!(level, RDKafkaLogLevel::Debug) {
+            self.note(message.split_once("]: ").map_or(message, |(_thread, text)| text));
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        use RDKafkaErrorCode::*;
+        match (error.rdkafka_error_code(), &self.keeper) {
+            // No client joins the group that librdkafka has it name.
+            (Some(AllBrokersDown | GroupAuthorizationFailed | PartitionEOF), _) => return,
+            (Some(Authentication), Some(keeper)) => keeper.note_refusal(),
+            _ => {}
+        }
+        self.note(reason);
+    }
+}
+
+impl ConsumerContext for Complaints {}

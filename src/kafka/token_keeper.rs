@@ -1,0 +1,168 @@
+//! A thread that keeps every client of one login supplied with a fresh OAUTHBEARER token.
+//!
+//! librdkafka's refresh callback would not do. It runs only when a client is polled, which an admin
+//! client never is, and it would hold up the producer's reports while a provider is slow.
+
+use std::ffi::CString;
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, SystemTime};
+
+use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
+
+use super::blocking::lock;
+use super::client::Native;
+use super::token::Token;
+use crate::config::{OAuth, TokenSource};
+use crate::https::Https;
+use crate::model::Fault;
+
+/// A file is read this often.
+const TICK: Duration = Duration::from_secs(1);
+/// The least time between two requests to a provider, after a failure or a broker's refusal.
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
+
+/// One for each configuration that was loaded, so that its clients share their tokens.
+static KEEPERS: Mutex<Vec<Arc<TokenKeeper>>> = Mutex::new(Vec::new());
+
+pub struct TokenKeeper {
+    settings: Arc<OAuth>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    token: Option<Token>,
+    /// Of the last attempt.
+    failure: Option<Fault>,
+    was_refused: bool,
+    clients: Vec<Weak<dyn Native>>,
+}
+
+impl TokenKeeper {
+    pub fn of(settings: &Arc<OAuth>) -> Arc<TokenKeeper> {
+        let mut keepers = lock(&KEEPERS);
+        if let Some(keeper) = keepers.iter().find(|it| Arc::ptr_eq(&it.settings, settings)) {
+            return keeper.clone();
+        }
+        let keeper = Arc::new(TokenKeeper { settings: settings.clone(), state: Mutex::default() });
+        keepers.push(keeper.clone());
+        let running = keeper.clone();
+        std::thread::spawn(move || {
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => runtime.block_on(running.keep_fresh()),
+                Err(error) => running.note(Err(Fault::wait(format!("cannot get tokens: {error}")))),
+            }
+        });
+        keeper
+    }
+
+    /// The client gets the token that there is, and each later one.
+    pub fn supply(&self, client: Arc<dyn Native>) {
+        let mut state = lock(&self.state);
+        if let Some(token) = &state.token {
+            self.hand_over(token, &*client);
+        }
+        state.clients.retain(|client| client.strong_count() > 0);
+        state.clients.push(Arc::downgrade(&client));
+    }
+
+    /// A token may be revoked before it expires, and the next one accepted.
+    pub fn note_refusal(&self) {
+        lock(&self.state).was_refused = true;
+    }
+
+    /// Why there is no token to log in with, if there is none.
+    pub fn lack(&self) -> Option<Fault> {
+        let state = lock(&self.state);
+        if state.token.as_ref().is_some_and(|token| token.expires > SystemTime::now()) {
+            return None;
+        }
+        Some(state.failure.clone().unwrap_or_else(|| {
+            Fault::wait("the token endpoint has not answered yet")
+                .fix("check sasl.oauthbearer.token.endpoint.url")
+        }))
+    }
+
+    async fn keep_fresh(&self) {
+        match &self.settings.source {
+            TokenSource::Given(secret) => loop {
+                self.note(Token::given(secret));
+                tokio::time::sleep(TICK).await;
+            },
+            TokenSource::Endpoint(endpoint) => {
+                let https = Https::new(&endpoint.tls);
+                loop {
+                    let outcome = Token::request(endpoint, &https).await;
+                    let expires = outcome.as_ref().ok().map(|token| token.expires);
+                    self.note(outcome);
+                    self.rest(expires).await;
+                }
+            }
+        }
+    }
+
+    /// Half of a token's life is left for riding out a provider's outage. It goes by the wall
+    /// clock, which runs on while the host is suspended.
+    async fn rest(&self, expires: Option<SystemTime>) {
+        let now = SystemTime::now();
+        let retry = now + RETRY_PAUSE;
+        let renewal =
+            expires.map_or(retry, |at| now + at.duration_since(now).unwrap_or_default() / 2);
+        loop {
+            tokio::time::sleep(TICK).await;
+            let now = SystemTime::now();
+            if now >= renewal || now >= retry && lock(&self.state).was_refused {
+                return;
+            }
+        }
+    }
+
+    fn note(&self, outcome: Result<Token, Fault>) {
+        let mut state = lock(&self.state);
+        match outcome {
+            Ok(token) => {
+                if state.token.as_ref().is_none_or(|old| old.text != token.text) {
+                    for client in state.clients.iter().filter_map(Weak::upgrade) {
+                        self.hand_over(&token, &*client);
+                    }
+                }
+                (state.token, state.failure, state.was_refused) = (Some(token), None, false);
+            }
+            Err(fault) => {
+                // Without an earlier token, the clients' own failures tell of it.
+                if state.token.is_some() && state.failure.is_none() {
+                    tracing::warn!("cannot renew the token for Kafka: {fault}");
+                }
+                state.failure = Some(fault);
+            }
+        }
+    }
+
+    /// librdkafka turns down only an expired token, which `lack` reports, and characters that
+    /// `Token` and the configuration rule out. Its error is not asked for: it would quote the token.
+    #[allow(unsafe_code, reason = "rdkafka sets tokens only from its callback")]
+    fn hand_over(&self, token: &Token, client: &dyn Native) {
+        let c_text = |text: &String| CString::new(text.as_str()).unwrap_or_default();
+        let pairs = self.settings.extensions.iter();
+        let extensions: Vec<_> =
+            pairs.flat_map(|(name, value)| [name, value]).map(c_text).collect();
+        let mut pointers: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
+        let text = c_text(&token.text);
+        let expires = token.expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        // SAFETY: `client` is alive, librdkafka copies the strings, and it writes no error text
+        // to a buffer of no size.
+        unsafe {
+            rd_kafka_oauthbearer_set_token(
+                client.handle(),
+                text.as_ptr(),
+                expires.as_millis() as i64,
+                c"postrider".as_ptr(),
+                pointers.as_mut_ptr(),
+                pointers.len(),
+                null_mut(),
+                0,
+            );
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The grants and ACLs that a relay needs if someone else creates things. docs/security.md has them.
+
+use postgres_protocol::escape::escape_identifier;
+
+use crate::config::{Choice, Config, Policy, TopicPart};
+use crate::dead_letters::migrations;
+use crate::model::{Delivery, Fault, TableName};
+use crate::postgres::Database;
+use crate::relay::tables::Survey;
+
+/// Rights on topics with this name, or with names that start so.
+#[derive(PartialEq)]
+pub struct Acl {
+    pub resource: &'static str,
+    pub name: String,
+    pub is_prefix: bool,
+    pub operations: Vec<&'static str>,
+}
+
+/// Without a `database` to look at, the tables that only a pattern chooses are left out.
+pub async fn grants(
+    config: &Config,
+    database: Option<&Database>,
+    role: &str,
+) -> Result<String, Fault> {
+    let outboxes = config.table_outboxes().map(|outbox| {
+        (outbox.table.clone(), if outbox.retention.is_some() { "SELECT, DELETE" } else { "SELECT" })
+    });
+    let chosen = chosen_tables(config, database).await?.into_iter().map(|table| (table, "SELECT"));
+    let grantee = escape_identifier(role);
+    let mut lines = vec![format!("ALTER ROLE {grantee} REPLICATION;")];
+    for (table, rights) in outboxes.chain(chosen) {
+        let usage =
+            format!("GRANT USAGE ON SCHEMA {} TO {grantee};", escape_identifier(&table.schema));
+        if !lines.contains(&usage) {
+            lines.push(usage);
+        }
+        lines.push(format!("GRANT {rights} ON {} TO {grantee};", table.quoted()));
+    }
+    if config.bad_events.policy != Policy::Stop {
+        lines.push(migrations::grant_sql(&config.postgres.schema, role));
+    }
+    Ok(lines.join("\n"))
+}
+
+async fn chosen_tables(
+    config: &Config,
+    database: Option<&Database>,
+) -> Result<Vec<TableName>, Fault> {
+    if let Some(database) = database {
+        return Ok(Survey::take(config, database).await?.map(|it| it.names()).unwrap_or_default());
+    }
+    let choices = config.tables.iter().flat_map(|tables| &tables.include);
+    let named = choices.filter_map(|choice| match choice {
+        Choice::Name(table) => Some(table.clone()),
+        Choice::Pattern(_) => None,
+    });
+    Ok(named.collect())
+}
+
+pub fn acls(config: &Config) -> Vec<Acl> {
+    let kafka = &config.kafka;
+    let mut writing = vec!["Describe", "DescribeConfigs", "Write"];
+    let own = Acl {
+        resource: "topic",
+        name: kafka.checkpoint_topic.clone(),
+        is_prefix: false,
+        operations: [writing.as_slice(), &["Read"]].concat(),
+    };
+    writing.extend(kafka.topics.create.then_some("Create"));
+    let topic = |name: &str, is_prefix| Acl {
+        resource: "topic",
+        name: name.into(),
+        is_prefix,
+        operations: writing.clone(),
+    };
+    let mut acls = vec![own];
+    acls.extend(config.outboxes.iter().map(|outbox| match outbox.topic.as_slice() {
+        [TopicPart::Text(start), rest @ ..] => topic(start, !rest.is_empty()),
+        _ => topic("*", false),
+    }));
+    acls.extend(config.tables.iter().map(|it| topic(&format!("{}.", it.topic_prefix), true)));
+    acls.extend(config.bad_events.topic.iter().map(|name| topic(name, false)));
+    if config.delivery == Delivery::ExactlyOnce {
+        let (name, operations) = (kafka.transactional_id.clone(), vec!["Describe", "Write"]);
+        acls.push(Acl { resource: "transactional-id", name, is_prefix: false, operations });
+    }
+    acls.dedup();
+    acls
+}
