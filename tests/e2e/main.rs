@@ -15,5 +15,7 @@ mod moving;
 mod relaying;
 mod routing;
 mod schemas;
+mod secured;
 mod tables;
+mod versions;
 mod watching;

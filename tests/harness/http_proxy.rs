@@ -83,31 +83,50 @@ impl State {
     }
 }
 
+pub struct HttpRequest {
+    /// The request line, and the headers.
+    pub head: Vec<String>,
+    pub body: Vec<u8>,
+}
+
+impl HttpRequest {
+    pub fn read(client: &TcpStream) -> io::Result<HttpRequest> {
+        let mut reader = BufReader::new(client);
+        let lines = reader.by_ref().lines().map_while(Result::ok);
+        let head = lines.take_while(|line| !line.is_empty()).collect();
+        let mut request = HttpRequest { head, body: Vec::new() };
+        let length = request.header("content-length").and_then(|length| length.parse().ok());
+        reader.take(length.unwrap_or(0)).read_to_end(&mut request.body)?;
+        Ok(request)
+    }
+
+    pub fn header(&self, wanted: &str) -> Option<&str> {
+        let mut fields = self.head.iter().filter_map(|line| line.split_once(':'));
+        fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+    }
+
+    pub fn answer(mut client: &TcpStream, status: u16, json: &str) -> io::Result<()> {
+        let answer = format!(
+            "HTTP/1.1 {status} Answer\r\nContent-Type: application/json\r\n\
+             Content-Length: {}\r\nConnection: close\r\n\r\n{json}",
+            json.len()
+        );
+        client.write_all(answer.as_bytes())
+    }
+}
+
 /// Serves one request and closes the connection.
 fn serve(state: &Mutex<State>, target: &str, mut client: &TcpStream) -> io::Result<()> {
-    let mut reader = BufReader::new(client);
-    let lines = reader.by_ref().lines().map_while(Result::ok);
-    let mut head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-    let header = |wanted: &str| {
-        let mut fields = head.iter().filter_map(|line| line.split_once(':'));
-        fields.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
-    };
-    let length = header("content-length").and_then(|length| length.parse().ok());
-    let mut body = Vec::new();
-    reader.take(length.unwrap_or(0)).read_to_end(&mut body)?;
-    let Some(request_line) = head.first() else {
+    let request = HttpRequest::read(client)?;
+    let Some(request_line) = request.head.first() else {
         return Ok(());
     };
-    let refusal = state.lock().unwrap().refusal(request_line, header("authorization"));
+    let refusal = state.lock().unwrap().refusal(request_line, request.header("authorization"));
     if let Some(status) = refusal {
         let body = format!(r#"{{"error_code":{status},"message":"refused by the test proxy"}}"#);
-        let answer = format!(
-            "HTTP/1.1 {status} Refused\r\nContent-Type: application/json\r\n\
-             Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
-            body.len()
-        );
-        return client.write_all(answer.as_bytes());
+        return HttpRequest::answer(client, status, &body);
     }
+    let HttpRequest { mut head, body } = request;
     head.retain(|line| !line.to_ascii_lowercase().starts_with("connection:"));
     let mut server = TcpStream::connect(target)?;
     server.write_all(format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).as_bytes())?;

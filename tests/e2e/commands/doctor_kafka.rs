@@ -1,12 +1,9 @@
 //! What takes three brokers to break is tested beside the rules, in `inspect::doctor::topics`.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-
 use serde_json::json;
 
 use super::support::{Diagnosis, texts};
-use crate::harness::{Kafka, ORDER_CREATED, Port, Postgres, Scenario, order, wait_for};
+use crate::harness::{Acl, Kafka, ORDER_CREATED, Port, Postgres, Scenario, order};
 
 #[test]
 fn doctor_finds_each_flaw_of_the_topics() {
@@ -83,33 +80,6 @@ fn doctor_finds_an_incompatible_schema_and_an_absent_registry() {
     assert_eq!(texts(&diagnosis.0["unseen"], "part"), ["registry"]);
 }
 
-const WRITE: u8 = 4;
-const CREATE: u8 = 5;
-const DESCRIBE: u8 = 8;
-
-/// A topic's first ACL ends the access that everyone had. rdkafka has no call for this, so it is
-/// a CreateAcls request, version 1.
-fn allow_only(kafka: &Kafka, topic: &str, operation: u8) {
-    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-    let header = [&[0, 30, 0, 1, 0, 0, 0, 1][..], &text("test")].concat();
-    let (one_topic, literal, allow) = ([0, 0, 0, 1, 2], 3, 3);
-    let request = [
-        &header[..],
-        &one_topic,
-        &text(topic),
-        &[literal],
-        &text("User:*"),
-        &text("*"),
-        &[operation, allow],
-    ]
-    .concat();
-    let mut broker = TcpStream::connect(kafka.direct_brokers()).unwrap();
-    broker.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).unwrap();
-    let mut answer = [0; 18];
-    broker.read_exact(&mut answer).unwrap();
-    assert_eq!(answer[16..], [0, 0], "the error code");
-}
-
 #[test]
 fn doctor_finds_each_right_that_kafka_withholds() {
     let kafka = Kafka::builder()
@@ -123,12 +93,11 @@ fn doctor_finds_each_right_that_kafka_withholds() {
     let (topic, checkpoint, hidden) =
         (scenario.topic(), scenario.checkpoint_topic(), scenario.topic_of("hidden"));
     scenario.set("bad_events", json!({"topic": hidden}));
-    for (topic, operation) in [(&topic, DESCRIBE), (&checkpoint, WRITE), (&hidden, CREATE)] {
-        allow_only(&scenario.kafka, topic, operation);
+    // A topic's first ACL ends the access that everyone had.
+    for (topic, operation) in [(&topic, "Describe"), (&checkpoint, "Write"), (&hidden, "Create")] {
+        scenario.kafka.allow("*", &Acl::new("topic", topic, false, operation));
     }
-    let diagnosis = wait_for("the ACLs to apply", || {
-        Some(Diagnosis::of(&scenario)).filter(|it| it.0.to_string().contains("see topic"))
-    });
+    let diagnosis = Diagnosis::of(&scenario);
     diagnosis.finds("error", "kafka-rights", &format!("Write on topic {topic}"));
     diagnosis.finds("warning", "kafka-rights", &format!("Read on topic {topic}"));
     diagnosis.finds("warning", "kafka-rights", &format!("DescribeConfigs on topic {topic}"));

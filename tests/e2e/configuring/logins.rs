@@ -2,17 +2,9 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::process::Command;
 
-use openssl::asn1::Asn1Time;
-use openssl::ec::{EcGroup, EcKey};
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::pkey::{PKey, Private};
-use openssl::symm::Cipher;
-use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
-use openssl::x509::{X509, X509Name};
-
-use crate::harness::{Login, Port, Proxy, Relay, Scenario, order};
+use crate::harness::{Identity, Login, Port, Process, Proxy, Relay, Scenario, Version, order};
 
 const PASSWORD: &str = "p@ss:/ w'ö%rd";
 
@@ -95,6 +87,16 @@ fn pg_variables_and_the_password_file_fill_in_the_url() {
 }
 
 #[test]
+fn a_service_fills_in_the_url_ahead_of_the_variables() {
+    let scenario = Scenario::new();
+    let lines = keywords(&scenario, "postgres").replace(' ', "\n");
+    scenario.folder.write(".pg_service.conf", format!("[other]\nport=1\n[shop]\n{lines}\n"));
+    let password = scenario.postgres.password();
+    let variables = [("PGSERVICE", "shop"), ("PGUSER", "nobody"), ("PGPASSWORD", password)];
+    assert_relays(&scenario, &spawn(&scenario, "postgres://", &variables));
+}
+
+#[test]
 fn a_role_without_replication_is_told_so_and_goes_on_once_it_has_it() {
     let scenario = Scenario::new();
     let role = scenario.postgres.create_role(Login::Md5, "pw", "");
@@ -158,40 +160,15 @@ fn dead_hung_and_standby_hosts_are_passed_over_and_not_tried_first_again() {
     assert_eq!(hung.accepted(), tries);
 }
 
-struct Identity {
-    certificate: X509,
-    key: PKey<Private>,
-}
-
-impl Identity {
-    /// Without an issuer it is a CA.
-    fn new(name: &str, issuer: Option<&Identity>) -> Identity {
-        let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap();
-        let key = PKey::from_ec_key(EcKey::generate(&curve).unwrap()).unwrap();
-        let mut subject = X509Name::builder().unwrap();
-        subject.append_entry_by_nid(Nid::COMMONNAME, name).unwrap();
-        let subject = subject.build();
-
-        let mut draft = X509::builder().unwrap();
-        draft.set_version(2).unwrap();
-        draft.set_subject_name(&subject).unwrap();
-        draft.set_issuer_name(issuer.map_or(&subject, |ca| ca.certificate.subject_name())).unwrap();
-        draft.set_pubkey(&key).unwrap();
-        draft.set_not_before(&Asn1Time::from_unix(0).unwrap()).unwrap();
-        draft.set_not_after(&Asn1Time::days_from_now(1).unwrap()).unwrap();
-        let extension = match issuer {
-            None => BasicConstraints::new().critical().ca().build(),
-            Some(_) => {
-                SubjectAlternativeName::new().dns(name).build(&draft.x509v3_context(None, None))
-            }
-        };
-        draft.append_extension(extension.unwrap()).unwrap();
-        draft.sign(issuer.map_or(&key, |ca| &ca.key), MessageDigest::sha384()).unwrap();
-        Identity { certificate: draft.build(), key }
-    }
-
-    fn pem(&self) -> Vec<u8> {
-        self.certificate.to_pem().unwrap()
+/// It is in force after the next reload.
+fn give_certificate(scenario: &Scenario, ca: &Identity, server: &Identity) {
+    let data = scenario.postgres.data_folder();
+    for (name, bytes) in
+        [("server.crt", server.pem()), ("server.key", server.key_pem()), ("ca.pem", ca.pem())]
+    {
+        fs::write(data.join(name), bytes).unwrap();
+        fs::set_permissions(data.join(name), Permissions::from_mode(0o600)).unwrap();
+        chown(data.join(name), Some(data.metadata().unwrap().uid()), None).unwrap();
     }
 }
 
@@ -199,15 +176,8 @@ impl Identity {
 /// Gives that CA, and the connection string of a SCRAM role that may come in by `rule`.
 fn with_tls(rule: &str) -> (Scenario, Identity, String) {
     let scenario = Scenario::with_private_postgres();
-    let ca = Identity::new("ca", None);
-    let server = Identity::new("db.test", Some(&ca));
-    let data = scenario.postgres.data_folder();
-    let key = server.key.private_key_to_pem_pkcs8().unwrap();
-    for (name, bytes) in [("server.crt", server.pem()), ("server.key", key), ("ca.pem", ca.pem())] {
-        fs::write(data.join(name), bytes).unwrap();
-        fs::set_permissions(data.join(name), Permissions::from_mode(0o600)).unwrap();
-        chown(data.join(name), Some(data.metadata().unwrap().uid()), None).unwrap();
-    }
+    let ca = Identity::ca("ca");
+    give_certificate(&scenario, &ca, &ca.issue("db.test"));
     scenario.folder.write("ca.pem", ca.pem());
     scenario.postgres.configure(&[("ssl", "on"), ("ssl_ca_file", "ca.pem")]);
     set_host_rules(&scenario, rule);
@@ -236,6 +206,7 @@ fn each_sslmode_encrypts_as_in_libpq() {
         ("sslmode=disable", false),
         ("sslmode=allow", false),
         ("", true),
+        ("sslrootcert=absent.pem sslcert=absent.pem", true),
         ("sslmode=require channel_binding=require", true),
         ("sslmode=verify-ca sslrootcert=ca.pem", true),
         ("sslmode=verify-full sslrootcert=ca.pem host=db.test", true),
@@ -252,7 +223,7 @@ fn each_sslmode_encrypts_as_in_libpq() {
 fn a_server_that_cannot_prove_who_it_is_gets_no_login() {
     let (scenario, _, url) = with_tls("host all all 127.0.0.1/32 scram-sha-256");
     scenario.postgres.reload(&[("log_connections", "on")]);
-    scenario.folder.write("other.pem", Identity::new("other", None).pem());
+    scenario.folder.write("other.pem", Identity::ca("other").pem());
     let refuses = |parameters: &str, reason, fix| {
         assert_waits(&spawn(&scenario, &format!("{url} {parameters}"), &[]), reason, fix);
     };
@@ -270,13 +241,39 @@ fn a_server_that_cannot_prove_who_it_is_gets_no_login() {
 }
 
 #[test]
+fn an_address_is_verified_as_psql_does() {
+    let (scenario, ca, url) = with_tls("hostssl all all 127.0.0.1/32 scram-sha-256");
+    let url = format!("{url} sslmode=verify-full sslrootcert=ca.pem channel_binding=require");
+    for (certificate, is_good) in [
+        (ca.issue("127.0.0.1"), true),
+        (ca.issue_unlisted("127.0.0.1"), true),
+        (ca.issue("127.0.0.2"), false),
+        (ca.issue_unlisted("127.0.0.2"), false),
+    ] {
+        give_certificate(&scenario, &ca, &certificate);
+        scenario.postgres.reload(&[]);
+        let mut psql = Command::new(Version::V18.program("psql"));
+        psql.current_dir(&*scenario.folder).args(["--no-psqlrc", &url, "--command=SELECT 1"]);
+        assert_eq!(Process::run(&psql).status == 0, is_good);
+        match is_good {
+            true => assert_relays_with_tls(&scenario, &url, true),
+            false => assert_waits(&spawn(&scenario, &url, &[]), "mismatch", "host name"),
+        }
+    }
+}
+
+#[test]
 fn a_client_certificate_logs_in() {
     let (scenario, ca, url) = with_tls("hostssl all all 127.0.0.1/32 cert");
-    let client = Identity::new("relay", Some(&ca));
-    let key = client.key.private_key_to_pem_pkcs8_passphrase(Cipher::aes_128_cbc(), b"open");
-    scenario.folder.write("client.key", key.unwrap());
+    let client = ca.issue("relay");
+    scenario.folder.write("client.key", client.locked_key_pem("open"));
     scenario.folder.write("client.pem", client.pem());
     let url = format!("{url} sslmode=require sslcert=client.pem sslkey=client.key");
     assert_waits(&spawn(&scenario, &url, &[]), "cannot use sslkey", "PEM file");
     assert_relays_with_tls(&scenario, &format!("{url} sslpassword=open"), true);
+
+    let stranger = Identity::ca("other").issue("relay");
+    scenario.folder.write("client.key", stranger.key_pem());
+    scenario.folder.write("client.pem", stranger.pem());
+    assert_waits(&spawn(&scenario, &url, &[]), "TLS failed", "sslcert");
 }

@@ -1,5 +1,6 @@
 //! Kafka clusters.
 
+mod access;
 mod node;
 mod reader;
 mod topics;
@@ -12,20 +13,58 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::metadata::Metadata;
 use rustix::process::Signal;
 
+pub use access::Acl;
 use node::Node;
 pub use reader::{Isolation, Reader, Record};
 
 use super::{Process, Proxy, containers};
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KafkaVersion {
+    V3,
+    V4,
+}
+
+impl KafkaVersion {
+    /// The one that `POSTRIDER_DEV_KAFKA` names.
+    pub fn chosen() -> Self {
+        match std::env::var("POSTRIDER_DEV_KAFKA").as_deref() {
+            Err(_) | Ok("" | "4") => Self::V4,
+            Ok("3") => Self::V3,
+            Ok(other) => panic!("POSTRIDER_DEV_KAFKA is {other}; use 3 or 4"),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Builder {
+    version: KafkaVersion,
     brokers: usize,
     proxied: bool,
     full_speed: bool,
     properties: Vec<(String, String)>,
+    /// Each with its name and its security protocol.
+    listeners: Vec<(String, String)>,
+    java_options: Vec<String>,
 }
 
 impl Builder {
+    pub fn version(mut self, version: KafkaVersion) -> Self {
+        self.version = version;
+        self
+    }
+
+    /// One more listener, at [`Kafka::listener`]. The tests' own clients keep their plain one.
+    pub fn listener(mut self, name: &str, protocol: &str) -> Self {
+        self.listeners.push((name.into(), protocol.into()));
+        self
+    }
+
+    pub fn java_option(mut self, option: &str) -> Self {
+        self.java_options.push(option.into());
+        self
+    }
+
     /// Replication 3 with 2 in sync. The controller is a fourth process, so that the cluster
     /// goes on deciding however many brokers are down.
     pub fn three_brokers(mut self) -> Self {
@@ -84,7 +123,15 @@ impl Kafka {
     }
 
     pub fn builder() -> Builder {
-        Builder { brokers: 1, proxied: false, full_speed: false, properties: Vec::new() }
+        Builder {
+            version: KafkaVersion::chosen(),
+            listeners: Vec::new(),
+            java_options: Vec::new(),
+            brokers: 1,
+            proxied: false,
+            full_speed: false,
+            properties: Vec::new(),
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -101,6 +148,18 @@ impl Kafka {
     /// The bootstrap list that passes no proxy.
     pub fn direct_brokers(&self) -> String {
         self.brokers.iter().map(Node::address).collect::<Vec<_>>().join(",")
+    }
+
+    /// The first broker's address for a listener that was added.
+    pub fn listener(&self, name: &str) -> String {
+        self.brokers[0].added_ports[name].address()
+    }
+
+    /// The codec's number in the first batch of partition 0, as the first broker stored it.
+    pub fn first_batch_codec(&self, topic: &str) -> usize {
+        let segment = format!("data/{topic}-0/00000000000000000000.log");
+        let attributes = std::fs::read(self.brokers[0].folder.join(segment)).unwrap()[22];
+        (attributes & 7).into()
     }
 
     /// Settings for a client of the test's own.

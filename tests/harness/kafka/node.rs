@@ -1,10 +1,11 @@
 //! One Kafka process: its properties, its storage and its JVM.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 use std::sync::OnceLock;
 
-use super::Builder;
+use super::{Builder, KafkaVersion};
 use crate::harness::process::{Kind, Service};
 use crate::harness::{Folder, Port, Process, Proxy, cache, containers, wait_until};
 
@@ -15,7 +16,6 @@ const BOOTSTRAP_SNAPSHOT: &str =
 const PROPERTIES: &str = "
     controller.listener.names=CONTROLLER
     inter.broker.listener.name=DIRECT
-    listener.security.protocol.map=CONTROLLER:PLAINTEXT,DIRECT:PLAINTEXT,PROXIED:PLAINTEXT
     auto.create.topics.enable=false
     offsets.topic.num.partitions=1
     transaction.state.log.num.partitions=1
@@ -38,14 +38,16 @@ pub struct Node {
     pub proxy: Option<Proxy>,
     /// The DIRECT, PROXIED and CONTROLLER listeners.
     ports: [Port; 3],
-    folder: Folder,
+    pub added_ports: BTreeMap<String, Port>,
+    pub folder: Folder,
 }
 
 /// Starts the brokers, and the controller if it is a process of its own.
 pub fn launch(builder: &Builder, in_container: bool) -> (Vec<Node>, Option<Node>) {
     let cluster: String = (0..21).map(|_| fastrand::alphanumeric()).chain(['A']).collect();
-    let mut brokers: Vec<_> = (0..builder.brokers).map(|_| Node::new(builder.proxied)).collect();
-    let mut controller = (builder.brokers > 1).then(|| Node::new(false));
+    let mut brokers: Vec<_> =
+        (0..builder.brokers).map(|_| Node::new(builder.proxied, &builder.listeners)).collect();
+    let mut controller = (builder.brokers > 1).then(|| Node::new(false, &[]));
     let voter = match &controller {
         Some(node) => format!("{CONTROLLER_ID}@{}", node.ports[2].address()),
         None => format!("0@{}", brokers[0].ports[2].address()),
@@ -66,10 +68,12 @@ pub fn launch(builder: &Builder, in_container: bool) -> (Vec<Node>, Option<Node>
 }
 
 impl Node {
-    fn new(proxied: bool) -> Self {
+    fn new(proxied: bool, listeners: &[(String, String)]) -> Self {
         let ports = [(); 3].map(|()| Port::reserve());
         let proxy = proxied.then(|| Proxy::to(&ports[1].address()));
-        Self { service: None, proxy, ports, folder: Folder::new("kafka") }
+        let added_ports =
+            listeners.iter().map(|(name, _)| (name.clone(), Port::reserve())).collect();
+        Self { service: None, proxy, ports, added_ports, folder: Folder::new("kafka") }
     }
 
     pub fn address(&self) -> String {
@@ -102,12 +106,21 @@ impl Node {
         if roles.contains("controller") {
             listen("CONTROLLER", &self.ports[2], self.ports[2].address());
         }
+        for (name, port) in &self.added_ports {
+            listen(name, port, port.address());
+        }
+        let added: String = builder
+            .listeners
+            .iter()
+            .map(|(name, protocol)| format!(",{name}:{protocol}"))
+            .collect();
         let (replicas, in_sync) = (builder.brokers, builder.brokers.min(2));
         let text = format!(
             "{PROPERTIES}
             node.id={id}
             process.roles={roles}
             controller.quorum.voters={voter}
+            listener.security.protocol.map=CONTROLLER:PLAINTEXT,DIRECT:PLAINTEXT,PROXIED:PLAINTEXT{added}
             listeners={}
             advertised.listeners={}
             default.replication.factor={replicas}
@@ -133,10 +146,13 @@ impl Node {
             "data/meta.properties",
             format!("version=1\ncluster.id={cluster}\nnode.id={id}\n"),
         );
-        if builder.brokers == 1 || id == CONTROLLER_ID {
+        // Kafka 3 starts at its newest feature levels without being told.
+        if builder.version == KafkaVersion::V4 && (builder.brokers == 1 || id == CONTROLLER_ID) {
             self.folder.write(BOOTSTRAP_SNAPSHOT, bootstrap_snapshot());
         }
-        let mut java = kafka_jvm(&self.folder, if builder.full_speed { 1024 } else { 384 });
+        let mut java =
+            kafka_jvm(builder.version, &self.folder, if builder.full_speed { 1024 } else { 384 });
+        java.args(&builder.java_options);
         if builder.full_speed {
             java.arg("-XX:TieredStopAtLevel=4");
         }
@@ -147,11 +163,12 @@ impl Node {
     }
 }
 
-fn kafka_jvm(folder: &Folder, heap_megabytes: u32) -> Command {
+fn kafka_jvm(version: KafkaVersion, folder: &Folder, heap_megabytes: u32) -> Command {
     let mut java = cache::java(heap_megabytes);
     java.current_dir(&**folder).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
     java.arg("-Dorg.slf4j.simpleLogger.showDateTime=true");
-    java.arg("-cp").arg(cache::installed("kafka").join("dependency/*"));
+    let part = if version == KafkaVersion::V3 { "kafka-3" } else { "kafka" };
+    java.arg("-cp").arg(cache::installed(part).join("dependency/*"));
     java
 }
 
@@ -166,7 +183,7 @@ fn bootstrap_snapshot() -> &'static [u8] {
             "process.roles=controller\nnode.id=0\ncontroller.quorum.voters=0@127.0.0.1:9093\n\
              controller.listener.names=CONTROLLER\nlisteners=CONTROLLER://127.0.0.1:9093\nlog.dirs=data\n",
         );
-        let mut java = kafka_jvm(&folder, 128);
+        let mut java = kafka_jvm(KafkaVersion::V4, &folder, 128);
         java.args(["kafka.tools.StorageTool", "format", "-c", "server.properties"]);
         Process::run(java.args(["-t", "cG9zdHJpZGVyLXRlc3RzLg"])).success();
         fs::read(folder.join(BOOTSTRAP_SNAPSHOT)).unwrap()

@@ -1,6 +1,7 @@
 //! PostgreSQL servers.
 
 mod database;
+mod pooler;
 mod replica;
 
 use std::fs::{self, File};
@@ -12,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 use rustix::process::Signal;
 
 pub use database::{Database, Lsn};
+pub use pooler::Pooler;
 
 use super::port::Port;
 use super::process::{Kind, Process, Service, UNPRIVILEGED};

@@ -1,0 +1,258 @@
+//! Each feature with exactly the rights that docs/security.md gives it, and no superuser.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::broker::BROKER;
+use super::rights::{self, User, notice_topic};
+use super::{assert_has_no_letter, assert_waits, run, spawn};
+use crate::commands::support::{commit_offset, insert_unseen, texts};
+use crate::harness::{Acl, Relay, Scenario, order, wait_until};
+use crate::letters::letter_fixtures::wait_for_letters;
+use crate::tables::fixtures::{add_tables, following, story, topic_of};
+
+const CUSTOMERS: &str =
+    "CREATE TABLE customers (id int PRIMARY KEY); INSERT INTO customers VALUES (1)";
+
+fn start(scenario: &Scenario, user: &User) -> Relay {
+    let relay = spawn(scenario, &user.login);
+    relay.wait_for_state("streaming");
+    relay
+}
+
+/// Runs a command as a new user with its feature's rights. It must see all that it looks at.
+#[track_caller]
+fn report(scenario: &Scenario, feature: &str, arguments: &[&str]) -> Value {
+    let user = User::with_rights_for(scenario, &[feature]);
+    let report = run(scenario, &user.login, &[arguments, &["--json"]].concat()).success().json();
+    assert!(report["unseen"].as_array().is_none_or(Vec::is_empty), "{report:#}");
+    report
+}
+
+#[track_caller]
+fn assert_has_no_complaint(relay: &Relay) {
+    let log = relay.log();
+    assert_eq!(log.lines().find(|line| line.contains("42501") || line.contains("uthoriz")), None);
+}
+
+#[test]
+fn a_relay_that_creates_nothing_needs_little_and_names_what_it_lacks() {
+    let scenario = BROKER.scenario();
+    scenario.set("bad_events.policy", "stop").set("outbox.existing_rows", "skip");
+    scenario.set("postgres.create", false).run(&["setup"]).success();
+    let user = User::with_rights_for(&scenario, &["run"]);
+    let relay = start(&scenario, &user);
+    scenario.insert(order("key"));
+    scenario.wait_for_records(1);
+    relay.stop();
+    assert_has_no_complaint(&relay);
+
+    scenario.set("delivery", "exactly-once");
+    let diagnosis = || run(&scenario, &user.login, &["doctor", "--json"]).json();
+    assert!(texts(&diagnosis()["findings"], "check").contains(&"transactional-id"));
+    assert_waits(&spawn(&scenario, &user.login), "Kafka transactions", "ACLs");
+    user.add_rights_for(&scenario, &["exactly-once"]);
+    let allowed = diagnosis();
+    assert_eq!(allowed["ok"], true, "{allowed:#}");
+    assert!(allowed["passed"].as_array().unwrap().contains(&"transactional-id".into()));
+
+    // A doctor for another slot sees no leader, and so tries the id while this relay uses it.
+    let relay = start(&scenario, &user);
+    let session = scenario.db.slot_value(&scenario.slot(), "active_pid");
+    let elsewhere = [&user.login[..], &[("POSTRIDER_POSTGRES__SLOT".into(), "other".into())]];
+    let tried = run(&scenario, &elsewhere.concat(), &["doctor", "--json"]).json();
+    assert!(tried["passed"].as_array().unwrap().contains(&"transactional-id".into()));
+    scenario.insert(order("key"));
+    scenario.wait_for_records(2);
+    assert_eq!(scenario.db.slot_value(&scenario.slot(), "active_pid"), session);
+    assert_has_no_complaint(&relay);
+}
+
+#[test]
+fn an_event_waits_for_the_right_to_its_topic_and_is_not_blamed() {
+    let scenario = BROKER.scenario();
+    let topic = format!("withheld.{}", scenario.name);
+    scenario.set("outbox.topic", topic.as_str()).set("kafka.topics.missing_after", "0s");
+    scenario.run(&["setup"]).success();
+    let user = User::with_rights_for(&scenario, &["run", "dead letters"]);
+    let allow =
+        |operation| scenario.kafka.allow(&user.name, &Acl::new("topic", &topic, false, operation));
+    let id = scenario.insert(order("key"));
+    let relay = spawn(&scenario, &user.login);
+    assert_waits(&relay, "does not let this user see", "ACLs");
+    allow("Describe");
+    assert_waits(&relay, "uthorization failed", "ACLs");
+    allow("Write");
+    assert_eq!(scenario.kafka.wait_for_records(&topic, 1)[0].id(), id);
+    assert_has_no_letter(&scenario);
+}
+
+#[test]
+fn a_relay_creates_all_that_it_needs_and_takes_it_away_again() {
+    let scenario = BROKER.scenario();
+    scenario.set("kafka.topics.create", true).set("outbox.existing_rows", "publish");
+    let topic = scenario.topic_of("new");
+    scenario.insert(order("key").with_aggregate_type("new"));
+    let features = ["run", "existing rows", "creating things", "creating topics"];
+    let user = User::with_rights_for(&scenario, &features);
+    let relay = start(&scenario, &user);
+    wait_until("the topic", || scenario.kafka.partitions(&topic) > 0);
+    scenario.kafka.wait_for_records(&topic, 1);
+    relay.stop();
+    assert_has_no_complaint(&relay);
+
+    user.add_rights_for(&scenario, &["teardown"]);
+    run(&scenario, &user.login, &["teardown", "--yes"]).success();
+    assert_eq!(scenario.slot_position(), None);
+    wait_until("the topic to go", || scenario.kafka.partitions(&scenario.checkpoint_topic()) == 0);
+}
+
+#[test]
+fn tables_are_read_and_followed_whoever_keeps_their_publication() {
+    for creates in [false, true] {
+        let scenario = following(BROKER.scenario(), &["customers"], CUSTOMERS);
+        scenario.set("kafka.topics.create", false).set("bad_events.policy", "stop");
+        scenario.kafka.create_topic(&topic_of(&scenario, "customers"), 1);
+        if creates {
+            scenario.kafka.create_topic_with(
+                &scenario.checkpoint_topic(),
+                1,
+                &[("cleanup.policy", "compact")],
+            );
+        } else {
+            scenario.run(&["setup"]).success();
+        }
+        let features = &["run", "tables", "choosing tables"][..2 + usize::from(creates)];
+        let relay = start(&scenario, &User::with_rights_for(&scenario, features));
+        story(&scenario, "customers", 1);
+        scenario.db.execute("INSERT INTO customers VALUES (2)");
+        let told = story(&scenario, "customers", 2);
+        assert_eq!([&told[0][1], &told[1][1]], ["r", "c"]);
+        assert_has_no_complaint(&relay);
+    }
+}
+
+#[test]
+fn retention_and_the_lag_metric_work_with_their_rights() {
+    let scenario = BROKER.scenario();
+    scenario.set("outbox.retention", "2s").set("metrics.consumer_lag", true);
+    scenario.run(&["setup"]).success();
+    commit_offset(&scenario, &scenario.name, 0, 0);
+    let features = ["run", "dead letters", "retention", "consumer lag"];
+    let relay = start(&scenario, &User::with_rights_for(&scenario, &features));
+    scenario.insert(order("key"));
+    wait_until("the row to go", || scenario.db.number("SELECT count(*) FROM outbox") == 0);
+    let group = format!("group=\"{}\"", scenario.name);
+    wait_until("the lag", || relay.get("/metrics").is_some_and(|it| it.text().contains(&group)));
+    assert_has_no_complaint(&relay);
+}
+
+#[test]
+fn each_command_works_for_a_user_with_its_rights_alone() {
+    let scenario = &BROKER.scenario();
+    scenario.set("postgres.create", false).set("bad_events.topic", notice_topic(scenario));
+    scenario.run(&["setup"]).success();
+    let own = User::with_rights_for(scenario, &["run", "dead letters", "notices"]);
+    let relay = start(scenario, &own);
+    let ids = scenario.insert_all(&[order("good"), order("bad").spoiled(), order("bad")]);
+    wait_for_letters(scenario, 2);
+    scenario.kafka.wait_for_records(&notice_topic(scenario), 1);
+    let partition = scenario.wait_for_records(1)[0].partition;
+    commit_offset(scenario, &scenario.name, partition, 1);
+
+    let stranger = User::with_rights_for(scenario, &[]);
+    for arguments in [&["dlq", "list"][..], &["audit"], &["tail", &scenario.topic()]] {
+        assert_ne!(run(scenario, &stranger.login, arguments).status, 0, "{arguments:?}");
+    }
+    let status = report(scenario, "status", &["status"]);
+    assert_eq!(json!([status["state"], status["dead_letters"]]), json!(["streaming", 2]));
+    assert_eq!(status["leader"]["pid"], relay.pid());
+    assert_eq!(texts(&status["consumer_groups"], "group"), [&scenario.name]);
+    let trace = report(scenario, "trace", &["trace", &ids[0]]);
+    assert_eq!(
+        json!([trace["state"], trace["consumer_groups"][0]["passed"]]),
+        json!(["published", true])
+    );
+    assert_eq!(report(scenario, "audit", &["audit"])["counts"]["published"], 1);
+    assert_eq!(
+        report(scenario, "tail", &["tail", "--from-beginning", "--count", "1"])["id"],
+        ids[0]
+    );
+    assert_eq!(texts(&report(scenario, "dlq list", &["dlq", "list"]), "id"), ids[1..]);
+    assert_eq!(report(scenario, "dlq show", &["dlq", "show", &ids[1]])["kind"], "misfit");
+    assert_eq!(
+        report(scenario, "dlq discard", &["dlq", "discard", &ids[1]])[0]["state"],
+        "discarded"
+    );
+    let bad = order("mended").spoiled();
+    let file = scenario.folder.write("payload", order("mended").payload.unwrap());
+    scenario.insert(bad.clone());
+    wait_until("the letter", || scenario.run(&["dlq", "show", &bad.id]).status == 0);
+    let replay = ["dlq", "replay", &bad.id, "--payload", file.to_str().unwrap()];
+    assert_eq!(report(scenario, "dlq replay", &replay)[0]["state"], "replayed");
+    let repairer = User::with_rights_for(scenario, &["resend"]);
+    run(scenario, &repairer.login, &["resend", &ids[0], "--yes"]).success();
+    scenario.wait_for_records(4);
+    assert_has_no_complaint(&relay);
+
+    own.add_rights_for(scenario, &["doctor"]);
+    let diagnosis = run(scenario, &own.login, &["doctor", "--json"]).success().json();
+    let checks = texts(&diagnosis["findings"], "check");
+    assert!(!checks.contains(&"privileges") && !checks.contains(&"kafka-rights"), "{diagnosis:#}");
+
+    insert_unseen(scenario, &[order("lost")]);
+    repairer.add_rights_for(scenario, &["audit"]);
+    let repair = run(scenario, &repairer.login, &["audit", "--repair", "--json"]).success().json();
+    assert_eq!(repair["repair"]["rows"], 1);
+}
+
+/// All that a role may do in the database.
+fn privileges(scenario: &Scenario, role: &str) -> Vec<String> {
+    scenario.db.column(&format!(
+        "SELECT name || ' ' || privilege_type
+         FROM (SELECT oid::regclass::text, relacl FROM pg_class
+               UNION ALL SELECT nspname, nspacl FROM pg_namespace) AS objects (name, acl), aclexplode(acl)
+         WHERE grantee = '{role}'::regrole
+         UNION SELECT 'REPLICATION' FROM pg_roles WHERE rolname = '{role}' AND rolreplication ORDER BY 1"
+    ))
+}
+
+/// Less `Describe`, which comes with `Write`.
+fn printed_acls(script: &str) -> BTreeSet<Acl> {
+    let mut acls = BTreeSet::new();
+    for line in script.lines().filter_map(|line| line.split_once("User:postrider --")) {
+        let (resource, rest) = line.1.split_once(" '").unwrap();
+        let (name, rest) = rest.split_once('\'').unwrap();
+        let operations = rest.split(" --operation ").skip(1).filter(|it| *it != "Describe");
+        acls.extend(operations.map(|it| Acl::new(resource, name, rest.contains("prefixed"), it)));
+    }
+    acls
+}
+
+#[test]
+fn setup_prints_the_rights_that_the_page_lists() {
+    let scenario = Scenario::new();
+    let (printed, listed) = (rights::new_role(&scenario), rights::new_role(&scenario));
+    scenario
+        .set("postgres.url", scenario.db.as_user(&printed, "pw").url())
+        .set("delivery", "exactly-once")
+        .set("outbox.retention", "7d")
+        .set("bad_events.topic", notice_topic(&scenario))
+        .set("kafka.topics.create", true)
+        .set("metrics.consumer_lag", true);
+    scenario.db.execute(CUSTOMERS);
+    add_tables(&scenario, &["/public.cus.*/"]);
+    scenario.set("tables.topic_prefix", "cdc");
+    let script = scenario.run(&["setup", "--print"]).success().stdout;
+    scenario.db.execute(script.split("-- The slot sends").next().unwrap());
+    let features =
+        ["run", "exactly-once", "existing rows", "dead letters", "notices", "retention", "tables"];
+    let mut acls = rights::acls(&scenario, &[&features[..], &["creating topics"]].concat());
+    let for_events = acls.clone().into_iter().filter(|acl| acl.is_prefix);
+    acls.extend(for_events.map(|acl| Acl { name: "cdc.".into(), ..acl }));
+    assert_eq!(printed_acls(&script), acls);
+    rights::grant(&scenario, &listed, &features);
+    scenario.db.execute(&format!("GRANT INSERT, DELETE ON postrider.resends TO {listed}"));
+    assert_eq!(privileges(&scenario, &printed), privileges(&scenario, &listed));
+}

@@ -1,0 +1,71 @@
+//! The main path on the oldest and the newest servers, whichever the other tests run on.
+
+use std::sync::Arc;
+
+use crate::commands::support::{Diagnosis, json};
+use crate::harness::*;
+use crate::letters::letter_fixtures::{mend, wait_for_letters};
+use crate::tables::fixtures::{Fold, add_tables, in_order};
+
+fn holds_on(version: Version, major: i64, kafka: Arc<Kafka>) {
+    let postgres = Postgres::private_with(version, &[]);
+    assert_eq!(postgres.admin().number("SHOW server_version_num") / 10_000, major);
+    for delivery in ["at-least-once", "exactly-once"] {
+        let scenario = Scenario::on(postgres.clone(), kafka.clone());
+        scenario.db.execute(
+            "CREATE TABLE items (id int PRIMARY KEY, version int); INSERT INTO items VALUES (1, 1), (2, 1)",
+        );
+        add_tables(&scenario, &["items"]);
+        let relay = survives_a_kill(scenario.set("delivery", delivery));
+        parks_and_replays_a_bad_event(&scenario);
+        follows_a_table(&scenario);
+        relay.stop();
+        Diagnosis::of(&scenario).has_no_error();
+    }
+}
+
+fn survives_a_kill(scenario: &Scenario) -> Relay {
+    let relay = scenario.start();
+    let writers = scenario.write(Load { rate: 300, ..Load::seeded(3) });
+    writers.wait_for_more(100);
+    relay.kill();
+    writers.wait_for_more(100);
+    let relay = scenario.start();
+    writers.wait_for_more(100);
+    scenario.verify(&writers.finish());
+    relay
+}
+
+fn parks_and_replays_a_bad_event(scenario: &Scenario) {
+    let ids = scenario.insert_all(&[order("bad").spoiled(), order("bad")]);
+    wait_for_letters(scenario, 2);
+    mend(scenario, &ids[0], &[]).success();
+    let records = scenario.records();
+    let replayed = records.iter().filter(|record| record.key_text() == Some("bad"));
+    assert_eq!(replayed.map(Record::id).collect::<Vec<_>>(), ids);
+    assert_eq!(json(scenario, &["trace", &ids[1]], 0)["state"], "published");
+}
+
+fn follows_a_table(scenario: &Scenario) {
+    in_order(scenario, "items", 2);
+    scenario.db.execute(
+        "INSERT INTO items VALUES (3, 1); UPDATE items SET version = 2; DELETE FROM items WHERE id = 2",
+    );
+    scenario.wait_until_caught_up();
+    Fold::of(scenario, "items").assert_equals(&scenario.db, "items");
+}
+
+#[test]
+fn the_main_path_holds_on_postgresql_14_and_kafka_3() {
+    let kafka = Kafka::builder().version(KafkaVersion::V3).start();
+    holds_on(Version::V14, 14, kafka);
+}
+
+#[test]
+fn the_main_path_holds_on_postgresql_18_and_kafka_4() {
+    let kafka = match KafkaVersion::chosen() {
+        KafkaVersion::V4 => Kafka::shared(),
+        KafkaVersion::V3 => Kafka::builder().version(KafkaVersion::V4).start(),
+    };
+    holds_on(Version::V18, 18, kafka);
+}

@@ -1,0 +1,93 @@
+//! ACLs and SCRAM users. rdkafka has no calls for them, so the requests are written out.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use openssl::hash::MessageDigest;
+
+use super::Kafka;
+use crate::harness::wait_until;
+
+const DESCRIBE_ACLS: u16 = 29;
+const CREATE_ACLS: u16 = 30;
+const ALTER_SCRAM_CREDENTIALS: u16 = 51;
+const ALLOW: u8 = 3;
+/// In the order of their codes, which start at 2 and at 3.
+const RESOURCES: [&str; 4] = ["topic", "group", "cluster", "transactional-id"];
+const OPERATIONS: [&str; 8] =
+    ["Read", "Write", "Create", "Delete", "Alter", "Describe", "ClusterAction", "DescribeConfigs"];
+
+/// One right, in the words of `kafka-acls.sh`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Acl {
+    pub resource: String,
+    pub name: String,
+    pub is_prefix: bool,
+    pub operation: String,
+}
+
+impl Acl {
+    pub fn new(resource: &str, name: &str, is_prefix: bool, operation: &str) -> Acl {
+        Acl { resource: resource.into(), name: name.into(), is_prefix, operation: operation.into() }
+    }
+}
+
+impl Kafka {
+    /// Returns once the broker goes by it.
+    pub fn allow(&self, user: &str, acl: &Acl) {
+        let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+        let code = |names: &[&str], name: &str| {
+            names.iter().position(|known| *known == name).expect("a name that Kafka has") as u8
+        };
+        let binding = [
+            &[2 + code(&RESOURCES, &acl.resource)][..],
+            &text(&acl.name),
+            &[if acl.is_prefix { 4 } else { 3 }],
+            &text(&format!("User:{user}")),
+            &text("*"),
+            &[3 + code(&OPERATIONS, &acl.operation), ALLOW],
+        ]
+        .concat();
+        let answer = self.ask(CREATE_ACLS, 1, &[&1u32.to_be_bytes(), &binding[..]].concat());
+        assert_eq!(answer[8..10], [0, 0], "the error code for {acl:?}");
+        wait_until("the ACL to apply", || {
+            self.ask(DESCRIBE_ACLS, 1, &binding).ends_with(&binding[binding.len() - 2..])
+        });
+    }
+
+    /// Sets the password for SCRAM-SHA-256 and SCRAM-SHA-512.
+    pub fn set_scram_password(&self, user: &str, password: &str) {
+        let compact = |bytes: &[u8]| [&[bytes.len() as u8 + 1], bytes].concat();
+        let (salt, rounds) = (b"salt of the tests", 4096);
+        for (mechanism, digest) in [(1, MessageDigest::sha256()), (2, MessageDigest::sha512())] {
+            let mut salted = vec![0; digest.size()];
+            openssl::pkcs5::pbkdf2_hmac(password.as_bytes(), salt, rounds, digest, &mut salted)
+                .unwrap();
+            let (no_tags, no_deletion, one_user) = (0, 1, 2);
+            let request = [
+                &[no_tags, no_deletion, one_user][..],
+                &compact(user.as_bytes()),
+                &[mechanism],
+                &(rounds as u32).to_be_bytes(),
+                &compact(salt),
+                &compact(&salted),
+                &[no_tags, no_tags],
+            ];
+            let answer = self.ask(ALTER_SCRAM_CREDENTIALS, 0, &request.concat());
+            assert_eq!(answer[7 + user.len()..][..2], [0, 0], "the error code");
+        }
+    }
+
+    /// Gives what follows the answer's correlation id.
+    fn ask(&self, key: u16, version: u16, body: &[u8]) -> Vec<u8> {
+        let ids = [0, 0, 0, 1, 0, 0];
+        let request = [&key.to_be_bytes()[..], &version.to_be_bytes(), &ids, body].concat();
+        let mut broker = TcpStream::connect(self.brokers[0].address()).unwrap();
+        broker.write_all(&[&(request.len() as u32).to_be_bytes(), &request[..]].concat()).unwrap();
+        let mut length = [0; 4];
+        broker.read_exact(&mut length).unwrap();
+        let mut answer = vec![0; u32::from_be_bytes(length) as usize];
+        broker.read_exact(&mut answer).unwrap();
+        answer.split_off(4)
+    }
+}

@@ -1,0 +1,40 @@
+//! PgBouncer.
+
+use std::net::TcpStream;
+use std::process::Command;
+
+use super::{Postgres, give_to_server};
+use crate::harness::process::Kind;
+use crate::harness::{Folder, Port, Process, cache};
+
+pub struct Pooler {
+    process: Process,
+    port: Port,
+    folder: Folder,
+}
+
+impl Pooler {
+    /// It takes the superuser's login. `settings` are lines of `pgbouncer.ini`.
+    pub fn before(server: &Postgres, settings: &str) -> Pooler {
+        let (port, folder) = (Port::reserve(), Folder::new("pgbouncer"));
+        let configuration = format!(
+            "[databases]\n* = host=127.0.0.1 port={}\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = md5\nauth_file = users\n{settings}\n",
+            server.port()
+        );
+        give_to_server(&folder);
+        give_to_server(&folder.write("pgbouncer.ini", configuration));
+        give_to_server(&folder.write("users", format!("\"postgres\" \"{}\"\n", server.password())));
+        let installed = cache::installed("pgbouncer");
+        let mut command = Command::new(installed.join("pgbouncer"));
+        command.current_dir(&*folder).env("LD_LIBRARY_PATH", installed).arg("pgbouncer.ini");
+        let process = Process::spawn_as(Kind::Postgres, &command, &folder.join("log"));
+        process.wait_until("PgBouncer to start", || TcpStream::connect(port.address()).is_ok());
+        Pooler { process, port, folder }
+    }
+
+    pub fn address(&self) -> String {
+        self.port.address()
+    }
+}
