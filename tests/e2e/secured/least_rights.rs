@@ -8,7 +8,7 @@ use super::broker::BROKER;
 use super::rights::{self, User, notice_topic};
 use super::{assert_has_no_letter, assert_waits, run, spawn};
 use crate::commands::support::{commit_offset, insert_unseen, texts};
-use crate::harness::{Acl, Relay, Scenario, order, wait_until};
+use crate::harness::{Acl, Event, Relay, Scenario, order, wait_until};
 use crate::letters::letter_fixtures::wait_for_letters;
 use crate::tables::fixtures::{add_tables, following, story, topic_of};
 
@@ -131,6 +131,24 @@ fn tables_are_read_and_followed_whoever_keeps_their_publication() {
         assert_eq!([&told[0][1], &told[1][1]], ["r", "c"]);
         assert_has_no_complaint(&relay);
     }
+}
+
+#[test]
+fn messages_and_an_accepted_gap_need_no_more_than_run() {
+    let scenario = BROKER.scenario();
+    scenario.set("outbox.message_prefix", "outbox").set("bad_events.policy", "stop");
+    scenario.run(&["setup"]).success();
+    let user = User::with_rights_for(&scenario, &["run"]);
+    scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
+    run(&scenario, &user.login, &["accept-gap", "--yes"]).success();
+    let relay = start(&scenario, &user);
+    let Event { id, payload, .. } = order("key");
+    let message = json!({
+        "id": id, "aggregatetype": "order", "aggregateid": "key", "type": "OrderCreated", "payload": payload,
+    });
+    scenario.db.execute(&format!("SELECT pg_logical_emit_message(true, 'outbox', '{message}')"));
+    assert_eq!(scenario.wait_for_records(1)[0].id(), id);
+    assert_has_no_complaint(&relay);
 }
 
 #[test]
