@@ -107,11 +107,12 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         names::identifier(&format!("{}_tables", postgres.slot))
             .map_err(|_| missing("tables.publication", "shop_tables"))
     };
+    let exclude_columns = excluded_columns(values, &include)?;
     Ok(Some(Tables {
         include,
         exclude: choices(values, "tables.exclude", names::table)?.unwrap_or_default(),
         include_columns: choices(values, "tables.include_columns", column)?,
-        exclude_columns: choices(values, "tables.exclude_columns", column)?.unwrap_or_default(),
+        exclude_columns,
         owns_publication: publication.is_none(),
         publication: publication.map_or_else(own_publication, Ok)?,
         topic_prefix: values.parsed("tables.topic_prefix", names::topic)?.unwrap_or(name.into()),
@@ -122,6 +123,26 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         truncates,
         records: table_records::read(values)?,
     }))
+}
+
+/// With its table misspelt, a column would be published though it was meant to stay private.
+fn excluded_columns(
+    values: Values,
+    include: &[Choice<TableName>],
+) -> Result<Vec<Choice<(TableName, String)>>, Fault> {
+    let key = "tables.exclude_columns";
+    let columns = choices(values, key, column)?.unwrap_or_default();
+    let is_stray = |choice: &Choice<(TableName, String)>| match choice {
+        Choice::Name((table, _)) => !include.iter().any(|choice| choice.takes(table)),
+        Choice::Pattern(_) => false,
+    };
+    let Some(index) = columns.iter().position(is_stray) else { return Ok(columns) };
+    let flaw = Flaw {
+        problem: "is of a table that tables.include does not choose".into(),
+        fix: "write schema.table.column, with the table as tables.include has it; or remove it"
+            .into(),
+    };
+    Err(values.item_fault(key, index, flaw))
 }
 
 fn choices<Name>(

@@ -179,6 +179,11 @@ fn each_mistake_names_its_key_and_its_fix() {
         ("outbox.retention = '7'", "not a duration"),
         ("outbox.retention = '7d'\noutbox.columns.created_at = false", "how old a row is"),
         ("[[outbox]]\n[[outbox]]\ntable = 'outbox'", "number 2 names public.outbox a second"),
+        ("tables = { include = 'shop.a', exclude_columns = 'a.b' }", "does not choose"),
+        (
+            "tables = { include = '/a.*/', exclude_columns = 'a.b.c, b.b.c' }",
+            "number 2, that is of",
+        ),
         ("kafka.brokers = 'a:9092 b:9092'", "host:port"),
         ("kafka.topics.partitions = 0", "from 1 to"),
         ("kafka.properties.acks = 1", "can be lost"),
