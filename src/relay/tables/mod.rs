@@ -231,6 +231,11 @@ impl Provision<'_> {
             }
             outcome => outcome?,
         }
-        Survey::take(self.config, self.database).await?.map_or(Ok(Vec::new()), |it| it.verify())
+        let Some(mut mended) = Survey::take(self.config, self.database).await? else {
+            return Ok(Vec::new());
+        };
+        // A table that was created meanwhile cannot be in the publication yet. The next call adds it.
+        mended.chosen.retain(|oid| survey.chosen.contains(oid));
+        mended.verify()
     }
 }
