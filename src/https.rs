@@ -1,7 +1,7 @@
 //! An HTTP client with a private CA and a client certificate, for the registry and for tokens.
 
 use std::error::Error as _;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,7 +9,7 @@ use openssl::pkey::PKey;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, redirect};
 
 use crate::config::{Secret, Tls};
-use crate::model::{Fault, printable};
+use crate::model::{Fault, lock, printable};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -41,7 +41,7 @@ impl Https {
         for (text, secret) in material.iter_mut().zip(self.tls.parts()) {
             *text = secret.map(Secret::reveal).transpose()?;
         }
-        let mut built = self.built.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut built = lock(&self.built);
         if let Some((_, client)) = built.as_ref().filter(|(from, _)| *from == material) {
             return Ok(client.clone());
         }

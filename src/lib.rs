@@ -12,8 +12,9 @@ pub mod encode;
 mod http;
 mod https;
 mod inspect;
-#[doc(hidden)]
-pub mod kafka;
+mod kafka;
+#[cfg(test)]
+mod layers;
 mod maintain;
 #[doc(hidden)]
 pub mod model;

@@ -1,12 +1,12 @@
 //! A typed value as one of Kafka Connect's converters writes it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::inferred::{Inferred, Refusal};
 use crate::config::{Converter, Format, KeyFormat};
 use crate::encode::connect::{Column, Kind, Notation, Pen, Schema};
-use crate::model::{BadEvent, BadKind, Cell, Framing, Written};
+use crate::model::{BadEvent, BadKind, Cell, Framing, Written, lock};
 
 /// Of envelopes, which have one for each route and version.
 const MAX_KEPT_SCHEMAS: usize = 1_000;
@@ -252,7 +252,7 @@ impl Writer {
         key: Option<SchemaKey>,
         schema: impl FnOnce() -> Result<Schema, BadEvent>,
     ) -> Result<Arc<str>, BadEvent> {
-        let mut kept = self.schemas.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.schemas);
         if let Some(text) = key.as_ref().and_then(|key| kept.get(key)) {
             return Ok(text.clone());
         }

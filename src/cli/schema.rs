@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{flags, input, output};
 use crate::config;
 use crate::encode::contracts::{self, Entry, Mode, Report, Selection, Status};
-use crate::encode::text_of;
-use crate::model::{Fault, printable};
+use crate::model::{Fault, printable, text_of};
 
 const LARGEST_SAMPLE_MEBIBYTES: u64 = 256;
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use ::config::{FileFormat, Format, Value, ValueKind};
 
 use super::keys;
-use crate::model::{Fault, printable};
+use crate::model::{Fault, printable, text_of};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -124,17 +124,7 @@ pub fn read_text(path: &Path, source: &str) -> Result<String, Fault> {
         return Err(Fault::config(format!("{source} is larger than 1 MiB"))
             .fix("point --config at a configuration file"));
     }
-    // Windows PowerShell writes UTF-16 unless it is told otherwise.
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd_byte) = bytes.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd_byte.is_empty())
-    };
-    let text = match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.filter(|text| !text.contains('\0'))
+    text_of(bytes)
+        .filter(|text| !text.contains('\0'))
         .ok_or_else(|| Fault::config(format!("{source} is not UTF-8 text")).fix("save it as UTF-8"))
 }

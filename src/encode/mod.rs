@@ -1,9 +1,9 @@
-//! An event becomes a record: schemas, the registry and the payload formats.
+//! An event or a table's change becomes a record: schemas, the registry and the formats.
 
 pub mod avro;
 mod built_in;
-pub mod connect;
-pub mod contracts;
+pub(crate) mod connect;
+pub(crate) mod contracts;
 mod decoder;
 mod encoder;
 mod generated;
@@ -12,20 +12,12 @@ mod registry;
 mod resolver;
 mod schema;
 mod table;
-pub mod template;
+pub(crate) mod template;
 mod watch;
 mod writer;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use decoder::{Decoded, Decoder, Shown};
 pub use encoder::Encoder;
 pub use large::{REFERENCE_HEADER, Reference};
 pub(crate) use registry::Registry;
-pub use schema::text_of;
 pub use table::TableFormat;
-
-/// What these locks guard is a cache, and stays usable whoever panicked.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -12,12 +12,11 @@ use tracing::{info, warn};
 
 use super::built_in::{KEY, WRAPPER, WRAPPER_NAME};
 use super::generated::Candidates;
-use super::lock;
 use super::registry::{Registry, subject};
 use super::schema::{Catalog, Declared, Schema, shape};
 use super::writer::{Query, Writer, Writers, pinned_version};
 use crate::config::{Encoding, SubjectStrategy};
-use crate::model::{BadEvent, BadKind, Failure, Fault, printable};
+use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
 pub const MAX_BINDINGS: usize = 20_000;
 const MAX_DUE_IN_USE: usize = 50;

@@ -10,12 +10,11 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::lock;
 use super::registry::Registry;
 use super::resolver::{OutboxSchemas, Resolver};
 use super::schema::{Catalog, Files};
 use crate::config::{Config, Format};
-use crate::model::{Fault, printable};
+use crate::model::{Fault, lock, printable};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A change counts once two readings this far apart agree, so that half a file is never read.

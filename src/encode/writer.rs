@@ -7,12 +7,11 @@ use schema_registry_converter::schema_registry_common::get_payload;
 use serde_json::Value;
 
 use super::avro::{Plan, write_long};
-use super::lock;
 use super::registry::{Registry, RegistryError, subject, unusable};
 use super::schema::shape::{self, Library};
 use super::schema::{self, Schema};
 use crate::config::{Encoding, SubjectStrategy};
-use crate::model::{BadEvent, BadKind, Failure, printable};
+use crate::model::{BadEvent, BadKind, Failure, lock, printable};
 
 const MAX_SHARED_PLANS: usize = 1_000;
 

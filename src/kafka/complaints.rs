@@ -8,9 +8,8 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
-use super::blocking::lock;
 use super::token_keeper::TokenKeeper;
-use crate::model::Fault;
+use crate::model::{Fault, lock};
 
 pub const GRANT_ACLS: &str = "grant the ACLs that `postrider setup --print` lists";
 

@@ -10,9 +10,8 @@ use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
 use tokio::sync::Notify;
 
-use super::blocking::lock;
 use super::complaints::{Complaints, GRANT_ACLS};
-use crate::model::Fault;
+use crate::model::{Fault, lock};
 
 /// The broker's last word on one record.
 #[derive(Clone, Copy)]

@@ -10,12 +10,11 @@ use std::time::{Duration, SystemTime};
 
 use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
 
-use super::blocking::lock;
 use super::client::Native;
 use super::token::Token;
 use crate::config::{OAuth, TokenSource};
 use crate::https::Https;
-use crate::model::Fault;
+use crate::model::{Fault, lock};
 
 /// A file is read this often.
 const TICK: Duration = Duration::from_secs(1);

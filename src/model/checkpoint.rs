@@ -51,9 +51,9 @@ pub struct Checkpoint {
     pub source: Source,
     /// Everything before this is published or is a dead letter. Zero until the slot exists.
     pub position: Position,
-    /// Tables whose existing rows are still to be published.
+    /// The outboxes whose existing rows are still to be published.
     pub pending_tables: Vec<String>,
-    /// For each table, a mark that changes when the table leaves the publication and returns.
+    /// For each outbox, a mark that changes when its table leaves the publication and returns.
     pub coverage: BTreeMap<String, String>,
     /// Why PostgreSQL cannot decode the WAL that follows.
     pub unreadable: Option<String>,
@@ -82,8 +82,8 @@ impl Checkpoint {
     /// The one that counts among those that different leaders wrote.
     pub fn newest(candidates: impl IntoIterator<Item = Checkpoint>) -> Option<Checkpoint> {
         candidates.into_iter().max_by_key(|checkpoint| {
-            let done_with_tables = checkpoint.pending_tables.is_empty();
-            (checkpoint.term, checkpoint.position, done_with_tables, checkpoint.letter_writes)
+            let done_with_outboxes = checkpoint.pending_tables.is_empty();
+            (checkpoint.term, checkpoint.position, done_with_outboxes, checkpoint.letter_writes)
         })
     }
 

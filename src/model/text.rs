@@ -1,4 +1,18 @@
-//! Users' text inside our messages.
+//! Users' text: reading it from their files, and showing it in our messages.
+
+/// The text of a file in UTF-8, or in UTF-16 with its byte order mark, as PowerShell writes it.
+pub fn text_of(bytes: Vec<u8>) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = rest.as_chunks() else { return None };
+        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+    };
+    match bytes.as_slice() {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
+        _ => String::from_utf8(bytes).ok(),
+    }
+}
 
 /// `text` with everything that could drive a terminal or forge a log line written as an escape.
 pub fn printable(text: &str) -> String {

@@ -1,4 +1,4 @@
-//! Which rows the relay may have passed by. Audits and retention go by this.
+//! Which outbox rows the relay may have passed by. Audits and retention go by this.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unpublished {
-    /// For each table that the relay has met, where its events start. `None` is its first row.
+    /// For each outbox that the relay has met, where its events start. `None` is its first row.
     pub skipped: BTreeMap<String, Option<Cutoff>>,
     /// Any row from before this time may have fallen into a gap.
     pub gap_closed_ms: Option<i64>,

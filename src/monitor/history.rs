@@ -1,9 +1,10 @@
 //! The last minutes, so that the page has its charts from the moment that it is opened.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use crate::model::lock;
 use crate::telemetry::{Facts, Status};
 
 pub const STEP: Duration = Duration::from_secs(2);
@@ -32,7 +33,7 @@ pub struct History(Mutex<Recent>);
 
 impl History {
     pub fn recent(&self) -> Recent {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.0).clone()
     }
 
     pub(super) async fn keep(&self, status: &Status) {
@@ -57,7 +58,7 @@ impl History {
             p99_seconds: quantile(0.99),
             lag_bytes: facts.slot.map(|slot| slot.lag_bytes),
         };
-        let mut recent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recent = lock(&self.0);
         if recent.samples.len() == MOST_SAMPLES {
             recent.samples.pop_front();
         }

@@ -1,27 +1,27 @@
 //! Connections, the replication stream, slots, publications and the catalog.
 
-pub mod backlog;
-pub mod catalog;
-pub mod columns;
-pub mod connect;
+pub(crate) mod backlog;
+pub(crate) mod catalog;
+pub(crate) mod columns;
+pub(crate) mod connect;
 mod database;
-pub mod horizon;
+pub(crate) mod horizon;
 pub mod pgoutput;
-pub mod presence;
-pub mod publication;
+pub(crate) mod presence;
+pub(crate) mod publication;
 mod replication;
-pub mod slot;
+pub(crate) mod slot;
 mod slot_health;
 mod snapshot;
 mod stream;
-pub mod table_catalog;
+pub(crate) mod table_catalog;
 mod table_rows;
-pub mod view;
+pub(crate) mod view;
 mod wire;
 
-pub use database::{Database, Params, is_lock_timeout};
-pub use replication::Replication;
-pub use slot_health::{Holder, SlotHealth};
-pub use snapshot::Snapshot;
-pub use stream::{ChangeStream, HangUp, StreamError};
-pub use table_rows::TableRows;
+pub(crate) use database::{Database, Params, is_lock_timeout};
+pub(crate) use replication::Replication;
+pub(crate) use slot_health::{Holder, SlotHealth};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use stream::{ChangeStream, HangUp, StreamError};
+pub(crate) use table_rows::TableRows;

@@ -1,4 +1,4 @@
-//! Publications, and whether one really sends a table's inserts.
+//! Publications, and whether one really sends an outbox's inserts.
 
 use postgres_protocol::escape::escape_identifier;
 

@@ -1,4 +1,4 @@
-//! Reading the rows that a table held before the slot began.
+//! A view of the database as of one moment, and an outbox's rows in it.
 
 use futures_util::Stream;
 use postgres_protocol::escape::{escape_identifier, escape_literal};

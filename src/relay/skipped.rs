@@ -4,6 +4,7 @@ use crate::config::{Config, ExistingRows};
 use crate::model::{Checkpoint, Cutoff, Fault, Unpublished};
 use crate::postgres::Database;
 use crate::postgres::horizon::Horizon;
+use crate::telemetry::now_ms;
 
 /// `database` is in the new slot's snapshot, if there is one. Without it the cutoff is now, which
 /// may be later than the slot's start: such rows are published, and only never removed.
@@ -39,7 +40,7 @@ fn note_left_out(config: &Config, unpublished: &mut Unpublished) {
                 "{table} is an outbox again. Rows written while it was not may be missing from \
                  Kafka: `postrider audit` finds them, and --repair sends them"
             );
-            unpublished.close_gap(jiff::Timestamp::now().as_millisecond());
+            unpublished.close_gap(now_ms());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use serde_json::{Map, Value};
@@ -16,7 +16,7 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
 use super::allowance::Allowance;
-use crate::model::{Fault, printable};
+use crate::model::{Fault, lock, printable};
 
 /// For changes of state, which are thinned out where they are made.
 pub(super) const STATE_TARGET: &str = "postrider::state";
@@ -54,7 +54,7 @@ impl Lines {
             return Some(0);
         }
         let now = Instant::now();
-        let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sources = lock(&self.sources);
         let (allowance, left_out) =
             sources.entry(metadata.callsite()).or_insert_with(|| (Allowance::new(now), 0));
         if allowance.take(now) {

@@ -1,6 +1,6 @@
 //! Where the relay stands, for the log and for whoever asks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
@@ -9,7 +9,7 @@ use super::flow::Flow;
 use super::span::Span;
 use super::state::{Journal, State};
 use super::tally::{Tally, TopicLabel, TopicNames, Volume};
-use crate::model::{Fault, Side};
+use crate::model::{Fault, Side, lock};
 
 const READY_WITHOUT_FLOW: Duration = Duration::from_secs(30);
 /// Nothing on the relay's thread runs for long without giving way.
@@ -107,10 +107,6 @@ impl Default for Status {
     fn default() -> Self {
         Status::new(None)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Status {

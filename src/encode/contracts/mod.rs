@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use super::registry::Mode;
 use crate::model::Fault;
 pub use review::{check, register};
-pub use sample::{Validation, validate};
+pub use sample::validate;
 
 /// Narrows a check or a registration. An empty list leaves it open.
 #[derive(Default)]

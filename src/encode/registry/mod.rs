@@ -16,11 +16,10 @@ pub use http::RegistryError;
 use http::{Http, segment};
 pub use mode::Mode;
 
-use super::lock;
 use super::schema::Schema;
 use super::schema::shape::{self, Library};
 use crate::config::{self, Config};
-use crate::model::{Fault, printable};
+use crate::model::{Fault, lock, printable};
 
 const MAX_REFERENCES: usize = 500;
 /// How far back a subject is searched for a schema that was registered in other words.

@@ -15,7 +15,7 @@ pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String 
     })
 }
 
-/// Whatever the strategy: an outbox's key has no record to be named after.
+/// Whatever the strategy, which is for values: an outbox's key has no record to be named after.
 pub fn of_key(topic: &str) -> String {
     name(Naming::TopicNameStrategy(topic.into(), true))
 }

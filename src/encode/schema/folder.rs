@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::model::{Fault, printable};
+use crate::model::{Fault, printable, text_of};
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_TOTAL_BYTES: u64 = 16 << 20;
@@ -69,20 +69,6 @@ fn read_file(path: &Path, room: &mut u64) -> io::Result<String> {
     let text = text_of(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
     // Some registries take other line ends for another schema, and checkouts differ in them.
     Ok(text.replace("\r\n", "\n").trim().to_owned())
-}
-
-/// The text of a file in UTF-8, or in UTF-16 with its byte order mark, as PowerShell writes it.
-pub fn text_of(bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = rest.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-    };
-    match bytes.as_slice() {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => String::from_utf8(bytes).ok(),
-    }
 }
 
 #[cfg(test)]

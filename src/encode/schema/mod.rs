@@ -6,12 +6,13 @@ mod folder;
 pub mod shape;
 
 pub use catalog::{Catalog, Declared};
-pub use folder::{Files, text_of};
+pub use folder::Files;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::avro::Plan;
-use std::sync::Arc;
 
 /// A schema that needs no other, ready to be registered and to encode with.
 pub struct Schema {

@@ -12,7 +12,7 @@ mod tls;
 mod window;
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -27,7 +27,7 @@ pub use stream::Stream;
 use target::{Host, Target};
 
 use crate::config;
-use crate::model::{Fault, FaultKind};
+use crate::model::{Fault, FaultKind, lock};
 
 /// The text form of a value depends on these, and a database or a role may have its own defaults.
 const PINNED_SETTINGS: [(&str, &str); 9] = [
@@ -88,7 +88,7 @@ impl Connector {
     /// Connects to the first host that is a writable primary.
     pub async fn sql(&self) -> Result<Sql, Fault> {
         let target = self.target()?;
-        let last_good = self.last_good_host.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let last_good = lock(&self.last_good_host).clone();
         let mut hosts = target.hosts.clone();
         hosts.sort_by_key(|host| Some(host) != last_good.as_ref());
 
@@ -96,8 +96,7 @@ impl Connector {
         for host in hosts {
             match primary_at(&target, &host).await {
                 Ok(sql) => {
-                    *self.last_good_host.lock().unwrap_or_else(PoisonError::into_inner) =
-                        Some(host);
+                    *lock(&self.last_good_host) = Some(host);
                     return Ok(sql);
                 }
                 Err(refusal) => refusals.push((host, refusal)),
