@@ -10,6 +10,8 @@ use crate::model::{BadEvent, BadKind, Cell, Framing, Written, lock};
 
 /// Of envelopes, which have one for each route and version.
 const MAX_KEPT_SCHEMAS: usize = 1_000;
+/// An envelope's name holds a row's route, which may be of any length.
+const MAX_KEPT_NAME_BYTES: usize = 1_000;
 
 /// What is wrong with a value. It completes "column … ".
 pub type Problem = String;
@@ -263,7 +265,22 @@ impl Writer {
         if kept.len() >= MAX_KEPT_SCHEMAS {
             kept.clear();
         }
+        let key = key.filter(|(name, _)| name.len() <= MAX_KEPT_NAME_BYTES);
         kept.extend(key.map(|key| (key, text.clone())));
         Ok(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_schema_of_a_huge_route_is_not_kept() {
+        let writer = Writer::for_values(Format::JsonWithSchema, false);
+        for name in ["order".into(), "x".repeat(MAX_KEPT_NAME_BYTES + 1)] {
+            writer.envelope(Envelope { name, version: None, fields: Vec::new() }).unwrap();
+        }
+        assert_eq!(writer.schemas.lock().unwrap().len(), 1);
     }
 }

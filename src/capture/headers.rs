@@ -8,6 +8,8 @@ const RESERVED_PREFIX: &str = "postrider.";
 const NO_OBJECT: &str = "is not a JSON object of up to a million members";
 /// The headers of W3C's trace context and baggage.
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
+/// Several times what W3C allows those. Reading properties takes much time and memory for a byte.
+const MAX_TRACE_BYTES: usize = 64 << 10;
 
 /// Appends each member in its order: a string as its text, null as a null header, and anything
 /// else as JSON. The error completes "column … ".
@@ -28,6 +30,9 @@ pub fn append<'a>(object: &'a str, headers: &mut Vec<Header<'a>>) -> Result<(), 
 
 /// The same for a trace's context, written as Java properties.
 pub fn append_trace(properties: &str, headers: &mut Vec<Header<'_>>) -> Result<(), &'static str> {
+    if properties.len() > MAX_TRACE_BYTES {
+        return Err("has over 64 KiB, which is too much for a trace's context");
+    }
     let mut properties = java_properties::read(properties.as_bytes())
         .map_err(|_| "is not in the format of Java properties")?;
     headers.extend(TRACE_HEADERS.into_iter().filter_map(|name| {
@@ -50,6 +55,15 @@ mod tests {
             found,
             [("z", Some("a\nb")), ("n", Some("1.10")), ("o", object), ("none", None)]
         );
+    }
+
+    #[test]
+    fn a_traces_context_is_bounded() {
+        let mut headers = Vec::new();
+        let context = format!("traceparent=1{}", "\n".repeat(MAX_TRACE_BYTES));
+        assert!(append_trace(&context, &mut headers).is_err());
+        assert_eq!(append_trace(&context[..MAX_TRACE_BYTES], &mut headers), Ok(()));
+        assert_eq!(headers[0].value.as_deref(), Some("1"));
     }
 
     #[test]

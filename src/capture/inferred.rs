@@ -89,8 +89,8 @@ pub struct Inferred<'a> {
 
 impl<'a> Inferred<'a> {
     /// `json` is one valid value. `None` if it tells no type and is not kept.
-    pub fn new(json: &'a str, keeps: Keeps) -> Result<Option<Inferred<'a>>, Refusal> {
-        let node = Node::parse(json, 0, &mut 0)?;
+    pub fn new(mut json: &'a str, keeps: Keeps) -> Result<Option<Inferred<'a>>, Refusal> {
+        let node = Node::parse(&mut json, 0, &mut 0)?;
         match node.infer(keeps)? {
             Some(of_type) if !node.fits(&of_type) => Err(Refusal::Untyped),
             of_type => Ok(of_type.map(|of_type| Inferred { node, of_type })),
@@ -128,40 +128,39 @@ impl<'a> Inferred<'a> {
     }
 }
 
+fn deeper(depth: usize) -> Result<usize, Refusal> {
+    (depth < MAX_DEPTH).then_some(depth + 1).ok_or(Refusal::Beyond("nests deeper than 128 levels"))
+}
+
 impl<'a> Node<'a> {
-    /// `values` counts those of the whole document.
-    fn parse(json: &'a str, depth: usize, values: &mut usize) -> Result<Node<'a>, Refusal> {
-        let mut count = |more: usize| {
-            *values += more;
-            if *values > json::MAX_VALUES { Err(UNREADABLE) } else { Ok(()) }
-        };
-        Ok(match json.as_bytes().first() {
-            Some(b'{' | b'[') if depth == MAX_DEPTH => {
-                return Err(Refusal::Beyond("nests deeper than 128 levels"));
-            }
-            Some(b'{') => {
-                let mut members = Named::new();
-                let listed = json::members(json).ok_or(UNREADABLE)?;
-                count(listed.len())?;
-                for (name, value) in listed {
-                    let value = Node::parse(value, depth + 1, values)?;
-                    match members.place(&name) {
-                        Some(place) => members.entries[place].1 = value,
-                        None => members.push(name, value),
-                    }
+    /// Takes the next value off valid JSON. It reads each byte once, since a reading for each level
+    /// could outlast the walsender's patience. `values` counts those of the whole document.
+    fn parse(rest: &mut &'a str, depth: usize, values: &mut usize) -> Result<Node<'a>, Refusal> {
+        if *values > json::MAX_VALUES {
+            return Err(UNREADABLE);
+        }
+        *values += 1;
+        if json::take_bracket(rest, '{') {
+            let (mut members, depth) = (Named::new(), deeper(depth)?);
+            while !json::take_bracket(rest, '}') {
+                let name = json::take_value(rest).and_then(json::string).ok_or(UNREADABLE)?;
+                let value = Node::parse(rest, depth, values)?;
+                match members.place(&name) {
+                    Some(place) => members.entries[place].1 = value,
+                    None => members.push(name, value),
                 }
-                Node::Object(members)
             }
-            Some(b'[') => {
-                let elements = json::elements(json).ok_or(UNREADABLE)?;
-                count(elements.len())?;
-                Node::Array(
-                    elements
-                        .iter()
-                        .map(|it| Node::parse(it, depth + 1, values))
-                        .collect::<Result<_, _>>()?,
-                )
+            return Ok(Node::Object(members));
+        }
+        if json::take_bracket(rest, '[') {
+            let (mut elements, depth) = (Vec::new(), deeper(depth)?);
+            while !json::take_bracket(rest, ']') {
+                elements.push(Node::parse(rest, depth, values)?);
             }
+            return Ok(Node::Array(elements));
+        }
+        let json = json::take_value(rest).ok_or(UNREADABLE)?;
+        Ok(match json.as_bytes().first() {
             Some(b'"') => Node::String(json::string(json).ok_or(UNREADABLE)?),
             Some(b'n') => Node::Null,
             Some(b't') => Node::Boolean(true),
@@ -348,6 +347,29 @@ mod tests {
             let json = format!(r#"{{"a":1{rest},"a":2}}"#);
             assert_eq!(expanded(&json).unwrap(), format!(r#"{{"a":2{rest}}}"#));
         }
+    }
+
+    #[test]
+    fn spacing_goes_and_punctuation_in_strings_stays() {
+        let json =
+            "{ \"]\" :\t[ \":\" ,\r\n\",}\" ] , \"\":{ } ,\"n\" : [ [-1] , [ 2 ] ],\"t\":true}";
+        assert_eq!(expanded(json).unwrap(), r#"{"]":[":",",}"],"":{},"n":[[-1],[2]],"t":true}"#);
+    }
+
+    /// A reading for each level would take a hundred times as long.
+    #[test]
+    fn deep_text_is_read_about_as_fast_as_shallow() {
+        let text = r"\n".repeat(1 << 18);
+        let time = |depth| {
+            let json = format!("{}\"{text}\"{}", "[".repeat(depth), "]".repeat(depth));
+            let once = |_| {
+                let start = std::time::Instant::now();
+                assert!(Inferred::new(&json, Keeps::default()).is_ok());
+                start.elapsed()
+            };
+            (0..5).map(once).min().unwrap()
+        };
+        assert!(time(MAX_DEPTH) < 15 * time(1));
     }
 
     #[test]

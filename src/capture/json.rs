@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// Of one object or array. Each takes up many times more in memory than as text.
+/// Of one document. Each takes up many times more in memory than as text.
 pub const MAX_VALUES: usize = 1_000_000;
 
 /// A member's name, and its value as it is written.
@@ -24,14 +24,21 @@ pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
     reader.end().ok().map(|()| members)
 }
 
-pub fn elements(json: &str) -> Option<Vec<&str>> {
-    serde_json::Deserializer::from_str(json).deserialize_seq(Elements).ok()
-}
-
 /// The value that `text` starts with.
 pub fn first_value(text: &str) -> Option<&str> {
     let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text));
     value.ok().map(RawValue::get)
+}
+
+/// Moves on to the next token of valid JSON, and past it if it is `bracket`.
+pub fn take_bracket(rest: &mut &str, bracket: char) -> bool {
+    *rest = rest.trim_start_matches([',', ':', ' ', '\t', '\n', '\r']);
+    rest.strip_prefix(bracket).map(|after| *rest = after).is_some()
+}
+
+/// Moves past the value that `rest` starts with, which has no space before it.
+pub fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    first_value(rest).inspect(|value| *rest = &rest[value.len()..])
 }
 
 /// What a string spells. `None` if it has half a surrogate pair, or is no string.
@@ -61,31 +68,11 @@ impl<'a> Visitor<'a> for Members {
     fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut members = Vec::new();
         while let Some((Text(name), value)) = object.next_entry::<_, &RawValue>()? {
-            push(&mut members, (name, value.get()))?;
+            if members.len() == MAX_VALUES {
+                return Err(A::Error::custom("too many members"));
+            }
+            members.push((name, value.get()));
         }
         Ok(members)
     }
-}
-
-struct Elements;
-
-impl<'a> Visitor<'a> for Elements {
-    type Value = Vec<&'a str>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<Self::Value, A::Error> {
-        let mut elements = Vec::new();
-        while let Some(element) = array.next_element::<&RawValue>()? {
-            push(&mut elements, element.get())?;
-        }
-        Ok(elements)
-    }
-}
-
-fn push<T, E: Error>(values: &mut Vec<T>, value: T) -> Result<(), E> {
-    values.push(value);
-    if values.len() > MAX_VALUES { Err(E::custom("too many values")) } else { Ok(()) }
 }

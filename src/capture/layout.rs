@@ -177,15 +177,14 @@ impl Layout {
 
     pub fn capture<'a>(&'a self, row: &Row<'a>, origin: Origin<'_>) -> Captured<'a> {
         let mut captured = self.assemble(row, self.payload_in(row), origin);
-        if let Some(router) = &self.router {
-            router.convert(
-                self,
-                row,
-                |place| Ok(Some(router.of_cell(place, row[place]))),
-                &mut captured,
-            );
-        }
+        self.convert(row, &mut captured);
         captured
+    }
+
+    fn convert<'a>(&'a self, row: &Row<'_>, captured: &mut Captured<'a>) {
+        if let Some(router) = &self.router {
+            router.convert(self, row, |at| Ok(Some(router.of_cell(at, row[at]))), captured);
+        }
     }
 
     /// For a row whose payload was kept apart, as [`Event::payload`] had it.
@@ -196,19 +195,19 @@ impl Layout {
         origin: Origin<'_>,
     ) -> Captured<'a> {
         let mut captured = self.assemble(row, payload.map(Cow::Borrowed), origin);
-        if let Some(router) = &self.router {
-            let text =
-                self.payload.zip(payload).map(|(place, bytes)| router.cell_text(place, bytes));
-            let datum = |place| {
-                let cell = match &text {
-                    Some(text) if Some(place) == self.payload => {
-                        Some(text.as_deref().map_err(|it| *it)?)
-                    }
-                    _ => row[place],
-                };
-                Ok(Some(router.of_cell(place, cell)))
-            };
-            router.convert(self, row, datum, &mut captured);
+        let (Some(router), Some(place), Some(bytes)) = (&self.router, self.payload, payload) else {
+            self.convert(row, &mut captured);
+            return captured;
+        };
+        match router.cell_text(place, bytes) {
+            Ok(text) => {
+                let mut whole = row.to_vec();
+                whole[place] = Some(&text);
+                self.convert(&whole, &mut captured);
+            }
+            Err(problem) => {
+                captured.flaw.get_or_insert_with(|| self.flaw(BadKind::InvalidRow, place, problem));
+            }
         }
         captured
     }

@@ -16,31 +16,35 @@ pub struct Message<'a> {
     /// For each column of the layout, the member as it is written.
     members: Vec<Option<Cow<'a, str>>>,
     row: Vec<Option<Cow<'a, str>>>,
-    flaw: Option<String>,
+    is_object: bool,
 }
 
 impl<'a> Message<'a> {
     pub fn read(layout: &Layout, content: &'a [u8]) -> Message<'a> {
         let columns = &layout.relation.columns;
         let empty = vec![None; columns.len()];
-        let mut message = Message { content, members: empty.clone(), row: empty, flaw: None };
-        let Some(members) = simdutf8::basic::from_utf8(content).ok().and_then(json::members) else {
-            message.flaw = Some(
-                "the message is not a JSON object in UTF-8, of up to a million members".into(),
-            );
-            return message;
-        };
-        for (name, value) in members {
-            let Some(place) = place(&layout.relation, &name) else {
-                continue;
-            };
+        let members = simdutf8::basic::from_utf8(content).ok().and_then(json::members);
+        let is_object = members.is_some();
+        let mut message = Message { content, members: empty.clone(), row: empty, is_object };
+        for (name, value) in members.into_iter().flatten() {
+            let Some(place) = place(&layout.relation, &name) else { continue };
             message.members[place] = Some(value.into());
-            match json::as_text(value) {
-                Some(text) => message.row[place] = text,
-                None => message.flaw = Some(format!("member {name} has half a surrogate pair")),
-            }
+            message.row[place] = json::as_text(value).flatten();
         }
         message
+    }
+
+    /// It goes by the members as they stand, since a correction may have mended one.
+    fn flaw(&self, layout: &Layout) -> Option<String> {
+        if !self.is_object {
+            return Some(
+                "the message is not a JSON object in UTF-8, of up to a million members".into(),
+            );
+        }
+        let place = self.members.iter().zip(&self.row).position(|(member, text)| {
+            text.is_none() && member.as_deref().is_some_and(|json| json.starts_with('"'))
+        })?;
+        Some(format!("member {} has half a surrogate pair", layout.relation.columns[place].name))
     }
 
     /// With other text in these members. Each is a string, unless a number replaces a number.
@@ -87,7 +91,7 @@ impl Layout {
                 None => format!("the message has no member {name}"),
             }
         });
-        if let Some(reason) = &message.flaw {
+        if let Some(reason) = message.flaw(self) {
             captured.flaw = Some(BadEvent::new(BadKind::InvalidJson, reason));
         } else if let Some(reason) = absent {
             captured.flaw = Some(BadEvent::new(BadKind::InvalidRow, reason));

@@ -8,6 +8,8 @@ use super::tables::MAX_PATTERN_BYTES;
 use super::values::{Flaw, flaw};
 
 const POSIX_CLASSES: [&str; 7] = ["Lower", "Upper", "Alpha", "Digit", "Alnum", "Punct", "XDigit"];
+/// Finding a pattern's groups is slow, and a message may hold a value of a gigabyte.
+const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
@@ -120,11 +122,13 @@ impl Rewrite {
         Ok(Rewrite { pattern, replacement })
     }
 
-    /// A value that the pattern does not match as a whole stays as it is.
+    /// A value that the pattern does not match as a whole stays as it is, and so does one that is
+    /// far too long for a topic.
     pub fn apply<'a>(&self, value: &'a str) -> Cow<'a, str> {
         let bytes = value.as_bytes();
         let Pattern { whole, first } = &self.pattern;
-        let Some(groups) = whole.is_match(bytes).then(|| first.captures(bytes)).flatten() else {
+        let is_match = bytes.len() <= MAX_VALUE_BYTES && whole.is_match(bytes);
+        let Some(groups) = is_match.then(|| first.captures(bytes)).flatten() else {
             return value.into();
         };
         let found = groups.get(0).map_or(0..0, |found| found.range());
@@ -179,6 +183,13 @@ mod tests {
         ] {
             assert_eq!(rewrite(pattern, replacement).unwrap().apply(value), expected, "{pattern}");
         }
+    }
+
+    #[test]
+    fn a_huge_value_is_not_searched() {
+        let (rewrite, huge) = (rewrite("(a)a*", "$1").unwrap(), "a".repeat(MAX_VALUE_BYTES + 1));
+        assert_eq!(rewrite.apply(&huge[1..]), "a");
+        assert!(rewrite.apply(&huge) == huge);
     }
 
     #[test]

@@ -79,9 +79,18 @@ impl Tables {
 
     /// A character that no topic may have becomes `_`.
     pub fn topic(&self, table: &TableName) -> String {
+        self.topic_characters(table).collect()
+    }
+
+    pub fn is_topic_of(&self, table: &TableName, topic: &str) -> bool {
+        self.topic_characters(table).eq(topic.chars())
+    }
+
+    fn topic_characters<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = char> {
         let legal =
             |it: char| if it.is_ascii_alphanumeric() || ".-".contains(it) { it } else { '_' };
-        format!("{}.{table}", self.topic_prefix).chars().map(legal).collect()
+        let parts: [&str; 5] = [&self.topic_prefix, ".", &table.schema, ".", &table.name];
+        parts.into_iter().flat_map(str::chars).map(legal)
     }
 }
 

@@ -60,8 +60,9 @@ impl NewLetter {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        // The id, the key and the type are each in `columns` as well.
-        2 * self.columns.len() + self.payload.as_ref().map_or(0, Vec::len) + self.reason.len()
+        let texts = [&self.event_id, &self.topic, &self.columns, &self.reason];
+        let texts = texts.into_iter().chain(&self.key).chain(&self.event_type);
+        texts.map(String::len).sum::<usize>() + self.payload.as_ref().map_or(0, Vec::len)
     }
 }
 

@@ -4,6 +4,7 @@ use super::publishing::{Content, Parcel};
 use super::{Halt, Session};
 use crate::capture::{Captured, Layout, Message, Origin};
 use crate::config::Config;
+use crate::model::{BadEvent, BadKind};
 use crate::relay::suspects::Subject;
 
 /// One for each outbox of messages.
@@ -28,10 +29,32 @@ impl Session<'_> {
             return Ok(());
         };
         let message = Message::read(layout, content);
-        let Captured { event, flaw } = layout.capture_message(&message, origin);
+        let Captured { event, flaw } = self.capture_message(layout, &message, origin);
         let (commit_time_ms, subject) = (origin.commit_time_ms, Subject::Change(origin.position));
         // A letter keeps the message itself, and needs no row.
         let content = Content::Row { layout, row: &[] };
         self.deliver(&Parcel { event, flaw, content, commit_time_ms, subject }).await
+    }
+
+    /// Any role may write a message, so none may pass for a table's change or for a notice.
+    pub(super) fn capture_message<'m>(
+        &self,
+        layout: &'m Layout,
+        message: &'m Message<'_>,
+        origin: Origin<'_>,
+    ) -> Captured<'m> {
+        let mut captured = layout.capture_message(message, origin);
+        let (config, topic) = (&self.relay.config, &*captured.event.topic);
+        let is_of_table = config.tables.as_ref().is_some_and(|tables| {
+            self.table_work.chosen.iter().any(|table| tables.is_topic_of(&table.name, topic))
+        });
+        if is_of_table || config.bad_events.topic.as_deref() == Some(topic) {
+            let use_of_it = if is_of_table { "a table's changes" } else { "dead letters' notices" };
+            let reason = format!("topic {topic} is kept for {use_of_it}");
+            captured.flaw = Some(BadEvent::new(BadKind::InvalidTopic, reason));
+            // A letter in that topic would hold up the table's changes.
+            captured.event.topic = "".into();
+        }
+        captured
     }
 }

@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
             layout = Layout::for_messages(index, outbox);
             message = Message::read(&layout, payload.unwrap_or_default())
                 .corrected(&layout, &letter.columns);
-            layout.capture_message(&message, origin)
+            self.capture_message(&layout, &message, origin)
         } else {
             let payload_column = outbox.columns.payload.as_ref().map(|column| column.name.as_str());
             let relation;

@@ -20,6 +20,11 @@ enum Stage {
 
 impl Switch {
     pub fn between(now: &Reading, wanted: Reading) -> Option<Switch> {
+        // Messages that are passed meanwhile are lost, so they do not wait for a publication.
+        let wanted = match wanted.messages && !now.messages {
+            true => Reading { messages: true, ..now.clone() },
+            false => wanted,
+        };
         let is_joined = wanted.publications.iter().any(|name| !now.publications.contains(name));
         let stage = if is_joined { Stage::Start } else { Stage::AwaitingStream(Lsn(0)) };
         (*now != wanted).then_some(Switch { wanted, stage })
@@ -58,7 +63,7 @@ impl Session<'_> {
         }
         let wanted = wanted.clone();
         self.settle().await?;
-        if !self.checkpoint.source.reading.tables {
+        if wanted.tables && !self.checkpoint.source.reading.tables {
             self.take_up(self.table_work.chosen.clone(), Occasion::Beginning);
         }
         self.checkpoint.source.reading = wanted;

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::letters;
 use crate::harness::{Kafka, Postgres, Record, Relay, Scenario, Version, order, wait_until};
+use crate::tables::fixtures::add_tables;
 
 pub const EMIT_EVENT: &str = include_str!("../../../migrations/emit_event.sql");
 
@@ -95,10 +96,11 @@ fn content_of_another_shape_is_a_dead_letter_that_is_kept_whole_and_can_be_mende
     let _relay = scenario.start();
     assert_eq!(scenario.run(&["dlq", "replay", first]).status, 1);
     scenario.run(&["dlq", "replay", "a", "--set", "aggregateid=held"]).success();
+    scenario.run(&["dlq", "replay", "c", "--set", "aggregateid=whole"]).success();
     let mended = event(r#""id":"d","aggregateid":"held","payload":{"a": 1}"#);
     let replay = scenario.command(&["dlq", "replay", "d", "--payload", "-"]);
     Relay::run(&replay, mended.trim_matches('\'')).success();
-    let mut records = scenario.wait_for_records(4);
+    let mut records = scenario.wait_for_records(5);
     records.retain(|record| record.key_text() == Some("held"));
     assert_eq!(values(&records), [Some("1"), Some(r#"{"a": 1}"#), Some("2")]);
 }
@@ -158,6 +160,41 @@ fn messages_and_rows_keep_one_order_and_arrive_once_across_takeovers() {
     assert!(audit.stderr.contains("leaves out the outboxes of messages"), "{audit:?}");
     let audit = audit.json();
     assert_eq!((&audit["rows"], &audit["counts"]["published"]), (&json!(600), &json!(600)));
+}
+
+#[test]
+fn messages_that_are_taken_up_with_tables_are_not_passed_and_cannot_pass_for_changes() {
+    let scenario = Scenario::new();
+    scenario.db.execute(&format!(
+        "{EMIT_EVENT}; CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1)"
+    ));
+    let relay = scenario.start();
+    scenario.wait_until_caught_up();
+    relay.stop();
+    let id = emit(&scenario, "k", "'1'");
+    let topic = scenario.topic_of("{aggregatetype}");
+    let outboxes = json!([{"message_prefix": "outbox", "topic": topic}, {"topic": topic}]);
+    scenario.set("outbox", outboxes).set("encoding.format", "json");
+    scenario.set("tables.topic_prefix", scenario.topic_of("cdc"));
+    scenario.set("bad_events.topic", scenario.topic_of("notices"));
+    add_tables(&scenario, &["items"]);
+    let _relay = scenario.start();
+    assert_eq!(scenario.wait_for_records(1)[0].id(), id);
+
+    let items = scenario.topic_of("cdc.public.items");
+    wait_until("the table's topic", || scenario.kafka.topics().contains(&items));
+    scenario.kafka.wait_for_records(&items, 1);
+    scenario.db.execute(
+        r#"SELECT emit_event('cdc.public.items', '{"id":1}', 't', '{"op":"d"}');
+           SELECT emit_event('notices', 'k', 't', '{}'); UPDATE items SET n = 1"#,
+    );
+    scenario.wait_until_caught_up();
+    let kinds: Vec<_> = letters(&scenario).iter().map(|it| it["kind"].clone()).collect();
+    assert_eq!(kinds, ["invalid-topic"; 2]);
+    assert_eq!(scenario.run(&["dlq", "replay", "--all"]).status, 1);
+    let changes = scenario.kafka.read(&items);
+    let operations: Vec<_> = changes.iter().map(|it| it.value_json()["op"].clone()).collect();
+    assert_eq!(operations, ["r", "u"]);
 }
 
 #[test]

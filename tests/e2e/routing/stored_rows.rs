@@ -56,6 +56,22 @@ fn a_replay_and_a_resend_give_the_bytes_of_the_first_time() {
 }
 
 #[test]
+fn a_payload_that_is_no_text_is_not_replayed_as_a_tombstone() {
+    let scenario = Scenario::new();
+    scenario.db.execute("ALTER TABLE outbox ALTER payload TYPE int USING 0");
+    scenario.set("outbox.style", "debezium").set("outbox.expand", true);
+    let _relay = scenario.start();
+    scenario.db.execute(
+        "INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload)
+         VALUES (gen_random_uuid(), 'order', 'k', 'OrderCreated', 7)",
+    );
+    scenario.wait_until_caught_up();
+    assert_eq!(scenario.run(&["dlq", "replay", "--all"]).status, 1);
+    assert_eq!(letters(&scenario)[0]["kind"], "misfit");
+    assert!(scenario.records().is_empty());
+}
+
+#[test]
 fn audit_and_trace_find_typed_records_and_a_partition_that_is_lacking_makes_a_letter() {
     let scenario = typed();
     let _relay = scenario.start();
