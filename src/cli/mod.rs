@@ -32,7 +32,7 @@ use tracing::level_filters::LevelFilter;
 use crate::model::{Fault, FaultKind, printable};
 use crate::telemetry::logs;
 
-/// Relays outbox rows from PostgreSQL's WAL to Kafka, and never skips one.
+/// Relays outbox events and table changes from PostgreSQL's WAL to Kafka, and never skips one.
 #[derive(Parser)]
 #[command(name = "postrider", version)]
 struct Cli {
