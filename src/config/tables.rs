@@ -62,8 +62,17 @@ impl Tables {
     /// The tables that are chosen by name, and so must exist.
     pub fn named(&self) -> impl Iterator<Item = &TableName> {
         self.include.iter().filter_map(|choice| match choice {
-            Choice::Name(name) if self.rank(name).is_some() => Some(name),
+            Choice::Name(name) if !self.excludes(name) => Some(name),
             _ => None,
+        })
+    }
+
+    /// Those that are chosen or left out by name, each with its table.
+    pub fn named_columns(&self) -> impl Iterator<Item = &(TableName, String)> {
+        let choices = self.include_columns.iter().flatten().chain(&self.exclude_columns);
+        choices.filter_map(|choice| match choice {
+            Choice::Name(name) => Some(name),
+            Choice::Pattern(_) => None,
         })
     }
 

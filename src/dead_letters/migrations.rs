@@ -11,7 +11,7 @@ const MIGRATIONS: [&str; 2] = [
     include_str!("../../migrations/relay/0002_resends.sql"),
 ];
 
-const TABLES: [&str; 3] = ["dead_letters", "migrations", "relays"];
+pub const TABLES: [&str; 3] = ["dead_letters", "migrations", "relays"];
 
 /// How far the tables in a schema have been migrated.
 pub struct Installed {

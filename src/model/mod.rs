@@ -30,6 +30,6 @@ pub use server::{Server, Slot};
 pub use shape::Shape;
 pub use table::TableName;
 pub use table_state::{SecondPass, SnapshotProgress, TableState};
-pub use text::{nearest, printable, text_of};
+pub use text::{nearest, or_meant, printable, text_of};
 pub use topic::topic_name_flaw;
 pub use unpublished::{Cutoff, Unpublished};

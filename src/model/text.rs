@@ -39,6 +39,11 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
+/// `fix`, after the name that may have been meant.
+pub fn or_meant(near: Option<&str>, fix: &str) -> String {
+    near.map_or_else(|| fix.to_owned(), |name| format!("did you mean {name}? Otherwise {fix}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -17,7 +17,7 @@ use crate::kafka::checkpoint_topic::{self, Contents, Reader};
 use crate::kafka::{Cluster, Producer};
 use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation};
 use crate::postgres::connect::Connector;
-use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, publication, slot};
+use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
 
 const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
 
@@ -95,16 +95,16 @@ pub async fn bid(
 
     // The publication comes first: it covers only what is written after its creation.
     let provision = Provision { config, database: &database };
-    let tables = provision.tables(peeked.has_begun()).await?;
+    let outbox_tables = provision.tables(peeked.has_begun()).await?;
     if found.is_none() && is_first_start {
         peeked.pending_tables = provision.tables_to_read().await?;
     }
     let is_adoption = is_first_start && found.is_some();
     if found.is_none() {
         peeked.source.reading = situation.reading.clone();
-    } else if is_adoption && !can_adopt_tables(config, &database).await? {
-        peeked.source.reading.publications.truncate(1);
-        peeked.source.reading.tables = false;
+    } else if is_adoption {
+        peeked.source.reading =
+            tables::adopted_reading(config, &database, &situation.reading).await?;
     }
     let reading = situation.reading_after(&peeked.source.reading);
     let is_in_use = |name| peeked.has_begun() && reading.publications.contains(name);
@@ -161,19 +161,9 @@ pub async fn bid(
 
     skipped::mark(config, snapshot.as_ref().map_or(&database, Snapshot::database), &mut checkpoint)
         .await?;
-    let mut first_tables = Vec::new();
-    match &config.tables {
-        Some(settings) if reading == situation.reading => {
-            tables::take_up(&mut checkpoint.tables, &chosen, settings, occasion);
-            if let Some(exported) = &snapshot {
-                first_tables = with_rows(&mut checkpoint, &chosen, exported).await?;
-            }
-        }
-        // The changes of the others are passed over from here on.
-        _ => {
-            checkpoint.tables.retain(|name, _| chosen.iter().any(|it| it.name.to_string() == *name))
-        }
-    }
+    let occasion = (reading == situation.reading).then_some(occasion);
+    let first_tables =
+        tables::begin(config, &mut checkpoint, &chosen, occasion, snapshot.as_ref()).await?;
     let snapshot = narrow_pending(config, connector, &database, &mut checkpoint, snapshot).await?;
     let snapshot =
         snapshot.filter(|_| !checkpoint.pending_tables.is_empty() || !first_tables.is_empty());
@@ -198,7 +188,7 @@ pub async fn bid(
         checkpoint,
         earlier_keys: keys,
         partition_counts,
-        tables,
+        tables: outbox_tables,
         coverage,
         chosen,
         wanted_reading: situation.reading,
@@ -206,34 +196,6 @@ pub async fn bid(
         snapshot,
         letters,
     }))
-}
-
-/// Whether the tables' publication can be taken for older than a slot that someone else made.
-async fn can_adopt_tables(config: &Config, database: &Database) -> Result<bool, Fault> {
-    let Some(tables) = &config.tables else { return Ok(true) };
-    Ok(tables.publication == config.postgres.publication
-        || tables.takes_over
-            && !tables.owns_publication
-            && publication::exists(database, &tables.publication).await?)
-}
-
-/// The tables that are to be read in the snapshot that a new slot `exported`. An empty one is done.
-async fn with_rows(
-    checkpoint: &mut Checkpoint,
-    chosen: &[Chosen],
-    exported: &Snapshot,
-) -> Result<Vec<Chosen>, Fault> {
-    let mut with_rows = Vec::new();
-    for table in chosen {
-        let state = checkpoint.tables.get_mut(&table.name.to_string());
-        let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
-        match table.rows(exported.database()).pin().await? {
-            Some(true) => with_rows.push(table.clone()),
-            Some(false) => state.snapshot = None,
-            None => {}
-        }
-    }
-    Ok(with_rows)
 }
 
 pub async fn create_slot(

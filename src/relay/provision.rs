@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::capture::{Layout, used_columns};
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
-use crate::model::{Fault, Relation, nearest};
+use crate::model::{Fault, Relation, nearest, or_meant};
 use crate::postgres::{Database, catalog, publication, slot};
 
 /// An error about existing rows counts them no further than this.
@@ -46,9 +46,8 @@ impl Provision<'_> {
         let near = in_other_schema
             .map(String::as_str)
             .or(nearest(&table, names.iter().map(String::as_str)));
-        let hint = near.map(|name| format!("did you mean {name}? Otherwise ")).unwrap_or_default();
         Ok(Fault::config(format!("outbox.table names {table}, which does not exist"))
-            .fix(format!("{hint}create it; `postrider init` writes a migration for it")))
+            .fix(or_meant(near, "create it; `postrider init` writes a migration for it")))
     }
 
     pub fn publication_sql(&self) -> String {

@@ -11,6 +11,7 @@ use crate::model::{Lsn, Position};
 use crate::outbox::definitions;
 use crate::postgres::{Snapshot, catalog};
 use crate::relay::suspects::Subject;
+use crate::telemetry::now_ms;
 
 const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -58,7 +59,7 @@ impl Session<'_> {
                 Some(Some(row)) => {
                     let row = row?;
                     let values: Vec<_> = (0..row.len()).map(|column| row.get(column)).collect();
-                    let commit_time_ms = jiff::Timestamp::now().as_millisecond();
+                    let commit_time_ms = now_ms();
                     let origin = Origin { position: *position, commit_time_ms, lineage: &lineage };
                     self.publish(
                         &layout,

@@ -15,7 +15,7 @@ use crate::model::{
 use crate::relay::backoff::Backoff;
 use crate::relay::suspects::Subject;
 use crate::relay::topics::MOST_TOPICS;
-use crate::telemetry::{State, TopicLabel};
+use crate::telemetry::{State, TopicLabel, now_ms};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// An id is the application's text, and may be of any length.
@@ -218,7 +218,7 @@ impl Session<'_> {
             timestamp_ms: Some(event.timestamp_ms),
         };
         let bytes = record.bytes();
-        let now_ms = jiff::Timestamp::now().as_millisecond();
+        let now_ms = now_ms();
         limits.admit(&record, bytes, now_ms)?;
         if let Some(partition) = record.partition {
             self.topics.check_partition(&event.topic, partition)?;

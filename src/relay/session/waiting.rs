@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Halt, Session};
 use crate::model::{Fault, FaultKind, Side};
-use crate::telemetry::State;
+use crate::telemetry::{State, now_ms};
 
 /// A broker that is this slow counts as down.
 const STALL: Duration = Duration::from_secs(3);
@@ -169,7 +169,7 @@ impl Session<'_> {
                      `postrider audit` finds them, and --repair sends them",
                     self.relay.config.postgres.publication
                 );
-                self.checkpoint.unpublished.close_gap(jiff::Timestamp::now().as_millisecond());
+                self.checkpoint.unpublished.close_gap(now_ms());
             }
         }
         self.checkpoint.coverage = marks;

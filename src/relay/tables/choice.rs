@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{is_reserved, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{Fault, TableName, nearest};
+use crate::model::{Fault, TableName, nearest, or_meant};
 use crate::postgres::table_catalog::{Entry, Publication};
 
 /// Every table, with its partitions.
@@ -93,7 +93,15 @@ impl Family {
         let mut topics = HashMap::new();
         for table in &chosen {
             let topic = tables.topic(&table.name);
-            if let Some(other) = topics.insert(topic.clone(), &table.name) {
+            if config.bad_events.topic.as_ref() == Some(&topic) {
+                return Err(Fault::config(format!(
+                    "bad_events.topic is the topic of {}",
+                    table.name
+                ))
+                .fix("give each its own topic"));
+            }
+            // To Kafka, names that differ only in these two characters collide.
+            if let Some(other) = topics.insert(topic.replace('.', "_"), &table.name) {
                 return Err(Fault::config(format!(
                     "{other} and {} would share topic {topic}",
                     table.name
@@ -117,8 +125,7 @@ impl Family {
         }
         let names: Vec<_> = self.entries.values().map(|entry| entry.name.to_string()).collect();
         let near = nearest(&table.to_string(), names.iter().map(String::as_str));
-        let hint = near.map(|name| format!("did you mean {name}? Otherwise ")).unwrap_or_default();
         Err(Fault::config(format!("tables.include names {table}, which does not exist"))
-            .fix(format!("{hint}create it, or take it out of the list")))
+            .fix(or_meant(near, "create it, or take it out of the list")))
     }
 }

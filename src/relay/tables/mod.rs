@@ -2,16 +2,20 @@
 
 mod choice;
 mod refusal;
+mod start;
 mod states;
 
 use std::collections::HashMap;
 
 use choice::Family;
 use postgres_protocol::escape::escape_identifier;
+pub use start::{adopted_reading, begin};
 pub use states::{Occasion, take_up};
 
 use super::provision::Provision;
+use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
+use crate::dead_letters::migrations;
 use crate::model::{Fault, Identity, Keying, TableName};
 use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
 use crate::postgres::{Database, TableRows, catalog, is_lock_timeout, publication};
@@ -57,8 +61,8 @@ pub fn is_wanted(config: &Config, table: &TableName) -> bool {
 
 /// The outboxes and the relay's own tables, which no pattern chooses.
 fn is_reserved(config: &Config, table: &TableName) -> bool {
-    const OWN: [&str; 4] = ["migrations", "relays", "dead_letters", "resends"];
-    table.schema == config.postgres.schema && OWN.contains(&table.name.as_str())
+    let is_own = migrations::TABLES.contains(&table.name.as_str()) || table.name == RESENDS_TABLE;
+    table.schema == config.postgres.schema && is_own
         || config.table_outboxes().any(|outbox| outbox.table == *table)
 }
 

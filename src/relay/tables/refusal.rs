@@ -4,8 +4,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::choice::Family;
 use super::{Survey, listed};
-use crate::config::Choice;
-use crate::model::{Fault, Identity, TableName, nearest};
+use crate::model::{Fault, Identity, TableName, nearest, or_meant};
 use crate::postgres::table_catalog::{Entry, Publication};
 
 /// From this version on, a generated column in the replica identity must be published.
@@ -68,22 +67,13 @@ impl Survey<'_> {
         let facts = &self.facts[&table.oid];
         let columns =
             || facts.keying.columns.iter().chain(&facts.generated_columns).map(String::as_str);
-        let named =
-            self.tables.include_columns.iter().flatten().chain(&self.tables.exclude_columns);
-        for choice in named {
-            if let Choice::Name((of, column)) = choice
-                && *of == table.name
-                && !columns().any(|known| known == column)
-            {
-                let near = nearest(column, columns())
-                    .map(|near| format!("did you mean {near}? Otherwise "));
-                return Err(Fault::config(format!(
-                    "[tables] names column {column} of {of}, which has none"
-                ))
-                .fix(format!("{}take it out of the list", near.unwrap_or_default())));
-            }
-        }
-        Ok(())
+        let mut named = self.tables.named_columns().filter(|(of, _)| *of == table.name);
+        let Some((of, column)) = named.find(|(_, name)| columns().all(|known| known != name))
+        else {
+            return Ok(());
+        };
+        Err(Fault::config(format!("[tables] names column {column} of {of}, which has none"))
+            .fix(or_meant(nearest(column, columns()), "take it out of the list")))
     }
 
     /// `member` is `table`, or one of its partitions.

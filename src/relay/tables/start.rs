@@ -1,0 +1,64 @@
+//! The tables' part in becoming the leader.
+
+use super::{Chosen, Occasion, take_up};
+use crate::config::Config;
+use crate::model::{Checkpoint, Fault, Reading};
+use crate::postgres::{Database, Snapshot, publication};
+
+/// How to begin on a slot that someone else made. The tables' publication joins later, unless it
+/// can be taken for older than the slot.
+pub async fn adopted_reading(
+    config: &Config,
+    database: &Database,
+    wanted: &Reading,
+) -> Result<Reading, Fault> {
+    let mut reading = wanted.clone();
+    let Some(tables) = &config.tables else { return Ok(reading) };
+    let is_older = tables.publication == config.postgres.publication
+        || tables.takes_over
+            && !tables.owns_publication
+            && publication::exists(database, &tables.publication).await?;
+    if !is_older {
+        reading.publications.truncate(1);
+        reading.tables = false;
+    }
+    Ok(reading)
+}
+
+/// Brings a new leader's checkpoint into line with the `chosen` tables, and gives those that are to
+/// be read in the snapshot that a new slot `exported`. `occasion` is `None` until the slot is read
+/// as the configuration says.
+pub async fn begin(
+    config: &Config,
+    checkpoint: &mut Checkpoint,
+    chosen: &[Chosen],
+    occasion: Option<Occasion>,
+    exported: Option<&Snapshot>,
+) -> Result<Vec<Chosen>, Fault> {
+    let mut with_rows = Vec::new();
+    let Some((tables, occasion)) = config.tables.as_ref().zip(occasion) else {
+        // The changes of the others are passed over from here on.
+        checkpoint.tables.retain(|name, _| chosen.iter().any(|it| it.name.to_string() == *name));
+        return Ok(with_rows);
+    };
+    for (table, _) in
+        tables.named_columns().filter(|(of, _)| chosen.iter().all(|it| it.name != *of))
+    {
+        tracing::warn!(
+            "[tables] names a column of {table}, and no such table is published; is it misspelt?"
+        );
+    }
+    take_up(&mut checkpoint.tables, chosen, tables, occasion);
+    let Some(exported) = exported else { return Ok(with_rows) };
+    for table in chosen {
+        let state = checkpoint.tables.get_mut(&table.name.to_string());
+        let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
+        match table.rows(exported.database()).pin().await? {
+            Some(true) => with_rows.push(table.clone()),
+            Some(false) => state.snapshot = None,
+            // It is read later, as of a moment of its own.
+            None => {}
+        }
+    }
+    Ok(with_rows)
+}
