@@ -52,7 +52,8 @@ pub fn read(
             ("encoding.key_format", encoding.key_format == KeyFormat::JsonWithSchema),
             ("encoding.raw_bytes", encoding.raw_key_bytes || encoding.raw_value_bytes),
         ];
-        let is_set = OWN_KEYS.map(|key| (key, values.entries.contains_key(key)));
+        let is_set =
+            OWN_KEYS.map(|key| (key, values.entries.contains_key(key) && !values.is_false(key)));
         return match is_set.into_iter().chain(is_connect).find(|(_, is_set)| *is_set) {
             Some((key, _)) => {
                 let fix = "set outbox.style = \"debezium\", or remove it";
