@@ -14,6 +14,6 @@ mod timestamp;
 
 pub use layout::{Captured, Layout, Origin, used_columns};
 pub use message::Message;
-pub use parked_change::ParkedChange;
-pub use resent::{RESENDS_TABLE, RESENT_HEADER, Resent, TOPIC_COLUMN};
+pub use parked_change::{CHANGE_COLUMN, ParkedChange};
+pub use resent::{REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, Resent, TOPIC_COLUMN};
 pub use timestamp::to_millis;

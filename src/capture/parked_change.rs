@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::model::{Cell, Operation, Provenance, RowChange, Shape};
 
-const CHANGE_COLUMN: &str = "postrider.change";
+pub const CHANGE_COLUMN: &str = "postrider.change";
 const FORMAT_VERSION: u64 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

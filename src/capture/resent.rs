@@ -1,5 +1,8 @@
 //! A request to publish a row again, as it comes through the WAL.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::layout::BYTEA;
@@ -14,7 +17,18 @@ pub const RESENT_HEADER: &str = "postrider.resent";
 /// The column that sends the event to another topic than its own.
 pub const TOPIC_COLUMN: &str = "postrider.topic";
 
+/// Makes a request that names a table one for a [`Removal`], and not for a snapshot.
+pub const REMOVAL_MEMBER: &str = "postrider.removal.1";
+
 const TEXT: u32 = 25;
+
+/// One of the two records that take a key out of a table's topic.
+#[derive(Serialize, Deserialize)]
+pub struct Removal {
+    /// Each of its columns, with its value as text.
+    pub key: BTreeMap<String, String>,
+    pub is_tombstone: bool,
+}
 
 pub struct Resent<'a> {
     pub relay: &'a str,
@@ -34,6 +48,10 @@ impl<'a> Resent<'a> {
             columns: serde_json::from_str(value("columns")?).ok()?,
             has_binary_payload: value("binary_payload")? == "t",
         })
+    }
+
+    pub fn removal(&self) -> Option<Removal> {
+        Removal::deserialize(self.columns.get(REMOVAL_MEMBER)?).ok()
     }
 
     /// The request as a row of the outbox's table.

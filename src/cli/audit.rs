@@ -1,5 +1,7 @@
 //! `postrider audit`
 
+mod tables;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,13 +14,14 @@ use super::rows::Rows;
 use super::{output, resend};
 use crate::config::{self, Config};
 use crate::inspect::Fate;
+use crate::inspect::audit::tables::DEFAULT_MOST_KEYS;
 use crate::inspect::audit::{self, MOST_REPAIRS, Progress, Report, Scope};
 use crate::maintain::resend::{Outcome, Resender};
 use crate::model::Fault;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Resend what is missing
+    /// Resend what is missing, and take a new snapshot of a table that differs from its topic
     #[arg(long)]
     repair: bool,
     /// With --repair: list what would be resent, and send nothing
@@ -30,6 +33,12 @@ pub struct Args {
     /// How long a running relay gets to pass the rows; those that it has not are pending
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
+    /// Audit only this one of the tables whose changes are published; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with_all = Rows::FLAGS)]
+    table: Vec<String>,
+    /// Keep no more of a table's keys in memory than this, and read it several times instead
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MOST_KEYS, value_parser = clap::value_parser!(u32).range(100..))]
+    max_keys: u32,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -42,6 +51,7 @@ struct Document<'a> {
     #[serde(flatten)]
     report: &'a Report,
     repair: Option<Outcome>,
+    table_repair: Option<Outcome>,
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
@@ -50,11 +60,13 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         selection: args.rows.into(),
         patience: args.wait,
         most_listed: args.limit as usize,
+        tables: args.table,
+        most_keys: args.max_keys as usize,
     };
     let progress = Arc::new(Progress::default());
     let line =
         || match [&progress.rows, &progress.records].map(|count| count.load(Ordering::Relaxed)) {
-            [0, _] => "waiting for the relay to pass the rows".to_owned(),
+            [0, 0] => "waiting for the relay to pass the rows".to_owned(),
             [rows, records] => format!("read {rows} rows and {records} records"),
         };
     let mut report =
@@ -64,7 +76,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     let missing = report.count(Fate::Missing);
     let mut repaired = Ok(None);
-    if args.repair && !args.dry_run && missing > 0 && report.unseen.is_empty() {
+    let repairs = args.repair && !args.dry_run && report.unseen.is_empty();
+    if repairs && missing > 0 {
         let ids = std::mem::take(&mut report.missing_ids);
         repaired = match report.is_relay_behind {
             true => Err(Fault::failed("nothing was resent, as the relay has not caught up")
@@ -73,23 +86,34 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
             false => repair(&config, ids, args.wait).await.map(Some),
         };
     }
+    let mut snapshots = Ok(None);
+    if repairs {
+        snapshots = tables::repair(&config, &report.tables, args.wait).await;
+    }
     if args.json {
         output::json(&Document {
             report: &report,
             repair: repaired.as_ref().ok().copied().flatten(),
+            table_repair: snapshots.as_ref().ok().copied().flatten(),
         })?;
     }
     report::require_all_seen(&report.unseen, "the audit is not complete")?;
-    let Some(outcome) = repaired? else {
+    let (repaired, snapshots) = (repaired?, snapshots?);
+    if !args.json {
+        repaired.into_iter().try_for_each(|outcome| resend::show(outcome, "event"))?;
+        snapshots.into_iter().try_for_each(|outcome| resend::show(outcome, "row"))?;
+    }
+    conclude(missing, repaired).and(tables::conclude(&report.tables, snapshots))
+}
+
+fn conclude(missing: u64, repaired: Option<Outcome>) -> Result<(), Fault> {
+    let Some(outcome) = repaired else {
         return match missing {
             0 => Ok(()),
             _ => Err(Fault::failed(format!("Kafka lacks {}", counted(missing, "event")))
                 .fix("`postrider audit --repair` resends them")),
         };
     };
-    if !args.json {
-        resend::show(outcome)?;
-    }
     resend::conclude(outcome)?;
     if !outcome.done {
         return Err(Fault::failed("the relay has not yet sent the missing events")
@@ -123,6 +147,9 @@ fn show(report: &Report) -> Result<(), Fault> {
         .iter()
         .filter(|(fate, count)| **count > 0 || **fate == Fate::Missing && report.unseen.is_empty());
     let counts: String = shown.map(|(fate, count)| format!(", {count} {}", fate.name())).collect();
-    say(format!("{}{}", counted(report.rows, "row"), counts.replacen(',', ":", 1)))?;
+    if report.rows > 0 || report.tables.is_empty() {
+        say(format!("{}{}", counted(report.rows, "row"), counts.replacen(',', ":", 1)))?;
+    }
+    report.tables.iter().try_for_each(tables::show)?;
     report::unseen(&report.unseen)
 }

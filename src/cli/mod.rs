@@ -71,7 +71,7 @@ enum Command {
     Status(status::Args),
     /// Find out where one event is
     Trace(trace::Args),
-    /// Hold the outbox against Kafka, and resend what is missing
+    /// Hold the outbox and the tables against Kafka, and resend what is missing
     Audit(audit::Args),
     /// Publish chosen rows again
     Resend(resend::Args),

@@ -8,7 +8,7 @@ use super::output;
 use super::report::{self, counted, say};
 use super::rows::Rows;
 use crate::config;
-use crate::maintain::resend::{Choice, Outcome, Resender, check_destination};
+use crate::maintain::resend::{Choice, Outcome, Resender, TableResender, check_destination};
 use crate::model::Fault;
 use crate::outbox::Selection;
 
@@ -17,9 +17,20 @@ pub struct Args {
     /// The events' ids
     #[arg(value_name = "ID")]
     ids: Vec<String>,
+    /// Take a new snapshot of this table, whose changes are published; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with_all = Rows::FLAGS, conflicts_with_all = ["ids", "to"])]
+    table: Vec<String>,
     /// Send the events to this topic instead of their own
     #[arg(long, value_name = "TOPIC")]
     to: Option<String>,
+    #[command(flatten)]
+    manner: Manner,
+    #[command(flatten)]
+    rows: Rows,
+}
+
+#[derive(clap::Args)]
+struct Manner {
     /// Count the rows, and send nothing
     #[arg(long)]
     dry_run: bool,
@@ -32,18 +43,32 @@ pub struct Args {
     /// Print one JSON document
     #[arg(long)]
     json: bool,
-    #[command(flatten)]
-    rows: Rows,
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
+    if !args.table.is_empty() {
+        let config = config::load(config_file)?;
+        let resender = TableResender::connect(&config).await?;
+        let requests = resender.choose(&args.table).await?;
+        let rows = resender.count(&requests).await?;
+        let sent = resender.send(&requests, rows, args.manner.wait);
+        let sent = report::with_progress(sent, || "taking the snapshot".into());
+        return args.manner.carry_out(rows, "row", "Consumers get each as it is now.", sent).await;
+    }
     let selection =
         Selection { ids: Some(args.ids).filter(|ids| !ids.is_empty()), ..args.rows.into() };
     if selection == Selection::default() {
-        return Err(Fault::config("no rows are chosen")
-            .fix("give ids, or --since, --until, --topic, --key or --type"));
+        return Err(Fault::config("no rows are chosen").fix(
+            "give ids, or --since, --until, --topic, --key or --type; or --table for a snapshot",
+        ));
     }
     let config = config::load(config_file)?;
+    if config.tables.is_some() && config.table_outboxes().next().is_none() {
+        return Err(Fault::config(
+            "ids and filters choose an outbox's rows, and this relay has none",
+        )
+        .fix("give --table, for a new snapshot of a table"));
+    }
     if let Some(topic) = &args.to
         && let Some(unseen) = check_destination(&config, topic).await?
     {
@@ -55,28 +80,41 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let resender = Resender::connect(&config).await?;
     let choice = resender.choose(&selection).await?;
     let rows = resender.count(&choice).await?;
-    let count = format!("{} to resend.", counted(rows, "row"));
-    if args.json {
-        output::note(count)
-    } else {
-        say(count)?
+    let sent = send(&resender, &choice, args.to.as_deref(), args.manner.wait);
+    let warning = "Consumers get them again, after any newer events with their keys.";
+    args.manner.carry_out(rows, "event", warning, sent).await
+}
+
+impl Manner {
+    /// Shows the count, and only then, if at all, starts `sending`.
+    async fn carry_out(
+        &self,
+        rows: i64,
+        noun: &str,
+        warning: &str,
+        sending: impl Future<Output = Result<Outcome, Fault>>,
+    ) -> Result<(), Fault> {
+        let count = format!("{} to resend.", counted(rows, "row"));
+        if self.json {
+            output::note(count)
+        } else {
+            say(count)?
+        }
+        if self.dry_run || rows == 0 {
+            let outcome = Outcome { rows, done: rows == 0, dead_letters: 0 };
+            return if self.json { output::json(&outcome) } else { Ok(()) };
+        }
+        if !self.yes && std::io::stdin().is_terminal() {
+            output::confirm(&format!("{warning} Send them?"))?;
+        }
+        let outcome = sending.await?;
+        if self.json {
+            output::json(&outcome)?
+        } else {
+            show(outcome, noun)?
+        }
+        conclude(outcome)
     }
-    if args.dry_run || rows == 0 {
-        let outcome = Outcome { rows, done: rows == 0, dead_letters: 0 };
-        return if args.json { output::json(&outcome) } else { Ok(()) };
-    }
-    if !args.yes && std::io::stdin().is_terminal() {
-        output::confirm(
-            "Consumers get them again, after any newer events with their keys. Send them?",
-        )?;
-    }
-    let outcome = send(&resender, &choice, args.to.as_deref(), args.wait).await?;
-    if args.json {
-        output::json(&outcome)?
-    } else {
-        show(outcome)?
-    }
-    conclude(outcome)
 }
 
 pub async fn send(
@@ -90,12 +128,12 @@ pub async fn send(
     report::with_progress(resender.send(choice, to, wait), line).await
 }
 
-pub fn show(Outcome { rows, done, dead_letters }: Outcome) -> Result<(), Fault> {
+pub fn show(Outcome { rows, done, dead_letters }: Outcome, noun: &str) -> Result<(), Fault> {
     say(match done {
-        true => format!("Resent {}.", counted(rows - dead_letters, "event")),
+        true => format!("Resent {}.", counted(rows - dead_letters, noun)),
         false => format!(
             "Asked for {}. The request is in the WAL, and the relay serves it when it can.",
-            counted(rows, "event")
+            counted(rows, noun)
         ),
     })
 }

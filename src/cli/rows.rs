@@ -17,6 +17,10 @@ pub struct Rows {
     events: EventFilter,
 }
 
+impl Rows {
+    pub const FLAGS: [&str; 5] = ["since", "until", "topic", "key", "event_type"];
+}
+
 impl From<Rows> for Selection {
     fn from(Rows { since, until, events }: Rows) -> Selection {
         let EventFilter { topic, key, event_type } = events;

@@ -6,7 +6,7 @@ use super::output;
 use crate::config::{self, Config};
 use crate::kafka::TopicPlan;
 use crate::maintain::rights::{self, Acl};
-use crate::maintain::setup::{self, Setup, Step};
+use crate::maintain::setup::{self, Setup, Step, TableNeeds};
 use crate::model::{Fault, printable};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog};
@@ -32,6 +32,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         return print(&config).await;
     }
     let slot = config.postgres.slot.clone();
+    let has_snapshots = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
     let setup = Setup::survey(config).await?;
     for step in &setup.steps {
         let what = match step {
@@ -47,7 +48,11 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     if !args.dry_run {
         setup.verify().await?;
     }
-    if setup.leaves_slot {
+    if setup.leaves_slot && has_snapshots {
+        output::line(format!(
+            "Slot {slot} is left to the first `postrider run`, which publishes the tables' rows as of its creation."
+        ))
+    } else if setup.leaves_slot {
         output::line(format!(
             "The outbox has rows, so slot {slot} is left to the first `postrider run`, which follows outbox.existing_rows."
         ))
@@ -70,8 +75,13 @@ async fn print(config: &Config) -> Result<(), Fault> {
             "postrider".to_owned()
         }
     };
+    let tables = TableNeeds::find(config, database.as_ref().ok()).await?;
+    if tables.is_partial {
+        comment("Only PostgreSQL can tell which tables a pattern of tables.include chooses, so")?;
+        comment("this lacks their place in the publication, their grants and their topics.")?;
+    }
     let mut slot = None;
-    for step in setup::postgres_steps(config, database.as_ref().ok()).await? {
+    for step in setup::postgres_steps(config, database.as_ref().ok(), &tables).await? {
         match step {
             Step::Sql { sql, .. } => output::line(format!("{sql}\n"))?,
             Step::Slot { sql } => slot = Some(sql),
@@ -79,7 +89,7 @@ async fn print(config: &Config) -> Result<(), Fault> {
         }
     }
     comment("For the role that the relay logs in as:")?;
-    output::line(format!("{}\n", rights::grants(config, database.as_ref().ok(), &role).await?))?;
+    output::line(format!("{}\n", rights::grants(config, &tables.names, &role)))?;
     if let Some(sql) = slot {
         comment("The slot sends what is committed after this. To have existing rows published,")?;
         comment("leave it out, and let the relay create it.")?;
@@ -87,7 +97,7 @@ async fn print(config: &Config) -> Result<(), Fault> {
     }
     comment(&format!("Kafka, for a cluster of {ASSUMED_BROKERS} or more brokers:"))?;
     let brokers = &config.kafka.brokers;
-    for plan in setup::topics(config) {
+    for plan in setup::topics(config, &tables) {
         comment(&format!(
             "kafka-topics.sh --bootstrap-server {brokers} --create {}",
             topic_options(&plan)

@@ -103,6 +103,11 @@ fn show(report: &Report) -> Result<(), Fault> {
             )
         }),
     )?;
+    for snapshot in report.snapshots.iter().flatten() {
+        let estimate = snapshot.estimated_rows.filter(|estimate| *estimate > snapshot.rows);
+        let of = estimate.map(|rows| format!(" of about {rows}")).unwrap_or_default();
+        field("snapshot", Some(format!("{}: {}{of} rows", snapshot.table, snapshot.rows)))?;
+    }
     for lag in report.consumer_groups.iter().flatten() {
         field(
             "group",

@@ -11,17 +11,21 @@ use crate::model::Fault;
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("subject").required(true)))]
 pub struct Args {
-    /// The event's id
+    /// The event's id, or the position of a table's change
     #[arg(group = "subject")]
     id: Option<String>,
     /// Trace every event with this correlation id, up to 100
     #[arg(long, value_name = "ID", group = "subject")]
     correlation_id: Option<String>,
+    /// Trace the row of this table that has --key
+    #[arg(long, value_name = "NAME", group = "subject", requires = "key", conflicts_with_all = ["topic", "since"])]
+    table: Option<String>,
     /// Look only in this topic
     #[arg(long, value_parser = super::flags::topic_name)]
     topic: Option<String>,
-    /// The key of an event whose row is gone, which tells its partition
-    #[arg(long)]
+    /// The key of an event whose row is gone, which tells its partition. With --table, the row's
+    /// key: its value, or a JSON array of several
+    #[arg(long, allow_negative_numbers = true)]
     key: Option<String>,
     /// When an event whose row is gone was written at the earliest: a time, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = time::millis)]
@@ -36,7 +40,7 @@ pub struct Args {
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
-    let is_by_id = args.id.is_some();
+    let is_by_id = args.correlation_id.is_none();
     let subject = args
         .id
         .map_or_else(|| Subject::Correlation(args.correlation_id.unwrap_or_default()), Subject::Id);
@@ -47,7 +51,13 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         most_records: args.max_records,
         ..Query::new(subject)
     };
-    let traces = report::with_progress(trace::find(&config, &query), || "searching".into()).await?;
+    let search = async {
+        match &args.table {
+            Some(table) => trace::trace_row(&config, &query, table).await.map(|it| vec![it]),
+            None => trace::find(&config, &query).await,
+        }
+    };
+    let traces = report::with_progress(search, || "searching".into()).await?;
     if is_by_id && traces.len() > 1 {
         tracing::warn!("{} events have this id; --topic chooses among them", traces.len());
     }
@@ -63,7 +73,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 }
 
 fn show(trace: &Trace) -> Result<(), Fault> {
-    say(format!("{}: {}", trace.id.as_deref().unwrap_or("no event"), trace.state.name()))?;
+    let name = trace.id.as_ref().or(trace.key.as_ref());
+    say(format!("{}: {}", name.map_or("no event", String::as_str), trace.state.name()))?;
     say(format!("  {}", trace.detail))?;
     let row = trace.in_table.map(|is_there| match (is_there, &trace.outbox, &trace.created_at) {
         (true, Some(outbox), Some(time)) => format!("in {outbox}, created {time}"),

@@ -19,7 +19,7 @@ use super::registry::{Registry, unusable};
 use super::schema::{self, shape};
 use super::template;
 use crate::config::{Config, Converter, Encoding, Format, KeyFormat, Outbox, TableRecords, Tables};
-use crate::model::Fault;
+use crate::model::{Fault, FaultKind};
 
 const MAX_READERS: usize = 1_000;
 /// So that a registry that is down costs one timeout, and not one for each record.
@@ -46,6 +46,8 @@ pub struct Decoded {
     pub record: Option<String>,
     pub reference: Option<Reference>,
     pub error: Option<String>,
+    /// Why the registry could not be asked, if that is what went wrong.
+    pub outage: Option<Fault>,
 }
 
 struct Reader {
@@ -159,6 +161,7 @@ impl Decoder {
         // Where Avro is not promised, bytes that merely look like it are no error.
         decoded.unwrap_or_else(|fault| Decoded {
             error: is_avro.then(|| fault.to_string()),
+            outage: Some(fault).filter(|it| is_avro && it.kind != FaultKind::Failed),
             ..plain(bytes)
         })
     }

@@ -4,11 +4,13 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use super::connect;
-use super::registry::Registry;
+use super::registry::{Registry, RegistryError, subject};
 use super::resolver::{Part, Resolver, Wanted};
 use super::schema::{Schema, shape};
 use super::writer::Writer;
 use crate::model::{BadEvent, BadKind, Failure, printable};
+
+pub const LEAVE_OUT: &str = "rename the column, or leave it out with tables.exclude_columns";
 
 /// A topic's key or value schema, and its id once the registry has given one.
 pub struct Generated {
@@ -46,6 +48,44 @@ impl Generated {
         let resolver = resolver.ok_or_else(Registry::not_configured)?;
         let writer = Box::pin(resolver.resolve(wanted)).await?;
         Ok(self.writer.get_or_init(|| writer))
+    }
+}
+
+/// Why a table's records would be bad, and the fix.
+pub type Objection = (String, &'static str);
+
+impl Generated {
+    /// What [`Self::writer`] would meet with. It registers nothing.
+    pub async fn objection(&self, registry: &Registry) -> Result<Option<Objection>, RegistryError> {
+        let (topic, Candidates { is_key, record, schemas }) = match &self.wanted {
+            Ok(Wanted { topic, part: Part::Generated(candidates), .. }) => (topic, candidates),
+            Ok(_) => return Ok(None),
+            Err(bad) => return Ok(Some((bad.reason.clone(), LEAVE_OUT))),
+        };
+        let subject = match is_key {
+            true => subject::of_key(topic),
+            false => subject::of_value(registry.settings.subject, topic, record),
+        };
+        let may_register = registry.settings.register;
+        for schema in schemas {
+            if registry.find(&subject, schema).await?.is_some()
+                || may_register && registry.accepts(&subject, schema).await?
+            {
+                return Ok(None);
+            }
+        }
+        Ok(Some(match may_register {
+            true => (
+                format!(
+                    "subject {subject} holds a schema that the columns are not compatible with"
+                ),
+                "relax the subject's compatibility",
+            ),
+            false => (
+                format!("subject {subject} lacks their schema, and registry.register is false"),
+                "register the schema that the relay logs, or set registry.register = true",
+            ),
+        }))
     }
 }
 

@@ -20,4 +20,4 @@ pub use decoder::{Decoded, Decoder, Shown};
 pub use encoder::Encoder;
 pub use large::{REFERENCE_HEADER, Reference};
 pub(crate) use registry::Registry;
-pub use table::TableFormat;
+pub use table::{Likeness, TableFormat};

@@ -85,6 +85,9 @@ async fn overview(State(monitor): Shared) -> Response {
         "buffer": {"bytes": facts.buffer.bytes, "limit_bytes": facts.buffer.limit_bytes},
         "dead_letters": {"open": facts.dead_letters, "limit": config.bad_events.max_open},
         "topics": topics.collect::<Value>(),
+        "snapshots": facts.snapshots.iter().map(|it| {
+            json!({"table": shown(&it.table), "rows": it.rows, "estimated_rows": it.estimated_rows})
+        }).collect::<Value>(),
         "history": {
             "step_seconds": STEP.as_secs(),
             "rate": series(|sample| Some(sample.events_per_second)),

@@ -4,6 +4,7 @@
 //! anything was not found. In between, only digests are kept.
 
 mod census;
+pub mod tables;
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
@@ -37,6 +38,10 @@ pub struct Scope {
     /// How long a running relay gets to pass the rows.
     pub patience: Duration,
     pub most_listed: usize,
+    /// The tables whose changes are published that are to be audited. None is all, and the outboxes.
+    pub tables: Vec<String>,
+    /// Of a table, in memory at one time.
+    pub most_keys: usize,
 }
 
 /// For whoever shows how far the audit has got.
@@ -53,6 +58,7 @@ pub struct Report {
     pub counts: BTreeMap<Fate, u64>,
     pub missing: Vec<Missing>,
     pub records_read: u64,
+    pub tables: Vec<tables::TableReport>,
     pub unseen: Vec<Unseen>,
     /// For each outbox, oldest first.
     #[serde(skip)]
@@ -99,17 +105,43 @@ pub async fn audit(
     scope: &Scope,
     progress: Arc<Progress>,
 ) -> Result<Report, Fault> {
-    config.require_rows("audit")?;
-    let connector = Connector::new(&config.postgres, &config.name)?;
     let mut report = Report {
         rows: 0,
-        counts: Fate::ALL.map(|fate| (fate, 0)).into(),
+        counts: Fate::OF_EVENTS.map(|fate| (fate, 0)).into(),
         missing: Vec::new(),
         records_read: 0,
+        tables: Vec::new(),
         unseen: Vec::new(),
         missing_ids: vec![Vec::new(); config.table_outboxes().count()],
         is_relay_behind: false,
     };
+    // The other filters are on what only an outbox's rows have.
+    let takes_tables = Selection { topic: None, ..scope.selection.clone() } == Selection::default();
+    let has_rows = config.table_outboxes().next().is_some();
+    if config.tables.is_none() && !scope.tables.is_empty() {
+        return Err(Fault::config("--table needs a configuration with [tables]"));
+    }
+    if config.tables.is_some() && !has_rows && !takes_tables {
+        return Err(Fault::config("--since, --until, --key and --type choose an outbox's rows")
+            .fix("leave them out, or choose with --table; `postrider trace` follows one row"));
+    }
+    if scope.tables.is_empty() && (has_rows || config.tables.is_none()) {
+        audit_outboxes(config, scope, progress.clone(), &mut report).await?;
+    }
+    if takes_tables {
+        tables::audit(config, scope, &progress, &mut report).await?;
+    }
+    Ok(report)
+}
+
+async fn audit_outboxes(
+    config: &Config,
+    scope: &Scope,
+    progress: Arc<Progress>,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    config.require_rows("audit")?;
+    let connector = Connector::new(&config.postgres, &config.name)?;
     let (database, kafka) =
         tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
     let (kafka, checkpoint) = seen(Part::Kafka, kafka, &mut report.unseen).unzip();
@@ -124,7 +156,7 @@ pub async fn audit(
         }
         evidence.await_relay(scope.patience).await?;
         report.is_relay_behind = !evidence.is_passed;
-        let mut auditor = Auditor { config, scope, evidence, kafka, progress, report: &mut report };
+        let mut auditor = Auditor { config, scope, evidence, kafka, progress, report };
         for (index, (condition, table)) in tables.iter().enumerate() {
             auditor.audit_table(index, table, condition).await?;
         }
@@ -136,7 +168,7 @@ pub async fn audit(
         }
         outcome => seen(Part::Postgres, outcome, &mut report.unseen),
     };
-    Ok(report)
+    Ok(())
 }
 
 struct Auditor<'a> {

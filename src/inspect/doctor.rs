@@ -1,5 +1,6 @@
 //! Checking all that the relay depends on. It changes nothing.
 
+mod followed;
 mod hosting;
 mod kafka;
 mod messages;
@@ -99,7 +100,7 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
     if let Some(kafka) = &kafka {
         checkpoint = report.require("checkpoint", kafka.checkpoint().await).flatten();
     }
-    let mut samples = Vec::new();
+    let (mut samples, mut chosen) = (Vec::new(), Vec::new());
     let mut is_id_free = checkpoint.as_ref().is_some_and(|it| it.delivery != Delivery::ExactlyOnce);
     if let Some(database) = &database {
         let checked = async {
@@ -108,13 +109,19 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
             is_id_free |= !server.is_slot_held();
             server.check(&mut report).await?;
             slot::check(&server, long_transaction, &mut report).await?;
+            chosen = followed::check(&server, &mut report).await?;
             tables::check(&server, kafka.is_some(), &mut report).await
         };
         let checked = checked.await;
         samples = report.reach(Part::Postgres, "postgres-connection", checked).unwrap_or_default();
     }
+    samples.extend(followed::samples(config, &chosen));
     if let Some(kafka) = &kafka {
-        let checked = kafka::check(config, kafka, &samples, &mut report).await;
+        let checked = async {
+            kafka::check(config, kafka, &samples, &mut report).await?;
+            followed::check_compaction(config, kafka, &chosen, &mut report).await
+        };
+        let checked = checked.await;
         report.reach(Part::Kafka, "kafka-connection", checked);
         if config.delivery == Delivery::ExactlyOnce && is_id_free {
             kafka::check_transactional_id(config, kafka, &mut report).await;

@@ -87,15 +87,28 @@ impl<'a> Evidence<'a> {
         Ok(evidence)
     }
 
+    /// Inside the snapshot.
+    pub fn reader(&self) -> &Database {
+        self.snapshot.database()
+    }
+
     /// Waits up to `patience` for a running relay to pass the snapshot. Failing that, finds out
     /// how far it has got.
     pub async fn await_relay(&mut self, patience: Duration) -> Result<(), Fault> {
+        self.await_slot(patience).await?;
+        if !self.is_passed {
+            self.look_into_slot().await;
+        }
+        Ok(())
+    }
+
+    /// Only the wait. What a slot has yet to send is told for the outboxes alone.
+    pub async fn await_slot(&mut self, patience: Duration) -> Result<(), Fault> {
         let deadline = Instant::now() + patience;
         while !self.is_passed {
             let is_held = self.slot.as_ref().is_some_and(|slot| slot.holder.is_some());
             let is_worth_waiting = is_held && self.has_seen_kafka && Instant::now() < deadline;
             if !is_worth_waiting && self.taken_at.elapsed() > self.horizon.flush_delay + POLL {
-                self.look_into_slot().await;
                 break;
             }
             tokio::time::sleep(POLL).await;

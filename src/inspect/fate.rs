@@ -21,11 +21,15 @@ pub enum Fate {
     Expired,
     Compacted,
     Missing,
+    /// Kafka has other values for a table's row.
+    Stale,
+    /// Kafka has a row that its table has not.
+    Surplus,
     Unknown,
 }
 
 impl Fate {
-    pub const ALL: [Fate; 10] = [
+    pub const OF_EVENTS: [Fate; 10] = [
         Fate::Published,
         Fate::Pending,
         Fate::DeadLetter,
@@ -49,6 +53,8 @@ impl Fate {
             Fate::Expired => "expired",
             Fate::Compacted => "compacted",
             Fate::Missing => "missing",
+            Fate::Stale => "stale",
+            Fate::Surplus => "surplus",
             Fate::Unknown => "unknown",
         }
     }

@@ -17,7 +17,14 @@ pub fn carries_events(config: &Config, topic: &str) -> bool {
     !is_checkpoint
         && !is_internal
         && config.bad_events.topic.as_deref() != Some(topic)
-        && config.outboxes.iter().any(|outbox| template::fits(&outbox.topic, topic))
+        && (carries_changes(config, topic)
+            || config.outboxes.iter().any(|outbox| template::fits(&outbox.topic, topic)))
+}
+
+/// Whether it is named as a table's topic is.
+pub fn carries_changes(config: &Config, topic: &str) -> bool {
+    let table = config.tables.as_ref().and_then(|it| topic.strip_prefix(&it.topic_prefix));
+    table.and_then(|table| table.strip_prefix('.')).is_some_and(|table| table.contains('.'))
 }
 
 pub struct KafkaView<'a> {
@@ -60,6 +67,13 @@ impl<'a> KafkaView<'a> {
             return self.observer.check_absent(topic).await.map(|()| None);
         }
         Ok(Reader::new(&self.config.kafka)?.peek().await?.checkpoint)
+    }
+
+    /// One that is no older than the slot's position was before the call.
+    pub async fn settled_checkpoint(&self) -> Result<Option<Checkpoint>, Fault> {
+        let own = self.only(|name| name == self.config.kafka.checkpoint_topic);
+        self.observer.settled_extents(&own).await?;
+        self.checkpoint().await
     }
 
     pub async fn checkpoint_written_ms(&self) -> Result<Option<i64>, Fault> {

@@ -8,6 +8,7 @@ mod fate;
 mod kafka_view;
 mod marks;
 pub mod status;
+pub mod tables;
 pub mod trace;
 
 use serde::Serialize;

@@ -11,7 +11,7 @@ use super::consumer_groups::{self, GroupLag};
 use super::{KafkaView, Part, Unseen, now_ms, seen, time_text};
 use crate::config::Config;
 use crate::kafka::Observer;
-use crate::model::{Checkpoint, Delivery, Fault};
+use crate::model::{Checkpoint, Delivery, Fault, PendingSnapshot};
 use crate::postgres::connect::Connector;
 use crate::postgres::presence::Process;
 use crate::postgres::{Database, Holder};
@@ -44,6 +44,7 @@ pub struct Report {
     pub dead_letters: Option<i64>,
     pub held: Option<i64>,
     pub checkpoint: Option<CheckpointSummary>,
+    pub snapshots: Option<Vec<PendingSnapshot>>,
     pub consumer_groups: Option<Vec<GroupLag>>,
     pub unseen: Vec<Unseen>,
 }
@@ -135,6 +136,7 @@ impl<'a> Reporter<'a> {
         }
         report.judge(postgres.as_ref(), &facts);
         report.consumer_groups = facts.groups;
+        report.snapshots = facts.checkpoint.as_ref().map(|it| it.pending_snapshots().collect());
         report.checkpoint = facts.checkpoint.map(|checkpoint| CheckpointSummary {
             lsn: checkpoint.position.lsn.to_string(),
             term: checkpoint.term,

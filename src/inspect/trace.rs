@@ -1,5 +1,6 @@
 //! Where one event is.
 
+mod changes;
 mod outcome;
 mod search;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
+pub use self::changes::trace_row;
 pub use self::outcome::{GroupProgress, Trace};
 use self::search::{Search, Wanted};
 use super::evidence::{Evidence, Row};
@@ -16,7 +18,7 @@ use super::marks::Placement;
 use super::{Fate, KafkaView, Part, Unseen, consumer_groups, now_ms, seen, time_text};
 use crate::config::{Config, KeyFormat};
 use crate::dead_letters::{Desk, Filter, Summary};
-use crate::model::Fault;
+use crate::model::{Fault, POSITION_HEADER};
 use crate::outbox::{Selection, Table};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
@@ -70,7 +72,12 @@ pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
     let evidence = seen(Part::Postgres, evidence, &mut unseen);
     let mut tracer = Tracer { config, query, evidence, kafka, unseen };
     let mut traces = tracer.trace().await;
-    tracer.add_groups(&mut traces).await;
+    for trace in &mut traces {
+        tracer.describe_change(trace).await;
+    }
+    if let Some(kafka) = &tracer.kafka {
+        add_groups(kafka, &mut traces, &mut tracer.unseen).await;
+    }
     for trace in &mut traces {
         trace.unseen = tracer.unseen.clone();
     }
@@ -239,6 +246,9 @@ impl<'a> Tracer<'a> {
     async fn trace_without_row(&mut self) -> Vec<Trace> {
         let query = self.query;
         let (header, id) = match &query.subject {
+            Subject::Id(id) if self.seeks_change() => {
+                ((POSITION_HEADER, id.clone()), Some(id.clone()))
+            }
             Subject::Id(id) => (("id", id.clone()), Some(id.clone())),
             Subject::Correlation(id) => ((Selection::CORRELATION_HEADER, id.clone()), None),
         };
@@ -251,12 +261,14 @@ impl<'a> Tracer<'a> {
             && self.config.table_outboxes().next().is_some();
         let format = outboxes.first().map_or(KeyFormat::Text, |it| it.encoding.key_format);
         // Otherwise a key's text does not tell its partition.
-        let places_by_text = outboxes.iter().all(|it| {
-            it.debezium.is_none()
-                && it.columns.partition.is_none()
-                && it.encoding.key_format == format
-        });
-        trace.in_table = self.evidence.as_ref().filter(|_| has_ids).map(|_| false);
+        let places_by_text = !self.seeks_change()
+            && outboxes.iter().all(|it| {
+                it.debezium.is_none()
+                    && it.columns.partition.is_none()
+                    && it.encoding.key_format == format
+            });
+        trace.in_table =
+            self.evidence.as_ref().filter(|_| has_ids && !self.seeks_change()).map(|_| false);
         let mut wanted = Wanted {
             header,
             most_places: if trace.id.is_some() { 1 } else { MOST_EVENTS },
@@ -312,6 +324,8 @@ impl<'a> Tracer<'a> {
                 trace.records_read
             ),
             _ if self.evidence.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
+            _ if self.seeks_change() && !self.config.kafka.position_header => "It is not among the open dead letters, and with kafka.position_header off no record tells its id. Trace its row, with --table and --key.".into(),
+            _ if self.seeks_change() => "It is not among the open dead letters or in Kafka. A compacted topic keeps only a row's last change.".into(),
             _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
             _ if self.config.table_outboxes().next().is_none() => "It is not among the open dead letters or in Kafka. It may still be in the WAL.".into(),
             _ => "It is not in the table, among the open dead letters or in Kafka. If its row was deleted, it may still be in the WAL.".into(),
@@ -319,21 +333,20 @@ impl<'a> Tracer<'a> {
         Trace { state, detail, ..trace }
     }
 
-    async fn add_groups(&mut self, traces: &mut [Trace]) {
-        let Some(kafka) = &self.kafka else { return };
-        let published = traces.iter().filter(|trace| trace.offset.is_some());
-        let topics: BTreeSet<_> = published.filter_map(|trace| trace.topic.as_deref()).collect();
-        let topics = kafka.only(|topic| topics.contains(topic));
-        let lags = consumer_groups::lags(&kafka.observer, &topics).await;
-        for lag in seen(Part::ConsumerGroups, lags, &mut self.unseen).unwrap_or_default() {
-            for trace in traces.iter_mut().filter(|it| it.topic.as_ref() == Some(&lag.topic)) {
-                let own = lag.partitions.iter().find(|it| Some(it.partition) == trace.partition);
-                trace.consumer_groups.extend(own.map(|own| GroupProgress {
-                    group: lag.group.clone(),
-                    committed: own.committed,
-                    passed: own.committed > trace.offset,
-                }));
-            }
+    fn seeks_change(&self) -> bool {
+        self.config.tables.is_some()
+            && matches!(&self.query.subject, Subject::Id(id) if changes::is_position(id))
+    }
+
+    /// A table's record has no header for its type, and its key is no plain text.
+    async fn describe_change(&mut self, trace: &mut Trace) {
+        let Some(kafka) = self.kafka.as_ref().filter(|_| self.seeks_change()) else { return };
+        let key = changes::read_record(self.config, kafka, trace).await;
+        let Some(key) = self.unless_kafka_fails(key).flatten() else { return };
+        trace.key = Some(key);
+        if let Some(evidence) = &self.evidence {
+            let named = changes::name_row(self.config, &evidence.database, trace).await;
+            self.unless_postgres_fails(named);
         }
     }
 
@@ -345,5 +358,22 @@ impl<'a> Tracer<'a> {
     fn unless_kafka_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
         self.kafka.take_if(|_| outcome.is_err());
         seen(Part::Kafka, outcome, &mut self.unseen)
+    }
+}
+
+async fn add_groups(kafka: &KafkaView<'_>, traces: &mut [Trace], unseen: &mut Vec<Unseen>) {
+    let published = traces.iter().filter(|trace| trace.offset.is_some());
+    let topics: BTreeSet<_> = published.filter_map(|trace| trace.topic.as_deref()).collect();
+    let topics = kafka.only(|topic| topics.contains(topic));
+    let lags = consumer_groups::lags(&kafka.observer, &topics).await;
+    for lag in seen(Part::ConsumerGroups, lags, unseen).unwrap_or_default() {
+        for trace in traces.iter_mut().filter(|it| it.topic.as_ref() == Some(&lag.topic)) {
+            let own = lag.partitions.iter().find(|it| Some(it.partition) == trace.partition);
+            trace.consumer_groups.extend(own.map(|own| GroupProgress {
+                group: lag.group.clone(),
+                committed: own.committed,
+                passed: own.committed > trace.offset,
+            }));
+        }
     }
 }

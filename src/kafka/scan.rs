@@ -16,7 +16,7 @@ use crate::model::Fault;
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
-/// A committed record, less its value.
+/// A committed record.
 pub struct Seen<'a>(BorrowedMessage<'a>);
 
 impl Seen<'_> {
@@ -34,6 +34,10 @@ impl Seen<'_> {
 
     pub fn key(&self) -> Option<&[u8]> {
         self.0.key()
+    }
+
+    pub fn value(&self) -> Option<&[u8]> {
+        self.0.payload()
     }
 
     /// The first of this name.

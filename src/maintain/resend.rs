@@ -3,11 +3,14 @@
 //! Copies of the rows go through the WAL, so each gets what any event gets: the delivery
 //! guarantee, today's encoding, the bad-event policy and its place behind a held key.
 
+mod tables;
+
 use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 
+pub use self::tables::{Request, TableResender};
 use super::has_own_publication;
 use crate::capture::RESENT_HEADER;
 use crate::config::Config;
@@ -73,10 +76,7 @@ pub async fn check_destination(config: &Config, topic: &str) -> Result<Option<Un
 impl<'a> Resender<'a> {
     pub async fn connect(config: &'a Config) -> Result<Resender<'a>, Fault> {
         config.require_rows("resend")?;
-        let connector = Connector::new(&config.postgres, &config.name)?;
-        let database = Database::connect(&connector).await?.with_deadline(COPY_DEADLINE);
-        // With row security off, a policy that would hide rows is an error.
-        database.run("prepare to read the rows", "SET row_security = off").await?;
+        let Resender { database, .. } = Resender::without_outboxes(config).await?;
         let mut tables = Vec::new();
         for outbox in config.table_outboxes() {
             let table = Table::describe(&database, outbox).await?;
@@ -84,6 +84,14 @@ impl<'a> Resender<'a> {
             tables.push(table);
         }
         Ok(Resender { config, database, tables })
+    }
+
+    async fn without_outboxes(config: &'a Config) -> Result<Resender<'a>, Fault> {
+        let connector = Connector::new(&config.postgres, &config.name)?;
+        let database = Database::connect(&connector).await?.with_deadline(COPY_DEADLINE);
+        // With row security off, a policy that would hide rows is an error.
+        database.run("prepare to read the rows", "SET row_security = off").await?;
+        Ok(Resender { config, database, tables: Vec::new() })
     }
 
     /// Fails if an id is in no outbox.
@@ -143,12 +151,7 @@ impl<'a> Resender<'a> {
         let (database, doing) = (&self.database, "ask for a resend");
         let mark = format!("{:.6}", jiff::Timestamp::now());
         let resends = resends::table(self.config).quoted();
-        let ungranted = |fault: Fault| match fault.kind {
-            FaultKind::Config => fault.fix(format!(
-                "GRANT INSERT, DELETE ON {resends} TO this role; it needs SELECT on the outbox too"
-            )),
-            _ => fault,
-        };
+        let ungranted = |fault| self.ungranted(fault);
         database.run(doing, "BEGIN; SET LOCAL synchronous_commit = on").await?;
         let mut rows = 0;
         for (index, condition) in &choice.0 {
@@ -163,6 +166,16 @@ impl<'a> Resender<'a> {
         database.run(doing, &format!("DELETE FROM {resends}; COMMIT")).await.map_err(ungranted)?;
         let done = self.follow(patience).await?;
         Ok(Outcome { rows, done, dead_letters: self.letters(&mark).await? })
+    }
+
+    fn ungranted(&self, fault: Fault) -> Fault {
+        let resends = resends::table(self.config).quoted();
+        match fault.kind {
+            FaultKind::Config => fault.fix(format!(
+                "GRANT INSERT, DELETE ON {resends} TO this role; it needs SELECT on the outbox too"
+            )),
+            _ => fault,
+        }
     }
 
     /// The table joins the publication at the first resend, so that others' stay as they are until then.

@@ -2,11 +2,9 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use crate::config::{Choice, Config, Policy, TopicPart};
+use crate::config::{Config, Policy, TopicPart};
 use crate::dead_letters::migrations;
-use crate::model::{Delivery, Fault, TableName};
-use crate::postgres::Database;
-use crate::relay::tables::Survey;
+use crate::model::{Delivery, TableName};
 
 /// Rights on topics with this name, or with names that start so.
 #[derive(PartialEq)]
@@ -17,16 +15,12 @@ pub struct Acl {
     pub operations: Vec<&'static str>,
 }
 
-/// Without a `database` to look at, the tables that only a pattern chooses are left out.
-pub async fn grants(
-    config: &Config,
-    database: Option<&Database>,
-    role: &str,
-) -> Result<String, Fault> {
+/// `tables` are those whose changes are published.
+pub fn grants(config: &Config, tables: &[TableName], role: &str) -> String {
     let outboxes = config.table_outboxes().map(|outbox| {
         (outbox.table.clone(), if outbox.retention.is_some() { "SELECT, DELETE" } else { "SELECT" })
     });
-    let chosen = chosen_tables(config, database).await?.into_iter().map(|table| (table, "SELECT"));
+    let chosen = tables.iter().cloned().map(|table| (table, "SELECT"));
     let grantee = escape_identifier(role);
     let mut lines = vec![format!("ALTER ROLE {grantee} REPLICATION;")];
     for (table, rights) in outboxes.chain(chosen) {
@@ -40,22 +34,7 @@ pub async fn grants(
     if config.bad_events.policy != Policy::Stop {
         lines.push(migrations::grant_sql(&config.postgres.schema, role));
     }
-    Ok(lines.join("\n"))
-}
-
-async fn chosen_tables(
-    config: &Config,
-    database: Option<&Database>,
-) -> Result<Vec<TableName>, Fault> {
-    if let Some(database) = database {
-        return Ok(Survey::take(config, database).await?.map(|it| it.names()).unwrap_or_default());
-    }
-    let choices = config.tables.iter().flat_map(|tables| &tables.include);
-    let named = choices.filter_map(|choice| match choice {
-        Choice::Name(table) => Some(table.clone()),
-        Choice::Pattern(_) => None,
-    });
-    Ok(named.collect())
+    lines.join("\n")
 }
 
 pub fn acls(config: &Config) -> Vec<Acl> {

@@ -1,6 +1,10 @@
 //! Creating what the relay needs, or describing it for whoever may.
 
+mod tables;
+
 use std::sync::Arc;
+
+pub use tables::TableNeeds;
 
 use crate::config::{Config, ExistingRows, Policy, TopicPart};
 use crate::dead_letters::migrations::Installed;
@@ -10,7 +14,6 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog, publication, slot};
 use crate::relay::Relay;
 use crate::relay::provision::Provision;
-use crate::relay::tables::Survey;
 
 /// Something that is missing, and how it is made.
 pub enum Step {
@@ -23,6 +26,7 @@ pub enum Step {
 pub async fn postgres_steps(
     config: &Config,
     database: Option<&Database>,
+    tables: &TableNeeds,
 ) -> Result<Vec<Step>, Fault> {
     let settings = &config.postgres;
     let name = &settings.publication;
@@ -30,17 +34,15 @@ pub async fn postgres_steps(
     let mut add = |what: String, sql: String| steps.push(Step::Sql { what, sql });
     let (mut installed, mut has_slot, mut failover) = (Installed::NOTHING, false, false);
     let mut has_publication = false;
+    if let Some((what, sql)) = tables.step.clone() {
+        has_publication = config.tables.as_ref().is_some_and(|it| it.publication == *name);
+        add(what, sql);
+    }
     if let Some(database) = database {
         failover = catalog::check_server(database).await? >= slot::FAILOVER_SINCE_VERSION;
         installed = Installed::find(database, &settings.schema).await?;
         has_slot = slot::find(database, &settings.slot).await?.is_some();
-        has_publication = publication::exists(database, name).await?;
-        if let Some((what, sql)) =
-            Survey::take(config, database).await?.map_or(Ok(None), |it| it.step())?
-        {
-            has_publication |= config.tables.as_ref().is_some_and(|it| it.publication == *name);
-            add(what, sql);
-        }
+        has_publication |= publication::exists(database, name).await?;
         for table in config.table_outboxes().map(|outbox| &outbox.table) {
             if publication::coverage(database, name, table)
                 .await?
@@ -69,7 +71,7 @@ pub async fn postgres_steps(
 }
 
 /// The topics whose names are known beforehand.
-pub fn topics(config: &Config) -> Vec<TopicPlan> {
+pub fn topics(config: &Config, tables: &TableNeeds) -> Vec<TopicPlan> {
     let fixed = config.outboxes.iter().filter_map(|outbox| match outbox.topic.as_slice() {
         [TopicPart::Text(name)] => Some(name),
         _ => None,
@@ -77,7 +79,10 @@ pub fn topics(config: &Config) -> Vec<TopicPlan> {
     let others = fixed
         .chain(&config.bad_events.topic)
         .map(|name| TopicPlan::for_events(name, &config.kafka.topics));
-    std::iter::once(checkpoint_topic::plan(&config.kafka)).chain(others).collect()
+    std::iter::once(checkpoint_topic::plan(&config.kafka))
+        .chain(others)
+        .chain(tables.topics(config))
+        .collect()
 }
 
 /// Both servers, and what they lack.
@@ -97,11 +102,12 @@ impl Setup {
         let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
         let provision = Provision { config: &config, database: &database };
         provision.tables(false).await?;
-        let mut steps = postgres_steps(&config, Some(&database)).await?;
+        let tables = TableNeeds::find(&config, Some(&database)).await?;
+        let mut steps = postgres_steps(&config, Some(&database), &tables).await?;
         let slot = steps.pop_if(|step| matches!(step, Step::Slot { .. }));
         let producer = Producer::new(&config.kafka, Delivery::AtLeastOnce)?;
         let cluster = Cluster::beside(&producer, &config.kafka)?;
-        for plan in topics(&config) {
+        for plan in topics(&config, &tables) {
             if cluster.partitions(&plan.name).await?.is_none() {
                 steps.push(Step::Topic(plan));
             }

@@ -13,7 +13,7 @@ use crate::kafka::Observer;
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::resends;
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, SlotHealth, presence, slot};
+use crate::postgres::{Database, SlotHealth, presence, publication, slot};
 
 const LINGERING: Duration = Duration::from_secs(1);
 
@@ -59,6 +59,7 @@ impl<'a> Teardown<'a> {
             await_stop(config, database).await?;
             plan.slot(database).await?;
             plan.publication(database).await?;
+            plan.tables_publication(database).await?;
             plan.tables(database).await?;
         }
         if let Some((view, checkpoint)) =
@@ -146,6 +147,29 @@ impl<'a> Teardown<'a> {
                 self.kept.push(format!("publication {name}: {doubt}. If nobody does: {sql}"))
             }
             None => self.add(format!("publication {name}"), sql),
+        }
+        Ok(())
+    }
+
+    /// One that is named after the relay's own slot goes even if `[tables]` has gone before it.
+    async fn tables_publication(&mut self, database: &Database) -> Result<(), Fault> {
+        let Config { postgres, tables, .. } = self.config;
+        let (name, is_ours) = match tables {
+            Some(tables) => (tables.publication.clone(), tables.owns_publication),
+            None if postgres.slot.starts_with("postrider_") => {
+                (format!("{}_tables", postgres.slot), true)
+            }
+            None => return Ok(()),
+        };
+        if name == postgres.publication || !publication::exists(database, &name).await? {
+            return Ok(());
+        }
+        let sql = format!("DROP PUBLICATION {};", escape_identifier(&name));
+        match is_ours {
+            true => self.add(format!("publication {name}"), sql),
+            false => self.kept.push(format!(
+                "publication {name}: tables.publication names it, and others may use it. If nobody does: {sql}"
+            )),
         }
         Ok(())
     }

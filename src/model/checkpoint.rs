@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Lsn, Position, TableState, Unpublished};
+use super::{Fault, Lsn, PendingSnapshot, Position, TableState, Unpublished};
 
 /// Version 2 has the same members. It is written when messages or tables take up positions, which
 /// a release that reads only version 1 would count wrongly.
@@ -95,6 +95,11 @@ impl Checkpoint {
     /// Whether existing rows are still to be published.
     pub fn is_snapshotting(&self) -> bool {
         !self.pending_tables.is_empty() || self.tables.values().any(|it| it.snapshot.is_some())
+    }
+
+    pub fn pending_snapshots(&self) -> impl Iterator<Item = PendingSnapshot> {
+        (self.tables.iter())
+            .filter_map(|(table, it)| Some(PendingSnapshot::new(table, it.snapshot.as_ref()?)))
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -24,12 +24,12 @@ pub use event::{BadEvent, BadKind, Converted, Event, Failure, Framing, Header, R
 pub use fault::{Fault, FaultKind, Side};
 pub use keying::{Identity, Keying};
 pub use lock::lock;
-pub use position::{Durable, Lsn, Position};
+pub use position::{Durable, Lsn, POSITION_HEADER, Position};
 pub use row_change::{Cell, Operation, Provenance, RowChange, SnapshotPlace};
 pub use server::{Server, Slot};
 pub use shape::Shape;
 pub use table::TableName;
-pub use table_state::{SecondPass, SnapshotProgress, TableState};
+pub use table_state::{PendingSnapshot, SecondPass, SnapshotProgress, TableState};
 pub use text::{nearest, or_meant, printable, text_of};
 pub use topic::topic_name_flaw;
 pub use unpublished::{Cutoff, Unpublished};

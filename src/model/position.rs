@@ -5,6 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// The header that gives a record's [`Position`].
+pub const POSITION_HEADER: &str = "postrider.position";
+
 /// An address in PostgreSQL's WAL, written as PostgreSQL writes it: `16/B374D848`.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

@@ -42,3 +42,19 @@ impl fmt::Display for SnapshotProgress {
         }
     }
 }
+
+/// A snapshot that is not complete, as reports show it. Its last key is the application's data.
+#[derive(Clone, Debug, Serialize)]
+pub struct PendingSnapshot {
+    pub table: String,
+    pub rows: u64,
+    /// `None` for a table without statistics.
+    pub estimated_rows: Option<u64>,
+}
+
+impl PendingSnapshot {
+    pub fn new(table: &str, progress: &SnapshotProgress) -> Self {
+        let estimated_rows = Some(progress.estimated_rows).filter(|rows| *rows > 0);
+        PendingSnapshot { table: table.into(), rows: progress.rows, estimated_rows }
+    }
+}

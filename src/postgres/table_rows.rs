@@ -50,15 +50,9 @@ impl TableRows<'_> {
         after: &[(String, String)],
         limit: Option<usize>,
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
-        let column = |at: usize| format!("t.{}", escape_identifier(&shape.columns[at].name));
-        let is_read = |at: &usize| shape.key.contains(at) || wanted(&shape.columns[*at].name);
-        let columns: Vec<_> = (0..shape.columns.len())
-            .map(|at| if is_read(&at) { column(at) } else { "NULL".into() })
-            .collect();
-        let key = shape.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
-        let mut statement = format!("SELECT {} FROM {}", columns.join(", "), self.source());
+        let (mut statement, key) = self.select(shape, wanted);
         if !after.is_empty() {
-            statement += &self.following(after).await?;
+            statement += &self.comparing('>', after).await?;
         }
         if !key.is_empty() {
             statement += &format!(" ORDER BY {key}");
@@ -67,9 +61,41 @@ impl TableRows<'_> {
         self.database.stream(format!("read the rows of {}", self.table), &statement).await
     }
 
-    /// The WHERE clause for keys after this one. It has to compare as ORDER BY sorts, by each
+    /// The same for the row whose key has these `values`, or with none for every row in any order.
+    pub async fn find<F: Fn(&str) -> bool>(
+        &self,
+        shape: &Shape,
+        wanted: F,
+        values: &[String],
+    ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
+        let (mut statement, _) = self.select(shape, wanted);
+        if !values.is_empty() {
+            let key: Vec<_> = shape.key_names().cloned().zip(values.iter().cloned()).collect();
+            statement += &self.comparing('=', &key).await?;
+        }
+        self.database.stream(format!("read the rows of {}", self.table), &statement).await
+    }
+
+    pub async fn count(&self) -> Result<i64, Fault> {
+        let statement = format!("SELECT count(*) FROM {}", self.source());
+        let doing = format!("count the rows of {}", self.table);
+        Ok(self.database.query_one(&doing, &statement, &[]).await?.get(0))
+    }
+
+    /// A statement for all rows, and the list of the key's columns in it.
+    fn select(&self, shape: &Shape, wanted: impl Fn(&str) -> bool) -> (String, String) {
+        let column = |at: usize| format!("t.{}", escape_identifier(&shape.columns[at].name));
+        let is_read = |at: &usize| shape.key.contains(at) || wanted(&shape.columns[*at].name);
+        let columns: Vec<_> = (0..shape.columns.len())
+            .map(|at| if is_read(&at) { column(at) } else { "NULL".into() })
+            .collect();
+        let key = shape.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
+        (format!("SELECT {} FROM {}", columns.join(", "), self.source()), key)
+    }
+
+    /// The WHERE clause for keys that stand to this one as `operator` says. It has to compare as ORDER BY sorts, by each
     /// type's own operator: a `citext` whose operators are off the search path compares as text.
-    async fn following(&self, key: &[(String, String)]) -> Result<String, Fault> {
+    async fn comparing(&self, operator: char, key: &[(String, String)]) -> Result<String, Fault> {
         let statement = "
             WITH RECURSIVE chain AS (
                 SELECT place, atttypid AS oid FROM unnest($2::text[]) WITH ORDINALITY AS key (name, place)
@@ -89,6 +115,6 @@ impl TableRows<'_> {
                 (cast(format!("t.{}", escape_identifier(name))), cast(escape_literal(value)))
             })
             .unzip();
-        Ok(format!(" WHERE ({}) > ({})", columns.join(", "), values.join(", ")))
+        Ok(format!(" WHERE ({}) {operator} ({})", columns.join(", "), values.join(", ")))
     }
 }

@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 use super::status::Facts;
 use super::{State, Status};
 use crate::config::Config;
-use crate::model::{BadKind, Side};
+use crate::model::{BadKind, Side, printable};
 
 /// How far one consumer group is behind on one topic.
 pub struct ConsumerLag {
@@ -64,6 +64,7 @@ impl Collector for Scrape {
         self.standing(sheet)?;
         self.flow(sheet)?;
         self.slot(sheet)?;
+        self.snapshots(sheet)?;
         self.trouble(sheet)?;
         self.consumers(sheet)
     }
@@ -141,6 +142,27 @@ impl Scrape {
             "safe_wal_bytes",
             "WAL that can be written before the slot may be lost",
             slot.safe_bytes.map_or(f64::INFINITY, |bytes| bytes as f64),
+        )
+    }
+
+    fn snapshots(&self, sheet: &mut Sheet) -> fmt::Result {
+        let snapshots = &self.facts.snapshots;
+        sheet.gauge(
+            "snapshots_pending",
+            "Tables whose snapshot is not complete",
+            snapshots.len() as f64,
+        )?;
+        let labels: Vec<_> = snapshots.iter().map(|it| printable(&it.table)).collect();
+        let labelled = || labels.iter().map(|table| [("table", table.as_str())]).zip(snapshots);
+        sheet.gauges(
+            "snapshot_rows",
+            "Rows that a table's pending snapshot has published",
+            labelled().map(|(labels, it)| (labels, it.rows as f64)),
+        )?;
+        sheet.gauges(
+            "snapshot_estimated_rows",
+            "Rows that the table had when that snapshot began, by its statistics",
+            labelled().filter_map(|(labels, it)| Some((labels, it.estimated_rows? as f64))),
         )
     }
 

@@ -9,7 +9,7 @@ use super::flow::Flow;
 use super::span::Span;
 use super::state::{Journal, State};
 use super::tally::{Tally, TopicLabel, TopicNames, Volume};
-use crate::model::{Fault, Side, lock};
+use crate::model::{Fault, PendingSnapshot, Side, lock};
 
 const READY_WITHOUT_FLOW: Duration = Duration::from_secs(30);
 /// Nothing on the relay's thread runs for long without giving way.
@@ -46,6 +46,7 @@ pub struct Facts {
     topic_names: TopicNames,
     pub buffer: Buffer,
     pub dead_letters: u64,
+    pub snapshots: Vec<PendingSnapshot>,
     pub partition_changes: u64,
     /// How often the relay came to wait, by [`Side`].
     pub waits: [u64; Side::ALL.len()],
@@ -92,6 +93,7 @@ impl Facts {
         if state == State::Standby {
             // They are the leader's to report.
             self.dead_letters = 0;
+            self.snapshots.clear();
         }
         self.flow.enter(state, now);
     }
@@ -123,6 +125,7 @@ impl Status {
             topic_names: TopicNames::default(),
             buffer: Buffer::default(),
             dead_letters: 0,
+            snapshots: Vec::new(),
             partition_changes: 0,
             waits: Default::default(),
             blocks: 0,
@@ -164,6 +167,10 @@ impl Status {
 
     pub fn set_dead_letters(&self, open: u64) {
         self.lock().dead_letters = open;
+    }
+
+    pub fn set_snapshots(&self, snapshots: Vec<PendingSnapshot>) {
+        self.lock().snapshots = snapshots;
     }
 
     pub fn count_partition_changes(&self, changes: u64) {

@@ -5,8 +5,8 @@ use std::io::IsTerminal;
 use base64::Engine;
 use serde_json::{Value, json};
 
-use super::Context;
 use super::choice::Choice;
+use super::{Context, change};
 use crate::cli::output;
 use crate::dead_letters::Summary;
 use crate::model::{Fault, printable};
@@ -42,31 +42,36 @@ pub async fn list(context: &Context<'_>, args: ListArgs) -> Result<(), Fault> {
     match (context.json, letters.is_empty()) {
         (true, _) => output::json(&letters),
         (false, true) => output::line("No dead letters."),
-        (false, false) => table(&letters),
+        (false, false) => table(context, &letters),
     }
 }
 
-pub fn table(letters: &[Summary]) -> Result<(), Fault> {
+pub fn table(context: &Context<'_>, letters: &[Summary]) -> Result<(), Fault> {
+    const TYPE_COLUMN: usize = 3;
     let cells = |letter: &Summary| {
         let state = match &letter.request {
             Some(request) => format!("to {request}"),
             None => letter.state.clone(),
         };
-        let key = letter.key.as_deref().unwrap_or("-");
-        [&letter.id, &letter.topic, key, &state, &letter.kind, &letter.reason].map(printable)
+        let [key, name] = [&letter.key, &letter.event_type].map(|it| it.as_deref().unwrap_or("-"));
+        [&letter.id, &letter.topic, key, name, &state, &letter.kind, &letter.reason].map(printable)
     };
-    let heading = ["ID", "TOPIC", "KEY", "STATE", "KIND", "REASON"].map(String::from);
+    let heading = ["ID", "TOPIC", "KEY", "TYPE", "STATE", "KIND", "REASON"].map(String::from);
     let rows: Vec<_> = std::iter::once(heading).chain(letters.iter().map(cells)).collect();
-    let widths: [usize; 5] = std::array::from_fn(|column| {
+    let widths: [usize; 6] = std::array::from_fn(|column| {
         rows.iter()
             .map(|row| row[column].chars().count())
             .max()
             .unwrap_or(0)
             .min(LONGEST_CELL_CHARS)
     });
+    // Nothing else tells a row's update from its delete.
+    let is_shown = |column: &usize| *column != TYPE_COLUMN || context.config.tables.is_some();
     rows.iter().try_for_each(|[first @ .., reason]| {
-        let padded: String =
-            first.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let padded: String = (0..first.len())
+            .filter(is_shown)
+            .map(|column| format!("{:1$}  ", first[column], widths[column]))
+            .collect();
         output::line(padded + reason)
     })
 }
@@ -86,7 +91,11 @@ pub async fn show(context: &Context<'_>, args: ShowArgs) -> Result<(), Fault> {
             letter.number
         );
     }
-    let contents = desk.contents(letter.number).await?;
+    let mut contents = desk.contents(letter.number).await?;
+    let change = change::extract(&mut contents.columns);
+    if args.payload && change.is_some() {
+        return Err(change::no_payload());
+    }
     if args.payload {
         let payload = contents.payload.unwrap_or_default();
         if std::io::stdout().is_terminal() {
@@ -99,6 +108,9 @@ pub async fn show(context: &Context<'_>, args: ShowArgs) -> Result<(), Fault> {
     }
     let mut document = json!(letter);
     document["columns"] = contents.columns;
+    for (name, value) in change.iter().filter_map(Value::as_object).flatten() {
+        document[name] = value.clone();
+    }
     document["corrected_columns"] = contents.corrected_columns;
     for (name, bytes) in
         [("payload", contents.payload), ("corrected_payload", contents.corrected_payload)]

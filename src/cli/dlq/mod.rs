@@ -1,5 +1,6 @@
 //! `postrider dlq`
 
+mod change;
 mod choice;
 mod look;
 mod request;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::choice::Choice;
-use super::{Context, look};
+use super::{Context, change, look};
 use crate::cli::{input, output};
 use crate::dead_letters::{Corrections, Desk, Filter, Lane, Summary};
 use crate::model::{Fault, nearest};
@@ -94,7 +94,7 @@ async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Re
         check_corrections(context, desk, corrections, &letters).await?;
     }
     if args.dry_run {
-        return if context.json { output::json(&letters) } else { look::table(&letters) };
+        return if context.json { output::json(&letters) } else { look::table(context, &letters) };
     }
     let numbers: Vec<_> = letters.iter().map(|letter| letter.number).collect();
     let lanes = desk.lanes(&numbers).await?;
@@ -119,6 +119,11 @@ async fn check_corrections(
             letters.len()
         ))
         .fix("give one id, and --number if events share it"));
+    }
+    let is_corrected = corrections.payload.is_some() || !corrections.columns.is_empty();
+    let outboxes: Vec<_> = context.config.outboxes.iter().map(|it| it.table.to_string()).collect();
+    for letter in letters.iter().filter(|it| is_corrected && !outboxes.contains(&it.outbox)) {
+        change::check_corrections(&desk.contents(letter.number).await?.columns, corrections)?;
     }
     let Some(first) = letters.first().filter(|_| !corrections.columns.is_empty()) else {
         return Ok(());
@@ -193,6 +198,7 @@ fn conclude(context: &Context<'_>, letters: Vec<Summary>, is_answered: bool) -> 
         }
         if open > 0 && is_answered {
             look::table(
+                context,
                 &letters.into_iter().filter(|letter| letter.state == "open").collect::<Vec<_>>(),
             )?;
         } else if open > 0 {

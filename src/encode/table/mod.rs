@@ -1,15 +1,18 @@
 //! The plan by which one table's changes become keys and values, for as long as its shape lasts.
 
 mod envelope;
+mod likeness;
 mod row;
 
 use envelope::Envelope;
+pub use likeness::Likeness;
 use row::{Gaps, Row};
 
 use super::connect::{Column, Notation, Schema, legal_name};
-use super::generated::Generated;
+use super::generated::{Generated, LEAVE_OUT, Objection};
+use super::registry::Registry;
 use crate::config::{Converter, Tables};
-use crate::model::{BadEvent, Cell, ColumnDefinition, RowChange, Shape};
+use crate::model::{BadEvent, Cell, ColumnDefinition, Fault, RowChange, Shape};
 
 pub struct TableFormat {
     shape: Shape,
@@ -59,6 +62,25 @@ impl TableFormat {
 
     pub fn topic(&self) -> &str {
         &self.topic
+    }
+
+    /// Why every change would be bad, if it would.
+    pub(crate) async fn objection(
+        &self,
+        registry: Option<&Registry>,
+    ) -> Result<Option<Objection>, Fault> {
+        let plan = match &self.plan {
+            Ok(plan) => plan,
+            Err(bad) => return Ok(Some((bad.reason.clone(), LEAVE_OUT))),
+        };
+        for frame in plan.key.iter().map(|key| &key.frame).chain([&plan.value_frame]) {
+            if let (Frame::Avro(generated), Some(registry)) = (frame, registry)
+                && let Some(objection) = generated.objection(registry).await?
+            {
+                return Ok(Some(objection));
+            }
+        }
+        Ok(None)
     }
 }
 

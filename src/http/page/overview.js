@@ -19,13 +19,14 @@ import { bytes, count, duration, UNKNOWN } from "./format.js";
  * @property {{bytes: number, limit_bytes: number}} buffer
  * @property {{open: number, limit: number}} dead_letters
  * @property {{name: string, events: number, bytes: number, rate: number}[]} topics
+ * @property {{table: string, rows: number, estimated_rows: number | null}[]} snapshots
  * @property {{step_seconds: number, rate: Series, p50: Series, p99: Series, lag: Series}} history
  */
 
 /** @type {Record<string, [tone: string, meaning: string]>} */
 const STATES = {
   starting: ["calm", "Connecting to PostgreSQL and Kafka."],
-  snapshotting: ["calm", "Publishing the rows that were there before the slot. Newer ones follow."],
+  snapshotting: ["calm", "Publishing the rows that were there before."],
   streaming: ["good", "Events go from PostgreSQL to Kafka as they commit."],
   standby: ["calm", "Another process leads, and this one is ready to take over."],
   waiting: ["warn", "Events stay in the WAL, and flow again once the server is back."],
@@ -107,6 +108,17 @@ function showFigures({ oldest_unconfirmed_seconds: oldest, wal, buffer, dead_let
   });
 }
 
+/** @param {Overview["snapshots"]} snapshots */
+function showSnapshots(snapshots) {
+  find("#snapshots").hidden = snapshots.length === 0;
+  const progress = table(snapshots, [
+    ["Table", "code", (it) => it.table],
+    ["Rows published", "number", (it) => count(it.rows)],
+    ["Of about", "number", (it) => (it.estimated_rows ? count(it.estimated_rows) : UNKNOWN)],
+  ]);
+  show(find("#snapshots div"), progress);
+}
+
 /** @param {Overview} overview */
 export function showOverview(overview) {
   const { state, reason, term, history } = overview;
@@ -123,6 +135,7 @@ export function showOverview(overview) {
     fix: trouble?.fix ? `Fix: ${trouble.fix}` : "",
   });
   showFigures(overview);
+  showSnapshots(overview.snapshots);
   charts.rate.update([history.rate], history.step_seconds);
   charts.latency.update([history.p50, history.p99], history.step_seconds);
   charts.lag.update([history.lag], history.step_seconds);

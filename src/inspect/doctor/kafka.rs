@@ -194,12 +194,16 @@ async fn check_crowding(
     topic: &str,
     report: &mut Report,
 ) -> Result<(), Fault> {
+    // A table's key is not for the configuration to choose.
+    let Some(outbox) = config.outboxes.iter().find(|it| template::fits(&it.topic, topic)) else {
+        return Ok(());
+    };
     let extents = kafka.observer.extents(&kafka.only(|name| name == topic)).await?;
     report.warn("crowded-partition", None);
     let Some((fullest, percent)) = extents.get(topic).and_then(|extents| crowded(extents)) else {
         return Ok(());
     };
-    let format = config.outboxes[0].encoding.key_format;
+    let format = outbox.encoding.key_format;
     let recent = [fullest.last(CROWDING_SAMPLE)];
     let counted = kafka.observer.scan(
         topic,

@@ -84,7 +84,7 @@ async fn holds(
 }
 
 /// For what takes the right to create things in the database.
-async fn check_may_create(
+pub async fn check_may_create(
     server: &Server<'_>,
     what: &str,
     sql: &str,

@@ -8,7 +8,8 @@ use crate::dead_letters::Register;
 use crate::kafka::{Extents, Layouts, Observer};
 use crate::model::Fault;
 use crate::postgres::presence::{self, Process};
-use crate::postgres::{Database, SlotHealth};
+use crate::postgres::{Database, SlotHealth, table_catalog};
+use crate::relay::tables::is_wanted;
 
 pub struct PostgresSample {
     at: Instant,
@@ -16,7 +17,7 @@ pub struct PostgresSample {
     pub processes: Vec<Process>,
     /// The open letters, and the held ones among them.
     pub letters: Result<(i64, i64), Fault>,
-    inserted_rows: i64,
+    written_rows: i64,
 }
 
 impl PostgresSample {
@@ -35,7 +36,7 @@ impl PostgresSample {
             at: Instant::now(),
             processes: presence::list(database, &config.name).await?,
             letters: Register::count_open(database, config).await,
-            inserted_rows: inserted.get(0),
+            written_rows: inserted.get::<_, i64>(0) + changed_rows(config, database).await?,
         })
     }
 
@@ -47,10 +48,28 @@ impl PostgresSample {
                 .and_then(|(now, then)| rate(now.flushed.0.checked_sub(then.flushed.0)?)),
             wal_bytes_out: slots
                 .and_then(|(now, then)| rate(now.confirmed.0.checked_sub(then.confirmed.0)?)),
-            rows_in: (self.inserted_rows - then.inserted_rows).try_into().ok().and_then(rate),
+            rows_in: (self.written_rows - then.written_rows).try_into().ok().and_then(rate),
             records_out: None,
         }
     }
+}
+
+/// The inserts, updates and deletes of the tables whose changes are published.
+async fn changed_rows(config: &Config, database: &Database) -> Result<i64, Fault> {
+    if config.tables.is_none() {
+        return Ok(0);
+    }
+    let entries = table_catalog::entries(database).await?;
+    let oids: Vec<_> =
+        entries.iter().filter(|it| is_wanted(config, &it.name)).map(|it| it.oid).collect();
+    let statement = "
+        WITH RECURSIVE family (oid) AS (
+            SELECT unnest($1::oid[])
+            UNION SELECT c.oid FROM pg_inherits JOIN family ON inhparent = family.oid
+                  JOIN pg_class c ON c.oid = inhrelid AND relispartition)
+        SELECT coalesce(sum(pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid)
+                            + pg_stat_get_tuples_deleted(oid)), 0)::int8 FROM family";
+    Ok(database.query_one("read the tables' statistics", statement, &[&oids]).await?.get(0))
 }
 
 pub struct KafkaSample {

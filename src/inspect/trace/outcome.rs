@@ -30,6 +30,9 @@ pub struct Trace {
     pub consumer_groups: Vec<GroupProgress>,
     pub records_read: u64,
     pub unseen: Vec<Unseen>,
+    /// Whether the search for a table's row hit its bound.
+    #[serde(skip)]
+    pub(super) is_cut_short: bool,
 }
 
 /// A committed offset says that a group has moved on, not that it has processed the event.
@@ -60,6 +63,7 @@ impl Trace {
             consumer_groups: Vec::new(),
             records_read: 0,
             unseen: Vec::new(),
+            is_cut_short: false,
         }
     }
 

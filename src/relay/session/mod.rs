@@ -10,6 +10,7 @@ mod existing_rows;
 mod letters;
 mod messages;
 mod publishing;
+mod removing;
 mod replay;
 mod resending;
 mod snapshot_rows;

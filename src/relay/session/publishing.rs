@@ -9,8 +9,8 @@ use crate::config::{Config, Policy};
 use crate::encode::TableFormat;
 use crate::kafka::{Limits, Outgoing};
 use crate::model::{
-    BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, Row, RowChange,
-    TableName,
+    BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, POSITION_HEADER, Row,
+    RowChange, TableName,
 };
 use crate::relay::backoff::Backoff;
 use crate::relay::suspects::Subject;
@@ -205,7 +205,7 @@ impl Session<'_> {
         let position = (self.relay.config.kafka.position_header)
             .then(|| position.unwrap_or_else(|| event.position.to_string().into()));
         headers.extend(event.headers.iter().map(|header| (&*header.name, header.value.as_deref())));
-        headers.extend(position.as_deref().map(|position| ("postrider.position", Some(position))));
+        headers.extend(position.as_deref().map(|position| (POSITION_HEADER, Some(position))));
         headers.extend(
             encoded.extra_headers.into_iter().flatten().map(|(name, value)| (name, Some(value))),
         );

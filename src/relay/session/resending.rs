@@ -20,6 +20,9 @@ impl Session<'_> {
             tracing::warn!("ignoring a row of {} that is no request to resend", resends.table);
             return Ok(());
         };
+        if let Some(removal) = request.removal().filter(|_| request.relay == config.name) {
+            return self.remove_key(request.outbox, &removal, origin).await;
+        }
         if request.relay != config.name || self.snapshot_again(request.outbox) {
             return Ok(());
         }

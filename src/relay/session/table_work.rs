@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::backfill::Backfill;
+use super::changes::Followed;
 use super::snapshot_rows::Cursor;
 use super::switching::Switch;
 use super::{Halt, Session};
@@ -19,6 +20,8 @@ pub struct TableWork<'a> {
     pub switch: Option<Switch>,
     pub backfill: Option<Backfill<'a>>,
     pub cursor: Option<Cursor>,
+    /// Kept from one key that is removed on request to the next, until the snapshot that follows.
+    pub removing_from: Option<Followed<'a>>,
     pub rows_published: u64,
     /// `None` when there is nothing to do.
     next_turn: Option<Instant>,
@@ -32,6 +35,7 @@ impl TableWork<'_> {
             switch,
             backfill: None,
             cursor: None,
+            removing_from: None,
             rows_published: 0,
             next_turn: Some(Instant::now()),
         }
@@ -63,6 +67,7 @@ impl TableWork<'_> {
     }
 
     fn forget_snapshot(&mut self, table: &str) {
+        self.removing_from = None;
         self.backfill.take_if(|backfill| backfill.table.name.to_string() == table);
         self.cursor.take_if(|cursor| cursor.table == table);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::{Halt, Session};
-use crate::model::{Fault, FaultKind, Side};
+use crate::model::{Fault, FaultKind, PendingSnapshot, Side};
 use crate::telemetry::{State, now_ms};
 
 /// A broker that is this slow counts as down.
@@ -141,6 +141,11 @@ impl Session<'_> {
     pub(super) fn show_state(&mut self) {
         let status = &self.relay.status;
         status.set_dead_letters(self.holds.open());
+        let latest = |stored: PendingSnapshot| match &self.table_work.cursor {
+            Some(it) if it.table == stored.table => PendingSnapshot::new(&it.table, &it.progress),
+            _ => stored,
+        };
+        status.set_snapshots(self.checkpoint.pending_snapshots().map(latest).collect());
         self.sender.hand_over();
         if self.is_winding_down {
             return;

@@ -16,9 +16,9 @@ use super::provision::Provision;
 use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
 use crate::dead_letters::migrations;
-use crate::model::{Fault, Identity, Keying, TableName};
+use crate::model::{Fault, Identity, Keying, Shape, TableName};
 use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
-use crate::postgres::{Database, TableRows, catalog, is_lock_timeout, publication};
+use crate::postgres::{Database, TableRows, catalog, columns, is_lock_timeout, publication};
 
 /// The checkpoint has a line for each.
 const MOST_TABLES: usize = 2000;
@@ -41,6 +41,21 @@ pub struct Chosen {
 impl Chosen {
     pub fn is_keyed_like(&self, other: &Chosen) -> bool {
         (self.oid, &self.keying.key) == (other.oid, &other.keying.key)
+    }
+
+    /// As `database` sees it. `None` if it is gone, or has lost a column of its key.
+    pub async fn shape(&self, database: &Database) -> Result<Option<Shape>, Fault> {
+        let Some(relation) = catalog::describe(database, &self.name).await? else {
+            return Ok(None);
+        };
+        let name = database.query_one("look up a table", "SELECT current_database()::text", &[]);
+        let shape = Shape {
+            database: name.await?.get(0),
+            columns: columns::describe(database, &relation).await?,
+            key: Keying::places(Some(&self.keying), &relation),
+            table: relation.table,
+        };
+        Ok(Some(shape).filter(|shape| shape.key_names().eq(&self.keying.key)))
     }
 
     pub fn rows<'a>(&'a self, database: &'a Database) -> TableRows<'a> {
@@ -70,6 +85,7 @@ fn is_reserved(config: &Config, table: &TableName) -> bool {
 pub struct Survey<'a> {
     config: &'a Config,
     tables: &'a Tables,
+    needs_rows: bool,
     version: i32,
     family: Family,
     /// In the order of `tables.include`, then by name.
@@ -82,6 +98,20 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     /// `None` without `[tables]`. Fails for a table that cannot be published safely.
     pub async fn take(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
+        let needs_rows = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
+        Survey::new(config, database, needs_rows).await
+    }
+
+    /// The same for a command, whose role need not be able to read every table.
+    pub async fn look(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
+        Survey::new(config, database, false).await
+    }
+
+    async fn new(
+        config: &'a Config,
+        database: &Database,
+        needs_rows: bool,
+    ) -> Result<Option<Self>, Fault> {
         let Some(tables) = &config.tables else { return Ok(None) };
         let version = catalog::check_server(database).await?;
         let publication =
@@ -93,8 +123,16 @@ impl<'a> Survey<'a> {
             return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
                 .fix(format!("share them out among relays, with at most {MOST_TABLES} to each")));
         }
-        let mut survey =
-            Survey { config, tables, version, family, chosen, facts: HashMap::new(), publication };
+        let mut survey = Survey {
+            config,
+            tables,
+            needs_rows,
+            version,
+            family,
+            chosen,
+            facts: HashMap::new(),
+            publication,
+        };
         let members = survey.members().flat_map(|table| survey.family.with_partitions(table));
         let oids: Vec<_> = members.map(|table| table.oid).collect();
         survey.facts = table_catalog::facts(database, &oids).await?;
@@ -116,12 +154,13 @@ impl<'a> Survey<'a> {
         self.entries().chain(outboxes.filter_map(|outbox| self.family.named(&outbox.table)))
     }
 
-    pub fn names(&self) -> Vec<TableName> {
-        self.entries().map(|table| table.name.clone()).collect()
-    }
-
-    pub fn has_publication(&self) -> bool {
-        self.publication.is_some()
+    /// Whether the relay takes the [`Self::step`] itself. A publication that vanishes once it
+    /// `is_in_use` is not made again unasked.
+    pub fn is_ours_to_mend(&self, is_in_use: bool) -> bool {
+        match self.publication {
+            Some(_) => self.tables.owns_publication && self.config.postgres.create,
+            None => !is_in_use,
+        }
     }
 
     /// What the publication lacks, and the SQL for it.
@@ -193,20 +232,31 @@ impl<'a> Survey<'a> {
         };
         let chosen = self.entries().map(|table| {
             let listing = self.check_coverage(table, publication)?;
-            let partitions = self.family.with_partitions(table);
-            let leaves = partitions.iter().filter(|member| !member.is_partitioned);
-            let facts = &self.facts[&table.oid];
-            Ok(Chosen {
-                oid: table.oid,
-                name: table.name.clone(),
-                is_partitioned: table.is_partitioned,
-                keying: facts.keying.clone(),
-                primary_key: facts.primary_key.clone(),
-                mark: format!("{}.{}.{listing}.{}", table.oid, publication.mark, facts.key_mark),
-                estimated_rows: leaves.map(|leaf| self.facts[&leaf.oid].estimated_rows).sum(),
-            })
+            let key_mark = &self.facts[&table.oid].key_mark;
+            let mark = format!("{}.{}.{listing}.{key_mark}", table.oid, publication.mark);
+            Ok(Chosen { mark, ..self.describe(table) })
         });
         chosen.collect()
+    }
+
+    /// The tables, whether or not the publication has them, and so without their marks.
+    pub fn found(&self) -> Vec<Chosen> {
+        self.entries().map(|table| self.describe(table)).collect()
+    }
+
+    fn describe(&self, table: &Entry) -> Chosen {
+        let partitions = self.family.with_partitions(table);
+        let leaves = partitions.iter().filter(|member| !member.is_partitioned);
+        let facts = &self.facts[&table.oid];
+        Chosen {
+            oid: table.oid,
+            name: table.name.clone(),
+            is_partitioned: table.is_partitioned,
+            keying: facts.keying.clone(),
+            primary_key: facts.primary_key.clone(),
+            mark: String::new(),
+            estimated_rows: leaves.map(|leaf| self.facts[&leaf.oid].estimated_rows).sum(),
+        }
     }
 }
 
@@ -216,20 +266,16 @@ fn listed(table: &Entry) -> String {
 }
 
 impl Provision<'_> {
-    /// Brings the tables' publication up to date if it is ours, and gives the tables. One that
-    /// vanishes once it `is_in_use` is not made again unasked.
+    /// Brings the tables' publication up to date if it is ours, and gives the tables.
     pub async fn ensure_tables(&self, is_in_use: bool) -> Result<Vec<Chosen>, Fault> {
         let Some(mut survey) = Survey::take(self.config, self.database).await? else {
             return Ok(Vec::new());
         };
-        let is_ours = match survey.has_publication() {
-            true => survey.tables.owns_publication && self.config.postgres.create,
-            false => !is_in_use,
-        };
+        let is_ours = survey.is_ours_to_mend(is_in_use);
         let Some((what, sql)) = survey.step()?.filter(|_| is_ours) else { return survey.verify() };
         self.check_may_create(&what, &sql)?;
         match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
-            Err(fault) if is_lock_timeout(&fault) && survey.has_publication() => {
+            Err(fault) if is_lock_timeout(&fault) && survey.publication.is_some() => {
                 survey.put_off_missing();
                 return survey.verify();
             }

@@ -31,7 +31,7 @@ impl Survey<'_> {
                 .why("A new partition would have no replica identity, and PostgreSQL would refuse its UPDATE and DELETE.")
                 .fix(self.or_leave_out(table, "give it one,")));
         }
-        if root.has_row_security && self.tables.snapshots {
+        if root.has_row_security && self.needs_rows {
             return Err(Fault::config(format!(
                 "row security on {} applies to the relay's role",
                 table.name
@@ -49,7 +49,7 @@ impl Survey<'_> {
                     && self.tables.keeps_column(&table.name, column)
         };
         match root.forbidden_columns.iter().find(is_needed) {
-            Some(column) if self.tables.snapshots => Err(Fault::config(format!(
+            Some(column) if self.needs_rows => Err(Fault::config(format!(
                 "the relay's role may not read column {column} of {}",
                 table.name
             ))

@@ -1,6 +1,8 @@
 //! A relay for tables, and what a consumer makes of their topics.
 
 use std::collections::BTreeMap;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -116,4 +118,19 @@ impl Fold {
         assert_eq!(folded.next(), None, "a row that the table lacks");
         assert!(!rows.is_empty());
     }
+}
+
+/// Runs `sql` again and again for as long as `work` takes.
+pub fn while_repeating<T>(db: &Database, sql: &str, work: impl FnOnce() -> T) -> T {
+    let (running, watched) = std::sync::mpsc::channel::<()>();
+    let mut client = db.connect();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            while watched.recv_timeout(Duration::from_millis(5)) == Err(RecvTimeoutError::Timeout) {
+                client.batch_execute(sql).unwrap();
+            }
+        });
+        let _running = running;
+        work()
+    })
 }

@@ -3,6 +3,8 @@
 mod bad_changes;
 mod changes;
 mod churn;
+mod commands;
+mod commands_audit;
 pub mod fixtures;
 mod refusals;
 mod snapshots;

@@ -70,12 +70,18 @@ fn the_docs_list_exactly_the_metrics_there_are_and_nothing_names_another() {
     commit_offset(&scenario, &group, 0, 0);
     scenario.kafka.produce(&topic, None, Some(b"earlier"));
     scenario.insert_all(&[order("a"), order("b")]);
+    scenario.set("tables.include", "/public.late/").set("kafka.topics.missing_after", "1h");
     let relay = scenario.set("outbox.existing_rows", "publish").start();
     await_metric(&relay, &published(&topic), |count| count == 2.0);
     await_metric(&relay, "postrider_slot_lag_bytes", |_| true);
     let lag = format!("postrider_consumer_lag_records{{group={group:?},topic={topic:?}}}");
     await_metric(&relay, &lag, |records| (1.0..=3.0).contains(&records));
     assert_eq!(relay.metric("postrider_latency_seconds_count"), Some(0.0), "existing rows");
+    // Its snapshot waits for its topic.
+    scenario.db.execute(
+        "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1); ANALYZE late",
+    );
+    await_metric(&relay, "postrider_snapshot_estimated_rows{table=\"public.late\"}", |_| true);
 
     let text = relay.get("/metrics").unwrap().text();
     Relay::run(&promtool(&["check", "metrics"]), &text).success();

@@ -1,0 +1,82 @@
+//! The part of `postrider audit` that is about tables.
+
+use std::time::Duration;
+
+use crate::cli::report::{self, counted, say};
+use crate::config::Config;
+use crate::inspect::Fate;
+use crate::inspect::audit::tables::{FINDINGS, MOST_REMOVALS, TableReport};
+use crate::maintain::resend::{Outcome, Request, TableResender};
+use crate::model::Fault;
+
+pub fn show(table: &TableReport) -> Result<(), Fault> {
+    let name = &table.table;
+    for finding in &table.findings {
+        say(format!("{:7}  {name}  key={}", finding.state.name(), finding.key))?;
+    }
+    let unlisted = table.differences() - table.findings.len() as u64;
+    if unlisted > 0 {
+        say(format!("and {unlisted} more; --limit lists them"))?;
+    }
+    if let Some(reason) = &table.skipped {
+        return say(format!("{name} was not audited: {reason}"));
+    }
+    let shown = table.counts.iter().filter(|(fate, count)| **count > 0 || FINDINGS.contains(fate));
+    let counts: Vec<_> = shown.map(|(fate, count)| format!("{count} {}", fate.name())).collect();
+    say(format!("{name} has {}: {}", counted(table.rows, "row"), counts.join(", ")))?;
+    if table.unreadable_keys > 0 {
+        let records = counted(table.unreadable_keys, "record");
+        say(format!("  Its topic has {records} with a key that cannot be read."))?;
+    }
+    Ok(())
+}
+
+/// `None` if no table differs from its topic.
+pub async fn repair(
+    config: &Config,
+    tables: &[TableReport],
+    wait: Duration,
+) -> Result<Option<Outcome>, Fault> {
+    let differing = || tables.iter().filter(|table| table.differences() > 0);
+    let request =
+        |it: &TableReport| Request { table: it.chosen.clone(), removals: it.removals.clone() };
+    let requests: Vec<_> = differing().map(request).collect();
+    if requests.is_empty() {
+        return Ok(None);
+    }
+    let rows = differing().map(|table| table.rows.cast_signed()).sum();
+    let resender = TableResender::connect(config).await?;
+    let sent = resender.send(&requests, rows, wait);
+    report::with_progress(sent, || "taking the snapshots".into()).await.map(Some)
+}
+
+/// Fails if anything that was found is not mended by `repair`.
+pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), Fault> {
+    let differences: u64 = tables.iter().map(TableReport::differences).sum();
+    let Some(outcome) = repair else {
+        return match differences {
+            0 => Ok(()),
+            _ => Err(Fault::failed(format!(
+                "Kafka differs from the tables in {}",
+                counted(differences, "key")
+            ))
+            .fix("`postrider audit --repair` mends them")),
+        };
+    };
+    crate::cli::resend::conclude(outcome)?;
+    if !outcome.done {
+        return Err(Fault::failed("the relay has not yet completed the snapshots")
+            .fix("follow them with `postrider status`, and check with `postrider audit`"));
+    }
+    let Some(left) = tables.iter().find(|it| it.count(Fate::Surplus) > it.removals.len() as u64)
+    else {
+        return Ok(());
+    };
+    let fault = Fault::failed(format!("topic {} still has surplus keys", left.topic));
+    Err(match left.removals.len() {
+        MOST_REMOVALS => fault.why(format!("One run removes {MOST_REMOVALS}.")).fix("run it again"),
+        _ => fault
+            .why("They do not fit the table's key as it is now, or their values cannot be told.")
+            .fix("write tombstones for those that are listed as JSON, with Kafka's own tools"),
+    })
+}

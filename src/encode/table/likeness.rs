@@ -1,0 +1,48 @@
+//! A row as [`Decoder`](crate::encode::Decoder) would show its record, made without a registry.
+
+use super::Planner;
+use super::row::{Gaps, Row};
+use crate::config::{Converter, Tables};
+use crate::encode::connect::Kind;
+use crate::encode::{avro, schema};
+use crate::model::{Cell, Shape};
+
+/// The key, or the row within a value.
+pub struct Likeness {
+    /// Its members, in order.
+    pub names: Vec<String>,
+    row: Row,
+    converter: Converter,
+    plan: Option<avro::Plan>,
+}
+
+impl Likeness {
+    /// That of the key, and that of the row. `None` if no record can be made of such rows.
+    pub fn of(tables: &Tables, shape: &Shape) -> Option<(Likeness, Likeness)> {
+        let planner = Planner { tables, shape, topic: &tables.topic(&shape.table) };
+        let (key, (value, _)) = (planner.key().ok()?, planner.value(&shape.columns).ok()?);
+        Likeness::new(key.row, tables.records.key_format)
+            .zip(Likeness::new(value.row, tables.records.format))
+    }
+
+    fn new(row: Row, converter: Converter) -> Option<Likeness> {
+        let whole = row.schema("Row");
+        let Kind::Struct(fields) = &whole.kind else { return None };
+        let names = fields.iter().map(|(name, _)| name.to_string()).collect();
+        let plan = (converter == Converter::Avro).then(|| schema::compile(&whole.to_avro()));
+        Some(Likeness { names, row, converter, plan: plan.transpose().ok()? })
+    }
+
+    /// An object, or for a key in text a string. `None` if a cell does not fit its column.
+    pub fn json(&self, cells: &[Cell]) -> Option<String> {
+        let mut bytes = Vec::new();
+        self.row.write(cells, Gaps::Any, &mut bytes).ok()?;
+        match &self.plan {
+            Some(plan) => plan.decode(&bytes).ok(),
+            None if self.converter == Converter::Text => {
+                serde_json::to_string(str::from_utf8(&bytes).ok()?).ok()
+            }
+            None => String::from_utf8(bytes).ok(),
+        }
+    }
+}

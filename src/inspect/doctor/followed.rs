@@ -1,0 +1,179 @@
+//! The tables whose changes are published: their keys, their publication, topics and schemas.
+
+use super::postgres::Server;
+use super::tables::{Sample, check_may_create};
+use super::{Report, problem};
+use crate::config::{Config, Tables};
+use crate::encode::{Registry, TableFormat};
+use crate::inspect::{KafkaView, Part};
+use crate::model::{Fault, topic_name_flaw};
+use crate::relay::tables::{Chosen, Survey};
+
+/// The first minor release of each major one that decodes a table's changes from the moment that it
+/// joins a publication.
+const MENDED_IN: [(u32, u32); 4] = [(14, 19), (15, 14), (16, 10), (17, 6)];
+
+/// Gives the tables, unless the relay refuses one.
+pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<Vec<Chosen>, Fault> {
+    let Server { config, database, .. } = *server;
+    let Some(settings) = &config.tables else { return Ok(Vec::new()) };
+    let Some(survey) = report.require("tables", Survey::take(config, database).await).flatten()
+    else {
+        return Ok(Vec::new());
+    };
+    let tables = survey.found();
+    let none = problem("tables.include chooses no table")
+        .fix("check its patterns, which match the whole of schema.table");
+    report.warn("tables", tables.is_empty().then_some(none));
+    check_release(server, report).await?;
+    let will_add = check_publication(server, settings, &survey, report).await?;
+    for table in &tables {
+        check_catalog(server, settings, table, will_add, report).await?;
+        check_records(server, settings, table, report).await?;
+    }
+    Ok(tables)
+}
+
+async fn check_release(server: &Server<'_>, report: &mut Report) -> Result<(), Fault> {
+    let number: u32 = server.setting("server_version_num").await?.parse().unwrap_or_default();
+    let (major, minor) = (number / 10_000, number % 10_000);
+    let mended = MENDED_IN.into_iter().find(|it| it.0 == major && it.1 > minor);
+    let fault = mended.map(|(_, mended)| {
+        problem(format!("the server is PostgreSQL {major}.{minor}"))
+            .why("It can lose the changes of a table that is added to a publication while it is being written to.")
+            .fix(format!("upgrade it to {major}.{mended} or later"))
+    });
+    report.warn("postgres-server", fault);
+    Ok(())
+}
+
+/// Says whether the relay is to put tables into the publication.
+async fn check_publication(
+    server: &Server<'_>,
+    settings: &Tables,
+    survey: &Survey<'_>,
+    report: &mut Report,
+) -> Result<bool, Fault> {
+    let Some(step) = report.require("publication", survey.step()) else { return Ok(false) };
+    let is_in_use = server.checkpoint.is_some_and(|checkpoint| {
+        checkpoint.has_begun()
+            && checkpoint.source.reading.publications.contains(&settings.publication)
+    });
+    let Some((what, sql)) = step.filter(|_| survey.is_ours_to_mend(is_in_use)) else {
+        report.error("publication", survey.verify().err());
+        return Ok(false);
+    };
+    check_may_create(server, &what, &sql, report).await?;
+    Ok(server.config.postgres.create)
+}
+
+async fn check_catalog(
+    server: &Server<'_>,
+    settings: &Tables,
+    table: &Chosen,
+    will_add: bool,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let statement = "
+        SELECT pg_has_role(relowner, 'USAGE') OR EXISTS (
+                   SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
+                   WHERE prrelid = c.oid AND pubname = $2::text),
+               EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate)
+        FROM pg_class c WHERE c.oid = $1";
+    let (database, role) = (server.database, &server.role);
+    let found =
+        database.query("read the catalog", statement, &[&table.oid, &settings.publication]).await?;
+    let Some(row) = found.first() else { return Ok(()) };
+    let [may_add, is_deferrable] = [0, 1].map(|at| row.get::<_, bool>(at));
+    let Chosen { name, keying, primary_key, .. } = table;
+
+    let unowned = problem(format!("role {role} does not own {name}, and so cannot publish it"))
+        .fix("have an administrator run what `postrider setup --print` prints");
+    report.error("privileges", (will_add && !may_add).then_some(unowned));
+
+    let key = keying.key.join(", ");
+    let surprise = if keying.key.is_empty() {
+        problem(format!("{name} has no key"))
+            .why("Its records have no order, one bad change holds them all, and it cannot be audited.")
+            .fix("give it a primary key")
+    } else if keying.key != *primary_key {
+        problem(format!("the records of {name} are keyed by ({key}), which is not its primary key"))
+            .why("A change of those columns comes as a delete and a create.")
+            .fix(match primary_key.is_empty() {
+                true => "make those columns its primary key".to_owned(),
+                false => format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT;", name.quoted()),
+            })
+    } else if is_deferrable {
+        problem(format!("the primary key of {name} is deferrable"))
+            .why("Two rows can have one key within a statement, and the delete of one then removes the other from the topic.")
+            .fix("replace it by one that is NOT DEFERRABLE")
+    } else {
+        report.warn("table-keys", None);
+        return Ok(());
+    };
+    report.warn("table-keys", surprise);
+    Ok(())
+}
+
+async fn check_records(
+    server: &Server<'_>,
+    settings: &Tables,
+    table: &Chosen,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let Some(shape) = table.shape(server.database).await? else { return Ok(()) };
+    let format = TableFormat::new(settings, shape);
+    let unpublishable = |reason: String| {
+        problem(format!("the changes of {} would be dead letters: {reason}", table.name))
+    };
+    if let Some(flaw) = topic_name_flaw(format.topic()) {
+        let fault = unpublishable(format!("its topic's name {flaw}"));
+        report.error("topics", fault.fix("shorten tables.topic_prefix"));
+    }
+    let is_registry_down = report.unseen.iter().any(|it| it.part == Part::Registry);
+    let registry = server.config.registry.as_ref().filter(|_| !is_registry_down).map(Registry::new);
+    let objection = format.objection(registry.as_ref()).await;
+    if let Some(objection) = report.reach(Part::Registry, "registry-connection", objection) {
+        let fault = objection.map(|(reason, fix)| unpublishable(reason).fix(fix));
+        report.error("schemas", fault);
+    }
+    Ok(())
+}
+
+/// So that their topics get the checks that all topics get.
+pub fn samples(config: &Config, tables: &[Chosen]) -> Vec<Sample> {
+    let Some(settings) = &config.tables else { return Vec::new() };
+    let sample = |it: &Chosen| Sample { topic: settings.topic(&it.name), largest_payload_bytes: 0 };
+    tables.iter().map(sample).collect()
+}
+
+/// A compacted topic refuses a record without a key.
+pub async fn check_compaction(
+    config: &Config,
+    kafka: &KafkaView<'_>,
+    tables: &[Chosen],
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let Some(settings) = &config.tables else { return Ok(()) };
+    for table in tables {
+        let (name, topic) = (&table.name, settings.topic(&table.name));
+        let (what, cure) = match table.keying.key.is_empty() {
+            true => (format!("the records of {name} have"), "give the table a primary key"),
+            false if settings.truncates => {
+                (format!("a truncate of {name} has"), "set tables.truncates = false")
+            }
+            false => continue,
+        };
+        if kafka.topics.contains_key(&topic)
+            && kafka.observer.settings(&topic).await?.has("cleanup.policy", "compact")
+        {
+            let fault = problem(format!("topic {topic} is compacted, and {what} no key"))
+                .why("The broker refuses such a record.")
+                .fix(format!(
+                    "{cure}, or kafka-configs.sh --alter --topic {topic} --add-config cleanup.policy=delete"
+                ));
+            report.error("topics", fault);
+        }
+    }
+    Ok(())
+}

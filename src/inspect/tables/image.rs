@@ -1,0 +1,115 @@
+//! What today's encoding makes of a table's rows, and digests to compare that with records.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+
+use serde_json::value::RawValue;
+use tokio_postgres::SimpleQueryRow;
+
+use crate::capture::changes::key_text;
+use crate::config::Tables;
+use crate::encode::Likeness;
+use crate::model::{Cell, Fault, Shape};
+use crate::postgres::Database;
+use crate::relay::tables::Chosen;
+
+pub(super) type Members<'a> = HashMap<String, &'a RawValue>;
+
+pub struct Image {
+    pub shape: Shape,
+    pub key: Likeness,
+    pub row: Likeness,
+    /// For each member of the row, what stands for a large value that an update did not touch.
+    placeholders: Vec<Option<String>>,
+    /// Keyed anew in each run.
+    hasher: RandomState,
+}
+
+pub fn cells(row: &SimpleQueryRow) -> Vec<Cell<'_>> {
+    (0..row.len()).map(|column| row.get(column).into()).collect()
+}
+
+impl Image {
+    /// The inner error completes a sentence about the table.
+    pub async fn take(
+        settings: &Tables,
+        database: &Database,
+        table: &Chosen,
+    ) -> Result<Result<Image, &'static str>, Fault> {
+        if table.keying.key.is_empty() {
+            return Ok(Err("has no key, so its records do not tell which row they replace"));
+        }
+        let Some(shape) = table.shape(database).await? else {
+            return Ok(Err("was dropped or given another key just now"));
+        };
+        let Some((key, row)) = Likeness::of(settings, &shape) else {
+            return Ok(Err("has columns of which no record can be made, as `doctor` explains"));
+        };
+        // The placeholder of any other column would be a plain value, such as 0.
+        let statement = "SELECT ARRAY(SELECT attname::text FROM pg_attribute
+                                      WHERE attrelid = $1 AND attlen = -1)";
+        let large: Vec<String> =
+            database.query_one("look up a table", statement, &[&table.oid]).await?.get(0);
+        let cell = |name| if large.contains(name) { Cell::Unchanged } else { Cell::Null };
+        let untouched: Vec<_> = shape.columns.iter().map(|column| cell(&column.name)).collect();
+        let [untouched, nulls] = [untouched, vec![Cell::Null; shape.columns.len()]]
+            .map(|cells| row.json(&cells).unwrap_or_default());
+        let [untouched, nulls] = [&untouched, &nulls].map(|it| members(it).unwrap_or_default());
+        let placeholder = |name: &String| {
+            let text = untouched.get(name)?.get();
+            (text != nulls.get(name)?.get()).then(|| text.to_owned())
+        };
+        let placeholders = row.names.iter().map(placeholder).collect();
+        Ok(Ok(Image { shape, key, row, placeholders, hasher: RandomState::new() }))
+    }
+
+    /// A row with these values in its key's columns, and no others.
+    pub fn key_cells<'a>(&self, values: &'a [String]) -> Vec<Cell<'a>> {
+        let mut cells = vec![Cell::Null; self.shape.columns.len()];
+        for (at, value) in self.shape.key.iter().zip(values) {
+            cells[*at] = Cell::Text(value);
+        }
+        cells
+    }
+
+    /// As a dead letter has it.
+    pub fn key_text(&self, values: &[String]) -> String {
+        let cells = self.key_cells(values);
+        key_text(&self.shape, |at| cells[at].text()).into_owned()
+    }
+
+    pub fn digest_key(&self, key: &str) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    /// Leaves out the members at the places that `mask` lists.
+    pub fn digest_row(&self, row: &str, mask: &[u16]) -> Option<u32> {
+        Some(self.digest(&members(row)?, mask))
+    }
+
+    /// The digest of a record's row, and the mask of its placeholders.
+    pub(super) fn digest_record(&self, row: &str) -> Option<(u32, Vec<u16>)> {
+        let row = members(row)?;
+        let mask: Vec<u16> = (0..)
+            .zip(self.row.names.iter().zip(&self.placeholders))
+            .filter(|(_, (name, placeholder))| {
+                placeholder.as_ref().zip(row.get(*name)).is_some_and(|(it, has)| it == has.get())
+            })
+            .map(|(place, _)| place)
+            .collect();
+        Some((self.digest(&row, &mask), mask))
+    }
+
+    /// A column that a record is too old to have counts as null, and one that is gone not at all.
+    fn digest(&self, row: &Members<'_>, mask: &[u16]) -> u32 {
+        let mut hasher = self.hasher.build_hasher();
+        for (_, name) in (0..).zip(&self.row.names).filter(|(place, _)| !mask.contains(place)) {
+            row.get(name).map_or("null", |value| value.get()).hash(&mut hasher);
+        }
+        hasher.finish() as u32
+    }
+}
+
+pub(super) fn members(object: &str) -> Option<Members<'_>> {
+    serde_json::from_str(object).ok()
+}

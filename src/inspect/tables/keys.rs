@@ -1,0 +1,107 @@
+//! From a record's key back to PostgreSQL's text. Nothing here does I/O.
+//!
+//! Each value is guessed at, and a guess counts only if the encoder makes the same key of it.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use jiff::Timestamp;
+
+use super::Image;
+use super::image::members;
+use crate::model::DataType;
+
+/// Bounds the combinations that are tried for one key.
+const MOST_TRIES: usize = 10_000;
+const NANOSECONDS_PER_UNIT: [i128; 3] = [1_000, 1_000_000, 1];
+const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
+
+/// The values of the key's columns. `None` if they cannot be told.
+pub fn key_values(image: &Image, key: &str) -> Option<Vec<String>> {
+    let shape = &image.shape;
+    let guesses: Vec<_> = (parts(&image.key.names, key)?.iter().zip(&shape.key))
+        .map(|(part, at)| guesses(&shape.columns[*at].data_type, part))
+        .collect();
+    let tries = guesses.iter().fold(1, |tries: usize, it| tries.saturating_mul(it.len()));
+    (0..tries.min(MOST_TRIES)).find_map(|mut number| {
+        let mut values = Vec::new();
+        for guesses in &guesses {
+            values.push(guesses[number % guesses.len()].clone());
+            number /= guesses.len();
+        }
+        (image.key.json(&image.key_cells(&values))? == key).then_some(values)
+    })
+}
+
+/// Each member's value: a string without its quotes, and anything else as it stands.
+fn parts(names: &[String], key: &str) -> Option<Vec<String>> {
+    let Ok(text) = serde_json::from_str::<String>(key) else {
+        let members = members(key)?;
+        let part = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
+        return names.iter().map(|name| Some(part(members.get(name)?.get()))).collect();
+    };
+    text_parts(names, &text)
+}
+
+/// The same for `Struct{a=1,b=x}`.
+fn text_parts(names: &[String], text: &str) -> Option<Vec<String>> {
+    let mut rest = text.strip_prefix(&format!("Struct{{{}=", names.first()?))?.strip_suffix('}')?;
+    let mut parts = Vec::new();
+    for name in &names[1..] {
+        let (part, after) = rest.split_once(&format!(",{name}="))?;
+        parts.push(part.to_owned());
+        rest = after;
+    }
+    parts.push(rest.to_owned());
+    Some(parts)
+}
+
+/// The likeliest first, and at least one.
+fn guesses(data_type: &DataType, part: &str) -> Vec<String> {
+    let instants = |units: &[i128]| -> Vec<Timestamp> {
+        let Ok(number) = part.parse::<i64>() else {
+            let forms = [format!("{part}T00:00:00"), part.into(), format!("1970-01-01T{part}")];
+            let parse = |form: &String| format!("{}Z", form.trim_end_matches('Z')).parse().ok();
+            return forms.iter().filter_map(parse).collect();
+        };
+        let instant = |unit: &i128| Timestamp::from_nanosecond(i128::from(number) * unit).ok();
+        units.iter().filter_map(instant).collect()
+    };
+    let times = |units: &[i128], form: &str| -> Vec<String> {
+        instants(units).iter().map(|instant| instant.strftime(form).to_string()).collect()
+    };
+    let mut guesses = match data_type.name.as_str() {
+        "bool" => vec![if part == "true" { "t" } else { "f" }.to_owned()],
+        "date" => times(&[NANOSECONDS_PER_DAY], "%Y-%m-%d"),
+        "time" => times(&NANOSECONDS_PER_UNIT, "%H:%M:%S%.f"),
+        "timestamp" => times(&NANOSECONDS_PER_UNIT, "%Y-%m-%d %H:%M:%S%.f"),
+        "timestamptz" => times(&NANOSECONDS_PER_UNIT, "%Y-%m-%d %H:%M:%S%.f+00"),
+        "bytea" => [STANDARD.decode(part).ok(), URL_SAFE.decode(part).ok(), hex::decode(part).ok()]
+            .into_iter()
+            .flatten()
+            .map(|bytes| format!("\\x{}", hex::encode(bytes)))
+            .collect(),
+        "numeric" => decimal(part, data_type.modifier).into_iter().collect(),
+        _ => Vec::new(),
+    };
+    guesses.push(part.to_owned());
+    guesses
+}
+
+/// From the Base64 of its digits, with a scale of its own or that of its column.
+fn decimal(part: &str, modifier: i32) -> Option<String> {
+    let names = ["scale", "value"].map(String::from);
+    let own = parts(&names, part).or_else(|| text_parts(&names, part));
+    let (digits, scale) = match own.as_deref() {
+        Some([scale, digits]) => (STANDARD.decode(digits).ok()?, scale.parse().ok()?),
+        _ => (STANDARD.decode(part).ok()?, u64::try_from(modifier - 4).ok()? & 0xFFFF),
+    };
+    let (first, rest) = digits.split_first().filter(|_| digits.len() <= 16 && scale <= 1000)?;
+    let start = i128::from(first.cast_signed());
+    let unscaled = rest.iter().fold(start, |sum, byte| sum << 8 | i128::from(*byte));
+    let scale = scale as usize;
+    let mut text = format!("{:01$}", unscaled.unsigned_abs(), scale + 1);
+    if scale > 0 {
+        text.insert(text.len() - scale, '.');
+    }
+    Some(if unscaled < 0 { format!("-{text}") } else { text })
+}

@@ -1,0 +1,218 @@
+//! Reading a table's records as a consumer would. It all runs on the thread of a scan.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::runtime::Handle;
+
+use super::{Image, Last, Ledger, Mark, Says};
+use crate::config::Config;
+use crate::encode::{Decoded, Decoder, REFERENCE_HEADER, Shown};
+use crate::kafka::{Extent, Seen};
+use crate::model::{Fault, POSITION_HEADER, Side};
+
+pub struct Reader {
+    decoder: Decoder,
+    runtime: Handle,
+    topic: String,
+    has_envelopes: bool,
+    /// Without the registry, every record would pass for unreadable.
+    outage: Option<Fault>,
+}
+
+/// A record's value.
+pub struct Content {
+    /// As a dead letter's type. A bare row does not tell.
+    pub operation: Option<&'static str>,
+    /// `None` when the record takes the row away.
+    row: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    op: &'a str,
+    #[serde(borrow)]
+    after: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct WithSchema<'a> {
+    #[serde(borrow)]
+    payload: &'a RawValue,
+}
+
+impl Reader {
+    pub fn new(config: &Config, topic: &str) -> Result<Reader, Fault> {
+        // An outbox's template may fit the topic too, and its formats are not the table's.
+        let tables_alone = Config { outboxes: Vec::new(), ..config.clone() };
+        Ok(Reader {
+            decoder: Decoder::new(&tables_alone)?,
+            runtime: Handle::current(),
+            topic: topic.into(),
+            has_envelopes: config.tables.as_ref().is_some_and(|tables| !tables.bare_rows),
+            outage: None,
+        })
+    }
+
+    pub fn can_go_on(&self) -> bool {
+        self.outage.is_none()
+    }
+
+    pub fn conclude(&self) -> Result<(), Fault> {
+        self.outage.clone().map_or(Ok(()), |fault| Err(fault.about(Side::Registry)))
+    }
+
+    /// As JSON. `None` if there is none, or it cannot be read.
+    pub fn key(&mut self, record: &Seen<'_>) -> Option<String> {
+        let decoded = self.runtime.block_on(self.decoder.key(&self.topic, record.key()));
+        self.payload(decoded)
+    }
+
+    /// `None` if it cannot be read.
+    pub fn content(&mut self, record: &Seen<'_>) -> Option<Content> {
+        if record.value().is_none() {
+            return Some(Content { operation: Some("tombstone"), row: None });
+        }
+        let is_reference = record.header(REFERENCE_HEADER.0).is_some();
+        let decoding = self.decoder.value(&self.topic, record.value(), is_reference);
+        let decoded = self.runtime.block_on(decoding);
+        let json = self.payload(decoded)?;
+        if !self.has_envelopes {
+            return Some(Content { operation: None, row: Some(json).filter(|it| it != "null") });
+        }
+        let Envelope { op, after } = serde_json::from_str(&json).ok()?;
+        let operation = match op {
+            "c" => "create",
+            "u" => "update",
+            "d" => "delete",
+            "r" => "read",
+            "t" => "truncate",
+            _ => return None,
+        };
+        Some(Content { operation: Some(operation), row: after.map(|row| row.get().to_owned()) })
+    }
+
+    fn payload(&mut self, decoded: Decoded) -> Option<String> {
+        self.outage = self.outage.take().or(decoded.outage);
+        let json =
+            decoded.json.filter(|_| decoded.error.is_none() && decoded.shown != Shown::Base64)?;
+        // A column's value is never a schema, so this is no bare row.
+        if !json.get().starts_with(r#"{"schema":{"type":"struct""#) {
+            return Some(json.get().to_owned());
+        }
+        Some(serde_json::from_str::<WithSchema>(json.get()).ok()?.payload.get().to_owned())
+    }
+}
+
+/// The last one of a topic. It lies in one partition, and empties all.
+struct Truncate {
+    position: Option<Vec<u8>>,
+    time_ms: i64,
+    is_recent: bool,
+}
+
+impl Truncate {
+    /// `None` if nothing tells: without positions, a transaction's records have one time.
+    fn follows(&self, record: &Seen<'_>) -> Option<bool> {
+        match self.position.as_deref().zip(record.header(POSITION_HEADER)) {
+            Some((own, other)) => Some(own > other),
+            None => {
+                record.timestamp_ms().filter(|it| *it != self.time_ms).map(|it| self.time_ms > it)
+            }
+        }
+    }
+}
+
+/// A topic's records, applied in turn.
+pub struct Fold {
+    pub reader: Reader,
+    pub ledger: Ledger,
+    pub records_read: u64,
+    /// Those whose key cannot be read, which no row is therefore held against.
+    pub unreadable_keys: u64,
+    /// Of the record that was last entered as its key's last.
+    pub last_offset: i64,
+    image: Arc<Image>,
+    /// Where the partitions ended before the snapshot.
+    before: Vec<Extent>,
+    truncate: Option<Truncate>,
+}
+
+impl Fold {
+    pub(super) fn new(
+        reader: Reader,
+        image: Arc<Image>,
+        before: &[Extent],
+        ledger: Ledger,
+    ) -> Fold {
+        Fold {
+            reader,
+            ledger,
+            records_read: 0,
+            unreadable_keys: 0,
+            last_offset: 0,
+            image,
+            before: before.to_vec(),
+            truncate: None,
+        }
+    }
+
+    fn is_recent(&self, record: &Seen<'_>) -> bool {
+        let own = usize::try_from(record.partition()).ok().and_then(|at| self.before.get(at));
+        own.is_none_or(|before| record.offset() >= before.end)
+    }
+
+    pub(super) fn note_truncate(&mut self, record: &Seen<'_>) -> bool {
+        if record.key().is_none()
+            && self.reader.content(record).is_some_and(|it| it.operation == Some("truncate"))
+            && self.truncate.as_ref().is_none_or(|known| known.follows(record) != Some(true))
+        {
+            self.truncate = Some(Truncate {
+                position: record.header(POSITION_HEADER).map(<[u8]>::to_vec),
+                time_ms: record.timestamp_ms().unwrap_or_default(),
+                is_recent: self.is_recent(record),
+            });
+        }
+        self.reader.can_go_on()
+    }
+
+    pub(super) fn apply(&mut self, record: &Seen<'_>) -> bool {
+        self.records_read += 1;
+        match self.reader.key(record).map(|key| self.image.digest_key(&key)) {
+            Some(key) if self.ledger.slice.has(key) => {
+                let last = self.read(record);
+                if self.ledger.enter(key, last) {
+                    self.last_offset = record.offset();
+                }
+            }
+            Some(_) => {}
+            None => self.unreadable_keys += u64::from(record.key().is_some()),
+        }
+        self.reader.can_go_on()
+    }
+
+    fn read(&mut self, record: &Seen<'_>) -> Last {
+        let is_truncated = self.truncate.as_ref().map_or(Some(false), |it| it.follows(record));
+        let says = match is_truncated {
+            Some(false) => self.says(record),
+            Some(true) => Some(Says::Gone),
+            None => None,
+        };
+        let is_truncated_recently =
+            is_truncated != Some(false) && self.truncate.as_ref().is_some_and(|it| it.is_recent);
+        Last {
+            says: says.unwrap_or(Says::Unreadable),
+            time_ms: record.timestamp_ms().unwrap_or_default(),
+            partition: record.partition(),
+            is_recent: self.is_recent(record) || is_truncated_recently,
+            mark: Mark::Unclaimed,
+        }
+    }
+
+    fn says(&mut self, record: &Seen<'_>) -> Option<Says> {
+        let Some(row) = self.reader.content(record)?.row else { return Some(Says::Gone) };
+        let (digest, mask) = self.image.digest_record(&row)?;
+        Some(Says::Row { digest, mask: self.ledger.number_mask(mask)? })
+    }
+}

@@ -1,0 +1,252 @@
+//! Where a table's change is, and where its row is.
+
+use std::pin::pin;
+
+use futures_util::TryStreamExt;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::{Query, RELAY_PATIENCE, Trace};
+use crate::config::{Config, Tables};
+use crate::dead_letters::{Desk, Filter};
+use crate::inspect::kafka_view::carries_changes;
+use crate::inspect::tables::{self, Image, Ledger, Moment, Reader, Says, Slice, cells, key_values};
+use crate::inspect::{Fate, KafkaView, time_text};
+use crate::kafka::{Extent, Seen};
+use crate::model::{Fault, POSITION_HEADER, Shape};
+use crate::postgres::Database;
+use crate::postgres::connect::Connector;
+use crate::relay::tables::Chosen;
+
+/// The form of a change's id.
+pub fn is_position(id: &str) -> bool {
+    let is_hex = |text: &str, digits| {
+        text.len() == digits && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'A'..=b'F'))
+    };
+    id.split_once('-').is_some_and(|(lsn, ordinal)| is_hex(lsn, 16) && is_hex(ordinal, 12))
+}
+
+/// Gives a trace that has found a table's record the id, type and key which that record has.
+pub async fn read_record(
+    config: &Config,
+    kafka: &KafkaView<'_>,
+    trace: &mut Trace,
+) -> Result<Option<String>, Fault> {
+    let topic = trace.topic.as_deref().filter(|topic| carries_changes(config, topic));
+    let Some((topic, (partition, start))) = topic.zip(trace.partition.zip(trace.offset)) else {
+        return Ok(None);
+    };
+    let visit = |(reader, found): &mut (Reader, Option<_>), record: &Seen<'_>| {
+        let id = record.header(POSITION_HEADER).map(|id| String::from_utf8_lossy(id).into_owned());
+        *found = Some((id, reader.content(record).and_then(|it| it.operation), reader.key(record)));
+        false
+    };
+    let (extent, state) =
+        (Extent { partition, start, end: start + 1 }, Reader::new(config, topic)?);
+    let (_, found) = kafka.observer.scan(topic, &[extent], (state, None), visit).await?;
+    let Some((id, operation, key)) = found else { return Ok(None) };
+    trace.id = id;
+    trace.event_type = operation.map(Into::into).or(trace.event_type.take());
+    Ok(key)
+}
+
+/// Names the table of a change that was found by its id, and its key as a dead letter would.
+pub async fn name_row(
+    config: &Config,
+    database: &Database,
+    trace: &mut Trace,
+) -> Result<(), Fault> {
+    let Some(settings) = &config.tables else { return Ok(()) };
+    let tables = tables::choose(config, database, &[]).await?;
+    let own = tables.iter().find(|table| Some(settings.topic(&table.name)) == trace.topic);
+    let Some(table) = own else { return Ok(()) };
+    trace.outbox = Some(table.name.to_string());
+    if let (Ok(image), Some(key)) = (Image::take(settings, database, table).await?, &mut trace.key)
+        && let Some(values) = key_values(&image, key)
+    {
+        *key = image.key_text(&values);
+    }
+    Ok(())
+}
+
+/// Fails only on a wrong configuration or usage.
+pub async fn trace_row(config: &Config, query: &Query, table: &str) -> Result<Trace, Fault> {
+    let mut trace = Trace { key: query.key.clone(), ..Trace::of(None) };
+    if let Err(fault) = follow_row(config, query, table, &mut trace).await {
+        trace.unseen.push(tables::as_unseen(fault)?);
+        trace.state = trace.letter_fate().unwrap_or(Fate::Unknown);
+    }
+    trace.detail = detail(&trace);
+    Ok(trace)
+}
+
+async fn follow_row(
+    config: &Config,
+    query: &Query,
+    table: &str,
+    trace: &mut Trace,
+) -> Result<(), Fault> {
+    let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
+    let chosen = tables::choose(config, &database, &[table.to_owned()]).await?;
+    let (Some(settings), [table]) = (&config.tables, &chosen[..]) else {
+        return Err(Fault::config(format!("several tables go by the name {table}")));
+    };
+    let untraceable = |obstacle| {
+        Fault::config(format!("{} {obstacle}", table.name)).fix("trace a change by its id")
+    };
+    let image = Image::take(settings, &database, table).await?.map_err(untraceable)?;
+    let values = read_key(&database, table, &image.shape, query.key.as_deref()).await?;
+    let text = image.key_text(&values);
+    (trace.outbox, trace.key) = (Some(table.name.to_string()), Some(text.clone()));
+    trace.topic = Some(settings.topic(&table.name));
+    trace.in_table = Some(find_row(settings, &database, table, &image, &values).await?.is_some());
+    add_letter(config, &database, trace).await?;
+
+    let moment = Moment::take(config, settings, database, &chosen, RELAY_PATIENCE).await?;
+    let mut examination = moment.examine(table).await?.map_err(untraceable)?;
+    add_letter(config, &moment.evidence.database, trace).await?;
+    let image = examination.image.clone();
+    let row = find_row(settings, moment.evidence.reader(), table, &image, &values).await?;
+    trace.in_table = Some(row.is_some());
+    let key = image.key.json(&image.key_cells(&values));
+    let key = image.digest_key(key.as_deref().unwrap_or(&text));
+
+    let all = examination.extents().await?;
+    let share = (query.most_records / all.len().max(1) as u64).try_into().unwrap_or(i64::MAX);
+    let newest: Vec<_> = all.iter().map(|extent| extent.last(share.max(1))).collect();
+    let fold = examination.fold(&newest, Ledger::new(Slice::only(key), 1)).await?;
+    let last = fold.ledger.keys.get(&key);
+    trace.records_read = fold.records_read;
+    let fate = match (&row, last) {
+        (Some(row), _) => examination.judge_row(&text, row.as_deref(), last, &fold.ledger),
+        (None, Some(last)) if last.says == Says::Gone => Fate::Published,
+        (None, Some(last)) => examination.judge_absence(&text, last),
+        (None, None) => Fate::Unknown,
+    };
+    let is_guess = last.is_none() && newest != all && fate != Fate::Pending;
+    let open = trace.letter_fate().filter(|fate| *fate != Fate::Discarded);
+    trace.state = open.unwrap_or(if is_guess { Fate::Unknown } else { fate });
+    trace.is_cut_short = is_guess;
+    if let Some(last) = last {
+        (trace.partition, trace.offset) = (Some(last.partition), Some(fold.last_offset));
+        trace.timestamp = time_text(last.time_ms);
+        read_record(config, &moment.kafka, trace).await?;
+        let mut unseen = Vec::new();
+        super::add_groups(&moment.kafka, std::slice::from_mut(trace), &mut unseen).await;
+        trace.unseen = unseen;
+    }
+    Ok(())
+}
+
+/// The values as PostgreSQL writes them, however they were spelt.
+async fn read_key(
+    database: &Database,
+    table: &Chosen,
+    shape: &Shape,
+    key: Option<&str>,
+) -> Result<Vec<String>, Fault> {
+    let (key, columns) = (key.unwrap_or_default(), &table.keying.key);
+    let misfit = || {
+        let fix = match columns.len() {
+            1 => "give its value as PostgreSQL writes it",
+            _ => "give a JSON array of their values, such as '[\"7\", \"a\"]'",
+        };
+        let what =
+            format!("--key does not fit ({}), the key of {}", columns.join(", "), table.name);
+        Fault::config(what).fix(fix)
+    };
+    let values = match columns.len() {
+        1 => vec![key.to_owned()],
+        _ => {
+            let items: Vec<Box<serde_json::value::RawValue>> =
+                serde_json::from_str(key).map_err(|_| misfit())?;
+            let text = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
+            items.iter().map(|item| text(item.get())).collect()
+        }
+    };
+    if values.len() != columns.len() || values.iter().any(|value| value.contains('\0')) {
+        return Err(misfit());
+    }
+    let names: Vec<_> = shape.key_names().map(|name| escape_identifier(name)).collect();
+    let literals: Vec<_> = values.iter().map(|value| escape_literal(value)).collect();
+    let statement = format!(
+        "SELECT {} FROM {} WHERE false UNION ALL SELECT {}",
+        names.join(", "),
+        table.name.quoted(),
+        literals.join(", ")
+    );
+    let typed = async {
+        let rows = database.stream(format!("read the rows of {}", table.name), &statement).await?;
+        pin!(rows).try_next().await
+    };
+    match typed.await {
+        Ok(Some(row)) => {
+            Ok((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
+        }
+        Err(fault) if !fault.what.contains("(SQLSTATE 22") => Err(fault),
+        _ => Err(misfit()),
+    }
+}
+
+/// The row as a record would have it, if it is there. The inner `None` is one that fits no record.
+async fn find_row(
+    settings: &Tables,
+    database: &Database,
+    table: &Chosen,
+    image: &Image,
+    key: &[String],
+) -> Result<Option<Option<String>>, Fault> {
+    let is_kept = |column: &str| settings.keeps_column(&table.name, column);
+    let mut rows = pin!(table.rows(database).find(&image.shape, is_kept, key).await?);
+    Ok(rows.try_next().await?.map(|row| image.row.json(&cells(&row))))
+}
+
+/// The key's first open letter, or else its latest.
+async fn add_letter(config: &Config, database: &Database, trace: &mut Trace) -> Result<(), Fault> {
+    let Some(desk) = Desk::open(database, &config.postgres.schema, &config.name).await? else {
+        return Ok(());
+    };
+    let of_key = |closed| Filter {
+        topic: trace.topic.clone(),
+        key: trace.key.clone(),
+        closed: Some(closed),
+        ..Filter::default()
+    };
+    trace.dead_letter = match desk.list(&of_key(false), Some(1)).await?.pop() {
+        Some(open) => Some(open),
+        None => desk.list(&of_key(true), Some(1000)).await?.pop(),
+    };
+    Ok(())
+}
+
+fn detail(trace: &Trace) -> String {
+    let reason = trace.dead_letter.as_ref().map_or("", |letter| &letter.reason);
+    let place = trace.partition.zip(trace.offset).map(|(partition, offset)| {
+        format!(" Its last record is in partition {partition}, at offset {offset}.")
+    });
+    let mend = "`postrider audit --repair` mends it";
+    let sentence = match trace.state {
+        Fate::Published if trace.in_table == Some(false) => "It is deleted, in Kafka too.".into(),
+        Fate::Published => "Kafka has the row as it is.".into(),
+        Fate::Pending => {
+            "The relay has yet to pass its last change, or its table's snapshot.".into()
+        }
+        Fate::DeadLetter | Fate::Held => format!("A change of it is a dead letter: {reason}."),
+        Fate::Discarded => {
+            format!("A change of it was a dead letter, and was discarded: {reason}.")
+        }
+        Fate::Skipped if place.is_some() => "It is deleted, and deletes are not published.".into(),
+        Fate::Skipped => "It has no record, and its table's existing rows are skipped.".into(),
+        Fate::Expired | Fate::Compacted => "The topic no longer keeps a record of it.".into(),
+        Fate::Missing => format!("Kafka lacks the row; {mend}."),
+        Fate::Stale => format!("Kafka has other values than the table; {mend}."),
+        Fate::Surplus => format!("Kafka has a row that the table has not; {mend}."),
+        Fate::Unknown if !trace.unseen.is_empty() => "Not all that could tell was seen.".into(),
+        Fate::Unknown if trace.is_cut_short => format!(
+            "It is not among the newest {} records. Raise --max-records.",
+            trace.records_read
+        ),
+        Fate::Unknown if place.is_some() => "Its record cannot be read.".into(),
+        Fate::Unknown => "Neither the table nor Kafka has this key.".into(),
+    };
+    sentence + &place.unwrap_or_default()
+}

@@ -1,0 +1,141 @@
+//! Asking the relay for a table's snapshot, and ahead of it for the removal of keys.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{Outcome, Resender};
+use crate::capture::{REMOVAL_MEMBER, Removal};
+use crate::config::Config;
+use crate::dead_letters::Register;
+use crate::inspect::{KafkaView, tables};
+use crate::model::{Checkpoint, Fault};
+use crate::outbox::resends;
+use crate::postgres::SlotHealth;
+use crate::relay::tables::Chosen;
+
+const CHECKPOINT_POLL: Duration = Duration::from_millis(250);
+const KEYS_PER_STATEMENT: usize = 5000;
+
+pub struct Request {
+    pub table: Chosen,
+    /// The values of each key that is to be deleted from its topic, unless it has a row by then.
+    pub removals: Vec<Vec<String>>,
+}
+
+pub struct TableResender<'a>(Resender<'a>);
+
+impl<'a> TableResender<'a> {
+    pub async fn connect(config: &'a Config) -> Result<TableResender<'a>, Fault> {
+        Resender::without_outboxes(config).await.map(TableResender)
+    }
+
+    pub async fn choose(&self, names: &[String]) -> Result<Vec<Request>, Fault> {
+        let chosen = tables::choose(self.0.config, &self.0.database, names).await?;
+        Ok(chosen.into_iter().map(|table| Request { table, removals: Vec::new() }).collect())
+    }
+
+    pub async fn count(&self, requests: &[Request]) -> Result<i64, Fault> {
+        let mut rows = 0;
+        for request in requests {
+            rows += request.table.rows(&self.0.database).count().await?;
+        }
+        Ok(rows)
+    }
+
+    /// Asks for all or none, and follows the relay while it makes headway within `patience`.
+    /// `rows` is what the outcome is to say.
+    pub async fn send(
+        &self,
+        requests: &[Request],
+        rows: i64,
+        patience: Duration,
+    ) -> Result<Outcome, Fault> {
+        let Resender { config, database, .. } = &self.0;
+        let names: Vec<_> = requests.iter().map(|it| it.table.name.to_string()).collect();
+        // Without Kafka the request is left all the same, and cannot be followed.
+        let (kafka, checkpoint) = KafkaView::with_checkpoint(config).await.ok().unzip();
+        let has =
+            |name: &String| checkpoint.iter().flatten().any(|it| it.tables.contains_key(name));
+        if let Some(name) = names.iter().find(|name| kafka.is_some() && !has(name)) {
+            return Err(Fault::failed(format!("the relay has not taken up {name} yet"))
+                .why("Nothing was sent.")
+                .fix("start it with this configuration"));
+        }
+        self.0.prepare().await?;
+        let doing = "ask for a snapshot";
+        let since: String = database.query_one(doing, "SELECT now()::text", &[]).await?.get(0);
+        let table = resends::table(config).quoted();
+        let statement = format!(
+            "INSERT INTO {table} (relay, outbox, columns, binary_payload)
+             SELECT $1, $2, request::json, false FROM unnest($3::text[]) request"
+        );
+        let asked = async {
+            database.run(doing, "BEGIN; SET LOCAL synchronous_commit = on").await?;
+            for (request, name) in requests.iter().zip(&names) {
+                let removals = request.removals.chunks(KEYS_PER_STATEMENT);
+                let removals = removals.map(|keys| removal_rows(&request.table, keys));
+                for rows in removals.chain([vec!["{}".to_owned()]]) {
+                    database.query(doing, &statement, &[&config.name, name, &rows]).await?;
+                }
+            }
+            database.run(doing, &format!("DELETE FROM {table}; COMMIT")).await
+        };
+        asked.await.map_err(|fault| self.0.ungranted(fault))?;
+        let done = match &kafka {
+            Some(kafka) if self.0.follow(patience).await? => {
+                self.follow_snapshots(kafka, &names, patience).await?
+            }
+            _ => false,
+        };
+        Ok(Outcome { rows, done, dead_letters: self.letters(&names, &since).await? })
+    }
+
+    /// Says whether they are complete. Those of other tables may come first, and are headway too.
+    async fn follow_snapshots(
+        &self,
+        kafka: &KafkaView<'_>,
+        names: &[String],
+        patience: Duration,
+    ) -> Result<bool, Fault> {
+        let Resender { config, database, .. } = &self.0;
+        let (mut known, mut headway_at) = (None, Instant::now());
+        while let Ok(Some(Checkpoint { tables, .. })) = kafka.settled_checkpoint().await {
+            if names.iter().all(|name| tables.get(name).is_some_and(|it| it.snapshot.is_none())) {
+                return Ok(true);
+            }
+            if known.as_ref() != Some(&tables) {
+                (known, headway_at) = (Some(tables), Instant::now());
+            }
+            let slot = SlotHealth::find(database, &config.postgres.slot).await?;
+            if headway_at.elapsed() >= patience || slot.is_none() {
+                break;
+            }
+            tokio::time::sleep(CHECKPOINT_POLL).await;
+        }
+        Ok(false)
+    }
+
+    async fn letters(&self, names: &[String], since: &str) -> Result<i64, Fault> {
+        let Resender { config, database, .. } = &self.0;
+        let Some(Register { source }) = Register::open(database, config).await? else {
+            return Ok(0);
+        };
+        let statement = format!(
+            "SELECT count(*) FROM {source} AND closed_at IS NULL AND event_type = 'read'
+               AND outbox = ANY($1) AND stored_at >= $2::text::timestamptz"
+        );
+        let counted =
+            database.query_one("count the dead letters", &statement, &[&names, &since]).await;
+        Ok(counted.map_err(|fault| fault.why("The rows were sent all the same."))?.get(0))
+    }
+}
+
+/// Two to each key, since a row of the request table has one position.
+fn removal_rows(table: &Chosen, keys: &[Vec<String>]) -> Vec<String> {
+    let row = |values: &Vec<String>, is_tombstone| {
+        let key = table.keying.key.iter().cloned().zip(values.iter().cloned()).collect();
+        json!({REMOVAL_MEMBER: Removal { key, is_tombstone }}).to_string()
+    };
+    keys.iter().flat_map(|values| [row(values, false), row(values, true)]).collect()
+}

@@ -1,0 +1,89 @@
+//! Deleting from a table's topic, on request, a key whose delete the relay never saw.
+
+use std::pin::pin;
+
+use futures_util::TryStreamExt;
+
+use super::changes::Followed;
+use super::{Halt, Session};
+use crate::capture::{Origin, Removal, changes};
+use crate::model::{Cell, Change, Fault, Provenance};
+use crate::relay::suspects::Subject;
+
+impl<'a> Session<'a> {
+    /// A request that cannot be served holds nothing up: the next audit finds the key again.
+    pub(super) async fn remove_key(
+        &mut self,
+        table: &str,
+        removal: &Removal,
+        origin: Origin<'_>,
+    ) -> Result<(), Halt> {
+        let followed = match self.unless_row_exists(table, removal).await {
+            Ok(Some(followed)) => followed,
+            Ok(None) => return Ok(()),
+            // A value or a name that the table does not take, or a right that is lacking.
+            Err(fault)
+                if ["22", "42"]
+                    .iter()
+                    .any(|it| fault.what.contains(&format!("(SQLSTATE {it}"))) =>
+            {
+                tracing::warn!("cannot remove a key from the topic of {table}: {fault}");
+                return Ok(());
+            }
+            Err(fault) => return Err(fault.into()),
+        };
+        let shape = followed.shape();
+        let cell = |name| removal.key.get(name).map_or(Cell::Null, |value| Cell::Text(value));
+        let before = shape.columns.iter().map(|column| cell(&column.name)).collect();
+        let change = Change { is_insert: false, before: Some(before), after: None };
+        let Origin { position, commit_time_ms, .. } = origin;
+        let provenance = Provenance {
+            commit_time_us: commit_time_ms * 1000,
+            lsn: position.lsn,
+            ..Provenance::default()
+        };
+        let records = changes::records(followed.tables, shape, &change, provenance);
+        if let Some(record) = &records[usize::from(removal.is_tombstone)] {
+            self.publish_record(&followed.format, record, position, Subject::Change(position))
+                .await?;
+        }
+        self.table_work.removing_from = Some(followed);
+        Ok(())
+    }
+
+    /// A row may have come since the request was made. One that comes after this look is behind
+    /// the request in the stream, or waits for a standby, and the snapshot that follows has it.
+    async fn unless_row_exists(
+        &mut self,
+        table: &str,
+        removal: &Removal,
+    ) -> Result<Option<Followed<'a>>, Fault> {
+        let chosen = self.table_work.chosen.iter().find(|it| it.name.to_string() == table);
+        let Some((chosen, tables)) = chosen.zip(self.relay.config.tables.as_ref()) else {
+            return Ok(None);
+        };
+        let earlier = self.table_work.removing_from.take();
+        let followed = match earlier.filter(|it| it.shape().table == chosen.name) {
+            Some(followed) => followed,
+            None => match chosen.shape(&self.database).await? {
+                Some(shape) => Followed::new(tables, shape),
+                None => return Ok(None),
+            },
+        };
+        let key: Option<Vec<_>> =
+            followed.shape().key_names().map(|name| removal.key.get(name).cloned()).collect();
+        let Some(key) = key.filter(|key| !key.is_empty() && key.len() == removal.key.len()) else {
+            tracing::warn!("cannot remove a key from the topic of {table}, which has another now");
+            return Ok(None);
+        };
+        let exists = async {
+            let rows = chosen.rows(&self.database).find(followed.shape(), |_| false, &key).await?;
+            Ok::<_, Fault>(pin!(rows).try_next().await?.is_some())
+        };
+        let deadline = self.relay.config.postgres.timeout;
+        let locked =
+            |_| Fault::wait(format!("cannot look for a row of {table}, which may be locked"));
+        let exists = tokio::time::timeout(deadline, exists).await.map_err(locked)??;
+        Ok((!exists).then_some(followed))
+    }
+}
