@@ -1,4 +1,5 @@
-//! `./dev bench micro`: the pgoutput parser, and the encoder beside serde_json plus apache-avro.
+//! `./dev bench micro`: the pgoutput parser, the encoder beside serde_json plus apache-avro, and a
+//! table's change.
 
 #[path = "../tests/bench/orders.rs"]
 mod orders;
@@ -8,7 +9,13 @@ use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use divan::counter::BytesCount;
 use divan::{Bencher, black_box};
+use futures_util::FutureExt;
+use postrider::config;
 use postrider::encode::avro::{Options, Plan, Scratch};
+use postrider::encode::{Encoder, TableFormat};
+use postrider::model::{
+    Cell, ColumnDefinition, Lsn, Operation, Provenance, RowChange, Shape, TableName,
+};
 use postrider::postgres::pgoutput::{self, Message};
 use serde_json::Value as Json;
 
@@ -119,6 +126,49 @@ fn parse_pgoutput_transaction(bencher: Bencher, payload: Payload) {
             }
         },
     );
+}
+
+/// An insert of ten columns, with its key and its envelope. The names are those of `tables.format`.
+#[divan::bench(args = ["json", "json-with-schema"], min_time = 0.5)]
+fn encode_table_change(bencher: Bencher, format: &str) {
+    let columns = [
+        ("id", "int8", "73412"),
+        ("token", "uuid", ORDER_ID),
+        ("name", "text", "Ana Beatriz Souza"),
+        ("email", "varchar", "ana.souza@example.com"),
+        ("active", "bool", "t"),
+        ("visits", "int4", "1207"),
+        ("balance", "numeric", "1234.56"),
+        ("born", "date", "1987-06-05"),
+        ("created_at", "timestamptz", "2026-03-01 12:30:00.250113+00"),
+        ("profile", "jsonb", r#"{"plan": "gold", "tags": ["a", "b"]}"#),
+    ];
+    let config = config::parse(&format!(
+        "name = 'shop'\npostgres.url = 'host=db'\nkafka.brokers = 'kafka:9092'
+         tables = {{ include = ['customers'], format = '{format}' }}"
+    ))
+    .unwrap();
+    let shape = Shape {
+        database: "shop".into(),
+        table: TableName { schema: "public".into(), name: "customers".into() },
+        columns: columns.map(|(name, kind, _)| ColumnDefinition::built_in(name, kind)).into(),
+        key: vec![0],
+    };
+    let format = TableFormat::new(config.tables.as_ref().unwrap(), shape);
+    let (cells, lsn) = (columns.map(|(.., text)| Cell::Text(text)), Lsn(55_932_648));
+    let commit_time_us = 1_772_368_200_250_113;
+    let change = RowChange {
+        operation: Operation::Create,
+        before: None,
+        after: Some(&cells),
+        counterpart: None,
+        provenance: Provenance { commit_time_us, xid: 767, lsn, last_commit_lsn: Some(lsn) },
+    };
+    let mut encoder = Encoder::new(&config).unwrap();
+    bencher.bench_local(|| {
+        let encoding = encoder.encode_change(&format, black_box(&change));
+        black_box(encoding.now_or_never().unwrap().unwrap());
+    });
 }
 
 fn main() {

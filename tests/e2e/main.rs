@@ -16,6 +16,7 @@ mod relaying;
 mod routing;
 mod schemas;
 mod secured;
+mod table_values;
 mod tables;
 mod versions;
 mod watching;

@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::schema_fixtures::*;
 use crate::harness::*;
+use crate::tables::fixtures::{following, in_order};
 
 fn with_storage() -> (Scenario, Arc<ObjectStorage>) {
     let (scenario, storage) = (Scenario::new(), ObjectStorage::shared());
@@ -169,4 +170,20 @@ fn tail_shows_a_reference_that_it_cannot_trust_as_such() {
 
     scenario.set("large_payloads.url", format!("s3://{}/elsewhere", ObjectStorage::BUCKET));
     assert_mentions(tail(&scenario, 4)[3]["error"].as_str().unwrap(), &["outside"]);
+}
+
+#[test]
+fn large_row_under_a_new_key_has_both_the_reference_and_the_old_key() {
+    let (scenario, storage) = with_storage();
+    let table = "CREATE TABLE notes (id int PRIMARY KEY, body text)";
+    let scenario = following(scenario, &["notes"], table);
+    let _relay = scenario.set("large_payloads.threshold", "10kB").start();
+    scenario.db.execute("INSERT INTO notes VALUES (1, '')");
+    scenario.db.execute("UPDATE notes SET id = 2, body = repeat('x', 20000)");
+    let created = in_order(&scenario, "notes", 4).remove(3);
+    let headers = ["__debezium.oldkey", "postrider.reference"].map(|name| created.header(name));
+    assert_eq!(headers, [Some(r#"{"id":1}"#), Some("1")]);
+    let stored = storage.get(&object_key(&created)).unwrap();
+    let stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
+    assert_eq!(stored["after"], json!({"id": 2, "body": "x".repeat(20_000)}));
 }

@@ -1,0 +1,16 @@
+UPDATE toasted SET version = 2;
+UPDATE toasted_by_mode SET version = 2;
+UPDATE keyless SET number = 3 WHERE number = 1;
+UPDATE numbers SET id = 20 WHERE id = 1;
+UPDATE "Odd-Keys" SET "the name" = 'z', fixed = 1.5;
+DELETE FROM numbers;
+DELETE FROM strings;
+DELETE FROM times;
+DELETE FROM others;
+DELETE FROM arrays;
+DELETE FROM required;
+DELETE FROM defaults;
+DELETE FROM "Odd-Keys";
+DELETE FROM keyless;
+DELETE FROM toasted;
+DELETE FROM toasted_by_mode;

@@ -1,0 +1,90 @@
+//! A table's Avro schemas and the registry, as the table is altered.
+
+use serde_json::json;
+
+use super::*;
+
+const TABLE: &str = "CREATE TABLE items (id int PRIMARY KEY, label text)";
+
+/// With one row published, and its value's subject held to BACKWARD compatibility.
+fn guarded() -> (Scenario, Relay, String) {
+    let scenario = relay_of(TABLE, &[]);
+    let relay = scenario.set("registry.subject", "topic").start();
+    scenario.db.execute("INSERT INTO items VALUES (1, 'a')");
+    scenario.wait_until_caught_up();
+    let subject = topic_of(&scenario, "items") + "-value";
+    scenario.registry.set_compatibility(&subject, "BACKWARD");
+    (scenario, relay, subject)
+}
+
+#[test]
+fn added_dropped_and_tightened_columns_stay_backward_compatible() {
+    let (scenario, relay, subject) = guarded();
+    let steps = [
+        ("ADD note text", json!({"label": "a", "note": null})),
+        ("ADD stock int NOT NULL DEFAULT 3", json!({"label": "a", "note": null, "stock": 3})),
+        ("DROP note, ALTER stock TYPE bigint", json!({"label": "a", "stock": 3})),
+        ("ALTER label SET NOT NULL", json!({"label": "a", "stock": 3})),
+        ("ADD tags text[] NOT NULL DEFAULT '{}'", json!({"label": "a", "stock": 3, "tags": []})),
+    ];
+    for (index, (alteration, mut expected)) in steps.into_iter().enumerate() {
+        scenario.db.execute(&format!("ALTER TABLE items {alteration}; UPDATE items SET id = 1"));
+        let record = records(&scenario, "items").remove(index + 1);
+        expected["id"] = json!(1);
+        assert_eq!(scenario.decode(&record)["after"], expected, "{alteration}");
+        assert_eq!(scenario.registry.versions(&subject).len(), index + 2, "{alteration}");
+        let schema: Value = scenario.registry.schema(record.schema_id()).parse().unwrap();
+        let is_exact = schema["fields"][0]["type"][1]["fields"][0]["type"] == "int";
+        assert_eq!(is_exact, index < 3, "{alteration}");
+    }
+    relay.wait_for_log("every column is optional");
+    let key_subject = topic_of(&scenario, "items") + "-key";
+    assert_eq!(scenario.registry.versions(&key_subject).len(), 1);
+}
+
+#[test]
+fn refused_schema_holds_the_change_until_the_subject_takes_it() {
+    let (scenario, _relay, subject) = guarded();
+    scenario.db.execute("ALTER TABLE items ALTER label TYPE int USING 5; UPDATE items SET id = 1");
+    let reason = letters(&scenario, 1).remove(0);
+    assert!(reason.contains(&subject) && reason.contains("compatibility"), "{reason}");
+
+    scenario.registry.set_compatibility(&subject, "NONE");
+    let records = scenario.kafka.wait_for_records(&topic_of(&scenario, "items"), 2);
+    assert_eq!(scenario.decode(&records[1])["after"], json!({"id": 1, "label": 5}));
+}
+
+#[test]
+fn outage_pauses_and_a_relay_that_may_not_register_logs_the_schemas_it_wants() {
+    let scenario = relay_of(TABLE, &[("key_format", json!("text"))]);
+    let proxy = HttpProxy::to(&scenario.registry.url());
+    scenario.set("registry.url", proxy.url()).set("registry.register", false);
+    let relay = Relay::spawn(&mut scenario.command(&["run", "--log-format", "json"]));
+    relay.wait_for_state("streaming");
+    proxy.answer_with(503);
+    scenario.db.execute("INSERT INTO items VALUES (1, 'a')");
+    relay.wait_for_log("answers 503");
+    assert_eq!(letters(&scenario, 0).len(), 0);
+
+    proxy.heal();
+    assert!(letters(&scenario, 1)[0].contains("registry.register is false"));
+    let logged: Value = relay.wait_for_log("the schema that is wanted").parse().unwrap();
+    let [subject, schema] = ["subject", "schema"].map(|name| logged[name].as_str().unwrap());
+    let topic = topic_of(&scenario, "items");
+    assert_eq!(subject, format!("{topic}-{topic}.Envelope"));
+    let id = scenario.registry.register(subject, schema);
+    let record = scenario.kafka.wait_for_records(&topic, 1).remove(0);
+    assert_eq!((record.key_text(), record.schema_id()), (Some("Struct{id=1}"), id));
+}
+
+#[test]
+fn columns_with_one_avro_name_are_refused() {
+    let scenario = relay_of(r#"CREATE TABLE items (id int PRIMARY KEY, "a b" int, a_b int)"#, &[]);
+    let _relay = scenario.start();
+    scenario.db.execute("INSERT INTO items VALUES (1, 2, 3)");
+    let reason = letters(&scenario, 1).remove(0);
+    assert!(
+        reason.contains(r#""a b" and "a_b""#) && reason.contains("exclude_columns"),
+        "{reason}"
+    );
+}
