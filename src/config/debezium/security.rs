@@ -127,7 +127,7 @@ impl Security<'_> {
 
     fn copy_entry(&mut self, option: &str, entries: &[(String, String)], name: &str, to: &str) {
         let origin = format!("{name} in {option}");
-        match entries.iter().find(|(known, _)| known == name) {
+        match entries.iter().rfind(|(known, _)| known == name) {
             Some((_, value)) => self.draft.copy(SECTION, to, value, &origin),
             None => self.ask_for(to, format!("the value of {origin}")),
         }

@@ -1,3 +1,30 @@
 //! From Debezium to the relay, and back.
 
+mod files;
+mod options;
+mod parity;
 mod rig;
+mod takeover;
+
+use crate::harness::{Folder, Output, Relay};
+
+/// What the tests write wherever a secret can stand.
+const SECRET: &str = "hunter2";
+
+/// Imports the file `connector`, and checks that the secret is not printed.
+#[track_caller]
+fn import(files: &[(&str, &[u8])], flags: &[&str]) -> Output {
+    let folder = Folder::new("import");
+    for (name, content) in files {
+        folder.write(name, content);
+    }
+    let arguments = [&["import-debezium", "connector"], flags].concat();
+    let output = Relay::run(&Relay::command(&folder, &arguments), "");
+    assert!(!output.stdout.contains(SECRET) && !output.stderr.contains(SECRET), "{output:#?}");
+    output
+}
+
+/// The printed configuration, without the comments above it.
+fn settings(output: &Output) -> &str {
+    output.stdout.split_once("\n\n").unwrap().1
+}

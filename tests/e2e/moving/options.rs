@@ -1,0 +1,358 @@
+//! What `import-debezium` makes of each option.
+
+use serde_json::{Value, json};
+
+use super::{import, settings};
+use crate::harness::{Output, Worker};
+
+const BASE: &str = "
+    connector.class=io.debezium.connector.postgresql.PostgresConnector
+    database.hostname=db
+    database.user=relay
+    database.dbname=shop
+    plugin.name=pgoutput
+    topic.prefix=shop";
+const WORKER: &str = "
+    bootstrap.servers=kafka:9092
+    key.converter=org.apache.kafka.connect.json.JsonConverter
+    value.converter=org.apache.kafka.connect.json.JsonConverter";
+const ROUTER: &str = "
+    table.include.list=public.outbox
+    transforms=r
+    transforms.r.type=io.debezium.transforms.outbox.EventRouter";
+const ONLY_THE_OUTBOX: &str = r"
+    transforms.r.predicate=p
+    predicates=p
+    predicates.p.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches
+    predicates.p.pattern=shop\.public\.outbox";
+const DECODE: &str = "
+    transforms=d,r
+    transforms.d.type=io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent";
+const UNWRAP: &str = "
+    transforms=u
+    transforms.u.type=io.debezium.transforms.ExtractNewRecordState";
+const AVRO: &str = "
+    value.converter=io.confluent.connect.avro.AvroConverter
+    value.converter.schema.registry.url=https://registry:8081,https://other:8081";
+const SASL: &str = "
+    worker security.protocol=SASL_SSL
+    worker sasl.mechanism=PLAIN";
+
+/// Each line is an option of the connector, or after `worker ` one of the worker.
+fn translate(parts: &[&str]) -> Output {
+    let mut files = [json!({}), json!({})];
+    let worker: Vec<_> = WORKER.lines().map(|line| format!("worker {}", line.trim())).collect();
+    let given = [BASE].into_iter().chain(parts.iter().copied()).flat_map(str::lines);
+    for line in worker.iter().map(String::as_str).chain(given).map(str::trim) {
+        let (file, line) = line.strip_prefix("worker ").map_or((0, line), |line| (1, line));
+        if let Some((option, value)) = line.split_once('=') {
+            files[file][option] = value.into();
+        }
+    }
+    let [connector, worker] = files.map(|file| file.to_string());
+    let files = [("connector", connector.as_bytes()), ("worker", worker.as_bytes())];
+    import(&files, &["--worker", "worker"])
+}
+
+/// Each line must be among the settings, or after `not ` nowhere in them, or after `note ` in a note.
+#[track_caller]
+fn gives(parts: &[&str], expected: &str) {
+    let output = translate(parts).success();
+    let settings = settings(&output);
+    for line in expected.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let is_met = match line.split_once(' ') {
+            Some(("not", text)) => !settings.contains(text),
+            Some(("note", text)) => output.stderr.contains(text),
+            _ => settings.lines().any(|setting| setting == line),
+        };
+        assert!(is_met, "expected: {line}\n{}", output.stdout);
+    }
+}
+
+/// One run must name all of these options, and no other.
+#[track_caller]
+fn refuses(parts: &[&str], options: &[&str]) {
+    let output = translate(parts);
+    assert_eq!((output.status, output.stdout.as_str()), (2, ""), "{}", output.stderr);
+    for option in options {
+        assert!(output.stderr.contains(&format!("\n  {option} ")), "{option}: {}", output.stderr);
+    }
+    let count = format!("error: {} option", options.len());
+    assert!(output.stderr.starts_with(&count), "{}", output.stderr);
+}
+
+#[test]
+fn slot_and_publication_are_taken_over_without_a_snapshot() {
+    gives(
+        &[],
+        r#"
+        slot = "debezium"
+        publication = "dbz_publication"
+        existing_rows = "takeover"
+        format = "json-with-schema"
+        not delivery
+        not truncates"#,
+    );
+    gives(
+        &["snapshot.mode=never\npublication.name=Shop.Pub"],
+        r#"
+        existing_rows = "skip"
+        publication = "\"Shop.Pub\"""#,
+    );
+    gives(&["plugin.name=decoderbufs"], "not slot\nexisting_rows = \"skip\"\nnote BEFORE you stop");
+    gives(
+        &["topic.prefix=\ndatabase.server.name=old\ntable.whitelist=a.b"],
+        r#"
+        topic_prefix = "old"
+        include = ["a.b"]"#,
+    );
+    refuses(
+        &["snapshot.mode=always\nslot.drop.on.stop=true"],
+        &["snapshot.mode", "slot.drop.on.stop"],
+    );
+}
+
+#[test]
+fn lists_keep_their_meaning() {
+    gives(
+        &[r"table.include.list=^public\.a$, public.Big,sales\.t_\d{1\,2},\Qx.y\E.*"],
+        r#"
+        include = ["public.a", '/public\.Big/', '/sales\.t_\d{1,2}/', '/x\.y.*/']"#,
+    );
+    gives(
+        &["schema.include.list=a,b|c\ntable.exclude.list=a.log"],
+        r#"
+        include = ['/a\..*/', '/(?:b|c)\..*/']
+        exclude = ["/a.log/"]"#,
+    );
+    gives(
+        &["schema.include.list=a\ntable.include.list=a.t,b.t,a.(u|v),b.x.*"],
+        r#"
+        include = ["a.t", "/a.(u|v)/"]"#,
+    );
+    gives(
+        &["schema.exclude.list=audit\ncolumn.exclude.list=public.users.password"],
+        r#"
+        include = ["/.*/"]
+        exclude = ['/audit\..*/']
+        exclude_columns = ["/public.users.password/"]"#,
+    );
+    refuses(&["table.include.list=public.(?!log).*,a.b"], &["table.include.list"]);
+    refuses(&["schema.include.list=a\ntable.include.list=.*_log"], &["schema.include.list"]);
+}
+
+#[test]
+fn transforms_divide_outboxes_tables_and_messages() {
+    gives(&[ROUTER], "table = \"public.outbox\"\nnot [tables]");
+    gives(
+        &[ROUTER, ONLY_THE_OUTBOX, "table.include.list=public.a,public.OUTBOX"],
+        r#"
+        table = "public.outbox"
+        include = ["public.a"]"#,
+    );
+    gives(
+        &[ROUTER, ONLY_THE_OUTBOX, "table.include.list=public.*"],
+        r#"
+        table = "public.outbox"
+        exclude = ["public.outbox"]"#,
+    );
+    gives(
+        &[
+            ROUTER,
+            ONLY_THE_OUTBOX,
+            "table.include.list=a.b,public.outbox\ntransforms.r.negate=true",
+        ],
+        r#"
+        table = "a.b"
+        include = ["public.outbox"]"#,
+    );
+    gives(
+        &[
+            ROUTER,
+            DECODE,
+            "table.include.list=\ntable.exclude.list=.*\nmessage.prefix.include.list=a,b",
+        ],
+        r#"
+        message_prefix = "/a|b/"
+        not table ="#,
+    );
+    gives(
+        &[UNWRAP, "transforms.u.delete.tombstone.handling.mode=drop"],
+        "record = \"row\"\ntombstones = false",
+    );
+    refuses(&[ROUTER, "table.include.list=public.outbox_.*"], &["table.include.list"]);
+    refuses(&[ROUTER, "column.exclude.list=public.outbox.payload"], &["column.exclude.list"]);
+    refuses(&[ROUTER, DECODE, "transforms=d"], &["transforms"]);
+    refuses(
+        &[UNWRAP, "transforms.u.add.fields=op\ntransforms.u.delete.handling.mode=rewrite"],
+        &["transforms.u.add.fields", "transforms.u.delete.handling.mode"],
+    );
+}
+
+#[test]
+fn converters_come_from_where_they_are_named() {
+    gives(&["value.converter.schemas.enable=false"], "format = \"json-with-schema\"");
+    gives(&["worker value.converter.schemas.enable=false"], "format = \"json\"");
+    gives(
+        &["worker value.converter.schemas.enable=false\nvalue.converter=JsonConverter"],
+        "format = \"json-with-schema\"",
+    );
+    gives(&[AVRO, "value.converter.auto.register.schemas=false
+        value.converter.value.subject.name.strategy=io.confluent.kafka.serializers.subject.RecordNameStrategy"], r#"
+        format = "avro"
+        url = "https://registry:8081"
+        subject = "record"
+        register = false"#);
+    gives(
+        &[ROUTER, AVRO, "transforms.r.table.expand.json.payload=true"],
+        "subject = \"topic\"\nnote needs a declared one",
+    );
+    refuses(
+        &["worker key.converter=\nworker value.converter=\nworker bootstrap.servers="],
+        &["key.converter", "value.converter", "bootstrap.servers"],
+    );
+    refuses(
+        &[AVRO, "value.converter.use.latest.version=true\nworker header.converter=JsonConverter"],
+        &["value.converter.use.latest.version", "the worker's header.converter"],
+    );
+}
+
+#[test]
+fn producer_and_topics_are_carried_over() {
+    gives(
+        &["worker producer.linger.ms=1
+        producer.override.linger.ms=20
+        producer.override.acks=1
+        worker exactly.once.source.support=enabled
+        topic.creation.default.partitions=12
+        topic.creation.default.replication.factor=-1
+        topic.creation.default.cleanup.policy=compact"],
+        r#"
+        linger.ms = "20"
+        delivery = "exactly-once"
+        create = true
+        partitions = 12
+        "cleanup.policy" = "compact"
+        not replication_factor
+        not acks"#,
+    );
+    gives(
+        &[SASL, "producer.override.bootstrap.servers=other:9092"],
+        "brokers = \"other:9092\"\nnot sasl",
+    );
+    gives(
+        &["worker security.protocol=SSL
+        worker ssl.endpoint.identification.algorithm=
+        worker ssl.truststore.location=/trust.jks
+        worker ssl.keystore.type=PKCS12
+        worker ssl.keystore.location=/own.p12"],
+        r#"
+        ssl.endpoint.identification.algorithm = "none"
+        ssl.keystore.location = "/own.p12"
+        note SSL_CA_LOCATION to a PEM file"#,
+    );
+    refuses(
+        &[SASL, "worker sasl.mechanism=GSSAPI\nproducer.override.partitioner.class=a.B"],
+        &["the worker's sasl.mechanism", "producer.override.partitioner.class"],
+    );
+}
+
+/// `import` fails on any output that holds the secret.
+#[test]
+fn secrets_and_references_are_left_to_the_environment() {
+    gives(
+        &[
+            SASL,
+            AVRO,
+            "database.password=hunter2
+        database.sslpassword=hunter2
+        database.user=${file:/hunter2:user}
+        database.hostname=${env:hunter2}
+        database.port=6432
+        value.converter.schema.registry.url=https://me:hunter2@registry
+        value.converter.basic.auth.user.info=me:hunter2
+        value.converter.schema.registry.ssl.truststore.password=hunter2
+        worker sasl.jaas.config=a.B required username='${env:hunter2}' password='hunter2';
+        worker ssl.keystore.key=hunter2
+        worker ssl.key.password=hunter2
+        schema.history.internal.producer.sasl.jaas.config=hunter2",
+        ],
+        r#"
+        url = "postgres:///shop?port=6432"
+        note Set PGUSER to the value of database.user
+        note Set PGHOST to the value of database.hostname
+        note POSTRIDER_POSTGRES__PASSWORD
+        note POSTRIDER_REGISTRY__URL
+        note POSTRIDER_REGISTRY__PASSWORD
+        note POSTRIDER_KAFKA__PROPERTIES__SASL_USERNAME
+        note POSTRIDER_KAFKA__PROPERTIES__SASL_PASSWORD
+        note POSTRIDER_KAFKA__PROPERTIES__SSL_KEY_PEM
+        note sslpassword"#,
+    );
+    gives(&[SASL, "worker sasl.mechanism=OAUTHBEARER
+        worker sasl.oauthbearer.token.endpoint.url=https://login/token
+        worker sasl.jaas.config=a.B required clientId=me clientSecret=\"hunter2\" extension_pool='p';"], r#"
+        sasl.oauthbearer.client.id = "me"
+        sasl.oauthbearer.extensions = "pool=p"
+        note SASL_OAUTHBEARER_CLIENT_SECRET"#);
+    refuses(
+        &["database.hostname=me:hunter2@db
+        database.dbname=shop?password=hunter2
+        database.pasword=hunter2
+        topic.prefix=${env:hunter2}
+        decimal.handling.mode=hunter2
+        column.mask.hash.SHA-256.with.salt.hunter2=a.b.c"],
+        &[
+            "database.hostname",
+            "database.dbname",
+            "database.pasword",
+            "topic.prefix",
+            "decimal.handling.mode",
+            "column.mask",
+        ],
+    );
+}
+
+#[test]
+fn all_that_would_change_the_records_is_refused_at_once() {
+    let options = [
+        "message.key.columns=a.b:c",
+        "provide.transaction.metadata=true",
+        "skipped.operations=d",
+        "topic.delimiter=_",
+        "topic.creation.groups=g",
+        "converters=c",
+        "post.processors=p",
+        "value.converter=io.debezium.converters.CloudEventsConverter",
+        "transforms.t.type=org.apache.kafka.connect.transforms.RegexRouter",
+        "snapshot.select.statement.overrides=a.b",
+        "tombstone.on.delete=false",
+    ];
+    let names = options.map(|line| line.split_once('=').unwrap().0);
+    let parts = [&options[..], &["transforms=t\ntransforms.t.regex=a\nc.type=a.B"]].concat();
+    refuses(&parts, &names);
+    assert!(translate(&parts).stderr.contains("did you mean tombstones.on.delete?"));
+
+    let harmless = translate(&["max.batch.size=1\nheartbeat.interval.ms=10"]).success().stdout;
+    assert!(harmless.contains("change no record: heartbeat.interval.ms, max.batch.size."));
+}
+
+#[test]
+fn every_option_that_debezium_declares_is_known_and_its_default_accepted() {
+    let declared = |plugin: &str, prefix: &str| {
+        let options =
+            Worker::shared().call("GET", &format!("/connector-plugins/{plugin}/config"), "");
+        let options: Vec<Value> = serde_json::from_value(options.json()).unwrap();
+        assert!(!options.is_empty());
+        let line = |option: &Value| {
+            let (name, default) = (option["name"].as_str().unwrap(), &option["default_value"]);
+            format!("{prefix}{name}={}\n", default.as_str().unwrap_or_default())
+        };
+        options.iter().map(line).collect::<String>()
+    };
+    let connector = declared("io.debezium.connector.postgresql.PostgresConnector", "");
+    let router = declared("io.debezium.transforms.outbox.EventRouter", "transforms.r.");
+    let unwrap = declared("io.debezium.transforms.ExtractNewRecordState", "transforms.u.");
+    gives(&[&connector, BASE, ROUTER, &router], "topic = \"outbox.event.{aggregatetype}\"");
+    gives(&[&connector, BASE, UNWRAP, &unwrap], "record = \"row\"");
+}

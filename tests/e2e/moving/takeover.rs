@@ -1,0 +1,184 @@
+//! The relay takes a slot over from real Debezium under load, and gives it back.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::harness::{
+    Connector, Database, Delivery, Folder, Kafka, Ledger, Load, OUTBOX_TABLE, PATIENCE, Postgres,
+    Record, Relay, Worker, Writers, insert_sql, order, poll, wait_until,
+};
+
+const OUTBOX_AND_TABLES: &str = "
+    table.include.list=public.outbox,public.turns,public.stock
+    snapshot.mode=initial
+    key.converter=org.apache.kafka.connect.storage.StringConverter
+    predicates=isOutbox
+    predicates.isOutbox.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches
+    predicates.isOutbox.pattern={name}.public.outbox
+    transforms=outbox
+    transforms.outbox.type=io.debezium.transforms.outbox.EventRouter
+    transforms.outbox.predicate=isOutbox
+    transforms.outbox.route.topic.replacement={name}.${routedByValue}";
+
+/// The writers update `turns`, and each turn also inserts one row here and deletes another.
+/// No row is written twice, so a later change cannot cover for a lost one.
+const STOCK: &str = "
+    CREATE TABLE turns (key text PRIMARY KEY, turn bigint NOT NULL DEFAULT 0);
+    CREATE TABLE stock (key text PRIMARY KEY, turn bigint);
+    INSERT INTO stock VALUES ('there before', 0);
+    CREATE FUNCTION restock() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO stock VALUES (NEW.key || '/' || NEW.turn, NEW.turn);
+        DELETE FROM stock WHERE key = NEW.key || '/' || (NEW.turn - 3) AND turn % 2 = 0;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER restock AFTER UPDATE ON turns FOR EACH ROW EXECUTE FUNCTION restock()";
+
+struct Move {
+    postgres: Arc<Postgres>,
+    kafka: Arc<Kafka>,
+    db: Database,
+    connector: Connector,
+    folder: Folder,
+    /// The outbox's row that Debezium's snapshot publishes.
+    first_event: String,
+}
+
+impl Move {
+    fn new(more_options: &str) -> Self {
+        let (postgres, kafka) = (Postgres::shared(), Kafka::shared());
+        let db = postgres.create_database();
+        let first = order("there before");
+        db.execute(&format!(
+            "{OUTBOX_TABLE}; {STOCK}; {}",
+            insert_sql(std::slice::from_ref(&first))
+        ));
+        let connector =
+            Connector::new(&postgres, &db, &format!("{OUTBOX_AND_TABLES}\n{more_options}"));
+        let folder = Folder::new("move");
+        connector.import_into(&folder);
+        Move { postgres, kafka, db, connector, folder, first_event: first.id }
+    }
+
+    fn topic(&self, name: &str) -> String {
+        format!("{}.{name}", self.connector.name)
+    }
+
+    fn start_relay(&self) -> Relay {
+        let relay = Relay::spawn(&mut self.connector.relay_command(&self.folder, &["run"]));
+        relay.wait_for_state("streaming");
+        relay
+    }
+
+    /// Waits until whoever has the slot has moved it past more of the writers' events.
+    fn let_flow(&self, writers: &Writers) {
+        writers.wait_for_more(150);
+        let target = Some(self.db.current_lsn());
+        wait_until("the slot to move", || self.db.slot_position(&self.connector.name) >= target);
+    }
+
+    /// Events that are committed while nobody reads the slot.
+    fn let_pile_up(&self, writers: &Writers) {
+        let is_active = || self.db.slot_value(&self.connector.name, "active");
+        wait_until("the slot to be free", || is_active().as_deref() == Some("f"));
+        writers.wait_for_more(100);
+    }
+
+    fn verify(&self, mut ledger: Ledger) {
+        ledger.expect(&self.first_event, Some("there before"));
+        let topic = self.topic("order");
+        let verdict = ledger.judge(&self.kafka, &topic, Delivery::AtLeastOnce, || false);
+        let verdict = verdict.assert_clean();
+        println!("{verdict}");
+        assert!(!verdict.duplicated.contains(&self.first_event), "an old event was sent again");
+        for table in ["turns", "stock"] {
+            let rows = self.db.rows(&format!("SELECT key, turn FROM {table}")).into_iter();
+            let rows: BTreeMap<_, _> =
+                rows.map(|row| (row[0].clone().unwrap(), row[1].clone().unwrap())).collect();
+            let read = || self.kafka.read(&self.topic(&format!("public.{table}")));
+            poll(PATIENCE, || (fold(&read()) == rows).then_some(()));
+            let records = read();
+            assert_eq!(fold(&records), rows, "{table}, folded");
+            let is_snapshot = |it: &&Record| it.value.is_some() && it.value_json()["op"] == "r";
+            let snapshotted = records.iter().filter(is_snapshot).count();
+            assert_eq!(snapshotted, usize::from(table == "stock"), "snapshot rows of {table}");
+        }
+        let by_debezium = |it: &Record| it.header("__debezium.context.connectorName").is_some();
+        let records = self.kafka.read(&topic);
+        assert!(records.iter().any(by_debezium) && !records.iter().all(by_debezium));
+    }
+}
+
+impl Drop for Move {
+    fn drop(&mut self) {
+        self.postgres.discard(&self.db);
+    }
+}
+
+/// What a consumer ends up with. A key must stay in one partition.
+fn fold(records: &[Record]) -> BTreeMap<String, String> {
+    let (mut partitions, mut latest) = (HashMap::new(), HashMap::new());
+    for record in records {
+        let partition = *partitions.entry(&record.key).or_insert(record.partition);
+        assert_eq!(record.partition, partition, "the partition of {:?}", record.key_text());
+        let row =
+            record.value.as_ref().map_or(Value::Null, |_| record.value_json()["after"].take());
+        latest.insert(&record.key, row);
+    }
+    let rows = latest.values().filter(|row| !row.is_null());
+    rows.map(|row| (row["key"].as_str().unwrap().into(), row["turn"].to_string())).collect()
+}
+
+#[test]
+fn takeover_from_a_killed_debezium_on_all_tables_loses_nothing() {
+    let folder = Folder::new("connect");
+    let worker = Worker::small(&folder);
+    let moving = Move::new("publication.autocreate.mode=all_tables");
+    moving.connector.start(&worker);
+    let writers = Writers::start(&moving.db, Load::seeded(81));
+    moving.let_flow(&writers);
+    worker.process.kill();
+    moving.let_pile_up(&writers);
+
+    let relay = moving.start_relay();
+    moving.let_flow(&writers);
+    moving.verify(writers.finish());
+    relay.stop();
+}
+
+#[test]
+fn takeover_from_a_stopped_debezium_and_the_way_back_lose_nothing() {
+    let worker = Worker::shared();
+    let mut moving = Move::new("");
+    let path = format!("/connectors/{}", moving.connector.name);
+    moving.connector.start(worker);
+    let writers = Writers::start(&moving.db, Load::seeded(82));
+    moving.let_flow(&writers);
+
+    // The relay stands by until the slot is free.
+    let relay = Relay::spawn(&mut moving.connector.relay_command(&moving.folder, &["run"]));
+    relay.wait_for_state("standby");
+    moving.let_flow(&writers);
+    worker.call("PUT", &format!("{path}/stop"), "");
+    relay.wait_for_state("streaming");
+    moving.let_flow(&writers);
+    // Takes the slot's WAL out of reach of Debezium's stored offset.
+    let passed = moving.db.current_lsn();
+    wait_until("the slot to let go of old WAL", || {
+        moving.db.execute("CHECKPOINT");
+        let restart = moving.db.slot_value(&moving.connector.name, "restart_lsn - '0/0'");
+        restart.unwrap().parse::<u64>().unwrap() > passed
+    });
+
+    relay.stop();
+    moving.let_pile_up(&writers);
+    moving.connector.set("snapshot.mode=no_data");
+    worker.call("PUT", &format!("{path}/config"), &moving.connector.json()["config"].to_string());
+    worker.call("DELETE", &format!("{path}/offsets"), "");
+    worker.call("PUT", &format!("{path}/resume"), "");
+    moving.connector.wait_until_streaming(worker);
+    moving.let_flow(&writers);
+    moving.verify(writers.finish());
+    worker.remove(&moving.connector.name);
+}
