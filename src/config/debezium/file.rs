@@ -91,14 +91,31 @@ fn contents(path: &Path) -> Result<Contents, Fault> {
     let collected = documents
         .and_then(|documents| documents.iter().try_for_each(|it| contents.collect(it, None)));
     collected.map(|()| contents).map_err(|problem| {
-        let is_typeset = |it: char| "“”‘’\u{A0}".contains(it);
-        Fault::config(format!("{source} {}", printable(&problem))).fix(
-            match text.contains(is_typeset) {
-                true => "replace its curly quotes and no-break spaces with plain ones",
-                false => "correct it, or save what Kafka Connect answers to GET /connectors/NAME",
-            },
-        )
+        Fault::config(format!("{source} {}", printable(&problem))).fix(likely_fix(&text))
     })
+}
+
+fn likely_fix(text: &str) -> &'static str {
+    let has_line = |starts: &[&str]| {
+        text.lines()
+            .any(|line| starts.iter().any(|it| line.trim_start_matches(' ').starts_with(it)))
+    };
+    let bare: String = text.split_whitespace().collect();
+    if has_line(&["```"]) {
+        "remove the lines with ```"
+    } else if text.contains(['“', '”', '‘', '’', '\u{A0}']) {
+        "replace its curly quotes and no-break spaces with plain ones"
+    } else if has_line(&["//", "/*"]) {
+        "remove the comments, which JSON does not have"
+    } else if bare.contains(",}") || bare.contains(",]") {
+        "remove the comma after the last member"
+    } else if has_line(&["\t"]) && !bare.starts_with(['{', '[']) {
+        "indent with spaces, not with tabs"
+    } else if bare.contains("connector.class=\"") || bare.contains("bootstrap.servers=\"") {
+        "remove the quotes around the values, which Java would keep"
+    } else {
+        "correct it, or save what Kafka Connect answers to GET /connectors/NAME"
+    }
 }
 
 fn properties(text: &str) -> Result<Map<String, Value>, String> {
@@ -115,6 +132,9 @@ fn properties(text: &str) -> Result<Map<String, Value>, String> {
             && (name.contains('.') || NAMES_WITHOUT_DOT.contains(&name.as_str()));
         if !is_name {
             return Err(format!("has no option=value at line {number}"));
+        }
+        if ["connector.class", "bootstrap.servers"].contains(&&*name) && value.starts_with('"') {
+            return Err(format!("has a value in quotes at line {number}"));
         }
         properties.insert(name, value.into());
     }

@@ -2,6 +2,7 @@
 
 use regex::Regex;
 
+use super::draft::Draft;
 use super::options::Options;
 use crate::config::{rewrite, tables};
 use crate::model::TableName;
@@ -104,15 +105,23 @@ pub struct Captured {
 }
 
 impl Captured {
-    pub fn read(options: &mut Options) -> Captured {
+    pub fn read(options: &mut Options, draft: &mut Draft) -> Captured {
         let mut listed = patterns(options, "table.include.list");
         let mut excluded = patterns(options, "table.exclude.list");
         let schemas = patterns(options, "schema.include.list");
         let excluded_schemas = patterns(options, "schema.exclude.list");
         excluded.extend(tables_in(options, "schema.exclude.list", &excluded_schemas));
-        let mode = options.text("publication.autocreate.mode").unwrap_or_default();
-        let has_no_tables = mode.eq_ignore_ascii_case("no_tables") && listed.is_empty();
-        if has_no_tables || excluded.iter().any(|pattern| [".*", ".+"].contains(&&*pattern.text)) {
+        let modes =
+            [("all_tables", false), ("filtered", false), ("no_tables", true), ("disabled", true)];
+        let is_made_by_hand = options.choice("publication.autocreate.mode", &modes) == Some(true);
+        if excluded.iter().any(|pattern| [".*", ".+"].contains(&&*pattern.text)) {
+            return Captured { named: Vec::new(), patterns: Vec::new(), excluded };
+        }
+        if is_made_by_hand && listed.is_empty() && schemas.is_empty() {
+            let problem = "is not set, so a publication that was made by hand chooses the tables";
+            let fix =
+                "list its tables, or .* if it has all; for none, set table.exclude.list to .*";
+            options.refuse("table.include.list", problem, fix);
             return Captured { named: Vec::new(), patterns: Vec::new(), excluded };
         }
         if listed.is_empty() {
@@ -135,6 +144,12 @@ impl Captured {
                 Some(table) => captured.add(table),
                 None => captured.patterns.push(pattern),
             }
+        }
+        if is_made_by_hand && !captured.patterns.is_empty() {
+            draft.note(
+                "Debezium passes over a table that its publication lacks, and the relay blocks. \
+                 Put any such table that a pattern matches into tables.exclude.",
+            );
         }
         captured
     }

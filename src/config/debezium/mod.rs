@@ -46,7 +46,8 @@ pub fn import(request: &Request) -> Result<Imported, Fault> {
     let (options, draft) = (&mut Options::new(connector, worker), &mut Draft::default());
     known::rename_old(options);
     let prefix = options.required("topic.prefix");
-    let name = spelling::relay_name(options.text("name").as_ref().unwrap_or(&prefix));
+    let names = [options.text("name").unwrap_or_default(), prefix.clone()];
+    let name = names.iter().find_map(|name| spelling::relay_name(name));
     draft.section("").text("name", name.as_deref().unwrap_or("debezium"));
     let adopted = postgres::translate(options, draft);
     sources::translate(options, draft, &prefix, adopted.as_deref());

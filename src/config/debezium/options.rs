@@ -16,7 +16,8 @@ pub struct Options {
     /// Every name that was looked for, to hold a misspelt one against.
     pub asked: BTreeSet<String>,
     without_effect: BTreeSet<String>,
-    problems: Vec<String>,
+    /// The first of each option, since the others follow from it.
+    problems: BTreeMap<String, String>,
 }
 
 /// Whether a config provider or a template fills the value in.
@@ -33,7 +34,7 @@ impl Options {
             has_worker,
             asked: BTreeSet::new(),
             without_effect: BTreeSet::new(),
-            problems: Vec::new(),
+            problems: BTreeMap::new(),
         }
     }
 
@@ -143,10 +144,9 @@ impl Options {
     }
 
     pub fn refuse(&mut self, name: &str, problem: impl Display, fix: impl Display) {
-        let line = printable(&format!("{name} {problem}: {fix}"));
-        if !self.problems.contains(&line) {
-            self.problems.push(line);
-        }
+        self.problems
+            .entry(name.to_owned())
+            .or_insert_with(|| printable(&format!("{name} {problem}: {fix}")));
     }
 
     /// All the problems at once, or else the options that have no effect.
@@ -156,7 +156,8 @@ impl Options {
             1 => "1 option".to_owned(),
             count => format!("{count} options"),
         };
-        Err(Fault::config(format!("{count} cannot be imported")).why(self.problems.join("\n")).fix(
+        let lines: Vec<_> = self.problems.values().cloned().collect();
+        Err(Fault::config(format!("{count} cannot be imported")).why(lines.join("\n")).fix(
             "change or remove each in a copy of the file, if no consumer depends on what it does",
         ))
     }

@@ -40,7 +40,7 @@ pub fn translate(
         name_modes: modes::read(options, &modes::OF_NAMES),
     };
     let chain = Chain::read(options);
-    let mut captured = Captured::read(options);
+    let mut captured = Captured::read(options, draft);
     single_out_by_predicates(options, &chain, &mut captured, topic_prefix);
 
     let mut chosen = Chosen::default();

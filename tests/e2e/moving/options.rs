@@ -99,6 +99,7 @@ fn slot_and_publication_are_taken_over_without_a_snapshot() {
         existing_rows = "skip"
         publication = "\"Shop.Pub\"""#,
     );
+    gives(&["name=Заказы"], "name = \"shop\"");
     gives(&["plugin.name=decoderbufs"], "not slot\nexisting_rows = \"skip\"\nnote BEFORE you stop");
     gives(
         &["topic.prefix=\ndatabase.server.name=old\ntable.whitelist=a.b"],
@@ -137,6 +138,7 @@ fn lists_keep_their_meaning() {
         exclude = ['/audit\..*/']
         exclude_columns = ["/public.users.password/"]"#,
     );
+    refuses(&["publication.autocreate.mode=disabled"], &["table.include.list"]);
     refuses(&["table.include.list=public.(?!log).*,a.b"], &["table.include.list"]);
     refuses(&["schema.include.list=a\ntable.include.list=.*_log"], &["schema.include.list"]);
 }
