@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::harness::{
-    Connector, Database, Delivery, Folder, Kafka, Ledger, Load, OUTBOX_TABLE, PATIENCE, Postgres,
-    Record, Relay, Worker, Writers, insert_sql, order, poll, wait_until,
+    Connector, Database, Delivery, Folder, Kafka, Ledger, Load, OUTBOX_TABLE, Output, PATIENCE,
+    Postgres, Record, Relay, Worker, Writers, insert_sql, order, poll, wait_for, wait_until,
 };
 
 const OUTBOX_AND_TABLES: &str = "
@@ -34,6 +34,12 @@ const STOCK: &str = "
         RETURN NULL;
     END $$;
     CREATE TRIGGER restock AFTER UPDATE ON turns FOR EACH ROW EXECUTE FUNCTION restock()";
+
+const TABLES: [&str; 2] = ["turns", "stock"];
+
+fn load(seed: u64) -> Load {
+    Load { rate: 150, ..Load::seeded(seed) }
+}
 
 struct Move {
     postgres: Arc<Postgres>,
@@ -65,15 +71,17 @@ impl Move {
         format!("{}.{name}", self.connector.name)
     }
 
-    fn start_relay(&self) -> Relay {
-        let relay = Relay::spawn(&mut self.connector.relay_command(&self.folder, &["run"]));
-        relay.wait_for_state("streaming");
-        relay
+    fn spawn_relay(&self) -> Relay {
+        Relay::spawn(&mut self.connector.relay_command(&self.folder, &["run"]))
+    }
+
+    fn run(&self, arguments: &[&str]) -> Output {
+        Relay::run(&self.connector.relay_command(&self.folder, arguments), "")
     }
 
     /// Waits until whoever has the slot has moved it past more of the writers' events.
     fn let_flow(&self, writers: &Writers) {
-        writers.wait_for_more(150);
+        writers.wait_for_more(100);
         let target = Some(self.db.current_lsn());
         wait_until("the slot to move", || self.db.slot_position(&self.connector.name) >= target);
     }
@@ -85,14 +93,14 @@ impl Move {
         writers.wait_for_more(100);
     }
 
-    fn verify(&self, mut ledger: Ledger) {
+    fn verify(&self, mut ledger: Ledger, tables: &[&str]) {
         ledger.expect(&self.first_event, Some("there before"));
         let topic = self.topic("order");
         let verdict = ledger.judge(&self.kafka, &topic, Delivery::AtLeastOnce, || false);
         let verdict = verdict.assert_clean();
         println!("{verdict}");
         assert!(!verdict.duplicated.contains(&self.first_event), "an old event was sent again");
-        for table in ["turns", "stock"] {
+        for &table in tables {
             let rows = self.db.rows(&format!("SELECT key, turn FROM {table}")).into_iter();
             let rows: BTreeMap<_, _> =
                 rows.map(|row| (row[0].clone().unwrap(), row[1].clone().unwrap())).collect();
@@ -134,17 +142,22 @@ fn fold(records: &[Record]) -> BTreeMap<String, String> {
 fn takeover_from_a_killed_debezium_on_all_tables_loses_nothing() {
     let folder = Folder::new("connect");
     let worker = Worker::small(&folder);
-    let moving = Move::new("publication.autocreate.mode=all_tables");
-    moving.connector.start(&worker);
-    let writers = Writers::start(&moving.db, Load::seeded(81));
-    moving.let_flow(&writers);
+    let moves = [r"public\..*", "public.outbox"].map(|tables| {
+        Move::new(&format!("publication.autocreate.mode=all_tables\ntable.include.list={tables}"))
+    });
+    moves.iter().for_each(|moving| moving.connector.start(&worker));
+    let writers = moves.each_ref().map(|moving| Writers::start(&moving.db, load(81)));
+    moves.iter().zip(&writers).for_each(|(moving, writers)| moving.let_flow(writers));
     worker.process.kill();
-    moving.let_pile_up(&writers);
 
-    let relay = moving.start_relay();
-    moving.let_flow(&writers);
-    moving.verify(writers.finish());
-    relay.stop();
+    for ((moving, writers), tables) in moves.iter().zip(writers).zip([&TABLES[..], &[]]) {
+        moving.let_pile_up(&writers);
+        let relay = moving.spawn_relay();
+        relay.wait_for_state("streaming");
+        moving.let_flow(&writers);
+        moving.verify(writers.finish(), tables);
+        relay.stop();
+    }
 }
 
 #[test]
@@ -153,15 +166,16 @@ fn takeover_from_a_stopped_debezium_and_the_way_back_lose_nothing() {
     let mut moving = Move::new("");
     let path = format!("/connectors/{}", moving.connector.name);
     moving.connector.start(worker);
-    let writers = Writers::start(&moving.db, Load::seeded(82));
+    let writers = Writers::start(&moving.db, load(82));
     moving.let_flow(&writers);
 
-    // The relay stands by until the slot is free.
-    let relay = Relay::spawn(&mut moving.connector.relay_command(&moving.folder, &["run"]));
+    println!("{}", moving.run(&["doctor"]).success().stdout);
+    let relay = moving.spawn_relay();
     relay.wait_for_state("standby");
     moving.let_flow(&writers);
     worker.call("PUT", &format!("{path}/stop"), "");
     relay.wait_for_state("streaming");
+    assert_eq!(moving.run(&["status", "--json"]).json()["state"], "streaming");
     moving.let_flow(&writers);
     // Takes the slot's WAL out of reach of Debezium's stored offset.
     let passed = moving.db.current_lsn();
@@ -173,12 +187,17 @@ fn takeover_from_a_stopped_debezium_and_the_way_back_lose_nothing() {
 
     relay.stop();
     moving.let_pile_up(&writers);
+    worker.call("PUT", &format!("{path}/resume"), "");
+    let failure = wait_for("Debezium to fail", || worker.failure(&moving.connector.name));
+    assert!(failure.contains("no longer available"), "{failure}");
+
+    worker.call("PUT", &format!("{path}/stop"), "");
     moving.connector.set("snapshot.mode=no_data");
     worker.call("PUT", &format!("{path}/config"), &moving.connector.json()["config"].to_string());
     worker.call("DELETE", &format!("{path}/offsets"), "");
     worker.call("PUT", &format!("{path}/resume"), "");
     moving.connector.wait_until_streaming(worker);
     moving.let_flow(&writers);
-    moving.verify(writers.finish());
+    moving.verify(writers.finish(), &TABLES);
     worker.remove(&moving.connector.name);
 }

@@ -80,15 +80,20 @@ impl Worker {
         http::send("DELETE", &self.url(&format!("/connectors/{connector}")), "", PATIENCE);
     }
 
+    /// The exceptions that ended the connector's task, without their frames.
+    pub fn failure(&self, connector: &str) -> Option<String> {
+        let status = http::get(&self.url(&format!("/connectors/{connector}/status")))?.json();
+        let trace = status["tasks"][0]["trace"].as_str()?;
+        Some(trace.lines().filter(|line| !line.starts_with('\t')).collect::<Vec<_>>().join("\n"))
+    }
+
     /// Waits for `condition`, and fails with the connector's own error if it has one.
     #[track_caller]
     pub fn wait_until(&self, connector: &str, what: &str, mut condition: impl FnMut() -> bool) {
-        let url = self.url(&format!("/connectors/{connector}/status"));
         self.process.wait_until(what, || {
-            let status = http::get(&url).map(|it| it.json()).unwrap_or_default();
-            let trace = status["tasks"][0]["trace"].as_str().unwrap_or_default();
-            let causes: Vec<_> = trace.lines().filter(|line| !line.starts_with('\t')).collect();
-            assert!(causes.is_empty(), "Debezium failed:\n{}", causes.join("\n"));
+            if let Some(failure) = self.failure(connector) {
+                panic!("Debezium failed:\n{failure}");
+            }
             condition()
         });
     }
