@@ -38,6 +38,9 @@ const AVRO_HARMLESS: &str = "
     schemas. max. retries. http. latest. id.compatibility.strict schema.registry.ssl.protocol
     schema.registry.ssl.enabled. schema.registry.url.randomize";
 
+const ABOUT_SCHEMAS: [&str; 3] =
+    ["include.schema.comments", "column.propagate.source.type", "datatype.propagate.source.type"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Text,
@@ -56,7 +59,6 @@ pub struct Converter {
     registry: Option<Registry>,
 }
 
-#[derive(PartialEq)]
 struct Registry {
     /// Without a login. `None` if it is not to be printed.
     url: Option<String>,
@@ -84,9 +86,15 @@ impl Converters {
             options.refuse(&headers, "is not supported", "the relay can do SimpleHeaderConverter");
         }
         options.pass_over_all(&format!("{headers}."));
-        if key.registry.is_some() && value.registry.is_some() && key.registry != value.registry {
-            let problem = "has another registry, subject strategy or auto.register.schemas";
+        if let (Some(of_key), Some(of_value)) = (&key.registry, &value.registry)
+            && (&of_key.url, of_key.registers) != (&of_value.url, of_value.registers)
+        {
+            let problem = "has another registry or auto.register.schemas than the value's";
             options.refuse(&key.option, problem, "give keys and values the same");
+        }
+        // These only add to schemas.
+        if [&key, &value].iter().all(|it| matches!(it.format, Format::Text | Format::Json)) {
+            ABOUT_SCHEMAS.iter().for_each(|option| options.pass_over(option));
         }
         Converters { key, value, asked_for }
     }
@@ -187,8 +195,9 @@ impl Reader<'_> {
         for (name, default) in AVRO_DEFAULTS {
             options.only(&format!("{at}{name}"), &[default]);
         }
-        let subject =
-            options.choice(&format!("{at}{}.subject.name.strategy", self.side), &SUBJECTS);
+        // The relay names a key's subject after its topic.
+        let subjects = if self.side == "key" { &SUBJECTS[..1] } else { &SUBJECTS };
+        let subject = options.choice(&format!("{at}{}.subject.name.strategy", self.side), subjects);
         // The converter reads only its own side's, and none without a side.
         for unread in ["key.", "value.", ""] {
             options.pass_over(&format!("{at}{unread}subject.name.strategy"));

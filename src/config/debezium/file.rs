@@ -17,6 +17,9 @@ const POSTGRES_CONNECTOR: [&str; 3] =
 const NAMES_WITHOUT_DOT: [&str; 5] =
     ["name", "transforms", "predicates", "converters", "listeners"];
 
+const OF_A_WORKER: [&str; 5] =
+    ["bootstrap.servers", "key.converter", "value.converter", "producer.", "security.protocol"];
+
 #[derive(Default)]
 struct Contents {
     connectors: Vec<Properties>,
@@ -31,8 +34,7 @@ pub fn read(request: &Request) -> Result<(Properties, Option<Properties>), Fault
         workers.retain(|worker| worker.contains_key(strimzi::CLUSTER));
         return Ok((connector.clone(), strimzi::worker_of(&connector, workers)));
     };
-    let mut workers = contents(path)?.workers;
-    workers.retain(|worker| !worker.is_empty());
+    let workers = contents(path)?.workers;
     let worker = strimzi::worker_of(&connector, workers).ok_or_else(|| {
         Fault::config(format!("{} does not hold this connector's worker", shown(path)))
             .fix("give --worker the properties of Kafka Connect, or Strimzi's KafkaConnect")
@@ -172,10 +174,7 @@ impl Contents {
                 }
                 self.connectors.push(connector);
             }
-            _ if ["bootstrap.servers", "key.converter", "value.converter"]
-                .iter()
-                .any(|name| members.contains_key(*name)) =>
-            {
+            _ if members.keys().any(|name| OF_A_WORKER.iter().any(|it| name.starts_with(it))) => {
                 self.workers.push(flat(value)?);
             }
             _ => members.values().try_for_each(|it| self.collect(it, members.get("name")))?,

@@ -14,7 +14,7 @@ const HARMLESS: &str = "
     database.socketTimeout database.targetServerType database.tcpKeepAlive errors.
     event.converting.failure.handling.mode event.processing.failure.handling.mode
     executor.shutdown.timeout.ms extended.headers.enabled flush.lsn.source guardrail. heartbeat.
-    include.schema.changes include.schema.comments include.unknown.datatypes incremental.snapshot.
+    include.schema.changes include.unknown.datatypes incremental.snapshot.
     internal. legacy.snapshot.max.threads lsn.flush. max.batch.size max.queue.size
     memory.management. message.key.columns money.fraction.digits notification.
     offset.flush. offset.mismatch.strategy offsets.storage.topic openlineage. poll.interval.ms
@@ -28,7 +28,8 @@ const HARMLESS: &str = "
     tombstones.on.delete topic.cache.size topic.heartbeat. topic.transaction transaction.boundary
     transaction.metadata.factory unavailable.value.placeholder xmin.fetch.interval.ms";
 
-const ONLY_AT_DEFAULT: [(&str, &str); 6] = [
+const ONLY_AT_DEFAULT: [(&str, &str); 7] = [
+    ("include.schema.comments", "false"),
     ("provide.transaction.metadata", "false"),
     ("snapshot.query.mode", "select_all"),
     ("sourceinfo.struct.maker", "io.debezium.connector.postgresql.PostgresSourceInfoStructMaker"),

@@ -65,6 +65,12 @@ pub fn translate(
     for (table, router) in &outboxes {
         router.write(options, draft, &shared, Source::Table(table));
     }
+    if chain.unwraps_after_routing() {
+        draft.note(
+            "The relay publishes an outbox row that has no payload. ExtractNewRecordState may \
+             have dropped those.",
+        );
+    }
     let has_messages = messages(options, draft, &chain, &shared);
     if !captured.patterns.is_empty() {
         chosen.exclude.extend(captured.excluded.iter().map(lists::Pattern::item));

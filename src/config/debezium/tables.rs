@@ -42,7 +42,7 @@ pub fn unwrap_keeps_tombstones(options: &mut Options, at: &str) -> bool {
     for start in ["add.fields.prefix", "add.headers.prefix", "drop.fields."] {
         options.pass_over_all(&format!("{at}{start}"));
     }
-    options.only(&format!("{at}replace.null.with.default"), &["true"]);
+    options.pass_over(&format!("{at}replace.null.with.default"));
     let [mode, old_mode, old_flag] =
         ["delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"]
             .map(|name| format!("{at}{name}"));
@@ -128,7 +128,6 @@ fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -
     }
     options.only("money.fraction.digits", &["2"]);
     options.only("skip.messages.without.change", &["false"]);
-    options.only("include.schema.comments", &["false"]);
     options.unsupported("message.key.columns", "the relay keys a table by its primary key");
     let omits = options.flag("include.unknown.datatypes") != Some(true);
     section.text("unknown_types", if omits { "omit" } else { "bytes" });

@@ -92,6 +92,13 @@ impl Chain {
         self.steps.iter().filter(applies).map(|step| &step.transform)
     }
 
+    /// The transform drops tombstones, a router's too.
+    pub fn unwraps_after_routing(&self) -> bool {
+        let transforms = self.steps.iter().map(|step| &step.transform);
+        let mut later = transforms.skip_while(|it| !matches!(it, Transform::Route(_)));
+        later.any(|it| matches!(it, Transform::Unwrap { .. }))
+    }
+
     /// The first transform that opens a change's envelope. The others pass what it gives.
     pub fn decider(&self, topic: Option<&str>) -> Option<&Transform> {
         self.of(topic).find(|transform| !matches!(transform, Transform::Decode { .. }))

@@ -194,6 +194,18 @@ fn transforms_divide_outboxes_tables_and_messages() {
 #[test]
 fn converters_come_from_where_they_are_named() {
     gives(&["value.converter.schemas.enable=false"], "format = \"json-with-schema\"");
+    let comments = "include.schema.comments=true\ncolumn.propagate.source.type=.*";
+    let no_schemas =
+        "worker key.converter.schemas.enable=false\nworker value.converter.schemas.enable=false";
+    refuses(&[comments], &["include.schema.comments", "column.propagate.source.type"]);
+    gives(&[comments, no_schemas], "key_format = \"json\"");
+    let by_record = "value.converter.value.subject.name.strategy=io.confluent.kafka.serializers.subject.TopicRecordNameStrategy";
+    let avro_keys = AVRO.replace("value.", "key.");
+    gives(&[AVRO, &avro_keys, by_record], "subject = \"topic-record\"\nkey_format = \"avro\"");
+    refuses(
+        &[&avro_keys, &by_record.replace("value.", "key.")],
+        &["key.converter.key.subject.name.strategy"],
+    );
     gives(&["worker value.converter.schemas.enable=false"], "format = \"json\"");
     gives(
         &["worker value.converter.schemas.enable=false\nvalue.converter=JsonConverter"],
@@ -273,6 +285,7 @@ fn secrets_and_references_are_left_to_the_environment() {
         database.port=6432
         value.converter.schema.registry.url=https://me:hunter2@registry
         value.converter.basic.auth.user.info=me:hunter2
+        value.converter.schema.registry.ssl.truststore.location=/trust.jks
         value.converter.schema.registry.ssl.truststore.password=hunter2
         worker sasl.jaas.config=a.B required username='${env:hunter2}' password='hunter2';
         worker ssl.keystore.key=hunter2
@@ -286,6 +299,7 @@ fn secrets_and_references_are_left_to_the_environment() {
         note POSTRIDER_POSTGRES__PASSWORD
         note POSTRIDER_REGISTRY__URL
         note POSTRIDER_REGISTRY__PASSWORD
+        note POSTRIDER_REGISTRY__TLS__CA
         note POSTRIDER_KAFKA__PROPERTIES__SASL_USERNAME
         note POSTRIDER_KAFKA__PROPERTIES__SASL_PASSWORD
         note POSTRIDER_KAFKA__PROPERTIES__SSL_KEY_PEM

@@ -1,5 +1,7 @@
 //! The options that choose tables, columns and kinds of record, against real Debezium.
 
+use std::thread;
+
 use crate::harness::Parity;
 
 const UNWRAP: &str = "
@@ -7,7 +9,15 @@ const UNWRAP: &str = "
     transforms=unwrap
     transforms.unwrap.type=io.debezium.transforms.ExtractNewRecordState";
 
-const CHANGES: &str = "INSERT INTO # VALUES (1, 'a', 's'); UPDATE # SET name = 'b'; DELETE FROM #";
+const QUIET_DELETES: &str = "tombstones.on.delete=false\nskipped.operations=none";
+const NARROWED: &str = "
+    schema.include.list=sales
+    table.exclude.list=.*log.*
+    column.exclude.list=sales.deals.secret
+    tombstones.on.delete=false
+    skipped.operations=none";
+const CHANGES: &str =
+    "INSERT INTO # VALUES (1, 'a', 's'); UPDATE # SET \"Secret\" = NULL; DELETE FROM #";
 
 #[test]
 fn imported_lists_and_deletes_give_debeziums_records() {
@@ -15,37 +25,35 @@ fn imported_lists_and_deletes_give_debeziums_records() {
     let tables = ["people", "\"Pets\"", "log_1", "sales.deals", "sales.log_2"];
     let for_each = |sql: &str| parity.db.execute(&tables.map(|it| sql.replace('#', it)).join(";"));
     parity.db.execute("CREATE SCHEMA sales");
-    for_each("CREATE TABLE # (id int PRIMARY KEY, name text, \"Secret\" text)");
+    for_each("CREATE TABLE # (id int PRIMARY KEY, name text, \"Secret\" text DEFAULT 'none')");
     parity.db.execute(
         "CREATE SCHEMA parted;
         CREATE TABLE parted.all (LIKE people INCLUDING ALL) PARTITION BY RANGE (id);
         CREATE TABLE parted.low PARTITION OF parted.all DEFAULT",
     );
+    let (mode, nulls) =
+        ("transforms.unwrap.delete.tombstone.handling.mode", "replace.null.with.default");
     let cases = [
-        ("schema.include.list=parted\npublication.autocreate.mode=all_tables".into(), 4),
+        ("schema.include.list=parted\npublication.autocreate.mode=all_tables".to_owned(), 4),
         ("table.include.list=parted.all\npublish.via.partition.root=true".into(), 4),
-        ("table.include.list=public.PEOPLE,public.Pets,.*\\.log_\\d{1\\,2}".to_owned(), 16),
-        (
-            "schema.include.list=sales\ntable.exclude.list=.*log.*\ntombstones.on.delete=false
-          column.exclude.list=sales.deals.secret\nskipped.operations=none"
-                .into(),
-            4,
-        ),
-        (format!("{UNWRAP}\ntombstones.on.delete=false\nskipped.operations=none"), 3),
-        (format!("{UNWRAP}\ntransforms.unwrap.delete.tombstone.handling.mode=drop"), 2),
-        (
-            format!(
-                "{UNWRAP}\ntransforms.unwrap.delete.tombstone.handling.mode=delete-to-tombstone"
-            ),
-            3,
-        ),
+        (r"table.include.list=public.PEOPLE,public.Pets,.*\.log_\d{1\,2}".into(), 16),
+        (NARROWED.into(), 4),
+        (format!("{UNWRAP}\n{QUIET_DELETES}\nvalue.converter.{nulls}=false"), 3),
+        (format!("{UNWRAP}\n{mode}=drop\ntransforms.unwrap.{nulls}=false"), 2),
+        (format!("{UNWRAP}\n{mode}=delete-to-tombstone"), 3),
     ];
-    let pairs = cases.each_ref().map(|(lines, _)| parity.start(lines));
+    let pairs = thread::scope(|scope| {
+        let starts = cases.each_ref().map(|(lines, _)| scope.spawn(|| parity.start(lines)));
+        starts.map(|start| start.join().unwrap())
+    });
     for_each(CHANGES);
     for_each("TRUNCATE #");
     parity.db.execute(&CHANGES.replace('#', "parted.all"));
-    for (pair, (lines, count)) in pairs.into_iter().zip(&cases) {
-        println!("{lines}");
-        assert_eq!(pair.finish().assert_same(), *count);
-    }
+    thread::scope(|scope| {
+        for (pair, (lines, count)) in pairs.into_iter().zip(&cases) {
+            let case = thread::Builder::new().name(lines.clone());
+            case.spawn_scoped(scope, move || assert_eq!(pair.finish().assert_same(), *count))
+                .unwrap();
+        }
+    });
 }
