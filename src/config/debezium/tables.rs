@@ -57,7 +57,8 @@ pub fn unwrap_keeps_tombstones(options: &mut Options, at: &str) -> bool {
             options.refuse(&option, "is read only by older releases of Debezium", fix);
         }
     }
-    let modes = [("tombstone", true), ("delete-to-tombstone", true), ("drop", false)];
+    // delete-to-tombstone differs: its tombstone does not pass through the converter.
+    let modes = [("tombstone", true), ("drop", false)];
     options.choice(&mode, &modes).unwrap_or(true)
 }
 

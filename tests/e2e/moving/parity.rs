@@ -40,7 +40,6 @@ fn imported_lists_and_deletes_give_debeziums_records() {
         (NARROWED.into(), 4),
         (format!("{UNWRAP}\n{QUIET_DELETES}\nvalue.converter.{nulls}=false"), 3),
         (format!("{UNWRAP}\n{mode}=drop\ntransforms.unwrap.{nulls}=false"), 2),
-        (format!("{UNWRAP}\n{mode}=delete-to-tombstone"), 3),
     ];
     let pairs = thread::scope(|scope| {
         let starts = cases.each_ref().map(|(lines, _)| scope.spawn(|| parity.start(lines)));
