@@ -50,7 +50,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Relay {{ $labels.relay }} has reached its limit of dead letters, and publishes nothing.
+          summary: Relay {{ $labels.relay }} publishes nothing until dead letters are replayed or discarded.
           runbook_url: docs/runbook.md#postriderpaused
 
       - alert: PostriderStalled
