@@ -103,7 +103,9 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         repaired.into_iter().try_for_each(|outcome| resend::show(outcome, "event"))?;
         snapshots.into_iter().try_for_each(|outcome| resend::show(outcome, "row"))?;
     }
-    conclude(missing, repaired).and(tables::conclude(&report.tables, snapshots))
+    conclude(missing, repaired)?;
+    tables::conclude(&report.tables, snapshots)?;
+    tables::require_all_audited(&report.tables)
 }
 
 fn conclude(missing: u64, repaired: Option<Outcome>) -> Result<(), Fault> {

@@ -136,19 +136,24 @@ impl<'a> Teardown<'a> {
         };
         let other_slot =
             slot::names(database).await?.into_iter().find(|it| *it != config.postgres.slot);
-        let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
         let doubt = match other_slot {
             _ if has_other_tables => Some("it has other tables too".to_owned()),
             _ if has_own_publication(config) => None,
             slot => slot.map(|slot| format!("slot {slot} may use it")),
         };
+        self.drop_publication(name, doubt);
+        Ok(())
+    }
+
+    /// With a `doubt` that it is ours alone, it is kept.
+    fn drop_publication(&mut self, name: &str, doubt: Option<String>) {
+        let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
         match doubt {
             Some(doubt) => {
                 self.kept.push(format!("publication {name}: {doubt}. If nobody does: {sql}"))
             }
             None => self.add(format!("publication {name}"), sql),
         }
-        Ok(())
     }
 
     /// One that is named after the relay's own slot goes even if `[tables]` has gone before it.
@@ -164,13 +169,15 @@ impl<'a> Teardown<'a> {
         if name == postgres.publication || !publication::exists(database, &name).await? {
             return Ok(());
         }
-        let sql = format!("DROP PUBLICATION {};", escape_identifier(&name));
-        match is_ours {
-            true => self.add(format!("publication {name}"), sql),
-            false => self.kept.push(format!(
-                "publication {name}: tables.publication names it, and others may use it. If nobody does: {sql}"
-            )),
-        }
+        // A relay named `shop-tables` has that name for its own slot and publication.
+        let doubt = match is_ours {
+            true if slot::names(database).await?.contains(&name) => {
+                Some(format!("slot {name} may use it"))
+            }
+            true => None,
+            false => Some("tables.publication names it, and others may use it".to_owned()),
+        };
+        self.drop_publication(&name, doubt);
         Ok(())
     }
 

@@ -98,6 +98,11 @@ impl Database {
     }
 }
 
+/// Whether a value did not fit its type.
+pub fn is_data_exception(fault: &Fault) -> bool {
+    fault.what.contains("(SQLSTATE 22")
+}
+
 pub fn is_lock_timeout(fault: &Fault) -> bool {
     fault.what.ends_with(&format!("(SQLSTATE {})", SqlState::LOCK_NOT_AVAILABLE.code()))
 }

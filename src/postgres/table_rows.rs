@@ -52,7 +52,7 @@ impl TableRows<'_> {
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
         let (mut statement, key) = self.select(shape, wanted);
         if !after.is_empty() {
-            statement += &self.comparing('>', after).await?;
+            statement = self.comparing(&statement, '>', after).await?;
         }
         if !key.is_empty() {
             statement += &format!(" ORDER BY {key}");
@@ -71,8 +71,10 @@ impl TableRows<'_> {
         let (mut statement, _) = self.select(shape, wanted);
         if !values.is_empty() {
             let key: Vec<_> = shape.key_names().cloned().zip(values.iter().cloned()).collect();
-            statement += &self.comparing('=', &key).await?;
+            statement = self.comparing(&statement, '=', &key).await?;
         }
+        // A row that a policy hides must not pass for absent, outside a snapshot either.
+        let statement = format!("SET LOCAL row_security = off; {statement}");
         self.database.stream(format!("read the rows of {}", self.table), &statement).await
     }
 
@@ -93,17 +95,23 @@ impl TableRows<'_> {
         (format!("SELECT {} FROM {}", columns.join(", "), self.source()), key)
     }
 
-    /// The WHERE clause for keys that stand to this one as `operator` says. It has to compare as ORDER BY sorts, by each
-    /// type's own operator: a `citext` whose operators are off the search path compares as text.
-    async fn comparing(&self, operator: char, key: &[(String, String)]) -> Result<String, Fault> {
+    /// Narrows `select` to the keys that stand to this one as `operator` says. It has to compare as
+    /// ORDER BY sorts, by each type's own operator: a `citext` whose operators are off the search
+    /// path compares as text. The path is set in the same message, as no transaction need be open.
+    async fn comparing(
+        &self,
+        select: &str,
+        operator: char,
+        key: &[(String, String)],
+    ) -> Result<String, Fault> {
         let statement = "
             WITH RECURSIVE chain AS (
                 SELECT place, atttypid AS oid FROM unnest($2::text[]) WITH ORDINALITY AS key (name, place)
                 JOIN pg_attribute ON attrelid = $1 AND attname = name
                 UNION ALL
                 SELECT place, typbasetype FROM chain JOIN pg_type USING (oid) WHERE typbasetype <> 0)
-            SELECT format('%I.%I', nspname, typname), CASE WHEN nspname <> ALL(current_schemas(true)) THEN
-                set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), quote_ident(nspname)), true) END
+            SELECT format('%I.%I', nspname, typname), current_schemas(false)::text[],
+                   CASE WHEN nspname <> ALL(current_schemas(true)) THEN nspname::text END
             FROM chain JOIN pg_type USING (oid) JOIN pg_namespace n ON n.oid = typnamespace
             WHERE typbasetype = 0 ORDER BY place";
         let names: Vec<_> = key.iter().map(|(name, _)| name).collect();
@@ -115,6 +123,15 @@ impl TableRows<'_> {
                 (cast(format!("t.{}", escape_identifier(name))), cast(escape_literal(value)))
             })
             .unzip();
-        Ok(format!(" WHERE ({}) {operator} ({})", columns.join(", "), values.join(", ")))
+        let (columns, values) = (columns.join(", "), values.join(", "));
+        let narrowed = format!("{select} WHERE ({columns}) {operator} ({values})");
+        let off_path: Vec<&str> =
+            types.iter().filter_map(|row| row.get::<_, Option<&str>>(2)).collect();
+        if off_path.is_empty() {
+            return Ok(narrowed);
+        }
+        let on_path: Vec<&str> = types[0].get(1);
+        let path: Vec<_> = on_path.into_iter().chain(off_path).map(escape_identifier).collect();
+        Ok(format!("SET LOCAL search_path = {}; {narrowed}", path.join(", ")))
     }
 }

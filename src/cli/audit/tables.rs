@@ -50,6 +50,17 @@ pub async fn repair(
     report::with_progress(sent, || "taking the snapshots".into()).await.map(Some)
 }
 
+/// A table without a key never can be, so it does not count.
+pub fn require_all_audited(tables: &[TableReport]) -> Result<(), Fault> {
+    let mut keyed = tables.iter().filter(|it| !it.chosen.keying.key.is_empty());
+    match keyed.find_map(|it| Some((&it.table, it.skipped.as_ref()?))) {
+        Some((table, reason)) => {
+            Err(Fault::failed(format!("{table} was not audited: {reason}")).fix("audit it again"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Fails if anything that was found is not mended by `repair`.
 pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), Fault> {
     let differences: u64 = tables.iter().map(TableReport::differences).sum();

@@ -13,8 +13,8 @@ use crate::inspect::tables::{self, Image, Ledger, Moment, Reader, Says, Slice, c
 use crate::inspect::{Fate, KafkaView, time_text};
 use crate::kafka::{Extent, Seen};
 use crate::model::{Fault, POSITION_HEADER, Shape};
-use crate::postgres::Database;
 use crate::postgres::connect::Connector;
+use crate::postgres::{Database, is_data_exception};
 use crate::relay::tables::Chosen;
 
 /// The form of a change's id.
@@ -95,10 +95,13 @@ async fn follow_row(
     };
     let image = Image::take(settings, &database, table).await?.map_err(untraceable)?;
     let values = read_key(&database, table, &image.shape, query.key.as_deref()).await?;
-    let text = image.key_text(&values);
-    (trace.outbox, trace.key) = (Some(table.name.to_string()), Some(text.clone()));
+    trace.outbox = Some(table.name.to_string());
     trace.topic = Some(settings.topic(&table.name));
-    trace.in_table = Some(find_row(settings, &database, table, &image, &values).await?.is_some());
+    let stored = stored_key(&database, table, &image.shape, &values).await?;
+    trace.in_table = Some(stored.is_some());
+    let values = stored.unwrap_or(values);
+    let text = image.key_text(&values);
+    trace.key = Some(text.clone());
     add_letter(config, &database, trace).await?;
 
     let moment = Moment::take(config, settings, database, &chosen, RELAY_PATIENCE).await?;
@@ -182,9 +185,21 @@ async fn read_key(
         Ok(Some(row)) => {
             Ok((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
         }
-        Err(fault) if !fault.what.contains("(SQLSTATE 22") => Err(fault),
+        Err(fault) if !is_data_exception(&fault) => Err(fault),
         _ => Err(misfit()),
     }
+}
+
+/// The key as its row has it, if there is one. A `citext` or a `char(n)` equals other spellings.
+async fn stored_key(
+    database: &Database,
+    table: &Chosen,
+    shape: &Shape,
+    key: &[String],
+) -> Result<Option<Vec<String>>, Fault> {
+    let mut rows = pin!(table.rows(database).find(shape, |_| false, key).await?);
+    let row = rows.try_next().await?;
+    Ok(row.map(|row| shape.key.iter().map(|at| row.get(*at).unwrap_or_default().into()).collect()))
 }
 
 /// The row as a record would have it, if it is there. The inner `None` is one that fits no record.

@@ -53,9 +53,10 @@ pub const KEYWORDS: [(&str, Option<&str>); 33] = [
 pub const UNSUPPORTED: [(&str, Option<&str>); 9] = [
     ("require_auth", Some("PGREQUIREAUTH")),
     ("requirepeer", Some("PGREQUIREPEER")),
-    ("requiressl", Some("PGREQUIRESSL")),
     ("sslcertmode", Some("PGSSLCERTMODE")),
     ("sslcrldir", Some("PGSSLCRLDIR")),
+    // Its variable is a default for sslmode.
+    ("requiressl", None),
     // Nothing is less safe for ignoring the variables of these.
     ("ssl_max_protocol_version", None),
     ("krbsrvname", None),

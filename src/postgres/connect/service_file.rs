@@ -16,8 +16,12 @@ pub fn look_up(
     let at_home = || Some(PathBuf::from(variable("HOME")?).join(".pg_service.conf"));
     let own = variable("PGSERVICEFILE").map(PathBuf::from).or_else(at_home);
     let system = PathBuf::from(variable("PGSYSCONFDIR").unwrap_or(SYSTEM_FOLDER.into()));
-    for path in own.into_iter().chain([system.join("pg_service.conf")]) {
-        let text = std::fs::read_to_string(&path).unwrap_or_default();
+    for path in own.into_iter().chain([system.join("pg_service.conf")]).filter(|it| it.exists()) {
+        // The next file's service of that name may be another server.
+        let text = std::fs::read_to_string(&path).map_err(|error| {
+            Fault::config(format!("cannot read the service file {path:?}: {error}"))
+                .fix("make it a file in UTF-8 that this user may read")
+        })?;
         if let Some(section) = section(&text, service) {
             return section.map_err(|line| {
                 Fault::config(format!("line {line} of {path:?} is not a supported keyword=value"))
@@ -60,5 +64,11 @@ mod tests {
         assert_eq!(section(text, "b"), Some(Ok(expected)));
         assert_eq!([section(text, "a"), section(text, "c")], [Some(Err(2)), Some(Err(10))]);
         assert_eq!(section(text, "d"), None);
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_is_not_passed_over() {
+        let folder = |_: &str| Some(env!("CARGO_MANIFEST_DIR").to_owned());
+        assert!(look_up("a", &folder).unwrap_err().what.contains("cannot read the service file"));
     }
 }

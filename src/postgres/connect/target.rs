@@ -52,15 +52,6 @@ impl Target {
         variable: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Target, Fault> {
         let mut parameters = connection_string::parse(&settings.url.reveal()?)?;
-        for name in UNSUPPORTED.iter().filter_map(|(_, name)| *name) {
-            if variable(name).is_some_and(|value| !["", "0", "allow"].contains(&value.as_str())) {
-                return Err(Fault::config(format!("{name} is set, which is not supported"))
-                    .why("To ignore it would connect less safely than it asks.")
-                    .fix(
-                        "unset it; sslmode=verify-full and channel_binding=require are supported",
-                    ));
-            }
-        }
         let service = parameters.get("service").cloned().or_else(|| variable("PGSERVICE"));
         if let Some(service) = service.filter(|name| !name.is_empty()) {
             for (key, value) in service_file::look_up(&service, variable)? {
@@ -76,7 +67,12 @@ impl Target {
             parameters.insert("password", password.reveal()?);
         }
         parameters.retain(|_, value| !value.is_empty());
+        if variable("PGREQUIRESSL").is_some_and(|value| value.starts_with('1')) {
+            parameters.entry("sslmode").or_insert_with(|| "require".into());
+        }
         let given = Given(parameters);
+        let hosts = given.hosts()?;
+        refuse_unsupported(variable, &hosts)?;
         let home = variable("HOME").map(PathBuf::from);
 
         let user = given.text("user").or_else(|| whoami::username().ok());
@@ -89,7 +85,7 @@ impl Target {
         ];
         let roles = [("any", true), ("read-write", true), ("primary", false)];
         Ok(Target {
-            hosts: given.hosts()?,
+            hosts,
             database: given.text("dbname").unwrap_or_else(|| user.clone()),
             user,
             password: given.text("password"),
@@ -118,6 +114,24 @@ impl Target {
             let login = [name, &host.port.to_string(), &self.database, &self.user];
             password_file::look_up(self.password_file.as_ref()?, login)
         })
+    }
+}
+
+fn refuse_unsupported(
+    variable: &dyn Fn(&str) -> Option<String>,
+    hosts: &[Host],
+) -> Result<(), Fault> {
+    // libpq asks who the peer is only on a Unix socket.
+    let has_socket = hosts.iter().any(|host| host.socket_path().is_some());
+    let is_asked = |name: &&str| {
+        (has_socket || *name != "PGREQUIREPEER")
+            && variable(name).is_some_and(|value| !["", "allow"].contains(&value.as_str()))
+    };
+    match UNSUPPORTED.iter().filter_map(|(_, name)| *name).find(is_asked) {
+        Some(name) => Err(Fault::config(format!("{name} is set, which is not supported"))
+            .why("To ignore it would connect less safely than it asks.")
+            .fix("unset it; sslmode=verify-full and channel_binding=require are supported")),
+        None => Ok(()),
     }
 }
 
@@ -323,7 +337,16 @@ mod tests {
     fn a_variable_that_asks_for_a_check_that_there_is_not_is_refused() {
         let refusal = target("host=a", &[("PGREQUIREAUTH", "scram-sha-256")]).err().unwrap();
         assert!(refusal.what.contains("PGREQUIREAUTH"));
-        assert!(target("host=a", &[("PGREQUIRESSL", "0"), ("PGREQUIREPEER", "")]).is_ok());
+        let is_taken = |url, peer| target(url, &[("PGREQUIREPEER", peer)]).is_ok();
+        assert!(is_taken("host=a", "postgres") && is_taken("host=/run", ""));
+        assert!(!is_taken("host=/run", "postgres"));
+    }
+
+    #[test]
+    fn pgrequiressl_is_a_default_for_sslmode() {
+        let mode = |url, value| target(url, &[("PGREQUIRESSL", value)]).unwrap().tls.mode;
+        assert_eq!([mode("host=a", "1"), mode("host=a", "0")], [TlsMode::Require, TlsMode::Prefer]);
+        assert_eq!(mode("host=a sslmode=disable", "1"), TlsMode::Disable);
     }
 
     #[test]

@@ -3,11 +3,14 @@
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
+use tokio_postgres::SimpleQueryRow;
 
 use super::changes::Followed;
 use super::{Halt, Session};
 use crate::capture::{Origin, Removal, changes};
-use crate::model::{Cell, Change, Fault, Provenance};
+use crate::encode::Likeness;
+use crate::model::{Cell, Change, Fault, Provenance, Shape};
+use crate::postgres::is_data_exception;
 use crate::relay::suspects::Subject;
 
 impl<'a> Session<'a> {
@@ -22,20 +25,14 @@ impl<'a> Session<'a> {
             Ok(Some(followed)) => followed,
             Ok(None) => return Ok(()),
             // A value or a name that the table does not take, or a right that is lacking.
-            Err(fault)
-                if ["22", "42"]
-                    .iter()
-                    .any(|it| fault.what.contains(&format!("(SQLSTATE {it}"))) =>
-            {
+            Err(fault) if is_data_exception(&fault) || fault.what.contains("(SQLSTATE 42") => {
                 tracing::warn!("cannot remove a key from the topic of {table}: {fault}");
                 return Ok(());
             }
             Err(fault) => return Err(fault.into()),
         };
         let shape = followed.shape();
-        let cell = |name| removal.key.get(name).map_or(Cell::Null, |value| Cell::Text(value));
-        let before = shape.columns.iter().map(|column| cell(&column.name)).collect();
-        let change = Change { is_insert: false, before: Some(before), after: None };
+        let change = Change { is_insert: false, before: Some(cells(shape, removal)), after: None };
         let Origin { position, commit_time_ms, .. } = origin;
         let provenance = Provenance {
             commit_time_us: commit_time_ms * 1000,
@@ -78,7 +75,8 @@ impl<'a> Session<'a> {
         };
         let exists = async {
             let rows = chosen.rows(&self.database).find(followed.shape(), |_| false, &key).await?;
-            Ok::<_, Fault>(pin!(rows).try_next().await?.is_some())
+            let row = pin!(rows).try_next().await?;
+            Ok::<_, Fault>(row.is_some_and(|row| !has_another_key(&followed, &row, removal)))
         };
         let deadline = self.relay.config.postgres.timeout;
         let locked =
@@ -86,4 +84,18 @@ impl<'a> Session<'a> {
         let exists = tokio::time::timeout(deadline, exists).await.map_err(locked)??;
         Ok((!exists).then_some(followed))
     }
+}
+
+/// A row with the removal's key, and no other values.
+fn cells<'r>(shape: &Shape, removal: &'r Removal) -> Vec<Cell<'r>> {
+    let cell = |name: &String| Cell::from(removal.key.get(name).map(String::as_str));
+    shape.columns.iter().map(|column| cell(&column.name)).collect()
+}
+
+/// To a table `Ann` may equal `ann`, and 1.0 equal 1.00, while its topic has two keys.
+fn has_another_key(followed: &Followed<'_>, row: &SimpleQueryRow, removal: &Removal) -> bool {
+    let shape = followed.shape();
+    let Some((key, _)) = Likeness::of(followed.tables, shape) else { return false };
+    let found: Vec<Cell<'_>> = (0..row.len()).map(|at| row.get(at).into()).collect();
+    key.json(&found).zip(key.json(&cells(shape, removal))).is_some_and(|(own, asked)| own != asked)
 }

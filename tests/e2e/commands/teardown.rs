@@ -109,3 +109,15 @@ fn what_only_has_the_relays_name_is_neither_adopted_nor_removed() {
         ["resends"]
     );
 }
+
+#[test]
+fn teardown_leaves_the_publication_of_a_relay_whose_name_ends_in_tables() {
+    let scenario = Scenario::new();
+    let other = format!("{}_tables", scenario.slot());
+    scenario.db.execute(&format!("CREATE PUBLICATION {other} FOR TABLE outbox"));
+    scenario
+        .db
+        .execute(&format!("SELECT pg_create_logical_replication_slot('{other}', 'pgoutput')"));
+    let done = scenario.run(&["teardown", "--yes"]).success();
+    assert_eq!(scenario.db.column("SELECT pubname FROM pg_publication"), [other], "{done:#?}");
+}

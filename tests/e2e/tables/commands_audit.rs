@@ -163,6 +163,73 @@ fn audit_finds_nothing_in_rows_that_change_meanwhile_or_that_kafka_need_not_have
     );
 }
 
+fn ask_for_removal(scenario: &Scenario, key: &Value) {
+    let request = json!({"postrider.removal.1": {"key": key, "is_tombstone": false}});
+    scenario.db.execute(&format!(
+        "INSERT INTO postrider.resends (relay, outbox, columns, binary_payload)
+         VALUES ('{}', 'public.items', '{request}', false)",
+        scenario.name
+    ));
+}
+
+#[test]
+fn a_removal_leaves_a_row_that_row_security_hides() {
+    let scenario = following(Scenario::new(), &["items"], ITEMS);
+    let role = scenario.postgres.create_role(Login::Scram, "secret", "SUPERUSER REPLICATION");
+    scenario.set("postgres.url", scenario.db.as_user(&role, "secret").url());
+    let relay = scenario.set("tables.existing_rows", "skip").start();
+    scenario.wait_until_caught_up();
+    scenario.run(&["resend", "--table", "items"]).success();
+    scenario.db.execute(&format!(
+        "GRANT SELECT ON items TO {role}; ALTER TABLE items ENABLE ROW LEVEL SECURITY;
+         ALTER ROLE {role} NOSUPERUSER"
+    ));
+    ask_for_removal(&scenario, &json!({"id": "7"}));
+    relay.wait_for_log("row-level security");
+    scenario.wait_until_caught_up();
+    Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
+}
+
+#[test]
+fn keys_are_looked_up_as_their_types_compare_and_removed_as_their_records_differ() {
+    let sql = "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext;
+               CREATE TABLE people (name ext.citext PRIMARY KEY); INSERT INTO people VALUES ('Ann'), ('Bob');
+               CREATE TABLE paths (path ext.ltree PRIMARY KEY); INSERT INTO paths VALUES ('a.b'), ('a.c')";
+    let scenario = following(Scenario::new(), &["people", "paths"], sql);
+    let relay = scenario.start();
+    in_order(&scenario, "paths", 2);
+    let _relay = unseen_by(
+        relay,
+        &scenario,
+        "UPDATE people SET name = 'ann' WHERE name::text = 'Ann'; DELETE FROM paths WHERE path::text = 'a.b'",
+    );
+    let found = findings(&json(&scenario, &["audit", "--repair"], 0));
+    assert_eq!(found, ["paths surplus a.b", "people missing ann", "people surplus Ann"]);
+    assert_eq!(findings(&json(&scenario, &["audit"], 0)), [""; 0]);
+    for (table, given, stored) in [("people", "BOB", "Bob"), ("paths", "a.c", "a.c")] {
+        let trace = json(&scenario, &["trace", "--table", table, "--key", given], 0);
+        assert_eq!([&trace["state"], &trace["key"]], ["published", stored], "{trace:#}");
+    }
+}
+
+#[test]
+fn an_audit_that_a_truncate_cuts_short_fails() {
+    let scenario = following(Scenario::new(), &["items"], ITEMS);
+    let relay = scenario.start();
+    in_order(&scenario, "items", 300);
+    relay.stop();
+    let mut client = scenario.db.connect();
+    client.batch_execute("BEGIN; TRUNCATE items").unwrap();
+    let truncating = std::thread::spawn(move || {
+        let is_awaited = "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'items'::regclass AND NOT granted)";
+        wait_until("the audit to wait", || client.query_one(is_awaited, &[]).unwrap().get(0));
+        client.batch_execute("COMMIT").unwrap();
+    });
+    let audit = scenario.run(&["audit"]);
+    truncating.join().unwrap();
+    assert!(audit.status == 1 && audit.stderr.contains("items was not audited"), "{audit:?}");
+}
+
 #[test]
 fn a_removal_leaves_a_row_that_has_come_since_and_holds_nothing_up() {
     let scenario = following(Scenario::new(), &["items"], ITEMS);
@@ -179,12 +246,7 @@ fn a_removal_leaves_a_row_that_has_come_since_and_holds_nothing_up() {
     for key in
         [json!({"id": "7"}), json!({"id": "seven"}), json!({"other": "7"}), json!({"id": "999"})]
     {
-        let request = json!({"postrider.removal.1": {"key": key, "is_tombstone": false}});
-        scenario.db.execute(&format!(
-            "INSERT INTO postrider.resends (relay, outbox, columns, binary_payload)
-             VALUES ('{}', 'public.items', '{request}', false)",
-            scenario.name
-        ));
+        ask_for_removal(&scenario, &key);
     }
     let told = story(&scenario, "items", 601);
     assert_eq!([&told[600][0], &told[600][1]], [&json!({"id": 999}), &json!("d")]);
