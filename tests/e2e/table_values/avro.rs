@@ -53,6 +53,16 @@ fn as_connect_json(value: Avro) -> Value {
     }
 }
 
+/// serde_json reads the last digit of a float according to its spelling.
+fn round_floats(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(round_floats),
+        Value::Object(members) => members.values_mut().for_each(round_floats),
+        _ if value.is_f64() => *value = format!("{:.12e}", value.as_f64().unwrap()).into(),
+        _ => {}
+    }
+}
+
 /// The key, the headers and the value, without what differs from one relay to the next.
 fn published(format: &str, modes: &[(&str, Value)]) -> Vec<Value> {
     let scenario = relay_of(TABLES, modes);
@@ -71,7 +81,9 @@ fn published(format: &str, modes: &[(&str, Value)]) -> Vec<Value> {
         let source = ["snapshot", "schema", "table", "origin"].map(|name| &value["source"][name]);
         let members = ["before", "after", "op"].map(|name| &value[name]);
         let headers = ["__debezium.oldkey", "__debezium.newkey"].map(|name| record.header(name));
-        json!([read(&record.key), headers, source, members])
+        let mut parts = json!([read(&record.key), headers, source, members]);
+        round_floats(&mut parts);
+        parts
     };
     scenario.wait_until_caught_up();
     let topics = STEADY_TABLES.split(' ').map(|table| topic_of(&scenario, table));
@@ -93,9 +105,9 @@ fn avro_holds_the_same_values_as_json() {
             (published("avro", modes), json.join().unwrap())
         });
         assert!(avro.len() == json.len() && avro.len() > 100, "{} and {}", avro.len(), json.len());
-        for (avro, json) in avro.iter().zip(&json) {
-            assert_eq!(avro, json);
-        }
+        let differing = avro.iter().zip(&json).filter(|(avro, json)| avro != json);
+        let shown: Vec<_> = differing.map(|(avro, json)| format!("{avro}\n{json}")).collect();
+        assert!(shown.is_empty(), "{}", shown.join("\n\n"));
     }
 }
 
