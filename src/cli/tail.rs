@@ -17,7 +17,7 @@ use crate::model::{Fault, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The topic to read [default: every topic that fits outbox.topic, new ones included]
+    /// The topic to read [default: every topic of the outboxes and the tables, new ones included]
     #[arg(value_parser = flags::topic_name)]
     topic: Option<String>,
     /// Start with the oldest events, and not with the next one
