@@ -123,8 +123,9 @@ impl Draft {
     }
 
     fn check(&self, toml: &str) -> Result<(), Fault> {
-        let stand_in = |name: &str| match name {
-            "POSTRIDER_REGISTRY__URL" => "http://registry",
+        let stand_in = |name: &str| match name.rsplit('_').next() {
+            Some("URL") => "https://unknown",
+            Some("EXTENSIONS") => "name=unknown",
             _ => "unknown",
         };
         let variables = self.variables.iter().map(|(name, _)| (name.into(), stand_in(name).into()));
