@@ -7,7 +7,8 @@ use crate::harness::Parity;
 const DECODE: &str = "
     transforms=decode,outbox
     transforms.decode.type=io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent
-    publication.autocreate.mode=no_tables";
+    publication.autocreate.mode=no_tables
+    table.exclude.list=.*";
 const KEEP_NULLS: &str = "transforms.decode.fields.null.include=true";
 
 #[test]

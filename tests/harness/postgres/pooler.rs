@@ -38,3 +38,10 @@ impl Pooler {
         self.port.address()
     }
 }
+
+/// PgBouncer may ignore the signal that ends PostgreSQL.
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        self.process.kill();
+    }
+}
