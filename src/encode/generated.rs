@@ -10,6 +10,9 @@ use super::schema::{Schema, shape};
 use super::writer::Writer;
 use crate::model::{BadEvent, BadKind, Failure, printable};
 
+/// Why a table's records would be bad, and the fix.
+pub type Objection = (String, &'static str);
+
 pub const LEAVE_OUT: &str = "rename the column, or leave it out with tables.exclude_columns";
 
 /// A topic's key or value schema, and its id once the registry has given one.
@@ -49,12 +52,7 @@ impl Generated {
         let writer = Box::pin(resolver.resolve(wanted)).await?;
         Ok(self.writer.get_or_init(|| writer))
     }
-}
 
-/// Why a table's records would be bad, and the fix.
-pub type Objection = (String, &'static str);
-
-impl Generated {
     /// What [`Self::writer`] would meet with. It registers nothing.
     pub async fn objection(&self, registry: &Registry) -> Result<Option<Objection>, RegistryError> {
         let (topic, Candidates { is_key, record, schemas }) = match &self.wanted {

@@ -49,6 +49,18 @@ pub enum Format {
     Avro,
 }
 
+impl Format {
+    /// As our configuration has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Format::Text => "text",
+            Format::Json => "json",
+            Format::JsonWithSchema => "json-with-schema",
+            Format::Avro => "avro",
+        }
+    }
+}
+
 pub struct Converter {
     /// The option that names it.
     pub option: String,
@@ -141,8 +153,9 @@ impl Reader<'_> {
             registry: None,
         };
         if !self.options.has(option) {
-            let fix = "add --worker with the worker's properties, or set it in the connector";
-            self.options.refuse(&format!("{}.converter", self.side), "is not known", fix);
+            let fix = "add --worker with the worker's properties, or set it in the connector to \
+                       what the worker has; in Debezium's container image that is JsonConverter";
+            self.options.refuse(&format!("{}.converter", self.side), "is not set", fix);
         }
         let mut option = option.to_owned();
         let mut class = self.options.text(&option).unwrap_or_default();

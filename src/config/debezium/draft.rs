@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use super::Imported;
-use super::options::{Options, is_reference};
+use super::options::{Options, has_private_key, is_reference};
 use crate::config::document::Document;
 use crate::config::load::{DEFAULT_FILE, Purpose, build};
 use crate::config::spelling::quoted;
@@ -91,9 +91,9 @@ impl Draft {
         }
     }
 
-    /// Writes a value that is no secret, unless it is only a reference to one.
+    /// Writes a value that is no secret, unless it turns out to hold one or to refer to one.
     pub fn copy(&mut self, section: &str, key: &str, value: &str, origin: &str) {
-        if is_reference(value) {
+        if is_reference(value) || has_private_key(value) {
             self.ask_for(&format!("{section}.{key}"), format!("the value of {origin}"));
         } else {
             self.section(section).text(key, value);

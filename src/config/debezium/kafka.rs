@@ -55,7 +55,7 @@ pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>
         (Some(brokers), _) => drop(draft.section("kafka").text("brokers", brokers)),
         (None, Some(brokers)) => draft.copy("kafka", "brokers", &brokers, &option),
         (None, None) => {
-            options.refuse("bootstrap.servers", "is not known", "add --brokers or --worker");
+            options.refuse("bootstrap.servers", "is not set", "add --brokers or --worker");
         }
     }
     draft.section("kafka").plain("position_header", false);

@@ -20,9 +20,20 @@ pub struct Options {
     problems: BTreeMap<String, String>,
 }
 
-/// Whether a config provider or a template fills the value in.
+/// Whether a config provider, a template or a shell fills the value in.
 pub fn is_reference(value: &str) -> bool {
-    value.contains("${") || value.contains("{{")
+    // Only in capitals: "$ConnectionString" is the very user name of Azure's Event Hubs.
+    let is_variable = |name: &str| {
+        name.starts_with(|it: char| it.is_ascii_uppercase())
+            && name.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+    };
+    ["${", "{{", "$("].iter().any(|opening| value.contains(opening))
+        || value.strip_prefix('$').is_some_and(is_variable)
+}
+
+/// Whether a PEM text holds a secret, as a bundle of certificates may.
+pub fn has_private_key(value: &str) -> bool {
+    value.contains("PRIVATE KEY")
 }
 
 impl Options {

@@ -9,6 +9,7 @@ use crate::config::rewrite::Pattern;
 use crate::config::spelling::{self, identifier};
 use crate::model::TableName;
 
+const DEFAULT_KEY: &str = "aggregateid";
 const WHOLE_VALUE: &str = "(?<routedByValue>.*)";
 const DEFAULT_REPLACEMENT: &str = "outbox.event.${routedByValue}";
 
@@ -41,7 +42,13 @@ impl Router {
     pub fn read(options: &mut Options, at: &str) -> Router {
         let named = |name: &str| format!("{at}{name}");
         let mut router = Router { at: at.to_owned(), ..Router::default() };
-        for (role, default) in [("id", "id"), ("key", "aggregateid"), ("payload", "payload")] {
+        let (key, old_key) =
+            (named("table.field.event.key"), named("table.field.event.payload.id"));
+        if !options.has(&key) && options.text(&old_key).is_some_and(|it| it != DEFAULT_KEY) {
+            let fix = "name the column that keys your records in table.field.event.key";
+            options.refuse(&old_key, "gives the key only in older releases of Debezium", fix);
+        }
+        for (role, default) in [("id", "id"), ("key", DEFAULT_KEY), ("payload", "payload")] {
             let column = options.text(&named(&format!("table.field.event.{role}")));
             router.set_column(role, Some(column.unwrap_or(default.into())));
         }
@@ -251,14 +258,8 @@ impl Router {
 
 fn write_encoding(section: &mut Section, shared: &Shared) {
     let (key, value) = (&shared.converters.key, &shared.converters.value);
-    let name = |format, of_text| match format {
-        Format::Text => of_text,
-        Format::Json => "json",
-        Format::JsonWithSchema => "json-with-schema",
-        Format::Avro => "avro",
-    };
-    section.text("encoding.format", name(value.format, "raw"));
-    section.text("encoding.key_format", name(key.format, "text"));
+    let format = if value.format == Format::Text { "raw" } else { value.format.name() };
+    section.text("encoding.format", format).text("encoding.key_format", key.format.name());
     let sides = [("key", key), ("value", value)].into_iter();
     let raw: Vec<_> = sides.filter(|(_, it)| it.passes_bytes).map(|(side, _)| side).collect();
     section.list("encoding.raw_bytes", &raw);

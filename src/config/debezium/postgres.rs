@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::draft::Draft;
-use super::options::{Options, is_reference};
+use super::options::{Options, has_private_key, is_reference};
 use crate::config::spelling::identifier;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -57,6 +57,10 @@ fn url(options: &mut Options, draft: &mut Draft) -> String {
         };
         if is_reference(&value) {
             draft.variable(&variable, format!("the value of {option}"));
+            return None;
+        }
+        if has_private_key(&value) {
+            options.refuse(&option, "holds a private key", "write the path of a file that has it");
             return None;
         }
         Some(value)

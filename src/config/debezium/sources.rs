@@ -39,7 +39,7 @@ pub fn translate(
         type_modes: modes::read(options, &modes::OF_TYPES),
         name_modes: modes::read(options, &modes::OF_NAMES),
     };
-    let chain = Chain::read(options);
+    let chain = Chain::read(options, draft);
     let mut captured = Captured::read(options, draft);
     single_out_by_predicates(options, &chain, &mut captured, topic_prefix);
 

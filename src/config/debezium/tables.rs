@@ -1,6 +1,6 @@
 //! The options for a table's changes, as `[tables]`.
 
-use super::converters::{Converter, Format};
+use super::converters::Format;
 use super::draft::{Draft, Section};
 use super::lists::{self, Pattern};
 use super::options::Options;
@@ -34,7 +34,7 @@ impl Chosen {
 }
 
 /// Reads the options of ExtractNewRecordState.
-pub fn unwrap_keeps_tombstones(options: &mut Options, at: &str) -> bool {
+pub fn unwrap_keeps_tombstones(options: &mut Options, draft: &mut Draft, at: &str) -> bool {
     for name in ["add.fields", "add.headers", "route.by.field", "drop.fields.header.name"] {
         options
             .unsupported(&format!("{at}{name}"), "the relay gives the envelope or the row alone");
@@ -49,8 +49,13 @@ pub fn unwrap_keeps_tombstones(options: &mut Options, at: &str) -> bool {
     if options.has(&mode) {
         options.pass_over(&old_mode);
         options.pass_over(&old_flag);
+    } else {
+        draft.note(format!(
+            "{mode} is not set, so deletes are published as in Debezium 3.7. Older releases drop \
+             them unless drop.tombstones is false; for the same, set tables.tombstones = false."
+        ));
     }
-    // With these values, releases that read the old options do what those that ignore them do.
+    // Any other value asks for what the releases that ignore the old options do not do.
     for (option, harmless) in [(old_mode, "drop"), (old_flag, "false")] {
         if options.text(&option).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
             let fix = "say what yours does with delete.tombstone.handling.mode";
@@ -113,13 +118,7 @@ fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -
         let fix = "the relay can do the JSON and Avro converters";
         options.refuse(&value.option, "is not supported for a table's changes", fix);
     }
-    let name = |converter: &Converter| match converter.format {
-        Format::Text => "text",
-        Format::Json => "json",
-        Format::JsonWithSchema => "json-with-schema",
-        Format::Avro => "avro",
-    };
-    section.text("format", name(value)).text("key_format", name(key));
+    section.text("format", value.format.name()).text("key_format", key.format.name());
     section.plain("replace_nulls", value.replaces_nulls).plain("debezium_quirks", true);
     let option = "unavailable.value.placeholder";
     match options.text(option) {

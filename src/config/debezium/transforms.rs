@@ -1,5 +1,6 @@
 //! The chain of transforms, and what it makes of each topic's records.
 
+use super::draft::Draft;
 use super::lists::literal;
 use super::options::Options;
 use super::outbox::Router;
@@ -41,11 +42,11 @@ pub fn is_class(written: &str, class: &str) -> bool {
 }
 
 impl Chain {
-    pub fn read(options: &mut Options) -> Chain {
+    pub fn read(options: &mut Options, draft: &mut Draft) -> Chain {
         let mut chain = Chain { steps: Vec::new(), predicates: Vec::new() };
         for alias in options.list("transforms") {
             let at = format!("transforms.{alias}.");
-            let Some(transform) = transform(options, &at) else {
+            let Some(transform) = transform(options, draft, &at) else {
                 options.forget_all(&at);
                 continue;
             };
@@ -117,13 +118,13 @@ impl Predicate {
     }
 }
 
-fn transform(options: &mut Options, at: &str) -> Option<Transform> {
+fn transform(options: &mut Options, draft: &mut Draft, at: &str) -> Option<Transform> {
     let option = format!("{at}type");
     let class = options.required(&option);
     if is_class(&class, ROUTER) {
         Some(Transform::Route(Router::read(options, at).into()))
     } else if is_class(&class, UNWRAP) {
-        Some(Transform::Unwrap { tombstones: tables::unwrap_keeps_tombstones(options, at) })
+        Some(Transform::Unwrap { tombstones: tables::unwrap_keeps_tombstones(options, draft, at) })
     } else if is_class(&class, DECODE) {
         let keeps_nulls = options.flag(&format!("{at}fields.null.include")).unwrap_or(false);
         Some(Transform::Decode { keeps_nulls })

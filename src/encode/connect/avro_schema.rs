@@ -134,16 +134,10 @@ impl Schema {
 impl Kind {
     fn avro_name(&self) -> &'static str {
         match self {
-            Kind::Boolean => "boolean",
             Kind::Int16 | Kind::Int32 => "int",
             Kind::Int64 => "long",
-            Kind::Float32 => "float",
-            Kind::Float64 => "double",
-            Kind::String => "string",
-            Kind::Bytes => "bytes",
-            Kind::Array(_) => "array",
-            Kind::Map(_) => "map",
             Kind::Struct(_) => "record",
+            _ => self.json_name(),
         }
     }
 }

@@ -151,7 +151,7 @@ fn write_text(name: &str, text: Option<&str>, pen: &mut Pen) {
 }
 
 impl Kind {
-    fn json_name(&self) -> &'static str {
+    pub(super) fn json_name(&self) -> &'static str {
         match self {
             Kind::Boolean => "boolean",
             Kind::Int16 => "int16",

@@ -192,6 +192,37 @@ fn transforms_divide_outboxes_tables_and_messages() {
 }
 
 #[test]
+fn what_older_releases_read_otherwise_is_not_passed_over() {
+    let old_key = "transforms.r.table.field.event.payload.id=order_id";
+    refuses(&[ROUTER, old_key], &["transforms.r.table.field.event.payload.id"]);
+    gives(&[ROUTER, old_key, "transforms.r.table.field.event.key=k"], "columns.key = \"k\"");
+    gives(&[UNWRAP], "tombstones = true\nnote Older releases drop them");
+}
+
+#[test]
+fn private_key_is_not_printed_where_a_path_or_a_certificate_belongs() {
+    let pem = "-----BEGIN PRIVATE KEY-----hunter2";
+    refuses(&[&format!("database.sslkey={pem}")], &["database.sslkey"]);
+    gives(
+        &[SASL, &format!("worker ssl.keystore.certificate.chain={pem}")],
+        "note POSTRIDER_KAFKA__PROPERTIES__SSL_CERTIFICATE_PEM",
+    );
+}
+
+#[test]
+fn shell_variable_is_not_taken_for_a_value() {
+    refuses(&["table.include.list=$TABLES"], &["table.include.list"]);
+    gives(
+        &[
+            SASL,
+            "database.user=$(DB_USER)
+        worker sasl.jaas.config=a.B required username='$ConnectionString' password='hunter2';",
+        ],
+        "note Set PGUSER\nsasl.username = \"$ConnectionString\"",
+    );
+}
+
+#[test]
 fn converters_come_from_where_they_are_named() {
     gives(&["value.converter.schemas.enable=false"], "format = \"json-with-schema\"");
     let comments = "include.schema.comments=true\ncolumn.propagate.source.type=.*";
