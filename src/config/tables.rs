@@ -50,6 +50,11 @@ impl Choice<TableName> {
 }
 
 impl Tables {
+    /// The mark comes first, so that this is not the name of another relay's first publication.
+    pub fn own_publication(postgres: &Postgres) -> String {
+        format!("tables_{}", postgres.slot)
+    }
+
     /// The place in `include` of the first item that chooses the table.
     pub fn rank(&self, table: &TableName) -> Option<usize> {
         self.include.iter().position(|choice| choice.takes(table)).filter(|_| !self.excludes(table))
@@ -122,7 +127,7 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         values.choice("tables.existing_rows", &ways)?.unwrap_or(ways[0].1);
     let publication = values.parsed("tables.publication", names::identifier)?;
     let own_publication = || {
-        names::identifier(&format!("{}_tables", postgres.slot))
+        names::identifier(&Tables::own_publication(postgres))
             .map_err(|_| missing("tables.publication", "shop_tables"))
     };
     let exclude_columns = excluded_columns(values, &include)?;

@@ -6,7 +6,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::has_own_publication;
 use crate::capture::RESENDS_TABLE;
-use crate::config::Config;
+use crate::config::{Config, Tables};
 use crate::dead_letters::Register;
 use crate::inspect::{KafkaView, Part, Unseen, seen, size};
 use crate::kafka::Observer;
@@ -162,21 +162,14 @@ impl<'a> Teardown<'a> {
         let (name, is_ours) = match tables {
             Some(tables) => (tables.publication.clone(), tables.owns_publication),
             None if postgres.slot.starts_with("postrider_") => {
-                (format!("{}_tables", postgres.slot), true)
+                (Tables::own_publication(postgres), true)
             }
             None => return Ok(()),
         };
         if name == postgres.publication || !publication::exists(database, &name).await? {
             return Ok(());
         }
-        // A relay named `shop-tables` has that name for its own slot and publication.
-        let doubt = match is_ours {
-            true if slot::names(database).await?.contains(&name) => {
-                Some(format!("slot {name} may use it"))
-            }
-            true => None,
-            false => Some("tables.publication names it, and others may use it".to_owned()),
-        };
+        let doubt = (!is_ours).then(|| "tables.publication names it, and others may use it".into());
         self.drop_publication(&name, doubt);
         Ok(())
     }

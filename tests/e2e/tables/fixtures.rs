@@ -28,7 +28,7 @@ pub fn topic_of(scenario: &Scenario, table: &str) -> String {
 }
 
 pub fn publication_of(scenario: &Scenario) -> String {
-    format!("{}_tables", scenario.slot())
+    format!("tables_{}", scenario.slot())
 }
 
 /// Waits for `count` records, and gives all that there are in the order of their positions.
