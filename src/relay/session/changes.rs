@@ -64,11 +64,16 @@ impl<'a> Session<'a> {
         relation: &Relation,
         keying: Option<&Keying>,
     ) -> Result<Shape, Fault> {
+        let mut columns = columns::describe(database, relation).await?;
+        let key = Keying::places(keying, relation);
+        // Even one that has since been retyped or renamed. As an optional field it would give the
+        // key other bytes, and its subject a version that the next one is not compatible with.
+        key.iter().for_each(|at| columns[*at].not_null = true);
         Ok(Shape {
             database: self.checkpoint.source.database.clone(),
             table: relation.table.clone(),
-            columns: columns::describe(database, relation).await?,
-            key: Keying::places(keying, relation),
+            columns,
+            key,
         })
     }
 

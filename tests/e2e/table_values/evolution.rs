@@ -43,6 +43,21 @@ fn added_dropped_and_tightened_columns_stay_backward_compatible() {
 }
 
 #[test]
+fn key_that_was_widened_while_the_relay_was_away_stays_required() {
+    let (scenario, relay, _) = guarded();
+    scenario.registry.set_compatibility(&(topic_of(&scenario, "items") + "-key"), "BACKWARD");
+    relay.stop();
+    scenario.db.execute("UPDATE items SET label = 'b'");
+    scenario.db.execute("ALTER TABLE items ALTER id TYPE bigint; UPDATE items SET label = 'c'");
+    let _relay = scenario.start();
+    let records = records(&scenario, "items");
+    let label = |record| scenario.decode(record)["after"]["label"].take();
+    // The rewritten table is snapshotted again, which adds a fourth.
+    assert_eq!(records.iter().take(3).map(label).collect::<Vec<_>>(), ["a", "b", "c"]);
+    assert_eq!(records[0].key, records[1].key);
+}
+
+#[test]
 fn refused_schema_holds_the_change_until_the_subject_takes_it() {
     let (scenario, _relay, subject) = guarded();
     scenario.db.execute("ALTER TABLE items ALTER label TYPE int USING 5; UPDATE items SET id = 1");
