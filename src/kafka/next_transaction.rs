@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::Outgoing;
 
-/// The buffers keep this much of their size from one transaction to the next.
+/// The buffers keep this much of their size once they were not needed for more. Under load they
+/// keep all of it, since fresh pages cost more than the copying.
 const RETAINED_BYTES: usize = 1 << 20;
 
 struct Kept {
@@ -73,11 +74,13 @@ impl NextTransaction {
             };
             send(&record, kept.ticket)
         });
+        if self.text.len() + self.bytes.len() < RETAINED_BYTES {
+            self.text.shrink_to(RETAINED_BYTES);
+            self.bytes.shrink_to(RETAINED_BYTES);
+        }
         self.headers.clear();
         self.text.clear();
-        self.text.shrink_to(RETAINED_BYTES);
         self.bytes.clear();
-        self.bytes.shrink_to(RETAINED_BYTES);
         outcome
     }
 }

@@ -48,6 +48,8 @@ pub struct Progress<T> {
     resumed_at: Position,
     next_change: Position,
     in_transaction: bool,
+    /// While a whole table is read the stream waits anyway, so Kafka transactions may be larger.
+    pub is_in_bulk: bool,
     /// From the oldest unconfirmed record on. Partitions confirm in no common order.
     window: VecDeque<InFlight<T>>,
     first_ticket: Ticket,
@@ -69,6 +71,7 @@ impl<T> Progress<T> {
             resumed_at: checkpoint,
             next_change: Position::default(),
             in_transaction: false,
+            is_in_bulk: false,
             window: VecDeque::new(),
             first_ticket: 0,
             window_bytes: 0,
@@ -193,7 +196,8 @@ impl<T> Progress<T> {
                 since_last >= CHECKPOINT_INTERVAL && (has_moved || self.window.is_empty())
             }
             Delivery::ExactlyOnce if self.read().is_between_transactions() => {
-                input_idle || is_past(FULL_TRANSACTION)
+                let full = if self.is_in_bulk { OVERFULL_TRANSACTION } else { FULL_TRANSACTION };
+                input_idle || is_past(full)
             }
             Delivery::ExactlyOnce => is_past(OVERFULL_TRANSACTION),
         }

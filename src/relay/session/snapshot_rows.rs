@@ -125,6 +125,7 @@ impl<'a> Session<'a> {
         let mut rows = pin!(table.rows(database).read(followed.shape(), is_kept, &[], None).await?);
         let (mut next, mut is_first) = (self.next_row(&mut rows).await?, true);
         let mut origin = RowOrigin::now(table, &view);
+        self.sender.progress.is_in_bulk = true;
         while let Some(row) = next {
             next = match rows.next().now_or_never() {
                 Some(row) => row.transpose()?,
@@ -138,6 +139,7 @@ impl<'a> Session<'a> {
             self.publish_row(&mut followed, &row, place, origin).await?;
             self.pass_row(followed.shape(), &row).await?;
         }
+        self.sender.progress.is_in_bulk = false;
         self.finish_snapshot().await
     }
 
