@@ -27,6 +27,7 @@ mod tests;
 
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
 pub use oauth::{OAuth, TokenEndpoint, TokenSource};
+pub use outbox::default_outbox_table;
 pub use rewrite::Rewrite;
 pub use settings::*;
 pub use style::{DebeziumStyle, Keeps};

@@ -54,6 +54,10 @@ impl Outbox {
     }
 }
 
+pub fn default_outbox_table() -> TableName {
+    TableName { schema: "public".into(), name: "outbox".into() }
+}
+
 pub fn read_all(shared: Values, relay: &str, sections: &[Entries]) -> Result<Vec<Outbox>, Fault> {
     let mut outboxes: Vec<Outbox> = Vec::new();
     for section in sections {
@@ -86,9 +90,7 @@ fn read(values: Values, relay: &str) -> Result<Outbox, Fault> {
         vec![TopicPart::Text("outbox.event.".into()), TopicPart::Column("aggregatetype".into())]
     });
     let outbox = Outbox {
-        table: values
-            .parsed("outbox.table", names::table)?
-            .unwrap_or_else(|| TableName { schema: "public".into(), name: "outbox".into() }),
+        table: values.parsed("outbox.table", names::table)?.unwrap_or_else(default_outbox_table),
         message_prefix: None,
         topic_rewrite: topic_rewrite(values, &topic)?,
         topic,

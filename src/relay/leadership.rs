@@ -92,6 +92,7 @@ pub async fn bid(
     let is_first_start = peeked.is_none();
     let mut peeked = peeked.unwrap_or_else(|| situation.fresh_checkpoint(0, new_lineage()));
     situation.check_stream(&peeked, found.as_ref())?;
+    tables::check_default_outbox(config, &database, &peeked).await?;
 
     // The publication comes first: it covers only what is written after its creation.
     let provision = Provision { config, database: &database };

@@ -99,10 +99,7 @@ impl<'a> Session<'a> {
         let mut cursor = cursor.unwrap_or_else(|| {
             let stored = self.checkpoint.tables.get(&name).and_then(|state| state.snapshot.clone());
             let progress = stored.unwrap_or_default();
-            tracing::info!(
-                "publishing the existing rows of {name}, after the first {}",
-                progress.rows
-            );
+            tracing::info!("publishing the existing rows of {name}; {} are done", progress.rows);
             Cursor { table: name, progress, stored_at: Instant::now(), logged_at: Instant::now() }
         });
         let columns = cursor.progress.last_key.iter().map(|(column, _)| column);

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use choice::Family;
 use postgres_protocol::escape::escape_identifier;
-pub use start::{adopted_reading, begin};
+pub use start::{adopted_reading, begin, check_default_outbox};
 pub use states::{Occasion, take_up};
 
 use super::provision::Provision;

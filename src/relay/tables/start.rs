@@ -1,9 +1,34 @@
 //! The tables' part in becoming the leader.
 
+use postgres_protocol::escape::escape_identifier;
+
 use super::{Chosen, Occasion, take_up};
-use crate::config::Config;
+use crate::config::{Config, default_outbox_table};
 use crate::model::{Checkpoint, Fault, Reading};
 use crate::postgres::{Database, Snapshot, publication};
+
+/// `[tables]` without `[outbox]` turns the default outbox off, which may not have been meant.
+pub async fn check_default_outbox(
+    config: &Config,
+    database: &Database,
+    last: &Checkpoint,
+) -> Result<(), Fault> {
+    let (outbox, name) = (default_outbox_table(), &config.postgres.publication);
+    let has_own_publication = config.tables.as_ref().is_some_and(|it| it.publication != *name);
+    let was_relayed = last.coverage.contains_key(&outbox.to_string());
+    if !config.outboxes.is_empty() || !has_own_publication || !was_relayed {
+        return Ok(());
+    }
+    if !publication::coverage(database, name, &outbox).await?.is_some_and(|found| found.listed) {
+        return Ok(());
+    }
+    Err(Fault::config(format!("{outbox} was an outbox, and with [tables] it needs a section"))
+        .why("Its events would be passed over.")
+        .fix(format!(
+            "add [outbox] with table = \"{outbox}\"; or, to retire it, ALTER PUBLICATION {} DROP TABLE {outbox};",
+            escape_identifier(name)
+        )))
+}
 
 /// How to begin on a slot that someone else made. The tables' publication joins later, unless it
 /// can be taken for older than the slot.

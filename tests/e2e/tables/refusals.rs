@@ -107,3 +107,16 @@ fn a_locked_new_table_holds_up_no_other_and_its_first_rows_are_never_skipped() {
     indexer.batch_execute("COMMIT").unwrap();
     assert_eq!(story(&scenario, "shop_b", 1), json!([[{"id": 1}, "r", null, {"id": 1}]]));
 }
+
+#[test]
+fn adding_tables_does_not_quietly_turn_the_default_outbox_off() {
+    let scenario = Scenario::new();
+    scenario.db.execute("CREATE TABLE people (id int PRIMARY KEY)");
+    scenario.unset("outbox").start().stop();
+    add_tables(&scenario, &["people"]);
+    let output = scenario.run(&["run"]);
+    assert_eq!(output.status, 2, "{}", output.stderr);
+    assert_mentions(&output.stderr, &["public.outbox was an outbox", "add [outbox]"]);
+    scenario.db.execute(&format!("ALTER PUBLICATION {} DROP TABLE outbox", scenario.publication()));
+    scenario.start();
+}
