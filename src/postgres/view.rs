@@ -1,7 +1,12 @@
 //! Which of the stream's transactions a query can see.
 
+use std::time::{Duration, Instant};
+
 use super::Database;
 use crate::model::{Fault, Lsn};
+
+/// How long the stream stands still for its last commits to become visible.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// A snapshot, in the stream's 32-bit transaction numbers.
 #[derive(Clone, Debug)]
@@ -25,6 +30,18 @@ impl View {
             running: row.get::<_, Vec<i64>>(1).into_iter().map(|xid| xid as u32).collect(),
             lsn: Lsn(row.get::<_, i64>(2).cast_unsigned()),
         })
+    }
+
+    /// Of a moment at which these transactions of the stream have ended, unless that takes long.
+    pub async fn after(database: &Database, xids: &[u32]) -> Result<View, Fault> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let view = View::take(database).await?;
+            if xids.iter().all(|xid| view.sees(*xid)) || Instant::now() >= deadline {
+                return Ok(view);
+            }
+            tokio::time::sleep(PATIENCE / 100).await;
+        }
     }
 
     /// Whether the transaction had ended. One can be in the stream before that, while it waits

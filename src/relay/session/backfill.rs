@@ -29,9 +29,6 @@ const FIRST_CHUNK_ROWS: usize = 32;
 const MOST_AWAITED_XIDS: usize = 100_000;
 /// The stream stands still while a chunk is read, so a lock is not waited for.
 const SESSION_SETTINGS: &str = "SET lock_timeout = '50ms'; SET idle_session_timeout = 0";
-/// How long the stream stands still for its last commits to become visible. Under steady writes
-/// and a synchronous standby, there would otherwise always be a newer one that is not.
-const VISIBILITY_PATIENCE: Duration = Duration::from_millis(500);
 const QUIET_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Backfill<'a> {
@@ -67,14 +64,11 @@ impl Backfill<'_> {
         self.chunk.as_ref().map(|_| self.view.lsn)
     }
 
+    /// Under steady writes and a synchronous standby, the newest commit is seldom visible yet.
     async fn await_visibility(&mut self) -> Result<(), Fault> {
-        let deadline = Instant::now() + VISIBILITY_PATIENCE;
-        while !self.published.is_empty() && Instant::now() < deadline {
-            self.view = View::take(&self.database).await?;
+        if !self.published.is_empty() {
+            self.view = View::after(&self.database, &self.published).await?;
             self.published.retain(|xid| !self.view.sees(*xid));
-            if !self.published.is_empty() {
-                tokio::time::sleep(VISIBILITY_PATIENCE / 100).await;
-            }
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use crate::model::{Change, Fault, FaultKind, Position, Provenance, Relation, Row
 use crate::outbox::{definitions, resends};
 use crate::postgres::catalog;
 use crate::postgres::pgoutput::Message;
+use crate::postgres::view::View;
 use crate::relay::suspects::Subject;
 use crate::relay::tables;
 use crate::telemetry::State;
@@ -112,7 +113,9 @@ impl<'a> Session<'a> {
             }
             Message::Relation(relation) => {
                 let oid = relation.oid;
-                context.tables.insert(oid, Box::pin(self.classify(relation)).await?);
+                context
+                    .tables
+                    .insert(oid, Box::pin(self.classify(relation, context.provenance.xid)).await?);
             }
             // A message outside a transaction has no position, and may have been rolled back.
             Message::Logical { .. } | Message::Remark => {}
@@ -198,7 +201,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    async fn classify(&self, mut relation: Relation) -> Result<Table<'a>, Fault> {
+    async fn classify(&self, mut relation: Relation, xid: u32) -> Result<Table<'a>, Fault> {
         let config = &self.relay.config;
         if relation.table == resends::table(config) {
             return Ok(Table::Resends(relation));
@@ -218,6 +221,8 @@ impl<'a> Session<'a> {
         }
         let settings = config.tables.as_ref().filter(|_| self.checkpoint.source.reading.tables);
         if let Some((settings, table)) = settings.zip(self.chosen_name(&relation)) {
+            // The transaction may itself have altered the table.
+            View::after(&self.database, &[xid]).await?;
             let followed = self.follow(settings, &Relation { table, ..relation }).await?;
             return Ok(Table::Followed(Box::new(followed)));
         }
