@@ -27,7 +27,8 @@ services:
       retries: 30
 
   kafka:
-    image: apache/kafka:4.3.1
+    # 4.3.0 to 4.4.0 can lose transaction markers when a broker restarts (KAFKA-20734).
+    image: apache/kafka:4.2.2
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller

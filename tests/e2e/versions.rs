@@ -63,9 +63,6 @@ fn the_main_path_holds_on_postgresql_14_and_kafka_3() {
 
 #[test]
 fn the_main_path_holds_on_postgresql_18_and_kafka_4() {
-    let kafka = match KafkaVersion::chosen() {
-        KafkaVersion::V4 => Kafka::shared(),
-        KafkaVersion::V3 => Kafka::builder().version(KafkaVersion::V4).start(),
-    };
+    let kafka = Kafka::builder().version(KafkaVersion::V4_4).start();
     holds_on(Version::V18, 18, kafka);
 }

@@ -31,7 +31,7 @@ pub fn postgres(port: &Port, password: &str, settings: &[(&str, &str)]) {
 }
 
 pub fn kafka(properties: &[(String, String)]) {
-    let mut request = ContainerRequest::from(GenericImage::new("apache/kafka", "4.3.1"));
+    let mut request = ContainerRequest::from(GenericImage::new("apache/kafka", "4.2.2"));
     for (name, value) in properties {
         request =
             request.with_env_var(format!("KAFKA_{}", name.replace('.', "_").to_uppercase()), value);

@@ -22,16 +22,29 @@ use super::{Process, Proxy, containers};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KafkaVersion {
     V3,
-    V4,
+    /// The default, because later releases lose transaction markers.
+    V4_2,
+    /// Skips the transaction marker of a partition that has no leader (KAFKA-20734).
+    V4_4,
 }
 
 impl KafkaVersion {
     /// The one that `POSTRIDER_DEV_KAFKA` names.
     pub fn chosen() -> Self {
         match std::env::var("POSTRIDER_DEV_KAFKA").as_deref() {
-            Err(_) | Ok("" | "4") => Self::V4,
+            Err(_) | Ok("" | "4" | "4.2") => Self::V4_2,
+            Ok("4.4") => Self::V4_4,
             Ok("3") => Self::V3,
-            Ok(other) => panic!("POSTRIDER_DEV_KAFKA is {other}; use 3 or 4"),
+            Ok(other) => panic!("POSTRIDER_DEV_KAFKA is {other}; use 3, 4.2 or 4.4"),
+        }
+    }
+
+    /// Its name in `tests/servers/install`.
+    fn part(self) -> &'static str {
+        match self {
+            Self::V3 => "kafka-3",
+            Self::V4_2 => "kafka-4.2",
+            Self::V4_4 => "kafka-4.4",
         }
     }
 }

@@ -10,8 +10,6 @@ use crate::harness::process::{Kind, Service};
 use crate::harness::{Folder, Port, Process, Proxy, cache, containers, wait_until};
 
 const CONTROLLER_ID: usize = 100;
-const BOOTSTRAP_SNAPSHOT: &str =
-    "data/__cluster_metadata-0/00000000000000000000-0000000000.checkpoint";
 
 const PROPERTIES: &str = "
     controller.listener.names=CONTROLLER
@@ -146,9 +144,10 @@ impl Node {
             "data/meta.properties",
             format!("version=1\ncluster.id={cluster}\nnode.id={id}\n"),
         );
-        // Kafka 3 starts at its newest feature levels without being told.
-        if builder.version == KafkaVersion::V4 && (builder.brokers == 1 || id == CONTROLLER_ID) {
-            self.folder.write(BOOTSTRAP_SNAPSHOT, bootstrap_snapshot());
+        if (builder.brokers == 1 || id == CONTROLLER_ID)
+            && let Some((path, snapshot)) = bootstrap_snapshot(builder.version)
+        {
+            self.folder.write(path, snapshot);
         }
         let mut java =
             kafka_jvm(builder.version, &self.folder, if builder.full_speed { 1024 } else { 384 });
@@ -167,25 +166,33 @@ fn kafka_jvm(version: KafkaVersion, folder: &Folder, heap_megabytes: u32) -> Com
     let mut java = cache::java(heap_megabytes);
     java.current_dir(&**folder).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
     java.arg("-Dorg.slf4j.simpleLogger.showDateTime=true");
-    let part = if version == KafkaVersion::V3 { "kafka-3" } else { "kafka" };
-    java.arg("-cp").arg(cache::installed(part).join("dependency/*"));
+    java.arg("-cp").arg(cache::installed(version.part()).join("dependency/*"));
     java
 }
 
-/// The feature levels that formatting writes. They are the same for every cluster, so one JVM
-/// start serves them all.
-fn bootstrap_snapshot() -> &'static [u8] {
-    static SNAPSHOT: OnceLock<Vec<u8>> = OnceLock::new();
-    SNAPSHOT.get_or_init(|| {
+/// The file of feature levels that formatting writes, and its content. That is the same for every
+/// cluster of a version, so one JVM start serves them all.
+fn bootstrap_snapshot(version: KafkaVersion) -> Option<(&'static str, &'static [u8])> {
+    static SNAPSHOTS: [OnceLock<Vec<u8>>; 2] = [const { OnceLock::new() }; 2];
+    let (path, snapshot) = match version {
+        // Kafka 3 starts at its newest feature levels without being told.
+        KafkaVersion::V3 => return None,
+        KafkaVersion::V4_2 => ("data/bootstrap.checkpoint", &SNAPSHOTS[0]),
+        KafkaVersion::V4_4 => {
+            ("data/__cluster_metadata-0/00000000000000000000-0000000000.checkpoint", &SNAPSHOTS[1])
+        }
+    };
+    let snapshot = snapshot.get_or_init(|| {
         let folder = Folder::new("kafka-format");
         folder.write(
             "server.properties",
             "process.roles=controller\nnode.id=0\ncontroller.quorum.voters=0@127.0.0.1:9093\n\
              controller.listener.names=CONTROLLER\nlisteners=CONTROLLER://127.0.0.1:9093\nlog.dirs=data\n",
         );
-        let mut java = kafka_jvm(KafkaVersion::V4, &folder, 128);
+        let mut java = kafka_jvm(version, &folder, 128);
         java.args(["kafka.tools.StorageTool", "format", "-c", "server.properties"]);
         Process::run(java.args(["-t", "cG9zdHJpZGVyLXRlc3RzLg"])).success();
-        fs::read(folder.join(BOOTSTRAP_SNAPSHOT)).unwrap()
-    })
+        fs::read(folder.join(path)).unwrap()
+    });
+    Some((path, snapshot))
 }
