@@ -293,6 +293,7 @@ impl Layout {
             payload,
             headers,
             timestamp_ms,
+            has_own_timestamp: value(self.timestamp).is_some(),
             partition,
             message: None,
             converted: None,

@@ -3,16 +3,13 @@
 use std::path::Path;
 
 use super::output;
-use crate::config::{self, Config};
-use crate::kafka::TopicPlan;
+use crate::config::{self, Config, ExistingRows};
+use crate::kafka::{TopicPlan, USUAL_REPLICAS};
 use crate::maintain::rights::{self, Acl};
 use crate::maintain::setup::{self, Setup, Step, TableNeeds};
 use crate::model::{Fault, printable};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog};
-
-/// What the printed commands assume, since nothing is asked of Kafka for them.
-const ASSUMED_BROKERS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,12 +87,21 @@ async fn print(config: &Config) -> Result<(), Fault> {
     }
     comment("For the role that the relay logs in as:")?;
     output::line(format!("{}\n", rights::grants(config, &tables.names, &role)))?;
-    if let Some(sql) = slot {
-        comment("The slot sends what is committed after this. To have existing rows published,")?;
-        comment("leave it out, and let the relay create it.")?;
-        output::line(format!("{sql}\n"))?;
+    let publishes_rows =
+        config.table_outboxes().any(|outbox| outbox.existing_rows == Some(ExistingRows::Publish));
+    match slot {
+        Some(_) if publishes_rows && config.postgres.create => {
+            comment(
+                "The first `postrider run` creates the slot, and publishes the existing rows as of then.",
+            )?;
+        }
+        Some(sql) => {
+            comment("The slot sends what is committed after this.")?;
+            output::line(format!("{sql}\n"))?;
+        }
+        None => {}
     }
-    comment(&format!("Kafka, for a cluster of {ASSUMED_BROKERS} or more brokers:"))?;
+    comment(&format!("Kafka, for a cluster of {USUAL_REPLICAS} or more brokers:"))?;
     let brokers = &config.kafka.brokers;
     for plan in setup::topics(config, &tables) {
         comment(&format!(
@@ -117,9 +123,12 @@ fn comment(text: &str) -> Result<(), Fault> {
 }
 
 fn topic_options(plan: &TopicPlan) -> String {
-    let (replicas, config) = plan.sized_for(ASSUMED_BROKERS);
-    let config: String =
-        config.iter().map(|(key, value)| format!(" --config {key}={value}")).collect();
+    let replicas = plan.replicas.unwrap_or(USUAL_REPLICAS);
+    let config: String = plan
+        .config_for(replicas)
+        .iter()
+        .map(|(key, value)| format!(" --config {key}={value}"))
+        .collect();
     format!(
         "--topic {} --partitions {} --replication-factor {replicas}{config}",
         plan.name, plan.partitions

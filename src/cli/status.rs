@@ -108,6 +108,11 @@ fn show(report: &Report) -> Result<(), Fault> {
         let of = estimate.map(|rows| format!(" of about {rows}")).unwrap_or_default();
         field("snapshot", Some(format!("{}: {}{of} rows", snapshot.table, snapshot.rows)))?;
     }
+    for gap in report.gaps.iter().flatten() {
+        let time = gap.closed_at.as_ref().map_or("open".into(), |time| format!("closed {time}"));
+        field("gap", Some(format!("{} ({time}): {}", gap.table, gap.reason)))?;
+        field("  fix", Some(&gap.fix))?;
+    }
     for lag in report.consumer_groups.iter().flatten() {
         field(
             "group",

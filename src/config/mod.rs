@@ -29,6 +29,7 @@ pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
 pub use oauth::{OAuth, TokenEndpoint, TokenSource};
 pub use outbox::default_outbox_table;
 pub use rewrite::Rewrite;
+pub use services::default_slot_name;
 pub use settings::*;
 pub use style::{DebeziumStyle, Keeps};
 pub use table_records::{

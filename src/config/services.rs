@@ -17,9 +17,13 @@ use crate::model::Fault;
 const DEFAULT_THRESHOLD_BYTES: usize = 512_000;
 const OTLP_PATH: &str = "/v1/traces";
 
+pub fn default_slot_name(relay: &str) -> String {
+    format!("postrider_{}", relay.replace('-', "_"))
+}
+
 pub fn postgres(values: Values, name: &str, url: Secret) -> Result<Postgres, Fault> {
     let named_after_relay = || {
-        names::slot(&format!("postrider_{}", name.replace('-', "_"))).map_err(|_| {
+        names::slot(&default_slot_name(name)).map_err(|_| {
             values.fault(
                 "name",
                 "does not give a legal slot name",

@@ -49,6 +49,15 @@ impl Choice<TableName> {
     }
 }
 
+impl Choice<(TableName, String)> {
+    fn takes(&self, table: &TableName, column: &str) -> bool {
+        match self {
+            Choice::Name(name) => (&name.0, name.1.as_str()) == (table, column),
+            Choice::Pattern(pattern) => pattern.is_match(&format!("{table}.{column}")),
+        }
+    }
+}
+
 impl Tables {
     /// The mark comes first, so that this is not the name of another relay's first publication.
     pub fn own_publication(postgres: &Postgres) -> String {
@@ -83,12 +92,13 @@ impl Tables {
 
     /// Whether a column is in a record's value. The key has its columns either way.
     pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {
-        let takes = |choice: &Choice<(TableName, String)>| match choice {
-            Choice::Name(name) => (&name.0, name.1.as_str()) == (table, column),
-            Choice::Pattern(pattern) => pattern.is_match(&format!("{table}.{column}")),
-        };
+        let takes = |choice: &Choice<(TableName, String)>| choice.takes(table, column);
         self.include_columns.as_ref().is_none_or(|choices| choices.iter().any(takes))
-            && !self.exclude_columns.iter().any(takes)
+            && !self.excludes_column(table, column)
+    }
+
+    pub fn excludes_column(&self, table: &TableName, column: &str) -> bool {
+        self.exclude_columns.iter().any(|choice| choice.takes(table, column))
     }
 
     /// A character that no topic may have becomes `_`.

@@ -1,6 +1,7 @@
 //! Checking all that the relay depends on. It changes nothing.
 
 mod followed;
+mod gaps;
 mod hosting;
 mod kafka;
 mod messages;
@@ -110,6 +111,7 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
             server.check(&mut report).await?;
             slot::check(&server, long_transaction, &mut report).await?;
             chosen = followed::check(&server, &mut report).await?;
+            gaps::check(&server, kafka.is_some(), &mut report).await?;
             tables::check(&server, kafka.is_some(), &mut report).await
         };
         let checked = checked.await;

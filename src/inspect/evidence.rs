@@ -213,6 +213,7 @@ impl<'a> Evidence<'a> {
 
     fn is_skipped(&self, table: &Table<'_>) -> String {
         match &self.checkpoint {
+            _ if table.outbox.existing_rows == Some(ExistingRows::Publish) => "false".into(),
             Some(checkpoint) if checkpoint.has_begun() => {
                 table.precedes(checkpoint.unpublished.cutoff(&table.name()), self.horizon.next_xid)
             }
@@ -224,8 +225,12 @@ impl<'a> Evidence<'a> {
     }
 
     fn is_pending(&self, table: &Table<'_>) -> String {
-        let is_being_read =
-            self.checkpoint.as_ref().is_some_and(|it| it.pending_tables.contains(&table.name()));
+        let name = table.name();
+        let is_being_read = self.checkpoint.as_ref().is_some_and(|it| {
+            it.pending_tables.contains(&name)
+                || table.outbox.existing_rows == Some(ExistingRows::Publish)
+                    && !it.unpublished.skipped.contains_key(&name)
+        });
         match self.passed_before_xid {
             _ if is_being_read => "true".into(),
             _ if self.is_passed => "false".into(),

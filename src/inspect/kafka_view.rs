@@ -66,7 +66,7 @@ impl<'a> KafkaView<'a> {
         if !self.topics.contains_key(topic) {
             return self.observer.check_absent(topic).await.map(|()| None);
         }
-        Ok(Reader::new(&self.config.kafka)?.peek().await?.checkpoint)
+        Ok(Reader::new(&self.config.kafka)?.peek().await?.checkpoint())
     }
 
     /// One that is no older than the slot's position was before the call.

@@ -11,7 +11,7 @@ use super::consumer_groups::{self, GroupLag};
 use super::{KafkaView, Part, Unseen, now_ms, seen, time_text};
 use crate::config::Config;
 use crate::kafka::Observer;
-use crate::model::{Checkpoint, Delivery, Fault, PendingSnapshot};
+use crate::model::{Checkpoint, Delivery, Fault, Gap, PendingSnapshot};
 use crate::postgres::connect::Connector;
 use crate::postgres::presence::Process;
 use crate::postgres::{Database, Holder};
@@ -45,6 +45,7 @@ pub struct Report {
     pub held: Option<i64>,
     pub checkpoint: Option<CheckpointSummary>,
     pub snapshots: Option<Vec<PendingSnapshot>>,
+    pub gaps: Option<Vec<GapSummary>>,
     pub consumer_groups: Option<Vec<GroupLag>>,
     pub unseen: Vec<Unseen>,
 }
@@ -74,6 +75,23 @@ pub struct CheckpointSummary {
     pub term: u64,
     pub delivery: Delivery,
     pub written_at: Option<String>,
+}
+
+/// Rows that may be missing from Kafka.
+#[derive(Clone, Debug, Serialize)]
+pub struct GapSummary {
+    pub table: String,
+    pub reason: String,
+    pub fix: String,
+    /// `None` while rows are still being left out.
+    pub closed_at: Option<String>,
+}
+
+impl GapSummary {
+    fn of(gap: &Gap) -> GapSummary {
+        let Gap { table, reason, fix, closed } = gap.clone();
+        GapSummary { table, reason, fix, closed_at: closed.and_then(|it| time_text(it.time_ms)) }
+    }
 }
 
 /// Takes one report after another over the same connections, each with rates since the last.
@@ -137,6 +155,8 @@ impl<'a> Reporter<'a> {
         report.judge(postgres.as_ref(), &facts);
         report.consumer_groups = facts.groups;
         report.snapshots = facts.checkpoint.as_ref().map(|it| it.pending_snapshots().collect());
+        report.gaps = (facts.checkpoint.as_ref())
+            .map(|it| it.unpublished.reported_gaps(now_ms()).map(GapSummary::of).collect());
         report.checkpoint = facts.checkpoint.map(|checkpoint| CheckpointSummary {
             lsn: checkpoint.position.lsn.to_string(),
             term: checkpoint.term,

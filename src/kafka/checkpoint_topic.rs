@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::Headers;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
@@ -13,11 +14,12 @@ use super::blocking::blocking;
 use super::client::{Shared, connect};
 use super::complaints::Complaints;
 use super::inbox::with_acl_fix;
+use super::written::{OFFSETS_HEADER, Written};
 use super::{Cluster, Outgoing, Producer, TopicPlan};
 use crate::config::Kafka;
 use crate::model::{Checkpoint, Delivery, Failure, Fault};
 
-const PARTITION: i32 = 0;
+pub(super) const PARTITION: i32 = 0;
 /// A read fails when it has made no headway for this long.
 const PATIENCE: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(10);
@@ -53,7 +55,14 @@ pub async fn ensure(cluster: &Cluster, kafka: &Kafka) -> Result<(), Fault> {
             Failure::Bad(bad) => Fault::config(bad.reason).fix("change kafka.checkpoint_topic"),
         })?;
     }
-    if cluster.limits(topic).await?.deletes {
+    let limits = cluster.limits(topic).await?;
+    if !limits.are_known {
+        tracing::warn!(
+            "cannot read the settings of checkpoint topic {topic}. Unless its cleanup.policy is \
+             compact, a long stop loses the checkpoint. Fix: grant this user DescribeConfigs on it"
+        );
+    }
+    if limits.deletes {
         return Err(Fault::block(format!("checkpoint topic {topic} deletes old records"))
             .why("After a long stop the checkpoint would be gone.")
             .fix("set its cleanup.policy to compact"));
@@ -72,18 +81,57 @@ pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> Outg
     Outgoing { topic, partition: Some(PARTITION), key, value, headers: &[], timestamp_ms: None }
 }
 
-/// Stores one checkpoint outside any transaction, and waits for the broker to confirm it.
+/// A record that changes nothing.
+pub(super) fn barrier(topic: &str) -> Outgoing<'_> {
+    record(topic, BARRIER_KEY, None)
+}
+
+/// For the key of a record that has a value.
+pub(super) fn is_checkpoint(key: &str) -> bool {
+    key != PARTITION_COUNTS_KEY
+}
+
+/// Stores one checkpoint outside any transaction, and waits for the broker to confirm it. No
+/// transaction of ours may be hanging.
 pub async fn store(kafka: &Kafka, checkpoint: &Checkpoint) -> Result<(), Fault> {
-    let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
-    let (key, json) = (new_key(checkpoint.term), checkpoint.to_json());
-    producer.send(&record(&kafka.checkpoint_topic, &key, Some(&json)), 0)?;
-    producer.hurry();
-    let _ = tokio::time::timeout(PATIENCE, producer.reports_arrived()).await;
-    let mut reports = Vec::new();
-    producer.take_reports(&mut reports);
-    match reports.first() {
-        Some(report) => report.failure().map_or(Ok(()), Err),
-        None => Err(producer.explain(Fault::wait("Kafka does not confirm the checkpoint"))),
+    let (key, written) = (new_key(checkpoint.term), Some(Written::default()));
+    Stored { key, checkpoint: checkpoint.clone(), written }.store(kafka).await
+}
+
+/// A checkpoint with the rest of its record.
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub key: String,
+    pub checkpoint: Checkpoint,
+    /// The records that may lack their commit markers. `None` if an earlier release wrote it, or a
+    /// producer without transactions.
+    pub written: Option<Written>,
+}
+
+impl Stored {
+    pub fn read(key: &str, json: &[u8], offsets: Option<&[u8]>) -> Result<Stored, Fault> {
+        Ok(Stored {
+            key: key.to_owned(),
+            checkpoint: Checkpoint::from_json(json)?,
+            written: offsets.map(Written::from_header).transpose()?,
+        })
+    }
+
+    pub async fn store(&self, kafka: &Kafka) -> Result<(), Fault> {
+        let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
+        let (json, offsets) =
+            (self.checkpoint.to_json(), self.written.as_ref().map(Written::to_header));
+        let header = offsets.as_deref().map(|offsets| (OFFSETS_HEADER, Some(offsets)));
+        let record = record(&kafka.checkpoint_topic, &self.key, Some(&json));
+        producer.send(&Outgoing { headers: header.as_slice(), ..record }, 0)?;
+        producer.hurry();
+        let _ = tokio::time::timeout(PATIENCE, producer.reports_arrived()).await;
+        let mut reports = Vec::new();
+        producer.take_reports(&mut reports);
+        match reports.first() {
+            Some(report) => report.failure().map_or(Ok(()), Err),
+            None => Err(producer.explain(Fault::wait("Kafka does not confirm the checkpoint"))),
+        }
     }
 }
 
@@ -101,10 +149,28 @@ pub fn partition_counts_json(topics: &BTreeMap<String, usize>) -> Vec<u8> {
 /// What the topic holds.
 #[derive(Default)]
 pub struct Contents {
-    pub checkpoint: Option<Checkpoint>,
+    pub(super) newest: Option<Stored>,
     /// The key of each leader's checkpoint.
     pub keys: Vec<String>,
     pub partition_counts: BTreeMap<String, usize>,
+}
+
+impl Contents {
+    pub(super) fn of(stored: Stored) -> Contents {
+        Contents { newest: Some(stored), ..Contents::default() }
+    }
+
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.newest.as_ref().map(|stored| stored.checkpoint.clone())
+    }
+}
+
+/// The last record of one key.
+#[derive(Clone)]
+struct Latest {
+    offset: i64,
+    value: Vec<u8>,
+    offsets: Option<Vec<u8>>,
 }
 
 /// Reads committed records, and goes on where it stopped when asked again.
@@ -112,7 +178,7 @@ pub struct Reader {
     topic: String,
     kafka: Kafka,
     consumer: Shared<BaseConsumer<Complaints>>,
-    latest: BTreeMap<String, Vec<u8>>,
+    latest: BTreeMap<String, Latest>,
 }
 
 impl Reader {
@@ -149,7 +215,14 @@ impl Reader {
         let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
         let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, PATIENCE)).await;
         let (start, end) = ends.map_err(|error| unread(&self.topic, &error))?;
-        if start < end { self.read_to(end).await } else { self.contents() }
+        let contents = if start < end { self.read_to(end).await? } else { self.contents()? };
+        if start > 0 && contents.newest.is_none() {
+            let topic = &self.topic;
+            return Err(Fault::block(format!("checkpoint topic {topic} has deleted the checkpoint"))
+                .why("The relay cannot tell what it has published, or whether the slot has a gap.")
+                .fix("create the topic anew with cleanup.policy=compact. The relay then starts where the slot stands, so events may repeat; run `postrider audit --repair` for those that are missing"));
+        }
+        Ok(contents)
     }
 
     /// Reads all that has been written, waiting for open transactions to end. It writes to the
@@ -196,18 +269,21 @@ impl Reader {
 
     fn contents(&self) -> Result<Contents, Fault> {
         let mut contents = Contents::default();
-        let mut checkpoints = Vec::new();
-        for (key, value) in &self.latest {
-            if key == PARTITION_COUNTS_KEY {
-                // They only feed a warning, so they are not worth blocking for.
+        let mut candidates = Vec::new();
+        let mut records = Vec::from_iter(&self.latest);
+        // A checkpoint that is written again, with other offsets, replaces its equal.
+        records.sort_by_key(|(_, record)| record.offset);
+        for (key, Latest { value, offsets, .. }) in records {
+            if is_checkpoint(key) {
+                candidates.push(Stored::read(key, value, offsets.as_deref())?);
+                contents.keys.push(key.clone());
+            } else {
+                // A topic that they leave out is only looked at later, so they never block.
                 let counts = serde_json::from_slice::<PartitionCounts>(value);
                 contents.partition_counts = counts.map(|counts| counts.topics).unwrap_or_default();
-            } else {
-                checkpoints.push(Checkpoint::from_json(value)?);
-                contents.keys.push(key.clone());
             }
         }
-        contents.checkpoint = Checkpoint::newest(checkpoints);
+        contents.newest = candidates.into_iter().max_by_key(|it| it.checkpoint.rank());
         Ok(contents)
     }
 }
@@ -217,7 +293,7 @@ fn read_until(
     consumer: &BaseConsumer<Complaints>,
     topic: &str,
     end: i64,
-    latest: &mut BTreeMap<String, Vec<u8>>,
+    latest: &mut BTreeMap<String, Latest>,
 ) -> Result<(), Fault> {
     let position = || {
         let positions = consumer.position().ok()?;
@@ -232,10 +308,16 @@ fn read_until(
                 match message.payload() {
                     Some(value) => {
                         // Stops at once on a topic of something else, however large it is.
-                        if key != PARTITION_COUNTS_KEY && !latest.contains_key(&key) {
+                        if is_checkpoint(&key) && !latest.contains_key(&key) {
                             Checkpoint::from_json(value)?;
                         }
-                        latest.insert(key, value.to_vec())
+                        let mut headers = message.headers().into_iter().flat_map(Headers::iter);
+                        let offsets = headers.find(|it| it.key == OFFSETS_HEADER);
+                        let offsets = offsets.and_then(|it| it.value.map(Vec::from));
+                        latest.insert(
+                            key,
+                            Latest { offset: message.offset(), value: value.into(), offsets },
+                        )
                     }
                     None => latest.remove(&key),
                 };
@@ -256,8 +338,7 @@ fn read_until(
             return Err(match last_error {
                 Some(error) => consumer.context().explain(unread(topic, &error)),
                 None => Fault::wait(format!("cannot read checkpoint topic {topic} to its end"))
-                    .why("Its broker is not answering, or a transaction on it is still open.")
-                    .fix("if this lasts, look for one with `kafka-transactions.sh find-hanging`"),
+                    .why("Its broker is not answering, or a transaction on it is still open."),
             });
         }
     }

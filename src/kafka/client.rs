@@ -61,6 +61,8 @@ pub fn admin(kafka: &Kafka) -> Result<Admin, Fault> {
     let mut config = client_config(kafka)?;
     // Nobody polls it, so its log lines would pile up.
     config.set_log_level(RDKafkaLogLevel::Emerg);
+    // So that it gives high watermarks, where the producer gives last stable offsets.
+    config.set("isolation.level", "read_uncommitted");
     create(kafka, &config, |complaints| complaints)
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::metadata::Metadata;
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::metadata::{Metadata, MetadataTopic};
 use rdkafka::producer::Producer as _;
 
 use super::blocking::blocking;
 use super::client::{self, Admin};
+use super::end_offsets::{TopicPartition, end_offsets};
 use super::producer::Client;
 use super::{GRANT_ACLS, Limits, Producer};
 use crate::config::{Kafka, Topics};
@@ -17,14 +18,14 @@ use crate::model::{BadEvent, BadKind, Failure, Fault};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const NEW_TOPIC_POLL: Duration = Duration::from_millis(25);
-const USUAL_REPLICAS: usize = 3;
+pub const USUAL_REPLICAS: i32 = 3;
 
 /// How a topic is to be created.
 #[derive(Clone, Debug)]
 pub struct TopicPlan {
     pub name: String,
     pub partitions: i32,
-    /// `None` is three, or as many as there are brokers.
+    /// `None` is three, or as many as the cluster allows.
     pub replicas: Option<i32>,
     pub config: BTreeMap<String, String>,
 }
@@ -39,14 +40,49 @@ impl TopicPlan {
         }
     }
 
-    /// The number of replicas on a cluster of `brokers`, and the configuration that goes with it.
-    pub fn sized_for(&self, brokers: usize) -> (i32, BTreeMap<String, String>) {
-        let replicas = self.replicas.unwrap_or(brokers.clamp(1, USUAL_REPLICAS) as i32);
+    pub fn config_for(&self, replicas: i32) -> BTreeMap<String, String> {
         let mut config = self.config.clone();
-        if replicas >= USUAL_REPLICAS as i32 {
+        if replicas >= USUAL_REPLICAS {
             config.entry("min.insync.replicas".into()).or_insert_with(|| "2".into());
         }
-        (replicas, config)
+        config
+    }
+
+    /// Gives the number of replicas that it last asked for, and the cluster's refusal if any.
+    /// Metadata lists only the brokers that are up, so only a refusal tells that there are fewer.
+    pub(super) async fn submit(
+        &self,
+        admin: &Admin,
+        options: AdminOptions,
+    ) -> KafkaResult<(i32, Option<RDKafkaErrorCode>)> {
+        let mut replicas = self.replicas.unwrap_or(USUAL_REPLICAS);
+        loop {
+            let config = self.config_for(replicas);
+            let replication = TopicReplication::Fixed(replicas);
+            let mut topic = NewTopic::new(&self.name, self.partitions, replication);
+            topic.config = config.iter().map(|(key, value)| (&**key, &**value)).collect();
+            let outcomes = admin.create_topics([&topic], &options).await?;
+            let refusal = outcomes.into_iter().find_map(Result::err).map(|(_, error)| error);
+            let may_go_lower = self.replicas.is_none() && replicas > 1;
+            if refusal != Some(RDKafkaErrorCode::InvalidReplicationFactor) || !may_go_lower {
+                return Ok((replicas, refusal));
+            }
+            replicas -= 1;
+        }
+    }
+}
+
+/// Where a partition ends.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    /// The last stable offset, which stops at the first record of an open transaction.
+    pub stable: i64,
+    pub high: i64,
+}
+
+impl Ends {
+    pub fn has_open_transaction(&self) -> bool {
+        self.stable < self.high
     }
 }
 
@@ -65,9 +101,12 @@ impl Cluster {
     /// The topic's number of partitions, or `None` if a broker says that there is no such topic.
     pub async fn partitions(&self, topic: &str) -> Result<Option<usize>, Fault> {
         let metadata = self.metadata(topic).await?;
-        let Some(found) = metadata.topics().first() else { return Ok(None) };
+        let is_answer = |it: &&MetadataTopic| it.error().is_some() || !it.partitions().is_empty();
+        let Some(found) = metadata.topics().first().filter(is_answer) else {
+            return Err(Fault::wait(format!("Kafka gave an empty answer about topic {topic}")));
+        };
         match found.error().map(RDKafkaErrorCode::from) {
-            None => Ok(Some(found.partitions().len()).filter(|count| *count > 0)),
+            None => Ok(Some(found.partitions().len())),
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
             Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
                 Err(Fault::wait(format!("Kafka does not let this user see topic {topic}"))
@@ -77,6 +116,46 @@ impl Cluster {
         }
     }
 
+    /// Every topic whose partitions all have leaders, with their number.
+    pub(super) async fn available_topics(&self) -> Result<BTreeMap<String, usize>, Fault> {
+        let admin = self.admin.clone();
+        let metadata = blocking(move || admin.inner().fetch_metadata(None, ANSWER_DEADLINE)).await;
+        let metadata = metadata.map_err(|_| self.unreachable("cannot reach Kafka".into()))?;
+        let available = metadata.topics().iter().filter(|topic| {
+            topic.error().is_none() && topic.partitions().iter().all(|it| it.leader() >= 0)
+        });
+        Ok(available.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+    }
+
+    pub(super) async fn ends(
+        &self,
+        partitions: Vec<TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, Ends>, Fault> {
+        let (producer, admin) = (self.producer.clone(), self.admin.clone());
+        let ends = blocking(move || {
+            let asked = || partitions.iter().map(|(topic, partition)| (topic.as_str(), *partition));
+            // In this order, so that a record that arrives between the two opens no transaction.
+            let high = end_offsets(&*admin, asked(), ANSWER_DEADLINE)?;
+            let stable = end_offsets(&*producer, asked(), ANSWER_DEADLINE)?;
+            let both = stable.into_iter().zip(high.into_values());
+            Ok(both.map(|((partition, stable), high)| (partition, Ends { stable, high })).collect())
+        });
+        ends.await.map_err(|error: RDKafkaErrorCode| {
+            self.unreachable(format!("cannot look for open transactions in Kafka: {error}"))
+        })
+    }
+
+    /// Whoever's it is.
+    pub async fn has_open_transaction(
+        &self,
+        topic: &str,
+        partitions: usize,
+    ) -> Result<bool, Fault> {
+        let partitions = (0..partitions as i32).map(|partition| (topic.to_owned(), partition));
+        Ok(self.ends(partitions.collect()).await?.values().any(Ends::has_open_transaction))
+    }
+
+    /// rdkafka gives a refusal as an empty list of settings, and the limits are then unknown.
     pub async fn limits(&self, topic: &str) -> Result<Limits, Fault> {
         let resource = ResourceSpecifier::Topic(topic);
         let described = self.admin.describe_configs([&resource], &options()).await;
@@ -88,13 +167,15 @@ impl Cluster {
     /// Returns the number of partitions, once each has a leader. Another may have created it first.
     pub async fn create(&self, plan: &TopicPlan) -> Result<usize, Failure> {
         let name = &plan.name;
-        let (replicas, config) = plan.sized_for(self.metadata(name).await?.brokers().len());
-        let mut topic = NewTopic::new(name, plan.partitions, TopicReplication::Fixed(replicas));
-        topic.config = config.iter().map(|(key, value)| (&**key, &**value)).collect();
-        let outcomes = self.admin.create_topics([&topic], &options()).await;
-        let outcomes = outcomes
+        let (replicas, refusal) = (plan.submit(&self.admin, options()).await)
             .map_err(|error| self.unreachable(format!("cannot create topic {name}: {error}")))?;
-        match outcomes.into_iter().find_map(Result::err).map(|(_, error)| error) {
+        match refusal {
+            None if plan.replicas.is_none() && replicas < USUAL_REPLICAS => tracing::warn!(
+                "created topic {name} with {} partitions and only {replicas} replicas, since the \
+                 cluster has too few brokers. Losing one can lose events. Set \
+                 kafka.topics.replication_factor if that is meant",
+                plan.partitions
+            ),
             None => tracing::info!(
                 "created topic {name} with {} partitions and {replicas} replicas",
                 plan.partitions

@@ -3,27 +3,38 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 use rdkafka::bindings::rd_kafka_flush;
-use rdkafka::producer::Producer as _;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer as _};
 use rdkafka::types::RDKafkaRespErr;
 
+use super::checkpoint_topic;
+use super::markers::await_markers;
 use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
+use super::written::{OFFSETS_HEADER, Written};
 use crate::model::Fault;
 
-/// A commit is confirmed before its markers are written. A transaction that begins before they are
-/// is turned away, and librdkafka then waits 20 ms.
-const MARKER_TIME: Duration = Duration::from_millis(3);
+/// How often an idle producer looks again for the markers that it could not see.
+const MARKER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const ABORT_DEADLINE: Duration = Duration::from_secs(2);
 /// A flush cannot be called off, so it is done in slices, which grow while the broker is slow.
 const FIRST_FLUSH_SLICE: Duration = Duration::from_millis(2);
 const LONGEST_FLUSH_SLICE: Duration = Duration::from_millis(100);
 
+/// The checkpoint that ends a transaction. It is sent once the others' offsets are known.
+pub struct LastRecord {
+    pub topic: String,
+    pub key: String,
+    pub value: Vec<u8>,
+    pub ticket: usize,
+}
+
 enum Errand {
     Hurry,
-    Commit,
+    Commit(LastRecord),
     Abort,
 }
 
@@ -46,15 +57,7 @@ impl Courier {
         let (errands, inbound) = channel();
         let haste = Arc::new(Haste::default());
         let courier = Courier { errands, haste: haste.clone() };
-        std::thread::spawn(move || {
-            for errand in inbound {
-                match errand {
-                    Errand::Hurry => hurry(&haste, |slice| flush(&client, slice)),
-                    Errand::Commit => commit_or_abort(&client),
-                    Errand::Abort => abort(&client),
-                }
-            }
-        });
+        std::thread::spawn(move || serve(&client, &inbound, &haste));
         courier
     }
 
@@ -71,9 +74,9 @@ impl Courier {
     }
 
     /// The outcome is posted to the inbox.
-    pub fn commit(&self) {
+    pub fn commit(&self, last: LastRecord) {
         self.linger();
-        self.send(Errand::Commit);
+        self.send(Errand::Commit(last));
     }
 
     pub fn abort(&self) {
@@ -93,6 +96,36 @@ impl Drop for Courier {
     }
 }
 
+fn serve(client: &Client, errands: &Receiver<Errand>, haste: &Haste) {
+    let mut unverified = Written::default();
+    let mut has_failed = false;
+    loop {
+        let outcome = match errands.recv_timeout(MARKER_CHECK_INTERVAL) {
+            Ok(Errand::Hurry) => {
+                hurry(haste, |slice| flush(client, slice));
+                continue;
+            }
+            Ok(Errand::Abort) => {
+                abort(client);
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+            _ if has_failed => continue,
+            Ok(Errand::Commit(last)) => commit(client, &last, &mut unverified),
+            Err(RecvTimeoutError::Timeout) if unverified.is_empty() => continue,
+            Err(RecvTimeoutError::Timeout) => match await_markers(&**client, &mut unverified) {
+                Ok(()) => continue,
+                failure => failure,
+            },
+        };
+        has_failed = outcome.is_err();
+        client.context().post_commit_outcome(outcome);
+        if has_failed {
+            abort(client);
+        }
+    }
+}
+
 fn hurry(haste: &Haste, mut flush: impl FnMut(Duration) -> bool) {
     haste.has_errand_waiting.store(false, SeqCst);
     let mut slice = FIRST_FLUSH_SLICE;
@@ -101,25 +134,34 @@ fn hurry(haste: &Haste, mut flush: impl FnMut(Duration) -> bool) {
     }
 }
 
-fn commit_or_abort(client: &Client) {
-    let outcome = commit(client);
-    let has_failed = outcome.is_err();
-    client.context().post_commit_outcome(outcome);
-    if has_failed {
-        abort(client);
-    }
-}
-
-fn commit(client: &Client) -> Result<(), Fault> {
-    // Records time out with their transaction, and are purged when the producer is dropped.
-    while !flush(client, LONGEST_FLUSH_SLICE) {}
+/// `unverified` are the committed records whose markers could not be seen yet.
+fn commit(client: &Client, last: &LastRecord, unverified: &mut Written) -> Result<(), Fault> {
     let inbox = client.context();
-    inbox.check_records()?;
+    confirm_all(client)?;
+    unverified.extend(inbox.take_written());
+    let own = unverified.0.remove(&last.topic);
+    let header = unverified.to_header();
+    let headers = OwnedHeaders::new().insert(Header { key: OFFSETS_HEADER, value: Some(&header) });
+    let record = BaseRecord::with_opaque_to(&last.topic, last.ticket)
+        .partition(checkpoint_topic::PARTITION)
+        .key(&last.key)
+        .payload(&last.value)
+        .headers(headers);
+    client.send(record).map_err(|(error, _)| inbox.fault("cannot queue the checkpoint", &error))?;
+    confirm_all(client)?;
+    // The last stable offset stops at the transaction's first record in the partition.
+    unverified.extend(inbox.take_written());
+    unverified.0.extend(own.map(|own| (last.topic.clone(), own)));
     client
         .commit_transaction(TRANSACTION_CALL_DEADLINE)
         .map_err(|error| inbox.fault("a Kafka commit was not confirmed", &error))?;
-    std::thread::sleep(MARKER_TIME);
-    Ok(())
+    await_markers(&**client, unverified)
+}
+
+/// Records time out with their transaction, and are purged when the producer is dropped.
+pub fn confirm_all(client: &Client) -> Result<(), Fault> {
+    while !flush(client, LONGEST_FLUSH_SLICE) {}
+    client.context().check_records()
 }
 
 /// An open transaction would hold up consumers until it timed out or the next leader ended it.

@@ -3,15 +3,19 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::DeliveryResult;
 use rdkafka::producer::ProducerContext;
+use rdkafka::{ClientContext, Message};
 use tokio::sync::Notify;
 
 use super::complaints::{Complaints, GRANT_ACLS};
-use crate::model::{Fault, lock};
+use super::written::Written;
+use crate::model::{Delivery, Fault, lock};
+
+/// The ticket of a record that gets a [`Report`] only if it fails.
+pub const UNREPORTED: usize = usize::MAX;
 
 /// The broker's last word on one record.
 #[derive(Clone, Copy)]
@@ -21,6 +25,10 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn has_ticket(&self) -> bool {
+        self.ticket != UNREPORTED
+    }
+
     pub fn failure(&self) -> Option<Fault> {
         let error = self.error?;
         Some(with_acl_fix(
@@ -65,16 +73,19 @@ pub struct Inbox {
     commit_outcome: Mutex<Option<Result<(), Fault>>>,
     arrived: Notify,
     failed: AtomicBool,
+    /// Of the open transaction. `None` for a producer without transactions.
+    written: Option<Mutex<Written>>,
     complaints: Complaints,
 }
 
 impl Inbox {
-    pub fn new(complaints: Complaints) -> Self {
+    pub fn new(complaints: Complaints, delivery: Delivery) -> Self {
         Inbox {
             reports: Mutex::default(),
             commit_outcome: Mutex::default(),
             arrived: Notify::new(),
             failed: AtomicBool::new(false),
+            written: (delivery == Delivery::ExactlyOnce).then(Mutex::default),
             complaints,
         }
     }
@@ -86,6 +97,17 @@ impl Inbox {
 
     pub fn take_reports(&self, into: &mut Vec<Report>) {
         std::mem::swap(&mut *lock(&self.reports), into);
+    }
+
+    /// Where the records went that were confirmed since the last call.
+    pub fn take_written(&self) -> Written {
+        self.written.as_ref().map(|it| std::mem::take(&mut *lock(it))).unwrap_or_default()
+    }
+
+    /// Forgets the records that an abort has purged on purpose.
+    pub fn forget_failures(&self) {
+        lock(&self.reports).clear();
+        self.failed.store(false, Ordering::Release);
     }
 
     /// Fails for good once any record has.
@@ -132,9 +154,20 @@ impl ProducerContext for Inbox {
     fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
         let code =
             |error: &KafkaError| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
-        let error = result.as_ref().err().map(|(error, _)| code(error));
+        let error = match (result, &self.written) {
+            (Err((error, _)), _) => Some(code(error)),
+            // A checkpoint could not name the record, so its transaction must not commit.
+            (Ok(record), Some(_)) if record.offset() < 0 => Some(RDKafkaErrorCode::NoOffset),
+            (Ok(record), Some(written)) => {
+                lock(written).add(record.topic(), record.partition(), record.offset());
+                None
+            }
+            (Ok(_), None) => None,
+        };
         if error.is_some() {
             self.failed.store(true, Ordering::Release);
+        } else if ticket == UNREPORTED {
+            return;
         }
         let mut reports = lock(&self.reports);
         reports.push(Report { ticket, error });

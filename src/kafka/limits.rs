@@ -9,29 +9,58 @@ use crate::model::{BadEvent, BadKind, topic_name_flaw};
 /// Our clock is not the broker's, so a timestamp this close to a limit is left for it to judge.
 const CLOCK_MARGIN_MS: i64 = 5 * 60 * 1000;
 
-/// Each is `None` or false if we may not read the topic's configuration.
+/// Without a topic's settings, a timestamp is kept only this close to the present.
+const UNKNOWN_TOLERANCE_MS: i64 = 60 * 1000;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
+    /// False if we may not read the topic's configuration. The others are then `None` or false.
+    pub are_known: bool,
     pub max_bytes: Option<usize>,
     pub compacts: bool,
     pub deletes: bool,
     max_age_ms: Option<i64>,
     max_lead_ms: Option<i64>,
+    /// How long after its timestamp a record is safe from retention and compaction.
+    life_ms: Option<i64>,
 }
 
 impl Limits {
     pub(super) fn read(config: &ConfigResource) -> Limits {
         let text = |name| config.get(name).and_then(|entry| entry.value.as_deref());
-        let policy = text("cleanup.policy").unwrap_or_default();
-        let uses_our_times = text("message.timestamp.type") == Some("CreateTime");
-        let time_limit = |name| text(name).filter(|_| uses_our_times)?.parse().ok();
+        let Some(policy) = text("cleanup.policy") else { return Limits::default() };
+        let (compacts, deletes) = (policy.contains("compact"), policy.contains("delete"));
+        let uses_our_times = text("message.timestamp.type") != Some("LogAppendTime");
+        let time = |name| text(name).filter(|_| uses_our_times)?.parse::<i64>().ok();
+        // Kafka 3 also has one setting for both directions.
+        let limit =
+            |name| time(name).into_iter().chain(time("message.timestamp.difference.max.ms")).min();
+        let retention = time("retention.ms").filter(|ms| deletes && *ms >= 0);
+        let compaction_lag = time("min.compaction.lag.ms").filter(|ms| compacts && *ms > 0);
         Limits {
+            are_known: true,
             max_bytes: text("max.message.bytes").and_then(|bytes| bytes.parse().ok()),
-            compacts: policy.contains("compact"),
-            deletes: policy.contains("delete"),
-            max_age_ms: time_limit("message.timestamp.before.max.ms"),
-            max_lead_ms: time_limit("message.timestamp.after.max.ms"),
+            compacts,
+            deletes,
+            max_age_ms: limit("message.timestamp.before.max.ms"),
+            max_lead_ms: limit("message.timestamp.after.max.ms"),
+            life_ms: retention.into_iter().chain(compaction_lag).min(),
         }
+    }
+
+    /// `time_ms`, or the present if that would use up over half of what the topic allows: a broker
+    /// refuses a record by its timestamp, and counts its retention from it.
+    pub fn safe_time(&self, time_ms: i64, now_ms: i64) -> i64 {
+        let age_ms = now_ms.saturating_sub(time_ms);
+        let fits = |limit: Option<i64>, ms: i64| limit.is_none_or(|limit| ms <= limit / 2);
+        let is_safe = if self.are_known {
+            fits(self.life_ms, age_ms)
+                && fits(self.max_age_ms, age_ms)
+                && fits(self.max_lead_ms, -age_ms)
+        } else {
+            age_ms.abs() <= UNKNOWN_TOLERANCE_MS
+        };
+        if is_safe { time_ms } else { now_ms }
     }
 
     /// `bytes` is the record's size. As in Java's client, it counts before compression.

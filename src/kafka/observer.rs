@@ -101,18 +101,17 @@ impl Observer {
         })
     }
 
+    /// The same observer, but that it also sees open and aborted transactions.
+    pub(super) fn reading_uncommitted(&self) -> Result<Self, Fault> {
+        Ok(Observer { consumer: consumer(&self.kafka, "read_uncommitted")?, ..self.clone() })
+    }
+
     /// Every topic that this login may see.
     pub async fn topics(&self) -> Result<Layouts, Fault> {
         let metadata =
             self.ask("reach Kafka", |it| it.fetch_metadata(None, ANSWER_DEADLINE)).await?;
         let topics = metadata.topics().iter().filter(|topic| topic.error().is_none());
         Ok(topics.map(|topic| (topic.name().to_owned(), partitions_of(topic))).collect())
-    }
-
-    pub async fn brokers(&self) -> Result<usize, Fault> {
-        let metadata =
-            self.ask("reach Kafka", |it| it.fetch_metadata(None, ANSWER_DEADLINE)).await?;
-        Ok(metadata.brokers().len())
     }
 
     /// For a topic that [`Self::topics`] leaves out: fails if it is hidden rather than absent.
@@ -154,9 +153,7 @@ impl Observer {
     /// The same, once they hold all that has been written by now, so that what is absent from
     /// them is not merely behind an open transaction.
     pub async fn settled_extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
-        let uncommitted =
-            Observer { consumer: consumer(&self.kafka, "read_uncommitted")?, ..self.clone() };
-        let written = uncommitted.offsets(topics, Offset::End).await?;
+        let written = self.reading_uncommitted()?.offsets(topics, Offset::End).await?;
         let deadline = Instant::now() + OPEN_TRANSACTION_DEADLINE;
         loop {
             let extents = self.extents(topics).await?;
@@ -169,7 +166,7 @@ impl Observer {
             if Instant::now() > deadline {
                 return Err(Fault::wait(format!("a transaction on topic {topic} stays open"))
                     .why("What follows it cannot be read yet.")
-                    .fix("try again in a minute; if it lasts, run `kafka-transactions.sh find-hanging`"));
+                    .fix("try again in a minute, with the relay running: it ends a hanging transaction of its own"));
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

@@ -2,21 +2,26 @@
 
 use std::time::Duration;
 
+use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
 
 use super::blocking::blocking;
 use super::client::{self, Shared};
-use super::courier::Courier;
-use super::inbox::Inbox;
+use super::courier::{self, Courier, LastRecord};
+use super::end_offsets::TopicPartition;
+use super::inbox::{Inbox, UNREPORTED};
 use super::next_transaction::NextTransaction;
-use super::settings::producer_config;
-use super::{Outgoing, Report};
+use super::settings::{TRANSACTION_TIMEOUT, producer_config};
+use super::{Outgoing, Report, checkpoint_topic};
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault};
 
 /// Past this the outcome counts as unknown, and the checkpoint is asked what happened.
 pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
+
+/// librdkafka does not tell when it has added partitions, so the caller checks for the markers.
+const ADD_PARTITIONS_TIME: Duration = Duration::from_millis(500);
 
 pub(super) type Client = Shared<ThreadedProducer<Inbox>>;
 
@@ -39,8 +44,23 @@ pub struct Producer {
 impl Producer {
     /// Fences nobody yet.
     pub fn new(kafka: &Kafka, delivery: Delivery) -> Result<Self, Fault> {
-        let config = producer_config(kafka, delivery)?;
-        let client: Client = client::create(kafka, &config, Inbox::new)?;
+        Producer::with_config(kafka, &producer_config(kafka, delivery)?, delivery)
+    }
+
+    /// A transactional one that sends nothing unless it is flushed, as [`Self::abort_on`] needs.
+    pub(super) fn for_repair(kafka: &Kafka) -> Result<Self, Fault> {
+        let mut config = producer_config(kafka, Delivery::ExactlyOnce)?;
+        config.set("linger.ms", (TRANSACTION_TIMEOUT / 2).as_millis().to_string());
+        config.set("batch.num.messages", "10000");
+        Producer::with_config(kafka, &config, Delivery::ExactlyOnce)
+    }
+
+    fn with_config(
+        kafka: &Kafka,
+        config: &ClientConfig,
+        delivery: Delivery,
+    ) -> Result<Self, Fault> {
+        let client: Client = client::create(kafka, config, |it| Inbox::new(it, delivery))?;
         Ok(Producer {
             courier: Courier::start(client.clone()),
             client,
@@ -76,11 +96,7 @@ impl Producer {
         self.inbox().check_records()?;
         match self.transaction {
             Transaction::Unused | Transaction::Open => {}
-            Transaction::NotBegun => {
-                let begun = self.client.begin_transaction();
-                begun.map_err(|e| self.inbox().fault("cannot begin a Kafka transaction", &e))?;
-                self.transaction = Transaction::Open;
-            }
+            Transaction::NotBegun => self.begin()?,
             Transaction::Committing => {
                 self.next_transaction.keep(outgoing, ticket);
                 return Ok(());
@@ -108,6 +124,22 @@ impl Producer {
         })
     }
 
+    pub(super) fn send_unreported(&mut self, outgoing: &Outgoing<'_>) -> Result<(), Fault> {
+        self.send(outgoing, UNREPORTED)
+    }
+
+    /// Not for the runtime's thread.
+    pub(super) fn block_until_confirmed(&self) -> Result<(), Fault> {
+        courier::confirm_all(&self.client)
+    }
+
+    fn begin(&mut self) -> Result<(), Fault> {
+        let begun = self.client.begin_transaction();
+        begun.map_err(|error| self.inbox().fault("cannot begin a Kafka transaction", &error))?;
+        self.transaction = Transaction::Open;
+        Ok(())
+    }
+
     /// Records linger so that batches fill. Call this when no more are coming for now.
     pub fn hurry(&mut self) {
         if self.transaction != Transaction::Committing {
@@ -115,15 +147,62 @@ impl Producer {
         }
     }
 
-    /// Has the open transaction committed as soon as all its records are confirmed, and says
-    /// whether there is one. Records sent from now on belong to the next.
-    pub fn start_commit(&mut self) -> bool {
-        let is_open = self.transaction == Transaction::Open;
-        if is_open {
-            self.transaction = Transaction::Committing;
-            self.courier.commit();
+    /// Queues a checkpoint, and says whether a commit follows. It does if this producer has
+    /// transactions, once all their records are confirmed. Records sent from now on belong to the next.
+    pub fn send_checkpoint(
+        &mut self,
+        topic: &str,
+        key: &str,
+        json: Vec<u8>,
+        ticket: usize,
+    ) -> Result<bool, Fault> {
+        match self.transaction {
+            Transaction::Unused => {
+                let record = checkpoint_topic::record(topic, key, Some(&json));
+                return self.send(&record, ticket).map(|()| false);
+            }
+            Transaction::NotBegun => self.begin()?,
+            // Adds the partition to the transaction meanwhile, which saves a round trip.
+            Transaction::Open => self.send_unreported(&checkpoint_topic::barrier(topic))?,
+            Transaction::Committing => unreachable!("a checkpoint was sent during a commit"),
         }
-        is_open
+        self.transaction = Transaction::Committing;
+        self.courier.commit(LastRecord {
+            topic: topic.into(),
+            key: key.into(),
+            value: json,
+            ticket,
+        });
+        Ok(true)
+    }
+
+    pub(super) async fn commit_and_wait(
+        &mut self,
+        topic: &str,
+        key: &str,
+        json: Vec<u8>,
+    ) -> Result<(), Fault> {
+        self.send_checkpoint(topic, key, json, UNREPORTED)?;
+        while !self.finish_commit()? {
+            self.reports_arrived().await;
+        }
+        Ok(())
+    }
+
+    /// Has the coordinator write an abort marker to each partition, and no record: one that is
+    /// queued adds its partition to the transaction, and the abort purges it.
+    pub(super) async fn abort_on(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Fault> {
+        for (topic, partition) in &partitions {
+            let partition = Some(*partition);
+            self.send_unreported(&Outgoing { topic, partition, ..Outgoing::default() })?;
+        }
+        tokio::time::sleep(ADD_PARTITIONS_TIME).await;
+        let client = self.client.clone();
+        self.transaction = Transaction::NotBegun;
+        let aborted = blocking(move || client.abort_transaction(TRANSACTION_CALL_DEADLINE));
+        aborted.await.map_err(|error| self.inbox().fault("cannot end a transaction", &error))?;
+        self.inbox().forget_failures();
+        Ok(())
     }
 
     /// Says whether the commit has succeeded since the last call. After an error it may have or not.

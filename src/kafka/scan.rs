@@ -16,7 +16,7 @@ use crate::model::Fault;
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
-/// A committed record.
+/// A record that was read.
 pub struct Seen<'a>(BorrowedMessage<'a>);
 
 impl Seen<'_> {
@@ -43,6 +43,12 @@ impl Seen<'_> {
     /// The first of this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.0.headers()?.iter().find(|header| header.key == name)?.value
+    }
+
+    /// For a record of the relay's own, whose headers are all text.
+    pub(super) fn text_headers(&self) -> Vec<(&str, Option<&str>)> {
+        let headers = self.0.headers().into_iter().flat_map(Headers::iter);
+        headers.map(|it| (it.key, it.value.and_then(|bytes| str::from_utf8(bytes).ok()))).collect()
     }
 }
 

@@ -1,6 +1,5 @@
 //! The requests of commands that would change the cluster. All but a deletion are only tried.
 
-use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::Producer as _;
 
@@ -17,19 +16,9 @@ const REFUSED_TRANSACTION_TIMEOUT_MS: i32 = i32::MAX - 100;
 
 impl Observer {
     /// Has the cluster judge the plan without creating anything, and gives its reason against it.
-    pub async fn objection_to(
-        &self,
-        plan: &TopicPlan,
-        brokers: usize,
-    ) -> Result<Option<String>, Fault> {
-        let (replicas, config) = plan.sized_for(brokers);
-        let mut topic =
-            NewTopic::new(&plan.name, plan.partitions, TopicReplication::Fixed(replicas));
-        topic.config = config.iter().map(|(key, value)| (&**key, &**value)).collect();
-        let outcomes = self.admin.create_topics([&topic], &options().validate_only(true)).await;
-        let outcomes = outcomes
+    pub async fn objection_to(&self, plan: &TopicPlan) -> Result<Option<String>, Fault> {
+        let (_, refusal) = (plan.submit(&self.admin, options().validate_only(true)).await)
             .map_err(|error| self.fault(&format!("try out topic {}", plan.name), &error))?;
-        let refusal = outcomes.into_iter().find_map(Result::err).map(|(_, error)| error);
         Ok(refusal
             .filter(|error| *error != RDKafkaErrorCode::TopicAlreadyExists)
             .map(|error| error.to_string()))
@@ -40,7 +29,8 @@ impl Observer {
     pub async fn may_use_transactional_id(&self) -> Result<bool, Fault> {
         let mut config = producer_config(&self.kafka, Delivery::ExactlyOnce)?;
         config.set("transaction.timeout.ms", REFUSED_TRANSACTION_TIMEOUT_MS.to_string());
-        let producer: Client = client::create(&self.kafka, &config, Inbox::new)?;
+        let inbox = |complaints| Inbox::new(complaints, Delivery::ExactlyOnce);
+        let producer: Client = client::create(&self.kafka, &config, inbox)?;
         blocking(move || {
             let Err(error) = producer.init_transactions(TRANSACTION_CALL_DEADLINE) else {
                 return Ok(true);

@@ -61,7 +61,7 @@ impl<'a> Scene<'a> {
     }
 
     pub async fn find_gap(&mut self) -> Result<Option<Gap>, Fault> {
-        let stored = self.reader.peek().await?.checkpoint;
+        let stored = self.reader.peek().await?.checkpoint();
         self.judge(&self.or_fresh(stored)).await
     }
 
@@ -91,11 +91,11 @@ impl<'a> Scene<'a> {
     /// Stores a checkpoint past the gap, provided that it is still the one that was `shown`.
     pub async fn accept(mut self, shown: &Gap) -> Result<(), Fault> {
         let config = self.config;
-        let peeked = self.reader.peek().await?.checkpoint;
+        let peeked = self.reader.peek().await?.checkpoint();
         if peeked.is_some_and(|checkpoint| checkpoint.delivery == Delivery::ExactlyOnce) {
             Producer::new(&config.kafka, Delivery::ExactlyOnce)?.fence().await?;
         }
-        let stored = self.reader.read_all().await?.checkpoint;
+        let stored = self.reader.read_all().await?.checkpoint();
         let stored = self.or_fresh(stored);
         if self.judge(&stored).await?.is_none_or(|gap| gap.way_on != shown.way_on) {
             return Err(
@@ -105,7 +105,7 @@ impl<'a> Scene<'a> {
         // A slot made before its publication would leave a new gap.
         let provision = Provision { config, database: &self.database };
         provision.tables(false).await?;
-        provision.ensure_tables(false).await?;
+        provision.ensure_tables(false, &stored.exclusions.clone().into()).await?;
         provision.ensure_publication(false).await?;
         provision.coverage().await?;
 

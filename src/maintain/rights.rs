@@ -46,6 +46,8 @@ pub fn acls(config: &Config) -> Vec<Acl> {
         is_prefix: false,
         operations: [writing.as_slice(), &["Read"]].concat(),
     };
+    // Restoring the records of a transaction whose marker a broker has lost reads them.
+    writing.extend((config.delivery == Delivery::ExactlyOnce).then_some("Read"));
     writing.extend(kafka.topics.create.then_some("Create"));
     let topic = |name: &str, is_prefix| Acl {
         resource: "topic",

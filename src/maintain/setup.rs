@@ -146,7 +146,7 @@ impl Setup {
     /// Fails if the publication has a flaw that only its owner should mend.
     pub async fn verify(&self) -> Result<(), Fault> {
         let provision = Provision { config: &self.config, database: &self.database };
-        provision.ensure_tables(true).await?;
+        provision.ensure_tables(true, &Default::default()).await?;
         provision.coverage().await.map(drop)
     }
 }
@@ -155,6 +155,6 @@ async fn has_begun(cluster: &Cluster, config: &Config) -> Result<bool, Fault> {
     if cluster.partitions(&config.kafka.checkpoint_topic).await?.is_none() {
         return Ok(false);
     }
-    let stored = checkpoint_topic::Reader::new(&config.kafka)?.peek().await?.checkpoint;
+    let stored = checkpoint_topic::Reader::new(&config.kafka)?.peek().await?.checkpoint();
     Ok(stored.is_some_and(|checkpoint| checkpoint.has_begun()))
 }

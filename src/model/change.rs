@@ -72,6 +72,13 @@ impl<'a> Change<'a> {
         2 * usize::from(self.before.is_some()) + usize::from(self.after.is_some())
     }
 
+    /// With the cells at these places alone.
+    pub fn select(&self, places: &[usize]) -> Change<'a> {
+        let select = |row: &Vec<Cell<'a>>| places.iter().map(|at| row[*at]).collect();
+        let (before, after) = (self.before.as_ref().map(select), self.after.as_ref().map(select));
+        Change { is_insert: self.is_insert, before, after }
+    }
+
     pub fn has_width(&self, columns: usize) -> bool {
         self.before.iter().chain(&self.after).all(|row| row.len() == columns)
     }

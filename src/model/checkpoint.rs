@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Lsn, PendingSnapshot, Position, TableState, Unpublished};
+use super::{
+    Exclusions, Fault, Lsn, MemberMarks, PendingSnapshot, Position, TableState, Unpublished,
+};
 
 /// Version 2 has the same members. It is written when messages or tables take up positions, which
 /// a release that reads only version 1 would count wrongly.
@@ -55,6 +57,9 @@ pub struct Checkpoint {
     pub pending_tables: Vec<String>,
     /// For each outbox, a mark that changes when its table leaves the publication and returns.
     pub coverage: BTreeMap<String, String>,
+    /// For each outbox, the marks of the tables that hold its rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<String, MemberMarks>,
     /// Why PostgreSQL cannot decode the WAL that follows.
     pub unreadable: Option<String>,
     /// Where the server's WAL was seen to end, short of the position.
@@ -69,6 +74,8 @@ pub struct Checkpoint {
     /// The tables whose changes are published.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: BTreeMap<String, TableState>,
+    #[serde(default, skip_serializing_if = "Exclusions::is_empty")]
+    pub exclusions: Exclusions,
 }
 
 #[derive(Serialize)]
@@ -79,12 +86,9 @@ struct Versioned<'a> {
 }
 
 impl Checkpoint {
-    /// The one that counts among those that different leaders wrote.
-    pub fn newest(candidates: impl IntoIterator<Item = Checkpoint>) -> Option<Checkpoint> {
-        candidates.into_iter().max_by_key(|checkpoint| {
-            let done_with_outboxes = checkpoint.pending_tables.is_empty();
-            (checkpoint.term, checkpoint.position, done_with_outboxes, checkpoint.letter_writes)
-        })
+    /// Among those that different leaders wrote, the one with the highest counts.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.term, self.position, self.pending_tables.is_empty(), self.letter_writes)
     }
 
     /// False for one that was stored ahead of the slot's creation.
@@ -169,7 +173,9 @@ mod tests {
             position: Position::at(Lsn(lsn)),
             ..Checkpoint::from_json(VERSION_1.as_bytes()).unwrap()
         };
-        let newest = Checkpoint::newest([written(8, 50), written(8, 20), written(7, 10)]);
+        let newest = [written(8, 50), written(8, 20), written(7, 10)]
+            .into_iter()
+            .max_by_key(Checkpoint::rank);
         assert_eq!(newest, Some(written(8, 50)));
     }
 }

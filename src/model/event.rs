@@ -22,6 +22,8 @@ pub struct Event<'a> {
     /// The configured headers, without `id` and the relay's own.
     pub headers: Vec<Header<'a>>,
     pub timestamp_ms: i64,
+    /// Whether the application chose the timestamp. The relay may replace one of its own choice.
+    pub has_own_timestamp: bool,
     /// `None` lets the key choose.
     pub partition: Option<i32>,
     /// The whole of the logical message that it came in, which is what a dead letter keeps.

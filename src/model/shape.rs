@@ -18,4 +18,14 @@ impl Shape {
     pub fn key_names(&self) -> impl Iterator<Item = &String> {
         self.key.iter().map(|at| &self.columns[*at].name)
     }
+
+    /// Takes these columns out, unless they are in the key. Also gives the earlier place of each
+    /// column that is left.
+    pub fn without(self, names: &[String]) -> (Shape, Vec<usize>) {
+        let stays = |at: &usize| self.key.contains(at) || !names.contains(&self.columns[*at].name);
+        let places = Vec::from_iter((0..self.columns.len()).filter(stays));
+        let columns = places.iter().map(|at| self.columns[*at].clone()).collect();
+        let key = self.key.iter().map(|at| places.partition_point(|it| it < at)).collect();
+        (Shape { columns, key, ..self }, places)
+    }
 }

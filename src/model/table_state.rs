@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+use super::MemberMarks;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableState {
     /// Changes when the table leaves the publication and returns.
     pub mark: String,
@@ -13,6 +15,62 @@ pub struct TableState {
     pub snapshot: Option<SnapshotProgress>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub second_pass: Option<SecondPass>,
+    /// The partition or the child that `snapshot` reads. `None` is the whole table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot_of: Option<u32>,
+    /// Those that are to be read after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queued_members: Vec<u32>,
+    /// `None` if an earlier release stored this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<MemberMarks>,
+    /// Columns that are left out for an exclusion of another name. Commands go by this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
+    /// Whether `existing_rows = "skip"` has left its rows unpublished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_skipped_rows: bool,
+}
+
+impl TableState {
+    /// Has the whole table read from its first row.
+    pub fn restart_snapshot(&mut self, fresh: SnapshotProgress) {
+        (self.snapshot, self.second_pass, self.snapshot_of) = (Some(fresh), None, None);
+        self.queued_members.clear();
+        self.has_skipped_rows = false;
+    }
+
+    pub fn queue_snapshot_of(&mut self, member: u32) {
+        if !self.queued_members.contains(&member) {
+            self.queued_members.push(member);
+        }
+        if self.snapshot.is_none() {
+            self.start_next_snapshot();
+        }
+    }
+
+    /// Gives up the snapshots of members that are gone.
+    pub fn retain_members(&mut self, exists: impl Fn(u32) -> bool) {
+        self.queued_members.retain(|member| exists(*member));
+        if self.snapshot_of.is_some_and(|member| !exists(member)) {
+            self.start_next_snapshot();
+        }
+    }
+
+    /// Call when the snapshot has published its last row.
+    pub fn finish_pass(&mut self, rows: u64) {
+        if self.second_pass != Some(SecondPass::Due) {
+            return self.start_next_snapshot();
+        }
+        self.snapshot = Some(SnapshotProgress { estimated_rows: rows, ..Default::default() });
+        self.second_pass = Some(SecondPass::Running);
+    }
+
+    fn start_next_snapshot(&mut self) {
+        self.snapshot_of = (!self.queued_members.is_empty()).then(|| self.queued_members.remove(0));
+        self.snapshot = self.snapshot_of.map(|_| SnapshotProgress::default());
+        self.second_pass = None;
+    }
 }
 
 /// A row can move from a key that a snapshot has yet to read to one that it has passed, without its

@@ -1,8 +1,15 @@
-//! Which outbox rows the relay may have passed by. Audits and retention go by this.
+//! Which rows the relay may have passed by. Audits and retention go by this.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+
+use super::Fault;
+
+/// Bounds the checkpoint. The log has every gap.
+const MOST_GAPS: usize = 100;
+/// Nothing tells the relay that an outbox was repaired, so a closed gap is reported for this long.
+const REPORTED_MS: i64 = 7 * 24 * 3_600_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unpublished {
@@ -13,9 +20,41 @@ pub struct Unpublished {
     /// The tables that it has met and that are no outboxes now. The slot passes their rows.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub left_out: BTreeSet<String>,
+    /// Each table's last closed gap, and the open ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
 }
 
-/// The moment at which the relay took up a table without reading its rows.
+/// Rows of an outbox or a table that may be missing from Kafka.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub table: String,
+    pub reason: String,
+    pub fix: String,
+    /// `None` while rows are still being left out.
+    pub closed: Option<Cutoff>,
+}
+
+impl Gap {
+    pub fn open(table: &impl ToString, reason: String, fix: &str) -> Gap {
+        Gap { table: table.to_string(), reason, fix: fix.into(), closed: None }
+    }
+
+    pub fn closed(table: &impl ToString, reason: String, at: Cutoff) -> Gap {
+        let fix = "`postrider audit` finds them, and --repair sends them";
+        Gap { closed: Some(at), ..Gap::open(table, reason, fix) }
+    }
+
+    pub fn as_fault(&self) -> Fault {
+        let effect = match self.closed {
+            Some(_) => "may be missing from Kafka",
+            None => "are not being published",
+        };
+        Fault::failed(format!("rows of {} {effect}: {}", self.table, self.reason)).fix(&self.fix)
+    }
+}
+
+/// The moment at which the relay took up a table without reading its rows, or a gap closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cutoff {
     /// The first transaction after it. `None` once the relay has moved to another server.
@@ -36,8 +75,44 @@ impl Unpublished {
         self.gap_closed_ms = self.gap_closed_ms.max(Some(now_ms));
     }
 
+    /// Replaces the table's last closed gap.
+    pub fn note_gap(&mut self, gap: Gap) {
+        self.forget_closed_gap(&gap.table);
+        self.gaps.insert(0, gap);
+        self.gaps.truncate(MOST_GAPS);
+    }
+
+    /// The same for an outbox, whose retention then keeps the rows from before it.
+    pub fn note_outbox_gap(&mut self, gap: Gap) {
+        gap.closed.iter().for_each(|closed| self.close_gap(closed.time_ms));
+        self.note_gap(gap);
+    }
+
+    pub fn forget_closed_gap(&mut self, table: &str) {
+        self.gaps.retain(|gap| gap.closed.is_none() || gap.table != table);
+    }
+
+    pub fn closed_gap(&self, table: &str) -> Option<Cutoff> {
+        self.gaps.iter().filter(|gap| gap.table == table).find_map(|gap| gap.closed)
+    }
+
+    /// Replaces the open gaps, and gives those that are new.
+    pub fn set_open_gaps<'a>(&mut self, open: &'a [Gap]) -> Vec<&'a Gap> {
+        let open = &open[..open.len().min(MOST_GAPS / 2)];
+        let new = Vec::from_iter(open.iter().filter(|gap| !self.gaps.contains(gap)));
+        self.gaps.retain(|gap| gap.closed.is_some() || open.contains(gap));
+        self.gaps.extend(new.iter().copied().cloned());
+        new
+    }
+
+    pub fn reported_gaps(&self, now_ms: i64) -> impl Iterator<Item = &Gap> {
+        let is_recent = move |closed: Cutoff| now_ms - closed.time_ms < REPORTED_MS;
+        self.gaps.iter().filter(move |gap| gap.closed.is_none_or(is_recent))
+    }
+
     /// Another server numbers its transactions afresh.
     pub fn forget_xids(&mut self) {
-        self.skipped.values_mut().flatten().for_each(|cutoff| cutoff.xid = None);
+        let of_gaps = self.gaps.iter_mut().filter_map(|gap| gap.closed.as_mut());
+        self.skipped.values_mut().flatten().chain(of_gaps).for_each(|cutoff| cutoff.xid = None);
     }
 }

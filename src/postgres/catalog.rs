@@ -4,6 +4,16 @@ use super::Database;
 use crate::model::{Fault, Relation, RelationColumn, TableName};
 
 const OLDEST_VERSION: i32 = 14;
+const NEWEST_VERSION: i32 = 18;
+
+/// A later release may leave rows out of a publication in a way that the relay does not look for.
+pub fn untested(version: i32) -> Option<Fault> {
+    (version > NEWEST_VERSION).then(|| {
+        Fault::failed(format!("PostgreSQL {version} is newer than this release was tested with"))
+            .why("A new feature of publications could leave rows out unnoticed.")
+            .fix("upgrade the relay, and run `postrider audit` regularly until then")
+    })
+}
 
 /// Checks that the server can feed a relay at all, and returns its major version.
 pub async fn check_server(database: &Database) -> Result<i32, Fault> {

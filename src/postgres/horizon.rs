@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Database;
-use crate::model::{Fault, Lsn};
+use crate::model::{Cutoff, Fault, Lsn};
 
 /// Beyond this many transactions, a row's 32-bit `xmin` no longer tells which came first.
 pub const COMPARABLE_XIDS: u64 = 2_000_000_000;
@@ -40,6 +40,10 @@ impl Horizon {
             flush_delay: Duration::from_millis(number(3)),
             time_ms: row.get(4),
         })
+    }
+
+    pub fn cutoff(self) -> Cutoff {
+        Cutoff { xid: Some(self.next_xid), time_ms: self.time_ms }
     }
 }
 

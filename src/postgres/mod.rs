@@ -6,6 +6,7 @@ pub(crate) mod columns;
 pub(crate) mod connect;
 mod database;
 pub(crate) mod horizon;
+pub(crate) mod members;
 pub mod pgoutput;
 pub(crate) mod presence;
 pub(crate) mod publication;

@@ -40,7 +40,9 @@ pub enum Message<'a> {
         prefix: &'a [u8],
         content: &'a [u8],
     },
-    /// A type's name or a transaction's origin.
+    /// The transaction has a replication origin, and so a commit time that its writer chose.
+    Origin,
+    /// A type's name.
     Remark,
 }
 
@@ -125,7 +127,8 @@ fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
             let prefix = reader.until_zero()?;
             Ok(Message::Logical { is_transactional, prefix, content: reader.counted()? })
         }
-        b'Y' | b'O' => Ok(Message::Remark),
+        b'O' => Ok(Message::Origin),
+        b'Y' => Ok(Message::Remark),
         _ => Err(Malformed("a message of an unknown kind")),
     }
 }

@@ -38,6 +38,7 @@ pub async fn exists(database: &Database, name: &str) -> Result<bool, Fault> {
 pub struct Coverage {
     publication: String,
     table: TableName,
+    pub table_oid: u32,
     /// Made of catalog identities that do not come back once the table has left the publication.
     mark: String,
     inserts: bool,
@@ -76,7 +77,8 @@ const COVERAGE: &str = "
            ARRAY(SELECT attname::text FROM pg_attribute
                  WHERE attrelid = target.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
            (SELECT min(name) FROM members WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p'),
-           (SELECT min(name) FROM members WHERE NOT relispartition AND listing IS NULL)
+           (SELECT min(name) FROM members WHERE NOT relispartition AND listing IS NULL),
+           target.oid
     FROM target JOIN members own USING (oid), pg_publication p WHERE p.pubname = $1::text";
 
 /// `None` when the table or the publication does not exist.
@@ -91,6 +93,7 @@ pub async fn coverage(
     Ok(rows.first().map(|row| Coverage {
         publication: publication.to_owned(),
         table: table.clone(),
+        table_oid: row.get(9),
         mark: row.get(0),
         inserts: row.get(1),
         listed: row.get(2),

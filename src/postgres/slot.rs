@@ -50,6 +50,13 @@ pub async fn is_locked_by(database: &Database, process_id: i32) -> Result<bool, 
     Ok(database.query_one("check the slot's lock", statement, &[&process_id]).await?.get(0))
 }
 
+/// By the server's statistics, which a crash resets.
+pub async fn has_been_read(database: &Database, name: &str) -> Result<bool, Fault> {
+    let statement = "SELECT EXISTS (SELECT FROM pg_stat_replication_slots
+                     WHERE slot_name = $1::text AND total_txns > 0)";
+    Ok(database.query_one("look up the slot", statement, &[&name]).await?.get(0))
+}
+
 /// The logical slots of this database.
 pub async fn names(database: &Database) -> Result<Vec<String>, Fault> {
     let statement = "SELECT slot_name::text FROM pg_replication_slots

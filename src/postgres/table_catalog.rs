@@ -1,7 +1,7 @@
 //! What the catalog says of the tables whose changes could be published. Nothing here locks a
 //! table, so a long ALTER TABLE holds nothing up.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Database;
 use crate::model::{Fault, Identity, Keying, TableName};
@@ -11,30 +11,73 @@ pub struct Entry {
     pub name: TableName,
     pub schema_oid: u32,
     pub is_partitioned: bool,
+    pub is_partition: bool,
     pub writes_wal: bool,
-    /// The table that it is a partition of.
-    pub parent: Option<u32>,
+    /// Or partitions. It stays true for a while after the last is gone.
+    pub has_had_children: bool,
+    /// Whether our role owns it, and so may put it into a publication.
+    pub is_ours: bool,
+    /// The table that it is a partition of, or those that it inherits from.
+    pub parents: Vec<u32>,
 }
 
-/// Every table that is not PostgreSQL's own or temporary.
-pub async fn entries(database: &Database) -> Result<Vec<Entry>, Fault> {
-    let statement = "
-        SELECT c.oid, n.nspname::text, c.relname::text, n.oid, c.relkind = 'p',
-               c.relkind <> 'f' AND c.relpersistence = 'p', i.inhparent
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        LEFT JOIN pg_inherits i ON i.inhrelid = c.oid AND c.relispartition
-        WHERE (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.relispartition)
-          AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')";
-    let rows = database.query("list the tables", statement, &[]).await?;
+/// Every table that is not PostgreSQL's own or temporary, or only `one` with its ancestors.
+pub async fn entries(database: &Database, one: Option<u32>) -> Result<Vec<Entry>, Fault> {
+    let scope = match one {
+        Some(oid) => format!(
+            "c.oid = ANY(ARRAY(WITH RECURSIVE line (oid) AS (
+                 SELECT {oid}::oid UNION SELECT inhparent FROM pg_inherits JOIN line ON inhrelid = oid)
+             SELECT oid FROM line))"
+        ),
+        None => "true".into(),
+    };
+    let statement = format!(
+        "SELECT c.oid, n.nspname::text, c.relname::text, n.oid, c.relkind = 'p', c.relispartition,
+                c.relkind <> 'f' AND c.relpersistence = 'p', c.relhassubclass OR c.relkind = 'p',
+                pg_has_role(c.relowner, 'USAGE'),
+                ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno)
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         WHERE (c.relkind IN ('r', 'p') OR c.relkind = 'f' AND c.oid IN (SELECT inhrelid FROM pg_inherits))
+           AND c.relpersistence <> 't' AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+           AND {scope}"
+    );
+    let rows = database.query("list the tables", &statement, &[]).await?;
     let entry = |row: &tokio_postgres::Row| Entry {
         oid: row.get(0),
         name: TableName { schema: row.get(1), name: row.get(2) },
         schema_oid: row.get(3),
         is_partitioned: row.get(4),
-        writes_wal: row.get(5),
-        parent: row.get(6),
+        is_partition: row.get(5),
+        writes_wal: row.get(6),
+        has_had_children: row.get(7),
+        is_ours: row.get(8),
+        parents: row.get(9),
     };
     Ok(rows.iter().map(entry).collect())
+}
+
+#[derive(Default)]
+pub struct Columns {
+    /// By `attnum`.
+    pub names: BTreeMap<i16, String>,
+    /// Whether every column was altered after the table's creation, as DETACH and NO INHERIT do.
+    pub may_have_been_child: bool,
+}
+
+/// Leaves out a table that no longer exists.
+pub async fn columns(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Columns>, Fault> {
+    let statement = "
+        SELECT attrelid, array_agg(a.attnum ORDER BY a.attnum), array_agg(a.attname::text ORDER BY a.attnum),
+               bool_and(a.attinhcount = 0 AND NOT a.xmin = first.xmin)
+        FROM pg_attribute a JOIN pg_attribute first USING (attrelid)
+        WHERE attrelid = ANY($1) AND first.attnum = -1 AND a.attnum > 0 AND NOT a.attisdropped
+        GROUP BY attrelid";
+    let rows = database.query("look up the tables' columns", statement, &[&oids]).await?;
+    let columns = |row: &tokio_postgres::Row| {
+        let (numbers, names): (Vec<i16>, Vec<String>) = (row.get(1), row.get(2));
+        Columns { names: numbers.into_iter().zip(names).collect(), may_have_been_child: row.get(3) }
+    };
+    Ok(rows.iter().map(|row| (row.get(0), columns(row))).collect())
 }
 
 pub struct Facts {
@@ -108,6 +151,7 @@ pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Fac
     Ok(rows.iter().map(|row| (row.get(0), facts(row))).collect())
 }
 
+#[derive(Default)]
 pub struct Publication {
     /// Changes when the publication is replaced or its options are.
     pub mark: String,
@@ -117,6 +161,8 @@ pub struct Publication {
     pub sends_by_root: bool,
     /// By table.
     pub listings: HashMap<u32, Listing>,
+    /// The tables of its `EXCEPT` clause, from PostgreSQL 19.
+    pub exceptions: HashSet<u32>,
     /// Each schema that it has whole, with the listing's own identifier.
     pub schemas: HashMap<u32, u32>,
 }
@@ -147,9 +193,11 @@ pub async fn publication(
     let statement = "
         SELECT prrelid, oid, to_jsonb(r) ->> 'prqual' IS NOT NULL,
                (SELECT array_agg(attname::text) FROM pg_attribute
-                WHERE attrelid = prrelid AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum))
+                WHERE attrelid = prrelid AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum)),
+               to_jsonb(r) @> '{\"prexcept\": true}'
         FROM pg_publication_rel r WHERE prpubid = $1";
-    let listings = database.query(doing, statement, &[&oid]).await?;
+    let rows = database.query(doing, statement, &[&oid]).await?;
+    let (exceptions, listings): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.get(4));
     let listing = |row: &tokio_postgres::Row| {
         (row.get(0), Listing { oid: row.get(1), is_filtered: row.get(2), columns: row.get(3) })
     };
@@ -161,7 +209,8 @@ pub async fn publication(
         is_for_all_tables: row.get(2),
         sends_by_root: row.get(3),
         operations: row.get(4),
-        listings: listings.iter().map(listing).collect(),
+        listings: listings.into_iter().map(listing).collect(),
+        exceptions: exceptions.iter().map(|row| row.get(0)).collect(),
         schemas: schemas.iter().map(|row| (row.get(0), row.get(1))).collect(),
     }))
 }

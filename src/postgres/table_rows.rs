@@ -5,19 +5,38 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::SimpleQueryRow;
 
 use super::Database;
-use crate::model::{Fault, Shape, TableName};
+use crate::model::{Fault, Member, Shape, TableName};
 
-/// A table without those that inherit from it, whose changes come under their own names.
+/// The rows that go to a table's topic, or those of one of its members.
 pub struct TableRows<'a> {
     pub database: &'a Database,
     pub oid: u32,
     pub table: &'a TableName,
     pub is_partitioned: bool,
+    /// The children whose changes come under this table's name.
+    pub children: &'a [u32],
+    pub only: Option<&'a Member>,
 }
 
 impl TableRows<'_> {
+    /// What follows FROM, up to and including a WHERE clause.
     fn source(&self) -> String {
-        format!("{}{} t", if self.is_partitioned { "" } else { "ONLY " }, self.table.quoted())
+        let among = |oids: &[u32]| {
+            let oids: Vec<_> = oids.iter().map(u32::to_string).collect();
+            format!("{} t WHERE t.tableoid IN ({})", self.table.quoted(), oids.join(", "))
+        };
+        match self.only {
+            // Through its parent, the other members would be searched too.
+            Some(member) if member.is_readable => {
+                format!("ONLY {} t WHERE true", member.name.quoted())
+            }
+            Some(member) => among(&[member.oid]),
+            None if self.is_partitioned => format!("{} t WHERE true", self.table.quoted()),
+            None if self.children.is_empty() => {
+                format!("ONLY {} t WHERE true", self.table.quoted())
+            }
+            None => among(&[&[self.oid], self.children].concat()),
+        }
     }
 
     /// Keeps the table as it is until the transaction ends, and says whether it has rows. `None`
@@ -34,10 +53,9 @@ impl TableRows<'_> {
                    AND to_regclass($2)::oid = $1
             FROM family JOIN pg_class USING (oid)";
         let name = self.table.quoted();
-        let row = self
-            .database
-            .query_one(&doing, statement, &[&self.oid, &name, &self.is_partitioned])
-            .await?;
+        let has_members = self.is_partitioned || !self.children.is_empty();
+        let row =
+            self.database.query_one(&doing, statement, &[&self.oid, &name, &has_members]).await?;
         Ok((row.get::<_, Option<bool>>(0) == Some(true)).then_some(has_rows))
     }
 
@@ -124,7 +142,7 @@ impl TableRows<'_> {
             })
             .unzip();
         let (columns, values) = (columns.join(", "), values.join(", "));
-        let narrowed = format!("{select} WHERE ({columns}) {operator} ({values})");
+        let narrowed = format!("{select} AND ({columns}) {operator} ({values})");
         let off_path: Vec<&str> =
             types.iter().filter_map(|row| row.get::<_, Option<&str>>(2)).collect();
         if off_path.is_empty() {

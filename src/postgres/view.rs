@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Database;
+use super::{Database, Params};
 use crate::model::{Fault, Lsn};
 
 /// How long the stream stands still for its last commits to become visible.
@@ -76,6 +76,18 @@ pub async fn writers(database: &Database, table: Option<u32>) -> Result<Vec<u32>
               AND ($1 IS NULL OR relation IN (SELECT oid FROM family)))";
     let rows = database.query("look for open transactions", statement, &[&table]).await?;
     Ok(rows.iter().map(|row| row.get::<_, i64>(0) as u32).collect())
+}
+
+/// Whether the transaction is still open, and has created or altered the table.
+pub async fn is_altering(database: &Database, xid: u32, table: u32) -> Result<bool, Fault> {
+    let statement = "
+        WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+        SELECT EXISTS (
+            SELECT FROM locks own JOIN locks other USING (virtualtransaction)
+            WHERE own.transactionid::text::int8 = $1 AND own.mode = 'ExclusiveLock' AND other.relation = $2
+              AND other.mode NOT IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock'))";
+    let params: &Params<'_> = &[&i64::from(xid), &table];
+    Ok(database.query_one("look for open transactions", statement, params).await?.get(0))
 }
 
 #[cfg(test)]

@@ -4,22 +4,28 @@
 //! the checkpoint, and only then judge. Done any other way, a slow process could fence the leader
 //! or go on from a stale checkpoint.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
+use super::coverage::Coverage;
 use super::provision::Provision;
 use super::recovery::{self, Situation};
-use super::skipped;
-use super::tables::{self, Chosen, Occasion};
+use super::tables::{self, Chosen, Occasion, Selection};
+use super::{predecessors, skipped};
 use crate::config::{Config, ExistingRows};
 use crate::dead_letters::{Claim, Store};
-use crate::kafka::checkpoint_topic::{self, Contents, Reader};
+use crate::kafka::checkpoint_topic::{self, Reader};
+use crate::kafka::hanging::{Recovered, Recovery};
 use crate::kafka::{Cluster, Producer};
-use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation};
+use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation, lock as lock_mutex};
 use crate::postgres::connect::Connector;
+use crate::postgres::view::{self, View};
 use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
 
 const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
+/// How long one try waits for the transactions that are writing to an outbox.
+const WRITERS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// All that a leader starts with.
 pub struct Leadership {
@@ -34,10 +40,12 @@ pub struct Leadership {
     pub checkpoint: Checkpoint,
     pub earlier_keys: Vec<String>,
     pub partition_counts: BTreeMap<String, usize>,
-    /// Each outbox's table, and its mark in the publication, as they are now.
+    /// The topics on which no earlier transaction of ours is open. `None` if there can be none.
+    pub checked_topics: Option<BTreeSet<String>>,
+    /// Each outbox's table, and its marks in the publication, as they are now.
     pub tables: Vec<Relation>,
-    pub coverage: BTreeMap<String, String>,
-    pub chosen: Vec<Chosen>,
+    pub coverage: Coverage,
+    pub selection: Selection,
     /// How the configuration would have the slot read, which the checkpoint may not say yet.
     pub wanted_reading: Reading,
     /// The chosen tables that have rows in a new slot's snapshot.
@@ -76,13 +84,15 @@ pub async fn bid(
     config: &Config,
     connector: &Connector,
     database: Database,
+    topics_to_check: &BTreeSet<String>,
 ) -> Result<Option<Leadership>, Fault> {
     let version = catalog::check_server(&database).await?;
+    catalog::untested(version).inspect(|fault| tracing::warn!("{fault}"));
     let producer = Producer::new(&config.kafka, config.delivery)?;
     let cluster = Cluster::beside(&producer, &config.kafka)?;
     checkpoint_topic::ensure(&cluster, &config.kafka).await?;
     let mut reader = Reader::new(&config.kafka)?;
-    let peeked = reader.peek().await?.checkpoint;
+    let peeked = reader.peek().await?.checkpoint();
 
     let Some(Locked { mut replication, situation }) = lock(config, connector, &database).await?
     else {
@@ -93,6 +103,18 @@ pub async fn bid(
     let mut peeked = peeked.unwrap_or_else(|| situation.fresh_checkpoint(0, new_lineage()));
     situation.check_stream(&peeked, found.as_ref())?;
     tables::check_default_outbox(config, &database, &peeked).await?;
+    if is_first_start {
+        let predecessors = predecessors::check(config, &database).await?;
+        predecessors.warnings.iter().for_each(|fault| tracing::warn!("{fault}"));
+        if predecessors.has_own_name && found.is_none() {
+            skipped::note_lost_checkpoint(config, &mut peeked);
+        } else if predecessors.has_own_name {
+            tracing::warn!(
+                "this relay has run before, and Kafka has no checkpoint of it. Events since the \
+                 slot's position may repeat, and `postrider audit` finds any that are missing"
+            );
+        }
+    }
 
     // The publication comes first: it covers only what is written after its creation.
     let provision = Provision { config, database: &database };
@@ -101,6 +123,7 @@ pub async fn bid(
         peeked.pending_tables = provision.tables_to_read().await?;
     }
     let is_adoption = is_first_start && found.is_some();
+    let is_takeover = is_adoption && slot::has_been_read(&database, &situation.slot).await?;
     if found.is_none() {
         peeked.source.reading = situation.reading.clone();
     } else if is_adoption {
@@ -109,9 +132,9 @@ pub async fn bid(
     }
     let reading = situation.reading_after(&peeked.source.reading);
     let is_in_use = |name| peeked.has_begun() && reading.publications.contains(name);
-    let chosen = provision
-        .ensure_tables(config.tables.as_ref().is_some_and(|it| is_in_use(&it.publication)))
-        .await?;
+    let is_in_use = config.tables.as_ref().is_some_and(|it| is_in_use(&it.publication));
+    let exclusions = Mutex::new(peeked.exclusions.clone());
+    let selection = provision.ensure_tables(is_in_use, &exclusions).await?;
     provision.ensure_publication(peeked.has_begun()).await?;
     let coverage = provision.coverage().await?;
     let has_letter_tables = provision.ensure_letter_tables(peeked.letter_writes > 0).await?;
@@ -135,18 +158,19 @@ pub async fn bid(
     if !slot::is_locked_by(&database, holder).await? {
         return Ok(None);
     }
-    fence(config, &producer, &peeked).await?;
-    // An answer about metadata has librdkafka fetch its producer id now, and not in half a second.
-    cluster.partitions(&config.kafka.checkpoint_topic).await?;
-    let Contents { checkpoint, keys, partition_counts } = reader.read_all().await?;
+    let slot = found.map(|slot| slot.confirmed).unwrap_or_default();
+    let recovery = Recovery { kafka: &config.kafka, slot, more_topics: topics_to_check };
+    let (producer, cluster, Recovered { contents, checked_topics }) =
+        recover(config, recovery, (producer, cluster), &mut reader, &peeked).await?;
     let found = slot::find(&database, &situation.slot).await?;
     // Since we still lead, any later leader fences after us and reads at least what we have read.
     let (Some(found), true) = (found, slot::is_locked_by(&database, holder).await?) else {
         return Ok(None);
     };
-    let stored = checkpoint.unwrap_or_else(|| peeked.clone());
+    let stored = contents.checkpoint().unwrap_or_else(|| peeked.clone());
     if stored.position < peeked.position
         || situation.reading_after(&stored.source.reading) != reading
+        || stored.exclusions != peeked.exclusions
     {
         return Err(Fault::wait("the checkpoint was replaced while it was being read"));
     }
@@ -158,14 +182,19 @@ pub async fn bid(
         false if is_adoption => Occasion::Adoption,
         false => Occasion::Beginning,
     };
+    let has_transactions = config.delivery == Delivery::ExactlyOnce && stored.has_begun();
     let mut checkpoint = situation.succeed(stored, &found)?;
+    checkpoint.exclusions = lock_mutex(&exclusions).clone();
 
-    skipped::mark(config, snapshot.as_ref().map_or(&database, Snapshot::database), &mut checkpoint)
-        .await?;
+    let as_of = snapshot.as_ref().map_or(&database, Snapshot::database);
+    skipped::mark(config, as_of, &mut checkpoint, &coverage, is_takeover).await?;
     let occasion = (reading == situation.reading).then_some(occasion);
     let first_tables =
-        tables::begin(config, &mut checkpoint, &chosen, occasion, snapshot.as_ref()).await?;
-    let snapshot = narrow_pending(config, connector, &database, &mut checkpoint, snapshot).await?;
+        tables::begin(config, &mut checkpoint, &selection.chosen, occasion, snapshot.as_ref())
+            .await?;
+    let snapshot =
+        narrow_pending(config, connector, &database, &outbox_tables, &mut checkpoint, snapshot)
+            .await?;
     let snapshot =
         snapshot.filter(|_| !checkpoint.pending_tables.is_empty() || !first_tables.is_empty());
     let letters = if has_letter_tables || checkpoint.letter_writes > 0 {
@@ -187,11 +216,12 @@ pub async fn bid(
         producer,
         cluster,
         checkpoint,
-        earlier_keys: keys,
-        partition_counts,
+        earlier_keys: contents.keys,
+        partition_counts: contents.partition_counts,
+        checked_topics: has_transactions.then_some(checked_topics),
         tables: outbox_tables,
         coverage,
-        chosen,
+        selection,
         wanted_reading: situation.reading,
         first_tables,
         snapshot,
@@ -218,6 +248,30 @@ pub async fn create_slot(
     Ok(exported)
 }
 
+/// Fences the last leader, ends what a broker has left hanging of its transactions, and reads the
+/// checkpoint topic. Gives the producer and the cluster to go on with.
+async fn recover(
+    config: &Config,
+    recovery: Recovery<'_>,
+    (producer, cluster): (Producer, Cluster),
+    reader: &mut Reader,
+    last: &Checkpoint,
+) -> Result<(Producer, Cluster, Recovered), Fault> {
+    fence(config, &producer, last).await?;
+    // An answer about metadata has librdkafka fetch its producer id now, and not in half a second.
+    cluster.partitions(&config.kafka.checkpoint_topic).await?;
+    if let Some(recovered) = recovery.read(&cluster, reader).await? {
+        return Ok((producer, cluster, recovered));
+    }
+    let checked_topics = recovery.repair().await?;
+    // The repair has fenced ours too.
+    let producer = Producer::new(&config.kafka, config.delivery)?;
+    let cluster = Cluster::beside(&producer, &config.kafka)?;
+    fence(config, &producer, last).await?;
+    cluster.partitions(&config.kafka.checkpoint_topic).await?;
+    Ok((producer, cluster, Recovered { contents: reader.read_all().await?, checked_topics }))
+}
+
 /// Settles any transaction that the last leader left, even if we use none ourselves.
 async fn fence(config: &Config, producer: &Producer, last: &Checkpoint) -> Result<(), Fault> {
     match (config.delivery, last.delivery) {
@@ -235,6 +289,7 @@ async fn narrow_pending(
     config: &Config,
     connector: &Connector,
     database: &Database,
+    outboxes: &[Relation],
     checkpoint: &mut Checkpoint,
     exported: Option<Snapshot>,
 ) -> Result<Option<Snapshot>, Fault> {
@@ -243,7 +298,14 @@ async fn narrow_pending(
     }
     let snapshot = match exported {
         Some(snapshot) => snapshot,
-        None => Snapshot::open(database.another(connector).await?, None).await?,
+        None => {
+            let is_pending =
+                |it: &&Relation| checkpoint.pending_tables.contains(&it.table.to_string());
+            for outbox in outboxes.iter().filter(is_pending) {
+                await_writers(database, outbox).await?;
+            }
+            Snapshot::open(database.another(connector).await?, None).await?
+        }
     };
     let pending = std::mem::take(&mut checkpoint.pending_tables);
     for outbox in config.table_outboxes() {
@@ -254,4 +316,22 @@ async fn narrow_pending(
         }
     }
     Ok(Some(snapshot))
+}
+
+/// A row that was written before the outbox joined the publication is in no stream, so the snapshot
+/// has to see it.
+async fn await_writers(database: &Database, outbox: &Relation) -> Result<(), Fault> {
+    let writers = view::writers(database, Some(outbox.oid)).await?;
+    let deadline = Instant::now() + WRITERS_PATIENCE;
+    while Instant::now() < deadline {
+        let view = View::after(database, &writers).await?;
+        if writers.iter().all(|xid| view.sees(*xid)) {
+            return Ok(());
+        }
+    }
+    Err(Fault::wait(format!(
+        "the existing rows of {} wait for a transaction that wrote to it",
+        outbox.table
+    ))
+    .fix("let it end; pg_stat_activity shows it"))
 }

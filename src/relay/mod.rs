@@ -2,9 +2,12 @@
 
 mod backoff;
 mod beacon;
+mod coverage;
 pub mod leadership;
+mod lease;
 mod pace;
 mod plant;
+pub mod predecessors;
 mod progress;
 pub mod provision;
 pub mod recovery;
@@ -13,12 +16,13 @@ mod sender;
 mod session;
 #[cfg(test)]
 mod simulation;
-mod skipped;
+pub mod skipped;
 mod suspects;
 pub mod tables;
 mod topics;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -60,6 +64,8 @@ struct Memory {
     has_new_schemas: bool,
     suspects: Suspects,
     letter_log: LetterLog,
+    /// Topics on which a transaction was found open, for each later recovery to look at.
+    topics_to_check: BTreeSet<String>,
 }
 
 impl Relay {
@@ -79,6 +85,7 @@ impl Relay {
             has_new_schemas: true,
             suspects: Suspects::default(),
             letter_log: LetterLog::default(),
+            topics_to_check: BTreeSet::new(),
         })
     }
 
@@ -95,11 +102,8 @@ impl Relay {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         let mut has_started = false;
         loop {
-            let Some(elected) =
-                self.unless_stopped(self.await_leadership(&mut has_started, &mut backoff)).await
-            else {
-                return Ok(());
-            };
+            let election = self.await_leadership(&memory, &mut has_started, &mut backoff);
+            let Some(elected) = self.unless_stopped(election).await else { return Ok(()) };
             let since = Instant::now();
             let outcome = match elected {
                 Ok(leadership) => self.lead(&mut memory, leadership).await,
@@ -128,7 +132,7 @@ impl Relay {
     /// Creates the slot and stores a checkpoint for it, as a first start does, and no more.
     pub async fn establish(&self) -> Result<(), Fault> {
         let database = Database::connect(&self.connector).await?;
-        match leadership::bid(&self.config, &self.connector, database).await? {
+        match leadership::bid(&self.config, &self.connector, database, &BTreeSet::new()).await? {
             Some(leadership) => session::establish(self, &mut self.memory()?, leadership).await,
             None => Err(Fault::failed(
                 "a relay with this name is starting, and creates the slot itself",
@@ -154,6 +158,7 @@ impl Relay {
     /// Stands by for as long as another process has the slot.
     async fn await_leadership(
         &self,
+        memory: &Memory,
         has_started: &mut bool,
         backoff: &mut Backoff,
     ) -> Result<Leadership, Fault> {
@@ -180,7 +185,8 @@ impl Relay {
                 continue;
             }
             if let Some(leadership) =
-                leadership::bid(&self.config, &self.connector, database).await?
+                leadership::bid(&self.config, &self.connector, database, &memory.topics_to_check)
+                    .await?
             {
                 *has_started = true;
                 return Ok(leadership);

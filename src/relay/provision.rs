@@ -1,12 +1,12 @@
 //! What must exist in PostgreSQL before the stream starts.
 
-use std::collections::BTreeMap;
-
+use super::coverage::Coverage;
 use crate::capture::{Layout, used_columns};
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
 use crate::model::{Fault, Relation, nearest, or_meant};
-use crate::postgres::{Database, catalog, publication, slot};
+use crate::postgres::horizon::Horizon;
+use crate::postgres::{Database, catalog, members, publication, slot};
 
 /// An error about existing rows counts them no further than this.
 const MOST_ROWS_COUNTED: i64 = 1_000_000;
@@ -73,10 +73,10 @@ impl Provision<'_> {
             .fix(self.publication_sql())
     }
 
-    /// Blocks unless the publication sends every outbox's inserts. Gives a mark for each table.
-    pub async fn coverage(&self) -> Result<BTreeMap<String, String>, Fault> {
+    /// Blocks unless the publication sends every outbox's inserts.
+    pub async fn coverage(&self) -> Result<Coverage, Fault> {
         let name = &self.config.postgres.publication;
-        let mut marks = BTreeMap::new();
+        let mut found = Coverage::default();
         for outbox in self.config.table_outboxes() {
             let Some(coverage) = publication::coverage(self.database, name, &outbox.table).await?
             else {
@@ -87,9 +87,14 @@ impl Provision<'_> {
                     self.publication_gone()
                 });
             };
-            marks.insert(outbox.table.to_string(), coverage.verify(&used_columns(outbox))?);
+            let (oid, mark) = (coverage.table_oid, coverage.verify(&used_columns(outbox))?);
+            let members = members::of(self.database, &[oid], name).await?.remove(&oid);
+            found.outboxes.insert(outbox.table.to_string(), (mark, members.unwrap_or_default()));
         }
-        Ok(marks)
+        if !found.outboxes.is_empty() {
+            found.taken = Some(Horizon::take(self.database).await?.cutoff());
+        }
+        Ok(found)
     }
 
     /// Says whether the relay has tables. Under `stop` it needs none, but keeps using any it has.

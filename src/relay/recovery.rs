@@ -62,12 +62,14 @@ impl Situation {
             position: Position::default(),
             pending_tables: Vec::new(),
             coverage: Default::default(),
+            members: Default::default(),
             unreadable: None,
             rewound_to: None,
             letter_writes: 0,
             replayed_letters: Vec::new(),
             unpublished: Default::default(),
             tables: Default::default(),
+            exclusions: Default::default(),
         }
     }
 
@@ -97,6 +99,7 @@ impl Situation {
             position,
             unreadable: None,
             coverage: if same_publications { stored.coverage } else { Default::default() },
+            members: if same_publications { stored.members } else { Default::default() },
             ..stored
         })
     }

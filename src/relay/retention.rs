@@ -97,7 +97,7 @@ impl Keeper {
         // gap within seconds, and until it has, these marks differ.
         let coverage = Provision { config: &self.config, database: &database }.coverage().await?;
         let checkpoint = self.checkpoint.borrow().clone();
-        if coverage != checkpoint.coverage {
+        if !coverage.is_noted_in(&checkpoint) {
             return Ok(Duration::ZERO);
         }
         let (mut worked, mut failure) = (Duration::ZERO, None);
@@ -189,6 +189,17 @@ fn removable(
     if let Some(closed_ms) = unpublished.gap_closed_ms {
         conditions.push(format!("{} >= {}", clock.sql, clock.literal(clock.latest_at(closed_ms))));
     }
+    // A row of a gap can be dated in the future.
+    if let Some(closed) = unpublished.closed_gap(&table.name()) {
+        conditions.push(format!("NOT ({})", table.precedes(Some(closed), horizon.next_xid)));
+    }
+    // A table can be attached during the round. One that retention has detached has no parent.
+    let members = checkpoint.members.get(&table.name()).into_iter().flat_map(|it| it.keys());
+    let members: Vec<_> = members.chain([&table.relation.oid]).map(u32::to_string).collect();
+    conditions.push(format!(
+        "({ROW}.tableoid IN ({}) OR {ROW}.tableoid NOT IN (SELECT inhrelid FROM pg_inherits))",
+        members.join(", ")
+    ));
     if let Some(Register { source }) = letters {
         // The offset rules out a join, which leaves one look-up in the index of ids to a row.
         conditions.push(format!(

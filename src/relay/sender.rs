@@ -116,18 +116,18 @@ impl Sender {
         assert!(!self.is_committing(), "this checkpoint would be taken for committed too soon");
         checkpoint.position = self.progress.checkpoint_position();
         let json = checkpoint.to_json();
-        let record =
-            checkpoint_topic::record(&self.checkpoint_topic, &self.checkpoint_key, Some(&json));
-        let queued = self.producer.send(&record, self.progress.next_ticket());
-        self.remember(queued)?;
+        let (bytes, ticket) = (json.len(), self.progress.next_ticket());
+        let (topic, key) = (&self.checkpoint_topic, &self.checkpoint_key);
+        let queued = self.producer.send_checkpoint(topic, key, json, ticket);
+        let commits = self.remember(queued)?;
         let queued_at = self.age();
         self.progress.sent_checkpoint(
-            json.len(),
+            bytes,
             Tag { subject: Subject::Own, queued_at, note: None },
             queued_at,
         );
         self.next_transaction_from = self.progress.next_ticket();
-        self.committing_since = self.producer.start_commit().then_some(queued_at);
+        self.committing_since = commits.then_some(queued_at);
         Ok(())
     }
 
@@ -188,6 +188,9 @@ impl Sender {
                 continue;
             };
             self.failure.get_or_insert(failure);
+            if !report.has_ticket() {
+                continue;
+            }
             let subject = self.progress.tag(report.ticket).subject;
             self.refusals.extend(report.refusal().map(|reason| (subject, reason)));
         }
@@ -219,11 +222,16 @@ impl Sender {
     }
 
     fn meter_deliveries(&mut self, tickets: Range<Ticket>) {
-        for report in self.reports.iter().filter(|report| tickets.contains(&report.ticket)) {
+        let is_among = |report: &&Report| report.has_ticket() && tickets.contains(&report.ticket);
+        for report in self.reports.iter().filter(is_among) {
             if let (None, Some(note)) = (report.failure(), self.progress.tag(report.ticket).note) {
                 self.meter.delivered(report.ticket, note);
             }
         }
+    }
+
+    pub fn has_unconfirmed_events(&self) -> bool {
+        self.progress.unconfirmed().any(|tag| tag.note.is_some())
     }
 
     pub fn has_failed(&self) -> bool {
@@ -248,7 +256,7 @@ impl Sender {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn remember(&mut self, outcome: Result<(), Fault>) -> Result<(), Fault> {
+    fn remember<T>(&mut self, outcome: Result<T, Fault>) -> Result<T, Fault> {
         outcome.inspect_err(|fault| self.failure = Some(fault.clone()))
     }
 }

@@ -1,33 +1,98 @@
 //! Noting where the events of a table start, when the rows that it has are not to be published.
 
-use crate::config::{Config, ExistingRows};
-use crate::model::{Checkpoint, Cutoff, Fault, Unpublished};
-use crate::postgres::Database;
+use super::coverage::Coverage;
+use crate::config::{Config, ExistingRows, Outbox};
+use crate::model::{Checkpoint, Cutoff, Fault, Gap, Unpublished};
 use crate::postgres::horizon::Horizon;
+use crate::postgres::{Database, catalog};
 use crate::telemetry::now_ms;
 
 /// `database` is in the new slot's snapshot, if there is one. Without it the cutoff is now, which
 /// may be later than the slot's start: such rows are published, and only never removed.
+/// `is_takeover` says that another reader of the slot has had the existing rows to publish.
 pub async fn mark(
     config: &Config,
     database: &Database,
     checkpoint: &mut Checkpoint,
+    coverage: &Coverage,
+    is_takeover: bool,
 ) -> Result<(), Fault> {
+    follow_renames(checkpoint, coverage);
     note_left_out(config, &mut checkpoint.unpublished);
     for outbox in config.table_outboxes() {
         let name = outbox.table.to_string();
+        let is_new = !checkpoint.unpublished.skipped.contains_key(&name);
         let is_pending = checkpoint.pending_tables.contains(&name);
-        let cutoff = if is_pending && outbox.existing_rows != Some(ExistingRows::Skip) {
-            None
-        } else if is_pending || !checkpoint.unpublished.skipped.contains_key(&name) {
-            let Horizon { next_xid, time_ms, .. } = Horizon::take(database).await?;
-            Some(Cutoff { xid: Some(next_xid), time_ms })
-        } else {
-            continue;
+        let cutoff = match outbox.existing_rows {
+            Some(ExistingRows::Publish) if is_new && !is_pending && !is_takeover => {
+                tracing::warn!(
+                    "the slot is older than the outbox {name}, so a row that was written since it \
+                     joined the publication is published twice"
+                );
+                checkpoint.pending_tables.push(name.clone());
+                None
+            }
+            Some(ExistingRows::Publish) | None if is_pending => None,
+            _ if is_pending || is_new => {
+                if outbox.existing_rows.is_none() {
+                    warn_of_rows(database, outbox).await;
+                }
+                Some(Horizon::take(database).await?.cutoff())
+            }
+            _ => checkpoint.unpublished.cutoff(&name),
         };
         checkpoint.unpublished.skipped.insert(name, cutoff);
+        too_late(outbox, checkpoint).inspect(|fault| tracing::warn!("{fault}"));
     }
     Ok(())
+}
+
+/// For `existing_rows = "publish"` on an outbox whose newer events are already published.
+pub fn too_late(outbox: &Outbox, checkpoint: &Checkpoint) -> Option<Fault> {
+    let name = outbox.table.to_string();
+    checkpoint.unpublished.cutoff(&name)?;
+    (outbox.existing_rows == Some(ExistingRows::Publish)).then(|| {
+        Fault::failed(format!(
+            "outbox.existing_rows = \"publish\" is not applied to {name}, whose newer events are already published"
+        ))
+        .why("Its older rows would follow them, and repeat any that another reader of the slot sent.")
+        .fix("`postrider audit` tells which rows Kafka lacks, and --repair sends them. Then set it to \"skip\"")
+    })
+}
+
+/// A relay of this name has run before, and has lost both its checkpoint and its slot. The rows
+/// since then were not skipped on purpose.
+pub fn note_lost_checkpoint(config: &Config, checkpoint: &mut Checkpoint) {
+    let skips = |outbox: &&Outbox| outbox.existing_rows == Some(ExistingRows::Skip);
+    for name in config.table_outboxes().filter(skips).map(|outbox| outbox.table.to_string()) {
+        let reason = "the relay has run before, and its checkpoint and its slot are gone".into();
+        let gap = Gap::closed(&name, reason, Cutoff { xid: None, time_ms: now_ms() });
+        tracing::warn!("{}", gap.as_fault());
+        checkpoint.unpublished.note_outbox_gap(gap);
+        checkpoint.unpublished.skipped.insert(name, None);
+    }
+}
+
+async fn warn_of_rows(database: &Database, outbox: &Outbox) {
+    if catalog::count_rows(database, &outbox.table, 1).await != Ok(0) {
+        tracing::warn!(
+            "the rows that {} had before the slot covered it are not published, since \
+             outbox.existing_rows is not set. `postrider resend` sends them",
+            outbox.table
+        );
+    }
+}
+
+/// An outbox under a new name is no new outbox. Its mark starts with its table's OID.
+fn follow_renames(checkpoint: &mut Checkpoint, coverage: &Coverage) {
+    let oid = |mark: &str| mark.split('.').next().map(str::to_owned);
+    let skipped = &mut checkpoint.unpublished.skipped;
+    for (name, (mark, _)) in &coverage.outboxes {
+        let earlier = checkpoint.coverage.iter().find(|(_, before)| oid(before) == oid(mark));
+        if let Some(cutoff) = earlier.and_then(|(old_name, _)| skipped.remove(old_name)) {
+            skipped.insert(name.clone(), cutoff);
+        }
+    }
 }
 
 /// A table that was taken out of the configuration, and is back in it, has a gap.
@@ -40,7 +105,9 @@ fn note_left_out(config: &Config, unpublished: &mut Unpublished) {
                 "{table} is an outbox again. Rows written while it was not may be missing from \
                  Kafka: `postrider audit` finds them, and --repair sends them"
             );
-            unpublished.close_gap(now_ms());
+            let (reason, now) =
+                ("the relay ran without it".into(), Cutoff { xid: None, time_ms: now_ms() });
+            unpublished.note_outbox_gap(Gap::closed(&table, reason, now));
         }
     }
 }

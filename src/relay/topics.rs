@@ -2,7 +2,7 @@
 
 mod first_records;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use first_records::FirstRecords;
@@ -21,6 +21,8 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 const SURVEYS_PER_FULL_ONE: u32 = 5;
 /// An event is not called bad for a limit that was read longer ago than this.
 const FRESH_LIMITS: Duration = Duration::from_secs(2);
+/// A late event's timestamp is not judged by limits that were read longer ago than this.
+const FRESH_TIME_LIMITS: Duration = Duration::from_secs(60);
 
 struct Known {
     limits: Limits,
@@ -47,11 +49,16 @@ pub struct Topics<'a> {
     missing: HashMap<String, Option<Instant>>,
     partition_counts: BTreeMap<String, usize>,
     counts_are_stored: bool,
+    /// The topics on which no earlier transaction of ours is open. `None` if there can be none.
+    checked: Option<BTreeSet<String>>,
+    /// One that is not among them, and has an open transaction. Only a recovery can end that.
+    pub to_check: Option<String>,
     pub partition_changes: u64,
     first_records: FirstRecords,
     survey: JoinSet<Survey>,
     surveyed_at: Instant,
     surveys: u32,
+    has_warned_of_limits: bool,
 }
 
 impl<'a> Topics<'a> {
@@ -61,6 +68,7 @@ impl<'a> Topics<'a> {
         status: &'a Status,
         cluster: Cluster,
         partition_counts: BTreeMap<String, usize>,
+        checked: Option<BTreeSet<String>>,
         awaited: Vec<String>,
     ) -> Self {
         Topics {
@@ -71,11 +79,14 @@ impl<'a> Topics<'a> {
             missing: awaited.into_iter().map(|topic| (topic, None)).collect(),
             partition_counts,
             counts_are_stored: true,
+            checked,
+            to_check: None,
             partition_changes: 0,
             first_records: FirstRecords::default(),
             survey: JoinSet::new(),
             surveyed_at: Instant::now(),
             surveys: 0,
+            has_warned_of_limits: false,
         }
     }
 
@@ -110,7 +121,22 @@ impl<'a> Topics<'a> {
             None => return Err(self.note_missing(topic)),
         };
         self.note_partitions(topic, count);
+        if let Some(checked) = self.checked.as_mut().filter(|it| !it.contains(topic)) {
+            // If it is one whose abort marker was lost, our next commit would publish its records.
+            if self.cluster.has_open_transaction(topic, count).await? {
+                self.to_check = Some(topic.to_owned());
+                let fault = Fault::wait(format!("a transaction is open on topic {topic}"));
+                return Err(fault.about(Side::Kafka).into());
+            }
+            checked.insert(topic.to_owned());
+        }
         let limits = self.cluster.limits(topic).await?;
+        if !limits.are_known && !std::mem::replace(&mut self.has_warned_of_limits, true) {
+            tracing::warn!(
+                "cannot read the settings of topic {topic}, so late events get the present time, and \
+                 only the broker finds those that are too large. Fix: grant this user DescribeConfigs"
+            );
+        }
         if self.known.len() >= MOST_TOPICS {
             self.known.clear();
         }
@@ -165,8 +191,16 @@ impl<'a> Topics<'a> {
 
     /// Has the topic looked up again unless that was just done, and says whether it will be.
     pub fn doubt(&mut self, topic: &str) -> bool {
-        let is_stale =
-            self.known.get(topic).is_some_and(|known| known.read_at.elapsed() > FRESH_LIMITS);
+        self.forget_if_older(topic, FRESH_LIMITS)
+    }
+
+    /// Has the topic looked up again now and then, since its retention may have been shortened.
+    pub fn prepare_for_late_event(&mut self, topic: &str) {
+        self.forget_if_older(topic, FRESH_TIME_LIMITS);
+    }
+
+    fn forget_if_older(&mut self, topic: &str, age: Duration) -> bool {
+        let is_stale = self.known.get(topic).is_some_and(|known| known.read_at.elapsed() > age);
         is_stale && self.known.remove(topic).is_some()
     }
 

@@ -1,28 +1,29 @@
 //! Watching PostgreSQL from beside the stream, which is not read while Kafka is slow and says
 //! nothing when a table leaves the publication.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::coverage::Coverage;
+use super::lease::Confirmation;
 use super::provision::Provision;
-use super::tables::Chosen;
+use super::tables::Selection;
 use crate::config::Config;
-use crate::model::{Fault, Side};
+use crate::model::{Exclusions, Fault, Side, Slot, lock};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, HangUp, slot};
+use crate::telemetry::now_ms;
 
 const ROUND: Duration = Duration::from_secs(1);
 const ROUNDS_PER_COVERAGE_CHECK: u32 = 2;
 const ROUNDS_PER_SHUTDOWN_CHECK: u32 = 15;
 
 pub struct Found {
-    /// Each outbox's mark in its publication.
-    pub coverage: BTreeMap<String, String>,
-    pub chosen: Vec<Chosen>,
+    pub coverage: Coverage,
+    pub selection: Selection,
 }
 
 /// A fault ends the session.
@@ -38,6 +39,22 @@ pub struct Watched {
     pub connector: Connector,
     pub database: Arc<Database>,
     pub holder: i32,
+    pub confirmation: Confirmation,
+    /// The session adds to them too, and stores them.
+    pub exclusions: Arc<Mutex<Exclusions>>,
+}
+
+/// Fails unless the server process `holder` still has the slot.
+pub async fn confirm_hold(
+    database: &Database,
+    name: &str,
+    holder: i32,
+    confirmation: &Confirmation,
+) -> Result<Slot, Fault> {
+    let asked_ms = now_ms();
+    let slot = slot::find(database, name).await?.filter(|slot| slot.holder == Some(holder));
+    let lost = || Fault::wait(format!("PostgreSQL ended our hold on slot {name}"));
+    slot.inspect(|_| confirmation.renew(asked_ms)).ok_or_else(|| lost().about(Side::Postgres))
 }
 
 impl Watch {
@@ -74,17 +91,14 @@ impl Watched {
         loop {
             tokio::time::sleep(ROUND).await;
             round = round.wrapping_add(1);
-            let slot = slot::find(&self.database, name).await?;
-            if slot.and_then(|slot| slot.holder) != Some(self.holder) {
-                return Err(Fault::wait(format!("PostgreSQL ended our hold on slot {name}"))
-                    .about(Side::Postgres));
-            }
+            let slot = confirm_hold(&self.database, name, self.holder, &self.confirmation).await?;
+            lock(&self.exclusions).forget_dropped(&slot);
             if round.is_multiple_of(ROUNDS_PER_COVERAGE_CHECK) {
                 let provision = Provision { config: &self.config, database: &self.database };
                 let coverage = provision.coverage().await?;
-                let chosen = provision.ensure_tables(true).await?;
+                let selection = provision.ensure_tables(true, &self.exclusions).await?;
                 // If the last is still unread, a later one will do as well.
-                let _ = findings.try_send(Ok(Found { coverage, chosen }));
+                let _ = findings.try_send(Ok(Found { coverage, selection }));
             }
             if round.is_multiple_of(ROUNDS_PER_SHUTDOWN_CHECK) {
                 self.database.check_not_shutting_down(&self.connector).await?;

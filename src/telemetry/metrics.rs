@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::status::Facts;
-use super::{State, Status};
+use super::{State, Status, now_ms};
 use crate::config::Config;
 use crate::model::{BadKind, Side, printable};
 
@@ -191,6 +191,15 @@ impl Scrape {
             "dead_letters",
             "Events that became dead letters",
             BadKind::ALL.map(|kind| ([("kind", kind.name())], facts.tally.bad_events(kind))),
+        )?;
+        let gaps = Vec::from_iter(facts.gaps.iter().map(|(table, end)| (printable(table), end)));
+        sheet.gauges(
+            "gap_age_seconds",
+            "How long ago rows of a table were last left out of Kafka, or may have been",
+            gaps.iter().map(|(table, closed_ms)| {
+                let age_ms = closed_ms.map_or(0, |closed_ms| (now_ms() - closed_ms).max(0));
+                ([("table", table.as_str())], age_ms as f64 / 1000.0)
+            }),
         )?;
         let waits = Side::ALL.map(|side| (side.name(), facts.waits[side as usize]));
         let errors = waits.into_iter().chain([("blocked", facts.blocks)]);

@@ -1,5 +1,6 @@
 //! Where the relay stands, for the log and for whoever asks.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use super::flow::Flow;
 use super::span::Span;
 use super::state::{Journal, State};
 use super::tally::{Tally, TopicLabel, TopicNames, Volume};
-use crate::model::{Fault, PendingSnapshot, Side, lock};
+use crate::model::{Fault, Gap, PendingSnapshot, Side, lock};
 
 const READY_WITHOUT_FLOW: Duration = Duration::from_secs(30);
 /// Nothing on the relay's thread runs for long without giving way.
@@ -47,6 +48,8 @@ pub struct Facts {
     pub buffer: Buffer,
     pub dead_letters: u64,
     pub snapshots: Vec<PendingSnapshot>,
+    /// For each table that has a gap, when it closed. `None` while it is open.
+    pub gaps: BTreeMap<String, Option<i64>>,
     pub partition_changes: u64,
     /// How often the relay came to wait, by [`Side`].
     pub waits: [u64; Side::ALL.len()],
@@ -94,6 +97,7 @@ impl Facts {
             // They are the leader's to report.
             self.dead_letters = 0;
             self.snapshots.clear();
+            self.gaps.clear();
         }
         self.flow.enter(state, now);
     }
@@ -126,6 +130,7 @@ impl Status {
             buffer: Buffer::default(),
             dead_letters: 0,
             snapshots: Vec::new(),
+            gaps: BTreeMap::new(),
             partition_changes: 0,
             waits: Default::default(),
             blocks: 0,
@@ -171,6 +176,16 @@ impl Status {
 
     pub fn set_snapshots(&self, snapshots: Vec<PendingSnapshot>) {
         self.lock().snapshots = snapshots;
+    }
+
+    pub fn set_gaps<'a>(&self, gaps: impl Iterator<Item = &'a Gap>) {
+        let mut by_table = BTreeMap::new();
+        for gap in gaps {
+            let closed_ms = gap.closed.map(|closed| closed.time_ms);
+            let known = by_table.entry(gap.table.clone()).or_insert(closed_ms);
+            *known = closed_ms.min(*known);
+        }
+        self.lock().gaps = by_table;
     }
 
     pub fn count_partition_changes(&self, changes: u64) {

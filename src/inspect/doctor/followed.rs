@@ -17,16 +17,18 @@ const MENDED_IN: [(u32, u32); 4] = [(14, 19), (15, 14), (16, 10), (17, 6)];
 pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<Vec<Chosen>, Fault> {
     let Server { config, database, .. } = *server;
     let Some(settings) = &config.tables else { return Ok(Vec::new()) };
-    let Some(survey) = report.require("tables", Survey::take(config, database).await).flatten()
-    else {
-        return Ok(Vec::new());
-    };
+    let exclusions = server.checkpoint.map(|it| it.exclusions.clone()).unwrap_or_default();
+    let survey = Survey::take(config, database, &exclusions.into()).await;
+    let Some(survey) = report.require("tables", survey).flatten() else { return Ok(Vec::new()) };
     let tables = survey.found();
     let none = problem("tables.include chooses no table")
         .fix("check its patterns, which match the whole of schema.table");
     report.warn("tables", tables.is_empty().then_some(none));
     check_release(server, report).await?;
     let will_add = check_publication(server, settings, &survey, report).await?;
+    for gap in survey.open_gaps(will_add) {
+        report.warn("gaps", gap.as_fault());
+    }
     for table in &tables {
         check_catalog(server, settings, table, will_add, report).await?;
         check_records(server, settings, table, report).await?;

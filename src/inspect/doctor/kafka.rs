@@ -31,11 +31,10 @@ pub async fn check(
         .chain([own.clone()])
         .filter(|name| check_topic_name(name).is_ok())
         .collect();
-    let brokers = kafka.observer.brokers().await?;
     let mut present = Vec::new();
     for name in &names {
         let Some(partitions) = kafka.topics.get(name) else {
-            check_absent(config, kafka, name, brokers, report).await?;
+            check_absent(config, kafka, name, report).await?;
             continue;
         };
         let settings = kafka.observer.settings(name).await?;
@@ -71,7 +70,6 @@ async fn check_absent(
     config: &Config,
     kafka: &KafkaView<'_>,
     name: &str,
-    brokers: usize,
     report: &mut Report,
 ) -> Result<(), Fault> {
     if report.require("kafka-rights", kafka.observer.check_absent(name).await).is_none() {
@@ -84,7 +82,7 @@ async fn check_absent(
         TopicPlan::for_events(name, &config.kafka.topics)
     };
     let fault = if is_own || config.kafka.topics.create {
-        kafka.observer.objection_to(&plan, brokers).await?.map(|objection| {
+        kafka.observer.objection_to(&plan).await?.map(|objection| {
             problem(format!(
                 "topic {name} does not exist, and the relay cannot create it: {objection}"
             ))

@@ -59,7 +59,7 @@ async fn changed_rows(config: &Config, database: &Database) -> Result<i64, Fault
     if config.tables.is_none() {
         return Ok(0);
     }
-    let entries = table_catalog::entries(database).await?;
+    let entries = table_catalog::entries(database, None).await?;
     let oids: Vec<_> =
         entries.iter().filter(|it| is_wanted(config, &it.name)).map(|it| it.oid).collect();
     let statement = "

@@ -106,15 +106,18 @@ impl<'a> Moment<'a> {
         &'m self,
         table: &'m Chosen,
     ) -> Result<Result<Examination<'m>, &'static str>, Fault> {
-        let image = match Image::take(self.settings, self.evidence.reader(), table).await? {
+        let (name, topic) = (table.name.to_string(), self.settings.topic(&table.name));
+        let states = self.checkpoints.each_ref().map(|it| it.as_ref()?.tables.get(&name));
+        // Only the relay remembers the names that an excluded column has had.
+        let mut published = table.clone();
+        published.withheld.extend(states.iter().flatten().flat_map(|it| it.withheld.clone()));
+        let image = match Image::take(self.settings, self.evidence.reader(), &published).await? {
             Ok(image) => Arc::new(image),
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        let (name, topic) = (table.name.to_string(), self.settings.topic(&table.name));
         if !self.kafka.topics.contains_key(&topic) {
             self.kafka.observer.check_absent(&topic).await?;
         }
-        let states = self.checkpoints.each_ref().map(|it| it.as_ref()?.tables.get(&name));
         Ok(Ok(Examination {
             moment: self,
             table,

@@ -147,7 +147,8 @@ impl<'a> Session<'a> {
                 "a transaction that wrote to it; pg_stat_activity shows which",
             )));
         }
-        let followed = match table.rows(database).pin().await? {
+        let source = table.rows_of(database, self.snapshot_member(table));
+        let followed = match source.pin().await? {
             Some(_) => self.open_table(database, table, backfill.followed.take()).await?,
             None => None,
         };
@@ -160,7 +161,6 @@ impl<'a> Session<'a> {
         let after = self.table_work.cursor.as_ref().map_or(&[][..], |it| &it.progress.last_key);
         let (tables, limit) = (followed.tables, backfill.chunk_rows);
         let is_kept = |column: &str| tables.keeps_column(&table.name, column);
-        let source = table.rows(database);
         let mut source = pin!(source.read(followed.shape(), is_kept, after, Some(limit)).await?);
         let (mut rows, mut bytes) = (Vec::new(), 0);
         while bytes < CHUNK_BYTES

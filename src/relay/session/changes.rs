@@ -8,10 +8,8 @@ use crate::capture::changes;
 use crate::config::Tables;
 use crate::encode::TableFormat;
 use crate::model::{
-    Cell, Change, Fault, Keying, Operation, Position, Provenance, Relation, RowChange, SecondPass,
-    Shape,
+    Cell, Change, Fault, Operation, Position, Provenance, Relation, RowChange, SecondPass, Shape,
 };
-use crate::postgres::{Database, columns, table_catalog};
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
 
@@ -23,11 +21,34 @@ pub(super) struct Followed<'a> {
     pub format: TableFormat,
     /// Whether the old row of an update or a delete has every column.
     has_whole_old_rows: bool,
+    /// How many columns the stream's rows have.
+    pub width: usize,
+    /// The place in them of each of the shape's columns. `None` if they are the same.
+    pub places: Option<Vec<usize>>,
+    /// Whether those rows are of a child of the table.
+    pub is_child: bool,
 }
 
 impl<'a> Followed<'a> {
     pub fn new(tables: &'a Tables, shape: Shape) -> Self {
-        Followed { tables, format: TableFormat::new(tables, shape), has_whole_old_rows: false }
+        let (width, format) = (shape.columns.len(), TableFormat::new(tables, shape));
+        Followed { tables, format, has_whole_old_rows: false, width, places: None, is_child: false }
+    }
+
+    /// For the rows of a `relation`, which have the shape's columns at these `places`.
+    pub fn in_stream(
+        tables: &'a Tables,
+        shape: Shape,
+        relation: &Relation,
+        places: Vec<usize>,
+    ) -> Self {
+        let width = relation.columns.len();
+        Followed {
+            has_whole_old_rows: relation.columns.iter().all(|column| column.is_identity),
+            width,
+            places: Some(places).filter(|places| !places.iter().copied().eq(0..width)),
+            ..Followed::new(tables, shape)
+        }
     }
 
     pub fn shape(&self) -> &Shape {
@@ -42,41 +63,7 @@ impl<'a> Followed<'a> {
     }
 }
 
-impl<'a> Session<'a> {
-    /// For a relation that is named as the configuration has it.
-    pub(super) async fn follow(
-        &self,
-        tables: &'a Tables,
-        relation: &Relation,
-    ) -> Result<Followed<'a>, Fault> {
-        let facts = table_catalog::facts(&self.database, &[relation.oid]).await?;
-        let last_seen = || self.table_work.chosen.iter().find(|it| it.name == relation.table);
-        let keying =
-            facts.get(&relation.oid).map(|it| &it.keying).or(last_seen().map(|it| &it.keying));
-        let shape = self.shape_of(&self.database, relation, keying).await?;
-        let has_whole_old_rows = relation.columns.iter().all(|column| column.is_identity);
-        Ok(Followed { has_whole_old_rows, ..Followed::new(tables, shape) })
-    }
-
-    pub(super) async fn shape_of(
-        &self,
-        database: &Database,
-        relation: &Relation,
-        keying: Option<&Keying>,
-    ) -> Result<Shape, Fault> {
-        let mut columns = columns::describe(database, relation).await?;
-        let key = Keying::places(keying, relation);
-        // Even one that has since been retyped or renamed. As an optional field it would give the
-        // key other bytes, and its subject a version that the next one is not compatible with.
-        key.iter().for_each(|at| columns[*at].not_null = true);
-        Ok(Shape {
-            database: self.checkpoint.source.database.clone(),
-            table: relation.table.clone(),
-            columns,
-            key,
-        })
-    }
-
+impl Session<'_> {
     /// Takes up all of the change's positions.
     pub(super) async fn publish_change(
         &mut self,
@@ -116,7 +103,10 @@ impl<'a> Session<'a> {
         position: Position,
         subject: Subject,
     ) -> Result<(), Halt> {
-        let event = changes::event(format.topic(), format.shape(), change, position);
+        let mut event = changes::event(format.topic(), format.shape(), change, position);
+        if let Subject::Change(_) = subject {
+            event.timestamp_ms = self.transaction_time_ms;
+        }
         let (content, commit_time_ms) = (Content::Change { format, change }, event.timestamp_ms);
         self.deliver(&Parcel { event, flaw: None, content, commit_time_ms, subject }).await
     }

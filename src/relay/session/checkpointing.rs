@@ -34,6 +34,7 @@ impl Session<'_> {
     }
 
     async fn send_checkpoint(&mut self) -> Result<(), Halt> {
+        self.confirm_leadership().await?;
         if let Some(store) = &mut self.letters {
             store.flush().await?;
             self.checkpoint.letter_writes = store.writes();

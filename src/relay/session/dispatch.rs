@@ -8,14 +8,20 @@ use super::stored_rows::Types;
 use super::{Halt, Session, messages};
 use crate::capture::{Layout, Origin};
 use crate::config::Config;
-use crate::model::{Change, Fault, FaultKind, Position, Provenance, Relation, Row, TableName};
+use crate::model::{
+    Change, Cutoff, Fault, FaultKind, Gap, Position, Provenance, Relation, RelationColumn, Row,
+    Side,
+};
 use crate::outbox::{definitions, resends};
-use crate::postgres::catalog;
+use crate::postgres::horizon::Horizon;
 use crate::postgres::pgoutput::Message;
-use crate::postgres::view::View;
+use crate::postgres::view::{self, View};
+use crate::postgres::{catalog, table_catalog};
 use crate::relay::suspects::Subject;
-use crate::relay::tables;
-use crate::telemetry::State;
+use crate::relay::tables::{Route, Router};
+use crate::telemetry::{State, now_ms};
+
+const VISIBILITY_POLL: Duration = Duration::from_millis(100);
 
 /// What the rows of one table are to the relay.
 enum Table<'a> {
@@ -50,12 +56,8 @@ impl Context<'_> {
         }
     }
 
-    pub fn commit_time_ms(&self) -> i64 {
-        self.provenance.commit_time_us.div_euclid(1000)
-    }
-
-    fn origin(&self, position: Position) -> Origin<'_> {
-        Origin { position, commit_time_ms: self.commit_time_ms(), lineage: &self.lineage }
+    fn origin(&self, position: Position, commit_time_ms: i64) -> Origin<'_> {
+        Origin { position, commit_time_ms, lineage: &self.lineage }
     }
 }
 
@@ -71,8 +73,10 @@ impl<'a> Session<'a> {
                 progress.begin(commit_lsn);
                 context.resent_types.clear();
                 context.provenance = Provenance { commit_time_us, xid, ..context.provenance };
-                self.sender.meter.begin_transaction(context.commit_time_ms());
+                self.begin_at(commit_time_us.div_euclid(1000));
             }
+            // Its commit time is the year 2000 unless its writer has set one.
+            Message::Origin => self.begin_at(now_ms()),
             Message::Insert { relation, row } => match context.tables.get(&relation) {
                 Some(Table::Followed(_)) => {
                     self.change(relation, &Change::insert(&row), context).await?
@@ -90,7 +94,7 @@ impl<'a> Session<'a> {
                         &context.message_layouts,
                         prefix,
                         content,
-                        context.origin(position),
+                        context.origin(position, self.transaction_time_ms),
                     )
                     .await?;
                 }
@@ -123,6 +127,11 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn begin_at(&mut self, time_ms: i64) {
+        self.transaction_time_ms = time_ms;
+        self.sender.meter.begin_transaction(time_ms);
+    }
+
     /// Moves on to the next position.
     pub(super) async fn finish_change(&mut self) -> Result<(), Halt> {
         self.sender.progress.change_done();
@@ -149,7 +158,7 @@ impl<'a> Session<'a> {
         let Some(position) = self.sender.progress.change() else { return Ok(()) };
         let origin = Origin {
             position,
-            commit_time_ms: context.commit_time_ms(),
+            commit_time_ms: self.transaction_time_ms,
             lineage: &context.lineage,
         };
         match context.tables.get(&oid) {
@@ -175,8 +184,10 @@ impl<'a> Session<'a> {
         context: &mut Context<'_>,
     ) -> Result<(), Halt> {
         match context.tables.get_mut(&oid) {
-            Some(Table::Followed(table)) if change.has_width(table.shape().columns.len()) => {
-                self.publish_change(table, change, context.provenance).await
+            Some(Table::Followed(table)) if change.has_width(table.width) => {
+                let selected = table.places.as_ref().map(|places| change.select(places));
+                self.publish_change(table, selected.as_ref().unwrap_or(change), context.provenance)
+                    .await
             }
             Some(Table::Followed(_)) | None => Err(undescribed()),
             Some(_) => {
@@ -193,19 +204,42 @@ impl<'a> Session<'a> {
             return self.finish_change().await;
         }
         for oid in oids {
-            if let Table::Followed(table) = context.tables.get(oid).ok_or_else(undescribed)? {
-                self.publish_truncate(table, context.provenance).await?;
+            match context.tables.get(oid).ok_or_else(undescribed)? {
+                Table::Followed(table) if self.is_emptied(table, oids) => {
+                    self.publish_truncate(table, context.provenance).await?
+                }
+                _ => {}
             }
             self.finish_change().await?;
         }
         Ok(())
     }
 
-    async fn classify(&self, mut relation: Relation, xid: u32) -> Result<Table<'a>, Fault> {
+    /// A truncate's record empties the whole topic. So it stands for a table with children only if
+    /// all of them are among the `truncated`, and only once. Anything less is a gap.
+    fn is_emptied(&mut self, table: &Followed<'_>, truncated: &[u32]) -> bool {
+        let name = &table.shape().table;
+        let chosen = self.table_work.chosen.iter().find(|it| it.name == *name);
+        let is_whole = match chosen.filter(|it| it.has_had_children && !it.is_partitioned) {
+            Some(it) => it.children.iter().chain([&it.oid]).all(|oid| truncated.contains(oid)),
+            None => !table.is_child,
+        };
+        if is_whole {
+            return !table.is_child;
+        }
+        let reason = "a part of it was truncated, and its topic still has those rows".into();
+        let gap = Gap::closed(name, reason, Cutoff { xid: None, time_ms: now_ms() });
+        tracing::warn!("{}", gap.as_fault());
+        self.checkpoint.unpublished.note_gap(gap);
+        false
+    }
+
+    async fn classify(&mut self, mut relation: Relation, xid: u32) -> Result<Table<'a>, Halt> {
         let config = &self.relay.config;
         if relation.table == resends::table(config) {
             return Ok(Table::Resends(relation));
         }
+        self.await_definition(&relation, xid).await?;
         if let Some(index) = self.outbox_of(&relation).await? {
             let outbox = &config.outboxes[index];
             let definitions = definitions(&self.database, outbox, &relation).await?;
@@ -219,44 +253,94 @@ impl<'a> Session<'a> {
                 }),
             });
         }
-        let settings = config.tables.as_ref().filter(|_| self.checkpoint.source.reading.tables);
-        if let Some((settings, table)) = settings.zip(self.chosen_name(&relation)) {
-            // The transaction may itself have altered the table.
-            View::after(&self.database, &[xid]).await?;
-            let followed = self.follow(settings, &Relation { table, ..relation }).await?;
-            return Ok(Table::Followed(Box::new(followed)));
-        }
-        // A partition is described beside its root, under whose name its changes come.
-        if settings.is_none() {
+        let Some(tables) = config.tables.as_ref().filter(|_| self.checkpoint.source.reading.tables)
+        else {
             tracing::info!(
                 "ignoring changes of {}, which is in the publication and is no outbox",
                 relation.table
             );
-        }
-        Ok(Table::Other)
+            return Ok(Table::Other);
+        };
+        let router = Router {
+            config,
+            tables,
+            database: &self.database,
+            database_name: &self.checkpoint.source.database,
+            exclusions: &self.exclusions,
+            chosen: &self.table_work.chosen,
+        };
+        Ok(match router.route(&relation).await? {
+            Route::Published { shape, places, is_child } => {
+                let mut followed = Followed::in_stream(tables, shape, &relation, places);
+                followed.is_child = is_child;
+                Table::Followed(Box::new(followed))
+            }
+            Route::NotChosen => Table::Other,
+            Route::Unknown { table, reason } => {
+                let gap = Gap::closed(&table, reason, Cutoff { xid: None, time_ms: now_ms() });
+                tracing::warn!("{}", gap.as_fault());
+                self.checkpoint.unpublished.note_gap(gap);
+                self.sender.touch();
+                Table::Other
+            }
+        })
     }
 
-    /// Rows come under the name that their table had then.
-    fn chosen_name(&self, relation: &Relation) -> Option<TableName> {
-        if tables::is_wanted(&self.relay.config, &relation.table) {
-            return Some(relation.table.clone());
+    /// A transaction is in the stream before the catalog shows it, for as long as its commit waits
+    /// for a synchronous standby. If it has altered the table, the catalog would give a wrong key.
+    async fn await_definition(&mut self, relation: &Relation, xid: u32) -> Result<(), Halt> {
+        while !View::take(&self.database).await?.sees(xid)
+            && view::is_altering(&self.database, xid, relation.oid).await?
+            && !View::after(&self.database, &[xid]).await?.sees(xid)
+        {
+            let what =
+                format!("the commit that created or altered {} is not visible yet", relation.table);
+            let fault = Fault::wait(what)
+                .about(Side::Postgres)
+                .why("It waits for a synchronous standby, and the table's rows wait for its definition.")
+                .fix("check the standbys in synchronous_standby_names, which must not name the relay");
+            self.stay(State::Waiting, fault, VISIBILITY_POLL).await?;
         }
-        let renamed = self.table_work.chosen.iter().find(|table| table.oid == relation.oid);
-        renamed.map(|table| table.name.clone())
+        self.clear_obstacle();
+        Ok(())
     }
 
     /// The name may also be a partition's.
-    async fn outbox_of(&self, relation: &Relation) -> Result<Option<usize>, Fault> {
+    async fn outbox_of(&mut self, relation: &Relation) -> Result<Option<usize>, Fault> {
         let by_name = |name| self.tables.iter().position(|table| table.table == name);
         let known = by_name(relation.table.clone())
             .or_else(|| self.tables.iter().position(|table| table.oid == relation.oid));
         if known.is_some() {
             return Ok(known);
         }
-        Ok(catalog::names_with_ancestors(&self.database, relation.oid)
-            .await?
-            .into_iter()
-            .find_map(by_name))
+        let names = catalog::names_with_ancestors(&self.database, relation.oid).await?;
+        if names.is_empty() {
+            self.note_dropped_table(relation).await?;
+            return Ok(None);
+        }
+        Ok(names.into_iter().find_map(by_name))
+    }
+
+    /// The catalog no longer tells whether a dropped table was an outbox's child.
+    async fn note_dropped_table(&mut self, dropped: &Relation) -> Result<(), Fault> {
+        let has = |it: &RelationColumn| dropped.columns.iter().any(|own| own.name == it.name);
+        for outbox in self.tables.iter().filter(|outbox| outbox.columns.iter().all(has)) {
+            // A partition is described too, but its rows come under the name of its root.
+            let entries = table_catalog::entries(&self.database, Some(outbox.oid)).await?;
+            if entries.iter().any(|it| it.oid == outbox.oid && it.is_partitioned) {
+                continue;
+            }
+            let reason = format!(
+                "{} may have been its child, and was dropped before its rows were read",
+                dropped.table
+            );
+            let gap =
+                Gap::closed(&outbox.table, reason, Horizon::take(&self.database).await?.cutoff());
+            tracing::warn!("{}", gap.as_fault());
+            self.checkpoint.unpublished.note_gap(gap);
+            self.sender.touch();
+        }
+        Ok(())
     }
 }
 

@@ -111,14 +111,16 @@ impl Session<'_> {
         let config = &self.relay.config;
         let Some(topic) = &config.bad_events.topic else { return Ok(()) };
         self.make_room().await?;
-        self.topics.ready(topic).await.map_err(|failure| match failure {
-            Failure::Fault(fault) => fault,
-            Failure::Bad(bad) => {
+        self.prepare_topic(topic).await.map_err(|setback| match setback {
+            Setback::Failure(Failure::Bad(bad)) => {
                 Fault::wait(format!("cannot send a dead letter's notice: {}", bad.reason))
                     .about(Side::Kafka)
                     .fix("create the topic that bad_events.topic names, or remove that key")
+                    .into()
             }
+            other => other,
         })?;
+        self.confirm_leadership().await?;
         let (position, table) = (event.position.to_string(), content.table(config).to_string());
         let headers = [
             ("id", Some(&*event.id)),

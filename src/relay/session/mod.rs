@@ -21,7 +21,7 @@ mod table_work;
 mod waiting;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use switching::Switch;
@@ -29,15 +29,16 @@ use table_work::TableWork;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::leadership::Leadership;
+use super::lease::Lease;
 use super::retention::Retention;
 use super::sender::Sender;
 use super::suspects::Subject;
 use super::tables::Chosen;
 use super::topics::{MOST_TOPICS, Topics};
-use super::watch::{Watch, Watched};
+use super::watch::{Found, Watch, Watched};
 use super::{Memory, Relay, recovery};
 use crate::dead_letters::{Holds, Lane, Store};
-use crate::model::{Checkpoint, Fault, FaultKind, Relation};
+use crate::model::{Checkpoint, Exclusions, Fault, FaultKind, Relation};
 use crate::postgres::{ChangeStream, Database, Snapshot};
 use crate::telemetry::{Meter, State};
 
@@ -50,7 +51,7 @@ const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(3);
 /// Why a session ends.
 pub enum Halt {
     Stop,
-    /// The checkpoint now says to read the slot in another way.
+    /// The checkpoint now says to read the slot in another way, or a topic needs a recovery.
     Renew,
     Fault(Fault),
     /// PostgreSQL cannot decode what comes next, for this reason.
@@ -75,17 +76,21 @@ struct Session<'a> {
     database: Arc<Database>,
     stream: ChangeStream,
     holder: i32,
+    lease: Lease,
     watch: Watch,
     retention: Option<Retention>,
     /// Those of the outboxes.
     tables: Vec<Relation>,
     table_work: TableWork<'a>,
+    exclusions: Arc<Mutex<Exclusions>>,
 
     sender: Sender,
     topics: Topics<'a>,
     /// Bytes sent since the window was last empty, to each topic that takes less than a batch.
     small_topic_bytes: HashMap<String, usize>,
     sent_alone: Option<Subject>,
+    /// The timestamp for the records of the transaction that is being read.
+    transaction_time_ms: i64,
     checkpoint: Checkpoint,
     /// Whether this term has stored one.
     has_checkpoint: bool,
@@ -149,11 +154,15 @@ impl<'a> Session<'a> {
             None => Default::default(),
         };
         let database = Arc::new(leadership.database.with_deadline(config.postgres.timeout));
+        let lease = Lease::new(checkpoint.delivery);
+        let exclusions = Arc::new(Mutex::new(checkpoint.exclusions.clone()));
         let watched = Watched {
             config: config.clone(),
             connector: relay.connector.clone(),
             database: database.clone(),
             holder,
+            confirmation: lease.confirmation.clone(),
+            exclusions: exclusions.clone(),
         };
         let meter = Meter::new(&relay.status, checkpoint.term);
         let mut ticker = tokio::time::interval(TICK);
@@ -166,9 +175,11 @@ impl<'a> Session<'a> {
             retention: Retention::start(config, &relay.connector, holder, &checkpoint),
             stream,
             holder,
+            lease,
+            exclusions,
             tables: leadership.tables,
             table_work: TableWork::new(
-                leadership.chosen,
+                leadership.selection.chosen.clone(),
                 Switch::between(&checkpoint.source.reading, leadership.wanted_reading),
             ),
             sender: Sender::new(
@@ -182,10 +193,12 @@ impl<'a> Session<'a> {
                 &relay.status,
                 leadership.cluster,
                 leadership.partition_counts,
+                leadership.checked_topics,
                 awaited,
             ),
             small_topic_bytes: HashMap::new(),
             sent_alone: None,
+            transaction_time_ms: 0,
             checkpoint,
             has_checkpoint: false,
             letters,
@@ -198,7 +211,8 @@ impl<'a> Session<'a> {
             last_report: Instant::now(),
             is_winding_down: false,
         };
-        session.note_coverage(leadership.coverage);
+        session
+            .note_found(Found { coverage: leadership.coverage, selection: leadership.selection });
         let Leadership { earlier_keys, snapshot, first_tables, .. } = leadership;
         Ok((session, Start { earlier_keys, snapshot, first_tables }))
     }
@@ -221,6 +235,11 @@ impl<'a> Session<'a> {
         self.stream().await
     }
 
+    async fn wind_down(&mut self) -> Result<(), Halt> {
+        self.confirm_leadership().await?;
+        self.settle().await
+    }
+
     /// Stores how far we got, if the producer still can, so that the next start repeats nothing.
     async fn end(mut self, halt: Halt) -> Result<Ending, Fault> {
         self.is_winding_down = true;
@@ -238,14 +257,22 @@ impl<'a> Session<'a> {
             self.stream.hang_up().now();
         }
         let is_settled = !self.sender.has_failed()
-            && matches!(tokio::time::timeout(deadline, self.settle()).await, Ok(Ok(())));
+            && matches!(tokio::time::timeout(deadline, self.wind_down()).await, Ok(Ok(())));
+        if self.lease.may_have_sent_late && self.relay.config.tables.is_some() {
+            tracing::error!(
+                "this process was paused with records on their way, and then lost its leadership. \
+                 They may have landed behind newer ones: run `postrider audit --repair` for the \
+                 tables. delivery = \"exactly-once\" rules this out"
+            );
+        }
         if outcome.is_ok() && !is_settled {
             tracing::warn!(
                 "stopped with events unconfirmed; they are still in the WAL, and the next start sends them"
             );
         }
-        self.stream.close().await;
+        // The producer goes first: it must not send what it has queued while the stream closes.
         self.memory.suspects.accuse(self.sender.into_refusals().await);
+        self.stream.close().await;
         outcome
     }
 }

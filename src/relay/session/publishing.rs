@@ -18,6 +18,8 @@ use crate::relay::topics::MOST_TOPICS;
 use crate::telemetry::{State, TopicLabel, now_ms};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// An event this old could be near a limit of its topic.
+const LATE_MS: i64 = 5000;
 /// An id is the application's text, and may be of any length.
 const LONGEST_ID_SHOWN: usize = 200;
 
@@ -79,6 +81,8 @@ enum Offer {
     Sent,
     /// It could overtake what is in flight, or make a batch that is too large for its topic.
     Crowded,
+    /// PostgreSQL has to confirm first that we still lead.
+    NoLease,
 }
 
 impl Session<'_> {
@@ -155,10 +159,14 @@ impl Session<'_> {
             Box::pin(self.settle()).await?;
         }
         self.make_room().await?;
+        if now_ms() - event.timestamp_ms > LATE_MS {
+            self.topics.prepare_for_late_event(&event.topic);
+        }
         loop {
-            let (limits, label) = self.topics.ready(&event.topic).await?;
+            let (limits, label) = self.prepare_topic(&event.topic).await?;
             match self.offer(content, event, subject, limits, label).await {
                 Ok(Offer::Sent) => break,
+                Ok(Offer::NoLease) => Box::pin(self.confirm_leadership()).await?,
                 Ok(Offer::Crowded) => {
                     self.drain().await?;
                     self.topics.note_drained();
@@ -172,6 +180,19 @@ impl Session<'_> {
             self.sent_alone = Some(subject);
         }
         Ok(())
+    }
+
+    pub(super) async fn prepare_topic(
+        &mut self,
+        topic: &str,
+    ) -> Result<(Limits, TopicLabel), Setback> {
+        self.topics.ready(topic).await.map_err(|failure| match self.topics.to_check.take() {
+            Some(topic) => {
+                self.memory.topics_to_check.insert(topic);
+                Halt::Renew.into()
+            }
+            None => failure.into(),
+        })
     }
 
     /// Once the event that was sent alone counts as dealt with, waits for the broker's word on it.
@@ -209,16 +230,23 @@ impl Session<'_> {
         headers.extend(
             encoded.extra_headers.into_iter().flatten().map(|(name, value)| (name, Some(value))),
         );
+        let now_ms = now_ms();
+        if !self.lease.admits(now_ms, || self.sender.has_unconfirmed_events()) {
+            return Ok(Offer::NoLease);
+        }
+        let timestamp_ms = match event.has_own_timestamp {
+            true => event.timestamp_ms,
+            false => limits.safe_time(event.timestamp_ms, now_ms),
+        };
         let record = Outgoing {
             topic: &event.topic,
             partition: event.partition,
             key: encoded.key,
             value: encoded.value,
             headers: &headers,
-            timestamp_ms: Some(event.timestamp_ms),
+            timestamp_ms: Some(timestamp_ms),
         };
         let bytes = record.bytes();
-        let now_ms = now_ms();
         limits.admit(&record, bytes, now_ms)?;
         if let Some(partition) = record.partition {
             self.topics.check_partition(&event.topic, partition)?;

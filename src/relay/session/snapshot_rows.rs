@@ -10,11 +10,11 @@ use tokio_postgres::SimpleQueryRow;
 use super::changes::Followed;
 use super::{Halt, Session};
 use crate::model::{
-    Cell, Delivery, Fault, Lsn, Operation, Position, Provenance, RowChange, SecondPass, Shape,
-    SnapshotPlace, SnapshotProgress,
+    Cell, Delivery, Fault, Lsn, Operation, Position, Provenance, RowChange, Shape, SnapshotPlace,
+    SnapshotProgress,
 };
 use crate::postgres::view::View;
-use crate::postgres::{Database, Snapshot, catalog};
+use crate::postgres::{Database, Snapshot};
 use crate::relay::suspects::Subject;
 use crate::relay::tables::Chosen;
 
@@ -80,17 +80,18 @@ impl<'a> Session<'a> {
         table: &Chosen,
         earlier: Option<Followed<'a>>,
     ) -> Result<Option<Followed<'a>>, Fault> {
-        let relation = catalog::describe(database, &table.name).await?;
-        let Some((relation, tables)) = relation.zip(self.relay.config.tables.as_ref()) else {
+        let shape = table.shape_in(database, &self.checkpoint.source.database).await?;
+        let Some((shape, tables)) = shape.zip(self.relay.config.tables.as_ref()) else {
             return Ok(None);
         };
-        let shape = self.shape_of(database, &relation, Some(&table.keying)).await?;
-        if !shape.key_names().eq(&table.keying.key) {
-            return Ok(None);
-        }
         self.set_cursor(table);
         let earlier = earlier.filter(|followed| *followed.shape() == shape);
         Ok(Some(earlier.unwrap_or_else(|| Followed::new(tables, shape))))
+    }
+
+    /// The partition or the child that the table's snapshot is of, unless it is of the whole.
+    pub(super) fn snapshot_member(&self, table: &Chosen) -> Option<u32> {
+        self.checkpoint.tables.get(&table.name.to_string())?.snapshot_of
     }
 
     fn set_cursor(&mut self, table: &Chosen) {
@@ -119,7 +120,8 @@ impl<'a> Session<'a> {
     ) -> Result<(), Halt> {
         let (view, tables) = (View::take(database).await?, followed.tables);
         let is_kept = |column: &str| tables.keeps_column(&table.name, column);
-        let mut rows = pin!(table.rows(database).read(followed.shape(), is_kept, &[], None).await?);
+        let source = table.rows_of(database, self.snapshot_member(table));
+        let mut rows = pin!(source.read(followed.shape(), is_kept, &[], None).await?);
         let (mut next, mut is_first) = (self.next_row(&mut rows).await?, true);
         let mut origin = RowOrigin::now(table, &view);
         self.sender.progress.is_in_bulk = true;
@@ -249,10 +251,10 @@ impl<'a> Session<'a> {
             return Ok(());
         };
         if let Some(state) = self.checkpoint.tables.get_mut(&table) {
-            let is_due = state.second_pass == Some(SecondPass::Due);
-            let afresh = SnapshotProgress { estimated_rows: progress.rows, ..Default::default() };
-            (state.snapshot, state.second_pass) =
-                is_due.then_some((afresh, SecondPass::Running)).unzip();
+            if state.snapshot_of.is_none() {
+                self.checkpoint.unpublished.forget_closed_gap(&table);
+            }
+            state.finish_pass(progress.rows);
         }
         self.settle().await?;
         tracing::info!("published the {} existing rows of {table}", progress.rows);

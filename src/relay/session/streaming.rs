@@ -25,7 +25,7 @@ impl Session<'_> {
                 context.provenance.lsn = pgoutput::record_lsn(&frame).unwrap_or_default();
                 self.handle(message, &mut context).await?;
                 if let Some(sent_at_us) = pgoutput::sent_at_us(&frame) {
-                    pace.note(sent_at_us, context.commit_time_ms());
+                    pace.note(sent_at_us, self.transaction_time_ms);
                 }
             }
             self.await_input(&mut pace).await?;

@@ -109,13 +109,13 @@ impl Session<'_> {
 
     pub(super) fn take_up(&mut self, chosen: Vec<Chosen>, occasion: Occasion) {
         let Some(settings) = &self.relay.config.tables else { return };
-        for table in tables::take_up(&mut self.checkpoint.tables, &chosen, settings, occasion) {
+        for table in tables::take_up(&mut self.checkpoint, &chosen, settings, occasion) {
             self.table_work.forget_snapshot(&table);
-            self.sender.touch();
         }
-        // A column of its key may have been renamed.
+        self.sender.touch();
+        // A column may have been renamed, or a child added.
         let work = &mut self.table_work;
-        work.backfill.take_if(|it| !chosen.iter().any(|now| now.is_keyed_like(&it.table)));
+        work.backfill.take_if(|it| !chosen.iter().any(|now| now.is_read_like(&it.table)));
         work.chosen = chosen;
     }
 
@@ -125,7 +125,7 @@ impl Session<'_> {
         let Some((chosen, state)) = chosen.zip(self.checkpoint.tables.get_mut(table)) else {
             return false;
         };
-        state.snapshot = Some(chosen.fresh_snapshot());
+        state.restart_snapshot(chosen.fresh_snapshot());
         self.table_work.forget_snapshot(table);
         self.table_work.next_turn = Some(Instant::now());
         self.sender.touch();

@@ -1,10 +1,11 @@
 //! How a session waits: always listening to the broker, the watch and the signal to stop.
 
-use std::collections::BTreeMap;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use super::{Halt, Session};
-use crate::model::{Fault, FaultKind, PendingSnapshot, Side};
+use crate::model::{Fault, FaultKind, PendingSnapshot, Side, lock};
+use crate::relay::watch::{self, Found};
 use crate::telemetry::{State, now_ms};
 
 /// A broker that is this slow counts as down.
@@ -31,15 +32,13 @@ impl Session<'_> {
         tokio::select! {
             biased;
             _ = stop.wait_for(|stop| *stop), if listening => return Err(Halt::Stop),
-            finding = self.watch.finding(), if listening => {
-                let found = finding?;
-                self.note_coverage(found.coverage);
-                self.table_work.note_found(found.chosen);
-            }
+            finding = self.watch.finding(), if listening => self.note_found(finding?),
             _ = self.ticker.tick() => self.check_stall()?,
             value = input(&mut self.stream) => arrived = Some(value),
             () = self.sender.producer().reports_arrived() => {}
         }
+        // Ahead of the reports, which would hide what was unconfirmed during a pause.
+        self.has_lease();
         self.take_reports()?;
         Ok(arrived)
     }
@@ -146,6 +145,7 @@ impl Session<'_> {
             _ => stored,
         };
         status.set_snapshots(self.checkpoint.pending_snapshots().map(latest).collect());
+        status.set_gaps(self.checkpoint.unpublished.reported_gaps(now_ms()));
         self.sender.hand_over();
         if self.is_winding_down {
             return;
@@ -161,23 +161,46 @@ impl Session<'_> {
         }
     }
 
-    /// The publication covers these tables now, but a changed mark means that it may not have.
-    pub(super) fn note_coverage(&mut self, marks: BTreeMap<String, String>) {
-        if marks == self.checkpoint.coverage {
-            return;
+    /// Takes in what the catalog shows now.
+    pub(super) fn note_found(&mut self, Found { coverage, selection }: Found) {
+        let checkpoint = &mut self.checkpoint;
+        let exclusions = lock(&self.exclusions).clone();
+        let gaps = checkpoint.unpublished.gaps.clone();
+        for gap in checkpoint.unpublished.set_open_gaps(&selection.open_gaps) {
+            tracing::warn!("{}", gap.as_fault());
         }
-        for (table, mark) in &marks {
-            if self.checkpoint.coverage.get(table).is_some_and(|before| before != mark) {
-                tracing::warn!(
-                    "publication \"{}\" covers {table} now, but one of them was changed or replaced. \
-                     Rows written while it did not cover the table may be missing from Kafka: \
-                     `postrider audit` finds them, and --repair sends them",
-                    self.relay.config.postgres.publication
-                );
-                self.checkpoint.unpublished.close_gap(now_ms());
+        if !coverage.is_noted_in(checkpoint)
+            || exclusions != checkpoint.exclusions
+            || gaps != checkpoint.unpublished.gaps
+        {
+            for gap in coverage.note_in(checkpoint, &self.relay.config.postgres.publication) {
+                tracing::warn!("{}", gap.as_fault());
+            }
+            checkpoint.exclusions = exclusions;
+            self.sender.touch();
+        }
+        self.table_work.note_found(selection.chosen);
+    }
+
+    fn has_lease(&mut self) -> bool {
+        self.lease.admits(now_ms(), || self.sender.has_unconfirmed_events())
+    }
+
+    /// Fails if another process may lead by now.
+    pub(super) async fn confirm_leadership(&mut self) -> Result<(), Halt> {
+        while !self.has_lease() {
+            let (slot, confirmation) =
+                (&self.relay.config.postgres.slot, self.lease.confirmation.clone());
+            let database = self.database.clone();
+            let mut answer = pin!(watch::confirm_hold(&database, slot, self.holder, &confirmation));
+            // The clock is read meanwhile, so that a slow answer does not count as a pause.
+            loop {
+                tokio::select! {
+                    outcome = &mut answer => break drop(outcome?),
+                    _ = self.ticker.tick() => drop(self.has_lease()),
+                }
             }
         }
-        self.checkpoint.coverage = marks;
-        self.sender.touch();
+        Ok(())
     }
 }

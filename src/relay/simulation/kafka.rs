@@ -157,7 +157,7 @@ impl Kafka {
 
     /// As after compaction, which leaves each key's last value.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
-        Checkpoint::newest(self.checkpoints.values().cloned())
+        self.checkpoints.values().cloned().max_by_key(Checkpoint::rank)
     }
 
     pub fn keys(&self) -> Vec<Key> {

@@ -1,99 +1,115 @@
 //! Which of the database's tables the configuration chooses. Nothing here does I/O.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
+use super::exclusions::Verdicts;
+use super::family::Family;
 use super::{is_reserved, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{Fault, TableName, nearest, or_meant};
-use crate::postgres::table_catalog::{Entry, Publication};
+use crate::model::{Fault, Gap, TableName, nearest, or_meant};
+use crate::postgres::table_catalog::Entry;
 
-/// Every table, with its partitions.
-pub struct Family {
-    entries: HashMap<u32, Entry>,
-    partitions: HashMap<u32, Vec<u32>>,
+pub struct Choice<'a> {
+    pub config: &'a Config,
+    pub tables: &'a Tables,
+    pub family: &'a Family,
+    pub verdicts: &'a Verdicts<'a>,
 }
 
-impl Family {
-    pub fn new(entries: Vec<Entry>) -> Family {
-        let mut partitions: HashMap<_, Vec<_>> = HashMap::new();
-        for (parent, oid) in entries.iter().filter_map(|it| Some((it.parent?, it.oid))) {
-            partitions.entry(parent).or_default().push(oid);
-        }
-        Family { entries: entries.into_iter().map(|it| (it.oid, it)).collect(), partitions }
-    }
-
-    pub fn find(&self, oid: u32) -> Option<&Entry> {
-        self.entries.get(&oid)
-    }
-
-    pub fn get(&self, oid: u32) -> &Entry {
-        &self.entries[&oid]
-    }
-
-    pub fn named(&self, name: &TableName) -> Option<&Entry> {
-        self.entries.values().find(|entry| entry.name == *name)
-    }
-
-    pub fn ancestors<'a>(&'a self, table: &Entry) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let parent = |table: &Entry| self.find(table.parent?);
-        std::iter::successors(parent(table), move |table| parent(table))
-    }
-
-    /// The table first.
-    pub fn with_partitions<'a>(&'a self, table: &'a Entry) -> Vec<&'a Entry> {
-        let mut members = vec![table];
-        let mut next = 0;
-        while let Some(member) = members.get(next) {
-            let partitions = self.partitions.get(&member.oid).into_iter().flatten();
-            members.extend(partitions.map(|oid| self.get(*oid)));
-            next += 1;
-        }
-        members
-    }
-
-    /// What puts the table itself into the publication, as a number that does not come back.
-    pub fn own_listing(table: &Entry, publication: &Publication) -> Option<u32> {
-        (publication.is_for_all_tables.then_some(0))
-            .or(publication.schemas.get(&table.schema_oid).copied())
-            .or(publication.listings.get(&table.oid).map(|listing| listing.oid))
-    }
-
-    /// That of the table, or of one that it is a partition of.
-    pub fn listing(&self, table: &Entry, publication: &Publication) -> Option<u32> {
-        let own = |table| Family::own_listing(table, publication);
-        own(table).or_else(|| self.ancestors(table).find_map(own))
-    }
-
+impl Choice<'_> {
     /// A partition's changes come under its root's name if `by_root`, and else under its own.
-    pub fn choose(
-        &self,
-        config: &Config,
-        tables: &Tables,
-        by_root: bool,
-    ) -> Result<Vec<u32>, Fault> {
-        tables.named().try_for_each(|name| self.check_named(config, name))?;
-        let is_left_out = |table: &Entry| {
-            !table.writes_wal || self.ancestors(table).any(|root| tables.excludes(&root.name))
-        };
+    pub fn tables(&self, by_root: bool) -> Result<Vec<u32>, Fault> {
+        let Choice { config, tables, family, .. } = *self;
+        tables.named().try_for_each(|name| self.check_named(name))?;
         let is_candidate = |table: &Entry| {
             is_wanted(config, &table.name)
-                && (!is_left_out(table) || tables.named().any(|name| *name == table.name))
+                && !self.is_excluded(table)
+                && (table.writes_wal || tables.named().any(|name| *name == table.name))
         };
         let is_sent_as_another = |table: &Entry| {
-            self.ancestors(table)
-                .any(|it| is_reserved(config, &it.name) || by_root && is_candidate(it))
-                || !by_root && self.with_partitions(table)[1..].iter().any(|it| is_candidate(it))
+            family.above(table).iter().any(|it| is_reserved(config, &it.name))
+                || by_root && family.ancestors(table).any(is_candidate)
+                || !by_root && family.with_partitions(table)[1..].iter().any(|it| is_candidate(it))
         };
-        let mut chosen: Vec<_> = self
-            .entries
-            .values()
-            .filter(|it| is_candidate(it) && !is_sent_as_another(it))
-            .collect();
+        let mut chosen: Vec<_> =
+            family.all().filter(|it| is_candidate(it) && !is_sent_as_another(it)).collect();
         chosen.sort_by_cached_key(|table| (tables.rank(&table.name), table.name.to_string()));
+        self.check_topics(&chosen)?;
+        chosen.iter().try_for_each(|table| self.check_relatives(table))?;
+        Ok(chosen.iter().map(|table| table.oid).collect())
+    }
+
+    /// For each of the `chosen`, the children that are neither chosen themselves nor excluded, and
+    /// have no nearer ancestor among them.
+    pub fn children(&self, chosen: &[u32]) -> HashMap<u32, Vec<u32>> {
+        let chosen = HashSet::<_>::from_iter(chosen);
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for child in self.family.all().filter(|it| !it.is_partition && !it.parents.is_empty()) {
+            let above = self.family.above(child);
+            let is_left_out = chosen.contains(&child.oid)
+                || self.is_excluded(child)
+                || above.iter().chain([&child]).any(|it| is_reserved(self.config, &it.name));
+            if let Some(parent) = above.iter().find(|it| !is_left_out && chosen.contains(&it.oid)) {
+                children.entry(parent.oid).or_default().push(child.oid);
+            }
+        }
+        children.values_mut().for_each(|oids| oids.sort_unstable());
+        children
+    }
+
+    /// The tables that a pattern would choose, but for a name or a parent that they no longer have.
+    pub fn formerly_excluded(&self) -> Vec<Gap> {
+        let gap = |table: &Entry| {
+            let earlier = self.verdicts.excluded_as(table.oid, &table.name)?;
+            let is_plain = self.family.above(table).iter().any(|it| self.is_excluded(it));
+            let fix =
+                "add it to tables.exclude, or name it in tables.include if it may be published";
+            let reason =
+                format!("it is or may be what was excluded as {earlier}, or a part of that");
+            (!is_plain).then(|| Gap::open(&table.name, reason, fix))
+        };
+        let wanted = self.family.all().filter(|it| is_wanted(self.config, &it.name));
+        let mut gaps = Vec::from_iter(wanted.filter_map(gap));
+        gaps.sort_by(|a, b| a.table.cmp(&b.table));
+        gaps
+    }
+
+    fn is_excluded(&self, table: &Entry) -> bool {
+        self.verdicts.excluded_as(table.oid, &table.name).is_some()
+    }
+
+    fn check_relatives(&self, table: &Entry) -> Result<(), Fault> {
+        let partitions = self.family.with_partitions(table);
+        if let Some(partition) = partitions[1..].iter().find(|it| self.is_excluded(it)) {
+            return Err(Fault::config(format!(
+                "{} is excluded, and is a partition of {}",
+                partition.name, table.name
+            ))
+            .why("PostgreSQL sends its rows under that name, with nothing to tell them apart.")
+            .fix("exclude the whole table; or choose the other partitions, under a publication without publish_via_partition_root"));
+        }
+        // A misspelt column would be published, though it was meant to stay private.
+        let relatives =
+            self.family.above(table).into_iter().chain(self.family.with_all_below(table));
+        for relative in relatives.filter(|it| it.oid != table.oid) {
+            let Some(today) = self.verdicts.columns.get(&relative.oid) else { continue };
+            let columns = || today.names.values().map(String::as_str);
+            let mut named = self.tables.named_columns().filter(|(of, _)| *of == relative.name);
+            if let Some((of, column)) = named.find(|(_, name)| columns().all(|it| it != name)) {
+                return Err(Fault::config(format!(
+                    "[tables] names column {column} of {of}, which has none"
+                ))
+                .fix(or_meant(nearest(column, columns()), "give the name that it has now")));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_topics(&self, chosen: &[&Entry]) -> Result<(), Fault> {
         let mut topics = HashMap::new();
-        for table in &chosen {
-            let topic = tables.topic(&table.name);
-            if config.bad_events.topic.as_ref() == Some(&topic) {
+        for table in chosen {
+            let topic = self.tables.topic(&table.name);
+            if self.config.bad_events.topic.as_ref() == Some(&topic) {
                 return Err(Fault::config(format!(
                     "bad_events.topic is the topic of {}",
                     table.name
@@ -110,20 +126,20 @@ impl Family {
                 .fix("rename one, or leave it out with tables.exclude"));
             }
         }
-        Ok(chosen.iter().map(|table| table.oid).collect())
+        Ok(())
     }
 
-    fn check_named(&self, config: &Config, table: &TableName) -> Result<(), Fault> {
-        if is_reserved(config, table) {
+    fn check_named(&self, table: &TableName) -> Result<(), Fault> {
+        if is_reserved(self.config, table) {
             return Err(Fault::config(format!(
                 "tables.include names {table}, which is an outbox or one of the relay's own"
             ))
             .fix("take it out of the list"));
         }
-        if self.named(table).is_some() {
+        if self.family.named(table).is_some() {
             return Ok(());
         }
-        let names: Vec<_> = self.entries.values().map(|entry| entry.name.to_string()).collect();
+        let names: Vec<_> = self.family.all().map(|entry| entry.name.to_string()).collect();
         let near = nearest(&table.to_string(), names.iter().map(String::as_str));
         Err(Fault::config(format!("tables.include names {table}, which does not exist"))
             .fix(or_meant(near, "create it, or take it out of the list")))

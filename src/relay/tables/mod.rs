@@ -1,14 +1,22 @@
 //! The tables whose changes are published: which they are now, and what their publication lacks.
 
+mod children;
 mod choice;
+mod exclusions;
+mod family;
 mod refusal;
+mod route;
 mod start;
 mod states;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Mutex;
 
-use choice::Family;
+use choice::Choice;
+use exclusions::Verdicts;
+use family::Family;
 use postgres_protocol::escape::escape_identifier;
+pub use route::{Route, Router, shape_of};
 pub use start::{adopted_reading, begin, check_default_outbox};
 pub use states::{Occasion, take_up};
 
@@ -16,9 +24,9 @@ use super::provision::Provision;
 use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
 use crate::dead_letters::migrations;
-use crate::model::{Fault, Identity, Keying, Shape, TableName};
+use crate::model::{Exclusions, Fault, Gap, Identity, Keying, Member, Relation, Shape, TableName};
 use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
-use crate::postgres::{Database, TableRows, catalog, columns, is_lock_timeout, publication};
+use crate::postgres::{Database, TableRows, catalog, is_lock_timeout, members, publication};
 
 /// The checkpoint has a line for each.
 const MOST_TABLES: usize = 2000;
@@ -36,26 +44,47 @@ pub struct Chosen {
     /// Differs from an earlier one if changes may have been missed, or the key is another.
     pub mark: String,
     pub estimated_rows: u64,
+    pub has_had_children: bool,
+    /// The children whose changes go to its topic.
+    pub children: Vec<u32>,
+    /// Itself, its partitions and those children, unless only the publication's listing matters.
+    pub members: Vec<Member>,
+    pub has_excluded_columns: bool,
+    /// Columns that are excluded under another name, or as those of a related table.
+    pub withheld: Vec<String>,
+}
+
+/// What a survey comes to.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Selection {
+    pub chosen: Vec<Chosen>,
+    /// Rows that the configuration asks for, and that are left out.
+    pub open_gaps: Vec<Gap>,
 }
 
 impl Chosen {
-    pub fn is_keyed_like(&self, other: &Chosen) -> bool {
-        (self.oid, &self.keying.key) == (other.oid, &other.keying.key)
+    pub fn is_read_like(&self, other: &Chosen) -> bool {
+        (self.oid, &self.keying, &self.withheld) == (other.oid, &other.keying, &other.withheld)
+            && Member::marks(&self.members) == Member::marks(&other.members)
     }
 
     /// As `database` sees it. `None` if it is gone, or has lost a column of its key.
     pub async fn shape(&self, database: &Database) -> Result<Option<Shape>, Fault> {
-        let Some(relation) = catalog::describe(database, &self.name).await? else {
-            return Ok(None);
-        };
         let name = database.query_one("look up a table", "SELECT current_database()::text", &[]);
-        let shape = Shape {
-            database: name.await?.get(0),
-            columns: columns::describe(database, &relation).await?,
-            key: Keying::places(Some(&self.keying), &relation),
-            table: relation.table,
+        self.shape_in(database, name.await?.get(0)).await
+    }
+
+    /// The same for a caller that knows the database's name.
+    pub async fn shape_in(&self, database: &Database, name: &str) -> Result<Option<Shape>, Fault> {
+        let relation = catalog::describe(database, &self.name).await?;
+        // A column that the survey has not seen may be an excluded one under a new name.
+        let is_surveyed = |relation: &Relation| {
+            let mut columns = relation.columns.iter();
+            !self.has_excluded_columns || columns.all(|it| self.keying.columns.contains(&it.name))
         };
-        Ok(Some(shape).filter(|shape| shape.key_names().eq(&self.keying.key)))
+        let Some(relation) = relation.filter(is_surveyed) else { return Ok(None) };
+        let shape = shape_of(database, name, &relation, Some(&self.keying)).await?;
+        Ok(shape.key_names().eq(&self.keying.key).then(|| shape.without(&self.withheld).0))
     }
 
     pub fn rows<'a>(&'a self, database: &'a Database) -> TableRows<'a> {
@@ -64,7 +93,15 @@ impl Chosen {
             oid: self.oid,
             table: &self.name,
             is_partitioned: self.is_partitioned,
+            children: &self.children,
+            only: None,
         }
+    }
+
+    /// Those of one `member`, or with `None` all.
+    pub fn rows_of<'a>(&'a self, database: &'a Database, member: Option<u32>) -> TableRows<'a> {
+        let only = self.members.iter().find(|it| Some(it.oid) == member);
+        TableRows { only, ..self.rows(database) }
     }
 }
 
@@ -90,35 +127,49 @@ pub struct Survey<'a> {
     family: Family,
     /// In the order of `tables.include`, then by name.
     chosen: Vec<u32>,
-    /// Of the chosen tables, their partitions and the outboxes.
+    /// For each of them, the children whose changes would go to its topic.
+    children: HashMap<u32, Vec<u32>>,
+    /// Of the chosen tables, their partitions and children, and the outboxes.
     facts: HashMap<u32, Facts>,
+    members: HashMap<u32, Vec<Member>>,
+    /// For each chosen table, every name of a column that is excluded from it or from a member.
+    excluded_columns: HashMap<u32, Vec<String>>,
+    formerly_excluded: Vec<Gap>,
     publication: Option<Publication>,
 }
 
 impl<'a> Survey<'a> {
-    /// `None` without `[tables]`. Fails for a table that cannot be published safely.
-    pub async fn take(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
+    /// `None` without `[tables]`. Fails for a table that cannot be published safely. It adds what
+    /// it sees to the `exclusions`.
+    pub async fn take(
+        config: &'a Config,
+        database: &Database,
+        exclusions: &Mutex<Exclusions>,
+    ) -> Result<Option<Self>, Fault> {
         let needs_rows = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
-        Survey::new(config, database, needs_rows).await
+        Survey::new(config, database, exclusions, needs_rows).await
     }
 
     /// The same for a command, whose role need not be able to read every table.
     pub async fn look(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
-        Survey::new(config, database, false).await
+        Survey::new(config, database, &Mutex::default(), false).await
     }
 
     async fn new(
         config: &'a Config,
         database: &Database,
+        exclusions: &Mutex<Exclusions>,
         needs_rows: bool,
     ) -> Result<Option<Self>, Fault> {
         let Some(tables) = &config.tables else { return Ok(None) };
         let version = catalog::check_server(database).await?;
         let publication =
             table_catalog::publication(database, &tables.publication, version).await?;
-        let family = Family::new(table_catalog::entries(database).await?);
-        let by_root = publication.as_ref().is_none_or(|it| it.sends_by_root);
-        let chosen = family.choose(config, tables, by_root)?;
+        let family = Family::new(table_catalog::entries(database, None).await?);
+        let verdicts = Verdicts::learn(config, tables, database, exclusions, &family, None).await?;
+        verdicts.note_dropped(&family);
+        let choice = Choice { config, tables, family: &family, verdicts: &verdicts };
+        let chosen = choice.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
         if chosen.len() > MOST_TABLES {
             return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
                 .fix(format!("share them out among relays, with at most {MOST_TABLES} to each")));
@@ -128,30 +179,61 @@ impl<'a> Survey<'a> {
             tables,
             needs_rows,
             version,
+            children: choice.children(&chosen),
+            formerly_excluded: choice.formerly_excluded(),
+            members: members::of(database, &chosen, &tables.publication).await?,
             family,
             chosen,
             facts: HashMap::new(),
+            excluded_columns: HashMap::new(),
             publication,
         };
-        let members = survey.members().flat_map(|table| survey.family.with_partitions(table));
-        let oids: Vec<_> = members.map(|table| table.oid).collect();
+        let listed = survey.entries().chain(survey.shared_outboxes());
+        let oids: Vec<_> = listed.flat_map(|table| survey.holders(table)).collect();
         survey.facts = table_catalog::facts(database, &oids).await?;
         if oids.iter().any(|oid| !survey.facts.contains_key(oid)) {
             return Err(Fault::wait("a table was dropped while it was being looked up"));
         }
+        for oid in &survey.chosen {
+            let table = survey.family.get(*oid);
+            let key = Vec::from_iter(survey.facts[oid].keying.key.iter().map(String::as_str));
+            let mut names = BTreeSet::new();
+            for holder in survey.holders(table) {
+                verdicts.check_key(holder, &table.name, &key)?;
+                names.extend(verdicts.excluded_columns(holder).into_iter().flat_map(|it| it.names));
+            }
+            survey.excluded_columns.insert(*oid, names.into_iter().collect());
+        }
         survey.entries().try_for_each(|table| survey.check_table(table))?;
         Ok(Some(survey))
+    }
+
+    /// The table, and its partitions or the children whose changes would go to its topic.
+    fn holders(&self, table: &Entry) -> Vec<u32> {
+        let partitions = self.family.with_partitions(table).into_iter().map(|it| it.oid);
+        partitions.chain(self.children.get(&table.oid).into_iter().flatten().copied()).collect()
+    }
+
+    /// Whether a column of a chosen table is in its records' values.
+    fn keeps_column(&self, table: &Entry, column: &str) -> bool {
+        self.tables.keeps_column(&table.name, column)
+            && !self.excluded_columns[&table.oid].iter().any(|name| name == column)
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.chosen.iter().map(|oid| self.family.get(*oid))
     }
 
-    /// All that a new publication is to have. One that serves the outboxes too has those.
-    fn members(&self) -> impl Iterator<Item = &Entry> {
+    /// A publication that serves the outboxes too has those.
+    fn shared_outboxes(&self) -> impl Iterator<Item = &Entry> {
         let is_shared = self.tables.publication == self.config.postgres.publication;
         let outboxes = self.config.table_outboxes().filter(move |_| is_shared);
-        self.entries().chain(outboxes.filter_map(|outbox| self.family.named(&outbox.table)))
+        outboxes.filter_map(|outbox| self.family.named(&outbox.table))
+    }
+
+    /// The chosen tables, and the children that can be published with them.
+    fn with_children(&self) -> impl Iterator<Item = &Entry> {
+        self.entries().flat_map(|table| [table].into_iter().chain(self.fit_children(table)))
     }
 
     /// Whether the relay takes the [`Self::step`] itself. A publication that vanishes once it
@@ -165,24 +247,37 @@ impl<'a> Survey<'a> {
 
     /// What the publication lacks, and the SQL for it.
     pub fn step(&self) -> Result<Option<(String, String)>, Fault> {
+        self.step_for(|_| true)
+    }
+
+    /// The same without the children that someone else has to add. They are a gap until then.
+    fn own_step(&self) -> Result<Option<(String, String)>, Fault> {
+        self.step_for(|table| table.is_ours || self.chosen.contains(&table.oid))
+    }
+
+    fn step_for(
+        &self,
+        may_add: impl Fn(&Entry) -> bool,
+    ) -> Result<Option<(String, String)>, Fault> {
         let name = &self.tables.publication;
         let is_missing = |table: &&Entry| {
             self.publication.as_ref().is_none_or(|it| self.family.listing(table, it).is_none())
         };
-        if let Some(outbox) = self.members().filter(is_missing).find(|it| self.lacks_identity(it)) {
+        let mut outboxes = self.shared_outboxes().filter(is_missing);
+        if let Some(outbox) = outboxes.find(|it| self.lacks_identity(it)) {
             return Err(refusal::outbox_without_identity(&outbox.name, name));
         }
+        let missing = self.with_children().filter(|it| is_missing(it) && may_add(it));
         let Some(publication) = &self.publication else {
-            let sql = publication::create_for_changes_sql(
-                name,
-                &self.members().map(listed).collect::<Vec<_>>(),
-            );
+            let tables: Vec<_> = missing.chain(self.shared_outboxes()).map(listed).collect();
+            let sql = publication::create_for_changes_sql(name, &tables);
             return Ok(Some((format!("publication {name}"), sql)));
         };
-        let missing: Vec<_> = self.entries().filter(is_missing).map(listed).collect();
+        let missing: Vec<_> = missing.map(listed).collect();
+        let wanted: HashSet<_> = self.with_children().map(|table| table.oid).collect();
         // As long as a table is in it, dropping that table's key makes its updates fail.
         let strays: Vec<_> = (publication.listings.keys())
-            .filter(|oid| self.tables.owns_publication && !self.chosen.contains(oid))
+            .filter(|oid| self.tables.owns_publication && !wanted.contains(oid))
             .filter_map(|oid| self.family.find(*oid).map(listed))
             .collect();
         let alter = |(verb, tables): (&str, Vec<String>)| {
@@ -220,7 +315,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Blocks unless the publication sends every change of every chosen table.
-    pub fn verify(&self) -> Result<Vec<Chosen>, Fault> {
+    pub fn verify(&self) -> Result<Selection, Fault> {
         let Some(publication) = &self.publication else {
             let sql = self.step()?.map(|(_, sql)| sql).unwrap_or_default();
             return Err(Fault::block(format!(
@@ -236,7 +331,16 @@ impl<'a> Survey<'a> {
             let mark = format!("{}.{}.{listing}.{key_mark}", table.oid, publication.mark);
             Ok(Chosen { mark, ..self.describe(table) })
         });
-        chosen.collect()
+        Ok(Selection {
+            chosen: chosen.collect::<Result<_, Fault>>()?,
+            open_gaps: self.open_gaps(false),
+        })
+    }
+
+    /// `will_add` says that the relay is about to add the children that it may to the publication.
+    pub fn open_gaps(&self, will_add: bool) -> Vec<Gap> {
+        let of_children = self.entries().filter_map(|it| self.published_children(it, will_add).1);
+        of_children.chain(self.formerly_excluded.iter().cloned()).collect()
     }
 
     /// The tables, whether or not the publication has them, and so without their marks.
@@ -245,9 +349,13 @@ impl<'a> Survey<'a> {
     }
 
     fn describe(&self, table: &Entry) -> Chosen {
+        let (children, _) = self.published_children(table, false);
         let partitions = self.family.with_partitions(table);
-        let leaves = partitions.iter().filter(|member| !member.is_partitioned);
-        let facts = &self.facts[&table.oid];
+        let leaves = partitions.iter().filter(|member| !member.is_partitioned).map(|it| it.oid);
+        let leaves: HashSet<_> = leaves.chain(children.iter().copied()).collect();
+        let members = self.members.get(&table.oid).into_iter().flatten();
+        let (facts, excluded) = (&self.facts[&table.oid], &self.excluded_columns[&table.oid]);
+        let withheld = excluded.iter().filter(|name| self.tables.keeps_column(&table.name, name));
         Chosen {
             oid: table.oid,
             name: table.name.clone(),
@@ -255,7 +363,12 @@ impl<'a> Survey<'a> {
             keying: facts.keying.clone(),
             primary_key: facts.primary_key.clone(),
             mark: String::new(),
-            estimated_rows: leaves.map(|leaf| self.facts[&leaf.oid].estimated_rows).sum(),
+            estimated_rows: leaves.iter().map(|leaf| self.facts[leaf].estimated_rows).sum(),
+            has_had_children: table.has_had_children,
+            children,
+            members: members.filter(|member| leaves.contains(&member.oid)).cloned().collect(),
+            has_excluded_columns: !excluded.is_empty(),
+            withheld: withheld.cloned().collect(),
         }
     }
 }
@@ -267,12 +380,18 @@ fn listed(table: &Entry) -> String {
 
 impl Provision<'_> {
     /// Brings the tables' publication up to date if it is ours, and gives the tables.
-    pub async fn ensure_tables(&self, is_in_use: bool) -> Result<Vec<Chosen>, Fault> {
-        let Some(mut survey) = Survey::take(self.config, self.database).await? else {
-            return Ok(Vec::new());
+    pub async fn ensure_tables(
+        &self,
+        is_in_use: bool,
+        exclusions: &Mutex<Exclusions>,
+    ) -> Result<Selection, Fault> {
+        let Some(mut survey) = Survey::take(self.config, self.database, exclusions).await? else {
+            return Ok(Selection::default());
         };
         let is_ours = survey.is_ours_to_mend(is_in_use);
-        let Some((what, sql)) = survey.step()?.filter(|_| is_ours) else { return survey.verify() };
+        let Some((what, sql)) = survey.own_step()?.filter(|_| is_ours) else {
+            return survey.verify();
+        };
         self.check_may_create(&what, &sql)?;
         match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
             Err(fault) if is_lock_timeout(&fault) && survey.publication.is_some() => {
@@ -281,8 +400,8 @@ impl Provision<'_> {
             }
             outcome => outcome?,
         }
-        let Some(mut mended) = Survey::take(self.config, self.database).await? else {
-            return Ok(Vec::new());
+        let Some(mut mended) = Survey::take(self.config, self.database, exclusions).await? else {
+            return Ok(Selection::default());
         };
         // A table that was created meanwhile cannot be in the publication yet. The next call adds it.
         mended.chosen.retain(|oid| survey.chosen.contains(oid));

@@ -2,13 +2,12 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::choice::Family;
+use super::children::STRICT_ON_GENERATED_SINCE_VERSION;
+use super::family::Family;
 use super::{Survey, listed};
 use crate::model::{Fault, Identity, TableName, nearest, or_meant};
 use crate::postgres::table_catalog::{Entry, Publication};
 
-/// From this version on, a generated column in the replica identity must be published.
-const STRICT_ON_GENERATED_SINCE_VERSION: i32 = 18;
 const WOULD_FAIL: &str =
     "In a publication of its changes, PostgreSQL refuses its UPDATE and DELETE.";
 
@@ -45,8 +44,7 @@ impl Survey<'_> {
             .try_for_each(|it| self.check_member(table, it))?;
         let is_needed = |column: &&String| {
             root.keying.key.contains(column)
-                || root.keying.columns.contains(column)
-                    && self.tables.keeps_column(&table.name, column)
+                || root.keying.columns.contains(column) && self.keeps_column(table, column)
         };
         match root.forbidden_columns.iter().find(is_needed) {
             Some(column) if self.needs_rows => Err(Fault::config(format!(
@@ -156,11 +154,14 @@ impl Survey<'_> {
         let keying = &self.facts[&table.oid].keying;
         let own = publication.listings.get(&table.oid);
         let left_out = own.and_then(|own| own.columns.as_ref()).and_then(|published| {
-            let is_used =
-                |it: &&String| keying.key.contains(it) || self.tables.keeps_column(name, it);
+            let is_used = |it: &&String| keying.key.contains(it) || self.keeps_column(table, it);
             keying.columns.iter().filter(is_used).find(|column| !published.contains(column))
         });
 
+        if self.family.is_excepted(table, publication) {
+            let fix = "take it out of the publication's EXCEPT list if it may be published, or leave it out with tables.exclude";
+            return block(format!("excepts {name}"), fix.into());
+        }
         let Some(listing) = self.family.listing(table, publication) else {
             return block(format!("does not have {name}"), add);
         };

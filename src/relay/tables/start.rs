@@ -4,7 +4,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::{Chosen, Occasion, take_up};
 use crate::config::{Config, default_outbox_table};
-use crate::model::{Checkpoint, Fault, Reading};
+use crate::model::{Checkpoint, Fault, Reading, TableName};
 use crate::postgres::{Database, Snapshot, publication};
 
 /// `[tables]` without `[outbox]` turns the default outbox off, which may not have been meant.
@@ -66,14 +66,16 @@ pub async fn begin(
         checkpoint.tables.retain(|name, _| chosen.iter().any(|it| it.name.to_string() == *name));
         return Ok(with_rows);
     };
-    for (table, _) in
-        tables.named_columns().filter(|(of, _)| chosen.iter().all(|it| it.name != *of))
-    {
+    let is_known = |name: &TableName| {
+        chosen.iter().any(|it| it.name == *name)
+            || checkpoint.exclusions.0.values().any(|it| it.names.contains(name))
+    };
+    for (table, _) in tables.named_columns().filter(|(of, _)| !is_known(of)) {
         tracing::warn!(
             "[tables] names a column of {table}, and no such table is published; is it misspelt?"
         );
     }
-    take_up(&mut checkpoint.tables, chosen, tables, occasion);
+    take_up(checkpoint, chosen, tables, occasion);
     let Some(exported) = exported else { return Ok(with_rows) };
     for table in chosen {
         let state = checkpoint.tables.get_mut(&table.name.to_string());

@@ -1,10 +1,9 @@
 //! Which tables need a snapshot. Nothing here does I/O.
 
-use std::collections::BTreeMap;
-
 use super::Chosen;
 use crate::config::Tables;
-use crate::model::{SnapshotProgress, TableState};
+use crate::model::{Checkpoint, Cutoff, Gap, Member, SnapshotProgress, TableState, Unpublished};
+use crate::telemetry::now_ms;
 
 /// When tables are taken up.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,37 +15,38 @@ pub enum Occasion {
     Later,
 }
 
-/// Brings the checkpoint's `states` into line with the tables that are `chosen` now. Gives the
-/// names whose state was replaced or removed.
+/// Brings the checkpoint into line with the tables that are `chosen` now. Gives the names whose
+/// snapshot was started afresh or given up.
 pub fn take_up(
-    states: &mut BTreeMap<String, TableState>,
+    checkpoint: &mut Checkpoint,
     chosen: &[Chosen],
     tables: &Tables,
     occasion: Occasion,
 ) -> Vec<String> {
+    let Checkpoint { tables: states, unpublished, .. } = checkpoint;
     let mut earlier = std::mem::take(states);
     let mut changed = Vec::new();
     for table in chosen {
         let name = table.name.to_string();
-        let state = match earlier.remove(&name) {
-            Some(state) if state.mark == table.mark => state,
+        let mut state = match earlier.remove(&name) {
+            Some(mut state) if state.mark == table.mark => {
+                let before = (state.snapshot.clone(), state.snapshot_of);
+                if state.has_skipped_rows && tables.snapshots && !tables.takes_over {
+                    state.restart_snapshot(table.fresh_snapshot());
+                }
+                note_members(&mut state, table, tables, unpublished);
+                if before != (state.snapshot.clone(), state.snapshot_of) {
+                    changed.push(name.clone());
+                }
+                state
+            }
             other => {
-                announce(table, other.is_some());
                 changed.push(name.clone());
-                let needs_snapshot = match occasion {
-                    Occasion::Adoption => tables.snapshots && !tables.takes_over,
-                    Occasion::Beginning => tables.snapshots,
-                    // A new table's first rows are written before it can be put into the publication.
-                    Occasion::Later => {
-                        let is_found =
-                            other.is_none() && tables.named().all(|it| *it != table.name);
-                        tables.snapshots || is_found && tables.owns_publication
-                    }
-                };
-                let snapshot = needs_snapshot.then(|| table.fresh_snapshot());
-                TableState { mark: table.mark.clone(), snapshot, second_pass: None }
+                new_state(table, other.is_some(), tables, occasion, unpublished)
             }
         };
+        state.members = Some(Member::marks(&table.members));
+        state.withheld.clone_from(&table.withheld);
         states.insert(name, state);
     }
     for name in earlier.into_keys() {
@@ -54,6 +54,79 @@ pub fn take_up(
         changed.push(name);
     }
     changed
+}
+
+fn new_state(
+    table: &Chosen,
+    was_known: bool,
+    tables: &Tables,
+    occasion: Occasion,
+    unpublished: &mut Unpublished,
+) -> TableState {
+    announce(table, was_known);
+    let needs_snapshot = match occasion {
+        Occasion::Adoption => tables.snapshots && !tables.takes_over,
+        Occasion::Beginning => tables.snapshots,
+        // A new table's first rows are written before it can be put into the publication.
+        Occasion::Later => {
+            let is_found = !was_known && tables.named().all(|it| *it != table.name);
+            tables.snapshots || is_found && tables.owns_publication
+        }
+    };
+    if was_known && !needs_snapshot {
+        let reason = "it, its key or its publication was changed or replaced".into();
+        unpublished.note_gap(closed_gap(table, reason));
+    }
+    let mut state = TableState {
+        mark: table.mark.clone(),
+        snapshot: needs_snapshot.then(|| table.fresh_snapshot()),
+        has_skipped_rows: !needs_snapshot && !tables.snapshots,
+        ..TableState::default()
+    };
+    // The slot's earlier reader did not send the children's rows to this topic.
+    if !needs_snapshot && tables.snapshots {
+        table.children.iter().for_each(|child| state.queue_snapshot_of(*child));
+    }
+    state
+}
+
+/// Has each partition or child read whose rows the WAL may lack.
+fn note_members(
+    state: &mut TableState,
+    table: &Chosen,
+    tables: &Tables,
+    unpublished: &mut Unpublished,
+) {
+    state.retain_members(|oid| table.members.iter().any(|member| member.oid == oid));
+    let earlier = state.members.take();
+    for member in &table.members {
+        let is_new_child = table.children.contains(&member.oid)
+            && earlier.as_ref().is_none_or(|marks| !marks.contains_key(&member.oid));
+        if is_new_child {
+            tracing::info!("publishing the changes of {} as those of {}", member.name, table.name);
+            // Without marks, an earlier release has stored the state, and the child is no new one.
+            if tables.snapshots || earlier.is_some() {
+                state.queue_snapshot_of(member.oid);
+            }
+        } else if let Some(reason) = earlier.as_ref().and_then(|marks| member.gap_since(marks)) {
+            if tables.snapshots {
+                tracing::warn!(
+                    "{reason}, so its rows are published again. That does not remove stale keys \
+                     from the topic of {}: `postrider audit` finds them",
+                    table.name
+                );
+                state.queue_snapshot_of(member.oid);
+            } else {
+                let gap = closed_gap(table, reason);
+                tracing::warn!("{}", gap.as_fault());
+                unpublished.note_gap(gap);
+            }
+        }
+    }
+}
+
+fn closed_gap(table: &Chosen, reason: String) -> Gap {
+    Gap::closed(&table.name, reason, Cutoff { xid: None, time_ms: now_ms() })
 }
 
 impl Chosen {

@@ -1,0 +1,268 @@
+//! Ending the transactions that a broker has left hanging by losing their markers.
+//!
+//! A transaction begins only once the one before it has ended everywhere (see `markers`), and its
+//! checkpoint names the offsets of its records. So after fencing, an open transaction of ours is
+//! committed if the checkpoint names its first offset, and aborted if not.
+//!
+//! librdkafka can write an abort marker alone, but no commit marker without a new record. Hanging
+//! records are therefore always aborted, and the committed ones among them are then copied within
+//! their partition. Each step leaves in Kafka what the next needs, so a crash only repeats it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::checkpoint_topic::{self, Contents, Reader, Stored};
+use super::cluster::Ends;
+use super::end_offsets::TopicPartition;
+use super::restore::Restorer;
+use super::written::Written;
+use super::{Cluster, Producer};
+use crate::config::Kafka;
+use crate::model::{Delivery, Fault, Lsn};
+
+/// How long one try waits for a marker, or for another producer's transaction.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+
+const LAST_RESORT: &str = "to go on without knowing, name a new kafka.checkpoint_topic and then run \
+                           `postrider audit --repair`; events may repeat";
+
+pub struct Recovery<'a> {
+    pub kafka: &'a Kafka,
+    /// Where the slot stands. It was told only of committed checkpoints.
+    pub slot: Lsn,
+    /// Topics to look at besides those that the checkpoint topic names.
+    pub more_topics: &'a BTreeSet<String>,
+}
+
+/// The checkpoint topic, once no transaction of ours is open on it or on the `checked_topics`.
+pub struct Recovered {
+    pub contents: Contents,
+    pub checked_topics: BTreeSet<String>,
+}
+
+/// The event topics, as they stand to the checkpoint.
+#[derive(Default)]
+struct Survey {
+    topics: BTreeSet<String>,
+    /// The partitions that have an open transaction, whoever's it is.
+    open: BTreeMap<TopicPartition, Ends>,
+    /// The checkpoint's records that lack their marker.
+    hanging: Written,
+    /// Those that have one.
+    ended: Written,
+    /// A partition on which an older open transaction hides which of the two they are.
+    hidden: Option<TopicPartition>,
+}
+
+impl Recovery<'_> {
+    /// Call after fencing. `None` means that [`Self::repair`] has to come first.
+    pub async fn read(
+        &self,
+        cluster: &Cluster,
+        reader: &mut Reader,
+    ) -> Result<Option<Recovered>, Fault> {
+        if self.open_on_checkpoint_topic(cluster).await?.is_some() {
+            return Ok(None);
+        }
+        let contents = reader.read_all().await?;
+        let survey = self.survey(cluster, &contents).await?;
+        let is_sound = survey.open.is_empty()
+            && (survey.ended.is_empty()
+                || Restorer::new(self.kafka)?.aborted(&survey.ended).await?.is_empty());
+        Ok(is_sound.then_some(Recovered { contents, checked_topics: survey.topics }))
+    }
+
+    /// Fences every producer with our transactional id, and gives the topics that it has checked.
+    /// It looks only after fencing, so a process that was frozen meanwhile can change nothing.
+    pub async fn repair(&self) -> Result<BTreeSet<String>, Fault> {
+        let mut producer = Producer::for_repair(self.kafka)?;
+        let cluster = Cluster::beside(&producer, self.kafka)?;
+        producer.fence().await?;
+        let (restorer, mut reader) = (Restorer::new(self.kafka)?, Reader::new(self.kafka)?);
+        if let Some(ends) = self.open_on_checkpoint_topic(&cluster).await? {
+            self.keep_hanging_checkpoint(&restorer, &mut reader, ends).await?;
+            let partition = (self.kafka.checkpoint_topic.clone(), checkpoint_topic::PARTITION);
+            abort_on(&mut producer, &cluster, &[(partition, ends)].into()).await?;
+        }
+        let contents = reader.read_all().await?;
+        let survey = self.survey_when_visible(&cluster, &contents).await?;
+        let Some(stored) = contents.newest else { return Ok(survey.topics) };
+        if stored.written.is_none() {
+            await_other_producers(&cluster, &survey.open).await?;
+            return Ok(survey.topics);
+        }
+        restorer.check_readable(&survey.hanging).await?;
+        for (topic, partition, ranges) in survey.hanging.iter() {
+            tracing::warn!(
+                "Kafka lost the commit marker of {} records in partition {partition} of topic \
+                 {topic}. They are written there again",
+                ranges.records()
+            );
+        }
+        abort_on(&mut producer, &cluster, &survey.open).await?;
+        let after = self.survey_when_visible(&cluster, &Contents::of(stored.clone())).await?;
+        if let Some((topic, partition, _)) = after.hanging.iter().next() {
+            return Err(no_marker(topic, partition));
+        }
+        let aborted = restorer.aborted(&after.ended).await?;
+        if !aborted.is_empty() {
+            restorer.copy(producer, &cluster, aborted, &stored).await?;
+        }
+        Ok(survey.topics)
+    }
+
+    async fn open_on_checkpoint_topic(&self, cluster: &Cluster) -> Result<Option<Ends>, Fault> {
+        let partition = (self.kafka.checkpoint_topic.clone(), checkpoint_topic::PARTITION);
+        Ok(cluster.ends(vec![partition]).await?.into_values().find(Ends::has_open_transaction))
+    }
+
+    /// A checkpoint is sent once all of its records are in their partitions. So whichever way its
+    /// transaction ended, it is safe to store it for good and to restore those that were aborted.
+    async fn keep_hanging_checkpoint(
+        &self,
+        restorer: &Restorer,
+        reader: &mut Reader,
+        ends: Ends,
+    ) -> Result<(), Fault> {
+        let topic = &self.kafka.checkpoint_topic;
+        tracing::warn!("a transaction hangs on checkpoint topic {topic}, and is being ended");
+        // No transaction commits without a checkpoint.
+        let Some(hanging) = restorer.last_checkpoint(topic, ends).await? else { return Ok(()) };
+        match &hanging.written {
+            Some(written) => restorer.check_readable(written).await?,
+            None => {
+                let committed = reader.peek().await?.checkpoint();
+                if committed.is_none_or(|it| !it.has_begun() || self.slot <= it.position.lsn) {
+                    return Err(Fault::block(format!(
+                        "a transaction of an earlier release hangs on checkpoint topic {topic}"
+                    ))
+                    .why("Kafka lost its marker, and nothing tells whether it was committed.")
+                    .fix(LAST_RESORT));
+                }
+            }
+        }
+        hanging.store(self.kafka).await
+    }
+
+    async fn survey(&self, cluster: &Cluster, contents: &Contents) -> Result<Survey, Fault> {
+        let is_transactional = |it: &&Stored| it.checkpoint.delivery == Delivery::ExactlyOnce;
+        let Some(stored) = contents.newest.as_ref().filter(is_transactional) else {
+            return Ok(Survey::default());
+        };
+        let mut written = stored.written.clone().unwrap_or_default();
+        let mut counts = BTreeMap::new();
+        if !contents.partition_counts.is_empty() {
+            // A topic that is left out here is checked when it is next written to.
+            counts = cluster.available_topics().await?;
+            counts.retain(|topic, _| contents.partition_counts.contains_key(topic));
+        }
+        for topic in written.0.keys().chain(self.more_topics) {
+            if !counts.contains_key(topic) {
+                counts.extend(cluster.partitions(topic).await?.map(|count| (topic.clone(), count)));
+            }
+        }
+        let partitions = (counts.iter())
+            .flat_map(|(topic, count)| (0..*count as i32).map(|it| (topic.clone(), it)));
+        let mut ends = cluster.ends(partitions.collect()).await?;
+        let mut survey = Survey { topics: counts.into_keys().collect(), ..Survey::default() };
+        let ends_of = |topic: &str, partition| ends.get(&(topic.to_owned(), partition)).copied();
+        // The others were deleted with their topic.
+        written.retain(|topic, partition, ranges| {
+            ends_of(topic, partition).is_some_and(|ends| ends.high >= ranges.end())
+        });
+        let stable = |topic: &str, partition| ends_of(topic, partition).map(|ends| ends.stable);
+        survey.hidden = (written.iter())
+            .find(|(topic, partition, ranges)| stable(topic, *partition) < Some(ranges.first()))
+            .map(|(topic, partition, _)| (topic.to_owned(), partition));
+        (survey.hanging, survey.ended) = (written.clone(), written);
+        survey.hanging.retain(|topic, at, ranges| stable(topic, at) == Some(ranges.first()));
+        survey.ended.retain(|topic, at, ranges| stable(topic, at) > Some(ranges.first()));
+        ends.retain(|_, ends| ends.has_open_transaction());
+        Ok(Survey { open: ends, ..survey })
+    }
+
+    async fn survey_when_visible(
+        &self,
+        cluster: &Cluster,
+        contents: &Contents,
+    ) -> Result<Survey, Fault> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let survey = self.survey(cluster, contents).await?;
+            let Some((topic, partition)) = &survey.hidden else { return Ok(survey) };
+            if Instant::now() > deadline {
+                return Err(Fault::wait(format!(
+                    "an older transaction is open on partition {partition} of topic {topic}"
+                ))
+                .why("It hides whether the relay's last commit has reached that partition.")
+                .fix(find_producer(topic, *partition) + ", and have that producer finish it"));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+}
+
+/// Writes an abort marker to each partition. It does nothing to another producer's transaction.
+async fn abort_on(
+    producer: &mut Producer,
+    cluster: &Cluster,
+    partitions: &BTreeMap<TopicPartition, Ends>,
+) -> Result<(), Fault> {
+    if partitions.is_empty() {
+        return Ok(());
+    }
+    // The producer has to know a topic before it can add its partitions to a transaction.
+    for topic in BTreeSet::from_iter(partitions.keys().map(|(topic, _)| topic)) {
+        cluster.partitions(topic).await?;
+    }
+    producer.abort_on(partitions.keys().cloned().collect()).await?;
+    let has_marker = |before: &Ends, now: &Ends| now.high > before.high;
+    match await_each(cluster, partitions, has_marker).await? {
+        Some((topic, partition)) => Err(no_marker(&topic, partition)),
+        None => Ok(()),
+    }
+}
+
+/// For a checkpoint of an earlier release, which names no offsets.
+async fn await_other_producers(
+    cluster: &Cluster,
+    open: &BTreeMap<TopicPartition, Ends>,
+) -> Result<(), Fault> {
+    let has_ended = |before: &Ends, now: &Ends| now.stable > before.stable;
+    let Some((topic, partition)) = await_each(cluster, open, has_ended).await? else {
+        return Ok(());
+    };
+    Err(Fault::block(format!("a transaction stays open on partition {partition} of topic {topic}"))
+        .why("If an earlier release of the relay left it, nothing tells whether it was committed.")
+        .fix(format!("{}; {LAST_RESORT}", find_producer(&topic, partition))))
+}
+
+/// Gives a partition that did not come to meet `condition` in time.
+async fn await_each(
+    cluster: &Cluster,
+    before: &BTreeMap<TopicPartition, Ends>,
+    condition: impl Fn(&Ends, &Ends) -> bool,
+) -> Result<Option<TopicPartition>, Fault> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let now = cluster.ends(before.keys().cloned().collect()).await?;
+        let lacking = now.into_iter().find(|(it, now)| !condition(&before[it], now));
+        if lacking.is_none() || Instant::now() > deadline {
+            return Ok(lacking.map(|(partition, _)| partition));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+fn no_marker(topic: &str, partition: i32) -> Fault {
+    Fault::wait(format!(
+        "Kafka has not ended a transaction on partition {partition} of topic {topic}"
+    ))
+}
+
+fn find_producer(topic: &str, partition: i32) -> String {
+    format!(
+        "see whose it is with `kafka-transactions.sh describe-producers --topic {topic} --partition {partition}`"
+    )
+}

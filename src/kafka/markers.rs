@@ -1,0 +1,49 @@
+//! Checking that a commit's markers have reached its partitions.
+//!
+//! Some Kafka releases confirm a commit and skip the marker of a partition that has no leader. The
+//! producer's next marker there then decides those records too, and it may be an abort. So a
+//! transaction begins only once the last one is known to have ended everywhere.
+
+use std::time::{Duration, Instant};
+
+use super::client::Native;
+use super::end_offsets::end_offsets;
+use super::written::Written;
+use crate::model::Fault;
+
+/// A commit is confirmed before its markers are written. A transaction that begins before they are
+/// is turned away, and librdkafka then waits 20 ms.
+const MARKER_TIME: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// Past this the producer fails, and the next leader finds out what happened.
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// Blocks until each partition of the `committed` records has its marker. A partition stays in
+/// `committed` if another producer's older transaction holds its last stable offset back, since
+/// nothing tells yet.
+pub fn await_markers(producer: &dyn Native, committed: &mut Written) -> Result<(), Fault> {
+    let (start, mut pause) = (Instant::now(), MARKER_TIME);
+    loop {
+        std::thread::sleep(pause);
+        let partitions = committed.iter().map(|(topic, partition, _)| (topic, partition));
+        let fault = match end_offsets(producer, partitions, DEADLINE / 2) {
+            Ok(stable) => {
+                let mut lacking = None;
+                committed.retain(|topic, partition, ranges| {
+                    let stable = stable[&(topic.to_owned(), partition)];
+                    if stable == ranges.first() {
+                        lacking = Some(format!("partition {partition} of topic {topic}"));
+                    }
+                    stable <= ranges.first()
+                });
+                let Some(place) = lacking else { return Ok(()) };
+                Fault::wait(format!("Kafka confirmed a commit, and {place} has no marker for it"))
+            }
+            Err(error) => Fault::wait(format!("cannot check that a commit is complete: {error}")),
+        };
+        if start.elapsed() > DEADLINE {
+            return Err(fault.why("A later abort could take the committed records back."));
+        }
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}

@@ -1,0 +1,183 @@
+//! Finding the records of a checkpoint that ended up aborted, and writing them again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::checkpoint_topic::{self, Stored};
+use super::cluster::Ends;
+use super::written::{OFFSETS_HEADER, Partitions, Written};
+use super::{Cluster, Extent, Observer, Outgoing, Producer, Seen};
+use crate::config::Kafka;
+use crate::model::Fault;
+use crate::telemetry::now_ms;
+
+/// Copies are confirmed in batches of about this size, which bounds the producer's queue.
+const BATCH_BYTES: usize = 4 << 20;
+
+pub struct Restorer {
+    committed: Observer,
+    uncommitted: Observer,
+}
+
+/// The state of a copy, which a scan carries to its own thread.
+struct Copy {
+    producer: Producer,
+    records: i64,
+    unconfirmed_bytes: usize,
+    outcome: Result<(), Fault>,
+}
+
+impl Restorer {
+    pub fn new(kafka: &Kafka) -> Result<Restorer, Fault> {
+        let committed = Observer::new(kafka)?;
+        Ok(Restorer { uncommitted: committed.reading_uncommitted()?, committed })
+    }
+
+    /// The last checkpoint at or past the topic's last stable offset.
+    pub async fn last_checkpoint(&self, topic: &str, ends: Ends) -> Result<Option<Stored>, Fault> {
+        let partition = checkpoint_topic::PARTITION;
+        let open = [Extent { partition, start: ends.stable, end: ends.high }];
+        let last = self.uncommitted.scan(topic, &open, None, |last, record| {
+            let key = String::from_utf8_lossy(record.key().unwrap_or_default());
+            if let Some(json) = record.value().filter(|_| checkpoint_topic::is_checkpoint(&key)) {
+                *last = Some(Stored::read(&key, json, record.header(OFFSETS_HEADER)));
+            }
+            true
+        });
+        last.await?.transpose()
+    }
+
+    /// Call before aborting records that will have to be copied.
+    pub async fn check_readable(&self, written: &Written) -> Result<(), Fault> {
+        for (topic, partitions) in &written.0 {
+            if self.may_read(topic).await != Some(false) {
+                present(&self.uncommitted, topic, partitions).await?;
+                continue;
+            }
+            return Err(Fault::block(format!(
+                "Kafka lost a marker of a transaction that has records in topic {topic}"
+            ))
+            .why("They may be committed. Ending the transaction without losing them takes the right to read them.")
+            .fix(format!("grant this user Read on topic {topic}; the relay then goes on by itself")));
+        }
+        Ok(())
+    }
+
+    /// Those of the records that a marker has aborted. The relay aborts none that it may not read,
+    /// so the others are left out.
+    pub async fn aborted(&self, ended: &Written) -> Result<Written, Fault> {
+        let mut aborted = Written::default();
+        for (topic, partitions) in &ended.0 {
+            let may_read = self.may_read(topic).await;
+            if may_read == Some(false) {
+                continue;
+            }
+            let visible = match present(&self.committed, topic, partitions).await {
+                Err(fault) if may_read.is_none() => {
+                    tracing::warn!("the last commit was not checked: {fault}");
+                    continue;
+                }
+                visible => visible?,
+            };
+            let mut invisible = partitions.clone();
+            invisible.retain(|partition, _| !visible.contains(partition));
+            // The topic's retention may have removed the rest.
+            let kept = present(&self.uncommitted, topic, &invisible).await?;
+            invisible.retain(|partition, _| kept.contains(partition));
+            aborted.0.extend((!invisible.is_empty()).then(|| (topic.clone(), invisible)));
+        }
+        Ok(aborted)
+    }
+
+    /// Copies the records in one transaction, whose checkpoint replaces the `stored` one.
+    pub async fn copy(
+        &self,
+        producer: Producer,
+        cluster: &Cluster,
+        aborted: Written,
+        stored: &Stored,
+    ) -> Result<(), Fault> {
+        let expected: i64 = aborted.iter().map(|(.., ranges)| ranges.records()).sum();
+        let mut copy = Copy { producer, records: 0, unconfirmed_bytes: 0, outcome: Ok(()) };
+        for (topic, partitions) in aborted.0 {
+            let limits = cluster.limits(&topic).await?;
+            let (extents, name) = (extents(&partitions), topic.clone());
+            let visit = move |copy: &mut Copy, record: &Seen<'_>| {
+                if partitions[&record.partition()].contains(record.offset()) {
+                    let time_ms = record.timestamp_ms().map(|it| limits.safe_time(it, now_ms()));
+                    copy.outcome = copy.send(&name, record, time_ms);
+                }
+                copy.outcome.is_ok()
+            };
+            copy = self.uncommitted.scan(&topic, &extents, copy, visit).await?;
+            copy.outcome.clone()?;
+        }
+        let (topic, json) = (&self.committed.kafka.checkpoint_topic, stored.checkpoint.to_json());
+        copy.producer.commit_and_wait(topic, &stored.key, json).await?;
+        tracing::warn!("restored {} records that a lost marker had left uncommitted", copy.records);
+        if copy.records < expected {
+            tracing::error!(
+                "Kafka had already removed {} more: `postrider audit --repair` sends them again",
+                expected - copy.records
+            );
+        }
+        Ok(())
+    }
+
+    /// `None` if the broker does not tell.
+    async fn may_read(&self, topic: &str) -> Option<bool> {
+        Some(self.committed.rights(topic).await.ok()??.read)
+    }
+}
+
+impl Copy {
+    fn send(&mut self, topic: &str, from: &Seen<'_>, time_ms: Option<i64>) -> Result<(), Fault> {
+        let record = Outgoing {
+            topic,
+            partition: Some(from.partition()),
+            key: from.key(),
+            value: from.value(),
+            headers: &from.text_headers(),
+            timestamp_ms: time_ms,
+        };
+        self.producer.send_unreported(&record)?;
+        self.records += 1;
+        self.unconfirmed_bytes += record.bytes();
+        if self.unconfirmed_bytes >= BATCH_BYTES {
+            self.unconfirmed_bytes = 0;
+            self.producer.block_until_confirmed()?;
+        }
+        Ok(())
+    }
+}
+
+fn extents(partitions: &Partitions) -> Vec<Extent> {
+    let extents = partitions.iter().map(|(partition, ranges)| Extent {
+        partition: *partition,
+        start: ranges.first(),
+        end: ranges.end(),
+    });
+    extents.collect()
+}
+
+/// The partitions in which the observer sees any of these records.
+async fn present(
+    observer: &Observer,
+    topic: &str,
+    partitions: &Partitions,
+) -> Result<BTreeSet<i32>, Fault> {
+    let (mut found, ours) = (BTreeSet::new(), Arc::new(BTreeMap::clone(partitions)));
+    // The first record nearly always tells, unless compaction has removed it.
+    for offsets in [1, i64::MAX] {
+        let unseen = extents(partitions).into_iter().filter(|it| !found.contains(&it.partition));
+        let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.first(offsets))), ours.clone());
+        let visit = move |found: &mut BTreeSet<i32>, record: &Seen<'_>| {
+            if ours[&record.partition()].contains(record.offset()) {
+                found.insert(record.partition());
+            }
+            found.len() < ours.len()
+        };
+        found = observer.scan(topic, &unseen, found, visit).await?;
+    }
+    Ok(found)
+}

@@ -1,0 +1,93 @@
+//! How long a leader without transactions may go on sending. Nothing here does I/O.
+//!
+//! Nothing fences such a leader, so its late records could land behind its successor's. It
+//! therefore sends only shortly after PostgreSQL has confirmed that it holds the slot, and never
+//! across a pause of its own. Times are the wall clock's, which runs on while a host is suspended.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use crate::model::Delivery;
+
+/// The watch asks PostgreSQL every second.
+const LEASE_MS: i64 = 2000;
+/// The leader looks at the clock at least every 100 ms, and a takeover takes longer than this.
+const PAUSE_MS: i64 = 300;
+
+/// When the last question was asked to which PostgreSQL answered that we hold the slot.
+#[derive(Clone, Default)]
+pub struct Confirmation(Arc<AtomicI64>);
+
+impl Confirmation {
+    pub fn renew(&self, asked_ms: i64) {
+        self.0.store(asked_ms, Ordering::Relaxed);
+    }
+}
+
+pub struct Lease {
+    pub confirmation: Confirmation,
+    /// A broker fences a leader that has transactions, so that one needs none.
+    is_needed: bool,
+    seen_ms: i64,
+    /// The end of the last pause.
+    awake_since_ms: i64,
+    /// Whether the producer had records during a pause that no confirmation has followed.
+    pub may_have_sent_late: bool,
+}
+
+impl Lease {
+    pub fn new(delivery: Delivery) -> Lease {
+        Lease {
+            confirmation: Confirmation::default(),
+            is_needed: delivery == Delivery::AtLeastOnce,
+            seen_ms: 0,
+            awake_since_ms: 0,
+            may_have_sent_late: false,
+        }
+    }
+
+    /// Whether a record may be sent now. Call it often: a long time between calls is a pause.
+    pub fn admits(&mut self, now_ms: i64, has_unconfirmed_events: impl FnOnce() -> bool) -> bool {
+        if !self.is_needed {
+            return true;
+        }
+        if (now_ms - std::mem::replace(&mut self.seen_ms, now_ms)).abs() > PAUSE_MS {
+            self.awake_since_ms = now_ms;
+            self.may_have_sent_late |= has_unconfirmed_events();
+        }
+        let confirmed_ms = self.confirmation.0.load(Ordering::Relaxed);
+        let is_valid =
+            confirmed_ms >= self.awake_since_ms && (now_ms - confirmed_ms).abs() < LEASE_MS;
+        self.may_have_sent_late &= !is_valid;
+        is_valid
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn confirmed_at(time_ms: i64) -> Lease {
+        let mut lease = Lease::new(Delivery::AtLeastOnce);
+        assert!(!lease.admits(time_ms, || false));
+        lease.confirmation.renew(time_ms);
+        lease
+    }
+
+    #[test]
+    fn a_lease_ends_without_a_new_confirmation() {
+        let mut lease = confirmed_at(10_000);
+        let valid = (10_100..13_000).step_by(100).filter(|now| lease.admits(*now, || false));
+        assert_eq!(valid.max(), Some(11_900));
+    }
+
+    #[test]
+    fn only_a_question_asked_after_a_pause_renews_the_lease() {
+        let mut lease = confirmed_at(10_000);
+        assert!(!lease.admits(10_500, || true) && lease.may_have_sent_late);
+        lease.confirmation.renew(10_050);
+        assert!(!lease.admits(10_510, || true));
+        lease.confirmation.renew(10_510);
+        assert!(lease.admits(10_520, || true) && !lease.may_have_sent_late);
+    }
+}

@@ -1,0 +1,100 @@
+//! The children of a chosen table, whose changes go to its topic. Nothing here does I/O.
+
+use postgres_protocol::escape::escape_identifier;
+
+use super::{Survey, listed};
+use crate::model::{Gap, Identity};
+use crate::postgres::table_catalog::{Entry, Facts, Publication};
+
+/// From this version on, a generated column in the replica identity must be published.
+pub const STRICT_ON_GENERATED_SINCE_VERSION: i32 = 18;
+
+/// Why a child's changes are not published, and the fix.
+pub struct Obstacle(&'static str, String);
+
+/// What keeps the child out of any publication. It inherits no primary key, and PostgreSQL refuses
+/// the UPDATE and DELETE of a published table that has no replica identity.
+pub fn own_obstacle(child: &Entry, own: &Facts, key: &[String], version: i32) -> Option<Obstacle> {
+    let alter = format!("ALTER TABLE {}", child.name.quoted());
+    let identify = || match key {
+        [] => format!("{alter} REPLICA IDENTITY FULL;"),
+        key => {
+            let key: Vec<_> = key.iter().map(|column| escape_identifier(column)).collect();
+            format!(
+                "{alter} ADD PRIMARY KEY ({}); or give it such a replica identity",
+                key.join(", ")
+            )
+        }
+    };
+    let identity = &own.keying.identity;
+    let (has_key, has_generated) = match identity {
+        Identity::Columns(columns) => (
+            !key.is_empty() && key.iter().all(|column| columns.contains(column)),
+            own.generated_columns.iter().any(|column| columns.contains(column)),
+        ),
+        Identity::Full => (true, !own.generated_columns.is_empty()),
+        Identity::Nothing => (false, false),
+    };
+    if !child.writes_wal {
+        Some(Obstacle("writes no WAL", format!("{alter} SET LOGGED;")))
+    } else if !has_key {
+        Some(Obstacle("has no replica identity with its parent's key", identify()))
+    } else {
+        (has_generated && version >= STRICT_ON_GENERATED_SINCE_VERSION)
+            .then(|| Obstacle("has a generated column in its replica identity", identify()))
+    }
+}
+
+impl Survey<'_> {
+    /// Those of the table's children that may be put into a publication.
+    pub(super) fn fit_children(&self, table: &Entry) -> impl Iterator<Item = &Entry> {
+        let key = &self.facts[&table.oid].keying.key;
+        let children = self.children.get(&table.oid).into_iter().flatten();
+        let is_fit =
+            |it: &&Entry| own_obstacle(it, &self.facts[&it.oid], key, self.version).is_none();
+        children.map(|oid| self.family.get(*oid)).filter(is_fit)
+    }
+
+    /// The children whose changes are published, and a gap if there are others.
+    pub(super) fn published_children(
+        &self,
+        table: &Entry,
+        will_add: bool,
+    ) -> (Vec<u32>, Option<Gap>) {
+        let key = &self.facts[&table.oid].keying.key;
+        let (mut published, mut others) = (Vec::new(), Vec::new());
+        for child in self.children.get(&table.oid).into_iter().flatten() {
+            let child = self.family.get(*child);
+            let publication = self.publication.as_ref().filter(|_| !(will_add && child.is_ours));
+            let obstacle = own_obstacle(child, &self.facts[&child.oid], key, self.version)
+                .or_else(|| self.publication_obstacle(child, publication?));
+            match obstacle {
+                Some(obstacle) => others.push((child, obstacle)),
+                None => published.push(child.oid),
+            }
+        }
+        let gap = others.first().map(|(child, Obstacle(problem, fix))| {
+            let more = match others.len() - 1 {
+                0 => String::new(),
+                more => format!(", and {more} more children are left out too"),
+            };
+            Gap::open(&table.name, format!("its child {} {problem}{more}", child.name), fix)
+        });
+        (published, gap)
+    }
+
+    fn publication_obstacle(&self, child: &Entry, publication: &Publication) -> Option<Obstacle> {
+        let own = publication.listings.get(&child.oid);
+        if self.family.listing(child, publication).is_none() {
+            let name = escape_identifier(&self.tables.publication);
+            let fix = format!(
+                "have its owner run: ALTER PUBLICATION {name} ADD TABLE {};",
+                listed(child)
+            );
+            return Some(Obstacle("is not in the publication", fix));
+        }
+        let fix = "choose it in tables.include, or leave it out with tables.exclude".into();
+        own.is_some_and(|it| it.is_filtered || it.columns.is_some())
+            .then_some(Obstacle("has a row filter or a column list in the publication", fix))
+    }
+}

@@ -1,0 +1,169 @@
+//! Keeping excluded tables and columns excluded, under whatever name their rows travel.
+//!
+//! The configuration excludes by name, and names change. So an exclusion holds for every name that
+//! the table, its ancestors or the column have had, as far as the relay has seen.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use super::family::Family;
+use super::is_wanted;
+use crate::config::{Config, Tables};
+use crate::model::{ColumnHistory, Exclusions, Fault, TableHistory, TableName, lock};
+use crate::postgres::Database;
+use crate::postgres::table_catalog::{self, Columns, Entry};
+
+/// What the exclusions come to for some tables, and those tables' columns.
+pub struct Verdicts<'a> {
+    tables: &'a Tables,
+    known: &'a Mutex<Exclusions>,
+    pub columns: HashMap<u32, Columns>,
+}
+
+impl<'a> Verdicts<'a> {
+    /// Adds what the `family` shows to what is `known`. `earlier` is a name that the stream gives
+    /// to one table.
+    pub async fn learn(
+        config: &Config,
+        tables: &'a Tables,
+        database: &Database,
+        known: &'a Mutex<Exclusions>,
+        family: &Family,
+        earlier: Option<(u32, &TableName)>,
+    ) -> Result<Verdicts<'a>, Fault> {
+        let mut verdicts = Verdicts { tables, known, columns: HashMap::new() };
+        if tables.exclude.is_empty() && tables.exclude_columns.is_empty() {
+            lock(known).0.clear();
+            return Ok(verdicts);
+        }
+        let may_be_published = |it: &&Entry| {
+            is_wanted(config, &it.name)
+                || it.has_had_children
+                || !it.parents.is_empty()
+                || earlier.is_some()
+                || lock(known).0.contains_key(&it.oid)
+        };
+        let oids: Vec<_> = family.all().filter(may_be_published).map(|it| it.oid).collect();
+        verdicts.columns = table_catalog::columns(database, &oids).await?;
+        let known = &mut *lock(known);
+        // Parents first, and then the tables that may have been detached from one.
+        let mut entries = Vec::from_iter(family.all());
+        entries.sort_by_cached_key(|it| (!it.has_had_children, family.above(it).len(), it.oid));
+        for entry in entries {
+            let earlier = earlier.filter(|(oid, _)| *oid == entry.oid).map(|(_, name)| name);
+            let history = verdicts.history(known, family, entry, earlier);
+            match history.names.is_empty() {
+                true => known.0.remove(&entry.oid),
+                false => known.0.insert(entry.oid, history),
+            };
+        }
+        Ok(verdicts)
+    }
+
+    fn history(
+        &self,
+        known: &Exclusions,
+        family: &Family,
+        entry: &Entry,
+        earlier: Option<&TableName>,
+    ) -> TableHistory {
+        let no_columns = Columns::default();
+        let today = self.columns.get(&entry.oid).unwrap_or(&no_columns);
+        let mut all_columns = Vec::from_iter(today.names.values().cloned());
+        all_columns.sort_unstable();
+        let above = family.above(entry);
+        let mut inherited = Vec::from_iter(above.iter().filter_map(|it| known.0.get(&it.oid)));
+        if today.may_have_been_child && !entry.has_had_children {
+            inherited.extend(known.0.values().filter(|it| it.shared_columns == all_columns));
+        }
+
+        let mut history = known.0.get(&entry.oid).cloned().unwrap_or_default();
+        let names = above.iter().map(|it| &it.name).chain([&entry.name]).chain(earlier);
+        add_new(&mut history.names, names.chain(inherited.iter().flat_map(|it| &it.names)));
+        for (number, name) in &today.names {
+            let at =
+                history.columns.iter().position(|it| it.number == *number).unwrap_or_else(|| {
+                    history.columns.push(ColumnHistory {
+                        number: *number,
+                        names: vec![],
+                        was_in_key: None,
+                    });
+                    history.columns.len() - 1
+                });
+            let of_parents = inherited.iter().flat_map(|it| &it.columns);
+            let of_parents = of_parents.filter(|it| it.names.contains(name));
+            let names = [name].into_iter().chain(of_parents.flat_map(|it| &it.names));
+            add_new(&mut history.columns[at].names, names);
+        }
+
+        let TableHistory { names, columns, .. } = &mut history;
+        let excludes = |table: &TableName, column: &ColumnHistory| {
+            column.names.iter().any(|name| self.tables.excludes_column(table, name))
+        };
+        columns.retain(|column| names.iter().any(|table| excludes(table, column)));
+        names.retain(|it| {
+            self.tables.excludes(it) || columns.iter().any(|column| excludes(it, column))
+        });
+        if entry.has_had_children {
+            history.shared_columns = all_columns;
+        }
+        history
+    }
+
+    /// Call only if the family had every table of the database.
+    pub fn note_dropped(&self, family: &Family) {
+        for (oid, history) in &mut lock(self.known).0 {
+            history.is_dropped = family.find(*oid).is_none();
+        }
+    }
+
+    /// The excluded name that the table or an ancestor has or had. Naming it in `include` lifts that.
+    pub fn excluded_as(&self, oid: u32, name: &TableName) -> Option<TableName> {
+        if self.tables.named().any(|it| it == name) {
+            return None;
+        }
+        let known = lock(self.known);
+        let mut names = known.0.get(&oid).into_iter().flat_map(|it| &it.names).chain([name]);
+        names.find(|it| self.tables.excludes(it)).cloned()
+    }
+
+    pub fn excluded_columns(&self, oid: u32) -> Vec<ColumnHistory> {
+        lock(self.known).0.get(&oid).map(|it| it.columns.clone()).unwrap_or_default()
+    }
+
+    /// Whether a dropped table that was never seen may have held excluded rows or columns.
+    pub fn may_have_been_member(&self, oid: u32, columns: &[&str]) -> bool {
+        let known = lock(self.known);
+        let shares_columns = |it: &TableHistory| {
+            it.shared_columns.iter().filter(|name| columns.contains(&name.as_str())).count() * 2
+                > it.shared_columns.len()
+        };
+        !known.0.contains_key(&oid) && known.0.values().any(shares_columns)
+    }
+
+    /// A key has its columns even if they are excluded, so none may join it later.
+    pub fn check_key(&self, oid: u32, table: &TableName, key: &[&str]) -> Result<(), Fault> {
+        let mut known = lock(self.known);
+        for column in known.0.get_mut(&oid).into_iter().flat_map(|it| &mut it.columns) {
+            let in_key = column.names.iter().find(|name| key.contains(&name.as_str()));
+            if let (false, Some(name)) =
+                (*column.was_in_key.get_or_insert(in_key.is_some()), in_key)
+            {
+                return Err(Fault::block(format!(
+                    "the excluded column {name} has become part of the key of {table}"
+                ))
+                .why("Every record's key would publish it.")
+                .fix("give the table a key without it, or leave the table out with tables.exclude. Take the column out of tables.exclude_columns only if it may be published"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn add_new<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, items: impl Iterator<Item = &'a T>) {
+    for item in items {
+        if !list.contains(item) {
+            list.push(item.clone());
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Deciding, for a table that the stream describes, where its changes go and with which columns.
+
+use std::sync::Mutex;
+
+use super::exclusions::Verdicts;
+use super::family::Family;
+use super::{Chosen, is_wanted};
+use crate::config::{Config, Tables};
+use crate::model::{Exclusions, Fault, Identity, Keying, Relation, Shape, TableName};
+use crate::postgres::table_catalog::{self, Entry};
+use crate::postgres::{Database, columns};
+
+pub enum Route {
+    /// `places` has, for each of the shape's columns, its place in the stream's rows.
+    Published {
+        shape: Shape,
+        places: Vec<usize>,
+        is_child: bool,
+    },
+    NotChosen,
+    /// Nothing tells whether its rows may be published, or where.
+    Unknown {
+        table: TableName,
+        reason: String,
+    },
+}
+
+pub struct Router<'a> {
+    pub config: &'a Config,
+    pub tables: &'a Tables,
+    pub database: &'a Database,
+    pub database_name: &'a str,
+    pub exclusions: &'a Mutex<Exclusions>,
+    /// As of the last survey, which may be older or newer than the relation.
+    pub chosen: &'a [Chosen],
+}
+
+/// The table whose topic a relation's changes go to.
+struct Target {
+    /// Under the table's name and OID, with the columns that are its own.
+    relation: Relation,
+    keying: Option<Keying>,
+    places: Vec<usize>,
+}
+
+impl Router<'_> {
+    pub async fn route(&self, relation: &Relation) -> Result<Route, Fault> {
+        let Router { config, tables, database, exclusions, .. } = *self;
+        let (oid, name) = (relation.oid, &relation.table);
+        let family = Family::new(table_catalog::entries(database, Some(oid)).await?);
+        let earlier = Some((oid, name));
+        let verdicts =
+            Verdicts::learn(config, tables, database, exclusions, &family, earlier).await?;
+        let today = family.find(oid);
+        let is_excluded = verdicts.excluded_as(oid, today.map_or(name, |it| &it.name)).is_some();
+        if let Some(partition) = today {
+            self.check_root_knows(&family, &verdicts, partition, is_excluded)?;
+        }
+        let target = match (self.chosen_name(relation), today) {
+            _ if is_excluded => None,
+            (Some(table), None) if self.may_be_excluded(&verdicts, relation) => {
+                let reason = "it was dropped before the relay saw it, and may have been a partition or a child of a table with exclusions";
+                return Ok(Route::Unknown { table, reason: reason.into() });
+            }
+            (Some(table), _) => {
+                Some(self.own_target(Relation { table, ..relation.clone() }).await?)
+            }
+            (None, Some(child)) => self.parent_target(&family, &verdicts, child, relation).await?,
+            (None, None) => return Ok(self.dropped_child(relation)),
+        };
+        let Some(Target { relation: own, keying, places }) = target else {
+            return Ok(Route::NotChosen);
+        };
+        let shape = shape_of(database, self.database_name, &own, keying.as_ref()).await?;
+        let key = Vec::from_iter(shape.key_names().map(String::as_str));
+        verdicts.check_key(oid, &shape.table, &key)?;
+        let withheld = self.withheld(&verdicts, relation, &own);
+        let (shape, kept) = shape.without(&withheld);
+        let places = kept.into_iter().map(|at| places[at]).collect();
+        Ok(Route::Published { shape, places, is_child: own.oid != oid })
+    }
+
+    /// Rows come under the name that their table had then.
+    fn chosen_name(&self, relation: &Relation) -> Option<TableName> {
+        if is_wanted(self.config, &relation.table) {
+            return Some(relation.table.clone());
+        }
+        self.last_seen(relation.oid).map(|table| table.name.clone())
+    }
+
+    fn last_seen(&self, oid: u32) -> Option<&Chosen> {
+        self.chosen.iter().find(|table| table.oid == oid)
+    }
+
+    /// A partition is described just ahead of the changes that come under its root's name. If the
+    /// last survey missed an exclusion of it, the next leader's survey has to see it first.
+    fn check_root_knows(
+        &self,
+        family: &Family,
+        verdicts: &Verdicts<'_>,
+        partition: &Entry,
+        is_excluded: bool,
+    ) -> Result<(), Fault> {
+        let Some(root) = family.ancestors(partition).find_map(|it| self.last_seen(it.oid)) else {
+            return Ok(());
+        };
+        let is_published = |name: &String| {
+            self.tables.keeps_column(&root.name, name) && !root.withheld.contains(name)
+        };
+        let columns = verdicts.excluded_columns(partition.oid);
+        if !is_excluded && !columns.iter().flat_map(|it| &it.names).any(is_published) {
+            return Ok(());
+        }
+        Err(Fault::wait(format!(
+            "{} has a new partition with exclusions of its own, {}",
+            root.name, partition.name
+        )))
+    }
+
+    /// The relay's own publication has only the tables that a survey has seen.
+    fn may_be_excluded(&self, verdicts: &Verdicts<'_>, dropped: &Relation) -> bool {
+        let columns = Vec::from_iter(dropped.columns.iter().map(|it| it.name.as_str()));
+        !self.tables.owns_publication
+            && self.last_seen(dropped.oid).is_none()
+            && self.tables.named().all(|name| *name != dropped.table)
+            && verdicts.may_have_been_member(dropped.oid, &columns)
+    }
+
+    fn dropped_child(&self, dropped: &Relation) -> Route {
+        let has = |name: &String| dropped.columns.iter().any(|column| column.name == *name);
+        let mut parents = self.chosen.iter().filter(|it| it.has_had_children && !it.is_partitioned);
+        match parents.find(|it| it.keying.columns.iter().all(has)) {
+            Some(parent) => Route::Unknown {
+                table: parent.name.clone(),
+                reason: format!(
+                    "{} may have been its child, and was dropped before its changes were read",
+                    dropped.table
+                ),
+            },
+            None => Route::NotChosen,
+        }
+    }
+
+    async fn own_target(&self, relation: Relation) -> Result<Target, Fault> {
+        let facts =
+            table_catalog::facts(self.database, &[relation.oid]).await?.remove(&relation.oid);
+        let last_seen = || self.chosen.iter().find(|it| it.name == relation.table);
+        let keying = facts.map(|it| it.keying).or_else(|| last_seen().map(|it| it.keying.clone()));
+        Ok(Target { places: (0..relation.columns.len()).collect(), relation, keying })
+    }
+
+    /// `None` unless a chosen table is its ancestor, and its changes carry that table's key.
+    async fn parent_target(
+        &self,
+        family: &Family,
+        verdicts: &Verdicts<'_>,
+        child: &Entry,
+        relation: &Relation,
+    ) -> Result<Option<Target>, Fault> {
+        let is_chosen = |it: &&Entry| {
+            is_wanted(self.config, &it.name) && verdicts.excluded_as(it.oid, &it.name).is_none()
+        };
+        let Some(parent) =
+            family.above(child).into_iter().find(is_chosen).filter(|_| !child.is_partition)
+        else {
+            return Ok(None);
+        };
+        let mut facts = table_catalog::facts(self.database, &[parent.oid, child.oid]).await?;
+        let (Some(parents), Some(own)) = (facts.remove(&parent.oid), facts.remove(&child.oid))
+        else {
+            return Err(Fault::wait("a table was dropped while it was being looked up"));
+        };
+        let Keying { columns, key, .. } = parents.keying;
+        let is_identity =
+            |name: &String| relation.columns.iter().any(|it| it.name == *name && it.is_identity);
+        let has_key = match key.is_empty() {
+            true => relation.columns.iter().all(|column| column.is_identity),
+            false => key.iter().all(is_identity),
+        };
+        // A column that neither has now was renamed or dropped in both, and keeps its turn.
+        let name = |at: &usize| &relation.columns[*at].name;
+        let is_inherited =
+            |at: &usize| columns.contains(name(at)) || !own.keying.columns.contains(name(at));
+        let mut places = Vec::from_iter((0..relation.columns.len()).filter(is_inherited));
+        places.sort_by_key(|at| columns.iter().position(|it| it == name(at)).unwrap_or(usize::MAX));
+        let mut inherited = Vec::from_iter(places.iter().map(|at| relation.columns[*at].clone()));
+        inherited.iter_mut().for_each(|column| column.is_identity = key.contains(&column.name));
+        Ok(has_key.then(|| Target {
+            relation: Relation { oid: parent.oid, table: parent.name.clone(), columns: inherited },
+            keying: Some(Keying { columns, identity: Identity::Columns(key.clone()), key }),
+            places,
+        }))
+    }
+
+    /// The columns that are excluded, though not by the name under which the `target` has them.
+    fn withheld(
+        &self,
+        verdicts: &Verdicts<'_>,
+        relation: &Relation,
+        target: &Relation,
+    ) -> Vec<String> {
+        let excluded = verdicts.excluded_columns(relation.oid);
+        let of_target = self.last_seen(target.oid).map_or(&[][..], |it| &it.withheld);
+        let is_excluded = |name: &String| {
+            excluded.iter().any(|it| it.names.contains(name))
+                || of_target.contains(name)
+                || self.tables.excludes_column(&relation.table, name)
+        };
+        let names = || relation.columns.iter().map(|column| &column.name);
+        // The stream gives no column numbers, so one that is not found by name may be any stranger.
+        let is_one_missing = names().filter(|name| is_excluded(name)).count() < excluded.len();
+        let today = verdicts.columns.get(&relation.oid);
+        let is_stranger = |name| today.is_some_and(|it| !it.names.values().any(|it| it == name));
+        let mut withheld = Vec::new();
+        for name in names().filter(|name| self.tables.keeps_column(&target.table, name)) {
+            if is_excluded(name) {
+                withheld.push(name.clone());
+            } else if is_one_missing && is_stranger(name) {
+                tracing::warn!(
+                    "leaving column {name} out of earlier changes of {}: it is gone, and may have been an excluded one",
+                    target.table
+                );
+                withheld.push(name.clone());
+            }
+        }
+        withheld
+    }
+}
+
+/// The shape of a relation's rows, which may be older than the catalog and the `keying`.
+pub async fn shape_of(
+    database: &Database,
+    database_name: &str,
+    relation: &Relation,
+    keying: Option<&Keying>,
+) -> Result<Shape, Fault> {
+    let mut columns = columns::describe(database, relation).await?;
+    let key = Keying::places(keying, relation);
+    // Even one that has since been retyped or renamed. As an optional field it would give the
+    // key other bytes, and its subject a version that the next one is not compatible with.
+    key.iter().for_each(|at| columns[*at].not_null = true);
+    Ok(Shape { database: database_name.to_owned(), table: relation.table.clone(), columns, key })
+}
