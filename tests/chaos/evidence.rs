@@ -5,8 +5,10 @@ use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::report::Report;
 use super::rig::Rig;
-use crate::harness::{Database, Isolation, Scenario, Verdict};
+use super::tables::TABLES;
+use crate::harness::{Database, Isolation, Record, Scenario, Verdict};
 
 const EVENTS_PER_FINDING: usize = 30;
 
@@ -35,8 +37,20 @@ pub fn keep_logs(rig: &Rig) -> PathBuf {
     folder
 }
 
+pub fn keep_findings(folder: &Path, rig: &Rig, report: &Report) {
+    let scenario = &rig.scenario;
+    let keep = |name: &str, text: String| fs::write(folder.join(name), text).unwrap();
+    keep("tables.txt", report.tables.lines.join("\n"));
+    keep("findings.txt", offending_events(scenario, &scenario.topic(), &report.verdict));
+    keep("messages.txt", offending_events(scenario, &rig.message_topic(), &report.messages));
+    keep("checkpoints.txt", checkpoints(scenario));
+    for table in TABLES.iter().filter(|_| !report.tables.passed()) {
+        keep(&format!("records-{}.txt", table.name), records(scenario, &table.topic(scenario)));
+    }
+}
+
 /// For the first events of each finding: the row, the dead letter, and every copy in Kafka.
-pub fn keep_findings(folder: &Path, scenario: &Scenario, verdict: &Verdict) {
+fn offending_events(scenario: &Scenario, topic: &str, verdict: &Verdict) -> String {
     let mut stories = BTreeMap::new();
     for (finding, ids) in verdict.findings() {
         for id in ids.iter().take(EVENTS_PER_FINDING) {
@@ -48,7 +62,7 @@ pub fn keep_findings(folder: &Path, scenario: &Scenario, verdict: &Verdict) {
     }
     let mut committed = HashSet::new();
     for isolation in [Isolation::Committed, Isolation::Uncommitted] {
-        scenario.kafka.scan(&scenario.topic(), isolation, |record| {
+        scenario.kafka.scan(topic, isolation, |record| {
             let Some(story) = record.header("id").and_then(|id| stories.get_mut(id)) else {
                 return;
             };
@@ -60,16 +74,30 @@ pub fn keep_findings(folder: &Path, scenario: &Scenario, verdict: &Verdict) {
             }
         });
     }
-    fs::write(folder.join("findings.txt"), Vec::from_iter(stories.into_values()).join("\n"))
-        .unwrap();
+    Vec::from_iter(stories.into_values()).join("\n")
+}
 
+/// The partition, offset, key and position of each committed record.
+fn records(scenario: &Scenario, topic: &str) -> String {
+    let mut lines = String::new();
+    scenario.kafka.scan(topic, Isolation::Committed, |record| {
+        let Record { partition, offset, .. } = record;
+        let key = hex::encode(record.key.as_deref().unwrap_or_default());
+        let position = record.header("postrider.position").unwrap_or("-");
+        let kind = if record.value.is_some() { "" } else { " tombstone" };
+        writeln!(lines, "{partition} {offset} {key} {position}{kind}").unwrap();
+    });
+    lines
+}
+
+fn checkpoints(scenario: &Scenario) -> String {
     let mut checkpoints = String::new();
     scenario.kafka.scan(&scenario.checkpoint_topic(), Isolation::Committed, |record| {
         let time = jiff::Timestamp::from_millisecond(record.timestamp).unwrap();
         let (key, value) = (record.key_text().unwrap_or("-"), record.value_text().unwrap_or("-"));
         writeln!(checkpoints, "{time} {key} {value}").unwrap();
     });
-    fs::write(folder.join("checkpoints.txt"), checkpoints).unwrap();
+    checkpoints
 }
 
 /// A line of JSON for each row, or the reason why there are none.

@@ -28,6 +28,9 @@ const fn fault(name: &'static str, act: fn(&Target)) -> Fault {
 /// Longer than it takes a standby to replace a silent leader.
 const PAST_TAKEOVER: Duration = Duration::from_secs(16);
 
+/// Each fault begins within this long of its round's start.
+pub const LATEST_START_MS: u64 = 3000;
+
 /// Faults of one family never overlap.
 const FAMILIES: [&[Fault]; 5] = [RELAY, BROKERS, POSTGRES, POSTGRES_AND_KAFKA_LINKS, REGISTRY];
 
@@ -227,7 +230,7 @@ impl Schedule {
         }
         Strike {
             fault: deck.pop().unwrap(),
-            after: Duration::from_millis(self.rng.u64(..3000)),
+            after: Duration::from_millis(self.rng.u64(..LATEST_START_MS)),
             hold: Duration::from_millis(self.rng.u64(500..7000)),
             pick: self.rng.usize(..1_000_000),
         }

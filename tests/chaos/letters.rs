@@ -63,7 +63,9 @@ impl Closed {
     /// Held events are left alone: releasing them is the relay's job.
     fn attend(&mut self, scenario: &Scenario) -> Option<usize> {
         let listed = dlq(scenario, &["list", "--json"])?;
-        let letters: Vec<Value> = serde_json::from_str(&listed).expect("not a JSON list");
+        let mut letters: Vec<Value> = serde_json::from_str(&listed).expect("not a JSON list");
+        // No message or table change is bad. If one becomes a letter, its check reports it.
+        letters.retain(|letter| letter["outbox"] == "public.outbox");
         let mut keys = BTreeSet::new();
         let firsts = letters.iter().filter(|letter| keys.insert(letter["key"].as_str()));
         let ids: Vec<_> = firsts.filter_map(|letter| letter["id"].as_str()).collect();

@@ -1,7 +1,8 @@
 //! The relay and a standby under seeded faults.
 //!
 //! A run is a series of rounds. In each, up to five faults of different kinds overlap and are
-//! mended; then events must flow again. At the end the oracle judges the whole topic.
+//! mended, while a table's snapshot is requested. Then events must flow again, and each table must
+//! equal its topic. At the end the oracle judges the topics of outbox rows and logical messages.
 
 mod evidence;
 mod faults;
@@ -9,6 +10,9 @@ mod letters;
 mod relays;
 mod report;
 mod rig;
+mod table_checks;
+mod table_verdict;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -16,10 +20,11 @@ use std::time::{Duration, Instant};
 
 pub use report::Report;
 
-use crate::harness::{Delivery, Load, SlotWatch};
-use faults::Schedule;
+use crate::harness::{Delivery, Load, Medium, SlotWatch};
+use faults::{LATEST_START_MS, Schedule};
 use letters::Mender;
 use rig::{Rig, Takeover};
+use table_checks::TableChecks;
 
 /// Every so manieth round is a takeover with no other fault, so that it can be timed.
 const ROUNDS_PER_TAKEOVER: usize = 6;
@@ -47,10 +52,11 @@ pub fn run(options: &Options) -> Report {
     println!(
         "{command}\nStarting PostgreSQL with a replica, three brokers, the registry and two relays"
     );
-    let rig = Rig::start(delivery);
+    let rig = Rig::start(delivery, seed);
     let watch = SlotWatch::start(&rig.scenario);
     let mender = Mender::start(rig.scenario.clone());
     let writers = rig.scenario.write(Load {
+        medium: Medium::Rows,
         seed,
         rate,
         writers: 4,
@@ -60,8 +66,19 @@ pub fn run(options: &Options) -> Report {
         bad_keys: 10,
         bad_share: 20.0 / 3000.0,
     });
+    let message_writers = rig.scenario.write(Load {
+        medium: Medium::Messages,
+        seed: !seed,
+        rate: rate.div_ceil(10),
+        writers: 2,
+        keys: 50,
+        max_rows_per_transaction: 16,
+        ..Load::default()
+    });
+    let mut table_checks = TableChecks::new(&rig);
 
     let mut schedule = Schedule::new(seed);
+    let mut request_times = fastrand::Rng::with_seed(!seed);
     let mut counts = BTreeMap::new();
     let mut takeovers = BTreeMap::<_, Vec<_>>::new();
     let mut slowest_recovery = Duration::ZERO;
@@ -71,6 +88,16 @@ pub fn run(options: &Options) -> Report {
         let (now, seconds) = (jiff::Timestamp::now(), started.elapsed().as_secs());
         println!("{} {seconds:>5} s {:>8} events  {what}", now.strftime("%T"), writers.committed());
     };
+    let compare_tables = |checks: &mut TableChecks| {
+        let started = Instant::now();
+        let differences = checks.compare();
+        let count = differences.len();
+        rig.note(&format!("{count} new differences in the tables, after {:?}", started.elapsed()));
+        if let Some(first) = differences.first() {
+            announce(&format!("{count} rows differ from their topics, such as the {first}"));
+        }
+    };
+    compare_tables(&mut table_checks);
     for number in 0.. {
         // Discarded events will not count.
         let has_events = writers.committed() >= events + events / 1000;
@@ -83,6 +110,8 @@ pub fn run(options: &Options) -> Report {
             announce(&format!("{}, taken over in {time:.1?}", after.name()));
             *counts.entry(after.name()).or_default() += 1;
             takeovers.entry(after).or_default().push(time);
+            rig.wait_for_flow();
+            compare_tables(&mut table_checks);
             continue;
         }
         let round = schedule.next_round();
@@ -92,14 +121,18 @@ pub fn run(options: &Options) -> Report {
                 *counts.entry(strike.fault.name).or_default() += 1;
                 scope.spawn(|| strike.land(&rig, &watch));
             }
+            thread::sleep(Duration::from_millis(request_times.u64(..LATEST_START_MS)));
+            table_checks.request_snapshot();
         });
         slowest_recovery = slowest_recovery.max(rig.wait_for_flow());
         rig.note("events flow");
+        compare_tables(&mut table_checks);
     }
-    announce("no more faults; checking the topic");
+    announce("no more faults; checking the topics");
 
     let elapsed = started.elapsed();
     let mut ledger = writers.finish();
+    let message_ledger = message_writers.finish();
     rig.wait_for_flow();
     // Only then is every bad event in the table of dead letters.
     rig.scenario.wait_until_caught_up();
@@ -113,6 +146,9 @@ pub fn run(options: &Options) -> Report {
         elapsed,
         faults: counts,
         verdict: rig.scenario.judge(&ledger),
+        // The slot has passed them all by now.
+        messages: message_ledger.judge(rig.kafka(), &rig.message_topic(), delivery, || true),
+        tables: table_checks.finish(),
         letters,
         slot_sightings,
         slowest_recovery,
@@ -122,8 +158,8 @@ pub fn run(options: &Options) -> Report {
         memory_limit_bytes,
     };
     if !report.passed() {
-        println!("{:?}", report.verdict);
-        evidence::keep_findings(&evidence::keep_logs(&rig), &rig.scenario, &report.verdict);
+        println!("{:?}\n{:?}\n{}", report.verdict, report.messages, report.tables);
+        evidence::keep_findings(&evidence::keep_logs(&rig), &rig, &report);
     }
     report
 }

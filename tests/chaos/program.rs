@@ -31,7 +31,7 @@ struct Arguments {
     /// at-least-once or exactly-once
     #[arg(long, default_value = "exactly-once")]
     delivery: harness::Delivery,
-    /// Events a second
+    /// Outbox rows a second; logical messages come at a tenth of that
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
     rate: u32,
 }

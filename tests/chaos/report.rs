@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use super::letters::Closed;
 use super::rig::Takeover;
+use super::table_verdict::TableVerdict;
 use crate::harness::Verdict;
 
 pub struct Report {
     pub command: String,
     pub elapsed: Duration,
     pub faults: BTreeMap<&'static str, usize>,
+    /// On the outbox's rows.
     pub verdict: Verdict,
+    pub messages: Verdict,
+    pub tables: TableVerdict,
     pub letters: Closed,
     pub slot_sightings: usize,
     /// The longest wait for a new event after a round's faults were mended.
@@ -28,6 +32,9 @@ impl Report {
     pub fn passed(&self) -> bool {
         self.verdict.expected > 0
             && self.verdict.is_clean()
+            && self.messages.expected > 0
+            && self.messages.is_clean()
+            && self.tables.passed()
             && self.slot_sightings > 0
             && self.blocks.is_empty()
             && self.memory_limit_bytes.is_none_or(|limit| self.peak_memory_bytes <= limit)
@@ -42,10 +49,12 @@ impl fmt::Display for Report {
         for (name, count) in &self.faults {
             writeln!(out, "  {count:>4}  {name}")?;
         }
-        writeln!(out, "{:?}", self.verdict)?;
+        writeln!(out, "outbox rows: {:?}", self.verdict)?;
         let Closed { mended, discarded } = &self.letters;
         writeln!(out, "bad events: {} mended, {} discarded", mended.len(), discarded.len())?;
         writeln!(out, "slot held against Kafka: {} times", self.slot_sightings)?;
+        writeln!(out, "logical messages: {:?}", self.messages)?;
+        writeln!(out, "{}", self.tables)?;
         writeln!(out, "slowest return of flow: {:.1} s", self.slowest_recovery.as_secs_f64())?;
         for (after, times) in &self.takeovers {
             let mut seconds: Vec<_> = times.iter().map(Duration::as_secs_f64).collect();

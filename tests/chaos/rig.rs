@@ -6,8 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use super::evidence;
 use super::relays::Relays;
+use super::tables::{self, TableWriters};
 use crate::harness::*;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +29,7 @@ impl Takeover {
 }
 
 pub struct Rig {
+    pub table_writers: TableWriters,
     pub relays: Relays,
     pub scenario: Arc<Scenario>,
     pub postgres_links: [Proxy; 2],
@@ -38,7 +42,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn start(delivery: Delivery) -> Self {
+    pub fn start(delivery: Delivery, seed: u64) -> Self {
         let (postgres, kafka) = thread::scope(|scope| {
             let kafka = scope.spawn(|| {
                 // Short segments keep a broker's recovery as quick late in a run as early.
@@ -67,11 +71,19 @@ impl Rig {
                 scenario.db.at(&postgres_links.each_ref().map(Proxy::address)).url(),
             )
             .set("registry.url", registry_url);
+        let topic = scenario.topic_of("{aggregatetype}");
+        scenario
+            .set("outbox", json!([{"topic": topic}, {"topic": topic, "message_prefix": "outbox"}]));
+        scenario.kafka.create_topic(&scenario.topic_of("message"), 2);
+        tables::create(&scenario);
+        // They start ahead of the relays, so that the first snapshot is taken under writes.
+        let table_writers = TableWriters::start(&scenario.db, seed);
         let probe_topic = scenario.topic_of("probe");
         scenario.kafka.create_topic(&probe_topic, 1);
         let probes = Mutex::new(scenario.kafka.reader(&probe_topic, Isolation::Committed));
         let scenario = Arc::new(scenario);
         Self {
+            table_writers,
             relays: Relays::start(scenario.clone()),
             scenario,
             postgres_links,
@@ -86,6 +98,10 @@ impl Rig {
 
     pub fn kafka(&self) -> &Kafka {
         &self.scenario.kafka
+    }
+
+    pub fn message_topic(&self) -> String {
+        self.scenario.topic_of("message")
     }
 
     pub fn primary(&self) -> &Postgres {

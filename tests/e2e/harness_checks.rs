@@ -7,6 +7,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::harness::*;
 
 fn record(event: &Event) -> Record {
@@ -106,6 +108,141 @@ fn writers_ledger_matches_the_wal_across_crashes() {
     records.reverse();
     let verdict = ledger.check(&records, Delivery::ExactlyOnce);
     assert_eq!((verdict.corrupted.len(), verdict.out_of_order.len()), (1, ledger.len() - 3));
+}
+
+#[test]
+fn checker_catches_a_lost_message_and_one_that_should_be_ignored() {
+    let postgres = Postgres::private();
+    let db = postgres.create_database();
+    db.execute("SELECT pg_create_logical_replication_slot('truth', 'test_decoding')");
+    let load = Load { medium: Medium::Messages, keys: 3, rate: 5000, ..Load::default() };
+    let writers = Writers::start(&db, load);
+    writers.wait_for_more(300);
+    postgres.crash();
+    postgres.start();
+    writers.wait_for_more(300);
+    let ledger = writers.finish();
+
+    let records_of = |kind: &str| -> Vec<Record> {
+        let contents = db.column(&format!(
+            "SELECT split_part(data, 'content:', 2) FROM pg_logical_slot_peek_changes('truth', NULL, NULL)
+             WHERE data LIKE 'message: {kind}%'"
+        ));
+        let as_record = |content: &String| {
+            let message: Value = content.parse().unwrap();
+            let [id, key] = ["id", "aggregateid"].map(|name| message[name].as_str().unwrap());
+            record(&Event { id: id.into(), ..order(key).with_payload(&message["payload"]) })
+        };
+        contents.iter().map(as_record).collect()
+    };
+    let mut records = records_of("transactional: 1 prefix: outbox");
+    ledger.check(&records, Delivery::ExactlyOnce).assert_clean();
+
+    let lost = records.remove(100);
+    let verdict = ledger.check(&records, Delivery::AtLeastOnce);
+    assert_eq!((verdict.is_clean(), verdict.lost), (false, vec![lost.id().to_owned()]));
+
+    let verdict = ledger.check(&records_of(""), Delivery::AtLeastOnce);
+    assert!(verdict.lost.is_empty() && !verdict.phantom.is_empty(), "{verdict:?}");
+}
+
+fn row(id: i64, version: i64) -> Value {
+    json!({"id": id, "version": version})
+}
+
+fn change(op: &str, id: i64, after: Value) -> Record {
+    let position = format!("{op} {id} {after}");
+    Record {
+        key: Some(json!({"id": id}).to_string().into()),
+        value: Some(json!({"op": op, "after": after}).to_string().into()),
+        headers: vec![("postrider.position".into(), Some(position.into()))],
+        ..Record::default()
+    }
+}
+
+fn tombstone(id: i64) -> Record {
+    Record { value: None, ..change("d", id, Value::Null) }
+}
+
+/// Leaves rows 1 and 2 at versions 2 and 1, and row 3 deleted. `more` start at offset 6.
+fn compacted_with(more: &[Record]) -> Compacted {
+    let history = [
+        change("r", 1, row(1, 1)),
+        change("c", 2, row(2, 1)),
+        change("c", 3, row(3, 1)),
+        change("u", 1, row(1, 2)),
+        change("d", 3, Value::Null),
+        tombstone(3),
+    ];
+    let mut compacted = Compacted::keyed_by(&["id"]);
+    for (record, offset) in history.iter().chain(more).zip(0..) {
+        let record = Record { offset, ..record.clone() };
+        compacted.apply(&record, |bytes| serde_json::from_slice(bytes).unwrap());
+    }
+    compacted
+}
+
+fn mismatches(differences: Vec<Difference>) -> Vec<(Mismatch, i64)> {
+    differences.iter().map(|it| (it.mismatch, it.key.parse().unwrap())).collect()
+}
+
+fn mismatches_with(more: &[Record]) -> Vec<(Mismatch, i64)> {
+    mismatches(compacted_with(more).differences(&[row(1, 2), row(2, 1)], None))
+}
+
+#[test]
+fn table_checker_counts_a_replay_and_finds_no_difference() {
+    let replay = [change("c", 3, row(3, 1)), change("d", 3, Value::Null), tombstone(3)];
+    assert_eq!(mismatches_with(&replay), []);
+    assert_eq!(compacted_with(&[]).counts.duplicated, 0);
+    assert_eq!(compacted_with(&replay).counts.duplicated, 2);
+}
+
+#[test]
+fn table_checker_catches_a_stale_row() {
+    assert_eq!(mismatches_with(&[change("r", 1, row(1, 1))]), [(Mismatch::Stale, 1)]);
+    // Compaction would keep the earlier record beside either of these.
+    let moved = Record { partition: 1, ..change("r", 1, row(1, 2)) };
+    let respelt = Record { key: Some(br#"{"id": 2}"#.into()), ..change("r", 2, row(2, 1)) };
+    assert_eq!(mismatches_with(&[moved, respelt]), [(Mismatch::Stale, 1), (Mismatch::Stale, 2)]);
+}
+
+#[test]
+fn table_checker_catches_a_resurrected_row_and_a_lost_tombstone() {
+    for late in [change("r", 3, row(3, 1)), change("d", 3, Value::Null)] {
+        assert_eq!(mismatches_with(&[late]), [(Mismatch::Resurrected, 3)]);
+    }
+}
+
+#[test]
+fn table_checker_catches_a_missing_row() {
+    let rows = [row(1, 2), row(2, 1), row(4, 1)];
+    let differences = compacted_with(&[tombstone(2)]).differences(&rows, None);
+    assert_eq!(mismatches(differences), [(Mismatch::Missing, 2), (Mismatch::Missing, 4)]);
+}
+
+#[test]
+fn table_checker_catches_a_row_that_a_requested_snapshot_left_out() {
+    let requested_at = compacted_with(&[]).offsets;
+    let compacted = compacted_with(&[change("r", 1, row(1, 2))]);
+    let differences = compacted.differences(&[row(1, 2), row(2, 1)], Some(&requested_at));
+    assert_eq!(mismatches(differences), [(Mismatch::NotResent, 2)]);
+}
+
+#[test]
+fn table_checker_takes_a_placeholder_only_for_a_value_that_has_arrived() {
+    let with_body = |body: &str| json!({"id": 4, "body_id": 7, "body": body});
+    let rows = [row(1, 2), row(2, 1), with_body(&"a".repeat(5000))];
+    let check = |inserted: &str, allows_placeholders| {
+        let insert = change("c", 4, with_body(&inserted.repeat(5000)));
+        let update = change("u", 4, with_body("__debezium_unavailable_value"));
+        let compacted = compacted_with(&[insert, update]);
+        mismatches(compacted.allowing_placeholders(allows_placeholders).differences(&rows, None))
+    };
+    assert_eq!(check("a", true), []);
+    for (inserted, allows_placeholders) in [("a", false), ("b", true), ("", true)] {
+        assert_eq!(check(inserted, allows_placeholders), [(Mismatch::Stale, 4)]);
+    }
 }
 
 #[test]

@@ -34,7 +34,10 @@ pub use event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql, literal, order};
 pub use http_proxy::{HttpProxy, HttpRequest};
 pub use kafka::{Acl, Isolation, Kafka, KafkaVersion, Reader, Record};
 pub use object_storage::ObjectStorage;
-pub use oracle::{Checker, Delivery, Ledger, Load, Sighting, SlotWatch, Verdict, Writers};
+pub use oracle::{
+    Checker, Compacted, Delivery, Difference, Ledger, Load, Medium, Mismatch, Offsets,
+    RecordCounts, Sighting, SlotWatch, Verdict, Writers,
+};
 pub use port::Port;
 pub use process::{Output, Process};
 pub use proxy::{Acceptor, Proxy, Tripwire};

@@ -51,6 +51,7 @@ pub struct Verdict {
     pub corrupted: Vec<String>,
     /// Was not in Kafka yet when the slot had passed it. Needs a [`SlotWatch`](super::SlotWatch).
     pub confirmed_early: Vec<String>,
+    has_sightings: bool,
 }
 
 impl Verdict {
@@ -82,7 +83,9 @@ impl Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let counts = self.findings().map(|(name, ids)| format!("{} {name}", ids.len())).join(", ");
+        let counts = self.findings().map(|(name, ids)| format!("{} {name}", ids.len()));
+        // Without sightings nothing was checked for the last finding.
+        let counts = counts[..counts.len() - usize::from(!self.has_sightings)].join(", ");
         write!(formatter, "{} events, {} records: {counts}", self.expected, self.records)
     }
 }
@@ -122,6 +125,7 @@ impl<'a> Checker<'a> {
             out_of_order: Vec::new(),
             corrupted: Vec::new(),
             confirmed_early: Vec::new(),
+            has_sightings: !ledger.sightings.is_empty(),
         };
         Self { ledger, seen: HashSet::with_capacity(ledger.len()), keys: HashMap::new(), verdict }
     }

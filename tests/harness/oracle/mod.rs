@@ -1,12 +1,14 @@
 //! The one judge of delivery: writers note in a ledger what they commit, and the checker holds
-//! Kafka's records against it.
+//! Kafka's records against it. A table's topic is compared with the table itself.
 
 mod checker;
+mod compacted;
 mod ledger;
 mod slot_watch;
 mod writers;
 
 pub use checker::{Checker, Delivery, Verdict};
+pub use compacted::{Compacted, Difference, Mismatch, Offsets, RecordCounts};
 pub use ledger::Ledger;
 pub use slot_watch::{Sighting, SlotWatch};
-pub use writers::{Load, Writers};
+pub use writers::{Load, Medium, Writers};

@@ -11,13 +11,49 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use postgres::{Client, SimpleQueryMessage};
+use serde_json::json;
 
 use super::ledger::{Entry, Ledger};
 use crate::harness::event::order_with_id;
-use crate::harness::{Database, Event, Lsn, insert_sql, wait_for, wait_until};
+use crate::harness::{Database, Event, Lsn, insert_sql, literal, wait_for, wait_until};
+
+const EMIT_EVENT: &str = include_str!("../../../migrations/emit_event.sql");
+
+/// What carries the events into the WAL.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Medium {
+    /// Rows of `outbox`, with the aggregate type `order`.
+    Rows,
+    /// Logical messages with the prefix `outbox`, and the aggregate type `message`.
+    Messages,
+}
+
+impl Medium {
+    fn write_sql(self, events: &[Event]) -> String {
+        let emit = |event: &Event| {
+            let [key, event_type, payload] = [&event.key, &event.event_type, &event.payload]
+                .map(|text| literal(text.as_deref().unwrap()));
+            let id = &event.id;
+            format!("SELECT emit_event('message', {key}, {event_type}, {payload}, id => '{id}')")
+        };
+        match self {
+            Self::Rows => insert_sql(events),
+            Self::Messages => Vec::from_iter(events.iter().map(emit)).join(";"),
+        }
+    }
+
+    /// The table that has the id of each committed transaction's first event.
+    fn table(self) -> &'static str {
+        match self {
+            Self::Rows => "outbox",
+            Self::Messages => "message_commits",
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Load {
+    pub medium: Medium,
     /// Two loads on one table need different seeds, which decide the ids too.
     pub seed: u64,
     pub writers: usize,
@@ -34,6 +70,7 @@ pub struct Load {
 impl Default for Load {
     fn default() -> Self {
         Self {
+            medium: Medium::Rows,
             seed: 1,
             writers: 3,
             keys: 20,
@@ -84,6 +121,10 @@ impl Writers {
              INSERT INTO turns SELECT 'key-' || n FROM generate_series(0, {}) n ON CONFLICT DO NOTHING",
             load.keys - 1
         ));
+        if load.medium == Medium::Messages {
+            let table = load.medium.table();
+            db.execute(&format!("{EMIT_EVENT} CREATE TABLE IF NOT EXISTS {table} (id uuid)"));
+        }
         let mut seeds = Rng::with_seed(load.seed);
         let shared = Arc::new(Shared {
             db: db.clone(),
@@ -124,7 +165,8 @@ impl Writers {
         let firsts: Vec<_> = in_doubt.iter().map(|entries| entries[0].0.as_str()).collect();
         // The lock waits for any commit that is still on its way.
         let query = format!(
-            "LOCK turns; SELECT id FROM outbox WHERE id = ANY ('{{{}}}')",
+            "LOCK turns; SELECT id FROM {} WHERE id = ANY ('{{{}}}')",
+            self.shared.load.medium.table(),
             firsts.join(",")
         );
         let found =
@@ -201,12 +243,20 @@ impl Shared {
             keys.join(",")
         );
         let (before, after) = events.split_at(rng.usize(1..=count));
-        sql += &format!("{};", insert_sql(before));
+        let medium = self.load.medium;
+        sql += &format!("{};", medium.write_sql(before));
         if rng.u8(..5) == 0 {
-            sql += &format!("SAVEPOINT undone; {}; ROLLBACK TO undone;", insert_sql(&rows(rng, 2)));
+            let undone = medium.write_sql(&rows(rng, 2));
+            sql += &format!("SAVEPOINT undone; {undone}; ROLLBACK TO undone;");
         }
         if !after.is_empty() {
-            sql += &format!("SAVEPOINT kept; {}; RELEASE kept;", insert_sql(after));
+            sql += &format!("SAVEPOINT kept; {}; RELEASE kept;", medium.write_sql(after));
+        }
+        if medium == Medium::Messages {
+            sql += &format!("INSERT INTO {} VALUES ('{}');", medium.table(), events[0].id);
+            if rng.u8(..10) == 0 {
+                sql += &ignored_message_sql(&rows(rng, 1)[0], rng.bool());
+            }
         }
         Plan { sql, events, commits: rng.u8(..10) > 0 }
     }
@@ -218,6 +268,8 @@ impl Shared {
             return client.batch_execute("ROLLBACK").map(|()| 0);
         }
         let turns: HashMap<&str, u64> = rows(&answer)
+            // The functions that write messages return one column.
+            .filter(|row| row.len() == 2)
             .map(|row| (row.get(0).unwrap(), row.get(1).unwrap().parse().unwrap()))
             .collect();
         let entry = |(event, place): (&Event, u32)| {
@@ -246,6 +298,20 @@ impl Shared {
         self.committed.fetch_add(plan.events.len(), SeqCst);
         Ok(plan.events.len())
     }
+}
+
+/// A well-formed event that must not be published: it has another prefix, or no transaction.
+fn ignored_message_sql(event: &Event, is_transactional: bool) -> String {
+    let prefix = if is_transactional { "other" } else { "outbox" };
+    let content = json!({
+        "id": event.id,
+        "aggregatetype": "message",
+        "aggregateid": event.key,
+        "type": event.event_type,
+        "payload": event.payload,
+    });
+    let content = literal(&content.to_string());
+    format!("SELECT pg_logical_emit_message({is_transactional}, '{prefix}', {content});")
 }
 
 fn rows(answer: &[SimpleQueryMessage]) -> impl Iterator<Item = &postgres::SimpleQueryRow> {

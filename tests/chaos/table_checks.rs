@@ -1,0 +1,173 @@
+//! Requests snapshots, and compares each table with its topic.
+//!
+//! Later changes and snapshots would overwrite most wrong records before a run ends, so the
+//! comparison follows every round.
+
+use std::collections::HashMap;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
+use serde_json::Value;
+
+use super::rig::Rig;
+use super::table_verdict::{TableSummary, TableVerdict};
+use super::tables::{TABLES, Table};
+use crate::harness::{
+    Compacted, Difference, Isolation, Offsets, PATIENCE, Process, Reader, Registry, poll,
+};
+
+/// Records can become visible this long after the relay has finished with them.
+const VISIBILITY_GRACE: Duration = Duration::from_secs(20);
+const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+
+pub struct TableChecks<'a> {
+    rig: &'a Rig,
+    topics: Vec<Topic>,
+    decoder: Decoder<'a>,
+    verdict: TableVerdict,
+}
+
+struct Topic {
+    table: &'static Table,
+    reader: Reader,
+    compacted: Compacted,
+    /// The table at the latest comparison.
+    rows: Vec<Value>,
+    /// How far the topic had been read when a snapshot was requested, until the next comparison.
+    resent_after: Option<Offsets>,
+}
+
+impl<'a> TableChecks<'a> {
+    pub fn new(rig: &'a Rig) -> Self {
+        let topic = |table: &'static Table| Topic {
+            table,
+            reader: rig.kafka().reader(&table.topic(&rig.scenario), Isolation::Committed),
+            compacted: table.compacted(),
+            rows: Vec::new(),
+            resent_after: None,
+        };
+        Self {
+            rig,
+            topics: TABLES.iter().map(topic).collect(),
+            decoder: Decoder { registry: &rig.scenario.registry, schemas: HashMap::new() },
+            verdict: TableVerdict::new(rig.scenario.delivery()),
+        }
+    }
+
+    /// Runs `resend --table` for each table in turn, and does not wait for the snapshot.
+    pub fn request_snapshot(&mut self) {
+        let (rig, verdict) = (self.rig, &mut self.verdict);
+        let turn = verdict.snapshots_requested + verdict.failed_requests;
+        let topic = &mut self.topics[turn % TABLES.len()];
+        let name = topic.table.name;
+        let mut command = rig.scenario.command(&["resend", "--wait", "0s", "--table", name]);
+        // A half-open link would leave the command's transaction open for good, and a new
+        // replica could then never synchronize the slot.
+        command.env("POSTRIDER_POSTGRES__URL", rig.scenario.db.url());
+        command.env("POSTRIDER_KAFKA__BROKERS", rig.kafka().direct_brokers());
+        let requested = poll(REQUEST_LIMIT, || {
+            let output = Process::run_within(REQUEST_LIMIT, &command);
+            rig.note(&format!("resend --table {name}: {output:?}"));
+            if output.status != 0 {
+                sleep(Duration::from_secs(1));
+            }
+            (output.status == 0).then_some(())
+        });
+        if requested.is_some() {
+            topic.resent_after = Some(topic.compacted.offsets.clone());
+            verdict.snapshots_requested += 1;
+        } else {
+            verdict.failed_requests += 1;
+        }
+    }
+
+    /// Call while no fault is in effect. Returns a line for each new difference.
+    pub fn compare(&mut self) -> &[String] {
+        let _pause = self.rig.table_writers.pause();
+        let known = self.verdict.lines.len();
+        // Only a new consumer's reading counts, so that a stalled reader raises no alarm.
+        if !self.wait_until_equal() {
+            self.compare_from_start();
+        }
+        self.topics.iter_mut().for_each(|topic| topic.resent_after = None);
+        self.verdict.comparisons += 1;
+        &self.verdict.lines[known..]
+    }
+
+    /// The last comparison, which always reads the topics to their ends.
+    pub fn finish(mut self) -> TableVerdict {
+        let _pause = self.rig.table_writers.pause();
+        self.rig.scenario.wait_until_caught_up();
+        self.wait_until_equal();
+        self.verdict.tables = self.compare_from_start();
+        self.verdict.comparisons += 1;
+        self.verdict
+    }
+
+    /// False if the relay has nothing left to publish, or takes too long, and a new difference
+    /// remains.
+    fn wait_until_equal(&mut self) -> bool {
+        let Self { rig, topics, decoder, verdict } = self;
+        topics.iter_mut().for_each(|topic| topic.rows = topic.table.rows(&rig.scenario.db));
+        let target = rig.scenario.db.current_lsn();
+        let (started, mut busy_at) = (Instant::now(), Instant::now());
+        let mut unequal = Vec::from_iter(topics);
+        while busy_at.elapsed() < VISIBILITY_GRACE && started.elapsed() < 2 * PATIENCE {
+            unequal.retain_mut(|topic| {
+                while let Some(record) = topic.reader.next_within(Duration::from_millis(20)) {
+                    topic.compacted.apply(&record, |bytes| decoder.decode(bytes));
+                    busy_at = Instant::now();
+                }
+                let differences = topic.differences(&topic.compacted);
+                differences.iter().any(|it| !verdict.has(topic.table.name, it))
+            });
+            if unequal.is_empty() {
+                return true;
+            }
+            sleep(Duration::from_millis(300));
+            // A leader with a pending snapshot is in the state `snapshotting`.
+            let is_streaming = rig.relays.states().contains(&Some("streaming".into()));
+            if !is_streaming || rig.scenario.slot_position() < Some(target) {
+                busy_at = Instant::now();
+            }
+        }
+        false
+    }
+
+    fn compare_from_start(&mut self) -> Vec<TableSummary> {
+        let Self { rig, topics, decoder, verdict } = self;
+        let compare = |topic: &Topic| {
+            let (name, mut compacted) = (topic.table.name, topic.table.compacted());
+            rig.kafka().scan(&topic.table.topic(&rig.scenario), Isolation::Committed, |record| {
+                compacted.apply(&record, |bytes| decoder.decode(bytes));
+            });
+            topic.differences(&compacted).into_iter().for_each(|it| verdict.add(name, it));
+            TableSummary { name, rows: topic.rows.len(), counts: compacted.counts }
+        };
+        topics.iter().map(compare).collect()
+    }
+}
+
+impl Topic {
+    fn differences(&self, compacted: &Compacted) -> Vec<Difference> {
+        compacted.differences(&self.rows, self.resent_after.as_ref())
+    }
+}
+
+/// [`Registry::decode`] fetches the schema for every record, which is too slow here.
+struct Decoder<'a> {
+    registry: &'a Registry,
+    schemas: HashMap<u32, Schema>,
+}
+
+impl Decoder<'_> {
+    fn decode(&mut self, framed: &[u8]) -> Value {
+        let [0, a, b, c, d, datum @ ..] = framed else { panic!("not framed Avro: {framed:?}") };
+        let schema = (self.schemas.entry(u32::from_be_bytes([*a, *b, *c, *d])))
+            .or_insert_with_key(|id| Schema::parse_str(&self.registry.schema(*id)).unwrap());
+        let reader = GenericDatumReader::builder(schema).build().unwrap();
+        reader.read_value(&mut &*datum).unwrap().try_into().unwrap()
+    }
+}

@@ -1,0 +1,90 @@
+//! What the comparisons of tables with their topics found.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use crate::harness::{Delivery, Difference, Mismatch, RecordCounts};
+
+pub struct TableSummary {
+    pub name: &'static str,
+    pub rows: usize,
+    pub counts: RecordCounts,
+}
+
+pub struct TableVerdict {
+    delivery: Delivery,
+    /// As of the run's end.
+    pub tables: Vec<TableSummary>,
+    pub comparisons: usize,
+    pub snapshots_requested: usize,
+    /// The command got no request through while a round's faults lasted.
+    pub failed_requests: usize,
+    /// Each with its table. One that lasts through several comparisons counts once.
+    differences: HashSet<(&'static str, Difference)>,
+    /// The same in words, in the order in which they were found.
+    pub lines: Vec<String>,
+}
+
+impl TableVerdict {
+    pub fn new(delivery: Delivery) -> Self {
+        Self {
+            delivery,
+            tables: Vec::new(),
+            comparisons: 0,
+            snapshots_requested: 0,
+            failed_requests: 0,
+            differences: HashSet::new(),
+            lines: Vec::new(),
+        }
+    }
+
+    pub fn has(&self, table: &'static str, difference: &Difference) -> bool {
+        self.differences.contains(&(table, difference.clone()))
+    }
+
+    pub fn add(&mut self, table: &'static str, difference: Difference) {
+        let Difference { mismatch, key, detail } = &difference;
+        let now = jiff::Timestamp::now();
+        let line = format!("{mismatch} row {key} of {table} at {now:.3}: {detail}");
+        if self.differences.insert((table, difference)) {
+            self.lines.push(line);
+        }
+    }
+
+    /// A run without changes or snapshots proves nothing, and so does not pass.
+    pub fn passed(&self) -> bool {
+        let total = |count: fn(&RecordCounts) -> usize| -> usize {
+            self.tables.iter().map(|table| count(&table.counts)).sum()
+        };
+        self.differences.is_empty()
+            && (self.delivery == Delivery::AtLeastOnce || total(|it| it.duplicated) == 0)
+            && total(|it| it.updates) > 0
+            && total(|it| it.snapshot_rows) > 0
+            && (self.snapshots_requested > 0 || self.failed_requests == 0)
+    }
+}
+
+impl fmt::Display for TableVerdict {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let counts = Mismatch::ALL.map(|mismatch| {
+            let found = self.differences.iter().filter(|(_, it)| it.mismatch == mismatch);
+            format!("{} {mismatch}", found.count())
+        });
+        writeln!(out, "tables, in {} comparisons: {}", self.comparisons, counts.join(", "))?;
+        for line in self.lines.iter().take(5) {
+            writeln!(out, "  {line}")?;
+        }
+        for TableSummary { name, rows, counts } in &self.tables {
+            let RecordCounts { inserts, updates, deletes, key_changes, .. } = counts;
+            let RecordCounts { snapshot_rows, placeholders, duplicated, .. } = counts;
+            writeln!(
+                out,
+                "  {name}, {rows} rows: {inserts} inserts, {updates} updates, {deletes} deletes \
+                 ({key_changes} key changes, {placeholders} TOAST placeholders), \
+                 {snapshot_rows} snapshot rows, {duplicated} duplicated"
+            )?;
+        }
+        let (requested, failed) = (self.snapshots_requested, self.failed_requests);
+        write!(out, "snapshots during faults: {requested} requested, {failed} requests failed")
+    }
+}
