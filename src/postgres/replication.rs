@@ -13,6 +13,7 @@ use super::{ChangeStream, Database};
 use crate::model::{Fault, Lsn, Reading, Server};
 
 const OBJECT_IN_USE: &str = "55006";
+const SYNTAX_ERROR: &str = "42601";
 const TOO_MANY_SLOTS: &str = "53400";
 
 pub struct Replication {
@@ -56,7 +57,14 @@ impl Replication {
 
     pub async fn identify(&mut self) -> Result<Server, Fault> {
         let doing = "identify the server";
-        let [system_id, timeline, _, database] = self.row(doing, "IDENTIFY_SYSTEM").await?;
+        let answer = self.timely("IDENTIFY_SYSTEM").await?;
+        // Only an ordinary session does not know this command.
+        if answer.as_ref().is_err_and(|report| report.code == SYNTAX_ERROR) {
+            return Err(Fault::wait("a proxy drops the startup parameter `replication`")
+                .why("The connection is an ordinary one, and cannot stream the WAL.")
+                .fix("point postgres.url at PostgreSQL itself, or have the proxy pass it"));
+        }
+        let [system_id, timeline, _, database] = only_row(doing, answer)?;
         let timeline = timeline.parse().map_err(|_| unexpected(doing))?;
         let mut forks = Vec::new();
         if timeline > 1 {

@@ -24,6 +24,7 @@ mod repository;
 mod sandbox;
 mod scenario;
 mod shell;
+mod startup_proxy;
 mod tls;
 mod wait;
 
@@ -47,5 +48,6 @@ pub use repository::{files_under, repository};
 pub use sandbox::{Folder, unique};
 pub use scenario::Scenario;
 pub use shell::shell;
+pub use startup_proxy::{StartupParameters, StartupProxy};
 pub use tls::{Identity, TlsFront};
 pub use wait::{PATIENCE, holds_for, poll, wait_for, wait_until, wait_until_within};

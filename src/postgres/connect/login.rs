@@ -1,5 +1,7 @@
 //! From an open stream to a session that is ready for its first command.
 
+use std::ops::Range;
+
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::md5_hash;
@@ -11,10 +13,11 @@ use tokio::task::AbortHandle;
 use tokio_postgres::Client;
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 
+use super::RawConnection;
 use super::refusal::Refusal;
+use super::settings::SessionSettings;
 use super::stream::{Negotiated, Stream};
 use super::target::{Host, Target};
-use super::{PINNED_SETTINGS, RawConnection};
 
 /// No message of a login comes near this size.
 const MAX_MESSAGE_BYTES: i32 = 64 * 1024;
@@ -30,16 +33,17 @@ impl<'a> Login<'a> {
     }
 
     /// The client, and the task that drives its socket.
-    pub async fn ordinary(self, stream: Stream) -> Result<(Client, AbortHandle), Refusal> {
-        // Of two settings with one name the later counts, so the user's go first.
-        let mut options = self.target.options.clone();
-        options.extend(PINNED_SETTINGS.map(|(name, value)| format!(" -c {name}={value}")));
+    pub async fn ordinary(
+        self,
+        stream: Stream,
+        settings: &SessionSettings<'_>,
+    ) -> Result<(Client, AbortHandle), Refusal> {
         let mut config = tokio_postgres::Config::new();
         config
             .user(&self.target.user)
             .dbname(&self.target.database)
             .application_name(&self.target.application_name)
-            .options(options)
+            .options(settings.options(&self.target.options))
             .channel_binding(self.target.channel_binding)
             // With these two it sends nothing of its own before it calls on `Negotiated`.
             .ssl_mode(SslMode::Require)
@@ -54,20 +58,16 @@ impl<'a> Login<'a> {
     pub async fn replication(
         self,
         stream: Stream,
-        settings: &[(&str, String)],
+        settings: &SessionSettings<'_>,
     ) -> Result<RawConnection, Refusal> {
-        let mut parameters = vec![
+        let options = settings.options(&self.target.options);
+        let parameters = [
             ("user", self.target.user.as_str()),
             ("database", &self.target.database),
             ("replication", "database"),
             ("application_name", &self.target.application_name),
+            ("options", &options),
         ];
-        if !self.target.options.is_empty() {
-            parameters.push(("options", &self.target.options));
-        }
-        parameters.extend(PINNED_SETTINGS);
-        parameters.extend(settings.iter().map(|(name, value)| (*name, value.as_str())));
-
         let mut connection = RawConnection { stream, buffer: BytesMut::new(), process_id: 0 };
         send(&mut connection, |out| frontend::startup_message(parameters, out)).await?;
         self.authenticate(&mut connection).await?;
@@ -75,10 +75,12 @@ impl<'a> Login<'a> {
             match receive(&mut connection).await? {
                 Message::BackendKeyData(key) => connection.process_id = key.process_id(),
                 Message::ParameterStatus(_) => {}
-                Message::ReadyForQuery(_) => return Ok(connection),
+                Message::ReadyForQuery(_) => break,
                 _ => return Err(Refusal::NotPostgres),
             }
         }
+        settings.verify(&query(&mut connection, &settings.query()).await?)?;
+        Ok(connection)
     }
 
     async fn authenticate(&self, connection: &mut RawConnection) -> Result<(), Refusal> {
@@ -148,6 +150,24 @@ impl<'a> Login<'a> {
             return Err(Refusal::Login("server did not use channel binding".into()));
         }
         Ok(())
+    }
+}
+
+/// The rows as text. NULL is empty.
+async fn query(connection: &mut RawConnection, sql: &str) -> Result<Vec<Vec<String>>, Refusal> {
+    send(connection, |out| frontend::query(sql, out)).await?;
+    let mut rows = Vec::new();
+    loop {
+        match receive(connection).await? {
+            Message::DataRow(row) => {
+                let text = |range: Option<Range<usize>>| {
+                    Ok(String::from_utf8_lossy(&row.buffer()[range.unwrap_or(0..0)]).into_owned())
+                };
+                rows.push(row.ranges().map(text).collect()?);
+            }
+            Message::ReadyForQuery(_) => return Ok(rows),
+            _ => {}
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod login;
 mod password_file;
 mod refusal;
 mod service_file;
+mod settings;
 mod stream;
 mod target;
 mod tls;
@@ -17,11 +18,12 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::task::AbortHandle;
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 pub use connection_string::without_passwords;
 use login::Login;
 use refusal::Refusal;
+use settings::SessionSettings;
 use stream::Server;
 pub use stream::Stream;
 use target::{Host, Target};
@@ -29,25 +31,10 @@ use target::{Host, Target};
 use crate::config;
 use crate::model::{Fault, FaultKind, lock};
 
-/// The text form of a value depends on these, and a database or a role may have its own defaults.
-const PINNED_SETTINGS: [(&str, &str); 9] = [
-    ("client_encoding", "UTF8"),
-    ("DateStyle", "ISO"),
-    ("TimeZone", "UTC"),
-    ("bytea_output", "hex"),
-    ("extra_float_digits", "3"),
-    ("IntervalStyle", "iso_8601"),
-    ("standard_conforming_strings", "on"),
-    ("statement_timeout", "0"),
-    // Reading a table's existing rows stands still for as long as Kafka does.
-    ("idle_in_transaction_session_timeout", "0"),
-];
-
-/// Says whether the pinned settings arrived, which they do not through a pooler that ignores them.
-/// Not every supported version has the last two timeouts, so they cannot be startup parameters; a
-/// pooler's session is shared, and keeps its own.
+/// Not every version has the two timeouts, so they cannot be startup parameters. They are set only
+/// if those arrived: a pooler's session is shared, and keeps its own.
 const GREETING: &str = "
-    SELECT source = 'client', pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
+    SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
            (SELECT count(set_config(name, '0', false)) FROM pg_settings
             WHERE name IN ('idle_session_timeout', 'transaction_timeout') AND pinned.source = 'client')
     FROM pg_settings pinned WHERE name = 'bytea_output'";
@@ -114,7 +101,7 @@ impl Connector {
         })
     }
 
-    /// A replication connection to the same server as `beside`, with more startup parameters.
+    /// A replication connection to the same server as `beside`, with more session settings.
     pub async fn replication(
         &self,
         beside: &Sql,
@@ -122,8 +109,9 @@ impl Connector {
     ) -> Result<RawConnection, Fault> {
         let target = self.target()?;
         let server = &beside.server;
+        let settings = SessionSettings::pinned_and(settings);
         let attempt = stream::open_and_log_in(&target, server, |stream| {
-            Login::new(&target, &server.host).replication(stream, settings)
+            Login::new(&target, &server.host).replication(stream, &settings)
         });
         within(target.connect_timeout, attempt).await.map_err(|refusal| {
             let doing = "open a replication connection to PostgreSQL";
@@ -153,27 +141,34 @@ async fn primary_at(target: &Target, host: &Host) -> Result<Sql, Refusal> {
 }
 
 async fn primary(target: &Target, server: &Server) -> Result<Sql, Refusal> {
+    let settings = SessionSettings::pinned_and(&[]);
     let (client, driver) = stream::open_and_log_in(target, server, |stream| {
-        Login::new(target, &server.host).ordinary(stream)
+        Login::new(target, &server.host).ordinary(stream, &settings)
     })
     .await?;
     let sql = Sql { client, driver, server: server.clone() };
-    let answer = sql.simple_query(GREETING).await?;
-    let is_true = |column: usize| {
-        answer.iter().any(|message| {
-            matches!(message, SimpleQueryMessage::Row(row) if matches!(row.try_get(column), Ok(Some("t"))))
-        })
-    };
-    let [is_direct, is_standby, is_read_only] = [0, 1, 2].map(is_true);
-    if !is_direct {
-        Err(Refusal::Pooler("it drops the settings that a session starts with".into()))
-    } else if is_standby {
+    let mut rows =
+        text_rows(&sql.simple_query(&format!("{}; {GREETING}", settings.query())).await?);
+    let greeting = rows.pop().unwrap_or_default();
+    settings.verify(&rows)?;
+    let [is_primary, is_writable] = [0, 1].map(|at| greeting.get(at).is_some_and(|it| it == "f"));
+    if !is_primary {
         Err(Refusal::Standby)
-    } else if is_read_only && target.must_be_writable {
+    } else if !is_writable && target.must_be_writable {
         Err(Refusal::ReadOnly)
     } else {
         Ok(sql)
     }
+}
+
+/// NULL is empty.
+fn text_rows(answer: &[SimpleQueryMessage]) -> Vec<Vec<String>> {
+    let rows = answer.iter().filter_map(|message| match message {
+        SimpleQueryMessage::Row(row) => Some(row),
+        _ => None,
+    });
+    let text = |row: &SimpleQueryRow, at| row.try_get(at).ok().flatten().unwrap_or("").to_owned();
+    rows.map(|row| (0..row.len()).map(|at| text(row, at)).collect()).collect()
 }
 
 async fn within<T>(

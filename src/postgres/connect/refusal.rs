@@ -19,6 +19,8 @@ pub enum Refusal {
     NotPostgres,
     /// With what gave it away.
     Pooler(String),
+    /// The names of those that do not have the values that we asked for.
+    Settings(String),
     Standby,
     ReadOnly,
     NoTls,
@@ -97,6 +99,11 @@ impl Refusal {
                 "check that PostgreSQL is running, and the host and port in postgres.url"
             }
             Refusal::Pooler(_) => AROUND_POOLER,
+            Refusal::Settings(_) => {
+                "point postgres.url at PostgreSQL itself, or have the proxy pass the startup \
+                 parameter `options` unchanged and add no settings; a login trigger must not set \
+                 these for this role"
+            }
             Refusal::Standby => "list the primary among the hosts of postgres.url",
             Refusal::ReadOnly => {
                 "turn default_transaction_read_only off for this role, or add \
@@ -164,6 +171,11 @@ impl fmt::Display for Refusal {
             Refusal::Unreachable(why) | Refusal::Login(why) => f.write_str(why),
             Refusal::NotPostgres => f.write_str("the answer is not PostgreSQL's"),
             Refusal::Pooler(sign) => write!(f, "a connection pooler is in the way: {sign}"),
+            Refusal::Settings(names) => write!(
+                f,
+                "the session does not have the relay's value for {names}, so values could be \
+                 published wrongly or timeouts fail"
+            ),
             Refusal::Standby => f.write_str("it is a standby"),
             Refusal::ReadOnly => f.write_str("it is read-only"),
             Refusal::NoTls => f.write_str("the server does not offer TLS"),

@@ -3,4 +3,5 @@
 mod configuration;
 mod init;
 mod logins;
+mod proxies;
 mod tables;
