@@ -110,7 +110,6 @@ pub fn run(options: &Options) -> Report {
             announce(&format!("{}, taken over in {time:.1?}", after.name()));
             *counts.entry(after.name()).or_default() += 1;
             takeovers.entry(after).or_default().push(time);
-            rig.wait_for_flow();
             compare_tables(&mut table_checks);
             continue;
         }
@@ -158,7 +157,8 @@ pub fn run(options: &Options) -> Report {
         memory_limit_bytes,
     };
     if !report.passed() {
-        println!("{:?}\n{:?}\n{}", report.verdict, report.messages, report.tables);
+        let Report { verdict, messages, tables, .. } = &report;
+        println!("outbox rows: {verdict:?}\nlogical messages: {messages:?}\n{tables}");
         evidence::keep_findings(&evidence::keep_logs(&rig), &rig, &report);
     }
     report

@@ -141,7 +141,12 @@ impl Rig {
             Takeover::Freeze => {
                 leader.freeze();
                 let time = self.wait_for_flow();
+                // The old leader wakes only when the new one is far ahead, and no change follows
+                // that could overwrite what it then sends.
+                let _pause = self.table_writers.pause();
+                self.wait_for_flow();
                 leader.thaw();
+                self.relays.settled_leader();
                 time
             }
         }

@@ -14,12 +14,12 @@ use serde_json::Value;
 use super::rig::Rig;
 use super::table_verdict::{TableSummary, TableVerdict};
 use super::tables::{TABLES, Table};
-use crate::harness::{
-    Compacted, Difference, Isolation, Offsets, PATIENCE, Process, Reader, Registry, poll,
-};
+use crate::harness::{Compacted, Difference, Isolation, Offsets, Process, Reader, Registry, poll};
 
 /// Records can become visible this long after the relay has finished with them.
 const VISIBILITY_GRACE: Duration = Duration::from_secs(20);
+/// A relay that lags takes long over a snapshot, since each chunk waits for the stream.
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(600);
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct TableChecks<'a> {
@@ -114,7 +114,7 @@ impl<'a> TableChecks<'a> {
         let target = rig.scenario.db.current_lsn();
         let (started, mut busy_at) = (Instant::now(), Instant::now());
         let mut unequal = Vec::from_iter(topics);
-        while busy_at.elapsed() < VISIBILITY_GRACE && started.elapsed() < 2 * PATIENCE {
+        while busy_at.elapsed() < VISIBILITY_GRACE && started.elapsed() < CATCH_UP_LIMIT {
             unequal.retain_mut(|topic| {
                 while let Some(record) = topic.reader.next_within(Duration::from_millis(20)) {
                     topic.compacted.apply(&record, |bytes| decoder.decode(bytes));
