@@ -1,5 +1,7 @@
 //! Values that are too large for Kafka go to S3-compatible storage, and a reference takes their place.
 
+mod transport;
+
 use std::error::Error as _;
 use std::time::Duration;
 
@@ -133,6 +135,7 @@ impl Storage {
             .with_bucket_name(&self.settings.bucket)
             .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), TIMEOUT)
             .with_retry(once)
+            .with_http_connector(transport::Connector)
             .build()
             .map_err(|error| self.fault("open", &error))?;
         self.client = Some((secret, client.clone()));

@@ -1,5 +1,6 @@
 //! Values over the threshold, on real S3-compatible storage.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -186,4 +187,20 @@ fn large_row_under_a_new_key_has_both_the_reference_and_the_old_key() {
     let stored = storage.get(&object_key(&created)).unwrap();
     let stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
     assert_eq!(stored["after"], json!({"id": 2, "body": "x".repeat(20_000)}));
+}
+
+/// A web server can give a page an ETag, which is all that the S3 client looks for.
+#[test]
+fn web_page_in_answer_to_an_upload_is_not_taken_for_a_stored_object() {
+    let (scenario, _storage) = with_storage();
+    let portal = Acceptor::start(|mut client| {
+        let page = "HTTP/1.1 200 OK\r\nETag: \"1\"\r\nContent-Length: 6\r\nConnection: close\r\n\r\n<html>";
+        let _ = HttpRequest::read(&client).and_then(|_| client.write_all(page.as_bytes()));
+    });
+    scenario.set("large_payloads.endpoint", format!("http://{}", portal.port.address()));
+    let relay = scenario.set("large_payloads.threshold", "10B").start();
+    scenario.insert(order("k"));
+    wait_until("a pause or a record", || relay.is_in("waiting") || !scenario.records().is_empty());
+    assert_eq!(scenario.records(), []);
+    assert_mentions(&relay.wait_for_log("cannot write to the bucket"), &["not an S3 server's"]);
 }
