@@ -94,6 +94,8 @@ pub const KEYS: &[&str] = &[
     "registry.tls.key_password_file",
     "registry.subject",
     "registry.register",
+    "registry.ignore_rules",
+    "registry.key_ids_from_other_contexts",
     "encoding.format",
     "encoding.key_format",
     "encoding.raw_bytes",

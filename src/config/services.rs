@@ -59,6 +59,8 @@ pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
     ];
     let subject = values.choice("registry.subject", &strategies)?;
     let register = values.boolean("registry.register")?;
+    let ignore_rules = values.list("registry.ignore_rules")?.unwrap_or_default();
+    let key_ids_from_other_contexts = values.boolean("registry.key_ids_from_other_contexts")?;
     let Some(url) = values.secret("registry.url")? else { return Ok(None) };
     let mut url = http_url(&reveal(&url)?)
         .map_err(|flaw| values.fault("registry.url", flaw.problem, flaw.fix))?;
@@ -71,6 +73,8 @@ pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
         tls: registry_tls(values, &url)?,
         subject: subject.unwrap_or(SubjectStrategy::TopicRecord),
         register: register.unwrap_or(true),
+        ignore_rules,
+        key_ids_from_other_contexts,
     }))
 }
 

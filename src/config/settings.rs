@@ -214,6 +214,10 @@ pub struct Registry {
     pub tls: Tls,
     pub subject: SubjectStrategy,
     pub register: bool,
+    /// The names of the write rules that do not block, although the relay does not run them.
+    pub ignore_rules: Vec<String>,
+    /// `None` blocks when the registry answers for a key from another context.
+    pub key_ids_from_other_contexts: Option<bool>,
 }
 
 /// For an HTTPS client. All but the password are PEM.

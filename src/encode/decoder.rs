@@ -16,7 +16,7 @@ use super::avro::{Plan, check_json};
 use super::built_in::{WRAPPER, read_wrapped};
 use super::large::{Reference, Storage};
 use super::registry::{Registry, unusable};
-use super::schema::{self, shape};
+use super::schema;
 use super::template;
 use crate::config::{Config, Converter, Encoding, Format, KeyFormat, Outbox, TableRecords, Tables};
 use crate::model::{Fault, FaultKind};
@@ -201,14 +201,14 @@ impl Decoder {
     async fn fetch_reader(&self, id: u32) -> Result<Reader, Fault> {
         let registry = self.registry.as_ref().ok_or_else(Registry::not_configured)?;
         let unknown = || Fault::failed(format!("the registry has no schema {id}"));
-        let shape = registry.fetch_id(id).await?.ok_or_else(unknown)?;
+        let (record, shape) = registry.fetch_id(id).await?.ok_or_else(unknown)?;
         let plan = schema::compile(&shape.to_string()).map_err(|reason| unusable(&reason))?;
         let layout = match &shape {
             shape if *shape == WRAPPER.shape => Layout::Wrapper,
             shape if shape == "bytes" || shape["type"] == "bytes" => Layout::BareBytes,
             _ => Layout::Datum,
         };
-        Ok(Reader { plan, record: shape::defined_name(&shape), layout })
+        Ok(Reader { plan, record, layout })
     }
 }
 

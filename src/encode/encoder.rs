@@ -277,14 +277,16 @@ impl Schemas {
             self.changes = changes;
         }
         request.identify(&mut self.identity)?;
-        if let Some(&place) = self.places.get(&self.identity) {
-            return Ok(&self.writers[place]);
-        }
-        // Boxed, to keep the future of the usual path small.
-        let writer = Box::pin(resolver.resolve(&request.wanted()?)).await?;
-        let place = self.writers.len();
-        self.places.insert(self.identity.clone(), place);
-        self.writers.push(writer);
+        let place = match self.places.get(&self.identity) {
+            Some(&place) => place,
+            None => {
+                // Boxed, to keep the future of the usual path small.
+                self.writers.push(Box::pin(resolver.resolve(&request.wanted()?)).await?);
+                self.places.insert(self.identity.clone(), self.writers.len() - 1);
+                self.writers.len() - 1
+            }
+        };
+        self.writers[place].permit.check()?;
         Ok(&self.writers[place])
     }
 

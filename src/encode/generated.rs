@@ -1,19 +1,32 @@
 //! Avro schemas that are made from the catalog, and not read from a file.
 
+mod choice;
+mod optional;
+
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
+
+pub use choice::Access;
+use optional::RowSchema;
 
 use super::connect;
 use super::registry::{Registry, RegistryError, subject};
 use super::resolver::{Part, Resolver, Wanted};
-use super::schema::{Schema, shape};
+use super::schema::{Schema, legal_names, shape};
 use super::writer::Writer;
-use crate::model::{BadEvent, BadKind, Failure, printable};
-
-/// Why a table's records would be bad, and the fix.
-pub type Objection = (String, &'static str);
+use crate::config::SubjectStrategy;
+use crate::model::{BadEvent, BadKind, Failure, Fault, FaultKind, printable};
 
 pub const LEAVE_OUT: &str = "rename the column, or leave it out with tables.exclude_columns";
+
+/// What publishing a table's changes would meet with.
+#[derive(Default)]
+pub struct Review {
+    /// Why every change would be bad, and the fix.
+    pub objection: Option<(String, &'static str)>,
+    pub blocks: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
 
 /// A topic's key or value schema, and its id once the registry has given one.
 pub struct Generated {
@@ -21,69 +34,91 @@ pub struct Generated {
     writer: OnceLock<Arc<Writer>>,
 }
 
-/// Schemas of one record, of which the first that the registry takes is used.
+/// A record's exact schema, and what it takes to make others if the registry refuses that.
 #[derive(Clone)]
 pub struct Candidates {
-    pub is_key: bool,
-    pub record: String,
-    pub schemas: Vec<Arc<Schema>>,
+    pub exact: Arc<Schema>,
+    is_key: bool,
+    /// Empty for a schema that is no record.
+    record: String,
+    /// The record's name before it was made legal for Avro.
+    verbatim_record: String,
+    row: Option<Arc<RowSchema>>,
 }
 
 impl Generated {
-    /// `schemas` are in the order of preference, and `Writer::candidate` tells which was taken.
-    pub fn new(topic: &str, is_key: bool, schemas: &[connect::Schema]) -> Generated {
-        let record = schemas.first().and_then(|it| it.name.clone()).unwrap_or_default();
-        let wanted = schemas.iter().map(|it| compile(it.to_avro())).collect::<Result<_, _>>().map(
-            |schemas| {
-                let part = Part::Generated(Candidates { is_key, record, schemas });
-                Wanted { outbox: 0, topic: topic.into(), part }
-            },
-        );
+    /// `row` is the row in a value's schema, and `None` for a key.
+    pub fn new(topic: &str, schema: &connect::Schema, row: Option<connect::Schema>) -> Generated {
+        let wanted = compile(schema.to_avro()).map(|exact| {
+            let record = schema.name.clone().unwrap_or_default();
+            let candidates = Candidates {
+                exact,
+                is_key: row.is_none(),
+                verbatim_record: format!("{topic}.{}", shape::short_name(&record)),
+                record,
+                row: row.map(|row| Arc::new(RowSchema { whole: schema.clone(), row })),
+            };
+            Wanted { outbox: 0, topic: topic.into(), part: Part::Generated(candidates) }
+        });
         Generated { wanted, writer: OnceLock::new() }
     }
 
     /// Cancel-safe. A refusal is the resolver's to remember, and to ask about again.
     pub async fn writer(&self, resolver: Option<&Resolver>) -> Result<&Writer, Failure> {
-        if let Some(writer) = self.writer.get() {
-            return Ok(writer);
-        }
-        let wanted = self.wanted.as_ref().map_err(Clone::clone)?;
-        let resolver = resolver.ok_or_else(Registry::not_configured)?;
-        let writer = Box::pin(resolver.resolve(wanted)).await?;
-        Ok(self.writer.get_or_init(|| writer))
+        let writer = match self.writer.get() {
+            Some(writer) => writer,
+            None => {
+                let wanted = self.wanted.as_ref().map_err(Clone::clone)?;
+                let resolver = resolver.ok_or_else(Registry::not_configured)?;
+                let writer = Box::pin(resolver.resolve(wanted)).await?;
+                self.writer.get_or_init(|| writer)
+            }
+        };
+        writer.permit.check()?;
+        Ok(writer)
     }
 
-    /// What [`Self::writer`] would meet with. It registers nothing.
-    pub async fn objection(&self, registry: &Registry) -> Result<Option<Objection>, RegistryError> {
-        let (topic, Candidates { is_key, record, schemas }) = match &self.wanted {
+    /// Adds what [`Self::writer`] would meet with. It registers nothing.
+    pub async fn review(&self, registry: &Registry, review: &mut Review) -> Result<(), Fault> {
+        let (topic, candidates) = match &self.wanted {
             Ok(Wanted { topic, part: Part::Generated(candidates), .. }) => (topic, candidates),
-            Ok(_) => return Ok(None),
-            Err(bad) => return Ok(Some((bad.reason.clone(), LEAVE_OUT))),
-        };
-        let subject = match is_key {
-            true => subject::of_key(topic),
-            false => subject::of_value(registry.settings.subject, topic, record),
-        };
-        let may_register = registry.settings.register;
-        for schema in schemas {
-            if registry.find(&subject, schema).await?.is_some()
-                || may_register && registry.accepts(&subject, schema).await?
-            {
-                return Ok(None);
+            Ok(_) => return Ok(()),
+            Err(bad) => {
+                review.objection.get_or_insert((bad.reason.clone(), LEAVE_OUT));
+                return Ok(());
             }
+        };
+        let subject = candidates.subject_in(registry, topic).await?;
+        let warnings = async {
+            let choice = candidates.choose(registry, &subject, Access::DryRun).await?;
+            // Optional columns are worth a line in the log, but there is nothing to fix.
+            let of_key = choice.warning.filter(|_| candidates.is_key);
+            Ok([of_key, registry.review_rules(&subject, choice.id).await?])
+        };
+        match warnings.await {
+            Ok(warnings) => review.warnings.extend(warnings.into_iter().flatten()),
+            Err(RegistryError::Refused(_)) => {
+                review.objection.get_or_insert(objection(registry, &subject));
+            }
+            Err(RegistryError::Unavailable(fault)) if fault.kind == FaultKind::Block => {
+                review.blocks.push(fault);
+            }
+            Err(RegistryError::Unavailable(fault)) => return Err(fault),
         }
-        Ok(Some(match may_register {
-            true => (
-                format!(
-                    "subject {subject} holds a schema that the columns are not compatible with"
-                ),
-                "relax the subject's compatibility",
-            ),
-            false => (
-                format!("subject {subject} lacks their schema, and registry.register is false"),
-                "register the schema that the relay logs, or set registry.register = true",
-            ),
-        }))
+        Ok(())
+    }
+}
+
+fn objection(registry: &Registry, subject: &str) -> (String, &'static str) {
+    match registry.settings.register {
+        true => (
+            format!("subject {subject} holds a schema that the columns are not compatible with"),
+            "relax the subject's compatibility",
+        ),
+        false => (
+            format!("subject {subject} lacks their schema, and registry.register is false"),
+            "register the schema that the relay logs, or set registry.register = true",
+        ),
     }
 }
 
@@ -96,20 +131,38 @@ fn compile(text: String) -> Result<Arc<Schema>, BadEvent> {
 }
 
 impl Candidates {
+    /// For an outbox in Debezium's style, whose envelope is named after a prefix and a route.
     pub fn only(is_key: bool, text: &str) -> Result<Candidates, BadEvent> {
-        let schema = compile(text.into())?;
-        let record = shape::defined_name(&schema.shape).unwrap_or_default();
-        Ok(Candidates { is_key, record, schemas: vec![schema] })
+        let json = serde_json::from_str(text).unwrap_or_default();
+        let legal = legal_names(&json);
+        let exact = compile(if legal == json { text.into() } else { connect::avro_text(&legal) })?;
+        Ok(Candidates {
+            record: shape::defined_name(&exact.shape).unwrap_or_default(),
+            verbatim_record: shape::defined_name(&shape::of(&json)).unwrap_or_default(),
+            exact,
+            is_key,
+            row: None,
+        })
     }
 
-    fn texts(&self) -> impl Iterator<Item = &str> {
-        self.schemas.iter().map(|schema| schema.text.as_str())
+    /// The subject that the relay creates if there is none to continue.
+    pub fn own_subject(&self, strategy: SubjectStrategy, topic: &str) -> String {
+        self.subject_for(strategy, topic, &self.record)
+    }
+
+    fn subject_for(&self, strategy: SubjectStrategy, topic: &str, record: &str) -> String {
+        match self.is_key {
+            true => subject::of_key(topic),
+            // What is no record has no name for a subject to be made of.
+            false if record.is_empty() => subject::of_value(SubjectStrategy::Topic, topic, ""),
+            false => subject::of_value(strategy, topic, record),
+        }
     }
 }
 
 impl PartialEq for Candidates {
     fn eq(&self, other: &Self) -> bool {
-        self.is_key == other.is_key && self.texts().eq(other.texts())
+        self.is_key == other.is_key && self.exact.text == other.exact.text
     }
 }
 
@@ -117,6 +170,6 @@ impl Eq for Candidates {}
 
 impl Hash for Candidates {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.texts().next().hash(state);
+        self.exact.text.hash(state);
     }
 }

@@ -8,6 +8,7 @@ mod decoder;
 mod encoder;
 mod generated;
 mod large;
+mod permit;
 mod registry;
 mod resolver;
 mod schema;

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tracing::{info, warn};
 
 use super::built_in::{KEY, WRAPPER, WRAPPER_NAME};
@@ -45,9 +46,10 @@ pub enum Part {
 
 /// Where a writer is to come from, going by the files as they are now.
 enum Source<'a> {
+    Key { subject: String },
     Own { subject: String, schema: Arc<Schema>, earlier: &'a [Arc<Schema>] },
     Registry { query: Query<'a>, declared: Option<&'a Declared> },
-    Generated { subject: String, schemas: &'a [Arc<Schema>] },
+    Generated { topic: &'a str, candidates: &'a Candidates },
 }
 
 impl Source<'_> {
@@ -55,7 +57,7 @@ impl Source<'_> {
         match self {
             Source::Own { schema, .. } => Some(schema),
             Source::Registry { declared, .. } => declared.map(|declared| &declared.schema),
-            Source::Generated { .. } => None,
+            Source::Key { .. } | Source::Generated { .. } => None,
         }
     }
 }
@@ -164,6 +166,12 @@ impl Resolver {
         let _ = self.bind(wanted, &source).await;
     }
 
+    /// Asks whether subjects in use have gained or lost a write rule.
+    pub async fn poll_rules(&self) {
+        let Writers { registry, permits, .. } = &self.writers;
+        join_all(permits.due().iter().map(|permit| permit.poll(registry))).await;
+    }
+
     fn catalog(&self, wanted: &Wanted) -> Option<Arc<Catalog>> {
         self.outboxes.get(wanted.outbox)?.catalog.as_ref().map(|current| lock(current).clone())
     }
@@ -175,25 +183,13 @@ impl Resolver {
     ) -> Result<Source<'a>, BadEvent> {
         let strategy = self.writers.registry.settings.subject;
         let topic = wanted.topic.as_str();
-        let built_in = |subject, schema: &Arc<Schema>| {
-            Ok(Source::Own { subject, schema: schema.clone(), earlier: &[] })
-        };
         let (record, version) = match &wanted.part {
-            Part::Key => return built_in(subject::of_key(topic), &KEY),
+            Part::Key => return Ok(Source::Key { subject: subject::of_key(topic) }),
             Part::Wrapper => {
-                return built_in(subject::of_value(strategy, topic, WRAPPER_NAME), &WRAPPER);
+                let subject = subject::of_value(strategy, topic, WRAPPER_NAME);
+                return Ok(Source::Own { subject, schema: WRAPPER.clone(), earlier: &[] });
             }
-            Part::Generated(Candidates { is_key, record, schemas }) => {
-                let subject = match is_key {
-                    true => subject::of_key(topic),
-                    // What is no record has no name for a subject to be made of.
-                    false if record.is_empty() => {
-                        subject::of_value(SubjectStrategy::Topic, topic, "")
-                    }
-                    false => subject::of_value(strategy, topic, record),
-                };
-                return Ok(Source::Generated { subject, schemas });
-            }
+            Part::Generated(candidates) => return Ok(Source::Generated { topic, candidates }),
             Part::Value { record, version } => (record.as_deref(), *version),
         };
         let encoding = &self.outboxes[wanted.outbox].encoding;
@@ -243,9 +239,8 @@ impl Resolver {
             && old_writer.as_ref().is_none_or(|old| old.prefix != new.prefix)
         {
             info!(subject = %printable(&new.subject), id = new.id, "schema in use");
-            if new.candidate > 0 {
-                let subject = printable(&new.subject);
-                warn!(%subject, "the exact schema is refused, so every column is optional");
+            for warning in &new.warnings {
+                warn!("{warning}");
             }
             if old.is_some() {
                 self.note_change();
@@ -259,14 +254,15 @@ impl Resolver {
                 Ok(_) => warn!("the last good schema stays in use: {reason}"),
                 Err(_) => warn!("{reason}"),
             }
-            if let Source::Generated { subject, schemas: [exact, ..] } = source {
-                let (subject, schema) = (printable(subject), printable(&exact.text));
+            if let Source::Generated { topic, candidates } = source {
+                let subject = candidates.own_subject(self.writers.registry.settings.subject, topic);
+                let (subject, schema) = (printable(&subject), printable(&candidates.exact.text));
                 warn!(%subject, %schema, "the schema that is wanted");
             }
         }
         let settled = refusal.is_none()
             && match source {
-                Source::Own { .. } | Source::Generated { .. } => true,
+                Source::Key { .. } | Source::Own { .. } | Source::Generated { .. } => true,
                 Source::Registry { query, .. } => query.version.is_some(),
             };
         let asked_with = source.schema().cloned();
@@ -289,8 +285,9 @@ impl Resolver {
                 verdict(self.writers.declare(subject, schema).await)?
             }
             Source::Registry { query, declared } => self.fetch(query, *declared).await?,
-            Source::Generated { subject, schemas } => {
-                verdict(self.writers.declare_first(subject, schemas).await)?
+            Source::Key { subject } => verdict(self.writers.declare_key(subject, &KEY).await)?,
+            Source::Generated { topic, candidates } => {
+                verdict(self.writers.declare_generated(topic, candidates).await)?
             }
         };
         let refusal = verdict.as_ref().err().map(|bad| bad.reason.clone());

@@ -38,7 +38,15 @@ pub fn start(config: &Config, tasks: &mut JoinSet<()>) -> Result<Arc<Resolver>, 
         tasks.spawn(folder.watch(resolver.clone()));
     }
     tasks.spawn(watch_registry(resolver.clone()));
+    tasks.spawn(watch_rules(resolver.clone()));
     Ok(resolver)
+}
+
+async fn watch_rules(resolver: Arc<Resolver>) {
+    loop {
+        sleep(POLL_EVERY).await;
+        resolver.poll_rules().await;
+    }
 }
 
 async fn watch_registry(resolver: Arc<Resolver>) {

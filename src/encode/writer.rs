@@ -7,11 +7,13 @@ use schema_registry_converter::schema_registry_common::get_payload;
 use serde_json::Value;
 
 use super::avro::{Plan, write_long};
-use super::registry::{Registry, RegistryError, subject, unusable};
+use super::generated::{Access, Candidates};
+use super::permit::{Permit, Permits};
+use super::registry::{Names, Registered, Registry, RegistryError, Rules, subject, unusable};
 use super::schema::shape::{self, Library};
 use super::schema::{self, Schema};
 use crate::config::{Encoding, SubjectStrategy};
-use crate::model::{BadEvent, BadKind, Failure, lock, printable};
+use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
 const MAX_SHARED_PLANS: usize = 1_000;
 
@@ -22,20 +24,20 @@ pub struct Writer {
     pub plan: Arc<Plan>,
     pub subject: String,
     pub id: u32,
-    /// Which of several generated schemas it is for.
-    pub candidate: usize,
+    /// The places of a table's required columns that the schema has as optional.
+    pub optional_fields: Vec<usize>,
+    /// To be checked before each use.
+    pub permit: Arc<Permit>,
+    /// To be logged when it comes into use.
+    pub warnings: Vec<Fault>,
 }
 
-impl Writer {
-    fn new(subject: &str, id: u32, plan: Arc<Plan>) -> Writer {
-        Writer {
-            prefix: get_payload(id, Vec::new()),
-            plan,
-            subject: subject.to_owned(),
-            id,
-            candidate: 0,
-        }
-    }
+/// A subject whose latest version has no rule that blocks.
+struct Cleared<'a> {
+    subject: &'a str,
+    latest_id: Option<u32>,
+    permit: Arc<Permit>,
+    warning: Option<Fault>,
 }
 
 /// A schema that is to come from the registry.
@@ -56,72 +58,131 @@ pub fn pinned_version(encoding: &Encoding, subject: &str, record: Option<&str>) 
 
 pub struct Writers {
     pub registry: Registry,
+    pub permits: Permits,
     /// By schema text: many topics tend to share a few schemas.
     plans: Mutex<HashMap<String, Arc<Plan>>>,
 }
 
 impl Writers {
     pub fn new(registry: Registry) -> Writers {
-        Writers { registry, plans: Mutex::default() }
+        Writers { registry, permits: Permits::default(), plans: Mutex::default() }
     }
 
     pub async fn look_up(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
-        match self.registry.find(subject, schema).await.map_err(failure(subject))? {
-            Some((id, _)) => Ok(Writer::new(subject, id, schema.plan.clone())),
-            None => Err(bad(
-                BadKind::SchemaRefused,
-                format!(
-                    "subject {subject} lacks this schema, and registry.register is false; \
-                     run `postrider schema register`"
-                ),
-            )),
-        }
+        let cleared = self.clear(subject).await?;
+        let found = self.registry.find(subject, schema, Names::Exact).await;
+        let found = found.map_err(failure(subject))?.ok_or_else(|| unregistered(subject))?;
+        self.writer(cleared, found.id, schema).await
     }
 
     /// Looks first, so that a read-only subject or login serves for what is already there.
     pub async fn declare(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
-        match self.look_up(subject, schema).await {
-            Err(Failure::Bad(_)) if self.registry.settings.register => {
-                let id = self.registry.register(subject, schema).await.map_err(failure(subject))?;
-                Ok(Writer::new(subject, id, schema.plan.clone()))
+        let cleared = self.clear(subject).await?;
+        let id = match self.registry.find(subject, schema, Names::Exact).await {
+            Ok(Some(found)) => found.id,
+            Ok(None) => self.register(subject, schema).await?,
+            Err(RegistryError::Refused(_)) if self.registry.settings.register => {
+                self.register(subject, schema).await?
             }
-            found => found,
-        }
+            Err(error) => return Err(failure(subject)(error)),
+        };
+        self.writer(cleared, id, schema).await
     }
 
-    /// The first of a table's schemas that the registry has or takes.
-    pub async fn declare_first(
+    pub async fn declare_key(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
+        let cleared = self.clear(subject).await?;
+        let (found, warning) =
+            self.registry.find_key(subject, schema).await.map_err(failure(subject))?;
+        let id = match found {
+            Some(found) => found.id,
+            None => self.register(subject, schema).await?,
+        };
+        let mut writer = self.writer(cleared, id, schema).await?;
+        writer.warnings.extend(warning);
+        Ok(writer)
+    }
+
+    pub async fn declare_generated(
         &self,
-        subject: &str,
-        schemas: &[Arc<Schema>],
+        topic: &str,
+        candidates: &Candidates,
     ) -> Result<Writer, Failure> {
-        let mut refusal = None;
-        for (candidate, schema) in schemas.iter().enumerate() {
-            let id = match self.registry.find(subject, schema).await {
-                Ok(Some((id, _))) => Ok(id),
-                Ok(None) if self.registry.settings.register => {
-                    self.registry.register(subject, schema).await
-                }
-                Ok(None) => Err(RegistryError::Refused("registry.register is false".into())),
-                Err(error) => Err(error),
-            };
-            match id {
-                Ok(id) => {
-                    return Ok(Writer {
-                        candidate,
-                        ..Writer::new(subject, id, schema.plan.clone())
-                    });
-                }
-                Err(RegistryError::Unavailable(fault)) => return Err(fault.into()),
-                Err(RegistryError::Refused(reason)) => refusal = refusal.or(Some(reason)),
+        let own = candidates.own_subject(self.registry.settings.subject, topic);
+        let subject = candidates.subject_in(&self.registry, topic).await.map_err(failure(&own))?;
+        let cleared = self.clear(&subject).await?;
+        let choice = match candidates.choose(&self.registry, &subject, Access::Register).await {
+            Ok(choice) => choice,
+            Err(RegistryError::Unavailable(fault)) => return Err(fault.into()),
+            Err(RegistryError::Refused(refusal)) => {
+                let reason = format!(
+                    "subject {subject} does not take the schema of the columns: {refusal}; register \
+                     the schema that the relay has logged, or relax the subject's compatibility"
+                );
+                return Err(bad(BadKind::SchemaRefused, reason));
             }
+        };
+        let id = choice.id.expect("only a dry run chooses a schema that has no id");
+        let mut writer = self.writer(cleared, id, &choice.schema).await?;
+        writer.optional_fields = choice.optional_fields;
+        writer.warnings.extend(choice.warning);
+        Ok(writer)
+    }
+
+    async fn register(&self, subject: &str, schema: &Schema) -> Result<u32, Failure> {
+        if !self.registry.settings.register {
+            return Err(unregistered(subject));
         }
-        let reason = format!(
-            "subject {subject} does not take the schema of the columns: {}; register the schema \
-             that the relay has logged, or relax the subject's compatibility",
-            refusal.unwrap_or_default()
-        );
-        Err(bad(BadKind::SchemaRefused, reason))
+        self.registry.register(subject, schema).await.map_err(failure(subject))
+    }
+
+    /// Comes before registering, so that a blocked relay adds no version to the subject.
+    async fn clear<'a>(&self, subject: &'a str) -> Result<Cleared<'a>, Failure> {
+        let (id, rules) = self.registry.latest_rules(subject).await.map_err(failure(subject))?;
+        Ok(self.clear_by(subject, id, &rules)?)
+    }
+
+    fn clear_by<'a>(
+        &self,
+        subject: &'a str,
+        latest_id: Option<u32>,
+        rules: &Rules,
+    ) -> Result<Cleared<'a>, Fault> {
+        let verdict = self.registry.judge_rules(subject, rules);
+        let permit = self.permits.renew(subject, verdict.clone());
+        Ok(Cleared { subject, latest_id, permit, warning: verdict? })
+    }
+
+    /// An older version has rules of its own, and a new one gets the registry's default rules.
+    async fn writer(
+        &self,
+        cleared: Cleared<'_>,
+        id: u32,
+        schema: &Schema,
+    ) -> Result<Writer, Failure> {
+        let subject = cleared.subject;
+        let rules = match cleared.latest_id == Some(id) {
+            true => Rules::default(),
+            false => self.registry.rules_of(subject, id).await.map_err(failure(subject))?,
+        };
+        Ok(self.writer_under(cleared, id, &rules, schema.plan.clone())?)
+    }
+
+    fn writer_under(
+        &self,
+        Cleared { subject, permit, warning, .. }: Cleared<'_>,
+        id: u32,
+        rules: &Rules,
+        plan: Arc<Plan>,
+    ) -> Result<Writer, Fault> {
+        Ok(Writer {
+            warnings: Vec::from_iter(warning.or(self.registry.judge_rules(subject, rules)?)),
+            prefix: get_payload(id, Vec::new()),
+            plan,
+            subject: subject.to_owned(),
+            id,
+            optional_fields: Vec::new(),
+            permit,
+        })
     }
 
     pub async fn fetch(&self, query: &Query<'_>) -> Result<Writer, Failure> {
@@ -160,24 +221,28 @@ impl Writers {
         &self,
         subject: &str,
         version: Option<u32>,
-    ) -> Result<(u32, Value), Failure> {
+    ) -> Result<Registered, Failure> {
         let found = self.registry.fetch(subject, version).await.map_err(failure(subject))?;
-        found.map(|found| (found.id, found.shape)).ok_or_else(|| lacking(subject, version))
+        found.ok_or_else(|| lacking(subject, version))
     }
 
     async fn fetch_from(&self, subject: &str, query: &Query<'_>) -> Result<Writer, Failure> {
         let version = query.version.or(pinned_version(query.encoding, subject, query.record));
-        let (mut id, mut shape) = self.fetch_version(subject, version).await?;
+        let mut found = self.fetch_version(subject, version).await?;
+        let cleared = match version {
+            Some(_) => self.clear(subject).await?,
+            None => self.clear_by(subject, Some(found.id), &found.rules)?,
+        };
         if version.is_none() {
             // Only now is the record's full name known, and a pin may go by that.
-            let record = shape::defined_name(&shape);
+            let record = shape::defined_name(&found.shape);
             if let Some(pin) = pinned_version(query.encoding, subject, record.as_deref()) {
-                (id, shape) = self.fetch_version(subject, Some(pin)).await?;
+                found = self.fetch_version(subject, Some(pin)).await?;
             }
         }
-        let (branch, shape) = choose_record(subject, shape, query.record)?;
+        let (branch, shape) = choose_record(subject, found.shape, query.record)?;
         let plan = self.plan(&shape).map_err(|reason| failure(subject)(unusable(&reason)))?;
-        let mut writer = Writer::new(subject, id, plan);
+        let mut writer = self.writer_under(cleared, found.id, &found.rules, plan)?;
         if let Some(branch) = branch {
             write_long(branch as i64, &mut writer.prefix);
         }
@@ -233,6 +298,14 @@ fn choose_record(
 
 fn bad(kind: BadKind, reason: String) -> Failure {
     BadEvent::new(kind, printable(&reason)).into()
+}
+
+fn unregistered(subject: &str) -> Failure {
+    let reason = format!(
+        "subject {subject} lacks this schema, and registry.register is false; \
+         run `postrider schema register`"
+    );
+    bad(BadKind::SchemaRefused, reason)
 }
 
 fn lacking(subject: &str, version: Option<u32>) -> Failure {

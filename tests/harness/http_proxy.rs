@@ -4,15 +4,21 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
+use serde_json::Value;
+
 use super::proxy::Acceptor;
+use super::{PATIENCE, http};
 
 /// Only the newest requests are remembered.
 const HISTORY: usize = 10_000;
+
+type Edit = dyn Fn(&str, &mut u16, &mut Value) + Send + Sync;
 
 #[derive(Default)]
 struct State {
     /// A status, and how many more requests get it.
     failure: Option<(u16, usize)>,
+    edit: Option<Arc<Edit>>,
     authorization: Option<String>,
     requests: Vec<String>,
 }
@@ -53,8 +59,15 @@ impl HttpProxy {
         self.state.lock().unwrap().failure = Some((status, requests));
     }
 
+    /// Until [`heal`](Self::heal), `edit` gets each `METHOD /path`, and may change the status and
+    /// the JSON that the server answers with.
+    pub fn edit_answers(&self, edit: impl Fn(&str, &mut u16, &mut Value) + Send + Sync + 'static) {
+        self.state.lock().unwrap().edit = Some(Arc::new(edit));
+    }
+
     pub fn heal(&self) {
-        self.state.lock().unwrap().failure = None;
+        let mut state = self.state.lock().unwrap();
+        (state.failure, state.edit) = (None, None);
     }
 
     /// Answers 401 unless the `Authorization` header is exactly this.
@@ -125,6 +138,18 @@ fn serve(state: &Mutex<State>, target: &str, mut client: &TcpStream) -> io::Resu
     if let Some(status) = refusal {
         let body = format!(r#"{{"error_code":{status},"message":"refused by the test proxy"}}"#);
         return HttpRequest::answer(client, status, &body);
+    }
+    let edit = state.lock().unwrap().edit.clone();
+    if let Some(edit) = edit {
+        let asked = request_line.rsplit_once(' ').unwrap_or_default().0;
+        let (method, path) = asked.split_once(' ').unwrap_or_default();
+        let (url, body) =
+            (format!("http://{target}{path}"), String::from_utf8_lossy(&request.body));
+        let answer = http::send(method, &url, &body, PATIENCE).ok_or(io::ErrorKind::TimedOut)?;
+        let mut json = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let mut status = answer.status;
+        edit(asked, &mut status, &mut json);
+        return HttpRequest::answer(client, status, &json.to_string());
     }
     let HttpRequest { mut head, body } = request;
     head.retain(|line| !line.to_ascii_lowercase().starts_with("connection:"));

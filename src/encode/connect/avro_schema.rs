@@ -34,18 +34,26 @@ pub fn legal_name(name: &str) -> String {
     legal
 }
 
-impl Schema {
-    /// In ASCII, so that it can be copied from a log.
-    pub fn to_avro(&self) -> String {
-        let mut text = String::new();
-        for unit in self.avro("", &mut HashSet::new()).to_string().encode_utf16() {
-            match u8::try_from(unit) {
-                Ok(byte @ ..0x7F) => text.push(byte.into()),
-                _ => text.push_str(&format!("\\u{unit:04x}")),
-            }
+pub fn legal_full_name(name: &str) -> String {
+    name.split('.').map(legal_name).collect::<Vec<_>>().join(".")
+}
+
+/// In ASCII, so that it can be copied from a log.
+pub fn avro_text(schema: &Value) -> String {
+    let mut text = String::new();
+    for unit in schema.to_string().encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7F) => text.push(byte.into()),
+            _ => text.push_str(&format!("\\u{unit:04x}")),
         }
-        // Apicurio takes the quotes off a default of "{}", and then refuses the schema.
-        text.replace(r#"default":"{}""#, r#"default":"\u007b}""#)
+    }
+    // Apicurio takes the quotes off a default of "{}", and then refuses the schema.
+    text.replace(r#"default":"{}""#, r#"default":"\u007b}""#)
+}
+
+impl Schema {
+    pub fn to_avro(&self) -> String {
+        avro_text(&self.avro("", &mut HashSet::new()))
     }
 
     fn avro(&self, namespace: &str, defined: &mut HashSet<String>) -> Value {

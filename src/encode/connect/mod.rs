@@ -20,7 +20,7 @@ mod short;
 #[cfg(test)]
 mod tests;
 
-pub use avro_schema::legal_name;
+pub use avro_schema::{avro_text, legal_full_name, legal_name};
 pub use column::Column;
 pub use pen::{Notation, Pen};
 pub use schema::{Kind, Presence, Schema};

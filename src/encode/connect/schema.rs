@@ -77,11 +77,11 @@ impl Schema {
     }
 
     pub fn presence(&self) -> Presence {
-        match (self.optional, &self.default) {
-            (false, _) => Presence::Required,
-            (true, None) => Presence::NullFirst,
-            (true, Some(_)) => Presence::NullLast,
-        }
+        if self.optional { self.presence_if_optional() } else { Presence::Required }
+    }
+
+    pub fn presence_if_optional(&self) -> Presence {
+        if self.default.is_some() { Presence::NullLast } else { Presence::NullFirst }
     }
 
     /// All that stands before a value that travels with its schema. One `}` follows the value.

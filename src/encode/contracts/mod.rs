@@ -2,6 +2,7 @@
 
 mod placement;
 mod review;
+mod rules;
 mod sample;
 
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use serde::Serialize;
 pub use super::registry::Mode;
 use crate::model::Fault;
 pub use review::{check, register};
+pub use rules::check_rules;
 pub use sample::validate;
 
 /// Narrows a check or a registration. An empty list leaves it open.
@@ -57,6 +59,8 @@ pub enum Status {
     Invalid,
     /// Nothing tells which topic the record is for.
     NoSubject,
+    /// The relay would block at an event for the subject.
+    Blocked,
 }
 
 impl From<Status> for &'static str {
@@ -69,6 +73,7 @@ impl From<Status> for &'static str {
             Status::Incompatible => "incompatible",
             Status::Invalid => "invalid",
             Status::NoSubject => "no-subject",
+            Status::Blocked => "blocked",
         }
     }
 }
@@ -101,9 +106,20 @@ impl Entry {
             problems: Vec::new(),
         }
     }
+
+    fn block(&mut self, fault: Fault) {
+        self.status = Status::Blocked;
+        self.problems.push(Problem::general(fault.what, fault.fix.unwrap_or_default()));
+    }
 }
 
 impl Report {
+    fn warn_of(&mut self, fault: Option<Fault>) {
+        if let Some(Fault { what, fix, .. }) = fault {
+            self.warn(format!("{what}; {}", fix.unwrap_or_default()));
+        }
+    }
+
     fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);

@@ -1,18 +1,22 @@
 //! Checking local schemas against their subjects, and registering them.
 
 use super::placement::{Local, place};
-use super::{Entry, Mode, Problem, Report, Selection, Status};
+use super::{Entry, Mode, Problem, Report, Selection, Status, no_schemas, rules};
 use crate::config::Config;
-use crate::encode::registry::{Registry, RegistryError};
+use crate::encode::registry::{Names, Registry, RegistryError};
 use crate::encode::schema::evolution::{Finding, compare};
-use crate::model::Fault;
+use crate::model::{Fault, FaultKind};
 
 /// Changes nothing. A record that has no subject yet can break nobody, so it passes.
 pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fault> {
     let registry = Registry::required_by(config)?;
     let mut report = Report::default();
-    for (subject, local) in place(config, &registry, selection, &mut report).await? {
-        let entry = judge(&registry, &subject, &local, None, &mut report).await?;
+    let placed = match place(config, &registry, selection, &mut report).await {
+        Err(fault) if fault == no_schemas() => None,
+        placed => Some(placed?),
+    };
+    for (subject, local) in placed.iter().flatten() {
+        let entry = judge(&registry, subject, local, None, &mut report).await?;
         if !registry.settings.register && matches!(entry.status, Status::New | Status::Compatible) {
             report.warn(format!(
                 "subject {subject} lacks this schema, and registry.register is false; \
@@ -20,6 +24,12 @@ pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fau
             ));
         }
         report.schemas.push(entry);
+    }
+    if selection.types.is_empty() {
+        rules::survey(config, &registry, selection, &mut report).await?;
+    }
+    if placed.is_none() && report.schemas.is_empty() {
+        return Err(no_schemas());
     }
     report.ok = report.schemas.iter().all(|entry| entry.problems.is_empty());
     Ok(report)
@@ -79,7 +89,8 @@ async fn apply(
     }
     if entry.status != Status::Unchanged {
         entry.id = Some(registry.register(subject, &local.schema).await?);
-        entry.version = registry.find(subject, &local.schema).await?.map(|(_, version)| version);
+        let found = registry.find(subject, &local.schema, Names::Exact).await?;
+        entry.version = found.map(|found| found.version);
         entry.status = Status::Registered;
     }
     if let Some(mode) = mode.filter(|_| is_first) {
@@ -96,9 +107,16 @@ async fn judge(
     report: &mut Report,
 ) -> Result<Entry, Fault> {
     let mut entry = Entry { subject: Some(subject.to_owned()), ..local.entry(Status::New) };
-    match examine(registry, subject, local, mode, &mut entry, report).await {
-        Ok(()) => {}
+    let warning = async {
+        examine(registry, subject, local, mode, &mut entry, report).await?;
+        registry.review_rules(subject, entry.id).await
+    };
+    match warning.await {
+        Ok(warning) => report.warn_of(warning),
         Err(RegistryError::Refused(reason)) => refuse(&mut entry, reason),
+        Err(RegistryError::Unavailable(fault)) if fault.kind == FaultKind::Block => {
+            entry.block(fault);
+        }
         Err(RegistryError::Unavailable(fault)) => return Err(fault),
     }
     Ok(entry)
@@ -114,13 +132,22 @@ async fn examine(
 ) -> Result<(), RegistryError> {
     entry.compatibility = new_mode;
     let versions = registry.versions(subject).await?;
+    let (found, warning) = match local.record {
+        None => registry.find_key(subject, &local.schema).await?,
+        Some(_) if versions.is_empty() => (None, None),
+        Some(_) => (registry.find(subject, &local.schema, Names::Exact).await?, None),
+    };
+    report.warn_of(warning);
+    if let Some(found) = found {
+        entry.status = Status::Unchanged;
+        (entry.id, entry.version) = (Some(found.id), Some(found.version));
+    }
     if versions.is_empty() {
         return Ok(());
     }
     let own_mode = registry.mode(subject).await?;
     let mode = *entry.compatibility.get_or_insert(own_mode);
-    if let Some((id, version)) = registry.find(subject, &local.schema).await? {
-        (entry.status, entry.id, entry.version) = (Status::Unchanged, Some(id), Some(version));
+    if found.is_some() {
         return Ok(());
     }
     entry.status = Status::Compatible;
@@ -132,7 +159,8 @@ async fn examine(
         return Ok(());
     }
     for &version in if mode.is_transitive() { &versions } else { &versions[..1] } {
-        let Some(old) = registry.fetch(subject, Some(version)).await? else { continue };
+        let old = registry.fetch(subject, Some(version)).await?;
+        let old = old.ok_or_else(|| registry.missing_version(subject, version))?;
         for &direction in mode.directions {
             let found = compare(&old.shape, &local.schema.shape, direction);
             found.breaks.into_iter().for_each(|finding| note(entry, finding, version));
@@ -143,7 +171,7 @@ async fn examine(
     }
     if entry.problems.is_empty()
         && mode == own_mode
-        && !registry.accepts(subject, &local.schema).await?
+        && !registry.accepts(subject, versions[0], &local.schema).await?
     {
         refuse(entry, "Avro's rules allow this change, but the registry's do not".to_owned());
     }

@@ -22,7 +22,7 @@ impl Encoder {
 
         let mut record = Record { key: None, value: None, extra_headers: [None; 2] };
         if let Some((key, cells)) = plan.key.as_ref().zip(change.keyed_row()) {
-            let write = |_, out: &mut _| key.write(cells, out);
+            let write = |_: &_, out: &mut _| key.write(cells, out);
             record.key = Some(framed(&key.frame, resolver, &mut self.key, write).await?);
             if let Some(counterpart) = change.counterpart {
                 key.write_header(counterpart, &mut self.other_key)?;
@@ -39,7 +39,7 @@ impl Encoder {
             Operation::Tombstone => None,
             _ if change.after.is_none() && !plan.has_envelope() => plan.deleted_row.as_deref(),
             _ => {
-                let write = |schema, out: &mut _| plan.write_value(schema, change, out);
+                let write = |optional: &_, out: &mut _| plan.write_value(optional, change, out);
                 Some(framed(&plan.value_frame, resolver, &mut self.value, write).await?)
             }
         };
@@ -55,24 +55,24 @@ impl Encoder {
     }
 }
 
-/// `write` is told which of the frame's schemas to follow.
+/// `write` is told which required fields the registered schema has as optional.
 async fn framed<'a>(
     frame: &Frame,
     resolver: Option<&Resolver>,
     out: &'a mut Vec<u8>,
-    write: impl FnOnce(usize, &mut Vec<u8>) -> Result<(), BadEvent>,
+    write: impl FnOnce(&[usize], &mut Vec<u8>) -> Result<(), BadEvent>,
 ) -> Result<&'a [u8], Failure> {
     match frame {
-        Frame::None => write(0, out)?,
+        Frame::None => write(&[], out)?,
         Frame::JsonSchema(opening) => {
             out.extend_from_slice(opening);
-            write(0, out)?;
+            write(&[], out)?;
             out.push(b'}');
         }
         Frame::Avro(generated) => {
             let writer = generated.writer(resolver).await?;
             out.extend_from_slice(&writer.prefix);
-            write(writer.candidate, out)?;
+            write(&writer.optional_fields, out)?;
         }
     }
     Ok(out)

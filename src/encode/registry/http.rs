@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::config::{self, RegistryLogin};
 use crate::https::{self, Https, Silence, excerpt};
-use crate::model::{Fault, Side};
+use crate::model::{Fault, Side, printable};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -129,6 +129,16 @@ impl Http {
     pub fn stranger(&self, answer: &str) -> Fault {
         Fault::wait(format!("{} answers {answer}, which is not a registry's answer", self.url))
             .fix("check registry.url, with its scheme and path, and any proxy on the way")
+    }
+
+    /// The fault for a "not found" that another of the registry's answers contradicts.
+    pub fn incomplete(&self, what: &str) -> Fault {
+        let url = &self.url;
+        Fault::wait(printable(&format!(
+            "the schema registry at {url} has {what}, but does not give it"
+        )))
+        .why("Without it the relay cannot tell which schema is safe to use.")
+        .fix("check that the login may read the subject, and that the registry's nodes are in sync")
     }
 
     fn unreachable(&self, silence: Silence) -> Fault {

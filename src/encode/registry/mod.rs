@@ -1,7 +1,10 @@
 //! A Confluent-compatible schema registry.
 
+mod context;
 mod http;
+mod lookup;
 mod mode;
+mod rules;
 pub mod subject;
 
 use std::collections::{HashMap, HashSet};
@@ -10,20 +13,23 @@ use std::time::{Duration, Instant};
 
 use reqwest::Method;
 use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use context::Context;
 pub use http::RegistryError;
 use http::{Http, segment};
+use lookup::Found;
+pub use lookup::Names;
 pub use mode::Mode;
+pub use rules::{RuleVerdict, Rules};
 
-use super::schema::Schema;
 use super::schema::shape::{self, Library};
+use super::schema::{Schema, legal_names};
 use crate::config::{self, Config};
 use crate::model::{Fault, lock, printable};
 
 const MAX_REFERENCES: usize = 500;
-/// How far back a subject is searched for a schema that was registered in other words.
-const MAX_VERSIONS_COMPARED: usize = 20;
 const MAX_REMEMBERED_VERSIONS: usize = 1_000;
 /// A version changes only if it is deleted for good and its number is used again.
 const REMEMBER_VERSIONS_FOR: Duration = Duration::from_secs(30);
@@ -32,20 +38,31 @@ const REMEMBER_VERSIONS_FOR: Duration = Duration::from_secs(30);
 pub struct Registered {
     pub id: u32,
     pub shape: Value,
+    pub rules: Rules,
 }
 
-type Remembered = HashMap<String, (Instant, Arc<RawRegisteredSchema>)>;
+/// One schema, as the registry describes it.
+#[derive(Deserialize)]
+struct Answer {
+    #[serde(flatten)]
+    raw: RawRegisteredSchema,
+    #[serde(default, rename = "ruleSet")]
+    rules: Rules,
+}
+
+type Remembered = HashMap<String, (Instant, Arc<Answer>)>;
 
 pub struct Registry {
     http: Http,
+    context: Context,
     pub settings: config::Registry,
     versions: Mutex<Remembered>,
 }
 
 impl Registry {
     pub fn new(settings: &config::Registry) -> Registry {
-        let http = Http::new(settings);
-        Registry { http, settings: settings.clone(), versions: Mutex::default() }
+        let (http, context) = (Http::new(settings), Context::of_url(&settings.url));
+        Registry { http, context, settings: settings.clone(), versions: Mutex::default() }
     }
 
     pub fn required_by(config: &Config) -> Result<Registry, Fault> {
@@ -56,9 +73,11 @@ impl Registry {
         Fault::config("Avro needs a schema registry").fix("set registry.url")
     }
 
+    /// Those of the relay's own context.
     pub async fn subjects(&self) -> Result<Vec<String>, RegistryError> {
-        let subjects = self.http.get("/subjects").await?;
-        Ok(subjects.ok_or_else(|| self.http.stranger("404 for its subjects"))?)
+        let subjects: Option<Vec<String>> = self.http.get("/subjects").await?;
+        let subjects = subjects.ok_or_else(|| self.http.stranger("404 for its subjects"))?;
+        Ok(subjects.iter().filter_map(|it| self.context.own_name(it)).map(String::from).collect())
     }
 
     /// Newest first, and none for a subject that does not exist.
@@ -75,45 +94,22 @@ impl Registry {
         subject: &str,
         version: Option<u32>,
     ) -> Result<Option<Registered>, RegistryError> {
-        let versions = format!("/subjects/{}/versions", segment(subject));
-        let raw = match version {
-            Some(version) => self.remembered(format!("{versions}/{version}")).await?,
-            None => self.http.get(&format!("{versions}/latest")).await?.map(Arc::new),
-        };
-        let Some(raw) = raw else { return Ok(None) };
-        let (id, _) = self.id_and_version(&raw)?;
-        Ok(Some(Registered { id, shape: self.expand(raw).await? }))
+        let Some(answer) = self.version(subject, version).await? else { return Ok(None) };
+        let (id, rules) = (self.found(&answer)?.id, answer.rules.clone());
+        Ok(Some(Registered { id, rules, shape: join(&self.with_references(answer).await?)? }))
     }
 
-    /// The shape of the schema with this id.
-    pub async fn fetch_id(&self, id: u32) -> Result<Option<Value>, RegistryError> {
-        match self.http.get(&format!("/schemas/ids/{id}")).await? {
-            Some(raw) => self.expand(Arc::new(raw)).await.map(Some),
-            None => Ok(None),
-        }
-    }
-
-    /// The id and version that `schema` has in the subject. Someone else may have registered it
-    /// with other spacing, or with references where our text has the types themselves.
-    pub async fn find(
+    /// The name of the schema with this id, and its shape. The shape's names are made legal, so
+    /// that records can be read whose schema Debezium registered.
+    pub async fn fetch_id(
         &self,
-        subject: &str,
-        schema: &Schema,
-    ) -> Result<Option<(u32, u32)>, RegistryError> {
-        let path = format!("/subjects/{}", segment(subject));
-        if let Some(raw) = self.http.call(Method::POST, &path, body(schema)).await? {
-            return Ok(Some(self.id_and_version(&raw)?));
-        }
-        for version in self.versions(subject).await?.into_iter().take(MAX_VERSIONS_COMPARED) {
-            match self.fetch(subject, Some(version)).await {
-                Ok(Some(found)) if found.shape == schema.shape => {
-                    return Ok(Some((found.id, version)));
-                }
-                Ok(_) | Err(RegistryError::Refused(_)) => {}
-                Err(unavailable) => return Err(unavailable),
-            }
-        }
-        Ok(None)
+        id: u32,
+    ) -> Result<Option<(Option<String>, Value)>, RegistryError> {
+        let answer = self.http.get(&format!("/schemas/ids/{id}")).await?;
+        let Some(answer) = answer else { return Ok(None) };
+        let shapes = self.with_references(Arc::new(answer)).await?;
+        let legal: Vec<_> = shapes.iter().map(legal_names).collect();
+        Ok(Some((shape::defined_name(&shapes[0]), join(&legal)?)))
     }
 
     /// The schema's id. Safe to repeat after a timeout.
@@ -124,38 +120,59 @@ impl Registry {
         Ok(raw.and_then(|raw| raw.id).ok_or_else(|| self.http.stranger("with no schema id"))?)
     }
 
-    fn id_and_version(&self, raw: &RawRegisteredSchema) -> Result<(u32, u32), Fault> {
-        raw.id.zip(raw.version).ok_or_else(|| self.http.stranger("with no schema id and version"))
+    /// `None` also when the registry answers from another context.
+    async fn version(
+        &self,
+        subject: &str,
+        version: Option<u32>,
+    ) -> Result<Option<Arc<Answer>>, RegistryError> {
+        let versions = format!("/subjects/{}/versions", segment(subject));
+        let answer = match version {
+            Some(version) => self.remembered(format!("{versions}/{version}")).await?,
+            None => self.http.get(&format!("{versions}/latest")).await?.map(Arc::new),
+        };
+        let Some(answer) = answer else { return Ok(None) };
+        Ok(self.is_own(&answer)?.then_some(answer))
     }
 
-    async fn remembered(
-        &self,
-        path: String,
-    ) -> Result<Option<Arc<RawRegisteredSchema>>, RegistryError> {
-        if let Some((since, raw)) = lock(&self.versions).get(&path)
+    /// Only the context is compared: an alias makes the registry answer with another subject.
+    fn is_own(&self, Answer { raw, .. }: &Answer) -> Result<bool, Fault> {
+        let subject = raw.subject.as_ref().ok_or_else(|| self.http.stranger("with no subject"))?;
+        Ok(self.context.own_name(subject).is_some())
+    }
+
+    fn found(&self, Answer { raw, .. }: &Answer) -> Result<Found, Fault> {
+        let found = raw.id.zip(raw.version).map(|(id, version)| Found { id, version });
+        found.ok_or_else(|| self.http.stranger("with no schema id and version"))
+    }
+
+    async fn remembered(&self, path: String) -> Result<Option<Arc<Answer>>, RegistryError> {
+        if let Some((since, answer)) = lock(&self.versions).get(&path)
             && since.elapsed() < REMEMBER_VERSIONS_FOR
         {
-            return Ok(Some(raw.clone()));
+            return Ok(Some(answer.clone()));
         }
-        let raw = self.http.get::<RawRegisteredSchema>(&path).await?.map(Arc::new);
-        if let Some(raw) = raw.as_ref().filter(|raw| raw.schema.is_some()) {
+        let answer = self.http.get::<Answer>(&path).await?.map(Arc::new);
+        // An answer from another context ends as soon as the relay's own has that version.
+        let lasts = |it: &&Arc<Answer>| it.raw.schema.is_some() && self.is_own(it) == Ok(true);
+        if let Some(answer) = answer.as_ref().filter(lasts) {
             let mut versions = lock(&self.versions);
             if versions.len() >= MAX_REMEMBERED_VERSIONS {
                 versions.clear();
             }
-            versions.insert(path, (Instant::now(), raw.clone()));
+            versions.insert(path, (Instant::now(), answer.clone()));
         }
-        Ok(raw)
+        Ok(answer)
     }
 
-    /// Follows references, each by its pinned version and each once.
-    async fn expand(&self, root: Arc<RawRegisteredSchema>) -> Result<Value, RegistryError> {
+    /// The shape of `root`, and then those that it refers to, each by its pinned version and once.
+    async fn with_references(&self, root: Arc<Answer>) -> Result<Vec<Value>, RegistryError> {
         let mut shapes = Vec::new();
         let mut seen = HashSet::new();
         let mut pending = vec![root];
-        while let Some(raw) = pending.pop() {
-            shapes.push(self.shape_of(&raw)?);
-            for reference in raw.references.iter().flatten() {
+        while let Some(answer) = pending.pop() {
+            shapes.push(self.shape_of(&answer.raw)?);
+            for reference in answer.raw.references.iter().flatten() {
                 let (subject, version) = (&reference.subject, reference.version);
                 if !seen.insert((subject.clone(), version)) {
                     continue;
@@ -170,15 +187,7 @@ impl Registry {
                 pending.push(self.remembered(path).await?.ok_or_else(missing)?);
             }
         }
-        let mut types = HashMap::new();
-        for shape in &shapes[1..] {
-            if let Some(name) = shape::defined_name(shape)
-                && types.insert(name.clone(), shape).is_some_and(|other| other != shape)
-            {
-                return Err(unusable(&format!("it refers to two different versions of {name}")));
-            }
-        }
-        Library::of(&shapes).expand(&shapes[0]).map_err(|reason| unusable(&reason))
+        Ok(shapes)
     }
 
     fn shape_of(&self, raw: &RawRegisteredSchema) -> Result<Value, RegistryError> {
@@ -189,6 +198,19 @@ impl Registry {
         let json = serde_json::from_str(text).map_err(|error| unusable(&error.to_string()))?;
         Ok(shape::of(&json))
     }
+}
+
+/// The first of `shapes`, with the types that it takes from the others written into it.
+fn join(shapes: &[Value]) -> Result<Value, RegistryError> {
+    let mut types = HashMap::new();
+    for shape in &shapes[1..] {
+        if let Some(name) = shape::defined_name(shape)
+            && types.insert(name.clone(), shape).is_some_and(|other| other != shape)
+        {
+            return Err(unusable(&format!("it refers to two different versions of {name}")));
+        }
+    }
+    Library::of(shapes).expand(&shapes[0]).map_err(|reason| unusable(&reason))
 }
 
 fn body(schema: &Schema) -> Option<Value> {

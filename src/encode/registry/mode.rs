@@ -69,11 +69,15 @@ struct Verdict {
     is_compatible: bool,
 }
 
+/// The subject's configuration, and then the registry's.
+pub(super) fn config_paths(subject: &str) -> [String; 2] {
+    [format!("/config/{}?defaultToGlobal=true", segment(subject)), "/config".into()]
+}
+
 impl Registry {
     /// The subject's own mode, or else the registry's.
     pub async fn mode(&self, subject: &str) -> Result<Mode, RegistryError> {
-        for path in [format!("/config/{}?defaultToGlobal=true", segment(subject)), "/config".into()]
-        {
+        for path in config_paths(subject) {
             if let Some(Level { name: Some(name) }) = self.http.get(&path).await? {
                 return Ok(name.parse().map_err(|_| self.http.stranger("with an unknown mode"))?);
             }
@@ -92,10 +96,33 @@ impl Registry {
         answer.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
     }
 
-    /// The registry's own opinion of `schema` as the successor of a subject's latest version.
-    pub async fn accepts(&self, subject: &str, schema: &Schema) -> Result<bool, RegistryError> {
-        let path = format!("/compatibility/subjects/{}/versions/latest", segment(subject));
+    /// The registry's own opinion of `schema` as the successor of a version that it has listed.
+    pub async fn accepts(
+        &self,
+        subject: &str,
+        version: u32,
+        schema: &Schema,
+    ) -> Result<bool, RegistryError> {
+        let path = format!("/compatibility/subjects/{}/versions/{version}", segment(subject));
         let verdict: Option<Verdict> = self.http.call(Method::POST, &path, body(schema)).await?;
-        Ok(verdict.is_none_or(|verdict| verdict.is_compatible))
+        Ok(verdict.ok_or_else(|| self.missing_version(subject, version))?.is_compatible)
+    }
+
+    /// Whether the registry accepts `schema` after each version that the subject's mode counts.
+    pub async fn would_register(
+        &self,
+        subject: &str,
+        schema: &Schema,
+    ) -> Result<bool, RegistryError> {
+        let mut versions = self.versions(subject).await?;
+        if versions.len() > 1 && !self.mode(subject).await?.is_transitive() {
+            versions.truncate(1);
+        }
+        for version in versions {
+            if !self.accepts(subject, version, schema).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

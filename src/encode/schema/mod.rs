@@ -3,10 +3,14 @@
 mod catalog;
 pub mod evolution;
 mod folder;
+mod keys;
+mod names;
 pub mod shape;
 
 pub use catalog::{Catalog, Declared};
 pub use folder::Files;
+pub use keys::key_layout;
+pub use names::legal_names;
 
 use std::sync::Arc;
 

@@ -123,6 +123,12 @@ fn children_mut(schema: &mut Value) -> Vec<&mut Value> {
     }
 }
 
+/// Calls `visit` on `schema`, and then on every type inside it.
+pub fn visit_mut(schema: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    visit(schema);
+    children_mut(schema).into_iter().for_each(|child| visit_mut(child, visit));
+}
+
 /// Every type that `shape` defines, at any depth, by full name.
 pub fn definitions(shape: &Value) -> BTreeMap<String, &Value> {
     let mut found = BTreeMap::new();

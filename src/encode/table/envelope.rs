@@ -95,7 +95,13 @@ impl Envelope {
         Pen::new(self.notation, &mut self.end).close_struct();
     }
 
-    pub fn write(&self, row: &Row, change: &RowChange, out: &mut Vec<u8>) -> Result<(), BadEvent> {
+    pub fn write(
+        &self,
+        row: &Row,
+        optional: &[usize],
+        change: &RowChange,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadEvent> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let now_ns = i64::try_from(now.as_nanos()).unwrap_or(i64::MAX);
         let Provenance { commit_time_us, xid, lsn, .. } = change.provenance;
@@ -116,9 +122,13 @@ impl Envelope {
             }
             pen.present(*presence);
             match *blank {
-                Blank::Before => row.write(change.before.unwrap_or_default(), Gaps::Any, out)?,
+                Blank::Before => {
+                    let cells = change.before.unwrap_or_default();
+                    row.write_with_optional(cells, Gaps::Any, optional, out)?;
+                }
                 Blank::After => {
-                    row.write(change.after.unwrap_or_default(), Gaps::UnchangedValues, out)?;
+                    let cells = change.after.unwrap_or_default();
+                    row.write_with_optional(cells, Gaps::UnchangedValues, optional, out)?;
                 }
                 Blank::CommitTime(unit) => pen.integer(commit_time_us.saturating_mul(1000) / unit),
                 Blank::Now(unit) => pen.integer(now_ns / unit),

@@ -20,7 +20,7 @@ impl Likeness {
     /// That of the key, and that of the row. `None` if no record can be made of such rows.
     pub fn of(tables: &Tables, shape: &Shape) -> Option<(Likeness, Likeness)> {
         let planner = Planner { tables, shape, topic: &tables.topic(&shape.table) };
-        let (key, (value, _)) = (planner.key().ok()?, planner.value(&shape.columns).ok()?);
+        let (key, (value, _)) = (planner.key().ok()?, planner.value().ok()?);
         Likeness::new(key.row, tables.records.key_format)
             .zip(Likeness::new(value.row, tables.records.format))
     }

@@ -8,8 +8,8 @@ use envelope::Envelope;
 pub use likeness::Likeness;
 use row::{Gaps, Row};
 
-use super::connect::{Column, Notation, Schema, legal_name};
-use super::generated::{Generated, LEAVE_OUT, Objection};
+use super::connect::{Column, Notation, Schema, legal_full_name};
+use super::generated::{Generated, LEAVE_OUT, Review};
 use super::registry::Registry;
 use crate::config::{Converter, Tables};
 use crate::model::{BadEvent, Cell, ColumnDefinition, Fault, RowChange, Shape};
@@ -22,8 +22,7 @@ pub struct TableFormat {
 
 pub(super) struct Plan {
     pub key: Option<Key>,
-    /// As the schemas in the frame: the exact one, and for Avro one with every column optional.
-    values: Vec<Value>,
+    value: Value,
     pub value_frame: Frame,
     /// A deleted bare row's value, unless that is a tombstone.
     pub deleted_row: Option<Vec<u8>>,
@@ -64,43 +63,42 @@ impl TableFormat {
         &self.topic
     }
 
-    /// Why every change would be bad, if it would.
-    pub(crate) async fn objection(
-        &self,
-        registry: Option<&Registry>,
-    ) -> Result<Option<Objection>, Fault> {
+    /// What its changes would meet with. It registers nothing.
+    pub(crate) async fn review(&self, registry: Option<&Registry>) -> Result<Review, Fault> {
+        let mut review = Review::default();
         let plan = match &self.plan {
             Ok(plan) => plan,
-            Err(bad) => return Ok(Some((bad.reason.clone(), LEAVE_OUT))),
+            Err(bad) => {
+                return Ok(Review { objection: Some((bad.reason.clone(), LEAVE_OUT)), ..review });
+            }
         };
         for frame in plan.key.iter().map(|key| &key.frame).chain([&plan.value_frame]) {
-            if let (Frame::Avro(generated), Some(registry)) = (frame, registry)
-                && let Some(objection) = generated.objection(registry).await?
-            {
-                return Ok(Some(objection));
+            if let (Frame::Avro(generated), Some(registry)) = (frame, registry) {
+                generated.review(registry, &mut review).await?;
             }
         }
-        Ok(None)
+        Ok(review)
     }
 }
 
 impl Plan {
-    /// `schema` is the place of the one in the frame that the registry took.
+    /// `optional` has the places of the required columns that the registered schema has as optional.
     pub fn write_value(
         &self,
-        schema: usize,
+        optional: &[usize],
         change: &RowChange,
         out: &mut Vec<u8>,
     ) -> Result<(), BadEvent> {
-        let Value { row, envelope } = &self.values[schema];
+        let Value { row, envelope } = &self.value;
+        let after = change.after.unwrap_or_default();
         match envelope {
-            Some(envelope) => envelope.write(row, change, out),
-            None => row.write(change.after.unwrap_or_default(), Gaps::UnchangedValues, out),
+            Some(envelope) => envelope.write(row, optional, change, out),
+            None => row.write_with_optional(after, Gaps::UnchangedValues, optional, out),
         }
     }
 
     pub fn has_envelope(&self) -> bool {
-        self.values[0].envelope.is_some()
+        self.value.envelope.is_some()
     }
 }
 
@@ -123,7 +121,7 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn plan(&self) -> Result<Plan, BadEvent> {
         let records = &self.tables.records;
-        let (value, schema) = self.value(&self.shape.columns)?;
+        let (value, schema) = self.value()?;
         let deleted_row = match records.format {
             _ if !records.mapping.debezium_quirks => None,
             Converter::Json => Some(b"null".to_vec()),
@@ -132,19 +130,11 @@ impl Planner<'_> {
             }
             Converter::Avro | Converter::Text => None,
         };
-        let (mut values, mut schemas) = (vec![value], vec![schema]);
-        if records.format == Converter::Avro {
-            let optional =
-                |it: &ColumnDefinition| ColumnDefinition { not_null: false, ..it.clone() };
-            let (value, schema) =
-                self.value(&self.shape.columns.iter().map(optional).collect::<Vec<_>>())?;
-            values.push(value);
-            schemas.push(schema);
-        }
+        let row = value.row.schema(&self.name(records.format, "Value"));
         Ok(Plan {
             key: (!self.shape.key.is_empty()).then(|| self.key()).transpose()?,
-            values,
-            value_frame: self.frame(records.format, false, &schemas),
+            value,
+            value_frame: self.frame(records.format, &schema, Some(row)),
             deleted_row,
         })
     }
@@ -155,15 +145,15 @@ impl Planner<'_> {
             || self.shape.key.iter().filter_map(|&it| Some((it, self.shape.columns.get(it)?)));
         let row = self.row(columns(), converter, notation(converter))?;
         Ok(Key {
-            frame: self.frame(converter, true, &[row.schema(&self.name(converter, "Key"))]),
+            frame: self.frame(converter, &row.schema(&self.name(converter, "Key")), None),
             row,
             in_header: self.row(columns(), converter, Notation::InHeader)?,
         })
     }
 
-    fn value(&self, columns: &[ColumnDefinition]) -> Result<(Value, Schema), BadEvent> {
+    fn value(&self) -> Result<(Value, Schema), BadEvent> {
         let (tables, converter) = (self.tables, self.tables.records.format);
-        let kept = columns.iter().enumerate().filter(|(_, column)| {
+        let kept = self.shape.columns.iter().enumerate().filter(|(_, column)| {
             tables.keeps_column(&self.shape.table, &column.name)
                 && !Column::new(column, &tables.records.mapping).is_omitted()
         });
@@ -194,14 +184,15 @@ impl Planner<'_> {
         if converter != Converter::Avro && !self.tables.records.avro_schema_names {
             return name;
         }
-        name.split('.').map(legal_name).collect::<Vec<_>>().join(".")
+        legal_full_name(&name)
     }
 
-    fn frame(&self, converter: Converter, is_key: bool, schemas: &[Schema]) -> Frame {
+    /// `row` is the row in a value's schema, and `None` for a key.
+    fn frame(&self, converter: Converter, schema: &Schema, row: Option<Schema>) -> Frame {
         match converter {
             Converter::Json | Converter::Text => Frame::None,
-            Converter::JsonWithSchema => Frame::JsonSchema(schemas[0].json_opening()),
-            Converter::Avro => Frame::Avro(Generated::new(self.topic, is_key, schemas)),
+            Converter::JsonWithSchema => Frame::JsonSchema(schema.json_opening()),
+            Converter::Avro => Frame::Avro(Generated::new(self.topic, schema, row)),
         }
     }
 }

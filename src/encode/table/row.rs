@@ -64,9 +64,21 @@ impl Row {
     }
 
     pub fn write(&self, cells: &[Cell], gaps: Gaps, out: &mut Vec<u8>) -> Result<(), BadEvent> {
+        self.write_with_optional(cells, gaps, &[], out)
+    }
+
+    /// The required fields at the places `optional` are unions with null in the Avro schema. They
+    /// still always get a value, so that a consumer whose schema requires them can read the row.
+    pub fn write_with_optional(
+        &self,
+        cells: &[Cell],
+        gaps: Gaps,
+        optional: &[usize],
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadEvent> {
         Pen::new(self.notation, out).open_struct();
         let mut skipped_comma = usize::from(self.notation != Notation::Avro);
-        for field in &self.fields {
+        for (place, field) in self.fields.iter().enumerate() {
             let cell = match cells.get(field.place) {
                 None => return Err(field.unfit("no value, since the row is too short")),
                 Some(Cell::Unchanged) if gaps == Gaps::None => {
@@ -81,6 +93,9 @@ impl Row {
                 continue;
             }
             out.extend_from_slice(&field.lead_in[std::mem::take(&mut skipped_comma)..]);
+            if optional.contains(&place) {
+                Pen::new(self.notation, out).present(field.column.schema().presence_if_optional());
+            }
             field.column.write(self.notation, cell, out).map_err(|unfit| field.unfit(unfit))?;
         }
         Pen::new(self.notation, out).close_struct();

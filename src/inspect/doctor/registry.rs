@@ -5,7 +5,7 @@ use crate::config::{Config, Format, KeyFormat};
 use crate::encode::Registry;
 use crate::encode::contracts::{self, Entry, Selection, Status};
 use crate::inspect::Part;
-use crate::model::Fault;
+use crate::model::{Fault, FaultKind};
 
 pub async fn check(config: &Config, report: &mut Report) {
     let encodings = || config.outboxes.iter().map(|outbox| &outbox.encoding);
@@ -17,22 +17,32 @@ pub async fn check(config: &Config, report: &mut Report) {
     }
     let reached = async { Ok::<_, Fault>(Registry::required_by(config)?.subjects().await?) };
     let reached = report.reach(Part::Registry, "registry-connection", reached.await);
-    if reached.is_none() || !has_built_in && avro().all(|it| it.schemas.is_none()) {
+    if reached.is_none() {
         return;
     }
-    let checked = contracts::check(config, &Selection::default()).await;
+    let checked = match has_built_in || avro().any(|it| it.schemas.is_some()) {
+        true => contracts::check(config, &Selection::default()).await,
+        false => contracts::check_rules(config).await,
+    };
     // With no local schemas yet, the registry's may serve.
-    report.warn("schemas", checked.as_ref().err().cloned());
-    let Ok(checked) = checked else { return };
+    if let Err(fault @ Fault { kind: FaultKind::Config, .. }) = checked {
+        return report.warn("schemas", fault);
+    }
+    let Some(checked) = report.reach(Part::Registry, "registry-connection", checked) else {
+        return;
+    };
+    report.error("schemas", None);
     let may_register = config.registry.as_ref().is_some_and(|registry| registry.register);
     for entry in &checked.schemas {
         let name = name(entry);
         for found in &entry.problems {
             let field = found.field.as_ref().map(|field| format!("{field} ")).unwrap_or_default();
-            report.error(
-                "schemas",
-                problem(format!("{name}: {field}{}", found.problem)).fix(&found.fix),
-            );
+            let what = match entry.status {
+                // It names its subject, and a table's own check may find it in the same words.
+                Status::Blocked => found.problem.clone(),
+                _ => format!("{name}: {field}{}", found.problem),
+            };
+            report.error("schemas", problem(what).fix(&found.fix));
         }
         if !may_register && matches!(entry.status, Status::New | Status::Compatible) {
             let fault =

@@ -1,12 +1,13 @@
 //! A registry that fails pauses the stream, and never makes an event bad.
 
+use serde_json::json;
+
 use super::schema_fixtures::*;
 use crate::harness::*;
 
 fn behind_a_proxy() -> (Scenario, HttpProxy) {
     let scenario = Scenario::new();
-    let proxy = HttpProxy::to(&scenario.registry.url());
-    scenario.set("registry.url", proxy.url());
+    let proxy = proxied(&scenario);
     (scenario, proxy)
 }
 
@@ -64,9 +65,11 @@ fn schema_in_use_needs_no_registry() {
     let _relay = scenario.start();
     publish(&scenario, order("k"));
     proxy.answer_with(503);
-    let asked = proxy.requests().len();
+    // The subject's rules are polled in the background.
+    let asked = || proxy.requests().iter().filter(|it| !it.ends_with("/versions/latest")).count();
+    let before = asked();
     publish(&scenario, order("k"));
-    assert_eq!(proxy.requests().len(), asked);
+    assert_eq!(asked(), before);
 }
 
 #[test]
@@ -122,4 +125,30 @@ fn refused_login_pauses_until_the_secret_file_is_rotated_and_is_never_logged() {
         record_of(&scenario, &id);
         assert!(!relay.log().contains("-secret"));
     }
+}
+
+#[test]
+fn schema_that_could_not_be_compared_does_not_pass_the_checks() {
+    let (scenario, proxy) = behind_a_proxy();
+    scenario.registry.register(&order_subject(&scenario), ORDER_CREATED);
+    scenario.registry.set_compatibility(&order_subject(&scenario), "BACKWARD");
+    scenario.write_schema("OrderCreated", order_schema(&[optional("note")]));
+    let mut passed = Vec::new();
+    let refusals =
+        [("/versions/1", 404, 40402), ("/compatibility/", 404, 40401), ("/config", 403, 0)];
+    for (path, refusal, code) in refusals {
+        proxy.edit_answers(move |asked, status, answer| {
+            if asked.contains(path) {
+                (*status, *answer) = (refusal, json!({"error_code": code, "message": "no"}));
+            }
+        });
+        for command in [&["schema", "check"][..], &["doctor"]] {
+            if scenario.run(command).status != 1 {
+                passed.push((path, command));
+            }
+        }
+    }
+    assert_eq!(passed, []);
+    proxy.heal();
+    scenario.run(&["doctor"]).success();
 }

@@ -31,6 +31,22 @@ pub fn refund(key: &str) -> Event {
     order(key).with_type("Refund").with_payload(json!({"cents": 250}))
 }
 
+/// Puts a proxy between the scenario's relay and the registry.
+pub fn proxied(scenario: &Scenario) -> HttpProxy {
+    let proxy = HttpProxy::to(&scenario.registry.url());
+    scenario.set("registry.url", proxy.url());
+    proxy
+}
+
+/// What `doctor` finds at this severity in its check of schemas, with the fixes.
+#[track_caller]
+pub fn schema_findings(scenario: &Scenario, severity: &str) -> String {
+    let report = scenario.run(&["doctor", "--json"]).json();
+    let findings = report["findings"].as_array().unwrap().iter();
+    let chosen = findings.filter(|it| it["check"] == "schemas" && it["severity"] == severity);
+    chosen.map(|it| format!("{it}\n")).collect()
+}
+
 /// The subject of orders under the default strategy.
 pub fn order_subject(scenario: &Scenario) -> String {
     format!("{}-shop.OrderCreated", scenario.topic())

@@ -1,8 +1,11 @@
 //! A table's Avro schemas and the registry, as the table is altered.
 
+use apache_avro::Schema;
+use apache_avro::reader::datum::GenericDatumReader;
 use serde_json::json;
 
 use super::*;
+use crate::schemas::schema_fixtures::schema_findings;
 
 const TABLE: &str = "CREATE TABLE items (id int PRIMARY KEY, label text)";
 
@@ -32,14 +35,77 @@ fn added_dropped_and_tightened_columns_stay_backward_compatible() {
         let record = records(&scenario, "items").remove(index + 1);
         expected["id"] = json!(1);
         assert_eq!(scenario.decode(&record)["after"], expected, "{alteration}");
-        assert_eq!(scenario.registry.versions(&subject).len(), index + 2, "{alteration}");
+        // SET NOT NULL leaves the schema as it was.
+        let versions = index + 2 - usize::from(index >= 3);
+        assert_eq!(scenario.registry.versions(&subject).len(), versions, "{alteration}");
         let schema: Value = scenario.registry.schema(record.schema_id()).parse().unwrap();
-        let is_exact = schema["fields"][0]["type"][1]["fields"][0]["type"] == "int";
-        assert_eq!(is_exact, index < 3, "{alteration}");
+        let columns = &schema["fields"][0]["type"][1]["fields"];
+        assert_eq!(columns[0]["type"], "int", "{alteration}");
+        assert_eq!(columns[1]["type"], json!(["null", "string"]), "{alteration}");
     }
-    relay.wait_for_log("every column is optional");
+    assert!(relay.wait_for_log("these columns are optional").contains("label"));
     let key_subject = topic_of(&scenario, "items") + "-key";
     assert_eq!(scenario.registry.versions(&key_subject).len(), 1);
+}
+
+/// The record's `before`, as a consumer that was built for the schema `reader` gets it.
+fn old_row_as_read_with(scenario: &Scenario, reader: u32, record: &Record) -> Value {
+    let [writer, reader] = [record.schema_id(), reader]
+        .map(|id| Schema::parse_str(&scenario.registry.schema(id)).unwrap());
+    let consumer = GenericDatumReader::builder(&writer).reader_schema(&reader).build().unwrap();
+    let value = consumer.read_value(&mut &record.value.as_ref().unwrap()[5..]);
+    Value::try_from(value.expect("the consumer cannot read the record")).unwrap()["before"].take()
+}
+
+#[test]
+fn consumer_of_the_first_schema_reads_deletes_after_a_column_is_tightened() {
+    let table = "CREATE TABLE items (id int PRIMARY KEY, name text NOT NULL, city text)";
+    let scenario = relay_of(table, &[("tombstones", json!(false))]);
+    let relay = scenario.set("registry.subject", "topic").start();
+    scenario.db.execute("INSERT INTO items VALUES (1, 'a', 'b'), (2, 'c', 'd')");
+    let first = records(&scenario, "items")[0].schema_id();
+    let subject = topic_of(&scenario, "items") + "-value";
+    scenario.registry.set_compatibility(&subject, "BACKWARD");
+
+    scenario
+        .db
+        .execute("ALTER TABLE items ALTER city SET NOT NULL; DELETE FROM items WHERE id = 1");
+    let deleted = records(&scenario, "items").remove(2);
+    let old_row = old_row_as_read_with(&scenario, first, &deleted);
+    assert_eq!(old_row, json!({"id": 1, "name": "", "city": ""}));
+    assert_eq!(deleted.schema_id(), first);
+
+    // An earlier release has left a version in which every column is optional.
+    relay.stop();
+    let mut schema: Value = scenario.registry.schema(first).parse().unwrap();
+    for column in &mut schema["fields"][0]["type"][1]["fields"].as_array_mut().unwrap()[..2] {
+        (column["type"], column["default"]) = (json!(["null", column["type"]]), Value::Null);
+    }
+    let all_optional = scenario.registry.register(&subject, &schema.to_string());
+    let _relay = scenario.start();
+    scenario.db.execute("DELETE FROM items WHERE id = 2");
+    let deleted = records(&scenario, "items").remove(3);
+    assert_eq!(deleted.schema_id(), all_optional);
+    let old_row = old_row_as_read_with(&scenario, first, &deleted);
+    assert_eq!(old_row, json!({"id": 2, "name": "", "city": ""}));
+}
+
+#[test]
+fn column_that_only_an_old_version_lacks_is_optional_under_a_transitive_mode() {
+    let (scenario, _relay, subject) = guarded();
+    scenario.registry.set_compatibility(&subject, "BACKWARD_TRANSITIVE");
+    scenario
+        .db
+        .execute("ALTER TABLE items ADD stock int NOT NULL DEFAULT 3; UPDATE items SET id = 1");
+    scenario.wait_until_caught_up();
+    scenario.db.execute("ALTER TABLE items ALTER stock DROP DEFAULT");
+    assert_eq!(schema_findings(&scenario, "error"), "");
+    scenario.db.execute("UPDATE items SET id = 1");
+    let record = records(&scenario, "items").remove(2);
+    assert_eq!(scenario.decode(&record)["after"], json!({"id": 1, "label": "a", "stock": 3}));
+    let schema: Value = scenario.registry.schema(record.schema_id()).parse().unwrap();
+    let types = [0, 2].map(|at| &schema["fields"][0]["type"][1]["fields"][at]["type"]);
+    assert_eq!(json!(types), json!(["int", ["null", "int"]]));
 }
 
 #[test]

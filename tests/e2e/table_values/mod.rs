@@ -4,6 +4,7 @@ mod avro;
 mod evolution;
 mod fidelity;
 mod parity;
+mod schema_ids;
 
 use serde_json::Value;
 

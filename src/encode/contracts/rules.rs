@@ -1,0 +1,111 @@
+//! The write rules of subjects that have no local schema: those whose schemas come from the
+//! registry, or from columns. The configuration tells which of the registry's subjects they are.
+
+use super::{Entry, Report, Selection, Status};
+use crate::config::{Config, Converter, Format, KeyFormat, Outbox, SubjectStrategy, Tables};
+use crate::encode::registry::Registry;
+use crate::encode::schema::shape;
+use crate::encode::template;
+use crate::model::{Fault, TableName};
+
+/// The rules alone, for a configuration without local schemas.
+pub async fn check_rules(config: &Config) -> Result<Report, Fault> {
+    let mut report = Report::default();
+    survey(config, &Registry::required_by(config)?, &Selection::default(), &mut report).await?;
+    report.ok = report.schemas.is_empty();
+    Ok(report)
+}
+
+/// Adds an entry for each subject that would block the relay, unless `report` has one for it.
+pub async fn survey(
+    config: &Config,
+    registry: &Registry,
+    selection: &Selection,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let scope = Scope { strategy: registry.settings.subject, named: &selection.topics };
+    for subject in registry.subjects().await? {
+        let is_ours = config.outboxes.iter().any(|outbox| scope.serves_outbox(&subject, outbox))
+            || config.tables.as_ref().is_some_and(|tables| scope.serves_table(&subject, tables));
+        if !is_ours || report.schemas.iter().any(|entry| entry.subject.as_ref() == Some(&subject)) {
+            continue;
+        }
+        let (_, rules) = registry.latest_rules(&subject).await?;
+        match registry.judge_rules(&subject, &rules) {
+            Ok(warning) => report.warn_of(warning),
+            Err(block) => {
+                let mut entry = Entry::new(Status::Blocked, None, None);
+                entry.subject = Some(subject);
+                entry.block(block);
+                report.schemas.push(entry);
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Scope<'a> {
+    strategy: SubjectStrategy,
+    /// The user's topics. When there are any, no others count.
+    named: &'a [String],
+}
+
+impl Scope<'_> {
+    fn serves_outbox(&self, subject: &str, outbox: &Outbox) -> bool {
+        let encoding = &outbox.encoding;
+        let is_ours = |topic: &str| self.includes(topic) && template::fits(&outbox.topic, topic);
+        if let Some(topic) = subject.strip_suffix("-key") {
+            return encoding.key_format == KeyFormat::Avro && is_ours(topic);
+        }
+        let is_generated = !outbox.has_declared_schemas();
+        if encoding.format != Format::Avro || !is_generated && encoding.schemas.is_some() {
+            return false;
+        }
+        match (subject.strip_suffix("-value"), self.strategy) {
+            (Some(topic), SubjectStrategy::Topic) => is_ours(topic),
+            (Some(topic), _) => is_generated && has_bare_payload(outbox) && is_ours(topic),
+            (None, SubjectStrategy::Topic) => false,
+            (None, SubjectStrategy::TopicRecord) => topics_in(subject).any(is_ours),
+            (None, SubjectStrategy::Record) => {
+                let mut names = encoding.types.values().chain(encoding.versions.keys());
+                names.any(|name| shape::answers_to(subject, name))
+            }
+        }
+    }
+
+    fn serves_table(&self, subject: &str, tables: &Tables) -> bool {
+        let is_ours = |topic: &str| {
+            let rest = topic.strip_prefix(&tables.topic_prefix).and_then(|it| it.strip_prefix('.'));
+            rest.and_then(|rest| rest.split_once('.')).is_some_and(|(schema, name)| {
+                let table = TableName { schema: schema.into(), name: name.into() };
+                self.includes(topic) && tables.rank(&table).is_some()
+            })
+        };
+        if let Some(topic) = subject.strip_suffix("-key") {
+            return tables.records.key_format == Converter::Avro && is_ours(topic);
+        }
+        let record = if tables.bare_rows { ".Value" } else { ".Envelope" };
+        tables.records.format == Converter::Avro
+            && match self.strategy {
+                SubjectStrategy::Topic => subject.strip_suffix("-value").is_some_and(is_ours),
+                SubjectStrategy::Record => subject.strip_suffix(record).is_some_and(is_ours),
+                SubjectStrategy::TopicRecord => {
+                    subject.ends_with(record) && topics_in(subject).any(is_ours)
+                }
+            }
+    }
+
+    fn includes(&self, topic: &str) -> bool {
+        self.named.is_empty() || self.named.iter().any(|name| name == topic)
+    }
+}
+
+/// Whether the value is the payload alone, which is no record and so goes under `<topic>-value`.
+fn has_bare_payload(outbox: &Outbox) -> bool {
+    outbox.debezium.as_ref().is_some_and(|style| style.envelope.is_empty())
+}
+
+/// Every topic that a subject `<topic>-<record>` could be for, since both parts may have hyphens.
+fn topics_in(subject: &str) -> impl Iterator<Item = &str> {
+    subject.match_indices('-').map(|(at, _)| &subject[..at])
+}

@@ -1,0 +1,109 @@
+//! Choosing the subject and the schema for a generated record. `run` and `doctor` both do it here.
+
+use std::sync::Arc;
+
+use super::{Candidates, compile};
+use crate::encode::registry::{Names, Registry, RegistryError};
+use crate::encode::schema::Schema;
+use crate::model::{Fault, printable};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Register,
+    /// Asks whether the registry would take a schema, and registers nothing.
+    DryRun,
+}
+
+pub struct Choice {
+    pub schema: Arc<Schema>,
+    /// `None` in a dry run, for a schema that would be registered.
+    pub id: Option<u32>,
+    /// The places of the required columns that the schema has as optional.
+    pub optional_fields: Vec<usize>,
+    pub warning: Option<Fault>,
+}
+
+impl Candidates {
+    /// Where a subject is named after its record, Debezium's has the name that was not adjusted.
+    /// That subject is continued unless the relay has one of its own.
+    pub async fn subject_in(
+        &self,
+        registry: &Registry,
+        topic: &str,
+    ) -> Result<String, RegistryError> {
+        let [own, debeziums] = [&self.record, &self.verbatim_record]
+            .map(|record| self.subject_for(registry.settings.subject, topic, record));
+        let continues = own != debeziums
+            && registry.versions(&own).await?.is_empty()
+            && !registry.versions(&debeziums).await?.is_empty();
+        Ok(if continues { debeziums } else { own })
+    }
+
+    /// The exact schema if the subject has or takes it, or else one with the fewest optional columns.
+    pub async fn choose(
+        &self,
+        registry: &Registry,
+        subject: &str,
+        access: Access,
+    ) -> Result<Choice, RegistryError> {
+        let refusal = match self.offer(registry, subject, self.exact.clone(), access).await {
+            Err(refusal @ RegistryError::Refused(_)) => refusal,
+            outcome => return outcome,
+        };
+        let Some(row) = &self.row else { return Err(refusal) };
+        let versions = registry.versions(subject).await?;
+        let mut tried = Vec::new();
+        // Most modes compare with the latest version, and the transitive ones with all.
+        for compared in [&versions[..versions.len().min(1)], &versions] {
+            let history = registry.history(subject, compared).await?;
+            let places = row.lacking_in(history.versions.iter().map(|version| &version.shape));
+            if places != tried {
+                let schema = compile(row.with_optional(&places))
+                    .map_err(|bad| RegistryError::Refused(bad.reason))?;
+                match self.offer(registry, subject, schema, access).await {
+                    Ok(choice) => {
+                        let warning = Some(has_optional_columns(subject, &row.names(&places)));
+                        return Ok(Choice { optional_fields: places, warning, ..choice });
+                    }
+                    Err(RegistryError::Refused(_)) => tried = places,
+                    Err(unavailable) => return Err(unavailable),
+                }
+            }
+            if let Some(unknown) = history.missing {
+                return Err(unknown.into());
+            }
+        }
+        Err(refusal)
+    }
+
+    async fn offer(
+        &self,
+        registry: &Registry,
+        subject: &str,
+        schema: Arc<Schema>,
+        access: Access,
+    ) -> Result<Choice, RegistryError> {
+        let (found, warning) = match self.is_key {
+            true => registry.find_key(subject, &schema).await?,
+            false => (registry.find(subject, &schema, Names::Adjusted).await?, None),
+        };
+        let refused = |reason: &str| Err(RegistryError::Refused(reason.into()));
+        let id = match (found, access) {
+            (Some(found), _) => Some(found.id),
+            (None, _) if !registry.settings.register => {
+                return refused("registry.register is false");
+            }
+            (None, Access::Register) => Some(registry.register(subject, &schema).await?),
+            (None, Access::DryRun) if registry.would_register(subject, &schema).await? => None,
+            (None, Access::DryRun) => return refused("it is not compatible"),
+        };
+        Ok(Choice { schema, id, optional_fields: Vec::new(), warning })
+    }
+}
+
+fn has_optional_columns(subject: &str, names: &[&str]) -> Fault {
+    Fault::failed(printable(&format!(
+        "subject {subject} does not take the exact schema, so these columns are optional in it: {}",
+        names.join(", ")
+    )))
+}
