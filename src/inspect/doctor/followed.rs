@@ -134,10 +134,12 @@ async fn check_records(
     }
     let is_registry_down = report.unseen.iter().any(|it| it.part == Part::Registry);
     let registry = server.config.registry.as_ref().filter(|_| !is_registry_down).map(Registry::new);
-    let objection = format.objection(registry.as_ref()).await;
-    if let Some(objection) = report.reach(Part::Registry, "registry-connection", objection) {
-        let fault = objection.map(|(reason, fix)| unpublishable(reason).fix(fix));
+    let review = format.review(registry.as_ref()).await;
+    if let Some(review) = report.reach(Part::Registry, "registry-connection", review) {
+        let fault = review.objection.map(|(reason, fix)| unpublishable(reason).fix(fix));
         report.error("schemas", fault);
+        review.blocks.into_iter().for_each(|fault| report.error("schemas", fault));
+        review.warnings.into_iter().for_each(|fault| report.warn("schemas", fault));
     }
     Ok(())
 }
