@@ -29,6 +29,7 @@ pub struct Commit {
 pub struct Rights {
     pub read: bool,
     pub write: bool,
+    pub delete: bool,
 }
 
 /// Something of librdkafka's that is ours to free.
@@ -132,6 +133,7 @@ impl Observer {
             Ok((!allowed.is_empty()).then(|| Rights {
                 read: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ),
                 write: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE),
+                delete: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_DELETE),
             }))
         })
         .await

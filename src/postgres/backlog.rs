@@ -6,14 +6,35 @@ use super::Database;
 use crate::model::Fault;
 
 /// The oldest transaction with an insert that is still to come, among those on disk.
-///
-/// It decodes all the WAL that the slot retains, on a temporary copy of the slot. That takes the
-/// right to replicate, and a free slot.
 pub async fn oldest_unsent_xid(
     database: &Database,
     slot: &str,
     publication: &str,
 ) -> Result<Option<u32>, Fault> {
+    let rest = "WHERE get_byte(data, 0) = ascii('I') ORDER BY age(xid) DESC LIMIT 1";
+    let oldest = decode(database, slot, &[publication], "xid::text::int8", rest).await?;
+    Ok(oldest.map(|xid| xid as u32))
+}
+
+/// How many inserts, updates, deletes and truncates are still to come.
+pub async fn count_unsent(
+    database: &Database,
+    slot: &str,
+    publications: &[&str],
+) -> Result<i64, Fault> {
+    let rest = "WHERE chr(get_byte(data, 0)) IN ('I', 'U', 'D', 'T')";
+    Ok(decode(database, slot, publications, "count(*)", rest).await?.unwrap_or_default())
+}
+
+/// Selects one number from all the WAL that the slot retains, on a temporary copy of the slot. That
+/// takes the right to replicate, and a free slot.
+async fn decode(
+    database: &Database,
+    slot: &str,
+    publications: &[&str],
+    number: &str,
+    rest: &str,
+) -> Result<Option<i64>, Fault> {
     let (doing, copy) =
         ("look into the slot", format!("postrider_look_{:016x}", fastrand::u64(..)));
     database
@@ -23,13 +44,14 @@ pub async fn oldest_unsent_xid(
             &[&slot, &copy],
         )
         .await?;
-    let statement = "
-        SELECT xid::text::int8
-        FROM pg_logical_slot_peek_binary_changes($1::text, NULL, NULL, 'proto_version', '1', 'publication_names', $2)
-        WHERE get_byte(data, 0) = ascii('I') ORDER BY age(xid) DESC LIMIT 1";
+    let statement = format!(
+        "SELECT {number}
+         FROM pg_logical_slot_peek_binary_changes($1::text, NULL, NULL, 'proto_version', '1', 'publication_names', $2)
+         {rest}"
+    );
+    let names: Vec<_> = publications.iter().map(|name| escape_identifier(name)).collect();
     // After an error the server drops the copy by itself.
-    let oldest =
-        database.query(doing, statement, &[&copy, &escape_identifier(publication)]).await?;
+    let rows = database.query(doing, &statement, &[&copy, &names.join(",")]).await?;
     database.query(doing, "SELECT pg_drop_replication_slot($1::text)", &[&copy]).await?;
-    Ok(oldest.first().map(|row| row.get::<_, i64>(0) as u32))
+    Ok(rows.first().map(|row| row.get(0)))
 }
