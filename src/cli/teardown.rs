@@ -22,8 +22,11 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
     if teardown.removals.is_empty() && teardown.unseen.is_empty() {
         say("There is nothing to remove.")?;
     }
+    teardown.check_rights().await?.iter().try_for_each(say)?;
     if asks {
-        output::confirm("Remove them? The outbox and the event topics stay.")?;
+        output::confirm(
+            "This cannot be undone. The outbox and the event topics stay. Remove them?",
+        )?;
     }
     for removal in teardown.removals.iter().filter(|_| !args.dry_run) {
         teardown.remove(removal).await?;

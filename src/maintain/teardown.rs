@@ -1,5 +1,7 @@
 //! Taking a relay out of its database and its cluster. The outbox and the event topics stay.
 
+mod rights;
+
 use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
@@ -10,12 +12,14 @@ use crate::config::{Config, Tables};
 use crate::dead_letters::Register;
 use crate::inspect::{KafkaView, Part, Unseen, seen, size};
 use crate::kafka::Observer;
-use crate::model::{Checkpoint, Fault};
+use crate::model::{Checkpoint, Fault, FaultKind};
 use crate::outbox::resends;
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, SlotHealth, presence, publication, slot};
+use crate::postgres::{Database, SlotHealth, backlog, presence, publication, slot};
 
 const LINGERING: Duration = Duration::from_secs(1);
+/// Decoding this much takes the server some seconds.
+const MOST_WAL_DECODED: u64 = 256 << 20;
 
 pub struct Removal {
     pub what: String,
@@ -23,6 +27,8 @@ pub struct Removal {
 }
 
 enum Action {
+    /// A rollback does not undo this SQL.
+    Slot(String),
     Sql(String),
     Topic(Observer),
 }
@@ -38,13 +44,15 @@ pub struct Teardown<'a> {
     /// What would be lost for good.
     pub losses: Vec<String>,
     pub unseen: Vec<Unseen>,
+    /// Why a cluster that answers does not let the checkpoint be read.
+    kafka_refusal: Option<Fault>,
 }
 
 impl<'a> Teardown<'a> {
     pub async fn plan(config: &'a Config) -> Result<Teardown<'a>, Fault> {
         let connector = Connector::new(&config.postgres, &config.name)?;
         let (database, kafka) =
-            tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
+            tokio::join!(Database::connect(&connector), KafkaView::open(config));
         let mut plan = Teardown {
             config,
             database: None,
@@ -52,9 +60,18 @@ impl<'a> Teardown<'a> {
             kept: Vec::new(),
             losses: Vec::new(),
             unseen: Vec::new(),
+            kafka_refusal: None,
         };
         let database = seen(Part::Postgres, database, &mut plan.unseen);
-        let kafka = seen(Part::Kafka, kafka, &mut plan.unseen);
+        let mut kafka = match seen(Part::Kafka, kafka, &mut plan.unseen) {
+            Some(view) => Some((view.checkpoint().await, view)),
+            None => None,
+        };
+        if let Some((Err(fault), _)) = kafka.take_if(|(checkpoint, _)| checkpoint.is_err()) {
+            plan.unseen.push(Unseen::new(Part::Kafka, &fault));
+            // A topic that holds something else is not the relay's to remove.
+            plan.kafka_refusal = Some(fault).filter(|fault| fault.kind != FaultKind::Block);
+        }
         if let Some(database) = &database {
             await_stop(config, database).await?;
             plan.slot(database).await?;
@@ -62,13 +79,19 @@ impl<'a> Teardown<'a> {
             plan.tables_publication(database).await?;
             plan.tables(database).await?;
         }
-        if let Some((view, checkpoint)) =
-            kafka.filter(|(view, _)| view.topics.contains_key(&config.kafka.checkpoint_topic))
+        if let Some((Ok(checkpoint), view)) =
+            kafka.filter(|(_, view)| view.topics.contains_key(&config.kafka.checkpoint_topic))
         {
             let what = format!("topic {}", config.kafka.checkpoint_topic);
+            let is_snapshotting = checkpoint.as_ref().is_some_and(Checkpoint::is_snapshotting);
             match reason_to_keep(config, database.as_ref(), checkpoint).await? {
                 Some(reason) => plan.kept.push(format!("{what}: {reason}")),
-                None => plan.removals.push(Removal { what, action: Action::Topic(view.observer) }),
+                None => {
+                    plan.removals.push(Removal { what, action: Action::Topic(view.observer) });
+                    let loss =
+                        "A snapshot is not complete, and its other rows will not be published.";
+                    plan.losses.extend(is_snapshotting.then(|| loss.to_owned()));
+                }
             }
         }
         Ok(Teardown { database, ..plan })
@@ -79,7 +102,7 @@ impl<'a> Teardown<'a> {
         // A person may have thought for long since the plan was made.
         check_stopped(self.config, database).await?;
         match &removal.action {
-            Action::Sql(sql) => {
+            Action::Slot(sql) | Action::Sql(sql) => {
                 let removed = database.run(&format!("remove {}", removal.what), sql).await;
                 removed.map_err(|fault| {
                     fault.fix(format!(
@@ -102,17 +125,38 @@ impl<'a> Teardown<'a> {
         // It refuses a slot of another database or of another kind.
         slot::find(database, name).await?;
         let Some(slot) = SlotHealth::find(database, name).await? else { return Ok(()) };
-        self.add(
-            format!("replication slot {name}"),
-            format!("SELECT pg_drop_replication_slot({});", escape_literal(name)),
-        );
-        if slot.lag_bytes() > 0 && !slot.is_lost() {
-            self.losses.push(format!(
-                "Any events in the last {} of WAL will never be published; `postrider audit` counts them as pending.",
-                size(slot.lag_bytes())
-            ));
+        let sql = format!("SELECT pg_drop_replication_slot({});", escape_literal(name));
+        let what = format!("replication slot {name}");
+        self.removals.push(Removal { what, action: Action::Slot(sql) });
+        if slot.lag_bytes() == 0 || slot.is_lost() {
+            return Ok(());
         }
+        let lost = match self.count_unsent(database, &slot).await {
+            Some(0) => return Ok(()),
+            Some(1) => "Up to 1 event or change".into(),
+            Some(count) => format!("Up to {count} events or changes"),
+            None => format!("Any events or changes in the last {} of WAL", size(slot.lag_bytes())),
+        };
+        self.losses.push(format!(
+            "{lost} will never be published. To publish them, run the relay until it has caught up."
+        ));
         Ok(())
+    }
+
+    /// `None` if they cannot be counted, or not soon.
+    async fn count_unsent(&self, database: &Database, slot: &SlotHealth) -> Option<i64> {
+        let config = self.config;
+        if config.reads_messages() || slot.retained_bytes? > MOST_WAL_DECODED {
+            return None;
+        }
+        let mut publications = vec![config.postgres.publication.as_str()];
+        publications.extend(config.tables.iter().map(|tables| tables.publication.as_str()));
+        for name in &publications {
+            // Version 18 passes over a publication that is absent, which would count as empty.
+            publication::exists(database, name).await.ok().filter(|exists| *exists)?;
+        }
+        let counted = backlog::count_unsent(database, &config.postgres.slot, &publications).await;
+        counted.inspect_err(|fault| tracing::debug!("{fault}")).ok()
     }
 
     /// An adopted publication may serve another reader, and nothing records who made it.
@@ -149,9 +193,9 @@ impl<'a> Teardown<'a> {
     fn drop_publication(&mut self, name: &str, doubt: Option<String>) {
         let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
         match doubt {
-            Some(doubt) => {
-                self.kept.push(format!("publication {name}: {doubt}. If nobody does: {sql}"))
-            }
+            Some(doubt) => self
+                .kept
+                .push(format!("publication {name}: {doubt}. If nothing else reads it: {sql}")),
             None => self.add(format!("publication {name}"), sql),
         }
     }

@@ -1,5 +1,5 @@
 use super::support::unreachable;
-use crate::harness::{Port, Relay, Scenario, order, wait_until};
+use crate::harness::{Login, Port, Relay, Scenario, order, wait_until};
 
 /// The slots, the publications, the relay's schema and its checkpoint topic, each counted.
 fn remains(scenario: &Scenario) -> [i64; 4] {
@@ -25,7 +25,7 @@ fn teardown_removes_a_stopped_relay_so_that_a_new_one_starts_afresh() {
 
     let plan = scenario.run(&["teardown", "--dry-run"]).success().stdout;
     assert!(
-        plan.contains("dead letters, 1 in all") && plan.contains("never be published"),
+        plan.contains("dead letters, 1 in all") && plan.contains("Up to 1 event or change"),
         "{plan}"
     );
     assert_eq!(scenario.run(&["teardown"]).status, 2, "with no terminal to ask on");
@@ -53,6 +53,32 @@ fn teardown_removes_a_stopped_relay_so_that_a_new_one_starts_afresh() {
     let _relay = scenario.start();
     scenario.insert(order("d"));
     assert_eq!(scenario.wait_for_records(2).len(), 2);
+}
+
+#[test]
+fn teardown_removes_nothing_unless_it_may_remove_everything() {
+    let scenario = Scenario::new();
+    scenario.run(&["setup"]).success();
+    let role =
+        scenario.postgres.create_role(Login::Md5, "pw", "REPLICATION IN ROLE pg_read_all_data");
+    scenario.set("postgres.url", scenario.db.as_user(&role, "pw").url());
+    let refused = scenario.run(&["teardown", "--yes"]);
+    assert_eq!((remains(&scenario), refused.status), ([1; 4], 2), "{refused:#?}");
+    assert!(refused.stderr.contains("DROP PUBLICATION"), "{refused:#?}");
+    assert_eq!(scenario.run(&["teardown", "--dry-run"]).status, 2);
+
+    scenario.db.execute(&format!(
+        "ALTER PUBLICATION {} OWNER TO {role}; ALTER SCHEMA postrider OWNER TO {role};
+         ALTER ROLE {role} NOREPLICATION",
+        scenario.publication()
+    ));
+    let refused = scenario.run(&["teardown", "--dry-run"]);
+    assert!(refused.status == 2 && refused.stderr.contains("replication slot"), "{refused:#?}");
+    scenario.db.execute(&format!("ALTER ROLE {role} REPLICATION"));
+    scenario.run(&["teardown", "--dry-run"]).success();
+    assert_eq!(remains(&scenario), [1; 4]);
+    scenario.run(&["teardown", "--yes"]).success();
+    assert_eq!(remains(&scenario)[..3], [0; 3]);
 }
 
 #[test]
