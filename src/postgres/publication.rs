@@ -5,6 +5,8 @@ use postgres_protocol::escape::escape_identifier;
 use super::Database;
 use crate::model::{Fault, TableName};
 
+pub const OTHER_READERS: &str = "A change of the publication also applies to its other readers.";
+
 /// Inserts only: publishing deletes would make them fail on a table without a key.
 pub fn create_sql<'a>(name: &str, tables: impl IntoIterator<Item = &'a TableName>) -> String {
     let tables: Vec<_> = tables.into_iter().map(TableName::quoted).collect();
@@ -29,6 +31,12 @@ pub fn add_table_sql(name: &str, table: &TableName) -> String {
     format!("ALTER PUBLICATION {} ADD TABLE {};", escape_identifier(name), table.quoted())
 }
 
+/// What follows a table's name in a publication, to publish only these columns.
+pub fn column_list(columns: &[String]) -> String {
+    let columns: Vec<_> = columns.iter().map(|column| escape_identifier(column)).collect();
+    format!(" ({})", columns.join(", "))
+}
+
 pub async fn exists(database: &Database, name: &str) -> Result<bool, Fault> {
     let statement = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text)";
     Ok(database.query_one("look up the publication", statement, &[&name]).await?.get(0))
@@ -41,7 +49,8 @@ pub struct Coverage {
     pub table_oid: u32,
     /// Made of catalog identities that do not come back once the table has left the publication.
     mark: String,
-    inserts: bool,
+    /// In the words of its `publish` option.
+    operations: Vec<String>,
     pub listed: bool,
     needs_root_option: bool,
     filtered: bool,
@@ -68,7 +77,8 @@ const COVERAGE: &str = "
             ON t.pubname = $1::text AND t.schemaname = n.nspname AND t.tablename = c.relname)
     SELECT concat_ws('.', target.oid, p.oid, p.xmin,
                (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = target.oid)),
-           p.pubinsert,
+           array_remove(ARRAY[CASE WHEN p.pubinsert THEN 'insert' END, CASE WHEN p.pubupdate THEN 'update' END,
+               CASE WHEN p.pubdelete THEN 'delete' END, CASE WHEN p.pubtruncate THEN 'truncate' END], NULL),
            own.listing IS NOT NULL,
            target.relkind = 'p' AND NOT p.pubviaroot,
            own.listing ->> 'rowfilter' IS NOT NULL,
@@ -95,7 +105,7 @@ pub async fn coverage(
         table: table.clone(),
         table_oid: row.get(9),
         mark: row.get(0),
-        inserts: row.get(1),
+        operations: row.get(1),
         listed: row.get(2),
         needs_root_option: row.get(3),
         filtered: row.get(4),
@@ -112,7 +122,7 @@ impl Coverage {
     pub fn verify(self, used: &[&str]) -> Result<String, Fault> {
         let Some((problem, fix)) = self.problem(used) else { return Ok(self.mark) };
         Err(Fault::block(format!("publication \"{}\" {problem}", self.publication))
-            .why("Events written now would never reach Kafka.")
+            .why(format!("Events written now would never reach Kafka. {OTHER_READERS}"))
             .fix(fix))
     }
 
@@ -120,7 +130,14 @@ impl Coverage {
         let Coverage { table, .. } = self;
         let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.publication));
         let add = add_table_sql(&self.publication, table);
-        let add_again = format!("BEGIN; {alter} DROP TABLE {}; {add} COMMIT;", table.quoted());
+        // A column list may keep private data out of the WAL stream, so it stays.
+        let add_again = |more: Option<&String>| {
+            let listed = self.columns.iter().flatten().chain(more).cloned().collect::<Vec<_>>();
+            let is_whole = self.table_columns.iter().all(|column| listed.contains(column));
+            let list = if is_whole { String::new() } else { column_list(&listed) };
+            let table = table.quoted();
+            format!("BEGIN; {alter} DROP TABLE {table}; {alter} ADD TABLE {table}{list}; COMMIT;")
+        };
         let is_left_out = |column: &&String| {
             used.contains(&column.as_str())
                 && self.columns.as_ref().is_some_and(|published| !published.contains(column))
@@ -137,17 +154,30 @@ impl Coverage {
             )
         } else if !self.listed {
             (format!("does not publish inserts into {table}"), add)
-        } else if !self.inserts {
+        } else if !self.operations.iter().any(|operation| operation == "insert") {
+            let others: String = self.operations.iter().map(|it| format!(", {it}")).collect();
             (
                 format!("does not publish inserts into {table}"),
-                format!(
-                    "{alter} SET (publish = 'insert'); and list there whatever else it must publish"
-                ),
+                format!("{alter} SET (publish = 'insert{others}');"),
             )
         } else if self.filtered {
-            (format!("has a row filter on {table}"), add_again)
+            (
+                format!("has a row filter on {table}"),
+                format!(
+                    "write private rows to another table. Only if the rows that the filter hides \
+                     may be published: {}",
+                    add_again(None)
+                ),
+            )
         } else if let Some(column) = self.table_columns.iter().find(is_left_out) {
-            (format!("leaves out column {column} of {table}"), add_again)
+            (
+                format!("leaves out column {column} of {table}"),
+                format!(
+                    "to keep it private, change the key of [outbox] that uses it. Only if it may be \
+                     published: {}",
+                    add_again(Some(column))
+                ),
+            )
         } else {
             let heir = self.unlisted_heir.as_ref()?;
             (
