@@ -6,6 +6,7 @@ use super::children::STRICT_ON_GENERATED_SINCE_VERSION;
 use super::family::Family;
 use super::{Survey, listed};
 use crate::model::{Fault, Identity, TableName, nearest, or_meant};
+use crate::postgres::publication::{OTHER_READERS, column_list};
 use crate::postgres::table_catalog::{Entry, Publication};
 
 const WOULD_FAIL: &str =
@@ -36,7 +37,11 @@ impl Survey<'_> {
                 table.name
             ))
             .why("A snapshot would lack the rows that it hides.")
-            .fix("give the role BYPASSRLS, or set tables.existing_rows = \"skip\""));
+            .fix(self.or_leave_out(
+                table,
+                "Kafka gets the changes of every row, whatever the policies say. If all rows may be \
+                 published, give the role BYPASSRLS;",
+            )));
         }
         self.family
             .with_partitions(table)
@@ -53,8 +58,9 @@ impl Survey<'_> {
             ))
             .why("Its existing rows could not be published.")
             .fix(format!(
-                "grant it SELECT on {} and USAGE on its schema, or set tables.existing_rows = \"skip\"",
-                table.name.quoted()
+                "if the column is private and not in the key, add {}.{column} to tables.exclude_columns; \
+                 if it may be published, grant the role SELECT on it and USAGE on its schema",
+                table.name
             ))),
             _ => Ok(()),
         }
@@ -70,8 +76,13 @@ impl Survey<'_> {
         else {
             return Ok(());
         };
-        Err(Fault::config(format!("[tables] names column {column} of {of}, which has none"))
-            .fix(or_meant(nearest(column, columns()), "take it out of the list")))
+        Err(Fault::config(format!("[tables] names column {column} of {of}, which has none")).fix(
+            or_meant(
+                nearest(column, columns()),
+                "if the column was renamed, write its new name. Take it out of the list only if it \
+                 was dropped, since a renamed column would then be published",
+            ),
+        ))
     }
 
     /// `member` is `table`, or one of its partitions.
@@ -89,7 +100,7 @@ impl Survey<'_> {
         }
         let fault = if !member.writes_wal {
             Fault::config(format!("{name} writes no WAL"))
-                .why("Its changes would never reach Kafka.")
+                .why("Its changes would never reach Kafka. SET LOGGED locks the table while it rewrites it.")
                 .fix(self.or_leave_out(table, &format!("{alter} SET LOGGED;")))
         } else if *identity == Identity::Nothing {
             let fix = match own.primary_key.is_empty() {
@@ -139,12 +150,21 @@ impl Survey<'_> {
         let name = &table.name;
         let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.tables.publication));
         let add = format!("{alter} ADD TABLE {};", listed(table));
-        let add_again = format!("BEGIN; {alter} DROP TABLE {}; {add} COMMIT;", listed(table));
-        let block = |problem: String, fix: String| {
+        let add_again = |columns: Option<Vec<String>>| {
+            let list = columns.as_deref().map(column_list).unwrap_or_default();
+            let table = listed(table);
+            format!("BEGIN; {alter} DROP TABLE {table}; {alter} ADD TABLE {table}{list}; COMMIT;")
+        };
+        let block_as = |problem: String, why: &str, fix: String| {
             Err(Fault::block(format!("publication \"{}\" {problem}", self.tables.publication))
-                .why("Changes made now would never reach Kafka.")
+                .why(why)
                 .fix(fix))
         };
+        let why = match self.tables.owns_publication {
+            true => "Changes made now would never reach Kafka.".into(),
+            false => format!("Changes made now would never reach Kafka. {OTHER_READERS}"),
+        };
+        let block = |problem, fix| block_as(problem, &why, fix);
         let needed = ["insert", "update", "delete"]
             .into_iter()
             .chain(self.tables.truncates.then_some("truncate"));
@@ -167,20 +187,47 @@ impl Survey<'_> {
         };
         if let Some(operation) = lacking.next() {
             let fix = format!(
-                "remove tables.publication, so that the relay makes one of its own; or, if each of its \
-                 tables has a replica identity, {alter} SET (publish = 'insert, update, delete, truncate');"
+                "remove tables.publication, so that the relay makes one of its own, which has no row \
+                 filter or column list; or, if each of its tables has a replica identity, without which \
+                 UPDATE and DELETE would fail, {alter} SET (publish = 'insert, update, delete, truncate');"
             );
             block(format!("does not publish any {operation}"), fix)
         } else if table.is_partitioned && !publication.sends_by_root {
             let fix = format!("{alter} SET (publish_via_partition_root = true);");
             block(format!("sends the rows of {name} under the names of its partitions"), fix)
         } else if let Some(root) = listed_root.filter(|_| publication.sends_by_root) {
-            let fix = format!("choose {} in tables.include", root.name);
+            let fix = format!(
+                "choose {} in tables.include, if the rows of all its partitions may be published",
+                root.name
+            );
             block(format!("sends the rows of {name} under the name of {}", root.name), fix)
         } else if own.is_some_and(|own| own.is_filtered) {
-            block(format!("has a row filter on {name}"), add_again)
+            let why = format!(
+                "The relay cannot apply the filter, so a snapshot would publish the rows that it hides. {OTHER_READERS}"
+            );
+            let fix = format!(
+                "if rows that the filter hides must stay private, take {name} out of tables.include \
+                 or add it to tables.exclude. Only if every row may be published: {}",
+                add_again(own.and_then(|own| own.columns.clone()))
+            );
+            block_as(format!("has a row filter on {name}"), &why, fix)
         } else if let Some(column) = left_out {
-            block(format!("leaves out column {column} of {name}"), add_again)
+            let why =
+                format!("A snapshot would have the column, and changes would not. {OTHER_READERS}");
+            let keep_private = match keying.key.contains(column) {
+                true => format!(
+                    "it is in the key, so to keep it private leave {name} out with tables.exclude"
+                ),
+                false => format!(
+                    "to keep it private, add {name}.{column} to tables.exclude_columns, or list the \
+                     columns to publish in tables.include_columns"
+                ),
+            };
+            let mut columns = own.and_then(|own| own.columns.clone());
+            columns.iter_mut().for_each(|columns| columns.push(column.clone()));
+            let fix =
+                format!("{keep_private}. Only if it may be published: {}", add_again(columns));
+            block_as(format!("leaves out column {column} of {name}"), &why, fix)
         } else {
             Ok(listing)
         }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::fixtures::*;
+use crate::commands::support::Diagnosis;
 use crate::harness::*;
 use crate::schemas::schema_fixtures::assert_mentions;
 
@@ -89,6 +90,32 @@ fn a_publication_of_someone_elses_is_never_altered_and_a_gap_in_it_is_mended() {
     scenario.db.execute("ALTER PUBLICATION theirs ADD TABLE people");
     relay.wait_for_log("changes may have been missed");
     assert_eq!(story(&scenario, "people", 2)[1][3], json!({"id": 1, "version": 1}));
+}
+
+#[test]
+fn no_fix_for_a_narrowed_publication_publishes_more_than_it_says() {
+    let scenario = following(
+        Scenario::on(Postgres::private_with(Version::V18, &[]), Kafka::shared()),
+        &["people"],
+        "CREATE TABLE people (id int PRIMARY KEY, email text, ssn text);
+         CREATE PUBLICATION theirs FOR TABLE people (id) WHERE (id < 100)",
+    );
+    scenario.set("tables.publication", "theirs");
+    let follow = |problem: &str, words: &[&str]| {
+        let diagnosis = Diagnosis::of(&scenario);
+        let fix = diagnosis.finds("error", "publication", problem);
+        assert_mentions(fix, words);
+        scenario.db.execute(&fix[fix.find("BEGIN;").unwrap()..]);
+        scenario.db.text("SELECT attnames FROM pg_publication_tables").unwrap()
+    };
+    assert_eq!(follow("row filter", &["rows that the filter hides", "tables.include"]), "{id}");
+    let words = ["tables.exclude_columns", "public.people.email", "may be published"];
+    assert_eq!(follow("leaves out column email", &words), "{id,email}");
+    Diagnosis::of(scenario.set("tables.exclude_columns", "people.ssn")).has_no_error();
+
+    scenario.db.execute("ALTER TABLE people RENAME ssn TO tax_id");
+    let diagnosis = Diagnosis::of(&scenario);
+    assert_mentions(diagnosis.finds("error", "tables", "ssn"), &["renamed", "only if"]);
 }
 
 #[test]
