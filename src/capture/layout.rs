@@ -89,6 +89,18 @@ pub fn used_columns(outbox: &Outbox) -> Vec<&str> {
     named_columns(outbox).map(|(_, name, _)| name).collect()
 }
 
+/// An outbox without a payload is allowed, but is seldom what was meant.
+pub fn warning_of_tombstones(outbox: &Outbox) -> Option<Fault> {
+    outbox.columns.payload.is_none().then(|| {
+        Fault::config(format!(
+            "outbox.columns.payload is false, so every event of {} is a tombstone",
+            outbox.table
+        ))
+        .why("Its record has no value. On a compacted topic that deletes its key.")
+        .fix("name the payload's column in outbox.columns.payload")
+    })
+}
+
 pub(super) fn place(relation: &Relation, name: &str) -> Option<usize> {
     relation.columns.iter().position(|column| column.name == name)
 }
@@ -96,7 +108,12 @@ pub(super) fn place(relation: &Relation, name: &str) -> Option<usize> {
 fn require(relation: &Relation, key: &str, name: &str) -> Result<usize, Fault> {
     place(relation, name).ok_or_else(|| {
         let names = || relation.columns.iter().map(|column| column.name.as_str());
-        let or_none = if key.starts_with("outbox.columns") { ", or set it to false" } else { "" };
+        let or_none = match key {
+            "outbox.columns.id" => "; with false, audit and resend do not work",
+            "outbox.columns.key" => "; with false, events have no key and no order",
+            "outbox.columns.type" => "; with false, the topic chooses the schema",
+            _ => "",
+        };
         let fix = match nearest(name, names()) {
             Some(near) => {
                 format!("did you mean \"{near}\"? Name the right column in {key}{or_none}")
@@ -314,7 +331,7 @@ impl Layout {
 }
 
 /// As Java's `trim` sees it.
-pub(super) fn is_blank(text: &str) -> bool {
+pub fn is_blank(text: &str) -> bool {
     text.bytes().all(|byte| byte <= b' ')
 }
 

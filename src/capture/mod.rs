@@ -12,7 +12,7 @@ mod resent;
 mod router;
 mod timestamp;
 
-pub use layout::{Captured, Layout, Origin, used_columns};
+pub use layout::{Captured, Layout, Origin, is_blank, used_columns, warning_of_tombstones};
 pub use message::Message;
 pub use parked_change::{CHANGE_COLUMN, ParkedChange};
 pub use resent::{REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, Resent, TOPIC_COLUMN};

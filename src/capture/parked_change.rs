@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::model::{Cell, Operation, Provenance, RowChange, Shape};
+use crate::model::{Cell, DataType, Operation, Provenance, RowChange, Shape};
 
 pub const CHANGE_COLUMN: &str = "postrider.change";
 const FORMAT_VERSION: u64 = 1;
@@ -98,6 +98,17 @@ impl ParkedChange {
             && rows.into_iter().flatten().all(|row| row.len() == width)
     }
 
+    /// The columns of the new row that were not `kept`. A replay would make up their values. In an
+    /// update, a large value may be absent because it is unchanged, and its placeholder says so.
+    pub fn left_out_columns(&self) -> impl Iterator<Item = &str> {
+        let is_update = self.operation == Operation::Update || self.counterpart.is_some();
+        let cells = self.shape.columns.iter().zip(self.after.iter().flatten());
+        cells
+            .filter(|(_, cell)| matches!(cell, StoredCell::Unchanged { .. }))
+            .filter(move |(column, _)| !is_update || is_always_small(&column.data_type))
+            .map(|(column, _)| column.name.as_str())
+    }
+
     /// For [`Self::change`] to borrow.
     pub fn rows(&self) -> [Option<Vec<Cell<'_>>>; 3] {
         [&self.before, &self.after, &self.counterpart].map(|row| {
@@ -120,6 +131,14 @@ impl ParkedChange {
             provenance: self.provenance,
         }
     }
+}
+
+/// Whether PostgreSQL never stores its values out of line, so that the WAL always has them.
+fn is_always_small(data_type: &DataType) -> bool {
+    let fixed = "bool int2 int4 int8 oid float4 float8 money date time timetz timestamp timestamptz \
+                 interval uuid point";
+    data_type.array.is_none()
+        && (data_type.labels.is_some() || fixed.split(' ').any(|name| name == data_type.name))
 }
 
 #[cfg(test)]

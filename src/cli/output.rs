@@ -75,9 +75,13 @@ pub fn progress(text: &str) {
     }
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal()
+}
+
 /// Fails unless a person at a terminal answers yes.
 pub fn confirm(question: &str) -> Result<(), Fault> {
-    if !io::stdin().is_terminal() {
+    if !can_ask() {
         return Err(Fault::config("this needs a confirmation, and there is no terminal to ask on")
             .fix("add --yes"));
     }

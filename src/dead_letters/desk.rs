@@ -146,6 +146,20 @@ impl<'a> Desk<'a> {
         Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 
+    pub async fn check_may_request(&self) -> Result<(), Fault> {
+        let (database, letters) = (self.database, &self.letters);
+        let statement =
+            "SELECT has_column_privilege($1::text, 'request', 'UPDATE'), quote_ident(current_user)";
+        let row = database.query_one("read the role's rights", statement, &[letters]).await?;
+        let role: &str = row.get(1);
+        match row.get(0) {
+            true => Ok(()),
+            false => Err(Fault::config(format!("role {role} may not change the dead letters"))
+                .why("Nothing was changed.")
+                .fix(format!("use the relay's login, or: GRANT UPDATE ON {letters} TO {role};"))),
+        }
+    }
+
     /// A replay starts at the first letter of a lane, so that is where the request is left. A held
     /// letter needs none: it follows the one before it.
     pub async fn request_replay(

@@ -90,12 +90,14 @@ pub struct StoredLetter {
     pub commit_time_ms: i64,
     pub columns: Map<String, Value>,
     pub payload: Option<Vec<u8>>,
+    pub(super) has_corrected_payload: bool,
 }
 
 impl StoredLetter {
     pub(super) const COLUMNS: &str = "number, (lsn - '0/0')::int8, ordinal, lane,
         event_id, outbox, (extract(epoch FROM committed_at) * 1000)::int8,
-        (columns::jsonb || corrected_columns)::text, coalesce(corrected_payload, payload)";
+        (columns::jsonb || corrected_columns)::text, coalesce(corrected_payload, payload),
+        corrected_payload IS NOT NULL";
 
     pub(super) fn read(row: &tokio_postgres::Row) -> Self {
         StoredLetter {
@@ -107,6 +109,7 @@ impl StoredLetter {
             commit_time_ms: row.get(6),
             columns: serde_json::from_str(row.get(7)).unwrap_or_default(),
             payload: row.get(8),
+            has_corrected_payload: row.get(9),
         }
     }
 

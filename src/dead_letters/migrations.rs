@@ -83,8 +83,9 @@ fn check_complete(schema: &str, found: &[&str]) -> Result<(), Fault> {
     Err(Fault::block(format!("schema {schema} has {found}, but no table {lost}"))
         .why("Either it was dropped and dead letters may be gone, or the tables are another program's.")
         .fix(format!(
-            "restore {lost}, or give postgres.schema a schema of its own. To go on without the \
-             letters, drop the relay's other tables and run `postrider accept-gap`"
+            "restore {lost}; or, if those tables are another program's, give postgres.schema a schema \
+             of its own. Only if they are the relay's, and the dead letters of every relay in the \
+             schema may be lost, drop them and run `postrider accept-gap`"
         )))
 }
 

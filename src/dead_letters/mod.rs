@@ -13,11 +13,13 @@ mod desk;
 mod holds;
 mod letter;
 pub mod migrations;
+mod payload;
 mod register;
 mod store;
 
 pub use desk::{Corrections, Desk, Filter, Summary};
 pub use holds::{Holds, Lane};
 pub use letter::{NewLetter, StoredLetter};
+pub use payload::OutboxColumns;
 pub use register::Register;
 pub use store::{Asked, Claim, Page, Store};

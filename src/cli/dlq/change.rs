@@ -33,6 +33,12 @@ pub fn extract(columns: &mut Value) -> Option<Value> {
     }))
 }
 
+/// Every column of the change's table, those that were not stored included.
+pub fn column_names(columns: &Value) -> Vec<String> {
+    let parked = columns.as_object().and_then(ParkedChange::read).and_then(Result::ok);
+    parked.into_iter().flat_map(|parked| parked.shape.columns).map(|column| column.name).collect()
+}
+
 pub fn no_payload() -> Fault {
     Fault::config("a table's change has no payload")
         .why("Its record is made from the row's columns.")

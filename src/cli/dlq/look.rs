@@ -47,6 +47,10 @@ pub async fn list(context: &Context<'_>, args: ListArgs) -> Result<(), Fault> {
 }
 
 pub fn table(context: &Context<'_>, letters: &[Summary]) -> Result<(), Fault> {
+    table_lines(context, letters).iter().try_for_each(output::line)
+}
+
+pub fn table_lines(context: &Context<'_>, letters: &[Summary]) -> Vec<String> {
     const TYPE_COLUMN: usize = 3;
     let cells = |letter: &Summary| {
         let state = match &letter.request {
@@ -67,13 +71,14 @@ pub fn table(context: &Context<'_>, letters: &[Summary]) -> Result<(), Fault> {
     });
     // Nothing else tells a row's update from its delete.
     let is_shown = |column: &usize| *column != TYPE_COLUMN || context.config.tables.is_some();
-    rows.iter().try_for_each(|[first @ .., reason]| {
+    let line = |[first @ .., reason]: &[String; 7]| {
         let padded: String = (0..first.len())
             .filter(is_shown)
             .map(|column| format!("{:1$}  ", first[column], widths[column]))
             .collect();
-        output::line(padded + reason)
-    })
+        padded + reason
+    };
+    rows.iter().map(line).collect()
 }
 
 pub async fn show(context: &Context<'_>, args: ShowArgs) -> Result<(), Fault> {

@@ -2,6 +2,7 @@
 
 mod change;
 mod choice;
+mod discard;
 mod look;
 mod request;
 
@@ -31,7 +32,7 @@ enum Command {
     /// Publish dead letters, each with those of its key, in order
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
-    Discard(request::RequestArgs),
+    Discard(request::DiscardArgs),
 }
 
 struct Context<'a> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::choice::Choice;
-use super::{Context, change, look};
+use super::{Context, change, discard, look};
 use crate::cli::{input, output};
 use crate::dead_letters::{Corrections, Desk, Filter, Lane, Summary};
 use crate::model::{Fault, nearest};
@@ -46,6 +46,15 @@ pub struct ReplayArgs {
     request: RequestArgs,
 }
 
+#[derive(clap::Args)]
+pub struct DiscardArgs {
+    /// Do not ask, even on a terminal
+    #[arg(long)]
+    yes: bool,
+    #[command(flatten)]
+    request: RequestArgs,
+}
+
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (column, value) = text.split_once('=').ok_or("write it as COLUMN=VALUE")?;
     Ok((column.to_owned(), value.to_owned()))
@@ -53,7 +62,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 
 enum Action {
     Replay(Corrections),
-    Discard,
+    Discard { yes: bool },
 }
 
 pub async fn replay(context: &Context<'_>, args: ReplayArgs) -> Result<(), Fault> {
@@ -62,8 +71,8 @@ pub async fn replay(context: &Context<'_>, args: ReplayArgs) -> Result<(), Fault
     request(context, args.request, Action::Replay(corrections)).await
 }
 
-pub async fn discard(context: &Context<'_>, args: RequestArgs) -> Result<(), Fault> {
-    request(context, args, Action::Discard).await
+pub async fn discard(context: &Context<'_>, args: DiscardArgs) -> Result<(), Fault> {
+    request(context, args.request, Action::Discard { yes: args.yes }).await
 }
 
 fn read_payload(path: &Path) -> Result<Vec<u8>, Fault> {
@@ -90,8 +99,14 @@ async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Re
             output::line("No dead letters.")
         };
     };
-    if let Action::Replay(corrections) = &action {
-        check_corrections(context, desk, corrections, &letters).await?;
+    match &action {
+        Action::Replay(corrections) => {
+            check_corrections(context, desk, corrections, &letters).await?;
+        }
+        Action::Discard { yes } => {
+            desk.check_may_request().await?;
+            discard::announce(context, &letters, !yes && !args.dry_run)?;
+        }
     }
     if args.dry_run {
         return if context.json { output::json(&letters) } else { look::table(context, &letters) };
@@ -100,7 +115,7 @@ async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Re
     let lanes = desk.lanes(&numbers).await?;
     match &action {
         Action::Replay(corrections) => desk.request_replay(&numbers, &lanes, corrections).await?,
-        Action::Discard => desk.request_discard(&numbers).await?,
+        Action::Discard { .. } => desk.request_discard(&numbers).await?,
     }
     let is_answered = follow(context, desk, &lanes, args.wait).await?;
     let letters = context.list(&Filter { numbers, ..Filter::default() }, None).await?;
@@ -133,8 +148,10 @@ async fn check_corrections(
         context.config.outboxes.iter().find(|outbox| outbox.table.to_string() == first.outbox);
     let fixed = outbox.into_iter().flat_map(|outbox| [&outbox.columns.id, &outbox.columns.payload]);
     let fixed: Vec<_> = fixed.flatten().map(|column| column.name.as_str()).collect();
+    let of_table = change::column_names(&stored);
     let known: Vec<_> = (stored.as_object().into_iter().flatten().map(|(name, _)| name.as_str()))
         .chain(outbox.into_iter().flat_map(crate::capture::used_columns))
+        .chain(of_table.iter().map(String::as_str))
         .collect();
     let id_column = outbox.and_then(|outbox| outbox.columns.id.as_ref());
     for (column, value) in &corrections.columns {

@@ -4,7 +4,8 @@
 //! closed. So an event that is written meanwhile joins the end of its key's letters.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::changes::Followed;
@@ -13,7 +14,7 @@ use super::publishing::{Content, Setback};
 use super::stored_rows::Types;
 use super::{Halt, Session};
 use crate::capture::{Captured, Layout, Message, Origin, ParkedChange, changes};
-use crate::dead_letters::{Asked, Lane, Page, StoredLetter};
+use crate::dead_letters::{Asked, Lane, OutboxColumns, Page, StoredLetter};
 use crate::model::{BadEvent, BadKind, Failure};
 use crate::relay::suspects::Subject;
 
@@ -23,6 +24,8 @@ struct Round<'a> {
     fresh_topics: HashSet<String>,
     last_table: Option<Followed<'a>>,
     types: Types,
+    /// By the outbox's place in the configuration.
+    columns: HashMap<usize, OutboxColumns>,
 }
 
 fn invalid(reason: impl Into<String>) -> BadEvent {
@@ -126,14 +129,19 @@ impl<'a> Session<'a> {
             commit_time_ms: letter.commit_time_ms,
             lineage: "",
         };
-        let payload = letter.payload.as_deref();
-        let (layout, message, row);
+        let (layout, message, row, payload);
         let Captured { mut event, flaw } = if outbox.message_prefix.is_some() {
             layout = Layout::for_messages(index, outbox);
-            message = Message::read(&layout, payload.unwrap_or_default())
+            message = Message::read(&layout, letter.payload.as_deref().unwrap_or_default())
                 .corrected(&layout, &letter.columns);
             self.capture_message(&layout, &message, origin)
         } else {
+            let columns = match round.columns.entry(index) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place
+                    .insert(OutboxColumns::read(&self.database, &self.relay.config, outbox).await?),
+            };
+            payload = letter.row_payload(outbox, columns).map_err(invalid)?;
             let payload_column = outbox.columns.payload.as_ref().map(|column| column.name.as_str());
             let relation;
             (relation, row) = letter.as_row(&outbox.table, payload_column);
@@ -141,7 +149,7 @@ impl<'a> Session<'a> {
             layout = Layout::fit(index, outbox, relation, definitions).map_err(|fault| {
                 invalid(format!("when the row was written, {}; give it with --set", fault.what))
             })?;
-            layout.recapture(&row, payload, origin)
+            layout.recapture(&row, payload.as_deref(), origin)
         };
         if let Some(flaw) = flaw {
             return Err(flaw.into());
@@ -165,13 +173,23 @@ impl<'a> Session<'a> {
     ) -> Result<(), Setback> {
         let parked = ParkedChange::read(&letter.columns).transpose().map_err(invalid)?;
         let parked = parked.filter(|parked| parked.shape.table.to_string() == letter.outbox);
-        let Some((parked, tables)) = parked.zip(self.relay.config.tables.as_ref()) else {
+        let chosen = parked.zip(self.relay.config.tables.as_ref());
+        let Some((parked, tables)) =
+            chosen.filter(|(it, tables)| !tables.excludes(&it.shape.table))
+        else {
             return Err(invalid(format!(
                 "{} is no longer among the outboxes or the tables",
                 letter.outbox
             ))
             .into());
         };
+        let is_kept = |column: &&str| tables.keeps_column(&parked.shape.table, column);
+        if let Some(column) = parked.left_out_columns().find(is_kept) {
+            return Err(invalid(format!(
+                "column {column} was left out when the change was stored; give it with --set"
+            ))
+            .into());
+        }
         round.last_table.take_if(|table| *table.shape() != parked.shape);
         let table =
             round.last_table.get_or_insert_with(|| Followed::new(tables, parked.shape.clone()));

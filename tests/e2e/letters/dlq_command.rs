@@ -1,7 +1,5 @@
 //! `dlq list`, `show`, `replay` and `discard`.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use super::letter_fixtures::*;
@@ -167,12 +165,32 @@ fn binary_payload_tombstone_and_row_without_an_id_come_back_as_they_were() {
     assert_eq!(contents, [(id, Some(&[0x00, 0xFF, 0x7B][..])), (&tombstone, None)]);
 }
 
-/// What a command writes to a terminal.
-fn on_a_terminal(scenario: &Scenario, arguments: &str) -> String {
-    let mut script = Command::new("script");
-    script.args(["-qec", &format!("\"$RELAY\" dlq {arguments}"), "/dev/null"]);
-    script.env("RELAY", relay_binary()).env("SHELL", "/bin/sh").current_dir(&*scenario.folder);
-    Process::run(&script).success().stdout
+#[test]
+fn discard_says_what_it_costs_and_asks_only_on_a_terminal() {
+    let scenario = Scenario::new();
+    let _relay = scenario.start();
+    let ids = scenario.insert_all(&[order("a").spoiled(), order("a"), order("b").spoiled()]);
+    let before = wait_for_letters(&scenario, 3);
+    let declined = on_a_terminal(&scenario, "dlq discard --all", "n\n");
+    assert_eq!(open_letters(&scenario), before, "{declined:?}");
+    assert_eq!(declined.status, 1);
+    assert_mentions(
+        &declined.stdout,
+        &[&ids[1], "3 letters", "cannot be undone", "1 is only held"],
+    );
+
+    let role = scenario.postgres.create_role(Login::Md5, "pw", "IN ROLE pg_read_all_data");
+    let mut as_reader = scenario.command(&["dlq", "discard", "--all", "--dry-run"]);
+    as_reader.env("POSTRIDER_POSTGRES__URL", scenario.db.as_user(&role, "pw").url());
+    let refused = Relay::run(&as_reader, "");
+    assert!(refused.status == 2 && refused.stderr.contains("GRANT UPDATE"), "{refused:?}");
+
+    on_a_terminal(&scenario, &format!("dlq discard {}", ids[1]), "y\n").success();
+    let unasked = on_a_terminal(&scenario, "dlq discard --key b --yes", "").success();
+    assert!(!unasked.stdout.contains("[y/N]"), "{unasked:?}");
+    let scripted = dlq(&scenario, &["discard", "--all"]).success();
+    assert_eq!(scripted.stdout, "1 discarded\n");
+    assert_mentions(&scripted.stderr, &["cannot be undone"]);
 }
 
 #[test]
@@ -192,7 +210,8 @@ fn hostile_text_stays_text_in_the_table_the_log_and_the_terminal() {
     let show = format!("show {}", ids[0]);
     let commands =
         ["list", "list --json", &show, &format!("{show} --payload"), &format!("{show} --json")];
-    for text in commands.map(|it| on_a_terminal(&scenario, it)).into_iter().chain([relay.log()]) {
+    let shown = |it| on_a_terminal(&scenario, &format!("dlq {it}"), "").success().stdout;
+    for text in commands.map(shown).into_iter().chain([relay.log()]) {
         assert!(
             text.contains("forged") && !text.contains(['\u{1B}', '\u{9B}', '\u{202E}']),
             "{text:?}"

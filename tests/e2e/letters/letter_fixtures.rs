@@ -1,5 +1,7 @@
 //! Small questions and commands that the tests of dead letters share.
 
+use std::process::Command;
+
 use serde_json::Value;
 
 use crate::harness::*;
@@ -73,4 +75,43 @@ pub fn noise(bytes: usize) -> String {
 pub fn insert_ahead_sql(event: &Event, ahead: &str) -> String {
     let insert = insert_sql(std::slice::from_ref(event)).replacen("(id,", "(created_at, id,", 1);
     insert.replacen("VALUES (", &format!("VALUES (now() + '{ahead}', "), 1)
+}
+
+/// Makes the relay's next `statement` on its letters wait, kills the relay there, and then lets
+/// the statement take effect or not.
+pub fn kill_at(
+    scenario: &Scenario,
+    relay: &Relay,
+    statement: &str,
+    commits: bool,
+    cause: impl FnOnce(),
+) {
+    let outcome = if commits { "RETURN NULL" } else { "RAISE 'cut off'" };
+    let mut gate = scenario.db.connect();
+    gate.batch_execute(&format!(
+        "SELECT pg_advisory_lock(7);
+         CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+             AS $$ BEGIN PERFORM pg_advisory_xact_lock(7); {outcome}; END $$;
+         CREATE TRIGGER gate AFTER {statement} ON postrider.dead_letters EXECUTE FUNCTION gate()"
+    ))
+    .unwrap();
+    cause();
+    wait_until("the relay to reach its write", || {
+        scenario.db.is_true(
+            "SELECT count(*) = 1 FROM pg_stat_activity
+             WHERE wait_event = 'advisory' AND datname = current_database()",
+        )
+    });
+    relay.kill();
+    gate.batch_execute("SELECT pg_advisory_unlock(7)").unwrap();
+    scenario.db.execute("DROP FUNCTION gate CASCADE");
+}
+
+/// Runs the binary with `arguments` on a terminal, at which `typed` is typed. Both of its outputs
+/// are in `stdout`.
+pub fn on_a_terminal(scenario: &Scenario, arguments: &str, typed: &str) -> Output {
+    let mut script = Command::new("script");
+    script.args(["-qec", &format!("\"$RELAY\" {arguments}"), "/dev/null"]);
+    script.env("RELAY", relay_binary()).env("SHELL", "/bin/sh").current_dir(&*scenario.folder);
+    Relay::run(&script, typed)
 }

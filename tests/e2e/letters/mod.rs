@@ -2,6 +2,7 @@
 
 mod bad_events;
 mod broker_refusals;
+mod changed_configuration;
 mod dlq_command;
 pub mod letter_fixtures;
 mod letters_table;

@@ -75,36 +75,6 @@ fn keys_keep_their_order_through_replays_discards_and_kills_exactly_once() {
     keeps_order_under_writes_and_kills(Delivery::ExactlyOnce);
 }
 
-/// Makes the relay's next `statement` on its letters wait, kills the relay there, and then lets
-/// the statement take effect or not.
-fn kill_at(
-    scenario: &Scenario,
-    relay: &Relay,
-    statement: &str,
-    commits: bool,
-    cause: impl FnOnce(),
-) {
-    let outcome = if commits { "RETURN NULL" } else { "RAISE 'cut off'" };
-    let mut gate = scenario.db.connect();
-    gate.batch_execute(&format!(
-        "SELECT pg_advisory_lock(7);
-         CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
-             AS $$ BEGIN PERFORM pg_advisory_xact_lock(7); {outcome}; END $$;
-         CREATE TRIGGER gate AFTER {statement} ON postrider.dead_letters EXECUTE FUNCTION gate()"
-    ))
-    .unwrap();
-    cause();
-    wait_until("the relay to reach its write", || {
-        scenario.db.is_true(
-            "SELECT count(*) = 1 FROM pg_stat_activity
-             WHERE wait_event = 'advisory' AND datname = current_database()",
-        )
-    });
-    relay.kill();
-    gate.batch_execute("SELECT pg_advisory_unlock(7)").unwrap();
-    scenario.db.execute("DROP FUNCTION gate CASCADE");
-}
-
 #[test]
 fn kill_on_either_side_of_storing_or_closing_a_letter_neither_loses_nor_doubles_it() {
     for delivery in Delivery::BOTH {

@@ -1,0 +1,132 @@
+//! Which bytes are a letter's payload under today's configuration.
+//!
+//! A letter stores its payload apart from its other columns, and does not name the payload's column.
+//! That column is the first one of the table that the letter lacks, since new columns come last.
+
+use std::borrow::Cow;
+
+use tokio_postgres::types::Type;
+
+use super::StoredLetter;
+use crate::capture::{CHANGE_COLUMN, is_blank, used_columns};
+use crate::config::{Config, Outbox};
+use crate::model::{Fault, RelationColumn};
+use crate::postgres::{Database, catalog};
+
+const GIVE_PAYLOAD: &str = "give the payload with --payload, or change outbox.columns.payload back";
+
+/// An outbox's table as it is now.
+pub struct OutboxColumns {
+    columns: Vec<RelationColumn>,
+    /// The publication's column list. No letter has a column outside it.
+    published: Option<Vec<String>>,
+    has_dropped_columns: bool,
+}
+
+impl OutboxColumns {
+    pub async fn read(
+        database: &Database,
+        config: &Config,
+        outbox: &Outbox,
+    ) -> Result<OutboxColumns, Fault> {
+        let Some(mut relation) = catalog::describe(database, &outbox.table).await? else {
+            return Err(Fault::wait(format!("table {} does not exist", outbox.table))
+                .why("Its columns tell which part of a dead letter is the payload."));
+        };
+        catalog::resolve_domains(database, &mut relation).await?;
+        // Going through jsonb reads the column list, which version 14 lacks.
+        let statement = "
+            SELECT (SELECT array_agg(attname::text) FROM pg_publication p
+                    JOIN pg_publication_rel r ON prpubid = p.oid JOIN pg_attribute ON attrelid = prrelid
+                    WHERE pubname = $2::text AND prrelid = $1 AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum)),
+                   EXISTS (SELECT FROM pg_attribute WHERE attrelid = $1 AND attisdropped)";
+        let publication = &config.postgres.publication;
+        let row =
+            database.query_one("look up a table", statement, &[&relation.oid, publication]).await?;
+        Ok(OutboxColumns {
+            columns: relation.columns,
+            published: row.get(0),
+            has_dropped_columns: row.get(1),
+        })
+    }
+
+    fn find(&self, name: &str) -> Option<&RelationColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The present name of the column that `letter` stored as its payload.
+    fn payload_column_of(&self, letter: &StoredLetter) -> Option<&str> {
+        let is_published = |name| self.published.as_ref().is_none_or(|list| list.contains(name));
+        let mut names = self.columns.iter().map(|column| &column.name);
+        let lacking = names.find(|&name| is_published(name) && !letter.columns.contains_key(name));
+        lacking.map(String::as_str)
+    }
+
+    /// Whether one of the letter's values may be in a column that replaced the payload's.
+    fn may_have_moved_a_value_of(&self, letter: &StoredLetter) -> bool {
+        self.has_dropped_columns
+            && letter.columns.iter().any(|(name, value)| {
+                !value.is_null() && !name.starts_with("postrider.") && self.find(name).is_none()
+            })
+    }
+}
+
+impl StoredLetter {
+    /// The payload of a row of `outbox`, or why the letter has to stay open. `None` is a tombstone.
+    pub fn row_payload(
+        &self,
+        outbox: &Outbox,
+        table: &OutboxColumns,
+    ) -> Result<Option<Cow<'_, [u8]>>, String> {
+        if self.columns.contains_key(CHANGE_COLUMN) {
+            return Err(format!(
+                "the letter is a change of table {}, which is now an outbox; \
+                 replay it while [tables] has that table",
+                self.outbox
+            ));
+        }
+        let stored = self.payload.as_deref().map(Cow::Borrowed);
+        let Some(column) = &outbox.columns.payload else {
+            return match stored {
+                Some(_) => Err("the letter has a payload, and outbox.columns.payload is false; \
+                                name its column there"
+                    .into()),
+                None => Ok(None),
+            };
+        };
+        let (name, former) = (column.name.as_str(), table.payload_column_of(self));
+        if self.has_corrected_payload {
+            return Ok(stored);
+        }
+        let Some(value) = self.columns.get(name) else {
+            if former == Some(name) && (stored.is_some() || !table.may_have_moved_a_value_of(self))
+            {
+                return Ok(stored);
+            }
+            return Err(format!(
+                "the letter does not have column {name}, and its payload may be another column's; \
+                 {GIVE_PAYLOAD}"
+            ));
+        };
+        let is_needed = |former: &&str| stored.is_some() && used_columns(outbox).contains(former);
+        if let Some(former) = former.filter(is_needed) {
+            return Err(format!(
+                "column {former} was the payload when the row was written; give it with --set"
+            ));
+        }
+        match value.as_str().filter(|text| !(outbox.tombstone_on_empty && is_blank(text))) {
+            Some(text) => Ok(Some(bytes(text, table.find(name)))),
+            None if stored.is_none() => Ok(None),
+            None => Err(format!(
+                "the letter has a payload, and would be a tombstone since column {name} is empty; \
+                 {GIVE_PAYLOAD}"
+            )),
+        }
+    }
+}
+
+fn bytes<'a>(text: &'a str, column: Option<&RelationColumn>) -> Cow<'a, [u8]> {
+    let is_bytea = column.is_some_and(|column| column.type_oid == Type::BYTEA.oid());
+    let decoded = text.strip_prefix("\\x").filter(|_| is_bytea).and_then(|it| hex::decode(it).ok());
+    decoded.map_or(Cow::Borrowed(text.as_bytes()), Cow::Owned)
+}
