@@ -12,14 +12,14 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
     let config = config::load(config_file)?;
     // The servers are let go while a person thinks, and looked at again afterwards.
     let gap = match Scene::enter(&config).await? {
-        Some(mut scene) => scene.find_gap().await?,
+        Some(scene) => scene.find_gap().await?,
         None => {
             return output::line(
                 "There is no gap to accept: a relay has the slot, and is not blocked by one.",
             );
         }
     };
-    let Some(gap) = gap else { return output::line("There is no gap to accept.") };
+    let Some((gap, costs)) = gap else { return output::line("There is no gap to accept.") };
     output::line(format!("The gap: {}.", printable(&gap.cause.what)))?;
     if let Some(why) = &gap.cause.why {
         output::line(printable(why))?;
@@ -35,6 +35,8 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
             "The relay would get a new slot, and publish nothing that was committed before now."
         }
     })?;
+    costs.iter().try_for_each(|cost| output::line(printable(cost)))?;
+    output::line("Accepting the gap cannot be undone.")?;
     if args.dry_run {
         return Ok(());
     }

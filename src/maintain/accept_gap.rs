@@ -1,13 +1,18 @@
 //! Going on past WAL that is lost, once a person has decided to.
 
+mod checks;
+mod costs;
+
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
-use crate::dead_letters::Store;
 use crate::dead_letters::migrations::Installed;
+use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Reader};
+use crate::kafka::hanging::Recovery;
 use crate::kafka::{Cluster, Producer};
-use crate::model::{Checkpoint, Delivery, Fault, Slot};
+use crate::model::{Checkpoint, Delivery, Exclusions, Fault, Lsn, Slot};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog, slot};
 use crate::relay::leadership::{self, Locked, new_lineage};
@@ -36,9 +41,10 @@ pub enum WayOn {
 /// The relay's servers, held still.
 pub struct Scene<'a> {
     config: &'a Config,
+    connector: Connector,
     database: Database,
     locked: Locked,
-    reader: Reader,
+    cluster: Cluster,
 }
 
 impl<'a> Scene<'a> {
@@ -47,22 +53,53 @@ impl<'a> Scene<'a> {
         let connector = Connector::new(&config.postgres, &config.name)?;
         let database = Database::connect(&connector).await?;
         let producer = Producer::new(&config.kafka, Delivery::AtLeastOnce)?;
-        checkpoint_topic::ensure(&Cluster::beside(&producer, &config.kafka)?, &config.kafka)
-            .await?;
-        let reader = Reader::new(&config.kafka)?;
+        let cluster = Cluster::beside(&producer, &config.kafka)?;
         let deadline = Instant::now() + LOCK_PATIENCE;
         while Instant::now() < deadline {
             if let Some(locked) = leadership::lock(config, &connector, &database).await? {
-                return Ok(Some(Scene { config, database, locked, reader }));
+                return Ok(Some(Scene { config, connector, database, locked, cluster }));
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         Ok(None)
     }
 
-    pub async fn find_gap(&mut self) -> Result<Option<Gap>, Fault> {
-        let stored = self.reader.peek().await?.checkpoint();
-        self.judge(&self.or_fresh(stored)).await
+    /// Gives the gap and what accepting it costs, unless it could not be accepted. It changes nothing.
+    pub async fn find_gap(&self) -> Result<Option<(Gap, Vec<String>)>, Fault> {
+        let kafka = &self.config.kafka;
+        let (mut reader, mut stored) = (None, None);
+        if self.cluster.partitions(&kafka.checkpoint_topic).await?.is_some() {
+            checkpoint_topic::ensure(&self.cluster, kafka).await?;
+            stored = reader.insert(Reader::new(kafka)?).peek().await?.checkpoint();
+        }
+        let stored = self.or_fresh(stored);
+        let Some(gap) = self.judge(&stored).await? else { return Ok(None) };
+        if let Some(reader) = &mut reader {
+            checks::no_relay_writes(reader, &stored).await?;
+            checks::kafka_rights(self.config, &stored).await?;
+        }
+        if self.has_letters(&stored).await? {
+            checks::letter_rights(self.config, &self.database).await?;
+        }
+        let mut costs = costs::of(self.config, gap.way_on);
+        if !self.is_same_slot(&stored) {
+            costs.push(costs::of_leaving(&stored.source));
+        }
+        Ok(Some((gap, costs)))
+    }
+
+    fn is_same_database(&self, stored: &Checkpoint) -> bool {
+        let (then, now) = (&stored.source, &self.locked.situation.server);
+        (&then.system_id, &then.database) == (&now.system_id, &now.database)
+    }
+
+    fn is_same_slot(&self, stored: &Checkpoint) -> bool {
+        self.is_same_database(stored) && stored.source.slot == self.locked.situation.slot
+    }
+
+    async fn has_letters(&self, stored: &Checkpoint) -> Result<bool, Fault> {
+        let schema = &self.config.postgres.schema;
+        Ok(stored.letter_writes > 0 && Installed::find(&self.database, schema).await?.has_tables())
     }
 
     fn or_fresh(&self, stored: Option<Checkpoint>) -> Checkpoint {
@@ -81,7 +118,7 @@ impl<'a> Scene<'a> {
         }
         let schema = &self.config.postgres.schema;
         let mut writes = 0;
-        if stored.letter_writes > 0 && Installed::find(&self.database, schema).await?.has_tables() {
+        if self.has_letters(stored).await? {
             writes = Store::writes_for(&self.database, schema, stored).await?;
         }
         let lost_letters = recovery::check_letters(stored, writes).err();
@@ -91,11 +128,15 @@ impl<'a> Scene<'a> {
     /// Stores a checkpoint past the gap, provided that it is still the one that was `shown`.
     pub async fn accept(mut self, shown: &Gap) -> Result<(), Fault> {
         let config = self.config;
-        let peeked = self.reader.peek().await?.checkpoint();
+        checkpoint_topic::ensure(&self.cluster, &config.kafka).await?;
+        let mut reader = Reader::new(&config.kafka)?;
+        let peeked = reader.peek().await?.checkpoint();
         if peeked.is_some_and(|checkpoint| checkpoint.delivery == Delivery::ExactlyOnce) {
-            Producer::new(&config.kafka, Delivery::ExactlyOnce)?.fence().await?;
+            // The new checkpoint names no offsets, so nothing could restore hanging records later.
+            let more_topics = &BTreeSet::new();
+            Recovery { kafka: &config.kafka, slot: Lsn::default(), more_topics }.repair().await?;
         }
-        let stored = self.reader.read_all().await?.checkpoint();
+        let stored = reader.read_all().await?.checkpoint();
         let stored = self.or_fresh(stored);
         if self.judge(&stored).await?.is_none_or(|gap| gap.way_on != shown.way_on) {
             return Err(
@@ -109,29 +150,16 @@ impl<'a> Scene<'a> {
         provision.ensure_publication(false).await?;
         provision.coverage().await?;
 
-        let Locked { mut replication, situation } = self.locked;
-        let mut next = situation.fresh_checkpoint(stored.term + 1, new_lineage());
-        // Without its mark, a table counts as one that has missed changes.
-        next.tables = stored.tables;
-        next.tables.values_mut().for_each(|table| table.mark.clear());
-        next.pending_tables = stored.pending_tables;
-        next.unpublished = stored.unpublished;
-        if next.source.system_id != stored.source.system_id {
-            next.unpublished.forget_xids();
-        }
-        if shown.way_on != WayOn::WithNewSlot {
-            next.source.reading = situation.reading_after(&stored.source.reading);
-        }
-        if shown.way_on == WayOn::AtCheckpoint {
-            next.position = stored.position;
-        }
+        let has_letters = self.has_letters(&stored).await?;
+        let mut next = self.carry_over(stored, shown.way_on).await?;
+        let Locked { replication, situation } = &mut self.locked;
         if shown.way_on == WayOn::WithNewSlot {
             if slot::find(&self.database, &situation.slot).await?.is_some() {
                 replication.drop_slot(&situation.slot).await?;
             }
             let failover =
                 catalog::check_server(&self.database).await? >= slot::FAILOVER_SINCE_VERSION;
-            leadership::create_slot(&mut replication, &situation.slot, failover).await?;
+            leadership::create_slot(replication, &situation.slot, failover).await?;
         }
         // Up to here a crash leaves the relay blocked. The new checkpoint is what lets it go on.
         if shown.way_on != WayOn::AtCheckpoint {
@@ -139,8 +167,66 @@ impl<'a> Scene<'a> {
             next.position =
                 found.map(|slot| crate::model::Position::at(slot.confirmed)).unwrap_or_default();
         }
+        if has_letters {
+            // Under the stop policy, only this count tells the relay that it has letters.
+            let (schema, holder) = (&config.postgres.schema, replication.process_id());
+            let database = self.database.another(&self.connector).await?;
+            let store = Store::claim(database, Claim { schema, holder, checkpoint: &next }).await?;
+            next.letter_writes = store.writes();
+        }
         next.unpublished.close_gap(now_ms());
         checkpoint_topic::store(&config.kafka, &next).await
+    }
+
+    /// The next checkpoint. It keeps all of `stored` that does not depend on the lost stream.
+    async fn carry_over(&self, stored: Checkpoint, way_on: WayOn) -> Result<Checkpoint, Fault> {
+        let (config, situation) = (self.config, &self.locked.situation);
+        let is_same_database = self.is_same_database(&stored);
+        // Another database has the same letters under these numbers only if it is a copy.
+        let has_same_letters = self.has_letters(&stored).await?
+            && (is_same_database
+                || Store::writes_for(&self.database, &config.postgres.schema, &stored).await? > 0);
+        let Checkpoint { term, lineage, delivery, mut source, position, .. } =
+            situation.fresh_checkpoint(stored.term + 1, new_lineage());
+        if way_on != WayOn::WithNewSlot {
+            source.reading = situation.reading_after(&stored.source.reading);
+        }
+        let is_same_system = source.system_id == stored.source.system_id;
+        let mut next = Checkpoint {
+            term,
+            lineage,
+            delivery,
+            source,
+            position: if way_on == WayOn::AtCheckpoint { stored.position } else { position },
+            unreadable: None,
+            rewound_to: None,
+            letter_writes: 0,
+            ..stored
+        };
+        if !has_same_letters {
+            next.replayed_letters.clear();
+        }
+        if !is_same_database {
+            next.coverage.clear();
+            next.members.clear();
+            // They are kept by OID, which names other tables here.
+            next.exclusions = Exclusions::default();
+        }
+        if !is_same_system {
+            next.unpublished.forget_xids();
+        }
+        let skips_rows = config.tables.as_ref().is_some_and(|tables| !tables.snapshots);
+        for table in next.tables.values_mut() {
+            match &mut table.snapshot {
+                // Clearing the mark would cancel a snapshot that was requested. It restarts instead.
+                Some(snapshot) if skips_rows => {
+                    (snapshot.last_key, snapshot.rows, table.second_pass) = (Vec::new(), 0, None);
+                }
+                // Without its mark, a table counts as one that has missed changes.
+                _ => table.mark.clear(),
+            }
+        }
+        Ok(next)
     }
 }
 

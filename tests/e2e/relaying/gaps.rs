@@ -2,8 +2,10 @@
 
 use super::{assert_has, orders};
 use crate::harness::{
-    Kafka, Ledger, OUTBOX_TABLE, Postgres, Relay, Scenario, Version, order, wait_until,
+    Delivery, Kafka, Ledger, OUTBOX_TABLE, Postgres, Relay, Scenario, Version, order, wait_until,
 };
+use crate::letters::letter_fixtures::{delivering, each, kill_at, mend, wait_for_letters};
+use crate::tables::fixtures::while_repeating;
 
 /// Publishes one event and stops, leaving a slot and a checkpoint.
 fn run_once(scenario: &Scenario) -> Ledger {
@@ -48,13 +50,58 @@ fn a_dropped_slot_blocks_until_a_person_accepts_the_gap() {
     assert_has(&exited.stderr, &["does not exist", "fix: run `postrider accept-gap`"]);
     assert_eq!(scenario.run(&["setup"]).status, 3);
     let relay = start_blocked(&scenario, &[&scenario.slot(), "It was dropped"]);
-    assert_has(&scenario.run(&["accept-gap", "--dry-run"]).success().stdout, &["a new slot"]);
+    let plan = scenario.run(&["accept-gap", "--dry-run"]).success().stdout;
+    assert_has(&plan, &["a new slot", "lost for good", "cannot be undone"]);
     assert_ne!(Relay::run(&scenario.command(&["accept-gap"]), "n\n").status, 0);
     assert_eq!(scenario.slot_position(), None);
 
     goes_on_after_accepting(&scenario, &relay, ledger);
     relay.stop();
     assert_has(&scenario.run(&["accept-gap", "--yes"]).success().stdout, &["no gap"]);
+}
+
+#[test]
+fn replayed_and_open_letters_stay_so_across_an_accepted_gap() {
+    let scenario = delivering(Delivery::ExactlyOnce);
+    let relay = scenario.start();
+    let events = [order("a").spoiled(), order("b").with_aggregate_type("!")];
+    let ids = scenario.insert_all(&events);
+    wait_for_letters(&scenario, 2);
+    let replay = || drop(mend(&scenario, &ids[0], &["--wait", "0s"]).success());
+    kill_at(&scenario, &relay, "UPDATE OF closed_at", false, replay);
+    wait_until("the slot to be free", || !scenario.slot_is_active());
+    scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
+    scenario.run(&["accept-gap", "--yes"]).success();
+
+    let relay = scenario.start();
+    assert_eq!(each(&wait_for_letters(&scenario, 1), "id"), ids[1..]);
+    assert_eq!(scenario.records().len(), 1);
+    relay.stop();
+
+    // Under this policy only the checkpoint tells the relay that it has letters.
+    wait_until("the slot to be free", || !scenario.slot_is_active());
+    scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
+    scenario.set("bad_events.policy", "stop").run(&["accept-gap", "--yes"]).success();
+    let _relay = scenario.start();
+    let replay = ["dlq", "replay", &ids[1], "--set", "aggregatetype=order", "--wait", "5s"];
+    assert_eq!(scenario.run(&replay).success().stdout, "1 replayed\n");
+}
+
+#[test]
+fn accept_gap_leaves_the_checkpoint_of_a_relay_that_runs_on_another_database() {
+    let production = Scenario::new();
+    let dry = production.run(&["accept-gap", "--dry-run"]).success();
+    assert!(!production.kafka.topics().contains(&production.checkpoint_topic()), "{dry:?}");
+
+    let relay = production.start();
+    let staging = Scenario::new();
+    staging.set("name", production.name.as_str()).set("postgres.slot", staging.slot());
+    let insert = "INSERT INTO outbox (id, aggregatetype) VALUES (gen_random_uuid(), 'order')";
+    let accept = || staging.run(&["accept-gap", "--yes"]);
+    let refused = while_repeating(&production.db, insert, accept);
+    assert_eq!((refused.status, staging.slot_position()), (1, None), "{refused:?}");
+    assert_has(&refused.stderr, &["is running", &production.db.name]);
+    assert!(relay.is_in("streaming"));
 }
 
 #[test]
@@ -119,7 +166,7 @@ fn a_publication_that_stops_covering_the_table_blocks_until_its_fix_is_run() {
     let alter = format!("ALTER PUBLICATION \"{}\"", scenario.publication());
     let cases = [
         ("DROP TABLE outbox", "ADD TABLE \"public\".\"outbox\";"),
-        ("SET (publish = 'update')", "SET (publish = 'insert');"),
+        ("SET (publish = 'update')", "SET (publish = 'insert, update');"),
     ];
     for (harm, mend) in cases {
         scenario.db.execute(&format!("{alter} {harm}"));

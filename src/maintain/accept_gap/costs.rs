@@ -1,0 +1,40 @@
+//! What accepting a gap costs, in sentences for the person who decides.
+
+use super::WayOn;
+use crate::config::Config;
+use crate::model::Source;
+
+pub fn of(config: &Config, way_on: WayOn) -> Vec<String> {
+    let mut costs = Vec::new();
+    if way_on == WayOn::AtSlot {
+        costs.push("Events after that point that are already in Kafka are published again.");
+    }
+    if config.table_outboxes().next().is_some() {
+        costs.push(
+            "Events of the gap whose rows were deleted are lost for good. \
+             `postrider audit --repair` resends the others, after newer events with their keys.",
+        );
+    }
+    if config.reads_messages() {
+        costs.push("Logical messages of the gap are lost for good.");
+    }
+    if let Some(tables) = &config.tables {
+        costs.push(match tables.snapshots {
+            true => "Every table is published again in a new snapshot.",
+            false => {
+                "The tables' topics lack the changes of the gap: tables.existing_rows is skip."
+            }
+        });
+        costs
+            .push("Rows deleted in the gap stay in their topics until `postrider audit --repair`.");
+    }
+    costs.into_iter().map(String::from).collect()
+}
+
+/// For a checkpoint that belongs to another slot.
+pub fn of_leaving(Source { slot, database, .. }: &Source) -> String {
+    format!(
+        "This replaces the checkpoint of slot {slot} in database {database}. A relay that uses that \
+         slot will block, and the slot keeps WAL until it is dropped."
+    )
+}
