@@ -1,6 +1,5 @@
 //! `postrider resend`
 
-use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,6 +10,9 @@ use crate::config;
 use crate::maintain::resend::{Choice, Outcome, Resender, TableResender, check_destination};
 use crate::model::Fault;
 use crate::outbox::Selection;
+
+pub const LATE_ARRIVAL: &str = "Consumers get resent events after any newer ones with their keys. \
+    On a compacted topic they replace those newer ones.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +55,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         let rows = resender.count(&requests).await?;
         let sent = resender.send(&requests, rows, args.manner.wait);
         let sent = report::with_progress(sent, || "taking the snapshot".into());
-        return args.manner.carry_out(rows, "row", "Consumers get each as it is now.", sent).await;
+        let warning = "Consumers get each row again, as it is now.";
+        return args.manner.carry_out(rows, "row", warning, resender.check(), sent).await;
     }
     let selection =
         Selection { ids: Some(args.ids).filter(|ids| !ids.is_empty()), ..args.rows.into() };
@@ -81,17 +84,17 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let choice = resender.choose(&selection).await?;
     let rows = resender.count(&choice).await?;
     let sent = send(&resender, &choice, args.to.as_deref(), args.manner.wait);
-    let warning = "Consumers get them again, after any newer events with their keys.";
-    args.manner.carry_out(rows, "event", warning, sent).await
+    args.manner.carry_out(rows, "event", LATE_ARRIVAL, resender.check(), sent).await
 }
 
 impl Manner {
-    /// Shows the count, and only then, if at all, starts `sending`.
+    /// Shows the count. `sending` starts only once `check` has passed and the user has agreed.
     async fn carry_out(
         &self,
         rows: i64,
         noun: &str,
         warning: &str,
+        check: impl Future<Output = Result<(), Fault>>,
         sending: impl Future<Output = Result<Outcome, Fault>>,
     ) -> Result<(), Fault> {
         let count = format!("{} to resend.", counted(rows, "row"));
@@ -104,8 +107,10 @@ impl Manner {
             let outcome = Outcome { rows, done: rows == 0, dead_letters: 0 };
             return if self.json { output::json(&outcome) } else { Ok(()) };
         }
-        if !self.yes && std::io::stdin().is_terminal() {
-            output::confirm(&format!("{warning} Send them?"))?;
+        check.await?;
+        output::note(warning);
+        if !self.yes && output::can_ask() {
+            output::confirm("Send them?")?;
         }
         let outcome = sending.await?;
         if self.json {

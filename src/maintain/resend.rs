@@ -178,8 +178,8 @@ impl<'a> Resender<'a> {
         }
     }
 
-    /// The table joins the publication at the first resend, so that others' stay as they are until then.
-    async fn prepare(&self) -> Result<(), Fault> {
+    /// Fails if a request would be refused, or would not reach the relay. It changes nothing.
+    pub async fn check(&self) -> Result<(), Fault> {
         let (config, database) = (self.config, &self.database);
         if SlotHealth::find(database, &config.postgres.slot)
             .await?
@@ -194,7 +194,54 @@ impl<'a> Resender<'a> {
         }
         let provision = Provision { config, database };
         provision.ensure_publication(true).await?;
-        provision.ensure_letter_tables(true).await?;
+        let (name, table) = (&config.postgres.publication, resends::table(config));
+        let statement = "
+            SELECT (SELECT has_schema_privilege(n.oid, 'USAGE')
+                           AND has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE')
+                    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                    WHERE nspname = $2::text AND relname = $3::text),
+                   pg_has_role(pubowner, 'USAGE')
+            FROM pg_publication WHERE pubname = $1::text";
+        let row = database
+            .query_one("read the role's rights", statement, &[name, &table.schema, &table.name])
+            .await?;
+        // A table that is absent will be created by this role.
+        if row.get::<_, Option<bool>>(0) == Some(false) {
+            let fault = Fault::config(format!("this role may not write to {table}"));
+            return Err(self.ungranted(fault.why("Nothing was sent.")));
+        }
+        let coverage = publication::coverage(database, name, &table).await?;
+        let Some(false) = coverage.map(|coverage| coverage.listed) else { return Ok(()) };
+        self.check_may_add(row.get(1))
+    }
+
+    /// Fails unless this role is to add the table of requests to the publication.
+    fn check_may_add(&self, owns_publication: bool) -> Result<(), Fault> {
+        let (config, database) = (self.config, &self.database);
+        let (name, table) = (&config.postgres.publication, resends::table(config));
+        let what = format!("{table} in publication {name}");
+        let sql = publication::add_table_sql(name, &table);
+        if !has_own_publication(config) {
+            return Err(Fault::config(format!("a resend needs {what}, which others may read"))
+                .why("A subscriber that lacks the table would stop. Nothing was sent.")
+                .fix(format!("if no other reader would mind, run this once: {sql}")));
+        }
+        Provision { config, database }.check_may_create(&what, &sql)?;
+        if !owns_publication {
+            return Err(Fault::config(format!(
+                "a resend needs {what}, and this role may not add it"
+            ))
+            .why("Nothing was sent.")
+            .fix(format!("have an administrator run this once: {sql}")));
+        }
+        Ok(())
+    }
+
+    /// The table joins the publication at the first resend, so that others' stay as they are until then.
+    async fn prepare(&self) -> Result<(), Fault> {
+        let (config, database) = (self.config, &self.database);
+        self.check().await?;
+        Provision { config, database }.ensure_letter_tables(true).await?;
         let (name, table) = (&config.postgres.publication, resends::table(config));
         let coverage = async || {
             let found = publication::coverage(database, name, &table).await?;
@@ -204,17 +251,10 @@ impl<'a> Resender<'a> {
             })
         };
         if !coverage().await?.listed {
-            let (what, sql) = (
-                format!("{table} in publication {name}"),
-                publication::add_table_sql(name, &table),
-            );
-            if !has_own_publication(config) {
-                return Err(Fault::config(format!("a resend needs {what}, which others may read"))
-                    .why("A subscriber that lacks the table would stop. Nothing was sent.")
-                    .fix(format!("if no other reader would mind, run this once: {sql}")));
-            }
-            provision.check_may_create(&what, &sql)?;
-            let added = database.run(&format!("put {what}"), &sql).await;
+            // The table may have been created only now.
+            self.check().await?;
+            let sql = publication::add_table_sql(name, &table);
+            let added = database.run(&format!("put {table} in publication {name}"), &sql).await;
             added.map_err(|fault| {
                 fault.fix(format!("have an administrator run this once: {sql}"))
             })?;

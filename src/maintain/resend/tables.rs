@@ -30,6 +30,10 @@ impl<'a> TableResender<'a> {
         Resender::without_outboxes(config).await.map(TableResender)
     }
 
+    pub async fn check(&self) -> Result<(), Fault> {
+        self.0.check().await
+    }
+
     pub async fn choose(&self, names: &[String]) -> Result<Vec<Request>, Fault> {
         let chosen = tables::choose(self.0.config, &self.0.database, names).await?;
         Ok(chosen.into_iter().map(|table| Request { table, removals: Vec::new() }).collect())
@@ -54,7 +58,10 @@ impl<'a> TableResender<'a> {
         let Resender { config, database, .. } = &self.0;
         let names: Vec<_> = requests.iter().map(|it| it.table.name.to_string()).collect();
         // Without Kafka the request is left all the same, and cannot be followed.
-        let (kafka, checkpoint) = KafkaView::with_checkpoint(config).await.ok().unzip();
+        let seen = KafkaView::with_checkpoint(config).await.inspect_err(|fault| {
+            tracing::warn!("cannot tell whether the relay publishes these tables: {fault}");
+        });
+        let (kafka, checkpoint) = seen.ok().unzip();
         let has =
             |name: &String| checkpoint.iter().flatten().any(|it| it.tables.contains_key(name));
         if let Some(name) = names.iter().find(|name| kafka.is_some() && !has(name)) {
