@@ -1,5 +1,6 @@
 //! `postrider audit`
 
+mod consent;
 mod tables;
 
 use std::path::Path;
@@ -27,6 +28,9 @@ pub struct Args {
     /// With --repair: list what would be resent, and send nothing
     #[arg(long, requires = "repair")]
     dry_run: bool,
+    /// With --repair: do not ask, even on a terminal
+    #[arg(long, requires = "repair")]
+    yes: bool,
     /// List no more than this many missing events; all are counted
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     limit: u32,
@@ -76,7 +80,11 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     let missing = report.count(Fate::Missing);
     let mut repaired = Ok(None);
-    let repairs = args.repair && !args.dry_run && report.unseen.is_empty();
+    let consent = match args.repair {
+        true => consent::obtain(&config, &report, !args.yes && !args.dry_run).await,
+        false => Ok(()),
+    };
+    let repairs = args.repair && !args.dry_run && report.unseen.is_empty() && consent.is_ok();
     if repairs && missing > 0 {
         let ids = std::mem::take(&mut report.missing_ids);
         repaired = match report.is_relay_behind {
@@ -98,6 +106,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         })?;
     }
     report::require_all_seen(&report.unseen, "the audit is not complete")?;
+    consent?;
     let (repaired, snapshots) = (repaired?, snapshots?);
     if !args.json {
         repaired.into_iter().try_for_each(|outcome| resend::show(outcome, "event"))?;
@@ -112,8 +121,9 @@ fn conclude(missing: u64, repaired: Option<Outcome>) -> Result<(), Fault> {
     let Some(outcome) = repaired else {
         return match missing {
             0 => Ok(()),
-            _ => Err(Fault::failed(format!("Kafka lacks {}", counted(missing, "event")))
-                .fix("`postrider audit --repair` resends them")),
+            _ => Err(Fault::failed(format!("Kafka lacks {}", counted(missing, "event"))).fix(
+                "`postrider audit --repair` resends them, after any newer events with their keys",
+            )),
         };
     };
     resend::conclude(outcome)?;
@@ -130,7 +140,6 @@ fn conclude(missing: u64, repaired: Option<Outcome>) -> Result<(), Fault> {
 
 async fn repair(config: &Config, ids: Vec<Vec<String>>, wait: Duration) -> Result<Outcome, Fault> {
     let resender = Resender::connect(config).await?;
-    tracing::warn!("consumers get the missing events after any newer events with their keys");
     resend::send(&resender, &resender.choose_known(ids)?, None, wait).await
 }
 

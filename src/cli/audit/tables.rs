@@ -71,7 +71,7 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
                 "Kafka differs from the tables in {}",
                 counted(differences, "key")
             ))
-            .fix("`postrider audit --repair` mends them")),
+            .fix("`postrider audit --repair` publishes those tables again, and deletes the surplus keys from their topics")),
         };
     };
     crate::cli::resend::conclude(outcome)?;
@@ -88,6 +88,6 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
         MOST_REMOVALS => fault.why(format!("One run removes {MOST_REMOVALS}.")).fix("run it again"),
         _ => fault
             .why("They do not fit the table's key as it is now, or their values cannot be told.")
-            .fix("write tombstones for those that are listed as JSON, with Kafka's own tools"),
+            .fix("if consumers no longer need the keys that are listed as JSON, delete them by writing tombstones with Kafka's own tools"),
     })
 }

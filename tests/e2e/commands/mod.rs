@@ -4,6 +4,7 @@ mod audit;
 mod doctor_kafka;
 mod doctor_postgres;
 mod pipes;
+mod repair;
 mod resend;
 mod retention;
 mod status;

@@ -1,0 +1,41 @@
+//! What `postrider audit --repair` checks, says and asks before it sends anything.
+
+use crate::cli::output;
+use crate::cli::report::counted;
+use crate::cli::resend::LATE_ARRIVAL;
+use crate::config::Config;
+use crate::inspect::Fate;
+use crate::inspect::audit::{MOST_REPAIRS, Report};
+use crate::maintain::resend::TableResender;
+use crate::model::{Fault, printable};
+
+/// Fails if a right is missing, or if it `may_ask` on a terminal and the user declines.
+pub async fn obtain(config: &Config, report: &Report, may_ask: bool) -> Result<(), Fault> {
+    let costs = costs(report);
+    if costs.is_empty() || !report.unseen.is_empty() {
+        return Ok(());
+    }
+    // Events and snapshots are requested through the same table, with the same rights.
+    TableResender::connect(config).await?.check().await?;
+    costs.iter().for_each(|cost| output::note(printable(cost)));
+    output::note("A repair cannot be undone.");
+    if may_ask && output::can_ask() { output::confirm("Repair?") } else { Ok(()) }
+}
+
+fn costs(report: &Report) -> Vec<String> {
+    let mut costs = Vec::new();
+    let missing = report.count(Fate::Missing).min(MOST_REPAIRS as u64);
+    if missing > 0 {
+        costs.push(format!("A repair will resend {}.", counted(missing, "event")));
+        costs.push(LATE_ARRIVAL.into());
+    }
+    for table in report.tables.iter().filter(|table| table.differences() > 0) {
+        if !table.removals.is_empty() {
+            let keys = counted(table.removals.len() as u64, "key");
+            costs.push(format!("A repair will delete {keys} from topic {}.", table.topic));
+        }
+        let rows = counted(table.rows, "row");
+        costs.push(format!("A repair will publish all of {} again: {rows}.", table.table));
+    }
+    costs
+}
