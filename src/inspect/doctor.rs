@@ -17,6 +17,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{KafkaView, Part, Unseen, size};
+use crate::capture::warning_of_tombstones;
 use crate::config::Config;
 use crate::model::{Delivery, Fault};
 use crate::postgres::Database;
@@ -47,6 +48,9 @@ pub struct Report {
     /// The checks that were made and found nothing.
     pub passed: BTreeSet<&'static str>,
     pub unseen: Vec<Unseen>,
+    /// The checks that lacked part of what they need, and so do not pass.
+    #[serde(skip)]
+    incomplete: BTreeSet<&'static str>,
 }
 
 impl Report {
@@ -99,7 +103,13 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
     let kafka = report.reach(Part::Kafka, "kafka-connection", kafka);
     let mut checkpoint = None;
     if let Some(kafka) = &kafka {
-        checkpoint = report.require("checkpoint", kafka.checkpoint().await).flatten();
+        checkpoint = report.require("checkpoint", kafka.checkpoint().await);
+    }
+    let (has_seen_checkpoint, checkpoint) = (checkpoint.is_some(), checkpoint.flatten());
+    // Reading a checkpoint is only half of its check. The rest compares it with the slot.
+    report.incomplete.extend(checkpoint.is_some().then_some("checkpoint"));
+    for outbox in &config.outboxes {
+        report.warn("payload", warning_of_tombstones(outbox));
     }
     let (mut samples, mut chosen) = (Vec::new(), Vec::new());
     let mut is_id_free = checkpoint.as_ref().is_some_and(|it| it.delivery != Delivery::ExactlyOnce);
@@ -107,12 +117,16 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
         let checked = async {
             let server =
                 postgres::Server::meet(config, &connector, database, checkpoint.as_ref()).await?;
+            // Only the checkpoint tells a slot that is lost from one that is yet to be made.
+            report
+                .incomplete
+                .extend((server.slot.is_none() && !has_seen_checkpoint).then_some("slot"));
             is_id_free |= !server.is_slot_held();
             server.check(&mut report).await?;
             slot::check(&server, long_transaction, &mut report).await?;
             chosen = followed::check(&server, &mut report).await?;
-            gaps::check(&server, kafka.is_some(), &mut report).await?;
-            tables::check(&server, kafka.is_some(), &mut report).await
+            gaps::check(&server, has_seen_checkpoint, &mut report).await?;
+            tables::check(&server, has_seen_checkpoint, &mut report).await
         };
         let checked = checked.await;
         samples = report.reach(Part::Postgres, "postgres-connection", checked).unwrap_or_default();
@@ -131,6 +145,7 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
     }
     report.findings.sort_by_key(|finding| finding.severity);
     report.passed.retain(|check| !report.findings.iter().any(|finding| finding.check == *check));
+    report.passed = &report.passed - &report.incomplete;
     report.ok = report.findings.iter().all(|finding| finding.severity != Severity::Error);
     Ok(report)
 }

@@ -61,6 +61,13 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
         if let Some(found) = survey.table {
             draft.fit = Fit::to(&found, &draft.name)?;
             notes.push(format!("The configuration is fitted to the table {}.", found.name));
+            if draft.fit.columns.contains(&("key", None)) {
+                notes.push(
+                    "No column looks like a key, so the events have no order. To keep one, name a \
+                     column in outbox.columns.key."
+                        .into(),
+                );
+            }
             if survey::has_rows(&database, &found.name).await? {
                 notes.extend(draft.fit.allow_for_rows());
             }

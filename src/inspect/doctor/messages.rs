@@ -17,7 +17,8 @@ pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<(), Fault
     let fault = row.get::<_, Option<&str>>(0).map(|functions| {
         problem("any role that can connect may write a message, and so publish an event").fix(
             format!(
-                "grant EXECUTE on these to the application's role, then: \
+                "first grant EXECUTE on these to every role that writes messages, other programs' too, \
+             or their transactions will fail. Then: \
              REVOKE EXECUTE ON FUNCTION {functions} FROM PUBLIC;"
             ),
         )

@@ -90,7 +90,8 @@ impl<'a> Server<'a> {
                 "all {most_slots} replication slots are taken, and the relay needs one"
             ))
             .fix(format!(
-                "drop one that nobody uses, or {}",
+                "{}. Drop a slot only if its reader is retired: an inactive one may be paused, and \
+                 would lose its changes",
                 raise("max_replication_slots", most_slots)
             ))
         });
@@ -144,6 +145,7 @@ impl<'a> Server<'a> {
             // A leader has moved the slot on since the checkpoint was read.
             slot => situation.check_stream(stored, slot.as_ref()),
         };
+        report.incomplete.remove("checkpoint");
         report.error(
             if slot.is_none_or(|slot| slot.invalidated) { "slot" } else { "checkpoint" },
             judged.err(),
@@ -157,7 +159,10 @@ impl<'a> Server<'a> {
         let fault = picks(&names, &own).then(|| {
             problem("synchronous_standby_names can pick the relay as a synchronous standby")
                 .why("Commits would then wait for Kafka, and count as replicated when no replica has them.")
-                .fix(format!("name only the real standbys: {}", self.hosting.set("synchronous_standby_names", "NAME")))
+                .fix(
+                    "in synchronous_standby_names, list the real standbys by the application_name that \
+                     pg_stat_replication shows. Commits hang while too few of those listed are connected",
+                )
         });
         report.warn("synchronous-standby", fault);
         Ok(())
@@ -167,7 +172,8 @@ impl<'a> Server<'a> {
         // A walsender without a database is a physical one.
         let statement = "
             SELECT EXISTS (SELECT FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) WHERE a.datid IS NULL),
-                   (SELECT string_agg(slot_name::text, ', ') FROM pg_replication_slots WHERE slot_type = 'physical'),
+                   (SELECT string_agg(slot_name || CASE WHEN active THEN '' ELSE ' (inactive)' END, ', ')
+                    FROM pg_replication_slots WHERE slot_type = 'physical'),
                    (SELECT to_jsonb(s) ->> 'failover' = 'true' FROM pg_replication_slots s WHERE slot_name = $1::text)";
         let name = &self.config.postgres.slot;
         let row = self.database.query_one("look for standbys", statement, &[name]).await?;
@@ -191,14 +197,15 @@ impl<'a> Server<'a> {
             report.warn("failover", fault);
         }
         if self.setting("synchronized_standby_slots").await?.is_empty() {
-            let set =
-                self.hosting.set("synchronized_standby_slots", physical_slots.unwrap_or("SLOT"));
+            let candidates = physical_slots.unwrap_or("none so far");
             let fault = problem(
                 "synchronized_standby_slots is empty, so the relay can get ahead of the standby",
             )
             .why("After a promotion Kafka could hold events that the new primary never had.")
             .fix(format!(
-                "{set} The standby needs sync_replication_slots and hot_standby_feedback on"
+                "set synchronized_standby_slots to the physical slots of the standbys that may be \
+                 promoted; this server has {candidates}. Every event then waits while one of them is \
+                 down. Each standby needs sync_replication_slots and hot_standby_feedback on"
             ));
             report.warn("failover", fault);
         }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use postgres_protocol::escape::escape_identifier;
+
 use super::hosting::Hosting;
 use super::postgres::Server;
 use super::{Report, problem, size};
@@ -10,6 +12,7 @@ use crate::postgres::{SlotHealth, slot};
 
 /// Less room than this part of the limit is a warning.
 const LOW_ROOM_DIVISOR: i64 = 4;
+const USUAL_LIMIT_MEGABYTES: i64 = 51_200;
 
 pub async fn check(
     server: &Server<'_>,
@@ -18,18 +21,20 @@ pub async fn check(
 ) -> Result<(), Fault> {
     let name = &server.config.postgres.slot;
     report.require("slot", slot::find(server.database, name).await);
-    let statement =
-        "SELECT setting::int8 * 1024 * 1024 FROM pg_settings WHERE name = 'max_slot_wal_keep_size'";
-    let limit: i64 =
-        server.database.query_one("read the server's settings", statement, &[]).await?.get(0);
+    let statement = "
+        SELECT setting::int8 * 1024 * 1024,
+               (SELECT coalesce(max(pg_current_wal_lsn() - restart_lsn), 0)::int8 FROM pg_replication_slots)
+        FROM pg_settings WHERE name = 'max_slot_wal_keep_size'";
+    let row = server.database.query_one("read the server's settings", statement, &[]).await?;
+    let (limit, most_retained): (i64, i64) = (row.get(0), row.get(1));
     let set_limit = |megabytes: i64| match server.hosting {
         Hosting::Own => server.hosting.set("max_slot_wal_keep_size", &format!("{megabytes}MB")),
         managed => managed.set("max_slot_wal_keep_size", &format!("{megabytes} (megabytes)")),
     };
     let unlimited = (limit < 0).then(|| {
         problem("max_slot_wal_keep_size is not set, so a slot that nobody reads fills the disk")
-            .why("With a limit the slot is lost instead, so allow for the WAL of your longest outage.")
-            .fix(set_limit(51_200))
+            .why("With a limit the slot is lost instead, and so is any other slot of this server that falls as far behind, a standby's too. Allow for the WAL of your longest outage.")
+            .fix(set_limit(safe_limit_megabytes(most_retained)))
     });
     report.warn("wal-limit", unlimited);
     if let Some(slot) = &server.slot {
@@ -45,6 +50,11 @@ pub async fn check(
     check_transactions(server, long_transaction, report).await
 }
 
+/// A limit below what a slot retains already would invalidate that slot at the next checkpoint.
+fn safe_limit_megabytes(most_retained_bytes: i64) -> i64 {
+    USUAL_LIMIT_MEGABYTES.max(2 * (most_retained_bytes >> 20))
+}
+
 fn check_health(name: &str, slot: &SlotHealth, report: &mut Report) {
     if slot.is_lost() {
         let fault = problem(format!("replication slot {name} was invalidated"))
@@ -57,7 +67,7 @@ fn check_health(name: &str, slot: &SlotHealth, report: &mut Report) {
     let idle = slot.holder.is_none().then(|| {
         let retained = size(slot.retained_bytes.unwrap_or(0));
         problem(format!("nobody reads slot {name}, which keeps {retained} of WAL"))
-            .fix("start the relay, or remove it with `postrider teardown`")
+            .fix("start the relay. If it is retired, `postrider teardown` removes it, with its unpublished events and dead letters")
     });
     report.warn("slot", idle);
 }
@@ -71,11 +81,11 @@ async fn check_transactions(
     let statement = "
         SELECT * FROM (
             SELECT 'server process ' || pid, format('SELECT pg_terminate_backend(%s);', pid),
-                   extract(epoch FROM now() - xact_start)::int8 AS seconds, age(backend_xid) AS age
+                   extract(epoch FROM now() - xact_start)::int8 AS seconds, age(backend_xid) AS age, false
             FROM pg_stat_activity WHERE backend_xid IS NOT NULL
             UNION ALL
             SELECT format('prepared transaction %L', gid), format('ROLLBACK PREPARED %L;', gid),
-                   extract(epoch FROM now() - prepared)::int8, age(transaction)
+                   extract(epoch FROM now() - prepared)::int8, age(transaction), true
             FROM pg_prepared_xacts) open
         WHERE coalesce(seconds >= $1, age > 1000000) ORDER BY age DESC LIMIT 5";
     let rows = server
@@ -92,10 +102,43 @@ async fn check_transactions(
             }
             None => format!("{} other transactions", row.get::<_, i32>(3)),
         };
+        let unless = match row.get(4) {
+            true => {
+                "Its coordinator may have committed it elsewhere, so ask that first. A rollback"
+            }
+            false => "Ending it",
+        };
         let fault = problem(format!("{who} has had a writing transaction open for {age}"))
             .why("The slot keeps all WAL since its start, and a new slot waits for its end.")
-            .fix(format!("have its owner finish it, or: {end}"));
+            .fix(format!("have its owner finish it. {unless} loses its writes: {end}"));
         report.warn("long-transactions", fault);
     }
+    check_hidden_transactions(server, report).await
+}
+
+async fn check_hidden_transactions(server: &Server<'_>, report: &mut Report) -> Result<(), Fault> {
+    let statement = "SELECT EXISTS (SELECT FROM pg_stat_activity
+                     WHERE backend_xid IS NOT NULL AND query = '<insufficient privilege>')";
+    let row = server.database.query_one("look for long transactions", statement, &[]).await?;
+    let role = &server.role;
+    let hidden = problem(format!("role {role} cannot see how old other roles' transactions are"))
+        .why("One of them is writing, and may have been open for long.")
+        .fix(format!(
+            "run doctor as a role that may; or, if this one may read all sessions' statements: \
+             GRANT pg_read_all_stats TO {};",
+            escape_identifier(role)
+        ));
+    report.warn("long-transactions", row.get::<_, bool>(0).then_some(hidden));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advised_limit_is_above_what_any_slot_retains() {
+        assert_eq!(safe_limit_megabytes(1 << 30), 50 << 10);
+        assert_eq!(safe_limit_megabytes(80 << 30), 160 << 10);
+    }
 }

@@ -42,11 +42,16 @@ fn doctor_finds_each_flaw_of_the_table_and_its_publication_and_changes_nothing()
     let mut flaws = vec![(format!("{alter} DROP TABLE outbox"), "does not publish inserts")];
     if db.number("SHOW server_version_num") >= 150_000 {
         flaws.push((format!("{alter} SET TABLE outbox WHERE (type <> 'x')"), "row filter"));
-        flaws.push((format!("{alter} SET TABLE outbox (id, type)"), "leaves out column"));
+        let columns = "id, aggregatetype, type, payload, created_at, correlation_id, headers";
+        flaws.push((format!("{alter} SET TABLE outbox ({columns})"), "leaves out column"));
     }
     for (flaw, problem) in flaws {
         db.execute(&flaw);
-        db.execute(Diagnosis::of(&scenario).finds("error", "publication", problem));
+        let diagnosis = Diagnosis::of(&scenario);
+        let fix = diagnosis.finds("error", "publication", problem);
+        let (condition, sql) = fix.split_once(": ").unwrap_or(("", fix));
+        assert_eq!(condition.contains("may be published"), flaw.contains('('), "{fix}");
+        db.execute(sql);
     }
     db.execute(&format!(
         "{alter} SET (publish = 'insert, delete'); ALTER TABLE outbox DROP CONSTRAINT outbox_pkey"
@@ -68,6 +73,36 @@ fn doctor_finds_each_flaw_of_the_table_and_its_publication_and_changes_nothing()
     });
     diagnosis.finds("error", "relay", "paused");
     diagnosis.finds("error", "dead-letters", "dead letters: 1,");
+}
+
+#[test]
+fn no_fix_turns_off_the_payload_and_an_outbox_without_one_is_warned_of() {
+    let scenario = Scenario::new();
+    let diagnosis = Diagnosis::of(scenario.set("outbox.columns.payload", "paylod"));
+    let fix = diagnosis.finds("error", "outbox-table", "paylod");
+    assert!(fix.contains("\"payload\"") && !fix.contains("false"), "{fix}");
+
+    let diagnosis = Diagnosis::of(scenario.set("outbox.columns.payload", false));
+    diagnosis.finds("warning", "payload", "is a tombstone");
+    assert!(scenario.start().log().contains("is a tombstone"));
+}
+
+#[test]
+fn doctor_passes_no_check_that_it_could_not_make() {
+    let scenario = Scenario::with_private_postgres();
+    scenario.run(&["setup"]).success();
+    let role = scenario.postgres.create_role(Login::Md5, "pw", "");
+    scenario.db.execute(&format!("GRANT pg_read_all_data TO {role}"));
+    scenario.set("postgres.url", scenario.db.as_user(&role, "pw").url());
+    let mut writer = scenario.db.connect();
+    writer.batch_execute("BEGIN; SELECT pg_current_xact_id()").unwrap();
+    let diagnosis = Diagnosis::of(&scenario);
+    let passed = diagnosis.0["passed"].to_string();
+    assert!(
+        !passed.contains("\"checkpoint\"") && !passed.contains("long-transactions"),
+        "{passed}"
+    );
+    diagnosis.finds("warning", "long-transactions", "cannot see");
 }
 
 #[test]
@@ -174,15 +209,19 @@ fn doctor_finds_what_endangers_the_slot() {
         diagnosis.finds("error", "checkpoint", "ahead of the checkpoint").contains("accept-gap")
     );
     diagnosis.finds("warning", "wal-limit", "is lost after");
-    diagnosis.finds("warning", "synchronous-standby", "can pick the relay");
+    // Run as they stand, these would make commits or the relay wait for a standby that is not there.
+    for (check, problem) in
+        [("synchronous-standby", "can pick the relay"), ("failover", "synchronized_standby_slots")]
+    {
+        let fix = diagnosis.finds("warning", check, problem);
+        assert!(!fix.contains("ALTER SYSTEM"), "{fix}");
+    }
     diagnosis.finds("warning", "failover", "not a failover slot");
-    assert!(
-        diagnosis.finds("warning", "failover", "synchronized_standby_slots").contains("'standby'")
-    );
     for who in ["server process", "prepared transaction"] {
-        db.execute(
-            diagnosis.finds("warning", "long-transactions", who).split_once("or: ").unwrap().1,
-        );
+        let fix = diagnosis.finds("warning", "long-transactions", who);
+        let (warning, sql) = fix.split_once(": ").unwrap();
+        assert!(warning.contains("loses its writes"), "{fix}");
+        db.execute(sql);
     }
 
     write_segments(2);
