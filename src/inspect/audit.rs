@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use self::census::Census;
 use super::evidence::{Evidence, Row};
-use super::fate::{CLOCK_MARGINS_MS, Keeping};
+use super::fate::{CLOCK_MARGINS_MS, Keeping, unknown_settings};
 use super::{Fate, KafkaView, Part, Unseen, now_ms, seen, time_text};
 use crate::config::Config;
 use crate::dead_letters::Register;
@@ -222,6 +222,9 @@ impl Auditor<'_> {
                 None if self.kafka.is_none() || row.id.is_empty() => Fate::Unknown,
                 None => {
                     let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
+                    if keeping.is_unknown && self.report.unseen.is_empty() {
+                        self.report.unseen.push(Unseen::new(Part::Kafka, &unknown_settings(topic)));
+                    }
                     keeping.explain_absence(
                         &row,
                         format,

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::evidence::Row;
 use crate::config::KeyFormat;
 use crate::kafka::{Extent, Observer, Settings};
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
@@ -84,12 +84,21 @@ pub(super) const CLOCK_MARGINS_MS: [i64; 2] = [60_000, 26 * 3_600_000];
 #[derive(Default)]
 pub(super) struct Keeping {
     pub compacts: bool,
+    /// Whether the topic's settings could not be read.
+    pub is_unknown: bool,
     retention_ms: Option<i64>,
     is_bound_in_size: bool,
     tombstone_life_ms: Option<i64>,
     partitions: usize,
     /// For each partition that has lost its first records, the time of the first that is left.
     kept_since_ms: BTreeMap<i32, i64>,
+}
+
+pub(super) fn unknown_settings(topic: &str) -> Fault {
+    Fault::failed(format!("this user may not read the settings of topic {topic}"))
+        .about(Side::Kafka)
+        .why("A record that it lacks may be missing, expired or compacted.")
+        .fix("grant this user DescribeConfigs on the topic")
 }
 
 /// What is known of the other events with a row's key.
@@ -103,6 +112,7 @@ impl Keeping {
     pub fn new(settings: &Settings) -> Keeping {
         let deletes = settings.has("cleanup.policy", "delete");
         Keeping {
+            is_unknown: settings.0.is_empty(),
             compacts: settings.has("cleanup.policy", "compact"),
             retention_ms: settings.number("retention.ms").filter(|ms| deletes && *ms >= 0),
             is_bound_in_size: deletes && settings.number("retention.bytes") >= Some(0),
@@ -138,6 +148,10 @@ impl Keeping {
         history: KeyHistory,
         now_ms: i64,
     ) -> Fate {
+        // Resending an event that compaction removed would replace its key's newer value.
+        if self.is_unknown {
+            return Fate::Unknown;
+        }
         let is_older = |time_ms: Option<i64>, age_ms: Option<i64>| {
             time_ms.zip(age_ms).is_some_and(|(time, age)| now_ms.saturating_sub(time) > age)
         };

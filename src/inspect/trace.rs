@@ -13,7 +13,7 @@ pub use self::changes::trace_row;
 pub use self::outcome::{GroupProgress, Trace};
 use self::search::{Search, Wanted};
 use super::evidence::{Evidence, Row};
-use super::fate::{Keeping, KeyHistory};
+use super::fate::{Keeping, KeyHistory, unknown_settings};
 use super::marks::Placement;
 use super::{Fate, KafkaView, Part, Unseen, consumer_groups, now_ms, seen, time_text};
 use crate::config::{Config, KeyFormat};
@@ -223,6 +223,12 @@ impl<'a> Tracer<'a> {
         };
         let keeping = keeping.await;
         let keeping = self.unless_kafka_fails(keeping)?;
+        if keeping.is_unknown {
+            if self.unseen.iter().all(|unseen| unseen.part != Part::Kafka) {
+                self.unseen.push(Unseen::new(Part::Kafka, &unknown_settings(topic)));
+            }
+            return None;
+        }
         let mut history =
             KeyHistory { last_record_ms: search.last_of_key_ms, ..KeyHistory::default() };
         if let (true, Some(clock)) = (keeping.compacts, &table.created_at) {
@@ -316,7 +322,7 @@ impl<'a> Tracer<'a> {
             Fate::Expired => "It is older than what the topic still keeps.".into(),
             Fate::Compacted => "The topic is compacted, and a later event with its key has replaced it.".into(),
             Fate::Missing => {
-                "The relay has passed its row, and the topic does not have it. `postrider resend` sends it again.".into()
+                "The relay has passed its row, and the topic does not have it. `postrider resend` sends it again, after any newer events with its key.".into()
             }
             _ if self.kafka.is_none() => "Kafka was not seen, and only it can tell.".into(),
             _ if !read_all => format!(
@@ -327,8 +333,8 @@ impl<'a> Tracer<'a> {
             _ if self.seeks_change() && !self.config.kafka.position_header => "It is not among the open dead letters, and with kafka.position_header off no record tells its id. Trace its row, with --table and --key.".into(),
             _ if self.seeks_change() => "It is not among the open dead letters or in Kafka. A compacted topic keeps only a row's last change.".into(),
             _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
-            _ if self.config.table_outboxes().next().is_none() => "It is not among the open dead letters or in Kafka. It may still be in the WAL.".into(),
-            _ => "It is not in the table, among the open dead letters or in Kafka. If its row was deleted, it may still be in the WAL.".into(),
+            _ if self.config.table_outboxes().next().is_none() => "It is not among the open dead letters or in the topics that this user may see. It may still be in the WAL.".into(),
+            _ => "It is not in the table, among the open dead letters or in the topics that this user may see. If its row was deleted, it may still be in the WAL.".into(),
         };
         Trace { state, detail, ..trace }
     }

@@ -114,7 +114,19 @@ async fn check_rights(
     let blind = denied("DescribeConfigs")
         .why("Its settings were not checked, and the relay cannot know its size limit.");
     report.warn("kafka-rights", topic.settings.0.is_empty().then_some(blind));
-    let Some(rights) = kafka.observer.rights(name).await? else { return Ok(true) };
+    if topic.settings.0.is_empty() {
+        report.incomplete.extend(["min-insync-replicas", "unclean-election", "size-limits"]);
+        report
+            .incomplete
+            .extend((name == config.kafka.checkpoint_topic).then_some("checkpoint-topic"));
+    }
+    let Some(rights) = kafka.observer.rights(name).await? else {
+        let untold = problem("the brokers do not tell this user's rights on topics")
+            .why("The rights Read and Write were not checked.")
+            .fix("compare its ACLs with those that `postrider setup --print` prints");
+        report.warn("kafka-rights", untold);
+        return Ok(true);
+    };
     report.error("kafka-rights", (!rights.write).then(|| denied("Write")));
     if !rights.read && name == config.kafka.checkpoint_topic {
         report.error("kafka-rights", denied("Read"));
@@ -134,7 +146,10 @@ fn check_checkpoint_topic(topic: &Topic<'_>, report: &mut Report) {
     let name = topic.name;
     let deletes = problem(format!("checkpoint topic {name} deletes old records"))
         .why("After a long stop the checkpoint would be gone, so the relay blocks.")
-        .fix(topic.alter("cleanup.policy=compact"));
+        .fix(format!(
+            "check kafka.checkpoint_topic. Only if nothing else uses the topic, since compaction removes records: {}",
+            topic.alter("cleanup.policy=compact")
+        ));
     report.error(
         "checkpoint-topic",
         topic.settings.has("cleanup.policy", "delete").then_some(deletes),

@@ -201,7 +201,10 @@ impl<'m> Examination<'m> {
         let now = kafka.observer.extents(&kafka.only(|it| it == self.topic)).await?;
         if now.values().flatten().any(|extent| extent.start > 0) {
             let policy = kafka.observer.settings(&self.topic).await?;
-            self.has_lost_records = policy.0.is_empty() || policy.has("cleanup.policy", "delete");
+            if policy.0.is_empty() {
+                return Err(super::fate::unknown_settings(&self.topic));
+            }
+            self.has_lost_records = policy.has("cleanup.policy", "delete");
         }
         Ok(fold)
     }

@@ -238,7 +238,7 @@ fn detail(trace: &Trace) -> String {
     let place = trace.partition.zip(trace.offset).map(|(partition, offset)| {
         format!(" Its last record is in partition {partition}, at offset {offset}.")
     });
-    let mend = "`postrider audit --repair` mends it";
+    let repair = "`postrider audit --repair` publishes the table again, and deletes surplus keys";
     let sentence = match trace.state {
         Fate::Published if trace.in_table == Some(false) => "It is deleted, in Kafka too.".into(),
         Fate::Published => "Kafka has the row as it is.".into(),
@@ -252,9 +252,9 @@ fn detail(trace: &Trace) -> String {
         Fate::Skipped if place.is_some() => "It is deleted, and deletes are not published.".into(),
         Fate::Skipped => "It has no record, and its table's existing rows are skipped.".into(),
         Fate::Expired | Fate::Compacted => "The topic no longer keeps a record of it.".into(),
-        Fate::Missing => format!("Kafka lacks the row; {mend}."),
-        Fate::Stale => format!("Kafka has other values than the table; {mend}."),
-        Fate::Surplus => format!("Kafka has a row that the table has not; {mend}."),
+        Fate::Missing => format!("Kafka lacks the row; {repair}."),
+        Fate::Stale => format!("Kafka has other values than the table; {repair}."),
+        Fate::Surplus => format!("Kafka has a row that the table has not; {repair}."),
         Fate::Unknown if !trace.unseen.is_empty() => "Not all that could tell was seen.".into(),
         Fate::Unknown if trace.is_cut_short => format!(
             "It is not among the newest {} records. Raise --max-records.",

@@ -8,6 +8,7 @@ mod pooler;
 mod registry;
 mod rights;
 mod secrets;
+mod withheld_rights;
 
 use std::process::Command;
 
