@@ -172,7 +172,10 @@ fn columns(values: Values) -> Result<Columns, Fault> {
             return Err(values.fault(
                 &key,
                 "names no column",
-                "write its name in quotes, or false",
+                match role {
+                    "payload" => "write its name in quotes",
+                    _ => "write its name in quotes, or false",
+                },
             ));
         }
         Ok(values.parsed(&key, names::identifier)?.map(|name| required(&name)).or(default))

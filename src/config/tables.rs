@@ -172,7 +172,8 @@ fn excluded_columns(
     let Some(index) = columns.iter().position(is_stray) else { return Ok(columns) };
     let flaw = Flaw {
         problem: "is of a table that tables.include does not choose".into(),
-        fix: "write schema.table.column, with the table as tables.include has it; or remove it"
+        fix: "write schema.table.column, with the table as tables.include has it; remove it \
+              only if no published table has that column"
             .into(),
     };
     Err(values.item_fault(key, index, flaw))

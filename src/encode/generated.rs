@@ -113,7 +113,7 @@ fn objection(registry: &Registry, subject: &str) -> (String, &'static str) {
     match registry.settings.register {
         true => (
             format!("subject {subject} holds a schema that the columns are not compatible with"),
-            "relax the subject's compatibility",
+            "undo the change of the columns; relax the subject's compatibility only once every consumer can read the new schema",
         ),
         false => (
             format!("subject {subject} lacks their schema, and registry.register is false"),

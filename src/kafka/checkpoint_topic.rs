@@ -65,7 +65,7 @@ pub async fn ensure(cluster: &Cluster, kafka: &Kafka) -> Result<(), Fault> {
     if limits.deletes {
         return Err(Fault::block(format!("checkpoint topic {topic} deletes old records"))
             .why("After a long stop the checkpoint would be gone.")
-            .fix("set its cleanup.policy to compact"));
+            .fix("check kafka.checkpoint_topic. Only if nothing else uses the topic, set its cleanup.policy to compact"));
     }
     Ok(())
 }

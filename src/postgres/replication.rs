@@ -157,7 +157,8 @@ fn only_row<const N: usize>(doing: &str, answer: Answer) -> Result<[String; N], 
 fn refused(doing: &str, report: &Report) -> Fault {
     let fault = Fault::wait(format!("cannot {doing}: {}", report.describe()));
     if report.code == TOO_MANY_SLOTS {
-        return fault.fix("drop a slot that nobody uses, or raise max_replication_slots");
+        return fault
+            .fix("raise max_replication_slots, or drop a slot whose reader is retired for good");
     }
     fault
 }

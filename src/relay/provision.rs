@@ -151,7 +151,7 @@ impl Provision<'_> {
         let takeover = match slots.join(", ") {
             none if none.is_empty() => none,
             slots => format!(
-                "; or, to take over from another reader, set postgres.slot to its slot: {slots}"
+                "; or, to take over from a reader that is retired for good, set postgres.slot to its slot: {slots}"
             ),
         };
         Err(Fault::config(format!(

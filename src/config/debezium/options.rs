@@ -169,7 +169,8 @@ impl Options {
         };
         let lines: Vec<_> = self.problems.values().cloned().collect();
         Err(Fault::config(format!("{count} cannot be imported")).why(lines.join("\n")).fix(
-            "change or remove each in a copy of the file, if no consumer depends on what it does",
+            "change or remove each in a copy of the file, if no consumer depends on what it does \
+             and it hides no data: without a mask or a filter, the relay publishes what that hid",
         ))
     }
 }

@@ -103,7 +103,13 @@ async fn check_catalog(
             .why("A change of those columns comes as a delete and a create.")
             .fix(match primary_key.is_empty() {
                 true => "make those columns its primary key".to_owned(),
-                false => format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT;", name.quoted()),
+                // A deferrable key is no replica identity, so UPDATE and DELETE would fail.
+                false if is_deferrable => "keep this key while the primary key is deferrable".into(),
+                false => format!(
+                    "only if consumers can take new keys, beside which the old ones stay in the topic: \
+                     ALTER TABLE {} REPLICA IDENTITY DEFAULT;",
+                    name.quoted()
+                ),
             })
     } else if is_deferrable {
         problem(format!("the primary key of {name} is deferrable"))
@@ -130,7 +136,7 @@ async fn check_records(
     };
     if let Some(flaw) = topic_name_flaw(format.topic()) {
         let fault = unpublishable(format!("its topic's name {flaw}"));
-        report.error("topics", fault.fix("shorten tables.topic_prefix"));
+        report.error("topics", fault.fix("leave it out with tables.exclude; or shorten tables.topic_prefix, which moves every table to a new topic"));
     }
     let is_registry_down = report.unseen.iter().any(|it| it.part == Part::Registry);
     let registry = server.config.registry.as_ref().filter(|_| !is_registry_down).map(Registry::new);
@@ -163,9 +169,10 @@ pub async fn check_compaction(
         let (name, topic) = (&table.name, settings.topic(&table.name));
         let (what, cure) = match table.keying.key.is_empty() {
             true => (format!("the records of {name} have"), "give the table a primary key"),
-            false if settings.truncates => {
-                (format!("a truncate of {name} has"), "set tables.truncates = false")
-            }
+            false if settings.truncates => (
+                format!("a truncate of {name} has"),
+                "set tables.truncates = false, so that consumers keep truncated rows",
+            ),
             false => continue,
         };
         if kafka.topics.contains_key(&topic)
@@ -174,7 +181,7 @@ pub async fn check_compaction(
             let fault = problem(format!("topic {topic} is compacted, and {what} no key"))
                 .why("The broker refuses such a record.")
                 .fix(format!(
-                    "{cure}, or kafka-configs.sh --alter --topic {topic} --add-config cleanup.policy=delete"
+                    "{cure}. Only if Kafka may delete every record older than retention.ms: kafka-configs.sh --alter --topic {topic} --add-config cleanup.policy=delete"
                 ));
             report.error("topics", fault);
         }

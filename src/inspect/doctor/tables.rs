@@ -150,7 +150,8 @@ async fn check_types(
         ))
         .why(format!("It takes {}.", types.iter().map(Type::name).collect::<Vec<_>>().join(", ")))
         .fix(format!(
-            "name another column in outbox.columns.{role}, or: ALTER TABLE {} ALTER {name} TYPE {wanted} USING …;",
+            "name another column in outbox.columns.{role}. Only if the application can write {wanted}, \
+             and can wait while the table is rewritten: ALTER TABLE {} ALTER {name} TYPE {wanted} USING …;",
             table.outbox.table.quoted()
         ));
         report.note("column-types", severity, Some(fault));
@@ -171,7 +172,8 @@ async fn check_logged(
     report.error("unlogged", None);
     for row in server.database.query("read the catalog", statement, &[&table.relation.oid]).await? {
         let name: &str = row.get(0);
-        let fault = problem(format!("table {name} is unlogged, so its rows never reach the WAL"));
+        let fault = problem(format!("table {name} is unlogged, so its rows never reach the WAL"))
+            .why("SET LOGGED locks the table while it rewrites it.");
         report.error("unlogged", fault.fix(format!("ALTER TABLE {name} SET LOGGED;")));
     }
     Ok(())

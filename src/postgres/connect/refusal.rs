@@ -109,7 +109,9 @@ impl Refusal {
                 "turn default_transaction_read_only off for this role, or add \
                  target_session_attrs=primary to postgres.url if the relay need not write"
             }
-            Refusal::NoTls => "set ssl = on at the server, or lower sslmode in postgres.url",
+            Refusal::NoTls => {
+                "set ssl = on at the server; a lower sslmode in postgres.url sends the login and all rows unencrypted"
+            }
             Refusal::Tls(_) => {
                 "check the server's TLS settings, and sslcert and sslkey in postgres.url"
             }
@@ -132,8 +134,8 @@ fn server_fix(sqlstate: &str, message: &str, target: &Target) -> String {
     let (role, database) = (escape_identifier(&target.user), escape_identifier(&target.database));
     match sqlstate {
         _ if message.contains("max_wal_senders") => {
-            "raise max_wal_senders and restart PostgreSQL, or end a connection that \
-             pg_stat_replication lists"
+            "raise max_wal_senders and restart PostgreSQL, or stop a reader that \
+             pg_stat_replication lists and that is no standby"
                 .into()
         }
         _ if message.contains("wal_level") => {

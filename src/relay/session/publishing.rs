@@ -286,7 +286,7 @@ fn stopped_by(Parcel { event, content, .. }: &Parcel<'_>, bad: &BadEvent) -> Fau
         let table = &format.shape().table;
         return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))
             .why("As a dead letter it would remove newer rows when it is replayed.")
-            .fix("mend the schema or the topic, or set tables.truncates = false");
+            .fix("mend the schema or the topic, or set tables.truncates = false if consumers may keep the truncated rows");
     }
     Fault::block(format!("event {} cannot be published: {}", shown_id(&event.id), bad.reason))
         .why("It stays in the WAL, and all later events wait behind it, since bad_events.policy is \"stop\".")

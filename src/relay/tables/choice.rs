@@ -123,7 +123,7 @@ impl Choice<'_> {
                     table.name
                 ))
                 .why("Rows of one would replace those of the other that have the same key.")
-                .fix("rename one, or leave it out with tables.exclude"));
+                .fix("leave one out with tables.exclude, and give it to a relay with another tables.topic_prefix"));
             }
         }
         Ok(())
