@@ -143,6 +143,18 @@ groups:
           summary: Relay {{ $labels.relay }} has {{ $value }} open dead letters.
           runbook_url: docs/runbook.md#postriderdeadletters
 
+      - alert: PostriderGap
+        expr: |
+          min by (relay, table) (
+            postrider_gap_age_seconds
+            * on (job, instance) group_left (relay) postrider_info
+          ) < 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: Rows of {{ $labels.table }} may be missing from Kafka (relay {{ $labels.relay }}).
+          runbook_url: docs/runbook.md#postridergap
+
       - alert: PostriderFlapping
         expr: |
           sum by (relay) (

@@ -109,6 +109,17 @@ impl ParkedChange {
             .map(|(column, _)| column.name.as_str())
     }
 
+    /// Takes out the columns with these names, unless they are in the key.
+    pub fn without(self, names: &[String]) -> ParkedChange {
+        let (shape, places) = self.shape.without(names);
+        let select = |row: StoredRow| {
+            let cells = row?.into_iter().enumerate().filter(|(at, _)| places.contains(at));
+            Some(cells.map(|(_, cell)| cell).collect())
+        };
+        let [before, after, counterpart] = [self.before, self.after, self.counterpart].map(select);
+        ParkedChange { shape, before, after, counterpart, ..self }
+    }
+
     /// For [`Self::change`] to borrow.
     pub fn rows(&self) -> [Option<Vec<Cell<'_>>>; 3] {
         [&self.before, &self.after, &self.counterpart].map(|row| {

@@ -84,11 +84,16 @@ impl Complaints {
     }
 }
 
+/// For a log line. Those at the debug level are about connections that were closed on purpose.
+pub fn is_connection_failure(level: RDKafkaLogLevel, facility: &str) -> bool {
+    facility == "FAIL" && !matches!(level, RDKafkaLogLevel::Debug)
+}
+
 impl ClientContext for Complaints {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
         // A broker that hangs up on the wrong protocol gives a log line, and no error.
-        if facility == "FAIL" && !matches!(level, RDKafkaLogLevel::Debug) {
+        if is_connection_failure(level, facility) {
             self.note(message.split_once("]: ").map_or(message, |(_thread, text)| text));
         }
     }

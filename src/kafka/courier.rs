@@ -155,6 +155,7 @@ fn commit(client: &Client, last: &LastRecord, unverified: &mut Written) -> Resul
     client
         .commit_transaction(TRANSACTION_CALL_DEADLINE)
         .map_err(|error| inbox.fault("a Kafka commit was not confirmed", &error))?;
+    inbox.check_no_late_request()?;
     await_markers(&**client, unverified)
 }
 

@@ -10,7 +10,7 @@ use rdkafka::producer::ProducerContext;
 use rdkafka::{ClientContext, Message};
 use tokio::sync::Notify;
 
-use super::complaints::{Complaints, GRANT_ACLS};
+use super::complaints::{Complaints, GRANT_ACLS, is_connection_failure};
 use super::written::Written;
 use crate::model::{Delivery, Fault, lock};
 
@@ -73,6 +73,7 @@ pub struct Inbox {
     commit_outcome: Mutex<Option<Result<(), Fault>>>,
     arrived: Notify,
     failed: AtomicBool,
+    has_lost_coordinator: AtomicBool,
     /// Of the open transaction. `None` for a producer without transactions.
     written: Option<Mutex<Written>>,
     complaints: Complaints,
@@ -85,6 +86,7 @@ impl Inbox {
             commit_outcome: Mutex::default(),
             arrived: Notify::new(),
             failed: AtomicBool::new(false),
+            has_lost_coordinator: AtomicBool::new(false),
             written: (delivery == Delivery::ExactlyOnce).then(Mutex::default),
             complaints,
         }
@@ -119,6 +121,16 @@ impl Inbox {
         Err(failure.unwrap_or_else(|| Fault::wait("Kafka did not take a record")))
     }
 
+    /// Call after a transaction has ended. librdkafka retries the request over a new connection, and
+    /// keeps its epoch (it lacks KIP-890), so the first copy could still end the next transaction.
+    pub fn check_no_late_request(&self) -> Result<(), Fault> {
+        if !self.has_lost_coordinator.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        Err(Fault::wait("a connection to Kafka's transaction coordinator was lost")
+            .why("A new producer takes over, so that a delayed request can end none of its transactions."))
+    }
+
     pub fn post_commit_outcome(&self, outcome: Result<(), Fault>) {
         *lock(&self.commit_outcome) = Some(outcome);
         self.arrived.notify_one();
@@ -140,6 +152,9 @@ impl Inbox {
 
 impl ClientContext for Inbox {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        if is_connection_failure(level, facility) && message.contains("TxnCoordinator") {
+            self.has_lost_coordinator.store(true, Ordering::Release);
+        }
         self.complaints.log(level, facility, message);
     }
 

@@ -202,7 +202,7 @@ impl Producer {
         let aborted = blocking(move || client.abort_transaction(TRANSACTION_CALL_DEADLINE));
         aborted.await.map_err(|error| self.inbox().fault("cannot end a transaction", &error))?;
         self.inbox().forget_failures();
-        Ok(())
+        self.inbox().check_no_late_request()
     }
 
     /// Says whether the commit has succeeded since the last call. After an error it may have or not.

@@ -63,6 +63,8 @@ pub fn producer_config(kafka: &Kafka, delivery: Delivery) -> Result<ClientConfig
         }
         Delivery::ExactlyOnce => config
             .set("transactional.id", &kafka.transactional_id)
+            // Only that log line tells that a commit may have been sent twice.
+            .set("log.connection.close", "true")
             .set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string()),
     };
     Ok(config)

@@ -62,7 +62,11 @@ pub struct Tripwire {
     pub delivers: bool,
 }
 
+/// Tells which requests to hold back.
+type Filter = Box<dyn FnMut(&[u8]) -> bool + Send>;
+
 struct State {
+    filter: Option<Filter>,
     tripwire: Option<Tripwire>,
     mode: Mode,
     target: String,
@@ -84,6 +88,7 @@ impl Proxy {
     /// `target` is `host:port`.
     pub fn to(target: &str) -> Self {
         let state = State {
+            filter: None,
             tripwire: None,
             mode: Mode::Open { delay: Duration::ZERO },
             target: target.into(),
@@ -123,6 +128,12 @@ impl Proxy {
         self.set(Mode::Stalled);
     }
 
+    /// Holds back each request that `filter` picks until [`heal`](Self::heal), and then delivers it
+    /// even if its client is gone.
+    pub fn hold(&self, filter: impl FnMut(&[u8]) -> bool + Send + 'static) {
+        self.link.state.lock().unwrap().filter = Some(Box::new(filter));
+    }
+
     /// Leaves today's connections half-open for good. New ones work.
     pub fn strand(&self) {
         for connection in self.connections() {
@@ -145,7 +156,8 @@ impl Proxy {
     }
 
     fn set(&self, mode: Mode) {
-        self.link.state.lock().unwrap().mode = mode;
+        let mut state = self.link.state.lock().unwrap();
+        (state.mode, state.filter) = (mode, None);
         self.link.changed.notify_all();
     }
 
@@ -183,8 +195,10 @@ impl Link {
 
     /// The mode under which these bytes pass, once the link is not stalled.
     fn fate(&self, bytes: &[u8], is_request: bool) -> Mode {
-        let state = self.state.lock().unwrap();
-        let mut state = self.changed.wait_while(state, |it| it.mode == Mode::Stalled).unwrap();
+        let mut state = self.state.lock().unwrap();
+        let is_held = is_request && state.filter.as_mut().is_some_and(|filter| filter(bytes));
+        let waits = |it: &mut State| it.mode == Mode::Stalled || is_held && it.filter.is_some();
+        let mut state = self.changed.wait_while(state, waits).unwrap();
         match state.tripwire.take_if(|tripwire| is_request && (tripwire.knows)(bytes)) {
             Some(Tripwire { delivers, .. }) => {
                 let before = std::mem::replace(&mut state.mode, Mode::Cut);

@@ -15,8 +15,9 @@ use super::stored_rows::Types;
 use super::{Halt, Session};
 use crate::capture::{Captured, Layout, Message, Origin, ParkedChange, changes};
 use crate::dead_letters::{Asked, Lane, OutboxColumns, Page, StoredLetter};
-use crate::model::{BadEvent, BadKind, Failure};
+use crate::model::{BadEvent, BadKind, Failure, lock};
 use crate::relay::suspects::Subject;
+use crate::relay::tables::withheld_from_stored;
 
 /// What one round of replays has looked up.
 #[derive(Default)]
@@ -183,6 +184,16 @@ impl<'a> Session<'a> {
             ))
             .into());
         };
+        let chosen = &self.table_work.chosen;
+        let withheld = withheld_from_stored(tables, &lock(&self.exclusions), chosen, &parked.shape);
+        let Some(withheld) = withheld else {
+            return Err(invalid(format!(
+                "{} is no longer among the tables, and may have been renamed to one with exclusions",
+                letter.outbox
+            ))
+            .into());
+        };
+        let parked = parked.without(&withheld);
         let is_kept = |column: &&str| tables.keeps_column(&parked.shape.table, column);
         if let Some(column) = parked.left_out_columns().find(is_kept) {
             return Err(invalid(format!(

@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use super::family::Family;
-use super::is_wanted;
+use super::{Chosen, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{ColumnHistory, Exclusions, Fault, TableHistory, TableName, lock};
+use crate::model::{ColumnHistory, Exclusions, Fault, Shape, TableHistory, TableName, lock};
 use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Columns, Entry};
 
@@ -158,6 +158,30 @@ impl<'a> Verdicts<'a> {
         }
         Ok(())
     }
+}
+
+/// The columns to leave out of a stored change, which has the names of its own time. `None` if its
+/// table is no longer among the `chosen`, and may be an excluded one under a new name.
+pub fn withheld_from_stored(
+    tables: &Tables,
+    known: &Exclusions,
+    chosen: &[Chosen],
+    shape: &Shape,
+) -> Option<Vec<String>> {
+    let Some(table) = chosen.iter().find(|it| it.name == shape.table) else {
+        let has_name = |it: &TableHistory| it.names.contains(&shape.table) && it.is_dropped;
+        return (known.is_empty() || known.0.values().any(has_name)).then(Vec::new);
+    };
+    let excluded = known.0.get(&table.oid).map_or(&[][..], |it| &it.columns);
+    let names = || shape.columns.iter().map(|column| &column.name);
+    let is_one_missing = excluded.iter().any(|it| names().all(|name| !it.names.contains(name)));
+    let is_withheld = |name: &&String| {
+        table.withheld.contains(name)
+            || excluded.iter().any(|it| it.names.contains(name))
+            || is_one_missing && !table.keying.columns.contains(name)
+    };
+    let kept = names().filter(|name| tables.keeps_column(&shape.table, name));
+    Some(kept.filter(is_withheld).cloned().collect())
 }
 
 fn add_new<'a, T: Clone + PartialEq + 'a>(list: &mut Vec<T>, items: impl Iterator<Item = &'a T>) {

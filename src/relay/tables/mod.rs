@@ -14,6 +14,7 @@ use std::sync::Mutex;
 
 use choice::Choice;
 use exclusions::Verdicts;
+pub use exclusions::withheld_from_stored;
 use family::Family;
 use postgres_protocol::escape::escape_identifier;
 pub use route::{Route, Router, shape_of};

@@ -125,3 +125,19 @@ impl Diagnosis {
         self
     }
 }
+
+/// Checks that the log, a metric, `status` and `doctor` each name a gap of `table` with this
+/// `reason`. Gives the fix that `doctor` prints.
+#[track_caller]
+pub fn assert_reports_gap(scenario: &Scenario, relay: &Relay, table: &str, reason: &str) -> String {
+    let line = relay.wait_for_log(reason);
+    assert!(line.contains("WARN") && line.contains(&format!("rows of {table} ")), "{line}");
+    let metric = format!("postrider_gap_age_seconds{{table=\"{table}\"}}");
+    relay.wait_until("the gap's metric", || relay.metric(&metric).is_some());
+    wait_until("status to show the gap", || {
+        let status = scenario.run(&["status", "--json"]).json();
+        let mut gaps = status["gaps"].as_array().unwrap().iter();
+        gaps.any(|it| it["table"] == table && it["reason"].as_str().unwrap().contains(reason))
+    });
+    Diagnosis::of(scenario).finds("warning", "gaps", reason).to_owned()
+}

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use rdkafka::producer::{BaseProducer, Producer};
-
 use super::{wait_for_flow, wait_until_busy};
 use crate::harness::*;
 
@@ -20,17 +18,10 @@ fn kafka_transactions(records: &[Record]) -> Vec<&[Record]> {
     records.chunk_by(|one, next| next.offset == one.offset + 1).collect()
 }
 
-/// A lone broker that is killed inside a commit can come back without writing its markers. With
-/// the producer gone too, the transaction then hangs, and the relay rightly waits for an operator.
-fn settle_last_transaction(scenario: &Scenario) {
-    let mut config = scenario.kafka.client_config();
-    config.set("transactional.id", format!("postrider.{}", scenario.name));
-    config.create::<BaseProducer>().unwrap().init_transactions(PATIENCE).unwrap();
-}
-
 #[test]
 fn each_event_arrives_once_whatever_is_killed() {
-    let scenario = Scenario::on(Postgres::private(), Kafka::private());
+    let kafka = Kafka::builder().version(KafkaVersion::V4_4).start();
+    let scenario = Scenario::on(Postgres::private(), kafka);
     let mut relay = scenario.set("delivery", "exactly-once").start();
     let watch = SlotWatch::start(&scenario);
     let writers = scenario.write(Load::seeded(21));
@@ -48,10 +39,9 @@ fn each_event_arrives_once_whatever_is_killed() {
     scenario.kafka.restart(0);
 
     wait_until_busy(&scenario, &writers);
+    scenario.kafka.kill(0);
     relay.kill();
     scenario.postgres.crash();
-    settle_last_transaction(&scenario);
-    scenario.kafka.kill(0);
     let _relay = scenario.spawn();
     scenario.postgres.start();
     scenario.kafka.start(0);

@@ -1,5 +1,7 @@
 //! Links that fail without a word, and topics that change under the relay.
 
+use std::time::Duration;
+
 use super::{wait_for_flow, wait_until_busy};
 use crate::harness::*;
 
@@ -29,6 +31,37 @@ fn a_commit_without_an_answer_is_settled_by_the_checkpoint_either_way() {
     }
     wait_for_flow(&scenario, &writers);
     scenario.verify(&writers.finish());
+}
+
+#[test]
+fn a_commit_that_arrives_after_its_own_retry_cannot_end_the_next_transaction() {
+    let scenario = Scenario::on(Postgres::shared(), Kafka::builder().proxied().start());
+    scenario
+        .set("kafka.properties.socket.timeout.ms", "2000")
+        .set("kafka.topics.missing_after", "1h");
+    let relay = scenario.set("delivery", "exactly-once").start();
+    let (caught, is_caught) = std::sync::mpsc::channel();
+    let mut caught = Some(caught);
+    scenario.kafka.proxy(0).hold(move |request| {
+        caught.take_if(|_| is_end_of_transaction(request)).is_some_and(|it| it.send(()).is_ok())
+    });
+    is_caught.recv_timeout(PATIENCE).unwrap();
+    let mut events = vec![order("key")];
+    scenario.insert_all(&events);
+    scenario.wait_until_caught_up();
+
+    // The Kafka transaction stays open while the relay waits for the last event's topic.
+    events.push(order("key"));
+    scenario.insert_all(&[events[1].clone(), order("key").with_aggregate_type("late")]);
+    let mut reader = scenario.kafka.reader(&scenario.topic(), Isolation::Uncommitted);
+    while reader.next_within(PATIENCE).unwrap().id() != events[1].id {}
+    relay.kill();
+    scenario.kafka.proxy(0).heal();
+    poll(Duration::from_secs(2), || (scenario.records().len() > 1).then_some(()));
+    scenario.kafka.create_topic(&scenario.topic_of("late"), 1);
+    let _relay = scenario.start();
+    scenario.wait_until_caught_up();
+    scenario.verify(&Ledger::of(&events));
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod chaos;
 mod exactly_once;
 mod links;
+mod lost_markers;
 mod planted;
 mod promotion;
 mod standbys;

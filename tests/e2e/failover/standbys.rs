@@ -1,7 +1,9 @@
 //! Several processes with one name.
 
 use super::{Checkpoint, checkpoints, wait_for_flow, wait_until_busy};
+use crate::commands::support::Diagnosis;
 use crate::harness::*;
+use crate::tables::fixtures::{Fold, following, in_order};
 
 fn start_standby(scenario: &Scenario) -> Relay {
     let standby = scenario.spawn();
@@ -73,20 +75,48 @@ fn a_woken_leader_commits_nothing_and_stands_by_without_fencing_its_successor() 
 }
 
 #[test]
-fn a_woken_leader_that_nothing_fences_cannot_move_the_checkpoint_back() {
+fn a_late_checkpoint_of_an_earlier_leader_cannot_move_the_position_back() {
     let scenario = Scenario::new();
-    let (woken, successor, writers) = replace_frozen_leader(&scenario);
-    // With the successor gone, the stale checkpoint is the topic's last when it is next read.
+    let (frozen, successor, writers) = replace_frozen_leader(&scenario);
     successor.stop();
+    frozen.kill();
     let before = checkpoints(&scenario);
     let highest = *before.iter().max_by_key(|it| (it.term, it.lsn)).unwrap();
-    woken.thaw();
+    let topic = scenario.checkpoint_topic();
+    let is_of_first = |it: &Record| it.key_text().is_some_and(|key| key.starts_with("term-1-"));
+    let stale = scenario.kafka.read(&topic).into_iter().find(is_of_first).unwrap();
+    scenario.kafka.produce(&topic, stale.key.as_deref(), stale.value.as_deref());
+    let _relay = scenario.start();
     wait_for_flow(&scenario, &writers);
 
     let since = checkpoints(&scenario).split_off(before.len());
-    let (stale, new): (Vec<_>, Vec<Checkpoint>) =
-        since.iter().partition(|it| it.term < highest.term);
-    assert!(stale.last().is_some_and(|it| it.lsn < highest.lsn), "nothing was tested: {since:?}");
-    assert_eq!((new[0].term, new[0].lsn), (highest.term + 1, highest.lsn));
+    assert!(since[0].lsn < highest.lsn, "nothing was tested: {since:?}");
+    assert_eq!((since[1].term, since[1].lsn), (highest.term + 1, highest.lsn));
     scenario.verify(&writers.finish());
+}
+
+#[test]
+fn a_woken_leader_that_nothing_fences_sends_no_old_row_and_doctor_advises_transactions() {
+    let scenario = following(
+        Scenario::new(),
+        &["accounts"],
+        "CREATE TABLE accounts (id int PRIMARY KEY, version int);
+         INSERT INTO accounts SELECT n, 1 FROM generate_series(1, 50) n",
+    );
+    let leader = scenario.set("postgres.timeout", "3s").start();
+    let standby = start_standby(scenario.unset("postgres.timeout"));
+    scenario.wait_until_caught_up();
+    leader.freeze();
+    for version in [2, 3] {
+        scenario.db.execute(&format!("UPDATE accounts SET version = {version}"));
+        in_order(&scenario, "accounts", 50 * version);
+    }
+    leader.thaw();
+    leader.wait_for_state("standby");
+    assert!(standby.is_in("streaming"));
+    let diagnosis = Diagnosis::of(&scenario);
+    let fold = Fold::of(&scenario, "accounts");
+    fold.assert_equals(&scenario.db, "accounts");
+    assert_eq!(fold.steps_back, [""; 0]);
+    assert!(diagnosis.finds("warning", "delivery", "has a standby").contains("exactly-once"));
 }

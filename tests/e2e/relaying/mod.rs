@@ -4,10 +4,13 @@ mod crashes;
 mod first_start;
 mod gaps;
 mod outages;
+mod renaming;
 mod setup;
 mod stopping;
+mod timestamps;
 mod topics;
 mod transactions;
+mod unseen_rows;
 
 use crate::harness::{Event, Ledger, Scenario, order};
 

@@ -1,11 +1,11 @@
-//! Commands whose user lacks one right in Kafka.
+//! A user who lacks one right in Kafka.
 
 use serde_json::json;
 
 use super::broker::BROKER;
 use super::rights::{self, User};
-use super::run;
-use crate::commands::support::{insert_unseen, texts};
+use super::{run, spawn};
+use crate::commands::support::{assert_reports_gap, expire, insert_unseen, texts};
 use crate::harness::{Scenario, order};
 
 /// A user who owns the database, and has the ACLs of `features` less one operation.
@@ -51,4 +51,32 @@ fn without_a_topics_settings_no_event_is_called_missing_and_no_setting_passes() 
     assert_eq!(json!([trace["state"], trace["unseen"][0]["part"]]), json!(["unknown", "kafka"]));
     let passed = run(&scenario, &user.login, &["doctor", "--json"]).json()["passed"].to_string();
     assert!(!passed.contains("checkpoint-topic") && !passed.contains("unclean"), "{passed}");
+}
+
+#[test]
+fn a_checkpoint_topic_whose_settings_are_unknown_is_warned_of_and_blocks_once_it_has_expired() {
+    let scenario = BROKER.scenario();
+    let topic = scenario.checkpoint_topic();
+    scenario.kafka.create_topic(&topic, 1);
+    scenario.set("outbox.existing_rows", "skip");
+    let user = user_without(&scenario, &["run"], "DescribeConfigs");
+    let relay = spawn(&scenario, &user.login);
+    relay.wait_for_state("streaming");
+    assert!(relay.log().contains("cannot read the settings of checkpoint topic"));
+    relay.stop();
+
+    scenario.insert(order("in the gap"));
+    expire(&scenario, &topic, 0, scenario.kafka.read(&topic).last().unwrap().offset + 1);
+    scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
+    let relay = spawn(&scenario, &user.login);
+    relay.wait_for_log("has deleted the checkpoint");
+    assert!(relay.is_in("blocked") && scenario.slot_position().is_none());
+    relay.stop();
+
+    // Without a trace in Kafka, the relay's own table still shows that it has run before.
+    scenario.kafka.delete_topic(&topic);
+    let relay = scenario.start();
+    assert_reports_gap(&scenario, &relay, "public.outbox", "its checkpoint and its slot are gone");
+    let counts = scenario.run(&["audit", "--json"]).json()["counts"].clone();
+    assert_eq!(json!([counts["missing"], counts["skipped"]]), json!([1, 0]));
 }

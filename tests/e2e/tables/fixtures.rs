@@ -134,3 +134,20 @@ pub fn while_repeating<T>(db: &Database, sql: &str, work: impl FnOnce() -> T) ->
         work()
     })
 }
+
+/// Has the relay read through a publication of all tables, as one that Debezium leaves behind.
+pub fn adopt_publication_of_all_tables(scenario: &Scenario) {
+    scenario.db.execute("CREATE PUBLICATION everything FOR ALL TABLES");
+    scenario.set("tables.publication", "everything");
+}
+
+/// Waits until the topic, applied in turn, gives these values of `id`.
+#[track_caller]
+pub fn wait_for_ids(scenario: &Scenario, table: &str, ids: &[i64]) {
+    let found = || {
+        let rows = Fold::of(scenario, table).rows.into_iter();
+        Vec::from_iter(rows.filter_map(|(id, row)| row.map(|_| id)))
+    };
+    poll(PATIENCE, || (found() == ids).then_some(()));
+    assert_eq!(found(), ids, "the rows in the topic of {table}");
+}

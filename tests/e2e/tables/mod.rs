@@ -2,9 +2,11 @@
 
 mod bad_changes;
 mod changes;
+mod children;
 mod churn;
 mod commands;
 mod commands_audit;
+mod exclusions;
 pub mod fixtures;
 mod refusals;
 mod snapshots;

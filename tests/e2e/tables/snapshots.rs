@@ -199,3 +199,65 @@ fn a_row_that_moves_behind_the_snapshot_keeps_its_large_value() {
     let _relay = scenario.start();
     Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
 }
+
+#[test]
+fn the_first_rows_of_a_new_table_wait_until_its_key_is_visible() {
+    let settings = [("synchronous_standby_names", "absent"), ("synchronous_commit", "local")];
+    let postgres = Postgres::private_with(Version::chosen(), &settings);
+    let scenario = following(Scenario::on(postgres, Kafka::shared()), &["/public\\..*/"], "");
+    adopt_publication_of_all_tables(&scenario);
+    let relay = scenario.start();
+    let db = scenario.db.clone();
+    let writer = std::thread::spawn(move || {
+        db.execute(
+            "SET synchronous_commit = on;
+             CREATE TABLE members (team int, person int, PRIMARY KEY (team, person));
+             INSERT INTO members VALUES (1, 2)",
+        );
+    });
+    relay.wait_until("a wait or a record", || {
+        relay.log().contains("created or altered public.members is not visible yet")
+            || !scenario.kafka.read(&topic_of(&scenario, "members")).is_empty()
+    });
+    scenario.db.execute(
+        "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
+    );
+    writer.join().unwrap();
+    let row = json!({"team": 1, "person": 2});
+    assert_eq!(story(&scenario, "members", 1)[0], json!([row, "c", null, row]));
+}
+
+#[test]
+fn rows_that_were_skipped_are_published_once_the_setting_asks_for_them() {
+    let scenario =
+        following(Scenario::new(), &["items"], &format!("{ITEMS} INSERT INTO items VALUES (1)"));
+    let relay = scenario.set("tables.existing_rows", "skip").start();
+    scenario.db.execute("INSERT INTO items VALUES (2)");
+    wait_for_ids(&scenario, "items", &[2]);
+    relay.stop();
+    let _relay = scenario.set("tables.existing_rows", "publish").start();
+    wait_for_ids(&scenario, "items", &[1, 2]);
+}
+
+#[test]
+fn a_snapshot_that_is_requested_during_a_second_pass_can_have_one_of_its_own() {
+    let rows = "ALTER TABLE items ALTER note SET STORAGE EXTERNAL;
+        INSERT INTO items SELECT n, 0, repeat('x', CASE n WHEN 4 THEN 1100000 ELSE 3000 END)
+        FROM unnest('{1, 3, 4, 5}'::int[]) n";
+    let scenario = following(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
+    scenario.set("bad_events.policy", "stop").set("delivery", "exactly-once");
+    // Each pass blocks at the row that is too large.
+    let run_until = |records| {
+        let relay = scenario.spawn();
+        in_order(&scenario, "items", records);
+        relay.kill();
+    };
+    run_until(2);
+    scenario.db.execute("UPDATE items SET id = 2 WHERE id = 4");
+    run_until(2 + 3 + 1 + 1);
+    scenario.run(&["resend", "--table", "items"]).success();
+    run_until(8);
+    scenario.db.execute("DELETE FROM items WHERE id = 2; UPDATE items SET id = 0 WHERE id = 5");
+    let _relay = scenario.start();
+    Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
+}

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{await_metric, published};
-use crate::commands::support::commit_offset;
+use crate::commands::support::{commit_offset, insert_unseen};
 use crate::harness::{Folder, Port, Process, Relay, Scenario, installed, order};
 
 const ALERTS: &str = include_str!("../../../deploy/prometheus/alerts.yml");
@@ -77,6 +77,8 @@ fn the_docs_list_exactly_the_metrics_there_are_and_nothing_names_another() {
     let lag = format!("postrider_consumer_lag_records{{group={group:?},topic={topic:?}}}");
     await_metric(&relay, &lag, |records| (1.0..=3.0).contains(&records));
     assert_eq!(relay.metric("postrider_latency_seconds_count"), Some(0.0), "existing rows");
+    insert_unseen(&scenario, &[order("gap")]);
+    await_metric(&relay, "postrider_gap_age_seconds{table=\"public.outbox\"}", |_| true);
     // Its snapshot waits for its topic.
     scenario.db.execute(
         "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1); ANALYZE late",

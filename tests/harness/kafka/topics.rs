@@ -9,7 +9,7 @@ use rdkafka::admin::{
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{BaseProducer, FutureProducer, FutureRecord, Producer};
 
 use super::{Kafka, metadata};
 use crate::harness::{PATIENCE, wait_for, wait_until};
@@ -27,6 +27,18 @@ impl Kafka {
         let new = config.iter().fold(new, |new, (name, value)| new.set(name, value));
         block_on(self.admin().create_topics([&new], &options())).unwrap().remove(0).unwrap();
         self.wait_for_leaders(topic, partitions);
+    }
+
+    /// A topic with one partition on each of these brokers, and no other replica.
+    #[track_caller]
+    pub fn create_topic_on(&self, topic: &str, brokers: &[usize], config: &[(&str, &str)]) {
+        let replicas = Vec::from_iter(brokers.iter().map(|broker| [*broker as i32]));
+        let replicas = Vec::from_iter(replicas.iter().map(|it| &it[..]));
+        let new = NewTopic::new(topic, brokers.len() as i32, TopicReplication::Variable(&replicas));
+        let new = new.set("min.insync.replicas", "1");
+        let new = config.iter().fold(new, |new, (name, value)| new.set(name, value));
+        block_on(self.admin().create_topics([&new], &options())).unwrap().remove(0).unwrap();
+        self.wait_for_leaders(topic, brokers.len());
     }
 
     #[track_caller]
@@ -82,6 +94,33 @@ impl Kafka {
 
     pub fn partitions(&self, topic: &str) -> usize {
         self.leaders(topic).len()
+    }
+
+    /// The number of replicas of the first partition.
+    pub fn replicas(&self, topic: &str) -> usize {
+        let client = self.client_config().create().unwrap();
+        let metadata = wait_for("Kafka's metadata", || metadata(&client, Some(topic)));
+        metadata.topics()[0].partitions()[0].replicas().len()
+    }
+
+    /// Whether the partition's last stable offset is behind its high watermark.
+    pub fn has_open_transaction(&self, topic: &str, partition: i32) -> bool {
+        let [high, stable] = ["read_uncommitted", "read_committed"].map(|level| {
+            let client: BaseConsumer =
+                self.client_config().set("isolation.level", level).create().unwrap();
+            let ask = || client.fetch_watermarks(topic, partition, Duration::from_secs(1)).ok();
+            wait_for("a partition's end", ask).1
+        });
+        stable < high
+    }
+
+    /// A producer of the test's own, which has fenced any other with this transactional id.
+    #[track_caller]
+    pub fn transactional_producer(&self, id: &str) -> BaseProducer {
+        let producer: BaseProducer =
+            self.client_config().set("transactional.id", id).create().unwrap();
+        producer.init_transactions(PATIENCE).unwrap();
+        producer
     }
 
     /// The broker that coordinates every transaction, once there has been one.

@@ -1,0 +1,44 @@
+//! A relay under a new name has a new checkpoint, a new slot and other dead letters.
+
+use super::assert_has;
+use crate::commands::support::Diagnosis;
+use crate::harness::*;
+use crate::letters::letter_fixtures::{ids_of, mend, wait_for_letters};
+
+#[test]
+fn a_renamed_relay_blocks_until_its_old_name_is_retired() {
+    let scenario = Scenario::new();
+    let relay = scenario.set("outbox.existing_rows", "skip").start();
+    let mut ids = scenario.insert_all(&[order("k").spoiled(), order("k")]);
+    wait_for_letters(&scenario, 2);
+    relay.stop();
+    let unpublished = scenario.insert(order("j"));
+
+    let (old, new) = (scenario.name.as_str(), format!("{}_renamed", scenario.name));
+    let assert_blocks = |work: &str| {
+        let relay = scenario.set("name", &*new).spawn();
+        relay.wait_until("a start or a block", || {
+            relay.is_in("streaming") || relay.is_in("blocked")
+        });
+        assert_has(&relay.log(), &[&format!("the stopped relay \"{old}\" has {work}")]);
+        let diagnosis = Diagnosis::of(&scenario);
+        assert_has(diagnosis.finds("error", "renamed", work), &["set name back", "teardown"]);
+    };
+    assert_blocks("open dead letters of public.outbox");
+    // The old slot would save the unpublished event, but not the letters.
+    scenario.set("postgres.slot", scenario.slot());
+    assert_blocks("open dead letters");
+    scenario.unset("postgres.slot");
+
+    let relay = scenario.set("name", old).start();
+    mend(&scenario, &ids[0], &[]).success();
+    wait_for_letters(&scenario, 0);
+    scenario.wait_until_caught_up();
+    relay.stop();
+    assert_blocks("slot");
+    scenario.set("name", old).run(&["teardown", "--yes"]).success();
+    let _relay = scenario.set("name", new).start();
+    ids.push(scenario.insert(order("k")));
+    scenario.wait_for_records(4);
+    assert_eq!((ids_of(&scenario, "k"), ids_of(&scenario, "j")), (ids, vec![unpublished]));
+}

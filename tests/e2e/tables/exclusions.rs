@@ -1,0 +1,214 @@
+//! Excluded tables and columns. Each test plants a secret, and searches all that the relay writes.
+
+use serde_json::json;
+
+use super::fixtures::*;
+use crate::commands::support::assert_reports_gap;
+use crate::harness::*;
+use crate::letters::letter_fixtures::{assert_mentions, dlq, wait_for_letters};
+
+const SECRET: &str = "planted-secret";
+const PEOPLE: &str = "
+    CREATE TABLE people (id int PRIMARY KEY, note text, ssn text) PARTITION BY RANGE (id);
+    CREATE TABLE people_1 PARTITION OF people FOR VALUES FROM (0) TO (100);
+    CREATE TABLE staff (id int PRIMARY KEY, note text, ssn text);
+    CREATE TABLE staff_1 (PRIMARY KEY (id)) INHERITS (staff);";
+const PLAIN: &str = "CREATE TABLE people (id int PRIMARY KEY, note text, ssn text);";
+
+fn following_all(sql: &str) -> Scenario {
+    following(Scenario::new(), &["/public\\..*/"], &sql.replace("SECRET", SECRET))
+}
+
+#[track_caller]
+fn execute(scenario: &Scenario, sql: &str) {
+    scenario.db.execute(&sql.replace("SECRET", SECRET));
+}
+
+#[track_caller]
+fn assert_no_secret_in_kafka(scenario: &Scenario) {
+    let has_secret = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).contains(SECRET);
+    let topics = scenario.kafka.topics().into_iter().filter(|it| it.contains(&scenario.name));
+    let topics = Vec::from_iter(topics);
+    assert!(topics.contains(&scenario.checkpoint_topic()));
+    for topic in topics {
+        for Record { key, value, headers, .. } in
+            scenario.kafka.read_with(&topic, Isolation::Uncommitted)
+        {
+            let headers = headers.into_iter().map(|(_, value)| value);
+            let parts = Vec::from_iter(headers.chain([key, value]).flatten());
+            assert!(!parts.iter().any(has_secret), "the secret is in {topic}");
+        }
+    }
+}
+
+/// Searches the topics with their headers, the checkpoints, the dead letters and the log.
+#[track_caller]
+fn assert_no_secret(scenario: &Scenario, relay: &Relay) {
+    assert_no_secret_in_kafka(scenario);
+    let letters = scenario.db.column("SELECT l::text FROM postrider.dead_letters l");
+    assert!(!letters.concat().contains(SECRET), "the secret is in a dead letter");
+    assert!(!relay.log().contains(SECRET), "the secret is in the log");
+}
+
+/// Returns once a table that is created now has had its snapshot, and the stream has caught up.
+fn settle(scenario: &Scenario, relay: &Relay) {
+    let table = unique("zz");
+    execute(
+        scenario,
+        &format!("CREATE TABLE {table} (id int PRIMARY KEY); INSERT INTO {table} VALUES (1)"),
+    );
+    relay.wait_for_log(&format!("published the 1 existing rows of public.{table}"));
+    relay.wait_for_state("streaming");
+    scenario.wait_until_caught_up();
+}
+
+#[test]
+fn the_partitions_and_children_of_an_excluded_table_stay_excluded() {
+    let rows = |id| {
+        format!(
+            "INSERT INTO people VALUES ({id}, '', 'SECRET'); INSERT INTO staff_1 VALUES ({id}, '', 'SECRET')"
+        )
+    };
+    let scenario = following_all(&format!("{PEOPLE} {}", rows(1)));
+    adopt_publication_of_all_tables(&scenario);
+    let relay = scenario.set("tables.exclude", json!(["public.people", "public.staff"])).start();
+    execute(&scenario, &rows(2));
+    settle(&scenario, &relay);
+    assert_no_secret(&scenario, &relay);
+
+    relay.stop();
+    for sql in [
+        "CREATE TABLE people_2 PARTITION OF people FOR VALUES FROM (100) TO (200);
+         INSERT INTO people VALUES (100, '', 'SECRET'); DROP TABLE people_2",
+        &rows(3),
+        "ALTER TABLE people DETACH PARTITION people_1; ALTER TABLE staff_1 NO INHERIT staff",
+        "INSERT INTO people_1 VALUES (4, '', 'SECRET'); INSERT INTO staff_1 VALUES (4, '', 'SECRET')",
+    ] {
+        execute(&scenario, sql);
+    }
+    let relay = scenario.start();
+    settle(&scenario, &relay);
+    assert_no_secret(&scenario, &relay);
+    assert_reports_gap(&scenario, &relay, "public.people_1", "excluded as public.people");
+}
+
+#[test]
+fn an_excluded_column_stays_excluded_in_partitions_children_and_dead_letters() {
+    let rows = |id| {
+        format!(
+            "INSERT INTO people VALUES ({id}, 'a', 'SECRET'); INSERT INTO staff_1 VALUES ({id}, 'a', 'SECRET')"
+        )
+    };
+    let scenario = following_all(&format!("{PEOPLE} {}", rows(1)));
+    adopt_publication_of_all_tables(&scenario);
+    let small = [("max.message.bytes", "4000")];
+    scenario.kafka.create_topic_with(&topic_of(&scenario, "people_1"), 1, &small);
+    scenario.set("tables.exclude_columns", json!(["public.people.ssn", "public.staff.ssn"]));
+    let relay = scenario.start();
+    execute(&scenario, &rows(2));
+    execute(&scenario, "INSERT INTO people VALUES (3, repeat('x', 5000), 'SECRET')");
+    wait_for_letters(&scenario, 1);
+    execute(
+        &scenario,
+        "ALTER TABLE people DETACH PARTITION people_1; INSERT INTO people_1 VALUES (4, 'a', 'SECRET')",
+    );
+    settle(&scenario, &relay);
+    assert_no_secret(&scenario, &relay);
+    wait_for_ids(&scenario, "people_1", &[1, 2, 4]);
+    assert_eq!(story(&scenario, "staff_1", 2)[1][3], json!({"id": 2, "note": "a"}));
+    let audit = scenario.run(&["audit", "--json"]);
+    assert!(!audit.stdout.contains(SECRET) && audit.status == 0, "{audit:#?}");
+}
+
+#[test]
+fn a_renamed_table_or_column_stays_excluded_whether_or_not_the_relay_was_running() {
+    let scenario = following_all(&format!(
+        "{PLAIN} CREATE TABLE keys (id int PRIMARY KEY, key text); INSERT INTO keys VALUES (1, 'SECRET')"
+    ));
+    scenario.set("tables.exclude", "public.keys");
+    let relay = scenario.set("tables.exclude_columns", "/public\\.people\\.ssn/").start();
+    execute(
+        &scenario,
+        "ALTER TABLE people RENAME ssn TO tax_id; INSERT INTO people VALUES (1, 'a', 'SECRET')",
+    );
+    execute(
+        &scenario,
+        "ALTER TABLE keys RENAME TO keys_old; INSERT INTO keys_old VALUES (2, 'SECRET')",
+    );
+    settle(&scenario, &relay);
+    assert_no_secret(&scenario, &relay);
+
+    relay.stop();
+    execute(
+        &scenario,
+        "ALTER TABLE people RENAME tax_id TO passing; INSERT INTO people VALUES (2, 'a', 'SECRET')",
+    );
+    execute(
+        &scenario,
+        "ALTER TABLE people RENAME passing TO last; ALTER TABLE people RENAME TO persons",
+    );
+    execute(&scenario, "INSERT INTO persons VALUES (3, 'a', 'SECRET')");
+    let relay = scenario.start();
+    settle(&scenario, &relay);
+    assert_no_secret(&scenario, &relay);
+    wait_for_ids(&scenario, "people", &[1, 2]);
+    wait_for_ids(&scenario, "persons", &[1, 2, 3]);
+
+    // Naming a table lifts what its earlier name brought.
+    relay.stop();
+    let _relay = scenario.set("tables.include", json!(["persons", "keys_old"])).start();
+    wait_for_ids(&scenario, "keys_old", &[1, 2]);
+}
+
+#[test]
+fn an_excluded_partition_of_a_chosen_table_is_refused() {
+    let sql = format!("{PEOPLE} INSERT INTO people VALUES (1, '', '{SECRET}')");
+    let scenario = following(Scenario::new(), &["people"], &sql);
+    let refused = scenario.set("tables.exclude", "public.people_1").run(&["run"]);
+    assert_eq!(refused.status, 2, "{refused:#?}");
+    assert_mentions(&refused.stderr, &["public.people_1 is excluded", "exclude the whole table"]);
+    assert_no_secret_in_kafka(&scenario);
+}
+
+#[test]
+fn an_excluded_column_that_joins_the_key_blocks() {
+    let scenario = following_all(&format!("{PLAIN} INSERT INTO people VALUES (1, 'a', 'SECRET')"));
+    let relay = scenario.set("tables.exclude_columns", "people.ssn").start();
+    settle(&scenario, &relay);
+    execute(&scenario, "ALTER TABLE people DROP CONSTRAINT people_pkey, ADD PRIMARY KEY (id, ssn)");
+    execute(&scenario, "INSERT INTO people VALUES (2, 'a', 'SECRET')");
+    relay.wait_until("a block or a record", || {
+        relay.is_in("blocked") || in_order(&scenario, "people", 1).len() > 1
+    });
+    assert_no_secret(&scenario, &relay);
+    relay.wait_for_log("the excluded column ssn has become part of the key");
+}
+
+#[test]
+fn a_replay_leaves_out_what_has_since_been_renamed_and_excluded() {
+    let scenario = following_all(&format!("{PLAIN} CREATE TABLE keys (LIKE people INCLUDING ALL)"));
+    for table in ["people", "keys"] {
+        let small = [("max.message.bytes", "4000")];
+        scenario.kafka.create_topic_with(&topic_of(&scenario, table), 1, &small);
+    }
+    let relay = scenario.start();
+    execute(
+        &scenario,
+        "INSERT INTO people VALUES (1, repeat('x', 5000), 'SECRET'); INSERT INTO keys TABLE people",
+    );
+    wait_for_letters(&scenario, 2);
+    scenario.wait_until_caught_up();
+    relay.stop();
+
+    execute(
+        &scenario,
+        "ALTER TABLE people RENAME ssn TO tax_id; ALTER TABLE keys RENAME TO hidden",
+    );
+    scenario.set("tables.exclude_columns", "people.tax_id").set("tables.exclude", "hidden");
+    let _relay = scenario.start();
+    let replay = dlq(&scenario, &["replay", "--all", "--set", "note=short"]);
+    assert_no_secret_in_kafka(&scenario);
+    assert_eq!(story(&scenario, "people", 1)[0][3], json!({"id": 1, "note": "short"}));
+    let reason = wait_for_letters(&scenario, 1)[0]["reason"].to_string();
+    assert!(replay.status == 1 && reason.contains("public.keys is no longer"), "{reason}");
+}
