@@ -58,9 +58,13 @@ impl Relays {
 
     /// The lines in which a relay said that it was blocked. No fault here gives it cause.
     pub fn blocks(&self) -> Vec<String> {
+        self.lines_with("blocked: ")
+    }
+
+    pub fn lines_with(&self, text: &str) -> Vec<String> {
         let logs = self.logs();
         let lines = logs.iter().flat_map(|(_, log)| log.lines());
-        lines.filter(|line| line.contains("blocked: ")).map(String::from).collect()
+        lines.filter(|line| line.contains(text)).map(String::from).collect()
     }
 
     pub fn states(&self) -> [Option<String>; 2] {

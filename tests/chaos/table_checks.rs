@@ -4,6 +4,7 @@
 //! comparison follows every round.
 
 use std::collections::HashMap;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,8 @@ const VISIBILITY_GRACE: Duration = Duration::from_secs(20);
 /// A relay that lags takes long over a snapshot, since each chunk waits for the stream.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(600);
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
+/// What a leader without transactions logs when its records may have landed behind newer ones.
+const LATE_RECORDS: &str = "was paused with records on their way";
 
 pub struct TableChecks<'a> {
     rig: &'a Rig,
@@ -62,11 +65,7 @@ impl<'a> TableChecks<'a> {
         let turn = verdict.snapshots_requested + verdict.failed_requests;
         let topic = &mut self.topics[turn % TABLES.len()];
         let name = topic.table.name;
-        let mut command = rig.scenario.command(&["resend", "--wait", "0s", "--table", name]);
-        // A half-open link would leave the command's transaction open for good, and a new
-        // replica could then never synchronize the slot.
-        command.env("POSTRIDER_POSTGRES__URL", rig.scenario.db.url());
-        command.env("POSTRIDER_KAFKA__BROKERS", rig.kafka().direct_brokers());
+        let command = direct_command(rig, &["resend", "--wait", "0s", "--table", name]);
         let requested = poll(REQUEST_LIMIT, || {
             let output = Process::run_within(REQUEST_LIMIT, &command);
             rig.note(&format!("resend --table {name}: {output:?}"));
@@ -87,13 +86,29 @@ impl<'a> TableChecks<'a> {
     pub fn compare(&mut self) -> &[String] {
         let _pause = self.rig.table_writers.pause();
         let known = self.verdict.lines.len();
+        let warnings = self.rig.relays.lines_with(LATE_RECORDS).len();
+        let has_warned = std::mem::replace(&mut self.verdict.warnings, warnings) < warnings;
+        let mut is_equal = self.wait_until_equal();
+        if !is_equal && has_warned {
+            self.repair();
+            is_equal = self.wait_until_equal();
+        }
         // Only a new consumer's reading counts, so that a stalled reader raises no alarm.
-        if !self.wait_until_equal() {
+        if !is_equal {
             self.compare_from_start();
         }
         self.topics.iter_mut().for_each(|topic| topic.resent_after = None);
         self.verdict.comparisons += 1;
         &self.verdict.lines[known..]
+    }
+
+    /// Follows the advice in the warning about late records.
+    fn repair(&mut self) {
+        let mut arguments = vec!["audit", "--repair", "--yes"];
+        arguments.extend(TABLES.iter().flat_map(|table| ["--table", table.name]));
+        let output = Process::run_within(CATCH_UP_LIMIT, &direct_command(self.rig, &arguments));
+        self.rig.note(&format!("audit --repair: {output:?}"));
+        self.verdict.repairs += 1;
     }
 
     /// The last comparison, which always reads the topics to their ends.
@@ -148,6 +163,15 @@ impl<'a> TableChecks<'a> {
         };
         topics.iter().map(compare).collect()
     }
+}
+
+/// A half-open link would leave a command's transaction open for good, and a new replica could
+/// then never synchronize the slot.
+fn direct_command(rig: &Rig, arguments: &[&str]) -> Command {
+    let mut command = rig.scenario.command(arguments);
+    command.env("POSTRIDER_POSTGRES__URL", rig.scenario.db.url());
+    command.env("POSTRIDER_KAFKA__BROKERS", rig.kafka().direct_brokers());
+    command
 }
 
 impl Topic {

@@ -19,6 +19,10 @@ pub struct TableVerdict {
     pub snapshots_requested: usize,
     /// The command got no request through while a round's faults lasted.
     pub failed_requests: usize,
+    /// How often a leader without transactions said that its records may have landed late.
+    pub warnings: usize,
+    /// How often a table then differed, and `audit --repair` was run as the warning advises.
+    pub repairs: usize,
     /// Each with its table. One that lasts through several comparisons counts once.
     differences: HashSet<(&'static str, Difference)>,
     /// The same in words, in the order in which they were found.
@@ -33,6 +37,8 @@ impl TableVerdict {
             comparisons: 0,
             snapshots_requested: 0,
             failed_requests: 0,
+            warnings: 0,
+            repairs: 0,
             differences: HashSet::new(),
             lines: Vec::new(),
         }
@@ -84,6 +90,8 @@ impl fmt::Display for TableVerdict {
                  {snapshot_rows} snapshot rows, {duplicated} duplicated"
             )?;
         }
+        let (warnings, repairs) = (self.warnings, self.repairs);
+        writeln!(out, "warnings of late records: {warnings}, of which {repairs} needed a repair")?;
         let (requested, failed) = (self.snapshots_requested, self.failed_requests);
         write!(out, "snapshots during faults: {requested} requested, {failed} requests failed")
     }
