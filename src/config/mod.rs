@@ -25,6 +25,7 @@ mod values;
 #[cfg(test)]
 mod tests;
 
+pub use keys::KEYS;
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
 pub use oauth::{OAuth, TokenEndpoint, TokenSource};
 pub use outbox::default_outbox_table;

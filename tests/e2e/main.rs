@@ -5,6 +5,7 @@ mod harness;
 
 mod applications;
 mod commands;
+mod compatibility;
 mod configuring;
 mod failover;
 mod harness_checks;

@@ -61,8 +61,8 @@ fn the_dashboards_queries_are_promql() {
     assert!(checked.stdout.contains(&format!(" {} rules found", rules.len())), "{checked:?}");
 }
 
-#[test]
-fn the_docs_list_exactly_the_metrics_there_are_and_nothing_names_another() {
+/// `/metrics` of a relay that has a sample of each.
+pub fn every_metric() -> String {
     let (scenario, collector) = (Scenario::new(), Port::reserve());
     scenario.set("metrics.consumer_lag", true);
     scenario.set("otlp.url", format!("http://{}", collector.address()));
@@ -84,8 +84,12 @@ fn the_docs_list_exactly_the_metrics_there_are_and_nothing_names_another() {
         "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1); ANALYZE late",
     );
     await_metric(&relay, "postrider_snapshot_estimated_rows{table=\"public.late\"}", |_| true);
+    relay.get("/metrics").unwrap().text()
+}
 
-    let text = relay.get("/metrics").unwrap().text();
+#[test]
+fn the_docs_list_exactly_the_metrics_there_are_and_nothing_names_another() {
+    let text = every_metric();
     Relay::run(&promtool(&["check", "metrics"]), &text).success();
     let samples = text.lines().filter_map(|line| line.split(['{', ' ']).next());
     let served: BTreeSet<_> = samples.flat_map(names).collect();

@@ -8,6 +8,8 @@ mod outage;
 mod page;
 mod spans;
 
+pub use deploy::every_metric;
+
 use crate::harness::Relay;
 
 #[track_caller]
