@@ -9,7 +9,7 @@ use openssl::pkey::PKey;
 use reqwest::{Certificate, Client, Identity, RequestBuilder, StatusCode, redirect};
 
 use crate::config::{Secret, Tls};
-use crate::model::{Fault, lock, printable};
+use crate::model::{Fault, Side, lock, printable};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -75,8 +75,11 @@ impl Https {
             client = client.identity(identity);
         }
         client.build().map_err(|error| {
-            Fault::wait(format!("cannot set up an HTTP client: {}", root_cause(&error)))
-                .fix("check that the client certificate and its key belong together")
+            Fault::wait(
+                Side::Other,
+                format!("cannot set up an HTTP client: {}", root_cause(&error)),
+            )
+            .fix("check that the client certificate and its key belong together")
         })
     }
 }
@@ -86,7 +89,7 @@ fn unusable(source: &Option<Secret>, expected: &str) -> Fault {
         Some(Secret::File { key, .. }) => key,
         _ => "the certificate in the configuration",
     };
-    Fault::wait(format!("cannot use {key}")).fix(format!("give it {expected}, in PEM"))
+    Fault::wait(Side::Other, format!("cannot use {key}")).fix(format!("give it {expected}, in PEM"))
 }
 
 /// The status and the whole body.

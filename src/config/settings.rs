@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Choice, DebeziumStyle, OAuth, Rewrite, Tables};
-use crate::model::{Delivery, Fault, TableName};
+use crate::model::{Delivery, Fault, Side, TableName};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -63,8 +63,11 @@ impl Secret {
                     let text = text.trim_start_matches('\u{FEFF}');
                     Ok(text.trim_end_matches(['\r', '\n']).to_owned())
                 }
-                Err(error) => Err(Fault::wait(format!("cannot read {}: {error}", path.display()))
-                    .fix(format!("point {key} at a text file that this user may read"))),
+                Err(error) => Err(Fault::wait(
+                    Side::Other,
+                    format!("cannot read {}: {error}", path.display()),
+                )
+                .fix(format!("point {key} at a text file that this user may read"))),
             },
         }
     }

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use super::StoredLetter;
 use crate::capture::{CHANGE_COLUMN, is_blank, used_columns};
 use crate::config::{Config, Outbox};
-use crate::model::{Fault, RelationColumn};
+use crate::model::{Fault, RelationColumn, Side};
 use crate::postgres::{Database, catalog};
 
 const GIVE_PAYLOAD: &str = "give the payload with --payload, or change outbox.columns.payload back";
@@ -30,8 +30,11 @@ impl OutboxColumns {
         outbox: &Outbox,
     ) -> Result<OutboxColumns, Fault> {
         let Some(mut relation) = catalog::describe(database, &outbox.table).await? else {
-            return Err(Fault::wait(format!("table {} does not exist", outbox.table))
-                .why("Its columns tell which part of a dead letter is the payload."));
+            return Err(Fault::wait(
+                Side::Postgres,
+                format!("table {} does not exist", outbox.table),
+            )
+            .why("Its columns tell which part of a dead letter is the payload."));
         };
         catalog::resolve_domains(database, &mut relation).await?;
         // Going through jsonb reads the column list, which version 14 lacks.

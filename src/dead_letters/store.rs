@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 
 use super::letter::{position_at, storable};
 use super::{Holds, Lane, NewLetter, StoredLetter};
-use crate::model::{BadEvent, BadKind, Checkpoint, Fault, Lsn, Position};
+use crate::model::{BadEvent, BadKind, Checkpoint, Fault, Lsn, Position, Side};
 use crate::postgres::{Database, Params};
 
 /// Bounds on the letters that wait in memory to be written, and on those read for a replay.
@@ -387,5 +387,5 @@ impl Store {
 }
 
 fn superseded() -> Fault {
-    Fault::wait("another process has taken over the dead letters")
+    Fault::wait(Side::Postgres, "another process has taken over the dead letters")
 }

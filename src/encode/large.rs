@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::config::LargePayloads;
-use crate::model::{Fault, printable};
+use crate::model::{Fault, Side, printable};
 
 const FORMAT_VERSION: u32 = 1;
 /// Marks a record whose value is a reference, and gives the reference's format version.
@@ -146,8 +146,11 @@ impl Storage {
         let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
         let cause = without_body(&root.map_or_else(|| error.to_string(), ToString::to_string));
         let bucket = &self.settings.bucket;
-        Fault::wait(printable(&format!("cannot {action} the bucket {bucket}: {cause}")))
-            .fix("check that the storage is up, the bucket exists, and [large_payloads] is right")
+        Fault::wait(
+            Side::Storage,
+            printable(&format!("cannot {action} the bucket {bucket}: {cause}")),
+        )
+        .fix("check that the storage is up, the bucket exists, and [large_payloads] is right")
     }
 }
 

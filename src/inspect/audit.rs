@@ -163,7 +163,7 @@ async fn audit_outboxes(
         Ok::<_, Fault>(())
     };
     match outcome.await {
-        Err(fault) if fault.kind == FaultKind::Config && !fault.what.contains("SQLSTATE") => {
+        Err(fault) if fault.kind == FaultKind::Config && fault.sqlstate.is_none() => {
             return Err(fault);
         }
         outcome => seen(Part::Postgres, outcome, &mut report.unseen),

@@ -17,7 +17,7 @@ use super::inbox::with_acl_fix;
 use super::written::{OFFSETS_HEADER, Written};
 use super::{Cluster, Outgoing, Producer, TopicPlan};
 use crate::config::Kafka;
-use crate::model::{Checkpoint, Delivery, Failure, Fault};
+use crate::model::{Checkpoint, Delivery, Failure, Fault, Side};
 
 pub(super) const PARTITION: i32 = 0;
 /// A read fails when it has made no headway for this long.
@@ -130,7 +130,10 @@ impl Stored {
         producer.take_reports(&mut reports);
         match reports.first() {
             Some(report) => report.failure().map_or(Ok(()), Err),
-            None => Err(producer.explain(Fault::wait("Kafka does not confirm the checkpoint"))),
+            None => {
+                Err(producer
+                    .explain(Fault::wait(Side::Kafka, "Kafka does not confirm the checkpoint")))
+            }
         }
     }
 }
@@ -251,10 +254,10 @@ impl Reader {
         let record = FutureRecord::<str, ()>::to(&self.topic).partition(PARTITION).key(BARRIER_KEY);
         let written = producer.send(record, Duration::ZERO).await.map_err(|(error, _)| {
             let what = format!("cannot write to checkpoint topic {}: {error}", self.topic);
-            with_acl_fix(Fault::wait(what), error.rdkafka_error_code())
+            with_acl_fix(Fault::wait(Side::Kafka, what), error.rdkafka_error_code())
         })?;
         if written.offset < 0 {
-            return Err(Fault::wait("Kafka did not say where it put a record"));
+            return Err(Fault::wait(Side::Kafka, "Kafka did not say where it put a record"));
         }
         Ok(written.offset)
     }
@@ -337,8 +340,11 @@ fn read_until(
         } else if last_headway.1.elapsed() > PATIENCE {
             return Err(match last_error {
                 Some(error) => consumer.context().explain(unread(topic, &error)),
-                None => Fault::wait(format!("cannot read checkpoint topic {topic} to its end"))
-                    .why("Its broker is not answering, or a transaction on it is still open."),
+                None => Fault::wait(
+                    Side::Kafka,
+                    format!("cannot read checkpoint topic {topic} to its end"),
+                )
+                .why("Its broker is not answering, or a transaction on it is still open."),
             });
         }
     }
@@ -346,6 +352,6 @@ fn read_until(
 }
 
 fn unread(topic: &str, error: &KafkaError) -> Fault {
-    let fault = Fault::wait(format!("cannot read checkpoint topic {topic}: {error}"));
+    let fault = Fault::wait(Side::Kafka, format!("cannot read checkpoint topic {topic}: {error}"));
     with_acl_fix(fault, error.rdkafka_error_code())
 }

@@ -14,7 +14,7 @@ use super::end_offsets::{TopicPartition, end_offsets};
 use super::producer::Client;
 use super::{GRANT_ACLS, Limits, Producer};
 use crate::config::{Kafka, Topics};
-use crate::model::{BadEvent, BadKind, Failure, Fault};
+use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const NEW_TOPIC_POLL: Duration = Duration::from_millis(25);
@@ -103,16 +103,22 @@ impl Cluster {
         let metadata = self.metadata(topic).await?;
         let is_answer = |it: &&MetadataTopic| it.error().is_some() || !it.partitions().is_empty();
         let Some(found) = metadata.topics().first().filter(is_answer) else {
-            return Err(Fault::wait(format!("Kafka gave an empty answer about topic {topic}")));
+            return Err(Fault::wait(
+                Side::Kafka,
+                format!("Kafka gave an empty answer about topic {topic}"),
+            ));
         };
         match found.error().map(RDKafkaErrorCode::from) {
             None => Ok(Some(found.partitions().len())),
             Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
-            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
-                Err(Fault::wait(format!("Kafka does not let this user see topic {topic}"))
-                    .fix(GRANT_ACLS))
+            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => Err(Fault::wait(
+                Side::Kafka,
+                format!("Kafka does not let this user see topic {topic}"),
+            )
+            .fix(GRANT_ACLS)),
+            Some(error) => {
+                Err(Fault::wait(Side::Kafka, format!("cannot look up topic {topic}: {error}")))
             }
-            Some(error) => Err(Fault::wait(format!("cannot look up topic {topic}: {error}"))),
         }
     }
 
@@ -188,9 +194,12 @@ impl Cluster {
                 return Err(BadEvent::new(BadKind::InvalidTopic, reason).into());
             }
             Some(error) => {
-                return Err(Fault::wait(format!("cannot create topic {name}: {error}"))
-                    .fix("create it as `postrider setup --print` shows, or check kafka.topics")
-                    .into());
+                return Err(Fault::wait(
+                    Side::Kafka,
+                    format!("cannot create topic {name}: {error}"),
+                )
+                .fix("create it as `postrider setup --print` shows, or check kafka.topics")
+                .into());
             }
         }
         Ok(self.await_leaders(name).await?)
@@ -212,7 +221,7 @@ impl Cluster {
             }
             tokio::time::sleep(NEW_TOPIC_POLL).await;
         }
-        Err(Fault::wait(format!("topic {topic} has a partition without a leader")))
+        Err(Fault::wait(Side::Kafka, format!("topic {topic} has a partition without a leader")))
     }
 
     async fn metadata(&self, topic: &str) -> Result<Metadata, Fault> {
@@ -223,7 +232,7 @@ impl Cluster {
     }
 
     fn unreachable(&self, what: String) -> Fault {
-        self.producer.context().explain(Fault::wait(what))
+        self.producer.context().explain(Fault::wait(Side::Kafka, what))
     }
 }
 

@@ -14,7 +14,7 @@ use tracing::warn;
 use super::client::{Shared, connect};
 use super::complaints::Complaints;
 use crate::config::Kafka;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(2);
@@ -61,8 +61,11 @@ impl<F: Fn(&str) -> bool> Follower<F> {
         let Err(error) = follower.adopt(listed, start) else { return Ok(follower) };
         // The reason is among the events, which only polling brings in.
         while follower.consumer.recv().now_or_never().is_some() {}
-        let fault = Fault::wait(format!("cannot read from Kafka at {}: {error}", kafka.brokers))
-            .fix("check kafka.brokers, and that this login may read the topics");
+        let fault = Fault::wait(
+            Side::Kafka,
+            format!("cannot read from Kafka at {}: {error}", kafka.brokers),
+        )
+        .fix("check kafka.brokers, and that this login may read the topics");
         Err(follower.consumer.context().explain(fault))
     }
 
@@ -98,7 +101,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
                 _ if error.to_string() == self.last_warning => {}
                 _ => {
                     self.last_warning = error.to_string();
-                    let fault = Fault::wait(format!("waiting for Kafka: {error}"));
+                    let fault = Fault::wait(Side::Kafka, format!("waiting for Kafka: {error}"));
                     warn!("{}", self.consumer.context().explain(fault));
                 }
             }

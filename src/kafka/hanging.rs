@@ -18,7 +18,7 @@ use super::restore::Restorer;
 use super::written::Written;
 use super::{Cluster, Producer};
 use crate::config::Kafka;
-use crate::model::{Delivery, Fault, Lsn};
+use crate::model::{Delivery, Fault, Lsn, Side};
 
 /// How long one try waits for a marker, or for another producer's transaction.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -192,9 +192,12 @@ impl Recovery<'_> {
             let survey = self.survey(cluster, contents).await?;
             let Some((topic, partition)) = &survey.hidden else { return Ok(survey) };
             if Instant::now() > deadline {
-                return Err(Fault::wait(format!(
-                    "an older transaction is open on partition {partition} of topic {topic}"
-                ))
+                return Err(Fault::wait(
+                    Side::Kafka,
+                    format!(
+                        "an older transaction is open on partition {partition} of topic {topic}"
+                    ),
+                )
                 .why("It hides whether the relay's last commit has reached that partition.")
                 .fix(find_producer(topic, *partition) + ", and have that producer finish it"));
             }
@@ -256,9 +259,10 @@ async fn await_each(
 }
 
 fn no_marker(topic: &str, partition: i32) -> Fault {
-    Fault::wait(format!(
-        "Kafka has not ended a transaction on partition {partition} of topic {topic}"
-    ))
+    Fault::wait(
+        Side::Kafka,
+        format!("Kafka has not ended a transaction on partition {partition} of topic {topic}"),
+    )
 }
 
 fn find_producer(topic: &str, partition: i32) -> String {

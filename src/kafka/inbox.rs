@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::complaints::{Complaints, GRANT_ACLS, is_connection_failure};
 use super::written::Written;
-use crate::model::{Delivery, Fault, lock};
+use crate::model::{Delivery, Fault, Side, lock};
 
 /// The ticket of a record that gets a [`Report`] only if it fails.
 pub const UNREPORTED: usize = usize::MAX;
@@ -32,7 +32,7 @@ impl Report {
     pub fn failure(&self) -> Option<Fault> {
         let error = self.error?;
         Some(with_acl_fix(
-            Fault::wait(format!("Kafka did not take a record: {error}")),
+            Fault::wait(Side::Kafka, format!("Kafka did not take a record: {error}")),
             Some(error),
         ))
     }
@@ -118,7 +118,7 @@ impl Inbox {
             return Ok(());
         }
         let failure = lock(&self.reports).iter().find_map(Report::failure);
-        Err(failure.unwrap_or_else(|| Fault::wait("Kafka did not take a record")))
+        Err(failure.unwrap_or_else(|| Fault::wait(Side::Kafka, "Kafka did not take a record")))
     }
 
     /// Call after a transaction has ended. librdkafka retries the request over a new connection, and
@@ -127,7 +127,7 @@ impl Inbox {
         if !self.has_lost_coordinator.load(Ordering::Acquire) {
             return Ok(());
         }
-        Err(Fault::wait("a connection to Kafka's transaction coordinator was lost")
+        Err(Fault::wait(Side::Kafka, "a connection to Kafka's transaction coordinator was lost")
             .why("A new producer takes over, so that a delayed request can end none of its transactions."))
     }
 
@@ -145,7 +145,7 @@ impl Inbox {
     }
 
     pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
-        let fault = self.explain(Fault::wait(format!("{what}: {error}")));
+        let fault = self.explain(Fault::wait(Side::Kafka, format!("{what}: {error}")));
         with_acl_fix(fault, error.rdkafka_error_code())
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::client::Native;
 use super::end_offsets::end_offsets;
 use super::written::Written;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 /// A commit is confirmed before its markers are written. A transaction that begins before they are
 /// is turned away, and librdkafka then waits 20 ms.
@@ -37,9 +37,14 @@ pub fn await_markers(producer: &dyn Native, committed: &mut Written) -> Result<(
                     stable <= ranges.first()
                 });
                 let Some(place) = lacking else { return Ok(()) };
-                Fault::wait(format!("Kafka confirmed a commit, and {place} has no marker for it"))
+                Fault::wait(
+                    Side::Kafka,
+                    format!("Kafka confirmed a commit, and {place} has no marker for it"),
+                )
             }
-            Err(error) => Fault::wait(format!("cannot check that a commit is complete: {error}")),
+            Err(error) => {
+                Fault::wait(Side::Kafka, format!("cannot check that a commit is complete: {error}"))
+            }
         };
         if start.elapsed() > DEADLINE {
             return Err(fault.why("A later abort could take the committed records back."));

@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use super::Observer;
 use super::blocking::blocking;
 use super::observer::ANSWER_DEADLINE;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 pub struct Group {
     pub name: String,
@@ -170,7 +170,7 @@ impl Observer {
 }
 
 fn refused(doing: &str, reason: &str) -> Fault {
-    Fault::wait(format!("cannot {doing}: {reason}"))
+    Fault::wait(Side::Kafka, format!("cannot {doing}: {reason}"))
 }
 
 /// `error` must be null or alive.

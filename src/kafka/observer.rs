@@ -15,7 +15,7 @@ use super::client::{self, Admin, Shared};
 use super::cluster::options;
 use super::complaints::{Complaints, GRANT_ACLS};
 use crate::config::Kafka;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const OPEN_TRANSACTION_DEADLINE: Duration = Duration::from_secs(10);
@@ -164,7 +164,7 @@ impl Observer {
             });
             let Some((topic, _)) = behind else { return Ok(extents) };
             if Instant::now() > deadline {
-                return Err(Fault::wait(format!("a transaction on topic {topic} stays open"))
+                return Err(Fault::wait(Side::Kafka, format!("a transaction on topic {topic} stays open"))
                     .why("What follows it cannot be read yet.")
                     .fix("try again in a minute, with the relay running: it ends a hanging transaction of its own"));
             }
@@ -238,7 +238,7 @@ impl Observer {
         while self.consumer.poll(Duration::from_millis(1)).is_some() {}
         let code = error.rdkafka_error_code();
         let cause = code.map_or_else(|| error.to_string(), |code| code.to_string());
-        let fault = Fault::wait(format!("cannot {doing}: {cause}"));
+        let fault = Fault::wait(Side::Kafka, format!("cannot {doing}: {cause}"));
         if code == Some(RDKafkaErrorCode::TopicAuthorizationFailed) {
             return fault.fix("grant this user Describe and Read on the topic");
         }

@@ -15,7 +15,7 @@ use super::next_transaction::NextTransaction;
 use super::settings::{TRANSACTION_TIMEOUT, producer_config};
 use super::{Outgoing, Report, checkpoint_topic};
 use crate::config::Kafka;
-use crate::model::{Delivery, Fault};
+use crate::model::{Delivery, Fault, Side};
 
 /// Past this the outcome counts as unknown, and the checkpoint is asked what happened.
 pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
@@ -233,7 +233,9 @@ impl Producer {
     /// Fails once librdkafka has given up on this producer, as it does when fenced.
     pub fn check(&self) -> Result<(), Fault> {
         match self.client.client().fatal_error() {
-            Some((_, reason)) => Err(Fault::wait(format!("the Kafka producer failed: {reason}"))),
+            Some((_, reason)) => {
+                Err(Fault::wait(Side::Kafka, format!("the Kafka producer failed: {reason}")))
+            }
             None => Ok(()),
         }
     }

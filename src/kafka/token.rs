@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::config::{Secret, TokenEndpoint};
 use crate::https::{self, Https, Silence};
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 /// For a token that does not say when it expires.
 const ASSUMED_LIFE: Duration = Duration::from_secs(300);
@@ -25,15 +25,17 @@ impl Token {
     fn new(text: &str, life: Option<Duration>, origin: &str) -> Result<Token, Fault> {
         let text = text.trim();
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(Fault::wait(format!("what {origin} gives is not a token"))
+            return Err(Fault::wait(Side::Kafka, format!("what {origin} gives is not a token"))
                 .fix("give the token alone, on one line, without \"Bearer\""));
         }
         let now = SystemTime::now();
         let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let claimed = || Some(claimed_expiry(text)?.saturating_sub(since_epoch));
         match life.or_else(claimed).unwrap_or(ASSUMED_LIFE) {
-            Duration::ZERO => Err(Fault::wait(format!("the token from {origin} has expired"))
-                .fix("check whatever renews it, and this host's clock")),
+            Duration::ZERO => {
+                Err(Fault::wait(Side::Kafka, format!("the token from {origin} has expired"))
+                    .fix("check whatever renews it, and this host's clock"))
+            }
             life => Ok(Token { text: text.to_owned(), expires: now + life.min(LONGEST_LIFE) }),
         }
     }
@@ -56,12 +58,16 @@ impl Token {
             .body(form);
         let origin = format!("the token endpoint {}", endpoint.url);
         let (status, answer) = https::exchange(request).await.map_err(|silence| match silence {
-            Silence::Unreachable(why) => Fault::wait(format!("cannot reach {origin}: {why}"))
-                .fix("check sasl.oauthbearer.token.endpoint.url"),
-            Silence::Tls(why) => Fault::wait(format!("TLS with {origin} failed: {why}")).fix(
-                "point https.ca.location at the CA that signed its certificate, and use a host \
+            Silence::Unreachable(why) => {
+                Fault::wait(Side::Kafka, format!("cannot reach {origin}: {why}"))
+                    .fix("check sasl.oauthbearer.token.endpoint.url")
+            }
+            Silence::Tls(why) => {
+                Fault::wait(Side::Kafka, format!("TLS with {origin} failed: {why}")).fix(
+                    "point https.ca.location at the CA that signed its certificate, and use a host \
                  name that the certificate lists",
-            ),
+                )
+            }
         })?;
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
         if let Some(text) = answer["access_token"].as_str().filter(|_| status.is_success()) {
@@ -71,7 +77,8 @@ impl Token {
         for words in ["error", "error_description"].iter().filter_map(|it| answer[it].as_str()) {
             what += &format!(": {}", https::excerpt(words, &https::basic_secrets(&id, &secret)));
         }
-        Err(Fault::wait(what).fix("check sasl.oauthbearer.client.id, its secret and its scope"))
+        Err(Fault::wait(Side::Kafka, what)
+            .fix("check sasl.oauthbearer.client.id, its secret and its scope"))
     }
 }
 

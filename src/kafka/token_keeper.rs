@@ -14,7 +14,7 @@ use super::client::Native;
 use super::token::Token;
 use crate::config::{OAuth, TokenSource};
 use crate::https::Https;
-use crate::model::{Fault, lock};
+use crate::model::{Fault, Side, lock};
 
 /// A file is read this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -50,7 +50,8 @@ impl TokenKeeper {
         std::thread::spawn(move || {
             match tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => runtime.block_on(running.keep_fresh()),
-                Err(error) => running.note(Err(Fault::wait(format!("cannot get tokens: {error}")))),
+                Err(error) => running
+                    .note(Err(Fault::wait(Side::Kafka, format!("cannot get tokens: {error}")))),
             }
         });
         keeper
@@ -78,7 +79,7 @@ impl TokenKeeper {
             return None;
         }
         Some(state.failure.clone().unwrap_or_else(|| {
-            Fault::wait("the token endpoint has not answered yet")
+            Fault::wait(Side::Kafka, "the token endpoint has not answered yet")
                 .fix("check sasl.oauthbearer.token.endpoint.url")
         }))
     }

@@ -1,8 +1,6 @@
 //! Everything that can go wrong, other than a bad event, sorted by who has to act.
 
 use std::fmt;
-use std::panic::Location;
-use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
@@ -30,23 +28,6 @@ impl Side {
     pub const ALL: [Side; 5] =
         [Side::Postgres, Side::Kafka, Side::Registry, Side::Storage, Side::Other];
 
-    /// Each of these speaks to one server. A fault raised elsewhere names its side itself.
-    const SOURCES: [(&str, Side); 5] = [
-        ("src/postgres", Side::Postgres),
-        ("src/dead_letters", Side::Postgres),
-        ("src/kafka", Side::Kafka),
-        ("src/encode/registry", Side::Registry),
-        ("src/encode/large.rs", Side::Storage),
-    ];
-
-    fn of(raised_at: &Location<'_>) -> Side {
-        let holds_it = |source: &str| {
-            Path::new(raised_at.file()).ancestors().any(|path| path.ends_with(source))
-        };
-        let found = Side::SOURCES.into_iter().find(|(source, _)| holds_it(source));
-        found.map_or(Side::Other, |(_, side)| side)
-    }
-
     /// A metric's label, so it never changes.
     pub fn name(self) -> &'static str {
         match self {
@@ -59,11 +40,36 @@ impl Side {
     }
 }
 
+/// PostgreSQL's five-character error code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SqlState([u8; 5]);
+
+impl SqlState {
+    pub const CANNOT_CONNECT_NOW: SqlState = SqlState(*b"57P03");
+    pub const LOCK_NOT_AVAILABLE: SqlState = SqlState(*b"55P03");
+
+    pub fn parse(code: &str) -> Option<SqlState> {
+        code.as_bytes().try_into().ok().map(SqlState)
+    }
+
+    /// Class 22: a value does not fit its type.
+    pub fn is_data_exception(self) -> bool {
+        self.0.starts_with(b"22")
+    }
+
+    /// Class 42: a statement is invalid, names something that does not exist, or lacks a right.
+    pub fn is_syntax_or_access_error(self) -> bool {
+        self.0.starts_with(b"42")
+    }
+}
+
 /// What happened, what follows from it, and what to do. It holds no secret and no payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub kind: FaultKind,
     pub side: Side,
+    /// Set if PostgreSQL answered with an error.
+    pub sqlstate: Option<SqlState>,
     pub what: String,
     pub why: Option<String>,
     pub fix: Option<String>,
@@ -71,12 +77,11 @@ pub struct Fault {
 
 impl Fault {
     fn new(kind: FaultKind, what: impl Into<String>) -> Self {
-        Fault { kind, side: Side::Other, what: what.into(), why: None, fix: None }
+        Fault { kind, side: Side::Other, sqlstate: None, what: what.into(), why: None, fix: None }
     }
 
-    #[track_caller]
-    pub fn wait(what: impl Into<String>) -> Self {
-        Fault::new(FaultKind::Wait, what).about(Side::of(Location::caller()))
+    pub fn wait(side: Side, what: impl Into<String>) -> Self {
+        Fault::new(FaultKind::Wait, what).about(side)
     }
 
     pub fn block(what: impl Into<String>) -> Self {
@@ -93,6 +98,18 @@ impl Fault {
 
     pub fn about(self, side: Side) -> Self {
         Fault { side, ..self }
+    }
+
+    pub fn with_sqlstate(self, code: &str) -> Self {
+        Fault { sqlstate: SqlState::parse(code), ..self }
+    }
+
+    pub fn is_data_exception(&self) -> bool {
+        self.sqlstate.is_some_and(SqlState::is_data_exception)
+    }
+
+    pub fn is_lock_timeout(&self) -> bool {
+        self.sqlstate == Some(SqlState::LOCK_NOT_AVAILABLE)
     }
 
     pub fn why(mut self, why: impl Into<String>) -> Self {

@@ -24,7 +24,7 @@ pub use checkpoint::{Checkpoint, Delivery, Reading, Source};
 pub use column::{ArrayType, ColumnDefinition, DataType};
 pub use event::{BadEvent, BadKind, Converted, Event, Failure, Framing, Header, Record, Written};
 pub use exclusions::{ColumnHistory, Exclusions, TableHistory};
-pub use fault::{Fault, FaultKind, Side};
+pub use fault::{Fault, FaultKind, Side, SqlState};
 pub use keying::{Identity, Keying};
 pub use lock::lock;
 pub use member::{Member, MemberMark, MemberMarks};

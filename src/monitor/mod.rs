@@ -18,7 +18,7 @@ use tokio::task::LocalSet;
 use crate::config::Config;
 use crate::dead_letters::Summary;
 use crate::inspect::consumer_groups::GroupLag;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 use crate::postgres::connect::Connector;
 use crate::telemetry::Status;
 use crate::telemetry::otlp::Exporter;
@@ -112,6 +112,9 @@ async fn keep_pulse(status: Arc<Status>) {
 
 async fn within_deadline<T>(inquiry: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     tokio::time::timeout(INQUIRY_DEADLINE, inquiry).await.unwrap_or_else(|_| {
-        Err(Fault::wait(format!("there was no answer in {} s", INQUIRY_DEADLINE.as_secs())))
+        Err(Fault::wait(
+            Side::Other,
+            format!("there was no answer in {} s", INQUIRY_DEADLINE.as_secs()),
+        ))
     })
 }

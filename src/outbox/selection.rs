@@ -5,7 +5,7 @@ use postgres_protocol::escape::escape_literal;
 use super::Table;
 use crate::config::Column;
 use crate::model::Fault;
-use crate::postgres::{Database, is_data_exception};
+use crate::postgres::Database;
 
 /// Bounds the search for those that a topic is rewritten from.
 const MOST_ROUTES: usize = 100_000;
@@ -41,7 +41,7 @@ impl Selection {
                 format!("SELECT FROM {} WHERE {} LIMIT 0", table.source(), alone.condition(table)?);
             match database.run(&format!("read the rows of {}", table.name()), &probe).await {
                 Ok(()) => ids.push(id.clone()),
-                Err(fault) if is_data_exception(&fault) => {}
+                Err(fault) if fault.is_data_exception() => {}
                 Err(fault) => return Err(fault),
             }
         }

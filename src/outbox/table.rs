@@ -6,7 +6,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::Clock;
 use crate::capture::Layout;
 use crate::config::{Column, Outbox, TopicPart};
-use crate::model::{ColumnDefinition, Cutoff, Fault, Relation, RelationColumn};
+use crate::model::{ColumnDefinition, Cutoff, Fault, Relation, RelationColumn, Side};
 use crate::postgres::horizon::{COMPARABLE_XIDS, written_before};
 use crate::postgres::{Database, catalog, columns};
 
@@ -43,10 +43,10 @@ pub async fn present_definitions(
         return Ok(Vec::new());
     }
     let relation = catalog::describe(database, &outbox.table).await?.ok_or_else(|| {
-        Fault::wait(format!(
-            "table {} does not exist, and has the types of its columns",
-            outbox.table
-        ))
+        Fault::wait(
+            Side::Other,
+            format!("table {} does not exist, and has the types of its columns", outbox.table),
+        )
     })?;
     columns::describe(database, &relation).await
 }

@@ -4,12 +4,11 @@ use std::error::Error;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
 use super::connect::{Connector, Sql};
-use crate::model::Fault;
+use crate::model::{Fault, Side, SqlState};
 
 /// Long enough for a write of many dead letters. It ends the wait on a half-open connection.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
@@ -34,7 +33,7 @@ impl Database {
     /// A smart shutdown waits for open sessions, and shows only in the refusal of new ones.
     pub async fn check_not_shutting_down(&self, connector: &Connector) -> Result<(), Fault> {
         match connector.sql_beside(&self.sql).await {
-            Err(fault) if fault.what.contains(SqlState::CANNOT_CONNECT_NOW.code()) => Err(fault),
+            Err(fault) if fault.sqlstate == Some(SqlState::CANNOT_CONNECT_NOW) => Err(fault),
             _ => Ok(()),
         }
     }
@@ -90,37 +89,32 @@ impl Database {
     ) -> Result<T, Fault> {
         match tokio::time::timeout(self.deadline, request).await {
             Ok(answer) => answer.map_err(|error| sql_fault(doing, &error)),
-            Err(_) => Err(Fault::wait(format!(
-                "cannot {doing}: PostgreSQL did not answer within {} s",
-                self.deadline.as_secs()
-            ))),
+            Err(_) => Err(Fault::wait(
+                Side::Postgres,
+                format!(
+                    "cannot {doing}: PostgreSQL did not answer within {} s",
+                    self.deadline.as_secs()
+                ),
+            )),
         }
     }
-}
-
-/// Whether a value did not fit its type.
-pub fn is_data_exception(fault: &Fault) -> bool {
-    fault.what.contains("(SQLSTATE 22")
-}
-
-pub fn is_lock_timeout(fault: &Fault) -> bool {
-    fault.what.ends_with(&format!("(SQLSTATE {})", SqlState::LOCK_NOT_AVAILABLE.code()))
 }
 
 /// Leaves out an error's detail, which can quote a row.
 pub(super) fn sql_fault(doing: &str, error: &tokio_postgres::Error) -> Fault {
     let Some(refusal) = error.as_db_error() else {
         let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
-        return Fault::wait(format!("cannot {doing}: PostgreSQL: {error}{cause}"));
+        return Fault::wait(Side::Postgres, format!("cannot {doing}: PostgreSQL: {error}{cause}"));
     };
     let code = refusal.code();
     // The message of a data exception can quote the value too.
     let message =
         if code.code().starts_with("22") { "a value was refused" } else { refusal.message() };
     let what = format!("cannot {doing}: {message} (SQLSTATE {})", code.code());
-    if *code == SqlState::INSUFFICIENT_PRIVILEGE {
+    let fault = if *code == tokio_postgres::error::SqlState::INSUFFICIENT_PRIVILEGE {
         Fault::config(what).fix("have an administrator run what `postrider setup --print` prints")
     } else {
-        Fault::wait(what)
-    }
+        Fault::wait(Side::Postgres, what)
+    };
+    fault.with_sqlstate(code.code())
 }

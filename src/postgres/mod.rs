@@ -20,7 +20,7 @@ mod table_rows;
 pub(crate) mod view;
 mod wire;
 
-pub(crate) use database::{Database, Params, is_data_exception, is_lock_timeout};
+pub(crate) use database::{Database, Params};
 pub(crate) use replication::Replication;
 pub(crate) use slot_health::{Holder, SlotHealth};
 pub(crate) use snapshot::Snapshot;

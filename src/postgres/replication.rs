@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use super::connect::{Connector, RawConnection};
 use super::wire::{self, Report};
 use super::{ChangeStream, Database};
-use crate::model::{Fault, Lsn, Reading, Server};
+use crate::model::{Fault, Lsn, Reading, Server, Side};
 
 const OBJECT_IN_USE: &str = "55006";
 const SYNTAX_ERROR: &str = "42601";
@@ -60,9 +60,12 @@ impl Replication {
         let answer = self.timely("IDENTIFY_SYSTEM").await?;
         // Only an ordinary session does not know this command.
         if answer.as_ref().is_err_and(|report| report.code == SYNTAX_ERROR) {
-            return Err(Fault::wait("a proxy drops the startup parameter `replication`")
-                .why("The connection is an ordinary one, and cannot stream the WAL.")
-                .fix("point postgres.url at PostgreSQL itself, or have the proxy pass it"));
+            return Err(Fault::wait(
+                Side::Postgres,
+                "a proxy drops the startup parameter `replication`",
+            )
+            .why("The connection is an ordinary one, and cannot stream the WAL.")
+            .fix("point postgres.url at PostgreSQL itself, or have the proxy pass it"));
         }
         let [system_id, timeline, _, database] = only_row(doing, answer)?;
         let timeline = timeline.parse().map_err(|_| unexpected(doing))?;
@@ -124,9 +127,9 @@ impl Replication {
     }
 
     async fn timely(&mut self, command: &str) -> Result<Answer, Fault> {
-        tokio::time::timeout(self.timeout, self.exchange(command))
-            .await
-            .map_err(|_| Fault::wait("PostgreSQL does not answer on the replication connection"))?
+        tokio::time::timeout(self.timeout, self.exchange(command)).await.map_err(|_| {
+            Fault::wait(Side::Postgres, "PostgreSQL does not answer on the replication connection")
+        })?
     }
 
     async fn exchange(&mut self, command: &str) -> Result<Answer, Fault> {
@@ -155,7 +158,8 @@ fn only_row<const N: usize>(doing: &str, answer: Answer) -> Result<[String; N], 
 }
 
 fn refused(doing: &str, report: &Report) -> Fault {
-    let fault = Fault::wait(format!("cannot {doing}: {}", report.describe()));
+    let fault = Fault::wait(Side::Postgres, format!("cannot {doing}: {}", report.describe()))
+        .with_sqlstate(&report.code);
     if report.code == TOO_MANY_SLOTS {
         return fault
             .fix("raise max_replication_slots, or drop a slot whose reader is retired for good");
@@ -164,7 +168,10 @@ fn refused(doing: &str, report: &Report) -> Fault {
 }
 
 fn unexpected(doing: &str) -> Fault {
-    Fault::wait(format!("cannot {doing}: PostgreSQL gave an answer of an unknown shape"))
+    Fault::wait(
+        Side::Postgres,
+        format!("cannot {doing}: PostgreSQL gave an answer of an unknown shape"),
+    )
 }
 
 fn parse_history(history: &str) -> Vec<(u32, Lsn)> {

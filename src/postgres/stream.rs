@@ -11,7 +11,7 @@ use tokio::task::{JoinHandle, unconstrained};
 use super::connect::{RawConnection, Stream};
 use super::pgoutput::EPOCH_UNIX_MICROS;
 use super::wire::{self, Report};
-use crate::model::{Durable, Fault, Lsn};
+use crate::model::{Durable, Fault, Lsn, Side};
 
 /// A walsender that is shutting down asks again after each reply, without end.
 const SHORTEST_STATUS_GAP: Duration = Duration::from_millis(20);
@@ -75,7 +75,10 @@ impl ChangeStream {
                     }
                 }
                 b'c' | b'C' => {
-                    return Err(StreamError::Fault(Fault::wait("PostgreSQL ended the stream")));
+                    return Err(StreamError::Fault(Fault::wait(
+                        Side::Postgres,
+                        "PostgreSQL ended the stream",
+                    )));
                 }
                 _ => {}
             }
@@ -162,7 +165,10 @@ fn ended_by(error: &Report) -> StreamError {
             "a row holds text that cannot be converted to UTF-8 (SQLSTATE {})",
             error.code
         )),
-        _ => StreamError::Fault(Fault::wait(format!("the stream ended: {}", error.describe()))),
+        _ => StreamError::Fault(Fault::wait(
+            Side::Postgres,
+            format!("the stream ended: {}", error.describe()),
+        )),
     }
 }
 

@@ -3,7 +3,7 @@
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
 const READ_BYTES: usize = 256 * 1024;
 /// Once this much is in the buffer, it is dealt with before more is read.
@@ -20,7 +20,9 @@ pub fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Fault>
     let body_bytes = (u32::from_be_bytes(length) as usize)
         .checked_sub(4)
         .filter(|bytes| *bytes <= LONGEST_MESSAGE_BYTES)
-        .ok_or_else(|| Fault::wait("PostgreSQL sent a message with an impossible length"))?;
+        .ok_or_else(|| {
+            Fault::wait(Side::Postgres, "PostgreSQL sent a message with an impossible length")
+        })?;
     if let Some(missing @ 1..) = (HEADER_BYTES + body_bytes).checked_sub(buffer.len()) {
         buffer.reserve(missing);
         return Ok(None);
@@ -43,14 +45,14 @@ pub async fn fill(
         buffer.reserve(READ_BYTES);
     }
     match socket.read_buf(buffer).await {
-        Ok(0) => Err(Fault::wait("PostgreSQL closed the replication connection")),
+        Ok(0) => Err(Fault::wait(Side::Postgres, "PostgreSQL closed the replication connection")),
         Ok(bytes) => Ok(bytes),
         Err(error) => Err(broken(&error)),
     }
 }
 
 pub fn broken(error: &std::io::Error) -> Fault {
-    Fault::wait(format!("the replication connection to PostgreSQL broke: {error}"))
+    Fault::wait(Side::Postgres, format!("the replication connection to PostgreSQL broke: {error}"))
 }
 
 /// An ErrorResponse or a NoticeResponse.

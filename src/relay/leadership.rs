@@ -18,7 +18,7 @@ use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Reader};
 use crate::kafka::hanging::{Recovered, Recovery};
 use crate::kafka::{Cluster, Producer};
-use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation, lock as lock_mutex};
+use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation, Side, lock as lock_mutex};
 use crate::postgres::connect::Connector;
 use crate::postgres::view::{self, View};
 use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
@@ -172,7 +172,10 @@ pub async fn bid(
         || situation.reading_after(&stored.source.reading) != reading
         || stored.exclusions != peeked.exclusions
     {
-        return Err(Fault::wait("the checkpoint was replaced while it was being read"));
+        return Err(Fault::wait(
+            Side::Other,
+            "the checkpoint was replaced while it was being read",
+        ));
     }
     if let Some(marked) = situation.mark_of_rewind(&stored, &found) {
         checkpoint_topic::store(&config.kafka, &marked).await?;
@@ -329,9 +332,9 @@ async fn await_writers(database: &Database, outbox: &Relation) -> Result<(), Fau
             return Ok(());
         }
     }
-    Err(Fault::wait(format!(
-        "the existing rows of {} wait for a transaction that wrote to it",
-        outbox.table
-    ))
+    Err(Fault::wait(
+        Side::Other,
+        format!("the existing rows of {} wait for a transaction that wrote to it", outbox.table),
+    )
     .fix("let it end; pg_stat_activity shows it"))
 }

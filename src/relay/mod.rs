@@ -34,7 +34,7 @@ use tokio::sync::watch::Receiver;
 
 use crate::config::Config;
 use crate::encode::Encoder;
-use crate::model::{Fault, FaultKind};
+use crate::model::{Fault, FaultKind, Side};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, slot};
 use crate::telemetry::{State, Status};
@@ -173,7 +173,8 @@ impl Relay {
                 holder.filter(|_| connected_at.elapsed() < STANDBY_CONNECTION_LIFE)
             {
                 *has_started = true;
-                let reason = Fault::wait(format!("server process {process} has slot {name}"));
+                let reason =
+                    Fault::wait(Side::Other, format!("server process {process} has slot {name}"));
                 self.status.enter(State::Standby, Some(&reason));
                 if connected_at.elapsed() > STEADY_SESSION {
                     backoff.reset();

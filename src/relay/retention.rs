@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use super::provision::Provision;
 use crate::config::{Config, Outbox};
 use crate::dead_letters::Register;
-use crate::model::{Checkpoint, Fault};
+use crate::model::{Checkpoint, Fault, Side};
 use crate::outbox::pruning::{self, MOST_ROWS_PER_PASS, Pruner};
 use crate::outbox::{Clock, ROW, Table};
 use crate::postgres::connect::Connector;
@@ -123,7 +123,10 @@ impl Keeper {
                 None => return Ok(false),
             }
         }
-        Err(Fault::wait(format!("the relay is more than {} s behind", SLOT_PATIENCE.as_secs())))
+        Err(Fault::wait(
+            Side::Other,
+            format!("the relay is more than {} s behind", SLOT_PATIENCE.as_secs()),
+        ))
     }
 
     async fn prune(

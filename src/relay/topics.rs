@@ -125,8 +125,9 @@ impl<'a> Topics<'a> {
             // If it is one whose abort marker was lost, our next commit would publish its records.
             if self.cluster.has_open_transaction(topic, count).await? {
                 self.to_check = Some(topic.to_owned());
-                let fault = Fault::wait(format!("a transaction is open on topic {topic}"));
-                return Err(fault.about(Side::Kafka).into());
+                let fault =
+                    Fault::wait(Side::Kafka, format!("a transaction is open on topic {topic}"));
+                return Err(fault.into());
             }
             checked.insert(topic.to_owned());
         }
@@ -182,8 +183,7 @@ impl<'a> Topics<'a> {
         if since.is_none() {
             return missing(topic).into();
         }
-        Fault::wait(format!("topic {topic} does not exist"))
-            .about(Side::Kafka)
+        Fault::wait(Side::Kafka, format!("topic {topic} does not exist"))
             .why(format!("Its events count as bad after {}.", humantime::format_duration(grace)))
             .fix("create it, or set kafka.topics.create = true")
             .into()

@@ -53,8 +53,8 @@ pub async fn confirm_hold(
 ) -> Result<Slot, Fault> {
     let asked_ms = now_ms();
     let slot = slot::find(database, name).await?.filter(|slot| slot.holder == Some(holder));
-    let lost = || Fault::wait(format!("PostgreSQL ended our hold on slot {name}"));
-    slot.inspect(|_| confirmation.renew(asked_ms)).ok_or_else(|| lost().about(Side::Postgres))
+    let lost = || Fault::wait(Side::Postgres, format!("PostgreSQL ended our hold on slot {name}"));
+    slot.inspect(|_| confirmation.renew(asked_ms)).ok_or_else(lost)
 }
 
 impl Watch {
@@ -77,7 +77,8 @@ impl Watch {
     /// Cancelling it loses nothing.
     pub async fn finding(&mut self) -> Finding {
         let finding = self.findings.recv().await;
-        finding.unwrap_or_else(|| Err(Fault::wait("the watch on PostgreSQL has ended")))
+        finding
+            .unwrap_or_else(|| Err(Fault::wait(Side::Other, "the watch on PostgreSQL has ended")))
     }
 }
 

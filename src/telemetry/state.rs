@@ -90,10 +90,11 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Side;
 
     /// The states logged in an hour, when `state_at` is entered each second.
     fn logged(state_at: impl Fn(u64) -> State) -> Vec<State> {
-        let (start, fault) = (Instant::now(), Fault::wait("down"));
+        let (start, fault) = (Instant::now(), Fault::wait(Side::Other, "down"));
         let mut journal = Journal::new(start);
         let mut admitted = |second| {
             let (state, now) = (state_at(second), start + Duration::from_secs(second));
@@ -110,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_cause_that_is_found_late_gets_a_line() {
-        let (start, fault) = (Instant::now(), Fault::wait("cannot reach Kafka"));
+        let (start, fault) = (Instant::now(), Fault::wait(Side::Other, "cannot reach Kafka"));
         let mut journal = Journal::new(start);
         let mut admits = |fault: Fault, step| {
             journal.admits(State::Waiting, Some(&fault), start + NEW_REASON_INTERVAL * step)

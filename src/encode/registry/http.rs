@@ -114,12 +114,12 @@ impl Http {
             (409 | 422, Ok(error)) => {
                 return Err(RegistryError::Refused(excerpt(&error.message, secrets)));
             }
-            (401 | 403, _) => Fault::wait(answered)
+            (401 | 403, _) => Fault::wait(Side::Registry, answered)
                 .fix("check the registry's login, and that it may read and write these subjects"),
             (408 | 429 | 500.., Ok(error)) => {
-                Fault::wait(answered).why(excerpt(&error.message, secrets))
+                Fault::wait(Side::Registry, answered).why(excerpt(&error.message, secrets))
             }
-            (408 | 429 | 500.., Err(_)) => Fault::wait(answered),
+            (408 | 429 | 500.., Err(_)) => Fault::wait(Side::Registry, answered),
             _ => self.stranger(&status.to_string()),
         };
         Err(fault.into())
@@ -127,16 +127,20 @@ impl Http {
 
     /// The fault for an answer that no registry would give.
     pub fn stranger(&self, answer: &str) -> Fault {
-        Fault::wait(format!("{} answers {answer}, which is not a registry's answer", self.url))
-            .fix("check registry.url, with its scheme and path, and any proxy on the way")
+        Fault::wait(
+            Side::Registry,
+            format!("{} answers {answer}, which is not a registry's answer", self.url),
+        )
+        .fix("check registry.url, with its scheme and path, and any proxy on the way")
     }
 
     /// The fault for a "not found" that another of the registry's answers contradicts.
     pub fn incomplete(&self, what: &str) -> Fault {
         let url = &self.url;
-        Fault::wait(printable(&format!(
-            "the schema registry at {url} has {what}, but does not give it"
-        )))
+        Fault::wait(
+            Side::Registry,
+            printable(&format!("the schema registry at {url} has {what}, but does not give it")),
+        )
         .why("Without it the relay cannot tell which schema is safe to use.")
         .fix("check that the login may read the subject, and that the registry's nodes are in sync")
     }
@@ -150,7 +154,11 @@ impl Http {
                  the certificate lists, and set registry.tls.certificate if it asks for one",
             ),
         };
-        Fault::wait(format!("cannot reach the schema registry at {}: {cause}", self.url)).fix(fix)
+        Fault::wait(
+            Side::Registry,
+            format!("cannot reach the schema registry at {}: {cause}", self.url),
+        )
+        .fix(fix)
     }
 }
 

@@ -13,8 +13,8 @@ use crate::inspect::tables::{self, Image, Ledger, Moment, Reader, Says, Slice, c
 use crate::inspect::{Fate, KafkaView, time_text};
 use crate::kafka::{Extent, Seen};
 use crate::model::{Fault, POSITION_HEADER, Shape};
+use crate::postgres::Database;
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, is_data_exception};
 use crate::relay::tables::Chosen;
 
 /// The form of a change's id.
@@ -185,7 +185,7 @@ async fn read_key(
         Ok(Some(row)) => {
             Ok((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
         }
-        Err(fault) if !is_data_exception(&fault) => Err(fault),
+        Err(fault) if !fault.is_data_exception() => Err(fault),
         _ => Err(misfit()),
     }
 }

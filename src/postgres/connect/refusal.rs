@@ -9,7 +9,7 @@ use postgres_protocol::escape::escape_identifier;
 use postgres_protocol::message::backend::ErrorResponseBody;
 
 use super::target::{Host, Target};
-use crate::model::{Fault, printable};
+use crate::model::{Fault, Side, SqlState, printable};
 
 const AROUND_POOLER: &str = "point postgres.url at PostgreSQL itself, not at a connection pooler";
 
@@ -44,9 +44,14 @@ pub enum Refusal {
 pub fn fault(doing: &str, target: &Target, refusals: &[(Host, Refusal)]) -> Fault {
     let each: Vec<_> = refusals.iter().map(|(host, why)| format!("at {host}: {why}")).collect();
     let closest = refusals.iter().map(|(_, refusal)| refusal).max_by_key(|why| why.weight());
+    let sqlstate = refusals.iter().find_map(|(_, refusal)| match refusal {
+        Refusal::Server { sqlstate, .. } => SqlState::parse(sqlstate),
+        _ => None,
+    });
     Fault {
+        sqlstate,
         fix: closest.map(|refusal| printable(&refusal.fix(target))),
-        ..Fault::wait(printable(&format!("cannot {doing} {}", each.join("; "))))
+        ..Fault::wait(Side::Postgres, printable(&format!("cannot {doing} {}", each.join("; "))))
     }
 }
 

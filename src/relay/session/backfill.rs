@@ -17,7 +17,7 @@ use super::{Halt, Session};
 use crate::capture::changes::key_text;
 use crate::model::{Change, Fault, Lsn, Shape, SnapshotPlace};
 use crate::postgres::view::{self, View};
-use crate::postgres::{Database, Snapshot, is_lock_timeout};
+use crate::postgres::{Database, Snapshot};
 use crate::relay::tables::Chosen;
 
 /// A chunk takes up this much, and one row more.
@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
         backfill.await_visibility().await?;
         Snapshot::begin(&backfill.database, None).await?;
         let outcome = match self.read_chunk(&mut backfill).await {
-            Err(Halt::Fault(fault)) if is_lock_timeout(&fault) => Err(Hindrance("a lock on it")),
+            Err(Halt::Fault(fault)) if fault.is_lock_timeout() => Err(Hindrance("a lock on it")),
             outcome => outcome?,
         };
         if backfill.chunk.as_ref().is_some_and(|chunk| chunk.is_cut_short) {

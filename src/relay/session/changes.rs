@@ -9,6 +9,7 @@ use crate::config::Tables;
 use crate::encode::TableFormat;
 use crate::model::{
     Cell, Change, Fault, Operation, Position, Provenance, Relation, RowChange, SecondPass, Shape,
+    Side,
 };
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
@@ -127,10 +128,12 @@ impl Session<'_> {
         }
         self.holds.advance_to(position);
         while self.has_open_letters(table.format.topic(), position).await? {
-            let fault =
-                Fault::wait(format!("a truncate of {name} waits for that table's dead letters"))
-                    .why("Replayed after it, they would bring back rows that are gone.")
-                    .fix("replay or discard them with `postrider dlq`");
+            let fault = Fault::wait(
+                Side::Other,
+                format!("a truncate of {name} waits for that table's dead letters"),
+            )
+            .why("Replayed after it, they would bring back rows that are gone.")
+            .fix("replay or discard them with `postrider dlq`");
             self.stay(State::Paused, fault, HELD_TRUNCATE_CHECK_INTERVAL).await?;
         }
         let operation = Operation::Truncate;

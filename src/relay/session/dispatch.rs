@@ -295,8 +295,7 @@ impl<'a> Session<'a> {
         {
             let what =
                 format!("the commit that created or altered {} is not visible yet", relation.table);
-            let fault = Fault::wait(what)
-                .about(Side::Postgres)
+            let fault = Fault::wait(Side::Postgres, what)
                 .why("It waits for a synchronous standby, and the table's rows wait for its definition.")
                 .fix("check the standbys in synchronous_standby_names, which must not name the relay");
             self.stay(State::Waiting, fault, VISIBILITY_POLL).await?;
@@ -345,5 +344,5 @@ impl<'a> Session<'a> {
 }
 
 fn undescribed() -> Halt {
-    Fault::wait("PostgreSQL sent a row that fits no table it has described").into()
+    Fault::wait(Side::Other, "PostgreSQL sent a row that fits no table it has described").into()
 }

@@ -112,12 +112,12 @@ impl Session<'_> {
         let Some(topic) = &config.bad_events.topic else { return Ok(()) };
         self.make_room().await?;
         self.prepare_topic(topic).await.map_err(|setback| match setback {
-            Setback::Failure(Failure::Bad(bad)) => {
-                Fault::wait(format!("cannot send a dead letter's notice: {}", bad.reason))
-                    .about(Side::Kafka)
-                    .fix("create the topic that bad_events.topic names, or remove that key")
-                    .into()
-            }
+            Setback::Failure(Failure::Bad(bad)) => Fault::wait(
+                Side::Kafka,
+                format!("cannot send a dead letter's notice: {}", bad.reason),
+            )
+            .fix("create the topic that bad_events.topic names, or remove that key")
+            .into(),
             other => other,
         })?;
         self.confirm_leadership().await?;
@@ -151,7 +151,7 @@ impl Session<'_> {
     pub(super) async fn pause_at_max_open(&mut self) -> Result<(), Halt> {
         let max_open = self.relay.config.bad_events.max_open;
         while self.holds.open() >= max_open {
-            let fault = Fault::wait(format!("the open dead letters have reached bad_events.max_open, {max_open}"))
+            let fault = Fault::wait(Side::Other, format!("the open dead letters have reached bad_events.max_open, {max_open}"))
                 .why("All events wait, so that a bad deploy cannot copy the whole stream into the table.")
                 .fix("mend the cause and run `postrider dlq replay --all`, or discard some");
             Box::pin(self.stay(State::Paused, fault, PAUSED_CHECK_INTERVAL)).await?;

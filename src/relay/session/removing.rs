@@ -9,8 +9,7 @@ use super::changes::Followed;
 use super::{Halt, Session};
 use crate::capture::{Origin, Removal, changes};
 use crate::encode::Likeness;
-use crate::model::{Cell, Change, Fault, Provenance, Shape};
-use crate::postgres::is_data_exception;
+use crate::model::{Cell, Change, Fault, Provenance, Shape, Side, SqlState};
 use crate::relay::suspects::Subject;
 
 impl<'a> Session<'a> {
@@ -25,7 +24,10 @@ impl<'a> Session<'a> {
             Ok(Some(followed)) => followed,
             Ok(None) => return Ok(()),
             // A value or a name that the table does not take, or a right that is lacking.
-            Err(fault) if is_data_exception(&fault) || fault.what.contains("(SQLSTATE 42") => {
+            Err(fault)
+                if fault.is_data_exception()
+                    || fault.sqlstate.is_some_and(SqlState::is_syntax_or_access_error) =>
+            {
                 tracing::warn!("cannot remove a key from the topic of {table}: {fault}");
                 return Ok(());
             }
@@ -79,8 +81,12 @@ impl<'a> Session<'a> {
             Ok::<_, Fault>(row.is_some_and(|row| !has_another_key(&followed, &row, removal)))
         };
         let deadline = self.relay.config.postgres.timeout;
-        let locked =
-            |_| Fault::wait(format!("cannot look for a row of {table}, which may be locked"));
+        let locked = |_| {
+            Fault::wait(
+                Side::Other,
+                format!("cannot look for a row of {table}, which may be locked"),
+            )
+        };
         let exists = tokio::time::timeout(deadline, exists).await.map_err(locked)??;
         Ok((!exists).then_some(followed))
     }

@@ -92,9 +92,9 @@ impl Session<'_> {
                 }
                 if !slot::sender_is_busy(&self.database, self.holder).await? {
                     return Err(Fault::wait(
+                        Side::Postgres,
                         "the replication connection to PostgreSQL has gone silent",
                     )
-                    .about(Side::Postgres)
                     .into());
                 }
                 silent_since = None;

@@ -2,7 +2,7 @@
 //! differently, so a leader starts as its checkpoint says, and starts again once it is safe.
 
 use super::{Halt, Session};
-use crate::model::{Fault, Lsn, Reading};
+use crate::model::{Fault, Lsn, Reading, Side};
 use crate::postgres::view::{self, View};
 use crate::relay::tables::Occasion;
 
@@ -36,7 +36,7 @@ impl Switch {
             Stage::AwaitingWriters(_) => "open transactions to end; pg_stat_activity shows them",
             Stage::AwaitingStream(_) => "the stream to catch up",
         };
-        Some(Fault::wait(format!("taking up the new configuration waits for {what}")))
+        Some(Fault::wait(Side::Other, format!("taking up the new configuration waits for {what}")))
     }
 }
 

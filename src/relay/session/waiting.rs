@@ -132,7 +132,7 @@ impl Session<'_> {
         let fault = || {
             self.sender
                 .producer()
-                .explain(Fault::wait("Kafka is not confirming records").about(Side::Kafka))
+                .explain(Fault::wait(Side::Kafka, "Kafka is not confirming records"))
         };
         self.is_stalled_for(STALL).then(fault)
     }

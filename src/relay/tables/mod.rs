@@ -25,9 +25,11 @@ use super::provision::Provision;
 use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
 use crate::dead_letters::migrations;
-use crate::model::{Exclusions, Fault, Gap, Identity, Keying, Member, Relation, Shape, TableName};
+use crate::model::{
+    Exclusions, Fault, Gap, Identity, Keying, Member, Relation, Shape, Side, TableName,
+};
 use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
-use crate::postgres::{Database, TableRows, catalog, is_lock_timeout, members, publication};
+use crate::postgres::{Database, TableRows, catalog, members, publication};
 
 /// The checkpoint has a line for each.
 const MOST_TABLES: usize = 2000;
@@ -193,7 +195,10 @@ impl<'a> Survey<'a> {
         let oids: Vec<_> = listed.flat_map(|table| survey.holders(table)).collect();
         survey.facts = table_catalog::facts(database, &oids).await?;
         if oids.iter().any(|oid| !survey.facts.contains_key(oid)) {
-            return Err(Fault::wait("a table was dropped while it was being looked up"));
+            return Err(Fault::wait(
+                Side::Other,
+                "a table was dropped while it was being looked up",
+            ));
         }
         for oid in &survey.chosen {
             let table = survey.family.get(*oid);
@@ -395,7 +400,7 @@ impl Provision<'_> {
         };
         self.check_may_create(&what, &sql)?;
         match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
-            Err(fault) if is_lock_timeout(&fault) && survey.publication.is_some() => {
+            Err(fault) if fault.is_lock_timeout() && survey.publication.is_some() => {
                 survey.put_off_missing();
                 return survey.verify();
             }

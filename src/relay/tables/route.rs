@@ -6,7 +6,7 @@ use super::exclusions::Verdicts;
 use super::family::Family;
 use super::{Chosen, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{Exclusions, Fault, Identity, Keying, Relation, Shape, TableName};
+use crate::model::{Exclusions, Fault, Identity, Keying, Relation, Shape, Side, TableName};
 use crate::postgres::table_catalog::{self, Entry};
 use crate::postgres::{Database, columns};
 
@@ -111,10 +111,13 @@ impl Router<'_> {
         if !is_excluded && !columns.iter().flat_map(|it| &it.names).any(is_published) {
             return Ok(());
         }
-        Err(Fault::wait(format!(
-            "{} has a new partition with exclusions of its own, {}",
-            root.name, partition.name
-        )))
+        Err(Fault::wait(
+            Side::Other,
+            format!(
+                "{} has a new partition with exclusions of its own, {}",
+                root.name, partition.name
+            ),
+        ))
     }
 
     /// The relay's own publication has only the tables that a survey has seen.
@@ -168,7 +171,10 @@ impl Router<'_> {
         let mut facts = table_catalog::facts(self.database, &[parent.oid, child.oid]).await?;
         let (Some(parents), Some(own)) = (facts.remove(&parent.oid), facts.remove(&child.oid))
         else {
-            return Err(Fault::wait("a table was dropped while it was being looked up"));
+            return Err(Fault::wait(
+                Side::Other,
+                "a table was dropped while it was being looked up",
+            ));
         };
         let Keying { columns, key, .. } = parents.keying;
         let is_identity =

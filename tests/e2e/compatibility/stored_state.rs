@@ -81,7 +81,8 @@ pub fn load(scenario: &Scenario, folder: &Path) {
         db.execute("SELECT pg_logical_emit_message(true, 'filler', ''), pg_switch_wal()");
     }
     let slot = scenario.slot();
-    let lsn = db.text(&format!("SELECT lsn FROM pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
+    let lsn = db
+        .text(&format!("SELECT lsn FROM pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
     checkpoint["position"] = json!({"lsn": lsn, "ordinal": 0});
     checkpoint["source"]["database"] = json!(db.name);
     db.execute(SEND_RESENDS);
