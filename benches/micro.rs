@@ -1,5 +1,5 @@
-//! `./dev bench micro`: the pgoutput parser, the encoder beside serde_json plus apache-avro, and a
-//! table's change.
+//! `./dev bench micro`: benchmarks the pgoutput parser, the Avro encoder against serde_json plus
+//! apache-avro, and the encoding of a table's change.
 
 #[path = "../tests/bench/orders.rs"]
 mod orders;
@@ -53,7 +53,7 @@ fn order(items: u32) -> String {
     fill(orders::ORDER, &[ORDER_ID, "73412", "1772368200000", &items.join(",")])
 }
 
-/// Shorter names come first, and a space follows each colon and comma.
+/// Prints JSON as `jsonb` does: shorter names first, and a space after each colon and comma.
 fn as_jsonb(value: &Json) -> String {
     match value {
         Json::Array(items) => {

@@ -1,4 +1,4 @@
-//! The schemas that are Postrider's own. Consumers depend on them, so a change needs a new name.
+//! Postrider's built-in schemas. Consumers depend on them, so a change needs a new name.
 
 use std::sync::{Arc, LazyLock};
 
@@ -28,7 +28,7 @@ pub fn write_wrapped(payload: &[u8], out: &mut Vec<u8>) {
     write_bytes(payload, out);
 }
 
-/// The payload in a datum that is known to be a wrapper's: what follows the branch and the length.
+/// Returns the payload of a valid `WRAPPER` datum by skipping the union branch and the length.
 pub fn read_wrapped(datum: &[u8]) -> &[u8] {
     let mut parts = datum.splitn(3, |byte| byte & 0x80 == 0);
     parts.nth(2).unwrap_or_default()

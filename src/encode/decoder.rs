@@ -1,6 +1,6 @@
-//! A record's key and value as JSON, for people.
+//! Decodes a record's key and value to JSON for display.
 //!
-//! The bytes decide how they are read, since a topic keeps what earlier settings wrote to it.
+//! The format is detected from the bytes, since a topic keeps records from earlier settings.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::config::{Config, Converter, Encoding, Format, KeyFormat, Outbox, Tabl
 use crate::model::{Fault, FaultKind};
 
 const MAX_READERS: usize = 1_000;
-/// So that a registry that is down costs one timeout, and not one for each record.
+/// Failed lookups are cached, so that a registry outage does not cost one timeout per record.
 const REMEMBER_FAILURE_FOR: Duration = Duration::from_secs(5);
 
 /// How bytes were turned into JSON.
@@ -39,14 +39,14 @@ pub enum Shown {
 
 #[derive(Default)]
 pub struct Decoded {
-    /// On one line. What could not be decoded is here as text or Base64.
+    /// Single-line JSON. Bytes that could not be decoded appear as text or Base64.
     pub json: Option<Box<RawValue>>,
     pub shown: Shown,
     pub schema_id: Option<u32>,
     pub record: Option<String>,
     pub reference: Option<Reference>,
     pub error: Option<String>,
-    /// Why the registry could not be asked, if that is what went wrong.
+    /// Set if decoding failed because the registry could not be queried.
     pub outage: Option<Fault>,
 }
 
@@ -125,7 +125,7 @@ impl Decoder {
         }
     }
 
-    /// Whether there are outboxes or tables that write to `topic`, and all pass their test.
+    /// Whether any outbox or captured table writes to `topic`, and all that do pass their test.
     fn all_writers(
         &self,
         topic: &str,
@@ -158,7 +158,7 @@ impl Decoder {
             BytesResult::Valid(id, datum) => self.datum(id, datum).await,
             _ => Err(Fault::failed("it does not start with a zero byte and a schema id")),
         };
-        // Where Avro is not promised, bytes that merely look like it are no error.
+        // A failure to decode is an error only if the topic is configured for Avro.
         decoded.unwrap_or_else(|fault| Decoded {
             error: is_avro.then(|| fault.to_string()),
             outage: Some(fault).filter(|it| is_avro && it.kind != FaultKind::Failed),
@@ -228,7 +228,7 @@ fn text(bytes: &[u8]) -> Decoded {
     Decoded { json: json.ok(), shown, ..Decoded::default() }
 }
 
-/// Parsing and printing again would round large numbers.
+/// Removes whitespace outside strings. Parsing and printing the JSON would round large numbers.
 fn without_spacing(json: &str) -> String {
     let (mut in_string, mut escaped) = (false, false);
     let keep = |character: &char| {

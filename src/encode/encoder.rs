@@ -1,4 +1,4 @@
-//! An event becomes a record.
+//! Encodes an event as a Kafka record.
 
 mod changes;
 
@@ -18,11 +18,11 @@ use super::writer::Writer;
 use crate::config::{Config, Encoding, Format, KeyFormat};
 use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Framing, Record, Written};
 
-/// Of a topic, a type and a version together, which bounds what is remembered about them.
+/// Limit on a topic, event type and schema version combined. It bounds the size of a cache key.
 const MAX_NAME_BYTES: usize = 1_000;
-/// The same for a schema that is made from columns.
+/// Limit on a schema generated from columns, which is also part of a cache key.
 const MAX_SCHEMA_BYTES: usize = 64 << 10;
-/// A buffer that one large event has stretched beyond this is given back.
+/// A buffer that a large event has grown is shrunk to this size before it is reused.
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
 
 pub struct Encoder {
@@ -59,8 +59,8 @@ impl Encoder {
         })
     }
 
-    /// `outbox` indexes `config.outboxes`. Cancel-safe. Waits only for a schema that it meets for
-    /// the first time and for a large payload, and tries each request once.
+    /// Encodes an event of `config.outboxes[outbox]`. Cancel-safe. Waits only to resolve a schema
+    /// on first use and to upload a large payload, and retries no request.
     pub async fn encode<'a>(
         &'a mut self,
         outbox: usize,
@@ -146,8 +146,7 @@ impl Encoder {
         Ok(Record { key, value, extra_headers: [None; 2] })
     }
 
-    /// True when a schema has changed since the last call, which may mend events that were bad.
-    /// It does no I/O.
+    /// Whether a schema has changed since the last call, which may fix bad events. Does no I/O.
     pub fn refresh(&mut self) -> bool {
         let changes = self.schemas.resolver.as_ref().map_or(0, |resolver| resolver.changes());
         std::mem::replace(&mut self.reported_changes, changes) != changes
@@ -183,7 +182,7 @@ enum Role<'a> {
     Generated { is_key: bool, schema: &'a str },
 }
 
-/// One event's need of a schema.
+/// The inputs that select a schema for one event's key or value.
 struct Request<'a> {
     outbox: usize,
     encoding: &'a Encoding,
@@ -192,7 +191,7 @@ struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// Writes all that the choice of a writer depends on, parted by bytes that UTF-8 never has.
+    /// Writes the writer's cache key. Its parts are separated by bytes that never occur in UTF-8.
     fn identify(&self, identity: &mut Vec<u8>) -> Result<(), BadEvent> {
         reset(identity);
         identity.extend_from_slice(&self.outbox.to_le_bytes());
@@ -257,7 +256,7 @@ impl Request<'_> {
     }
 }
 
-/// The resolver's answers, kept where reading them takes no lock and no allocation.
+/// A cache of the resolver's writers. A cache hit takes no lock and does not allocate.
 #[derive(Default)]
 struct Schemas {
     resolver: Option<Arc<Resolver>>,
@@ -301,7 +300,8 @@ impl Schemas {
         Ok(out)
     }
 
-    /// A misfit is not the event's fault while an outage may be hiding the schema that it fits.
+    /// Blames a schema mismatch on a registry outage if there is one, since the registry may have a
+    /// newer schema that the event fits. Otherwise the event is bad.
     fn blame(&self, request: &Request<'_>, bad: BadEvent) -> Failure {
         let outage = || self.resolver.as_ref()?.doubt(&request.wanted().ok()?);
         match (bad.kind == BadKind::Misfit).then(outage).flatten() {

@@ -1,4 +1,4 @@
-//! Avro schemas that are made from the catalog, and not read from a file.
+//! Avro schemas that are generated from PostgreSQL's catalog instead of read from a file.
 
 mod choice;
 mod optional;
@@ -19,10 +19,10 @@ use crate::model::{BadEvent, BadKind, Failure, Fault, FaultKind, printable};
 
 pub const LEAVE_OUT: &str = "rename the column, or leave it out with tables.exclude_columns";
 
-/// What publishing a table's changes would meet with.
+/// The problems that publishing a table's changes would run into.
 #[derive(Default)]
 pub struct Review {
-    /// Why every change would be bad, and the fix.
+    /// Why every change would be a bad event, and the fix.
     pub objection: Option<(String, &'static str)>,
     pub blocks: Vec<Fault>,
     pub warnings: Vec<Fault>,
@@ -34,12 +34,12 @@ pub struct Generated {
     writer: OnceLock<Arc<Writer>>,
 }
 
-/// A record's exact schema, and what it takes to make others if the registry refuses that.
+/// A record's exact schema, and the data to build fallbacks if the registry refuses it.
 #[derive(Clone)]
 pub struct Candidates {
     pub exact: Arc<Schema>,
     is_key: bool,
-    /// Empty for a schema that is no record.
+    /// The record's full name. Empty if the schema is not a record.
     record: String,
     /// The record's name before it was made legal for Avro.
     verbatim_record: String,
@@ -47,7 +47,7 @@ pub struct Candidates {
 }
 
 impl Generated {
-    /// `row` is the row in a value's schema, and `None` for a key.
+    /// `row` is the schema of the row inside a value, or `None` for a key.
     pub fn new(topic: &str, schema: &connect::Schema, row: Option<connect::Schema>) -> Generated {
         let wanted = compile(schema.to_avro()).map(|exact| {
             let record = schema.name.clone().unwrap_or_default();
@@ -63,7 +63,8 @@ impl Generated {
         Generated { wanted, writer: OnceLock::new() }
     }
 
-    /// Cancel-safe. A refusal is the resolver's to remember, and to ask about again.
+    /// Returns the writer, which is resolved on first use. Cancel-safe. A refusal is not cached
+    /// here: the resolver caches and rechecks it.
     pub async fn writer(&self, resolver: Option<&Resolver>) -> Result<&Writer, Failure> {
         let writer = match self.writer.get() {
             Some(writer) => writer,
@@ -78,7 +79,7 @@ impl Generated {
         Ok(writer)
     }
 
-    /// Adds what [`Self::writer`] would meet with. It registers nothing.
+    /// Adds to `review` the problems that [`Self::writer`] would run into. Registers nothing.
     pub async fn review(&self, registry: &Registry, review: &mut Review) -> Result<(), Fault> {
         let (topic, candidates) = match &self.wanted {
             Ok(Wanted { topic, part: Part::Generated(candidates), .. }) => (topic, candidates),
@@ -131,7 +132,8 @@ fn compile(text: String) -> Result<Arc<Schema>, BadEvent> {
 }
 
 impl Candidates {
-    /// For an outbox in Debezium's style, whose envelope is named after a prefix and a route.
+    /// A schema without fallbacks, for a Debezium-style outbox. Its names are made legal for Avro,
+    /// since the envelope is named after a prefix and a route.
     pub fn only(is_key: bool, text: &str) -> Result<Candidates, BadEvent> {
         let json = serde_json::from_str(text).unwrap_or_default();
         let legal = legal_names(&json);
@@ -145,7 +147,7 @@ impl Candidates {
         })
     }
 
-    /// The subject that the relay creates if there is none to continue.
+    /// The subject that the relay uses unless it continues one that Debezium created.
     pub fn own_subject(&self, strategy: SubjectStrategy, topic: &str) -> String {
         self.subject_for(strategy, topic, &self.record)
     }
@@ -153,7 +155,7 @@ impl Candidates {
     fn subject_for(&self, strategy: SubjectStrategy, topic: &str, record: &str) -> String {
         match self.is_key {
             true => subject::of_key(topic),
-            // What is no record has no name for a subject to be made of.
+            // A schema that is not a record has no name to build a subject from.
             false if record.is_empty() => subject::of_value(SubjectStrategy::Topic, topic, ""),
             false => subject::of_value(strategy, topic, record),
         }

@@ -1,4 +1,4 @@
-//! Values that are too large for Kafka go to S3-compatible storage, and a reference takes their place.
+//! Stores values too large for Kafka in S3-compatible storage. The record carries a reference.
 
 mod transport;
 
@@ -18,7 +18,7 @@ const FORMAT_VERSION: u32 = 1;
 /// Marks a record whose value is a reference, and gives the reference's format version.
 pub const REFERENCE_HEADER: (&str, &str) = ("postrider.reference", "1");
 const TIMEOUT: &str = "10s";
-/// Larger objects travel in parts, so that no size makes one request outlast its timeout.
+/// Larger objects are transferred in parts, so that each request fits in `TIMEOUT`.
 const PART_BYTES: usize = 8 << 20;
 const MAX_FETCHED_BYTES: u64 = 1 << 30;
 
@@ -45,7 +45,7 @@ impl Reference {
 pub struct Storage {
     settings: LargePayloads,
     prefix: Path,
-    /// With the secret that it was made for, which can be rotated.
+    /// The client and the secret it was built with. It is rebuilt when the secret is rotated.
     client: Option<(Option<String>, AmazonS3)>,
 }
 
@@ -62,8 +62,8 @@ impl Storage {
         value.len() > self.settings.threshold_bytes
     }
 
-    /// Stores `value` and returns the reference to it. Its content names it, so a replay writes
-    /// the same object again, which also restarts the clock of a lifecycle rule.
+    /// Stores `value` and returns the reference to it. The object is named after its SHA-256, so a
+    /// replay overwrites the same object, which also resets its age for lifecycle rules.
     pub async fn put(&mut self, value: &[u8]) -> Result<Vec<u8>, Fault> {
         let sha256 = hex::encode(Sha256::digest(value));
         let path = self.prefix.clone().join(sha256.as_str());
@@ -79,7 +79,7 @@ impl Storage {
         Ok(serde_json::to_vec(&reference).expect("a reference has only text keys"))
     }
 
-    /// The value that `reference` stands for, checked against its size and checksum.
+    /// Fetches the value that `reference` points to, and verifies its size and checksum.
     pub async fn get(&mut self, reference: &Reference) -> Result<Vec<u8>, Fault> {
         let refusal = |reason: &str| Fault::failed(format!("the reference {reason}"));
         // Anyone who can write to the topic can write a reference, and must not get to read
@@ -161,7 +161,7 @@ async fn upload(client: &AmazonS3, path: &Path, value: &[u8]) -> object_store::R
     let mut upload = client.put_multipart(path).await?;
     let uploaded = upload_parts(upload.as_mut(), value).await;
     if uploaded.is_err() {
-        // Only to free the parts; the error that counts is the first.
+        // The abort only frees the uploaded parts. The upload's error is the one to report.
         let _ = upload.abort().await;
     }
     uploaded
@@ -174,7 +174,7 @@ async fn upload_parts(upload: &mut dyn MultipartUpload, value: &[u8]) -> object_
     upload.complete().await.map(drop)
 }
 
-/// Of an error's XML only the code: S3 echoes the signed request, with its key and token.
+/// Keeps only the code of an error's XML, since S3 echoes the signed request's key and token.
 fn without_body(message: &str) -> String {
     let head = message.split(['<', '{', '\n']).next().unwrap_or_default();
     let code = message.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());

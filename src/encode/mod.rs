@@ -1,4 +1,4 @@
-//! An event or a table's change becomes a record: schemas, the registry and the formats.
+//! Encodes events and table changes as Kafka records: formats, schemas and the schema registry.
 
 pub mod avro;
 mod built_in;

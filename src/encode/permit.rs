@@ -1,4 +1,5 @@
-//! Whether a subject in use may still be written to. It can get a write rule at any time.
+//! Tracks whether each subject in use may still be written to, since a subject can gain a write
+//! rule at any time.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,13 +13,13 @@ use crate::model::{Fault, lock};
 
 const POLL_EVERY: Duration = Duration::from_secs(10);
 const POLL_BLOCKED_EVERY: Duration = Duration::from_secs(2);
-/// For each round of polls, since all of a registry's clients may share one quota.
+/// Limit on the subjects polled per round, since all of a registry's clients may share one quota.
 const MAX_DUE: usize = 5;
 
-/// The verdict on the rules of one subject's latest version, shared by the subject's writers.
+/// The result of checking the rules of a subject's latest version, shared by the subject's writers.
 pub struct Permit {
     subject: String,
-    /// Repeats `state`, so that an event takes no lock.
+    /// Mirrors `state`, so that the check for each event takes no lock.
     is_blocked: AtomicBool,
     state: Mutex<State>,
 }
@@ -36,7 +37,7 @@ impl Permit {
         }
     }
 
-    /// The last verdict stands through an outage, as a schema in use does.
+    /// Checks the subject's rules again. If the registry fails, the last result is kept.
     pub async fn poll(&self, registry: &Registry) {
         let verdict = match registry.latest_rules(&self.subject).await {
             Ok((_, rules)) => registry.judge_rules(&self.subject, &rules),
@@ -64,12 +65,12 @@ impl State {
     }
 }
 
-/// The permits that some writer holds, by subject.
+/// Each subject's `Permit`, for as long as a writer uses it.
 #[derive(Default)]
 pub struct Permits(Mutex<HashMap<String, Weak<Permit>>>);
 
 impl Permits {
-    /// Applies a new verdict to the subject's writers, and gives the permit for another.
+    /// Updates the subject's `Permit`, or creates it, and returns it for use by a new writer.
     pub fn renew(&self, subject: &str, verdict: RuleVerdict) -> Arc<Permit> {
         let mut permits = lock(&self.0);
         if let Some(permit) = permits.get(subject).and_then(Weak::upgrade) {
@@ -85,7 +86,7 @@ impl Permits {
         permit
     }
 
-    /// Those that have waited longest for a poll.
+    /// Up to `MAX_DUE` subjects that are due for a poll, most overdue first.
     pub fn due(&self) -> Vec<Arc<Permit>> {
         let now = Instant::now();
         let mut permits = lock(&self.0);

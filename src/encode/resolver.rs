@@ -1,7 +1,7 @@
-//! Which writer serves which events, as files and the registry change.
+//! Resolves events to writers, and follows changes in schema files and in the registry.
 //!
-//! Every verdict of the registry is kept, refusals too, so that a flood of bad events costs no
-//! requests. `watch` asks again about the verdicts that can change.
+//! Every registry result is cached, refusals too, so that a flood of bad events costs no requests.
+//! `watch` rechecks the results that can change.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -35,16 +35,16 @@ pub struct Wanted {
 pub enum Part {
     Key,
     Wrapper,
-    /// `record` is `None` when nothing but the topic tells.
+    /// `record` is `None` if the event has no type, so that only the topic identifies the record.
     Value {
         record: Option<String>,
         version: Option<u32>,
     },
-    /// It belongs to no outbox.
+    /// A schema generated from columns. No outbox setting applies to it.
     Generated(Candidates),
 }
 
-/// Where a writer is to come from, going by the files as they are now.
+/// Where a writer's schema comes from, given the current schema files.
 enum Source<'a> {
     Key { subject: String },
     Own { subject: String, schema: Arc<Schema>, earlier: &'a [Arc<Schema>] },
@@ -65,11 +65,11 @@ impl Source<'_> {
 struct Binding {
     /// The last good writer, or why there has been none.
     writer: Result<Arc<Writer>, BadEvent>,
-    /// Our own schema, as it was when the registry was last asked.
+    /// The local schema at the time of the last registry query.
     asked_with: Option<Arc<Schema>>,
     /// The refusal that was logged last, so that it is logged once.
     refusal: Option<String>,
-    /// Set while the registry cannot confirm that its verdict still stands.
+    /// The error of the last registry query, if it failed. `writer` may then be out of date.
     doubt: Option<Fault>,
     recheck_at: Option<Instant>,
 }
@@ -102,7 +102,7 @@ impl Resolver {
         Resolver { writers, outboxes, bindings: Mutex::default(), changes: AtomicU64::new(0) }
     }
 
-    /// Rises whenever an answer of `resolve` may have become another.
+    /// A counter that increases whenever a result of `resolve` may have changed.
     pub fn changes(&self) -> u64 {
         self.changes.load(Ordering::Acquire)
     }
@@ -120,12 +120,13 @@ impl Resolver {
         self.bind(wanted, &source).await
     }
 
-    /// The outage, if there is one, that may be hiding a better schema for `wanted`.
+    /// The registry outage, if any, that may be hiding a newer schema for `wanted`.
     pub fn doubt(&self, wanted: &Wanted) -> Option<Fault> {
         lock(&self.bindings).get(wanted)?.doubt.clone()
     }
 
-    /// Has the registry asked about each changed file, even if no event comes that needs it.
+    /// Schedules a recheck of bindings with a local schema, so that a changed file reaches the
+    /// registry even if no event needs it.
     pub fn files_changed(&self) {
         for binding in lock(&self.bindings).values_mut() {
             if binding.asked_with.is_some() {
@@ -135,8 +136,8 @@ impl Resolver {
         self.note_change();
     }
 
-    /// The verdicts that have waited longest for another look. Refusals have a quota of their
-    /// own, so that a flood of made-up types cannot keep good schemas from being followed.
+    /// The bindings that are due for a recheck, most overdue first. Refusals have a separate quota,
+    /// so that a flood of unknown event types cannot starve the rechecks of schemas in use.
     pub fn due(&self) -> Vec<Wanted> {
         let now = Instant::now();
         let bindings = lock(&self.bindings);
@@ -274,7 +275,8 @@ impl Resolver {
         bindings.entry(wanted.clone()).insert_entry(binding).get().answer()
     }
 
-    /// A writer or the reason for none, and the refusal of the schema that was asked for.
+    /// Returns a writer or the reason for none, and the registry's refusal, if any. Both a writer
+    /// and a refusal are returned when an earlier version of the file serves as the fallback.
     async fn ask(
         &self,
         source: &Source<'_>,
@@ -320,8 +322,8 @@ impl Resolver {
         }
     }
 
-    /// Refusals go first, since made-up types are the likely cause. A writer that is forgotten is
-    /// no longer followed, so nobody may go on using it.
+    /// Evicts refusals first, since unknown event types are the likely cause of a full cache. An
+    /// evicted writer is no longer rechecked, so callers are told to drop their copies.
     fn make_room(&self, bindings: &mut HashMap<Wanted, Binding>) {
         bindings.retain(|_, binding| binding.writer.is_ok());
         if bindings.len() >= MAX_BINDINGS / 10 * 9 {
@@ -331,7 +333,7 @@ impl Resolver {
     }
 }
 
-/// Parts an outage from an answer.
+/// Separates an outage (the outer error) from a refusal (the inner one).
 fn verdict(outcome: Result<Writer, Failure>) -> Result<Result<Writer, BadEvent>, Fault> {
     match outcome {
         Ok(writer) => Ok(Ok(writer)),

@@ -1,8 +1,8 @@
-//! What an outbox's topic template says about topics, with no row at hand.
+//! Matches topics against an outbox's topic template, without a row.
 
 use crate::config::TopicPart;
 
-/// The one topic of a template that has no column in it.
+/// The template's only topic, or `None` if the template contains a column.
 pub fn only_topic(template: &[TopicPart]) -> Option<String> {
     let texts = template.iter().map(|part| match part {
         TopicPart::Text(text) => Some(text.as_str()),
@@ -13,7 +13,7 @@ pub fn only_topic(template: &[TopicPart]) -> Option<String> {
 
 /// Whether some row could be sent to `topic`.
 pub fn fits(template: &[TopicPart], topic: &str) -> bool {
-    // Every place in `topic` at which the parts so far can end.
+    // Every offset in `topic` at which the parts so far can end.
     let mut ends = vec![0];
     for part in template {
         ends = match (part, ends.first()) {

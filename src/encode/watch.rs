@@ -17,11 +17,11 @@ use crate::config::{Config, Format};
 use crate::model::{Fault, lock, printable};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
-/// A change counts once two readings this far apart agree, so that half a file is never read.
+/// A change is applied once two reads this far apart agree, to avoid loading a half-written file.
 const SETTLE_FOR: Duration = Duration::from_millis(200);
 const CONCURRENT_RECHECKS: usize = 4;
 
-/// A resolver that stays current for as long as the tasks are kept.
+/// Creates a resolver, and spawns into `tasks` the watchers that keep it up to date.
 pub fn start(config: &Config, tasks: &mut JoinSet<()>) -> Result<Arc<Resolver>, Fault> {
     let mut folders = HashMap::<&Path, Folder>::new();
     let mut outboxes = Vec::new();
@@ -86,7 +86,7 @@ impl Folder {
         }
     }
 
-    /// True when the records are no longer the same.
+    /// Reloads the folder. Returns true if a record was added, changed or removed.
     fn reload(&mut self) -> bool {
         let files = Files::read(&self.path);
         if files == self.files {

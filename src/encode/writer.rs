@@ -1,4 +1,4 @@
-//! From what an event asks for to a schema that the registry has an id for.
+//! Builds writers by looking up, registering or fetching schemas in the registry.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -17,18 +17,18 @@ use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
 const MAX_SHARED_PLANS: usize = 1_000;
 
-/// All that it takes to write a value.
+/// Everything needed to write a value with one registered schema.
 pub struct Writer {
     /// A zero byte and the schema's id, then the branch if the schema is a union of records.
     pub prefix: Vec<u8>,
     pub plan: Arc<Plan>,
     pub subject: String,
     pub id: u32,
-    /// The places of a table's required columns that the schema has as optional.
+    /// The indexes of a table's required columns that are optional in the schema.
     pub optional_fields: Vec<usize>,
-    /// To be checked before each use.
+    /// Must be checked before each use, since the subject can gain a write rule.
     pub permit: Arc<Permit>,
-    /// To be logged when it comes into use.
+    /// Logged when the writer comes into use.
     pub warnings: Vec<Fault>,
 }
 
@@ -40,17 +40,17 @@ struct Cleared<'a> {
     warning: Option<Fault>,
 }
 
-/// A schema that is to come from the registry.
+/// Identifies a schema to fetch from the registry.
 pub struct Query<'a> {
     pub topic: &'a str,
-    /// A name or a full name. `None` when nothing but the topic tells.
+    /// The record's short or full name. `None` if only the topic identifies the record.
     pub record: Option<&'a str>,
-    /// What the row asks for, which wins over the configuration.
+    /// The version that the row asks for. It overrides the configuration.
     pub version: Option<u32>,
     pub encoding: &'a Encoding,
 }
 
-/// The version that the configuration fixes for a subject, or for the record in it.
+/// The version that `encoding.versions` pins for a subject, or for the record in it.
 pub fn pinned_version(encoding: &Encoding, subject: &str, record: Option<&str>) -> Option<u32> {
     let names = [Some(subject), record, record.map(shape::short_name)];
     names.into_iter().flatten().find_map(|name| encoding.versions.get(name).copied())
@@ -59,7 +59,7 @@ pub fn pinned_version(encoding: &Encoding, subject: &str, record: Option<&str>) 
 pub struct Writers {
     pub registry: Registry,
     pub permits: Permits,
-    /// By schema text: many topics tend to share a few schemas.
+    /// Compiled plans by schema text, since many topics tend to share a few schemas.
     plans: Mutex<HashMap<String, Arc<Plan>>>,
 }
 
@@ -75,7 +75,8 @@ impl Writers {
         self.writer(cleared, found.id, schema).await
     }
 
-    /// Looks first, so that a read-only subject or login serves for what is already there.
+    /// Looks the schema up, and registers it if it is missing. The lookup comes first, so that a
+    /// read-only subject or login works for schemas that are already registered.
     pub async fn declare(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
         let cleared = self.clear(subject).await?;
         let id = match self.registry.find(subject, schema, Names::Exact).await {
@@ -135,7 +136,8 @@ impl Writers {
         self.registry.register(subject, schema).await.map_err(failure(subject))
     }
 
-    /// Comes before registering, so that a blocked relay adds no version to the subject.
+    /// Checks the rules of the subject's latest version. Call it before registering, so that a
+    /// blocked relay adds no version to the subject.
     async fn clear<'a>(&self, subject: &'a str) -> Result<Cleared<'a>, Failure> {
         let (id, rules) = self.registry.latest_rules(subject).await.map_err(failure(subject))?;
         Ok(self.clear_by(subject, id, &rules)?)
@@ -152,7 +154,8 @@ impl Writers {
         Ok(Cleared { subject, latest_id, permit, warning: verdict? })
     }
 
-    /// An older version has rules of its own, and a new one gets the registry's default rules.
+    /// Builds the writer for schema `id`. Unless that is the latest version, its rules are checked
+    /// too: an older version has its own, and a new one gets the registry's default rules.
     async fn writer(
         &self,
         cleared: Cleared<'_>,
@@ -234,7 +237,7 @@ impl Writers {
             None => self.clear_by(subject, Some(found.id), &found.rules)?,
         };
         if version.is_none() {
-            // Only now is the record's full name known, and a pin may go by that.
+            // A version may be pinned by the record's full name, which is known only now.
             let record = shape::defined_name(&found.shape);
             if let Some(pin) = pinned_version(query.encoding, subject, record.as_deref()) {
                 found = self.fetch_version(subject, Some(pin)).await?;
@@ -264,8 +267,8 @@ impl Writers {
     }
 }
 
-/// The record to write, and its place if the subject holds a union. Anything but a record is
-/// refused: Confluent's clients frame a bare `bytes` in a way of their own.
+/// The record to write, and its branch if the subject's schema is a union. Other types are refused,
+/// since Confluent's clients frame a top-level `bytes` differently.
 fn choose_record(
     subject: &str,
     whole: Value,

@@ -187,7 +187,7 @@ fn decimal_node(schema: &DecimalSchema) -> Result<Node, PlanError> {
     Ok(Node { label, shape })
 }
 
-/// Gives a union what depends on its branches, which may have been built after it.
+/// Sets a union's label and candidates. They depend on its branches, which may be built after it.
 fn complete_union(nodes: &mut [Node], id: NodeId) {
     let Shape::Union(Union { branches, .. }) = &nodes[id].shape else {
         return;

@@ -63,7 +63,7 @@ fn padding(number: &Number, scale: i64) -> Result<usize, &'static str> {
     usize::try_from(number.exponent + scale).map_err(|_| "a number with too many fraction digits")
 }
 
-/// Lends the shortest bytes of the unscaled integer. Only one of over 38 digits allocates.
+/// Passes the unscaled integer's shortest encoding to `write`. Allocates only above 38 digits.
 fn with_unscaled<T>(
     number: &Number,
     zeros: usize,

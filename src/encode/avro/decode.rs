@@ -1,4 +1,4 @@
-//! An Avro datum as plain JSON. The bytes may come from anyone, so no count in them is trusted.
+//! Decodes an Avro datum to plain JSON. The bytes are untrusted, and so are the counts in them.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -10,8 +10,8 @@ use super::node::{Node, NodeId, Scalar, Shape};
 use super::wire::{write_bytes, write_long, write_sized};
 use super::{MAX_DEPTH, PlanError, decimal, duration, scalar};
 
-/// Bounds the values visited plus the bytes written for one default. Defaults may draw on other
-/// defaults, so a short schema can spell a huge or an endless one.
+/// Bounds the values visited plus the bytes written for one default. Defaults may include other
+/// defaults, so a short schema can describe a huge or an infinite one.
 const MAX_WORK: usize = 1 << 20;
 
 pub(super) fn fill_in(nodes: &mut [Node], schemas: &[&Schema]) -> Result<(), PlanError> {
@@ -147,7 +147,7 @@ fn write_binary(scalar: &Scalar, bytes: &[u8], out: &mut Vec<u8>) -> Option<()> 
     write_sized(bytes, size, out).ok()
 }
 
-/// JSON has no number for these, so schemas spell them as strings.
+/// Parses NaN or an infinity. JSON has no number for these, so schemas write them as strings.
 fn non_finite(text: &str) -> Option<f64> {
     text.parse().ok().filter(|value: &f64| !value.is_finite() && !text.contains(char::is_numeric))
 }

@@ -6,7 +6,7 @@ use super::time::Unit;
 
 pub(super) const SIZE: usize = 12;
 
-/// Tells ISO 8601 from Base64, which starts like this only for 4,096 months or more.
+/// Distinguishes ISO 8601 from Base64, which starts like this only for 4,096 months or more.
 pub(super) fn is_iso(text: &str) -> bool {
     matches!(text.as_bytes(), [b'P', b'T' | b'0'..=b'9', ..])
 }

@@ -1,7 +1,6 @@
-//! One pass over the JSON text, guided by the plan, that writes Avro as it reads.
+//! Encodes JSON text as Avro in one pass, guided by the plan.
 //!
-//! A record's fields are written in the order in which they come, and moved into the schema's
-//! order when the record ends.
+//! A record's fields are written in input order, and put in schema order when the record ends.
 
 use std::ops::Range;
 
@@ -18,7 +17,7 @@ use super::{Misfit, Options};
 const DATUM_ALLOWANCE_BYTES: usize = 16 << 20;
 const MAX_GROWTH: usize = 8;
 
-/// Buffers that a larger payload or datum has grown are freed.
+/// The scratch buffers are freed after a payload or datum larger than this.
 const MAX_RETAINED_BYTES: usize = 1 << 20;
 
 /// Buffers that are reused from one payload to the next.
@@ -26,9 +25,9 @@ const MAX_RETAINED_BYTES: usize = 1 << 20;
 pub struct Scratch {
     text: String,
     bytes: Vec<u8>,
-    /// Where in the output each field of the open records is, once it has come.
+    /// The output range of each field of the open records, or `None` until the field is read.
     fields: Vec<Option<Range<usize>>>,
-    /// Where in the output each key of the open maps is.
+    /// The output range of each key of the open maps.
     keys: Vec<Range<usize>>,
     pub(super) path: Vec<Step>,
     pub(super) choices: Choices,
@@ -58,7 +57,7 @@ pub(super) fn encode(
     let largest = json.len().max(out.len() - start);
     let outcome = outcome.map_err(|fault| {
         out.truncate(start);
-        // The encoder stopped early, and a flaw in the text further on matters more.
+        // The encoder stopped early. A syntax error later in the text takes precedence.
         let flaw = check_json(json).err();
         flaw.unwrap_or_else(|| Misfit::explain(fault, &scratch.path, nodes, &reader))
     });
@@ -77,7 +76,7 @@ pub(super) struct Encoder<'a, 'json> {
     pub reader: Reader<'json>,
     pub scratch: &'a mut Scratch,
     pub out: &'a mut Vec<u8>,
-    /// Whether anything was lost since the innermost union began its trial.
+    /// Whether anything was lost in the branch that the innermost union is trying.
     pub fit: Fit,
     /// Whether a union around this value is trying its branches.
     pub on_trial: bool,
@@ -169,7 +168,7 @@ impl Encoder<'_, '_> {
             more = self.reader.advance(b'}')?;
         }
         let keys = &mut self.scratch.keys[base..];
-        // By length first, which is jsonb's order, so that its keys are already sorted.
+        // Sorts by length first, as jsonb does, so that keys from jsonb are already sorted.
         let key = |span: &Range<usize>| (span.len(), &self.out[span.clone()]);
         keys.sort_unstable_by_key(key);
         if keys.windows(2).any(|pair| key(&pair[0]) == key(&pair[1])) {

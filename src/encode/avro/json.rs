@@ -1,6 +1,6 @@
 //! A strict pull reader of JSON text (RFC 8259).
 //!
-//! It hands out numbers as they are spelled and can be rewound, which a union needs in order to
+//! It returns numbers as their original text, and can be rewound, which a union needs in order to
 //! try its branches. serde_json offers neither.
 
 use super::{MAX_DEPTH, Misfit};
@@ -50,7 +50,7 @@ pub fn check_json(json: &[u8]) -> Result<(), Misfit> {
     let Err(mut flaw) = reader.skip().and_then(|()| reader.finish()) else {
         return Ok(());
     };
-    // The reader stops at the bound; serde_json skips a value of any depth without recursion.
+    // The reader stops at `MAX_DEPTH`. serde_json checks the rest, at any depth, without recursion.
     if flaw == Flaw::TooDeep
         && let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(json)
     {
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
         Reader { at, ..*self }
     }
 
-    /// Moves to the next value and tells its kind. The method for that kind then reads it.
+    /// Moves to the next value and returns its kind. The method for that kind then reads it.
     #[inline]
     pub fn kind(&mut self) -> Result<Kind, Flaw> {
         Ok(match self.token()? {
@@ -144,7 +144,7 @@ impl<'a> Reader<'a> {
         Ok(buffer)
     }
 
-    /// Steps into an array or an object, and tells whether it has anything in it.
+    /// Steps into an array or an object. Returns false if it is empty.
     #[inline]
     pub fn enter(&mut self, close: u8) -> Result<bool, Flaw> {
         if self.depth == MAX_DEPTH {
@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
         Ok(true)
     }
 
-    /// After an item or a member: tells whether another follows, and steps out if not.
+    /// Call after an item or a member. Returns whether another follows, and steps out if not.
     #[inline]
     pub fn advance(&mut self, close: u8) -> Result<bool, Flaw> {
         let more = match self.token()? {
@@ -231,7 +231,7 @@ impl<'a> Reader<'a> {
         found
     }
 
-    /// Passes whitespace, and shows the byte after it.
+    /// Skips whitespace, and returns the next byte without consuming it.
     #[inline]
     fn token(&mut self) -> Result<u8, Flaw> {
         loop {

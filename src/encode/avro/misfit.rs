@@ -1,4 +1,4 @@
-//! Why a payload was refused, in words that hold nothing of its values.
+//! Errors for a payload that cannot be encoded. Their messages never contain its values.
 
 use super::MAX_DEPTH;
 use super::json::{Flaw, Reader};
@@ -14,7 +14,8 @@ pub struct Misfit {
     invalid_json: bool,
 }
 
-/// A refusal before it is put into words. It allocates nothing, as unions meet many in passing.
+/// An error before it is formatted. It does not allocate, since unions discard many of these while
+/// trying branches.
 #[derive(Clone, Copy)]
 pub(super) enum Fault {
     Unreadable(Flaw),
@@ -28,7 +29,7 @@ impl From<Flaw> for Fault {
     }
 }
 
-/// One step of the path to a fault. Steps are noted on the way out, so the innermost comes first.
+/// One step of the path to an error. Steps are pushed while returning, so the innermost is first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     Field {
@@ -39,9 +40,9 @@ pub(super) enum Step {
         name_offset: usize,
     },
     Item(usize),
-    /// The key is data, and is left out.
+    /// A value in a map. Its key is payload data, so the path omits it.
     MapValue,
-    /// Several branches of a union were tried, and the path goes on in the one that got furthest.
+    /// Several branches of a union were tried. The path continues in the one that got furthest.
     ClosestBranch,
 }
 
@@ -84,7 +85,7 @@ impl Misfit {
         if guessed {
             problem.push_str(" (no branch of a union fits; this one came closest)");
         }
-        // What one branch calls an unknown member may have been meant as a key of another's map.
+        // An unknown member of one branch may be a map key of another, and keys must not be shown.
         let may_be_key = guessed && nodes.iter().any(|node| matches!(node.shape, Shape::Map(_)));
         let mut path = String::from("$");
         for &step in steps.iter().rev() {

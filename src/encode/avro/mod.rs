@@ -1,7 +1,7 @@
-//! JSON text to Avro bytes, by a plan compiled once per schema.
+//! Encodes JSON text as Avro, using a plan that is compiled once per schema.
 //!
-//! A value is encoded as exactly what it spells, or refused. `docs/json-to-avro.md` has the rules
-//! and the bounds.
+//! A value is encoded exactly as written, or refused. `docs/json-to-avro.md` has the rules and
+//! limits.
 
 mod compile;
 mod decimal;

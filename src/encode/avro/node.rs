@@ -1,5 +1,4 @@
-//! What a plan is made of: one node per type, which refer to each other by index so that types
-//! can be recursive.
+//! The nodes of a plan, one per type. They are linked by index, so that types can be recursive.
 
 use std::collections::HashMap;
 
@@ -16,7 +15,7 @@ pub(super) type Positions = HashMap<Box<str>, usize, foldhash::fast::RandomState
 
 #[derive(Debug)]
 pub(super) struct Node {
-    /// The type as an error names it.
+    /// The type's name in error messages.
     pub label: String,
     pub shape: Shape,
 }
@@ -60,7 +59,7 @@ pub(super) struct Record {
 pub(super) struct Field {
     pub name: String,
     pub node: NodeId,
-    /// Already encoded.
+    /// The field's default, already encoded as Avro.
     pub default: Option<Vec<u8>>,
 }
 
@@ -72,7 +71,8 @@ pub(super) struct Union {
 }
 
 impl Shape {
-    /// Whether any JSON value of this kind fits. A union is never a branch, so it is not asked.
+    /// Whether the type accepts some JSON value of this kind. Called only for a union's branches,
+    /// which are never unions.
     pub fn takes(&self, kind: Kind) -> bool {
         match self {
             Shape::Array(_) => kind == Kind::Array,

@@ -1,4 +1,4 @@
-//! The exact value of a number's text. No step takes time or memory that grows with an exponent.
+//! Parses a number's text exactly. Time and memory do not grow with the exponent.
 
 use std::io::Write;
 
@@ -102,13 +102,13 @@ fn parse_exponent(text: &str) -> Option<i64> {
     (!digits.is_empty() && rest.is_empty()).then_some(if negative { -magnitude } else { magnitude })
 }
 
-/// A whole number, however it is spelled.
+/// Parses a whole number in any notation, such as `1200.0` or `1.2e3`.
 #[inline]
 pub(super) fn long(text: &str) -> Result<i64, &'static str> {
     text.parse().or_else(|_| Number::parse(text).ok_or(OUT_OF_RANGE)?.to_long())
 }
 
-/// Whether `nearest`, the double nearest to `text`, gives back every digit of it.
+/// Whether `nearest`, the double nearest to `text`, preserves every digit of `text`.
 pub(super) fn survives_as_double(text: &str, nearest: f64) -> bool {
     let Some(number) = Number::parse(text) else {
         return false;

@@ -1,6 +1,6 @@
-//! Writes a JSON number or string as a type that has no parts.
+//! Writes a JSON number or string as a scalar Avro type.
 //!
-//! An error completes the words "expected that type, found …", and never quotes the value.
+//! An error completes the message "expected <type>, found …", and never quotes the value.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -13,7 +13,7 @@ use super::number::{self, OUT_OF_RANGE};
 use super::wire::{write_bytes, write_long, write_sized};
 use super::{decimal, duration};
 
-/// Whether a type holds all of a value that it accepts. Unions prefer a branch that does.
+/// Whether a value was encoded without loss. Unions prefer a branch that loses nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fit {
     Exact,
@@ -26,7 +26,8 @@ impl Fit {
     }
 }
 
-/// Finding out whether rounding lost digits is slow, so it is done only to `judge_rounding`.
+/// Writes a JSON number. Detecting digits lost to rounding is slow, so it is done only if
+/// `judge_rounding` is set.
 #[inline]
 pub(super) fn write_number(
     scalar: &Scalar,

@@ -1,7 +1,8 @@
-//! Dates, times and timestamps, to and from text.
+//! Converts dates, times and timestamps to and from text.
 //!
-//! jiff knows the calendar and the zones. The text is read here, because jiff's parser moves a
-//! leap second, drops offsets from civil times, and ends at nine fraction digits and the year 9999.
+//! jiff provides the calendar and the time zones. The text is parsed here, because jiff's parser
+//! clamps a leap second, drops offsets from civil times, and stops at nine fraction digits and the
+//! year 9999.
 
 use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time, date};
@@ -30,7 +31,7 @@ impl Unit {
         10_i64.pow(self as u32)
     }
 
-    /// The digits after a decimal point in this unit, and whether that drops any.
+    /// Converts the digits after a decimal point to this unit, and reports whether any are lost.
     pub fn of_fraction(self, digits: &str) -> (i64, Fit) {
         let (kept, cut) = digits.split_at(digits.len().min(self as usize));
         let value = value_of(kept) * 10_i64.pow(self as u32 - kept.len() as u32);
@@ -91,7 +92,7 @@ impl Temporal {
         Ok((value.try_into().map_err(|_| "a time out of range")?, fit))
     }
 
-    /// ISO 8601 text, unless the value is no time of day or lies outside the years 0 to 9999.
+    /// Formats as ISO 8601. `None` for an invalid time of day, or a year outside 0 to 9999.
     pub fn to_text(self, value: i64) -> Option<String> {
         self.check_range(value).ok()?;
         let (Temporal::Time(unit) | Temporal::Instant(unit) | Temporal::Local(unit)) = self else {
@@ -124,7 +125,7 @@ fn assumed_offset(local_seconds: i64, zone: Option<&TimeZone>) -> Result<i64, &'
     }
 }
 
-/// For at most 18 digits.
+/// Parses ASCII digits. More than 18 may overflow.
 fn value_of(digits: &str) -> i64 {
     digits.bytes().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
 }
@@ -183,7 +184,7 @@ impl<'a> Cursor<'a> {
         (!fraction.is_empty()).then_some((seconds, fraction))
     }
 
-    /// All that is left, as `Z`, `±HH`, `±HHMM`, `±HH:MM` or `±HH:MM:SS`, in seconds.
+    /// Parses the rest of the text as `Z`, `±HH`, `±HHMM`, `±HH:MM` or `±HH:MM:SS`, in seconds.
     fn offset(&mut self) -> Option<i64> {
         if matches!(self.0, "Z" | "z") {
             return Some(0);

@@ -1,9 +1,9 @@
-//! Chooses a union's branch: the first that holds the value without loss, or else the first that
+//! Chooses a union's branch: the first that encodes the value without loss, or else the first that
 //! accepts it.
 //!
-//! Branches are tried by encoding with them. Nested unions would make that exponential, so a choice
-//! made for an object is remembered for as long as an outer trial may come back to it. Each branch
-//! in the schema is then tried at most once on each object.
+//! Branches are tried by encoding with them. Nested unions would make that exponential, so the
+//! choice for an object is cached while an outer union may read the object again. Each branch in
+//! the schema is then tried at most once on each object.
 
 use std::collections::HashMap;
 
@@ -14,7 +14,7 @@ use super::node::{NodeId, Union};
 use super::scalar::Fit;
 use super::wire::write_long;
 
-/// By union and offset in the text: the chosen branch or, if none fits, the one that came closest.
+/// Maps a union and an offset in the text to the chosen branch or, if none fits, the closest one.
 pub(super) type Choices = HashMap<(NodeId, usize), usize, foldhash::fast::RandomState>;
 
 impl Encoder<'_, '_> {
@@ -55,7 +55,7 @@ impl Encoder<'_, '_> {
         if written { Ok(()) } else { self.branch(union, position) }
     }
 
-    /// The best branch, and whether it is already written, as one without loss is.
+    /// Returns the best branch, and whether it is already written. Only a lossless branch is.
     fn try_branches(
         &mut self,
         union: &Union,

@@ -1,4 +1,4 @@
-//! The elements in an array's text.
+//! Parses the text form of a PostgreSQL array.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use super::{MALFORMED, Unfit};
 const NO_LIST: Unfit = "an array of several dimensions, or one that does not start at 1, \
                         which a list cannot show; tables.arrays = \"text\" carries it";
 
-/// Visits each element, with `None` for a NULL. With `flattens`, dimensions and bounds are let go.
+/// Visits each element, with `None` for a NULL. With `flattens`, dimensions and bounds are ignored.
 pub fn visit(
     text: &str,
     delimiter: char,
@@ -19,7 +19,7 @@ pub fn visit(
     }
     let mut rest = &text[text.find('{').ok_or(MALFORMED)?..];
     loop {
-        // An element that holds one of these has quotes, and so has an empty one.
+        // Safe to trim: an element is quoted if it contains one of these or is empty.
         rest = rest.trim_start_matches(['{', '}', delimiter]);
         if rest.is_empty() {
             return Ok(());
@@ -34,7 +34,7 @@ pub fn visit(
     }
 }
 
-/// Takes a string in double quotes, with its backslashes, off the start of `rest`.
+/// Takes a double-quoted string off the start of `rest`, and removes its backslash escapes.
 pub fn take_quoted<'a>(rest: &mut &'a str) -> Result<Cow<'a, str>, Unfit> {
     *rest = rest.strip_prefix('"').ok_or(MALFORMED)?;
     let mut unescaped = String::new();

@@ -1,7 +1,7 @@
-//! A Connect schema in Avro, as Confluent's `AvroConverter` maps it.
+//! Converts a Connect schema to Avro, as Confluent's `AvroConverter` does.
 //!
-//! A registry tells schemas apart by their `connect.*` attributes too, and a key's bytes hold its
-//! schema's id. So these keep the converter's attributes, in its order.
+//! A registry also compares `connect.*` attributes, and a key's bytes contain its schema's id. So
+//! the output has the converter's attributes, in the converter's order.
 
 use std::collections::HashSet;
 
@@ -20,8 +20,8 @@ pub const PRECISION: &str = "connect.decimal.precision";
 
 const UNSTATED_PRECISION: u32 = 64;
 
-/// One part of a name, changed as Debezium changes it: `_` for each character that Avro forbids,
-/// and before a leading digit.
+/// Adjusts one part of a name as Debezium does: `_` replaces each character that Avro forbids, and
+/// precedes a leading digit.
 pub fn legal_name(name: &str) -> String {
     let mut legal = String::with_capacity(name.len());
     if name.bytes().next().is_none_or(|first| first.is_ascii_digit()) {
@@ -38,7 +38,7 @@ pub fn legal_full_name(name: &str) -> String {
     name.split('.').map(legal_name).collect::<Vec<_>>().join(".")
 }
 
-/// In ASCII, so that it can be copied from a log.
+/// Serializes a schema as ASCII, so that it can be copied from a log.
 pub fn avro_text(schema: &Value) -> String {
     let mut text = String::new();
     for unit in schema.to_string().encode_utf16() {

@@ -12,14 +12,14 @@ const DAY_US: i64 = 86_400 * SECOND_US;
 const DAY_MS: i64 = DAY_US / 1000;
 /// The calendar repeats after 400 years.
 const ERA_DAYS: i64 = 146_097;
-/// From 1 March of the year 0, with which an era starts, to 1970.
+/// Days from 1 March of the year 0, when a 400-year cycle starts, to 1970.
 const EPOCH_DAYS: i64 = 719_468;
 
 /// What Debezium writes for `infinity` and `-infinity`.
 const INFINITE_DAYS: [i64; 2] = [2_146_033_979, -2_147_472_691];
 const INFINITE_MS: [i64; 2] = [9_223_372_036_825_200_000, -9_223_372_036_832_400_000];
 
-/// How a date, a time or a timestamp is told. A date's number is always of days.
+/// How a date, a time or a timestamp is represented. A numeric date always counts days.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Millis,
@@ -66,7 +66,7 @@ pub fn write_time(text: &str, unit: Unit, has_quirks: bool, pen: &mut Pen) -> Re
 
 pub fn write_zoned_time(text: &str, pen: &mut Pen) -> Result<(), Unfit> {
     let (micros, offset) = Reader::whole(text, |it| Some((it.time()?, it.offset()?)))?;
-    // 24:00:00 is the day's end, and stays so.
+    // In UTC, 24:00:00 is kept and does not wrap to 00:00:00.
     let utc = if offset == 0 { micros } else { (micros - offset).rem_euclid(DAY_US) };
     write_iso(None, Some(utc), None, pen);
     Ok(())
@@ -128,7 +128,7 @@ impl Moment {
     }
 }
 
-/// Of PostgreSQL's ISO style.
+/// Parses dates and times in PostgreSQL's ISO `DateStyle`.
 struct Reader<'a> {
     rest: &'a [u8],
     is_bc: bool,
@@ -145,7 +145,7 @@ impl<'a> Reader<'a> {
         self.rest.strip_prefix(&[byte]).map(|rest| self.rest = rest).is_some()
     }
 
-    /// Of at least one digit, and of at most `max_digits`.
+    /// Reads a number of 1 to `max_digits` digits.
     fn number(&mut self, max_digits: usize) -> Option<i64> {
         let count = self.rest.iter().take(max_digits).take_while(|it| it.is_ascii_digit()).count();
         let digits = self.rest.split_off(..count).filter(|it| !it.is_empty())?;
@@ -220,7 +220,7 @@ fn push_date(days: i64, text: &mut Short) {
     }
 }
 
-/// Without `digits`, the fraction has those that it needs.
+/// Appends a time of day. Without `digits`, the fraction has as many digits as it needs.
 fn push_time(micros: i64, digits: Option<u32>, text: &mut Short) {
     let (seconds, fraction) = ((micros / SECOND_US) as u64, (micros % SECOND_US) as u64);
     text.push_digits(seconds / 3600, 2);

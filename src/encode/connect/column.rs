@@ -15,7 +15,7 @@ pub struct Column {
     schema: Schema,
     presence: Presence,
     is_omitted: bool,
-    /// The text of the default, where a NULL is written as that.
+    /// The default's text, if a NULL is to be written as the default.
     instead_of_null: Option<String>,
     has_quirks: bool,
     placeholder: String,
@@ -50,7 +50,7 @@ impl Column {
         &self.schema
     }
 
-    /// Whether the mapping leaves out its type. Where it cannot be left out, it is text.
+    /// Whether `unknown_types` omits the column's type. A column that cannot be omitted is text.
     pub fn is_omitted(&self) -> bool {
         self.is_omitted
     }

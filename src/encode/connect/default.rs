@@ -1,15 +1,16 @@
-//! What Debezium takes for a column's default. It reads the expression and never evaluates it.
+//! Derives a column's default as Debezium does: it parses the expression and never evaluates it.
 
 use super::form::Form;
 use crate::model::ColumnDefinition;
 
-/// The types, enums aside, whose defaults it reads.
+/// The types whose defaults Debezium reads, besides enums.
 const TYPES: &str = "bool bit varbit int2 int4 int8 float4 float8 numeric text varchar bpchar \
     json jsonb xml uuid date time timestamp timestamptz interval";
 const CLOCKS: [&str; 5] =
     ["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"];
 
-/// In PostgreSQL's text form, unless the expression was one that cannot be read this way.
+/// The default in PostgreSQL's text form. For an expression that cannot be parsed, the text may be
+/// invalid for the type.
 pub fn text(column: &ColumnDefinition, form: &Form) -> Option<String> {
     let data_type = &column.data_type;
     let expression = column.default.as_deref().filter(|it| !it.starts_with("NULL"))?;

@@ -1,4 +1,4 @@
-//! How one type's text becomes its Connect value.
+//! Converts a value from PostgreSQL's text form to its Connect type.
 
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
@@ -21,7 +21,7 @@ pub enum Form {
     Double,
     String,
     Bytea(Binary),
-    /// The text's own bytes.
+    /// An unknown type, written as the bytes of its text.
     Opaque(Binary),
     Bits,
     Decimal {
@@ -105,7 +105,7 @@ impl Form {
         Ok(())
     }
 
-    /// What Debezium writes where a schema allows no null, and there is no value.
+    /// Writes the type's zero value, as Debezium does for a required field that has no value.
     pub fn write_zero(&self, pen: &mut Pen) -> Result<(), Unfit> {
         match self {
             Form::ZonedTimestamp { .. } => calendar::write_zoned_timestamp(self.zero(), 0, pen),
@@ -155,7 +155,7 @@ fn write_binary(bytes: &[u8], binary: Binary, pen: &mut Pen) {
     }
 }
 
-/// The number that the bits spell, with its lowest byte first and no zero bytes at the end.
+/// Writes a bit string as a little-endian number, without trailing zero bytes.
 fn write_bits(text: &str, pen: &mut Pen) {
     let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| (byte << 1) | (bit & 1));
     pen.bytes(&text.trim_start_matches('0').as_bytes().rchunks(8).map(byte).collect::<Vec<u8>>());

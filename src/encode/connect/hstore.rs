@@ -9,7 +9,7 @@ use super::{MALFORMED, Unfit};
 
 pub type Pair<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
 
-/// In the order of the `HashMap` that Debezium keeps them in.
+/// Parses the pairs, and sorts them into the iteration order of Debezium's Java `HashMap`.
 pub fn parse(mut rest: &str) -> Result<Vec<Pair<'_>>, Unfit> {
     let mut pairs = Vec::new();
     while !rest.is_empty() {

@@ -44,7 +44,7 @@ pub fn write_micros(text: &str, has_quirks: bool, pen: &mut Pen) -> Result<(), U
             let months = (years * 12 + months) * i128::from(MONTH_SECONDS);
             let whole = months + ((days * 24 + hours) * 60 + minutes) * 60;
             if has_quirks {
-                // Debezium reckons in doubles and cuts off, which can lose a microsecond.
+                // Debezium computes in doubles and truncates, which can lose a microsecond.
                 ((whole as f64 + seconds) * 1e6) as i64
             } else {
                 let micros = (whole * 1_000_000).saturating_add((seconds * 1e6).round() as i128);
@@ -56,7 +56,7 @@ pub fn write_micros(text: &str, has_quirks: bool, pen: &mut Pen) -> Result<(), U
     Ok(())
 }
 
-/// With all six parts, even those that are zero.
+/// Writes an ISO 8601 duration with all six parts, even those that are zero.
 pub fn write_string(text: &str, pen: &mut Pen) -> Result<(), Unfit> {
     if text.ends_with("infinity") {
         pen.string(text);

@@ -1,4 +1,4 @@
-//! Which Connect type a PostgreSQL type has.
+//! Maps PostgreSQL types to Connect types.
 
 use super::avro_schema::{DATE, DECIMAL, PRECISION, SCALE, TIME, TIMESTAMP};
 use super::calendar::Unit;
@@ -15,7 +15,7 @@ const STRINGS: &str = "text varchar bpchar char name citext inet cidr macaddr ma
 /// Debezium has structs or arrays for these. Here they are text, and so are never left out.
 const SHAPES_AND_VECTORS: &str =
     "box circle line lseg path polygon geometry geography vector halfvec sparsevec";
-/// Debezium knows these, but not their arrays.
+/// Debezium supports these types, but not arrays of them.
 const UNKNOWN_IN_ARRAYS: [&str; 5] = ["xml", "point", "name", "money", "interval"];
 
 type Typed = (Form, Schema);
@@ -82,7 +82,7 @@ fn known(data_type: &DataType, mapping: &ValueMapping) -> Option<Typed> {
         }
         "hstore" => named_string(Form::HstoreJson, JSON),
         "bytea" => (Form::Bytea(mapping.binary), binary(mapping)),
-        // Debezium's bytes do not tell how many bits there were.
+        // Debezium's encoding as bytes loses the number of bits.
         "varbit" if !mapping.debezium_quirks => string(),
         "bit" | "varbit" => bits(modifier),
         "numeric" => numeric(modifier, mapping),
@@ -126,7 +126,7 @@ fn bits(length: Option<u32>) -> Typed {
 }
 
 fn numeric(modifier: Option<u32>, mapping: &ValueMapping) -> Typed {
-    // After a header of 4, the precision is in the upper half and a signed scale in 11 bits.
+    // The typmod minus 4 has the precision in its upper half and a signed scale in the low 11 bits.
     if let Some(packed) = modifier.and_then(|modifier| modifier.checked_sub(4)) {
         let (precision, scale) = (packed >> 16, packed & 0x7FF);
         return match scale {

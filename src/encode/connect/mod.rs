@@ -1,7 +1,7 @@
-//! Kafka Connect's data model as Debezium fills it: a column's schema, and its value as each of
+//! Kafka Connect's data model as Debezium uses it: a column's schema, and its value as each of
 //! Connect's converters writes it. `docs/table-records.md` has the types.
 //!
-//! A value goes from PostgreSQL's text straight to its bytes, and is never a tree in between.
+//! A value is converted from PostgreSQL's text straight to bytes, with no intermediate tree.
 
 mod array;
 mod avro_schema;
@@ -25,7 +25,8 @@ pub use column::Column;
 pub use pen::{Notation, Pen};
 pub use schema::{Kind, Presence, Schema};
 
-/// Why a value has no form in its Connect type. It completes "column … holds", and quotes nothing.
+/// Why a value cannot be converted to its Connect type. The text completes "column … holds", and
+/// never quotes the value.
 pub type Unfit = &'static str;
 
 const MALFORMED: Unfit = "a value that is not in its type's text form";

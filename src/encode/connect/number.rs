@@ -9,7 +9,7 @@ use super::{MALFORMED, Unfit};
 pub const NOT_FINITE: Unfit = "NaN or an infinity, which no decimal can be; \
                                tables.decimals = \"string\" or \"double\" carries it";
 
-/// So many digits always fit an `i128`.
+/// A number with up to this many digits always fits an `i128`.
 const MAX_SMALL_DIGITS: usize = 38;
 
 struct Numeric<'a> {
@@ -19,7 +19,7 @@ struct Numeric<'a> {
 }
 
 impl<'a> Numeric<'a> {
-    /// Without the zeros that end its fraction.
+    /// Parses a `numeric`, and drops the fraction's trailing zeros.
     fn parse(text: &'a str) -> Result<Numeric<'a>, Unfit> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let (whole, rest) =
@@ -46,7 +46,7 @@ impl<'a> Numeric<'a> {
         written.map(|digit| digit - b'0').chain(std::iter::repeat_n(0, zeros))
     }
 
-    /// The shortest big-endian two's complement of the digits.
+    /// Writes the unscaled value as the shortest big-endian two's complement.
     fn write_unscaled(&self, zeros: usize, pen: &mut Pen) {
         if self.whole.len() + self.fraction.len() + zeros <= MAX_SMALL_DIGITS {
             let size = self.digits(zeros).fold(0, |size, digit| size * 10 + i128::from(digit));
@@ -65,7 +65,7 @@ impl<'a> Numeric<'a> {
         format!("{sign}{}{point}{}{}", self.whole, self.fraction, "0".repeat(zeros))
     }
 
-    /// As Java's `BigDecimal` prints it, which has an exponent below one millionth.
+    /// Formats the number as Java's `BigDecimal` does, with an exponent below one millionth.
     fn java(&self, zeros: usize) -> String {
         let significant = self.fraction.trim_start_matches('0');
         let (digits, exponent) = match significant {
@@ -123,7 +123,7 @@ pub fn write_string(text: &str, scale: Option<usize>, pen: &mut Pen) -> Result<(
     Ok(())
 }
 
-/// Money's text as a `numeric`'s. Whatever the locale, its digits are those of the stored integer.
+/// Converts `money` text to `numeric` text. In any locale, its digits are the stored integer's.
 pub fn money_as_numeric(text: &str, scale: u8) -> Result<Short, Unfit> {
     let mut digits = text.bytes().filter(u8::is_ascii_digit).map(|digit| u64::from(digit - b'0'));
     let cents = digits.try_fold(0u64, |cents, digit| cents.checked_mul(10)?.checked_add(digit));

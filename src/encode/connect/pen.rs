@@ -1,4 +1,4 @@
-//! Connect's values in each notation.
+//! Writes Connect values in each converter's format.
 
 use std::fmt::LowerExp;
 
@@ -11,15 +11,15 @@ use crate::encode::avro::{Prefix, write_bytes, write_long};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notation {
-    /// `JsonConverter`'s.
+    /// The output of `JsonConverter`.
     Json,
-    /// `AvroConverter`'s datum.
+    /// The datum that `AvroConverter` writes.
     Avro,
-    /// `SimpleHeaderConverter`'s.
+    /// The output of `SimpleHeaderConverter`.
     Header,
-    /// The same within a struct, an array or a map, where strings have quotes.
+    /// `Header` inside a struct, an array or a map, where strings are quoted.
     InHeader,
-    /// `StringConverter`'s, which is Java's `toString`.
+    /// The output of `StringConverter`, which is Java's `toString`.
     Text,
 }
 
@@ -41,7 +41,7 @@ impl<'a> Pen<'a> {
         Pen { notation, out }
     }
 
-    /// For what stands within a struct, an array or a map.
+    /// A writer for the values inside a struct, an array or a map.
     pub fn inner(&mut self) -> Pen<'_> {
         let is_header = self.notation == Notation::Header;
         Pen::new(if is_header { Notation::InHeader } else { self.notation }, self.out)
@@ -51,7 +51,7 @@ impl<'a> Pen<'a> {
         self.out.extend_from_slice(bytes);
     }
 
-    /// Goes before each value that is not null.
+    /// Writes the Avro union branch of an optional value. Call before each value that is not null.
     pub fn present(&mut self, presence: Presence) {
         if self.notation == Notation::Avro && presence != Presence::Required {
             write_long((presence == Presence::NullFirst).into(), self.out);
@@ -93,7 +93,7 @@ impl<'a> Pen<'a> {
         }
     }
 
-    /// As Java prints it from release 19 on: the fewest digits that tell it apart, but at least two.
+    /// Writes a float as Java 19+ does: the fewest digits that identify it, but at least two.
     fn java_number(&mut self, value: impl LowerExp, is_subnormal: bool) {
         let mut shortest = Short::of(format_args!("{value:e}"));
         if is_subnormal && !shortest.as_str().contains('.') {
@@ -157,7 +157,7 @@ impl<'a> Pen<'a> {
         }
     }
 
-    /// Java's `toString` of bytes says nothing of them, so `Text` has Base64 too.
+    /// Writes bytes. `Text` uses Base64 too, since Java's `toString` does not show their content.
     pub fn bytes(&mut self, bytes: &[u8]) {
         match self.notation {
             Notation::Avro => write_bytes(bytes, self.out),
@@ -220,7 +220,7 @@ impl<'a> Pen<'a> {
         Collection { count: 0, prefix, closing }
     }
 
-    /// Goes before each of an array's items.
+    /// Call before each item of an array.
     pub fn item(&mut self, collection: &mut Collection) {
         match self.notation {
             _ if collection.count == 0 => {}
@@ -231,7 +231,7 @@ impl<'a> Pen<'a> {
         collection.count += 1;
     }
 
-    /// Goes before each of a map's values.
+    /// Writes a map's key. Call before each value.
     pub fn entry(&mut self, key: &str, collection: &mut Collection) {
         self.item(collection);
         self.name(key);
@@ -245,8 +245,8 @@ impl<'a> Pen<'a> {
     }
 }
 
-/// With Jackson's escapes. Where Jackson writes bytes, and not characters, it also escapes those
-/// beyond the Basic Multilingual Plane.
+/// Writes a JSON string with Jackson's escapes. When Jackson's output is bytes, not characters, it
+/// also escapes characters beyond the Basic Multilingual Plane; `escapes_surrogates` selects that.
 pub fn write_json_string(text: &str, escapes_surrogates: bool, out: &mut Vec<u8>) {
     let is_special = |byte: u8| {
         (byte < 0x20) | (byte == b'"') | (byte == b'\\') | (escapes_surrogates & (byte >= 0xF0))
@@ -255,7 +255,7 @@ pub fn write_json_string(text: &str, escapes_surrogates: bool, out: &mut Vec<u8>
     out.push(b'"');
     let mut rest = text;
     loop {
-        // Without a branch for each byte, so that the compiler looks at sixteen at once.
+        // No branch per byte, so that the compiler can check sixteen bytes at once.
         let is_plain =
             |block: &&[u8; 16]| !block.iter().fold(false, |any, &it| any | is_special(it));
         let skipped = 16 * rest.as_bytes().as_chunks().0.iter().take_while(is_plain).count();

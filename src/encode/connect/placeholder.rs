@@ -1,4 +1,4 @@
-//! What stands for a large value that an update did not touch. It is never null.
+//! The placeholder for an unchanged TOAST value, which the WAL omits. It is never null.
 
 use openssl::hash::{MessageDigest, hash};
 
@@ -35,7 +35,8 @@ pub fn write(form: &Form, schema: &Schema, placeholder: &str, pen: &mut Pen) {
     }
 }
 
-/// Of one placeholder if an item can hold that, and else of its bytes.
+/// Writes a list with the placeholder as its only item or, for numbers and booleans, one item per
+/// byte of the placeholder.
 fn write_list(element: &Form, items: &Schema, placeholder: &str, pen: &mut Pen) {
     let mut list = pen.open_list();
     if matches!(items.kind, Kind::String | Kind::Bytes | Kind::Struct(_) | Kind::Map(_)) {

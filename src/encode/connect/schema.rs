@@ -10,7 +10,7 @@ pub struct Schema {
     pub version: Option<i32>,
     pub doc: Option<&'static str>,
     pub parameters: Vec<(&'static str, String)>,
-    /// In the JSON notation.
+    /// The default value, encoded as JSON.
     pub default: Option<Vec<u8>>,
 }
 
@@ -30,7 +30,7 @@ pub enum Kind {
     Struct(Vec<(String, Schema)>),
 }
 
-/// Where null stands in the Avro union of an optional value. A default must fit the first branch.
+/// The position of null in an optional value's Avro union. A default must fit the first branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
     Required,
@@ -84,7 +84,7 @@ impl Schema {
         if self.default.is_some() { Presence::NullLast } else { Presence::NullFirst }
     }
 
-    /// All that stands before a value that travels with its schema. One `}` follows the value.
+    /// The JSON that precedes a value with an embedded schema. The caller adds `}` after the value.
     pub fn json_opening(&self) -> Vec<u8> {
         let mut out = b"{\"schema\":".to_vec();
         self.write_json(None, &mut Pen::new(Notation::Json, &mut out));

@@ -1,8 +1,8 @@
-//! A short text on the stack.
+//! A short string on the stack.
 
 use std::fmt;
 
-/// The longest is a timestamp with a year of nine digits, at 34 bytes.
+/// The longest string needed is a timestamp with a nine-digit year, at 34 bytes.
 const CAPACITY: usize = 48;
 
 pub struct Short {
@@ -26,7 +26,7 @@ impl Short {
         self.length += text.len();
     }
 
-    /// With zeros in front, up to `width`.
+    /// Appends `number`, padded with leading zeros to `width`.
     pub fn push_digits(&mut self, mut number: u64, width: usize) {
         let count = width.max(number.checked_ilog10().map_or(1, |log| log as usize + 1));
         for place in self.bytes[self.length..][..count].iter_mut().rev() {

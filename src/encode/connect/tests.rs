@@ -1,5 +1,5 @@
-//! Seeded properties of the writers. What they write for each type is held against Debezium in
-//! `tests/e2e/table_values`.
+//! Seeded property tests of the writers. `tests/e2e/table_values` compares their output for each
+//! type with Debezium's.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -1,4 +1,4 @@
-//! Schemas as contracts: holding local files against the registry, and payloads against files.
+//! Checks local schema files against the registry, and sample payloads against the files.
 
 mod placement;
 mod review;
@@ -15,7 +15,7 @@ pub use review::{check, register};
 pub use rules::check_rules;
 pub use sample::validate;
 
-/// Narrows a check or a registration. An empty list leaves it open.
+/// Limits a check or a registration to some topics and types. An empty list selects all.
 #[derive(Default)]
 pub struct Selection {
     pub topics: Vec<String>,
@@ -52,14 +52,14 @@ pub enum Status {
     Compatible,
     /// It would be the subject's first version.
     New,
-    /// Just now.
+    /// This run registered it.
     Registered,
     Incompatible,
     /// The file is not a usable schema.
     Invalid,
-    /// Nothing tells which topic the record is for.
+    /// The record's topic is unknown, so it has no subject.
     NoSubject,
-    /// The relay would block at an event for the subject.
+    /// The relay would block on an event for this subject.
     Blocked,
 }
 
@@ -81,7 +81,7 @@ impl From<Status> for &'static str {
 #[derive(Serialize)]
 pub struct Problem {
     pub field: Option<String>,
-    /// The newest registered version that the schema clashes with in this way.
+    /// The newest registered version against which the schema has this problem.
     pub version: Option<u32>,
     pub problem: String,
     pub fix: String,

@@ -1,7 +1,7 @@
-//! Which local schema belongs under which subject.
+//! Assigns local schemas to subjects.
 //!
-//! Rows decide that, and there are none at hand. So it goes by the topics that the user names,
-//! by the configuration, and by the subjects that the registry already has.
+//! At run time each row decides that. Without rows, this module uses the topics that the user
+//! names, the configuration, and the subjects that the registry already has.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -21,7 +21,8 @@ pub struct Local {
     pub record: Option<String>,
     pub file: Option<PathBuf>,
     pub schema: Arc<Schema>,
-    /// Part of another record, and so no event unless something says that it is.
+    /// The record is nested in another, so it counts as an event type only if `encoding.types` or
+    /// `--type` names it.
     shared: bool,
 }
 
@@ -35,7 +36,8 @@ impl Local {
     }
 }
 
-/// Each local schema with its subject. What has none, or is broken, goes into `report`.
+/// Pairs each local schema with its subject. Invalid schemas, and those without a subject, are
+/// added to `report`.
 pub async fn place(
     config: &Config,
     registry: &Registry,
@@ -62,7 +64,8 @@ pub async fn place(
     let subjects = registry.subjects().await?;
     let mut placed = BTreeMap::new();
     for (outbox, locals) in config.outboxes.iter().zip(&locals) {
-        // A configuration made for CI may lack the template, so a topic that fits none is for all.
+        // A configuration for CI may lack the topic template, so a topic that matches no outbox
+        // applies to all of them.
         let is_ours = |topic: &&String| {
             let fits = |outbox: &Outbox| template::fits(&outbox.topic, topic);
             fits(outbox) || !config.outboxes.iter().any(fits)
@@ -86,7 +89,8 @@ pub async fn place(
     Ok(placed.into_iter().map(|((subject, _), local)| (subject, local)).collect())
 }
 
-/// In Debezium's style a key's schema is its column's, which only the database knows.
+/// Whether keys use the built-in Avro string schema. A Debezium-style outbox takes the key's schema
+/// from its column, which only the database knows.
 fn has_string_keys(outbox: &Outbox) -> bool {
     outbox.encoding.key_format == KeyFormat::Avro && outbox.debezium.is_none()
 }
@@ -138,7 +142,7 @@ struct Placer<'a> {
     outbox: &'a Outbox,
     locals: &'a [Local],
     subjects: &'a [String],
-    /// The user's topics. When there are any, no others count.
+    /// The topics that the user named. If there are any, all others are ignored.
     named: Vec<String>,
 }
 
@@ -213,7 +217,7 @@ impl Placer<'_> {
         topics.filter(|topic| self.is_ours(topic)).collect()
     }
 
-    /// Under the `record` strategy a subject needs no topic, which is then empty.
+    /// The topics that carry `local`. The `record` strategy needs no topic, and uses an empty name.
     fn topics_of<'a>(
         &'a self,
         local: &Local,

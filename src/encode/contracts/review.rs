@@ -7,7 +7,8 @@ use crate::encode::registry::{Names, Registry, RegistryError};
 use crate::encode::schema::evolution::{Finding, compare};
 use crate::model::{Fault, FaultKind};
 
-/// Changes nothing. A record that has no subject yet can break nobody, so it passes.
+/// Checks local schemas against the registry, and changes nothing. A record without a subject
+/// passes, since it cannot break a consumer.
 pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fault> {
     let registry = Registry::required_by(config)?;
     let mut report = Report::default();
@@ -81,8 +82,8 @@ async fn apply(
     mode: Option<Mode>,
     entry: &mut Entry,
 ) -> Result<(), RegistryError> {
-    // The mode comes first, so that it judges this schema, unless there is nothing to judge by:
-    // some registries keep no mode for a subject that does not exist.
+    // The mode is set first, so that it applies to this schema. For a new subject it is set last,
+    // since some registries keep no mode for a subject that does not exist.
     let is_first = entry.status == Status::New;
     if let Some(mode) = mode.filter(|_| !is_first) {
         registry.set_mode(subject, mode).await?;

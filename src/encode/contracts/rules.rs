@@ -1,5 +1,5 @@
-//! The write rules of subjects that have no local schema: those whose schemas come from the
-//! registry, or from columns. The configuration tells which of the registry's subjects they are.
+//! Checks the write rules of subjects without a local schema, whose schemas come from the registry
+//! or from columns. The configuration determines which of the registry's subjects these are.
 
 use super::{Entry, Report, Selection, Status};
 use crate::config::{Config, Converter, Format, KeyFormat, Outbox, SubjectStrategy, Tables};
@@ -8,7 +8,7 @@ use crate::encode::schema::shape;
 use crate::encode::template;
 use crate::model::{Fault, TableName};
 
-/// The rules alone, for a configuration without local schemas.
+/// Checks only the write rules, for a configuration without local schemas.
 pub async fn check_rules(config: &Config) -> Result<Report, Fault> {
     let mut report = Report::default();
     survey(config, &Registry::required_by(config)?, &Selection::default(), &mut report).await?;
@@ -46,7 +46,7 @@ pub async fn survey(
 
 struct Scope<'a> {
     strategy: SubjectStrategy,
-    /// The user's topics. When there are any, no others count.
+    /// The topics that the user named. If there are any, all others are ignored.
     named: &'a [String],
 }
 
@@ -100,7 +100,7 @@ impl Scope<'_> {
     }
 }
 
-/// Whether the value is the payload alone, which is no record and so goes under `<topic>-value`.
+/// Whether the value is the bare payload. That is not a record, so its subject is `<topic>-value`.
 fn has_bare_payload(outbox: &Outbox) -> bool {
     outbox.debezium.as_ref().is_some_and(|style| style.envelope.is_empty())
 }

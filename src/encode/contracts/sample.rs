@@ -1,4 +1,4 @@
-//! A sample payload against its schema, exactly as the relay would encode it.
+//! Validates a sample payload against its schema, exactly as the relay would encode it.
 
 use serde::Serialize;
 

@@ -1,4 +1,4 @@
-//! A table's change becomes a record.
+//! Encodes a table's change as a Kafka record.
 
 use super::{Encoder, reset};
 use crate::encode::large::REFERENCE_HEADER;
@@ -7,8 +7,8 @@ use crate::encode::table::{Frame, TableFormat};
 use crate::model::{BadEvent, Failure, Operation, Record, RowChange};
 
 impl Encoder {
-    /// Cancel-safe. Waits only for a format that it meets for the first time and for a large
-    /// value, and tries each request once.
+    /// Cancel-safe. Waits only to resolve a format's schemas on first use and to upload a large
+    /// value, and retries no request.
     pub async fn encode_change<'a>(
         &'a mut self,
         format: &'a TableFormat,
@@ -55,7 +55,8 @@ impl Encoder {
     }
 }
 
-/// `write` is told which required fields the registered schema has as optional.
+/// Wraps the output of `write` in `frame`. `write` receives the indexes of the required fields that
+/// are optional in the registered schema.
 async fn framed<'a>(
     frame: &Frame,
     resolver: Option<&Resolver>,

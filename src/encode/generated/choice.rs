@@ -1,4 +1,4 @@
-//! Choosing the subject and the schema for a generated record. `run` and `doctor` both do it here.
+//! Chooses the subject and the schema for a generated record, for both `run` and `doctor`.
 
 use std::sync::Arc;
 
@@ -18,14 +18,14 @@ pub struct Choice {
     pub schema: Arc<Schema>,
     /// `None` in a dry run, for a schema that would be registered.
     pub id: Option<u32>,
-    /// The places of the required columns that the schema has as optional.
+    /// The indexes of the required columns that are optional in the schema.
     pub optional_fields: Vec<usize>,
     pub warning: Option<Fault>,
 }
 
 impl Candidates {
-    /// Where a subject is named after its record, Debezium's has the name that was not adjusted.
-    /// That subject is continued unless the relay has one of its own.
+    /// Chooses the subject. If subjects are named after records, Debezium's uses the name before it
+    /// was made legal for Avro. That subject is used if it exists and the relay's own does not.
     pub async fn subject_in(
         &self,
         registry: &Registry,
@@ -39,7 +39,8 @@ impl Candidates {
         Ok(if continues { debeziums } else { own })
     }
 
-    /// The exact schema if the subject has or takes it, or else one with the fewest optional columns.
+    /// Chooses the exact schema if the subject has or accepts it, or else the one with the fewest
+    /// optional columns.
     pub async fn choose(
         &self,
         registry: &Registry,

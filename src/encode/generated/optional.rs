@@ -1,4 +1,4 @@
-//! Which required columns a subject can take only as optional fields.
+//! Finds the required columns that a subject accepts only as optional fields.
 
 use serde_json::Value;
 
@@ -12,8 +12,8 @@ pub struct RowSchema {
 }
 
 impl RowSchema {
-    /// The places of the required fields that old records may lack a value for: one of `versions`
-    /// has the field as optional, or does not have it while it has no default.
+    /// The indexes of the required fields that old records may have no value for: in one of
+    /// `versions` the field is optional, or it is absent and has no default now.
     pub fn lacking_in<'a>(&self, versions: impl Iterator<Item = &'a Value>) -> Vec<usize> {
         let rows: Vec<_> = versions.filter_map(|version| self.fields_in(version)).collect();
         let is_lacking = |(name, schema): &(String, Schema)| {
@@ -32,7 +32,7 @@ impl RowSchema {
         places.iter().map(|&place| self.fields()[place].0.as_str()).collect()
     }
 
-    /// The whole schema in Avro, with the row's fields at `places` optional.
+    /// The whole schema in Avro, with the row's fields at the given indexes made optional.
     pub fn with_optional(&self, places: &[usize]) -> String {
         let mut whole = self.whole.clone();
         self.make_optional(&mut whole, places);
@@ -55,7 +55,7 @@ impl RowSchema {
         }
     }
 
-    /// Avro matches records by their names without the namespace.
+    /// The row's fields in `version`. Avro matches records by name without the namespace.
     fn fields_in<'a>(&self, version: &'a Value) -> Option<&'a Vec<Value>> {
         let name = shape::short_name(self.row.name.as_deref()?);
         let mut records = shape::definitions(version).into_values();

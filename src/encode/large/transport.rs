@@ -1,7 +1,8 @@
-//! The S3 client's transport, which refuses a web page in answer to an upload.
+//! The S3 client's transport, which rejects a web page in response to an upload.
 //!
-//! The client takes any success that has an ETag for a stored object, and it follows redirects.
-//! So a proxy's login page or a wrong endpoint would confirm an object that does not exist.
+//! The client treats any successful response with an ETag as a stored object, and it follows
+//! redirects. So a proxy's login page or a wrong endpoint would confirm an object that does not
+//! exist.
 
 use std::io;
 

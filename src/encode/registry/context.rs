@@ -1,7 +1,7 @@
-//! Contexts, which are separate sets of subjects in one registry. Each counts schema ids by itself.
+//! Registry contexts: separate sets of subjects in one registry, each with its own schema ids.
 //!
 //! When the default context lacks what is asked for, Confluent's registry answers from another.
-//! Only the subject in the answer shows that: it reads `:.context:subject`.
+//! Only the subject in the response shows that: it reads `:.context:subject`.
 
 use percent_encoding::percent_decode_str;
 

@@ -1,8 +1,8 @@
-//! One request to the registry, and whose fault it is when it fails.
+//! Sends requests to the registry, and classifies their failures.
 //!
-//! `schema_registry_converter` supplies the API's types, the subject names and the framing, but
-//! not the requests. Its errors drop the HTTP status, so that a 500, a 401 and a proxy's 404 all
-//! look as final as an incompatible schema, and of a subject it escapes only `/`.
+//! `schema_registry_converter` supplies the API's types, the subject names and the framing, but not
+//! the requests. Its errors drop the HTTP status, so that a 500, a 401 and a proxy's 404 all look
+//! as final as an incompatible schema. It also escapes only `/` in a subject.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RegistryError {
-    /// Nothing is known about the schema: ask again later.
+    /// The registry gave no decision on the schema. Retry later.
     Unavailable(Fault),
     /// The registry will not take the schema, or holds one that cannot be used.
     Refused(String),
@@ -56,7 +56,7 @@ pub struct Http {
 
 impl Http {
     pub fn new(settings: &config::Registry) -> Http {
-        // Loading the system's certificates would hold up a start.
+        // The client is built on a thread: loading the system's certificates would delay startup.
         let https = Arc::new(Https::new(&settings.tls));
         let ahead = https.clone();
         std::thread::spawn(move || drop(ahead.client()));
@@ -67,7 +67,7 @@ impl Http {
         self.call(Method::GET, path, None).await
     }
 
-    /// `None` when the registry itself says that it has no such thing.
+    /// Sends one request. `None` if the registry itself, and not a proxy, answers "not found".
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,

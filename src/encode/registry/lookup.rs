@@ -8,7 +8,7 @@ use super::{Answer, Registry, RegistryError, body, join};
 use crate::encode::schema::{Schema, key_layout, legal_names};
 use crate::model::{Fault, printable};
 
-/// How far back a value's subject is searched for a schema that was registered in other words.
+/// How many recent versions of a value's subject are searched for an equal schema with other text.
 const MAX_VERSIONS_COMPARED: usize = 20;
 
 #[derive(Clone, Copy)]
@@ -17,31 +17,32 @@ pub struct Found {
     pub version: u32,
 }
 
-/// Which registered names count as a schema's own.
+/// How registered type names are compared with a schema's names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Names {
     Exact,
-    /// Also those that equal them once they are made legal. Debezium registers illegal ones.
+    /// Also matches names that are equal once made legal for Avro. Debezium registers illegal ones.
     Adjusted,
 }
 
 pub struct Version {
     pub found: Found,
-    /// With legal names.
+    /// The normalized schema, with its names made legal for Avro.
     pub shape: Value,
     has_legal_names: bool,
 }
 
-/// Some of a subject's versions, in the order asked for. Those that are no usable Avro are left out.
+/// Some of a subject's versions, in the order requested. Any that is unusable Avro is omitted.
 #[derive(Default)]
 pub struct History {
     pub versions: Vec<Version>,
-    /// A version that the registry listed, and then did not give.
+    /// Set if the registry listed a version and then did not return it.
     pub missing: Option<Fault>,
 }
 
 impl History {
-    /// The schema's own names win over adjusted ones, whichever is newer.
+    /// Finds `schema`. A version with the exact names wins even over a newer one with adjusted
+    /// names.
     fn find(&self, schema: &Schema, names: Names) -> Option<Found> {
         let equal = || self.versions.iter().filter(|it| it.shape == schema.shape);
         let adjusted = || equal().find(|_| names == Names::Adjusted);
@@ -55,8 +56,8 @@ impl History {
 }
 
 impl Registry {
-    /// Someone else may have registered `schema` with other spacing, or with references where our
-    /// text has the types themselves.
+    /// Finds `schema` in the subject. Another client may have registered it with different spacing,
+    /// or with references where our text has the types inline.
     pub async fn find(
         &self,
         subject: &str,
@@ -73,10 +74,10 @@ impl Registry {
         Ok(self.history(subject, &versions).await?.find(schema, names))
     }
 
-    /// The id for a topic's keys, and a warning if keys may be in other partitions than before.
+    /// Finds the schema id for a topic's keys, with a warning if keys may change partitions.
     ///
-    /// A key's bytes hold the id and choose the partition. Earlier releases always used `schema`
-    /// itself, so that comes first. Next is the newest version that lays a key out alike.
+    /// A key's bytes contain the id and determine the partition. Earlier releases always used
+    /// `schema` itself, so that is preferred. Next is the newest version with the same key layout.
     pub async fn find_key(
         &self,
         subject: &str,
@@ -128,7 +129,7 @@ impl Registry {
         Ok(history)
     }
 
-    /// The fault for a version that the registry has listed, and then does not give.
+    /// The fault for a version that the registry lists but does not return.
     pub fn missing_version(&self, subject: &str, version: u32) -> Fault {
         self.http.incomplete(&format!("version {version} of subject {subject}"))
     }

@@ -1,4 +1,4 @@
-//! A Confluent-compatible schema registry.
+//! The client for a Confluent-compatible schema registry.
 
 mod context;
 mod http;
@@ -31,10 +31,10 @@ use crate::model::{Fault, lock, printable};
 
 const MAX_REFERENCES: usize = 500;
 const MAX_REMEMBERED_VERSIONS: usize = 1_000;
-/// A version changes only if it is deleted for good and its number is used again.
+/// How long a version is cached. It changes only if it is hard-deleted and its number is reused.
 const REMEMBER_VERSIONS_FOR: Duration = Duration::from_secs(30);
 
-/// A schema from the registry, with the types that it refers to written into it.
+/// A schema from the registry, with the types that it references inlined.
 pub struct Registered {
     pub id: u32,
     pub shape: Value,
@@ -73,14 +73,14 @@ impl Registry {
         Fault::config("Avro needs a schema registry").fix("set registry.url")
     }
 
-    /// Those of the relay's own context.
+    /// Lists the subjects in the relay's own context.
     pub async fn subjects(&self) -> Result<Vec<String>, RegistryError> {
         let subjects: Option<Vec<String>> = self.http.get("/subjects").await?;
         let subjects = subjects.ok_or_else(|| self.http.stranger("404 for its subjects"))?;
         Ok(subjects.iter().filter_map(|it| self.context.own_name(it)).map(String::from).collect())
     }
 
-    /// Newest first, and none for a subject that does not exist.
+    /// Lists a subject's versions, newest first. Empty if the subject does not exist.
     pub async fn versions(&self, subject: &str) -> Result<Vec<u32>, RegistryError> {
         let path = format!("/subjects/{}/versions", segment(subject));
         let mut versions: Vec<u32> = self.http.get(&path).await?.unwrap_or_default();
@@ -99,8 +99,8 @@ impl Registry {
         Ok(Some(Registered { id, rules, shape: join(&self.with_references(answer).await?)? }))
     }
 
-    /// The name of the schema with this id, and its shape. The shape's names are made legal, so
-    /// that records can be read whose schema Debezium registered.
+    /// Fetches the name and the normalized form of the schema with this id. Names in that form are
+    /// made legal for Avro, so that schemas registered by Debezium can be used to read records.
     pub async fn fetch_id(
         &self,
         id: u32,
@@ -112,7 +112,7 @@ impl Registry {
         Ok(Some((shape::defined_name(&shapes[0]), join(&legal)?)))
     }
 
-    /// The schema's id. Safe to repeat after a timeout.
+    /// Registers the schema and returns its id. Safe to repeat after a timeout.
     pub async fn register(&self, subject: &str, schema: &Schema) -> Result<u32, RegistryError> {
         let path = format!("/subjects/{}/versions", segment(subject));
         let raw: Option<RawRegisteredSchema> =
@@ -120,7 +120,7 @@ impl Registry {
         Ok(raw.and_then(|raw| raw.id).ok_or_else(|| self.http.stranger("with no schema id"))?)
     }
 
-    /// `None` also when the registry answers from another context.
+    /// Fetches one version, or the latest. `None` if it is missing or comes from another context.
     async fn version(
         &self,
         subject: &str,
@@ -135,7 +135,8 @@ impl Registry {
         Ok(self.is_own(&answer)?.then_some(answer))
     }
 
-    /// Only the context is compared: an alias makes the registry answer with another subject.
+    /// Whether the response is from the relay's context. The subject's name is not compared, since
+    /// an alias makes the registry answer with another subject.
     fn is_own(&self, Answer { raw, .. }: &Answer) -> Result<bool, Fault> {
         let subject = raw.subject.as_ref().ok_or_else(|| self.http.stranger("with no subject"))?;
         Ok(self.context.own_name(subject).is_some())
@@ -153,7 +154,8 @@ impl Registry {
             return Ok(Some(answer.clone()));
         }
         let answer = self.http.get::<Answer>(&path).await?.map(Arc::new);
-        // An answer from another context ends as soon as the relay's own has that version.
+        // A response from another context is not cached: it changes as soon as the relay's own
+        // context has that version.
         let lasts = |it: &&Arc<Answer>| it.raw.schema.is_some() && self.is_own(it) == Ok(true);
         if let Some(answer) = answer.as_ref().filter(lasts) {
             let mut versions = lock(&self.versions);
@@ -165,7 +167,7 @@ impl Registry {
         Ok(answer)
     }
 
-    /// The shape of `root`, and then those that it refers to, each by its pinned version and once.
+    /// Returns `root` and then each schema version that it references, once each and normalized.
     async fn with_references(&self, root: Arc<Answer>) -> Result<Vec<Value>, RegistryError> {
         let mut shapes = Vec::new();
         let mut seen = HashSet::new();
@@ -200,7 +202,7 @@ impl Registry {
     }
 }
 
-/// The first of `shapes`, with the types that it takes from the others written into it.
+/// The first of `shapes`, with the types that it uses from the others inlined.
 fn join(shapes: &[Value]) -> Result<Value, RegistryError> {
     let mut types = HashMap::new();
     for shape in &shapes[1..] {

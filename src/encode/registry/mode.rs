@@ -69,7 +69,7 @@ struct Verdict {
     is_compatible: bool,
 }
 
-/// The subject's configuration, and then the registry's.
+/// The paths of the subject's configuration and of the registry's global one, in lookup order.
 pub(super) fn config_paths(subject: &str) -> [String; 2] {
     [format!("/config/{}?defaultToGlobal=true", segment(subject)), "/config".into()]
 }
@@ -86,7 +86,7 @@ impl Registry {
     }
 
     pub async fn set_mode(&self, subject: &str, mode: Mode) -> Result<(), RegistryError> {
-        // To some registries NONE is the absence of a rule, and removing no rule is an error.
+        // Some registries treat NONE as deleting the rule, and fail if there is none to delete.
         if mode.directions.is_empty() && self.mode(subject).await? == mode {
             return Ok(());
         }
@@ -96,7 +96,7 @@ impl Registry {
         answer.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
     }
 
-    /// The registry's own opinion of `schema` as the successor of a version that it has listed.
+    /// Asks the registry whether `schema` is compatible with a version that it has listed.
     pub async fn accepts(
         &self,
         subject: &str,
@@ -108,7 +108,7 @@ impl Registry {
         Ok(verdict.ok_or_else(|| self.missing_version(subject, version))?.is_compatible)
     }
 
-    /// Whether the registry accepts `schema` after each version that the subject's mode counts.
+    /// Whether the registry finds `schema` compatible with each version that the mode covers.
     pub async fn would_register(
         &self,
         subject: &str,

@@ -1,4 +1,4 @@
-//! The rules that a subject has its producers run, such as encrypting a field.
+//! Write rules: the rules that a subject requires its producers to run, such as field encryption.
 //!
 //! The relay runs none, so it must not write to a subject that has one.
 
@@ -22,7 +22,7 @@ struct Rule {
     kind: String,
 }
 
-/// A list or a mode that this release does not know counts as one for producers.
+/// A rule in an unknown list, or with an unknown mode, counts as a write rule.
 impl From<Option<Map<String, Value>>> for Rules {
     fn from(rule_set: Option<Map<String, Value>>) -> Rules {
         let lists = rule_set.iter().flatten().filter(|(name, _)| *name != "migrationRules");
@@ -34,7 +34,7 @@ impl From<Option<Map<String, Value>>> for Rules {
     }
 }
 
-/// What the registry adds to each schema that is registered.
+/// The rules that the registry adds to each newly registered schema.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Configured {
@@ -42,7 +42,8 @@ struct Configured {
     override_rule_set: Rules,
 }
 
-/// A block, or else a warning if `registry.ignore_rules` lifts one.
+/// `Err` if a write rule blocks the relay. `Ok(Some(warning))` if `registry.ignore_rules` names all
+/// of the write rules.
 pub type RuleVerdict = Result<Option<Fault>, Fault>;
 
 impl Registry {
@@ -87,8 +88,9 @@ impl Registry {
         Ok(answer.ok_or_else(unknown)?.rules)
     }
 
-    /// Judges the rules that the schema `id` comes under, or without an id those that a new version
-    /// would get. It gives the warning of a [`RuleVerdict`], and a block as the error.
+    /// Checks the rules of the latest version and of schema `id` or, without an id, those that a
+    /// new version would get. Returns the warning, if any. A blocking rule is returned as the
+    /// error.
     pub async fn review_rules(
         &self,
         subject: &str,

@@ -15,7 +15,8 @@ pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String 
     })
 }
 
-/// Whatever the strategy, which is for values: an outbox's key has no record to be named after.
+/// The subject for a topic's keys. The strategy applies only to values, since an outbox's key has
+/// no record name.
 pub fn of_key(topic: &str) -> String {
     name(Naming::TopicNameStrategy(topic.into(), true))
 }

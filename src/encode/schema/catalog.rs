@@ -14,13 +14,13 @@ const MAX_EARLIER_VERSIONS: usize = 8;
 
 #[derive(Clone)]
 pub struct Declared {
-    /// With its namespace.
+    /// The record's full name, with its namespace.
     pub name: String,
     pub file: PathBuf,
     pub schema: Arc<Schema>,
-    /// What the file held before, newest first: the fallbacks if the registry refuses it.
+    /// The file's earlier schemas, newest first. They are fallbacks if `schema` is refused.
     pub earlier: Vec<Arc<Schema>>,
-    /// Another record contains this one, so it is probably no event.
+    /// Another record contains this one, so it is probably not an event type.
     pub shared: bool,
 }
 
@@ -52,14 +52,14 @@ struct Root<'a> {
 }
 
 impl Catalog {
-    /// Every file must be sound.
+    /// Loads the files, and fails if any is invalid.
     pub fn load(files: &Files) -> Result<Catalog, Fault> {
         let (catalog, problems) = Catalog::default().updated(files);
         problems.into_iter().next().map_or(Ok(catalog), |broken| Err(broken.into()))
     }
 
-    /// The catalog for today's files, and what is wrong with them. While anything is, records
-    /// that have gone missing are kept: a broken file does not tell what it used to declare.
+    /// Returns the catalog for `files`, and their problems. While there are problems, records that
+    /// have disappeared are kept, since a broken file may be the one that declared them.
     pub fn updated(&self, files: &Files) -> (Catalog, Vec<Broken>) {
         let mut problems = Vec::new();
         let roots = roots(files, &mut problems);
@@ -183,7 +183,7 @@ fn parse<'a>(file: &'a Path, text: &'a str) -> Result<Vec<(String, Root<'a>)>, S
     shapes.into_iter().map(named).collect()
 }
 
-/// Names the character at fault where the eye would miss it, as with a pasted no-break space.
+/// Describes a JSON error, with a hint if the cause is easy to miss, such as a no-break space.
 fn not_json(text: &str, error: &serde_json::Error) -> String {
     let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
     let culprit = line.get(error.column().saturating_sub(1)..).and_then(|rest| rest.chars().next());

@@ -1,6 +1,6 @@
-//! What a change of schema breaks, by Avro's rules of resolution.
+//! Finds what a schema change breaks, by Avro's schema resolution rules.
 //!
-//! Registries word their verdicts in many ways, and some give no reason, so it is worked out here.
+//! It is computed here, since registries word their reasons in many ways and some give none.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -29,11 +29,11 @@ pub struct Finding {
 #[derive(Debug, Default)]
 pub struct Comparison {
     pub breaks: Vec<Finding>,
-    /// Changes that Avro lets pass, though the same bytes now mean something else.
+    /// Changes that Avro allows, though the same bytes now mean something else.
     pub hazards: Vec<Finding>,
 }
 
-/// `old` and `new` are shapes that need no others.
+/// Compares two schemas, which must be normalized and self-contained.
 pub fn compare(old: &Value, new: &Value, direction: Direction) -> Comparison {
     let (reader, writer) = match direction {
         Direction::Backward => (new, old),
@@ -178,7 +178,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-/// What stands behind a name, or behind a wrapper that only adds attributes.
+/// Resolves a type name to its definition, and unwraps objects that only add attributes.
 fn definition<'a>(mut shape: &'a Value, types: &BTreeMap<String, &'a Value>) -> &'a Value {
     while shape["type"].is_object() || shape["type"].is_array() {
         shape = &shape["type"];
@@ -198,7 +198,7 @@ fn branches(shape: &Value) -> &[Value] {
     shape.as_array().map_or(std::slice::from_ref(shape), Vec::as_slice)
 }
 
-/// Whether the reader's type takes the writer's, leaving aside what is inside them.
+/// Whether the reader's type can read the writer's, ignoring nested types.
 fn matches(reader: &Value, writer: &Value) -> bool {
     match (kind(writer), kind(reader)) {
         ("int", "long" | "float" | "double") | ("long", "float" | "double") => true,

@@ -39,7 +39,7 @@ impl Files {
                 if entries > MAX_ENTRIES {
                     return Err(io::Error::other(format!("it has over {MAX_ENTRIES} entries")));
                 }
-                // Editors keep drafts under such names, and Kubernetes a second copy of each file.
+                // Editors keep drafts in hidden entries, and Kubernetes a second copy of each file.
                 if entry.file_name().as_encoded_bytes().starts_with(b".")
                     || entry.file_name() == "lost+found"
                 {
@@ -67,7 +67,7 @@ fn read_file(path: &Path, room: &mut u64) -> io::Result<String> {
     let too_much = || io::Error::other("the folder's schemas add up to more than 16 MB");
     *room = room.checked_sub(length as u64).ok_or_else(too_much)?;
     let text = text_of(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
-    // Some registries take other line ends for another schema, and checkouts differ in them.
+    // Line endings differ between checkouts, and some registries treat that as a different schema.
     Ok(text.replace("\r\n", "\n").trim().to_owned())
 }
 

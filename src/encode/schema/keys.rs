@@ -1,4 +1,4 @@
-//! What two key schemas must have in common for one to stand in for the other.
+//! Decides whether two key schemas are interchangeable.
 
 use serde_json::Value;
 

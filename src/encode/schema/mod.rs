@@ -1,4 +1,4 @@
-//! Avro schemas as people write them: files, the names that tie them together, and their changes.
+//! Avro schema files: loading them, resolving their type names, and checking their evolution.
 
 mod catalog;
 pub mod evolution;
@@ -18,11 +18,11 @@ use serde_json::Value;
 
 use super::avro::Plan;
 
-/// A schema that needs no other, ready to be registered and to encode with.
+/// A self-contained schema, ready to be registered and to encode with.
 pub struct Schema {
-    /// What the registry is sent. Never the canonical form, which drops defaults and logical types.
+    /// Sent to the registry. Never the canonical form, which drops defaults and logical types.
     pub text: String,
-    /// See [`shape`].
+    /// The normalized JSON. See [`shape`].
     pub shape: Value,
     pub plan: Arc<Plan>,
 }
@@ -34,7 +34,7 @@ impl Schema {
     }
 }
 
-/// The plan for the text of a schema that needs no other.
+/// Compiles the text of a self-contained schema to a plan.
 pub fn compile(text: &str) -> Result<Plan, String> {
     let parsed = apache_avro::Schema::parse_str(text).map_err(|error| error.to_string())?;
     Plan::compile(&parsed, &[]).map_err(|error| error.to_string())

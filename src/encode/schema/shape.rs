@@ -1,7 +1,7 @@
-//! A schema's JSON with every name spelled out, so that a part means the same wherever it stands.
+//! Normalizes a schema's JSON, so that any part of it means the same wherever it appears.
 //!
-//! In a shape each definition has a short `name` and a `namespace`, each mention of a type is a
-//! full name, and a primitive is a bare string. All else is as its author wrote it.
+//! In the normalized form each definition has a short `name` and a `namespace`, each reference to a
+//! type is a full name, and a primitive is a bare string. Everything else is unchanged.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -142,7 +142,7 @@ pub fn definitions(shape: &Value) -> BTreeMap<String, &Value> {
     found
 }
 
-/// Named types that other schemas may mention.
+/// Named types that other schemas may refer to.
 #[derive(Default)]
 pub struct Library<'a> {
     /// `None` for a name with definitions that differ.
@@ -150,7 +150,7 @@ pub struct Library<'a> {
 }
 
 impl<'a> Library<'a> {
-    /// A type that is a whole schema wins over a namesake that is nested in another.
+    /// Collects the named types. A top-level type wins over a nested one with the same name.
     pub fn of(shapes: impl IntoIterator<Item = &'a Value> + Clone) -> Library<'a> {
         let mut types = BTreeMap::new();
         for (name, definition) in shapes.clone().into_iter().flat_map(definitions) {
@@ -163,8 +163,8 @@ impl<'a> Library<'a> {
         Library { types }
     }
 
-    /// `shape` with each type defined where it is first used and only named after that, which is
-    /// the one order that every Avro parser reads, however many paths lead to a type.
+    /// Returns `shape` with each type defined at its first use and referred to by name after that.
+    /// Every Avro parser reads that order, however many paths lead to a type.
     pub fn expand(&self, shape: &Value) -> Result<Value, String> {
         let mut expansion =
             Expansion { library: self, own: definitions(shape), seen: HashMap::new() };
@@ -230,7 +230,7 @@ impl Expansion<'_> {
     }
 }
 
-/// Illegal names are refused and never mended: replacing characters could merge two names.
+/// Rejects illegal names. They are never adjusted, since replacing characters could merge two.
 fn check_names(name: &str, definition: &Value) -> Result<(), String> {
     const RULE: &str = "a name has only letters, digits and _, and does not start with a digit";
     if !is_legal_name(name) {

@@ -1,5 +1,5 @@
-//! Debezium's envelope around a change. One list of its members gives both the schema and a
-//! template, in which all that is the same for a table is already bytes.
+//! Debezium's envelope around a change. One list of members yields both the schema and a template,
+//! in which everything that is constant for a table is already encoded.
 
 use std::time::SystemTime;
 
@@ -11,7 +11,7 @@ use crate::model::{BadEvent, Operation, Provenance, RowChange, Shape, SnapshotPl
 const SNAPSHOT_VALUES: &str =
     "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
 
-/// What differs from one change to the next. A time has the nanoseconds in its unit.
+/// A member that differs between changes. A time's argument is the nanoseconds per unit.
 #[derive(Clone, Copy)]
 enum Blank {
     Before,
@@ -36,9 +36,9 @@ type Member<'a> = (&'static str, Schema, Content<'a>);
 
 pub struct Envelope {
     notation: Notation,
-    /// Each blank, after the bytes that lead to it.
+    /// Each variable member, with the constant bytes that precede it.
     blanks: Vec<(Vec<u8>, Presence, Blank)>,
-    /// The bytes after the last.
+    /// The constant bytes after the last variable member.
     end: Vec<u8>,
     /// `source.snapshot` of a streamed change.
     no_snapshot: Option<&'static str>,
@@ -70,7 +70,7 @@ impl Envelope {
             ("ts_us", optional_long(), Content::Blank(Blank::Now(1_000))),
             ("ts_ns", optional_long(), Content::Blank(Blank::Now(1))),
         ];
-        // Debezium leaves it null, and "false" is only the default that a converter puts there.
+        // Debezium leaves `source.snapshot` null. "false" is the default that a converter fills in.
         let mapping = &tables.records.mapping;
         let no_snapshot = (mapping.replace_nulls || !mapping.debezium_quirks).then_some("false");
         let mut envelope = Envelope { notation, blanks: Vec::new(), end: Vec::new(), no_snapshot };
@@ -176,7 +176,8 @@ fn schema_of(name: &str, members: &[Member]) -> Schema {
     Schema::structure(name, members.iter().map(|(name, schema, _)| (*name, schema.clone())))
 }
 
-/// A string that holds a JSON array: where the last transaction ended, and where this change is.
+/// Writes `source.sequence`: a string with a JSON array of the previous transaction's end LSN and
+/// this change's LSN.
 fn write_sequence(provenance: &Provenance, pen: &mut Pen) {
     let quote = if pen.notation == Notation::Json { "\\\"" } else { "\"" };
     let (mut last, mut own) = (itoa::Buffer::new(), itoa::Buffer::new());

@@ -1,4 +1,4 @@
-//! A row as [`Decoder`](crate::encode::Decoder) would show its record, made without a registry.
+//! Renders a row as [`Decoder`](crate::encode::Decoder) would show its record, without a registry.
 
 use super::Planner;
 use super::row::{Gaps, Row};
@@ -7,9 +7,9 @@ use crate::encode::connect::Kind;
 use crate::encode::{avro, schema};
 use crate::model::{Cell, Shape};
 
-/// The key, or the row within a value.
+/// Renders the expected JSON of a record's key, or of the row inside its value.
 pub struct Likeness {
-    /// Its members, in order.
+    /// The names of the fields, in order.
     pub names: Vec<String>,
     row: Row,
     converter: Converter,
@@ -17,7 +17,7 @@ pub struct Likeness {
 }
 
 impl Likeness {
-    /// That of the key, and that of the row. `None` if no record can be made of such rows.
+    /// Returns one for the key and one for the row. `None` if the table's rows cannot be encoded.
     pub fn of(tables: &Tables, shape: &Shape) -> Option<(Likeness, Likeness)> {
         let planner = Planner { tables, shape, topic: &tables.topic(&shape.table) };
         let (key, (value, _)) = (planner.key().ok()?, planner.value().ok()?);
@@ -33,7 +33,7 @@ impl Likeness {
         Some(Likeness { names, row, converter, plan: plan.transpose().ok()? })
     }
 
-    /// An object, or for a key in text a string. `None` if a cell does not fit its column.
+    /// Renders a JSON object, or a string for a text key. `None` if a cell does not fit its column.
     pub fn json(&self, cells: &[Cell]) -> Option<String> {
         let mut bytes = Vec::new();
         self.row.write(cells, Gaps::Any, &mut bytes).ok()?;

@@ -1,4 +1,4 @@
-//! The plan by which one table's changes become keys and values, for as long as its shape lasts.
+//! The plan for encoding one table's changes as keys and values. It is valid for one table schema.
 
 mod envelope;
 mod likeness;
@@ -24,7 +24,7 @@ pub(super) struct Plan {
     pub key: Option<Key>,
     value: Value,
     pub value_frame: Frame,
-    /// A deleted bare row's value, unless that is a tombstone.
+    /// The value for a delete when there is no envelope. `None` means a tombstone.
     pub deleted_row: Option<Vec<u8>>,
 }
 
@@ -39,16 +39,16 @@ struct Value {
     envelope: Option<Envelope>,
 }
 
-/// What stands around a datum.
+/// The framing around a datum.
 pub(super) enum Frame {
     None,
-    /// What stands before it. A `}` follows.
+    /// The JSON that precedes the datum. A `}` follows the datum.
     JsonSchema(Vec<u8>),
     Avro(Generated),
 }
 
 impl TableFormat {
-    /// What cannot be written makes each change a bad event.
+    /// Builds the plan. If the table schema cannot be encoded, each change becomes a bad event.
     pub fn new(tables: &Tables, shape: Shape) -> TableFormat {
         let topic = tables.topic(&shape.table);
         let plan = Planner { tables, shape: &shape, topic: &topic }.plan();
@@ -63,7 +63,7 @@ impl TableFormat {
         &self.topic
     }
 
-    /// What its changes would meet with. It registers nothing.
+    /// Reports the problems that publishing the table's changes would run into. Registers nothing.
     pub(crate) async fn review(&self, registry: Option<&Registry>) -> Result<Review, Fault> {
         let mut review = Review::default();
         let plan = match &self.plan {
@@ -82,7 +82,7 @@ impl TableFormat {
 }
 
 impl Plan {
-    /// `optional` has the places of the required columns that the registered schema has as optional.
+    /// `optional` indexes the required columns that are optional in the registered schema.
     pub fn write_value(
         &self,
         optional: &[usize],
@@ -187,7 +187,7 @@ impl Planner<'_> {
         legal_full_name(&name)
     }
 
-    /// `row` is the row in a value's schema, and `None` for a key.
+    /// `row` is the schema of the row inside a value, or `None` for a key.
     fn frame(&self, converter: Converter, schema: &Schema, row: Option<Schema>) -> Frame {
         match converter {
             Converter::Json | Converter::Text => Frame::None,

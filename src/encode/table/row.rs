@@ -1,4 +1,4 @@
-//! Some of a table's columns as a struct: a key, or a row.
+//! Writes some of a table's columns as a struct: a key, or a row.
 
 use std::collections::HashMap;
 
@@ -6,13 +6,13 @@ use crate::config::ValueMapping;
 use crate::encode::connect::{Column, Notation, Pen, Schema, legal_name};
 use crate::model::{BadEvent, BadKind, Cell, ColumnDefinition, printable};
 
-/// What a row may lack.
+/// Which values may be missing from a row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gaps {
-    /// A made-up key would be another row's.
+    /// For keys, where a substituted value could equal another row's key.
     None,
     UnchangedValues,
-    /// The row before a change has only its replica identity.
+    /// For the old row of a change, which may have only its replica identity columns.
     Any,
 }
 
@@ -22,17 +22,18 @@ pub struct Row {
 }
 
 struct Field {
-    /// In the table's columns.
+    /// The index in the table's columns.
     place: usize,
     column_name: String,
     name: String,
-    /// What stands before its value, with a comma first unless the notation is Avro.
+    /// The bytes that precede the value. They start with a comma unless the notation is Avro.
     lead_in: Vec<u8>,
     column: Column,
 }
 
 impl Row {
-    /// `columns` come with their places. With `legal_names`, their names are made fit for Avro.
+    /// `columns` are paired with their indexes in the table. With `legal_names`, their names are
+    /// made legal for Avro.
     pub fn new<'a>(
         columns: impl Iterator<Item = (usize, &'a ColumnDefinition)>,
         mapping: &ValueMapping,
@@ -67,8 +68,8 @@ impl Row {
         self.write_with_optional(cells, gaps, &[], out)
     }
 
-    /// The required fields at the places `optional` are unions with null in the Avro schema. They
-    /// still always get a value, so that a consumer whose schema requires them can read the row.
+    /// The required fields at the indexes in `optional` are unions with null in the Avro schema.
+    /// They always get a value, so that a consumer whose schema requires them can read the row.
     pub fn write_with_optional(
         &self,
         cells: &[Cell],

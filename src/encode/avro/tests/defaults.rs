@@ -1,6 +1,6 @@
 use super::*;
 
-/// Sets the default after parsing, so that the plan judges it and not apache-avro.
+/// Sets the default after parsing, so that the plan validates it and not apache-avro.
 fn compile(field_type: &str, default: &str) -> Result<Subject, String> {
     let mut schema = Schema::parse_str(&record("R", &[("f", field_type)])).unwrap();
     let Schema::Record(record) = &mut schema else { unreachable!() };

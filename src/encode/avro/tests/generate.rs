@@ -1,4 +1,4 @@
-//! Random schemas, each with a maker of values and of the many ways to spell them.
+//! Generates random schemas, with random values for each in varied JSON notations.
 
 use std::rc::Rc;
 
@@ -17,9 +17,9 @@ type Maker = Rc<dyn Fn(&mut Rng) -> (String, Value)>;
 pub struct Type {
     pub schema: String,
     pub make: Maker,
-    /// The kinds of JSON that it takes. Branches share none, so the right one is beyond doubt.
+    /// The JSON kinds that the type accepts. Branches share none, so the right branch is known.
     kinds: &'static [Kind],
-    /// What Avro allows only once in a union.
+    /// Whether the underlying type is `bytes`, which Avro allows only once in a union.
     stored_as_bytes: bool,
 }
 
@@ -89,7 +89,7 @@ fn plain_type(rng: &mut Rng, depth: usize) -> Type {
     }
 }
 
-/// The first field is required and has a name of its own, which tells records in a union apart.
+/// The first field is required and has a unique name, which distinguishes records in a union.
 fn record_type(rng: &mut Rng, depth: usize) -> Type {
     let name = unique_name(rng);
     let mut members: Vec<(String, Type, Option<Value>)> = Vec::new();
@@ -252,7 +252,7 @@ fn unique_name(rng: &mut Rng) -> String {
     format!("N{:x}", rng.u64(..))
 }
 
-/// Spells `integer / 10^scale` with spare zeros, and the point and the exponent anywhere.
+/// Formats `integer / 10^scale` with extra zeros, and with a random decimal point and exponent.
 fn number(rng: &mut Rng, integer: &str, scale: usize) -> String {
     let (sign, digits) = integer.split_at(integer.starts_with('-').into());
     let zeros = rng.usize(..3);

@@ -1,4 +1,4 @@
-//! apache-avro's decoder is the judge of every datum that these tests accept.
+//! Tests of the encoder and decoder. apache-avro's decoder is the oracle for accepted payloads.
 
 mod decoding;
 mod defaults;

@@ -77,7 +77,7 @@ fn mutated_text_is_json_exactly_when_serde_json_says_so() {
         for _ in 0..10 {
             let text = mutate(rng, json.as_bytes());
             let is_json = match serde_json::from_slice::<serde_json::Value>(&text) {
-                // A limit of serde_json's doubles, which hides its verdict on the rest.
+                // serde_json stops at a number too large for a double, so the rest is unchecked.
                 Err(error) if error.to_string().starts_with("number out of range") => continue,
                 parsed => parsed.is_ok(),
             };
