@@ -323,7 +323,7 @@ fn failure(subject: &str) -> impl Fn(RegistryError) -> Failure {
             BadKind::SchemaRefused,
             format!(
                 "the schema for subject {subject} is refused: {reason}; \
-                 `postrider schema check` tells what to mend"
+                 `postrider schema check` shows what to fix"
             ),
         ),
     }

@@ -277,8 +277,8 @@ impl Placer<'_> {
         for topic in self.topics_ending("-value") {
             report.warn(format!(
                 "subject {topic}-value exists, but registry.subject bypasses its history, so \
-                 nothing holds new events to what the topic's consumers expect; \
-                 set registry.subject = \"topic\" to go on from it"
+                 new events are not checked against what the topic's consumers expect; \
+                 set registry.subject = \"topic\" to continue that history"
             ));
         }
     }
@@ -287,7 +287,7 @@ impl Placer<'_> {
 fn undecided(topic: &str) -> Entry {
     let mut entry = Entry::new(Status::NoSubject, None, None);
     entry.problems.push(Problem::general(
-        format!("nothing tells which record topic {topic} carries"),
+        format!("cannot determine which record topic {topic} carries"),
         "name it with --type",
     ));
     entry

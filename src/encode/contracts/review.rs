@@ -48,7 +48,7 @@ pub async fn register(
     let placed = place(config, &registry, selection, &mut report).await?;
     for entry in report.schemas.iter_mut().filter(|entry| entry.problems.is_empty()) {
         entry.problems.push(Problem::general(
-            "nothing tells which topic this schema is for",
+            "cannot determine which topic this schema is for",
             "name the topic with --topic, and its records with --type",
         ));
     }
