@@ -41,8 +41,7 @@ pub struct History {
 }
 
 impl History {
-    /// Finds `schema`. A version with the exact names wins even over a newer one with adjusted
-    /// names.
+    /// Finds `schema`. Exact names win over adjusted ones, even those of a newer version.
     fn find(&self, schema: &Schema, names: Names) -> Option<Found> {
         let equal = || self.versions.iter().filter(|it| it.shape == schema.shape);
         let adjusted = || equal().find(|_| names == Names::Adjusted);

@@ -82,7 +82,7 @@ fn plain_json_has_no_union_wrappers() {
     of(&["null", "string"]).refuses(&[r#"{"string":"x"}"#], "found an object");
 }
 
-/// Every level fails or loses only after its child is read, so plain backtracking takes 2^127 steps.
+/// Each level fails or is lossy only after its child is read, so backtracking takes 2^127 steps.
 #[test]
 fn nested_unions_do_not_take_exponential_time() {
     let b = record("B", &[("child", r#"["null","A","B"]"#), ("tag", "double")]);
