@@ -1,11 +1,13 @@
-//! Holds the dependencies between the folders of `src/` to the table in `docs/architecture.md`.
+//! Checks the dependencies between the folders of `src/` against the table in
+//! `docs/architecture.md`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-/// The folders from top to bottom, and in a row from left to right, so that no cycle can hide there.
+/// The folders in table order: top to bottom, and left to right within a row, so that folders in
+/// one row cannot form a cycle.
 fn layers() -> Vec<&'static str> {
     let table = include_str!("../docs/architecture.md").split("| in `src/` |").nth(1).unwrap();
     let rows = table.lines().skip(2).map_while(|row| row.strip_prefix('|')?.split('|').next());
@@ -17,7 +19,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
 }
 
-/// The first name of each path from the crate's root, also of those in `crate::{a, b::c}`.
+/// Returns the first segment of each `crate::` path, including those in `crate::{a, b::c}`.
 fn roots_named_in(source: &str) -> Vec<&str> {
     let paths = Regex::new(r"crate::(\{[^;]*|\w+)").unwrap();
     let heads = Regex::new(r"::\{[^}]*\}|::\w+|(\w+)").unwrap();

@@ -1,11 +1,11 @@
-//! A change of a table's row becomes up to three records.
+//! Turns a change to a table's row into up to three records.
 
 use std::borrow::Cow;
 
 use crate::config::Tables;
 use crate::model::{Cell, Change, Event, Operation, Position, Provenance, RowChange, Shape};
 
-/// What stands at each of the change's positions, in order.
+/// Returns the record, if any, at each of the change's positions, in order.
 pub fn records<'a>(
     tables: &Tables,
     shape: &Shape,
@@ -45,7 +45,8 @@ pub fn records<'a>(
     }
 }
 
-/// Names a row's key in dead letters, so it never changes. All rows without a key share one.
+/// Formats a row's key. Dead letters store this text, so the format never changes. All rows of a
+/// table without a key get the same text.
 pub fn key_text<'a>(shape: &Shape, value: impl Fn(usize) -> Option<&'a str>) -> Cow<'a, str> {
     match shape.key[..] {
         [] => "".into(),
@@ -57,7 +58,7 @@ pub fn key_text<'a>(shape: &Shape, value: impl Fn(usize) -> Option<&'a str>) -> 
     }
 }
 
-/// What the relay goes by while it sends the record, or parks it. Its id is its position.
+/// Builds the event that the relay uses to send or dead-letter the record. Its id is its position.
 pub fn event<'a>(
     topic: &'a str,
     shape: &Shape,
@@ -75,7 +76,8 @@ pub fn event<'a>(
     }
 }
 
-/// The shape for a row from before a column became NOT NULL, if this is one.
+/// If the row predates a NOT NULL constraint and has NULL in that column, returns a table schema in
+/// which the column is nullable.
 pub fn loosened(shape: &Shape, row: &[Cell<'_>]) -> Option<Shape> {
     let misfits =
         || (0..row.len()).filter(|at| row[*at] == Cell::Null && shape.columns[*at].not_null);

@@ -1,4 +1,4 @@
-//! A typed value as one of Kafka Connect's converters writes it.
+//! Writes typed values the way Kafka Connect's converters do.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -8,9 +8,9 @@ use crate::config::{Converter, Format, KeyFormat};
 use crate::encode::connect::{Column, Kind, Notation, Pen, Schema};
 use crate::model::{BadEvent, BadKind, Cell, Framing, Written, lock};
 
-/// Of envelopes, which have one for each route and version.
+/// Bounds the schema cache. Envelopes have one schema per route and version.
 const MAX_KEPT_SCHEMAS: usize = 1_000;
-/// An envelope's name holds a row's route, which may be of any length.
+/// Bounds a cache key: an envelope's name contains a row's route, which can be of any length.
 const MAX_KEPT_NAME_BYTES: usize = 1_000;
 
 /// What is wrong with a value. It completes "column … ".
@@ -50,7 +50,7 @@ impl Datum<'_> {
         }
     }
 
-    /// In a notation of text. `None` for null.
+    /// Formats the value in a textual notation. `None` for null.
     pub fn spell(&self, notation: Notation) -> Result<Option<String>, Problem> {
         if self.is_null() {
             return Ok(None);
@@ -71,7 +71,7 @@ impl Datum<'_> {
         matches!(self, Datum::Inferred(inferred) if inferred.is_nested())
     }
 
-    /// Whether it is of the type bytes, and not of one that is built on that.
+    /// Whether the type is plain bytes, and not a logical type based on bytes.
     pub fn is_bytes(&self) -> bool {
         match self {
             Datum::Cell(column, _) => {
@@ -81,7 +81,7 @@ impl Datum<'_> {
         }
     }
 
-    /// Of a value of the type bytes, which its Avro form ends in. `None` for null.
+    /// Returns a bytes value's content: its Avro form without the prefix. `None` for null.
     pub fn bytes(&self) -> Result<Option<Vec<u8>>, Problem> {
         let (Datum::Cell(column, _), false) = (self, self.is_null()) else { return Ok(None) };
         let mut out = Vec::new();
@@ -101,7 +101,7 @@ impl Datum<'_> {
     }
 }
 
-/// A value, and the column that it is from.
+/// A value, and the column that it comes from.
 pub struct Field<'a> {
     pub column: &'a str,
     pub datum: Datum<'a>,
@@ -117,7 +117,7 @@ pub fn blame(column: &str) -> impl Fn(Problem) -> BadEvent {
     move |problem| BadEvent::new(BadKind::InvalidRow, format!("column {column} {problem}"))
 }
 
-/// A structure of several values.
+/// A record value that is a struct of several fields.
 pub struct Envelope<'a> {
     pub name: String,
     pub version: Option<i32>,
@@ -128,7 +128,7 @@ pub struct Envelope<'a> {
 pub struct Writer {
     converter: Converter,
     passes_bytes: bool,
-    /// The text of each schema that columns alone decide.
+    /// Caches the text of each schema that depends only on the columns.
     schemas: Mutex<HashMap<SchemaKey, Arc<str>>>,
 }
 
@@ -153,12 +153,13 @@ impl Writer {
         Writer { converter, passes_bytes, schemas: Mutex::default() }
     }
 
-    /// Whether bytes go as they are.
+    /// Whether the value is bytes that are passed through unconverted.
     pub fn passes(&self, datum: &Datum<'_>) -> bool {
         (self.passes_bytes || self.converter == Converter::Text) && datum.is_bytes()
     }
 
-    /// `None` is a null key or a tombstone. JSON has a spelling of its own for null.
+    /// Writes a single value. `None` is a null key or a tombstone; the JSON converters write null
+    /// as JSON instead.
     pub fn one(&self, field: &Field<'_>) -> Result<Option<Written>, BadEvent> {
         let (datum, blame) = (&field.datum, field.blame());
         let unframed = |bytes| Written { bytes, framing: Framing::None };
@@ -173,7 +174,7 @@ impl Writer {
         let schema = || datum.schema(field.column).map_err(&blame);
         let written = self.write(key, schema, |notation, out| {
             match datum {
-                // Confluent's serializer writes a schema of bytes alone without its length.
+                // Confluent's serializer writes a top-level bytes value without its length.
                 Datum::Cell(column, _)
                     if notation == Notation::Avro
                         && matches!(
@@ -225,7 +226,7 @@ impl Writer {
         Err(field.blame()(problem.into()))
     }
 
-    /// The schema's text is kept under `key`, if there is one.
+    /// Writes a value with the converter. The schema's text is cached under `key`, if there is one.
     fn write(
         &self,
         key: Option<SchemaKey>,

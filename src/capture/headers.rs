@@ -1,18 +1,19 @@
-//! Columns that hold several of an event's headers.
+//! Parses columns that contain several of an event's headers.
 
 use super::json;
 use crate::model::Header;
 
-/// The relay's own headers start with this, so that a row cannot pass for one of them.
+/// The prefix of the relay's own headers. Rows may not use it, so that they cannot forge one.
 const RESERVED_PREFIX: &str = "postrider.";
 const NO_OBJECT: &str = "is not a JSON object of up to a million members";
 /// The headers of W3C's trace context and baggage.
 const TRACE_HEADERS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
-/// Several times what W3C allows those. Reading properties takes much time and memory for a byte.
+/// Several times the W3C limit for those headers. Parsing Java properties costs much time and
+/// memory per byte.
 const MAX_TRACE_BYTES: usize = 64 << 10;
 
-/// Appends each member in its order: a string as its text, null as a null header, and anything
-/// else as JSON. The error completes "column … ".
+/// Appends a header for each member of a JSON object, in order: a string as its text, null as a
+/// null header, and anything else as JSON. The error completes "column … ".
 pub fn append<'a>(object: &'a str, headers: &mut Vec<Header<'a>>) -> Result<(), &'static str> {
     if object.trim_ascii() == "null" {
         return Ok(());
@@ -28,7 +29,7 @@ pub fn append<'a>(object: &'a str, headers: &mut Vec<Header<'a>>) -> Result<(), 
     Ok(())
 }
 
-/// The same for a trace's context, written as Java properties.
+/// Like `append`, for a trace context in the Java properties format.
 pub fn append_trace(properties: &str, headers: &mut Vec<Header<'_>>) -> Result<(), &'static str> {
     if properties.len() > MAX_TRACE_BYTES {
         return Err("has over 64 KiB, which is too much for a trace's context");

@@ -8,17 +8,17 @@ use crate::config::Keeps;
 use crate::encode::connect::{Kind, Notation, Pen, Presence, Schema};
 
 const MAX_DEPTH: usize = 128;
-/// Each object in an array is written with the fields of all, and each nested structure is named
-/// by its whole path. So a small document can ask for very much of either.
+/// Bounds the output and the schema's names, since a small document can inflate either: each object
+/// in an array gets the fields of all, and each nested struct is named by its full path.
 const MAX_BYTES: usize = 100_000_000;
-/// Up to this many names are compared one by one.
+/// Up to this many names are searched linearly, without a hash map.
 const FEW_NAMES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// No schema describes it.
+    /// No schema can describe the JSON.
     Untyped,
-    /// Completes "column … ".
+    /// The JSON exceeds a limit. The text completes "column … ".
     Beyond(&'static str),
 }
 
@@ -37,7 +37,7 @@ enum Node<'a> {
 
 #[derive(PartialEq)]
 enum Type<'a> {
-    /// Nothing but null was seen.
+    /// The type of a value that was only ever null.
     Bytes,
     Boolean,
     Int32,
@@ -45,18 +45,18 @@ enum Type<'a> {
     Double,
     String,
     Array(Box<Type<'a>>),
-    /// It is required where it stands for an array's objects, and those differ.
+    /// `is_required` is set for the element type of an array whose objects differ in type.
     Struct {
         fields: Named<'a, Type<'a>>,
         is_required: bool,
     },
 }
 
-/// Values in the order in which their names first came.
+/// A map that keeps its entries in insertion order.
 #[derive(PartialEq)]
 struct Named<'a, T> {
     entries: Vec<(Cow<'a, str>, T)>,
-    /// Empty while there are few.
+    /// The index of each entry. Empty while there are at most `FEW_NAMES`.
     places: HashMap<Cow<'a, str>, usize>,
 }
 
@@ -88,7 +88,8 @@ pub struct Inferred<'a> {
 }
 
 impl<'a> Inferred<'a> {
-    /// `json` is one valid value. `None` if it tells no type and is not kept.
+    /// Infers the type of `json`, which must be one valid value. `None` if the value implies no
+    /// type and `keeps` does not keep it.
     pub fn new(mut json: &'a str, keeps: Keeps) -> Result<Option<Inferred<'a>>, Refusal> {
         let node = Node::parse(&mut json, 0, &mut 0)?;
         match node.infer(keeps)? {
@@ -109,7 +110,7 @@ impl<'a> Inferred<'a> {
         matches!(self.node, Node::Array(_) | Node::Object(_))
     }
 
-    /// What is nested has a form only in JSON and in a header.
+    /// Writes the value. Arrays and objects can be written only as JSON or in a header.
     pub fn write(&self, notation: Notation, out: &mut Vec<u8>) -> Result<(), Refusal> {
         if !self.is_null() {
             Pen::new(notation, out).present(Presence::NullFirst);
@@ -122,7 +123,7 @@ impl<'a> Inferred<'a> {
         )
     }
 
-    /// `name` is that of the column or member.
+    /// Returns the Connect schema. `name` is the name of the column or member.
     pub fn schema(&self, name: &str) -> Result<Schema, Refusal> {
         self.of_type.schema(Some(name), &mut 0)
     }
@@ -133,8 +134,8 @@ fn deeper(depth: usize) -> Result<usize, Refusal> {
 }
 
 impl<'a> Node<'a> {
-    /// Takes the next value off valid JSON. It reads each byte once, since a reading for each level
-    /// could outlast the walsender's patience. `values` counts those of the whole document.
+    /// Parses the next value of valid JSON. It reads each byte once, because one pass per nesting
+    /// level could exceed the walsender's timeout. `values` counts the whole document's values.
     fn parse(rest: &mut &'a str, depth: usize, values: &mut usize) -> Result<Node<'a>, Refusal> {
         if *values > json::MAX_VALUES {
             return Err(UNREADABLE);
@@ -196,7 +197,7 @@ impl<'a> Node<'a> {
         }))
     }
 
-    /// Objects are merged. Of anything else, the first that is not null decides.
+    /// Infers an array's element type. Objects are merged; otherwise the first non-null decides.
     fn infer_elements(elements: &[Node<'a>], keeps: Keeps) -> Result<Type<'a>, Refusal> {
         let mut others = elements.iter().filter(|element| !matches!(element, Node::Null));
         let first = others.next().unwrap_or(&Node::Null);
@@ -234,7 +235,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The node fits the type.
+    /// Writes the node, which must match `of_type`.
     fn write(
         &self,
         of_type: &Type<'_>,
@@ -273,7 +274,8 @@ impl<'a> Node<'a> {
 }
 
 impl<'a> Type<'a> {
-    /// Where the two disagree this one stays, and the other's values will not fit.
+    /// Merges `other` into this type. On a conflict this type wins, and the other's values will not
+    /// match it.
     fn merge(&mut self, other: Type<'a>) {
         match (self, other) {
             (own @ Type::Bytes, other) => *own = other,
@@ -290,7 +292,7 @@ impl<'a> Type<'a> {
         }
     }
 
-    /// `spent` counts the bytes of the names.
+    /// Builds the Connect schema. `spent` counts the bytes of the names so far.
     fn schema(&self, path: Option<&str>, spent: &mut usize) -> Result<Schema, Refusal> {
         let kind = match self {
             Type::Bytes => Kind::Bytes,
@@ -331,7 +333,7 @@ mod tests {
         Ok(String::from_utf8(out).unwrap())
     }
 
-    /// Debezium merges these in the order of a hash set, so no comparison with it can pin them.
+    /// Debezium merges these in hash set order, so no comparison with it can test the order.
     #[test]
     fn objects_in_an_array_keep_every_member_in_order_of_appearance() {
         assert_eq!(
@@ -356,7 +358,7 @@ mod tests {
         assert_eq!(expanded(json).unwrap(), r#"{"]":[":",",}"],"":{},"n":[[-1],[2]],"t":true}"#);
     }
 
-    /// A reading for each level would take a hundred times as long.
+    /// One pass per nesting level would take a hundred times as long.
     #[test]
     fn deep_text_is_read_about_as_fast_as_shallow() {
         let text = r"\n".repeat(1 << 18);

@@ -1,4 +1,4 @@
-//! JSON taken apart one level at a time, so that what is passed on keeps its spelling.
+//! Parses JSON one level at a time, so that the values passed on keep their original text.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,17 +7,17 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// Of one document. Each takes up many times more in memory than as text.
+/// The limit per document. A value takes many times more space in memory than as text.
 pub const MAX_VALUES: usize = 1_000_000;
 
-/// A member's name, and its value as it is written.
+/// A member's name, and its value as raw JSON.
 pub type Member<'a> = (Cow<'a, str>, &'a str);
 
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// An object's members in their order, repeated names included. `None` for anything else, and
-/// beyond [`MAX_VALUES`].
+/// Returns an object's members in order, including repeated names. `None` if `json` is not an
+/// object, or has more than [`MAX_VALUES`] members.
 pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
     let mut reader = serde_json::Deserializer::from_str(json);
     let members = reader.deserialize_map(Members).ok()?;
@@ -30,24 +30,24 @@ pub fn first_value(text: &str) -> Option<&str> {
     value.ok().map(RawValue::get)
 }
 
-/// Moves on to the next token of valid JSON, and past it if it is `bracket`.
+/// Skips to the next token of valid JSON, and consumes it if it is `bracket`.
 pub fn take_bracket(rest: &mut &str, bracket: char) -> bool {
     *rest = rest.trim_start_matches([',', ':', ' ', '\t', '\n', '\r']);
     rest.strip_prefix(bracket).map(|after| *rest = after).is_some()
 }
 
-/// Moves past the value that `rest` starts with, which has no space before it.
+/// Consumes the value at the start of `rest`, which must have no leading whitespace.
 pub fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
     first_value(rest).inspect(|value| *rest = &rest[value.len()..])
 }
 
-/// What a string spells. `None` if it has half a surrogate pair, or is no string.
+/// Decodes a JSON string. `None` if it has an unpaired surrogate, or is not a string.
 pub fn string(json: &str) -> Option<Cow<'_, str>> {
     serde_json::from_str(json).ok().map(|Text(text)| text)
 }
 
-/// A value as a column would hold it: a string as its text, null as NULL, and the rest as JSON.
-/// The outer `None` is that of [`string`].
+/// Converts a value to column text: a string to its text, null to NULL, and the rest to JSON. The
+/// outer `None` means that [`string`] failed.
 pub fn as_text(json: &str) -> Option<Option<Cow<'_, str>>> {
     match json {
         "null" => Some(None),

@@ -1,4 +1,4 @@
-//! Which of a table's columns make which part of an event.
+//! Maps an outbox table's columns to the parts of an event.
 
 use std::borrow::Cow;
 
@@ -19,11 +19,11 @@ pub(super) const BYTEA: u32 = 17;
 pub struct Origin<'a> {
     pub position: Position,
     pub commit_time_ms: i64,
-    /// Keeps the ids derived from positions apart from those of any other stream.
+    /// Makes the ids derived from positions differ from those of any other stream.
     pub lineage: &'a str,
 }
 
-/// An event, complete unless it has a `flaw`.
+/// An event from an outbox. It may be incomplete if `flaw` is set.
 pub struct Captured<'a> {
     pub event: Event<'a>,
     pub flaw: Option<BadEvent>,
@@ -34,9 +34,9 @@ enum TopicPiece {
     Column(usize),
 }
 
-/// An outbox's settings, fitted to one shape of its table. Columns are places in the row.
+/// An outbox's settings, resolved for one schema of its table. Columns are indexes into the row.
 pub struct Layout {
-    /// The outbox's place in the configuration.
+    /// The outbox's index in the configuration.
     pub outbox: usize,
     pub relation: Relation,
     topic: Vec<TopicPiece>,
@@ -53,12 +53,12 @@ pub struct Layout {
     header_columns: Vec<(usize, String)>,
     zone: TimeZone,
     pub(super) tombstone_on_empty: bool,
-    /// The columns that the configuration insists on.
+    /// The columns that the configuration requires.
     pub(super) required: Vec<usize>,
     pub(super) router: Option<Box<Router>>,
 }
 
-/// Each column that the outbox reads if the table has it, with the key that names it.
+/// Each column that the outbox reads: the key that names it, its name, and whether it is required.
 fn named_columns(outbox: &Outbox) -> impl Iterator<Item = (&'static str, &str, bool)> {
     let columns = &outbox.columns;
     let single = [
@@ -89,7 +89,7 @@ pub fn used_columns(outbox: &Outbox) -> Vec<&str> {
     named_columns(outbox).map(|(_, name, _)| name).collect()
 }
 
-/// An outbox without a payload is allowed, but is seldom what was meant.
+/// Warns about an outbox without a payload column, which is allowed but seldom intended.
 pub fn warning_of_tombstones(outbox: &Outbox) -> Option<Fault> {
     outbox.columns.payload.is_none().then(|| {
         Fault::config(format!(
@@ -127,16 +127,16 @@ fn require(relation: &Relation, key: &str, name: &str) -> Result<usize, Fault> {
 }
 
 impl Layout {
-    /// Checks that the table has every column that the configuration insists on.
+    /// Checks that the table has every column that the configuration requires.
     pub fn check(outbox: &Outbox, relation: &Relation) -> Result<(), Fault> {
         named_columns(outbox)
             .filter(|(_, _, required)| *required)
             .try_for_each(|(key, name, _)| require(relation, key, name).map(drop))
     }
 
-    /// Needs only the columns that no event can do without. Any other may have been added after
-    /// these rows were written, and counts as NULL. Debezium's style takes the columns' types
-    /// from `definitions`, by name, and any other column for text.
+    /// Resolves the outbox's columns in `relation`. Only those that every event needs must exist:
+    /// any other may have been added after these rows were written, and counts as NULL. Debezium's
+    /// style looks up column types by name in `definitions`, and defaults to text.
     pub fn fit(
         index: usize,
         outbox: &Outbox,
@@ -153,7 +153,7 @@ impl Layout {
                 require(&relation, "outbox.topic", name).map(TopicPiece::Column)
             }
         });
-        // In Debezium's style the router writes them.
+        // In Debezium's style the router writes the headers.
         let plain_headers = outbox.headers.iter().filter(|_| outbox.debezium.is_none());
         let header_columns = plain_headers.filter_map(|header| {
             Some((place(&relation, &header.column.name)?, header.header.clone()))
@@ -204,7 +204,7 @@ impl Layout {
         }
     }
 
-    /// For a row whose payload was kept apart, as [`Event::payload`] had it.
+    /// Like `capture`, for a row whose payload was stored separately, as in [`Event::payload`].
     pub fn recapture<'a>(
         &'a self,
         row: &Row<'a>,
@@ -236,7 +236,7 @@ impl Layout {
         (!is_dropped).then(|| self.bytes(place, text))
     }
 
-    /// The event, less what Debezium's style makes of it.
+    /// Builds the event, without the conversions of Debezium's style.
     pub(super) fn assemble<'a>(
         &'a self,
         row: &Row<'a>,
@@ -330,12 +330,12 @@ impl Layout {
     }
 }
 
-/// As Java's `trim` sees it.
+/// Whether Java's `trim` would leave nothing of `text`.
 pub fn is_blank(text: &str) -> bool {
     text.bytes().all(|byte| byte <= b' ')
 }
 
-/// The same each time the row is read, so that consumers can tell a repeat.
+/// Derives an id that is the same each time the row is read, so consumers can detect duplicates.
 fn derived_id(origin: Origin<'_>) -> String {
     let name = format!("postrider:{}:{}", origin.lineage, origin.position);
     Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()).to_string()

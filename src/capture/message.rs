@@ -1,4 +1,4 @@
-//! A logical message as a row: its content is a JSON object, whose members stand for the columns.
+//! Reads a logical message as a row. Its content is a JSON object whose members are the columns.
 
 use std::borrow::Cow;
 
@@ -10,10 +10,10 @@ use super::layout::{Captured, Layout, Origin, place, used_columns};
 use crate::config::Outbox;
 use crate::model::{BadEvent, BadKind, Relation, RelationColumn};
 
-/// Any role may write one, so nothing in it is trusted and no content is an error of the stream.
+/// A logical message. Any role can emit one, so it is untrusted and must never fail the stream.
 pub struct Message<'a> {
     content: &'a [u8],
-    /// For each column of the layout, the member as it is written.
+    /// For each column of the layout, the member as raw JSON.
     members: Vec<Option<Cow<'a, str>>>,
     row: Vec<Option<Cow<'a, str>>>,
     is_object: bool,
@@ -34,7 +34,8 @@ impl<'a> Message<'a> {
         message
     }
 
-    /// It goes by the members as they stand, since a correction may have mended one.
+    /// Returns why the message is invalid. It checks the current members, since a correction may
+    /// have fixed one.
     fn flaw(&self, layout: &Layout) -> Option<String> {
         if !self.is_object {
             return Some(
@@ -47,7 +48,8 @@ impl<'a> Message<'a> {
         Some(format!("member {} has half a surrogate pair", layout.relation.columns[place].name))
     }
 
-    /// With other text in these members. Each is a string, unless a number replaces a number.
+    /// Applies corrections to the members. Each new value is a string, unless a number replaces a
+    /// number.
     pub fn corrected(mut self, layout: &Layout, corrections: &'a Map<String, Value>) -> Self {
         let is_number = |json: &str| json.parse::<Number>().is_ok();
         for (name, value) in corrections {

@@ -1,4 +1,4 @@
-//! An outbox row or a table's change becomes an event. Nothing here does I/O.
+//! Turns an outbox row or a table's change into an event. Nothing here does I/O.
 
 pub mod changes;
 mod converter;

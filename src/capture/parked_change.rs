@@ -1,6 +1,7 @@
-//! A table's change as a dead letter stores it.
+//! How a dead letter stores a change to a captured table.
 //!
-//! The letter's columns are the row's, so that a replay can mend them. All else is in one more.
+//! The dead letter's columns are the row's, so that a replay can fix them. Everything else is in
+//! one extra column, [`CHANGE_COLUMN`].
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -32,7 +33,8 @@ pub struct ParkedChange {
 }
 
 impl ParkedChange {
-    /// The letter's columns. A column that is not `kept` is not stored, unless it is in the key.
+    /// Returns the dead letter's columns. A column that is not `kept` is stored only if it is in
+    /// the key.
     pub fn columns(
         shape: &Shape,
         change: &RowChange<'_>,
@@ -74,7 +76,7 @@ impl ParkedChange {
         self.after.as_deref_mut().or(self.before.as_deref_mut()).unwrap_or_default()
     }
 
-    /// `None` for a letter that is no table's change.
+    /// Parses a dead letter's columns. `None` if it is not a change to a captured table.
     pub fn read(columns: &Map<String, Value>) -> Option<Result<ParkedChange, &'static str>> {
         let parked = serde_json::from_str::<ParkedChange>(columns.get(CHANGE_COLUMN)?.as_str()?);
         let Some(mut parked) = parked.ok().filter(ParkedChange::is_whole) else {
@@ -98,8 +100,9 @@ impl ParkedChange {
             && rows.into_iter().flatten().all(|row| row.len() == width)
     }
 
-    /// The columns of the new row that were not `kept`. A replay would make up their values. In an
-    /// update, a large value may be absent because it is unchanged, and its placeholder says so.
+    /// Returns the new row's columns that were not `kept`, whose values a replay would have to
+    /// invent. Columns of an update that may be unchanged TOASTed values are not listed, since
+    /// their placeholder says so.
     pub fn left_out_columns(&self) -> impl Iterator<Item = &str> {
         let is_update = self.operation == Operation::Update || self.counterpart.is_some();
         let cells = self.shape.columns.iter().zip(self.after.iter().flatten());
@@ -109,7 +112,7 @@ impl ParkedChange {
             .map(|(column, _)| column.name.as_str())
     }
 
-    /// Takes out the columns with these names, unless they are in the key.
+    /// Removes the named columns, except key columns.
     pub fn without(self, names: &[String]) -> ParkedChange {
         let (shape, places) = self.shape.without(names);
         let select = |row: StoredRow| {
@@ -120,7 +123,7 @@ impl ParkedChange {
         ParkedChange { shape, before, after, counterpart, ..self }
     }
 
-    /// For [`Self::change`] to borrow.
+    /// Returns the rows that [`Self::change`] borrows.
     pub fn rows(&self) -> [Option<Vec<Cell<'_>>>; 3] {
         [&self.before, &self.after, &self.counterpart].map(|row| {
             let cells = row.as_ref()?.iter().map(|cell| match cell {
@@ -144,7 +147,8 @@ impl ParkedChange {
     }
 }
 
-/// Whether PostgreSQL never stores its values out of line, so that the WAL always has them.
+/// Whether PostgreSQL never stores values of this type out of line, so that the WAL always has
+/// them.
 fn is_always_small(data_type: &DataType) -> bool {
     let fixed = "bool int2 int4 int8 oid float4 float8 money date time timetz timestamp timestamptz \
                  interval uuid point";

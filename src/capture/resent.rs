@@ -1,4 +1,4 @@
-//! A request to publish a row again, as it comes through the WAL.
+//! A request to publish a row again, which reaches the relay through the WAL.
 
 use std::collections::BTreeMap;
 
@@ -11,21 +11,21 @@ use crate::model::{Relation, RelationColumn, Row};
 
 /// The relay's table that carries the requests.
 pub const RESENDS_TABLE: &str = "resends";
-/// The header of a resent event, and the column that a request adds to the row to give it.
-/// Being columns, this and the next stay with an event that becomes a dead letter.
+/// The header of a resent event, and the column that a request adds to the row to set it. This and
+/// [`TOPIC_COLUMN`] are columns so that they are stored if the event becomes a dead letter.
 pub const RESENT_HEADER: &str = "postrider.resent";
-/// The column that sends the event to another topic than its own.
+/// The column that overrides the event's topic.
 pub const TOPIC_COLUMN: &str = "postrider.topic";
 
-/// Makes a request that names a table one for a [`Removal`], and not for a snapshot.
+/// The member that makes a request for a captured table a [`Removal`] instead of a snapshot.
 pub const REMOVAL_MEMBER: &str = "postrider.removal.1";
 
 const TEXT: u32 = 25;
 
-/// One of the two records that take a key out of a table's topic.
+/// One of the two records that remove a key from a table's topic.
 #[derive(Serialize, Deserialize)]
 pub struct Removal {
-    /// Each of its columns, with its value as text.
+    /// Each key column, with its value as text.
     pub key: BTreeMap<String, String>,
     pub is_tombstone: bool,
 }
@@ -38,7 +38,7 @@ pub struct Resent<'a> {
 }
 
 impl<'a> Resent<'a> {
-    /// `None` for a row that is no request.
+    /// Parses a row of the resends table. `None` if it is not a valid request.
     pub fn read(resends: &Relation, row: &Row<'a>) -> Option<Resent<'a>> {
         let value =
             |name: &str| *row.get(resends.columns.iter().position(|it| it.name == name)?)?;

@@ -12,7 +12,7 @@ use crate::model::{
     BadEvent, ColumnDefinition, Converted, Framing, Header, Relation, Row, Written,
 };
 
-/// Columns are places in the row.
+/// Converts rows as Debezium's event router does. Columns are indexes into the row.
 pub(super) struct Router {
     style: DebeziumStyle,
     /// For each column, its type and whether that is `bytea`.
@@ -21,14 +21,14 @@ pub(super) struct Router {
     envelope: Vec<(usize, String)>,
     route: Option<usize>,
     version: Option<usize>,
-    /// What stands around the route in the envelope's name.
+    /// The text before and after the route in the envelope's name.
     name: [String; 2],
     has_declared_schemas: bool,
     keys: Writer,
     values: Writer,
 }
 
-/// The typed value in a column. `None` for a member that the message lacks.
+/// Returns the typed value of the column at an index. `None` for a member that the message lacks.
 pub(super) trait Data<'a>: Fn(usize) -> Result<Option<Datum<'a>>, Problem> {}
 
 impl<'a, F: Fn(usize) -> Result<Option<Datum<'a>>, Problem>> Data<'a> for F {}
@@ -81,7 +81,7 @@ impl Router {
         Datum::Cell(&self.columns[place].0, cell.into())
     }
 
-    /// The text that a stored payload was made from.
+    /// Converts a stored payload back to the column's text form.
     pub fn cell_text<'a>(
         &self,
         place: usize,
@@ -104,7 +104,8 @@ impl Router {
         Ok(Inferred::new(json, self.style.message_keeps)?.map(Datum::Inferred))
     }
 
-    /// Completes an event that has no flaw, or gives it one.
+    /// Adds the converted id, key, value and headers to the event, or sets `flaw` if that fails.
+    /// Does nothing if `flaw` is already set.
     pub fn convert<'a: 'd, 'd>(
         &'a self,
         layout: &'a Layout,
@@ -131,7 +132,7 @@ impl Router {
         captured.flaw = convert().err();
     }
 
-    /// The id and the key.
+    /// Converts the id and the key.
     fn marks<'d>(&self, layout: &'d Layout, data: &impl Data<'d>) -> Result<Converted, BadEvent> {
         let mut converted = Converted::default();
         if let Some(id) = field(layout, data, layout.id)? {
@@ -160,7 +161,7 @@ impl Router {
             let json = match text {
                 Some(text) => Some(text.into_bytes()),
                 None if datum.is_bytes() => datum.bytes().map_err(&blame)?,
-                // As it is written, since a declared schema keeps every digit.
+                // Use the original text, since a declared schema keeps every digit.
                 None => layout.payload.and_then(|place| row[place]).map(Into::into),
             };
             return Ok(json.map(|bytes| Written { bytes, framing: Framing::Declared }));
@@ -174,7 +175,7 @@ impl Router {
                 Field { column: payload.column, datum: Datum::Inferred(inferred) }
             }
             Some(Err(beyond @ Refusal::Beyond(_))) => return Err(blame(beyond.into())),
-            // Debezium sends what it cannot expand as the string that it is.
+            // Debezium sends a payload that it cannot expand as a plain string.
             _ => payload,
         };
         if self.style.envelope.is_empty() {
@@ -212,9 +213,10 @@ fn field<'d>(
     Ok(data(place).map_err(blame(column))?.map(|datum| Field { column, datum }))
 }
 
-/// For those who look for a row's record.
+/// Helpers for finding a row's record in Kafka.
 impl Layout {
-    /// The id and the key of a row's record, where the style makes them differ from their text.
+    /// Returns the id and the key as Debezium's style writes them. `None` in the plain style, or if
+    /// they cannot be converted.
     pub fn marks(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
         let router = self.router.as_ref()?;
         let cell = |place| if Some(place) == self.id { id } else { key };

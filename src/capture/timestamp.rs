@@ -1,11 +1,11 @@
-//! The column that gives a record its timestamp.
+//! Parses the column that sets a record's timestamp.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-/// Milliseconds since 1970, from such a number or from a time as text. A time without an offset
-/// is read in `zone`.
+/// Returns milliseconds since 1970, from such a number or from a time as text. A time without an
+/// offset is read in `zone`.
 pub fn to_millis(text: &str, zone: &TimeZone) -> Option<i64> {
     let local = || {
         let time: DateTime = text.parse().ok()?;
@@ -15,7 +15,7 @@ pub fn to_millis(text: &str, zone: &TimeZone) -> Option<i64> {
         .parse()
         .ok()
         .or_else(|| text.parse::<Timestamp>().ok().or_else(local).map(Timestamp::as_millisecond))?;
-    // Kafka has no times before 1970, and librdkafka takes zero for "now".
+    // Kafka has no times before 1970, and librdkafka treats zero as "now".
     (millis > 0).then_some(millis)
 }
 

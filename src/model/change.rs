@@ -4,7 +4,7 @@ use tokio_postgres::types::Type;
 
 use super::{Cell, TableName};
 
-/// A table's shape at the time its rows were written.
+/// A table's columns at the time its rows were written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Relation {
     pub oid: u32,
@@ -16,14 +16,15 @@ pub struct Relation {
 pub struct RelationColumn {
     pub name: String,
     pub type_oid: u32,
-    /// A length or a precision, as `pg_attribute.atttypmod` has it.
+    /// A length or a precision, from `pg_attribute.atttypmod`.
     pub type_modifier: i32,
-    /// Whether an update or a delete tells its old value. Only the stream says so.
+    /// Whether the column is in the replica identity, so that updates and deletes carry its old
+    /// value. Set only for relations from the replication stream.
     pub is_identity: bool,
 }
 
 impl Relation {
-    /// Those of these columns that tell which row is older: `created_at`, and an `id` that is a number.
+    /// The columns that order rows by age: `created_at`, then `id` if it is an integer.
     pub fn ordering(
         &self,
         created_at: Option<&str>,
@@ -53,7 +54,8 @@ pub type Row<'a> = [Option<&'a str>];
 #[derive(Debug, PartialEq, Eq)]
 pub struct Change<'a> {
     pub is_insert: bool,
-    /// An update has it only if the replica identity changed, or is the full row.
+    /// The old row. An update has it only if a replica identity column changed, or under
+    /// `REPLICA IDENTITY FULL`.
     pub before: Option<Vec<Cell<'a>>>,
     pub after: Option<Vec<Cell<'a>>>,
 }
@@ -66,13 +68,14 @@ impl<'a> Change<'a> {
         Change { is_insert: true, before: None, after: Some(after) }
     }
 
-    /// One for each record that it could give: a delete, its tombstone, and the row under a new
-    /// key. It depends on the WAL alone, so that no setting or catalog renumbers a transaction.
+    /// The number of positions that the change takes, one per possible record: a delete, its
+    /// tombstone, and the row under a new key. It depends only on the WAL, so that no setting or
+    /// catalog change renumbers a transaction.
     pub fn positions(&self) -> usize {
         2 * usize::from(self.before.is_some()) + usize::from(self.after.is_some())
     }
 
-    /// With the cells at these places alone.
+    /// Returns the change with only the cells at these indexes.
     pub fn select(&self, places: &[usize]) -> Change<'a> {
         let select = |row: &Vec<Cell<'a>>| places.iter().map(|at| row[*at]).collect();
         let (before, after) = (self.before.as_ref().map(select), self.after.as_ref().map(select));

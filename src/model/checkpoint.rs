@@ -1,4 +1,4 @@
-//! The relay's memory: how far it has published, and what that position depends on.
+//! The checkpoint: how far the relay has published, and what that position depends on.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,8 @@ use super::{
     Exclusions, Fault, Lsn, MemberMarks, PendingSnapshot, Position, TableState, Unpublished,
 };
 
-/// Version 2 has the same members. It is written when messages or tables take up positions, which
-/// a release that reads only version 1 would count wrongly.
+/// Version 2 has the same fields as version 1. It is written when messages or tables take up
+/// positions, which a release that reads only version 1 would miscount.
 const LATEST_VERSION: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,10 +19,10 @@ pub enum Delivery {
     ExactlyOnce,
 }
 
-/// The stream that positions are counted in.
+/// Identifies the replication stream that positions refer to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
-    /// Text, because not every JSON reader holds 64 bits.
+    /// A string, because not every JSON parser preserves 64-bit integers.
     pub system_id: String,
     pub timeline: u32,
     pub database: String,
@@ -31,13 +31,13 @@ pub struct Source {
     pub reading: Reading,
 }
 
-/// How the slot is read. Each part decides how a transaction's changes are numbered.
+/// The options for streaming the slot. Each affects how a transaction's changes are numbered.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
-    /// That of the outboxes comes first.
+    /// The outboxes' publication comes first.
     pub publications: Vec<String>,
     pub messages: bool,
-    /// Whether a change has a position for each record that it could give, and not just one.
+    /// Whether a change takes one position per possible record, instead of just one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tables: bool,
 }
@@ -45,9 +45,9 @@ pub struct Reading {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub relay: String,
-    /// Rises with each leader, so that one who wakes up late cannot move the checkpoint back.
+    /// Increases with each leader, so that a stale leader cannot move the checkpoint back.
     pub term: u64,
-    /// Random, and new whenever positions stop being comparable with earlier ones.
+    /// A random id, replaced whenever positions stop being comparable with earlier ones.
     pub lineage: String,
     pub delivery: Delivery,
     pub source: Source,
@@ -55,23 +55,23 @@ pub struct Checkpoint {
     pub position: Position,
     /// The outboxes whose existing rows are still to be published.
     pub pending_tables: Vec<String>,
-    /// For each outbox, a mark that changes when its table leaves the publication and returns.
+    /// For each outbox, a marker that changes when its table leaves the publication and returns.
     pub coverage: BTreeMap<String, String>,
-    /// For each outbox, the marks of the tables that hold its rows.
+    /// For each outbox, the catalog markers of the tables that store its rows.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub members: BTreeMap<String, MemberMarks>,
     /// Why PostgreSQL cannot decode the WAL that follows.
     pub unreadable: Option<String>,
-    /// Where the server's WAL was seen to end, short of the position.
+    /// The server's end of WAL, if it was ever found to be behind `position`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rewound_to: Option<Lsn>,
-    /// How many writes the dead letters' table has seen. Fewer there means that some were lost.
+    /// Counts writes to the dead-letter table. A lower count there means that some were lost.
     pub letter_writes: i64,
-    /// Dead letters that are published by now, though the table may not say so yet.
+    /// Dead letters that have been replayed, though the dead-letter table may not say so yet.
     pub replayed_letters: Vec<i64>,
     #[serde(default, skip_serializing_if = "Unpublished::is_empty")]
     pub unpublished: Unpublished,
-    /// The tables whose changes are published.
+    /// The state of each captured table.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: BTreeMap<String, TableState>,
     #[serde(default, skip_serializing_if = "Exclusions::is_empty")]
@@ -86,12 +86,12 @@ struct Versioned<'a> {
 }
 
 impl Checkpoint {
-    /// Among those that different leaders wrote, the one with the highest counts.
+    /// The sort key for checkpoints from different leaders. The highest one wins.
     pub fn rank(&self) -> impl Ord + use<> {
         (self.term, self.position, self.pending_tables.is_empty(), self.letter_writes)
     }
 
-    /// False for one that was stored ahead of the slot's creation.
+    /// False for a checkpoint that was stored before the slot was created.
     pub fn has_begun(&self) -> bool {
         self.position != Position::default()
     }
@@ -113,7 +113,8 @@ impl Checkpoint {
             .expect("a checkpoint has only text keys")
     }
 
-    /// A checkpoint that cannot be read blocks: taking it for "none" would skip or repeat events.
+    /// Parses a checkpoint. An unreadable one blocks the relay, because treating it as absent would
+    /// skip or repeat events.
     pub fn from_json(json: &[u8]) -> Result<Checkpoint, Fault> {
         #[derive(Deserialize)]
         struct Version {

@@ -1,6 +1,6 @@
-//! What the catalog says of a column, as far as its records depend on it.
+//! The catalog's definition of a column, limited to what affects records.
 //!
-//! It is stored with dead letters, so a new member needs a default.
+//! Definitions are stored with dead letters, so a new field needs a default.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,25 +9,26 @@ pub struct ColumnDefinition {
     pub name: String,
     pub not_null: bool,
     pub data_type: DataType,
-    /// The expression, as PostgreSQL prints it.
+    /// The default expression, as PostgreSQL prints it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
 }
 
-/// A type with its domains taken off. Of an array, all but `array` describes the elements.
+/// A type with domains resolved to their base type. For an array, every field except `array`
+/// describes the elements.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataType {
-    /// As `pg_type` has it. An enum, a composite or a range of the user's has its schema in front.
+    /// The name in `pg_type`. A user-defined enum, composite or range is schema-qualified.
     pub name: String,
-    /// A length or a precision, as `atttypmod` has it.
+    /// A length or a precision, from `atttypmod`.
     pub modifier: i32,
-    /// Whether a domain was taken off.
+    /// Whether the declared type is a domain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_domain: bool,
-    /// An enum's, in their order.
+    /// An enum's labels, in order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labels: Option<Vec<String>>,
-    /// The digits after the point that `lc_monetary` gives to money.
+    /// The number of fractional digits of `money`, which depends on `lc_monetary`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub money_scale: Option<u8>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -36,7 +37,7 @@ pub struct DataType {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ArrayType {
-    /// As declared. PostgreSQL does not hold the values to it.
+    /// The declared number of dimensions, which PostgreSQL does not enforce.
     pub dimensions: u8,
     pub delimiter: char,
 }

@@ -1,4 +1,4 @@
-//! An event on its way from a row to a Kafka record.
+//! Events, the Kafka records made from them, and the reasons why an event can be bad.
 
 use std::borrow::Cow;
 use std::str::FromStr;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Fault, Position};
 
-/// What an application asked to have published. It borrows from the buffer it was read into.
+/// An event to publish. It borrows from the buffer it was read into.
 #[derive(Clone, Debug, Default)]
 pub struct Event<'a> {
     pub position: Position,
@@ -22,13 +22,13 @@ pub struct Event<'a> {
     /// The configured headers, without `id` and the relay's own.
     pub headers: Vec<Header<'a>>,
     pub timestamp_ms: i64,
-    /// Whether the application chose the timestamp. The relay may replace one of its own choice.
+    /// Whether the application set the timestamp. If not, the relay may replace it.
     pub has_own_timestamp: bool,
-    /// `None` lets the key choose.
+    /// `None` partitions by key.
     pub partition: Option<i32>,
-    /// The whole of the logical message that it came in, which is what a dead letter keeps.
+    /// The full content of the logical message that carried the event. A dead letter stores this.
     pub message: Option<&'a [u8]>,
-    /// What its record has in place of the id, the key and the payload, in Debezium's style.
+    /// In Debezium's style, the values that replace the id, key and payload in the record.
     pub converted: Option<Box<Converted>>,
 }
 
@@ -42,7 +42,7 @@ impl Event<'_> {
 /// The parts of a record as Kafka Connect's converters write them.
 #[derive(Clone, Debug, Default)]
 pub struct Converted {
-    /// `None` without an id column. One that is NULL gives a header without a value.
+    /// `None` if there is no id column. A NULL id gives a header without a value.
     pub id: Option<Option<String>>,
     pub key: Option<Written>,
     pub value: Option<Written>,
@@ -54,13 +54,13 @@ pub struct Written {
     pub framing: Framing,
 }
 
-/// What is left to do with written bytes, since it takes the registry.
+/// The encoding step that is still to be done, because it needs the schema registry.
 #[derive(Clone, Debug)]
 pub enum Framing {
     None,
-    /// They are an Avro datum, and follow the id of this schema.
+    /// The bytes are an Avro datum, to be prefixed with the id of this schema.
     Avro(Arc<str>),
-    /// They are JSON, to be written by the schema that the event's type names.
+    /// The bytes are JSON, to be encoded with the schema that the event's type names.
     Declared,
 }
 
@@ -70,17 +70,17 @@ pub struct Header<'a> {
     pub value: Option<Cow<'a, str>>,
 }
 
-/// An event's key and value as Kafka gets them.
+/// An event's key and value as they are sent to Kafka.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// What encoding adds: the other key of a change of key, and the mark on a reference to a
-    /// large payload.
+    /// Headers added by encoding: the other key when a row's key changes, and the marker of a
+    /// reference to a large payload.
     pub extra_headers: [Option<(&'static str, &'a str)>; 2],
 }
 
-/// Why an event can never be published as it stands. The reason holds no part of the payload.
+/// Why an event can never be published unchanged. The reason contains no part of the payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadEvent {
     pub kind: BadKind,
@@ -96,17 +96,17 @@ impl BadEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BadKind {
     InvalidJson,
-    /// The payload or the key does not fit its schema.
+    /// The payload or the key does not match its schema.
     Misfit,
     /// No schema is known for the event's type or version.
     UnknownType,
-    /// The registry will not take the schema, or does not have it.
+    /// The registry rejects the schema, or does not have it.
     SchemaRefused,
     /// A column other than the payload and the topic cannot be used.
     InvalidRow,
     InvalidTopic,
     MissingTopic,
-    /// The broker would not take the record.
+    /// The broker rejected the record.
     RecordRefused,
     /// Nothing is wrong with this event, but an earlier one with its key is a dead letter.
     Held,
@@ -125,7 +125,7 @@ impl BadKind {
         BadKind::Held,
     ];
 
-    /// The kinds that a new schema may mend.
+    /// The kinds that a new schema may fix.
     pub const AWAITING_SCHEMA: [BadKind; 3] =
         [BadKind::Misfit, BadKind::UnknownType, BadKind::SchemaRefused];
 
@@ -154,7 +154,7 @@ impl FromStr for BadKind {
     }
 }
 
-/// Why an event did not go out: its own fault, or not.
+/// Why an event was not published: either the event is bad, or something else failed.
 #[derive(Clone, Debug)]
 pub enum Failure {
     Bad(BadEvent),

@@ -7,22 +7,23 @@ use serde::{Deserialize, Serialize};
 
 use super::{Lsn, Slot, TableName};
 
-/// By table OID. Only a table that an exclusion concerns has an entry.
+/// Keyed by table OID. Only tables that an exclusion affects have an entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exclusions(pub BTreeMap<u32, TableHistory>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableHistory {
-    /// The names that an exclusion matches, among those that it and its ancestors have had.
+    /// The current and former names of the table and its ancestors that an exclusion matches.
     pub names: Vec<TableName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<ColumnHistory>,
-    /// All of its columns, if it has had partitions or children. A detached one has them too.
+    /// All of the table's columns, if it has had partitions or children. Used to recognize a
+    /// detached one, which has the same columns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared_columns: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_dropped: bool,
-    /// The WAL has no rows of a dropped table past this.
+    /// For a dropped table, the LSN after which the WAL has none of its rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_lsn: Option<Lsn>,
 }
@@ -30,7 +31,7 @@ pub struct TableHistory {
 /// An excluded column.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnHistory {
-    /// Its `attnum`, which a rename keeps.
+    /// The column's `attnum`, which survives a rename.
     pub number: i16,
     pub names: Vec<String>,
     /// Whether it was in the records' key when the relay first published the table.

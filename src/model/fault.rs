@@ -1,4 +1,4 @@
-//! Everything that can go wrong, other than a bad event, sorted by who has to act.
+//! Every error other than a bad event, classified by who has to act.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use std::fmt;
 pub enum FaultKind {
     /// A server is down, slow or refusing us. The relay waits; a command exits with 1.
     Wait,
-    /// Going on could lose events, so a person decides. Exit status 3.
+    /// Continuing could lose events, so an operator must decide. Exit status 3.
     Block,
     /// The configuration or the usage is wrong. Exit status 2.
     Config,
@@ -28,7 +28,7 @@ impl Side {
     pub const ALL: [Side; 5] =
         [Side::Postgres, Side::Kafka, Side::Registry, Side::Storage, Side::Other];
 
-    /// A metric's label, so it never changes.
+    /// Used as a metric label, so it never changes.
     pub fn name(self) -> &'static str {
         match self {
             Side::Postgres => "postgres",
@@ -57,13 +57,13 @@ impl SqlState {
         self.0.starts_with(b"22")
     }
 
-    /// Class 42: a statement is invalid, names something that does not exist, or lacks a right.
+    /// Class 42: a statement is invalid, names something that does not exist, or lacks a privilege.
     pub fn is_syntax_or_access_error(self) -> bool {
         self.0.starts_with(b"42")
     }
 }
 
-/// What happened, what follows from it, and what to do. It holds no secret and no payload.
+/// An error with its cause, its effect and the fix. It contains no secret and no payload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     pub kind: FaultKind,

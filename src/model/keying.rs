@@ -1,8 +1,8 @@
-//! Which columns tell a table's rows apart.
+//! A table's key columns and replica identity.
 
 use super::Relation;
 
-/// The replica identity: what the WAL says of the row that an update or a delete replaced.
+/// The replica identity: which columns of the old row the WAL has for an update or a delete.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
     Nothing,
@@ -10,10 +10,10 @@ pub enum Identity {
     Full,
 }
 
-/// A table as the catalog has it now.
+/// A table's columns, replica identity and key, according to the current catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Keying {
-    /// Those that the WAL carries.
+    /// The columns that the WAL carries.
     pub columns: Vec<String>,
     pub identity: Identity,
     /// The columns of a record's key. Empty if there is none.
@@ -21,7 +21,7 @@ pub struct Keying {
 }
 
 impl Keying {
-    /// The key's places in rows that may have been written when the table was different.
+    /// Returns the indexes of the key columns in rows that may predate a change to the table.
     pub fn places(today: Option<&Keying>, then: &Relation) -> Vec<usize> {
         let flagged: Vec<_> =
             (0..then.columns.len()).filter(|at| then.columns[*at].is_identity).collect();
@@ -38,7 +38,7 @@ impl Keying {
         key.unwrap_or(if names_a_key { flagged } else { Vec::new() })
     }
 
-    /// A column that has been renamed since is known by its place.
+    /// Returns the indexes of the named columns. A column renamed since is matched by its index.
     fn find(&self, names: &[String], then: &Relation) -> Option<Vec<usize>> {
         let renamed = |name: &String| {
             let at = self.columns.iter().position(|column| column == name)?;

@@ -1,4 +1,5 @@
-//! The tables that hold another table's rows: itself, its partitions and its children.
+//! A table's members: the tables that store its rows, namely itself, its partitions and its
+//! inheritance children.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::TableName;
 
-/// By OID. A table that a publication lists by itself has no entry, since its listing tells all.
+/// Keyed by OID. A table that a publication lists directly has no entry for itself, because its
+/// entry in the publication already reveals any gap.
 pub type MemberMarks = BTreeMap<u32, MemberMark>;
 
-/// Catalog identities that tell whether the WAL can lack some of a member's rows. In order: its own
-/// listing in the publication, its links to its parents, its file, and its TOAST table. Zero is none.
+/// Catalog identifiers that show whether the WAL may lack some of a member's rows. In order: its
+/// entry in the publication, its links to its parents, its file, and its TOAST table. Zero is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemberMark(pub u32, pub u32, pub u32, pub u32);
 
@@ -19,9 +21,10 @@ pub struct Member {
     pub oid: u32,
     pub name: TableName,
     pub mark: MemberMark,
-    /// Whether the publication has had every row: it is empty, or was created in its place.
+    /// Whether no row predates the publication's coverage: the member is empty, or was covered from
+    /// its creation.
     pub has_no_earlier_rows: bool,
-    /// Whether our role can read it other than through its parent.
+    /// Whether the relay's role can read the member directly, not only through its parent.
     pub is_readable: bool,
 }
 
@@ -30,7 +33,7 @@ impl Member {
         members.iter().map(|member| (member.oid, member.mark)).collect()
     }
 
-    /// Why the WAL may lack rows of it that came since the `earlier` marks, if it may.
+    /// If the WAL may lack rows written since the `earlier` markers, returns the reason.
     pub fn gap_since(&self, earlier: &MemberMarks) -> Option<String> {
         let (name, MemberMark(listing, links, file, toast)) = (&self.name, self.mark);
         let what = match earlier.get(&self.oid) {
@@ -41,7 +44,7 @@ impl Member {
             {
                 "left its parent or the publication, and returned"
             }
-            // TRUNCATE and VACUUM FULL replace the file alone. SET LOGGED replaces the TOAST table too.
+            // TRUNCATE and VACUUM FULL replace only the file; SET LOGGED also the TOAST table.
             Some(MemberMark(.., old_file, old_toast))
                 if *old_file != file && (*old_toast == 0 || *old_toast != toast) =>
             {

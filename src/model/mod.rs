@@ -1,4 +1,4 @@
-//! The words that the other modules share. Nothing here does I/O.
+//! The types that the other modules share. Nothing here does I/O.
 
 mod change;
 mod checkpoint;

@@ -46,9 +46,9 @@ impl TryFrom<String> for Lsn {
     }
 }
 
-/// A place in the stream: the commit's LSN, and the change's number in its transaction.
+/// A position in the stream: the commit's LSN, and the change's number in its transaction.
 ///
-/// A row's own LSN will not do. It runs backwards when transactions overlap, and the rows of a
+/// A row's own LSN is not usable. It runs backwards when transactions overlap, and the rows of a
 /// COPY share one.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
@@ -59,7 +59,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// The place before every transaction that commits at or after `lsn`.
+    /// The position before every transaction that commits at or after `lsn`.
     pub fn at(lsn: Lsn) -> Self {
         Position { lsn, ordinal: 0 }
     }
@@ -72,7 +72,7 @@ impl Position {
 /// Fixed width, so that the text sorts in commit order.
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Each record has one, and padding by `write!` takes several times as long.
+        // This runs for every record, and padding with `write!` is several times slower.
         let digit =
             |number: u64, place: usize| b"0123456789ABCDEF"[(number >> (4 * place) & 0xF) as usize];
         let text: [u8; 29] = std::array::from_fn(|at| match at {
@@ -84,17 +84,18 @@ impl fmt::Display for Position {
     }
 }
 
-/// A position that a stored checkpoint has reached. The slot can be told of no other kind.
+/// A position that a stored checkpoint has reached. No other can be confirmed to the slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Durable(Position);
 
 impl Durable {
-    /// For the relay's progress alone to call, once Kafka has confirmed the checkpoint.
+    /// Only the relay's progress tracker may call this, once Kafka has acknowledged the checkpoint.
     pub fn checkpointed(position: Position) -> Self {
         Durable(position)
     }
 
-    /// Inside a transaction this is its commit's LSN, which keeps the whole of it in the slot.
+    /// The LSN to confirm. Inside a transaction it is the commit's LSN, so the slot retains the
+    /// whole transaction.
     pub fn lsn(self) -> Lsn {
         self.0.lsn
     }

@@ -1,4 +1,4 @@
-//! A change of a table's row, on its way to a Kafka record.
+//! A change to a captured table's row, before it is encoded as a Kafka record.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use super::Lsn;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cell<'a> {
     Null,
-    /// A large value that an update did not touch, and which the WAL therefore lacks.
+    /// A TOASTed value that an update did not change, and which the WAL therefore lacks.
     Unchanged,
     Text(&'a str),
 }
@@ -28,11 +28,11 @@ impl<'a> From<Option<&'a str>> for Cell<'a> {
     }
 }
 
-/// What one record says. Each row has a cell for every column of the table's `Shape`.
+/// The content of one record. Each row has a cell for every column of the table's `Shape`.
 #[derive(Clone, Copy, Debug)]
 pub struct RowChange<'a> {
     pub operation: Operation,
-    /// Unless the replica identity is the full row, only its columns are filled in.
+    /// The old row. Only the replica identity's columns are filled in, unless it is `FULL`.
     pub before: Option<&'a [Cell<'a>]>,
     pub after: Option<&'a [Cell<'a>]>,
     /// When the key changes, the row under the other key: the new one for the delete and its
@@ -62,7 +62,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// A dead letter's type.
+    /// The name that a dead letter stores as its event type.
     pub fn name(self) -> &'static str {
         match self {
             Operation::Create => "create",
@@ -75,7 +75,7 @@ impl Operation {
     }
 }
 
-/// Where a row stands in a snapshot.
+/// A row's position within a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SnapshotPlace {
@@ -84,7 +84,7 @@ pub enum SnapshotPlace {
     Within,
     LastOfTable,
     Last,
-    /// In one that is taken while the stream goes on.
+    /// The row is from a snapshot that runs while streaming continues.
     Incremental,
 }
 
@@ -93,8 +93,8 @@ pub enum SnapshotPlace {
 pub struct Provenance {
     pub commit_time_us: i64,
     pub xid: u32,
-    /// The change's own, which orders nothing.
+    /// The change's own LSN, which does not follow commit order.
     pub lsn: Lsn,
-    /// The end of the transaction before, if this leader has read one.
+    /// The end LSN of the previous transaction, if this leader has read one.
     pub last_commit_lsn: Option<Lsn>,
 }

@@ -1,4 +1,4 @@
-//! What a PostgreSQL server says about itself and about the relay's slot.
+//! The state of a PostgreSQL server and of the relay's slot.
 
 use super::Lsn;
 
@@ -7,16 +7,16 @@ pub struct Server {
     pub system_id: String,
     pub timeline: u32,
     pub database: String,
-    /// Each earlier timeline, and where this server's history left it.
+    /// Each earlier timeline, with the LSN at which this server's history forked from it.
     pub forks: Vec<(u32, Lsn)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slot {
     pub confirmed: Lsn,
-    /// The server's end of WAL when the slot was looked at.
+    /// The server's end of WAL when the slot was queried.
     pub wal_end: Lsn,
     pub invalidated: bool,
-    /// The server process that streams from the slot.
+    /// The PID of the server process that streams from the slot.
     pub holder: Option<i32>,
 }

@@ -1,16 +1,16 @@
-//! What a table's records are made from. It is stored with dead letters.
+//! The table schema that records are encoded with. It is stored with dead letters.
 
 use serde::{Deserialize, Serialize};
 
 use super::{ColumnDefinition, TableName};
 
-/// A table as it was when some of its rows were written.
+/// A table's columns and key at the time some of its rows were written.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     pub database: String,
     pub table: TableName,
     pub columns: Vec<ColumnDefinition>,
-    /// Places in `columns`, in the key's order. Empty for a table without a key.
+    /// Indexes into `columns`, in key order. Empty for a table without a key.
     pub key: Vec<usize>,
 }
 
@@ -19,8 +19,8 @@ impl Shape {
         self.key.iter().map(|at| &self.columns[*at].name)
     }
 
-    /// Takes these columns out, unless they are in the key. Also gives the earlier place of each
-    /// column that is left.
+    /// Removes the named columns, except key columns. Also returns the former index of each
+    /// remaining column.
     pub fn without(self, names: &[String]) -> (Shape, Vec<usize>) {
         let stays = |at: &usize| self.key.contains(at) || !names.contains(&self.columns[*at].name);
         let places = Vec::from_iter((0..self.columns.len()).filter(stays));

@@ -13,7 +13,7 @@ pub struct TableName {
 }
 
 impl TableName {
-    /// Safe to put into a statement.
+    /// The name quoted for use in SQL.
     pub fn quoted(&self) -> String {
         format!("{}.{}", escape_identifier(&self.schema), escape_identifier(&self.name))
     }

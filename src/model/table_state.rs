@@ -1,4 +1,4 @@
-//! What the checkpoint keeps for a table whose changes are published.
+//! The state that the checkpoint stores for each captured table.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use super::MemberMarks;
 pub struct TableState {
     /// Changes when the table leaves the publication and returns.
     pub mark: String,
-    /// Present until all of its existing rows are published.
+    /// Present until all of the table's existing rows are published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<SnapshotProgress>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -18,22 +18,23 @@ pub struct TableState {
     /// The partition or the child that `snapshot` reads. `None` is the whole table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_of: Option<u32>,
-    /// Those that are to be read after it.
+    /// The partitions and children to snapshot next.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub queued_members: Vec<u32>,
-    /// `None` if an earlier release stored this.
+    /// `None` in a checkpoint from an earlier release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<MemberMarks>,
-    /// Columns that are left out for an exclusion of another name. Commands go by this.
+    /// Columns that are left out because they are excluded under another name, or in a related
+    /// table. Commands rely on this list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<String>,
-    /// Whether `existing_rows = "skip"` has left its rows unpublished.
+    /// Whether `existing_rows = "skip"` has left the table's existing rows unpublished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_skipped_rows: bool,
 }
 
 impl TableState {
-    /// Has the whole table read from its first row.
+    /// Restarts the snapshot from the first row of the whole table.
     pub fn restart_snapshot(&mut self, fresh: SnapshotProgress) {
         (self.snapshot, self.second_pass, self.snapshot_of) = (Some(fresh), None, None);
         self.queued_members.clear();
@@ -49,7 +50,7 @@ impl TableState {
         }
     }
 
-    /// Gives up the snapshots of members that are gone.
+    /// Cancels the snapshots of members that no longer exist.
     pub fn retain_members(&mut self, exists: impl Fn(u32) -> bool) {
         self.queued_members.retain(|member| exists(*member));
         if self.snapshot_of.is_some_and(|member| !exists(member)) {
@@ -73,8 +74,8 @@ impl TableState {
     }
 }
 
-/// A row can move from a key that a snapshot has yet to read to one that it has passed, without its
-/// large values. The table is then read once more.
+/// A second snapshot of a table. It is needed when an update moves a row from a key that the
+/// snapshot has not reached to one that it has passed, and the WAL lacks the row's TOASTed values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum SecondPass {
@@ -82,13 +83,13 @@ pub enum SecondPass {
     Running,
 }
 
-/// Rows are read in the order of their keys.
+/// How far a snapshot has got. Rows are read in key order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SnapshotProgress {
-    /// Each of the key's columns, and its value in the last row that is published.
+    /// Each key column, with its value in the last published row.
     pub last_key: Vec<(String, String)>,
     pub rows: u64,
-    /// By the table's statistics. Zero if it has none.
+    /// From the table's statistics. Zero if it has none.
     pub estimated_rows: u64,
 }
 
@@ -101,7 +102,7 @@ impl fmt::Display for SnapshotProgress {
     }
 }
 
-/// A snapshot that is not complete, as reports show it. Its last key is the application's data.
+/// An unfinished snapshot, as reports show it. The last key is omitted: it is application data.
 #[derive(Clone, Debug, Serialize)]
 pub struct PendingSnapshot {
     pub table: String,

@@ -1,6 +1,6 @@
-//! Users' text: reading it from their files, and showing it in our messages.
+//! Decoding users' files, and showing their text in messages.
 
-/// The text of a file in UTF-8, or in UTF-16 with its byte order mark, as PowerShell writes it.
+/// Decodes a file in UTF-8, or in UTF-16 with a byte order mark, which PowerShell writes.
 pub fn text_of(bytes: Vec<u8>) -> Option<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = rest.as_chunks() else { return None };
@@ -14,7 +14,7 @@ pub fn text_of(bytes: Vec<u8>) -> Option<String> {
     }
 }
 
-/// `text` with everything that could drive a terminal or forge a log line written as an escape.
+/// Escapes every character that could control a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -39,7 +39,7 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, name)| name)
 }
 
-/// `fix`, after the name that may have been meant.
+/// Prefixes `fix` with "did you mean …?" if there is a suggestion.
 pub fn or_meant(near: Option<&str>, fix: &str) -> String {
     near.map_or_else(|| fix.to_owned(), |name| format!("did you mean {name}? Otherwise {fix}"))
 }

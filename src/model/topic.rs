@@ -1,6 +1,6 @@
-//! What Kafka takes for a topic's name.
+//! Kafka's rules for topic names.
 
-/// Completes "the topic's name …", if Kafka would refuse it.
+/// Returns why Kafka would reject the name, as a phrase that completes "the topic's name …".
 pub fn topic_name_flaw(name: &str) -> Option<&'static str> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if ["", ".", ".."].contains(&name) {

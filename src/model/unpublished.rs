@@ -1,4 +1,4 @@
-//! Which rows the relay may have passed by. Audits and retention go by this.
+//! Tracks the rows that the relay may not have published. Audits and retention rely on this.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,18 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use super::Fault;
 
-/// Bounds the checkpoint. The log has every gap.
+/// Bounds the checkpoint's size. The log has every gap.
 const MOST_GAPS: usize = 100;
-/// Nothing tells the relay that an outbox was repaired, so a closed gap is reported for this long.
+/// How long a closed gap is reported. The relay cannot tell when an outbox has been repaired.
 const REPORTED_MS: i64 = 7 * 24 * 3_600_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unpublished {
-    /// For each outbox that the relay has met, where its events start. `None` is its first row.
+    /// For each outbox that the relay has seen, where its events start. `None` is its first row.
     pub skipped: BTreeMap<String, Option<Cutoff>>,
-    /// Any row from before this time may have fallen into a gap.
+    /// When the latest gap closed. Any older row may have been missed.
     pub gap_closed_ms: Option<i64>,
-    /// The tables that it has met and that are no outboxes now. The slot passes their rows.
+    /// Former outboxes that are no longer configured. The slot advances past their rows.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub left_out: BTreeSet<String>,
     /// Each table's last closed gap, and the open ones.
@@ -54,10 +54,10 @@ impl Gap {
     }
 }
 
-/// The moment at which the relay took up a table without reading its rows, or a gap closed.
+/// The point at which the relay started on a table without reading its rows, or a gap closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cutoff {
-    /// The first transaction after it. `None` once the relay has moved to another server.
+    /// The first transaction after the cutoff. `None` once the relay has moved to another server.
     pub xid: Option<u64>,
     pub time_ms: i64,
 }
@@ -75,14 +75,14 @@ impl Unpublished {
         self.gap_closed_ms = self.gap_closed_ms.max(Some(now_ms));
     }
 
-    /// Replaces the table's last closed gap.
+    /// Records a gap, replacing the table's last closed one.
     pub fn note_gap(&mut self, gap: Gap) {
         self.forget_closed_gap(&gap.table);
         self.gaps.insert(0, gap);
         self.gaps.truncate(MOST_GAPS);
     }
 
-    /// The same for an outbox, whose retention then keeps the rows from before it.
+    /// Like `note_gap`, for an outbox. Retention then keeps the rows from before the gap closed.
     pub fn note_outbox_gap(&mut self, gap: Gap) {
         gap.closed.iter().for_each(|closed| self.close_gap(closed.time_ms));
         self.note_gap(gap);
@@ -96,7 +96,7 @@ impl Unpublished {
         self.gaps.iter().filter(|gap| gap.table == table).find_map(|gap| gap.closed)
     }
 
-    /// Replaces the open gaps, and gives those that are new.
+    /// Replaces the open gaps, and returns those that are new.
     pub fn set_open_gaps<'a>(&mut self, open: &'a [Gap]) -> Vec<&'a Gap> {
         let open = &open[..open.len().min(MOST_GAPS / 2)];
         let new = Vec::from_iter(open.iter().filter(|gap| !self.gaps.contains(gap)));
@@ -110,7 +110,7 @@ impl Unpublished {
         self.gaps.iter().filter(move |gap| gap.closed.is_none_or(is_recent))
     }
 
-    /// Another server numbers its transactions afresh.
+    /// Clears the transaction ids, which mean nothing on another server.
     pub fn forget_xids(&mut self) {
         let of_gaps = self.gaps.iter_mut().filter_map(|gap| gap.closed.as_mut());
         self.skipped.values_mut().flatten().chain(of_gaps).for_each(|cutoff| cutoff.xid = None);

@@ -1,4 +1,4 @@
-//! Which column of a table plays which part.
+//! Guesses the role of each column in an existing outbox table.
 
 use super::survey::{Column, Table};
 use crate::config::Format;
@@ -23,8 +23,8 @@ enum Part {
     Header(&'static str),
 }
 
-/// Each part, the types that can play it, and its usual names: the likeliest first, in lower case
-/// and without underscores.
+/// Each role, the column types that it allows, and its usual names: the likeliest first, in lower
+/// case and without underscores.
 const PARTS: [(Part, &[&str], &[&str]); 11] = [
     (Part::Id, ANY, &["id", "eventid", "messageid", "outboxid", "uuid"]),
     (Part::Key, ANY, &["aggregateid", "key", "partitionkey", "messagekey", "eventkey", "entityid"]),
@@ -55,12 +55,12 @@ const PARTS: [(Part, &[&str], &[&str]); 11] = [
     (Part::Header("tracestate"), ANY, &["tracestate"]),
 ];
 
-/// One slip in a name of ordinary length. "aggregateid" and "aggregatetype" are further apart.
+/// Allows one typo in a name of ordinary length. "aggregateid" and "aggregatetype" differ by more.
 const LEAST_LIKENESS: f64 = 0.85;
 
 pub struct Fit {
     pub topic: String,
-    /// The keys of `outbox.columns` and their columns. `None` is `false`.
+    /// The keys of `outbox.columns` and their columns. `None` is written as `false`.
     pub columns: Vec<(&'static str, Option<String>)>,
     /// Items of `outbox.headers`, where the default would miss a column.
     pub headers: Option<Vec<String>>,
@@ -69,7 +69,7 @@ pub struct Fit {
 }
 
 impl Fit {
-    /// For the table of the migration, which the defaults fit.
+    /// The mapping for the table in the bundled migration, which the defaults match.
     pub fn recommended() -> Fit {
         let topic = "outbox.event.{aggregatetype}".into();
         Fit { topic, columns: Vec::new(), headers: None, has_rows: false, format: Format::Avro }
@@ -94,7 +94,7 @@ impl Fit {
             ("type", name(Part::Type)),
             ("payload", name(Part::Payload)),
         ];
-        // A column that only has the default's name must not be taken for it.
+        // Write `false` for an unsuitable column with the default name, or it would be used.
         for (key, part) in [("headers", Part::Headers), ("created_at", Part::CreatedAt)] {
             if name(part).is_some() || table.columns.iter().any(|column| column.name == key) {
                 columns.push((key, name(part)));
@@ -128,7 +128,7 @@ impl Fit {
         })
     }
 
-    /// Makes room for rows that exist already, and says what follows from them.
+    /// Adjusts the settings for a table that already has rows, and returns notes for the user.
     pub fn allow_for_rows(&mut self) -> Vec<String> {
         self.has_rows = true;
         let mut notes = vec![
@@ -152,10 +152,10 @@ impl Fit {
     }
 }
 
-/// Gives each part at most one column, and each column at most one part.
+/// Assigns at most one column to each role, and at most one role to each column.
 fn cast(columns: &[Column]) -> Vec<(Part, &Column)> {
     let mut cast: Vec<(Part, &Column)> = Vec::new();
-    // Exact names are handed out first, so that a near one cannot take another part's column.
+    // Exact names are matched first, so that a similar name cannot take another role's column.
     for round in [Round::Exact, Round::Near, Round::Shape] {
         for (part, types, names) in PARTS {
             let free: Vec<_> = columns
@@ -175,7 +175,7 @@ fn cast(columns: &[Column]) -> Vec<(Part, &Column)> {
 enum Round {
     Exact,
     Near,
-    /// By key or type, whatever the name.
+    /// Matches by primary key or by type, whatever the name.
     Shape,
 }
 

@@ -1,4 +1,4 @@
-//! The starting files of a new relay, fitted to its database where one is given.
+//! Generates the starting files of a new relay, adapted to its database if one is given.
 
 mod fit;
 mod survey;
@@ -16,7 +16,7 @@ use template::Draft;
 const MIGRATION: &str = include_str!("../../migrations/outbox.sql");
 const EXAMPLE_SCHEMA: &str = include_str!("../../config/schemas/OrderCreated.avsc");
 
-/// What the user has said. The rest is found out, or gets a default.
+/// The user's arguments. Anything else is detected or gets a default.
 pub struct Request {
     pub database: Option<String>,
     pub table: Option<String>,
@@ -27,7 +27,7 @@ pub struct Request {
 
 pub struct Scaffold {
     pub configuration: String,
-    /// The other files, by their paths from the configuration's folder.
+    /// The other files, with paths relative to the configuration's folder.
     pub files: Vec<(PathBuf, String)>,
     /// What was found, and what the user still has to do.
     pub notes: Vec<String>,
@@ -42,7 +42,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
         registry: request.registry.clone(),
         fit: Fit::recommended(),
     };
-    // The arguments are checked as the settings that they become, before any server is asked.
+    // Validate the arguments as a configuration before connecting to any server.
     let asked = config::parse(&draft.render())?;
     let mut notes = leave_out_logins(&mut draft, &asked)?;
     let mut table = asked.outboxes[0].table.clone();
@@ -90,7 +90,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
     Ok(Scaffold { configuration, files, notes })
 }
 
-/// A configuration file tends to end up in version control.
+/// Removes credentials from the draft, since configuration files often end up in version control.
 fn leave_out_logins(draft: &mut Draft, asked: &Config) -> Result<Vec<String>, Fault> {
     let mut notes = Vec::new();
     let (url, had_password) = without_passwords(&draft.url)?;

@@ -1,4 +1,4 @@
-//! What a database already has. Nothing here changes it.
+//! Read-only queries that find an existing outbox table and its columns.
 
 use tokio_postgres::Row;
 
@@ -18,12 +18,12 @@ pub struct Table {
 
 pub struct Column {
     pub name: String,
-    /// As `pg_type` has it. A domain gives its base type.
+    /// The name in `pg_type`. For a domain, that of its base type.
     pub type_name: String,
     pub is_primary_key: bool,
 }
 
-/// Looks for `wanted`, or else for the one table whose name says that it is an outbox.
+/// Looks for `wanted`, or else for the only table with "outbox" in its name.
 pub async fn take(database: &Database, wanted: Option<&TableName>) -> Result<Survey, Fault> {
     let about = "SELECT current_database()::text, current_setting('wal_level') = 'logical'";
     let about = query(database, about, &[]).await?;
