@@ -22,17 +22,17 @@ pub struct Entry {
 pub type Entries = BTreeMap<String, Entry>;
 
 pub struct Document {
-    /// Everything but the outboxes.
+    /// Every key outside the outboxes.
     pub shared: Entries,
-    /// At least one.
+    /// Has at least one element.
     pub outboxes: Vec<Entries>,
 }
 
 impl Document {
-    /// `source` names the text in messages.
+    /// Parses TOML. `source` is the name of the text in error messages.
     pub fn parse(text: &str, source: &str) -> Result<Document, Fault> {
         let text = text.trim_start_matches('\u{FEFF}');
-        // The crate's builder would read each dotted key as a path, so only its parser is used.
+        // Use only the crate's parser: its builder would read each dotted key as a path.
         let mut top = FileFormat::Toml
             .parse(None, text)
             .map_err(|error| syntax_error(error.downcast_ref(), text, source))?;
@@ -63,7 +63,7 @@ impl Document {
     }
 }
 
-/// The parser bounds how deep this goes.
+/// Adds `value` to `entries` under dotted keys. The parser bounds the recursion depth.
 fn flatten(key: &str, value: &Value, place: &str, entries: &mut Entries) -> Result<(), Fault> {
     if let ValueKind::Table(table) = &value.kind {
         return table.iter().try_for_each(|(name, value)| {
@@ -82,7 +82,7 @@ fn flatten(key: &str, value: &Value, place: &str, entries: &mut Entries) -> Resu
     }
 }
 
-/// The parser's own report quotes the line, which may hold a secret.
+/// Describes a syntax error. The parser's own message quotes the line, which may contain a secret.
 fn syntax_error(error: Option<&toml::de::Error>, text: &str, source: &str) -> Fault {
     let Some(error) = error else {
         return Fault::config(format!("{source} has a number that is too large"))

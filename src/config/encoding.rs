@@ -62,7 +62,7 @@ fn needs_registry(encoding: &Encoding) -> bool {
         || encoding.key_format == KeyFormat::Avro
 }
 
-/// POSIX forms are not taken: "UTC+3" would mean three hours west.
+/// Parses a time zone. POSIX forms are rejected, because "UTC+3" would mean three hours west.
 fn time_zone(text: &str) -> Result<TimeZone, Flaw> {
     let zone = if text.starts_with(['+', '-']) {
         DateTimeParser::new().parse_time_zone(text)

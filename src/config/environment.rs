@@ -1,4 +1,4 @@
-//! `POSTRIDER_SECTION__KEY` variables, laid over the file.
+//! `POSTRIDER_SECTION__KEY` environment variables, which override the file.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,7 +15,7 @@ pub fn apply(
     document: &mut Document,
     variables: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Result<(), Fault> {
-    // In this order a variable for every outbox comes before those for one.
+    // Sorted so that a variable for all outboxes is applied before those for a single one.
     let mut settings: BTreeMap<(Option<usize>, String), Entry> = BTreeMap::new();
     for (variable, value) in variables {
         let variable = variable.to_string_lossy();
@@ -23,7 +23,7 @@ pub fn apply(
         let (outbox, key) = key_of(path);
         let shown = printable(&format!("{key} (from {variable})"));
         if !keys::is_known(&key) {
-            // Kubernetes sets POSTRIDER_PORT and its like for a service of that name.
+            // Kubernetes sets POSTRIDER_PORT and similar variables for a service of that name.
             if path.contains("__") {
                 return Err(keys::unknown(&key, &shown));
             }
@@ -32,7 +32,7 @@ pub fn apply(
         let Ok(value) = value.into_string() else {
             return Err(Fault::config(format!("{shown} is not UTF-8")).fix("set it to UTF-8 text"));
         };
-        // Compose and Helm hand over an empty value for a setting that was left out.
+        // Compose and Helm pass an empty value for a setting that was left out.
         if value.is_empty() {
             continue;
         }
@@ -70,7 +70,7 @@ pub fn apply(
     Ok(())
 }
 
-/// The outbox's number, if the variable has one, and the dotted key.
+/// Returns the outbox's index, if the variable has one, and the dotted key.
 fn key_of(path: &str) -> (Option<usize>, String) {
     let mut names: Vec<&str> = path.split("__").collect();
     let outbox = match names[..] {
@@ -91,7 +91,7 @@ fn key_of(path: &str) -> (Option<usize>, String) {
     (outbox, key)
 }
 
-/// Kafka's names have dots, which a shell cannot put in a variable's name.
+/// Restores the dots in a Kafka property's name, which a shell variable's name cannot contain.
 fn kafka_name(name: &str) -> String {
     match name.strip_suffix("_file") {
         Some(name) => format!("{}_file", name.replace('_', ".")),

@@ -9,7 +9,7 @@ use super::values::Values;
 use super::{kafka_properties, names, oauth};
 use crate::model::Fault;
 
-/// `brokers` is empty if none are set.
+/// Reads `[kafka]`. `brokers` is empty if none are set.
 pub fn read(values: Values, name: &str) -> Result<Kafka, Fault> {
     let brokers = values.list("kafka.brokers")?.unwrap_or_default();
     if !brokers.iter().all(|broker| is_broker(broker)) {

@@ -11,7 +11,7 @@ use super::settings::Secret;
 use super::values::{Flaw, Values, flaw, reveal};
 use crate::model::{Fault, nearest, printable};
 
-/// A property that the relay decides. It may be repeated with the value that it has anyway.
+/// A property that the relay controls. Users may set it only to the value that it already has.
 pub struct Reserved {
     pub name: &'static str,
     values: &'static [&'static str],
@@ -60,7 +60,7 @@ pub const RESERVED: &[Reserved] = &[
     reserved("statistics.interval.ms", &["0"], EVENTS),
 ];
 
-/// Other spellings that librdkafka takes, and the one that is passed on.
+/// librdkafka's aliases, each with the name that is passed on.
 const ALIASES: [(&str, &str); 12] = [
     ("request.required.acks", "acks"),
     ("message.send.max.retries", "retries"),
@@ -76,7 +76,7 @@ const ALIASES: [(&str, &str); 12] = [
     ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
 ];
 
-/// What a misspelt name is held against. librdkafka does not list its names.
+/// The names suggested for a misspelt property. librdkafka does not list its own.
 const COMMON: [&str; 16] = [
     "security.protocol",
     "sasl.mechanism",
@@ -137,7 +137,7 @@ fn without_file(key: &str) -> &str {
 }
 
 fn canonical(mut name: &str) -> &str {
-    // librdkafka takes "topic." before any topic property. A few global names start that way too.
+    // librdkafka accepts "topic." before any topic property. A few global names also start with it.
     while !name.starts_with("topic.metadata.")
         && name != "topic.blacklist"
         && let Some(rest) = name.strip_prefix("topic.")
@@ -176,7 +176,7 @@ fn check(name: &str, value: Option<&str>) -> Result<(), Flaw> {
     {
         return flaw("can only be 1 to 5: with more, a retry could reorder events", "remove it");
     }
-    // An error about a file names it.
+    // An error about a file prints its path, so PEM text here would leak.
     if name.ends_with(".location") && value.is_some_and(|value| value.contains("-----BEGIN")) {
         let fix = format!("name a file, or give the text in {}", name.replace(".location", ".pem"));
         return flaw("holds PEM text in place of a path", fix);
@@ -184,7 +184,7 @@ fn check(name: &str, value: Option<&str>) -> Result<(), Flaw> {
     if oauth::PROPERTIES.contains(&name) {
         return Ok(());
     }
-    // librdkafka's own description repeats the value.
+    // librdkafka's own error text is not shown, because it repeats the value.
     match ClientConfig::new().set(name, value.unwrap_or("0")).create_native_config() {
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
             flaw("is not a property of librdkafka", instead_of(name))

@@ -1,8 +1,8 @@
-//! Every key there is, and what to say about one that is not among them.
+//! The list of configuration keys, and the error for an unknown one.
 
 use crate::model::{Fault, nearest};
 
-/// A key that ends in `.*` is a map. `encoding` may also stand inside an outbox.
+/// A key that ends in `.*` is a map. The `encoding` keys may also appear inside an outbox.
 pub const KEYS: &[&str] = &[
     "name",
     "delivery",
@@ -126,7 +126,7 @@ fn all() -> impl Iterator<Item = String> {
     KEYS.iter().map(ToString::to_string).chain(encoding.map(|key| format!("outbox.{key}")))
 }
 
-/// The map that `key` lies in, with its final dot.
+/// Returns the map that contains `key`, with its trailing dot.
 pub fn map_of(key: &str) -> Option<String> {
     let mut maps = all().filter_map(|known| Some(known.strip_suffix('*')?.to_owned()));
     maps.find(|map| key.len() > map.len() && key.starts_with(map))
@@ -136,7 +136,7 @@ pub fn is_known(key: &str) -> bool {
     map_of(key).is_some() || all().any(|known| known == key)
 }
 
-/// The error for a key that is not known. `shown` is how to refer to it.
+/// Returns the error for an unknown key. `shown` is the key as the message prints it.
 pub fn unknown(key: &str, shown: &str) -> Fault {
     let inside = members(&format!("{key}."));
     if !inside.is_empty() {
@@ -167,7 +167,8 @@ fn members(section: &str) -> Vec<String> {
     names
 }
 
-/// Mends `key` name by name. Gives the last section that made sense, and the whole key if it did.
+/// Corrects the spelling of `key`, one segment at a time. Returns the last section that matched,
+/// and the corrected key if that is a known one.
 fn respell(key: &str) -> (String, Option<String>) {
     let mut section = String::new();
     let mut rest = key;
@@ -188,7 +189,7 @@ fn respell(key: &str) -> (String, Option<String>) {
     }
 }
 
-/// A key of the same name in another section.
+/// Finds a key of the same name in another section.
 fn elsewhere(key: &str) -> Option<String> {
     let name = key.rsplit('.').next();
     let likeness = |known: &&&str| (strsim::jaro_winkler(key, known) * 1000.0) as u32;

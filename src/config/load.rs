@@ -1,4 +1,4 @@
-//! From the file and the environment to a checked `Config`.
+//! Builds a validated `Config` from the file and the environment.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -18,7 +18,7 @@ pub(super) enum Purpose {
     Schemas,
 }
 
-/// Reads `file`, or else `postrider.toml` if there is one, and lays the environment over it.
+/// Reads `file`, or else `postrider.toml` if it exists, and applies the environment's overrides.
 pub fn load(file: Option<&Path>) -> Result<Config, Fault> {
     let config = read(file, Purpose::Relay)?;
     let postgres = [Some(&config.postgres.url), config.postgres.password.as_ref()];
@@ -32,13 +32,13 @@ pub fn load(file: Option<&Path>) -> Result<Config, Fault> {
     Ok(config)
 }
 
-/// Like [`load`], for work on schemas alone. The name, PostgreSQL, Kafka and the registry may be
-/// absent; `postgres.url` and `kafka.brokers` are then empty.
+/// Like [`load`], for commands that only work on schemas. The name, PostgreSQL, Kafka and the
+/// registry may be absent; `postgres.url` and `kafka.brokers` are then empty.
 pub fn load_for_schemas(file: Option<&Path>) -> Result<Config, Fault> {
     read(file, Purpose::Schemas)
 }
 
-/// Checks `text` by itself: without the environment, and without the files that it names.
+/// Parses and validates `text`, without the environment or the files that it names.
 pub fn parse(text: &str) -> Result<Config, Fault> {
     build(&Document::parse(text, DEFAULT_FILE)?, Path::new(""), Purpose::Relay)
 }
@@ -85,7 +85,7 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
         [("at-least-once", Delivery::AtLeastOnce), ("exactly-once", Delivery::ExactlyOnce)];
     let postgres = services::postgres(values, &name, url.unwrap_or(Secret::Text(String::new())))?;
     let tables = tables::read(values, &name, &postgres)?;
-    // The default outbox is for a relay that would otherwise have nothing to publish.
+    // The default outbox applies only if the relay would otherwise have nothing to publish.
     let has_outbox = tables.is_none() || document.outboxes.iter().any(|keys| !keys.is_empty());
     let config = Config {
         delivery: values.choice("delivery", &deliveries)?.unwrap_or(Delivery::AtLeastOnce),

@@ -4,11 +4,11 @@ use super::settings::TopicPart;
 use super::values::{Flaw, flaw};
 use crate::model::{TableName, topic_name_flaw};
 
-/// PostgreSQL would silently cut a longer name.
+/// PostgreSQL would silently truncate a longer name.
 const MAX_IDENTIFIER_BYTES: usize = 63;
 const TOPIC_RULE: &str = "use letters, digits, '.', '_' and '-', at most 249 of them";
 
-/// One name, with or without SQL's quotes. Its case is kept either way.
+/// Parses one identifier, with or without SQL quotes. Its case is kept either way.
 pub fn identifier(text: &str) -> Result<String, Flaw> {
     let text = text.trim();
     let quoted = text.strip_prefix('"').and_then(|inner| inner.strip_suffix('"'));
@@ -26,7 +26,7 @@ pub fn identifier(text: &str) -> Result<String, Flaw> {
     }
 }
 
-/// Splits `text` at each `separator` that stands outside double quotes.
+/// Splits `text` at each `separator` outside double quotes.
 pub fn split_unquoted(text: &str, separator: char) -> Vec<&str> {
     let mut in_quotes = false;
     text.split(|character| {
@@ -80,7 +80,7 @@ pub fn topic_template(mut text: &str) -> Result<Vec<TopicPart>, Flaw> {
                 rest
             }
             _ if rest.is_empty() => rest,
-            _ => return flaw("has a brace without its partner", example),
+            _ => return flaw("has an unmatched brace", example),
         };
     }
     topic(&shortest_topic).map(|_| parts)

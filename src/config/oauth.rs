@@ -1,6 +1,6 @@
 //! The Kafka properties that say where OAUTHBEARER's tokens come from.
 //!
-//! They have librdkafka's names, but the relay serves them itself: librdkafka would need libcurl.
+//! They have librdkafka's names, but the relay implements them: librdkafka would need libcurl.
 
 use std::collections::BTreeMap;
 
@@ -42,7 +42,7 @@ pub struct OAuth {
 
 #[derive(Debug)]
 pub enum TokenSource {
-    /// Someone else keeps it fresh.
+    /// A token that something outside the relay refreshes.
     Given(Secret),
     Endpoint(Box<TokenEndpoint>),
 }
@@ -50,7 +50,7 @@ pub enum TokenSource {
 /// An OpenID Connect provider that takes client credentials.
 #[derive(Debug)]
 pub struct TokenEndpoint {
-    /// Without a login.
+    /// Contains no credentials.
     pub url: String,
     pub client_id: Secret,
     pub client_secret: Secret,
@@ -69,7 +69,7 @@ impl OAuth {
     }
 }
 
-/// The properties, and the way to name one of them in an error.
+/// The Kafka properties, with the `Values` needed to name one in an error.
 struct Properties<'a> {
     values: Values<'a>,
     all: &'a mut BTreeMap<String, Secret>,
@@ -98,7 +98,7 @@ fn key(name: &str) -> String {
     format!("kafka.properties.{name}")
 }
 
-/// Takes what is the relay's to serve out of `all`.
+/// Removes from `all` the OAuth properties, which the relay implements itself, and parses them.
 pub fn take(values: Values, all: &mut BTreeMap<String, Secret>) -> Result<Option<OAuth>, Fault> {
     let mut properties = Properties { values, all };
     for (name, choices) in
@@ -162,7 +162,8 @@ fn source(properties: &mut Properties<'_>) -> Result<TokenSource, Fault> {
     })))
 }
 
-/// RFC 7628 allows only letters in a name, and keeps `auth` for the token.
+/// Parses the SASL extensions. RFC 7628 allows only letters in a name, and reserves `auth` for the
+/// token.
 fn extensions(properties: &mut Properties<'_>) -> Result<Vec<(String, String)>, Fault> {
     let list = properties.take_text(EXTENSIONS)?.unwrap_or_default();
     let pair = |text: &str| {

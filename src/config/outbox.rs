@@ -1,4 +1,4 @@
-//! An `[outbox]` section: a table or a prefix of messages, and how those become events.
+//! An `[outbox]` section: a table or a message prefix, and how its rows or messages become events.
 
 use std::time::Duration;
 
@@ -20,12 +20,12 @@ const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 const MESSAGES_SCHEMA: &str = "pg_message";
 
 impl Config {
-    /// The outboxes that have rows. They come first, so each has the same place as in `outboxes`.
+    /// The outboxes that are tables. They come first, so each has the same index as in `outboxes`.
     pub fn table_outboxes(&self) -> impl Iterator<Item = &Outbox> + Clone {
         self.outboxes.iter().filter(|outbox| outbox.message_prefix.is_none())
     }
 
-    /// Refuses a command that is about rows, where there are only messages.
+    /// Fails a command that works on rows if the relay reads only logical messages.
     pub fn require_rows(&self, command: &str) -> Result<(), Fault> {
         if self.table_outboxes().next().is_some() || self.tables.is_some() {
             if self.reads_messages() {
@@ -47,7 +47,7 @@ impl Outbox {
         })
     }
 
-    /// Whether payloads are JSON that is written by an Avro schema of the application's own.
+    /// Whether payloads are JSON that is encoded with the application's own Avro schemas.
     pub fn has_declared_schemas(&self) -> bool {
         self.encoding.format == Format::Avro
             && self.debezium.as_ref().is_none_or(|style| style.expands)
@@ -61,7 +61,7 @@ pub fn default_outbox_table() -> TableName {
 pub fn read_all(shared: Values, relay: &str, sections: &[Entries]) -> Result<Vec<Outbox>, Fault> {
     let mut outboxes: Vec<Outbox> = Vec::new();
     for section in sections {
-        // An outbox's own encoding lies over the shared one, key by key.
+        // An outbox's own encoding keys override the shared ones.
         let mut entries = shared.entries.clone();
         for (key, entry) in section {
             let key =
@@ -140,7 +140,7 @@ fn topic_rewrite(values: Values, topic: &[TopicPart]) -> Result<Option<Rewrite>,
     rewrite.map(Some).ok_or_else(|| alone(key, partner))
 }
 
-/// With a retention, the column of a row's age must exist.
+/// Reads `outbox.retention`. If it is set, the `created_at` column becomes required.
 fn retention(values: Values, columns: &mut Columns) -> Result<Option<Duration>, Fault> {
     let key = "outbox.retention";
     if matches!(values.boolean(key), Ok(None | Some(false))) {
@@ -208,7 +208,7 @@ fn headers(values: Values, may_repeat: bool) -> Result<Vec<HeaderColumn>, Fault>
     Ok(listed.unwrap_or_else(|| DEFAULT_HEADERS.map(default).into()))
 }
 
-/// A list of "column" or "column:name". `objection` says what is wrong with a name.
+/// Reads a list of "column" or "column:name". `objection` returns what is wrong with a name.
 pub fn placed_columns(
     values: Values,
     key: &str,

@@ -8,13 +8,13 @@ use super::tables::MAX_PATTERN_BYTES;
 use super::values::{Flaw, flaw};
 
 const POSIX_CLASSES: [&str; 7] = ["Lower", "Upper", "Alpha", "Digit", "Alnum", "Punct", "XDigit"];
-/// Finding a pattern's groups is slow, and a message may hold a value of a gigabyte.
+/// Longer values are not rewritten: capturing groups is slow, and a message's value can be 1 GB.
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Pattern {
     whole: Regex,
-    /// Java replaces the first match, which a lazy pattern makes shorter than the whole.
+    /// Unanchored. Java replaces the first match, which for a lazy pattern is not the whole value.
     first: Regex,
 }
 
@@ -32,7 +32,7 @@ pub struct Rewrite {
 
 impl Pattern {
     pub fn new(java: &str) -> Result<Pattern, Flaw> {
-        // Java's classes and its folding of case know only ASCII.
+        // Java's character classes and case folding are ASCII-only.
         let compile = |text: &str| {
             RegexBuilder::new(text).unicode(false).size_limit(MAX_PATTERN_BYTES).build().ok()
         };
@@ -56,8 +56,8 @@ impl Pattern {
     }
 }
 
-/// Respells what the two syntaxes read differently. `None` for a possessive quantifier, which
-/// would pass for a repeated repetition.
+/// Translates a Java pattern to the `regex` crate's syntax. `None` for a possessive quantifier,
+/// which the crate would read as a nested repetition.
 pub fn translate(java: &str) -> Option<String> {
     let (mut out, mut rest) = (String::new(), java);
     let (mut depth, mut after_quantifier) = (0_usize, false);
@@ -122,8 +122,8 @@ impl Rewrite {
         Ok(Rewrite { pattern, replacement })
     }
 
-    /// A value that the pattern does not match as a whole stays as it is, and so does one that is
-    /// far too long for a topic.
+    /// Rewrites `value`. It is returned unchanged if the pattern does not match all of it, or if it
+    /// is far too long for a topic name.
     pub fn apply<'a>(&self, value: &'a str) -> Cow<'a, str> {
         let bytes = value.as_bytes();
         let Pattern { whole, first } = &self.pattern;
@@ -144,7 +144,8 @@ impl Rewrite {
     }
 }
 
-/// What follows a `$`. A further digit belongs to the number only if there is such a group.
+/// Parses the group reference after a `$`. A further digit is part of the number only if such a
+/// group exists.
 fn group(pattern: &Regex, text: &mut &str) -> Option<usize> {
     if let Some(named) = text.strip_prefix('{') {
         let (name, rest) = named.split_once('}')?;

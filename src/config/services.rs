@@ -78,7 +78,7 @@ pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
     }))
 }
 
-/// The keys win over a login inside the URL.
+/// Reads the registry's credentials. The configuration keys override those in the URL.
 fn registry_login(values: Values, url: &Url) -> Result<Option<RegistryLogin>, Fault> {
     let decoded = |text: &str| {
         Some(percent_decode_str(text).decode_utf8_lossy().into_owned()).filter(|t| !t.is_empty())
@@ -128,7 +128,8 @@ pub(super) fn http_url(text: &str) -> Result<Url, Flaw> {
         Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
         _ => return flaw("is not an http or https URL", form),
     };
-    // A bare '/', '?' or '#' in a password would put the rest of it where it gets printed.
+    // An unescaped '/', '?' or '#' in a password would move the rest of it to the printed part of
+    // the URL.
     if url.path().contains('@') || url.query().is_some() || url.fragment().is_some() {
         let fix = format!("{form}, and give a login in the keys beside it");
         return flaw("has an '@', '?' or '#' after its host", fix);
@@ -194,7 +195,7 @@ pub fn otlp(values: Values) -> Result<Option<Otlp>, Fault> {
     }
 }
 
-/// The prefix has no slash at either end, and may be empty.
+/// Parses an S3 URL. The prefix has no slash at either end, and may be empty.
 fn bucket_and_prefix(text: &str) -> Result<(String, String), Flaw> {
     let path = text.strip_prefix("s3://").unwrap_or_default().trim_end_matches('/');
     let is_plain = |segment: &str| {

@@ -14,10 +14,10 @@ use crate::model::{Delivery, Fault, Side, TableName};
 pub struct Config {
     pub name: String,
     pub delivery: Delivery,
-    /// How long a stop may take to drain.
+    /// How long a shutdown may take to drain.
     pub shutdown_timeout: Duration,
     pub postgres: Postgres,
-    /// Each with a table or a message prefix of its own. There is at least one, unless there are `tables`.
+    /// Each has its own table or message prefix. Empty only if `tables` is set.
     pub outboxes: Vec<Outbox>,
     pub tables: Option<Tables>,
     pub kafka: Kafka,
@@ -38,7 +38,7 @@ impl Config {
 
 #[derive(Clone, Debug)]
 pub struct Otlp {
-    /// Where spans are posted, path included. Without a login.
+    /// The URL that spans are posted to, with its path and without credentials.
     pub url: String,
     pub headers: BTreeMap<String, Secret>,
 }
@@ -93,7 +93,7 @@ pub struct Postgres {
 
 #[derive(Clone, Debug)]
 pub struct Outbox {
-    /// For messages, a name that no table can have, under which they are listed.
+    /// For an outbox of messages, a placeholder name that no real table can have.
     pub table: TableName,
     /// Set for an outbox of logical messages, which has no rows.
     pub message_prefix: Option<Choice<String>>,
@@ -155,14 +155,14 @@ pub enum ExistingRows {
 pub struct Encoding {
     pub format: Format,
     pub key_format: KeyFormat,
-    /// Whether a key of bytes goes as it is, whatever the format.
+    /// Whether a key of type bytes is passed through unconverted, whatever the format.
     pub raw_key_bytes: bool,
     pub raw_value_bytes: bool,
     /// `None` means that schemas live only in the registry.
     pub schemas: Option<PathBuf>,
-    /// Event type, or topic, to record name.
+    /// Maps an event type, or a topic, to a record name.
     pub types: BTreeMap<String, String>,
-    /// Record name, or subject, to its version in the registry. Otherwise the latest is used.
+    /// Maps a record name, or a subject, to its version in the registry. The default is the latest.
     pub versions: BTreeMap<String, u32>,
     pub ignore_unknown_fields: bool,
     pub assume_timezone: Option<jiff::tz::TimeZone>,
@@ -173,7 +173,7 @@ pub enum Format {
     Avro,
     AvroWrapped,
     Json,
-    /// JSON with Kafka Connect's schema beside it.
+    /// JSON that includes its Kafka Connect schema.
     JsonWithSchema,
     Raw,
 }
@@ -189,7 +189,7 @@ pub enum KeyFormat {
 #[derive(Clone, Debug)]
 pub struct Kafka {
     pub brokers: String,
-    /// For librdkafka. Any of them may be a secret.
+    /// Passed to librdkafka. Any of them may be a secret.
     pub properties: BTreeMap<String, Secret>,
     pub oauth: Option<Arc<OAuth>>,
     pub checkpoint_topic: String,
@@ -202,7 +202,7 @@ pub struct Kafka {
 pub struct Topics {
     pub create: bool,
     pub partitions: i32,
-    /// `None` follows the size of the cluster.
+    /// `None` chooses by the size of the cluster.
     pub replication_factor: Option<i32>,
     pub config: BTreeMap<String, String>,
     /// How long a topic may be missing before its events are bad.
@@ -211,25 +211,26 @@ pub struct Topics {
 
 #[derive(Clone, Debug)]
 pub struct Registry {
-    /// Without a login and without a trailing slash.
+    /// Has no credentials and no trailing slash.
     pub url: String,
     pub login: Option<RegistryLogin>,
     pub tls: Tls,
     pub subject: SubjectStrategy,
     pub register: bool,
-    /// The names of the write rules that do not block, although the relay does not run them.
+    /// The registry's write rules that do not block the relay, although it does not run them.
     pub ignore_rules: Vec<String>,
-    /// `None` blocks when the registry answers for a key from another context.
+    /// Whether a key may use a schema id from another registry context. `None` blocks the relay if
+    /// the registry returns one.
     pub key_ids_from_other_contexts: Option<bool>,
 }
 
-/// For an HTTPS client. All but the password are PEM.
+/// TLS settings for an HTTPS client. All but the password are PEM.
 #[derive(Clone, Debug, Default)]
 pub struct Tls {
     /// `None` trusts the system's CAs.
     pub ca: Option<Secret>,
     pub certificate: Option<Secret>,
-    /// `None` means that it is in the certificate's file.
+    /// `None` means that the key is in the certificate's file.
     pub key: Option<Secret>,
     pub key_password: Option<Secret>,
 }
@@ -257,7 +258,7 @@ pub enum SubjectStrategy {
 pub struct BadEvents {
     pub policy: Policy,
     pub max_open: u64,
-    /// Gets a notice for each dead letter.
+    /// The topic that gets a notice for each dead letter.
     pub topic: Option<String>,
 }
 

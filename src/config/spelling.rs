@@ -1,10 +1,10 @@
-//! Names and text, written so that the configuration reads them back.
+//! Formats names and strings so that the configuration parser reads them back unchanged.
 
 use postgres_protocol::escape::escape_identifier;
 
 use crate::model::{TableName, printable};
 
-/// In SQL's quotes only where it needs them.
+/// Formats an identifier, with SQL quotes only if it needs them.
 pub fn identifier(name: &str) -> String {
     let is_plain = name.chars().all(|character| character.is_alphanumeric() || character == '_');
     if is_plain && !name.eq_ignore_ascii_case("false") {
@@ -17,7 +17,7 @@ pub fn table(table: &TableName) -> String {
     format!("{}.{}", identifier(&table.schema), identifier(&table.name))
 }
 
-/// A TOML string in which nothing can drive a terminal.
+/// Formats a TOML string, escaping anything that could control a terminal.
 pub fn quoted(text: &str) -> String {
     if text.contains('\\') && !text.contains('\'') && printable(text) == text {
         return format!("'{text}'");
@@ -30,7 +30,7 @@ pub fn quoted(text: &str) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-/// A legal name that is as close to `wanted` as may be.
+/// Returns the legal relay name that is closest to `wanted`.
 pub fn relay_name(wanted: &str) -> Option<String> {
     let lower = wanted.to_ascii_lowercase();
     let words: Vec<_> =

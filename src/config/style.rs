@@ -1,4 +1,4 @@
-//! The keys of an outbox whose records are those of Debezium's event router.
+//! The keys of an outbox whose records match those of Debezium's event router.
 
 use super::outbox::placed_columns;
 use super::settings::{Encoding, Format, HeaderColumn, KeyFormat};
@@ -20,21 +20,21 @@ const OWN_KEYS: [&str; 9] = [
 ];
 const KEPT: [&str; 3] = ["nulls", "empty-arrays", "message-nulls"];
 
-/// Columns have Kafka Connect's types, and the formats stand for its converters.
+/// In this style columns have Kafka Connect's types, and each format acts as a Connect converter.
 #[derive(Clone, Debug)]
 pub struct DebeziumStyle {
     /// The fields that follow `payload` in the value. With none, the value is the payload.
     pub envelope: Vec<HeaderColumn>,
-    /// Starts the envelope's name.
+    /// The prefix of the envelope's schema name.
     pub schema_prefix: String,
-    /// Whether a payload of text is read as JSON.
+    /// Whether a text payload is parsed as JSON.
     pub expands: bool,
     pub payload_keeps: Keeps,
     pub message_keeps: Keeps,
     pub mapping: ValueMapping,
 }
 
-/// The members of a JSON object that tell no type, and are left out unless they are kept.
+/// Which JSON members to keep among those that imply no type. They are dropped by default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Keeps {
     pub nulls: bool,
@@ -86,7 +86,7 @@ fn check_format(values: Values, style: &DebeziumStyle, format: Format) -> Result
     let has_envelope = !style.envelope.is_empty();
     let (key, problem, fix) = match format {
         Format::AvroWrapped => {
-            ("encoding.format", "is no format of Debezium's style", "write \"avro\"")
+            ("encoding.format", "is not supported in Debezium's style", "write \"avro\"")
         }
         Format::Raw if has_envelope || style.expands => (
             if has_envelope { "outbox.envelope" } else { "outbox.expand" },

@@ -1,4 +1,4 @@
-//! The keys of `[tables]` that say how a row becomes bytes.
+//! The keys of `[tables]` that control how a row is encoded.
 
 use super::values::Values;
 use crate::model::Fault;
@@ -7,13 +7,13 @@ use crate::model::Fault;
 pub struct TableRecords {
     pub format: Converter,
     pub key_format: Converter,
-    /// Whether names are made legal for Avro in the other formats too.
+    /// Whether schema names are made legal for Avro in the other formats too.
     pub avro_schema_names: bool,
     pub avro_field_names: bool,
     pub mapping: ValueMapping,
 }
 
-/// Each writes what one of Kafka Connect's converters does.
+/// The Kafka Connect converter whose output to reproduce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Converter {
     Avro,

@@ -1,4 +1,4 @@
-//! The `[tables]` section: whose changes are published.
+//! The `[tables]` section: which tables are captured.
 
 use regex::{Regex, RegexBuilder};
 
@@ -8,7 +8,7 @@ use super::table_records::{self, TableRecords};
 use super::values::{Flaw, Values, flaw, missing};
 use crate::model::{Fault, TableName};
 
-/// Bounds what one pattern compiles to.
+/// Bounds the compiled size of one pattern.
 pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
@@ -22,11 +22,11 @@ pub struct Tables {
     /// Whether the publication is named after the relay, which may then add and drop its tables.
     pub owns_publication: bool,
     pub topic_prefix: String,
-    /// Whether the rows that a table has when the relay takes it up are published.
+    /// Whether to publish the rows that a table already has when capture starts.
     pub snapshots: bool,
-    /// Whether they are left out at a first start on a slot that another reader has used.
+    /// Whether existing rows are skipped at a first start on a slot that another reader has used.
     pub takes_over: bool,
-    /// Whether a record holds the row alone, without the envelope.
+    /// Whether a record contains only the row, without the envelope.
     pub bare_rows: bool,
     pub tombstones: bool,
     pub truncates: bool,
@@ -36,7 +36,7 @@ pub struct Tables {
 #[derive(Clone, Debug)]
 pub enum Choice<Name> {
     Name(Name),
-    /// Matches the whole of a dotted name, in any case.
+    /// Matches the whole of a dotted name, ignoring case.
     Pattern(Regex),
 }
 
@@ -59,12 +59,13 @@ impl Choice<(TableName, String)> {
 }
 
 impl Tables {
-    /// The mark comes first, so that this is not the name of another relay's first publication.
+    /// The default name of the tables' publication. "tables_" is a prefix, so that the name cannot
+    /// equal that of another relay's outbox publication.
     pub fn own_publication(postgres: &Postgres) -> String {
         format!("tables_{}", postgres.slot)
     }
 
-    /// The place in `include` of the first item that chooses the table.
+    /// The index in `include` of the first item that matches the table, unless it is excluded.
     pub fn rank(&self, table: &TableName) -> Option<usize> {
         self.include.iter().position(|choice| choice.takes(table)).filter(|_| !self.excludes(table))
     }
@@ -73,7 +74,7 @@ impl Tables {
         self.exclude.iter().any(|choice| choice.takes(table))
     }
 
-    /// The tables that are chosen by name, and so must exist.
+    /// The tables that are included by name, and so must exist.
     pub fn named(&self) -> impl Iterator<Item = &TableName> {
         self.include.iter().filter_map(|choice| match choice {
             Choice::Name(name) if !self.excludes(name) => Some(name),
@@ -81,7 +82,7 @@ impl Tables {
         })
     }
 
-    /// Those that are chosen or left out by name, each with its table.
+    /// The columns that are included or excluded by name, each with its table.
     pub fn named_columns(&self) -> impl Iterator<Item = &(TableName, String)> {
         let choices = self.include_columns.iter().flatten().chain(&self.exclude_columns);
         choices.filter_map(|choice| match choice {
@@ -90,7 +91,7 @@ impl Tables {
         })
     }
 
-    /// Whether a column is in a record's value. The key has its columns either way.
+    /// Whether a column is in a record's value. Key columns are in the record's key regardless.
     pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {
         let takes = |choice: &Choice<(TableName, String)>| choice.takes(table, column);
         self.include_columns.as_ref().is_none_or(|choices| choices.iter().any(takes))
@@ -101,7 +102,7 @@ impl Tables {
         self.exclude_columns.iter().any(|choice| choice.takes(table, column))
     }
 
-    /// A character that no topic may have becomes `_`.
+    /// Returns the table's topic. Characters that are illegal in a topic name become `_`.
     pub fn topic(&self, table: &TableName) -> String {
         self.topic_characters(table).collect()
     }
@@ -158,7 +159,8 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
     }))
 }
 
-/// With its table misspelt, a column would be published though it was meant to stay private.
+/// Reads `tables.exclude_columns`, and rejects a column whose table is not included. Otherwise a
+/// misspelt table name would publish a column that was meant to stay private.
 fn excluded_columns(
     values: Values,
     include: &[Choice<TableName>],
@@ -202,7 +204,7 @@ pub fn pattern(text: &str) -> Result<Regex, Flaw> {
     let compile = |text: &str| {
         RegexBuilder::new(text).case_insensitive(true).size_limit(MAX_PATTERN_BYTES).build()
     };
-    // By itself first, or "a)|(b" would slip out of the anchors.
+    // Compile it unanchored first, or "a)|(b" would escape the anchors.
     compile(text).and_then(|_| compile(&format!("^(?:{text})$"))).or_else(|_| {
         flaw(
             "is not a regular expression that the relay reads",

@@ -6,7 +6,7 @@ use super::load::{Purpose, build};
 use super::*;
 use crate::model::{Fault, FaultKind};
 
-/// `text` and `variables`, with the required keys filled in where they leave them out.
+/// Loads `text` and `variables`, and fills in the required keys that they omit.
 fn with(text: &str, variables: &[(&str, &str)]) -> Result<Config, Fault> {
     let mut document = Document::parse(text, "test.toml")?;
     let required = "name = 'shop-prod'\npostgres.url = 'host=db'\nkafka.brokers = 'k:9092'\n\
@@ -224,7 +224,7 @@ fn no_key_repeats_a_secret_in_its_error() {
     assert!(refused > keys::KEYS.len() * 4);
 }
 
-/// A list inside a list fits no key, so a key that takes one is never read.
+/// A nested list is invalid for every key, so a key that accepts one is never read.
 #[test]
 fn every_listed_key_is_read() {
     for key in keys::KEYS.iter().map(|key| key.replace('*', "linger.ms")) {

@@ -1,4 +1,5 @@
-//! Typed access to the flattened keys. The environment gives only text, so text may spell any type.
+//! Typed access to the flattened keys. Environment variables are text, so every type can be given
+//! as text.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -14,11 +15,11 @@ use crate::model::{Fault, nearest};
 #[derive(Clone, Copy)]
 pub struct Values<'a> {
     pub entries: &'a Entries,
-    /// Where relative paths start.
+    /// The base of relative paths.
     pub folder: &'a Path,
 }
 
-/// What is wrong with a value and how to mend it, in words that do not repeat the value.
+/// What is wrong with a value and how to fix it. Neither text repeats the value.
 pub struct Flaw {
     pub problem: String,
     pub fix: String,
@@ -58,7 +59,7 @@ impl<'a> Values<'a> {
         self.fault(key, problem, flaw.fix)
     }
 
-    /// Each key below `section`, whole and without the section.
+    /// Returns each key under `section`, both in full and without the section.
     pub fn below(&self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         self.entries.keys().filter_map(move |key| {
             Some((key.as_str(), key.strip_prefix(section)?.strip_prefix('.')?))
@@ -74,7 +75,7 @@ impl<'a> Values<'a> {
         converted.map_err(|flaw| self.fault(key, flaw.problem, flaw.fix))
     }
 
-    /// Text, without the spaces around it, as `parse` reads it.
+    /// Reads text, trims it and passes it to `parse`.
     pub fn parsed<T>(
         &self,
         key: &str,
@@ -87,7 +88,7 @@ impl<'a> Values<'a> {
         self.parsed(key, |text| Ok(text.to_owned()))
     }
 
-    /// Text, a number or a boolean, for a setting that is passed on as text.
+    /// Reads text, a number or a boolean, for a setting that is passed on as text.
     pub fn scalar(&self, key: &str) -> Result<Option<String>, Fault> {
         self.read(key, scalar)
     }
@@ -159,7 +160,7 @@ impl<'a> Values<'a> {
         })
     }
 
-    /// A TOML list, or text with commas. The text may be bracketed and quoted like a list.
+    /// Reads a TOML list, or comma-separated text. The text may also be a JSON array of strings.
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>, Fault> {
         self.read(key, |value| {
             let items: Vec<String> = match value {
@@ -178,7 +179,7 @@ impl<'a> Values<'a> {
         })
     }
 
-    /// For each of `names`, whether the list has it.
+    /// Returns whether the list contains each of `names`.
     pub fn flags<const N: usize>(&self, key: &str, names: [&str; N]) -> Result<[bool; N], Fault> {
         let items = self.list(key)?.unwrap_or_default();
         if let Some(index) = items.iter().position(|item| !names.contains(&item.as_str())) {
@@ -192,7 +193,7 @@ impl<'a> Values<'a> {
         self.parsed(key, |path| Ok(self.folder.join(path)))
     }
 
-    /// `key` itself, or the file that `<key>_file` names.
+    /// Reads a secret from `key`, or from the file that `<key>_file` names.
     pub fn secret(&self, key: &str) -> Result<Option<Secret>, Fault> {
         match self.secret_file(key)? {
             Some(file) => Ok(Some(file)),
@@ -200,7 +201,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// `<key>_file`, unless the environment overrides it with `key`.
+    /// Reads `<key>_file`, unless the environment overrides it with `key`.
     pub fn secret_file(&self, key: &str) -> Result<Option<Secret>, Fault> {
         let file_key = format!("{key}_file");
         let source = |key| self.entries.get(key).map(|entry: &Entry| entry.from_environment);
@@ -237,8 +238,8 @@ fn scalar(value: &ValueKind) -> Result<String, Flaw> {
     }
 }
 
-/// For a secret that is needed to load the configuration. The path is left out of the error,
-/// because a secret may have been written in its place.
+/// Reads a secret while the configuration is loaded. The error omits the path, because the user may
+/// have written the secret itself there.
 pub fn reveal(secret: &Secret) -> Result<String, Fault> {
     let Secret::File { key, path } = secret else { return secret.reveal() };
     let problem = match std::fs::metadata(path) {

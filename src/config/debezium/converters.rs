@@ -1,4 +1,4 @@
-//! Kafka Connect's converters, and the registry that Avro's uses.
+//! Translates Kafka Connect's converters, and the Avro converter's registry settings.
 
 use reqwest::Url;
 
@@ -50,7 +50,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// As our configuration has it.
+    /// The format's name in the relay's configuration.
     pub fn name(self) -> &'static str {
         match self {
             Format::Text => "text",
@@ -62,17 +62,17 @@ impl Format {
 }
 
 pub struct Converter {
-    /// The option that names it.
+    /// The option that names the converter's class.
     pub option: String,
     pub format: Format,
-    /// Whether bytes go as they are, and the format is for the rest.
+    /// Whether bytes are passed through unconverted. `format` then applies to the other types.
     pub passes_bytes: bool,
     pub replaces_nulls: bool,
     registry: Option<Registry>,
 }
 
 struct Registry {
-    /// Without a login. `None` if it is not to be printed.
+    /// Contains no credentials. `None` if the URL must not be printed.
     url: Option<String>,
     subject: &'static str,
     registers: bool,
@@ -81,7 +81,7 @@ struct Registry {
 pub struct Converters {
     pub key: Converter,
     pub value: Converter,
-    /// Each key that is left to the environment, and what to set it to.
+    /// Each key that must be set in the environment, and what to set it to.
     asked_for: Vec<(&'static str, String)>,
 }
 
@@ -104,7 +104,7 @@ impl Converters {
             let problem = "has another registry or auto.register.schemas than the value's";
             options.refuse(&key.option, problem, "give keys and values the same");
         }
-        // These only add to schemas.
+        // These options affect only schemas, which these formats do not write.
         if [&key, &value].iter().all(|it| matches!(it.format, Format::Text | Format::Json)) {
             ABOUT_SCHEMAS.iter().for_each(|option| options.pass_over(option));
         }
@@ -126,7 +126,8 @@ impl Converters {
     }
 }
 
-/// A converter's options count only where the converter itself is named.
+/// Returns the option that selects a converter: the connector's, or else the worker's. The
+/// converter's other options count only if they are set in the same place.
 fn deciding(options: &mut Options, name: &str) -> String {
     let in_worker = format!("{WORKER}{name}");
     if options.has(name) {
@@ -189,7 +190,7 @@ impl Reader<'_> {
             }
             self.options.forget_all(&at);
         }
-        // Left over from another converter, and not read by this one.
+        // Ignore options left over from another converter, which this one does not read.
         let side = self.side;
         for start in ["schemas.", "schema.registry.", "basic.auth.", "auto.register.", side] {
             if converter.format != Format::Avro {
@@ -211,7 +212,7 @@ impl Reader<'_> {
         // The relay names a key's subject after its topic.
         let subjects = if self.side == "key" { &SUBJECTS[..1] } else { &SUBJECTS };
         let subject = options.choice(&format!("{at}{}.subject.name.strategy", self.side), subjects);
-        // The converter reads only its own side's, and none without a side.
+        // The converter reads only its own side's strategy, not the other's or one without a side.
         for unread in ["key.", "value.", ""] {
             options.pass_over(&format!("{at}{unread}subject.name.strategy"));
         }
@@ -222,7 +223,7 @@ impl Reader<'_> {
         Registry { url, subject: subject.unwrap_or("topic"), registers }
     }
 
-    /// Of several addresses, the first.
+    /// Reads the registry's URL. If several are listed, it returns the first.
     fn url(&mut self, option: &str) -> Option<String> {
         let Some(text) = self.options.take(option) else {
             self.options.required(option);

@@ -1,4 +1,4 @@
-//! The configuration that is being written.
+//! Builds the text of the imported configuration.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub struct Section {
 }
 
 impl Section {
-    /// For a number or a boolean.
+    /// Writes an unquoted value, such as a number or a boolean.
     pub fn plain(&mut self, key: &str, value: impl Display) -> &mut Self {
         self.lines.push(format!("{key} = {value}"));
         self
@@ -30,7 +30,7 @@ impl Section {
         self.plain(key, quoted(value))
     }
 
-    /// An empty list is left out.
+    /// Writes a list, unless it is empty.
     pub fn list(&mut self, key: &str, items: &[impl AsRef<str>]) -> &mut Self {
         if items.is_empty() {
             return self;
@@ -49,7 +49,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// The empty name is the top of the file.
+    /// Returns a section, and adds it if it is new. The empty name is the top of the file.
     pub fn section(&mut self, name: &str) -> &mut Section {
         let header = if name.is_empty() { String::new() } else { format!("\n[{name}]\n") };
         match self.sections.iter().position(|section| section.header == header) {
@@ -75,7 +75,7 @@ impl Draft {
         }
     }
 
-    /// Leaves a key to the environment.
+    /// Asks the user to set `key` through an environment variable.
     pub fn ask_for(&mut self, key: &str, content: impl Display) {
         let name = match key.strip_prefix("kafka.properties.") {
             Some(property) => format!("kafka.properties.{}", property.replace('.', "_")),
@@ -84,14 +84,15 @@ impl Draft {
         self.variable(&values::variable(&name), content);
     }
 
-    /// Leaves `key` to the environment if the option is set.
+    /// Asks the user to set `key` through an environment variable, if `option` is set.
     pub fn secret(&mut self, options: &mut Options, option: &str, key: &str) {
         if options.take(option).is_some() {
             self.ask_for(key, format!("the value of {option}"));
         }
     }
 
-    /// Writes a value that is no secret, unless it turns out to hold one or to refer to one.
+    /// Writes a value that is normally not secret. If it contains a private key or is a reference,
+    /// the user is asked to set it through an environment variable instead.
     pub fn copy(&mut self, section: &str, key: &str, value: &str, origin: &str) {
         if is_reference(value) || has_private_key(value) {
             self.ask_for(&format!("{section}.{key}"), format!("the value of {origin}"));
@@ -135,7 +136,7 @@ impl Draft {
     }
 }
 
-/// One item of a list.
+/// Formats `text` as a list item in a wrapped TOML comment.
 fn comment(text: &str) -> String {
     let mut lines = String::new();
     let mut line = String::from("# -");

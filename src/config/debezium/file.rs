@@ -1,4 +1,4 @@
-//! The forms in which people keep a connector and its worker: JSON, properties and YAML.
+//! Reads the configuration of a connector and its worker from JSON, properties or YAML.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::model::{Fault, printable};
 const POSTGRES_CONNECTOR: [&str; 3] =
     ["io.debezium.connector.postgresql.PostgresConnector", "PostgresConnector", "Postgres"];
 
-/// Any other word without a dot is a stray line, and may be the rest of a password.
+/// Any other name without a dot is a stray line, and may be the rest of a password.
 const NAMES_WITHOUT_DOT: [&str; 5] =
     ["name", "transforms", "predicates", "converters", "listeners"];
 
@@ -26,7 +26,7 @@ struct Contents {
     workers: Vec<Properties>,
 }
 
-/// The connector's options, and the worker's if they are known.
+/// Returns the connector's options, and the worker's if they are known.
 pub fn read(request: &Request) -> Result<(Properties, Option<Properties>), Fault> {
     let Contents { connectors, mut workers } = contents(request.file)?;
     let connector = choose(connectors, request)?;
@@ -121,7 +121,7 @@ fn likely_fix(text: &str) -> &'static str {
 }
 
 fn properties(text: &str) -> Result<Map<String, Value>, String> {
-    // The parser takes its input for Latin-1 unless it finds a byte order mark.
+    // The parser assumes Latin-1 unless it finds a byte order mark.
     let marked = format!("\u{FEFF}{}", without_comments(text));
     let mut properties = Map::new();
     for line in PropertiesIter::new(marked.as_bytes()) {
@@ -143,7 +143,7 @@ fn properties(text: &str) -> Result<Map<String, Value>, String> {
     Ok(properties)
 }
 
-/// The parser reads escapes in comments, which Java does not.
+/// Blanks out comment lines, because the parser reads escapes in comments and Java does not.
 fn without_comments(text: &str) -> String {
     let mut continues = false;
     let lines = text.lines().map(|line| {
@@ -156,7 +156,8 @@ fn without_comments(text: &str) -> String {
 }
 
 impl Contents {
-    /// The parsers bound how deep this goes. `name` is what the enclosing object calls it.
+    /// Collects the connectors and workers in `value`. `name` is the enclosing object's `name`
+    /// member. The parsers bound the recursion depth.
     fn collect(&mut self, value: &Value, name: Option<&Value>) -> Result<(), String> {
         let members = match value {
             Value::Array(items) => return items.iter().try_for_each(|it| self.collect(it, None)),
@@ -183,7 +184,8 @@ impl Contents {
     }
 }
 
-/// Kafka Connect takes numbers and booleans as their text, and a null as no option.
+/// Converts an object to properties. As in Kafka Connect, numbers and booleans become text, and a
+/// null is an unset option.
 pub fn flat(object: &Value) -> Result<Properties, String> {
     let mut properties = Properties::new();
     for (name, value) in object.as_object().into_iter().flatten() {

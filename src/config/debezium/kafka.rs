@@ -5,10 +5,10 @@ use super::options::{Options, WORKER};
 use super::security;
 use crate::config::spelling::quoted;
 
-/// These mean the same to librdkafka.
+/// The producer settings that mean the same to librdkafka.
 const PASSED_ON: [&str; 4] = ["compression.type", "linger.ms", "batch.size", "client.id"];
 
-/// How the names of the Java producer's settings begin that no record shows.
+/// Prefixes of the Java producer's settings that have no effect on records.
 const HARMLESS: &str = "
     acks bootstrap. buffer.memory client. compression. config.providers confluent. connections.
     delivery.timeout.ms enable. key.serializer max. metadata. metric partitioner. receive.
@@ -16,21 +16,21 @@ const HARMLESS: &str = "
     socket. ssl.cipher. ssl.enabled. ssl.keymanager. ssl.protocol ssl.provider ssl.secure.
     ssl.trustmanager. transaction value.serializer";
 
-/// The names under which a producer's setting may stand. The first that is set wins.
+/// The prefixes under which a producer setting may appear. The first that is set wins.
 pub struct Producer(Vec<String>);
 
 impl Producer {
     fn new(options: &Options) -> Self {
         let mut layers = vec!["producer.override.".to_owned(), format!("{WORKER}producer.")];
         let is_set = |name| layers.iter().any(|layer| options.has(&format!("{layer}{name}")));
-        // The worker's own settings are for the same brokers then.
+        // The producer uses the worker's brokers, so the worker's own settings apply too.
         if !is_set("bootstrap.servers") && !is_set("security.protocol") {
             layers.push(WORKER.into());
         }
         Producer(layers)
     }
 
-    /// The option that decides the setting. Those that it overrides are dropped.
+    /// Returns the option that takes effect for `setting`, and drops those that it overrides.
     pub fn option(&self, options: &mut Options, setting: &str) -> String {
         let names: Vec<_> = self.0.iter().map(|layer| format!("{layer}{setting}")).collect();
         let first = names.iter().position(|name| options.peek(name).is_some()).unwrap_or(0);
@@ -83,7 +83,7 @@ pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>
     }
 }
 
-/// A worker that has exactly-once turned on gives it to every source connector.
+/// Translates the delivery mode. Exactly-once on a worker applies to all of its source connectors.
 fn delivery(options: &mut Options, draft: &mut Draft) {
     let by_worker = options.choice(
         &format!("{WORKER}exactly.once.source.support"),
@@ -109,8 +109,8 @@ fn new_topics(options: &mut Options, draft: &mut Draft) {
     }
     if options.names_below(DEFAULT).is_empty() {
         return draft.note(
-            "The relay does not let brokers create topics unasked. If Debezium relied on that, \
-             set kafka.topics.create and kafka.topics.partitions.",
+            "The relay does not let brokers create topics automatically. If Debezium relied on \
+             that, set kafka.topics.create and kafka.topics.partitions.",
         );
     }
     draft.section("kafka.topics").plain("create", true);

@@ -4,8 +4,8 @@ use super::draft::Draft;
 use super::options::{Options, WORKER};
 use super::strimzi;
 
-/// How the names begin of options that tune, watch or retry. It also has those that matter only
-/// to what the connector turned out not to use, since the parts that need them have taken them.
+/// Prefixes of options for tuning, monitoring and retries. Also lists options of features that the
+/// connector may not use: if it does use them, they have been consumed by now.
 const HARMLESS: &str = "
     admin.override. config.action.reload connection.validation.timeout.ms connector.plugin.version
     consumer.override. custom.metric.tags custom.sanitize.pattern database.ApplicationName
@@ -38,7 +38,8 @@ const ONLY_AT_DEFAULT: [(&str, &str); 7] = [
     ("topic.naming.strategy", "io.debezium.schema.SchemaTopicNamingStrategy"),
 ];
 
-/// How each name begins. The rest of one may be a secret, such as a salt.
+/// Prefixes of unsupported options. Errors print only the prefix, since the rest of a name may be a
+/// secret, such as a salt.
 const UNSUPPORTED: [(&str, &str); 5] = [
     ("column.mask.", "the relay can leave a column out, and cannot mask it"),
     ("column.truncate.", "the relay can leave a column out, and cannot shorten it"),
@@ -47,7 +48,7 @@ const UNSUPPORTED: [(&str, &str); 5] = [
     ("slot.stream.params", "the relay chooses the stream's parameters"),
 ];
 
-/// Options that stand for something else that ends with the move.
+/// Options for Debezium features that the relay does not have, each with a note for the user.
 const ENDS: [(&str, &str); 4] = [
     ("heartbeat.interval.ms", "The relay writes no heartbeats. Its slot moves on without them."),
     ("signal.data.collection", "The relay reads no signals. It snapshots a new table by itself."),
@@ -55,7 +56,7 @@ const ENDS: [(&str, &str); 4] = [
     ("replica.identity.autoset.values", "The relay sets no replica identity, and keeps yours."),
 ];
 
-/// The names of Debezium 1, which later releases ignore.
+/// Renames the options of Debezium 1, which later releases ignore.
 pub fn rename_old(options: &mut Options) {
     if options.has("topic.prefix") {
         return;
@@ -92,13 +93,16 @@ pub fn sort_the_rest(options: &mut Options, draft: &mut Draft) {
         }
     }
     if options.peek("errors.tolerance").is_some_and(|value| value.eq_ignore_ascii_case("all")) {
-        draft.note("The relay drops no bad event: it parks it, and holds later ones of its key.");
+        draft.note(
+            "The relay drops no bad event: it dead-letters it, and holds later events with the \
+             same key.",
+        );
     }
     for start in HARMLESS.split_whitespace() {
         options.asked.insert(start.to_owned());
         options.pass_over_all(start);
     }
-    // The worker's other options are about the worker itself.
+    // The worker's other options affect only the worker itself.
     for option in options.names_below("") {
         let reaches_records = |name: &str| {
             ["producer.", "key.converter", "value.converter"].iter().any(|it| name.starts_with(it))

@@ -1,4 +1,4 @@
-//! Debezium's lists of patterns, which match the whole of a name in any case.
+//! Debezium's include and exclude lists, whose patterns match a whole name and ignore case.
 
 use regex::Regex;
 
@@ -9,7 +9,7 @@ use crate::model::TableName;
 
 #[derive(Clone)]
 pub struct Pattern {
-    /// Without its anchors.
+    /// The pattern without its anchors.
     pub text: String,
     regex: Regex,
 }
@@ -24,12 +24,12 @@ impl Pattern {
         self.regex.is_match(name)
     }
 
-    /// As an item of one of our lists.
+    /// Formats the pattern as an item of a list in the relay's configuration.
     pub fn item(&self) -> String {
         format!("/{}/", self.text)
     }
 
-    /// Every table of the schemas that this matches.
+    /// Turns a pattern for schemas into one for every table in those schemas.
     fn tables_in(&self) -> Option<Pattern> {
         let text = match literal(&self.text) {
             Some(_) => format!(r"{}\..*", self.text),
@@ -38,7 +38,7 @@ impl Pattern {
         Pattern::new(&text).filter(|_| !self.text.replace(r"\$", "").contains('$'))
     }
 
-    /// The schema of all that this matches, if it plainly names one.
+    /// Returns the schema, if the pattern clearly names just one.
     fn schema(&self) -> Option<String> {
         let (schema, rest) = self.text.split_once('.')?;
         let is_separator = !rest.starts_with(['*', '+', '?', '{']);
@@ -56,7 +56,8 @@ fn without_anchors(pattern: &str) -> &str {
     pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\')).unwrap_or(pattern)
 }
 
-/// The one name that a pattern is meant for. People leave its dots unescaped.
+/// Returns the single name that a pattern is meant to match, if any. A dot counts as literal,
+/// because users leave dots unescaped.
 pub fn literal(pattern: &str) -> Option<String> {
     let mut name = String::new();
     let mut characters = without_anchors(pattern).chars();
@@ -147,7 +148,7 @@ impl Captured {
         }
         if is_made_by_hand && !captured.patterns.is_empty() {
             draft.note(
-                "Debezium passes over a table that its publication lacks, and the relay blocks. \
+                "Debezium skips a table that its publication lacks, but the relay blocks. \
                  Put any such table that a pattern matches into tables.exclude.",
             );
         }
@@ -161,7 +162,7 @@ impl Captured {
         }
     }
 
-    /// Names a table that so far only a pattern takes.
+    /// Adds a table by name if one of the patterns matches it.
     pub fn single_out(&mut self, table: TableName) {
         if self.patterns.iter().any(|pattern| pattern.matches(&table.to_string())) {
             self.add(table);

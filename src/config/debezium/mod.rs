@@ -1,6 +1,6 @@
-//! A Debezium connector's configuration, translated to ours.
+//! Translates a Debezium connector's configuration to the relay's.
 //!
-//! Each part takes the options that it understands, and one that is left over is an error.
+//! Each submodule consumes the options that it understands, and any option left over is an error.
 //! No message repeats an option's value, since it may be a secret.
 
 mod converters;
@@ -29,7 +29,7 @@ use crate::model::Fault;
 
 pub struct Request<'a> {
     pub file: &'a Path,
-    /// Which of the file's connectors, if it has several.
+    /// The name of the connector to import, if the file has several.
     pub connector: Option<&'a str>,
     pub worker: Option<&'a Path>,
     pub brokers: Option<&'a str>,
@@ -37,7 +37,7 @@ pub struct Request<'a> {
 
 pub struct Imported {
     pub toml: String,
-    /// What the user has to do or to know. The text has them too, as comments.
+    /// What the user has to do or know. `toml` repeats them as comments.
     pub notes: Vec<String>,
 }
 

@@ -2,7 +2,8 @@
 
 use super::options::Options;
 
-/// An option, our key, and each value with ours for it. The first is the default of both.
+/// A Debezium option, the relay's key, and pairs of Debezium's value and the relay's. The first
+/// pair is the default of both.
 type Known = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
 
 const NAME_MODES: &[(&str, &str)] = &[("none", "verbatim"), ("avro", "avro")];
@@ -48,7 +49,7 @@ pub struct Mode {
     pub value: &'static str,
 }
 
-/// Those that differ from their defaults.
+/// Returns the modes that differ from their defaults.
 pub fn read(options: &mut Options, known: &[Known]) -> Vec<Mode> {
     let chosen = known.iter().filter_map(|&(option, key, values)| {
         let value = options.choice(option, values).filter(|value| *value != values[0].1)?;

@@ -1,4 +1,4 @@
-//! The options that are still to be translated, and what was wrong with the others.
+//! Tracks the options that are still to be translated, and the problems found so far.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -7,22 +7,22 @@ use crate::model::{Fault, nearest, printable};
 
 pub type Properties = BTreeMap<String, String>;
 
-/// Stands before the name of each of the worker's options, so that messages tell them apart.
+/// The prefix of each worker option's name, so that messages distinguish it from the connector's.
 pub const WORKER: &str = "the worker's ";
 
 pub struct Options {
     left: Properties,
     pub has_worker: bool,
-    /// Every name that was looked for, to hold a misspelt one against.
+    /// Every name that was looked up. These are the suggestions for a misspelt name.
     pub asked: BTreeSet<String>,
     without_effect: BTreeSet<String>,
-    /// The first of each option, since the others follow from it.
+    /// The first problem of each option. Later ones only follow from it.
     problems: BTreeMap<String, String>,
 }
 
 /// Whether a config provider, a template or a shell fills the value in.
 pub fn is_reference(value: &str) -> bool {
-    // Only in capitals: "$ConnectionString" is the very user name of Azure's Event Hubs.
+    // Upper case only: "$ConnectionString" is the literal user name for Azure Event Hubs.
     let is_variable = |name: &str| {
         name.starts_with(|it: char| it.is_ascii_uppercase())
             && name.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
@@ -31,7 +31,7 @@ pub fn is_reference(value: &str) -> bool {
         || value.strip_prefix('$').is_some_and(is_variable)
 }
 
-/// Whether a PEM text holds a secret, as a bundle of certificates may.
+/// Whether PEM text contains a private key, as a certificate bundle may.
 pub fn has_private_key(value: &str) -> bool {
     value.contains("PRIVATE KEY")
 }
@@ -69,13 +69,13 @@ impl Options {
         }
     }
 
-    /// The value as it is written, which may be a reference. An empty one counts as none.
+    /// Consumes an option and returns its raw value, which may be a reference. Empty is unset.
     pub fn take(&mut self, name: &str) -> Option<String> {
         self.asked.insert(name.to_owned());
         self.left.remove(name).filter(|value| !value.is_empty())
     }
 
-    /// A value that the translation has to see.
+    /// Consumes an option whose actual value is needed, and so refuses a reference.
     pub fn text(&mut self, name: &str) -> Option<String> {
         let value = self.take(name)?;
         if is_reference(&value) {
@@ -135,7 +135,7 @@ impl Options {
         self.names_below(prefix).iter().for_each(|name| self.pass_over(name));
     }
 
-    /// For options that need no word of their own.
+    /// Drops the options under `prefix` without reporting them.
     pub fn forget_all(&mut self, prefix: &str) {
         self.left.retain(|name, _| !name.starts_with(prefix));
     }
@@ -160,7 +160,7 @@ impl Options {
             .or_insert_with(|| printable(&format!("{name} {problem}: {fix}")));
     }
 
-    /// All the problems at once, or else the options that have no effect.
+    /// Returns the options that have no effect, or one error that lists every problem.
     pub fn verdict(&self) -> Result<Vec<String>, Fault> {
         let count = match self.problems.len() {
             0 => return Ok(self.without_effect.iter().cloned().collect()),

@@ -20,16 +20,16 @@ pub enum Source<'a> {
 
 #[derive(Default)]
 pub struct Router {
-    /// What the names of its options begin with.
+    /// The prefix of the router's options.
     at: String,
     topic: String,
-    /// A pattern and its replacement, where the topic alone cannot say the same.
+    /// A pattern and its replacement, if a topic template cannot express the route.
     rewrite: Option<(String, String)>,
-    /// Each key below `columns`, and its column.
+    /// Each key under `columns`, and its column.
     columns: Vec<(&'static str, String)>,
     headers: Vec<String>,
     envelope: Vec<String>,
-    /// Every column that a record shows.
+    /// Every column that affects a record.
     pub used_columns: Vec<String>,
     ignores_missing: bool,
     tombstone_on_empty: bool,
@@ -101,7 +101,7 @@ impl Router {
         self.topic = format!("{{{}}}", identifier(&column));
         self.used_columns.push(column);
         let pattern = options.text(&regex).unwrap_or(WHOLE_VALUE.into());
-        // Its groups are written like references.
+        // Read the raw value, because `${group}` looks like a config provider's reference.
         let text = options.take(&replacement).unwrap_or(DEFAULT_REPLACEMENT.into());
         if text.contains("${") && text.contains(':') {
             return options.refuse_reference(&replacement);
@@ -142,7 +142,7 @@ impl Router {
                 "partition" => self.set_column("partition", Some(column.to_owned())),
                 _ => options.refuse(
                     &option,
-                    format!("has an item, number {}, that places no column", index + 1),
+                    format!("has an item, number {}, that is not a valid placement", index + 1),
                     "write column:header, column:envelope or column:partition, and :alias if any",
                 ),
             }

@@ -10,7 +10,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED.remove(b'/');
 const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
 
-/// Gives the publication, unless the slot cannot be taken over.
+/// Returns the publication, or `None` if the slot cannot be taken over.
 pub fn translate(options: &mut Options, draft: &mut Draft) -> Option<String> {
     for name in options.names_below("driver.") {
         options.rename(&name, &name.replacen("driver.", "database.", 1));
@@ -116,7 +116,7 @@ fn url(options: &mut Options, draft: &mut Draft) -> String {
     url
 }
 
-/// Debezium puts the port after the text, so of several hosts only the last gets it.
+/// Appends the port as Debezium does: of several hosts, only the last gets it.
 fn addresses(hosts: &str, port: Option<&str>) -> Option<String> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:,[]".contains(&byte);
     let hosts = match hosts.parse::<std::net::Ipv6Addr>() {

@@ -35,7 +35,7 @@ pub fn translate(options: &mut Options, draft: &mut Draft, producer: &Producer) 
 }
 
 impl Security<'_> {
-    /// The option's name and its value.
+    /// Consumes a setting, and returns the option's name and its value.
     fn take(&mut self, setting: &str) -> Option<(String, String)> {
         let option = self.producer.option(self.options, setting);
         self.options.take(&option).map(|value| (option, value))
@@ -172,7 +172,8 @@ impl Security<'_> {
     }
 }
 
-/// Each `name="value"` of a login module, read from the left so that none is found inside another.
+/// Parses each `name="value"` of a JAAS login module. It scans from the left, so that no entry is
+/// matched inside another's value.
 fn jaas_entries(jaas: &str) -> Vec<(String, String)> {
     let entry = r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"#;
     let [entry, escape] = [entry, r"\\(.)"].map(|it| Regex::new(it).expect("a fixed pattern"));

@@ -1,4 +1,4 @@
-//! Which tables are outboxes, which are published as they change, and whether messages count.
+//! Decides which tables are outboxes, which are captured, and whether logical messages are read.
 
 use super::converters::Converters;
 use super::draft::Draft;
@@ -17,7 +17,7 @@ pub struct Shared<'a> {
     /// `None` unless the slot is taken over.
     pub publication: Option<&'a str>,
     pub snapshots: bool,
-    /// Debezium's letters for the operations that it leaves out.
+    /// The operations that Debezium skips, as its one-letter codes.
     pub skipped: Vec<String>,
     pub converters: Converters,
     pub type_modes: Vec<Mode>,
@@ -83,7 +83,8 @@ pub fn translate(
     shared.converters.write_registry(draft);
 }
 
-/// Debezium's lists ignore case, and a name with capitals often stands for one without.
+/// Formats a table for `tables.include`. A name with capitals becomes a pattern, because Debezium's
+/// lists ignore case and the real name is often in lower case.
 fn table_item(table: &TableName) -> String {
     match table.to_string() {
         name if name.contains(char::is_uppercase) => format!("/{}/", regex::escape(&name)),
@@ -91,7 +92,8 @@ fn table_item(table: &TableName) -> String {
     }
 }
 
-/// Of the tables that a pattern takes, those that a predicate names fare differently.
+/// Lists by name each table that a predicate names, because it gets other transforms than the rest
+/// of the tables that a pattern matches.
 fn single_out_by_predicates(
     options: &mut Options,
     chain: &Chain,
@@ -104,7 +106,7 @@ fn single_out_by_predicates(
             options.refuse(&predicate.option, problem, "name the tables in one of the two");
         }
         if let Some(table) = predicate.named(topic_prefix).as_deref().and_then(lists::table_name) {
-            // The predicate minds case, so it has the table's true name.
+            // Predicates are case-sensitive, so this one has the table's exact name.
             let is_same =
                 |it: &&mut TableName| it.to_string().eq_ignore_ascii_case(&table.to_string());
             match captured.named.iter_mut().find(is_same) {
@@ -115,7 +117,8 @@ fn single_out_by_predicates(
     }
 }
 
-/// Says whether messages make an outbox.
+/// Writes an outbox of logical messages if the connector routes them, and returns whether it
+/// decodes any.
 fn messages(options: &mut Options, draft: &mut Draft, chain: &Chain, shared: &Shared) -> bool {
     const INCLUDE: &str = "message.prefix.include.list";
     const EXCLUDE: &str = "message.prefix.exclude.list";
@@ -154,7 +157,7 @@ fn messages(options: &mut Options, draft: &mut Draft, chain: &Chain, shared: &Sh
     true
 }
 
-/// Whether a new slot begins with the rows that exist.
+/// Whether a new slot starts with a snapshot of the existing rows.
 fn snapshots(options: &mut Options, draft: &mut Draft) -> bool {
     const BY_OPTIONS: &str = "snapshot.mode.configuration.based.";
     if options.peek("snapshot.mode") == Some("configuration_based") {
@@ -168,7 +171,7 @@ fn snapshots(options: &mut Options, draft: &mut Draft) -> bool {
     if options.peek("snapshot.mode") == Some("when_needed") {
         draft.note(
             "If WAL is lost, the relay blocks and says so. Debezium's snapshot.mode would take a \
-             new snapshot unasked.",
+             new snapshot automatically.",
         );
     }
     let modes = [

@@ -1,14 +1,14 @@
-//! Strimzi's resources, as the properties that its operator makes of them.
+//! Converts Strimzi's resources to the properties that its operator generates.
 
 use serde_json::Value;
 
 use super::file::flat;
 use super::options::Properties;
 
-/// Ties a connector to its worker.
+/// The label that ties a connector to its worker.
 pub const CLUSTER: &str = "strimzi.io/cluster";
 
-/// Stands for a value that is in a Kubernetes secret.
+/// A placeholder for a value that is in a Kubernetes secret.
 const IN_SECRET: &str = "${secret}";
 
 pub fn connector(resource: &Value) -> Result<Properties, String> {
@@ -59,7 +59,7 @@ pub fn worker(resource: &Value) -> Result<Properties, String> {
     Ok(worker)
 }
 
-/// The one worker that may run the connector.
+/// Returns the worker that can run the connector, if there is exactly one.
 pub fn worker_of(connector: &Properties, mut workers: Vec<Properties>) -> Option<Properties> {
     workers.retain(|worker| match (connector.get(CLUSTER), worker.get(CLUSTER)) {
         (Some(wanted), Some(name)) => wanted == name,

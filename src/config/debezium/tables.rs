@@ -9,12 +9,12 @@ use super::sources::Shared;
 use super::transforms::Transform;
 use crate::model::TableName;
 
-/// The tables that are no outboxes.
+/// The captured tables, as opposed to the outboxes.
 #[derive(Default)]
 pub struct Chosen {
     include: Vec<String>,
     pub exclude: Vec<String>,
-    /// For bare rows, whether the transform keeps tombstones.
+    /// Set if ExtractNewRecordState unwraps the rows: whether it keeps tombstones.
     unwrapped: Option<bool>,
 }
 
@@ -25,7 +25,7 @@ impl Chosen {
             _ => None,
         };
         if !self.include.is_empty() && unwrapped != self.unwrapped {
-            let problem = "unwraps some tables otherwise than the rest";
+            let problem = "applies ExtractNewRecordState differently to different tables";
             options.refuse("transforms", problem, "split the connector in two");
         }
         self.unwrapped = unwrapped;
@@ -55,14 +55,14 @@ pub fn unwrap_keeps_tombstones(options: &mut Options, draft: &mut Draft, at: &st
              them unless drop.tombstones is false; for the same, set tables.tombstones = false."
         ));
     }
-    // Any other value asks for what the releases that ignore the old options do not do.
+    // Newer releases ignore the old options, so other values would differ by release.
     for (option, harmless) in [(old_mode, "drop"), (old_flag, "false")] {
         if options.text(&option).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
             let fix = "say what yours does with delete.tombstone.handling.mode";
             options.refuse(&option, "is read only by older releases of Debezium", fix);
         }
     }
-    // delete-to-tombstone differs: its tombstone does not pass through the converter.
+    // delete-to-tombstone is not supported: its tombstone bypasses the converter.
     let modes = [("tombstone", true), ("drop", false)];
     options.choice(&mode, &modes).unwrap_or(true)
 }
@@ -111,7 +111,7 @@ pub fn translate(
     }
 }
 
-/// Says whether columns of unknown types are left out.
+/// Writes the value settings, and returns whether columns of unknown types are omitted.
 fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -> bool {
     let (key, value) = (&shared.converters.key, &shared.converters.value);
     if value.format == Format::Text {
@@ -134,7 +134,7 @@ fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -
     omits
 }
 
-/// The router would not see a column that the lists leave out.
+/// Refuses column lists that leave out a column that the EventRouter needs.
 fn check_outbox_columns(
     options: &mut Options,
     outboxes: &[(&TableName, &Router)],

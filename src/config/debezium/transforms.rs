@@ -1,4 +1,4 @@
-//! The chain of transforms, and what it makes of each topic's records.
+//! The chain of transforms, and which of them apply to each topic.
 
 use super::draft::Draft;
 use super::lists::literal;
@@ -36,7 +36,7 @@ pub struct Chain {
     pub predicates: Vec<Predicate>,
 }
 
-/// Kafka Connect takes a class by its last name too.
+/// Compares class names. Kafka Connect also accepts a name without its package.
 pub fn is_class(written: &str, class: &str) -> bool {
     written == class || class.rsplit('.').next() == Some(written)
 }
@@ -59,7 +59,7 @@ impl Chain {
                 options.refuse_unknown(&option);
             }
         }
-        // What no chain names, Kafka Connect never reads.
+        // Kafka Connect never reads transforms or predicates that the chain does not name.
         options.take("predicates");
         options.pass_over_all("transforms.");
         options.pass_over_all("predicates.");
@@ -93,21 +93,22 @@ impl Chain {
         self.steps.iter().filter(applies).map(|step| &step.transform)
     }
 
-    /// The transform drops tombstones, a router's too.
+    /// Whether ExtractNewRecordState follows an EventRouter, and so may drop its tombstones.
     pub fn unwraps_after_routing(&self) -> bool {
         let transforms = self.steps.iter().map(|step| &step.transform);
         let mut later = transforms.skip_while(|it| !matches!(it, Transform::Route(_)));
         later.any(|it| matches!(it, Transform::Unwrap { .. }))
     }
 
-    /// The first transform that opens a change's envelope. The others pass what it gives.
+    /// Returns the first transform that unwraps a change's envelope. Later ones pass its output on.
     pub fn decider(&self, topic: Option<&str>) -> Option<&Transform> {
         self.of(topic).find(|transform| !matches!(transform, Transform::Decode { .. }))
     }
 }
 
 impl Predicate {
-    /// `schema.table`, or the like, if this is meant for one topic of the connector's.
+    /// Returns the name after the topic prefix, usually `schema.table`, if the predicate is meant
+    /// for a single topic of the connector.
     pub fn named(&self, topic_prefix: &str) -> Option<String> {
         Some(literal(&self.text)?.strip_prefix(topic_prefix)?.strip_prefix('.')?.to_owned())
     }

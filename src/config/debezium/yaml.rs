@@ -1,6 +1,6 @@
-//! YAML as JSON values, with each scalar kept as the text that it is written as.
+//! Parses YAML into JSON values, and keeps each scalar as its original text.
 //!
-//! The crate's own loader neither bounds nesting nor what aliases expand to.
+//! The `yaml_rust2` loader is not used, because it bounds neither nesting nor alias expansion.
 
 use std::collections::HashMap;
 
@@ -32,7 +32,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// The parser's own words may quote the text.
+    /// Returns the next event. The parser's error text is dropped, since it may quote the input.
     fn next(&mut self) -> Result<Event, String> {
         let (event, marker) = self.parser.next_token().map_err(|error| {
             let (line, column) = (error.marker().line(), error.marker().col() + 1);
