@@ -10,7 +10,7 @@ use crate::model::{Fault, printable};
 
 pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
-    // The servers are let go while a person thinks, and looked at again afterwards.
+    // Release the connections and locks while the user decides, and check again afterwards.
     let gap = match Scene::enter(&config).await? {
         Some(scene) => scene.find_gap().await?,
         None => {
@@ -26,10 +26,10 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
     }
     output::line(match gap.way_on {
         WayOn::AtCheckpoint => {
-            "The relay would go on from its checkpoint, with the dead letters that are left."
+            "The relay would resume from its checkpoint, with the dead letters that are left."
         }
         WayOn::AtSlot => {
-            "The relay would go on from where the slot stands, and publish nothing that was committed before."
+            "The relay would resume from the slot's position, and publish nothing that was committed before."
         }
         WayOn::WithNewSlot => {
             "The relay would get a new slot, and publish nothing that was committed before now."
@@ -48,7 +48,7 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
         .ok_or_else(|| Fault::failed("a relay has taken the slot meanwhile"))?
         .accept(&gap)
         .await?;
-    output::line("Accepted. A blocked relay goes on by itself.")?;
+    output::line("Accepted. A blocked relay resumes automatically.")?;
     output::line(
         "`postrider audit --repair` then sends those of the gap's events whose rows are still there.",
     )

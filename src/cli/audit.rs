@@ -34,10 +34,10 @@ pub struct Args {
     /// List no more than this many missing events; all are counted
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     limit: u32,
-    /// How long a running relay gets to pass the rows; those that it has not are pending
+    /// How long to wait for a running relay to catch up; rows that it has not reached are pending
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
-    /// Audit only this one of the tables whose changes are published; may be repeated
+    /// Audit only this captured table; may be repeated
     #[arg(long, value_name = "NAME", conflicts_with_all = Rows::FLAGS)]
     table: Vec<String>,
     /// Keep no more of a table's keys in memory than this, and read it several times instead

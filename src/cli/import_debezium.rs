@@ -1,4 +1,4 @@
-//! `postrider import-debezium`: our configuration for a Debezium connector.
+//! `postrider import-debezium`: converts a Debezium connector's configuration to Postrider's.
 
 use std::path::PathBuf;
 

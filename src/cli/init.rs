@@ -13,7 +13,7 @@ pub struct Args {
     /// Where to write [default: the folder of --config, or the current one]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
-    /// Fit the configuration to this database. It is only read, and no password is written down
+    /// Generate the configuration from this database. It is only read, and no password is saved
     #[arg(long, value_name = "URL")]
     database: Option<String>,
     /// The outbox table [default: the one with "outbox" in its name, or public.outbox]

@@ -1,4 +1,4 @@
-//! A payload from a file, or from standard input.
+//! Reads a payload from a file or from standard input.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::model::Fault;
 
-/// `-` is standard input.
+/// Reads `file`, or standard input if it is `-`.
 pub fn read(file: &Path, most_mebibytes: u64) -> Result<Vec<u8>, Fault> {
     let source: Box<dyn Read> = match file.to_str() {
         Some("-") => Box::new(io::stdin()),

@@ -1,4 +1,4 @@
-//! `postrider man`: the text of `--help`, as one manual page to a command.
+//! `postrider man`: the text of `--help`, as one manual page per command.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -7,7 +7,7 @@ use clap_mangen::Man;
 
 use crate::model::{Fault, printable};
 
-/// What the program's own page has beyond `--help`.
+/// Sections that the top-level page has in addition to the text of `--help`.
 const CLOSING_SECTIONS: &str = include_str!("man.roff");
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-//! The command line: one file to a command.
+//! The command line, with one file per command.
 
 mod accept_gap;
 mod audit;
@@ -57,7 +57,7 @@ enum Command {
     Init(init::Args),
     /// Print the configuration that does what a Debezium connector does
     ImportDebezium(import_debezium::Args),
-    /// Create what the relay needs, or print it for whoever may
+    /// Create what the relay needs, or print it for an administrator to run
     Setup(setup::Args),
     /// Print events, decoded
     Tail(tail::Args),
@@ -65,19 +65,19 @@ enum Command {
     Schema(schema::Args),
     /// Look at dead letters, and replay or discard them
     Dlq(dlq::Args),
-    /// Check all that the relay depends on, and say how to mend it
+    /// Check everything that the relay depends on, and say how to fix problems
     Doctor(doctor::Args),
-    /// Show where the relay stands, whether or not it is running
+    /// Show the relay's state and progress, whether or not it is running
     Status(status::Args),
     /// Find out where one event is
     Trace(trace::Args),
-    /// Hold the outbox and the tables against Kafka, and resend what is missing
+    /// Compare the outbox and the tables with Kafka, and resend what is missing
     Audit(audit::Args),
     /// Publish chosen rows again
     Resend(resend::Args),
     /// Remove the relay's slot, publication, tables and checkpoint
     Teardown(flags::Consent),
-    /// Go on past WAL that is lost
+    /// Accept that WAL is lost, and let the relay resume past it
     AcceptGap(flags::Consent),
     /// Print the script with which a shell completes commands and flags
     Completions(completions::Args),

@@ -1,4 +1,4 @@
-//! Standard output, notes beside it, and questions to the user.
+//! Standard output, messages on standard error, and confirmation prompts.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -22,8 +22,8 @@ pub fn json_line(document: &impl Serialize) -> Result<(), Fault> {
     harmless_json(serde_json::to_string(document))
 }
 
-/// JSON allows some characters that drive a terminal. They can stand only inside strings, where
-/// an escape means the same.
+/// Prints JSON with terminal control characters escaped. JSON allows some of them unescaped, but
+/// only inside strings, where an escape means the same.
 fn harmless_json(json: serde_json::Result<String>) -> Result<(), Fault> {
     let json = json.map_err(|error| Fault::failed(error.to_string()))?;
     let mut safe = String::with_capacity(json.len());
@@ -39,7 +39,7 @@ fn harmless_json(json: serde_json::Result<String>) -> Result<(), Fault> {
     line(safe)
 }
 
-/// Exactly these bytes, for a file or a pipe.
+/// Writes the bytes unchanged, for a file or a pipe.
 pub fn bytes(bytes: &[u8]) -> Result<(), Fault> {
     let mut stdout = io::stdout().lock();
     written(stdout.write_all(bytes).and_then(|()| stdout.flush()))
@@ -47,8 +47,8 @@ pub fn bytes(bytes: &[u8]) -> Result<(), Fault> {
 
 fn written(outcome: io::Result<()>) -> Result<(), Fault> {
     match outcome {
-        // A reader such as `head` has all that it wanted. The command's work and its exit status
-        // do not depend on that.
+        // A reader such as `head` has closed the pipe. That must not affect the command's work or
+        // its exit status.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
             READER_HAS_LEFT.store(true, Ordering::Relaxed);
             Ok(())
@@ -58,17 +58,17 @@ fn written(outcome: io::Result<()>) -> Result<(), Fault> {
     }
 }
 
-/// For a command that would otherwise print without end.
+/// Whether the reader has closed standard output. Commands that print forever stop on this.
 pub fn reader_has_left() -> bool {
     READER_HAS_LEFT.load(Ordering::Relaxed)
 }
 
-/// A line on standard error. There is nowhere left to report a failure of this.
+/// Writes a line to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-/// Replaces the last line of progress, on a terminal only. An empty text clears it.
+/// Replaces the progress line, on a terminal only. An empty text clears it.
 pub fn progress(text: &str) {
     if io::stderr().is_terminal() {
         let _ = write!(io::stderr(), "\r\u{1b}[K{text}");

@@ -1,4 +1,4 @@
-//! What the commands that report have in common.
+//! Output helpers shared by the commands that print reports.
 
 use std::time::Duration;
 
@@ -8,17 +8,17 @@ use crate::model::{Fault, printable};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A line that may hold users' text.
+/// Prints a line with control characters escaped, since it may contain user data.
 pub fn say(text: impl AsRef<str>) -> Result<(), Fault> {
     output::line(printable(text.as_ref()))
 }
 
-/// Text of several lines, such as SQL to copy, below the line that it belongs to.
+/// Prints multi-line text, such as SQL to copy, indented under the previous line.
 pub fn indented(text: &str) -> Result<(), Fault> {
     text.lines().try_for_each(|line| say(format!("  {line}")))
 }
 
-/// A labelled line, unless there is no value.
+/// Prints a labelled line, or nothing if there is no value.
 pub fn field(label: &str, value: Option<impl AsRef<str>>) -> Result<(), Fault> {
     value.map_or(Ok(()), |value| say(format!("{label:<14}{}", value.as_ref())))
 }
@@ -31,7 +31,7 @@ pub fn unseen(parts: &[Unseen]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// For a command that cannot succeed without every part.
+/// Fails if any part could not be inspected. For commands that need all of them.
 pub fn require_all_seen(parts: &[Unseen], what: &str) -> Result<(), Fault> {
     let titles: Vec<_> = parts.iter().map(|unseen| unseen.part.title()).collect();
     match titles.is_empty() {

@@ -19,7 +19,7 @@ pub struct Args {
     /// The events' ids
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Take a new snapshot of this table, whose changes are published; may be repeated
+    /// Take a new snapshot of this captured table; may be repeated
     #[arg(long, value_name = "NAME", conflicts_with_all = Rows::FLAGS, conflicts_with_all = ["ids", "to"])]
     table: Vec<String>,
     /// Send the events to this topic instead of their own
@@ -39,7 +39,7 @@ struct Manner {
     /// Do not ask, even on a terminal
     #[arg(long)]
     yes: bool,
-    /// How long to wait for the relay without any headway; 0s only leaves the request
+    /// How long to wait while the relay makes no progress; 0s submits the request and returns
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
     /// Print one JSON document
@@ -88,7 +88,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 }
 
 impl Manner {
-    /// Shows the count. `sending` starts only once `check` has passed and the user has agreed.
+    /// Prints the row count. Awaits `sending` only after `check` has passed and the user has
+    /// agreed.
     async fn carry_out(
         &self,
         rows: i64,

@@ -1,4 +1,4 @@
-//! The options that choose outbox rows.
+//! The flags that select outbox rows.
 
 use super::flags::EventFilter;
 use super::time;

@@ -45,8 +45,8 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Scope {
-    /// A topic that the schemas are for; repeat for more [default: those that the configuration
-    /// and the registry tell]
+    /// A topic that the schemas are for; repeat for more [default: those found in the configuration
+    /// and the registry]
     #[arg(long = "topic", value_name = "TOPIC", value_parser = flags::topic_name)]
     topics: Vec<String>,
     /// Only this event type; repeat for more

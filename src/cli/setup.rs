@@ -13,7 +13,7 @@ use crate::postgres::{Database, catalog};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print the SQL, topics and ACLs for whoever may create them, as a script for psql
+    /// Print the SQL, topics and ACLs for an administrator to create, as a script for psql
     #[arg(long, conflicts_with = "dry_run")]
     print: bool,
     /// Say what is missing, and create nothing
@@ -24,7 +24,8 @@ pub struct Args {
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let mut config = config::load(config_file)?;
     if args.print {
-        // The role need not be able to read the tables yet: the script is what lets it.
+        // Turn snapshots off, since the role may be unable to read the tables until the script
+        // runs.
         config.tables.iter_mut().for_each(|tables| tables.snapshots = false);
         return print(&config).await;
     }
@@ -75,7 +76,7 @@ async fn print(config: &Config) -> Result<(), Fault> {
     let tables = TableNeeds::find(config, database.as_ref().ok()).await?;
     if tables.is_partial {
         comment("Only PostgreSQL can tell which tables a pattern of tables.include chooses, so")?;
-        comment("this lacks their place in the publication, their grants and their topics.")?;
+        comment("this script omits their publication entries, grants and topics.")?;
     }
     let mut slot = None;
     for step in setup::postgres_steps(config, database.as_ref().ok(), &tables).await? {

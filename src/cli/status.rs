@@ -18,7 +18,7 @@ pub struct Args {
     /// Report again every two seconds, until interrupted
     #[arg(long)]
     watch: bool,
-    /// Print one JSON document, or with --watch one to a line
+    /// Print one JSON document, or with --watch one per line
     #[arg(long)]
     json: bool,
 }

@@ -23,11 +23,11 @@ pub struct Args {
     /// Look only in this topic
     #[arg(long, value_parser = super::flags::topic_name)]
     topic: Option<String>,
-    /// The key of an event whose row is gone, which tells its partition. With --table, the row's
+    /// The key of an event whose row is gone, used to find its partition. With --table, the row's
     /// key: its value, or a JSON array of several
     #[arg(long, allow_negative_numbers = true)]
     key: Option<String>,
-    /// When an event whose row is gone was written at the earliest: a time, or an age such as 2h
+    /// The earliest time at which an event whose row is gone was written, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = time::millis)]
     since: Option<i64>,
     /// Read no more records than this in one search

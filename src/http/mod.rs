@@ -16,8 +16,8 @@ use prometheus_client::encoding::prometheus_text;
 
 use crate::monitor::Monitor;
 
-/// The page may load its own files and data, and nothing else. Trusted Types make the browser
-/// refuse any text as markup.
+/// Lets the page load only its own files and data. Trusted Types make the browser refuse to parse
+/// any string as markup.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";

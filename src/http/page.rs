@@ -66,7 +66,7 @@ async fn overview(State(monitor): Shared) -> Response {
     };
     let reason = |fault: &Fault| {
         let (why, fix) = (fault.why.as_deref().map(shown), fault.fix.as_deref());
-        // A fix may be SQL to copy, so it keeps its lines and its length.
+        // A fix may be SQL to copy, so it keeps its line breaks and is not truncated.
         let fix = fix.map(|fix| fix.lines().map(printable).collect::<Vec<_>>().join("\n"));
         json!({"what": shown(&fault.what), "why": why, "fix": fix})
     };
@@ -158,7 +158,7 @@ fn traced(trace: &Trace) -> Value {
     })
 }
 
-/// A server that is down is an answer to show, and no failure of the request.
+/// Responds with the rows or the fault. An outage is a result to show, so the status is still 200.
 fn rows<T>(answer: &Result<Vec<T>, Fault>, row: impl Fn(&T) -> Value) -> Response {
     let body = match answer {
         Ok(found) => json!({"rows": found.iter().map(row).collect::<Value>()}),
@@ -171,7 +171,7 @@ fn respond(status: StatusCode, body: &Value) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }
 
-/// Users' text at a bounded length, with nothing in it that could reorder the text around it.
+/// Truncates user data, and escapes characters that could reorder the text around it.
 fn shown(text: &str) -> String {
     let end = text.floor_char_boundary(LONGEST_TEXT_BYTES);
     printable(&text[..end]) + if end < text.len() { "…" } else { "" }

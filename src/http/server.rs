@@ -1,4 +1,4 @@
-//! The listener. Its connections are bounded, since the relay needs file descriptors too.
+//! The HTTP listener. It limits its connections, since the relay needs file descriptors too.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-/// One more closes the oldest, so that idle connections cannot lock a probe out.
+/// At the limit a new connection closes the oldest, so that idle ones cannot lock out a probe.
 const MOST_CONNECTIONS: usize = 64;
 const LARGEST_REQUEST_HEAD_BYTES: usize = 32 << 10;
 const BIND_RETRY: Duration = Duration::from_secs(2);
@@ -38,7 +38,8 @@ pub async fn serve(address: SocketAddr, routes: Router) {
     }
 }
 
-/// A port in use is no reason to stop relaying: a standby on the same host will meet one.
+/// Retries until the bind succeeds. A port in use must not stop the relay, since a standby on the
+/// same host finds it taken.
 async fn bind(address: SocketAddr) -> TcpListener {
     let mut has_warned = false;
     loop {

@@ -1,4 +1,4 @@
-//! What `postrider audit --repair` checks, says and asks before it sends anything.
+//! The privilege check, warning and prompt before `postrider audit --repair` sends anything.
 
 use crate::cli::output;
 use crate::cli::report::counted;
@@ -9,13 +9,14 @@ use crate::inspect::audit::{MOST_REPAIRS, Report};
 use crate::maintain::resend::TableResender;
 use crate::model::{Fault, printable};
 
-/// Fails if a right is missing, or if it `may_ask` on a terminal and the user declines.
+/// Fails if a privilege is missing, or if the user is asked (`may_ask`, on a terminal) and
+/// declines.
 pub async fn obtain(config: &Config, report: &Report, may_ask: bool) -> Result<(), Fault> {
     let costs = costs(report);
     if costs.is_empty() || !report.unseen.is_empty() {
         return Ok(());
     }
-    // Events and snapshots are requested through the same table, with the same rights.
+    // Resends and snapshots are requested through the same table, so one check covers both.
     TableResender::connect(config).await?.check().await?;
     costs.iter().for_each(|cost| output::note(printable(cost)));
     output::note("A repair cannot be undone.");

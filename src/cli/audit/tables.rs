@@ -1,4 +1,4 @@
-//! The part of `postrider audit` that is about tables.
+//! The part of `postrider audit` that covers captured tables.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub fn show(table: &TableReport) -> Result<(), Fault> {
     Ok(())
 }
 
-/// `None` if no table differs from its topic.
+/// Requests a new snapshot of each table that differs from its topic. Returns `None` if none does.
 pub async fn repair(
     config: &Config,
     tables: &[TableReport],
@@ -50,7 +50,7 @@ pub async fn repair(
     report::with_progress(sent, || "taking the snapshots".into()).await.map(Some)
 }
 
-/// A table without a key never can be, so it does not count.
+/// Fails if a table was skipped. Tables without a key are exempt, since they cannot be audited.
 pub fn require_all_audited(tables: &[TableReport]) -> Result<(), Fault> {
     let mut keyed = tables.iter().filter(|it| !it.chosen.keying.key.is_empty());
     match keyed.find_map(|it| Some((&it.table, it.skipped.as_ref()?))) {
@@ -61,7 +61,7 @@ pub fn require_all_audited(tables: &[TableReport]) -> Result<(), Fault> {
     }
 }
 
-/// Fails if anything that was found is not mended by `repair`.
+/// Fails if the audit found a difference that `repair` did not fix.
 pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), Fault> {
     let differences: u64 = tables.iter().map(TableReport::differences).sum();
     let Some(outcome) = repair else {
@@ -87,7 +87,7 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
     Err(match left.removals.len() {
         MOST_REMOVALS => fault.why(format!("One run removes {MOST_REMOVALS}.")).fix("run it again"),
         _ => fault
-            .why("They do not fit the table's key as it is now, or their values cannot be told.")
+            .why("These keys do not match the table's current key, or cannot be decoded.")
             .fix("if consumers no longer need the keys that are listed as JSON, delete them by writing tombstones with Kafka's own tools"),
     })
 }

@@ -1,4 +1,4 @@
-//! A letter that is a table's change.
+//! Dead letters that hold a captured table's change.
 
 use serde_json::{Map, Value, json};
 
@@ -6,8 +6,8 @@ use crate::capture::{CHANGE_COLUMN, ParkedChange};
 use crate::dead_letters::Corrections;
 use crate::model::{Cell, Fault};
 
-/// Takes the internal column out of a letter's `columns`, and tells what it says. `None` for a
-/// letter that is no table's change.
+/// Removes the internal change column from a dead letter's `columns`, and returns it decoded.
+/// Returns `None` if the dead letter is not a table change.
 pub fn extract(columns: &mut Value) -> Option<Value> {
     let columns = columns.as_object_mut()?;
     let parked = ParkedChange::read(columns)?;
@@ -45,7 +45,7 @@ pub fn no_payload() -> Fault {
         .fix("`postrider dlq show ID` lists them, and `dlq replay --set COLUMN=VALUE` corrects one")
 }
 
-/// Does nothing for a letter that is no table's change.
+/// Rejects corrections that a table change does not allow. Other dead letters always pass.
 pub fn check_corrections(columns: &Value, corrections: &Corrections) -> Result<(), Fault> {
     let Some(parked) = columns.as_object().and_then(ParkedChange::read) else { return Ok(()) };
     if corrections.payload.is_some() {

@@ -1,4 +1,4 @@
-//! The options that choose dead letters.
+//! The flags that select dead letters.
 
 use crate::cli::flags::EventFilter;
 use crate::cli::time::millis;
@@ -10,7 +10,7 @@ use crate::model::BadKind;
 pub struct Choice {
     #[command(flatten)]
     events: EventFilter,
-    /// Letters of this kind, such as misfit, unknown-type or held
+    /// Dead letters of this kind, such as misfit, unknown-type or held
     #[arg(long)]
     kind: Option<BadKind>,
     /// Events committed at or after this time, or this long ago, such as 2h
@@ -19,7 +19,7 @@ pub struct Choice {
     /// Events committed before this time, or this long ago
     #[arg(long, value_name = "TIME", value_parser = millis)]
     until: Option<i64>,
-    /// The letter with this number, which tells apart events that share an id
+    /// The dead letter with this number, which tells apart events that share an id
     #[arg(long)]
     number: Vec<i64>,
 }

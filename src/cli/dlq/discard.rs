@@ -1,4 +1,4 @@
-//! What `postrider dlq discard` costs, and the question before it.
+//! The warning and the confirmation prompt of `postrider dlq discard`.
 
 use super::{Context, look};
 use crate::cli::output;
@@ -8,7 +8,7 @@ use crate::model::{BadKind, Fault};
 
 const MOST_SHOWN: usize = 20;
 
-/// Says what is lost. If it `may_ask` and there is a terminal, it fails unless the user agrees.
+/// Prints what a discard loses. With `may_ask` and a terminal, fails unless the user confirms.
 pub fn announce(context: &Context<'_>, letters: &[Summary], may_ask: bool) -> Result<(), Fault> {
     let asks = may_ask && output::can_ask();
     if asks {

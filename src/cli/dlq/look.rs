@@ -15,7 +15,7 @@ const LONGEST_CELL_CHARS: usize = 60;
 
 #[derive(clap::Args)]
 pub struct ListArgs {
-    /// List closed letters instead of open ones
+    /// List closed dead letters instead of open ones
     #[arg(long)]
     closed: bool,
     /// List no more than this many
@@ -69,7 +69,7 @@ pub fn table_lines(context: &Context<'_>, letters: &[Summary]) -> Vec<String> {
             .unwrap_or(0)
             .min(LONGEST_CELL_CHARS)
     });
-    // Nothing else tells a row's update from its delete.
+    // With captured tables, only the type distinguishes a row's update from its delete.
     let is_shown = |column: &usize| *column != TYPE_COLUMN || context.config.tables.is_some();
     let line = |[first @ .., reason]: &[String; 7]| {
         let padded: String = (0..first.len())
@@ -83,7 +83,7 @@ pub fn table_lines(context: &Context<'_>, letters: &[Summary]) -> Vec<String> {
 
 pub async fn show(context: &Context<'_>, args: ShowArgs) -> Result<(), Fault> {
     let mut letters = context.list(&args.choice.filter(vec![args.id.clone()], None), None).await?;
-    // Of events that share an id, the first open one is the one in the way.
+    // If events share the id, show the first open dead letter, since it holds back the others.
     letters.sort_by_key(|letter| letter.closed_at.is_some());
     let (Some(desk), Some(letter)) = (&context.desk, letters.first()) else {
         return Err(Fault::failed(format!("no dead letter has the id {}", args.id))

@@ -29,7 +29,7 @@ enum Command {
     List(look::ListArgs),
     /// Show one dead letter, with its row
     Show(look::ShowArgs),
-    /// Publish dead letters, each with those of its key, in order
+    /// Publish dead letters, each with the others of its key, in order
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
     Discard(request::DiscardArgs),
@@ -38,7 +38,7 @@ enum Command {
 struct Context<'a> {
     config: &'a Config,
     database: &'a Database,
-    /// `None` when the relay has no tables.
+    /// `None` if the relay's own tables do not exist.
     desk: Option<Desk<'a>>,
     json: bool,
 }

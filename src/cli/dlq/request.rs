@@ -1,4 +1,5 @@
-//! `postrider dlq replay` and `discard`. The leader does the work, since only it knows the order.
+//! `postrider dlq replay` and `discard`. They only store a request: the leader does the work, since
+//! only it knows the order of events.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,10 +11,10 @@ use crate::dead_letters::{Corrections, Desk, Filter, Lane, Summary};
 use crate::model::{Fault, nearest};
 use crate::postgres::slot;
 
-/// The most that PostgreSQL keeps in one value.
+/// PostgreSQL's size limit for one value.
 const LARGEST_PAYLOAD_MEBIBYTES: u64 = 1024;
 const POLL: Duration = Duration::from_millis(100);
-/// A leader that is reconnecting is away for about this long.
+/// How long the slot may be inactive before the wait ends. A reconnect takes about this long.
 const ABSENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -21,13 +22,13 @@ pub struct RequestArgs {
     /// The events' ids
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Every open letter that the filters let through
+    /// Every open dead letter that matches the filters
     #[arg(long, conflicts_with = "ids")]
     all: bool,
-    /// List the letters, and change nothing
+    /// List the dead letters, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// How long to wait for the relay without any headway; 0s only leaves the request
+    /// How long to wait while the relay makes no progress; 0s submits the request and returns
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
     #[command(flatten)]
@@ -36,10 +37,10 @@ pub struct RequestArgs {
 
 #[derive(clap::Args)]
 pub struct ReplayArgs {
-    /// Publish this payload in place of the letter's; - is standard input
+    /// Publish this payload in place of the stored one; - is standard input
     #[arg(long, value_name = "FILE")]
     payload: Option<PathBuf>,
-    /// Give a column of the row another value, to mend a topic, a type or a header
+    /// Give a column of the row another value, to fix a topic, a type or a header
     #[arg(long, value_name = "COLUMN=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
     #[command(flatten)]
@@ -77,7 +78,7 @@ pub async fn discard(context: &Context<'_>, args: DiscardArgs) -> Result<(), Fau
 
 fn read_payload(path: &Path) -> Result<Vec<u8>, Fault> {
     let bytes = input::read(path, LARGEST_PAYLOAD_MEBIBYTES)?;
-    // An editor's byte order mark is no part of the JSON.
+    // Strip a byte order mark that an editor may have added. It is not part of the JSON.
     Ok(bytes.strip_prefix("\u{FEFF}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
 }
 
@@ -156,7 +157,7 @@ async fn check_corrections(
     let id_column = outbox.and_then(|outbox| outbox.columns.id.as_ref());
     for (column, value) in &corrections.columns {
         let column = column.as_str();
-        // A row with NULL for an id is mended with the one that its letter is listed under.
+        // A NULL id may be set, but only to the id that the dead letter is listed under.
         let keeps_id = id_column.is_some_and(|id| id.name == column)
             && letters.iter().all(|letter| letter.id == *value);
         if fixed.contains(&column) && !keeps_id {
@@ -173,7 +174,7 @@ async fn check_corrections(
     Ok(())
 }
 
-/// Says whether the leader dealt with the requests.
+/// Waits for the leader to handle the requests, and returns whether it did.
 async fn follow(
     context: &Context<'_>,
     desk: &Desk<'_>,
@@ -197,7 +198,7 @@ async fn follow(
         if is_over {
             return Ok(left == 0);
         }
-        // Counting many letters is work for the server that the relay is waiting on.
+        // Poll less often if the count is slow, since it loads the server that the relay needs.
         tokio::time::sleep(POLL.max(4 * asked_at.elapsed())).await;
     }
 }

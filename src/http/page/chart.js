@@ -3,7 +3,7 @@
 import { make, show } from "./dom.js";
 import { duration, UNKNOWN } from "./format.js";
 
-/** @typedef {(number | null)[]} Series Oldest first. `null` is a moment without a reading. */
+/** @typedef {(number | null)[]} Series Oldest first. `null` is a missing sample. */
 
 const FEWEST_STEPS = 30;
 
@@ -24,7 +24,7 @@ function roundUp(value) {
 }
 
 /**
- * The unbroken stretches of a series, as points in a square of side 1.
+ * Splits a series at its missing samples, and scales the points to a unit square.
  * @param {Series} series
  * @param {number} steps
  * @param {number} top

@@ -1,4 +1,4 @@
-/** Building the page. Text only ever becomes text nodes, whoever wrote it. */
+/** DOM helpers. Strings always become text nodes, never markup. */
 
 /**
  * @param {string} selector
@@ -23,7 +23,8 @@ export function make(tag, className, ...children) {
 }
 
 /**
- * Leaves alone what has not changed, so that it stays selected and is not read out again.
+ * Sets the children of `parent`. Unchanged nodes are kept, so that selected text stays selected
+ * and screen readers do not repeat it.
  * @param {Node} parent
  * @param {(Node | string)[]} children
  */

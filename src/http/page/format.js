@@ -1,4 +1,4 @@
-/** Numbers as people read them. */
+/** Formats counts, sizes and durations for display. */
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });

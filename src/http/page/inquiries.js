@@ -1,4 +1,4 @@
-/** What the relay has to ask its servers for: consumer groups, dead letters and traces. */
+/** Shows what the relay queries from its servers: consumer groups, dead letters and traces. */
 
 import { find, make, note, problem, show, table } from "./dom.js";
 import { count } from "./format.js";
@@ -29,7 +29,7 @@ const TONES = {
   "dead-letter": "bad",
   missing: "bad",
 };
-/** As many as the relay sends. */
+/** The relay returns at most this many dead letters. */
 const MOST_LETTERS = 50;
 
 /**

@@ -1,16 +1,16 @@
-/** Asks the relay again and again, while the page is in view. */
+/** Polls the relay while the page is visible. */
 
 import { find, note, show } from "./dom.js";
 import { showGroups, showLetters, showTraces } from "./inquiries.js";
 import { showOverview, showSilence } from "./overview.js";
 
-/** The relay gives up on its servers after 30 s. */
+/** Longer than the relay's own 30 s timeout on its servers. */
 const INQUIRY_PATIENCE_MS = 35_000;
 const OVERVIEW_PATIENCE_MS = 5000;
 const NO_ANSWER = { problem: "the relay does not answer" };
 
 /**
- * `null` if there is no answer.
+ * Fetches JSON from the relay. Returns `null` if there is no answer.
  * @param {string} path
  * @param {number} patienceMs
  */

@@ -1,4 +1,4 @@
-/** What the relay knows by itself: its state, its figures, the charts and the topics. */
+/** Shows what the relay has in memory: its state, its figures, the charts and the topics. */
 
 import { Chart } from "./chart.js";
 import { find, note, show, table } from "./dom.js";
@@ -31,7 +31,7 @@ const STATES = {
   standby: ["calm", "Another process leads, and this one is ready to take over."],
   waiting: ["warn", "Events stay in the WAL, and flow again once the server is back."],
   paused: ["warn", "Events stay in the WAL until there are fewer dead letters."],
-  blocked: ["bad", "Going on could lose events, so a person has to decide."],
+  blocked: ["bad", "Continuing could lose events, so a person has to decide."],
 };
 const LATE_SECONDS = 10;
 
@@ -151,7 +151,7 @@ export function showOverview(overview) {
   );
 }
 
-/** Old figures must not pass for a relay that is well. */
+/** Marks the page as stale, so that old figures do not suggest a healthy relay. */
 export function showSilence() {
   document.body.classList.add("is-stale");
   showBanner("bad", {
