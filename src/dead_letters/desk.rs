@@ -1,4 +1,4 @@
-//! People's side of the dead letters: looking at them, and leaving requests for the leader.
+//! The operator's queries on dead letters: listing them, and storing requests for the leader.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::migrations::Installed;
 use crate::model::{BadKind, Fault};
 use crate::postgres::{Database, Params};
 
-/// A letter matches when it meets every condition that is set.
+/// A dead letter matches if it meets every condition that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub ids: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Filter {
     /// Bounds on the commit time, in milliseconds since 1970.
     pub since_ms: Option<i64>,
     pub until_ms: Option<i64>,
-    /// `None` matches open and closed letters alike.
+    /// `None` matches both open and closed dead letters.
     pub closed: Option<bool>,
 }
 
@@ -53,7 +53,7 @@ pub struct Summary {
     pub closed_at: Option<String>,
 }
 
-/// What a letter holds of its row.
+/// The row that a dead letter stores, and the corrections to it.
 pub struct Contents {
     pub columns: Value,
     pub corrected_columns: Value,
@@ -74,7 +74,7 @@ pub struct Desk<'a> {
 }
 
 impl<'a> Desk<'a> {
-    /// `None` when the relay has no tables, and so no letters.
+    /// Returns `None` if the relay's own tables do not exist, in which case it has no dead letters.
     pub async fn open(
         database: &'a Database,
         schema: &str,
@@ -85,7 +85,7 @@ impl<'a> Desk<'a> {
         Ok(installed.has_tables().then_some(Desk { database, letters, relay }))
     }
 
-    /// Oldest first.
+    /// Lists the matching dead letters, oldest first.
     pub async fn list(&self, filter: &Filter, limit: Option<i64>) -> Result<Vec<Summary>, Fault> {
         let time = |column| format!("to_char({column}, 'YYYY-MM-DD\"T\"HH24:MI:SS.MS\"Z\"')");
         let statement = format!(
@@ -160,8 +160,8 @@ impl<'a> Desk<'a> {
         }
     }
 
-    /// A replay starts at the first letter of a lane, so that is where the request is left. A held
-    /// letter needs none: it follows the one before it.
+    /// Requests a replay. The request goes on the first dead letter of each ordering key, where a
+    /// replay starts. A held one needs no request: it follows the one before it.
     pub async fn request_replay(
         &self,
         numbers: &[i64],
@@ -204,7 +204,7 @@ impl<'a> Desk<'a> {
             .map(drop)
     }
 
-    /// How many open letters are in those of `lanes` in which the leader still has work.
+    /// Counts the open dead letters of those `lanes` that still have a pending request.
     pub async fn unanswered(&self, lanes: &[Lane]) -> Result<i64, Fault> {
         let statement = format!(
             "SELECT coalesce(sum(count), 0)::int8 FROM (

@@ -1,4 +1,4 @@
-//! Which keys wait behind a dead letter. Nothing here does I/O.
+//! Tracks which keys are held behind a dead letter. Nothing here does I/O.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -6,30 +6,31 @@ use sha2::{Digest, Sha256};
 
 use crate::model::Position;
 
-/// Letters in one lane are published in order. A digest keeps long keys out of memory and indexes.
+/// Dead letters with the same ordering key are published in order. It is a digest of topic and key,
+/// which keeps long keys out of memory and indexes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Lane(pub [u8; 16]);
 
 impl Lane {
-    /// Stored with letters, so it never changes.
+    /// The digest is stored with each dead letter, so this function must never change.
     pub fn of_key(topic: &str, key: &str) -> Lane {
         let digest =
             Sha256::new().chain_update(topic).chain_update([0]).chain_update(key).finalize();
         Lane(*digest.first_chunk().expect("a digest has 32 bytes"))
     }
 
-    /// For a letter that keeps order with no other.
+    /// A random ordering key, for a dead letter that is not ordered relative to any other.
     pub fn alone() -> Lane {
         Lane(fastrand::u128(..).to_be_bytes())
     }
 }
 
-/// The open letters as of the event being read. It takes about 40 bytes a letter.
+/// The open dead letters as of the event being read. Each takes about 40 bytes.
 #[derive(Default)]
 pub struct Holds {
     open_by_lane: HashMap<Lane, u32>,
     open: u64,
-    /// Letters that an earlier leader wrote for events that we have yet to read, in order.
+    /// Dead letters that an earlier leader wrote for events not yet read again, in position order.
     ahead: VecDeque<(Position, Lane)>,
 }
 
@@ -38,7 +39,7 @@ impl Holds {
         self.open
     }
 
-    /// Every open letter, also those ahead.
+    /// Counts all open dead letters, including those ahead of the read position.
     pub fn len(&self) -> u64 {
         self.open + self.ahead.len() as u64
     }
@@ -65,12 +66,12 @@ impl Holds {
         }
     }
 
-    /// Call in the order of positions.
+    /// Adds a dead letter that is ahead of the read position. Call in position order.
     pub fn expect(&mut self, position: Position, lane: Lane) {
         self.ahead.push_back((position, lane));
     }
 
-    /// Brings into force the letters before `position`.
+    /// Makes the dead letters before `position` hold their keys.
     pub fn advance_to(&mut self, position: Position) {
         while let Some((_, lane)) = self.ahead.pop_front_if(|(at, ..)| *at < position) {
             self.add(lane);

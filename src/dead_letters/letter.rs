@@ -1,4 +1,4 @@
-//! A dead letter on its way into the table, and on its way out.
+//! A dead letter as it is written to the table, and as it is read back.
 
 use std::error::Error;
 
@@ -13,7 +13,8 @@ use crate::model::{
 
 const LONGEST_REASON_CHARS: usize = 2000;
 
-/// The whole row is kept, not only the event made of it, so that a replay can mend any column.
+/// A dead letter to be written. It keeps the whole row, not only the event, so that a replay can
+/// correct any column.
 pub struct NewLetter {
     pub(super) position: Position,
     pub(super) lane: Lane,
@@ -30,7 +31,7 @@ pub struct NewLetter {
 }
 
 impl NewLetter {
-    /// `columns` are the row's, less the payload.
+    /// `columns` are the row's columns without the payload.
     pub fn new<'a>(
         event: &Event<'_>,
         bad: &BadEvent,
@@ -41,7 +42,8 @@ impl NewLetter {
     ) -> Self {
         let columns: Map<_, _> =
             columns.map(|(name, value)| (name.to_owned(), value.into())).collect();
-        // A message's text never was a value of the database, and may hold what none can.
+        // A logical message's text was never a column value, and may contain characters that
+        // PostgreSQL cannot store.
         let text = |text: &str| if event.message.is_some() { storable(text) } else { text.into() };
         NewLetter {
             position: event.position,
@@ -66,8 +68,8 @@ impl NewLetter {
     }
 }
 
-/// Text that did not come from the database may not fit its encoding, and a letter that could not
-/// be written would stop the stream. ASCII fits all.
+/// Truncates text and escapes it to ASCII, which is valid in every database encoding. Text from
+/// outside the database may not be, and a dead letter that cannot be written stops the stream.
 pub(super) fn storable(text: &str) -> String {
     let mut stored = String::new();
     for character in text.chars().take(LONGEST_REASON_CHARS) {
@@ -80,7 +82,7 @@ pub(super) fn storable(text: &str) -> String {
     stored
 }
 
-/// An open letter, with its corrections applied.
+/// An open dead letter, with its corrections applied.
 pub struct StoredLetter {
     pub number: i64,
     pub position: Position,
@@ -113,7 +115,7 @@ impl StoredLetter {
         }
     }
 
-    /// The letter as a row of `table` again, with NULL in its `payload_column`.
+    /// Rebuilds the dead letter as a row of `table`, with NULL in `payload_column`.
     pub fn as_row(
         &self,
         table: &TableName,

@@ -5,7 +5,7 @@ use postgres_protocol::escape::escape_identifier;
 use crate::model::Fault;
 use crate::postgres::Database;
 
-/// Released ones never change. The version of each is its place here, counted from one.
+/// A released migration never changes. Its version is its index here plus one.
 const MIGRATIONS: [&str; 2] = [
     include_str!("../../migrations/relay/0001_dead_letters.sql"),
     include_str!("../../migrations/relay/0002_resends.sql"),
@@ -57,7 +57,7 @@ impl Installed {
         self.version > 0
     }
 
-    /// One transaction that brings the tables up to date, or `None` if they are.
+    /// Returns the SQL of one transaction that upgrades the tables, or `None` if they are current.
     pub fn upgrade_sql(&self, schema: &str) -> Option<String> {
         let pending = MIGRATIONS.iter().zip(1..).skip(self.version);
         let steps: String = pending
@@ -66,7 +66,8 @@ impl Installed {
             })
             .collect();
         let schema = escape_identifier(schema);
-        // Even with IF NOT EXISTS this needs a right that the owner of the schema may lack.
+        // CREATE SCHEMA needs a privilege that the schema's owner may lack, even with IF NOT
+        // EXISTS.
         let create = if self.has_schema {
             String::new()
         } else {
@@ -89,7 +90,7 @@ fn check_complete(schema: &str, found: &[&str]) -> Result<(), Fault> {
         )))
 }
 
-/// What a role that does not own the tables needs in order to relay.
+/// Returns the grants that the relay's role needs if it does not own the tables.
 pub fn grant_sql(schema: &str, role: &str) -> String {
     let (schema, role) = (escape_identifier(schema), escape_identifier(role));
     format!(

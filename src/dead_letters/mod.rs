@@ -1,13 +1,14 @@
-//! Keeping bad events in PostgreSQL, and releasing them.
+//! Stores bad events in PostgreSQL as dead letters, and replays or discards them.
 //!
-//! The table and Kafka do not commit together, so three rules tie them:
-//! - A letter is written before a checkpoint passes its position.
-//! - A position that has a letter is never published from the WAL.
-//! - A replayed letter is named in the checkpoint that covers its record, and closed after that.
+//! The table and Kafka do not commit together, so three rules keep them consistent:
+//! - A dead letter is written before a checkpoint passes its position.
+//! - A position that has a dead letter is never published from the WAL.
+//! - A replayed dead letter is listed in the checkpoint that covers its record, and then closed.
 //!
-//! Letters come in floods, so the planner's statistics tend to say that none is open, and a join
-//! planned on that takes minutes. Each statement is left one sensible plan: `closed_at IS NULL`
-//! invites the index of open letters, and `closed_as IS NULL`, which means the same, keeps it out.
+//! Dead letters come in bursts, so the planner's statistics often say that none is open, and a join
+//! planned on that takes minutes. Each statement is therefore written to have one sensible plan:
+//! `closed_at IS NULL` allows the partial index of open dead letters, and the equivalent
+//! `closed_as IS NULL` rules it out.
 
 mod desk;
 mod holds;

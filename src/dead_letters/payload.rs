@@ -1,7 +1,7 @@
-//! Which bytes are a letter's payload under today's configuration.
+//! Finds a dead letter's payload under the current configuration.
 //!
-//! A letter stores its payload apart from its other columns, and does not name the payload's column.
-//! That column is the first one of the table that the letter lacks, since new columns come last.
+//! A dead letter stores its payload apart from the other columns, without the column's name. That
+//! column is the table's first one that the dead letter lacks, since new columns come last.
 
 use std::borrow::Cow;
 
@@ -15,10 +15,10 @@ use crate::postgres::{Database, catalog};
 
 const GIVE_PAYLOAD: &str = "give the payload with --payload, or change outbox.columns.payload back";
 
-/// An outbox's table as it is now.
+/// The current columns of an outbox table.
 pub struct OutboxColumns {
     columns: Vec<RelationColumn>,
-    /// The publication's column list. No letter has a column outside it.
+    /// The publication's column list. No dead letter has a column outside it.
     published: Option<Vec<String>>,
     has_dropped_columns: bool,
 }
@@ -37,7 +37,7 @@ impl OutboxColumns {
             .why("Its columns tell which part of a dead letter is the payload."));
         };
         catalog::resolve_domains(database, &mut relation).await?;
-        // Going through jsonb reads the column list, which version 14 lacks.
+        // `prattrs` is read through jsonb, because PostgreSQL 14 does not have that column.
         let statement = "
             SELECT (SELECT array_agg(attname::text) FROM pg_publication p
                     JOIN pg_publication_rel r ON prpubid = p.oid JOIN pg_attribute ON attrelid = prrelid
@@ -57,7 +57,7 @@ impl OutboxColumns {
         self.columns.iter().find(|column| column.name == name)
     }
 
-    /// The present name of the column that `letter` stored as its payload.
+    /// The current name of the column that `letter` stored as its payload.
     fn payload_column_of(&self, letter: &StoredLetter) -> Option<&str> {
         let is_published = |name| self.published.as_ref().is_none_or(|list| list.contains(name));
         let mut names = self.columns.iter().map(|column| &column.name);
@@ -65,7 +65,8 @@ impl OutboxColumns {
         lacking.map(String::as_str)
     }
 
-    /// Whether one of the letter's values may be in a column that replaced the payload's.
+    /// Whether one of the dead letter's values may now be in a column that replaced the payload
+    /// column.
     fn may_have_moved_a_value_of(&self, letter: &StoredLetter) -> bool {
         self.has_dropped_columns
             && letter.columns.iter().any(|(name, value)| {
@@ -75,7 +76,8 @@ impl OutboxColumns {
 }
 
 impl StoredLetter {
-    /// The payload of a row of `outbox`, or why the letter has to stay open. `None` is a tombstone.
+    /// Returns the payload of a row of `outbox`, or `None` for a tombstone. The error says why the
+    /// dead letter must stay open.
     pub fn row_payload(
         &self,
         outbox: &Outbox,

@@ -1,4 +1,4 @@
-//! What reports on the outbox need to know of the dead letters.
+//! SQL access to the dead letters for reports and other queries on the outbox.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
@@ -8,12 +8,13 @@ use crate::model::Fault;
 use crate::postgres::Database;
 
 pub struct Register {
-    /// What follows FROM to give this relay's letters as `l`, up to and including a WHERE clause.
+    /// A SQL fragment to follow FROM, which selects this relay's dead letters as `l`. It ends in a
+    /// WHERE clause, so callers can append conditions with AND.
     pub source: String,
 }
 
 impl Register {
-    /// `None` when the relay has no tables, and so no letters.
+    /// Returns `None` if the relay's own tables do not exist, in which case it has no dead letters.
     pub async fn open(database: &Database, config: &Config) -> Result<Option<Register>, Fault> {
         let schema = &config.postgres.schema;
         let source = format!(
@@ -24,7 +25,7 @@ impl Register {
         Ok(Installed::find(database, schema).await?.has_tables().then_some(Register { source }))
     }
 
-    /// The open letters, and the held ones among them.
+    /// Returns the number of open dead letters, and how many of those are held.
     pub async fn count_open(database: &Database, config: &Config) -> Result<(i64, i64), Fault> {
         let Some(Register { source }) = Register::open(database, config).await? else {
             return Ok((0, 0));

@@ -1,4 +1,4 @@
-//! The leader's hand on the table of dead letters.
+//! The leader's queries on the dead-letter table.
 //!
 //! Each write is one statement, so that a leader that freezes holds no lock.
 
@@ -10,19 +10,19 @@ use super::{Holds, Lane, NewLetter, StoredLetter};
 use crate::model::{BadEvent, BadKind, Checkpoint, Fault, Lsn, Position, Side};
 use crate::postgres::{Database, Params};
 
-/// Bounds on the letters that wait in memory to be written, and on those read for a replay.
+/// Limits on the dead letters buffered for writing, and on those read at once for a replay.
 const BATCH_LETTERS: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
 const LOAD_BATCH_LETTERS: i64 = 20_000;
 
-/// `holder`, the server process that has the slot's lock for us, is the proof of leadership.
+/// Proof of leadership: `holder` is the PID of the backend that holds this leader's advisory lock.
 pub struct Claim<'a> {
     pub schema: &'a str,
     pub holder: i32,
     pub checkpoint: &'a Checkpoint,
 }
 
-/// A request on a letter, as it stood when it was read.
+/// A replay or discard request on a dead letter, at the revision that was read.
 #[derive(Clone, Copy)]
 pub struct Asked {
     pub number: i64,
@@ -30,7 +30,7 @@ pub struct Asked {
     revision: i32,
 }
 
-/// One round of requests.
+/// One batch of pending requests.
 #[derive(Default)]
 pub struct Page {
     pub discards: Vec<Asked>,
@@ -50,7 +50,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// How many writes the table has seen for this checkpoint's lineage.
+    /// Returns the table's write count for this checkpoint's lineage.
     pub async fn writes_for(
         database: &Database,
         schema: &str,
@@ -64,7 +64,8 @@ impl Store {
         Ok(database.query_one("check the dead letters", &statement, params).await?.get(0))
     }
 
-    /// Takes the table over from earlier leaders, and finishes what the checkpoint says they did.
+    /// Fences earlier leaders off the table. Then closes the dead letters that the checkpoint lists
+    /// as replayed, and deletes those of existing rows that will be read again.
     pub async fn claim(database: Database, claim: Claim<'_>) -> Result<Store, Fault> {
         let Claim { schema, holder, checkpoint } = claim;
         let doing = "take over the dead letters";
@@ -100,7 +101,8 @@ impl Store {
         Ok(store)
     }
 
-    /// The existing rows of these tables are about to be read again, and would be stored twice.
+    /// Deletes the dead letters of the pending tables' existing rows. Those rows are about to be
+    /// read again, and would be stored twice.
     async fn forget_existing_rows(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
         let work = format!(
             "DELETE FROM {} WHERE relay = $1 AND era = $3 AND outbox = ANY($4)
@@ -112,7 +114,8 @@ impl Store {
             .await
     }
 
-    /// Every open letter, judged as of `position`.
+    /// Loads all open dead letters. Those at or after `position` hold their keys only once the
+    /// stream has passed them.
     pub async fn load_holds(&self, position: Position) -> Result<Holds, Fault> {
         let statement = format!(
             "SELECT era, (lsn - '0/0')::int8, ordinal, lane FROM {}
@@ -151,7 +154,7 @@ impl Store {
         Ok(row.get::<_, i64>(0).cast_unsigned())
     }
 
-    /// Whether a letter for `topic` is open before `position`.
+    /// Whether `topic` has an open dead letter before `position`.
     pub async fn has_open(&mut self, topic: &str, position: Position) -> Result<bool, Fault> {
         self.flush().await?;
         let statement = format!(
@@ -162,7 +165,7 @@ impl Store {
         Ok(!self.at(position, "look for dead letters", &statement, &[&topic]).await?.is_empty())
     }
 
-    /// Why the event at `position` is a letter.
+    /// Returns why the event at `position` was dead-lettered, if it was.
     pub async fn reason_at(&self, position: Position) -> Result<Option<BadEvent>, Fault> {
         let statement = format!(
             "SELECT kind, reason FROM {} WHERE relay = $1 AND (era, lsn, ordinal) = ($2, $3::text::pg_lsn, $4)",
@@ -174,7 +177,7 @@ impl Store {
         }))
     }
 
-    /// For the checkpoint to carry.
+    /// The write count, which the checkpoint stores so that lost dead letters can be detected.
     pub fn writes(&self) -> i64 {
         self.writes
     }
@@ -223,14 +226,14 @@ impl Store {
             &each(new, |letter| letter.kind.name()),
             &each(new, |letter| &letter.reason),
         ];
-        // They stay in memory until this succeeds, so that no checkpoint can pass them unwritten.
+        // Keep the batch until the write succeeds, so that no checkpoint passes an unwritten one.
         self.writes = self.fenced("store dead letters", &work, params).await?;
         self.unwritten.clear();
         self.unwritten_bytes = 0;
         Ok(())
     }
 
-    /// Requests on letters before `position`.
+    /// Returns a batch of the pending requests on dead letters before `position`.
     pub async fn requests(&self, position: Position) -> Result<Page, Fault> {
         let statement = format!(
             "SELECT number, lane, revision, request = 'discard' FROM {}
@@ -247,13 +250,14 @@ impl Store {
         Ok(page)
     }
 
-    /// The first open letters before `position` in the lanes of `asked`, oldest first.
+    /// Returns the oldest open dead letters before `position` for the requests' ordering keys.
     pub async fn lanes_of(
         &self,
         asked: &[Asked],
         position: Position,
     ) -> Result<Vec<StoredLetter>, Fault> {
-        // A lane ends at a letter that is to be discarded, which a later round does first.
+        // Each ordering key stops at a dead letter with a discard request, which a later round
+        // handles first.
         let statement = format!(
             "WITH first AS (
                  SELECT l.* FROM (SELECT DISTINCT unnest($5::uuid[]) AS lane) asked,
@@ -278,7 +282,8 @@ impl Store {
         Ok(rows.iter().map(StoredLetter::read).collect())
     }
 
-    /// Closes letters `how`, and asks for the replay of those that were only held behind them.
+    /// Closes dead letters as `how` (replayed or discarded), and requests the replay of those that
+    /// were only held behind them.
     pub async fn close(&mut self, numbers: &[i64], how: &str) -> Result<(), Fault> {
         let work = format!(
             "WITH heads AS (
@@ -298,8 +303,8 @@ impl Store {
         self.write("close dead letters", &work, &[&numbers, &how]).await
     }
 
-    /// Notes why letters failed again, and takes back the `answered` requests unless they have
-    /// been made anew since they were read.
+    /// Records why dead letters failed again. Clears the `answered` requests, unless they were
+    /// renewed after they were read.
     pub async fn refuse(
         &mut self,
         failed: &[(i64, BadEvent)],
@@ -323,8 +328,8 @@ impl Store {
             .await
     }
 
-    /// Asks for the replay of open letters of these kinds that are first in their lanes, on one
-    /// topic or on all. A corrected letter may be for any topic.
+    /// Requests the replay of open dead letters of these kinds that are first for their ordering
+    /// key, on one topic or on all. One with corrected columns matches any topic.
     pub async fn ask_for(&mut self, kinds: &[BadKind], topic: Option<&str>) -> Result<(), Fault> {
         self.flush().await?;
         let work = format!(
@@ -341,7 +346,7 @@ impl Store {
         self.write("ask for replays", &work, &[&kinds, &topic]).await
     }
 
-    /// Up to `limit` topics whose absence has made open letters.
+    /// Returns up to `limit` topics that have open dead letters because the topic was missing.
     pub async fn awaited_topics(&self, limit: usize) -> Result<Vec<String>, Fault> {
         let statement = format!(
             "SELECT DISTINCT topic FROM {} WHERE relay = $1 AND closed_at IS NULL AND kind = $2 LIMIT {limit}",
@@ -370,8 +375,8 @@ impl Store {
         Ok(())
     }
 
-    /// Runs `work`, which must change nothing unless `leader` has a row, and gives the new count
-    /// of writes. Its own parameters start at `$3`.
+    /// Runs `work` only if this process is still the leader, and returns the new write count.
+    /// `work` must change nothing unless the `leader` CTE has a row. Its parameters start at `$3`.
     async fn fenced(&self, doing: &str, work: &str, params: &Params<'_>) -> Result<i64, Fault> {
         let statement = format!(
             "WITH leader AS (UPDATE {} SET writes = writes + 1 WHERE name = $1 AND leader = $2

@@ -8,27 +8,27 @@ use crate::capture::to_millis;
 
 /// The application's clock may be this far ahead of the relay's.
 const SKEW_MS: i64 = 60_000;
-/// No time zone is further ahead of UTC.
+/// The largest offset of any time zone ahead of UTC.
 const FURTHEST_ZONE_MS: i64 = 14 * 3_600_000;
 
 #[derive(Clone, Copy)]
 enum Kind {
     Instant,
-    /// Without an offset.
+    /// A timestamp or date without a time zone.
     Local,
     Millis,
 }
 
 pub struct Clock {
     pub name: String,
-    /// The column in a statement.
+    /// The column as a SQL expression.
     pub sql: String,
     kind: Kind,
     zone: TimeZone,
 }
 
 impl Clock {
-    /// `None` for a type that holds no time.
+    /// Returns `None` if the column's type cannot hold a time.
     pub(super) fn new(name: &str, sql: String, type_oid: u32, zone: TimeZone) -> Option<Clock> {
         let kind = match Type::from_oid(type_oid)? {
             Type::TIMESTAMPTZ => Kind::Instant,
@@ -39,7 +39,7 @@ impl Clock {
         Some(Clock { name: name.to_owned(), sql, kind, zone })
     }
 
-    /// A constant that an index on the column can be searched by.
+    /// Formats the time as a SQL literal that an index on the column can be searched by.
     pub fn literal(&self, time_ms: i64) -> String {
         let time = Timestamp::from_millisecond(time_ms.max(0)).unwrap_or(Timestamp::MAX);
         match self.kind {
@@ -49,7 +49,7 @@ impl Clock {
         }
     }
 
-    /// The latest time that a row written at `time_ms` may seem to have.
+    /// The latest value that a row written at `time_ms` may have, given clock skew and time zones.
     pub fn latest_at(&self, time_ms: i64) -> i64 {
         let lead_ms = match self.kind {
             Kind::Local => SKEW_MS + FURTHEST_ZONE_MS,

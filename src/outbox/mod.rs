@@ -1,4 +1,4 @@
-//! SQL on the outbox tables themselves: choosing rows, sending them again and removing them.
+//! SQL on the outbox tables: selecting, resending and removing rows.
 
 mod clock;
 pub mod pruning;

@@ -1,4 +1,4 @@
-//! Removing rows without making an insert wait. Which rows may go is for the caller to say.
+//! Removes outbox rows without blocking inserts. The caller decides which rows are removable.
 
 use std::time::Instant;
 
@@ -9,17 +9,17 @@ use crate::model::Fault;
 use crate::postgres::Database;
 
 const BATCH_ROWS: usize = 1000;
-/// Rows are found in one pass over the table, and their addresses kept in memory.
+/// Limits the rows found in one scan of the table, since their ctids are kept in memory.
 pub const MOST_ROWS_PER_PASS: usize = 100_000;
 
 pub struct Pruner<'a> {
     pub database: &'a Database,
     pub table: &'a Table<'a>,
-    /// Holds for the rows that may go.
+    /// A SQL condition that is true for the rows that may be removed.
     pub removable: &'a str,
 }
 
-/// A partition whose range has ended, or one that an earlier try left half removed.
+/// A partition whose range has ended, or one that an earlier attempt left half removed.
 struct Spent {
     name: String,
     is_attached: bool,
@@ -27,8 +27,8 @@ struct Spent {
 }
 
 impl Pruner<'_> {
-    /// Gives how many rows were found, and how many deleted. Each batch is a transaction, and
-    /// is followed by a pause as long as itself.
+    /// Deletes removable rows, and returns how many were found and how many deleted. Each batch is
+    /// one transaction, followed by a pause as long as it took.
     pub async fn delete_rows(&self) -> Result<(usize, i64), Fault> {
         let Pruner { database, removable, .. } = self;
         let (doing, source) =
@@ -42,7 +42,7 @@ impl Pruner<'_> {
         );
         let (mut found, mut deleted) = (0, 0);
         for batch in database.query(&doing, &statement, &[]).await? {
-            // An address may hold another row by now, so each is judged again.
+            // A ctid may belong to another row by now, so the condition is checked again.
             let statement = format!(
                 "WITH gone AS (DELETE FROM {source} WHERE {ROW}.tableoid = {} AND {ROW}.ctid = ANY({}::tid[])
                                  AND {removable} RETURNING 1)
@@ -58,10 +58,11 @@ impl Pruner<'_> {
         Ok((found, deleted))
     }
 
-    /// Drops the partitions that end by `cutoff_ms` and hold only removable rows, and names them.
+    /// Drops the partitions that end by `cutoff_ms` and hold only removable rows. Returns their
+    /// names.
     ///
     /// Dropping an attached partition would lock the whole table, so each is detached first. A
-    /// comment on it lets a later call finish the work after a crash.
+    /// comment on the partition lets a later call finish the work after a crash.
     pub async fn drop_partitions(
         &self,
         clock: &Clock,
@@ -82,7 +83,8 @@ impl Pruner<'_> {
             } else if is_attached {
                 continue;
             }
-            // A row may have slipped in before the detach. Then the table waits until that may go.
+            // A row may have been inserted before the detach. If so, the drop waits until that row
+            // is removable too.
             if self.may_go(&name).await? {
                 self.database.run(&doing, &format!("DROP TABLE {name}")).await?;
                 dropped.push(name);
@@ -110,7 +112,7 @@ impl Pruner<'_> {
             let spent =
                 Spent { name: row.get(0), is_attached: row.get(1), is_detaching: row.get(2) };
             let end_ms = row.get::<_, Option<&str>>(3).and_then(|end| clock.read(end));
-            // A detach that someone else began is theirs to finish.
+            // Only finish a detach that the relay began, which the table's comment shows.
             let is_ours = if spent.is_attached && !spent.is_detaching {
                 end_ms? <= cutoff_ms
             } else {
@@ -134,9 +136,9 @@ impl Pruner<'_> {
     }
 }
 
-/// Whether the table is ours, is partitioned by ranges of `clock`, and lacks the default
-/// partition that would rule out a concurrent detach. It must have no foreign key either: dropping a
-/// partition would lock the key's other table, which every insert reads.
+/// Whether retention can drop whole partitions. The role must own the table, which must be
+/// range-partitioned by `clock`. A default partition would rule out a concurrent detach. With a
+/// foreign key, a drop would lock the key's other table, which every insert reads.
 pub async fn goes_by_partition(
     database: &Database,
     table: &Table<'_>,

@@ -1,4 +1,4 @@
-//! Copying rows into the table through which they reach the relay again.
+//! Copies outbox rows into the resends table, through which they reach the relay again.
 
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::Type;
@@ -12,7 +12,8 @@ pub fn table(config: &Config) -> TableName {
     TableName { schema: config.postgres.schema.clone(), name: RESENDS_TABLE.into() }
 }
 
-/// Gives the number of rows. `mark` is the value of their header.
+/// Builds the statement that copies the rows and returns their count. `mark` is the value of their
+/// `RESENT_HEADER`.
 pub fn insert_sql(
     config: &Config,
     from: &Table<'_>,

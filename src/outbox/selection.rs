@@ -1,4 +1,4 @@
-//! Choosing rows.
+//! Filters on outbox rows, and their SQL conditions.
 
 use postgres_protocol::escape::escape_literal;
 
@@ -7,15 +7,16 @@ use crate::config::Column;
 use crate::model::Fault;
 use crate::postgres::Database;
 
-/// Bounds the search for those that a topic is rewritten from.
+/// Limits the distinct topic values that are read to find those that rewrite to a given topic.
 const MOST_ROUTES: usize = 100_000;
 
-/// A row is chosen when it meets every condition that is set.
+/// A row is selected if it meets every condition that is set.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub ids: Option<Vec<String>>,
     pub topic: Option<String>,
-    /// Set by [`Selection::fitted`] where topics are rewritten: those that become `topic`.
+    /// The topic values that rewrite to `topic`. Set by [`Selection::fitted`] if the outbox
+    /// rewrites topics.
     pub routes: Option<Vec<String>>,
     pub key: Option<String>,
     pub event_type: Option<String>,
@@ -29,8 +30,8 @@ impl Selection {
     /// The header that carries a correlation id.
     pub const CORRELATION_HEADER: &str = "correlation_id";
 
-    /// Leaves out the ids that the table's id column could not hold, such as a word for a `uuid`.
-    /// `database` must not be in a transaction, which the refusal would end.
+    /// Fills in `routes`, and drops ids that are invalid for the id column's type, such as a word
+    /// for a `uuid`. `database` must not be in a transaction, which an invalid id would abort.
     pub async fn fitted(&self, database: &Database, table: &Table<'_>) -> Result<Selection, Fault> {
         let routes = self.routes(database, table).await?;
         let Some(asked) = &self.ids else { return Ok(Selection { routes, ..self.clone() }) };
@@ -48,7 +49,8 @@ impl Selection {
         Ok(Selection { ids: Some(ids), routes, ..self.clone() })
     }
 
-    /// SQL cannot apply a pattern in Java's syntax, so the relay tries each value.
+    /// Finds the values that rewrite to `topic`. SQL cannot apply a Java regular expression, so the
+    /// relay tries each distinct value.
     async fn routes(
         &self,
         database: &Database,
@@ -77,12 +79,12 @@ impl Selection {
         Ok(Some(routes.filter(|route| table.rewritten(route) == *topic).collect()))
     }
 
-    /// What follows WHERE.
+    /// Builds the SQL condition for a WHERE clause.
     pub fn condition(&self, table: &Table<'_>) -> Result<String, Fault> {
         let columns = &table.outbox.columns;
         let mut conditions = vec!["true".to_owned()];
         if let Some(ids) = &self.ids {
-            // Literals without a type take the column's, so that its index serves.
+            // Untyped literals take the column's type, so its index can be used.
             let list: Vec<_> = ids.iter().map(|id| escape_literal(id)).collect();
             conditions.push(match table.find(&columns.id).filter(|_| !list.is_empty()) {
                 Some(column) => format!("{} IN ({})", Table::sql(&column.name), list.join(", ")),
@@ -106,7 +108,8 @@ impl Selection {
             let own = table.outbox.headers.iter().find(|it| it.header == Self::CORRELATION_HEADER);
             let own = own.map(|it| it.column.clone()).filter(|it| table.named(&it.name).is_some());
             let object = table.find(&columns.headers).filter(|column| column.is_json());
-            // With a column of its own, the object is not searched: that would rule out its index.
+            // If the id has its own column, skip the JSON headers: searching both would rule out
+            // the column's index.
             conditions.push(match object.filter(|_| own.is_none()) {
                 Some(object) => {
                     let (object, member) = (Table::sql(&object.name), Self::CORRELATION_HEADER);

@@ -1,4 +1,4 @@
-//! An outbox's table as it is now, and the SQL for the parts of its events.
+//! An outbox table's current schema, and SQL expressions for the parts of its events.
 
 use jiff::tz::TimeZone;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
@@ -22,7 +22,7 @@ pub struct Table<'a> {
     pub timestamp: Option<Clock>,
 }
 
-/// The types of the columns, if the outbox's style depends on them.
+/// Returns the column definitions of a Debezium-style outbox. Other styles need none.
 pub async fn definitions(
     database: &Database,
     outbox: &Outbox,
@@ -34,7 +34,7 @@ pub async fn definitions(
     }
 }
 
-/// The same for a row that was stored as text, going by the table as it is now.
+/// Like [`definitions`], for a row that was stored as text. Uses the table's current schema.
 pub async fn present_definitions(
     database: &Database,
     outbox: &Outbox,
@@ -45,7 +45,10 @@ pub async fn present_definitions(
     let relation = catalog::describe(database, &outbox.table).await?.ok_or_else(|| {
         Fault::wait(
             Side::Other,
-            format!("table {} does not exist, and has the types of its columns", outbox.table),
+            format!(
+                "table {} does not exist, so the types of its columns cannot be read",
+                outbox.table
+            ),
         )
     })?;
     columns::describe(database, &relation).await
@@ -77,7 +80,7 @@ impl<'a> Table<'a> {
         self.outbox.table.to_string()
     }
 
-    /// What follows FROM.
+    /// The table and its alias, for a FROM clause.
     pub fn source(&self) -> String {
         format!("{} {ROW}", self.outbox.table.quoted())
     }
@@ -95,18 +98,20 @@ impl<'a> Table<'a> {
         format!("{ROW}.{}", escape_identifier(column))
     }
 
-    /// The value as the WAL gives it. A cast to text spells some types otherwise.
+    /// SQL for the column's text as the WAL gives it. A cast to text formats some types
+    /// differently.
     pub fn text(column: &str) -> String {
         let column = Table::sql(column);
         format!("CASE WHEN num_nulls({column}) = 0 THEN format('%s', {column}) END")
     }
 
-    /// The same for a configured column, or NULL.
+    /// Like [`Table::text`], for a configured column. It is NULL if the table lacks the column.
     pub fn text_of(&self, column: &Option<Column>) -> String {
         self.find(column).map_or_else(|| "NULL::text".into(), |column| Table::text(&column.name))
     }
 
-    /// NULL if a column that it needs is. [`Table::rewritten`] completes it.
+    /// SQL for a row's topic before [`Table::rewritten`] is applied. It is NULL if any of its
+    /// columns is NULL.
     pub fn topic(&self) -> String {
         let parts = self.outbox.topic.iter().map(|part| match part {
             TopicPart::Text(text) => format!("{}::text", escape_literal(text)),
@@ -115,7 +120,7 @@ impl<'a> Table<'a> {
         format!("({})", parts.collect::<Vec<_>>().join(" || "))
     }
 
-    /// The topic of a row for which [`Table::topic`] gives this.
+    /// Applies the outbox's topic rewrite to a value of [`Table::topic`].
     pub fn rewritten(&self, topic: &str) -> String {
         let Some(rewrite) = &self.outbox.topic_rewrite else { return topic.into() };
         let bytes = |part: Option<&TopicPart>| match part {
@@ -127,7 +132,7 @@ impl<'a> Table<'a> {
         format!("{start}{}{end}", rewrite.apply(value))
     }
 
-    /// Holds for the rows whose records have no value.
+    /// A SQL condition that is true for the rows that become tombstones.
     pub fn is_tombstone(&self) -> String {
         let Some(payload) = self.find(&self.outbox.columns.payload) else { return "true".into() };
         let column = Table::sql(&payload.name);
@@ -141,7 +146,7 @@ impl<'a> Table<'a> {
         )
     }
 
-    /// Oldest first, as far as the table can tell.
+    /// An ORDER BY list that puts the oldest rows first, as far as the table's columns show.
     pub fn order(&self) -> String {
         let columns = self.relation.ordering(
             self.outbox.columns.created_at.as_ref().map(|column| column.name.as_str()),
@@ -151,7 +156,8 @@ impl<'a> Table<'a> {
         format!("{columns}{ROW}.tableoid, {ROW}.ctid")
     }
 
-    /// Holds for the rows that were there at the `cutoff`. `next_xid` is the server's.
+    /// A SQL condition that is true for the rows that existed at `cutoff`. `next_xid` is the
+    /// server's next transaction id.
     pub fn precedes(&self, cutoff: Option<Cutoff>, next_xid: u64) -> String {
         let Some(Cutoff { xid, time_ms }) = cutoff else { return "false".into() };
         let is_comparable =
@@ -163,13 +169,13 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The id column, without which a row cannot be matched with its record.
+    /// Fails unless an id column is configured. Without one, a row cannot be matched to its record.
     pub fn require_id(&self, command: &str) -> Result<(), Fault> {
         if self.outbox.columns.id.is_some() {
             return Ok(());
         }
         Err(Fault::config(format!("{command} needs an id column, and {} has none", self.name()))
-            .why("With outbox.columns.id = false, an id comes from the WAL, and a row does not tell it.")
+            .why("With outbox.columns.id = false, an id comes from the WAL, and cannot be derived from a row.")
             .fix("name a column in outbox.columns.id"))
     }
 

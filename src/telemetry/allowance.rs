@@ -1,4 +1,4 @@
-//! How many more lines one source may write to the log.
+//! Limits the rate of log lines from one source.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ const BURST: u32 = 40;
 const REFILL: Duration = Duration::from_secs(30);
 
 pub struct Allowance {
-    /// When all that was spent will have been earned back.
+    /// When the full burst will be available again.
     full_at: Instant,
 }
 

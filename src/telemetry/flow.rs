@@ -1,10 +1,11 @@
-//! Whether events flow, judged across sessions: a reconnect alone resets neither clock here.
+//! Tracks the age of the oldest unconfirmed event, and how long the relay has been stalled. Both
+//! span terms: a reconnect alone resets neither.
 
 use std::time::{Duration, Instant};
 
 use super::State;
 
-/// A session at work reports more often than this.
+/// A working leader reports more often than this.
 const RECENT_REPORT: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -13,7 +14,7 @@ pub struct Flow {
     oldest: Option<Instant>,
     reported_at: Instant,
     stalled_since: Option<Instant>,
-    /// False while `oldest` may be an earlier session's.
+    /// Whether this term has made progress. Until it has, `oldest` may be from an earlier term.
     session_has_moved: bool,
 }
 
@@ -26,13 +27,13 @@ impl Flow {
         self.session_has_moved = false;
     }
 
-    /// `has_moved` says that the session got somewhere since its last report.
+    /// Records the leader's report. `has_moved` is true if it made progress since the last one.
     pub fn report(&mut self, state: State, oldest: Option<Instant>, has_moved: bool, now: Instant) {
         self.reported_at = now;
         self.session_has_moved |= has_moved;
         self.oldest = match self.session_has_moved {
             true => oldest,
-            // It may not have read as far as the last one did.
+            // This term may not have read as far as the previous one did.
             false => self.oldest.into_iter().chain(oldest).min(),
         };
         if state.is_healthy() && (has_moved || self.oldest.is_none()) {
@@ -52,7 +53,8 @@ impl Flow {
     }
 
     pub fn oldest_unconfirmed(&self, now: Instant) -> Duration {
-        // Between two reports, the event that the last one named has most likely been confirmed.
+        // While reports are recent, use the age at the last one: that event has most likely been
+        // confirmed since.
         let as_of = if now - self.reported_at < RECENT_REPORT { self.reported_at } else { now };
         self.oldest.map_or(Duration::ZERO, |since| as_of - since)
     }

@@ -1,4 +1,4 @@
-//! The log: one line to an entry, on standard error.
+//! The log: one line per entry, on standard error.
 
 use std::collections::HashMap;
 use std::fmt::{self, Write as _};
@@ -18,7 +18,8 @@ use tracing_subscriber::prelude::*;
 use super::allowance::Allowance;
 use crate::model::{Fault, lock, printable};
 
-/// For changes of state, which are thinned out where they are made.
+/// The target for state changes. They are exempt from the rate limit here, since `Journal` applies
+/// its own.
 pub(super) const STATE_TARGET: &str = "postrider::state";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -27,7 +28,8 @@ pub enum Format {
     Json,
 }
 
-/// Libraries stay silent at any level: theirs would log query parameters, which are payloads.
+/// Starts logging. Libraries are silenced at every level, since they would log query parameters,
+/// which contain payloads.
 pub fn start(level: LevelFilter, format: Format) {
     tracing_subscriber::registry()
         .with(Lines { format, sources: Mutex::default() })
@@ -35,7 +37,7 @@ pub fn start(level: LevelFilter, format: Format) {
         .init();
 }
 
-/// The error that a command ends with, as JSON. No level hides it.
+/// Logs the error that ends a command, as JSON, whatever the log level.
 pub fn last_words(fault: &Fault) {
     let entry = Entry { message: printable(&fault.to_string()), ..Entry::default() };
     entry.write(Format::Json, Level::ERROR);
@@ -43,12 +45,12 @@ pub fn last_words(fault: &Fault) {
 
 struct Lines {
     format: Format,
-    /// For each place in the code that logs: its allowance, and how many lines it was refused.
+    /// For each call site: its rate limiter, and how many lines it has suppressed.
     sources: Mutex<HashMap<Identifier, (Allowance, u64)>>,
 }
 
 impl Lines {
-    /// `None` if the line is one too many, or else how many were left out before it.
+    /// Returns `None` to suppress the line, or else how many lines were suppressed before it.
     fn admit(&self, metadata: &Metadata<'_>) -> Option<u64> {
         if metadata.target() == STATE_TARGET || *metadata.level() >= Level::DEBUG {
             return Some(0);
@@ -77,7 +79,8 @@ impl<S: Subscriber> tracing_subscriber::Layer<S> for Lines {
     }
 }
 
-/// Its text is escaped for JSON too, since that is read on terminals as well.
+/// One log entry. Control characters are escaped in the JSON format too, since it is also read on
+/// terminals.
 #[derive(Default)]
 struct Entry {
     message: String,
@@ -91,7 +94,7 @@ impl Entry {
             Format::Text => self.text(&time, level),
             Format::Json => self.json(time, level),
         };
-        // There is nowhere left to report a failure of this.
+        // A failure is ignored, since there is nowhere to report it.
         let _ = std::io::stderr().write_all((line + "\n").as_bytes());
     }
 

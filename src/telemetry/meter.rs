@@ -1,5 +1,5 @@
-//! One leadership's counting. It takes no lock and reads no clock for an event; the session hands
-//! the counts over on its tick.
+//! Collects the metrics of one term. It takes no lock and reads no clock per event; the leader
+//! merges the counts into the status on each tick.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,26 +9,27 @@ use super::tally::{Tally, TopicLabel, Volume};
 use super::{Buffer, Status, now_ms};
 use crate::model::{BadKind, Durable, Event};
 
-/// What is kept of an event from its sending to its confirmation.
+/// What the meter needs to know about an event between its send and its confirmation.
 #[derive(Clone, Copy)]
 pub struct Note {
-    /// `None` for an existing row or a replayed letter, whose age says nothing about the relay.
+    /// `None` for an existing row or a replayed dead letter, whose age is not the relay's latency.
     commit_time_ms: Option<i64>,
     bytes: u32,
     topic: TopicLabel,
     has_span: bool,
 }
 
-/// Events in a row with one topic and one commit time. A huge transaction takes few of these.
+/// Consecutive events with the same topic and commit time. Grouping them keeps a huge transaction
+/// small in memory.
 struct Run {
     commit_time_ms: Option<i64>,
     topic: TopicLabel,
     volume: Volume,
 }
 
-/// Where a session stands.
+/// The leader's progress, as reported on each tick.
 pub struct Standing {
-    /// The first event that the broker has not taken, and when it was queued.
+    /// The oldest event that the broker has not acknowledged, and when it was queued.
     pub oldest: Option<(Note, Instant)>,
     pub durable: Durable,
     pub buffer: Buffer,
@@ -39,7 +40,7 @@ pub struct Meter {
     tally: Tally,
     /// The commit time of the transaction being read.
     reading_ms: Option<i64>,
-    /// Taken by the broker, in a Kafka transaction that may yet be aborted.
+    /// Events that the broker has acknowledged, in a Kafka transaction that may still abort.
     delivered: Vec<Run>,
     tracer: Option<Tracer>,
     /// How far PostgreSQL's clock is ahead of ours.
@@ -74,8 +75,8 @@ impl Meter {
         self.reading_ms = None;
     }
 
-    /// For an event that is about to be queued under `ticket`. It `is_live` if it comes from the
-    /// transaction being read.
+    /// Starts tracking an event that is about to be queued under `ticket`. `is_live` is true if it
+    /// comes from the transaction being read.
     pub fn note(
         &mut self,
         ticket: usize,
@@ -91,7 +92,7 @@ impl Meter {
         Note { commit_time_ms, bytes: bytes as u32, topic, has_span }
     }
 
-    /// The broker has taken the event's record.
+    /// Records that the broker has acknowledged the event's record.
     pub fn delivered(&mut self, ticket: usize, note: Note) {
         let Note { commit_time_ms, bytes, topic, has_span } = note;
         if has_span && let Some(tracer) = &mut self.tracer {
@@ -109,7 +110,7 @@ impl Meter {
         }
     }
 
-    /// All that was delivered is now there for consumers.
+    /// Counts all delivered events as published. Call once consumers can see them.
     pub fn confirm_delivered(&mut self) {
         if self.delivered.is_empty() {
             return;
@@ -140,7 +141,8 @@ impl Meter {
         self.tally.spans_dropped += self.tracer.as_mut().map_or(0, Tracer::take_dropped);
 
         let facts = &mut *self.status.lock();
-        // With no WAL to read nothing can move, and nothing is left over from an earlier session.
+        // Being caught up counts as progress: there is no WAL to read, and no event is left from an
+        // earlier term.
         let is_caught_up = oldest.is_none() && facts.slot.is_some_and(|slot| slot.lag_bytes == 0);
         facts.ticked_at = Instant::now();
         facts.flow.report(facts.state, oldest, has_moved || is_caught_up, facts.ticked_at);
@@ -149,7 +151,8 @@ impl Meter {
         self.clock_lead_ms = facts.clock_lead_ms;
     }
 
-    /// An event may be queued, or in an open Kafka transaction, or read and not yet sent.
+    /// Returns when the oldest unconfirmed event was committed or queued. It may be in the
+    /// producer's queue, in an open Kafka transaction, or read and not yet sent.
     fn oldest(&self, queued: Option<(Note, Instant)>) -> Option<Instant> {
         let delivered = self.delivered.iter().filter_map(|run| run.commit_time_ms);
         let queued_ms = queued.and_then(|(note, _)| note.commit_time_ms);
@@ -179,7 +182,8 @@ mod tests {
 
     const HOUR_MS: i64 = 3_600_000;
 
-    /// The events published, the latencies' sum, and the oldest event's age, both in 100 s.
+    /// Returns the events published, the sum of latencies and the oldest event's age. The last two
+    /// are in units of 100 s.
     fn readings(meter: &mut Meter) -> (u64, u64, u64) {
         let durable = Durable::checkpointed(Position::default());
         meter.hand_over(Standing { oldest: None, durable, buffer: Buffer::default() });

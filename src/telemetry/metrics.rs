@@ -23,7 +23,7 @@ pub struct ConsumerLag {
 }
 
 impl Status {
-    /// In Prometheus's text format.
+    /// Renders the metrics in Prometheus's text format.
     pub fn metrics(&self, config: &Config, consumer_lags: Vec<ConsumerLag>) -> String {
         let scrape = Scrape {
             facts: self.facts(),
@@ -129,7 +129,8 @@ impl Scrape {
         )
     }
 
-    /// Absent while the slot cannot be seen: an old reading would hide a disk that fills.
+    /// Omits the slot's metrics while it cannot be queried: a stale value would hide a filling
+    /// disk.
     fn slot(&self, sheet: &mut Sheet) -> fmt::Result {
         let Some(slot) = self.facts.slot else { return Ok(()) };
         sheet.gauge("slot_lag_bytes", "WAL past the slot's position", slot.lag_bytes as f64)?;
@@ -205,7 +206,7 @@ impl Scrape {
         let errors = waits.into_iter().chain([("blocked", facts.blocks)]);
         sheet.counters(
             "errors",
-            "Times that the relay came to wait or was blocked",
+            "Times that the relay began waiting or was blocked",
             errors.map(|(kind, count)| ([("kind", kind)], count)),
         )?;
         sheet.counter(

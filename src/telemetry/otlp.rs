@@ -1,6 +1,6 @@
-//! Sending spans to a collector, as OTLP over HTTP with JSON bodies.
+//! Sends spans to a collector, as OTLP over HTTP with JSON bodies.
 //!
-//! One kind of span is all that is ever sent, and OpenTelemetry's SDK is large for that.
+//! The relay sends only one kind of span, which does not justify OpenTelemetry's large SDK.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::config::Otlp;
 use crate::model::Fault;
 
 const BATCH_SPANS: usize = 512;
-/// How long spans gather after a batch that was not full.
+/// How long to wait for more spans after a batch that was not full.
 const GATHERING: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_SECONDS: std::ops::RangeInclusive<u64> = 1..=60;
@@ -34,7 +34,7 @@ pub struct Exporter {
 
 struct Refusal {
     reason: String,
-    /// `None` if another try would fare no better.
+    /// `None` if a retry cannot succeed.
     retry_after: Option<Duration>,
 }
 
@@ -46,9 +46,9 @@ impl Refusal {
 }
 
 impl Exporter {
-    /// The exporter, and a status whose sessions feed it.
+    /// Creates the exporter, and a `Status` through which each leader sends it spans.
     pub fn with_status(settings: &Otlp, relay: &str) -> Result<(Exporter, Arc<Status>), Fault> {
-        // A redirect would carry the headers, which hold the login, to another host.
+        // A redirect would send the headers, which hold credentials, to another host.
         let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
         let client = client
             .map_err(|error| Fault::config(format!("cannot set up the OTLP client: {error}")))?;
@@ -65,7 +65,7 @@ impl Exporter {
         Ok((exporter, status))
     }
 
-    /// Exports until `stop`, and then what is still queued.
+    /// Exports until `stop` completes, and then drains the queue.
     pub async fn run(mut self, stop: impl Future) {
         let mut stop = std::pin::pin!(stop);
         let mut batch = Vec::new();
@@ -87,7 +87,8 @@ impl Exporter {
         }
     }
 
-    /// Tries for as long as the failure may pass. The queue fills meanwhile, and then drops spans.
+    /// Sends a batch, and retries while the failure is transient. If the queue fills meanwhile, new
+    /// spans are dropped.
     async fn export(&mut self, batch: &mut Vec<Span>) {
         let (count, body) = (batch.len() as u64, bytes::Bytes::from(self.body(batch)));
         batch.clear();

@@ -7,10 +7,10 @@ use tokio::sync::mpsc;
 use super::now_ms;
 use crate::model::Event;
 
-/// Bounds the spans that wait for the broker, and again those that wait for the collector.
+/// Limits the spans that wait for the broker, and separately those that wait for the collector.
 pub const MOST_SPANS: usize = 8192;
 const LONGEST_ID_BYTES: usize = 200;
-/// What W3C Trace Context asks to be passed on at least.
+/// The minimum length that W3C Trace Context asks vendors to propagate.
 const LONGEST_TRACE_STATE_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct Parent {
 }
 
 impl Parent {
-    /// `None` unless the `traceparent` is valid and says that its trace is recorded.
+    /// Returns `None` unless `traceparent` is valid and has the sampled flag.
     fn sampled(traceparent: &str) -> Option<Parent> {
         let mut fields = traceparent.trim().split('-');
         let mut field = |digits: usize| {
@@ -45,10 +45,10 @@ pub struct Span {
     pub end_ms: i64,
 }
 
-/// The spans of one leadership. It never waits: a span that finds no room is dropped.
+/// Tracks the spans of one term. It never blocks: a span is dropped if the queue is full.
 pub struct Tracer {
     queue: mpsc::Sender<Span>,
-    /// By ticket.
+    /// Spans of unacknowledged events, by ticket.
     open: HashMap<usize, Span>,
     delivered: Vec<Span>,
     dropped: u64,
@@ -59,9 +59,10 @@ impl Tracer {
         Tracer { queue, open: HashMap::new(), delivered: Vec::new(), dropped: 0 }
     }
 
-    /// Says whether the event got a span. Without `start_ms` it starts now.
+    /// Opens a span if the event's trace is sampled and there is room, and returns whether it did.
+    /// Without `start_ms` the span starts now.
     pub fn open(&mut self, ticket: usize, event: &Event<'_>, start_ms: Option<i64>) -> bool {
-        // Of two headers with one name, consumers take the last.
+        // If two headers have the same name, consumers use the last.
         let header = |name: &str| {
             let found = event.headers.iter().rfind(|header| header.name.eq_ignore_ascii_case(name));
             found?.value.as_deref()

@@ -1,4 +1,4 @@
-//! The relay's states, and which news of them is worth a line in the log.
+//! The relay's states, and which state changes are logged.
 
 use std::time::{Duration, Instant};
 
@@ -59,10 +59,12 @@ impl State {
     }
 }
 
-/// What the log last said. News that is held back stays news, so the log always catches up.
+/// Decides which state changes to log. It compares with the last logged state, so a change that the
+/// rate limit suppressed is logged by a later call.
 pub(super) struct Journal {
     state: State,
-    /// What happened, and the fix. A fix can come late, once a timeout has found its cause.
+    /// The last logged fault's summary and fix. A fix can come late, once a timeout's cause is
+    /// known.
     gist: Option<(String, Option<String>)>,
     at: Instant,
     allowance: Allowance,

@@ -1,4 +1,4 @@
-//! Where the relay stands, for the log and for whoever asks.
+//! The relay's current status, shared by the log, the probes, the metrics and the status page.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -13,12 +13,14 @@ use super::tally::{Tally, TopicLabel, TopicNames, Volume};
 use crate::model::{Fault, Gap, PendingSnapshot, Side, lock};
 
 const READY_WITHOUT_FLOW: Duration = Duration::from_secs(30);
-/// Nothing on the relay's thread runs for long without giving way.
+/// Liveness fails after this long without a heartbeat. No task on the relay's thread runs for long
+/// without yielding.
 const LIVE_WITHOUT_PULSE: Duration = Duration::from_secs(60);
-/// Every call that a streaming session makes has a deadline well below this.
+/// Liveness fails if a streaming leader does not tick for this long. Every call that it makes has a
+/// much shorter timeout.
 const LIVE_WITHOUT_TICK: Duration = Duration::from_secs(600);
 
-/// What the slot costs the database.
+/// The slot's lag, and the WAL that it retains.
 #[derive(Clone, Copy)]
 pub struct SlotUse {
     pub lag_bytes: u64,
@@ -27,7 +29,7 @@ pub struct SlotUse {
     pub safe_bytes: Option<u64>,
 }
 
-/// The records that the broker has yet to confirm.
+/// The memory held by records that the broker has not yet confirmed.
 #[derive(Clone, Copy, Default)]
 pub struct Buffer {
     pub bytes: usize,
@@ -51,11 +53,11 @@ pub struct Facts {
     /// For each table that has a gap, when it closed. `None` while it is open.
     pub gaps: BTreeMap<String, Option<i64>>,
     pub partition_changes: u64,
-    /// How often the relay came to wait, by [`Side`].
+    /// How many times the relay entered the waiting state, indexed by [`Side`].
     pub waits: [u64; Side::ALL.len()],
     pub blocks: u64,
     pub spans_exported: u64,
-    /// `None` while the slot cannot be seen.
+    /// `None` while the slot cannot be queried.
     pub slot: Option<SlotUse>,
     pub(super) clock_lead_ms: i64,
     pub(super) ticked_at: Instant,
@@ -71,7 +73,7 @@ impl Facts {
         self.state != State::Blocked && self.flow.stalled_for(now) < READY_WITHOUT_FLOW
     }
 
-    /// False only if the process itself is stuck. No outage of a server makes it so.
+    /// Returns false only if the process itself is stuck, never because a server is down.
     pub fn is_live(&self, now: Instant) -> bool {
         let is_session_stuck =
             self.state == State::Streaming && now - self.ticked_at >= LIVE_WITHOUT_TICK;
@@ -94,7 +96,7 @@ impl Facts {
             self.reason = reason.cloned();
         }
         if state == State::Standby {
-            // They are the leader's to report.
+            // Only the leader reports these.
             self.dead_letters = 0;
             self.snapshots.clear();
             self.gaps.clear();
@@ -147,12 +149,12 @@ impl Status {
         lock(&self.facts)
     }
 
-    /// A copy, so that no reader holds up the relay.
+    /// Returns a copy, so that no reader blocks the relay.
     pub fn facts(&self) -> Facts {
         self.lock().clone()
     }
 
-    /// May be called again and again: only news reaches the log.
+    /// Sets the state. It may be called repeatedly: only changes and periodic reminders are logged.
     pub fn enter(&self, state: State, reason: Option<&Fault>) {
         let now = Instant::now();
         self.lock().enter(state, reason, now);
@@ -161,7 +163,7 @@ impl Status {
         }
     }
 
-    /// Shows that the relay's thread still runs.
+    /// Records a heartbeat, which shows that the relay's thread is still running.
     pub fn pulse(&self) {
         self.lock().pulsed_at = Instant::now();
     }
@@ -196,7 +198,7 @@ impl Status {
         self.lock().slot = slot;
     }
 
-    /// How far PostgreSQL's clock, which stamps the commits, is ahead of ours.
+    /// Sets how far PostgreSQL's clock, the source of commit times, is ahead of ours.
     pub fn set_clock_lead(&self, lead_ms: i64) {
         self.lock().clock_lead_ms = lead_ms;
     }

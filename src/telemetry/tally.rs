@@ -1,4 +1,4 @@
-//! Counts in plain fields, which a session adds to without a lock and hands over now and then.
+//! Plain counters, which the leader updates without a lock and merges into the status periodically.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use crate::model::BadKind;
 
 /// Topics past this many share the label [`OTHER_TOPICS`].
 const MOST_TOPIC_LABELS: usize = 200;
-/// No legal name of a topic.
+/// Not a legal topic name, so it cannot collide with one.
 const OTHER_TOPICS: &str = "(other)";
 
 const LATENCY_BOUNDS_MS: [u32; 17] = [
@@ -14,11 +14,11 @@ const LATENCY_BOUNDS_MS: [u32; 17] = [
     3_600_000,
 ];
 
-/// Stands for a topic's name, so that counting an event hashes no text.
+/// An index that stands for a topic name, so that counting an event hashes no string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicLabel(u16);
 
-/// The names behind the labels, in the order of the labels.
+/// The topic names, indexed by label.
 #[derive(Clone, Default)]
 pub struct TopicNames(Vec<Arc<str>>);
 
@@ -46,7 +46,7 @@ pub struct Volume {
 /// A histogram of the time from commit to confirmation.
 #[derive(Clone, Copy, Default)]
 pub struct Latencies {
-    /// The last is for those above every bound.
+    /// One count per bucket. The last is for latencies above the highest bound.
     counts: [u64; LATENCY_BOUNDS_MS.len() + 1],
     sum_ms: u64,
 }
@@ -72,8 +72,8 @@ impl Latencies {
         bounds.chain([f64::INFINITY]).zip(self.counts)
     }
 
-    /// In seconds, of what was observed after `earlier`. As in Prometheus, a bucket's values are
-    /// taken to be spread evenly.
+    /// Returns a quantile, in seconds, of the latencies observed since `earlier`. As in Prometheus,
+    /// values are assumed to be spread evenly within a bucket.
     pub fn quantile_since(&self, earlier: &Latencies, share: f64) -> Option<f64> {
         let mut rank = share * (self.count() - earlier.count()) as f64;
         let mut lower = 0.0;
@@ -91,7 +91,7 @@ impl Latencies {
 
 #[derive(Clone, Default)]
 pub struct Tally {
-    /// By label, as far as the highest one that was counted.
+    /// Indexed by label, up to the highest label counted.
     volumes: Vec<Volume>,
     pub latencies: Latencies,
     bad_events: [u64; BadKind::ALL.len()],
@@ -112,7 +112,7 @@ impl Tally {
         self.bad_events[kind as usize] += 1;
     }
 
-    /// In the order of the labels, and without end.
+    /// Yields the volumes in label order, and then zeros forever.
     pub fn volumes(&self) -> impl Iterator<Item = Volume> {
         self.volumes.iter().copied().chain(std::iter::repeat(Volume::default()))
     }
@@ -121,7 +121,7 @@ impl Tally {
         self.bad_events[kind as usize]
     }
 
-    /// Takes over the counts of `other`, and leaves it at zero.
+    /// Adds the counts of `other` to these, and resets `other` to zero.
     pub fn absorb(&mut self, other: &mut Tally) {
         for (label, volume) in (0..).zip(other.volumes.drain(..)) {
             self.count_published(TopicLabel(label), volume);
