@@ -28,7 +28,7 @@ pub fn installed(part: &str) -> PathBuf {
     folder.join(part)
 }
 
-/// The interpreter that has Confluent's client.
+/// The Python interpreter that has Confluent's Kafka client installed.
 pub fn python() -> Command {
     Command::new(installed("python").join("bin/python"))
 }

@@ -32,7 +32,7 @@ impl fmt::Display for ConfigFile {
     }
 }
 
-/// JSON's strings, numbers and booleans are TOML's too.
+/// Formats a value as inline TOML. Strings, numbers and booleans are written as in JSON.
 fn inline(value: &Value) -> String {
     match value {
         Value::Array(items) => {

@@ -58,7 +58,7 @@ pub(super) fn order_with_id(id: u128, key: &str) -> Event {
 }
 
 impl Event {
-    /// Any text, or a `serde_json::Value`.
+    /// Sets the payload to any text, or to a `serde_json::Value`.
     pub fn with_payload(mut self, payload: impl ToString) -> Self {
         self.payload = Some(payload.to_string());
         self
@@ -76,13 +76,13 @@ impl Event {
         self
     }
 
-    /// Chooses the topic.
+    /// Sets the aggregate type, which determines the topic.
     pub fn with_aggregate_type(mut self, aggregate_type: &str) -> Self {
         self.aggregate_type = Some(aggregate_type.into());
         self
     }
 
-    /// An order whose amount does not fit the schema.
+    /// Makes this a bad event: its amount no longer matches the schema.
     pub fn spoiled(self) -> Self {
         self.with_field("amount_cents", "plenty")
     }

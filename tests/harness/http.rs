@@ -22,7 +22,7 @@ impl Response {
     }
 }
 
-/// `None` when nothing answers within two seconds.
+/// Returns `None` if there is no response within two seconds.
 pub fn get(url: &str) -> Option<Response> {
     send("GET", url, "", Duration::from_secs(2))
 }

@@ -1,4 +1,5 @@
-//! An HTTP proxy that gives the answers a real registry cannot be made to give.
+//! An HTTP proxy that injects errors and responses that a real schema registry cannot be made to
+//! return.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -59,8 +60,8 @@ impl HttpProxy {
         self.state.lock().unwrap().failure = Some((status, requests));
     }
 
-    /// Until [`heal`](Self::heal), `edit` gets each `METHOD /path`, and may change the status and
-    /// the JSON that the server answers with.
+    /// Passes each response through `edit` until [`heal`](Self::heal). `edit` gets the request's
+    /// `METHOD /path`, and may change the response's status and JSON body.
     pub fn edit_answers(&self, edit: impl Fn(&str, &mut u16, &mut Value) + Send + Sync + 'static) {
         self.state.lock().unwrap().edit = Some(Arc::new(edit));
     }
@@ -156,7 +157,7 @@ fn serve(state: &Mutex<State>, target: &str, mut client: &TcpStream) -> io::Resu
     let mut server = TcpStream::connect(target)?;
     server.write_all(format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).as_bytes())?;
     server.write_all(&body)?;
-    // The client must be told too, or it would reuse a connection that is about to close.
+    // Adds `Connection: close`, or the client would reuse a connection that is about to close.
     let mut answer = BufReader::new(server);
     let mut status_line = String::new();
     answer.read_line(&mut status_line)?;

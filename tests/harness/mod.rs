@@ -1,7 +1,8 @@
-//! Real servers, the real binary and one oracle, for the tests, the demo and the benchmarks.
+//! Runs real servers and the real binary, and checks delivery. Shared by the end-to-end tests, the
+//! chaos runs, the demo and the benchmarks.
 //!
-//! Everything here blocks, panics on failure, and knows the relay only from the outside.
-//! Most tests start from [`Scenario`].
+//! Everything here blocks, panics on failure, and treats the relay as a black box. Most tests start
+//! from [`Scenario`].
 #![allow(dead_code, unused_imports, reason = "each program uses its own part")]
 
 mod cache;

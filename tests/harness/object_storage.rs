@@ -31,7 +31,7 @@ impl ObjectStorage {
     pub const ACCESS_KEY: &str = "test-access-key";
     pub const SECRET_KEY: &str = "test-secret-key";
 
-    /// Outages are made with a proxy in front of it.
+    /// The shared server. To simulate an outage, put a proxy in front of it.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<ObjectStorage>> =
             LazyLock::new(|| Arc::new(ObjectStorage::start()));
@@ -57,7 +57,7 @@ impl ObjectStorage {
         weed.args(["-volume.max=32", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock"]);
         weed.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"]);
         weed.args(LISTENERS.iter().zip(&ports).map(|(flag, port)| format!("-{flag}={port}")));
-        // It opens a Unix socket beside each gRPC port, always in /tmp.
+        // SeaweedFS opens a Unix socket for each gRPC port, always in /tmp.
         for (flag, port) in LISTENERS.iter().zip(&ports) {
             if let Some(part) = flag.strip_suffix(".port.grpc") {
                 sandbox::remove_file_at_exit(&format!("/tmp/seaweedfs-{part}-grpc-{port}.sock"));
@@ -68,7 +68,7 @@ impl ObjectStorage {
         let storage = Self { service, ports, folder };
         let process = storage.service.process();
         process.wait_until("the S3 port", || http::get(&storage.endpoint()).is_some());
-        // To the filer, a bucket is a folder.
+        // Creates the bucket, which SeaweedFS's filer stores as a folder.
         process.wait_until("the bucket", || {
             http::send("POST", &storage.filer_url(""), "", PATIENCE)
                 .is_some_and(|it| it.status == 201)
@@ -84,7 +84,7 @@ impl ObjectStorage {
         format!("http://{}", self.address())
     }
 
-    /// An object's bytes, read past the S3 layer.
+    /// Reads an object from the filer, bypassing the S3 API.
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
         Some(self.filer("GET", key)).filter(|it| it.status == 200).map(|it| it.body)
     }

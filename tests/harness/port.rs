@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 /// Below Linux's ephemeral range, so no outgoing connection takes a stopped server's port.
 const RANGE: std::ops::Range<u16> = 12_000..32_000;
 
-/// A TCP port. Holding the UDP port of the same number tells every other harness on the machine
-/// that it is taken, and the kernel lets go of it when this program dies.
+/// A reserved TCP port. The UDP port of the same number is bound as a lock against every other
+/// harness on the machine. The kernel releases it when this program dies.
 pub struct Port(UdpSocket);
 
 impl Port {

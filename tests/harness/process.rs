@@ -15,7 +15,7 @@ use super::wait::{PATIENCE, poll};
 /// The user and group `nobody`.
 pub const UNPRIVILEGED: u32 = 65534;
 
-/// Stands for the exit status of a process that a signal ended.
+/// The exit status reported for a process that was ended by a signal.
 const KILLED: i32 = -1;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +33,7 @@ pub struct Process {
     log: PathBuf,
 }
 
-/// What a finished command left.
+/// The exit status and output of a finished command.
 #[derive(Debug)]
 pub struct Output {
     /// The exit status, or -1 after a signal.
@@ -100,7 +100,7 @@ impl Process {
     fn start(kind: Kind, command: &Command, input: &Path, stdout: &Path, stderr: &Path) -> Self {
         let append = |path| File::options().create(true).append(true).open(path).unwrap();
         let signal = if kind == Kind::Postgres { "QUIT" } else { "KILL" };
-        // The child announces itself, so there is no moment at which the reaper would miss it.
+        // The child registers itself with the reaper before `exec`, so it never runs untracked.
         let mut shell = Command::new("bash");
         shell
             .arg("-c")
@@ -167,7 +167,7 @@ impl Process {
         }
     }
 
-    /// Waits for `condition`, but no longer than the process lives.
+    /// Waits for `condition`. Panics on timeout, or if the process exits first.
     #[track_caller]
     pub fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) {
         let met = poll(PATIENCE, || {
@@ -190,7 +190,7 @@ impl Process {
         }
     }
 
-    /// Stops the process and its children.
+    /// Suspends the process and its children with SIGSTOP.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
         poll(PATIENCE, || matches!(state(self.pid), None | Some(('T' | 'Z', _))).then_some(()));
@@ -204,7 +204,7 @@ impl Process {
 
     /// Kills the process and its children, and returns when they are gone.
     pub fn kill(&self) {
-        // Frozen first, so that it starts no child meanwhile and sees none die.
+        // Freezes the process first, so that it neither forks nor reacts to a child's death.
         self.freeze();
         let children = self.signal_children(Signal::KILL);
         self.signal(Signal::KILL);
@@ -214,7 +214,7 @@ impl Process {
         }
     }
 
-    /// The most memory that was resident at once, or `None` after the process's end.
+    /// The peak resident set size, or `None` once the process has exited.
     pub fn peak_rss_bytes(&self) -> Option<u64> {
         self.is_running().then_some(())?;
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
@@ -252,7 +252,7 @@ fn send(pid: u32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
-/// A process's state letter and its parent.
+/// A process's state code and parent pid, from `/proc`.
 fn state(pid: u32) -> Option<(char, u32)> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
@@ -276,7 +276,7 @@ impl Service {
         Self { kind, command, log, current: Mutex::new(None) }
     }
 
-    /// Starts it unless it is running.
+    /// Starts the server unless it is running.
     pub fn launch(&self) {
         let mut current = self.current.lock().unwrap();
         if !current.as_ref().is_some_and(|process| process.is_running()) {

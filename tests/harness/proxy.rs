@@ -1,4 +1,4 @@
-//! A TCP link that can be made to fail.
+//! A TCP proxy that injects network faults.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -18,7 +18,8 @@ pub struct Acceptor {
 impl Acceptor {
     pub fn start(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
         let port = Port::reserve();
-        // A child between fork and exec may still hold the socket that tried this port.
+        // Retries the bind, because a child between fork and exec may still hold the socket with
+        // which `Port::reserve` tested this port.
         let listener = super::wait_for("the port", || TcpListener::bind(port.address()).ok());
         let closed = Arc::new(AtomicBool::new(false));
         let (serve, stop) = (Arc::new(serve), closed.clone());
@@ -54,7 +55,7 @@ struct Connection {
     stranded: AtomicBool,
 }
 
-/// Cuts the link at the first request that it knows.
+/// Selects the request at which [`Proxy::cut_at`] cuts the link.
 #[derive(Clone, Copy)]
 pub struct Tripwire {
     pub knows: fn(&[u8]) -> bool,
@@ -62,7 +63,7 @@ pub struct Tripwire {
     pub delivers: bool,
 }
 
-/// Tells which requests to hold back.
+/// Returns true for each request to hold back.
 type Filter = Box<dyn FnMut(&[u8]) -> bool + Send>;
 
 struct State {
@@ -105,7 +106,7 @@ impl Proxy {
         self.acceptor.port.address()
     }
 
-    /// How many connections have come so far.
+    /// The number of connections accepted so far.
     pub fn accepted(&self) -> usize {
         self.link.state.lock().unwrap().accepted
     }
@@ -118,12 +119,13 @@ impl Proxy {
         }
     }
 
-    /// From that request on, connections end at their next byte until [`heal`](Self::heal).
+    /// Cuts the link at the first matching request. From then until [`heal`](Self::heal), each
+    /// connection closes at its next read.
     pub fn cut_at(&self, tripwire: Tripwire) {
         self.link.state.lock().unwrap().tripwire = Some(tripwire);
     }
 
-    /// Holds back all bytes, and the news of a closed end, until [`heal`](Self::heal).
+    /// Forwards neither data nor closes until [`heal`](Self::heal).
     pub fn stall(&self) {
         self.set(Mode::Stalled);
     }
@@ -134,7 +136,7 @@ impl Proxy {
         self.link.state.lock().unwrap().filter = Some(Box::new(filter));
     }
 
-    /// Leaves today's connections half-open for good. New ones work.
+    /// Leaves the existing connections permanently half-open. New connections work.
     pub fn strand(&self) {
         for connection in self.connections() {
             connection.stranded.store(true, Ordering::SeqCst);
@@ -193,7 +195,8 @@ impl Link {
         });
     }
 
-    /// The mode under which these bytes pass, once the link is not stalled.
+    /// Blocks while the link is stalled or this request is held back, then returns the mode that
+    /// applies to these bytes.
     fn fate(&self, bytes: &[u8], is_request: bool) -> Mode {
         let mut state = self.state.lock().unwrap();
         let is_held = is_request && state.filter.as_mut().is_some_and(|filter| filter(bytes));

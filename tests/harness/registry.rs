@@ -19,7 +19,8 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Its data is in memory, so outages are made with a proxy in front of it.
+    /// The shared registry. Its data is in memory, so simulate an outage with a proxy in front of
+    /// it.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Registry>> = LazyLock::new(|| Arc::new(Registry::start()));
         SHARED.clone()
@@ -37,7 +38,7 @@ impl Registry {
         }
         let mut java = cache::java(256);
         java.current_dir(&*folder).arg(format!("-Dquarkus.http.port={port}"));
-        // Its in-memory store fails under concurrent writes.
+        // Uses one thread, because Apicurio's in-memory store fails under concurrent writes.
         java.args(["-Dquarkus.thread-pool.max-threads=1", "-jar"]);
         java.arg(cache::installed("registry").join("schema-registry-1-runner.jar"));
         let process = Process::spawn(&java, &folder.join("log"));
@@ -50,7 +51,7 @@ impl Registry {
         self.url.clone()
     }
 
-    /// Any call of the API. `Value::Null` sends no body.
+    /// Sends a request to the registry's API. `Value::Null` sends no body.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &Value) -> http::Response {
         let body = if body.is_null() { String::new() } else { body.to_string() };
@@ -65,7 +66,7 @@ impl Registry {
         response.json()
     }
 
-    /// Returns the schema's id.
+    /// Registers a schema and returns its id.
     #[track_caller]
     pub fn register(&self, subject: &str, schema: &str) -> u32 {
         self.register_with_references(subject, schema, &[])
@@ -106,7 +107,7 @@ impl Registry {
         serde_json::from_value(self.expect("GET", "/subjects", &Value::Null)).unwrap()
     }
 
-    /// Empty for an unknown subject.
+    /// The subject's version numbers. Empty for an unknown subject.
     #[track_caller]
     pub fn versions(&self, subject: &str) -> Vec<u32> {
         let path = format!("/subjects/{}/versions", escaped(subject));

@@ -16,7 +16,7 @@ pub fn relay_binary() -> PathBuf {
     {
         (Some(chosen), _) => std::path::absolute(chosen).unwrap(),
         (None, Some(built)) => built.into(),
-        // Cargo tells examples nothing, but puts them one folder below the binary.
+        // Cargo does not pass the binary's path to examples, but builds them one folder below it.
         (None, None) => env::current_exe().unwrap().ancestors().nth(2).unwrap().join("postrider"),
     };
     assert!(binary.exists(), "{} is missing\n  fix: cargo build", binary.display());
@@ -32,12 +32,13 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// The binary in `folder`, with none of the developer's own settings in its environment.
+    /// A command that runs the binary in `folder`, with the developer's own settings removed from
+    /// its environment.
     pub fn command(folder: &Path, arguments: &[&str]) -> Command {
         Self::command_of(&relay_binary(), folder, arguments)
     }
 
-    /// The same for a program that starts the binary.
+    /// Like `command`, for a program that starts the binary.
     pub fn command_of(program: &Path, folder: &Path, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.current_dir(folder).args(arguments);
@@ -72,13 +73,13 @@ impl Relay {
         http::get(&self.url(path))
     }
 
-    /// A sample of `/metrics`, named with its labels as they are printed.
+    /// Reads one value from `/metrics`. `sample` is the name with its labels, exactly as printed.
     pub fn metric(&self, sample: &str) -> Option<f64> {
         let metrics = self.get("/metrics")?.text();
         metrics.lines().find_map(|line| line.strip_prefix(sample)?.strip_prefix(' ')?.parse().ok())
     }
 
-    /// `None` while the relay does not answer.
+    /// The relay's state according to `/metrics`, or `None` while it does not respond.
     pub fn state(&self) -> Option<String> {
         self.get("/metrics")?.text().lines().find_map(|line| {
             let (state, value) =
@@ -96,7 +97,7 @@ impl Relay {
         self.wait_until(&format!("the state {state}"), || self.is_in(state));
     }
 
-    /// Returns the first line of the log that holds `text`.
+    /// Waits for `text` to appear in the log, and returns the first line that contains it.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> String {
         self.wait_until(&format!("{text:?} in the log"), || self.log().contains(text));
@@ -107,7 +108,7 @@ impl Relay {
         self.signal(Signal::TERM);
     }
 
-    /// SIGTERM, and then exit status 0.
+    /// Sends SIGTERM and asserts exit status 0.
     #[track_caller]
     pub fn stop(&self) {
         self.sigterm();

@@ -7,7 +7,7 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The files with this extension, at any depth, but for hidden and fetched ones.
+/// Lists the files with this extension at any depth. Skips hidden files and fetched dependencies.
 pub fn files_under(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()) {

@@ -22,7 +22,7 @@ struct Sandbox {
 static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
     let root = tempfile::Builder::new().prefix("postrider-").tempdir();
     let root = root.expect("cannot make a temporary folder").keep();
-    // Under root, PostgreSQL runs as another user, who has to pass through.
+    // Under root, PostgreSQL runs as another user, who needs to traverse this folder.
     fs::set_permissions(&root, Permissions::from_mode(0o711)).unwrap();
     let (input, pipe) = io::pipe().unwrap();
     let reaper = Command::new("bash")
@@ -74,7 +74,7 @@ impl Folder {
         Self(path)
     }
 
-    /// Writes a file in one step, so that a program watching it never reads half.
+    /// Writes a file atomically, so that a program watching it never reads partial content.
     pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.join(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -1,4 +1,4 @@
-//! All that one relay needs, under names that no other test uses.
+//! The database, topic and configuration for one relay, under names that no other test uses.
 //!
 //! ```text
 //! let scenario = Scenario::new();
@@ -37,7 +37,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// On the shared servers.
+    /// Creates a scenario on the shared servers.
     pub fn new() -> Self {
         thread::scope(|scope| {
             scope.spawn(Registry::shared);
@@ -152,7 +152,8 @@ impl Scenario {
         Relay::run(&self.command(arguments), "")
     }
 
-    /// For [`Relay::spawn`] or [`Relay::run`], when flags, variables or input are needed.
+    /// Builds a command for [`Relay::spawn`] or [`Relay::run`], for tests that need flags,
+    /// environment variables or input.
     pub fn command(&self, arguments: &[&str]) -> Command {
         Relay::command(&self.folder, arguments)
     }
@@ -197,8 +198,8 @@ impl Scenario {
         self.db.slot_value(&self.slot(), "active").as_deref() == Some("t")
     }
 
-    /// Waits until the slot has passed all that is committed now. The relay then claims that
-    /// nothing is left to publish.
+    /// Waits until the slot has passed everything committed so far. By confirming that position,
+    /// the relay claims that nothing is left to publish.
     #[track_caller]
     pub fn wait_until_caught_up(&self) {
         let target = self.db.current_lsn();
@@ -210,8 +211,8 @@ impl Scenario {
         Writers::start(&self.db, load)
     }
 
-    /// Waits for the ledger's events, or until the slot has passed them, and holds the topic
-    /// against the ledger in the configured delivery mode.
+    /// Waits until the ledger's events have arrived or the slot has passed them. Then compares the
+    /// topic with the ledger, under the configured delivery mode.
     #[track_caller]
     pub fn judge(&self, ledger: &Ledger) -> Verdict {
         let target = self.db.current_lsn();
@@ -219,7 +220,8 @@ impl Scenario {
         ledger.judge(&self.kafka, &self.topic(), self.delivery(), slot_has_passed)
     }
 
-    /// Nothing lost, nothing rolled back, order kept per key; and no repeats if exactly-once.
+    /// Asserts that no event is lost, no rolled-back event is published, each key keeps its order
+    /// and, in exactly-once mode, no event is duplicated.
     #[track_caller]
     pub fn verify(&self, ledger: &Ledger) -> Verdict {
         self.judge(ledger).assert_clean()

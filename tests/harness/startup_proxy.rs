@@ -1,4 +1,4 @@
-//! A proxy before PostgreSQL that edits each connection's startup parameters.
+//! A proxy in front of PostgreSQL that edits each connection's startup parameters.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -41,7 +41,7 @@ fn serve(client: &TcpStream, target: &str, edit: fn(&mut StartupParameters)) -> 
     Ok(())
 }
 
-/// Declines TLS, under which the parameters could not be read.
+/// Reads the startup message. Declines TLS, which would hide the parameters.
 fn read_parameters(mut client: &TcpStream) -> io::Result<StartupParameters> {
     loop {
         let mut length = [0; 4];

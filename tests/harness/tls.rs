@@ -1,4 +1,4 @@
-//! Certificates, and a TLS front for a server that has none.
+//! Test certificates, and a TLS-terminating proxy for servers without TLS.
 
 use std::net::{IpAddr, TcpStream};
 use std::pin::Pin;
@@ -26,12 +26,12 @@ impl Identity {
         Identity::new(name, None, None)
     }
 
-    /// For a host, by its name or address, or for a user.
+    /// Issues a certificate for a host name, an IP address or a user.
     pub fn issue(&self, name: &str) -> Identity {
         Identity::new(name, Some(name), Some(self))
     }
 
-    /// As older tools make them: with a common name, and no list of names.
+    /// Issues a certificate as older tools do: with a common name but no subject alternative name.
     pub fn issue_unlisted(&self, name: &str) -> Identity {
         Identity::new(name, None, Some(self))
     }
@@ -81,11 +81,11 @@ impl Identity {
     }
 }
 
-/// Takes TLS on loopback, and passes the bytes on to `target`.
+/// Terminates TLS on loopback and forwards the plaintext to `target`.
 pub struct TlsFront(Acceptor);
 
 impl TlsFront {
-    /// With `clients`, it lets in only those that this CA has issued a certificate to.
+    /// With `clients`, requires a client certificate issued by that CA.
     pub fn to(target: &str, identity: &Identity, clients: Option<&Identity>) -> TlsFront {
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
         tls.set_certificate(&identity.certificate).unwrap();
@@ -111,7 +111,8 @@ async fn pass_on(tls: &SslAcceptor, client: TcpStream, target: &str) -> Option<(
     let client = tokio::net::TcpStream::from_std(client).ok()?;
     let mut client = tokio_openssl::SslStream::new(Ssl::new(tls.context()).ok()?, client).ok()?;
     if Pin::new(&mut client).accept().await.is_err() {
-        // Closing with bytes unread would reset the connection, ahead of the alert that says why.
+        // Drains the socket. Closing it with unread bytes would reset the connection before the
+        // client has read the TLS alert.
         return tokio::io::copy(client.get_mut(), &mut tokio::io::sink()).await.ok().map(drop);
     }
     let mut server = tokio::net::TcpStream::connect(target).await.ok()?;

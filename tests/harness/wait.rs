@@ -3,10 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Long enough for a loaded machine. Only a failing test waits this long.
+/// The default timeout, long enough for a loaded machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// Asks until there is an answer or the time is up.
+/// Calls `probe`, with backoff, until it returns a value or `limit` has passed.
 pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + limit;
     let mut pause = Duration::from_millis(5);
@@ -39,7 +39,7 @@ pub fn wait_until_within(limit: Duration, what: &str, mut condition: impl FnMut(
     assert!(met.is_some(), "waited {limit:?} in vain for: {what}");
 }
 
-/// For claims that something does not happen.
+/// Asserts that `condition` stays true for `period`, to show that something does not happen.
 #[track_caller]
 pub fn holds_for(period: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let broken = poll(period, || (!condition()).then_some(()));

@@ -1,4 +1,4 @@
-//! Two sets of records, byte for byte but for what holds times, positions and versions.
+//! Compares two sets of records byte for byte, except for timestamps, positions and versions.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -12,21 +12,21 @@ const IN_SOURCE: [&str; 7] = ["version", "ts_ms", "ts_us", "ts_ns", "sequence", 
 const MOST_DIFFERENCES_SHOWN: usize = 8;
 const CONTEXT_CHARACTERS: usize = 120;
 
-/// Each side by topic, partition and offset.
+/// The records of both sides, each sorted by topic, partition and offset.
 #[derive(Clone, Default)]
 pub struct Comparison {
     pub debezium: Vec<Record>,
     pub postrider: Vec<Record>,
 }
 
-/// A topic and a partition. Records without a key go to any, so they have none.
+/// A topic and a partition. The partition is `None` for keyless records, which may go to any.
 type Place = (String, Option<i32>);
 
 /// The key, the headers and the value, in an escaped form that keeps every difference.
 type Parts = [String; 3];
 
 impl Comparison {
-    /// Gives the number of records.
+    /// Asserts that both sides have the same records, and returns how many.
     #[track_caller]
     pub fn assert_same(&self) -> usize {
         assert!(!self.debezium.is_empty(), "Debezium gave no record, so nothing was compared");
@@ -99,7 +99,7 @@ fn difference(theirs: Option<&Parts>, ours: Option<&Parts>) -> Option<String> {
     (!lines.is_empty()).then(|| format!(", key {:.100}{lines}", theirs[0]))
 }
 
-/// Each masked value becomes an empty one of its kind, and every other byte stays.
+/// Replaces each masked string with `""` and each masked number with `0`. Keeps all other bytes.
 fn masked(value: &[u8]) -> Vec<u8> {
     let mut bytes = value.to_vec();
     let mut spans = str::from_utf8(value).ok().and_then(spans_to_mask).unwrap_or_default();
@@ -115,7 +115,7 @@ fn masked(value: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// `None` for all but a change's envelope.
+/// The byte ranges of the values to mask, or `None` if `text` is not a change event's envelope.
 fn spans_to_mask(text: &str) -> Option<Vec<Range<usize>>> {
     let mut envelope = members(text)?;
     if envelope.contains_key("schema") {

@@ -1,4 +1,4 @@
-//! A connector's configuration, and the relay that is imported from it.
+//! A Debezium connector's configuration, and the relay configuration imported from it.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -29,15 +29,15 @@ const DEFAULTS: &str = "
 
 #[derive(Clone)]
 pub struct Connector {
-    /// Also that of its slot and its publication, and its topic prefix.
+    /// The connector's name. Also its slot name, publication name and topic prefix.
     pub name: String,
     pub options: BTreeMap<String, String>,
     pub db: Database,
 }
 
 impl Connector {
-    /// `lines` are `option=value`, without escapes, and `{name}` is the connector's name.
-    /// One that names a converter drops the default's options.
+    /// `lines` are `option=value`, without escapes, and `{name}` is the connector's name. A line
+    /// that sets a converter also drops the default converter's options.
     pub fn new(postgres: &Postgres, db: &Database, lines: &str) -> Self {
         let name = unique("debezium");
         let mut connector = Self { name, options: BTreeMap::new(), db: db.clone() };
@@ -68,7 +68,7 @@ impl Connector {
         json!({"name": self.name, "config": self.options})
     }
 
-    /// Returns once the snapshot is over and the stream has begun.
+    /// Adds the connector to `worker`, and waits until it has finished its snapshot and streams.
     #[track_caller]
     pub fn start(&self, worker: &Worker) {
         worker.add(&self.json());
@@ -94,7 +94,8 @@ impl Connector {
         folder.write("postrider.toml", output.stdout);
     }
 
-    /// A command of the imported relay, which gets the password as the import asks.
+    /// Builds a command for the imported relay. The password is passed in the environment, as
+    /// `import-debezium` instructs.
     pub fn relay_command(&self, folder: &Folder, arguments: &[&str]) -> Command {
         let mut command = Relay::command(folder, arguments);
         command.env("POSTRIDER_POSTGRES__PASSWORD", &self.options["database.password"]);

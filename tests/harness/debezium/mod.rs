@@ -1,4 +1,4 @@
-//! Real Debezium, and the rig that holds its records against the relay's.
+//! Runs real Debezium and compares its records with the relay's.
 
 mod comparison;
 mod connector;

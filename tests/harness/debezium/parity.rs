@@ -1,4 +1,4 @@
-//! Debezium and the relay that is imported from its connector, over the same statements.
+//! Runs Debezium, and a relay imported from its connector, over the same SQL statements.
 //!
 //! ```text
 //! let parity = Parity::new();
@@ -8,8 +8,8 @@
 //! pair.finish().assert_same();
 //! ```
 //!
-//! Both write to the shared broker. A last transform moves Debezium's records to topics of their
-//! own, after every name inside them has been settled.
+//! Both write to the shared broker. A final transform routes Debezium's records to separate topics.
+//! It runs last, so it affects no name inside the records.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -18,7 +18,8 @@ use std::thread;
 use super::{Comparison, Connector, Worker};
 use crate::harness::{Database, Folder, Kafka, Lsn, Output, Postgres, Record, Relay};
 
-/// The prefix of a message that makes no record. A heartbeat then takes Debezium's slot past it.
+/// The prefix of a logical message that yields no record. A heartbeat then advances Debezium's slot
+/// past it.
 const FENCE: &str = "parity-fence";
 const HEARTBEATS: &str = "__debezium-heartbeat";
 
@@ -38,8 +39,8 @@ impl Parity {
         Self { db: postgres.create_database(), postgres, kafka: Kafka::shared() }
     }
 
-    /// Takes the lines of a [`Connector`], and returns once both stream. Each topic's name must
-    /// contain the pair's.
+    /// Starts Debezium and the relay from the lines of a [`Connector`], and waits until both
+    /// stream. Each topic's name must contain the pair's name.
     #[track_caller]
     pub fn start(&self, lines: &str) -> Pair<'_> {
         let mut pair = self.start_debezium(lines);
@@ -74,7 +75,8 @@ pub struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// The connector as Debezium gets it.
+    /// The connector as it is submitted to Debezium, with heartbeats and the routing transform
+    /// added.
     fn rigged(&self) -> Connector {
         let mut rigged = self.connector.clone();
         let chain = rigged.options.get("transforms").map_or(String::new(), |it| format!("{it},"));
@@ -89,7 +91,7 @@ impl Pair<'_> {
         if !rigged.options.contains_key("message.prefix.include.list") {
             rigged.set(&format!("message.prefix.exclude.list={FENCE}"));
         }
-        // A binary converter fails on a heartbeat, unless it can hand it on.
+        // A binary converter fails on a heartbeat unless it has a delegate converter.
         for converter in ["key.converter", "value.converter"] {
             if rigged.options[converter].starts_with("io.debezium.converters.") {
                 let delegate = rigged.options.entry(format!("{converter}.delegate.converter.type"));
@@ -107,7 +109,7 @@ impl Pair<'_> {
         format!("{}_relay", self.name)
     }
 
-    /// On a slot of its own, and Debezium's publication.
+    /// Starts the imported relay with its own slot and Debezium's publication.
     #[track_caller]
     pub fn start_relay(&mut self, variables: &[(&str, &str)]) {
         self.variables = variables.iter().map(|it| (it.0.into(), it.1.into())).collect();

@@ -1,4 +1,4 @@
-//! A standalone Kafka Connect worker that has Debezium.
+//! A standalone Kafka Connect worker with Debezium on its class path.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -13,20 +13,20 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// On the shared broker, for tests that leave it running.
+    /// The shared worker, on the shared broker. Tests must leave it running.
     pub fn shared() -> &'static Self {
         static FOLDER: LazyLock<Folder> = LazyLock::new(|| Folder::new("connect"));
         static SHARED: LazyLock<Worker> = LazyLock::new(|| Worker::small(&FOLDER));
         &SHARED
     }
 
-    /// Starts quickly, on the shared broker, and stores its offsets five times a second.
+    /// Starts a small, quick-starting worker on the shared broker. It flushes offsets every 200 ms.
     pub fn small(folder: &Folder) -> Self {
         let properties = "offset.flush.interval.ms=200";
         Self::spawn(cache::java(512), &Kafka::shared(), folder, properties, None)
     }
 
-    /// Does not wait. `folder` keeps the offsets from one start to the next.
+    /// Starts a worker and does not wait for it. `folder` keeps the offsets across restarts.
     pub fn spawn(
         mut java: Command,
         kafka: &Kafka,
@@ -54,7 +54,7 @@ impl Worker {
         Self { process: Process::spawn(&java, &folder.join("log")), port }
     }
 
-    /// A call to the REST API, once that answers. It must succeed.
+    /// Waits for the REST API to come up, sends a request, and asserts that it succeeds.
     #[track_caller]
     pub fn call(&self, method: &str, path: &str, json: &str) -> http::Response {
         let is_up = || http::get(&self.url("/connectors")).is_some_and(|it| it.status == 200);
@@ -75,12 +75,12 @@ impl Worker {
         self.call("DELETE", &format!("/connectors/{connector}"), "");
     }
 
-    /// For a destructor, which must not panic.
+    /// Removes a connector and ignores failure, for destructors, which must not panic.
     pub fn try_remove(&self, connector: &str) {
         http::send("DELETE", &self.url(&format!("/connectors/{connector}")), "", PATIENCE);
     }
 
-    /// The exceptions that ended the connector's task, without their frames.
+    /// The exceptions that failed the connector's task, without their stack frames.
     pub fn failure(&self, connector: &str) -> Option<String> {
         let status = http::get(&self.url(&format!("/connectors/{connector}/status")))?.json();
         let trace = status["tasks"][0]["trace"].as_str()?;

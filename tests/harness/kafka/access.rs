@@ -1,4 +1,4 @@
-//! ACLs and SCRAM users. rdkafka has no calls for them, so the requests are written out.
+//! ACLs and SCRAM users. rdkafka has no API for them, so this module encodes the requests itself.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -12,12 +12,12 @@ const DESCRIBE_ACLS: u16 = 29;
 const CREATE_ACLS: u16 = 30;
 const ALTER_SCRAM_CREDENTIALS: u16 = 51;
 const ALLOW: u8 = 3;
-/// In the order of their codes, which start at 2 and at 3.
+/// Resource types and operations in the order of their protocol codes, which start at 2 and 3.
 const RESOURCES: [&str; 4] = ["topic", "group", "cluster", "transactional-id"];
 const OPERATIONS: [&str; 8] =
     ["Read", "Write", "Create", "Delete", "Alter", "Describe", "ClusterAction", "DescribeConfigs"];
 
-/// One right, in the words of `kafka-acls.sh`.
+/// One permission, named as in `kafka-acls.sh`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Acl {
     pub resource: String,
@@ -33,7 +33,7 @@ impl Acl {
 }
 
 impl Kafka {
-    /// Returns once the broker goes by it.
+    /// Grants `acl` to `user`, and waits until the broker has applied it.
     pub fn allow(&self, user: &str, acl: &Acl) {
         let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
         let code = |names: &[&str], name: &str| {
@@ -78,7 +78,7 @@ impl Kafka {
         }
     }
 
-    /// Gives what follows the answer's correlation id.
+    /// Sends a raw request to the first broker, and returns the response after its correlation id.
     fn ask(&self, key: u16, version: u16, body: &[u8]) -> Vec<u8> {
         let ids = [0, 0, 0, 1, 0, 0];
         let request = [&key.to_be_bytes()[..], &version.to_be_bytes(), &ids, body].concat();

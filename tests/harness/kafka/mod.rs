@@ -29,7 +29,7 @@ pub enum KafkaVersion {
 }
 
 impl KafkaVersion {
-    /// The one that `POSTRIDER_DEV_KAFKA` names.
+    /// The version that `POSTRIDER_DEV_KAFKA` selects.
     pub fn chosen() -> Self {
         match std::env::var("POSTRIDER_DEV_KAFKA").as_deref() {
             Err(_) | Ok("" | "4" | "4.2") => Self::V4_2,
@@ -56,7 +56,7 @@ pub struct Builder {
     proxied: bool,
     full_speed: bool,
     properties: Vec<(String, String)>,
-    /// Each with its name and its security protocol.
+    /// Additional listeners, as name and security protocol.
     listeners: Vec<(String, String)>,
     java_options: Vec<String>,
 }
@@ -67,7 +67,7 @@ impl Builder {
         self
     }
 
-    /// One more listener, at [`Kafka::listener`]. The tests' own clients keep their plain one.
+    /// Adds a listener, at [`Kafka::listener`]. The tests' own clients still use the plaintext one.
     pub fn listener(mut self, name: &str, protocol: &str) -> Self {
         self.listeners.push((name.into(), protocol.into()));
         self
@@ -78,8 +78,8 @@ impl Builder {
         self
     }
 
-    /// Replication 3 with 2 in sync. The controller is a fourth process, so that the cluster
-    /// goes on deciding however many brokers are down.
+    /// Uses three brokers, with replication factor 3 and `min.insync.replicas=2`. The controller is
+    /// a fourth process, so it stays available however many brokers are down.
     pub fn three_brokers(mut self) -> Self {
         self.brokers = 3;
         self
@@ -91,13 +91,13 @@ impl Builder {
         self
     }
 
-    /// The optimising compiler and a larger heap, at the price of a slower start.
+    /// Enables the JVM's optimising compiler and a larger heap, at the cost of a slower start.
     pub fn full_speed(mut self) -> Self {
         self.full_speed = true;
         self
     }
 
-    /// A line of `server.properties`.
+    /// Sets a property in `server.properties`.
     pub fn set(mut self, name: &str, value: &str) -> Self {
         self.properties.push((name.into(), value.into()));
         self
@@ -158,7 +158,7 @@ impl Kafka {
         self.brokers.iter().map(address).collect::<Vec<_>>().join(",")
     }
 
-    /// The bootstrap list that passes no proxy.
+    /// The bootstrap list that bypasses the proxies.
     pub fn direct_brokers(&self) -> String {
         self.brokers.iter().map(Node::address).collect::<Vec<_>>().join(",")
     }
@@ -168,14 +168,14 @@ impl Kafka {
         self.brokers[0].added_ports[name].address()
     }
 
-    /// The codec's number in the first batch of partition 0, as the first broker stored it.
+    /// The compression codec id of partition 0's first batch, read from the first broker's log.
     pub fn first_batch_codec(&self, topic: &str) -> usize {
         let segment = format!("data/{topic}-0/00000000000000000000.log");
         let attributes = std::fs::read(self.brokers[0].folder.join(segment)).unwrap()[22];
         (attributes & 7).into()
     }
 
-    /// Settings for a client of the test's own.
+    /// The configuration for a test's own client, which bypasses the proxies.
     pub fn client_config(&self) -> ClientConfig {
         client_config(&self.direct_brokers())
     }
@@ -188,7 +188,7 @@ impl Kafka {
         self.brokers[broker].service().process()
     }
 
-    /// `None` for a single broker, which is its own controller.
+    /// The controller's process, or `None` for a single broker, which is its own controller.
     pub fn controller(&self) -> Option<Arc<Process>> {
         self.controller.as_ref().map(|node| node.service().process())
     }
@@ -197,7 +197,7 @@ impl Kafka {
         self.process(broker).kill();
     }
 
-    /// A controlled shutdown.
+    /// Stops a broker with a controlled shutdown.
     pub fn stop(&self, broker: usize) {
         self.process(broker).signal(Signal::TERM);
         self.process(broker).wait();

@@ -170,12 +170,12 @@ fn kafka_jvm(version: KafkaVersion, folder: &Folder, heap_megabytes: u32) -> Com
     java
 }
 
-/// The file of feature levels that formatting writes, and its content. That is the same for every
-/// cluster of a version, so one JVM start serves them all.
+/// The path and content of the feature-level snapshot that `kafka-storage format` writes. It is the
+/// same for every cluster of a version, so it is cached to save JVM starts.
 fn bootstrap_snapshot(version: KafkaVersion) -> Option<(&'static str, &'static [u8])> {
     static SNAPSHOTS: [OnceLock<Vec<u8>>; 2] = [const { OnceLock::new() }; 2];
     let (path, snapshot) = match version {
-        // Kafka 3 starts at its newest feature levels without being told.
+        // Kafka 3 defaults to its newest feature levels, so it needs no snapshot.
         KafkaVersion::V3 => return None,
         KafkaVersion::V4_2 => ("data/bootstrap.checkpoint", &SNAPSHOTS[0]),
         KafkaVersion::V4_4 => {

@@ -87,20 +87,20 @@ fn text(bytes: &Option<Vec<u8>>) -> Option<&str> {
     bytes.as_deref().map(|bytes| str::from_utf8(bytes).expect("not UTF-8"))
 }
 
-/// Follows, from their beginning, the partitions that a topic had when the reader was made.
+/// Consumes, from the earliest offset, the partitions that a topic had when the reader was created.
 pub struct Reader {
     consumer: BaseConsumer,
     topic: String,
     partitions: usize,
     /// The partitions whose end has been reached at least once.
     ended: HashSet<i32>,
-    /// Where each partition ended at some time after the reader was made.
+    /// Each partition's end offset, fetched at some time after the reader was created.
     ends: HashMap<i32, i64>,
     ask_for_ends_at: Instant,
 }
 
 impl Reader {
-    /// The next record, unless none comes within `limit`.
+    /// Returns the next record, or `None` if none arrives within `limit`.
     pub fn next_within(&mut self, limit: Duration) -> Option<Record> {
         let deadline = Instant::now() + limit;
         loop {
@@ -111,7 +111,7 @@ impl Reader {
         }
     }
 
-    /// The next record, until each partition's end has been reached once.
+    /// Returns the next record, or `None` once every partition's end has been reached.
     #[track_caller]
     fn next_before_end(&mut self) -> Option<Record> {
         let deadline = Instant::now() + PATIENCE;
@@ -127,7 +127,8 @@ impl Reader {
         None
     }
 
-    /// librdkafka reports an end only after an empty fetch, which a busy partition never gives.
+    /// Compares the record's offset with the partition's end offset. librdkafka reports EOF only
+    /// after an empty fetch, which never happens on a busy partition.
     fn is_past_end(&mut self, record: &Record) -> bool {
         let partition = record.partition;
         if !self.ends.contains_key(&partition) && Instant::now() >= self.ask_for_ends_at {
@@ -139,7 +140,7 @@ impl Reader {
         self.ends.get(&partition).is_some_and(|end| record.offset >= *end)
     }
 
-    /// Errors are those of a broker that is away, and librdkafka retries them itself.
+    /// Polls once. Ignores errors: they come from an unavailable broker, and librdkafka retries.
     fn step(&mut self, limit: Duration) -> Option<Record> {
         match self.consumer.poll(limit)? {
             Ok(message) => return Some(Record::copy_of(&message)),
@@ -151,7 +152,7 @@ impl Reader {
 }
 
 impl Kafka {
-    /// Waits for the topic to exist.
+    /// Waits for the topic to exist, and returns a reader at its beginning.
     #[track_caller]
     pub fn reader(&self, topic: &str, isolation: Isolation) -> Reader {
         let partitions =
@@ -159,8 +160,8 @@ impl Kafka {
         self.assigned(topic, partitions, isolation)
     }
 
-    /// Hands over all that the topic holds now, each partition in its order. A missing topic
-    /// holds nothing.
+    /// Calls `each` for every record now in the topic, in offset order within each partition. A
+    /// missing topic counts as empty.
     #[track_caller]
     pub fn scan(&self, topic: &str, isolation: Isolation, mut each: impl FnMut(Record)) {
         let mut reader = self.assigned(topic, self.partitions(topic), isolation);

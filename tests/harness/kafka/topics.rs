@@ -66,7 +66,7 @@ impl Kafka {
         wait_until("the topic's new settings", || self.topic_config(topic) == config);
     }
 
-    /// The settings made on the topic itself.
+    /// The topic's own configuration overrides, without broker defaults.
     #[track_caller]
     pub fn topic_config(&self, topic: &str) -> BTreeMap<String, String> {
         let resource = ResourceSpecifier::Topic(topic);
@@ -114,7 +114,7 @@ impl Kafka {
         stable < high
     }
 
-    /// A producer of the test's own, which has fenced any other with this transactional id.
+    /// Creates a transactional producer, which fences any other with this transactional id.
     #[track_caller]
     pub fn transactional_producer(&self, id: &str) -> BaseProducer {
         let producer: BaseProducer =
@@ -123,12 +123,13 @@ impl Kafka {
         producer
     }
 
-    /// The broker that coordinates every transaction, once there has been one.
+    /// The transaction coordinator, or `None` before the first transaction. `__transaction_state`
+    /// has one partition here, so one broker coordinates them all.
     pub fn transaction_coordinator(&self) -> Option<usize> {
         *self.leaders("__transaction_state").first()?
     }
 
-    /// Writes one record, as somebody other than the relay.
+    /// Writes one record from a producer other than the relay's.
     #[track_caller]
     pub fn produce(&self, topic: &str, key: Option<&[u8]>, value: Option<&[u8]>) {
         let producer: FutureProducer = self.client_config().create().unwrap();
@@ -137,7 +138,8 @@ impl Kafka {
         block_on(producer.send(record, PATIENCE)).unwrap();
     }
 
-    /// A leader is announced a moment before it serves, so each is asked for its offsets.
+    /// Waits until every partition serves offset requests. Metadata names a leader shortly before
+    /// that leader is ready.
     fn wait_for_leaders(&self, topic: &str, partitions: usize) {
         let client: BaseConsumer = self.client_config().create().unwrap();
         wait_until("the topic's partitions", || {

@@ -1,4 +1,4 @@
-//! Holds records against a ledger.
+//! Compares Kafka records with a ledger.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -9,7 +9,7 @@ use crate::harness::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Delivery {
-    /// Repeats are allowed, and order is judged by each event's first appearance.
+    /// Duplicates are allowed, and order is checked on each event's first appearance.
     AtLeastOnce,
     ExactlyOnce,
 }
@@ -17,7 +17,7 @@ pub enum Delivery {
 impl Delivery {
     pub const BOTH: [Self; 2] = [Self::AtLeastOnce, Self::ExactlyOnce];
 
-    /// As the configuration spells it.
+    /// The mode's name in the configuration.
     pub fn name(self) -> &'static str {
         match self {
             Self::AtLeastOnce => "at-least-once",
@@ -35,21 +35,22 @@ impl FromStr for Delivery {
     }
 }
 
-/// Each list holds event ids.
+/// The result of comparing records with a ledger. Each list contains event ids.
 pub struct Verdict {
     pub delivery: Delivery,
     pub expected: usize,
     pub records: usize,
     pub lost: Vec<String>,
-    /// Rolled back, withdrawn or never written.
+    /// Events that arrived although they were rolled back, withdrawn or never written.
     pub phantom: Vec<String>,
-    /// Once for each repeat.
+    /// Events that arrived again, listed once per duplicate.
     pub duplicated: Vec<String>,
-    /// Came after a later event of its key, or in another partition than its key's.
+    /// Events that arrived after a later event with the same key, or in a different partition.
     pub out_of_order: Vec<String>,
-    /// Came with another key or payload than was written.
+    /// Events that arrived with a different key or payload than was written.
     pub corrupted: Vec<String>,
-    /// Was not in Kafka yet when the slot had passed it. Needs a [`SlotWatch`](super::SlotWatch).
+    /// Events that the slot passed before they were in Kafka. Only checked with a
+    /// [`SlotWatch`](super::SlotWatch).
     pub confirmed_early: Vec<String>,
     has_sightings: bool,
 }
@@ -84,7 +85,7 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let counts = self.findings().map(|(name, ids)| format!("{} {name}", ids.len()));
-        // Without sightings nothing was checked for the last finding.
+        // Omits "confirmed early" if there are no slot samples, since it was not checked.
         let counts = counts[..counts.len() - usize::from(!self.has_sightings)].join(", ");
         write!(formatter, "{} events, {} records: {counts}", self.expected, self.records)
     }
@@ -105,7 +106,8 @@ struct KeyProgress {
     highest: Rank,
 }
 
-/// Takes each partition's records in their order; partitions may interleave.
+/// Compares records with a ledger. Pass each partition's records in offset order; partitions may
+/// interleave.
 pub struct Checker<'a> {
     ledger: &'a Ledger,
     seen: HashSet<&'a str>,

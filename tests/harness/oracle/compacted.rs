@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::harness::Record;
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
-/// Longer text is kept as a digest.
+/// Longer text values are replaced by their hash.
 const LONGEST_TEXT_BYTES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,7 @@ pub enum Mismatch {
     Missing,
     /// The topic has other values, or has the row under two keys or in two partitions.
     Stale,
-    /// The topic has a key that the table has not.
+    /// The topic has a key that is not in the table.
     Resurrected,
     /// A snapshot was requested, and the row has no record since.
     NotResent,
@@ -53,7 +53,7 @@ pub struct RecordCounts {
     pub inserts: usize,
     pub updates: usize,
     pub deletes: usize,
-    /// Each is also a delete and an insert.
+    /// Primary key changes. Each is also counted as a delete and an insert.
     pub key_changes: usize,
     pub snapshot_rows: usize,
     /// Records with a placeholder for a TOAST value.
@@ -74,11 +74,12 @@ struct Latest {
     row: Value,
 }
 
-/// Takes each partition's records in their order; partitions may interleave.
+/// The latest record for each key of a topic. Apply each partition's records in offset order;
+/// partitions may interleave.
 pub struct Compacted {
     key_columns: &'static [&'static str],
     allows_placeholders: bool,
-    /// Kafka compacts each partition by itself, and by the key's bytes.
+    /// Keyed by partition and key bytes, as Kafka's compaction is.
     latest: HashMap<(i32, Vec<u8>), Latest>,
     /// Each long `body` that has arrived, by its `body_id`.
     bodies: HashMap<String, Value>,
@@ -100,8 +101,8 @@ impl Compacted {
         }
     }
 
-    /// For a table without `REPLICA IDENTITY FULL`. A placeholder in the column `body` then stands
-    /// for the value that another record had with the same `body_id`.
+    /// Accepts TOAST placeholders, for a table without `REPLICA IDENTITY FULL`. A placeholder in
+    /// the column `body` stands for the value of another record with the same `body_id`.
     pub fn allowing_placeholders(self, allows_placeholders: bool) -> Self {
         Self { allows_placeholders, ..self }
     }
@@ -141,7 +142,8 @@ impl Compacted {
         counts.placeholders += usize::from(envelope["after"]["body"] == PLACEHOLDER);
     }
 
-    /// In the order of the keys' text. With `resent_after`, each row needs a later record.
+    /// Compares the topic with `rows`, and returns the differences sorted by key text. With
+    /// `resent_after`, every row must also have a record past those offsets.
     pub fn differences(&self, rows: &[Value], resent_after: Option<&Offsets>) -> Vec<Difference> {
         let mut keys = BTreeMap::<_, (Option<Value>, Vec<_>)>::new();
         for row in rows {

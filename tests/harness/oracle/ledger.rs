@@ -1,4 +1,4 @@
-//! What must reach Kafka. Any other event is a phantom.
+//! The events that must reach Kafka. Any other event that arrives is reported as a phantom.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,23 +6,23 @@ use std::time::{Duration, Instant};
 use super::{Checker, Delivery, Sighting, Verdict};
 use crate::harness::{Event, Isolation, Kafka, Lsn, PATIENCE, Record};
 
-/// Orders the events of one key: the transaction's turn, then the place within it.
+/// Orders the events of one key: by the transaction's commit order, then by the index within it.
 pub(super) type Rank = (u64, u32);
 
 pub(super) struct Entry {
     pub key: Option<String>,
     pub rank: Rank,
-    /// Whether the payload holds the event's id, so that a swapped value shows.
+    /// Whether the payload contains the event's id, which lets the checker detect a swapped value.
     pub carries_id: bool,
-    /// Once the slot is here, the event must be in Kafka. `None` if its commit's place is
-    /// unknown, or if it may wait as a dead letter.
+    /// The event must be in Kafka once the slot reaches this LSN. `None` if the commit's LSN is
+    /// unknown, or if the event may be held as a dead letter.
     pub due_at: Option<Lsn>,
 }
 
 #[derive(Default)]
 pub struct Ledger {
     pub(super) entries: HashMap<String, Entry>,
-    /// In rising order of the slot's position.
+    /// Sorted by slot position.
     pub(super) sightings: Vec<Sighting>,
     last_turn: u64,
 }
@@ -54,17 +54,18 @@ impl Ledger {
         }
     }
 
-    /// The event must not arrive after all: it was discarded, or stays a dead letter.
+    /// Stops expecting an event, because it was discarded or stays a dead letter. It must not
+    /// arrive.
     pub fn withdraw(&mut self, id: &str) {
         assert!(self.entries.remove(id).is_some(), "{id} was never expected");
     }
 
-    /// Has the checker also hold the slot's movement against what Kafka had at the time.
+    /// Supplies slot samples, so that the checker also detects events that were confirmed early.
     pub fn note_sightings(&mut self, sightings: Vec<Sighting>) {
         self.sightings = sightings;
     }
 
-    /// The first sighting of the slot past this event.
+    /// The first sample in which the slot had passed this event.
     pub(super) fn sighting_past(&self, entry: &Entry) -> Option<&Sighting> {
         let due_at = entry.due_at?;
         self.sightings.get(self.sightings.partition_point(|sighting| sighting.slot < due_at))
@@ -83,15 +84,15 @@ impl Ledger {
         assert!(self.entries.insert(id, entry).is_none(), "an id is expected twice");
     }
 
-    /// The verdict on records that are already in hand, each partition's in their order.
+    /// Checks records that have already been read. Each partition's must be in offset order.
     pub fn check(&self, records: &[Record], delivery: Delivery) -> Verdict {
         let mut checker = Checker::new(self, delivery);
         records.iter().for_each(|record| checker.observe(record));
         checker.verdict()
     }
 
-    /// Waits until every event is in `topic`, or the relay `is_done`, or nothing has come for
-    /// long. Then judges all that the topic holds.
+    /// Waits until every event is in `topic`, or the relay `is_done`, or no record arrives before
+    /// the timeout. Then checks the whole topic.
     pub fn judge(
         &self,
         kafka: &Kafka,

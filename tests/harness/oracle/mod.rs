@@ -1,5 +1,5 @@
-//! The one judge of delivery: writers note in a ledger what they commit, and the checker holds
-//! Kafka's records against it. A table's topic is compared with the table itself.
+//! The test oracle for delivery. Writers record what they commit in a ledger, and the checker
+//! compares Kafka's records with it. A captured table's topic is compared with the table itself.
 
 mod checker;
 mod compacted;

@@ -1,7 +1,7 @@
-//! Notes where the slot stood, and how long each partition was just afterwards.
+//! Samples the slot's position, followed at once by each partition's high watermark.
 //!
-//! An event that the slot had passed must lie below those ends. A relay that confirms early is
-//! then caught even if no crash makes it lose the event.
+//! An event that the slot had passed must have an offset below that watermark. This catches a relay
+//! that confirms early, even if no crash makes it lose the event.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
@@ -21,7 +21,7 @@ pub struct Sighting {
 
 pub struct SlotWatch {
     sightings: Arc<Mutex<Vec<Sighting>>>,
-    /// Held while a sighting is made.
+    /// Locked while a sample is taken.
     eyes: Arc<Mutex<()>>,
 }
 
@@ -64,19 +64,19 @@ impl SlotWatch {
         watch
     }
 
-    /// Makes no sighting during `action`. A broker that wakes from a freeze reports stale ends
-    /// until it learns that it leads no more.
+    /// Pauses sampling during `action`. A broker that resumes after a freeze reports stale
+    /// watermarks until it learns that it is no longer the leader.
     pub fn looking_away(&self, action: impl FnOnce()) {
         let _eyes = self.eyes.lock().unwrap();
         action();
     }
 
-    /// The furthest that the slot has been seen.
+    /// The highest slot position sampled.
     pub fn highest(&self) -> Option<Lsn> {
         self.sightings.lock().unwrap().last().map(|sighting| sighting.slot)
     }
 
-    /// The sightings so far, for [`Ledger::note_sightings`](super::Ledger::note_sightings).
+    /// Takes the samples so far, to be passed to the ledger's `note_sightings`.
     pub fn take(&self) -> Vec<Sighting> {
         std::mem::take(&mut self.sightings.lock().unwrap())
     }

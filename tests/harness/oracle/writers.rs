@@ -1,7 +1,7 @@
 //! Concurrent writers whose commit order per key is known.
 //!
-//! A transaction first raises a counter for each of its keys. The row lock lasts until it has
-//! committed, so the counters give the order of the commits.
+//! A transaction first increments a counter (`turns.turn`) for each of its keys. The row lock lasts
+//! until it has committed, so the counters give the commit order.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -19,7 +19,7 @@ use crate::harness::{Database, Event, Lsn, insert_sql, literal, wait_for, wait_u
 
 const EMIT_EVENT: &str = include_str!("../../../migrations/emit_event.sql");
 
-/// What carries the events into the WAL.
+/// How events are written to the WAL.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Medium {
     /// Rows of `outbox`, with the aggregate type `order`.
@@ -54,16 +54,16 @@ impl Medium {
 #[derive(Clone, Debug)]
 pub struct Load {
     pub medium: Medium,
-    /// Two loads on one table need different seeds, which decide the ids too.
+    /// Also determines the event ids, so two loads on one table need different seeds.
     pub seed: u64,
     pub writers: usize,
     pub keys: usize,
     pub max_rows_per_transaction: usize,
     /// Committed events a second, over all writers.
     pub rate: u32,
-    /// The share of events that do not fit their schema.
+    /// The fraction of events that do not match their schema.
     pub bad_share: f64,
-    /// Confines that share to so many of the keys.
+    /// Applies `bad_share` only to this many of the keys.
     pub bad_keys: usize,
 }
 
@@ -95,7 +95,7 @@ impl Load {
 #[derive(Default)]
 struct Book {
     ledger: Ledger,
-    /// Transactions whose COMMIT got no answer.
+    /// Transactions whose COMMIT got no response, so their outcome is unknown.
     in_doubt: Vec<Vec<(String, Entry)>>,
 }
 
@@ -107,8 +107,8 @@ struct Shared {
     book: Mutex<Book>,
 }
 
-/// Writes multi-row transactions, rollbacks and savepoints until it is finished, and outlives
-/// PostgreSQL's crashes and failovers.
+/// Threads that write multi-row transactions, with rollbacks and savepoints, until `finish`. They
+/// reconnect after PostgreSQL's crashes and failovers.
 pub struct Writers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
@@ -153,7 +153,7 @@ impl Writers {
         wait_until("the writers to commit", || self.committed() >= target);
     }
 
-    /// Stops writing. PostgreSQL must be up, to say what became of unanswered commits.
+    /// Stops writing and returns the ledger. PostgreSQL must be up, to resolve in-doubt commits.
     pub fn finish(mut self) -> Ledger {
         self.shared.stop.store(true, SeqCst);
         for thread in self.threads.drain(..) {
@@ -163,7 +163,7 @@ impl Writers {
         let Book { mut ledger, in_doubt, .. } =
             std::mem::take(&mut *self.shared.book.lock().unwrap());
         let firsts: Vec<_> = in_doubt.iter().map(|entries| entries[0].0.as_str()).collect();
-        // The lock waits for any commit that is still on its way.
+        // Taking the lock waits for any commit that is still in progress.
         let query = format!(
             "LOCK turns; SELECT id FROM {} WHERE id = ANY ('{{{}}}')",
             self.shared.load.medium.table(),
@@ -187,7 +187,7 @@ impl Drop for Writers {
     }
 }
 
-/// A transaction's statements up to its end, and the events that a commit would leave.
+/// A transaction's statements before COMMIT or ROLLBACK, and the events that a commit would keep.
 struct Plan {
     sql: String,
     events: Vec<Event>,
@@ -261,14 +261,14 @@ impl Shared {
         Plan { sql, events, commits: rng.u8(..10) > 0 }
     }
 
-    /// Returns how many events it committed.
+    /// Runs one transaction, and returns how many events it committed.
     fn transact(&self, client: &mut Client, plan: &Plan) -> Result<usize, postgres::Error> {
         let answer = client.simple_query(&plan.sql)?;
         if !plan.commits {
             return client.batch_execute("ROLLBACK").map(|()| 0);
         }
         let turns: HashMap<&str, u64> = rows(&answer)
-            // The functions that write messages return one column.
+            // Skips the one-column results of the functions that emit messages.
             .filter(|row| row.len() == 2)
             .map(|row| (row.get(0).unwrap(), row.get(1).unwrap().parse().unwrap()))
             .collect();
@@ -300,7 +300,8 @@ impl Shared {
     }
 }
 
-/// A well-formed event that must not be published: it has another prefix, or no transaction.
+/// SQL that emits a well-formed message which the relay must ignore, because it has another prefix
+/// or is not transactional.
 fn ignored_message_sql(event: &Event, is_transactional: bool) -> String {
     let prefix = if is_transactional { "other" } else { "outbox" };
     let content = json!({

@@ -1,4 +1,4 @@
-//! SQL against one database. Each call connects afresh, so none minds a restart.
+//! Runs SQL against one database. Each call opens a new connection, so a restart does no harm.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ impl Database {
         format!("postgres://{}:{password}@{hosts}/{}", self.user, self.name)
     }
 
-    /// Of several hosts, takes the one that accepts writes.
+    /// Connects. If there are several hosts, picks the one that accepts writes.
     pub fn try_connect(&self) -> Result<Client, postgres::Error> {
         let mut config: Config = self.url().parse()?;
         if self.addresses.len() > 1 {
@@ -113,7 +113,7 @@ impl Database {
         self.slot_value(slot, "confirmed_flush_lsn - '0/0'").map(|lsn| lsn.parse().unwrap())
     }
 
-    /// An expression over the slot's row of `pg_replication_slots`.
+    /// Evaluates `expression` on the slot's row of `pg_replication_slots`.
     #[track_caller]
     pub fn slot_value(&self, slot: &str, expression: &str) -> Option<String> {
         self.text(&format!(

@@ -42,14 +42,14 @@ const SETTINGS: [(&str, &str); 12] = [
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Version {
-    /// The machine's own, or 18 where it has none.
+    /// The system's installed version, or 18 if there is none.
     System,
     V14,
     V18,
 }
 
 impl Version {
-    /// The one that `POSTRIDER_DEV_POSTGRES` names.
+    /// The version that `POSTRIDER_DEV_POSTGRES` selects.
     pub fn chosen() -> Self {
         match std::env::var("POSTRIDER_DEV_POSTGRES").as_deref() {
             Err(_) | Ok("" | "system") => Self::System,
@@ -96,8 +96,8 @@ static SHARED: LazyLock<Arc<Postgres>> = LazyLock::new(|| {
 });
 
 impl Postgres {
-    /// For tests that leave the server itself alone. Creating a slot waits for every open write
-    /// transaction on a server, so a test that holds one open takes a private server too.
+    /// The shared server, for tests that do not stop or reconfigure it. Creating a slot waits for
+    /// every open write transaction, so a test that keeps one open needs a private server too.
     pub fn shared() -> Arc<Self> {
         SHARED.clone()
     }
@@ -199,7 +199,8 @@ impl Postgres {
         self.database(&name)
     }
 
-    /// On the shared server, a slot left behind would keep every later test's WAL.
+    /// Drops `db` and its slots if this is the shared server, where a leftover slot would retain
+    /// every later test's WAL.
     pub fn discard(self: &Arc<Self>, db: &Database) {
         if !self.is_shared() {
             return;
@@ -235,19 +236,19 @@ impl Postgres {
         self.process().wait_until("PostgreSQL to start", || self.accepts_connections());
     }
 
-    /// A fast shutdown, which waits for walsenders.
+    /// Does a fast shutdown, which waits for walsenders.
     pub fn stop(&self) {
         self.process().signal(Signal::INT);
         self.process().wait();
     }
 
-    /// A smart shutdown, which also waits for every client to leave.
+    /// Does a smart shutdown, which also waits for every client to disconnect.
     pub fn stop_smart(&self) {
         self.process().signal(Signal::TERM);
         self.process().wait();
     }
 
-    /// SIGKILL to every process of the server.
+    /// Sends SIGKILL to every process of the server.
     pub fn crash(&self) {
         self.process().kill();
         // The lock file's seventh line names a shared memory segment that nobody else would free.

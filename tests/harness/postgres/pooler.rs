@@ -14,7 +14,8 @@ pub struct Pooler {
 }
 
 impl Pooler {
-    /// It takes the superuser's login. `settings` are lines of `pgbouncer.ini`.
+    /// Starts PgBouncer in front of `server`, accepting the superuser's login. `settings` are extra
+    /// lines for `pgbouncer.ini`.
     pub fn before(server: &Postgres, settings: &str) -> Pooler {
         let (port, folder) = (Port::reserve(), Folder::new("pgbouncer"));
         let configuration = format!(
@@ -39,7 +40,7 @@ impl Pooler {
     }
 }
 
-/// PgBouncer may ignore the signal that ends PostgreSQL.
+/// Kills PgBouncer, because it may ignore the SIGQUIT that stops PostgreSQL.
 impl Drop for Pooler {
     fn drop(&mut self) {
         self.process.kill();

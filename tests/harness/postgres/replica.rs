@@ -26,14 +26,15 @@ impl Postgres {
         Arc::new(copy)
     }
 
-    /// An asynchronous streaming replica that is given no slots.
+    /// An asynchronous streaming replica without slot synchronization.
     pub fn replica(&self) -> Arc<Self> {
         let replica = Self::empty(self.version);
         replica.follow(self, false);
         Arc::new(replica)
     }
 
-    /// A replica that copies failover slots, and that logical decoding never overtakes.
+    /// A replica that synchronizes failover slots. Logical decoding on the primary never gets ahead
+    /// of it.
     pub fn failover_replica(&self) -> Arc<Self> {
         let replica = Self::empty(self.version);
         replica.follow(self, true);
@@ -61,10 +62,11 @@ impl Postgres {
         self.admin().slot_value(slot, usable).as_deref() == Some("t")
     }
 
-    /// Whoever reads the slot on `primary` has to go on doing so meanwhile.
+    /// Waits until this replica's copy of `slot` is usable. The slot's consumer on `primary` must
+    /// keep reading meanwhile.
     pub fn wait_for_synced_slot(&self, primary: &Self, slot: &str) {
         wait_until_within(3 * PATIENCE, "the replica's copy of the slot", || {
-            // A new copy becomes usable only when the slot has passed such a record.
+            // A new copy becomes usable only once the slot has passed a standby snapshot record.
             self.has_synced_slot(slot) || {
                 primary.admin().execute("SELECT pg_log_standby_snapshot()");
                 std::thread::sleep(Duration::from_millis(300));
