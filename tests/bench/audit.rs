@@ -1,5 +1,5 @@
-//! Timing `postrider audit` on a table with a few rows that Kafka lacks, so that it reads the
-//! table twice and all of the topic.
+//! Times `postrider audit`. A few rows are missing from Kafka, so that the audit reads the table
+//! twice and the whole topic.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -45,7 +45,7 @@ pub fn run(rig: &Rig, stage: &Stage, contender: Contender, rows: u32) -> Figures
         sleep(Duration::from_millis(10));
     }
     let seconds = began.elapsed().as_secs_f64();
-    // The message of its exit status follows the document.
+    // Parses only the first JSON value, because a message about the exit status follows it.
     let log = audit.log();
     let report = serde_json::Deserializer::from_str(&log).into_iter::<Value>().next();
     let counts =

@@ -1,4 +1,4 @@
-//! The headline figures as an SVG of bars: medians, with a line from the least to the most.
+//! Draws the headline figures as an SVG bar chart: medians, with a line from minimum to maximum.
 
 use clap::ValueEnum;
 

@@ -16,7 +16,8 @@ pub enum Profile {
     Latency,
 }
 
-/// The compression, and an outbox's header, make its records the same work as Postrider's.
+/// Common settings. With this compression, and the header in `FOR_OUTBOX`, Debezium does the same
+/// work per record as Postrider.
 const EVERY_PROFILE: &str = "
     connector.class=io.debezium.connector.postgresql.PostgresConnector
     plugin.name=pgoutput
@@ -70,7 +71,7 @@ impl Profile {
     fn java_options(self) -> &'static str {
         match self {
             Self::Throughput => "-Xms1g -Xmx2g -XX:+UseParallelGC",
-            // The heap and the collector of Kafka's own start script.
+            // The heap size and garbage collector of Kafka's own start script.
             Self::Default | Self::Latency => {
                 "-Xms256m -Xmx2g -XX:+UseG1GC -XX:MaxGCPauseMillis=20 \
                  -XX:InitiatingHeapOccupancyPercent=35"
@@ -102,7 +103,7 @@ impl Profile {
         json!({"name": slot.name, "config": config})
     }
 
-    /// Does not wait. `folder` keeps the offsets from one start to the next.
+    /// Starts a worker and does not wait for it. `folder` keeps the offsets across restarts.
     pub fn spawn(self, rig: &Rig, folder: &Folder, connector: Option<Value>) -> Worker {
         let options = rig.options.debezium_java.as_deref().unwrap_or(self.java_options());
         let mut java = Command::new("java");

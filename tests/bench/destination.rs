@@ -20,7 +20,7 @@ pub struct Destination {
     config: ClientConfig,
     client: BaseConsumer,
     topics: Vec<String>,
-    /// Where in `Offsets` each topic begins.
+    /// The index in `Offsets` of each topic's first partition.
     places: HashMap<String, usize>,
     partitions: u32,
 }
@@ -28,7 +28,7 @@ pub struct Destination {
 pub struct Arrival {
     pub number: u32,
     pub inserted_at: SystemTime,
-    /// Its partition's place in `Offsets`.
+    /// The index of the record's partition in `Offsets`.
     pub place: usize,
     pub offset: i64,
     pub is_avro: bool,
@@ -55,7 +55,7 @@ impl Destination {
         self.topics.len() * self.partitions as usize
     }
 
-    /// How far a consumer could read now. It takes one request.
+    /// Fetches every partition's last stable offset, in one request.
     pub fn ends(&self) -> Option<Offsets> {
         let asked = self.list(|_| Offset::End);
         let answer = self.client.offsets_for_times(asked, Duration::from_secs(2)).ok()?;
@@ -97,7 +97,7 @@ pub struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    /// Errors are those of a broker that is away, and librdkafka retries them itself.
+    /// Polls once. Ignores errors: they come from an unavailable broker, and librdkafka retries.
     pub fn next_within(&self, limit: Duration) -> Option<Arrival> {
         let message = self.consumer.poll(limit)?.ok()?;
         let id = message.headers().and_then(|all| all.iter().find(|it| it.key == "id")?.value);

@@ -1,6 +1,7 @@
-//! A reader that throws everything away: the ceiling for any relay on one slot.
+//! A replication client that discards everything. Its rate is the upper bound for any relay on one
+//! slot.
 //!
-//! It shares no code with the relay, whose faults would otherwise lower the ceiling too.
+//! It shares no code with the relay, so that the relay's inefficiencies cannot lower that bound.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -18,24 +19,26 @@ use crate::results::{Figures, Metric};
 use crate::rig::Rig;
 use crate::stage::{Backlog, PUBLICATION, Stage};
 
-/// An eager reader makes the walsender pay a packet and a wake-up for each message. Pauses of up to
-/// 10 ms do well on the front of a backlog and then fall off, so they are for large events only.
+/// The pauses between reads to try. Without pauses, each message costs the walsender a packet and a
+/// wake-up. Pauses of up to 10 ms are fast at the start of a backlog and slower later, so they are
+/// tried only for large events.
 const PAUSES_MILLIS: [u64; 2] = [30, 50];
 const PAUSES_FOR_LARGE_EVENTS_MILLIS: [u64; 3] = [1, 3, 10];
 const LARGE_EVENT_BYTES: i64 = 1000;
 
-/// It closes the window during a pause, so that messages gather at the sender.
+/// A receive buffer small enough to close the TCP window during a pause, so that messages
+/// accumulate at the sender.
 const NARROW_BUFFER_BYTES: usize = 128 << 10;
-/// After a larger read through a narrow buffer, the sender has more.
+/// The reader pauses only after a read smaller than this. After a larger one, the sender has more.
 const LAST_READ_BYTES: usize = 16 << 10;
 
-/// More than the kernel holds for one connection.
+/// More than the kernel buffers for one connection.
 const BUFFER_BYTES: usize = 32 << 20;
 
-/// Where pgoutput's own tag is in a CopyData body.
+/// The offset of pgoutput's message tag in a CopyData body.
 const OUTPUT_TAG: usize = 25;
 
-/// Tries each pause on the front of the backlog.
+/// Tries each pause on the start of the backlog, and returns the fastest.
 pub fn best_pause(rig: &Rig, stage: &Stage, backlog: &Backlog) -> Duration {
     let events = backlog.events.min(rig.options.events).div_ceil(8);
     let is_large = backlog.payload_bytes > LARGE_EVENT_BYTES;
@@ -102,7 +105,7 @@ impl Link {
         link
     }
 
-    /// Returns the server's process id.
+    /// Authenticates, and returns the walsender's pid.
     fn log_in(&mut self, password: &str) -> u32 {
         let mut pid = 0;
         loop {

@@ -1,8 +1,8 @@
-//! Timing how fast a contender moves a backlog into Kafka.
+//! Times how fast a contender moves a backlog into Kafka.
 //!
-//! A consumer would take CPU from the contender, so while the clock runs only end offsets are
-//! noted. They also count transaction markers. Reading the records afterwards tells how many
-//! events each note stood for.
+//! A consumer would take CPU from the contender, so only end offsets are sampled while the clock
+//! runs. Offsets also count transaction markers, so the records are read afterwards to find the
+//! number of events at each sample.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -16,20 +16,22 @@ use crate::rig::{Rig, Running};
 use crate::roll::Roll;
 use crate::stage::{Backlog, Slot, Stage};
 
-/// The part of a drain that counts. It leaves out start-up, and the wait for a last, partial batch.
+/// The measured part of a drain. It excludes start-up, and the wait for a last, partial batch.
 const WINDOW: (f64, f64) = (0.20, 0.95);
 const FREEZE: Duration = Duration::from_secs(20);
-/// With enough offsets and this long without a change, it is worth reading the records.
+/// The records are read once the offsets have advanced far enough and then not changed for this
+/// long.
 const QUIET: Duration = Duration::from_millis(700);
 
 pub struct Point {
     pub at: Instant,
     pub events: u32,
-    /// Seconds so far, for each process that is known.
+    /// The CPU seconds used so far by each process, if known.
     pub cpu: Vec<(Metric, Option<f64>)>,
 }
 
-/// The rate and the CPU per event. The first point has no events, and the last has all.
+/// Computes the rate and the CPU per event within `WINDOW`. The first point has no events, and the
+/// last has all.
 pub fn window(points: &[Point]) -> Figures {
     let all = f64::from(points[points.len() - 1].events);
     let reaching = |share| points.iter().position(|it| f64::from(it.events) >= all * share);
@@ -65,7 +67,8 @@ pub fn run(
     }
     watch.until(|watch| watch.advance() >= good.into() && watch.changed_at.elapsed() > QUIET);
 
-    // Markers may have made up for events that were yet to come, so the watch is still open.
+    // Transaction markers may have been counted in place of events that have not arrived yet, so
+    // sampling may have to continue.
     let follower = stage.destination.follow(&start);
     let (mut news, mut heard_at) = (vec![0; watch.ends.len()], Instant::now());
     while roll.missing > 0 {
@@ -102,7 +105,7 @@ pub fn run(
     figures
 }
 
-/// A point and the end offsets for each time that they were seen to have changed.
+/// Records a `Point` and the end offsets each time that the offsets are seen to change.
 struct Watch<'a> {
     stage: &'a Stage,
     running: &'a Running<'a>,
@@ -142,7 +145,7 @@ impl<'a> Watch<'a> {
     }
 
     fn until(&mut self, is_done: impl Fn(&Self) -> bool) {
-        // A request for many partitions is dearer, and so is made less often.
+        // A request for many partitions costs more, so it is made less often.
         let interval = Duration::from_micros(50_000 + 250 * self.ends[0].len() as u64);
         let began = Instant::now();
         while !is_done(self) {

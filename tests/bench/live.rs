@@ -12,7 +12,7 @@ use crate::rig::{Rig, Running};
 use crate::roll::Roll;
 use crate::stage::Stage;
 
-/// Events flow for this long before any counts.
+/// Events in this initial period are not measured.
 const LEAD_IN_SECONDS: u32 = 2;
 
 pub fn steady(rig: &Rig, stage: &Stage, contender: Contender, rate: u32) -> Figures {

@@ -1,4 +1,4 @@
-//! What the kernel knows of a process.
+//! Reads a process's CPU time and memory from `/proc`.
 
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,7 @@ pub fn peak_megabytes(pid: u32) -> f64 {
     kibibytes.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
-/// The process that runs `binary` in the group of `leader`.
+/// Finds the process that runs `binary` in the process group of `leader`.
 pub fn find_in_group(leader: u32, binary: &Path) -> Option<u32> {
     let binary = binary.canonicalize().ok()?;
     let entries = fs::read_dir("/proc").ok()?;

@@ -1,4 +1,4 @@
-//! The workloads, and who runs each how often.
+//! The workloads, their contenders and their numbers of rounds.
 
 use clap::ValueEnum;
 use serde::Serialize;
@@ -98,7 +98,7 @@ pub enum Method {
     /// Events a second, which may be 0.
     Steady(u32),
     Start,
-    /// So many rows.
+    /// Audits this many rows.
     Audit(u32),
 }
 
@@ -165,7 +165,7 @@ impl Workload {
         }
     }
 
-    /// Each contender with its number of rounds.
+    /// The default contenders, each with its number of rounds.
     pub fn line_up(self) -> &'static [(Contender, u32)] {
         use Contender::*;
         match self {
@@ -208,7 +208,7 @@ impl Workload {
         }
     }
 
-    /// Who may be asked for by name, beyond the line-up.
+    /// Whether `contender` can run this workload, even if it is not one of the defaults.
     pub fn admits(self, contender: Contender) -> bool {
         match (contender.program(), self.method(1)) {
             (Program::Postrider(_), _) => true,

@@ -40,25 +40,25 @@ use stage::{Shape, Source, Stage};
 #[derive(Clone, Parser, Serialize)]
 #[command(name = "bench", bin_name = "./dev bench")]
 struct Options {
-    /// With commas. The ratios of bad-events and tenfold need json too [default: all]
+    /// Comma-separated. The ratios of bad-events and tenfold need json too [default: all]
     #[arg(long, value_delimiter = ',')]
     workloads: Vec<Workload>,
-    /// With commas; exactly-once and at-least-once are Postrider [default: by workload]
+    /// Comma-separated; exactly-once and at-least-once are Postrider [default: by workload]
     #[arg(long, value_delimiter = ',')]
     contenders: Vec<Contender>,
-    /// The size of the main backlogs, which the others and the warm-up follow
+    /// Events in the main backlogs; the other backlogs and the warm-up scale with it
     #[arg(long, default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1_000..=10_000_000))]
     events: u32,
-    /// For every contender [default: 3 for the headline figures, otherwise 1]
+    /// Rounds for every contender [default: 3 for the headline figures, otherwise 1]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// How long each steady rate is measured
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..=3_600))]
     seconds: u32,
-    /// Words to put before the relay's command, such as "perf record -g". It runs in the output folder
+    /// A command to run the relay under, such as "perf record -g". It runs in the output folder
     #[arg(long, value_name = "COMMAND")]
     wrapper: Option<String>,
-    /// A variable for the relay; may be repeated
+    /// An environment variable for the relay; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     env: Vec<(String, String)>,
     /// A property for Debezium's connector; may be repeated
@@ -78,7 +78,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Options {
-    /// Each round's contenders, in an order that moves on by one from round to round.
+    /// Lists each round's contenders. Their order rotates by one from round to round.
     fn schedule(&self, workload: Workload) -> Vec<(u32, Contender)> {
         let usual = workload.line_up();
         let rounds = |who| usual.iter().find(|it| it.0 == who).map_or(1, |it| it.1);
@@ -151,8 +151,8 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// An untimed drain by each contender, so that the broker's JVM and Debezium's have compiled
-    /// their busy paths.
+    /// Runs an untimed drain with each contender, so that the JVMs of the broker and of Debezium
+    /// have compiled their hot paths.
     fn warm_up(&self, workloads: &[Workload], source: Source) {
         let rig = self.rig;
         let workloads = workloads.iter().filter(|it| it.shape(1).source == source);
@@ -199,7 +199,7 @@ impl Bench<'_> {
         }
     }
 
-    /// A run that fails is reported, and does not cost the others their results.
+    /// Runs every scheduled round. A failed run is recorded, and the others continue.
     fn take_turns(&mut self, workload: Workload, mut run: impl FnMut(Contender) -> Figures) {
         for (round, contender) in self.rig.options.schedule(workload) {
             let (figures, failure) = match catch_unwind(AssertUnwindSafe(|| run(contender))) {

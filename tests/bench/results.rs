@@ -1,4 +1,4 @@
-//! What has been measured so far.
+//! The benchmark's results.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -103,7 +103,7 @@ impl fmt::Display for Spread {
     }
 }
 
-/// About three digits.
+/// Formats `value` with about three significant digits.
 pub fn rounded(value: f64) -> String {
     match value {
         10_000.0.. => format!("{:.1}k", value / 1e3),

@@ -19,7 +19,7 @@ use crate::stage::{PUBLICATION, Slot, Source, Stage};
 use crate::watcher::Watcher;
 use crate::{Options, meter, rows};
 
-/// Nothing may start by itself in the middle of a measurement.
+/// Keeps autovacuum and checkpoints from starting in the middle of a measurement.
 const POSTGRES_SETTINGS: [(&str, &str); 5] = [
     ("autovacuum", "off"),
     ("checkpoint_timeout", "1d"),
@@ -34,7 +34,7 @@ pub struct Rig {
     pub postgres: Arc<Postgres>,
     pub kafka: Arc<Kafka>,
     registry: Arc<Registry>,
-    /// They keep their compiled code between runs, and are frozen meanwhile.
+    /// Debezium workers that are frozen between runs, so that they keep their JIT-compiled code.
     resting: RefCell<HashMap<Profile, (Worker, Folder)>>,
 }
 
@@ -54,7 +54,7 @@ impl Rig {
         })
     }
 
-    /// Starts a contender on `slot`, Debezium in the JVM of its earlier runs.
+    /// Starts a contender on `slot`. Debezium reuses the JVM of its earlier runs.
     pub fn run(&self, contender: Contender, stage: &Stage, slot: &Slot) -> Running<'_> {
         let folder = Folder::new("contender");
         let Program::Debezium(profile) = contender.program() else {
@@ -70,7 +70,7 @@ impl Rig {
         self.running(Body::Connector(worker, profile), pid, slot).keeping(folder)
     }
 
-    /// Starts a new process, which finds in `folder` what its predecessor left.
+    /// Starts a contender in a new process, which reuses any state left in `folder`.
     pub fn run_afresh(
         &self,
         contender: Contender,
@@ -169,12 +169,12 @@ enum Body {
     Connector(Worker, Profile),
 }
 
-/// A contender at work. Dropping it without [`stop`](Self::stop) kills it.
+/// A running contender. Dropping it without [`stop`](Self::stop) kills it.
 pub struct Running<'a> {
     body: Option<Body>,
     folder: Option<Folder>,
     watcher: Option<Watcher>,
-    /// The contender's own process, also under a wrapper.
+    /// The pid of the contender itself, not of its wrapper.
     pub pid: u32,
     slot: String,
     rig: &'a Rig,

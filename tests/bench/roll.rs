@@ -19,7 +19,8 @@ impl Roll {
         Self { contender, shape, seen: vec![false; events as usize], missing }
     }
 
-    /// Says whether the event is new.
+    /// Records an arrival, and returns whether the event is new. Panics on an unexpected event, or
+    /// on a duplicate in exactly-once mode.
     pub fn tick(&mut self, arrival: &Arrival) -> bool {
         let (number, program) = (arrival.number, self.contender.program());
         let is_expected = (number as usize) < self.seen.len() && !self.shape.is_bad(number);

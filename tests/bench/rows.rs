@@ -1,7 +1,7 @@
 //! The table whose changes and snapshot are measured.
 //!
-//! Of each ten changes, six insert a row, three update one and the last deletes one. A record's
-//! key and operation tell its number.
+//! Of every ten changes, six are inserts, three are updates and the last is a delete. A change's
+//! number can be derived from its record's key and operation.
 
 pub const TABLE: &str = "
     CREATE TABLE orders (
@@ -14,7 +14,7 @@ pub const TOPIC: &str = "bench.public.orders";
 pub const CYCLE: u32 = 10;
 const INSERTS: u32 = 6;
 
-/// Without its FROM clause, over an integer `n`.
+/// An INSERT without its FROM clause, which must supply an integer `n`.
 pub const INSERT: &str = "
     INSERT INTO orders SELECT n, md5(n::text)::uuid, hashint4(n) & 131071, 'placed',
         (hashint4(n) & 1048575) / 100.0, 'BRL', false,

@@ -1,6 +1,6 @@
 //! A database with an outbox or a table, and the SQL that writes events into it.
 //!
-//! An event's id holds its number and the time of its insert, so a consumer needs no payload.
+//! An event's id encodes its number and its insert time, so a consumer need not decode the payload.
 
 use std::process::Command;
 use std::thread;
@@ -23,7 +23,7 @@ pub enum Source {
     Changes,
     /// A table's rows, read when the contender creates its slot.
     Snapshot,
-    /// The same, read beside the stream of a slot that exists.
+    /// A table's rows, read while an existing slot streams.
     Backfill,
 }
 
@@ -32,7 +32,7 @@ pub struct Shape {
     pub source: Source,
     pub column: &'static str,
     pub rows_per_transaction: u32,
-    /// Three make a payload of about 330 bytes.
+    /// The number of items in an order. Three give a payload of about 330 bytes.
     pub items: u32,
     pub topics: u32,
     pub partitions: u32,
@@ -56,7 +56,7 @@ impl Shape {
         self.bad_every.is_some_and(|every| number.is_multiple_of(every))
     }
 
-    /// Without its FROM clause, over an integer `n`.
+    /// An INSERT without its FROM clause, which must supply an integer `n`.
     fn insert(&self) -> String {
         let micros = "(date_part('epoch', clock_timestamp()) * 1e6)::int8";
         let id = format!(
@@ -68,7 +68,7 @@ impl Shape {
                 "format('{ITEM}', hashint4(n * 7 # {place}) & 65535, 100 + (n + {place}) % 899)"
             )
         };
-        // A subquery would be the dearest part of a small event.
+        // Avoids a subquery for small events, where it would be the most expensive part.
         let items = if self.items <= Self::PLAIN.items {
             let each: Vec<_> = (0..self.items).map(|place| item(&place.to_string())).collect();
             each.join(" || ',' || ")
@@ -80,7 +80,7 @@ impl Shape {
         let (mut order_id, mut key) = ("md5(n::text)::uuid".to_owned(), customer.clone());
         if let Some(every) = self.bad_every {
             order_id = format!("CASE n % {every} WHEN 0 THEN 'no UUID' ELSE {order_id}::text END");
-            // A key of its own, so that no good event is held behind it.
+            // Each bad event gets its own key, so that no good event is held behind it.
             key = format!("CASE n % {every} WHEN 0 THEN {KEYS} + n ELSE {key} END");
         }
         let Self { topics, types, column, .. } = self;
@@ -92,7 +92,7 @@ impl Shape {
     }
 }
 
-/// An event's number and the time of its insert.
+/// Extracts an event's number and insert time from its id.
 pub fn read_id(id: &[u8]) -> Option<(u32, SystemTime)> {
     let id = uuid::Uuid::try_parse_ascii(id).ok()?.as_u128();
     Some(((id >> 96) as u32, UNIX_EPOCH + Duration::from_micros((id >> 32) as u64)))
@@ -140,7 +140,7 @@ impl Stage {
         Slot { name, db: self.db.clone() }
     }
 
-    /// Writes events `0..events`, and leaves the disk with nothing to do.
+    /// Writes events `0..events`, then checkpoints and syncs, so that no disk writes are pending.
     pub fn write_backlog(&self, rig: &Rig, events: u32) -> Backlog {
         let source = self.shape.source;
         let mut origin =
@@ -201,8 +201,8 @@ impl Stage {
         format!("{} FROM generate_series({first}, {last}) n", self.shape.insert())
     }
 
-    /// Writes events `1..=events`, a transaction each. The server paces them, which costs the
-    /// machine far less than a client would. Commits are synchronous, since only flushed WAL is sent.
+    /// Writes events `1..=events`, one per transaction. The server paces them, which costs far less
+    /// than a client would. Commits are synchronous, since only flushed WAL is sent.
     pub fn write_steadily(&self, events: u32, rate: u32) {
         self.db.execute(&format!(
             "DO $$ DECLARE began float8 := date_part('epoch', clock_timestamp()); early float8;
@@ -223,7 +223,7 @@ impl Drop for Stage {
 }
 
 pub struct Backlog {
-    /// `None` leaves it to the contender to create its slot.
+    /// The slot that each run copies. With `None`, the contender creates its own slot.
     origin: Option<Slot>,
     db: Database,
     pub events: u32,

@@ -7,7 +7,8 @@ use clap::ValueEnum;
 use crate::plan::{Contender, Workload};
 use crate::results::{Metric, Results, rounded};
 
-/// Fewer events behind a frozen broker would fit in 96 MB without any back-pressure.
+/// The minimum backlog behind a frozen broker for the memory target to mean anything. Fewer events
+/// would fit in 96 MB without any back-pressure.
 const FEWEST_HELD_UP: f64 = 300_000.0;
 
 struct Target {
@@ -15,7 +16,7 @@ struct Target {
     metric: Metric,
     /// What the figure is divided by, if anything.
     against: Option<(Workload, Contender)>,
-    /// A floor for a rate, and a ceiling for all else.
+    /// A lower bound for a rate, and an upper bound for every other metric.
     bound: f64,
 }
 
@@ -60,7 +61,7 @@ fn targets() -> Vec<Target> {
 }
 
 impl Target {
-    /// `None` until both sides have been measured.
+    /// The target's row in the table, or `None` until both sides have been measured.
     fn row(&self, results: &Results) -> Option<Vec<String>> {
         let median = |(workload, who)| Some(results.spread(workload, who, self.metric)?.median);
         let (workload, contender) = self.of;

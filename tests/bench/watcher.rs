@@ -1,4 +1,4 @@
-//! An eager Prometheus and an open status page, for as long as a contender runs.
+//! Simulates frequent Prometheus scrapes and an open status page while a contender runs.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::harness::{PATIENCE, Relay, http};
 
-/// Each path, and the seconds between its requests. The page's are those of its `main.js`.
+/// Each path, and the seconds between its requests. The status page's intervals match its
+/// `main.js`.
 const POLLS: [(&str, u64); 5] = [
     ("/metrics", 1),
     ("/ready", 1),
@@ -41,7 +42,8 @@ impl Watcher {
         Self(POLLS.map(poller).into())
     }
 
-    /// Fails if any request did, since a refusal costs the relay less than an answer.
+    /// Stops polling. Panics if any request failed, because an error costs the relay less than a
+    /// full response and would skew the measurement.
     pub fn finish(self) {
         for (stop, poller) in self.0 {
             drop(stop);

@@ -1,4 +1,4 @@
-//! What a failed run leaves behind.
+//! Saves logs and findings after a failed run.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
@@ -12,7 +12,7 @@ use crate::harness::{Database, Isolation, Record, Scenario, Verdict};
 
 const EVENTS_PER_FINDING: usize = 30;
 
-/// The journal of faults and every process's log, in a new folder that stays.
+/// Writes the fault journal and every process's log to a new folder that outlives the run.
 pub fn keep_logs(rig: &Rig) -> PathBuf {
     let folder = tempfile::Builder::new().prefix("chaos-logs-").tempdir().unwrap().keep();
     let keep =
@@ -49,7 +49,7 @@ pub fn keep_findings(folder: &Path, rig: &Rig, report: &Report) {
     }
 }
 
-/// For the first events of each finding: the row, the dead letter, and every copy in Kafka.
+/// Describes the first events of each finding: the row, the dead letter and every copy in Kafka.
 fn offending_events(scenario: &Scenario, topic: &str, verdict: &Verdict) -> String {
     let mut stories = BTreeMap::new();
     for (finding, ids) in verdict.findings() {
@@ -100,7 +100,7 @@ fn checkpoints(scenario: &Scenario) -> String {
     checkpoints
 }
 
-/// A line of JSON for each row, or the reason why there are none.
+/// One line of JSON for each row, or the query's error.
 fn rows(db: &Database, source: &str) -> String {
     match db.try_rows(&format!("SELECT to_json(found) FROM (SELECT * FROM {source}) found")) {
         Ok(rows) => rows.into_iter().flatten().flatten().map(|row| row + "\n").collect(),

@@ -1,4 +1,4 @@
-//! The faults, and the seeded order in which they strike. Each mends what it broke.
+//! The faults and their seeded schedule. Each fault restores what it broke.
 
 use std::thread::{self, sleep};
 use std::time::Duration;
@@ -13,7 +13,7 @@ pub struct Fault {
     act: fn(&Target),
 }
 
-/// What a fault works on, with the dice already thrown.
+/// What a fault acts on, and its random parameters.
 struct Target<'a> {
     rig: &'a Rig,
     watch: &'a SlotWatch,
@@ -25,7 +25,7 @@ const fn fault(name: &'static str, act: fn(&Target)) -> Fault {
     Fault { name, act }
 }
 
-/// Longer than it takes a standby to replace a silent leader.
+/// Longer than a standby needs to take over from an unresponsive leader.
 const PAST_TAKEOVER: Duration = Duration::from_secs(16);
 
 /// Each fault begins within this long of its round's start.
@@ -128,7 +128,7 @@ impl Target<'_> {
         leader.thaw();
     }
 
-    /// Of transactions; or, where there are none, the leader of the checkpoint's partition.
+    /// The transaction coordinator or, without transactions, the checkpoint partition's leader.
     fn coordinator(&self) -> usize {
         let kafka = self.rig.kafka();
         let checkpoint_leader = || *kafka.leaders(&self.rig.scenario.checkpoint_topic()).first()?;
@@ -163,7 +163,7 @@ impl Target<'_> {
         self.rig.postgres_links.iter().collect()
     }
 
-    /// Those to all brokers, or to one.
+    /// The links to all brokers, or to one, depending on `pick`.
     fn kafka_links(&self) -> Vec<&Proxy> {
         let chosen = (0..3).filter(|broker| self.pick % 6 >= 3 || self.pick % 6 == *broker);
         chosen.map(|broker| self.rig.kafka().proxy(broker)).collect()
@@ -180,7 +180,8 @@ impl Target<'_> {
         self.spoil(vec![&self.rig.registry_link], how);
     }
 
-    /// A relay that knows its schemas would not notice the registry's absence.
+    /// Changes the schema to force a registry request. A relay with cached schemas would not notice
+    /// the outage.
     fn change_schema(&self) {
         let schema = ORDER_CREATED.replace("BRL", &format!("C{}", self.pick));
         self.rig.scenario.write_schema("OrderCreated", schema);
@@ -198,13 +199,13 @@ impl Strike {
     pub fn land(&self, rig: &Rig, watch: &SlotWatch) {
         sleep(self.after);
         let Strike { fault, hold, pick, .. } = *self;
-        rig.note(&format!("{} begins, with hold {hold:?} and pick {pick}", fault.name));
+        rig.note(&format!("{} begins, with duration {hold:?} and pick {pick}", fault.name));
         (fault.act)(&Target { rig, watch, hold, pick });
-        rig.note(&format!("{} is mended", fault.name));
+        rig.note(&format!("{} has ended", fault.name));
     }
 }
 
-/// Deals each family's faults from a shuffled deck, so that none is left out for long.
+/// Takes each family's faults from a shuffled queue, so that none is left out for long.
 pub struct Schedule {
     rng: Rng,
     decks: [Vec<&'static Fault>; FAMILIES.len()],

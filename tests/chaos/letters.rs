@@ -1,4 +1,4 @@
-//! An operator who mends or discards each bad event with `dlq`, while the faults go on.
+//! Simulates an operator who fixes or discards each bad event with `dlq` while the faults continue.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use crate::harness::{PATIENCE, Process, Scenario, order, wait_until_within};
 /// A command that takes longer is killed, and tried again later.
 const COMMAND_LIMIT: Duration = Duration::from_secs(15);
 
-/// Event ids. An id decides its own fate, so a command whose outcome is unknown can be repeated.
+/// The ids of the closed dead letters. The id alone decides between fix and discard, so a command
+/// with an unknown outcome can be repeated.
 #[derive(Default)]
 pub struct Closed {
     pub mended: BTreeSet<String>,
@@ -41,7 +42,7 @@ impl Mender {
         Self { scenario, stop, thread: Some(thread) }
     }
 
-    /// Goes on until no letter is open.
+    /// Stops the thread, then keeps closing dead letters until none is open.
     pub fn finish(mut self) -> Closed {
         self.stop.store(true, SeqCst);
         let mut closed = self.thread.take().unwrap().join().unwrap();
@@ -59,12 +60,13 @@ impl Drop for Mender {
 }
 
 impl Closed {
-    /// Deals with each key's first letter, and returns how many letters were open before.
-    /// Held events are left alone: releasing them is the relay's job.
+    /// Fixes or discards each key's first dead letter, and returns how many were open before. Held
+    /// events are left alone: releasing them is the relay's job.
     fn attend(&mut self, scenario: &Scenario) -> Option<usize> {
         let listed = dlq(scenario, &["list", "--json"])?;
         let mut letters: Vec<Value> = serde_json::from_str(&listed).expect("not a JSON list");
-        // No message or table change is bad. If one becomes a letter, its check reports it.
+        // Only outbox rows are ever bad. If a message or table change is dead-lettered, the check
+        // of its topic reports that.
         letters.retain(|letter| letter["outbox"] == "public.outbox");
         let mut keys = BTreeSet::new();
         let firsts = letters.iter().filter(|letter| keys.insert(letter["key"].as_str()));
@@ -81,17 +83,15 @@ impl Closed {
                 dlq(scenario, &["discard", id]);
             } else {
                 self.mended.insert(id.into());
-                scenario
-                    .folder
-                    .write("mended.json", order(key).with_field("order_id", id).payload?);
-                dlq(scenario, &["replay", id, "--payload", "mended.json"]);
+                scenario.folder.write("fixed.json", order(key).with_field("order_id", id).payload?);
+                dlq(scenario, &["replay", id, "--payload", "fixed.json"]);
             }
         }
         Some(letters.len())
     }
 }
 
-/// The output, if the command succeeds in time.
+/// Runs a `dlq` command, and returns its output if it succeeds in time.
 fn dlq(scenario: &Scenario, arguments: &[&str]) -> Option<String> {
     let output = Process::run_within(COMMAND_LIMIT, scenario.command(&["dlq"]).args(arguments));
     (output.status == 0).then_some(output.stdout)

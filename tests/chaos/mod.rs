@@ -1,8 +1,8 @@
-//! The relay and a standby under seeded faults.
+//! Runs the relay and a standby under seeded faults.
 //!
-//! A run is a series of rounds. In each, up to five faults of different kinds overlap and are
-//! mended, while a table's snapshot is requested. Then events must flow again, and each table must
-//! equal its topic. At the end the oracle judges the topics of outbox rows and logical messages.
+//! A run is a series of rounds. In each, up to five faults of different kinds overlap and end,
+//! while a table snapshot is requested. Then events must flow again, and each table must match its
+//! topic. At the end the oracle checks the topics of outbox rows and logical messages.
 
 mod evidence;
 mod faults;
@@ -26,11 +26,11 @@ use letters::Mender;
 use rig::{Rig, Takeover};
 use table_checks::TableChecks;
 
-/// Every so manieth round is a takeover with no other fault, so that it can be timed.
+/// One round in this many is a takeover with no other fault, so that it can be timed.
 const ROUNDS_PER_TAKEOVER: usize = 6;
 const TAKEOVERS: [Takeover; 3] = [Takeover::Crash, Takeover::Freeze, Takeover::Crash];
 
-/// A run goes on until `duration`, `faults` and `events` are all reached.
+/// A run continues until `duration`, `faults` and `events` are all reached.
 pub struct Options {
     pub seed: u64,
     pub duration: Duration,
@@ -41,7 +41,7 @@ pub struct Options {
     pub memory_limit_bytes: Option<u64>,
 }
 
-/// Panics if a relay exits or events do not flow again. Keeps the logs unless all is well.
+/// Runs the rounds. Panics if a relay exits or events do not flow again. Keeps the logs on failure.
 pub fn run(options: &Options) -> Report {
     let Options { seed, duration, faults, events, delivery, rate, memory_limit_bytes } = *options;
     let command = format!(
@@ -99,7 +99,7 @@ pub fn run(options: &Options) -> Report {
     };
     compare_tables(&mut table_checks);
     for number in 0.. {
-        // Discarded events will not count.
+        // Writes 0.1% more events, because those that are discarded do not count.
         let has_events = writers.committed() >= events + events / 1000;
         if has_events && started.elapsed() >= duration && counts.values().sum::<usize>() >= faults {
             break;
@@ -133,7 +133,7 @@ pub fn run(options: &Options) -> Report {
     let mut ledger = writers.finish();
     let message_ledger = message_writers.finish();
     rig.wait_for_flow();
-    // Only then is every bad event in the table of dead letters.
+    // Every bad event is in the dead-letter table only once the relay has caught up.
     rig.scenario.wait_until_caught_up();
     let letters = mender.finish();
     letters.discarded.iter().for_each(|id| ledger.withdraw(id));
@@ -145,7 +145,7 @@ pub fn run(options: &Options) -> Report {
         elapsed,
         faults: counts,
         verdict: rig.scenario.judge(&ledger),
-        // The slot has passed them all by now.
+        // The slot has already passed every message.
         messages: message_ledger.judge(rig.kafka(), &rig.message_topic(), delivery, || true),
         tables: table_checks.finish(),
         letters,

@@ -22,10 +22,10 @@ struct Arguments {
     /// For how long to start new faults
     #[arg(long, default_value = "3m", value_parser = humantime::parse_duration)]
     duration: Duration,
-    /// Go on until there have been this many faults too
+    /// Also continue until this many faults have been injected
     #[arg(long, default_value_t = 0)]
     faults: usize,
-    /// Go on until this many events are committed too
+    /// Also continue until this many events are committed
     #[arg(long, default_value_t = 0)]
     events: usize,
     /// at-least-once or exactly-once

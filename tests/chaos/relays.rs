@@ -1,4 +1,4 @@
-//! Two processes of one relay, and what is remembered of their predecessors.
+//! The two processes of one relay, and the logs and peak memory of those that they replaced.
 
 use std::sync::{Arc, Mutex};
 
@@ -7,7 +7,7 @@ use crate::harness::{PATIENCE, Relay, Scenario, wait_until_within};
 pub struct Relays {
     scenario: Arc<Scenario>,
     running: Mutex<[Arc<Relay>; 2]>,
-    /// The process id, log and peak memory of each that has ended.
+    /// The pid, log and peak memory of each process that has ended.
     ended: Mutex<Vec<(u32, String, u64)>>,
 }
 
@@ -22,13 +22,13 @@ impl Relays {
         self.running.lock().unwrap().clone()
     }
 
-    /// During an outage there may be no leader, and then this is either.
+    /// The leader. During an outage there may be none, and then this returns either process.
     pub fn leader(&self) -> Arc<Relay> {
         let [first, second] = self.running();
         if first.is_in("standby") || second.is_in("streaming") { second } else { first }
     }
 
-    /// The leader, once it streams and the other stands by.
+    /// Waits until one process streams and the other is a standby, and returns the leader.
     pub fn settled_leader(&self) -> Arc<Relay> {
         wait_until_within(2 * PATIENCE, "one leader and one standby", || {
             let mut states = self.states();
@@ -38,7 +38,7 @@ impl Relays {
         self.leader()
     }
 
-    /// Has `end` end the relay, and starts another in its place.
+    /// Calls `end` to terminate `relay`, and starts a new process in its place.
     pub fn replace<T>(&self, relay: &Arc<Relay>, end: impl FnOnce(&Relay) -> T) -> T {
         let peak = relay.peak_rss_bytes().expect("a relay has exited by itself");
         let outcome = end(relay);
@@ -56,7 +56,7 @@ impl Relays {
         }
     }
 
-    /// The lines in which a relay said that it was blocked. No fault here gives it cause.
+    /// The log lines in which a relay reported that it was blocked. No fault here should block it.
     pub fn blocks(&self) -> Vec<String> {
         self.lines_with("blocked: ")
     }
@@ -76,7 +76,7 @@ impl Relays {
         self.ended.lock().unwrap().iter().map(|(_, _, peak)| *peak).chain(running).max().unwrap()
     }
 
-    /// With each one's process id.
+    /// The pid and log of every relay process, ended or running.
     pub fn logs(&self) -> Vec<(u32, String)> {
         let running = self.running().map(|relay| (relay.pid(), relay.log()));
         let ended = self.ended.lock().unwrap();

@@ -1,4 +1,4 @@
-//! What a run found.
+//! The results of a chaos run.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,15 +13,15 @@ pub struct Report {
     pub command: String,
     pub elapsed: Duration,
     pub faults: BTreeMap<&'static str, usize>,
-    /// On the outbox's rows.
+    /// The check of the outbox rows.
     pub verdict: Verdict,
     pub messages: Verdict,
     pub tables: TableVerdict,
     pub letters: Closed,
     pub slot_sightings: usize,
-    /// The longest wait for a new event after a round's faults were mended.
+    /// The longest wait for a new event after a round's faults had ended.
     pub slowest_recovery: Duration,
-    /// From the fault to a new event's arrival through the standby.
+    /// The times from the fault until the former standby delivered a new event.
     pub takeovers: BTreeMap<Takeover, Vec<Duration>>,
     pub blocks: Vec<String>,
     pub peak_memory_bytes: u64,
@@ -51,11 +51,11 @@ impl fmt::Display for Report {
         }
         writeln!(out, "outbox rows: {:?}", self.verdict)?;
         let Closed { mended, discarded } = &self.letters;
-        writeln!(out, "bad events: {} mended, {} discarded", mended.len(), discarded.len())?;
-        writeln!(out, "slot held against Kafka: {} times", self.slot_sightings)?;
+        writeln!(out, "bad events: {} fixed, {} discarded", mended.len(), discarded.len())?;
+        writeln!(out, "slot compared with Kafka: {} times", self.slot_sightings)?;
         writeln!(out, "logical messages: {:?}", self.messages)?;
         writeln!(out, "{}", self.tables)?;
-        writeln!(out, "slowest return of flow: {:.1} s", self.slowest_recovery.as_secs_f64())?;
+        writeln!(out, "slowest recovery: {:.1} s", self.slowest_recovery.as_secs_f64())?;
         for (after, times) in &self.takeovers {
             let mut seconds: Vec<_> = times.iter().map(Duration::as_secs_f64).collect();
             seconds.sort_by(f64::total_cmp);

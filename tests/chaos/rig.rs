@@ -1,5 +1,5 @@
-//! The servers of a run. Every link of the relays passes a proxy; those of the writers and the
-//! checker do not.
+//! The servers of a chaos run. The relays connect through proxies; the writers and the checker
+//! connect directly.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -45,7 +45,8 @@ impl Rig {
     pub fn start(delivery: Delivery, seed: u64) -> Self {
         let (postgres, kafka) = thread::scope(|scope| {
             let kafka = scope.spawn(|| {
-                // Short segments keep a broker's recovery as quick late in a run as early.
+                // Small segments keep a broker's log recovery from slowing down as the run
+                // proceeds.
                 let builder = Kafka::builder().three_brokers().proxied();
                 let builder = builder.set("log.segment.bytes", "8000000");
                 builder.set("transaction.state.log.segment.bytes", "2000000").start()
@@ -76,7 +77,7 @@ impl Rig {
             .set("outbox", json!([{"topic": topic}, {"topic": topic, "message_prefix": "outbox"}]));
         scenario.kafka.create_topic(&scenario.topic_of("message"), 2);
         tables::create(&scenario);
-        // They start ahead of the relays, so that the first snapshot is taken under writes.
+        // The table writers start before the relays, so that the first snapshot runs under writes.
         let table_writers = TableWriters::start(&scenario.db, seed);
         let probe_topic = scenario.topic_of("probe");
         scenario.kafka.create_topic(&probe_topic, 1);
@@ -129,7 +130,8 @@ impl Rig {
         self.probe(|| self.relays.assert_alive())
     }
 
-    /// Kills or freezes the leader of a calm rig, and times a new event's way through the standby.
+    /// Waits for a stable leader, kills or freezes it, and times how long the standby takes to
+    /// deliver a new event.
     pub fn time_takeover(&self, after: Takeover) -> Duration {
         let leader = self.relays.settled_leader();
         self.note(&format!("{} of {}", after.name(), leader.pid()));
@@ -141,8 +143,8 @@ impl Rig {
             Takeover::Freeze => {
                 leader.freeze();
                 let time = self.wait_for_flow();
-                // The old leader wakes only when the new one is far ahead, and no change follows
-                // that could overwrite what it then sends.
+                // Thaws the old leader only once the new one is far ahead. The table writers are
+                // paused, so that no later change overwrites a stale record from the old leader.
                 let _pause = self.table_writers.pause();
                 self.wait_for_flow();
                 leader.thaw();
@@ -154,7 +156,8 @@ impl Rig {
 
     fn probe(&self, meanwhile: impl Fn()) -> Duration {
         let started = Instant::now();
-        // A commit that waited for a lost replica would hang the run instead of failing it.
+        // Commits locally, because waiting for a lost replica would hang the run instead of failing
+        // it.
         let id = wait_for("PostgreSQL to take a probe", || {
             let probe = [order("probe").with_aggregate_type("probe")];
             let sql = format!("SET synchronous_commit = local; {}", insert_sql(&probe));
@@ -171,13 +174,13 @@ impl Rig {
             }
             assert!(
                 started.elapsed() < 2 * PATIENCE,
-                "events do not flow although every fault is mended; the relays are {:?}",
+                "events do not flow although every fault has ended; the relays are {:?}",
                 self.relays.states()
             );
         }
     }
 
-    /// Notes what happens to the rig, with the time as the relays' logs have it.
+    /// Adds a line to the journal, with a timestamp in the format of the relays' logs.
     pub fn note(&self, what: &str) {
         *self.journal.lock().unwrap() += &format!("{:.3} {what}\n", jiff::Timestamp::now());
     }

@@ -19,10 +19,11 @@ use crate::harness::{Compacted, Difference, Isolation, Offsets, Process, Reader,
 
 /// Records can become visible this long after the relay has finished with them.
 const VISIBILITY_GRACE: Duration = Duration::from_secs(20);
-/// A relay that lags takes long over a snapshot, since each chunk waits for the stream.
+/// Generous, because a lagging relay snapshots slowly: each chunk waits for the stream.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(600);
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
-/// What a leader without transactions logs when its records may have landed behind newer ones.
+/// Part of the warning that an at-least-once leader logs when its records may have been written
+/// after newer ones.
 const LATE_RECORDS: &str = "was paused with records on their way";
 
 pub struct TableChecks<'a> {
@@ -36,9 +37,9 @@ struct Topic {
     table: &'static Table,
     reader: Reader,
     compacted: Compacted,
-    /// The table at the latest comparison.
+    /// The table's rows at the latest comparison.
     rows: Vec<Value>,
-    /// How far the topic had been read when a snapshot was requested, until the next comparison.
+    /// The offsets read when a snapshot was requested. Cleared by the next comparison.
     resent_after: Option<Offsets>,
 }
 
@@ -59,7 +60,7 @@ impl<'a> TableChecks<'a> {
         }
     }
 
-    /// Runs `resend --table` for each table in turn, and does not wait for the snapshot.
+    /// Runs `resend --table` for the next table in rotation, and does not wait for the snapshot.
     pub fn request_snapshot(&mut self) {
         let (rig, verdict) = (self.rig, &mut self.verdict);
         let turn = verdict.snapshots_requested + verdict.failed_requests;
@@ -82,7 +83,8 @@ impl<'a> TableChecks<'a> {
         }
     }
 
-    /// Call while no fault is in effect. Returns a line for each new difference.
+    /// Compares each table with its topic, and returns a line for each new difference. Call while
+    /// no fault is in effect.
     pub fn compare(&mut self) -> &[String] {
         let _pause = self.rig.table_writers.pause();
         let known = self.verdict.lines.len();
@@ -93,7 +95,7 @@ impl<'a> TableChecks<'a> {
             self.repair();
             is_equal = self.wait_until_equal();
         }
-        // Only a new consumer's reading counts, so that a stalled reader raises no alarm.
+        // Reports only what a new consumer reads, so that a stalled reader causes no false alarm.
         if !is_equal {
             self.compare_from_start();
         }
@@ -102,7 +104,7 @@ impl<'a> TableChecks<'a> {
         &self.verdict.lines[known..]
     }
 
-    /// Follows the advice in the warning about late records.
+    /// Runs `audit --repair`, as the warning about late records advises.
     fn repair(&mut self) {
         let mut arguments = vec!["audit", "--repair", "--yes"];
         arguments.extend(TABLES.iter().flat_map(|table| ["--table", table.name]));
@@ -111,7 +113,7 @@ impl<'a> TableChecks<'a> {
         self.verdict.repairs += 1;
     }
 
-    /// The last comparison, which always reads the topics to their ends.
+    /// Does the final comparison, which always reads the topics in full.
     pub fn finish(mut self) -> TableVerdict {
         let _pause = self.rig.table_writers.pause();
         self.rig.scenario.wait_until_caught_up();
@@ -121,8 +123,8 @@ impl<'a> TableChecks<'a> {
         self.verdict
     }
 
-    /// False if the relay has nothing left to publish, or takes too long, and a new difference
-    /// remains.
+    /// Waits until no table has a new difference from its topic. Returns false if one remains once
+    /// the relay has nothing left to publish, or on timeout.
     fn wait_until_equal(&mut self) -> bool {
         let Self { rig, topics, decoder, verdict } = self;
         topics.iter_mut().for_each(|topic| topic.rows = topic.table.rows(&rig.scenario.db));
@@ -165,8 +167,8 @@ impl<'a> TableChecks<'a> {
     }
 }
 
-/// A half-open link would leave a command's transaction open for good, and a new replica could
-/// then never synchronize the slot.
+/// Builds a command that bypasses the proxies. A half-open link would leave its transaction open
+/// forever, and a new replica could then never synchronize the slot.
 fn direct_command(rig: &Rig, arguments: &[&str]) -> Command {
     let mut command = rig.scenario.command(arguments);
     command.env("POSTRIDER_POSTGRES__URL", rig.scenario.db.url());
@@ -180,7 +182,8 @@ impl Topic {
     }
 }
 
-/// [`Registry::decode`] fetches the schema for every record, which is too slow here.
+/// Decodes Avro with cached schemas. [`Registry::decode`] fetches the schema for every record,
+/// which is too slow here.
 struct Decoder<'a> {
     registry: &'a Registry,
     schemas: HashMap<u32, Schema>,

@@ -1,4 +1,4 @@
-//! What the comparisons of tables with their topics found.
+//! The results of comparing tables with their topics.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -13,19 +13,19 @@ pub struct TableSummary {
 
 pub struct TableVerdict {
     delivery: Delivery,
-    /// As of the run's end.
+    /// Each table's counts at the end of the run.
     pub tables: Vec<TableSummary>,
     pub comparisons: usize,
     pub snapshots_requested: usize,
-    /// The command got no request through while a round's faults lasted.
+    /// Snapshot requests that `resend --table` failed to submit during a round's faults.
     pub failed_requests: usize,
-    /// How often a leader without transactions said that its records may have landed late.
+    /// How often an at-least-once leader warned that its records may have been written late.
     pub warnings: usize,
     /// How often a table then differed, and `audit --repair` was run as the warning advises.
     pub repairs: usize,
-    /// Each with its table. One that lasts through several comparisons counts once.
+    /// Each difference with its table's name. One that persists across comparisons counts once.
     differences: HashSet<(&'static str, Difference)>,
-    /// The same in words, in the order in which they were found.
+    /// The differences as text, in the order in which they were found.
     pub lines: Vec<String>,
 }
 

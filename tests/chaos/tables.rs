@@ -1,4 +1,4 @@
-//! The tables whose changes are published, and their writers.
+//! The captured tables and their writers.
 
 use std::sync::Arc;
 use std::thread;
@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 use crate::harness::{Compacted, Database, PATIENCE, Scenario, wait_for};
 
 const WRITERS: usize = 2;
-/// With these pauses the writers run about 80 statements a second between them.
+/// Limits the writers to about 80 statements a second in total.
 const PAUSE_PER_STATEMENT: Duration = Duration::from_millis(25);
-/// Each transaction holds this advisory lock in shared mode, so that taking it pauses them all.
+/// Each transaction holds this advisory lock in shared mode, so taking it exclusively pauses all
+/// writers.
 const WRITERS_LOCK: i64 = 1;
 
 pub struct Table {
@@ -83,7 +84,8 @@ impl Table {
         )
     }
 
-    /// One in four has 3 to 13 kB, and one in 200 has 160 kB.
+    /// SQL for a `body` value. In a table with TOAST values, one in four has 3 to 13 kB, and one in
+    /// 200 has 160 kB.
     fn body_sql(&self, body_id: &str) -> String {
         let repeats = match self.has_toast_values {
             true => format!(
@@ -95,7 +97,7 @@ impl Table {
         format!("repeat(md5({body_id}::text), ({repeats})::int)")
     }
 
-    /// Low ids change often and high ones seldom. A wrong record shows only if its key changed
+    /// Picks low ids often and high ones seldom. A wrong record is detected only if its row changed
     /// during a fault, and does not change again before the next comparison.
     fn random_id(&self, rng: &mut Rng) -> String {
         ((rng.f64().powi(3) * f64::from(self.ids)) as u32).to_string()
@@ -133,7 +135,7 @@ fn region_sql(id: &str) -> String {
     format!("'region-' || {id} % 7")
 }
 
-/// Creates the tables with rows, and their topics, and has the relay publish them.
+/// Creates and fills the tables, creates their topics, and configures the relay to capture them.
 pub fn create(scenario: &Scenario) {
     for table in &TABLES {
         scenario.db.execute(&table.create_sql());
@@ -142,8 +144,8 @@ pub fn create(scenario: &Scenario) {
     scenario.set("tables.include", json!(TABLES.each_ref().map(|table| table.name)));
 }
 
-/// They write until this is dropped, and outlive PostgreSQL's crashes and failovers. They need no
-/// ledger, because the tables themselves say what was committed.
+/// Threads that change the tables until this is dropped, and reconnect after PostgreSQL's crashes
+/// and failovers. They need no ledger, because the tables show what was committed.
 pub struct TableWriters {
     db: Arc<Database>,
     threads: Vec<thread::JoinHandle<()>>,
@@ -168,8 +170,8 @@ impl TableWriters {
         Self { db, threads }
     }
 
-    /// Waits for their open transactions, those with an unanswered commit included. The tables
-    /// then stay as they are until the connection is dropped.
+    /// Pauses the writers until the returned connection is dropped. Waits for their open
+    /// transactions first, including those with an in-doubt commit.
     pub fn pause(&self) -> Client {
         assert!(!self.threads.iter().any(|it| it.is_finished()), "a table's writer has failed");
         let sql = format!(
@@ -183,7 +185,7 @@ impl TableWriters {
     }
 }
 
-/// With the number of its statements. One in ten is rolled back.
+/// Returns a transaction's SQL and its number of statements. One in ten is rolled back.
 fn random_transaction(rng: &mut Rng) -> (String, u32) {
     let statements = rng.u32(1..=12);
     let mut sql = format!("BEGIN; SELECT pg_advisory_xact_lock_shared({WRITERS_LOCK});");
@@ -197,11 +199,11 @@ fn random_transaction(rng: &mut Rng) -> (String, u32) {
     (sql + if rng.u8(..10) > 0 { "COMMIT" } else { "ROLLBACK" }, statements)
 }
 
-/// Gives the connection back unless the transaction failed.
+/// Runs a transaction, and returns the connection unless it failed.
 fn transact(mut client: Client, sql: &str) -> Option<Client> {
     let Err(error) = client.batch_execute(sql) else { return Some(client) };
-    // Two writers can move rows to one key. Otherwise classes 22, 23 and 42 are mistakes in the
-    // statements, not outages.
+    // A unique violation is expected when two writers move rows to the same key. Other errors of
+    // classes 22, 23 and 42 are mistakes in the statements, not outages.
     let code = error.code().filter(|code| **code != SqlState::UNIQUE_VIOLATION);
     assert!(!code.is_some_and(|code| ["22", "23", "42"].contains(&&code.code()[..2])), "{error:?}");
     None

@@ -68,7 +68,9 @@ fn publish_orders(shop: &Scenario) -> Vec<Event> {
 }
 
 fn mend_a_bad_event(shop: &Scenario) -> Vec<Event> {
-    step("An order's amount is not a number: it is parked, and its customer's next order waits");
+    step(
+        "An order's amount is not a number: it is dead-lettered, and its customer's next order waits",
+    );
     let mended = order_of("customer-1", 2500);
     let events =
         vec![mended.clone().spoiled(), order_of("customer-1", 700), order_of("customer-2", 1200)];
@@ -78,9 +80,9 @@ fn mend_a_bad_event(shop: &Scenario) -> Vec<Event> {
     });
     show(shop, &["dlq", "list"]);
 
-    step("It is replayed with a mended payload, and the waiting order follows it");
-    shop.folder.write("mended.json", mended.payload.unwrap());
-    show(shop, &["dlq", "replay", &mended.id, "--payload", "mended.json"]);
+    step("It is replayed with a fixed payload, and the held order follows it");
+    shop.folder.write("fixed.json", mended.payload.unwrap());
+    show(shop, &["dlq", "replay", &mended.id, "--payload", "fixed.json"]);
     tail(shop, 5);
     events
 }
@@ -101,7 +103,7 @@ fn survive_crashes(shop: &Scenario, relay: Relay, earlier: &[Event]) -> Relay {
     let mut ledger = writers.finish();
     ledger.expect_all(earlier);
 
-    step("Holding Kafka against what was committed");
+    step("Comparing Kafka with what was committed");
     println!("{}", shop.verify(&ledger));
     relay
 }
