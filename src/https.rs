@@ -23,7 +23,7 @@ pub struct Https {
     built: Mutex<Option<(Material, Client)>>,
 }
 
-/// Why there is no answer.
+/// Why a request got no response.
 pub enum Silence {
     Unreachable(String),
     /// One side did not accept the other's certificate, or does not speak TLS.
@@ -35,7 +35,7 @@ impl Https {
         Https { tls: tls.clone(), built: Mutex::default() }
     }
 
-    /// The files are read each time, so that renewed certificates are picked up.
+    /// Returns a client. The TLS files are reread on each call, to pick up renewed certificates.
     pub fn client(&self) -> Result<Client, Fault> {
         let mut material = Material::default();
         for (text, secret) in material.iter_mut().zip(self.tls.parts()) {
@@ -51,7 +51,7 @@ impl Https {
     }
 
     fn build(&self, [ca, certificate, key, password]: &Material) -> Result<Client, Fault> {
-        // A redirect would turn a POST into a GET, whose answer means something else.
+        // A redirect would turn a POST into a GET, whose response means something else.
         let mut client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
         if let Some(ca) = ca {
             let roots = Certificate::from_pem_bundle(ca.as_bytes()).unwrap_or_default();
@@ -92,7 +92,7 @@ fn unusable(source: &Option<Secret>, expected: &str) -> Fault {
     Fault::wait(Side::Other, format!("cannot use {key}")).fix(format!("give it {expected}, in PEM"))
 }
 
-/// The status and the whole body.
+/// Sends the request, and returns the status and the whole body.
 pub async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Silence> {
     let mut response = request.send().await?;
     let mut answer = Vec::new();
@@ -110,7 +110,7 @@ impl From<reqwest::Error> for Silence {
         if error.is_timeout() {
             return Silence::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
         }
-        // Only the text of an outer error has the verdict on a certificate.
+        // Only an outer error's text has the certificate verification result.
         let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
         match causes.find(|cause| cause.to_string().contains("SSL routines")) {
             Some(cause) => Silence::Tls(tls_reason(&cause.to_string())),
@@ -124,7 +124,8 @@ fn root_cause(error: &reqwest::Error) -> String {
     root.map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-/// OpenSSL writes `error:code:library:function:reason:file:line:`, and any verdict in brackets.
+/// Extracts the reason from OpenSSL's `error:code:library:function:reason:file:line:`, with the
+/// verification result that may follow in parentheses.
 fn tls_reason(text: &str) -> String {
     let Some(reason) = text.split("SSL routines:").nth(1).and_then(|rest| rest.split(':').nth(1))
     else {
@@ -136,12 +137,12 @@ fn tls_reason(text: &str) -> String {
     }
 }
 
-/// The forms in which a server that quotes a request would repeat a basic login.
+/// The strings to redact if a server quotes a request that used Basic authentication.
 pub fn basic_secrets(username: &str, password: &str) -> Vec<String> {
     vec![BASE64_STANDARD.encode(format!("{username}:{password}")), password.to_owned()]
 }
 
-/// A server's own words, short, printable, and without the `secrets` that it was sent.
+/// Truncates a server's message, makes it printable, and redacts `secrets`.
 pub fn excerpt(message: &str, secrets: &[String]) -> String {
     let secrets = secrets.iter().filter(|secret| !secret.is_empty());
     let message = secrets.fold(message.to_owned(), |text, secret| text.replace(secret, "<secret>"));

@@ -1,4 +1,4 @@
-//! Keeping librdkafka's blocking calls off the thread that runs the relay.
+//! Keeps librdkafka's blocking calls off the relay's thread.
 
 use std::ops::Deref;
 
@@ -7,13 +7,13 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         Ok(value) => value,
         Err(error) => match error.try_into_panic() {
             Ok(panic) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and takes this task with it.
+            // The runtime is shutting down and will drop this task.
             Err(_) => std::future::pending().await,
         },
     }
 }
 
-/// A client that is destroyed on a thread of its own, since that waits for unreachable brokers.
+/// Drops a client on a separate thread, because dropping waits for unreachable brokers.
 pub struct Detached<T: Send + 'static>(Option<T>);
 
 impl<T: Send + 'static> Detached<T> {

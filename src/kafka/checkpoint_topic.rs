@@ -1,4 +1,4 @@
-//! The compacted topic that holds a relay's checkpoint: one partition, one key to each leader.
+//! The compacted topic that holds a relay's checkpoint: one partition, one key per leader.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -20,17 +20,18 @@ use crate::config::Kafka;
 use crate::model::{Checkpoint, Delivery, Failure, Fault, Side};
 
 pub(super) const PARTITION: i32 = 0;
-/// A read fails when it has made no headway for this long.
+/// A read fails after this long without progress.
 const PATIENCE: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(10);
 
-/// Never has a value.
+/// The key of barrier records, which are always tombstones.
 const BARRIER_KEY: &str = "barrier";
 
-/// The key under which event topics' numbers of partitions are remembered.
+/// The key that stores each event topic's partition count.
 pub const PARTITION_COUNTS_KEY: &str = "partitions";
 
-/// Small segments and short waits keep the topic short, since each new leader reads all of it.
+/// The topic's settings. Small segments and eager compaction keep it short, because each new leader
+/// reads all of it.
 pub fn plan(kafka: &Kafka) -> TopicPlan {
     let config = [
         ("cleanup.policy", "compact"),
@@ -70,41 +71,41 @@ pub async fn ensure(cluster: &Cluster, kafka: &Kafka) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A key that no other leader has, even one that took the same term before it woke up.
+/// Returns a key unique to this leader. A frozen leader may have taken the same term.
 pub fn new_key(term: u64) -> String {
     format!("term-{term}-{:08x}", fastrand::u32(..))
 }
 
-/// `None` removes the key.
+/// Builds a record for the checkpoint topic. A `value` of `None` deletes the key.
 pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> Outgoing<'a> {
     let key = Some(key.as_bytes());
     Outgoing { topic, partition: Some(PARTITION), key, value, headers: &[], timestamp_ms: None }
 }
 
-/// A record that changes nothing.
+/// Builds a tombstone that leaves the topic's contents unchanged.
 pub(super) fn barrier(topic: &str) -> Outgoing<'_> {
     record(topic, BARRIER_KEY, None)
 }
 
-/// For the key of a record that has a value.
+/// Whether the key is a checkpoint's. Call only for records that are not tombstones.
 pub(super) fn is_checkpoint(key: &str) -> bool {
     key != PARTITION_COUNTS_KEY
 }
 
-/// Stores one checkpoint outside any transaction, and waits for the broker to confirm it. No
-/// transaction of ours may be hanging.
+/// Stores one checkpoint outside any transaction and waits for its ack. Call only when none of the
+/// relay's transactions is hanging.
 pub async fn store(kafka: &Kafka, checkpoint: &Checkpoint) -> Result<(), Fault> {
     let (key, written) = (new_key(checkpoint.term), Some(Written::default()));
     Stored { key, checkpoint: checkpoint.clone(), written }.store(kafka).await
 }
 
-/// A checkpoint with the rest of its record.
+/// A checkpoint with its record's key and offsets header.
 #[derive(Clone)]
 pub(super) struct Stored {
     pub key: String,
     pub checkpoint: Checkpoint,
-    /// The records that may lack their commit markers. `None` if an earlier release wrote it, or a
-    /// producer without transactions.
+    /// The offsets of the records that may lack commit markers. `None` if the checkpoint was
+    /// written by an earlier release or by a non-transactional producer.
     pub written: Option<Written>,
 }
 
@@ -176,7 +177,7 @@ struct Latest {
     offsets: Option<Vec<u8>>,
 }
 
-/// Reads committed records, and goes on where it stopped when asked again.
+/// Reads the topic's committed records. Each read resumes where the last one stopped.
 pub struct Reader {
     topic: String,
     kafka: Kafka,
@@ -187,7 +188,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(kafka: &Kafka) -> Result<Self, Fault> {
         let settings = [
-            // librdkafka wants a group even to assign by hand. It is never joined.
+            // librdkafka requires a group id even for manual assignment. The group is never joined.
             ("group.id", kafka.checkpoint_topic.as_str()),
             ("enable.auto.commit", "false"),
             ("auto.offset.reset", "earliest"),
@@ -203,7 +204,8 @@ impl Reader {
             consumer: connect(kafka, &settings)?,
             latest: BTreeMap::new(),
         };
-        // Asked for the beginning, librdkafka waits half a second for the partition's leader.
+        // Start at offset 0. With `Offset::Beginning`, librdkafka waits half a second for the
+        // partition's leader.
         let mut start = TopicPartitionList::new();
         start
             .add_partition_offset(&reader.topic, PARTITION, Offset::Offset(0))
@@ -212,8 +214,7 @@ impl Reader {
         Ok(reader)
     }
 
-    /// Reads up to the first open transaction. The checkpoint found is a true one, but there may
-    /// be a later one.
+    /// Reads up to the first open transaction, so a later checkpoint than the one found may exist.
     pub async fn peek(&mut self) -> Result<Contents, Fault> {
         let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
         let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, PATIENCE)).await;
@@ -223,20 +224,21 @@ impl Reader {
             let topic = &self.topic;
             return Err(Fault::block(format!("checkpoint topic {topic} has deleted the checkpoint"))
                 .why("The relay cannot tell what it has published, or whether the slot has a gap.")
-                .fix("create the topic anew with cleanup.policy=compact. The relay then starts where the slot stands, so events may repeat; run `postrider audit --repair` for those that are missing"));
+                .fix("recreate the topic with cleanup.policy=compact. The relay then starts from the slot's position, so events may repeat; run `postrider audit --repair` for those that are missing"));
         }
         Ok(contents)
     }
 
-    /// Reads all that has been written, waiting for open transactions to end. It writes to the
-    /// topic, so a command that only looks must [`peek`](Self::peek).
+    /// Reads everything written so far, waiting for open transactions to end. It writes a barrier
+    /// record, so read-only commands must use [`peek`](Self::peek).
     pub async fn read_all(&mut self) -> Result<Contents, Fault> {
         let barrier = self.write_barrier().await?;
         self.read_to(barrier + 1).await
     }
 
-    /// Gives an offset that is past all earlier records. Asking for the end would not do: a broker
-    /// that has been replaced unawares names a stale one, but it cannot get a write confirmed.
+    /// Writes a barrier record and returns its offset, which is past all earlier records. Asking
+    /// for the end offset is unsafe: a deposed partition leader can report a stale one, but cannot
+    /// get a write acknowledged.
     async fn write_barrier(&self) -> Result<i64, Fault> {
         let patience_ms = PATIENCE.as_millis().to_string();
         let settings = [
@@ -246,7 +248,7 @@ impl Reader {
             ("message.timeout.ms", patience_ms.as_str()),
         ];
         let producer = connect::<FutureProducer<Complaints>>(&self.kafka, &settings)?;
-        // A record that is queued before its topic is known can wait a second for librdkafka's timer.
+        // Without the topic's metadata, a record can wait a second for librdkafka's timer.
         let (topic, client) = (self.topic.clone(), producer.clone());
         let known =
             blocking(move || client.client().fetch_metadata(Some(&topic), PATIENCE).map(drop));
@@ -274,14 +276,15 @@ impl Reader {
         let mut contents = Contents::default();
         let mut candidates = Vec::new();
         let mut records = Vec::from_iter(&self.latest);
-        // A checkpoint that is written again, with other offsets, replaces its equal.
+        // Of two checkpoints with equal rank, the later must win: it may name other offsets.
         records.sort_by_key(|(_, record)| record.offset);
         for (key, Latest { value, offsets, .. }) in records {
             if is_checkpoint(key) {
                 candidates.push(Stored::read(key, value, offsets.as_deref())?);
                 contents.keys.push(key.clone());
             } else {
-                // A topic that they leave out is only looked at later, so they never block.
+                // Unreadable counts never block the relay. A topic missing from them is checked for
+                // open transactions later.
                 let counts = serde_json::from_slice::<PartitionCounts>(value);
                 contents.partition_counts = counts.map(|counts| counts.topics).unwrap_or_default();
             }
@@ -291,7 +294,8 @@ impl Reader {
     }
 }
 
-/// Goes by the consumer's position: the last offsets are often markers, which are not delivered.
+/// Reads until the consumer's position reaches `end`. Record offsets would not do: the last offsets
+/// are often transaction markers, which are not delivered.
 fn read_until(
     consumer: &BaseConsumer<Complaints>,
     topic: &str,
@@ -310,7 +314,7 @@ fn read_until(
                 let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
                 match message.payload() {
                     Some(value) => {
-                        // Stops at once on a topic of something else, however large it is.
+                        // Fail early on a topic that holds other data, however large it is.
                         if is_checkpoint(&key) && !latest.contains_key(&key) {
                             Checkpoint::from_json(value)?;
                         }

@@ -1,4 +1,4 @@
-//! The one place where a client is made, so that each of them logs in alike.
+//! Creates every Kafka client, so that all authenticate the same way.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::model::Fault;
 pub type Shared<T> = Arc<Detached<T>>;
 pub type Admin = Shared<AdminClient<Complaints>>;
 
-/// A client of any kind, as librdkafka knows it.
+/// Gives access to the librdkafka handle of any kind of client.
 pub trait Native: Send + Sync {
     fn handle(&self) -> *mut RDKafka;
 }
@@ -44,7 +44,7 @@ native!(
     ThreadedProducer<Inbox> => client
 );
 
-/// A client with the user's properties, and `settings` over them.
+/// Creates a client from the user's properties, overridden by `settings`.
 pub fn connect<T>(kafka: &Kafka, settings: &[(&str, &str)]) -> Result<Shared<T>, Fault>
 where
     T: FromClientConfigAndContext<Complaints> + Send + 'static,
@@ -59,9 +59,9 @@ where
 
 pub fn admin(kafka: &Kafka) -> Result<Admin, Fault> {
     let mut config = client_config(kafka)?;
-    // Nobody polls it, so its log lines would pile up.
+    // The admin client is never polled, so its log lines would pile up.
     config.set_log_level(RDKafkaLogLevel::Emerg);
-    // So that it gives high watermarks, where the producer gives last stable offsets.
+    // Makes this client return high watermarks. The producer returns last stable offsets.
     config.set("isolation.level", "read_uncommitted");
     create(kafka, &config, |complaints| complaints)
 }
@@ -87,14 +87,14 @@ where
     Ok(client)
 }
 
-/// rdkafka's own text for a refused setting has the value in it, which may be a secret.
+/// Names a rejected setting without its value, which rdkafka quotes and which may be a secret.
 fn unusable_settings(error: KafkaError) -> Fault {
     let reason = match error {
         KafkaError::ClientConfig(_, _, name, _) => format!("{name} was refused"),
         other => other.to_string(),
     };
     if reason.contains("No provider for SASL mechanism") || reason.contains("Unsupported SASL") {
-        return Fault::config("kafka.properties asks for SASL, but for no mechanism that there is")
+        return Fault::config("kafka.properties asks for SASL without a supported mechanism")
             .fix("set sasl.mechanism to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER");
     }
     Fault::config(format!("cannot create a Kafka client: {reason}")).fix("check kafka.properties")

@@ -1,4 +1,4 @@
-//! Asking the cluster about topics, and creating them.
+//! Looks up and creates topics.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ pub const USUAL_REPLICAS: i32 = 3;
 pub struct TopicPlan {
     pub name: String,
     pub partitions: i32,
-    /// `None` is three, or as many as the cluster allows.
+    /// `None` means three, or fewer if the cluster has too few brokers.
     pub replicas: Option<i32>,
     pub config: BTreeMap<String, String>,
 }
@@ -48,8 +48,9 @@ impl TopicPlan {
         config
     }
 
-    /// Gives the number of replicas that it last asked for, and the cluster's refusal if any.
-    /// Metadata lists only the brokers that are up, so only a refusal tells that there are fewer.
+    /// Sends CreateTopics, and returns the last replication factor tried and the error, if any. The
+    /// default factor is lowered on rejection. Metadata cannot give the cluster's size, because it
+    /// lists only live brokers.
     pub(super) async fn submit(
         &self,
         admin: &Admin,
@@ -72,7 +73,7 @@ impl TopicPlan {
     }
 }
 
-/// Where a partition ends.
+/// A partition's last stable offset and high watermark.
 #[derive(Clone, Copy)]
 pub struct Ends {
     /// The last stable offset, which stops at the first record of an open transaction.
@@ -88,7 +89,7 @@ impl Ends {
 
 #[derive(Clone)]
 pub struct Cluster {
-    /// Metadata is asked through the producer, so that it learns what we learn.
+    /// Metadata is fetched through the producer, to keep its metadata cache current.
     producer: Client,
     admin: Admin,
 }
@@ -122,7 +123,7 @@ impl Cluster {
         }
     }
 
-    /// Every topic whose partitions all have leaders, with their number.
+    /// Returns the partition count of every topic whose partitions all have leaders.
     pub(super) async fn available_topics(&self) -> Result<BTreeMap<String, usize>, Fault> {
         let admin = self.admin.clone();
         let metadata = blocking(move || admin.inner().fetch_metadata(None, ANSWER_DEADLINE)).await;
@@ -140,7 +141,8 @@ impl Cluster {
         let (producer, admin) = (self.producer.clone(), self.admin.clone());
         let ends = blocking(move || {
             let asked = || partitions.iter().map(|(topic, partition)| (topic.as_str(), *partition));
-            // In this order, so that a record that arrives between the two opens no transaction.
+            // High watermarks first. Otherwise a record that arrives between the two requests would
+            // look like an open transaction.
             let high = end_offsets(&*admin, asked(), ANSWER_DEADLINE)?;
             let stable = end_offsets(&*producer, asked(), ANSWER_DEADLINE)?;
             let both = stable.into_iter().zip(high.into_values());
@@ -151,7 +153,7 @@ impl Cluster {
         })
     }
 
-    /// Whoever's it is.
+    /// Whether any producer has an open transaction on the topic.
     pub async fn has_open_transaction(
         &self,
         topic: &str,
@@ -161,7 +163,8 @@ impl Cluster {
         Ok(self.ends(partitions.collect()).await?.values().any(Ends::has_open_transaction))
     }
 
-    /// rdkafka gives a refusal as an empty list of settings, and the limits are then unknown.
+    /// Reads the topic's limits. They are unknown if access is denied, which rdkafka reports as an
+    /// empty list of settings.
     pub async fn limits(&self, topic: &str) -> Result<Limits, Fault> {
         let resource = ResourceSpecifier::Topic(topic);
         let described = self.admin.describe_configs([&resource], &options()).await;
@@ -170,7 +173,7 @@ impl Cluster {
         Ok(described.iter().flatten().next().map(Limits::read).unwrap_or_default())
     }
 
-    /// Returns the number of partitions, once each has a leader. Another may have created it first.
+    /// Creates the topic if absent. Returns the partition count once each partition has a leader.
     pub async fn create(&self, plan: &TopicPlan) -> Result<usize, Failure> {
         let name = &plan.name;
         let (replicas, refusal) = (plan.submit(&self.admin, options()).await)
@@ -205,8 +208,9 @@ impl Cluster {
         Ok(self.await_leaders(name).await?)
     }
 
-    /// A broker takes any sequence number from a producer it has not met. If it turned away the
-    /// first batch while it was still setting up the partition, the second would land first.
+    /// Waits until each partition's leader answers, and returns the partition count. A broker
+    /// accepts any sequence number from a new producer. If it rejected the first batch while still
+    /// setting up the partition, the second would be written first.
     pub async fn await_leaders(&self, topic: &str) -> Result<usize, Fault> {
         let deadline = Instant::now() + 2 * ANSWER_DEADLINE;
         while Instant::now() < deadline {

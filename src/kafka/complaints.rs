@@ -1,4 +1,5 @@
-//! What librdkafka says of a client's connections. A request only ever times out; this says why.
+//! Records librdkafka's connection errors. A failed request reports only a timeout, and these
+//! errors give the cause.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -13,14 +14,14 @@ use crate::model::{Fault, lock};
 
 pub const GRANT_ACLS: &str = "grant the ACLs that `postrider setup --print` lists";
 
-/// librdkafka repeats a complaint every 30 s for as long as it holds.
+/// librdkafka repeats an error every 30 s while its cause lasts.
 const COMPLAINT_LIFE: Duration = Duration::from_secs(45);
 
 const LOGIN_FIX: &str = "check sasl.mechanism and the login in kafka.properties";
 const PROTOCOL_FIX: &str = "if the brokers are up, check that security.protocol is their listener's, \
                             and ssl.certificate.location if that asks for a client certificate";
 
-/// Words of a complaint about a secured connection, and the fix. The first that fits counts.
+/// Phrases in librdkafka's TLS and SASL errors, each with its fix. The first match wins.
 const REFUSALS: [(&str, &str); 9] = [
     (
         "certificate verify failed",
@@ -34,18 +35,19 @@ const REFUSALS: [(&str, &str); 9] = [
     ("security.protocol", PROTOCOL_FIX),
     ("in state SSL_HANDSHAKE", PROTOCOL_FIX),
     ("in state APIVERSION_QUERY", PROTOCOL_FIX),
-    // A listener that wants SASL hangs up on the first request without it.
+    // A SASL listener closes the connection on the first unauthenticated request.
     ("SSL connection closed by peer", PROTOCOL_FIX),
 ];
 
 struct Complaint {
     text: String,
-    /// Its place in `REFUSALS`, or one past them.
+    /// The index of its match in `REFUSALS`, or that array's length if nothing matches.
     rank: usize,
     at: Instant,
 }
 
-/// A client's context. It hears nothing unless the client is polled.
+/// A client context that keeps the most specific recent error. It receives errors only while the
+/// client is polled.
 pub struct Complaints {
     most_telling: Mutex<Option<Complaint>>,
     keeper: Option<Arc<TokenKeeper>>,
@@ -56,7 +58,7 @@ impl Complaints {
         Complaints { most_telling: Mutex::default(), keeper }
     }
 
-    /// Adds the cause, which names a refused login or a dead broker, and its fix if it has one.
+    /// Adds the cause to `fault`, such as a rejected login or a dead broker, and the fix if known.
     pub fn explain(&self, fault: Fault) -> Fault {
         if let Some(lack) = self.keeper.as_ref().and_then(|keeper| keeper.lack()) {
             return Fault {
@@ -72,9 +74,10 @@ impl Complaints {
         }
     }
 
-    /// A name's other address, where nothing listens, must not hide a refusal.
+    /// Keeps the error unless a more specific one is recent. A host may have a second address where
+    /// nothing listens, and that error must not hide a TLS or SASL error.
     fn note(&self, text: &str) {
-        // A login that was cut off was not refused.
+        // An interrupted login is not a rejected one.
         let fits = |words: &str| text.contains(words) && !text.contains("Request failed");
         let rank = REFUSALS.iter().take_while(|(words, _)| !fits(words)).count();
         let mut kept = lock(&self.most_telling);
@@ -84,7 +87,7 @@ impl Complaints {
     }
 }
 
-/// For a log line. Those at the debug level are about connections that were closed on purpose.
+/// Whether a log line reports a failed connection. Debug lines report deliberate closes.
 pub fn is_connection_failure(level: RDKafkaLogLevel, facility: &str) -> bool {
     facility == "FAIL" && !matches!(level, RDKafkaLogLevel::Debug)
 }
@@ -92,7 +95,7 @@ pub fn is_connection_failure(level: RDKafkaLogLevel, facility: &str) -> bool {
 impl ClientContext for Complaints {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
-        // A broker that hangs up on the wrong protocol gives a log line, and no error.
+        // A disconnect over the wrong protocol produces only a log line, not an error.
         if is_connection_failure(level, facility) {
             self.note(message.split_once("]: ").map_or(message, |(_thread, text)| text));
         }
@@ -101,7 +104,7 @@ impl ClientContext for Complaints {
     fn error(&self, error: KafkaError, reason: &str) {
         use RDKafkaErrorCode::*;
         match (error.rdkafka_error_code(), &self.keeper) {
-            // No client joins the group that librdkafka has it name.
+            // Group errors do not matter: librdkafka requires a group id, but no client joins.
             (Some(AllBrokersDown | GroupAuthorizationFailed | PartitionEOF), _) => return,
             (Some(Authentication), Some(keeper)) => keeper.note_refusal(),
             _ => {}

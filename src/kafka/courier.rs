@@ -1,4 +1,4 @@
-//! A thread for the producer's calls that block: cutting its lingering short, and committing.
+//! A thread for the producer's blocking calls: flush, commit and abort.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,14 +17,15 @@ use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
 use super::written::{OFFSETS_HEADER, Written};
 use crate::model::Fault;
 
-/// How often an idle producer looks again for the markers that it could not see.
+/// How often an idle producer rechecks commit markers that it could not verify.
 const MARKER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const ABORT_DEADLINE: Duration = Duration::from_secs(2);
-/// A flush cannot be called off, so it is done in slices, which grow while the broker is slow.
+/// A flush cannot be cancelled, so it runs in time slices. They grow while the broker is slow.
 const FIRST_FLUSH_SLICE: Duration = Duration::from_millis(2);
 const LONGEST_FLUSH_SLICE: Duration = Duration::from_millis(100);
 
-/// The checkpoint that ends a transaction. It is sent once the others' offsets are known.
+/// The checkpoint that ends a transaction. It is sent once the offsets of the transaction's other
+/// records are known.
 pub struct LastRecord {
     pub topic: String,
     pub key: String,
@@ -41,13 +42,14 @@ enum Errand {
 #[derive(Default)]
 struct Haste {
     is_wanted: AtomicBool,
-    /// Under a steady load one hurry never ends, and more would pile up behind it.
+    /// Whether a flush command is queued. Under steady load a flush never ends, and further
+    /// commands would pile up behind it.
     has_errand_waiting: AtomicBool,
 }
 
-/// The thread ends once this is dropped and the errands are done.
+/// A handle to the thread, which exits once this is dropped and the queued commands have run.
 pub struct Courier {
-    /// It holds one errand of each kind at most.
+    /// Holds at most one command of each kind.
     errands: Sender<Errand>,
     haste: Arc<Haste>,
 }
@@ -61,7 +63,7 @@ impl Courier {
         courier
     }
 
-    /// Has what is queued sent now, however small the batches, until [`Self::linger`].
+    /// Sends queued records at once, however small the batches, until [`Self::linger`] is called.
     pub fn hurry(&self) {
         let Haste { is_wanted, has_errand_waiting } = &*self.haste;
         if !is_wanted.swap(true, SeqCst) && !has_errand_waiting.swap(true, SeqCst) {
@@ -73,7 +75,7 @@ impl Courier {
         self.haste.is_wanted.store(false, SeqCst);
     }
 
-    /// The outcome is posted to the inbox.
+    /// Queues a commit. Its outcome is posted to the producer's context.
     pub fn commit(&self, last: LastRecord) {
         self.linger();
         self.send(Errand::Commit(last));
@@ -89,7 +91,7 @@ impl Courier {
     }
 }
 
-/// A hurry that went on would keep the client alive, and sending.
+/// Stops the flush, which would otherwise keep the client alive and sending.
 impl Drop for Courier {
     fn drop(&mut self) {
         self.linger();
@@ -134,7 +136,8 @@ fn hurry(haste: &Haste, mut flush: impl FnMut(Duration) -> bool) {
     }
 }
 
-/// `unverified` are the committed records whose markers could not be seen yet.
+/// Sends the checkpoint, commits, and waits for the commit markers. `unverified` holds the
+/// committed records whose markers could not be verified yet.
 fn commit(client: &Client, last: &LastRecord, unverified: &mut Written) -> Result<(), Fault> {
     let inbox = client.context();
     confirm_all(client)?;
@@ -149,7 +152,8 @@ fn commit(client: &Client, last: &LastRecord, unverified: &mut Written) -> Resul
         .headers(headers);
     client.send(record).map_err(|(error, _)| inbox.fault("cannot queue the checkpoint", &error))?;
     confirm_all(client)?;
-    // The last stable offset stops at the transaction's first record in the partition.
+    // On the checkpoint topic, keep the offsets written before the checkpoint, if any: the last
+    // stable offset stops at the transaction's first record in the partition.
     unverified.extend(inbox.take_written());
     unverified.0.extend(own.map(|own| (last.topic.clone(), own)));
     client
@@ -159,19 +163,20 @@ fn commit(client: &Client, last: &LastRecord, unverified: &mut Written) -> Resul
     await_markers(&**client, unverified)
 }
 
-/// Records time out with their transaction, and are purged when the producer is dropped.
+/// Flushes all records, and fails if any did. It needs no timeout: records time out with their
+/// transaction, and are purged when the producer is dropped.
 pub fn confirm_all(client: &Client) -> Result<(), Fault> {
     while !flush(client, LONGEST_FLUSH_SLICE) {}
     client.context().check_records()
 }
 
-/// An open transaction would hold up consumers until it timed out or the next leader ended it.
+/// An open transaction would block consumers until it timed out or the next leader ended it.
 fn abort(client: &Client) {
     let _ = client.abort_transaction(ABORT_DEADLINE);
 }
 
-/// Suspends lingering until every record is reported, and says whether that was within `limit`.
-/// rdkafka's own `flush` suspends it for an instant and then sleeps for 100 ms.
+/// Suspends `linger.ms` until every record has a delivery report, and returns whether that took
+/// less than `limit`. rdkafka's `flush` suspends it only for an instant, then sleeps for 100 ms.
 #[allow(unsafe_code)]
 fn flush(client: &Client, limit: Duration) -> bool {
     // SAFETY: the handle lives as long as `client`, and librdkafka's calls are thread-safe.

@@ -1,4 +1,4 @@
-//! Asking where partitions end, on a client that is no consumer.
+//! Fetches partitions' end offsets on a client that is not a consumer.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use super::client::Native;
 
 pub type TopicPartition = (String, i32);
 
-/// Gives each partition's last stable offset if the client's `isolation.level` is `read_committed`,
-/// and else its high watermark. It blocks, and fails unless every partition has answered.
+/// Returns each partition's last stable offset if the client's `isolation.level` is
+/// `read_committed`, or else its high watermark. Blocks, and fails unless every partition answers.
 #[allow(unsafe_code, reason = "rdkafka offers this request only on consumers")]
 pub fn end_offsets<'a>(
     client: &dyn Native,

@@ -1,4 +1,4 @@
-//! Following topics as they grow and appear, without leaving a trace on the cluster.
+//! Consumes existing and new topics without joining a group or committing offsets.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_FOR_TOPICS_EVERY: Duration = Duration::from_secs(2);
 
 const SETTINGS: [(&str, &str); 8] = [
-    // librdkafka wants a group's name even for partitions that are assigned by hand.
+    // librdkafka requires a group id even for manual assignment.
     ("group.id", "postrider-tail"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -43,7 +43,7 @@ pub struct Follower<F> {
 }
 
 impl<F: Fn(&str) -> bool> Follower<F> {
-    /// Whatever is published after this returns will be read.
+    /// Starts consuming. Every record published after this returns will be read.
     pub async fn start(
         kafka: &Kafka,
         only_topic: Option<String>,
@@ -59,7 +59,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
             (&mut follower.listing).await.map_err(|error| Fault::failed(error.to_string()))?;
         let start = if from_beginning { Offset::Beginning } else { Offset::End };
         let Err(error) = follower.adopt(listed, start) else { return Ok(follower) };
-        // The reason is among the events, which only polling brings in.
+        // Poll, so that librdkafka delivers the error that gives the cause.
         while follower.consumer.recv().now_or_never().is_some() {}
         let fault = Fault::wait(
             Side::Kafka,
@@ -75,7 +75,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
         topics
     }
 
-    /// Rides out outages, with a warning.
+    /// Returns the next record. During an outage it logs a warning and keeps waiting.
     pub async fn next(&mut self) -> Result<OwnedMessage, Fault> {
         loop {
             let error = tokio::select! {
@@ -85,7 +85,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
                 },
                 listed = &mut self.listing => {
                     let listed = listed.map_err(|error| Fault::failed(error.to_string()))?;
-                    // All that a new partition holds was published after we started.
+                    // Read a new partition from its beginning: all of it is newer than our start.
                     match self.adopt(listed, Offset::Beginning) {
                         Ok(()) => continue,
                         Err(error) => error,
@@ -120,7 +120,7 @@ impl<F: Fn(&str) -> bool> Follower<F> {
             offsets.add_partition_offset(topic, *partition, start)?;
         }
         if start == Offset::End {
-            // Asked for now. Left to the first fetch, the end could be past events to come.
+            // Resolve the end offsets now. By the first fetch, they could be past new events.
             offsets = self.consumer.offsets_for_times(offsets, TIMEOUT)?;
         }
         self.consumer.incremental_assign(&offsets)?;

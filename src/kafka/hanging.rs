@@ -1,12 +1,12 @@
-//! Ending the transactions that a broker has left hanging by losing their markers.
+//! Ends transactions that hang because a broker lost their markers.
 //!
-//! A transaction begins only once the one before it has ended everywhere (see `markers`), and its
-//! checkpoint names the offsets of its records. So after fencing, an open transaction of ours is
-//! committed if the checkpoint names its first offset, and aborted if not.
+//! A transaction begins only after the previous one has ended on every partition (see `markers`),
+//! and its checkpoint names the offsets of its records. So after fencing, an open transaction of
+//! the relay's is committed if the checkpoint names its first offset, and aborted otherwise.
 //!
-//! librdkafka can write an abort marker alone, but no commit marker without a new record. Hanging
-//! records are therefore always aborted, and the committed ones among them are then copied within
-//! their partition. Each step leaves in Kafka what the next needs, so a crash only repeats it.
+//! librdkafka can write an abort marker without a record, but not a commit marker. Hanging records
+//! are therefore always aborted, and the committed ones are then copied within their partition.
+//! Each step stores in Kafka what the next one needs, so a crash only repeats a step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -20,43 +20,44 @@ use super::{Cluster, Producer};
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault, Lsn, Side};
 
-/// How long one try waits for a marker, or for another producer's transaction.
+/// How long one attempt waits for a marker, or for another producer's transaction to end.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
-const LAST_RESORT: &str = "to go on without knowing, name a new kafka.checkpoint_topic and then run \
+const LAST_RESORT: &str = "to resume anyway, name a new kafka.checkpoint_topic and then run \
                            `postrider audit --repair`; events may repeat";
 
 pub struct Recovery<'a> {
     pub kafka: &'a Kafka,
-    /// Where the slot stands. It was told only of committed checkpoints.
+    /// The slot's confirmed LSN, which advances only to committed checkpoints.
     pub slot: Lsn,
-    /// Topics to look at besides those that the checkpoint topic names.
+    /// Topics to check in addition to those named in the checkpoint topic.
     pub more_topics: &'a BTreeSet<String>,
 }
 
-/// The checkpoint topic, once no transaction of ours is open on it or on the `checked_topics`.
+/// The checkpoint topic's contents, read when the relay had no open transaction on that topic or on
+/// `checked_topics`.
 pub struct Recovered {
     pub contents: Contents,
     pub checked_topics: BTreeSet<String>,
 }
 
-/// The event topics, as they stand to the checkpoint.
+/// The transaction state of the event topics' partitions, compared with the checkpoint.
 #[derive(Default)]
 struct Survey {
     topics: BTreeSet<String>,
-    /// The partitions that have an open transaction, whoever's it is.
+    /// The partitions on which any producer has an open transaction.
     open: BTreeMap<TopicPartition, Ends>,
     /// The checkpoint's records that lack their marker.
     hanging: Written,
-    /// Those that have one.
+    /// The checkpoint's records that have a commit or abort marker.
     ended: Written,
-    /// A partition on which an older open transaction hides which of the two they are.
+    /// A partition where an older open transaction hides whether the records have a marker.
     hidden: Option<TopicPartition>,
 }
 
 impl Recovery<'_> {
-    /// Call after fencing. `None` means that [`Self::repair`] has to come first.
+    /// Reads the checkpoint topic. Call after fencing. `None` means [`Self::repair`] is needed.
     pub async fn read(
         &self,
         cluster: &Cluster,
@@ -73,8 +74,8 @@ impl Recovery<'_> {
         Ok(is_sound.then_some(Recovered { contents, checked_topics: survey.topics }))
     }
 
-    /// Fences every producer with our transactional id, and gives the topics that it has checked.
-    /// It looks only after fencing, so a process that was frozen meanwhile can change nothing.
+    /// Fences every producer with our transactional id, ends hanging transactions, and returns the
+    /// topics checked. It reads only after fencing, so a frozen process can no longer interfere.
     pub async fn repair(&self) -> Result<BTreeSet<String>, Fault> {
         let mut producer = Producer::for_repair(self.kafka)?;
         let cluster = Cluster::beside(&producer, self.kafka)?;
@@ -117,8 +118,9 @@ impl Recovery<'_> {
         Ok(cluster.ends(vec![partition]).await?.into_values().find(Ends::has_open_transaction))
     }
 
-    /// A checkpoint is sent once all of its records are in their partitions. So whichever way its
-    /// transaction ended, it is safe to store it for good and to restore those that were aborted.
+    /// Stores a hanging transaction's checkpoint again, outside a transaction. A checkpoint is sent
+    /// only after all its records are written. So whether the transaction committed or aborted, it
+    /// is safe to keep the checkpoint and restore any aborted records.
     async fn keep_hanging_checkpoint(
         &self,
         restorer: &Restorer,
@@ -127,7 +129,7 @@ impl Recovery<'_> {
     ) -> Result<(), Fault> {
         let topic = &self.kafka.checkpoint_topic;
         tracing::warn!("a transaction hangs on checkpoint topic {topic}, and is being ended");
-        // No transaction commits without a checkpoint.
+        // A transaction without a checkpoint cannot have committed.
         let Some(hanging) = restorer.last_checkpoint(topic, ends).await? else { return Ok(()) };
         match &hanging.written {
             Some(written) => restorer.check_readable(written).await?,
@@ -167,7 +169,7 @@ impl Recovery<'_> {
         let mut ends = cluster.ends(partitions.collect()).await?;
         let mut survey = Survey { topics: counts.into_keys().collect(), ..Survey::default() };
         let ends_of = |topic: &str, partition| ends.get(&(topic.to_owned(), partition)).copied();
-        // The others were deleted with their topic.
+        // Drop records that were deleted with their topic.
         written.retain(|topic, partition, ranges| {
             ends_of(topic, partition).is_some_and(|ends| ends.high >= ranges.end())
         });
@@ -206,7 +208,7 @@ impl Recovery<'_> {
     }
 }
 
-/// Writes an abort marker to each partition. It does nothing to another producer's transaction.
+/// Writes an abort marker to each partition. Other producers' transactions are unaffected.
 async fn abort_on(
     producer: &mut Producer,
     cluster: &Cluster,
@@ -215,7 +217,7 @@ async fn abort_on(
     if partitions.is_empty() {
         return Ok(());
     }
-    // The producer has to know a topic before it can add its partitions to a transaction.
+    // The producer needs a topic's metadata before it can add its partitions to a transaction.
     for topic in BTreeSet::from_iter(partitions.keys().map(|(topic, _)| topic)) {
         cluster.partitions(topic).await?;
     }
@@ -227,7 +229,8 @@ async fn abort_on(
     }
 }
 
-/// For a checkpoint of an earlier release, which names no offsets.
+/// Waits for the `open` transactions to end. Used when the checkpoint is from an earlier release,
+/// and so names no offsets.
 async fn await_other_producers(
     cluster: &Cluster,
     open: &BTreeMap<TopicPartition, Ends>,
@@ -241,7 +244,7 @@ async fn await_other_producers(
         .fix(format!("{}; {LAST_RESORT}", find_producer(&topic, partition))))
 }
 
-/// Gives a partition that did not come to meet `condition` in time.
+/// Waits for every partition to meet `condition`. On timeout, returns one that does not.
 async fn await_each(
     cluster: &Cluster,
     before: &BTreeMap<TopicPartition, Ends>,

@@ -1,4 +1,5 @@
-//! Where the producer's threads leave their news for the relay's.
+//! The producer's context. It passes delivery reports and commit outcomes from the producer's
+//! threads to the relay's thread.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,7 +18,7 @@ use crate::model::{Delivery, Fault, Side, lock};
 /// The ticket of a record that gets a [`Report`] only if it fails.
 pub const UNREPORTED: usize = usize::MAX;
 
-/// The broker's last word on one record.
+/// The delivery report of one record, which is identified by the `ticket` it was sent with.
 #[derive(Clone, Copy)]
 pub struct Report {
     pub ticket: usize,
@@ -37,8 +38,8 @@ impl Report {
         ))
     }
 
-    /// Set when the broker refused the record's batch for what was in it. Any record of the batch
-    /// may be the cause.
+    /// Returns the error if the broker rejected the record's batch because of its contents. Any
+    /// record in the batch may be the cause.
     pub fn refusal(&self) -> Option<String> {
         use RDKafkaErrorCode::*;
         let is_about_content = |error: &RDKafkaErrorCode| {
@@ -55,7 +56,7 @@ impl Report {
     }
 }
 
-/// Says what to do if `code` is a right that Kafka withholds.
+/// Adds the fix to `fault` if `code` is an authorization error.
 pub fn with_acl_fix(fault: Fault, code: Option<RDKafkaErrorCode>) -> Fault {
     use RDKafkaErrorCode::*;
     match code {
@@ -74,7 +75,7 @@ pub struct Inbox {
     arrived: Notify,
     failed: AtomicBool,
     has_lost_coordinator: AtomicBool,
-    /// Of the open transaction. `None` for a producer without transactions.
+    /// The offsets written in the open transaction. `None` for a non-transactional producer.
     written: Option<Mutex<Written>>,
     complaints: Complaints,
 }
@@ -92,7 +93,7 @@ impl Inbox {
         }
     }
 
-    /// Waits until there may be news. Cancelling it loses none.
+    /// Waits until a report or a commit outcome may be ready. Cancel-safe.
     pub async fn arrival(&self) {
         self.arrived.notified().await;
     }
@@ -101,18 +102,18 @@ impl Inbox {
         std::mem::swap(&mut *lock(&self.reports), into);
     }
 
-    /// Where the records went that were confirmed since the last call.
+    /// Returns the offsets of the records acknowledged since the last call.
     pub fn take_written(&self) -> Written {
         self.written.as_ref().map(|it| std::mem::take(&mut *lock(it))).unwrap_or_default()
     }
 
-    /// Forgets the records that an abort has purged on purpose.
+    /// Clears the failures of records that a deliberate abort purged.
     pub fn forget_failures(&self) {
         lock(&self.reports).clear();
         self.failed.store(false, Ordering::Release);
     }
 
-    /// Fails for good once any record has.
+    /// Fails if any record has failed. Taking the reports does not clear the failure.
     pub fn check_records(&self) -> Result<(), Fault> {
         if !self.failed.load(Ordering::Acquire) {
             return Ok(());
@@ -121,14 +122,15 @@ impl Inbox {
         Err(failure.unwrap_or_else(|| Fault::wait(Side::Kafka, "Kafka did not take a record")))
     }
 
-    /// Call after a transaction has ended. librdkafka retries the request over a new connection, and
-    /// keeps its epoch (it lacks KIP-890), so the first copy could still end the next transaction.
+    /// Fails if the connection to the coordinator was lost. Call after a transaction has ended.
+    /// librdkafka resends EndTxn on a new connection with the same epoch (it lacks KIP-890), so the
+    /// first copy could arrive late and end the next transaction.
     pub fn check_no_late_request(&self) -> Result<(), Fault> {
         if !self.has_lost_coordinator.load(Ordering::Acquire) {
             return Ok(());
         }
         Err(Fault::wait(Side::Kafka, "a connection to Kafka's transaction coordinator was lost")
-            .why("A new producer takes over, so that a delayed request can end none of its transactions."))
+            .why("A new producer takes over, so that a delayed request cannot end a later transaction."))
     }
 
     pub fn post_commit_outcome(&self, outcome: Result<(), Fault>) {
@@ -171,7 +173,7 @@ impl ProducerContext for Inbox {
             |error: &KafkaError| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
         let error = match (result, &self.written) {
             (Err((error, _)), _) => Some(code(error)),
-            // A checkpoint could not name the record, so its transaction must not commit.
+            // The checkpoint cannot name this record, so the transaction must not commit.
             (Ok(record), Some(_)) if record.offset() < 0 => Some(RDKafkaErrorCode::NoOffset),
             (Ok(record), Some(written)) => {
                 lock(written).add(record.topic(), record.partition(), record.offset());

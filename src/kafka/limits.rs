@@ -1,4 +1,5 @@
-//! What a topic will not take. Knowing it beforehand spares the neighbours in a refused batch.
+//! A topic's limits on records. Checking them before sending keeps one bad record from failing its
+//! whole batch.
 
 use rdkafka::admin::ConfigResource;
 
@@ -6,15 +7,15 @@ use super::Outgoing;
 use super::settings::LARGEST_RECORD_BYTES;
 use crate::model::{BadEvent, BadKind, topic_name_flaw};
 
-/// Our clock is not the broker's, so a timestamp this close to a limit is left for it to judge.
+/// Allows for clock skew: the broker decides on a timestamp that is this close to a limit.
 const CLOCK_MARGIN_MS: i64 = 5 * 60 * 1000;
 
-/// Without a topic's settings, a timestamp is kept only this close to the present.
+/// If a topic's settings are unknown, a timestamp is kept only if it is this close to now.
 const UNKNOWN_TOLERANCE_MS: i64 = 60 * 1000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
-    /// False if we may not read the topic's configuration. The others are then `None` or false.
+    /// False if reading the topic's configuration is denied. Other fields are then `None` or false.
     pub are_known: bool,
     pub max_bytes: Option<usize>,
     pub compacts: bool,
@@ -48,8 +49,8 @@ impl Limits {
         }
     }
 
-    /// `time_ms`, or the present if that would use up over half of what the topic allows: a broker
-    /// refuses a record by its timestamp, and counts its retention from it.
+    /// Returns `time_ms`, or `now_ms` if its distance from now is over half of a topic limit. A
+    /// broker can reject a record for its timestamp, and counts retention from it.
     pub fn safe_time(&self, time_ms: i64, now_ms: i64) -> i64 {
         let age_ms = now_ms.saturating_sub(time_ms);
         let fits = |limit: Option<i64>, ms: i64| limit.is_none_or(|limit| ms <= limit / 2);
@@ -63,7 +64,7 @@ impl Limits {
         if is_safe { time_ms } else { now_ms }
     }
 
-    /// `bytes` is the record's size. As in Java's client, it counts before compression.
+    /// Checks a record against the limits. `bytes` is its uncompressed size, as in Java's client.
     pub fn admit(&self, record: &Outgoing<'_>, bytes: usize, now_ms: i64) -> Result<(), BadEvent> {
         let topic = record.topic;
         let max_bytes = self.max_bytes.unwrap_or(usize::MAX).min(LARGEST_RECORD_BYTES);

@@ -1,8 +1,8 @@
-//! Checking that a commit's markers have reached its partitions.
+//! Checks that a commit's markers have reached its partitions.
 //!
-//! Some Kafka releases confirm a commit and skip the marker of a partition that has no leader. The
-//! producer's next marker there then decides those records too, and it may be an abort. So a
-//! transaction begins only once the last one is known to have ended everywhere.
+//! Some Kafka releases confirm a commit but skip the marker of a partition that has no leader. The
+//! producer's next marker there then applies to those records too, and it may be an abort. So a
+//! transaction begins only after the previous one is known to have ended on every partition.
 
 use std::time::{Duration, Instant};
 
@@ -11,16 +11,16 @@ use super::end_offsets::end_offsets;
 use super::written::Written;
 use crate::model::{Fault, Side};
 
-/// A commit is confirmed before its markers are written. A transaction that begins before they are
-/// is turned away, and librdkafka then waits 20 ms.
+/// The wait before the first check. Kafka confirms a commit before it writes the markers. It
+/// rejects a transaction that begins in between, and librdkafka then waits 20 ms.
 const MARKER_TIME: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-/// Past this the producer fails, and the next leader finds out what happened.
+/// After this long the producer fails, and the next leader determines the outcome.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// Blocks until each partition of the `committed` records has its marker. A partition stays in
-/// `committed` if another producer's older transaction holds its last stable offset back, since
-/// nothing tells yet.
+/// Blocks until each partition in `committed` has its marker. A partition stays in `committed` if
+/// its marker cannot be verified yet, because another producer's older transaction holds back the
+/// last stable offset.
 pub fn await_markers(producer: &dyn Native, committed: &mut Written) -> Result<(), Fault> {
     let (start, mut pause) = (Instant::now(), MARKER_TIME);
     loop {
@@ -47,7 +47,7 @@ pub fn await_markers(producer: &dyn Native, committed: &mut Written) -> Result<(
             }
         };
         if start.elapsed() > DEADLINE {
-            return Err(fault.why("A later abort could take the committed records back."));
+            return Err(fault.why("A later abort could also abort the committed records."));
         }
         pause = (pause * 2).min(LONGEST_PAUSE);
     }

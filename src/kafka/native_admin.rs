@@ -14,7 +14,7 @@ use crate::model::{Fault, Side};
 
 pub struct Group {
     pub name: String,
-    /// Kafka's word, such as `Stable` or `Empty`.
+    /// The state as Kafka names it, such as `Stable` or `Empty`.
     pub state: String,
 }
 
@@ -32,7 +32,7 @@ pub struct Rights {
     pub delete: bool,
 }
 
-/// Something of librdkafka's that is ours to free.
+/// Owns a librdkafka object and frees it on drop.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {
@@ -106,7 +106,8 @@ impl Observer {
         .await
     }
 
-    /// `None` if the broker does not tell.
+    /// Returns this login's authorized operations on the topic, or `None` if the broker does not
+    /// report them.
     pub async fn rights(&self, topic: &str) -> Result<Option<Rights>, Fault> {
         let (observer, doing) = (self.clone(), format!("look up the rights on topic {topic}"));
         let Ok(topic) = CString::new(topic) else { return Ok(None) };
@@ -127,7 +128,7 @@ impl Observer {
             check(&doing, rd_kafka_TopicDescription_error(described))?;
             let mut count = 0;
             let first = rd_kafka_TopicDescription_authorized_operations(described, &raw mut count);
-            // As numbers, since a newer broker may name an operation that the enum lacks.
+            // Read as integers, because a newer broker may return an operation that the enum lacks.
             let allowed = slice(first.cast::<u32>(), count);
             let allows = |operation: rd_kafka_AclOperation_t| allowed.contains(&(operation as u32));
             Ok((!allowed.is_empty()).then(|| Rights {
@@ -139,7 +140,7 @@ impl Observer {
         .await
     }
 
-    /// Has `send` make one request, and waits for the event that answers it.
+    /// Calls `send` to make one request, and waits for its result event.
     fn request(
         &self,
         doing: &str,
@@ -147,7 +148,7 @@ impl Observer {
     ) -> Result<Owned<rd_kafka_event_t>, Fault> {
         let client = self.admin.inner().native_ptr();
         let deadline_ms = ANSWER_DEADLINE.as_millis() as c_int;
-        // SAFETY: `self` keeps the client alive, and a request holds its own reference to the queue.
+        // SAFETY: `self` keeps the client alive, and a request holds its own queue reference.
         unsafe {
             let queue = Owned(rd_kafka_queue_new(client), rd_kafka_queue_destroy);
             let options = Owned(
@@ -197,7 +198,7 @@ unsafe fn slice<'a, T>(first: *const T, count: usize) -> &'a [T] {
     if first.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
 }
 
-/// The same, from a getter that writes the count through its argument.
+/// Like [`slice()`], for a getter that writes the count through its argument.
 unsafe fn list<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
     let mut count = 0;
     let first = get(&raw mut count);

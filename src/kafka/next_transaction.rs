@@ -1,11 +1,11 @@
-//! Records that are ready while the last transaction commits, when librdkafka takes none.
+//! Buffers records while the previous transaction commits, when librdkafka accepts none.
 
 use std::ops::Range;
 
 use super::Outgoing;
 
-/// The buffers keep this much of their size once they were not needed for more. Under load they
-/// keep all of it, since fresh pages cost more than the copying.
+/// The buffers shrink to this size after a round that used less. Under load they keep their
+/// capacity, because fresh pages cost more than the copying.
 const RETAINED_BYTES: usize = 1 << 20;
 
 struct Kept {
@@ -18,7 +18,8 @@ struct Kept {
     timestamp_ms: Option<i64>,
 }
 
-/// Its records count toward the relay's window, which bounds it.
+/// The buffered records. They count toward the relay's limit on unconfirmed bytes, which bounds
+/// this buffer.
 #[derive(Default)]
 pub struct NextTransaction {
     records: Vec<Kept>,
@@ -52,7 +53,7 @@ impl NextTransaction {
         });
     }
 
-    /// Hands over each record in order, up to the first failure, and forgets them all.
+    /// Passes the records to `send` in order, up to the first failure, then clears the buffer.
     pub fn release<E>(
         &mut self,
         mut send: impl FnMut(&Outgoing<'_>, usize) -> Result<(), E>,

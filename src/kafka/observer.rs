@@ -1,4 +1,4 @@
-//! Looking at the cluster without joining a group.
+//! Reads topics, offsets and settings without joining a consumer group.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const OPEN_TRANSACTION_DEADLINE: Duration = Duration::from_secs(10);
 
 const SETTINGS: [(&str, &str); 9] = [
-    // librdkafka wants a group even to assign by hand. It is never joined.
+    // librdkafka requires a group id even for manual assignment. The group is never joined.
     ("group.id", "postrider-observer"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -30,7 +30,7 @@ const SETTINGS: [(&str, &str); 9] = [
     ("auto.offset.reset", "earliest"),
     ("fetch.wait.max.ms", "20"),
     ("fetch.queue.backoff.ms", "5"),
-    // It also bounds one fetch, which is unpacked whole and may grow tenfold.
+    // This also bounds one fetch, which is decompressed whole and may grow tenfold.
     ("queued.max.messages.kbytes", "2048"),
 ];
 
@@ -101,7 +101,7 @@ impl Observer {
         })
     }
 
-    /// The same observer, but that it also sees open and aborted transactions.
+    /// Returns a copy that also reads open and aborted transactions.
     pub(super) fn reading_uncommitted(&self) -> Result<Self, Fault> {
         Ok(Observer { consumer: consumer(&self.kafka, "read_uncommitted")?, ..self.clone() })
     }
@@ -114,7 +114,7 @@ impl Observer {
         Ok(topics.map(|topic| (topic.name().to_owned(), partitions_of(topic))).collect())
     }
 
-    /// For a topic that [`Self::topics`] leaves out: fails if it is hidden rather than absent.
+    /// Fails if a topic missing from [`Self::topics`] is hidden by ACLs rather than absent.
     pub async fn check_absent(&self, topic: &str) -> Result<(), Fault> {
         let name = topic.to_owned();
         let lookup =
@@ -138,7 +138,7 @@ impl Observer {
         Ok(Settings(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()))
     }
 
-    /// Partitions end at their first open transaction.
+    /// Returns each partition's offset range, which ends at its first open transaction.
     pub async fn extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
         let starts = self.offsets(topics, Offset::Beginning).await?;
         let ends = self.offsets(topics, Offset::End).await?;
@@ -150,8 +150,8 @@ impl Observer {
         Ok(extents)
     }
 
-    /// The same, once they hold all that has been written by now, so that what is absent from
-    /// them is not merely behind an open transaction.
+    /// Like [`Self::extents`], but waits until the ranges cover everything written so far. A record
+    /// missing from them is then not merely behind an open transaction.
     pub async fn settled_extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
         let written = self.reading_uncommitted()?.offsets(topics, Offset::End).await?;
         let deadline = Instant::now() + OPEN_TRANSACTION_DEADLINE;
@@ -234,7 +234,7 @@ impl Observer {
     }
 
     pub(super) fn fault(&self, doing: &str, error: &KafkaError) -> Fault {
-        // The reason is among the events, which only polling brings in.
+        // Poll, so that librdkafka delivers the error that gives the cause.
         while self.consumer.poll(Duration::from_millis(1)).is_some() {}
         let code = error.rdkafka_error_code();
         let cause = code.map_or_else(|| error.to_string(), |code| code.to_string());

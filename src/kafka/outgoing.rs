@@ -1,23 +1,23 @@
-//! A record on its way to the producer.
+//! A record to be sent by the producer.
 
-/// What a record takes up in a batch of its own, besides its key, value and headers.
+/// The size of a one-record batch, excluding the key, value and headers.
 const RECORD_OVERHEAD_BYTES: usize = 61 + 21;
 const HEADER_OVERHEAD_BYTES: usize = 6;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Outgoing<'a> {
     pub topic: &'a str,
-    /// `None` lets the key choose.
+    /// `None` partitions by key.
     pub partition: Option<i32>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: &'a [(&'a str, Option<&'a str>)],
-    /// `None` is now.
+    /// `None` means the current time.
     pub timestamp_ms: Option<i64>,
 }
 
 impl Outgoing<'_> {
-    /// At least the size of an uncompressed batch with this record alone.
+    /// An upper bound on the size of an uncompressed batch with only this record.
     pub fn bytes(&self) -> usize {
         let header = |(name, value): &(&str, Option<&str>)| {
             HEADER_OVERHEAD_BYTES + name.len() + value.map_or(0, str::len)

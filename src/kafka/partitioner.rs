@@ -1,6 +1,6 @@
 //! Which partition a key goes to.
 
-/// As the producer's `murmur2_random` and Java's clients place it.
+/// Returns the same partition as the producer's `murmur2_random` and the Java client.
 pub fn partition_of(key: &[u8], partitions: usize) -> i32 {
     ((murmur2(key) & 0x7FFF_FFFF) as usize % partitions.max(1)) as i32
 }

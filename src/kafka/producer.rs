@@ -1,4 +1,4 @@
-//! One producer, from its creation to its first failure. It is never used after one.
+//! The relay's Kafka producer. It is never reused after a failure.
 
 use std::time::Duration;
 
@@ -17,10 +17,11 @@ use super::{Outgoing, Report, checkpoint_topic};
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault, Side};
 
-/// Past this the outcome counts as unknown, and the checkpoint is asked what happened.
+/// After this long the outcome is unknown, and the stored checkpoint shows what happened.
 pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
 
-/// librdkafka does not tell when it has added partitions, so the caller checks for the markers.
+/// The wait for partitions to be added to a transaction. librdkafka does not report when they are,
+/// so the caller checks for the markers.
 const ADD_PARTITIONS_TIME: Duration = Duration::from_millis(500);
 
 pub(super) type Client = Shared<ThreadedProducer<Inbox>>;
@@ -42,12 +43,12 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// Fences nobody yet.
+    /// Creates a producer. Earlier producers are not fenced until [`Self::fence`].
     pub fn new(kafka: &Kafka, delivery: Delivery) -> Result<Self, Fault> {
         Producer::with_config(kafka, &producer_config(kafka, delivery)?, delivery)
     }
 
-    /// A transactional one that sends nothing unless it is flushed, as [`Self::abort_on`] needs.
+    /// Creates a transactional producer that sends only when flushed, for [`Self::abort_on`].
     pub(super) fn for_repair(kafka: &Kafka) -> Result<Self, Fault> {
         let mut config = producer_config(kafka, Delivery::ExactlyOnce)?;
         config.set("linger.ms", (TRANSACTION_TIMEOUT / 2).as_millis().to_string());
@@ -82,7 +83,7 @@ impl Producer {
         self.batch_bytes
     }
 
-    /// Ends whatever an earlier producer with our transactional id left open, and bars it.
+    /// Fences earlier producers with our transactional id, and ends their open transaction.
     pub async fn fence(&self) -> Result<(), Fault> {
         let client = self.client.clone();
         blocking(move || client.init_transactions(TRANSACTION_CALL_DEADLINE))
@@ -128,7 +129,7 @@ impl Producer {
         self.send(outgoing, UNREPORTED)
     }
 
-    /// Not for the runtime's thread.
+    /// Blocks until all records are acknowledged. Do not call it on the async runtime's thread.
     pub(super) fn block_until_confirmed(&self) -> Result<(), Fault> {
         courier::confirm_all(&self.client)
     }
@@ -140,15 +141,16 @@ impl Producer {
         Ok(())
     }
 
-    /// Records linger so that batches fill. Call this when no more are coming for now.
+    /// Sends queued records without waiting for `linger.ms`. Call it when the input is idle.
     pub fn hurry(&mut self) {
         if self.transaction != Transaction::Committing {
             self.courier.hurry();
         }
     }
 
-    /// Queues a checkpoint, and says whether a commit follows. It does if this producer has
-    /// transactions, once all their records are confirmed. Records sent from now on belong to the next.
+    /// Queues a checkpoint and returns whether a commit follows. A transactional producer commits
+    /// once all records are acknowledged. Records sent after this call go into the next
+    /// transaction.
     pub fn send_checkpoint(
         &mut self,
         topic: &str,
@@ -162,7 +164,7 @@ impl Producer {
                 return self.send(&record, ticket).map(|()| false);
             }
             Transaction::NotBegun => self.begin()?,
-            // Adds the partition to the transaction meanwhile, which saves a round trip.
+            // The barrier adds the partition to the transaction early, saving a round trip.
             Transaction::Open => self.send_unreported(&checkpoint_topic::barrier(topic))?,
             Transaction::Committing => unreachable!("a checkpoint was sent during a commit"),
         }
@@ -189,8 +191,8 @@ impl Producer {
         Ok(())
     }
 
-    /// Has the coordinator write an abort marker to each partition, and no record: one that is
-    /// queued adds its partition to the transaction, and the abort purges it.
+    /// Makes the coordinator write an abort marker, but no record, to each partition. A queued
+    /// record adds its partition to the transaction, and the abort then purges the record.
     pub(super) async fn abort_on(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Fault> {
         for (topic, partition) in &partitions {
             let partition = Some(*partition);
@@ -205,7 +207,8 @@ impl Producer {
         self.inbox().check_no_late_request()
     }
 
-    /// Says whether the commit has succeeded since the last call. After an error it may have or not.
+    /// Returns whether a commit has succeeded since the last call. After an error, the commit's
+    /// outcome is unknown.
     pub fn finish_commit(&mut self) -> Result<bool, Fault> {
         let Some(outcome) = self.inbox().take_commit_outcome() else { return Ok(false) };
         outcome?;
@@ -216,12 +219,12 @@ impl Producer {
         Ok(true)
     }
 
-    /// Waits until there may be reports to take, or a commit to finish. Cancelling it loses none.
+    /// Waits until there may be reports to take or a commit to finish. Cancel-safe.
     pub async fn reports_arrived(&self) {
         self.inbox().arrival().await;
     }
 
-    /// Swaps the reports so far for the empty list `into`.
+    /// Moves the reports received so far into `into`, which must be empty.
     pub fn take_reports(&self, into: &mut Vec<Report>) {
         self.inbox().take_reports(into);
     }
@@ -230,7 +233,7 @@ impl Producer {
         self.client.in_flight_count() > 0
     }
 
-    /// Fails once librdkafka has given up on this producer, as it does when fenced.
+    /// Fails if librdkafka has raised a fatal error, as it does when the producer is fenced.
     pub fn check(&self) -> Result<(), Fault> {
         match self.client.client().fatal_error() {
             Some((_, reason)) => {
@@ -245,7 +248,7 @@ impl Producer {
     }
 }
 
-/// What is still queued must not arrive among the next producer's records.
+/// Purges queued records, so that they cannot arrive among the next producer's.
 impl Drop for Producer {
     fn drop(&mut self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());

@@ -1,4 +1,4 @@
-//! Finding the records of a checkpoint that ended up aborted, and writing them again.
+//! Finds a checkpoint's records that were aborted, and writes them again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct Restorer {
     uncommitted: Observer,
 }
 
-/// The state of a copy, which a scan carries to its own thread.
+/// The state of a copy in progress, which moves to the scan's thread.
 struct Copy {
     producer: Producer,
     records: i64,
@@ -47,7 +47,7 @@ impl Restorer {
         last.await?.transpose()
     }
 
-    /// Call before aborting records that will have to be copied.
+    /// Checks that the records can be read. Call before aborting records that must then be copied.
     pub async fn check_readable(&self, written: &Written) -> Result<(), Fault> {
         for (topic, partitions) in &written.0 {
             if self.may_read(topic).await != Some(false) {
@@ -57,14 +57,14 @@ impl Restorer {
             return Err(Fault::block(format!(
                 "Kafka lost a marker of a transaction that has records in topic {topic}"
             ))
-            .why("They may be committed. Ending the transaction without losing them takes the right to read them.")
-            .fix(format!("grant this user Read on topic {topic}; the relay then goes on by itself")));
+            .why("They may be committed. To end the transaction without losing them, the relay must read them.")
+            .fix(format!("grant this user Read on topic {topic}; the relay then resumes automatically")));
         }
         Ok(())
     }
 
-    /// Those of the records that a marker has aborted. The relay aborts none that it may not read,
-    /// so the others are left out.
+    /// Returns the records in `ended` whose marker was an abort. Skips topics that the relay may
+    /// not read, because it never aborts records there.
     pub async fn aborted(&self, ended: &Written) -> Result<Written, Fault> {
         let mut aborted = Written::default();
         for (topic, partitions) in &ended.0 {
@@ -124,7 +124,7 @@ impl Restorer {
         Ok(())
     }
 
-    /// `None` if the broker does not tell.
+    /// Whether this login may read the topic, or `None` if the broker does not report it.
     async fn may_read(&self, topic: &str) -> Option<bool> {
         Some(self.committed.rights(topic).await.ok()??.read)
     }
@@ -167,7 +167,7 @@ async fn present(
     partitions: &Partitions,
 ) -> Result<BTreeSet<i32>, Fault> {
     let (mut found, ours) = (BTreeSet::new(), Arc::new(BTreeMap::clone(partitions)));
-    // The first record nearly always tells, unless compaction has removed it.
+    // The first record is enough unless compaction has removed it. Then scan the whole range.
     for offsets in [1, i64::MAX] {
         let unseen = extents(partitions).into_iter().filter(|it| !found.contains(&it.partition));
         let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.first(offsets))), ours.clone());

@@ -1,4 +1,4 @@
-//! Reading chosen stretches of a topic.
+//! Reads offset ranges of a topic.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::blocking::blocking;
 use super::{Extent, Observer};
 use crate::model::Fault;
 
-/// A scan fails when it has made no headway for this long.
+/// A scan fails after this long without progress.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -40,12 +40,12 @@ impl Seen<'_> {
         self.0.payload()
     }
 
-    /// The first of this name.
+    /// Returns the value of the first header with this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.0.headers()?.iter().find(|header| header.key == name)?.value
     }
 
-    /// For a record of the relay's own, whose headers are all text.
+    /// Returns the headers as text. Only for the relay's own records, which have no binary headers.
     pub(super) fn text_headers(&self) -> Vec<(&str, Option<&str>)> {
         let headers = self.0.headers().into_iter().flat_map(Headers::iter);
         headers.map(|it| (it.key, it.value.and_then(|bytes| str::from_utf8(bytes).ok()))).collect()
@@ -53,8 +53,8 @@ impl Seen<'_> {
 }
 
 impl Observer {
-    /// Shows `visit` each record in `extents` until it returns false, and gives `state` back.
-    /// An observer and its clones can run one scan at a time.
+    /// Calls `visit` on each record in `extents` until it returns false, then returns `state`. An
+    /// observer and its clones can run only one scan at a time.
     pub async fn scan<S: Send + 'static>(
         &self,
         topic: &str,
@@ -124,7 +124,7 @@ impl Observer {
     }
 }
 
-/// librdkafka retries the others by itself.
+/// Whether the error ends the scan. librdkafka retries all other errors.
 fn is_final(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::{Fatal, TopicAuthorizationFailed};
     matches!(error.rdkafka_error_code(), Some(Fatal | TopicAuthorizationFailed))

@@ -8,27 +8,28 @@ use rdkafka::config::RDKafkaLogLevel;
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault};
 
-/// A successor aborts what a dead leader left open, so this only bounds a relay with no standby.
+/// The next leader aborts a dead leader's transaction, so this matters only without a standby.
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Brokers close the connection on a larger request, unless they are told otherwise.
+/// By default, brokers close the connection on a larger request.
 pub const LARGEST_RECORD_BYTES: usize = 100_000_000;
 
-/// Defaults that `kafka.properties` may change. The timeouts replace a half-open connection.
+/// Defaults that `kafka.properties` may override. The timeouts detect half-open connections.
 const CONNECTION: [(&str, &str); 8] = [
     ("client.id", "postrider"),
     ("socket.nagle.disable", "true"),
     ("socket.keepalive.enable", "true"),
     ("socket.timeout.ms", "12000"),
     ("socket.connection.setup.timeout.ms", "5000"),
-    // Half of this passes before each new client reaches its first named broker.
+    // A new client waits half of this before it connects to its first named broker.
     ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "2000"),
     ("enable.metrics.push", "false"),
 ];
 
-/// The relay cuts lingering short unless it is behind. Then few partitions fill their batches long
-/// before it ends, and many need all of it: librdkafka makes a request for each partition.
+/// Producer defaults. The relay flushes early, so `linger.ms` applies only when it is behind. With
+/// few partitions, batches then fill well before it expires. With many, all of it is needed,
+/// because librdkafka sends one request per partition.
 const PRODUCING: [(&str, &str); 4] = [
     ("compression.codec", "lz4"),
     ("batch.size", "131072"),
@@ -57,13 +58,13 @@ pub fn producer_config(kafka: &Kafka, delivery: Delivery) -> Result<ClientConfig
     }
     config.set("message.max.bytes", LARGEST_RECORD_BYTES.to_string());
     match delivery {
-        // A record that timed out, or failed while later ones went on, would leave a gap.
+        // A record that timed out, or failed while later ones succeeded, would leave a gap.
         Delivery::AtLeastOnce => {
             config.set("message.timeout.ms", "0").set("enable.gapless.guarantee", "true")
         }
         Delivery::ExactlyOnce => config
             .set("transactional.id", &kafka.transactional_id)
-            // Only that log line tells that a commit may have been sent twice.
+            // A connection-close log line is the only sign that a commit may have been sent twice.
             .set("log.connection.close", "true")
             .set("transaction.timeout.ms", TRANSACTION_TIMEOUT.as_millis().to_string()),
     };
@@ -76,7 +77,7 @@ fn with_defaults(kafka: &Kafka, defaults: &[(&str, &str)]) -> Result<ClientConfi
         config.set(*name, *value);
     }
     for (name, value) in &kafka.properties {
-        // rdkafka applies settings in no fixed order, so an alias must not stand beside a default.
+        // rdkafka applies settings in no fixed order, so a default could override its alias.
         let name = match name.as_str() {
             "compression.type" => "compression.codec",
             "queue.buffering.max.ms" => "linger.ms",

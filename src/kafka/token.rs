@@ -1,4 +1,4 @@
-//! Getting one OAUTHBEARER token, from a file or from an identity provider.
+//! Gets one OAUTHBEARER token from a file or an identity provider.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ use crate::config::{Secret, TokenEndpoint};
 use crate::https::{self, Https, Silence};
 use crate::model::{Fault, Side};
 
-/// For a token that does not say when it expires.
+/// The lifetime of a token that states no expiry.
 const ASSUMED_LIFE: Duration = Duration::from_secs(300);
 const LONGEST_LIFE: Duration = Duration::from_hours(24);
 
@@ -21,7 +21,7 @@ pub struct Token {
 }
 
 impl Token {
-    /// `life` counts before the token's own claim, since it does not depend on our clock.
+    /// `life` overrides the token's `exp` claim, because it does not depend on our clock.
     fn new(text: &str, life: Option<Duration>, origin: &str) -> Result<Token, Fault> {
         let text = text.trim();
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -82,7 +82,7 @@ impl Token {
     }
 }
 
-/// The `exp` of a JWT. Whether it is genuine is for the broker to say.
+/// Returns a JWT's `exp` claim. Verifying the token is left to the broker.
 fn claimed_expiry(token: &str) -> Option<Duration> {
     let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?.trim_end_matches('='));
     seconds(&serde_json::from_slice::<Value>(&claims.ok()?).ok()?["exp"])

@@ -1,7 +1,7 @@
-//! A thread that keeps every client of one login supplied with a fresh OAUTHBEARER token.
+//! A thread that refreshes the OAUTHBEARER token of all clients that share a login.
 //!
-//! librdkafka's refresh callback would not do. It runs only when a client is polled, which an admin
-//! client never is, and it would hold up the producer's reports while a provider is slow.
+//! librdkafka's refresh callback is not used. It runs only when a client is polled, which an admin
+//! client never is, and a slow provider would delay the producer's delivery reports.
 
 use std::ffi::CString;
 use std::ptr::null_mut;
@@ -16,12 +16,12 @@ use crate::config::{OAuth, TokenSource};
 use crate::https::Https;
 use crate::model::{Fault, Side, lock};
 
-/// A file is read this often.
+/// How often a token file is reread, and how often a renewal is checked for.
 const TICK: Duration = Duration::from_secs(1);
-/// The least time between two requests to a provider, after a failure or a broker's refusal.
+/// The minimum time between requests to a provider, after a failure or a rejection by a broker.
 const RETRY_PAUSE: Duration = Duration::from_secs(3);
 
-/// One for each configuration that was loaded, so that its clients share their tokens.
+/// One refresher per loaded configuration, so that its clients share tokens.
 static KEEPERS: Mutex<Vec<Arc<TokenKeeper>>> = Mutex::new(Vec::new());
 
 pub struct TokenKeeper {
@@ -32,7 +32,7 @@ pub struct TokenKeeper {
 #[derive(Default)]
 struct State {
     token: Option<Token>,
-    /// Of the last attempt.
+    /// Why the last attempt to get a token failed, if it did.
     failure: Option<Fault>,
     was_refused: bool,
     clients: Vec<Weak<dyn Native>>,
@@ -57,7 +57,7 @@ impl TokenKeeper {
         keeper
     }
 
-    /// The client gets the token that there is, and each later one.
+    /// Gives the client the current token, if any, and every later one.
     pub fn supply(&self, client: Arc<dyn Native>) {
         let mut state = lock(&self.state);
         if let Some(token) = &state.token {
@@ -67,7 +67,7 @@ impl TokenKeeper {
         state.clients.push(Arc::downgrade(&client));
     }
 
-    /// A token may be revoked before it expires, and the next one accepted.
+    /// Triggers an early renewal, because a token may be revoked before it expires.
     pub fn note_refusal(&self) {
         lock(&self.state).was_refused = true;
     }
@@ -102,8 +102,9 @@ impl TokenKeeper {
         }
     }
 
-    /// Half of a token's life is left for riding out a provider's outage. It goes by the wall
-    /// clock, which runs on while the host is suspended.
+    /// Waits until the next request is due. A token is renewed halfway through its lifetime, so
+    /// that it outlasts a provider's outage. Uses the wall clock, which advances while the host is
+    /// suspended.
     async fn rest(&self, expires: Option<SystemTime>) {
         let now = SystemTime::now();
         let retry = now + RETRY_PAUSE;
@@ -130,7 +131,7 @@ impl TokenKeeper {
                 (state.token, state.failure, state.was_refused) = (Some(token), None, false);
             }
             Err(fault) => {
-                // Without an earlier token, the clients' own failures tell of it.
+                // Without an earlier token, the clients' own errors report this failure.
                 if state.token.is_some() && state.failure.is_none() {
                     tracing::warn!("cannot renew the token for Kafka: {fault}");
                 }
@@ -139,8 +140,9 @@ impl TokenKeeper {
         }
     }
 
-    /// librdkafka turns down only an expired token, which `lack` reports, and characters that
-    /// `Token` and the configuration rule out. Its error is not asked for: it would quote the token.
+    /// Sets the client's token. librdkafka rejects only an expired token, which `lack` reports, and
+    /// characters that `Token` and the configuration rule out. Its error text is not requested,
+    /// because it would quote the token.
     #[allow(unsafe_code, reason = "rdkafka sets tokens only from its callback")]
     fn hand_over(&self, token: &Token, client: &dyn Native) {
         let c_text = |text: &String| CString::new(text.as_str()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The requests of commands that would change the cluster. All but a deletion are only tried.
+//! Admin requests for commands: dry runs of topic creation and of transactions, and topic deletion.
 
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::Producer as _;
@@ -15,7 +15,7 @@ use crate::model::{Delivery, Fault};
 const REFUSED_TRANSACTION_TIMEOUT_MS: i32 = i32::MAX - 100;
 
 impl Observer {
-    /// Has the cluster judge the plan without creating anything, and gives its reason against it.
+    /// Validates the plan without creating the topic. Returns the cluster's error, if any.
     pub async fn objection_to(&self, plan: &TopicPlan) -> Result<Option<String>, Fault> {
         let (_, refusal) = (plan.submit(&self.admin, options().validate_only(true)).await)
             .map_err(|error| self.fault(&format!("try out topic {}", plan.name), &error))?;
@@ -24,8 +24,8 @@ impl Observer {
             .map(|error| error.to_string()))
     }
 
-    /// Asks to start transactions with a timeout that is too long. A broker checks the right first
-    /// and the timeout next, so it answers before it fences anyone, unless it allows any timeout.
+    /// Checks the ACL by initializing transactions with an excessive timeout. A broker checks the
+    /// ACL and then the timeout, so it fences no producer unless it allows any timeout.
     pub async fn may_use_transactional_id(&self) -> Result<bool, Fault> {
         let mut config = producer_config(&self.kafka, Delivery::ExactlyOnce)?;
         config.set("transaction.timeout.ms", REFUSED_TRANSACTION_TIMEOUT_MS.to_string());

@@ -1,7 +1,7 @@
-//! Where a Kafka transaction put its records.
+//! The offsets of the records that a Kafka transaction wrote.
 //!
-//! Each checkpoint carries this in a header. It tells a later leader which records of a hanging
-//! transaction are committed ones.
+//! Each checkpoint carries them in a header. They tell a later leader which records of a hanging
+//! transaction were committed.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::model::Fault;
 pub const OFFSETS_HEADER: &str = "postrider.offsets";
 const FORMAT_VERSION: u32 = 1;
 
-/// Ranges of offsets in one partition, each without its end. Other producers' records lie between.
+/// Half-open offset ranges in one partition. Other producers' records lie between them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ranges(Vec<(i64, i64)>);
 
@@ -47,7 +47,7 @@ struct Versioned<T> {
 }
 
 impl Written {
-    /// Call in the order of each partition's offsets.
+    /// Adds one record. Call in offset order within each partition.
     pub fn add(&mut self, topic: &str, partition: i32, offset: i64) {
         let partitions = match self.0.get_mut(topic) {
             Some(partitions) => partitions,
@@ -60,7 +60,8 @@ impl Written {
         }
     }
 
-    /// A partition that both have keeps the `later` ranges, whose marker also ends the earlier ones.
+    /// Merges in `later`. For a partition in both, only the `later` ranges are kept, because their
+    /// marker also ends the earlier records.
     pub fn extend(&mut self, later: Written) {
         for (topic, partitions) in later.0 {
             self.0.entry(topic).or_default().extend(partitions);
