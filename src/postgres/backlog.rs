@@ -1,11 +1,11 @@
-//! Looking at what a slot has yet to send, without taking or moving it.
+//! Peeks at a slot's unsent changes without acquiring or advancing it.
 
 use postgres_protocol::escape::escape_identifier;
 
 use super::Database;
 use crate::model::Fault;
 
-/// The oldest transaction with an insert that is still to come, among those on disk.
+/// Returns the oldest transaction with an unsent insert in the flushed WAL.
 pub async fn oldest_unsent_xid(
     database: &Database,
     slot: &str,
@@ -16,7 +16,7 @@ pub async fn oldest_unsent_xid(
     Ok(oldest.map(|xid| xid as u32))
 }
 
-/// How many inserts, updates, deletes and truncates are still to come.
+/// Counts the unsent inserts, updates, deletes and truncates.
 pub async fn count_unsent(
     database: &Database,
     slot: &str,
@@ -26,8 +26,8 @@ pub async fn count_unsent(
     Ok(decode(database, slot, publications, "count(*)", rest).await?.unwrap_or_default())
 }
 
-/// Selects one number from all the WAL that the slot retains, on a temporary copy of the slot. That
-/// takes the right to replicate, and a free slot.
+/// Selects one number from all the WAL that the slot retains, using a temporary copy of the slot.
+/// Requires the REPLICATION privilege and a free slot.
 async fn decode(
     database: &Database,
     slot: &str,

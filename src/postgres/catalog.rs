@@ -1,4 +1,4 @@
-//! What the catalog says of the server and its tables.
+//! Catalog queries about the server and its tables.
 
 use super::Database;
 use crate::model::{Fault, Relation, RelationColumn, TableName};
@@ -6,7 +6,8 @@ use crate::model::{Fault, Relation, RelationColumn, TableName};
 const OLDEST_VERSION: i32 = 14;
 const NEWEST_VERSION: i32 = 18;
 
-/// A later release may leave rows out of a publication in a way that the relay does not look for.
+/// Returns a warning for a PostgreSQL version newer than those tested. Its publications may omit
+/// rows in a way that the relay does not check for.
 pub fn untested(version: i32) -> Option<Fault> {
     (version > NEWEST_VERSION).then(|| {
         Fault::failed(format!("PostgreSQL {version} is newer than this release was tested with"))
@@ -15,7 +16,7 @@ pub fn untested(version: i32) -> Option<Fault> {
     })
 }
 
-/// Checks that the server can feed a relay at all, and returns its major version.
+/// Checks the server's version, `wal_level` and encoding, and returns its major version.
 pub async fn check_server(database: &Database) -> Result<i32, Fault> {
     let row = database
         .query_one(
@@ -66,7 +67,7 @@ pub async fn describe(database: &Database, table: &TableName) -> Result<Option<R
     Ok(rows.first().map(|row| Relation { oid: row.get(0), table: table.clone(), columns }))
 }
 
-/// Replaces each domain by the type under it, which decides how its values are written.
+/// Replaces each domain by its base type, which determines the text form of its values.
 pub async fn resolve_domains(database: &Database, relation: &mut Relation) -> Result<(), Fault> {
     const FIRST_USER_OID: u32 = 16384;
     for column in relation.columns.iter_mut().filter(|column| column.type_oid >= FIRST_USER_OID) {
@@ -86,7 +87,7 @@ pub async fn resolve_domains(database: &Database, relation: &mut Relation) -> Re
     Ok(())
 }
 
-/// The table's present name, then those of the tables it is a partition or an heir of.
+/// Returns the table's current name, then its ancestors' names, by partitioning or inheritance.
 pub async fn names_with_ancestors(database: &Database, oid: u32) -> Result<Vec<TableName>, Fault> {
     let rows = database
         .query(
@@ -104,7 +105,7 @@ pub async fn names_with_ancestors(database: &Database, oid: u32) -> Result<Vec<T
     Ok(rows.iter().map(|row| TableName { schema: row.get(0), name: row.get(1) }).collect())
 }
 
-/// The names of the database's own tables, to suggest one.
+/// Lists the database's user tables, for suggestions in error messages.
 pub async fn table_names(database: &Database) -> Result<Vec<String>, Fault> {
     let rows = database
         .query(
@@ -117,7 +118,7 @@ pub async fn table_names(database: &Database) -> Result<Vec<String>, Fault> {
     Ok(rows.iter().map(|row| row.get(0)).collect())
 }
 
-/// Counts no further than `limit`, since the table may be huge.
+/// Counts rows up to `limit`, because the table may be huge.
 pub async fn count_rows(database: &Database, table: &TableName, limit: i64) -> Result<i64, Fault> {
     let doing = format!("count the rows of {table}");
     let statement = format!("SELECT count(*) FROM (SELECT FROM {} LIMIT $1) rows", table.quoted());

@@ -1,4 +1,4 @@
-//! What today's catalog adds to the columns of a relation, which may be from long ago.
+//! Adds details from the current catalog to the columns of a relation, which may be from old WAL.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use super::Database;
 use crate::model::{ArrayType, ColumnDefinition, DataType, Fault, Relation, RelationColumn};
 
-/// Of domains and arrays around each other. A type below that many travels as text.
+/// The maximum nesting of domains and arrays. A type nested deeper is treated as text.
 const MAX_NESTING: usize = 64;
 
 const ATTRIBUTES: &str = "
@@ -17,8 +17,8 @@ const ATTRIBUTES: &str = "
     LEFT JOIN pg_catalog.pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
     WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped";
 
-/// The types asked for, and those that they are made of. A point or an `int2vector` has elements
-/// too, but is not written as an array: only a true array is its element's `typarray`.
+/// Selects the given types with their base and element types. A point or an `int2vector` has an
+/// element type but is not written as an array. Only a true array is its element's `typarray`.
 const TYPES: &str = "
     WITH RECURSIVE wanted(oid) AS (
         SELECT pg_catalog.unnest($1::oid[])
@@ -42,7 +42,7 @@ const TYPES: &str = "
 
 struct Type {
     name: String,
-    /// A domain's, as are the next three.
+    /// A domain's base type. The next three fields also apply only to domains.
     base: Option<u32>,
     modifier: i32,
     not_null: bool,
@@ -69,8 +69,8 @@ impl Type {
     }
 }
 
-/// A definition for each of the relation's columns, in their order. A column that has since been
-/// dropped or given another type is optional and has no default, and a type that is gone is text.
+/// Returns a definition for each of the relation's columns, in order. A column that has since been
+/// dropped or changed type is nullable and has no default. A dropped type is treated as text.
 pub async fn describe(
     database: &Database,
     relation: &Relation,

@@ -1,4 +1,4 @@
-//! Ordinary SQL, with a deadline on every answer and errors in the relay's terms.
+//! An SQL connection that applies a timeout to queries and converts errors to `Fault`.
 
 use std::error::Error;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 use super::connect::{Connector, Sql};
 use crate::model::{Fault, Side, SqlState};
 
-/// Long enough for a write of many dead letters. It ends the wait on a half-open connection.
+/// Ends the wait on a half-open connection, yet allows for writing many dead letters.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 
 pub type Params<'a> = [&'a (dyn ToSql + Sync)];
@@ -25,12 +25,12 @@ impl Database {
         Ok(Database { sql: connector.sql().await?, deadline: ANSWER_DEADLINE })
     }
 
-    /// Another connection to the same server, which a list of hosts would not promise.
+    /// Opens another connection to the same server, which a multi-host URL would not guarantee.
     pub async fn another(&self, connector: &Connector) -> Result<Self, Fault> {
         Ok(Database { sql: connector.sql_beside(&self.sql).await?, deadline: self.deadline })
     }
 
-    /// A smart shutdown waits for open sessions, and shows only in the refusal of new ones.
+    /// Detects a smart shutdown, which keeps open sessions and shows only by refusing new ones.
     pub async fn check_not_shutting_down(&self, connector: &Connector) -> Result<(), Fault> {
         match connector.sql_beside(&self.sql).await {
             Err(fault) if fault.sqlstate == Some(SqlState::CANNOT_CONNECT_NOW) => Err(fault),
@@ -61,7 +61,7 @@ impl Database {
         self.answer(doing, self.sql.query_one(statement, params)).await
     }
 
-    /// Gives the rows as text, as they come. It has no deadline, and reads ahead only a little.
+    /// Streams the rows as text. There is no timeout, and read-ahead is small.
     pub async fn stream(
         &self,
         doing: String,
@@ -100,7 +100,7 @@ impl Database {
     }
 }
 
-/// Leaves out an error's detail, which can quote a row.
+/// Converts an error to a `Fault`, omitting its DETAIL field, which can quote a row.
 pub(super) fn sql_fault(doing: &str, error: &tokio_postgres::Error) -> Fault {
     let Some(refusal) = error.as_db_error() else {
         let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Tying rows, which carry no LSN, to the WAL.
+//! Relates table rows, which have no LSN, to WAL positions by their transaction IDs.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::model::{Cutoff, Fault, Lsn};
 /// Beyond this many transactions, a row's 32-bit `xmin` no longer tells which came first.
 pub const COMPARABLE_XIDS: u64 = 2_000_000_000;
 
-/// A snapshot's bounds, and the WAL as it stood afterwards.
+/// A transaction snapshot's xmin and xmax, and the WAL insert position read after it.
 #[derive(Clone, Copy, Debug)]
 pub struct Horizon {
     /// Every transaction before this one has ended.
@@ -23,7 +23,7 @@ pub struct Horizon {
 }
 
 impl Horizon {
-    /// Of the transaction that `database` is in, or else of now.
+    /// Uses the snapshot of the open transaction on `database`, or else a new one.
     pub async fn take(database: &Database) -> Result<Horizon, Fault> {
         let statement = "
             SELECT pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8,
@@ -47,9 +47,9 @@ impl Horizon {
     }
 }
 
-/// SQL that holds for a row of `alias` written by a transaction older than `xid`, which must be
-/// within [`COMPARABLE_XIDS`] of now. It never holds for a newer row. It also fails for the few
-/// rows so old that their number has come round again.
+/// Returns an SQL condition: the row of `alias` was written by a transaction older than `xid`.
+/// `xid` must be within [`COMPARABLE_XIDS`] of the current one. The condition is never true for a
+/// newer row. It is also false for the few rows so old that their `xmin` has wrapped around.
 pub fn written_before(alias: &str, xid: u32) -> String {
     // A row that was updated since this statement began has a negative age.
     format!("age({alias}.xmin) NOT BETWEEN -1000000 AND age('{xid}'::xid)")

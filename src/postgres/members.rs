@@ -1,14 +1,15 @@
-//! Reading the catalog's traces of rows that never reached a publication.
+//! Reads the catalog state of partitions and children, to detect rows that a publication missed.
 
 use std::collections::HashMap;
 
 use super::Database;
 use crate::model::{Fault, Member, MemberMark, TableName};
 
-// `links` sums the transactions that attached each table on the way down. A table was created in
-// its place if an inherited column's row is as old as its `ctid` column's, since ATTACH and INHERIT
-// update them all. A table that is listed by itself cannot be made unlogged, so its file is no clue.
-// Only the size takes a lock, and it is not asked for while it would have to wait.
+// `links` sums the xids that attached each table on the path from the root. `is_born` is true for a
+// table created as a partition or child: an inherited column's `pg_attribute` row is then as old as
+// that of `ctid`, whereas ATTACH and INHERIT update every inherited column's row. A table that the
+// publication lists directly cannot be made unlogged, so its `relfilenode` is ignored. Only
+// `pg_relation_size` takes a lock, and it is skipped when it would have to wait.
 const MEMBERS: &str = "
     WITH RECURSIVE family (root, oid, links, is_born) AS (
         SELECT root, root, 0::int8, true FROM unnest($1::oid[]) root
@@ -34,7 +35,7 @@ const MEMBERS: &str = "
     WHERE relkind = 'r' AND relpersistence <> 't' AND (c.oid <> root OR r.oid IS NULL)
     ORDER BY root, c.oid, links";
 
-/// For each of the `tables`, what holds its rows, as it stands to the `publication`.
+/// For each of `tables`, returns the tables that store its rows, with their state in `publication`.
 pub async fn of(
     database: &Database,
     tables: &[u32],

@@ -42,7 +42,7 @@ pub enum Message<'a> {
     },
     /// The transaction has a replication origin, and so a commit time that its writer chose.
     Origin,
-    /// A type's name.
+    /// A Type message, which names a data type. The relay ignores it.
     Remark,
 }
 
@@ -65,7 +65,7 @@ pub fn parse(frame: &[u8]) -> Result<Message<'_>, Malformed> {
             Ok(Message::Keepalive { wal_end, wants_reply: reader.u8()? != 0 })
         }
         b'w' => {
-            // The frame's own LSNs repeat and run backwards; only the bodies' are positions.
+            // The header's LSNs repeat and run backwards, so positions come from the bodies.
             reader.take(24)?;
             parse_output(&mut reader)
         }
@@ -73,13 +73,13 @@ pub fn parse(frame: &[u8]) -> Result<Message<'_>, Malformed> {
     }
 }
 
-/// When the server sent a frame that holds a change, by its own clock.
+/// Returns the send time of an XLogData frame, by the server's clock.
 pub fn sent_at_us(frame: &[u8]) -> Option<i64> {
     let time = frame.strip_prefix(b"w")?.get(16..)?.first_chunk()?;
     Some(i64::from_be_bytes(*time).saturating_add(EPOCH_UNIX_MICROS))
 }
 
-/// The address of the WAL record behind a frame that holds a change.
+/// Returns the LSN of the WAL record that an XLogData frame was decoded from.
 pub fn record_lsn(frame: &[u8]) -> Option<Lsn> {
     Some(Lsn(u64::from_be_bytes(*frame.strip_prefix(b"w")?.first_chunk()?)))
 }
@@ -102,7 +102,7 @@ fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
             if reader.u8()? != b'N' {
                 return Err(Malformed("an insert without a new row"));
             }
-            // Taking the mark of an unchanged TOAST value for NULL would publish a tombstone.
+            // Treating an unchanged TOAST value as NULL would publish a tombstone.
             let row = parse_row(reader, |cell| match cell {
                 Cell::Unchanged => {
                     Err(Malformed("an inserted value that is neither text nor NULL"))
@@ -161,7 +161,7 @@ fn parse_change<'a>(reader: &mut Reader<'a>, is_update: bool) -> Result<Change<'
     if after.is_some() != is_update || !is_update && before.is_none() {
         return Err(Malformed("an update or a delete without its row"));
     }
-    // The old row has an unchanged value that is part of the replica identity.
+    // Fill in unchanged TOAST values from the old row, which has those in the replica identity.
     for (new, old) in after.iter_mut().flatten().zip(before.iter().flatten()) {
         if let (Cell::Unchanged, Cell::Text(_)) = (&new, old) {
             *new = *old;

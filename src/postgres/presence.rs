@@ -1,7 +1,7 @@
-//! How a relay's processes show themselves to commands on other hosts.
+//! Shows a relay's processes in `pg_stat_activity`, for commands that run on other hosts.
 //!
-//! Each keeps one connection whose `application_name` has its state, and whose last statement has
-//! the details in a comment. That needs no table and writes no WAL, and it goes with the process.
+//! Each process keeps one connection. Its `application_name` has the state, and a comment in its
+//! last statement has the details. This needs no table, writes no WAL, and ends with the process.
 
 use postgres_protocol::escape::escape_literal;
 use serde::{Deserialize, Serialize};
@@ -17,13 +17,13 @@ const NAME_BYTES: usize = 63;
 const DETAILS_BYTES: usize = 860;
 const MOST_PROCESSES: usize = 100;
 
-/// What only the process's own role, or one with `pg_read_all_stats`, can see.
+/// Details visible only to the process's own role and to roles with `pg_read_all_stats`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Details {
     pub host: Option<String>,
     pub pid: Option<u32>,
     pub release: Option<String>,
-    /// The age of the event that the process is working on, or of the outage that it waits out.
+    /// The age of the event being processed, or the duration of the current outage.
     pub lag_seconds: Option<f64>,
     pub reason: Option<String>,
     pub fix: Option<String>,
@@ -60,7 +60,8 @@ pub async fn announce(
     database.run("show the relay's state", &statement).await
 }
 
-/// JSON on one line, in ASCII, which every database's encoding takes.
+/// Serializes `details` as one line of JSON, truncating `reason` and `fix` to fit. The result is
+/// ASCII, which is valid in every database encoding.
 fn fitted(details: Details) -> String {
     let mut note = Versioned { version: FORMAT_VERSION, details };
     loop {

@@ -7,13 +7,14 @@ use crate::model::{Fault, TableName};
 
 pub const OTHER_READERS: &str = "A change of the publication also applies to its other readers.";
 
-/// Inserts only: publishing deletes would make them fail on a table without a key.
+/// Returns SQL for an insert-only publication. Publishing deletes would make DELETE fail on a table
+/// without a key.
 pub fn create_sql<'a>(name: &str, tables: impl IntoIterator<Item = &'a TableName>) -> String {
     let tables: Vec<_> = tables.into_iter().map(TableName::quoted).collect();
     create_with(name, &tables, "publish = 'insert', ")
 }
 
-/// For every change of `tables`, each of which is SQL.
+/// Returns SQL for a publication of all changes. Each item of `tables` is an SQL fragment.
 pub fn create_for_changes_sql(name: &str, tables: &[String]) -> String {
     create_with(name, tables, "")
 }
@@ -31,7 +32,7 @@ pub fn add_table_sql(name: &str, table: &TableName) -> String {
     format!("ALTER PUBLICATION {} ADD TABLE {};", escape_identifier(name), table.quoted())
 }
 
-/// What follows a table's name in a publication, to publish only these columns.
+/// Returns the column list that follows a table's name in a publication.
 pub fn column_list(columns: &[String]) -> String {
     let columns: Vec<_> = columns.iter().map(|column| escape_identifier(column)).collect();
     format!(" ({})", columns.join(", "))
@@ -42,14 +43,14 @@ pub async fn exists(database: &Database, name: &str) -> Result<bool, Fault> {
     Ok(database.query_one("look up the publication", statement, &[&name]).await?.get(0))
 }
 
-/// How a publication stands to one table.
+/// What a publication publishes of one table.
 pub struct Coverage {
     publication: String,
     table: TableName,
     pub table_oid: u32,
-    /// Made of catalog identities that do not come back once the table has left the publication.
+    /// A fingerprint of OIDs and an xmin. It never recurs once the table has left the publication.
     mark: String,
-    /// In the words of its `publish` option.
+    /// The values of the publication's `publish` option.
     operations: Vec<String>,
     pub listed: bool,
     needs_root_option: bool,
@@ -61,7 +62,7 @@ pub struct Coverage {
     unlisted_heir: Option<String>,
 }
 
-// Going through jsonb reads the columns that only later versions of the view have.
+// `to_jsonb` lets one query read view columns that exist only in later versions.
 const COVERAGE: &str = "
     WITH RECURSIVE target AS (
         SELECT c.oid, c.relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -117,8 +118,8 @@ pub async fn coverage(
 }
 
 impl Coverage {
-    /// Blocks unless every insert is sent with those of the `used` columns that the table has.
-    /// Otherwise gives a mark that differs from an earlier one if there may have been a gap.
+    /// Returns a blocking fault unless every insert is published with all `used` columns that the
+    /// table has. Otherwise returns the fingerprint. A changed fingerprint means a possible gap.
     pub fn verify(self, used: &[&str]) -> Result<String, Fault> {
         let Some((problem, fix)) = self.problem(used) else { return Ok(self.mark) };
         Err(Fault::block(format!("publication \"{}\" {problem}", self.publication))
@@ -130,7 +131,7 @@ impl Coverage {
         let Coverage { table, .. } = self;
         let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.publication));
         let add = add_table_sql(&self.publication, table);
-        // A column list may keep private data out of the WAL stream, so it stays.
+        // Keep the column list, which may be what keeps private data out of the stream.
         let add_again = |more: Option<&String>| {
             let listed = self.columns.iter().flatten().chain(more).cloned().collect::<Vec<_>>();
             let is_whole = self.table_columns.iter().all(|column| listed.contains(column));

@@ -21,12 +21,12 @@ pub struct Replication {
     timeout: Duration,
 }
 
-/// What a command gave: its rows, or the server's refusal.
+/// A command's rows, or the server's error.
 type Answer = Result<Vec<Vec<String>>, Report>;
 
 impl Replication {
-    /// The server drops the connection once it has been silent for `timeout`, in whatever state.
-    /// That bounds how long a frozen process keeps the slot from its standbys.
+    /// Opens a connection that the server closes after `timeout` of inactivity, in any state. This
+    /// bounds how long a frozen process keeps the slot from its standbys.
     pub async fn open(
         connector: &Connector,
         beside: &Database,
@@ -41,13 +41,13 @@ impl Replication {
         })
     }
 
-    /// The server process at the other end.
+    /// The PID of the backend that serves this connection.
     pub fn process_id(&self) -> i32 {
         self.connection.process_id
     }
 
-    /// Keeps other relays off the slot until this connection ends. The slot is a lock by itself,
-    /// but not before it exists, nor between its creation and the start of the stream.
+    /// Tries to take an advisory lock that excludes other relays until this connection ends. An
+    /// active slot is itself a lock, but not before it exists or before its stream starts.
     pub async fn try_lock(&mut self, slot: &str) -> Result<bool, Fault> {
         let key = escape_literal(&format!("postrider slot {slot}"));
         let command = format!("SELECT pg_try_advisory_lock(hashtextextended({key}, 0))");
@@ -58,7 +58,7 @@ impl Replication {
     pub async fn identify(&mut self) -> Result<Server, Fault> {
         let doing = "identify the server";
         let answer = self.timely("IDENTIFY_SYSTEM").await?;
-        // Only an ordinary session does not know this command.
+        // A syntax error means an ordinary session: every replication session knows this command.
         if answer.as_ref().is_err_and(|report| report.code == SYNTAX_ERROR) {
             return Err(Fault::wait(
                 Side::Postgres,
@@ -77,8 +77,9 @@ impl Replication {
         Ok(Server { system_id, timeline, database, forks })
     }
 
-    /// Returns the name of a snapshot that sees exactly what the slot will not send. It lasts
-    /// until the next command. This waits, without a deadline, for open transactions to end.
+    /// Creates the slot and returns the name of its exported snapshot, which sees exactly what the
+    /// slot will not send and lasts until the next command. Waits for open transactions, with no
+    /// timeout.
     pub async fn create_slot(&mut self, slot: &str, failover: bool) -> Result<String, Fault> {
         let doing = format!("create replication slot {slot}");
         let options = if failover { "(SNAPSHOT 'export', FAILOVER)" } else { "EXPORT_SNAPSHOT" };
@@ -142,7 +143,7 @@ impl Replication {
         loop {
             match wire::take_message(buffer)? {
                 Some((b'D', body)) => rows.extend(wire::text_columns(body)),
-                // Nobody uses the connection after a refusal, so the rest is left unread.
+                // The connection is not used after an error, so the remaining messages stay unread.
                 Some((b'E', body)) => return Ok(Err(Report::parse(&body))),
                 Some((b'Z' | b'W', _)) => return Ok(Ok(rows)),
                 Some(_) => {}
@@ -170,7 +171,7 @@ fn refused(doing: &str, report: &Report) -> Fault {
 fn unexpected(doing: &str) -> Fault {
     Fault::wait(
         Side::Postgres,
-        format!("cannot {doing}: PostgreSQL gave an answer of an unknown shape"),
+        format!("cannot {doing}: PostgreSQL gave an answer in an unknown format"),
     )
 }
 

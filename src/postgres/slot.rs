@@ -1,11 +1,11 @@
-//! Looking at replication slots.
+//! Queries about replication slots.
 
 use postgres_protocol::escape::escape_literal;
 
 use super::Database;
 use crate::model::{Fault, Lsn, Slot};
 
-/// From this version on, a slot can be kept in step on a replica.
+/// The first version that can synchronize a slot to a replica.
 pub const FAILOVER_SINCE_VERSION: i32 = 17;
 
 pub async fn find(database: &Database, name: &str) -> Result<Option<Slot>, Fault> {
@@ -44,13 +44,13 @@ pub async fn find(database: &Database, name: &str) -> Result<Option<Slot>, Fault
     }))
 }
 
-/// Whether the replication connection with this server process still has the slot's lock.
+/// Whether the replication connection with this backend PID still holds the slot's advisory lock.
 pub async fn is_locked_by(database: &Database, process_id: i32) -> Result<bool, Fault> {
     let statement = "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = $1)";
     Ok(database.query_one("check the slot's lock", statement, &[&process_id]).await?.get(0))
 }
 
-/// By the server's statistics, which a crash resets.
+/// Whether the slot has decoded any transaction, according to statistics that a crash resets.
 pub async fn has_been_read(database: &Database, name: &str) -> Result<bool, Fault> {
     let statement = "SELECT EXISTS (SELECT FROM pg_stat_replication_slots
                      WHERE slot_name = $1::text AND total_txns > 0)";
@@ -65,8 +65,8 @@ pub async fn names(database: &Database) -> Result<Vec<String>, Fault> {
     Ok(rows.iter().map(|row| row.get(0)).collect())
 }
 
-/// Whether a silent walsender has a reason: it sends nothing while it works through a large
-/// transaction of other tables.
+/// Whether the walsender is busy rather than waiting on the client. It sends nothing while it
+/// decodes a large transaction on other tables.
 pub async fn sender_is_busy(database: &Database, process_id: i32) -> Result<bool, Fault> {
     let statement = "SELECT EXISTS (SELECT FROM pg_stat_activity
                      WHERE pid = $1 AND wait_event_type IS DISTINCT FROM 'Client')";

@@ -1,4 +1,4 @@
-//! What a slot costs the server, and who holds it.
+//! A slot's lag, its retained WAL, and the process that holds it.
 
 use super::Database;
 use crate::model::{Fault, Lsn};
@@ -6,11 +6,11 @@ use crate::model::{Fault, Lsn};
 #[derive(Clone, Debug)]
 pub struct SlotHealth {
     pub confirmed: Lsn,
-    /// How far the WAL is on disk, which is as far as a slot can be read.
+    /// The WAL flush position, which is as far as a slot can be read.
     pub flushed: Lsn,
     /// `None` once the slot is lost.
     pub retained_bytes: Option<u64>,
-    /// How much more WAL the slot survives. `None` without a limit.
+    /// How much more WAL can be written before the slot is lost. `None` if there is no limit.
     pub safe_bytes: Option<i64>,
     /// `reserved`, `extended`, `unreserved` or `lost`.
     pub wal_status: String,

@@ -1,4 +1,4 @@
-//! A view of the database as of one moment, and an outbox's rows in it.
+//! A read-only REPEATABLE READ transaction, for reading an outbox's existing rows.
 
 use futures_util::Stream;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
@@ -11,13 +11,13 @@ use crate::model::{Fault, Relation, TableName};
 pub struct Snapshot(Database);
 
 impl Snapshot {
-    /// As of the snapshot that a new slot `exported`, or else as of now.
+    /// Uses the snapshot that a new slot `exported`, or else takes a new one.
     pub async fn open(database: Database, exported: Option<&str>) -> Result<Self, Fault> {
         Snapshot::begin(&database, exported).await?;
         Ok(Snapshot(database))
     }
 
-    /// For a connection that is used again after a ROLLBACK.
+    /// Begins the transaction on a borrowed connection, which can be reused after a ROLLBACK.
     pub async fn begin(database: &Database, exported: Option<&str>) -> Result<(), Fault> {
         let import = exported
             .map(|name| format!("SET TRANSACTION SNAPSHOT {};", escape_literal(name)))
@@ -38,8 +38,8 @@ impl Snapshot {
         Ok(catalog::count_rows(&self.0, table, 1).await? > 0)
     }
 
-    /// Streams the rows, in the text form that the WAL would give, oldest first as far as the
-    /// table can tell: by its [`Relation::ordering`], then by place on disk.
+    /// Streams the rows in pgoutput's text form. They come oldest first as far as that is known: by
+    /// [`Relation::ordering`], then by physical location.
     pub async fn rows(
         &self,
         relation: &Relation,

@@ -13,13 +13,14 @@ use super::pgoutput::EPOCH_UNIX_MICROS;
 use super::wire::{self, Report};
 use crate::model::{Durable, Fault, Lsn, Side};
 
-/// A walsender that is shutting down asks again after each reply, without end.
+/// Limits the rate of status updates. A walsender that is shutting down requests another reply
+/// after each one, endlessly.
 const SHORTEST_STATUS_GAP: Duration = Duration::from_millis(20);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Why a stream ended.
 pub enum StreamError {
-    /// The server cannot decode what comes next, and will not on another try.
+    /// The server cannot decode the next change, and a retry would fail too.
     Unreadable(String),
     Fault(Fault),
 }
@@ -53,7 +54,7 @@ impl ChangeStream {
         let (status, updates) = watch::channel(Status::default());
         let interval = (timeout / 4).min(Duration::from_secs(1));
         let reporter = tokio::spawn(async move {
-            // A broken socket shows on the reading side too, which reports it.
+            // The reading side also sees a broken socket, and reports it.
             let _ = report(writer, updates, interval).await;
         });
         ChangeStream { socket, buffer: connection.buffer, is_drained: true, status, reporter }
@@ -86,24 +87,24 @@ impl ChangeStream {
         Ok(None)
     }
 
-    /// Waits for more bytes. Cancelling it loses nothing.
+    /// Waits for more bytes. Cancel-safe.
     pub async fn fill(&mut self) -> Result<(), Fault> {
         wire::fill(&mut self.socket, &mut self.buffer).await?;
         self.gulp_on(true).map(drop)
     }
 
-    /// Reads what has arrived, up to a bound, and says whether anything had.
+    /// Reads available bytes without waiting, up to a limit. Returns whether there were any.
     pub fn gulp(&mut self) -> Result<bool, Fault> {
         self.gulp_on(false)
     }
 
-    /// TLS gives one message at a time, so it takes more than one read.
+    /// Reads in a loop, because TLS returns one message per read.
     fn gulp_on(&mut self, mut has_read: bool) -> Result<bool, Fault> {
         self.is_drained = false;
         while !(has_read && self.buffer.len() >= wire::GULP_BYTES) {
             match unconstrained(wire::fill(&mut self.socket, &mut self.buffer)).now_or_never() {
                 Some(Ok(_)) => has_read = true,
-                // What came before may say why. The next read meets the failure again.
+                // The buffered bytes may give the cause. The next read will fail again.
                 Some(Err(_)) if has_read => break,
                 Some(Err(fault)) => return Err(fault),
                 None => {
@@ -137,7 +138,7 @@ impl ChangeStream {
         HangUp(self.status.clone())
     }
 
-    /// Sends a last status, and waits briefly for the server to take it and let go of the slot.
+    /// Sends a final status update. Waits briefly for the server to read it and release the slot.
     pub async fn close(mut self) {
         self.hang_up().now();
         // Closing with unread bytes resets the connection, which may discard that status.
@@ -172,8 +173,8 @@ fn ended_by(error: &Report) -> StreamError {
     }
 }
 
-/// Runs on a timer of its own. Under back-pressure nobody reads the server's requests for a
-/// reply, and it would take the silence for a dead client.
+/// Sends status updates on its own timer. Under back-pressure the server's reply requests go
+/// unread, and without these updates it would time the connection out.
 async fn report(
     mut socket: WriteHalf<Stream>,
     mut updates: watch::Receiver<Status>,
@@ -182,7 +183,8 @@ async fn report(
     let mut timer = tokio::time::interval(interval);
     timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
-        // The reply that a timed update asks for proves the link, and tells of idle progress.
+        // Timed updates request a reply, which shows that the connection is alive and reports WAL
+        // progress while the stream is idle.
         let wants_reply = tokio::select! {
             _ = timer.tick() => true,
             _ = updates.changed() => false,

@@ -1,5 +1,5 @@
-//! What the catalog says of the tables whose changes could be published. Nothing here locks a
-//! table, so a long ALTER TABLE holds nothing up.
+//! Catalog queries about tables that could be captured. None of them locks a table, so a long ALTER
+//! TABLE does not block them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -13,7 +13,8 @@ pub struct Entry {
     pub is_partitioned: bool,
     pub is_partition: bool,
     pub writes_wal: bool,
-    /// Or partitions. It stays true for a while after the last is gone.
+    /// Whether it is partitioned or has child tables. Stays true for a while after the last child
+    /// is dropped.
     pub has_had_children: bool,
     /// Whether our role owns it, and so may put it into a publication.
     pub is_ours: bool,
@@ -21,7 +22,7 @@ pub struct Entry {
     pub parents: Vec<u32>,
 }
 
-/// Every table that is not PostgreSQL's own or temporary, or only `one` with its ancestors.
+/// Lists all tables except system and temporary ones, or only `one` and its ancestors.
 pub async fn entries(database: &Database, one: Option<u32>) -> Result<Vec<Entry>, Fault> {
     let scope = match one {
         Some(oid) => format!(
@@ -64,7 +65,7 @@ pub struct Columns {
     pub may_have_been_child: bool,
 }
 
-/// Leaves out a table that no longer exists.
+/// Returns each table's columns. Omits tables that no longer exist.
 pub async fn columns(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Columns>, Fault> {
     let statement = "
         SELECT attrelid, array_agg(a.attnum ORDER BY a.attnum), array_agg(a.attname::text ORDER BY a.attnum),
@@ -84,11 +85,11 @@ pub struct Facts {
     pub keying: Keying,
     pub primary_key: Vec<String>,
     pub generated_columns: Vec<String>,
-    /// Those that our role may not select.
+    /// The columns that our role may not SELECT.
     pub forbidden_columns: Vec<String>,
     /// Whether a policy could hide rows from our role.
     pub has_row_security: bool,
-    /// Changes with the key's columns, their types or their collations.
+    /// A fingerprint of the key's columns, their types and their collations.
     pub key_mark: String,
     pub estimated_rows: u64,
 }
@@ -118,14 +119,14 @@ const FACTS: &str = "
            row_security_active(c.oid)
     FROM pg_class c WHERE c.oid = ANY($1)";
 
-/// Leaves out a table that no longer exists.
+/// Returns each table's keys, columns and access restrictions. Omits tables that no longer exist.
 pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Facts>, Fault> {
     let rows = database.query("look up the tables' keys", FACTS, &[&oids]).await?;
     let facts = |row: &tokio_postgres::Row| {
         let [primary_key, index, unique] =
             [6, 7, 8].map(|at| row.get::<_, Option<Vec<String>>>(at));
         let (identity, key) = match index {
-            // A delete must be able to name its key.
+            // A delete carries only the replica identity, so the key must lie within it.
             Some(index) => {
                 let carried = |key: &Vec<String>| key.iter().all(|column| index.contains(column));
                 let key = primary_key.clone().filter(carried).unwrap_or_else(|| index.clone());
@@ -153,17 +154,17 @@ pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Fac
 
 #[derive(Default)]
 pub struct Publication {
-    /// Changes when the publication is replaced or its options are.
+    /// A fingerprint that changes when the publication is recreated or its options are altered.
     pub mark: String,
     pub is_for_all_tables: bool,
-    /// In the words of its `publish` option.
+    /// The values of the `publish` option.
     pub operations: Vec<String>,
     pub sends_by_root: bool,
-    /// By table.
+    /// The `pg_publication_rel` entries, by table OID.
     pub listings: HashMap<u32, Listing>,
     /// The tables of its `EXCEPT` clause, from PostgreSQL 19.
     pub exceptions: HashSet<u32>,
-    /// Each schema that it has whole, with the listing's own identifier.
+    /// The OID of each schema published as a whole, mapped to its `pg_publication_namespace` OID.
     pub schemas: HashMap<u32, u32>,
 }
 
@@ -173,7 +174,7 @@ pub struct Listing {
     pub columns: Option<Vec<String>>,
 }
 
-/// `version` is the server's major one.
+/// Returns the publication, if it exists. `version` is the server's major version.
 pub async fn publication(
     database: &Database,
     name: &str,
@@ -189,7 +190,7 @@ pub async fn publication(
         return Ok(None);
     };
     let oid: u32 = row.get(0);
-    // Going through jsonb reads the columns that only later versions have.
+    // `to_jsonb` lets one query read columns that exist only in later versions.
     let statement = "
         SELECT prrelid, oid, to_jsonb(r) ->> 'prqual' IS NOT NULL,
                (SELECT array_agg(attname::text) FROM pg_attribute

@@ -1,4 +1,4 @@
-//! Reading a table's rows in the order of their keys, in the text form that the WAL would give.
+//! Reads a table's rows in key order, in pgoutput's text form.
 
 use futures_util::Stream;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
@@ -7,26 +7,26 @@ use tokio_postgres::SimpleQueryRow;
 use super::Database;
 use crate::model::{Fault, Member, Shape, TableName};
 
-/// The rows that go to a table's topic, or those of one of its members.
+/// The rows that go to a table's topic, or only those stored in one partition or child.
 pub struct TableRows<'a> {
     pub database: &'a Database,
     pub oid: u32,
     pub table: &'a TableName,
     pub is_partitioned: bool,
-    /// The children whose changes come under this table's name.
+    /// The child tables whose changes are published under this table's name.
     pub children: &'a [u32],
     pub only: Option<&'a Member>,
 }
 
 impl TableRows<'_> {
-    /// What follows FROM, up to and including a WHERE clause.
+    /// Returns the SQL that follows FROM, up to and including a WHERE clause.
     fn source(&self) -> String {
         let among = |oids: &[u32]| {
             let oids: Vec<_> = oids.iter().map(u32::to_string).collect();
             format!("{} t WHERE t.tableoid IN ({})", self.table.quoted(), oids.join(", "))
         };
         match self.only {
-            // Through its parent, the other members would be searched too.
+            // Read it directly. A query on the parent would scan the other members too.
             Some(member) if member.is_readable => {
                 format!("ONLY {} t WHERE true", member.name.quoted())
             }
@@ -39,13 +39,14 @@ impl TableRows<'_> {
         }
     }
 
-    /// Keeps the table as it is until the transaction ends, and says whether it has rows. `None`
-    /// means that it was rewritten or replaced since the snapshot, which then shows it empty.
+    /// Locks the table against rewrites until the transaction ends, and returns whether it has
+    /// rows. Returns `None` if it was rewritten or replaced after the snapshot, which then sees no
+    /// rows.
     pub async fn pin(&self) -> Result<Option<bool>, Fault> {
         let doing = format!("read the rows of {}", self.table);
         let statement = format!("SELECT EXISTS (SELECT FROM {})", self.source());
         let has_rows: bool = self.database.query_one(&doing, &statement, &[]).await?.get(0);
-        // The view of pg_class is the snapshot's, and the functions' is the present one.
+        // `pg_class` is read as of the snapshot, while the functions see the current catalog.
         let statement = "
             WITH RECURSIVE family (oid) AS (
                 SELECT $1::oid UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = oid WHERE $3)
@@ -59,8 +60,8 @@ impl TableRows<'_> {
         Ok((row.get::<_, Option<bool>>(0) == Some(true)).then_some(has_rows))
     }
 
-    /// The rows whose keys follow `after`. A column that is neither `wanted` nor in the key is
-    /// given as NULL, so that it needs no grant.
+    /// Streams the rows whose keys follow `after`. A column that is neither `wanted` nor in the key
+    /// is returned as NULL, so that it needs no grant.
     pub async fn read<F: Fn(&str) -> bool>(
         &self,
         shape: &Shape,
@@ -79,7 +80,8 @@ impl TableRows<'_> {
         self.database.stream(format!("read the rows of {}", self.table), &statement).await
     }
 
-    /// The same for the row whose key has these `values`, or with none for every row in any order.
+    /// Like [`Self::read`], for the row whose key has these `values`. With no values, streams every
+    /// row, unordered.
     pub async fn find<F: Fn(&str) -> bool>(
         &self,
         shape: &Shape,
@@ -91,7 +93,7 @@ impl TableRows<'_> {
             let key: Vec<_> = shape.key_names().cloned().zip(values.iter().cloned()).collect();
             statement = self.comparing(&statement, '=', &key).await?;
         }
-        // A row that a policy hides must not pass for absent, outside a snapshot either.
+        // A row hidden by a policy must cause an error, not look absent, even outside a snapshot.
         let statement = format!("SET LOCAL row_security = off; {statement}");
         self.database.stream(format!("read the rows of {}", self.table), &statement).await
     }
@@ -102,7 +104,7 @@ impl TableRows<'_> {
         Ok(self.database.query_one(&doing, &statement, &[]).await?.get(0))
     }
 
-    /// A statement for all rows, and the list of the key's columns in it.
+    /// Returns a SELECT of all rows, and the list of key columns.
     fn select(&self, shape: &Shape, wanted: impl Fn(&str) -> bool) -> (String, String) {
         let column = |at: usize| format!("t.{}", escape_identifier(&shape.columns[at].name));
         let is_read = |at: &usize| shape.key.contains(at) || wanted(&shape.columns[*at].name);
@@ -113,9 +115,10 @@ impl TableRows<'_> {
         (format!("SELECT {} FROM {}", columns.join(", "), self.source()), key)
     }
 
-    /// Narrows `select` to the keys that stand to this one as `operator` says. It has to compare as
-    /// ORDER BY sorts, by each type's own operator: a `citext` whose operators are off the search
-    /// path compares as text. The path is set in the same message, as no transaction need be open.
+    /// Adds a condition to `select` that compares each row's key with `key` by `operator`. It must
+    /// agree with ORDER BY, so each type's schema is put on the search path: otherwise a `citext`
+    /// compares as text. The path is set in the same message, because there may be no open
+    /// transaction.
     async fn comparing(
         &self,
         select: &str,

@@ -1,24 +1,24 @@
-//! Which of the stream's transactions a query can see.
+//! Determines which of the stream's transactions are visible to a query.
 
 use std::time::{Duration, Instant};
 
 use super::{Database, Params};
 use crate::model::{Fault, Lsn};
 
-/// How long the stream stands still for its last commits to become visible.
+/// How long the stream pauses for its latest commits to become visible.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// A snapshot, in the stream's 32-bit transaction numbers.
+/// A transaction snapshot, in the 32-bit transaction IDs that the stream uses.
 #[derive(Clone, Debug)]
 pub struct View {
     pub next_xid: u32,
     running: Vec<u32>,
-    /// Every transaction that it sees has committed before this.
+    /// Every visible transaction committed before this LSN.
     pub lsn: Lsn,
 }
 
 impl View {
-    /// Of the transaction that `database` is in, or else of now.
+    /// Uses the snapshot of the open transaction on `database`, or else a new one.
     pub async fn take(database: &Database) -> Result<View, Fault> {
         let statement = "
             SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8),
@@ -32,7 +32,7 @@ impl View {
         })
     }
 
-    /// Of a moment at which these transactions of the stream have ended, unless that takes long.
+    /// Takes a snapshot in which `xids` have ended. On timeout, returns the last one taken.
     pub async fn after(database: &Database, xids: &[u32]) -> Result<View, Fault> {
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -44,14 +44,14 @@ impl View {
         }
     }
 
-    /// Whether the transaction had ended. One can be in the stream before that, while it waits
-    /// for a synchronous standby.
+    /// Whether the transaction had ended at the snapshot. A transaction can reach the stream before
+    /// that, while it waits for a synchronous standby.
     pub fn sees(&self, xid: u32) -> bool {
         xid.wrapping_sub(self.next_xid).cast_signed() < 0 && !self.running.contains(&xid)
     }
 
-    /// The stream gets only as far as the WAL is flushed, and on a quiet server it takes a commit
-    /// to flush it. Call this outside a transaction.
+    /// Gets the WAL flushed up to this snapshot's LSN, so that the stream can reach it. On a quiet
+    /// server that takes a commit. Call this outside a transaction.
     pub async fn let_stream_reach(&self, database: &Database) -> Result<(), Fault> {
         let statement = format!(
             "SELECT pg_current_xact_id() WHERE pg_current_wal_flush_lsn() < '{}'",
@@ -61,8 +61,8 @@ impl View {
     }
 }
 
-/// The transactions that have written to a table or its partitions, or with `None` to any table
-/// of this database, and have not ended.
+/// Returns the open transactions that have written to `table` or its partitions, or with `None` to
+/// any table in this database.
 pub async fn writers(database: &Database, table: Option<u32>) -> Result<Vec<u32>, Fault> {
     let statement = "
         WITH RECURSIVE locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted),

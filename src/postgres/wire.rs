@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::model::{Fault, Side};
 
 const READ_BYTES: usize = 256 * 1024;
-/// Once this much is in the buffer, it is dealt with before more is read.
+/// Once this many bytes are buffered, they are processed before more are read.
 pub const GULP_BYTES: usize = READ_BYTES / 2;
 const HEADER_BYTES: usize = 5;
 /// PostgreSQL cannot build a longer message.
@@ -30,13 +30,13 @@ pub fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Fault>
     buffer.advance(HEADER_BYTES);
     let body = buffer.split_to(body_bytes).freeze();
     if body_bytes > 4 * READ_BYTES {
-        // Lets the memory of an unusually large row go with the row.
+        // Start a new buffer, so that an unusually large row's memory is freed with the row.
         *buffer = BytesMut::from(&buffer[..]);
     }
     Ok(Some((tag, body)))
 }
 
-/// Reads more into `buffer` and says how much. Cancelling it loses nothing.
+/// Reads more into `buffer` and returns the number of bytes read. Cancel-safe.
 pub async fn fill(
     socket: &mut (impl AsyncRead + Unpin),
     buffer: &mut BytesMut,
@@ -84,7 +84,7 @@ impl Report {
     }
 }
 
-/// The columns of a DataRow in text form. NULL is empty.
+/// Returns the columns of a DataRow as text. NULL becomes an empty string.
 pub fn text_columns(mut body: Bytes) -> Option<Vec<String>> {
     (0..body.try_get_u16().ok()?)
         .map(|_| {

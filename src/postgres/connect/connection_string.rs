@@ -1,7 +1,7 @@
-//! The two spellings of a libpq connection string: a URL, and `keyword=value` pairs.
+//! Parses both forms of a libpq connection string: a URL, and `keyword=value` pairs.
 //!
-//! No error repeats any part of the text. A password with an unescaped character can end up in
-//! any position, a parameter's name included.
+//! No error quotes any part of the text. A password with an unescaped character can end up in any
+//! position, even in a parameter's name.
 
 use std::collections::BTreeMap;
 
@@ -49,15 +49,16 @@ pub const KEYWORDS: [(&str, Option<&str>); 33] = [
     ("sslcompression", None),
 ];
 
-/// libpq's other parameters. To ignore one would connect elsewhere, or less safely, than asked.
+/// libpq's other parameters, which are rejected. Ignoring one could connect to another server, or
+/// less securely than requested.
 pub const UNSUPPORTED: [(&str, Option<&str>); 9] = [
     ("require_auth", Some("PGREQUIREAUTH")),
     ("requirepeer", Some("PGREQUIREPEER")),
     ("sslcertmode", Some("PGSSLCERTMODE")),
     ("sslcrldir", Some("PGSSLCRLDIR")),
-    // Its variable is a default for sslmode.
+    // PGREQUIRESSL is supported, as a default for sslmode.
     ("requiressl", None),
-    // Nothing is less safe for ignoring the variables of these.
+    // The environment variables of these can be ignored safely.
     ("ssl_max_protocol_version", None),
     ("krbsrvname", None),
     ("gsslib", None),
@@ -79,7 +80,7 @@ pub fn parse(text: &str) -> Result<Parameters, Fault> {
     Ok(parameters)
 }
 
-/// The same connection with its passwords left out, and whether it had any.
+/// Returns the connection string without its passwords, and whether it had any.
 pub fn without_passwords(text: &str) -> Result<(String, bool), Fault> {
     let mut parameters = parse(text)?;
     let removed = [parameters.remove("password"), parameters.remove("sslpassword")];

@@ -1,4 +1,4 @@
-//! From an open stream to a session that is ready for its first command.
+//! Logs in on an open stream, leaving a session that is ready for its first command.
 
 use std::ops::Range;
 
@@ -32,7 +32,7 @@ impl<'a> Login<'a> {
         Login { target, password: target.password_for(host) }
     }
 
-    /// The client, and the task that drives its socket.
+    /// Logs in for SQL. Returns the client and the task that drives its socket.
     pub async fn ordinary(
         self,
         stream: Stream,
@@ -45,7 +45,7 @@ impl<'a> Login<'a> {
             .application_name(&self.target.application_name)
             .options(settings.options(&self.target.options))
             .channel_binding(self.target.channel_binding)
-            // With these two it sends nothing of its own before it calls on `Negotiated`.
+            // With these two, tokio-postgres sends nothing before it calls `Negotiated`.
             .ssl_mode(SslMode::Require)
             .ssl_negotiation(SslNegotiation::Direct);
         if let Some(password) = &self.password {
@@ -118,7 +118,7 @@ impl<'a> Login<'a> {
                 sasl::SCRAM_SHA_256_PLUS,
                 sasl::ChannelBinding::tls_server_end_point(digest.clone()),
             ),
-            // Saying that we could have bound lets the server notice a stripped offer.
+            // Declaring channel binding support lets the server detect a downgrade.
             Some(_) if wants_to_bind => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
             _ => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
         };
@@ -153,7 +153,7 @@ impl<'a> Login<'a> {
     }
 }
 
-/// The rows as text. NULL is empty.
+/// Runs a query and returns its rows as text. NULL becomes an empty string.
 async fn query(connection: &mut RawConnection, sql: &str) -> Result<Vec<Vec<String>>, Refusal> {
     send(connection, |out| frontend::query(sql, out)).await?;
     let mut rows = Vec::new();

@@ -31,8 +31,9 @@ use target::{Host, Target};
 use crate::config;
 use crate::model::{Fault, FaultKind, lock};
 
-/// Not every version has the two timeouts, so they cannot be startup parameters. They are set only
-/// if those arrived: a pooler's session is shared, and keeps its own.
+/// Checks for a writable primary, and disables two timeouts. Some versions lack those, so they
+/// cannot be startup parameters. They are set only if the startup parameters reached the server,
+/// because a pooler's session is shared and must keep its settings.
 const GREETING: &str = "
     SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
            (SELECT count(set_config(name, '0', false)) FROM pg_settings
@@ -56,7 +57,7 @@ pub struct Sql {
 /// A replication connection that is logged in and ready for a command.
 pub struct RawConnection {
     pub stream: Stream,
-    /// Read, but not parsed yet.
+    /// Bytes that were read but not yet parsed.
     pub buffer: BytesMut,
     pub process_id: i32,
 }
@@ -119,7 +120,7 @@ impl Connector {
         })
     }
 
-    /// Made anew for each connection, so that a rotated secret is picked up.
+    /// Resolves the settings again for each connection, to pick up a rotated secret.
     fn target(&self) -> Result<Target, Fault> {
         Target::new(&self.settings, &self.application_name, &|name| std::env::var(name).ok())
             .map_err(|fault| Fault { kind: FaultKind::Wait, ..fault })
@@ -161,7 +162,7 @@ async fn primary(target: &Target, server: &Server) -> Result<Sql, Refusal> {
     }
 }
 
-/// NULL is empty.
+/// Returns the rows as text. NULL becomes an empty string.
 fn text_rows(answer: &[SimpleQueryMessage]) -> Vec<Vec<String>> {
     let rows = answer.iter().filter_map(|message| match message {
         SimpleQueryMessage::Row(row) => Some(row),

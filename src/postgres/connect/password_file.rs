@@ -25,7 +25,7 @@ fn find(text: &str, login: [&str; 4]) -> Option<String> {
     })
 }
 
-/// The first field without its escapes, and what follows its colon.
+/// Returns the first field, unescaped, and the text after its colon.
 fn field(line: &str) -> (String, Option<&str>) {
     let mut value = String::new();
     let mut characters = line.chars();

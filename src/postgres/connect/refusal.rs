@@ -1,4 +1,4 @@
-//! Why a host gave us no connection, and what to do about it.
+//! Why a connection attempt failed, and the fix for each cause.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -17,9 +17,9 @@ const AROUND_POOLER: &str = "point postgres.url at PostgreSQL itself, not at a c
 pub enum Refusal {
     Unreachable(String),
     NotPostgres,
-    /// With what gave it away.
+    /// A connection pooler was detected. Holds the evidence.
     Pooler(String),
-    /// The names of those that do not have the values that we asked for.
+    /// The names of the session settings that lack the requested values.
     Settings(String),
     Standby,
     ReadOnly,
@@ -32,7 +32,7 @@ pub enum Refusal {
         problem: String,
     },
     NoPassword,
-    /// We would not go on with the login that the server offered.
+    /// The client rejected the authentication that the server offered.
     Login(String),
     Server {
         sqlstate: String,
@@ -40,7 +40,7 @@ pub enum Refusal {
     },
 }
 
-/// One fault for all the hosts that were tried, with the fix of the one that came closest.
+/// Builds one fault for all hosts tried, with the fix for the most specific error.
 pub fn fault(doing: &str, target: &Target, refusals: &[(Host, Refusal)]) -> Fault {
     let each: Vec<_> = refusals.iter().map(|(host, why)| format!("at {host}: {why}")).collect();
     let closest = refusals.iter().map(|(_, refusal)| refusal).max_by_key(|why| why.weight());
@@ -64,7 +64,7 @@ impl Refusal {
         Refusal::from_server(field(b'C'), field(b'M'))
     }
 
-    /// PostgreSQL itself takes any startup parameter that is one of its settings.
+    /// Only a pooler rejects a startup parameter that is one of PostgreSQL's settings.
     fn from_server(sqlstate: String, message: String) -> Refusal {
         if message.contains("unsupported startup parameter") {
             return Refusal::Pooler(message);
@@ -72,7 +72,7 @@ impl Refusal {
         Refusal::Server { sqlstate, message }
     }
 
-    /// Higher for a refusal that says more about what is wrong.
+    /// Higher for an error that says more about the cause.
     pub fn weight(&self) -> u8 {
         match self {
             Refusal::Standby => 0,
@@ -197,7 +197,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// Under TLS 1.3 a server turns a client certificate down only after the handshake.
+/// Under TLS 1.3 a server rejects a client certificate only after the handshake.
 fn tls_alert(error: &io::Error) -> Option<Refusal> {
     let error = error.get_ref()?.downcast_ref::<openssl::ssl::Error>()?;
     Some(error.ssl_error()?.clone().into())
@@ -223,7 +223,7 @@ impl From<tokio_postgres::Error> for Refusal {
         if let Some(alert) = error.source().and_then(|cause| tls_alert(cause.downcast_ref()?)) {
             return alert;
         }
-        // tokio-postgres tells its kinds of error apart by their text alone.
+        // tokio-postgres distinguishes its error kinds only by their text.
         let kind = error.to_string();
         match error.source().map(ToString::to_string) {
             Some(cause) if cause == "password missing" => Refusal::NoPassword,

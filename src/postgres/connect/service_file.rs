@@ -8,7 +8,7 @@ use crate::model::Fault;
 /// Where Debian's packages keep the system's file.
 const SYSTEM_FOLDER: &str = "/etc/postgresql-common";
 
-/// The user's file comes before the system's. No error repeats a line, which may hold a password.
+/// Looks in the user's file, then the system's. No error quotes a line, which may hold a password.
 pub fn look_up(
     service: &str,
     variable: &dyn Fn(&str) -> Option<String>,
@@ -17,7 +17,7 @@ pub fn look_up(
     let own = variable("PGSERVICEFILE").map(PathBuf::from).or_else(at_home);
     let system = PathBuf::from(variable("PGSYSCONFDIR").unwrap_or(SYSTEM_FOLDER.into()));
     for path in own.into_iter().chain([system.join("pg_service.conf")]).filter(|it| it.exists()) {
-        // The next file's service of that name may be another server.
+        // Do not skip an unreadable file: the same service in the next may be another server.
         let text = std::fs::read_to_string(&path).map_err(|error| {
             Fault::config(format!("cannot read the service file {path:?}: {error}"))
                 .fix("make it a file in UTF-8 that this user may read")
@@ -33,7 +33,7 @@ pub fn look_up(
         .fix("add it to ~/.pg_service.conf, or point PGSERVICEFILE at a file that has it"))
 }
 
-/// The error is the number of a line.
+/// Parses the service's section, if there is one. The error is the number of the invalid line.
 fn section(text: &str, service: &str) -> Option<Result<Parameters, usize>> {
     let mut lines = text.lines().map(str::trim).zip(1..);
     let heading = format!("[{service}]");

@@ -1,7 +1,7 @@
 //! The settings that a session must have, and the check that it has them.
 //!
-//! They travel in the startup parameter `options`, because some proxies pass no other. They are
-//! not sent with `SET`, which behind a pooler would change a session that others share.
+//! They are sent in the startup parameter `options`, because some proxies forward no other. `SET`
+//! is not used, because behind a pooler it would change a shared session.
 
 use postgres_protocol::escape::escape_literal;
 
@@ -18,17 +18,18 @@ const PINNED: [(&str, &str); 9] = [
     ("IntervalStyle", "iso_8601"),
     ("standard_conforming_strings", "on"),
     ("statement_timeout", "0"),
-    // Reading a table's existing rows stands still for as long as Kafka does.
+    // Reading a table's existing rows pauses for as long as Kafka is stalled.
     ("idle_in_transaction_session_timeout", "0"),
 ];
 
-/// No pooler sends this one by itself, so its source tells whether `options` arrived.
+/// No pooler sets this itself, so its source in `pg_settings` shows whether `options` arrived.
 const MARKER: &str = "bytea_output";
 
 pub struct SessionSettings<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> SessionSettings<'a> {
-    /// `more` override the pinned ones. A value is one word, in the setting's base unit.
+    /// Returns the pinned settings, overridden by `more`. Each value must be one word, in the
+    /// setting's base unit.
     pub fn pinned_and(more: &'a [(&'a str, String)]) -> Self {
         let mut settings = PINNED.to_vec();
         settings.retain(|(name, _)| more.iter().all(|(other, _)| other != name));
@@ -36,14 +37,14 @@ impl<'a> SessionSettings<'a> {
         SessionSettings(settings)
     }
 
-    /// Of two settings with one name the later counts, so the user's `own` go first.
+    /// Builds the `options` parameter. The last duplicate wins, so the user's `own` go first.
     pub fn options(&self, own: &str) -> String {
         let mut options = own.to_owned();
         options.extend(self.0.iter().map(|(name, value)| format!(" -c {name}={value}")));
         options
     }
 
-    /// Gives the rows that [`verify`](Self::verify) takes.
+    /// Returns the query whose rows [`verify`](Self::verify) checks.
     pub fn query(&self) -> String {
         let names: Vec<_> = self.0.iter().map(|(name, _)| escape_literal(name)).collect();
         format!(
@@ -52,8 +53,8 @@ impl<'a> SessionSettings<'a> {
         )
     }
 
-    /// A setting without a row counts as wrong. So does a right value that comes from the server's
-    /// configuration, since a reload could change it.
+    /// Checks the session's settings. A missing row counts as wrong. So does a correct value from
+    /// the server's configuration, because a reload could change it.
     pub fn verify(&self, rows: &[Vec<String>]) -> Result<(), Refusal> {
         let found = |wanted: &str| {
             rows.iter().find_map(|row| match &row[..] {

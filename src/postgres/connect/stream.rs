@@ -19,7 +19,7 @@ use super::refusal::Refusal;
 use super::target::{Host, Target};
 use super::tls::{self, TlsMode};
 
-/// One address of a host. A name can stand for several servers; this is one of them.
+/// One address of a host. A host name can resolve to several servers.
 #[derive(Clone)]
 pub struct Server {
     pub host: Host,
@@ -56,8 +56,8 @@ pub struct Stream {
     pub(super) channel_binding: Option<Vec<u8>>,
 }
 
-/// Opens a stream and gives it to `log_in`. Where `sslmode` leaves TLS open and the server turns
-/// the first way down, the other is tried.
+/// Opens a stream and passes it to `log_in`. With `sslmode` `allow` or `prefer`, a rejected attempt
+/// is retried with TLS switched on or off.
 pub async fn open_and_log_in<T, F>(
     target: &Target,
     server: &Server,
@@ -114,7 +114,7 @@ async fn open_tcp(
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
         socket.write_all(&request).await?;
-        // One byte and no more: whatever follows it must go through the handshake.
+        // Read exactly one byte: anything after it must go through the TLS handshake.
         match socket.read_u8().await? {
             b'S' => {}
             b'N' if target.tls.mode < TlsMode::Require => return Ok(Stream::plain(socket)),
@@ -133,7 +133,7 @@ impl Stream {
     }
 }
 
-/// Stands where tokio-postgres expects a handshake, for a stream that has already had its own.
+/// A no-op TLS connector for tokio-postgres, for a stream whose TLS is already negotiated.
 pub struct Negotiated;
 
 impl TlsConnect<Stream> for Negotiated {

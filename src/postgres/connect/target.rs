@@ -1,5 +1,5 @@
-//! Where and how to connect: the connection string, then its service, the `PG*` variables and the
-//! defaults.
+//! Resolves connection parameters. In order of precedence: the connection string, its service, the
+//! `PG*` variables, and the defaults.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -40,7 +40,7 @@ pub struct Target {
 pub struct Host {
     /// A name, an address, or the folder of a Unix socket.
     pub name: String,
-    /// Stands in for looking `name` up.
+    /// The `hostaddr`, used instead of resolving `name`.
     pub address: Option<IpAddr>,
     pub port: u16,
 }
@@ -121,7 +121,7 @@ fn refuse_unsupported(
     variable: &dyn Fn(&str) -> Option<String>,
     hosts: &[Host],
 ) -> Result<(), Fault> {
-    // libpq asks who the peer is only on a Unix socket.
+    // libpq applies `requirepeer` only to Unix sockets.
     let has_socket = hosts.iter().any(|host| host.socket_path().is_some());
     let is_asked = |name: &&str| {
         (has_socket || *name != "PGREQUIREPEER")
@@ -172,8 +172,8 @@ impl Given {
         self.0.get(key).map(|list| list.split(',').map(str::trim).collect()).unwrap_or_default()
     }
 
-    /// Zero asks for the default. For `connect_timeout` that departs from libpq, which would wait
-    /// for ever on a host that hangs.
+    /// Parses a number. Zero or less selects the default. For `connect_timeout` this differs from
+    /// libpq, which would wait forever on a host that hangs.
     fn positive(&self, key: &str) -> Result<Option<u32>, Fault> {
         match self.0.get(key).map(|text| text.trim().parse::<i32>()) {
             None => Ok(None),
@@ -262,8 +262,8 @@ impl Given {
             [("TLSv1", false), ("TLSv1.1", false), ("TLSv1.2", false), ("TLSv1.3", true)];
         let negotiations = [("postgres", false), ("direct", true)];
         let mode = self.choice("sslmode", &modes)?.unwrap_or(default_mode);
-        // libpq passes over a named file that is absent. Where TLS is required that is an error
-        // here, so that a slip of the pen turns no check off.
+        // libpq ignores a named file that is missing. Here that is an error if TLS is required, so
+        // that a typo cannot disable a check.
         let file = |key, default: &str| match self.path(key) {
             Some(named) => Some(named).filter(|path| mode >= TlsMode::Require || path.exists()),
             None => Some(home?.join(".postgresql").join(default)).filter(|path| path.exists()),

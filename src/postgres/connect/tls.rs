@@ -54,7 +54,7 @@ impl Tls {
         socket: TcpStream,
         host: &str,
     ) -> Result<SslStream<BufReader<TcpStream>>, Refusal> {
-        // OpenSSL would make two system calls for each message of the stream.
+        // Unbuffered, OpenSSL would make two system calls for each message of the stream.
         let socket = BufReader::with_capacity(READ_AHEAD_BYTES, socket);
         let mut stream = SslStream::new(self.session(host)?, socket)?;
         let Err(error) = Pin::new(&mut stream).connect().await else {
@@ -70,7 +70,8 @@ impl Tls {
         })
     }
 
-    /// OpenSSL checks a name during the handshake. For an address its rule is not libpq's.
+    /// Verifies an IP address by libpq's rule, which differs from OpenSSL's. OpenSSL verifies host
+    /// names during the handshake.
     fn check_address(&self, session: &SslRef, host: &str) -> Result<(), Refusal> {
         let (TlsMode::VerifyFull, Ok(address)) = (self.mode, host.parse()) else { return Ok(()) };
         match session.peer_certificate() {
@@ -79,7 +80,7 @@ impl Tls {
         }
     }
 
-    /// As in libpq, a CA that is at hand is used whatever the mode.
+    /// Whether to verify the server's certificate. As in libpq, any mode uses an available CA.
     fn verifies(&self) -> bool {
         self.system_roots || self.roots.is_some()
     }
@@ -145,8 +146,8 @@ impl Tls {
     }
 }
 
-/// The address may be listed as an address or as a name. The common name counts only in a
-/// certificate that lists no address.
+/// Whether the certificate names the address, in an IP or a DNS subject alternative name. The
+/// common name counts only if the certificate lists no IP address.
 fn names_address(certificate: &X509Ref, address: IpAddr, written: &str) -> bool {
     let octets = match address {
         IpAddr::V4(address) => address.octets().to_vec(),

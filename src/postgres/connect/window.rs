@@ -1,8 +1,8 @@
-//! TCP's receive window toward a server that is close by.
+//! Limits the TCP receive window on connections to a nearby server.
 //!
-//! Left alone, it grows until it never closes, and each message of the stream travels as a packet
-//! of its own. A narrow one closes while the relay pauses, and the messages then go in large
-//! segments, at about half the cost to the walsender.
+//! By default the window grows until it never closes, and each stream message is sent in its own
+//! packet. A small window closes while the relay pauses, so messages are sent in large segments, at
+//! about half the cost to the walsender.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -10,9 +10,10 @@ use std::os::fd::AsRawFd;
 use socket2::SockRef;
 use tokio::net::TcpStream;
 
-/// Linux doubles it. It must not be less than a new socket has already offered.
+/// The receive buffer size, which Linux doubles. It must not be less than the window that a new
+/// socket has already advertised.
 const BUFFER_BYTES: usize = 128 * 1024;
-/// Up to this round trip, that window still carries over 200 MB a second.
+/// Up to this round-trip time, the limited window still carries over 200 MB a second.
 const NEAR_MICROS: u32 = 600;
 
 pub fn narrow_if_near(socket: &TcpStream) -> io::Result<()> {
@@ -24,7 +25,7 @@ pub fn narrow_if_near(socket: &TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-/// As the kernel timed the handshake, which a busy machine does not distort.
+/// Returns the kernel's round-trip time for the handshake, which machine load does not distort.
 #[allow(unsafe_code)]
 fn round_trip_micros(socket: &TcpStream) -> Option<u32> {
     // SAFETY: the structure holds only integers, and the kernel writes at most `length` bytes.
