@@ -1,5 +1,4 @@
-//! A replication client that discards everything. Its rate is the upper bound for any relay on one
-//! slot.
+//! A replication client that discards everything: the upper bound for any relay on one slot.
 //!
 //! It shares no code with the relay, so that the relay's inefficiencies cannot lower that bound.
 

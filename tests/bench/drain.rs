@@ -19,8 +19,7 @@ use crate::stage::{Backlog, Slot, Stage};
 /// The measured part of a drain. It excludes start-up, and the wait for a last, partial batch.
 const WINDOW: (f64, f64) = (0.20, 0.95);
 const FREEZE: Duration = Duration::from_secs(20);
-/// The records are read once the offsets have advanced far enough and then not changed for this
-/// long.
+/// The records are read once the offsets have advanced enough and then stay still for this long.
 const QUIET: Duration = Duration::from_millis(700);
 
 pub struct Point {

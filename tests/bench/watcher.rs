@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use crate::harness::{PATIENCE, Relay, http};
 
-/// Each path, and the seconds between its requests. The status page's intervals match its
-/// `main.js`.
+/// Each path, and the seconds between its requests. The status page's match its `main.js`.
 const POLLS: [(&str, u64); 5] = [
     ("/metrics", 1),
     ("/ready", 1),

@@ -1,5 +1,4 @@
-//! The servers of a chaos run. The relays connect through proxies; the writers and the checker
-//! connect directly.
+//! The servers of a chaos run. The relays connect through proxies, the writers and checker do not.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -45,8 +44,7 @@ impl Rig {
     pub fn start(delivery: Delivery, seed: u64) -> Self {
         let (postgres, kafka) = thread::scope(|scope| {
             let kafka = scope.spawn(|| {
-                // Small segments keep a broker's log recovery from slowing down as the run
-                // proceeds.
+                // Small segments keep a broker's log recovery fast, even late in a run.
                 let builder = Kafka::builder().three_brokers().proxied();
                 let builder = builder.set("log.segment.bytes", "8000000");
                 builder.set("transaction.state.log.segment.bytes", "2000000").start()
@@ -156,8 +154,7 @@ impl Rig {
 
     fn probe(&self, meanwhile: impl Fn()) -> Duration {
         let started = Instant::now();
-        // Commits locally, because waiting for a lost replica would hang the run instead of failing
-        // it.
+        // Commits locally: waiting for a lost replica would hang the run instead of failing it.
         let id = wait_for("PostgreSQL to take a probe", || {
             let probe = [order("probe").with_aggregate_type("probe")];
             let sql = format!("SET synchronous_commit = local; {}", insert_sql(&probe));

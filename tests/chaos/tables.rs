@@ -14,8 +14,7 @@ use crate::harness::{Compacted, Database, PATIENCE, Scenario, wait_for};
 const WRITERS: usize = 2;
 /// Limits the writers to about 80 statements a second in total.
 const PAUSE_PER_STATEMENT: Duration = Duration::from_millis(25);
-/// Each transaction holds this advisory lock in shared mode, so taking it exclusively pauses all
-/// writers.
+/// Each transaction holds this advisory lock in shared mode. An exclusive lock pauses all writers.
 const WRITERS_LOCK: i64 = 1;
 
 pub struct Table {

@@ -1,5 +1,4 @@
-//! An HTTP proxy that injects errors and responses that a real schema registry cannot be made to
-//! return.
+//! An HTTP proxy that injects responses that a real schema registry cannot be made to return.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;

@@ -75,8 +75,7 @@ pub struct Pair<'a> {
 }
 
 impl Pair<'_> {
-    /// The connector as it is submitted to Debezium, with heartbeats and the routing transform
-    /// added.
+    /// The connector as submitted to Debezium, with heartbeats and the routing transform added.
     fn rigged(&self) -> Connector {
         let mut rigged = self.connector.clone();
         let chain = rigged.options.get("transforms").map_or(String::new(), |it| format!("{it},"));

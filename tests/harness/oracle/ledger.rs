@@ -54,8 +54,7 @@ impl Ledger {
         }
     }
 
-    /// Stops expecting an event, because it was discarded or stays a dead letter. It must not
-    /// arrive.
+    /// Marks an event as one that must not arrive: it was discarded, or stays a dead letter.
     pub fn withdraw(&mut self, id: &str) {
         assert!(self.entries.remove(id).is_some(), "{id} was never expected");
     }
