@@ -1,4 +1,4 @@
-//! Pauses between tries.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ impl Backoff {
         Backoff { next: FIRST, longest }
     }
 
-    /// Doubles each time. The jitter keeps relays from returning to a server all at once.
+    /// Returns the next pause, which doubles each time. Jitter keeps relays from retrying together.
     pub fn pause(&mut self) -> Duration {
         let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.next = (self.next * 2).min(self.longest);

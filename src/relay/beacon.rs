@@ -1,4 +1,4 @@
-//! Keeping this process's state where `postrider status` finds it, from any host.
+//! Reports this process's state through PostgreSQL, so `postrider status` sees it from any host.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,15 +13,15 @@ use crate::telemetry::Status;
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 const LAG_INTERVAL: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// The server drops the connection of a frozen process, whose last word would otherwise stand.
+/// Makes the server disconnect a frozen process, whose last state would otherwise stay visible.
 const SILENCE_LIMIT: &str = "SET idle_session_timeout = '15s'";
-/// The connection is replaced now and then, so that it cannot hold up a smart shutdown.
+/// Reconnects this often, so that the connection cannot delay a smart shutdown of PostgreSQL.
 const CONNECTION_LIFE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(5);
 
 pub async fn shine(connector: Connector, relay: String, status: Arc<Status>) {
     loop {
-        // Relaying does not depend on this, and reports an outage by itself.
+        // Relaying does not depend on this task, and reports an outage itself.
         let Err(fault) = keep_up(&connector, &relay, &status).await;
         tracing::debug!("{fault}");
         tokio::time::sleep(RETRY).await;
@@ -57,7 +57,7 @@ async fn keep_up(connector: &Connector, relay: &str, status: &Status) -> Result<
                 };
                 presence::announce(&database, relay, state.name(), details).await?;
                 (told, told_lag, told_at) = (Some(standing), lag, Instant::now());
-                // Only now, so that there is no moment without a word from this process.
+                // Closes the old connection only now, so that a state is visible at all times.
                 drop(earlier.take());
             }
             tokio::time::sleep(LOOK_INTERVAL).await;

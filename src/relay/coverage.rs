@@ -1,4 +1,4 @@
-//! Noticing that the publication may have missed some of an outbox's rows.
+//! Detects that the publication may have missed some of an outbox's rows.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,10 @@ use crate::model::{Checkpoint, Cutoff, Gap, Member, MemberMarks};
 /// How the publication covers the outboxes at one moment.
 #[derive(Default)]
 pub struct Coverage {
-    /// By outbox: its mark in the publication, and the tables that hold its rows.
+    /// By outbox name: its mark, and the tables that store its rows. A mark is a catalog
+    /// fingerprint that changes if there may have been a gap.
     pub outboxes: BTreeMap<String, (String, Vec<Member>)>,
-    /// Taken after the rest, so every row of a gap is from before it.
+    /// Taken after the marks were read, so every row of a gap precedes it.
     pub taken: Option<Cutoff>,
 }
 
@@ -21,13 +22,14 @@ impl Coverage {
         marks.unzip()
     }
 
-    /// Whether the checkpoint has taken in all that this shows.
+    /// Whether the checkpoint already has these marks.
     pub fn is_noted_in(&self, checkpoint: &Checkpoint) -> bool {
         let (marks, members) = self.marks();
         marks == checkpoint.coverage && members == checkpoint.members
     }
 
-    /// Records a gap for each outbox whose marks have changed in a way that can mean one, and gives them.
+    /// Stores the marks in the checkpoint. Records and returns a gap for each outbox whose marks
+    /// changed in a way that can mean missed rows.
     pub fn note_in(&self, checkpoint: &mut Checkpoint, publication: &str) -> Vec<Gap> {
         let mut gaps = Vec::new();
         for (table, (mark, members)) in &self.outboxes {

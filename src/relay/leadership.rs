@@ -1,8 +1,8 @@
-//! Becoming the leader. A first start, a restart, a takeover and a recovery are all this.
+//! Acquires leadership. A first start, a restart, a takeover and a recovery all run this code.
 //!
-//! The order matters: look at whose checkpoint it is, take the slot, fence the last leader, read
-//! the checkpoint, and only then judge. Done any other way, a slow process could fence the leader
-//! or go on from a stale checkpoint.
+//! The order matters: check who owns the checkpoint, take the slot, fence the previous leader, read
+//! the checkpoint, and only then validate it. In any other order, a slow process could fence the
+//! leader or resume from a stale checkpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
@@ -24,10 +24,10 @@ use crate::postgres::view::{self, View};
 use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
 
 const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
-/// How long one try waits for the transactions that are writing to an outbox.
+/// How long one attempt waits for the transactions that are writing to an outbox.
 const WRITERS_PATIENCE: Duration = Duration::from_secs(5);
 
-/// All that a leader starts with.
+/// Everything that a new leader starts with.
 pub struct Leadership {
     pub database: Database,
     pub stream: ChangeStream,
@@ -35,20 +35,20 @@ pub struct Leadership {
     pub holder: i32,
     pub producer: Producer,
     pub cluster: Cluster,
-    /// Ours, and not yet stored. Until it is, the slot must not be told even of its position: a
-    /// predecessor's late checkpoint may have the same term and a lower one.
+    /// This term's checkpoint, not yet stored. Until it is, no position may be confirmed to the
+    /// slot: an earlier leader's late checkpoint may have the same term and a lower position.
     pub checkpoint: Checkpoint,
     pub earlier_keys: Vec<String>,
     pub partition_counts: BTreeMap<String, usize>,
-    /// The topics on which no earlier transaction of ours is open. `None` if there can be none.
+    /// Topics known to have no open transaction of an earlier leader. `None` if none can exist.
     pub checked_topics: Option<BTreeSet<String>>,
-    /// Each outbox's table, and its marks in the publication, as they are now.
+    /// Each outbox's table as it is now. `coverage` has its marks in the publication.
     pub tables: Vec<Relation>,
     pub coverage: Coverage,
     pub selection: Selection,
-    /// How the configuration would have the slot read, which the checkpoint may not say yet.
+    /// The stream options that the configuration asks for. The checkpoint may still have others.
     pub wanted_reading: Reading,
-    /// The chosen tables that have rows in a new slot's snapshot.
+    /// The captured tables that have rows in a new slot's snapshot.
     pub first_tables: Vec<Chosen>,
     /// Present while there are `first_tables`, or the checkpoint has pending outboxes.
     pub snapshot: Option<Snapshot>,
@@ -61,7 +61,7 @@ pub struct Locked {
     pub situation: Situation,
 }
 
-/// `None` means that another process has the lock.
+/// Opens a replication connection and takes the slot's lock. `None` if another process has it.
 pub async fn lock(
     config: &Config,
     connector: &Connector,
@@ -79,7 +79,7 @@ pub fn new_lineage() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
-/// `None` means that another process was first.
+/// Tries to become the leader. `None` if another process was first.
 pub async fn bid(
     config: &Config,
     connector: &Connector,
@@ -144,7 +144,7 @@ pub async fn bid(
         let failover = version >= slot::FAILOVER_SINCE_VERSION;
         let sql = slot::create_sql(&situation.slot, failover);
         provision.check_may_create(&format!("replication slot {}", situation.slot), &sql)?;
-        // Or else a restart would adopt the slot, and never publish the existing rows.
+        // Stored first, or a restart would adopt the slot and never publish the existing rows.
         checkpoint_topic::store(&config.kafka, &peeked).await?;
         let exported = create_slot(&mut replication, &situation.slot, failover).await?;
         snapshot = Some(Snapshot::open(database.another(connector).await?, Some(&exported)).await?);
@@ -251,8 +251,8 @@ pub async fn create_slot(
     Ok(exported)
 }
 
-/// Fences the last leader, ends what a broker has left hanging of its transactions, and reads the
-/// checkpoint topic. Gives the producer and the cluster to go on with.
+/// Fences the previous leader, ends its hanging transactions, and reads the checkpoint topic.
+/// Returns the producer and the cluster to continue with.
 async fn recover(
     config: &Config,
     recovery: Recovery<'_>,
@@ -261,13 +261,13 @@ async fn recover(
     last: &Checkpoint,
 ) -> Result<(Producer, Cluster, Recovered), Fault> {
     fence(config, &producer, last).await?;
-    // An answer about metadata has librdkafka fetch its producer id now, and not in half a second.
+    // A metadata response makes librdkafka fetch its producer id now, not in half a second.
     cluster.partitions(&config.kafka.checkpoint_topic).await?;
     if let Some(recovered) = recovery.read(&cluster, reader).await? {
         return Ok((producer, cluster, recovered));
     }
     let checked_topics = recovery.repair().await?;
-    // The repair has fenced ours too.
+    // The repair has fenced our producer too.
     let producer = Producer::new(&config.kafka, config.delivery)?;
     let cluster = Cluster::beside(&producer, &config.kafka)?;
     fence(config, &producer, last).await?;
@@ -275,7 +275,7 @@ async fn recover(
     Ok((producer, cluster, Recovered { contents: reader.read_all().await?, checked_topics }))
 }
 
-/// Settles any transaction that the last leader left, even if we use none ourselves.
+/// Ends any transaction that the previous leader left open, even if this one uses no transactions.
 async fn fence(config: &Config, producer: &Producer, last: &Checkpoint) -> Result<(), Fault> {
     match (config.delivery, last.delivery) {
         (Delivery::ExactlyOnce, _) => producer.fence().await,
@@ -286,8 +286,8 @@ async fn fence(config: &Config, producer: &Producer, last: &Checkpoint) -> Resul
     }
 }
 
-/// Keeps as pending only the tables that have rows to publish, and gives a snapshot for them.
-/// After a crash the slot's own snapshot is gone, and a new one shows rows that the slot has too.
+/// Keeps as pending only the outboxes that have rows to publish, and returns a snapshot for them.
+/// After a crash the slot's own snapshot is gone, and a new one overlaps with the stream.
 async fn narrow_pending(
     config: &Config,
     connector: &Connector,
@@ -321,8 +321,8 @@ async fn narrow_pending(
     Ok(Some(snapshot))
 }
 
-/// A row that was written before the outbox joined the publication is in no stream, so the snapshot
-/// has to see it.
+/// Waits for the transactions that are writing to the outbox. A row written before the outbox
+/// joined the publication is not in the stream, so the snapshot has to see it.
 async fn await_writers(database: &Database, outbox: &Relation) -> Result<(), Fault> {
     let writers = view::writers(database, Some(outbox.oid)).await?;
     let deadline = Instant::now() + WRITERS_PATIENCE;

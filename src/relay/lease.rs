@@ -1,20 +1,21 @@
-//! How long a leader without transactions may go on sending. Nothing here does I/O.
+//! Decides whether a leader in at-least-once mode may still send. No I/O.
 //!
-//! Nothing fences such a leader, so its late records could land behind its successor's. It
-//! therefore sends only shortly after PostgreSQL has confirmed that it holds the slot, and never
-//! across a pause of its own. Times are the wall clock's, which runs on while a host is suspended.
+//! Kafka does not fence such a leader, so its late records could land after its successor's. It
+//! therefore sends only shortly after PostgreSQL has confirmed that it holds the slot, and needs a
+//! new confirmation after a pause. Times are wall-clock, which advances while a host is suspended.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use crate::model::Delivery;
 
-/// The watch asks PostgreSQL every second.
+/// How long a confirmation is valid. The watch task queries PostgreSQL every second.
 const LEASE_MS: i64 = 2000;
-/// The leader looks at the clock at least every 100 ms, and a takeover takes longer than this.
+/// A longer time between clock reads counts as a pause. The leader reads the clock at least every
+/// 100 ms, and a takeover takes longer than this.
 const PAUSE_MS: i64 = 300;
 
-/// When the last question was asked to which PostgreSQL answered that we hold the slot.
+/// The start time of the last query that confirmed that we hold the slot.
 #[derive(Clone, Default)]
 pub struct Confirmation(Arc<AtomicI64>);
 
@@ -26,12 +27,12 @@ impl Confirmation {
 
 pub struct Lease {
     pub confirmation: Confirmation,
-    /// A broker fences a leader that has transactions, so that one needs none.
+    /// False in exactly-once mode, where the broker fences an old leader.
     is_needed: bool,
     seen_ms: i64,
     /// The end of the last pause.
     awake_since_ms: i64,
-    /// Whether the producer had records during a pause that no confirmation has followed.
+    /// Whether events were in flight during a pause, with no confirmation since.
     pub may_have_sent_late: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The pipeline, its progress, leadership, and the answer to each failure.
+//! The relay itself: the pipeline, its progress, leader election, and failure handling.
 
 mod backoff;
 mod beacon;
@@ -40,12 +40,12 @@ use crate::postgres::{Database, slot};
 use crate::telemetry::{State, Status};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A session that lasted this long was no failed try, and the pauses start afresh.
+/// A term that lasted this long does not count as a failed attempt, so the backoff is reset.
 const STEADY_SESSION: Duration = Duration::from_secs(5);
 const STANDBY_POLL: Duration = Duration::from_millis(200);
-/// A standby's connection is replaced now and then, so that it cannot hold up a smart shutdown.
+/// A standby reconnects this often, so that it cannot delay a smart shutdown of PostgreSQL.
 const STANDBY_CONNECTION_LIFE: Duration = Duration::from_secs(15);
-/// Past the drain's own deadline, for closing the stream.
+/// Time allowed after the shutdown timeout, for closing the stream.
 const CLOSING_TIME: Duration = Duration::from_millis(500);
 
 pub struct Relay {
@@ -57,14 +57,14 @@ pub struct Relay {
     exit_on_blocked: bool,
 }
 
-/// What outlives a session.
+/// State that this process keeps from one term to the next.
 struct Memory {
     encoder: Encoder,
     /// Starts out true, since schemas may have changed while the relay was down.
     has_new_schemas: bool,
     suspects: Suspects,
     letter_log: LetterLog,
-    /// Topics on which a transaction was found open, for each later recovery to look at.
+    /// Topics on which an open transaction was found. Every later recovery checks them.
     topics_to_check: BTreeSet<String>,
 }
 
@@ -89,8 +89,8 @@ impl Relay {
         })
     }
 
-    /// Relays until told to stop. It fails only on a wrong configuration, or if it is to exit
-    /// when blocked.
+    /// Relays until asked to stop. Fails only on a wrong configuration, or when blocked if
+    /// `exit_on_blocked` is set.
     pub async fn run(&self) -> Result<(), Fault> {
         let mut memory = self.memory()?;
         let mut beacon = tokio::task::JoinSet::new();
@@ -129,7 +129,7 @@ impl Relay {
         }
     }
 
-    /// Creates the slot and stores a checkpoint for it, as a first start does, and no more.
+    /// Creates the slot and stores its first checkpoint, as a first start does, without relaying.
     pub async fn establish(&self) -> Result<(), Fault> {
         let database = Database::connect(&self.connector).await?;
         match leadership::bid(&self.config, &self.connector, database, &BTreeSet::new()).await? {
@@ -141,7 +141,7 @@ impl Relay {
     }
 
     async fn lead(&self, memory: &mut Memory, leadership: Leadership) -> Result<Ending, Fault> {
-        // A session looks at the signal only between calls, and a call can take longer than this.
+        // The leader checks the stop signal only between calls, and a call can outlast the timeout.
         let overdue = async {
             self.unless_stopped(std::future::pending::<()>()).await;
             tokio::time::sleep(self.config.shutdown_timeout + CLOSING_TIME).await;
@@ -155,7 +155,7 @@ impl Relay {
         }
     }
 
-    /// Stands by for as long as another process has the slot.
+    /// Waits as a standby while another process has the slot, then becomes the leader.
     async fn await_leadership(
         &self,
         memory: &Memory,

@@ -1,27 +1,27 @@
-//! When to read the stream: at once while it is quiet, and in gulps under load. No I/O.
+//! Decides when to read the stream: at once while it is quiet, and in batches under load. No I/O.
 //!
-//! The walsender writes each message by itself. For a reader that keeps up, each becomes a packet
-//! and a wake-up, which cost the server as much as the decoding. While the reader stays away, the
-//! messages join up in the server's socket buffer.
+//! The walsender writes each message separately. If the reader keeps up, each costs a packet and a
+//! wake-up, which load the server as much as the decoding. While the reader pauses, the messages
+//! accumulate in the server's socket buffer.
 
 use std::time::Duration;
 
-/// Messages in a window of this length tell the rate.
+/// The message rate is measured over windows of this length.
 const WINDOW_US: i64 = 20_000;
-/// About 3,000 one-row transactions a second.
+/// Messages per window that count as load: about 3,000 one-row transactions a second.
 const BUSY_MESSAGES: u32 = 180;
 /// A change that is sent this long after its commit is part of a backlog.
 const BEHIND_US: i64 = 250_000;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
-/// A Unix socket holds less than a millisecond's worth of messages.
+/// The minimum is low because a Unix socket buffers less than a millisecond of messages.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(30);
-/// A message that was on its way for longer has others queued behind it.
+/// A message that took longer than this to arrive has others queued behind it.
 const FRESH_US: i64 = 3_000;
-/// A walsender that was silent for the last so manieth of a pause had filled its buffer.
+/// A walsender that sent nothing in the last 1/N of a pause had filled its buffer.
 const STALL_SHARE: u32 = 8;
-/// The two clocks may drift apart by one part in so many.
+/// Our clock and the server's may drift apart by one part in this many.
 const DRIFT: i64 = 1_000;
 
 #[derive(Default)]
@@ -34,10 +34,10 @@ pub struct Pace {
     backlog: Option<Backlog>,
 }
 
-/// The search for the longest pause that does not hold the walsender up.
+/// The state of the search for the longest pause that does not stall the walsender.
 struct Backlog {
     pause: Duration,
-    /// Our clock less the server's, judged by the message that came quickest.
+    /// Our clock minus the server's, estimated from the message that arrived fastest.
     offset_us: i64,
     offset_taken_us: i64,
     /// By the server's clock: the end of the last pause, and the last message sent before it.
@@ -46,7 +46,7 @@ struct Backlog {
 }
 
 impl Pace {
-    /// Both times are the server's.
+    /// Records a message from the stream. Both times are by the server's clock.
     pub fn note(&mut self, sent_us: i64, commit_time_ms: i64) {
         self.lag_us = sent_us.saturating_sub(commit_time_ms.saturating_mul(1000));
         self.last_sent_us = sent_us;
@@ -60,18 +60,19 @@ impl Pace {
         }
     }
 
-    /// Behind, full batches matter and a few milliseconds do not.
+    /// Whether there is a backlog. Then full batches matter more than a few milliseconds.
     pub fn is_behind(&self) -> bool {
         self.lag_us >= BEHIND_US
     }
 
-    /// Further pauses to try when one has brought nothing. In a backlog the next bytes may be a
-    /// round trip away, and the input should not count as idle for that.
+    /// Further pauses to try when a read returned nothing. In a backlog the next bytes may be a
+    /// round trip away, and that should not make the input count as idle.
     pub fn second_tries(&self) -> &'static [Duration] {
         if self.is_behind() { &[SHORTEST_PAUSE, BUSY_PAUSE] } else { &[] }
     }
 
-    /// How long to leave a drained socket alone. `None` is to wait on it. `now` is by any clock.
+    /// How long to pause before reading an empty socket again. `None` means to wait until it is
+    /// readable. `now` may come from any clock.
     pub fn pause(&mut self, now: Duration) -> Option<Duration> {
         if !self.is_behind() {
             self.backlog = None;
@@ -119,7 +120,7 @@ mod tests {
 
     use super::*;
 
-    /// Notes a second of messages from `start_ms` on, each sent `lag_ms` after its commit.
+    /// Feeds in one second of messages from `start_ms` on, each sent `lag_ms` after its commit.
     fn after_a_second(pace: &mut Pace, start_ms: i64, messages: i64, lag_ms: i64) -> (bool, bool) {
         for number in 0..messages {
             let sent_us = start_ms * 1000 + number * 1_000_000 / messages;
@@ -138,8 +139,8 @@ mod tests {
         assert_eq!(after_a_second(pace, 1000, 1500, 1), (false, false));
     }
 
-    /// A walsender with a backlog writes a message each 10 µs while its buffer has room, and a read
-    /// takes 100 of them. Gives the percentage of the time that it worked, and the longest pause.
+    /// Simulates a walsender that writes a message every 10 µs while its buffer has room. A read
+    /// takes 100. Returns the percentage of time that the walsender worked, and the longest pause.
     fn drain_through_buffer_of(messages: usize) -> (i64, Duration) {
         const STEPS: i64 = 300_000;
         const SERVER_AHEAD_US: i64 = 1_700_000_000_000_000;

@@ -1,4 +1,4 @@
-//! Mistakes that can be planted in a debug build, to show that the checkers catch them.
+//! Bugs that can be injected into a debug build, to show that the tests' checkers catch them.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plant {
@@ -11,7 +11,7 @@ pub enum Plant {
 }
 
 impl Plant {
-    /// A release build has no plants: this is false there, and the code behind it is left out.
+    /// Whether this bug is injected. Always false in a release build, which omits the buggy code.
     pub fn is(self, planted: Option<Plant>) -> bool {
         cfg!(debug_assertions) && planted == Some(self)
     }

@@ -1,7 +1,7 @@
-//! At a first start, looking for a relay that this one replaces without continuing its work.
+//! Detects, at a first start, that this relay may be an earlier one under a new name.
 //!
-//! A new `name` means a new checkpoint, a new slot and other dead letters. What the old name had
-//! not published would be lost, and new events would overtake the ones that it holds.
+//! A new `name` means a new checkpoint, a new slot and separate dead letters. Events that the old
+//! name had not published would be lost, and new events would overtake its dead letters.
 
 use postgres_protocol::escape::escape_identifier;
 
@@ -13,9 +13,9 @@ use crate::postgres::{Database, presence, publication};
 
 #[derive(Default)]
 pub struct Predecessors {
-    /// Whether a relay of this very name has led before, though Kafka has no checkpoint of it.
+    /// Whether a relay with this same name has led before, though Kafka has no checkpoint of it.
     pub has_own_name: bool,
-    /// Stopped relays that may or may not have had this one's work.
+    /// Warnings about stopped relays that may have been this one under another name.
     pub warnings: Vec<Fault>,
 }
 
@@ -64,7 +64,7 @@ fn may_be_renamed(what: &str) -> Fault {
         .fix("run the old name until it has caught up, then `postrider teardown` with that name")
 }
 
-/// Whether the relay publishes the outbox or the table that has this dotted name.
+/// Whether this relay publishes the outbox or table with this schema-qualified name.
 fn is_source(config: &Config, name: &str) -> bool {
     let table = name
         .split_once('.')
@@ -73,7 +73,7 @@ fn is_source(config: &Config, name: &str) -> bool {
         || table.is_some_and(|table| is_wanted(config, &table))
 }
 
-/// The relays that have led here, each with the sources of its open dead letters.
+/// The relays that have led on this database, each with the sources of its open dead letters.
 async fn relays(config: &Config, database: &Database) -> Result<Vec<(String, Vec<String>)>, Fault> {
     if !Installed::find(database, &config.postgres.schema).await?.has_tables() {
         return Ok(Vec::new());
@@ -88,7 +88,7 @@ async fn relays(config: &Config, database: &Database) -> Result<Vec<(String, Vec
     Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
 
-/// The unread slots of other relays whose publication has one of our sources, or may be our own.
+/// Other relays' inactive slots whose publication has one of our tables, or may be our publication.
 async fn idle_slots(config: &Config, database: &Database) -> Result<Vec<String>, Fault> {
     let statement = "
         SELECT slot_name::text, EXISTS (SELECT FROM pg_publication WHERE pubname = slot_name),

@@ -1,6 +1,6 @@
-//! What has been read, what the broker has confirmed, and so what is safe. Nothing here does I/O.
+//! Computes the safe position from what was read and what the broker acknowledged. No I/O.
 //!
-//! This is the only source of a checkpoint's position, and of the one that the slot is told.
+//! This is the only source of a checkpoint's position, and of the position confirmed to the slot.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,21 +8,21 @@ use std::time::Duration;
 use super::plant::Plant;
 use crate::model::{Delivery, Durable, Lsn, Position};
 
-/// Unconfirmed records may take up this much, and one record more.
+/// The limit on unacknowledged bytes. One record may exceed it.
 pub const WINDOW_BYTES: usize = 12 << 20;
-/// What librdkafka and the window spend on a record, besides its bytes.
+/// The memory that librdkafka and the window use per record, besides its bytes.
 const BOOKKEEPING_BYTES: usize = 512;
 
-/// At most this much is repeated after a crash in at-least-once mode, besides what is in flight.
+/// After a crash in at-least-once mode, at most this much is repeated, plus what was in flight.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(200);
-/// How often progress through other tables' WAL is stored, so that the slot can let go of it.
+/// How often to checkpoint when only other tables write WAL, so that the slot can release it.
 const IDLE_INTERVAL: Duration = Duration::from_secs(3);
-/// In a backlog, a Kafka transaction ends with the first database transaction past these.
+/// In a backlog, a Kafka transaction ends at the first database commit past this age or size.
 const FULL_TRANSACTION: (Duration, usize) = (Duration::from_secs(2), 16 << 20);
-/// Past these it ends in the middle of one.
+/// Past this age or size, a Kafka transaction ends even inside a database transaction.
 const OVERFULL_TRANSACTION: (Duration, usize) = (Duration::from_secs(5), 64 << 20);
 
-/// Names a record from its sending to its report.
+/// A sequence number that matches a sent record with its delivery report.
 pub type Ticket = usize;
 
 struct InFlight<T> {
@@ -40,17 +40,18 @@ struct Work {
     bytes: usize,
 }
 
-/// Times are counted from any one moment. `T` is whatever the caller wants to know of a record.
+/// Tracks positions and records in flight. Times are offsets from any fixed instant. `T` is the
+/// caller's data for each record.
 pub struct Progress<T> {
     delivery: Delivery,
     plant: Option<Plant>,
-    /// The server sends whole transactions again. Changes before this are passed over.
+    /// Changes before this position are skipped, since the server resends whole transactions.
     resumed_at: Position,
     next_change: Position,
     in_transaction: bool,
-    /// While a whole table is read the stream waits anyway, so Kafka transactions may be larger.
+    /// Set while a whole table is read. The stream waits then, so Kafka transactions may be larger.
     pub is_in_bulk: bool,
-    /// From the oldest unconfirmed record on. Partitions confirm in no common order.
+    /// All records from the oldest unacknowledged one on. Partitions acknowledge independently.
     window: VecDeque<InFlight<T>>,
     first_ticket: Ticket,
     window_bytes: usize,
@@ -59,7 +60,7 @@ pub struct Progress<T> {
     proposed: Option<(Ticket, Position)>,
     proposed_at: Duration,
     stored: Position,
-    /// Until then `stored` is the last leader's.
+    /// Whether this term has stored a checkpoint. Until then `stored` is the previous leader's.
     has_stored: bool,
 }
 
@@ -93,7 +94,7 @@ impl<T> Progress<T> {
         Some(self.next_change).filter(|position| *position >= self.resumed_at)
     }
 
-    /// Call once all of the change's records are sent, or it is a dead letter, or is not ours.
+    /// Call once the change's records are all sent, or the change is dead-lettered or ignored.
     pub fn change_done(&mut self) {
         self.next_change.ordinal += 1;
     }
@@ -103,7 +104,8 @@ impl<T> Progress<T> {
         self.in_transaction = false;
     }
 
-    /// Inside a transaction a keepalive proves nothing, and just after a connect it lags.
+    /// Advances to a keepalive's position, but only forward and between transactions. Inside a
+    /// transaction that position proves nothing, and just after connecting it lags.
     pub fn keepalive(&mut self, wal_end: Lsn) {
         if Plant::ConfirmKeepaliveEarly.is(self.plant) {
             self.stored = self.stored.max(Position::at(wal_end));
@@ -113,7 +115,7 @@ impl<T> Progress<T> {
         }
     }
 
-    /// Everything before this has been dealt with, though perhaps not confirmed.
+    /// The read position. Everything before it is processed, but perhaps not acknowledged.
     pub fn read(&self) -> Position {
         self.next_change.max(self.resumed_at)
     }
@@ -132,7 +134,7 @@ impl<T> Progress<T> {
         self.track(bytes, tag);
     }
 
-    /// Something other than a record changed, and the next checkpoint should not wait.
+    /// Records that state other than a record changed, so that the next checkpoint comes soon.
     pub fn touch(&mut self, now: Duration) {
         self.worked(now);
     }
@@ -158,7 +160,7 @@ impl<T> Progress<T> {
             self.window_bytes -= record.bytes;
             self.first_ticket += 1;
         }
-        // In a transaction, a confirmed record may yet be aborted.
+        // In exactly-once mode, an acknowledged record can still be aborted.
         if self.delivery == Delivery::AtLeastOnce && self.proposed.is_some_and(|(t, _)| t == ticket)
         {
             self.store_proposed();
@@ -173,7 +175,7 @@ impl<T> Progress<T> {
         self.window.front().map(|record| &record.tag)
     }
 
-    /// Oldest first.
+    /// The tags of the unacknowledged records, oldest first.
     pub fn unconfirmed(&self) -> impl Iterator<Item = &T> {
         self.window.iter().filter(|record| !record.confirmed).map(|record| &record.tag)
     }
@@ -203,7 +205,7 @@ impl<T> Progress<T> {
         }
     }
 
-    /// Whether a checkpoint sent now would vouch for every record sent so far.
+    /// Whether a checkpoint sent now would cover every record sent so far.
     pub fn checkpoint_covers_all(&self) -> bool {
         self.delivery == Delivery::ExactlyOnce || self.window.is_empty()
     }
@@ -233,7 +235,7 @@ impl<T> Progress<T> {
         self.track(bytes, tag);
     }
 
-    /// The Kafka transaction that held the last checkpoint is known to have committed.
+    /// Call once the Kafka transaction with the last checkpoint is known to have committed.
     pub fn committed(&mut self) {
         self.store_proposed();
     }
@@ -252,8 +254,8 @@ impl<T> Progress<T> {
         Durable::checkpointed(self.stored)
     }
 
-    /// What the slot may be told. Until this term has a checkpoint that is nothing, since a late
-    /// one of the same term could undercut the one that was read.
+    /// The position to confirm to the slot. `None` until this term has stored a checkpoint: another
+    /// leader's late checkpoint could have the same term as the one read, and a lower position.
     pub fn for_slot(&self) -> Option<Durable> {
         self.has_stored.then(|| self.durable())
     }

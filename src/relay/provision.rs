@@ -1,4 +1,4 @@
-//! What must exist in PostgreSQL before the stream starts.
+//! Checks and creates what must exist in PostgreSQL before the stream starts.
 
 use super::coverage::Coverage;
 use crate::capture::{Layout, used_columns};
@@ -8,7 +8,7 @@ use crate::model::{Fault, Relation, nearest, or_meant};
 use crate::postgres::horizon::Horizon;
 use crate::postgres::{Database, catalog, members, publication, slot};
 
-/// An error about existing rows counts them no further than this.
+/// The error about existing rows stops counting at this number.
 const MOST_ROWS_COUNTED: i64 = 1_000_000;
 
 pub struct Provision<'a> {
@@ -17,8 +17,9 @@ pub struct Provision<'a> {
 }
 
 impl Provision<'_> {
-    /// Each outbox's table as it is now. Once the relay `has_begun`, the WAL may hold rows of an
-    /// earlier shape that the configuration fits, so a missing column is only a warning.
+    /// Describes each outbox's table. Once the relay `has_begun`, a missing column is only a
+    /// warning, since the WAL may have rows of an earlier table schema that matches the
+    /// configuration.
     pub async fn tables(&self, has_begun: bool) -> Result<Vec<Relation>, Fault> {
         let mut relations = Vec::new();
         for outbox in self.config.table_outboxes() {
@@ -55,7 +56,7 @@ impl Provision<'_> {
         publication::create_sql(&self.config.postgres.publication, tables)
     }
 
-    /// A publication that vanishes once the relay `has_begun` is not made again unasked.
+    /// Creates the publication if it is missing. Once the relay `has_begun`, blocks instead.
     pub async fn ensure_publication(&self, has_begun: bool) -> Result<(), Fault> {
         let name = &self.config.postgres.publication;
         if publication::exists(self.database, name).await? {
@@ -73,7 +74,7 @@ impl Provision<'_> {
             .fix(self.publication_sql())
     }
 
-    /// Blocks unless the publication sends every outbox's inserts.
+    /// Reads the outboxes' marks. Blocks unless the publication sends every outbox's inserts.
     pub async fn coverage(&self) -> Result<Coverage, Fault> {
         let name = &self.config.postgres.publication;
         let mut found = Coverage::default();
@@ -97,7 +98,8 @@ impl Provision<'_> {
         Ok(found)
     }
 
-    /// Says whether the relay has tables. Under `stop` it needs none, but keeps using any it has.
+    /// Creates or upgrades the dead-letter tables, and returns whether the relay uses them. The
+    /// `stop` policy needs none, but keeps using them if they `were_written`.
     pub async fn ensure_letter_tables(&self, were_written: bool) -> Result<bool, Fault> {
         if self.config.bad_events.policy == Policy::Stop && !were_written {
             return Ok(false);
@@ -124,8 +126,8 @@ impl Provision<'_> {
             .fix(format!("run `postrider setup`, or this SQL:\n{sql}")))
     }
 
-    /// The tables whose rows are to be published when the slot is created. An empty table is
-    /// among them, for the rows that commit between now and then.
+    /// The outboxes whose existing rows are published when the slot is created. Empty ones are
+    /// included, since rows may commit before then.
     pub async fn tables_to_read(&self) -> Result<Vec<String>, Fault> {
         let mut tables = Vec::new();
         for outbox in self.config.table_outboxes() {

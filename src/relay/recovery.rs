@@ -1,17 +1,17 @@
-//! Whether it is safe to go on from a checkpoint. Nothing here does I/O.
+//! Decides whether it is safe to resume from a checkpoint. No I/O.
 
 use crate::config::Config;
 use crate::model::{Checkpoint, Delivery, Fault, Lsn, Position, Reading, Server, Slot, Source};
 
-const ACCEPT_GAP: &str = "run `postrider accept-gap` to go on without them";
+const ACCEPT_GAP: &str = "run `postrider accept-gap` to resume without them";
 
-/// Who we are and what we are connected to.
+/// The relay's identity and the server that it is connected to, to compare with a checkpoint.
 pub struct Situation {
     pub relay: String,
     pub delivery: Delivery,
     pub server: Server,
     pub slot: String,
-    /// What the configuration asks for.
+    /// The stream options that the configuration asks for.
     pub reading: Reading,
 }
 
@@ -30,8 +30,8 @@ impl Situation {
         }
     }
 
-    /// How to go on after `stored`. Only a change of the outboxes' publication applies at once;
-    /// the session makes the rest when it is safe.
+    /// The stream options to resume with after `stored`. Only a change of the outboxes' publication
+    /// applies at once. The leader applies the other changes when it is safe.
     pub fn reading_after(&self, stored: &Reading) -> Reading {
         let wanted = &self.reading.publications;
         let kept = stored.publications.iter().enumerate().filter_map(|(place, name)| {
@@ -51,7 +51,7 @@ impl Situation {
         }
     }
 
-    /// A checkpoint that starts wherever the slot stands, or will stand.
+    /// A checkpoint with no position yet. It starts at the slot's position, once that is known.
     pub fn fresh_checkpoint(&self, term: u64, lineage: String) -> Checkpoint {
         Checkpoint {
             relay: self.relay.clone(),
@@ -73,8 +73,8 @@ impl Situation {
         }
     }
 
-    /// The first checkpoint of a new leader, from the last one stored. The slot must have been
-    /// looked at while we held it.
+    /// Builds a new leader's first checkpoint from the last one stored. `slot` must have been read
+    /// while we held the slot.
     pub fn succeed(&self, stored: Checkpoint, slot: &Slot) -> Result<Checkpoint, Fault> {
         self.check_stream(&stored, Some(slot))?;
         let position =
@@ -104,8 +104,8 @@ impl Situation {
         })
     }
 
-    /// The checkpoint to store if the server has lost WAL that was published. New WAL soon covers
-    /// the traces, and the block must outlast them.
+    /// The checkpoint to store if the server has lost WAL that was published. It keeps the relay
+    /// blocked after new WAL has passed the checkpoint and hidden the loss.
     pub fn mark_of_rewind(&self, stored: &Checkpoint, slot: &Slot) -> Option<Checkpoint> {
         let is_rewound =
             stored.position.lsn > slot.wal_end && self.check_stream(stored, Some(slot)).is_ok();
@@ -113,7 +113,8 @@ impl Situation {
         is_rewound.then(|| Checkpoint { term, rewound_to, ..stored.clone() })
     }
 
-    /// Staging may share production's Kafka, so this comes before fencing anyone.
+    /// Checks that the checkpoint is this relay's. Call before fencing, since staging may share
+    /// production's Kafka cluster.
     pub fn check_owner(&self, stored: &Checkpoint) -> Result<(), Fault> {
         if stored.relay == self.relay {
             return Ok(());
@@ -122,7 +123,7 @@ impl Situation {
             .fix("give each relay a kafka.checkpoint_topic of its own"))
     }
 
-    /// The checks that hold for any checkpoint of ours, even one that is not the latest.
+    /// Runs the checks that apply to any checkpoint of ours, even one that is not the latest.
     pub fn check_stream(&self, stored: &Checkpoint, slot: Option<&Slot>) -> Result<(), Fault> {
         self.check_owner(stored)?;
         self.check_source(&stored.source)?;
@@ -147,7 +148,7 @@ impl Situation {
                 .fix(ACCEPT_GAP));
         };
         self.check_valid(slot)?;
-        // It is worth another try with other publications, unless one of them has yet to join.
+        // Undecodable WAL is worth retrying with other publications, unless one is yet to be added.
         let (then, wanted) = (&stored.source.reading, &self.reading.publications);
         let next = self.reading_after(then).publications;
         let may_differ = next != then.publications
@@ -180,13 +181,14 @@ impl Situation {
         ))
     }
 
-    /// A new timeline reuses the addresses after its fork, for other transactions.
+    /// Checks that the server's timeline history contains the checkpoint. After a fork, a new
+    /// timeline reuses LSNs for other transactions.
     fn check_history(&self, stored: &Checkpoint) -> Result<(), Fault> {
         let (then, now) = (stored.source.timeline, self.server.timeline);
         if then == now {
             return Ok(());
         }
-        // A later fork can lie before an earlier one, if a server was promoted short of that.
+        // A later fork has a lower LSN if a server was promoted before reaching the earlier one.
         let since = self.server.forks.iter().skip_while(|(timeline, _)| *timeline != then);
         let what = match since.map(|(_, fork)| *fork).min() {
             Some(fork) if stored.position <= Position::at(fork) => return Ok(()),
@@ -200,7 +202,7 @@ impl Situation {
         };
         Err(Fault::block(what)
             .why("Kafka may hold events that this server never had, and its own could be passed over.")
-            .fix("point postgres.url at the true primary, or run `postrider accept-gap` to go on from this one"))
+            .fix("point postgres.url at the true primary, or run `postrider accept-gap` to resume from this one"))
     }
 
     fn check_valid(&self, slot: &Slot) -> Result<(), Fault> {
@@ -212,7 +214,8 @@ impl Situation {
             .fix(ACCEPT_GAP))
     }
 
-    /// The slot is told of a position only after the checkpoint has it, so it cannot be ahead.
+    /// Checks that the checkpoint lies between the slot and the end of the WAL. A position is
+    /// confirmed to the slot only after it is checkpointed, so the slot cannot be ahead.
     fn check_slot_position(&self, position: Position, slot: &Slot) -> Result<(), Fault> {
         let (name, checkpoint) = (&self.slot, position.lsn);
         if slot.confirmed > checkpoint {
@@ -235,7 +238,7 @@ fn rewound(checkpoint: Lsn, wal_end: Lsn) -> Fault {
         "the checkpoint, at {checkpoint}, is past the end of the WAL, which was found at {wal_end}"
     ))
     .why("The server was restored to an earlier state, and its new events would be passed over.")
-    .fix("run `postrider accept-gap` to go on from this server")
+    .fix("run `postrider accept-gap` to resume from this server")
 }
 
 pub fn unreadable(reason: &str) -> Fault {
@@ -244,7 +247,8 @@ pub fn unreadable(reason: &str) -> Fault {
         .fix(format!("if postgres.publication was changed, change it back; otherwise {ACCEPT_GAP}"))
 }
 
-/// `table_writes` is what the dead letters' table has counted for the checkpoint's lineage.
+/// Checks that the dead-letter table has every write that the checkpoint counts. `table_writes` is
+/// the table's own count for the checkpoint's lineage.
 pub fn check_letters(stored: &Checkpoint, table_writes: i64) -> Result<(), Fault> {
     if table_writes >= stored.letter_writes {
         return Ok(());

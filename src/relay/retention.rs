@@ -1,7 +1,7 @@
-//! Removing published rows once they are old. The leader does it, beside the stream.
+//! Removes old outbox rows that are published. It runs as a background task of the leader.
 //!
-//! A round notes which transactions have ended and how far the WAL goes, waits for the slot to
-//! pass that point, and then judges only the rows of those transactions.
+//! Each round records which transactions have ended and where the WAL ends, waits for the slot to
+//! pass that LSN, and then considers only the rows of those transactions.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,14 +23,14 @@ use crate::postgres::{Database, SlotHealth};
 const SHORTEST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 const SLOT_POLL: Duration = Duration::from_millis(250);
-/// A round that waits longer for the slot is given up, which frees its connection.
+/// A round that waits longer for the slot is abandoned, which frees its connection.
 const SLOT_PATIENCE: Duration = Duration::from_secs(20);
-/// The server gives up first, so that no statement runs on after we have.
+/// The server's timeout is shorter than ours, so no statement keeps running after we give up.
 const SETTINGS: &str =
     "SET lock_timeout = '2s'; SET statement_timeout = '10min'; SET row_security = off";
 const ANSWER_DEADLINE: Duration = Duration::from_secs(630);
 
-/// Dropping it ends the work.
+/// A handle on the retention task. Dropping it stops the task.
 pub struct Retention {
     checkpoint: watch::Sender<Checkpoint>,
     _task: JoinSet<()>,
@@ -61,7 +61,7 @@ impl Retention {
         Some(Retention { checkpoint: sender, _task: task })
     }
 
-    /// Passes on what the session knows of pending tables and of gaps.
+    /// Gives the task the leader's checkpoint, for its pending tables and gaps.
     pub fn note(&self, checkpoint: &Checkpoint) {
         self.checkpoint.send_replace(checkpoint.clone());
     }
@@ -70,12 +70,12 @@ impl Retention {
 impl Keeper {
     async fn run(self, rest: Duration) {
         let mut last_fault = None;
-        // Not a whole rest at first, or a relay that restarts often would never remove a row.
+        // The first pause is short, or a relay that restarts often would never remove a row.
         let mut pause = SHORTEST_REST;
         loop {
             tokio::time::sleep(pause).await;
             let outcome = self.round().await;
-            // On a large table with no index, looking for rows is most of the work.
+            // Pauses longer after a slow search, which dominates on a large unindexed table.
             pause = outcome.as_ref().map_or(rest, |worked| rest.max(*worked * 4));
             let fault = outcome.err();
             if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
@@ -85,7 +85,7 @@ impl Keeper {
         }
     }
 
-    /// Gives how long the last search for rows took.
+    /// Runs one round, and returns how long the last search for rows took.
     async fn round(&self) -> Result<Duration, Fault> {
         let database = Database::connect(&self.connector).await?.with_deadline(ANSWER_DEADLINE);
         database.run("prepare to remove rows", SETTINGS).await?;
@@ -93,8 +93,8 @@ impl Keeper {
         if !self.slot_passes(&database, horizon).await? {
             return Ok(Duration::ZERO);
         }
-        // The slot also passes rows that the publication has left out. The session notes such a
-        // gap within seconds, and until it has, these marks differ.
+        // The slot also passes rows that the publication left out. The leader records such a gap
+        // within seconds. Until then the marks differ, and nothing is removed.
         let coverage = Provision { config: &self.config, database: &database }.coverage().await?;
         let checkpoint = self.checkpoint.borrow().clone();
         if !coverage.is_noted_in(&checkpoint) {
@@ -170,7 +170,7 @@ impl Keeper {
     }
 }
 
-/// Holds for the rows that are old, and are known to be published or to have been discarded.
+/// The SQL condition for rows that are old, and are known to be published or discarded.
 fn removable(
     table: &Table<'_>,
     clock: &Clock,
@@ -185,18 +185,18 @@ fn removable(
         written_before(ROW, horizon.oldest_running_xid as u32),
         format!("NOT ({})", table.precedes(unpublished.cutoff(&table.name()), horizon.next_xid)),
     ];
-    // An update or a rewrite of the table gives a skipped row another transaction.
+    // Also compares the time, since an update or a table rewrite changes a skipped row's xid.
     if let Some(cutoff) = unpublished.cutoff(&table.name()) {
         conditions.push(format!("{} >= {}", clock.sql, clock.literal(cutoff.time_ms)));
     }
     if let Some(closed_ms) = unpublished.gap_closed_ms {
         conditions.push(format!("{} >= {}", clock.sql, clock.literal(clock.latest_at(closed_ms))));
     }
-    // A row of a gap can be dated in the future.
+    // Also compares the xid, since a row in a gap can have a timestamp in the future.
     if let Some(closed) = unpublished.closed_gap(&table.name()) {
         conditions.push(format!("NOT ({})", table.precedes(Some(closed), horizon.next_xid)));
     }
-    // A table can be attached during the round. One that retention has detached has no parent.
+    // Skips a table attached during the round. One that retention has detached has no parent.
     let members = checkpoint.members.get(&table.name()).into_iter().flat_map(|it| it.keys());
     let members: Vec<_> = members.chain([&table.relation.oid]).map(u32::to_string).collect();
     conditions.push(format!(
@@ -204,7 +204,7 @@ fn removable(
         members.join(", ")
     ));
     if let Some(Register { source }) = letters {
-        // The offset rules out a join, which leaves one look-up in the index of ids to a row.
+        // OFFSET 0 prevents a join, which leaves one lookup in the event id index per row.
         conditions.push(format!(
             "NOT EXISTS (SELECT FROM {source} AND l.closed_as IS NULL AND l.outbox = {} AND l.event_id = {} OFFSET 0)",
             escape_literal(&table.name()),

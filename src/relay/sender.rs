@@ -1,4 +1,4 @@
-//! A producer and the account of what it was given.
+//! Sends records and tracks them until they are acknowledged.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -10,14 +10,14 @@ use crate::kafka::{Outgoing, Producer, Report, checkpoint_topic};
 use crate::model::{Checkpoint, Delivery, Event, Fault};
 use crate::telemetry::{Buffer, Meter, Note, Standing, TopicLabel};
 
-/// How long a failed producer gets to report on its other records.
+/// How long to wait for a failed producer's remaining delivery reports.
 const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Tag {
     subject: Subject,
     queued_at: Duration,
-    /// `None` for a record of the relay's own.
+    /// `None` for a record that is not an event, such as a checkpoint.
     note: Option<Note>,
 }
 
@@ -34,7 +34,7 @@ pub struct Sender {
     next_transaction_from: Ticket,
     reports: Vec<Report>,
     refusals: Vec<(Subject, String)>,
-    /// After one failure nothing more is sent, and above all nothing is committed.
+    /// The first failure. After it nothing is sent and, above all, nothing is committed.
     failure: Option<Fault>,
     checkpoint_topic: String,
     checkpoint_key: String,
@@ -73,7 +73,7 @@ impl Sender {
         &self.producer
     }
 
-    /// For the event that is sent next.
+    /// Builds the telemetry data for the event that is sent next.
     pub fn note(
         &mut self,
         event: &Event<'_>,
@@ -109,8 +109,8 @@ impl Sender {
         self.send(&record, record.bytes(), Subject::Own, None)
     }
 
-    /// Sets the checkpoint's position and queues it. A Kafka transaction ends with it, so none may
-    /// be committing.
+    /// Sets the checkpoint's position and queues it. This ends the Kafka transaction, so no earlier
+    /// commit may be in progress.
     pub fn send_checkpoint(&mut self, checkpoint: &mut Checkpoint) -> Result<(), Fault> {
         self.check()?;
         assert!(!self.is_committing(), "this checkpoint would be taken for committed too soon");
@@ -152,7 +152,7 @@ impl Sender {
         self.progress.checkpoint_is_due(self.age(), input_idle)
     }
 
-    /// When the oldest record or commit that the broker has not confirmed was queued.
+    /// When the oldest unacknowledged record or unfinished commit was queued.
     pub fn unconfirmed_since(&self) -> Option<Instant> {
         let record = self.progress.oldest_unconfirmed().map(|tag| tag.queued_at);
         record.into_iter().chain(self.committing_since).min().map(|since| self.started + since)
@@ -169,15 +169,15 @@ impl Sender {
         self.meter.hand_over(standing);
     }
 
-    /// Whether records have been queued for long with no look at the reports.
+    /// Whether records have been queued for too long without collecting delivery reports.
     pub fn is_overdue_to_collect(&self) -> bool {
         self.last_queued_at > self.collected_at + COLLECT_INTERVAL
     }
 
-    /// Takes in the broker's reports, and says whether there were any.
+    /// Processes the delivery reports and a finished commit. Returns whether there were any.
     pub fn collect(&mut self) -> Result<bool, Fault> {
         self.collected_at = self.age();
-        // The commit goes first, so that all of its records' reports are among those taken.
+        // Checks the commit first, so that the reports taken include all of its records.
         let committed = if self.has_failed() { Ok(false) } else { self.producer.finish_commit() };
         self.producer.take_reports(&mut self.reports);
         let any = !self.reports.is_empty() || committed == Ok(true);
@@ -208,7 +208,8 @@ impl Sender {
         self.check().map(|()| any)
     }
 
-    /// A commit can come with the first reports of the next transaction, which do not count yet.
+    /// Updates the metrics from the reports. A commit can arrive with the first reports of the next
+    /// transaction, whose records are not committed yet.
     fn meter_reports(&mut self, has_committed: bool) {
         if has_committed {
             self.meter_deliveries(0..self.next_transaction_from);
@@ -238,7 +239,7 @@ impl Sender {
         self.failure.is_some()
     }
 
-    /// The records whose batches the broker refused for their content.
+    /// Returns the records whose batches the broker refused because of their content.
     pub async fn into_refusals(mut self) -> Vec<(Subject, String)> {
         let deadline = Instant::now() + LAST_REPORTS_DEADLINE;
         while self.has_failed()

@@ -1,4 +1,4 @@
-//! Noting where the events of a table start, when the rows that it has are not to be published.
+//! Records where an outbox's published events start, when its existing rows are skipped.
 
 use super::coverage::Coverage;
 use crate::config::{Config, ExistingRows, Outbox};
@@ -7,9 +7,11 @@ use crate::postgres::horizon::Horizon;
 use crate::postgres::{Database, catalog};
 use crate::telemetry::now_ms;
 
-/// `database` is in the new slot's snapshot, if there is one. Without it the cutoff is now, which
-/// may be later than the slot's start: such rows are published, and only never removed.
-/// `is_takeover` says that another reader of the slot has had the existing rows to publish.
+/// Stores each outbox's cutoff in the checkpoint.
+///
+/// `database` is in the new slot's snapshot, if there is one. Otherwise the cutoff is now, which
+/// may be after the slot's start. Rows in between are published, but retention never removes them.
+/// `is_takeover` means that an earlier reader of the slot was responsible for the existing rows.
 pub async fn mark(
     config: &Config,
     database: &Database,
@@ -47,7 +49,7 @@ pub async fn mark(
     Ok(())
 }
 
-/// For `existing_rows = "publish"` on an outbox whose newer events are already published.
+/// Returns a warning if `existing_rows = "publish"` was set after newer events were published.
 pub fn too_late(outbox: &Outbox, checkpoint: &Checkpoint) -> Option<Fault> {
     let name = outbox.table.to_string();
     checkpoint.unpublished.cutoff(&name)?;
@@ -60,8 +62,8 @@ pub fn too_late(outbox: &Outbox, checkpoint: &Checkpoint) -> Option<Fault> {
     })
 }
 
-/// A relay of this name has run before, and has lost both its checkpoint and its slot. The rows
-/// since then were not skipped on purpose.
+/// Records a gap for each outbox that skips existing rows. Call when this relay has run before and
+/// has lost both its checkpoint and its slot: the rows since then were not skipped on purpose.
 pub fn note_lost_checkpoint(config: &Config, checkpoint: &mut Checkpoint) {
     let skips = |outbox: &&Outbox| outbox.existing_rows == Some(ExistingRows::Skip);
     for name in config.table_outboxes().filter(skips).map(|outbox| outbox.table.to_string()) {
@@ -83,7 +85,8 @@ async fn warn_of_rows(database: &Database, outbox: &Outbox) {
     }
 }
 
-/// An outbox under a new name is no new outbox. Its mark starts with its table's OID.
+/// Moves a renamed outbox's cutoff to its new name. The table's OID, which starts its mark,
+/// identifies it.
 fn follow_renames(checkpoint: &mut Checkpoint, coverage: &Coverage) {
     let oid = |mark: &str| mark.split('.').next().map(str::to_owned);
     let skipped = &mut checkpoint.unpublished.skipped;
@@ -95,7 +98,7 @@ fn follow_renames(checkpoint: &mut Checkpoint, coverage: &Coverage) {
     }
 }
 
-/// A table that was taken out of the configuration, and is back in it, has a gap.
+/// Tracks outboxes that were removed from the configuration, and records a gap when one returns.
 fn note_left_out(config: &Config, unpublished: &mut Unpublished) {
     let is_outbox = |name: &String| config.outboxes.iter().any(|it| it.table.to_string() == *name);
     let left_out = unpublished.skipped.keys().filter(|name| !is_outbox(name)).cloned().collect();

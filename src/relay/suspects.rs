@@ -1,5 +1,6 @@
-//! Finding the record that a broker refuses. It refuses a whole batch, and that ends the producer,
-//! so what was learnt has to outlive the session.
+//! Finds the record that a broker refuses, by retrying each record of the refused batch alone.
+//!
+//! A broker refuses a whole batch, and that fails the producer, so this state outlives the term.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use crate::model::{BadEvent, BadKind, Position};
 
-/// Under the `stop` policy the same event is tried again and again, and the topic may be mended.
+/// How long a refusal is remembered. The `stop` policy keeps retrying the same event, and the topic
+/// may have been fixed.
 const VERDICT_LIFE: Duration = Duration::from_secs(60);
 
-/// What a record was made from, in a form that is the same when it is read again.
+/// Identifies the source of a record. It stays the same when the source is read again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     Change(Position),
@@ -18,7 +20,7 @@ pub enum Subject {
         outbox: usize,
         row: u64,
     },
-    /// Of a snapshot. `row` is a digest of its key, or without one of its number.
+    /// A row of a table snapshot. `row` is a hash of its key, or of its number if it has no key.
     TableRow {
         table_oid: u32,
         row: u64,
@@ -29,14 +31,14 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// These may be read from the first again after each refusal.
+    /// Whether this is a snapshot's row. A snapshot may restart at its first row after a refusal.
     fn is_existing_row(self) -> bool {
         matches!(self, Subject::ExistingRow { .. } | Subject::TableRow { .. })
     }
 }
 
 enum Standing {
-    /// It was in a refused batch. `sent` tells what it held when it was then sent alone.
+    /// The record was in a refused batch. `sent` is the hash of its content once it is sent alone.
     Suspected {
         sent: Option<u64>,
     },
@@ -47,7 +49,7 @@ enum Standing {
     },
 }
 
-/// Holds no more than the records that were in flight at the failures since the last success.
+/// The records of refused batches: at most those in flight at the failures since the last success.
 #[derive(Default)]
 pub struct Suspects {
     standings: HashMap<Subject, Standing>,
@@ -55,7 +57,7 @@ pub struct Suspects {
 }
 
 impl Suspects {
-    /// Takes in the records that the broker refused before the producer ended.
+    /// Adds the records that the broker refused before the producer was dropped.
     pub fn accuse(&mut self, refusals: Vec<(Subject, String)>) {
         let was_alone = refusals.len() == 1;
         for (subject, reason) in
@@ -72,12 +74,13 @@ impl Suspects {
         }
     }
 
-    /// Whether the last session ended in a refusal, which is no outage and needs no long pause.
+    /// Whether the last term ended in a refusal. That is not an outage, and needs no long backoff.
     pub fn take_has_news(&mut self) -> bool {
         std::mem::take(&mut self.has_news)
     }
 
-    /// Whether the event must be sent alone, or the broker's reason if it was refused so.
+    /// Whether the event must be sent alone. Fails with the broker's reason if it was already
+    /// refused when sent alone.
     pub fn must_go_alone(
         &mut self,
         subject: Subject,
@@ -87,7 +90,7 @@ impl Suspects {
             return Ok(false);
         }
         let Some(standing) = self.standings.get_mut(&subject) else { return Ok(false) };
-        // The same subject may hold something else by now: a corrected letter, or another row.
+        // The content may have changed under the same id: a corrected dead letter, or another row.
         let mut hasher = DefaultHasher::new();
         content.hash(&mut hasher);
         let now = hasher.finish();
@@ -108,7 +111,8 @@ impl Suspects {
         }
     }
 
-    /// The subject is published or is a dead letter.
+    /// Call once the item is published or dead-lettered. The refusal of a snapshot's row is kept,
+    /// since the row may be read again.
     pub fn dismiss(&mut self, subject: Subject) {
         let is_needed_again = subject.is_existing_row()
             && matches!(self.standings.get(&subject), Some(Standing::Refused { .. }));

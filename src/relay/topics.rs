@@ -1,4 +1,4 @@
-//! What the leader knows of the topics that it writes to.
+//! The leader's cache of metadata for the topics that it writes to.
 
 mod first_records;
 
@@ -14,14 +14,14 @@ use crate::kafka::{Cluster, Limits, Outgoing, TopicPlan, check_topic_name, parti
 use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
 use crate::telemetry::{Status, TopicLabel};
 
-/// Bounds each list of topics here. Beyond it a topic costs a look-up, and is not watched.
+/// The limit on each list of topics here. A topic beyond it costs a lookup, and is not polled.
 pub const MOST_TOPICS: usize = 2000;
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
-/// Known topics are in every so manieth survey, and missing ones in each.
+/// Every poll checks missing topics. Every fifth also checks known ones.
 const SURVEYS_PER_FULL_ONE: u32 = 5;
-/// An event is not called bad for a limit that was read longer ago than this.
+/// Limits older than this are read again before an event is rejected for exceeding them.
 const FRESH_LIMITS: Duration = Duration::from_secs(2);
-/// A late event's timestamp is not judged by limits that were read longer ago than this.
+/// Limits older than this are read again before a late event's timestamp is checked.
 const FRESH_TIME_LIMITS: Duration = Duration::from_secs(60);
 
 struct Known {
@@ -31,7 +31,7 @@ struct Known {
     read_at: Instant,
 }
 
-/// What a survey found.
+/// The result of a background poll of topic metadata.
 #[derive(Default)]
 pub struct News {
     pub appeared: Vec<String>,
@@ -45,13 +45,13 @@ pub struct Topics<'a> {
     status: &'a Status,
     cluster: Cluster,
     known: HashMap<String, Known, foldhash::fast::RandomState>,
-    /// Since when each has been missing. `None` is long enough.
+    /// When each topic was first found missing. `None` once the grace period has passed.
     missing: HashMap<String, Option<Instant>>,
     partition_counts: BTreeMap<String, usize>,
     counts_are_stored: bool,
-    /// The topics on which no earlier transaction of ours is open. `None` if there can be none.
+    /// Topics known to have no open transaction of an earlier leader. `None` if none can exist.
     checked: Option<BTreeSet<String>>,
-    /// One that is not among them, and has an open transaction. Only a recovery can end that.
+    /// A topic outside `checked` that has an open transaction, which only a recovery can end.
     pub to_check: Option<String>,
     pub partition_changes: u64,
     first_records: FirstRecords,
@@ -90,7 +90,8 @@ impl<'a> Topics<'a> {
         }
     }
 
-    /// A record for a topic that is not there would fail late, while those after it went on.
+    /// Checks that the topic exists, and returns its limits. A record for a missing topic would
+    /// fail only after later records had been sent.
     pub async fn ready(&mut self, topic: &str) -> Result<(Limits, TopicLabel), Failure> {
         if let Some(known) = self.known.get(topic) {
             return Ok((known.limits, known.label));
@@ -122,7 +123,7 @@ impl<'a> Topics<'a> {
         };
         self.note_partitions(topic, count);
         if let Some(checked) = self.checked.as_mut().filter(|it| !it.contains(topic)) {
-            // If it is one whose abort marker was lost, our next commit would publish its records.
+            // If its abort marker was lost, our next commit would publish its records.
             if self.cluster.has_open_transaction(topic, count).await? {
                 self.to_check = Some(topic.to_owned());
                 let fault =
@@ -147,15 +148,16 @@ impl<'a> Topics<'a> {
         Ok((limits, label))
     }
 
-    /// Whether a record for a topic that is ready could overtake one in flight. If not, it counts
-    /// as sent.
+    /// Whether the record could overtake one in flight. If not, it counts as sent. Call `ready` for
+    /// its topic first.
     pub fn could_overtake(&mut self, record: &Outgoing<'_>, now_ms: i64) -> bool {
         let Some((key, known)) = record.key.zip(self.known.get(record.topic)) else { return false };
         let partition = record.partition.unwrap_or_else(|| partition_of(key, known.partitions));
         !self.first_records.admit(record.topic, known.partitions, partition as usize, now_ms)
     }
 
-    /// For a topic that is ready. The producer would refuse such a record only late.
+    /// Checks that the partition exists, which the producer would report too late. Call `ready` for
+    /// the topic first.
     pub fn check_partition(&self, topic: &str, partition: i32) -> Result<(), BadEvent> {
         match self.known.get(topic).map(|known| known.partitions) {
             Some(count) if partition as usize >= count => Err(BadEvent::new(
@@ -172,7 +174,8 @@ impl<'a> Topics<'a> {
         self.first_records.drained();
     }
 
-    /// A broker that has just restarted does not know all topics yet.
+    /// Records that the topic is missing. Its events count as bad only after a grace period, since
+    /// a broker that has just restarted does not know all topics yet.
     fn note_missing(&mut self, topic: &str) -> Failure {
         if self.missing.len() >= MOST_TOPICS && !self.missing.contains_key(topic) {
             self.missing.clear();
@@ -189,12 +192,12 @@ impl<'a> Topics<'a> {
             .into()
     }
 
-    /// Has the topic looked up again unless that was just done, and says whether it will be.
+    /// Drops the topic's cached metadata unless it was just read. Returns whether it was dropped.
     pub fn doubt(&mut self, topic: &str) -> bool {
         self.forget_if_older(topic, FRESH_LIMITS)
     }
 
-    /// Has the topic looked up again now and then, since its retention may have been shortened.
+    /// Drops the topic's cached metadata if it is old, since its retention may have been shortened.
     pub fn prepare_for_late_event(&mut self, topic: &str) {
         self.forget_if_older(topic, FRESH_TIME_LIMITS);
     }
@@ -204,11 +207,11 @@ impl<'a> Topics<'a> {
         is_stale && self.known.remove(topic).is_some()
     }
 
-    /// Whoever asks for a replay may have mended the topic a moment ago.
+    /// Refreshes the topic's metadata for a replay, since the topic may just have been fixed.
     pub async fn look_again(&mut self, topic: &str) {
         self.known.remove(topic);
         if self.missing.contains_key(topic) {
-            // What went wrong shows again when the topic is used.
+            // Any error occurs again when the topic is used.
             let _ = self.look_up(topic).await;
         }
     }
@@ -234,7 +237,7 @@ impl<'a> Topics<'a> {
         (!std::mem::replace(&mut self.counts_are_stored, true)).then_some(&self.partition_counts)
     }
 
-    /// Starts a survey in the background when one is due, and takes in one that has ended.
+    /// Starts a background poll if one is due, and returns the result of one that has finished.
     pub fn news(&mut self) -> Option<News> {
         if self.survey.is_empty() && self.surveyed_at.elapsed() >= SURVEY_INTERVAL {
             self.start_survey();

@@ -1,5 +1,7 @@
-//! Watching PostgreSQL from beside the stream, which is not read while Kafka is slow and says
-//! nothing when a table leaves the publication.
+//! A background task that polls PostgreSQL for the state of the slot and the publications.
+//!
+//! The stream is not enough: it is not read while Kafka is slow, and it does not report that a
+//! table left the publication.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -26,7 +28,7 @@ pub struct Found {
     pub selection: Selection,
 }
 
-/// A fault ends the session.
+/// A fault ends the term.
 pub type Finding = Result<Found, Fault>;
 
 pub struct Watch {
@@ -40,7 +42,7 @@ pub struct Watched {
     pub database: Arc<Database>,
     pub holder: i32,
     pub confirmation: Confirmation,
-    /// The session adds to them too, and stores them.
+    /// Shared with the leader, which also adds to them and stores them in the checkpoint.
     pub exclusions: Arc<Mutex<Exclusions>>,
 }
 
@@ -63,8 +65,8 @@ impl Watch {
         let mut task = JoinSet::new();
         task.spawn(async move {
             let Err(fault) = watched.keep_watch(&sender).await;
-            // The session may be in a long call to Kafka, and a server that is shutting down waits
-            // for its walsender. The reason goes first, if it can, so that it is the one reported.
+            // Closes the stream here: the leader may be in a long Kafka call, and a server shutdown
+            // waits for the walsender. The fault is sent first if possible, so that it is reported.
             let unsent = sender.try_send(Err(fault)).err();
             stream.now();
             if let Some(unsent) = unsent {
@@ -74,11 +76,11 @@ impl Watch {
         Watch { findings, _task: task }
     }
 
-    /// Cancelling it loses nothing.
+    /// Waits for the task's next result. Cancel-safe.
     pub async fn finding(&mut self) -> Finding {
         let finding = self.findings.recv().await;
         finding
-            .unwrap_or_else(|| Err(Fault::wait(Side::Other, "the watch on PostgreSQL has ended")))
+            .unwrap_or_else(|| Err(Fault::wait(Side::Other, "the PostgreSQL polling task ended")))
     }
 }
 
@@ -98,7 +100,7 @@ impl Watched {
                 let provision = Provision { config: &self.config, database: &self.database };
                 let coverage = provision.coverage().await?;
                 let selection = provision.ensure_tables(true, &self.exclusions).await?;
-                // If the last is still unread, a later one will do as well.
+                // If the previous result is still unread, this one is dropped. A later one will do.
                 let _ = findings.try_send(Ok(Found { coverage, selection }));
             }
             if round.is_multiple_of(ROUNDS_PER_SHUTDOWN_CHECK) {

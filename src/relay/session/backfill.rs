@@ -1,9 +1,9 @@
-//! A table's snapshot while the stream goes on.
+//! Takes an incremental snapshot of a table while streaming continues.
 //!
-//! Rows are read a chunk at a time, each as of its own moment. A chunk is kept until the stream has
-//! passed that moment, so that its rows follow every change that they contain. If a newer change
-//! of one of them comes first, that row is published just ahead of it. So no record of a key is
-//! older than the one before it, and nothing is written to the database.
+//! Rows are read in chunks, each in its own transaction snapshot. A chunk is kept until the stream
+//! has passed that snapshot, so that its rows follow every change that they contain. If a newer
+//! change to one of them arrives first, that row is published just before the change. So a key's
+//! records never go back in time, and nothing is written to the database.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -20,14 +20,14 @@ use crate::postgres::view::{self, View};
 use crate::postgres::{Database, Snapshot};
 use crate::relay::tables::Chosen;
 
-/// A chunk takes up this much, and one row more.
+/// The size limit of a chunk. One row may exceed it.
 const CHUNK_BYTES: usize = 4 << 20;
 const BOOKKEEPING_BYTES_PER_COLUMN: usize = 32;
 const BOOKKEEPING_BYTES_PER_ROW: usize = 128;
 const FIRST_CHUNK_ROWS: usize = 32;
-/// Past this many, it is cheaper to ask the server who is writing.
+/// Past this many tracked xids, it is cheaper to ask the server which transactions are writing.
 const MOST_AWAITED_XIDS: usize = 100_000;
-/// The stream stands still while a chunk is read, so a lock is not waited for.
+/// The lock timeout is short because the stream is not read while a chunk is.
 const SESSION_SETTINGS: &str = "SET lock_timeout = '50ms'; SET idle_session_timeout = 0";
 const QUIET_WAIT: Duration = Duration::from_secs(10);
 
@@ -38,7 +38,7 @@ pub struct Backfill<'a> {
     /// Transactions that may have written before the table was in the publication, or whose changes
     /// an earlier leader published. A chunk must see them.
     writers: Vec<u32>,
-    /// It must also see these, whose changes we have published.
+    /// Transactions whose changes this leader has published. A chunk must see them too.
     published: Vec<u32>,
     view: View,
     chunk: Option<Chunk>,
@@ -48,7 +48,7 @@ pub struct Backfill<'a> {
 
 struct Chunk {
     rows: Vec<SimpleQueryRow>,
-    /// The rows that are not yet published, by key. Made when a change first needs it.
+    /// The rows that are not yet published, by key. Built when a change first needs it.
     unpublished: Option<HashMap<String, usize>>,
     origin: RowOrigin,
     is_cut_short: bool,
@@ -59,12 +59,13 @@ struct Chunk {
 struct Hindrance(&'static str);
 
 impl Backfill<'_> {
-    /// Where the stream has to get before the chunk may follow.
+    /// The LSN that the stream must reach before the chunk can be published.
     pub fn awaited_lsn(&self) -> Option<Lsn> {
         self.chunk.as_ref().map(|_| self.view.lsn)
     }
 
-    /// Under steady writes and a synchronous standby, the newest commit is seldom visible yet.
+    /// Waits briefly for published transactions to become visible. Under steady writes with a
+    /// synchronous standby, the newest commit seldom is yet.
     async fn await_visibility(&mut self) -> Result<(), Fault> {
         if !self.published.is_empty() {
             self.view = View::after(&self.database, &self.published).await?;
@@ -111,7 +112,7 @@ impl<'a> Session<'a> {
             outcome => outcome?,
         };
         if backfill.chunk.as_ref().is_some_and(|chunk| chunk.is_cut_short) {
-            // The rest of its rows could take long to arrive.
+            // Reconnects, since the rest of the query's rows could take long to arrive.
             backfill.database = self.connect_for_chunks().await?;
         } else {
             backfill.database.run("end a snapshot", "ROLLBACK").await?;
@@ -135,7 +136,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// A table without a key has no chunks, and is published here and now.
+    /// Reads the next chunk. A table without a key has no chunks, and is published whole at once.
     async fn read_chunk(
         &mut self,
         backfill: &mut Backfill<'a>,
@@ -171,7 +172,7 @@ impl<'a> Session<'a> {
         }
         let is_cut_short = bytes >= CHUNK_BYTES;
         let is_last = !is_cut_short && rows.len() < limit;
-        // A little short of the bound, since what is read past it is thrown away.
+        // Aims a little below the limit, since rows read past it are discarded.
         let fitting = rows.len() * (CHUNK_BYTES / 8 * 7) / bytes.max(1);
         backfill.chunk_rows = fitting.clamp(1, limit * 8);
         let origin = RowOrigin::now(table, view);
@@ -197,7 +198,8 @@ impl<'a> Session<'a> {
         self.tend_snapshot().await
     }
 
-    /// Call ahead of publishing a table's change, or with `None` its truncate.
+    /// Publishes the chunk's row that a newer `change` is about to overtake. Call before publishing
+    /// a change of the table, or with `None` before a truncate.
     pub(super) async fn make_way(
         &mut self,
         shape: &Shape,
@@ -229,7 +231,7 @@ impl<'a> Session<'a> {
                     self.follow_up().await?;
                 }
             }
-            // There is no telling which rows it makes stale, so they are read again.
+            // The rows that this makes stale are unknown, so the chunk is read again.
             _ => backfill.chunk = None,
         }
         self.table_work.backfill =

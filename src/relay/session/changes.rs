@@ -1,4 +1,4 @@
-//! Publishing what happened to a table's rows.
+//! Publishes the inserts, updates, deletes and truncates of captured tables.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::telemetry::State;
 
 const HELD_TRUNCATE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// One shape of a table whose changes are published.
+/// How to read and encode a captured table's rows, for one version of its schema.
 pub(super) struct Followed<'a> {
     pub tables: &'a Tables,
     pub format: TableFormat,
@@ -24,9 +24,9 @@ pub(super) struct Followed<'a> {
     has_whole_old_rows: bool,
     /// How many columns the stream's rows have.
     pub width: usize,
-    /// The place in them of each of the shape's columns. `None` if they are the same.
+    /// The index in those rows of each of the schema's columns. `None` if the columns are the same.
     pub places: Option<Vec<usize>>,
-    /// Whether those rows are of a child of the table.
+    /// Whether those rows come from an inheritance child of the table.
     pub is_child: bool,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Followed<'a> {
         Followed { tables, format, has_whole_old_rows: false, width, places: None, is_child: false }
     }
 
-    /// For the rows of a `relation`, which have the shape's columns at these `places`.
+    /// For the rows of a `relation` in the stream, which have the schema's columns at `places`.
     pub fn in_stream(
         tables: &'a Tables,
         shape: Shape,
@@ -56,7 +56,7 @@ impl<'a> Followed<'a> {
         self.format.shape()
     }
 
-    /// The catalog is today's, and the row may be older.
+    /// Makes a NOT NULL column nullable if `row`, which may predate the constraint, has NULL there.
     pub fn make_fit(&mut self, row: &[Cell<'_>]) {
         if let Some(shape) = changes::loosened(self.shape(), row) {
             self.format = TableFormat::new(self.tables, shape);
@@ -65,7 +65,7 @@ impl<'a> Followed<'a> {
 }
 
 impl Session<'_> {
-    /// Takes up all of the change's positions.
+    /// Publishes the change's records, and advances past all of its positions.
     pub(super) async fn publish_change(
         &mut self,
         table: &mut Followed<'_>,

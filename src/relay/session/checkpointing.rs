@@ -1,9 +1,9 @@
-//! Storing the checkpoint: after the dead letters, and before the slot is told.
+//! Stores the checkpoint: after the dead letters, and before the position is confirmed to the slot.
 
 use super::{Halt, Session, Start};
 
 impl Session<'_> {
-    /// From here on, a leader of an earlier term can write what it likes.
+    /// Stores this term's first checkpoint. Readers then ignore older terms.
     pub(super) async fn first_checkpoint(&mut self, start: &Start) -> Result<(), Halt> {
         self.settle().await?;
         self.has_checkpoint = true;

@@ -1,4 +1,4 @@
-//! What a session does now and then, between two events.
+//! The leader's periodic tasks, which run between two events.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,19 @@ use crate::kafka::checkpoint_topic::{PARTITION_COUNTS_KEY, partition_counts_json
 use crate::model::{BadKind, Fault};
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// How long requests are served on end before the stream gets a turn.
+/// How long replay and discard requests are served before the stream is read again.
 pub(super) const REQUESTS_TURN: Duration = Duration::from_secs(1);
-/// A try at a replay can take a timeout's length, and the stream stands still meanwhile.
+/// The delay after replays made no progress. An attempt can stall the stream for a whole timeout.
 const REQUESTS_PUT_OFF: Duration = Duration::from_secs(5);
 const RECOUNT_INTERVAL: Duration = Duration::from_secs(5);
-/// A broker that confirmed a record this recently is up, whatever a survey met.
+/// A broker that acknowledged a record this recently is up, even if a metadata poll failed.
 const RECENT_REPORT: Duration = Duration::from_secs(3);
 
 pub struct Schedule {
     next_chores: Instant,
     next_requests: Instant,
     next_recount: Instant,
-    /// What the requests last had to wait for, so that it is logged once.
+    /// Why a replay last had to wait, so that each reason is logged once.
     requests_await: Option<String>,
 }
 
@@ -45,7 +45,7 @@ impl Schedule {
 }
 
 impl Session<'_> {
-    /// A replay ends the Kafka transaction, which should not end inside a database transaction.
+    /// Runs the tasks only between database transactions: a replay ends the Kafka transaction.
     pub(super) async fn do_chores_between_transactions(&mut self) -> Result<(), Halt> {
         if self.sender.progress.read().is_between_transactions() {
             self.do_chores().await?;

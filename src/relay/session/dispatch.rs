@@ -1,4 +1,4 @@
-//! What each message of the stream is to the relay.
+//! Dispatches each pgoutput message to its handler.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -23,25 +23,25 @@ use crate::telemetry::{State, now_ms};
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(100);
 
-/// What the rows of one table are to the relay.
+/// How the relay treats the rows of one table in the stream.
 enum Table<'a> {
     Outbox(Box<Layout>),
     /// An outbox, at a time when it lacked a column that the configuration needs.
     Unfit(Fault),
-    /// The relay's own, whose rows ask for events to be sent again.
+    /// The relay's own table, whose rows are requests to resend events.
     Resends(Relation),
     Followed(Box<Followed<'a>>),
     Other,
 }
 
-/// What the stream has said so far that later messages rely on.
+/// State from earlier messages of the stream that later ones depend on.
 pub(super) struct Context<'a> {
-    /// One entry to each table that the publications have sent a change of.
+    /// One entry for each table that the stream has described.
     tables: HashMap<u32, Table<'a>, foldhash::fast::RandomState>,
     pub provenance: Provenance,
     lineage: String,
     message_layouts: Vec<Layout>,
-    /// For the resends of this transaction.
+    /// Column types for the resends in this transaction.
     resent_types: Types,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Session<'a> {
                 context.provenance = Provenance { commit_time_us, xid, ..context.provenance };
                 self.begin_at(commit_time_us.div_euclid(1000));
             }
-            // Its commit time is the year 2000 unless its writer has set one.
+            // With a replication origin, the commit time is the year 2000 unless the writer set it.
             Message::Origin => self.begin_at(now_ms()),
             Message::Insert { relation, row } => match context.tables.get(&relation) {
                 Some(Table::Followed(_)) => {
@@ -138,11 +138,11 @@ impl<'a> Session<'a> {
         self.follow_up().await
     }
 
-    /// Call once an event counts as dealt with.
+    /// Runs the checks between two events. Call after the event's position has advanced.
     pub(super) async fn follow_up(&mut self) -> Result<(), Halt> {
         self.await_verdict().await?;
         self.pause_at_max_open().await?;
-        // If each row waits for a server, those of one read can take long.
+        // If each row waits for a server, the rows of one read can take long.
         if self.sender.is_overdue_to_collect() {
             Box::pin(self.glance_at_news()).await?;
         }
@@ -169,7 +169,7 @@ impl<'a> Session<'a> {
                 Box::pin(self.resend(resends, row, origin, &mut context.resent_types)).await
             }
             Some(Table::Other) => Ok(()),
-            // Only another configuration can mend this.
+            // Only a change of the configuration can fix this.
             Some(Table::Unfit(fault)) => loop {
                 Box::pin(self.stay(State::Blocked, fault.clone(), Duration::from_secs(60))).await?;
             },
@@ -215,8 +215,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// A truncate's record empties the whole topic. So it stands for a table with children only if
-    /// all of them are among the `truncated`, and only once. Anything less is a gap.
+    /// Whether to publish this table's truncate. Its record empties the whole topic, so it is sent
+    /// once, and only if all children are `truncated` too. A partial truncate is recorded as a gap.
     fn is_emptied(&mut self, table: &Followed<'_>, truncated: &[u32]) -> bool {
         let name = &table.shape().table;
         let chosen = self.table_work.chosen.iter().find(|it| it.name == *name);
@@ -286,8 +286,8 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// A transaction is in the stream before the catalog shows it, for as long as its commit waits
-    /// for a synchronous standby. If it has altered the table, the catalog would give a wrong key.
+    /// Waits until a transaction that altered the table is visible, or the catalog would give a
+    /// wrong key. A commit is streamed but invisible while it waits for a synchronous standby.
     async fn await_definition(&mut self, relation: &Relation, xid: u32) -> Result<(), Halt> {
         while !View::take(&self.database).await?.sees(xid)
             && view::is_altering(&self.database, xid, relation.oid).await?
@@ -304,7 +304,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// The name may also be a partition's.
+    /// The index of the outbox that the relation belongs to. The relation may be a partition.
     async fn outbox_of(&mut self, relation: &Relation) -> Result<Option<usize>, Fault> {
         let by_name = |name| self.tables.iter().position(|table| table.table == name);
         let known = by_name(relation.table.clone())
@@ -320,11 +320,12 @@ impl<'a> Session<'a> {
         Ok(names.into_iter().find_map(by_name))
     }
 
-    /// The catalog no longer tells whether a dropped table was an outbox's child.
+    /// Records a gap for each outbox that a dropped table may have been a child of. The catalog no
+    /// longer says.
     async fn note_dropped_table(&mut self, dropped: &Relation) -> Result<(), Fault> {
         let has = |it: &RelationColumn| dropped.columns.iter().any(|own| own.name == it.name);
         for outbox in self.tables.iter().filter(|outbox| outbox.columns.iter().all(has)) {
-            // A partition is described too, but its rows come under the name of its root.
+            // The stream describes a partition too, but sends its rows under the root's name.
             let entries = table_catalog::entries(&self.database, Some(outbox.oid)).await?;
             if entries.iter().any(|it| it.oid == outbox.oid && it.is_partitioned) {
                 continue;

@@ -1,4 +1,4 @@
-//! Publishing the rows that were in a table before its slot, ahead of all newer ones.
+//! Publishes the rows that an outbox had before the slot was created, ahead of all newer ones.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -16,10 +16,11 @@ use crate::telemetry::now_ms;
 const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Session<'_> {
-    /// The stream has been started and is not read, so the slot keeps standbys out meanwhile.
+    /// Publishes the pending outboxes. The stream is open but not read, so the slot stays held and
+    /// no standby takes over.
     pub(super) async fn publish_existing_rows(&mut self, snapshot: &Snapshot) -> Result<(), Halt> {
-        // These rows have no LSN. The term is below any real one, and differs in each attempt,
-        // so that two rows never share a position or an id derived from it.
+        // These rows have no LSN, so the term is used. It is below any real LSN and differs in each
+        // attempt, so two rows never share a position or an id derived from it.
         let mut position = Position::at(Lsn(self.checkpoint.term));
         for index in 0..self.tables.len() {
             let name = self.tables[index].table.to_string();
@@ -27,7 +28,7 @@ impl Session<'_> {
                 continue;
             }
             let rows = self.publish_table(snapshot, index, &mut position).await?;
-            // In at-least-once mode a checkpoint can be confirmed before the records ahead of it.
+            // In at-least-once mode a checkpoint can be acked before the records ahead of it.
             self.drain().await?;
             self.checkpoint.pending_tables.retain(|pending| *pending != name);
             self.settle().await?;

@@ -1,4 +1,4 @@
-//! Making a dead letter of an event.
+//! Stores a bad event as a dead letter, and sends its notice.
 
 use std::time::{Duration, Instant};
 
@@ -12,13 +12,13 @@ use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Side};
 use crate::relay::suspects::Subject;
 use crate::telemetry::State;
 
-/// A notice has to fit its topic whatever the event held.
+/// Fields are cut to this length, so that a notice fits its topic whatever the event contained.
 const LONGEST_NOTICE_FIELD_BYTES: usize = 1024;
 const LINES_PER_INTERVAL: u32 = 10;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 const PAUSED_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Keeps a flood of bad events out of the log.
+/// Limits how many dead letters are logged.
 #[derive(Default)]
 pub struct LetterLog {
     since: Option<Instant>,
@@ -56,7 +56,7 @@ impl Session<'_> {
         if let Some(store) = self.letters.as_mut().filter(|store| store.is_full()) {
             store.flush().await.map_err(Halt::Fault)?;
         }
-        // Nothing waits between the notice and the letter, so no checkpoint can part them.
+        // No wait separates the notice from the dead letter, so no checkpoint falls between them.
         self.send_notice(parcel, bad).await?;
         let config = &self.relay.config;
         let lane = match &event.key {
@@ -85,7 +85,7 @@ impl Session<'_> {
         let store = self
             .letters
             .as_mut()
-            .expect("only the stop policy runs without tables, and it parks only behind a letter");
+            .expect("only the stop policy runs without tables, and then no key is held");
         store.push(letter);
         self.holds.add(lane);
         self.sender.meter.count_bad(bad.kind);
@@ -96,7 +96,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// For an event that an earlier leader made a letter of. Its notice may not have got out.
+    /// Resends the notice for an earlier leader's dead letter, in case it was never delivered.
     pub(super) async fn repeat_notice(&mut self, parcel: &Parcel<'_>) -> Result<(), Setback> {
         if let (Some(store), Some(_)) = (&self.letters, &self.relay.config.bad_events.topic)
             && let Some(bad) = store.reason_at(parcel.event.position).await.map_err(Halt::Fault)?
@@ -153,7 +153,7 @@ impl Session<'_> {
         while self.holds.open() >= max_open {
             let fault = Fault::wait(Side::Other, format!("the open dead letters have reached bad_events.max_open, {max_open}"))
                 .why("All events wait, so that a bad deploy cannot copy the whole stream into the table.")
-                .fix("mend the cause and run `postrider dlq replay --all`, or discard some");
+                .fix("fix the cause and run `postrider dlq replay --all`, or discard some");
             Box::pin(self.stay(State::Paused, fault, PAUSED_CHECK_INTERVAL)).await?;
         }
         self.clear_obstacle();

@@ -1,4 +1,4 @@
-//! Publishing the events that are written as logical messages.
+//! Publishes the events that are written as logical messages.
 
 use super::publishing::{Content, Parcel};
 use super::{Halt, Session};
@@ -7,7 +7,7 @@ use crate::config::Config;
 use crate::model::{BadEvent, BadKind};
 use crate::relay::suspects::Subject;
 
-/// One for each outbox of messages.
+/// Returns a layout for each outbox that takes logical messages.
 pub(super) fn layouts(config: &Config) -> Vec<Layout> {
     let outboxes = config.outboxes.iter().enumerate();
     let of_messages = outboxes.filter(|(_, outbox)| outbox.message_prefix.is_some());
@@ -15,7 +15,7 @@ pub(super) fn layouts(config: &Config) -> Vec<Layout> {
 }
 
 impl Session<'_> {
-    /// For a transactional message that the checkpoint does not cover.
+    /// Publishes a transactional message. Call only if the checkpoint does not cover it.
     pub(super) async fn message(
         &mut self,
         layouts: &[Layout],
@@ -31,12 +31,13 @@ impl Session<'_> {
         let message = Message::read(layout, content);
         let Captured { event, flaw } = self.capture_message(layout, &message, origin);
         let (commit_time_ms, subject) = (origin.commit_time_ms, Subject::Change(origin.position));
-        // A letter keeps the message itself, and needs no row.
+        // A dead letter stores the message itself, and needs no row.
         let content = Content::Row { layout, row: &[] };
         self.deliver(&Parcel { event, flaw, content, commit_time_ms, subject }).await
     }
 
-    /// Any role may write a message, so none may pass for a table's change or for a notice.
+    /// Converts a message to an event. Any role may write a message, so one that targets a captured
+    /// table's topic or the notice topic is a bad event.
     pub(super) fn capture_message<'m>(
         &self,
         layout: &'m Layout,
@@ -52,7 +53,7 @@ impl Session<'_> {
             let use_of_it = if is_of_table { "a table's changes" } else { "dead letters' notices" };
             let reason = format!("topic {topic} is kept for {use_of_it}");
             captured.flaw = Some(BadEvent::new(BadKind::InvalidTopic, reason));
-            // A letter in that topic would hold up the table's changes.
+            // A dead letter for that topic would hold back the table's changes.
             captured.event.topic = "".into();
         }
         captured

@@ -1,5 +1,5 @@
-//! One leadership, from its first checkpoint to its end. Whatever fails ends it, and the next one
-//! starts from the checkpoint.
+//! The leader during one term, from its first checkpoint to its exit. Any failure ends the term,
+//! and the next term starts from the checkpoint.
 
 mod backfill;
 mod changes;
@@ -45,20 +45,20 @@ use crate::telemetry::{Meter, State};
 pub use letters::LetterLog;
 
 const TICK: Duration = Duration::from_millis(100);
-/// After a failure on PostgreSQL's side, how long what is in flight gets to reach a checkpoint.
+/// After a failure in PostgreSQL, how long records in flight get to reach a checkpoint.
 const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(3);
 
-/// Why a session ends.
+/// Why the leader exits.
 pub enum Halt {
     Stop,
-    /// The checkpoint now says to read the slot in another way, or a topic needs a recovery.
+    /// The checkpoint has new stream options, or a topic needs a recovery.
     Renew,
     Fault(Fault),
     /// PostgreSQL cannot decode what comes next, for this reason.
     Unreadable(String),
 }
 
-/// How a session ended, if not in a fault.
+/// How a term ended, if not with a fault.
 pub enum Ending {
     Stopped,
     Renewed,
@@ -79,25 +79,25 @@ struct Session<'a> {
     lease: Lease,
     watch: Watch,
     retention: Option<Retention>,
-    /// Those of the outboxes.
+    /// The outboxes' tables.
     tables: Vec<Relation>,
     table_work: TableWork<'a>,
     exclusions: Arc<Mutex<Exclusions>>,
 
     sender: Sender,
     topics: Topics<'a>,
-    /// Bytes sent since the window was last empty, to each topic that takes less than a batch.
+    /// Bytes sent since the last drain, for each topic whose size limit is below the batch size.
     small_topic_bytes: HashMap<String, usize>,
     sent_alone: Option<Subject>,
     /// The timestamp for the records of the transaction that is being read.
     transaction_time_ms: i64,
     checkpoint: Checkpoint,
-    /// Whether this term has stored one.
+    /// Whether this term has stored a checkpoint.
     has_checkpoint: bool,
 
     letters: Option<Store>,
     holds: Holds,
-    /// Letters whose records are sent, and which are yet to be closed.
+    /// Dead letters that have been replayed, and are not closed yet.
     replayed: Vec<(i64, Lane)>,
 
     ticker: Interval,
@@ -120,7 +120,7 @@ pub async fn lead(
     session.end(halt).await
 }
 
-/// Stores the new leader's first checkpoint, and leads no further.
+/// Stores the new leader's first checkpoint, and exits.
 pub async fn establish(
     relay: &Relay,
     memory: &mut Memory,
@@ -131,7 +131,7 @@ pub async fn establish(
     session.end(halt.unwrap_or(Halt::Stop)).await.map(drop)
 }
 
-/// What only the start of a session needs.
+/// Data that only the start of a term needs.
 struct Start {
     earlier_keys: Vec<String>,
     snapshot: Option<Snapshot>,
@@ -240,7 +240,8 @@ impl<'a> Session<'a> {
         self.settle().await
     }
 
-    /// Stores how far we got, if the producer still can, so that the next start repeats nothing.
+    /// Ends the term. Stores a last checkpoint if the producer still works, so that the next term
+    /// repeats nothing.
     async fn end(mut self, halt: Halt) -> Result<Ending, Fault> {
         self.is_winding_down = true;
         let (deadline, outcome) = match halt {
@@ -270,7 +271,7 @@ impl<'a> Session<'a> {
                 "stopped with events unconfirmed; they are still in the WAL, and the next start sends them"
             );
         }
-        // The producer goes first: it must not send what it has queued while the stream closes.
+        // Drops the producer first: it must not send its queued records while the stream closes.
         self.memory.suspects.accuse(self.sender.into_refusals().await);
         self.stream.close().await;
         outcome

@@ -1,4 +1,4 @@
-//! What becomes of one row: a record, a dead letter, or a reason to stand still.
+//! Publishes one event: sends it as a record, dead-letters it, or pauses until it can be sent.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -18,14 +18,14 @@ use crate::relay::topics::MOST_TOPICS;
 use crate::telemetry::{State, TopicLabel, now_ms};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// An event this old could be near a limit of its topic.
+/// An event this old may be near its topic's timestamp limits.
 const LATE_MS: i64 = 5000;
-/// An id is the application's text, and may be of any length.
+/// Ids are cut to this length in messages, since the application can write any length.
 const LONGEST_ID_SHOWN: usize = 200;
 
-/// Why one try at an event did not succeed.
+/// Why one attempt to publish an event failed.
 pub(super) enum Setback {
-    /// The session goes on.
+    /// The leader continues.
     Failure(Failure),
     Halt(Halt),
 }
@@ -57,7 +57,8 @@ impl<'a> Content<'a> {
         }
     }
 
-    /// A table's old row must never overwrite a newer one, and a truncate has no one key to hold.
+    /// The bad-event policy for this content. A table's change holds its key, so that an old row
+    /// never overwrites a newer one. A truncate has no single key to hold, so it stops the relay.
     pub fn policy(self, config: &Config) -> Policy {
         match (self, config.bad_events.policy) {
             (Content::Change { change, .. }, _) if change.operation == Operation::Truncate => {
@@ -79,7 +80,7 @@ pub(super) struct Parcel<'a> {
 
 enum Offer {
     Sent,
-    /// It could overtake what is in flight, or make a batch that is too large for its topic.
+    /// The record could overtake one in flight, or make a batch too large for its topic.
     Crowded,
     /// PostgreSQL has to confirm first that we still lead.
     NoLease,
@@ -98,7 +99,7 @@ impl Session<'_> {
         self.deliver(&Parcel { event, flaw, content, commit_time_ms, subject }).await
     }
 
-    /// Returns once the event is queued or is a dead letter. It never gives up on it.
+    /// Returns once the event is queued or dead-lettered. Retries for as long as that takes.
     pub(super) async fn deliver(&mut self, parcel: &Parcel<'_>) -> Result<(), Halt> {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         loop {
@@ -155,7 +156,7 @@ impl Session<'_> {
         let held = (&event.topic, &event.key, &event.payload, rows);
         let goes_alone = self.memory.suspects.must_go_alone(subject, held)?;
         if goes_alone {
-            // A refusal ends the session, and what came before should not have to be sent again.
+            // Checkpoints first: a refusal ends the term, and earlier records should not be resent.
             Box::pin(self.settle()).await?;
         }
         self.make_room().await?;
@@ -195,7 +196,7 @@ impl Session<'_> {
         })
     }
 
-    /// Once the event that was sent alone counts as dealt with, waits for the broker's word on it.
+    /// Waits for the ack of a record retried alone. Call after its position has advanced.
     pub(super) async fn await_verdict(&mut self) -> Result<(), Halt> {
         if let Some(subject) = self.sent_alone.take() {
             self.drain().await?;
@@ -286,9 +287,9 @@ fn stopped_by(Parcel { event, content, .. }: &Parcel<'_>, bad: &BadEvent) -> Fau
         let table = &format.shape().table;
         return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))
             .why("As a dead letter it would remove newer rows when it is replayed.")
-            .fix("mend the schema or the topic, or set tables.truncates = false if consumers may keep the truncated rows");
+            .fix("fix the schema or the topic, or set tables.truncates = false if consumers may keep the truncated rows");
     }
     Fault::block(format!("event {} cannot be published: {}", shown_id(&event.id), bad.reason))
         .why("It stays in the WAL, and all later events wait behind it, since bad_events.policy is \"stop\".")
-        .fix("mend the schema or the topic, or set bad_events.policy = \"hold-key\" to keep it as a dead letter")
+        .fix("fix the schema or the topic, or set bad_events.policy = \"hold-key\" to keep it as a dead letter")
 }

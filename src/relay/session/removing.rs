@@ -1,4 +1,4 @@
-//! Deleting from a table's topic, on request, a key whose delete the relay never saw.
+//! Deletes a key from a table's topic on request, when the relay never saw the row's delete.
 
 use std::pin::pin;
 
@@ -13,7 +13,8 @@ use crate::model::{Cell, Change, Fault, Provenance, Shape, Side, SqlState};
 use crate::relay::suspects::Subject;
 
 impl<'a> Session<'a> {
-    /// A request that cannot be served holds nothing up: the next audit finds the key again.
+    /// Publishes the delete or the tombstone for a key. A request that cannot be served is skipped,
+    /// since the next audit finds the key again.
     pub(super) async fn remove_key(
         &mut self,
         table: &str,
@@ -23,7 +24,7 @@ impl<'a> Session<'a> {
         let followed = match self.unless_row_exists(table, removal).await {
             Ok(Some(followed)) => followed,
             Ok(None) => return Ok(()),
-            // A value or a name that the table does not take, or a right that is lacking.
+            // A value or a name is invalid for the table, or a privilege is missing.
             Err(fault)
                 if fault.is_data_exception()
                     || fault.sqlstate.is_some_and(SqlState::is_syntax_or_access_error) =>
@@ -50,8 +51,9 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// A row may have come since the request was made. One that comes after this look is behind
-    /// the request in the stream, or waits for a standby, and the snapshot that follows has it.
+    /// Returns the table's layout unless the key has a row, which may be newer than the request. A
+    /// row that this lookup misses follows the request in the stream, or is waiting for a
+    /// synchronous standby and will be in the snapshot that follows.
     async fn unless_row_exists(
         &mut self,
         table: &str,
@@ -72,7 +74,7 @@ impl<'a> Session<'a> {
         let key: Option<Vec<_>> =
             followed.shape().key_names().map(|name| removal.key.get(name).cloned()).collect();
         let Some(key) = key.filter(|key| !key.is_empty() && key.len() == removal.key.len()) else {
-            tracing::warn!("cannot remove a key from the topic of {table}, which has another now");
+            tracing::warn!("cannot remove a key from the topic of {table}: its key has changed");
             return Ok(None);
         };
         let exists = async {
@@ -98,7 +100,8 @@ fn cells<'r>(shape: &Shape, removal: &'r Removal) -> Vec<Cell<'r>> {
     shape.columns.iter().map(|column| cell(&column.name)).collect()
 }
 
-/// To a table `Ann` may equal `ann`, and 1.0 equal 1.00, while its topic has two keys.
+/// Whether the row that was found has a different record key from the removal. In PostgreSQL `Ann`
+/// may equal `ann` and 1.0 equals 1.00, but in the topic they are different keys.
 fn has_another_key(followed: &Followed<'_>, row: &SimpleQueryRow, removal: &Removal) -> bool {
     let shape = followed.shape();
     let Some((key, _)) = Likeness::of(followed.tables, shape) else { return false };

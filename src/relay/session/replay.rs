@@ -1,7 +1,7 @@
-//! Serving requests to replay or discard dead letters.
+//! Serves requests to replay or discard dead letters.
 //!
-//! It happens between two events of the stream, and a key stays held until its last letter is
-//! closed. So an event that is written meanwhile joins the end of its key's letters.
+//! This happens between two events of the stream, and a key stays held until its last dead letter
+//! is closed. So an event that is written meanwhile queues behind its key's dead letters.
 
 use std::borrow::Cow;
 use std::collections::hash_map::Entry;
@@ -19,13 +19,13 @@ use crate::model::{BadEvent, BadKind, Failure, lock};
 use crate::relay::suspects::Subject;
 use crate::relay::tables::withheld_from_stored;
 
-/// What one round of replays has looked up.
+/// The lookups that are cached for one round of replays.
 #[derive(Default)]
 struct Round<'a> {
     fresh_topics: HashSet<String>,
     last_table: Option<Followed<'a>>,
     types: Types,
-    /// By the outbox's place in the configuration.
+    /// By the outbox's index in the configuration.
     columns: HashMap<usize, OutboxColumns>,
 }
 
@@ -34,7 +34,7 @@ fn invalid(reason: impl Into<String>) -> BadEvent {
 }
 
 impl<'a> Session<'a> {
-    /// Serves one round of requests, and says whether that got anywhere.
+    /// Serves one round of requests, and returns whether it made progress.
     pub(super) async fn serve_requests(&mut self) -> Result<bool, Halt> {
         let position = self.sender.progress.read();
         self.holds.advance_to(position);
@@ -55,7 +55,7 @@ impl<'a> Session<'a> {
     }
 
     async fn discard(&mut self, discards: &[Asked]) -> Result<(), Halt> {
-        // A closed letter must be behind the checkpoint, or its event could be read once more.
+        // The checkpoint must pass a letter before it is closed, or its event could be read again.
         self.settle().await?;
         let letters: Vec<_> = discards.iter().map(|asked| (asked.number, asked.lane)).collect();
         self.close(&letters, "discarded").await
@@ -81,7 +81,7 @@ impl<'a> Session<'a> {
                     failed.push((letter.number, bad));
                     failed_lanes.insert(letter.lane);
                 }
-                // It may concern one topic alone, so the other lanes get their try.
+                // The fault may affect only one topic, so the other ordering keys are still tried.
                 Err(Setback::Failure(Failure::Fault(fault))) => {
                     if waiting_lanes.is_empty() {
                         self.schedule.note_requests_await(&fault);
@@ -94,9 +94,9 @@ impl<'a> Session<'a> {
                 Err(Setback::Halt(halt)) => return Err(halt),
             }
         }
-        // Before the closing, which would ask again for a held letter that has just failed.
+        // Records failures before closing, which would request a held letter that has just failed.
         if let Some(store) = self.letters.as_mut().filter(|_| !failed.is_empty()) {
-            // A request on a letter that was sent stands until it is closed, or a crash would lose it.
+            // A sent letter keeps its request until it is closed, or a crash would lose it.
             let is_answered = |asked: &&Asked| {
                 failed_lanes.contains(&asked.lane) && !sent.contains(&asked.number)
             };
@@ -114,7 +114,8 @@ impl<'a> Session<'a> {
         Ok(has_headway)
     }
 
-    /// The row is captured anew, so that corrections and today's configuration apply.
+    /// Replays one dead letter. Its row is captured again, so that corrections and the current
+    /// configuration apply.
     async fn send_letter(
         &mut self,
         letter: &StoredLetter,
@@ -155,7 +156,7 @@ impl<'a> Session<'a> {
         if let Some(flaw) = flaw {
             return Err(flaw.into());
         }
-        // A message may have got its id only with a correction.
+        // Keeps the stored id, except for a message, whose id may come from a correction.
         if event.message.is_none() || outbox.columns.id.is_none() {
             event.id = Cow::Borrowed(&letter.event_id);
         }
@@ -166,7 +167,8 @@ impl<'a> Session<'a> {
         self.send_event(content, &event, Subject::Letter(letter.number)).await
     }
 
-    /// It keeps the shape that its table had. Today's configuration applies.
+    /// Replays a table's change, with the table schema that was stored and the current
+    /// configuration.
     async fn send_parked_change(
         &mut self,
         letter: &StoredLetter,
@@ -216,10 +218,10 @@ impl<'a> Session<'a> {
         self.send_event(content, &event, Subject::Letter(letter.number)).await
     }
 
-    /// Call once a stored checkpoint names the replayed letters.
+    /// Closes the replayed letters. Call once a stored checkpoint names them.
     pub(super) async fn close_replayed(&mut self) -> Result<(), Halt> {
         if !self.replayed.is_empty() {
-            // They are kept until this succeeds, so that any later checkpoint names them too.
+            // The list is kept until this succeeds, so that any later checkpoint names them too.
             self.close(&self.replayed.clone(), "replayed").await?;
             self.replayed.clear();
             self.checkpoint.replayed_letters.clear();
@@ -239,7 +241,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// An open letter that someone deleted or closed with SQL would hold its key until a restart.
+    /// Reloads the held keys if the table's count of open letters differs from ours. A letter that
+    /// was deleted or closed with SQL would otherwise hold its key until a restart.
     pub(super) async fn recount(&mut self) -> Result<(), Halt> {
         let Some(store) = self.letters.as_mut().filter(|_| !self.holds.is_empty()) else {
             return Ok(());
@@ -256,7 +259,8 @@ impl<'a> Session<'a> {
         self.wake_orphans().await
     }
 
-    /// A held letter can be first in its lane if someone deleted the one before it.
+    /// Requests the replay of held letters that are first for their ordering key, as happens when
+    /// someone deletes the letter before them.
     pub(super) async fn wake_orphans(&mut self) -> Result<(), Halt> {
         self.ask_for(&[BadKind::Held], None).await
     }

@@ -1,4 +1,4 @@
-//! Publishing a row again on request. From here on it is an event like any other.
+//! Publishes an outbox row again on request. The row then takes the same path as any event.
 
 use super::stored_rows::Types;
 use super::{Halt, Session};
@@ -7,7 +7,8 @@ use crate::model::{Relation, Row};
 use crate::relay::suspects::Subject;
 
 impl Session<'_> {
-    /// A request that cannot be served holds nothing up: its row is still in the outbox.
+    /// Serves one row of the resends table. A request that cannot be served is skipped, since its
+    /// row is still in the outbox.
     pub(super) async fn resend(
         &mut self,
         resends: &Relation,

@@ -1,4 +1,4 @@
-//! Publishing a table's existing rows, and keeping count of how far that has got.
+//! Publishes a captured table's existing rows, and tracks the snapshot's progress.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::{Pin, pin};
@@ -21,11 +21,11 @@ use crate::relay::tables::Chosen;
 const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// About this much is read again after a crash in at-least-once mode.
 const CURSOR_INTERVAL: Duration = Duration::from_secs(1);
-/// Of a position's 48 bits of ordinal, these count a leader's rows. The rest hold its term.
+/// Of a position's 48-bit ordinal, this many bits count the leader's rows. The rest are its term.
 const ROW_BITS: u32 = 36;
 const TERM_BITS: u32 = 12;
 
-/// The last row that was sent. The checkpoint takes it over whenever it covers all that was sent.
+/// The last snapshot row that was sent. A checkpoint stores it only if it covers all sent records.
 pub struct Cursor {
     pub table: String,
     pub progress: SnapshotProgress,
@@ -50,7 +50,7 @@ impl RowOrigin {
 }
 
 impl<'a> Session<'a> {
-    /// As of the new slot's snapshot, ahead of every change. Each of the `tables` has rows.
+    /// Publishes the non-empty `tables` as of the new slot's snapshot, before any change.
     pub(super) async fn publish_first_snapshot(
         &mut self,
         snapshot: &Snapshot,
@@ -72,8 +72,8 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// The table as `database` sees it, with the cursor set for it. `None` if its key has changed
-    /// since it was chosen. `earlier` is used again if it still fits.
+    /// Returns the table's layout as `database` sees it, and sets the cursor for it. `None` if the
+    /// key has changed since the catalog scan. Reuses `earlier` if the schema is the same.
     pub(super) async fn open_table(
         &mut self,
         database: &Database,
@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
         Ok(Some(earlier.unwrap_or_else(|| Followed::new(tables, shape))))
     }
 
-    /// The partition or the child that the table's snapshot is of, unless it is of the whole.
+    /// The partition or child that the table's snapshot reads. `None` if it reads the whole table.
     pub(super) fn snapshot_member(&self, table: &Chosen) -> Option<u32> {
         self.checkpoint.tables.get(&table.name.to_string())?.snapshot_of
     }
@@ -110,7 +110,8 @@ impl<'a> Session<'a> {
         self.table_work.cursor = Some(cursor);
     }
 
-    /// The stream is not read meanwhile. `place` is told whether a row is the first and the last.
+    /// Publishes all rows in one pass, during which the stream is not read. `place` is called with
+    /// whether a row is the first and whether it is the last.
     pub(super) async fn publish_whole_table(
         &mut self,
         database: &Database,
@@ -184,8 +185,8 @@ impl<'a> Session<'a> {
         self.publish_record(&table.format, &change, position, subject).await
     }
 
-    /// Just before the transaction that is being read or comes next, at an LSN that no commit has,
-    /// since those are even. The term keeps it apart from what an earlier leader put there.
+    /// The position for a snapshot row: one byte before the current or next transaction. Commit
+    /// LSNs are even, so none collides. The term separates it from an earlier leader's rows.
     fn next_row_position(&mut self) -> Position {
         let lsn = Lsn(self.sender.progress.read().lsn.0.saturating_sub(1));
         let term = self.checkpoint.term % (1 << TERM_BITS);
@@ -196,7 +197,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Call in the order of the keys, with no wait since the row was published.
+    /// Moves the cursor past `row`. Call in key order, with no wait since the row was published.
     pub(super) async fn pass_row(
         &mut self,
         shape: &Shape,
@@ -216,7 +217,7 @@ impl<'a> Session<'a> {
         self.follow_up().await
     }
 
-    /// Stores and shows the progress now and then.
+    /// Checkpoints and logs the snapshot's progress, and runs the periodic tasks, when each is due.
     pub(super) async fn tend_snapshot(&mut self) -> Result<(), Halt> {
         self.checkpoint_if_due(false).await?;
         self.do_chores().await?;
@@ -225,7 +226,7 @@ impl<'a> Session<'a> {
             cursor.logged_at = Instant::now();
             tracing::info!("published {} of {}", cursor.progress, cursor.table);
         }
-        // Without transactions, only a checkpoint with nothing in flight can vouch for the cursor.
+        // In at-least-once mode, only a checkpoint with nothing in flight can store the cursor.
         if self.checkpoint.delivery == Delivery::AtLeastOnce
             && cursor.stored_at.elapsed() >= CURSOR_INTERVAL
         {
@@ -234,7 +235,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// For a checkpoint that covers all that was sent.
+    /// Copies the cursor into the checkpoint. Call only if that covers all sent records.
     pub(super) fn store_cursor(&mut self) {
         if let Some(cursor) = &mut self.table_work.cursor
             && let Some(state) = self.checkpoint.tables.get_mut(&cursor.table)
@@ -245,7 +246,7 @@ impl<'a> Session<'a> {
     }
 
     pub(super) async fn finish_snapshot(&mut self) -> Result<(), Halt> {
-        // In at-least-once mode a checkpoint can be confirmed before the records ahead of it.
+        // In at-least-once mode a checkpoint can be acked before the records ahead of it.
         self.drain().await?;
         let Some(Cursor { table, progress, .. }) = self.table_work.cursor.take() else {
             return Ok(());

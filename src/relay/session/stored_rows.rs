@@ -1,4 +1,4 @@
-//! The types of rows that come back as text, from a dead letter or a request to resend.
+//! Column types for outbox rows that were stored as text, in a dead letter or a resend request.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,7 +8,7 @@ use crate::model::{ColumnDefinition, Fault};
 use crate::outbox::present_definitions;
 use crate::postgres::Database;
 
-/// Of each outbox that was asked about. Keep it for one batch of rows, since tables change.
+/// A cache of each outbox's column definitions. Keep it for one batch of rows, since tables change.
 #[derive(Default)]
 pub(super) struct Types(HashMap<usize, Vec<ColumnDefinition>>);
 

@@ -1,4 +1,4 @@
-//! Reading the replication stream.
+//! Reads the replication stream.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use crate::model::{Fault, Side};
 use crate::postgres::{StreamError, pgoutput, slot};
 use crate::relay::pace::Pace;
 
-/// How long the other tasks on this thread can be kept waiting by a pause between reads.
+/// The longest that a pause between reads blocks the other tasks on this thread.
 const LONGEST_NAP: Duration = Duration::from_millis(5);
 
 impl Session<'_> {
@@ -54,7 +54,7 @@ impl Session<'_> {
         self.await_first_byte().await
     }
 
-    /// Blocks the thread, since a runtime that waited would be woken by each packet.
+    /// Pauses by blocking the thread, since every packet would wake a waiting async runtime.
     async fn rest(&mut self, mut pause: Duration) -> Result<(), Halt> {
         loop {
             let nap = pause.min(LONGEST_NAP);
@@ -85,7 +85,7 @@ impl Session<'_> {
             }
             let silence = silent_since.get_or_insert_with(Instant::now).elapsed();
             if silence > self.relay.config.postgres.timeout {
-                // We may be the ones who were away, so look at the socket once more.
+                // This process may have been the one that was paused, so read the socket once more.
                 tokio::time::sleep(Duration::from_millis(10)).await;
                 if self.stream.gulp()? {
                     return Ok(());

@@ -1,5 +1,5 @@
-//! Changing how the slot is read. Another publication or option numbers a transaction's changes
-//! differently, so a leader starts as its checkpoint says, and starts again once it is safe.
+//! Switches to new stream options. Another publication or option numbers a transaction's changes
+//! differently, so a leader starts with the checkpoint's options, and restarts once it is safe.
 
 use super::{Halt, Session};
 use crate::model::{Fault, Lsn, Reading, Side};
@@ -11,7 +11,7 @@ pub struct Switch {
     stage: Stage,
 }
 
-/// PostgreSQL cannot decode, for a publication, any change that is older than it.
+/// The steps before a switch. PostgreSQL cannot decode a change for a publication newer than it.
 enum Stage {
     Start,
     AwaitingWriters(Vec<u32>),
@@ -20,7 +20,7 @@ enum Stage {
 
 impl Switch {
     pub fn between(now: &Reading, wanted: Reading) -> Option<Switch> {
-        // Messages that are passed meanwhile are lost, so they do not wait for a publication.
+        // Turns messages on without waiting for a publication: any passed meanwhile are lost.
         let wanted = match wanted.messages && !now.messages {
             true => Reading { messages: true, ..now.clone() },
             false => wanted,
@@ -36,12 +36,12 @@ impl Switch {
             Stage::AwaitingWriters(_) => "open transactions to end; pg_stat_activity shows them",
             Stage::AwaitingStream(_) => "the stream to catch up",
         };
-        Some(Fault::wait(Side::Other, format!("taking up the new configuration waits for {what}")))
+        Some(Fault::wait(Side::Other, format!("applying the new configuration waits for {what}")))
     }
 }
 
 impl Session<'_> {
-    /// Call between transactions.
+    /// Advances the switch, and restarts the leader once it is safe. Call between transactions.
     pub(super) async fn switch_if_safe(&mut self) -> Result<(), Halt> {
         let Some(Switch { wanted, stage }) = &mut self.table_work.switch else { return Ok(()) };
         if let Stage::Start = stage {
@@ -56,7 +56,7 @@ impl Session<'_> {
         }
         let read = self.sender.progress.read();
         self.holds.advance_to(read);
-        // A letter that is ahead of us is known by its position in the present numbering.
+        // A dead letter ahead of the stream is identified by its position in the current numbering.
         let has_letters_ahead = self.holds.len() > self.holds.open();
         if !matches!(stage, Stage::AwaitingStream(lsn) if read.lsn >= *lsn) || has_letters_ahead {
             return Ok(());

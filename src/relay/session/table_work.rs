@@ -1,5 +1,5 @@
-//! What a session does for its tables between two transactions: taking up new ones, and choosing
-//! whose snapshot is next.
+//! The leader's work on captured tables between two transactions: adding new tables, and choosing
+//! the next snapshot.
 
 use std::time::{Duration, Instant};
 
@@ -15,12 +15,12 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct TableWork<'a> {
     pub chosen: Vec<Chosen>,
-    /// What the watch has found since, which is taken in only between transactions.
+    /// A newer list of tables from the watch task. It is applied only between transactions.
     news: Option<Vec<Chosen>>,
     pub switch: Option<Switch>,
     pub backfill: Option<Backfill<'a>>,
     pub cursor: Option<Cursor>,
-    /// Kept from one key that is removed on request to the next, until the snapshot that follows.
+    /// The table's layout, cached between key removals until the snapshot that follows them.
     pub removing_from: Option<Followed<'a>>,
     pub rows_published: u64,
     /// `None` when there is nothing to do.
@@ -48,7 +48,7 @@ impl TableWork<'_> {
         }
     }
 
-    /// Whether the table's rows are being read while the stream goes on.
+    /// Whether an incremental snapshot of the table is in progress.
     pub fn is_reading(&self, table: &TableName) -> bool {
         self.backfill.as_ref().is_some_and(|backfill| backfill.table.name == *table)
     }
@@ -119,7 +119,7 @@ impl Session<'_> {
         work.chosen = chosen;
     }
 
-    /// Starts the table's snapshot afresh. False if its changes are not published.
+    /// Restarts the table's snapshot. Returns false if the table is not captured.
     pub(super) fn snapshot_again(&mut self, table: &str) -> bool {
         let chosen = self.table_work.chosen.iter().find(|it| it.name.to_string() == table);
         let Some((chosen, state)) = chosen.zip(self.checkpoint.tables.get_mut(table)) else {

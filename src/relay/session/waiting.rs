@@ -1,4 +1,4 @@
-//! How a session waits: always listening to the broker, the watch and the signal to stop.
+//! The leader's waits. Each also handles acks, the watch task's results and the stop signal.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -10,17 +10,18 @@ use crate::telemetry::{State, now_ms};
 
 /// A broker that is this slow counts as down.
 const STALL: Duration = Duration::from_secs(3);
-/// The producer retries by itself without making duplicates, so it is replaced only after long.
+/// The stall that ends the term. It is long because the producer retries without duplicates.
 const HOPELESS_STALL: Duration = Duration::from_secs(120);
 
 impl Session<'_> {
-    /// Waits for the next thing to happen, a tick at most.
+    /// Starts a flush, then waits at most one tick for an ack, a watch result or the stop signal.
     pub(super) async fn await_news(&mut self) -> Result<(), Halt> {
         self.sender.hurry();
         self.await_news_or(async |_| std::future::pending::<()>().await).await.map(drop)
     }
 
-    /// Waits for that or for `input`, which is dropped if it is not first and must lose nothing so.
+    /// Waits like `await_news`, or for `input`. `input` must be cancel-safe, since it is dropped if
+    /// something else happens first.
     pub(super) async fn await_news_or<T>(
         &mut self,
         input: impl AsyncFnOnce(&mut crate::postgres::ChangeStream) -> T,
@@ -37,13 +38,13 @@ impl Session<'_> {
             value = input(&mut self.stream) => arrived = Some(value),
             () = self.sender.producer().reports_arrived() => {}
         }
-        // Ahead of the reports, which would hide what was unconfirmed during a pause.
+        // Checks the lease first: taking the reports would hide what was in flight during a pause.
         self.has_lease();
         self.take_reports()?;
         Ok(arrived)
     }
 
-    /// Gives the other tasks a turn, which nothing else does under load, and takes in their news.
+    /// Yields so that other tasks do not starve, then handles acks and signals.
     pub(super) async fn glance_at_news(&mut self) -> Result<(), Halt> {
         tokio::task::yield_now().await;
         self.await_news_or(async |_| ()).await.map(drop)
@@ -60,9 +61,9 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Back-pressure: the stream is not read meanwhile.
+    /// Applies back-pressure: waits until the window has room, without reading the stream.
     pub(super) async fn make_room(&mut self) -> Result<(), Halt> {
-        // If each row waits for a server, those of one read can outlast a Kafka transaction.
+        // If each row waits for a server, the rows of one read can outlast a Kafka transaction.
         if self.sender.progress.has_work() {
             self.checkpoint_if_due(false).await?;
         }
@@ -73,7 +74,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Waits until the broker has confirmed every record.
+    /// Waits until the broker has acknowledged every record.
     pub(super) async fn drain(&mut self) -> Result<(), Halt> {
         while self.sender.unconfirmed_since().is_some() {
             self.await_news().await?;
@@ -82,7 +83,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Stands still for `pause` because of `fault`, storing progress and serving requests.
+    /// Stops publishing for `pause` because of `fault`. Checkpoints and replays continue meanwhile.
     pub(super) async fn stay(
         &mut self,
         state: State,
@@ -161,7 +162,7 @@ impl Session<'_> {
         }
     }
 
-    /// Takes in what the catalog shows now.
+    /// Applies the catalog's current state: its gaps, exclusions and captured tables.
     pub(super) fn note_found(&mut self, Found { coverage, selection }: Found) {
         let checkpoint = &mut self.checkpoint;
         let exclusions = lock(&self.exclusions).clone();
@@ -186,14 +187,14 @@ impl Session<'_> {
         self.lease.admits(now_ms(), || self.sender.has_unconfirmed_events())
     }
 
-    /// Fails if another process may lead by now.
+    /// Waits until the lease is valid. Fails if another process may be the leader by now.
     pub(super) async fn confirm_leadership(&mut self) -> Result<(), Halt> {
         while !self.has_lease() {
             let (slot, confirmation) =
                 (&self.relay.config.postgres.slot, self.lease.confirmation.clone());
             let database = self.database.clone();
             let mut answer = pin!(watch::confirm_hold(&database, slot, self.holder, &confirmation));
-            // The clock is read meanwhile, so that a slow answer does not count as a pause.
+            // Keeps reading the clock, so that a slow answer does not count as a pause.
             loop {
                 tokio::select! {
                     outcome = &mut answer => break drop(outcome?),

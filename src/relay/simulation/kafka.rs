@@ -1,4 +1,4 @@
-//! An event topic, the checkpoint topic, and one transactional id.
+//! A model of Kafka: an event topic, the checkpoint topic, and one transactional id.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -10,7 +10,7 @@ use crate::relay::progress::Ticket;
 
 pub const PARTITIONS: usize = 3;
 
-/// Names one leader's checkpoint.
+/// The record key of one leader's checkpoint.
 pub type Key = u32;
 
 pub enum Record {
@@ -27,14 +27,14 @@ pub enum Commit {
     Done,
 }
 
-/// A client, and what it has on the wire. That can still arrive after its process is gone.
+/// A producer and its requests in flight, which can still arrive after its process is gone.
 pub struct Producer {
     is_transactional: bool,
     epoch: u32,
-    /// One queue to each partition of the event topic, and the last for the checkpoint topic.
+    /// One queue for each partition of the event topic, and a last one for the checkpoint topic.
     queues: [VecDeque<(Ticket, Record)>; PARTITIONS + 1],
     pub commit: Option<Commit>,
-    /// What is sent during a commit waits for its end.
+    /// Records sent during a commit, which wait until it ends.
     next_transaction: Vec<(Ticket, Record)>,
     pub confirmations: Vec<Ticket>,
     pub has_failed: bool,
@@ -75,7 +75,7 @@ impl Producer {
         }
     }
 
-    /// Each partition gets some of what was sent to it, without a gap, and no more.
+    /// Fails the producer. Each partition still receives a prefix of what was sent to it.
     pub fn fail(&mut self, rng: &mut Rng) {
         self.has_failed = true;
         for queue in &mut self.queues {
@@ -104,7 +104,7 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    /// Aborts the open transaction, and bars every producer so far. A timeout does the same.
+    /// Aborts the open transaction and fences all existing producers, as a timeout also does.
     pub fn fence(&mut self) -> u32 {
         self.open_transaction.clear();
         self.epoch += 1;
@@ -155,7 +155,7 @@ impl Kafka {
         self.partitions[event % PARTITIONS].iter().any(|(_, found)| *found == event)
     }
 
-    /// As after compaction, which leaves each key's last value.
+    /// The highest-ranking checkpoint after compaction, which leaves each key's last value.
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         self.checkpoints.values().cloned().max_by_key(Checkpoint::rank)
     }
@@ -164,7 +164,7 @@ impl Kafka {
         self.checkpoints.keys().copied().collect()
     }
 
-    /// A reader cannot get to the topic's end meanwhile.
+    /// Whether the open transaction has a checkpoint. A reader cannot reach the topic's end then.
     pub fn has_open_checkpoint(&self) -> bool {
         self.open_transaction.iter().any(|(_, record)| matches!(record, Record::Checkpoint(..)))
     }

@@ -18,7 +18,7 @@ use process::Process;
 
 const SCHEDULES: u64 = 2000;
 const STORMY_STEPS: usize = 700;
-/// Long enough for a successor to move the slot, and for a checkpoint to fall due meanwhile.
+/// Long enough for a successor to move the slot, and for a checkpoint to become due meanwhile.
 const LONGEST_FREEZE_TURNS: u32 = 240;
 /// Once the faults have ended, the slot has this many steps to reach the end of the WAL.
 const CALM_STEPS: usize = 20_000;
@@ -37,7 +37,7 @@ enum Violation {
     Stuck,
 }
 
-/// The hard cases, which the schedules must reach for their passing to mean anything.
+/// The hard cases. The schedules must reach them, or passing would prove nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Feat {
     ResumedInsideTransaction,
@@ -62,7 +62,7 @@ enum Step {
     Pause,
 }
 
-/// All that is outside the relay's processes.
+/// Everything outside the relay's processes.
 struct World {
     rng: Rng,
     now: Duration,
@@ -70,7 +70,7 @@ struct World {
     plant: Option<Plant>,
     postgres: Postgres,
     kafka: Kafka,
-    /// The producers of sessions that have ended.
+    /// The producers of terms that have ended.
     abandoned: Vec<Producer>,
     is_blocked: bool,
     feats: BTreeSet<Feat>,
@@ -99,7 +99,7 @@ impl World {
         missing.map_or(Ok(()), |event| Err(Violation::GivenUp(event)))
     }
 
-    /// Events that a promotion took out of the WAL have no place in its order.
+    /// Checks the topic for duplicates and order. Ignores events that a promotion lost.
     fn check_topic(&self) -> Result<(), Violation> {
         let kept: HashSet<_> = self.postgres.events_before(Lsn(u64::MAX)).collect();
         let mut seen = HashSet::new();
@@ -121,7 +121,7 @@ impl World {
 
 struct Simulation {
     world: World,
-    /// Each with the number of turns that it is still frozen for.
+    /// Each process, with the number of turns that it stays frozen.
     processes: [(Process, u32); 3],
     is_replay: bool,
 }

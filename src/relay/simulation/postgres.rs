@@ -1,4 +1,4 @@
-//! A WAL, a slot, and the one connection that may hold it.
+//! A model of PostgreSQL: a WAL, a slot, and the one connection that may hold it.
 
 use std::collections::VecDeque;
 
@@ -12,7 +12,7 @@ pub type Connection = u32;
 
 pub enum Frame {
     Begin(Lsn),
-    /// `None` is a change of a table that is no outbox.
+    /// `None` is a change to a table that is not an outbox.
     Change(Option<Event>),
     Commit(Lsn),
     Keepalive(Lsn),
@@ -36,7 +36,7 @@ pub struct Postgres {
     events: Event,
     forks: Vec<(u32, Lsn)>,
     confirmed: Lsn,
-    /// The slot's position on disk and on the replica, to which a crash takes it back.
+    /// The slot's position on disk and on the replica. A crash resets the slot to it.
     saved: Lsn,
     holder: Option<Walsender>,
     connections: Connection,
@@ -60,7 +60,7 @@ impl Postgres {
         }
     }
 
-    /// A commit record may start exactly where the last one, or a keepalive, ended.
+    /// Writes a transaction. Its commit LSN may equal the end of the last commit or keepalive.
     pub fn write(&mut self, rng: &mut Rng) {
         let commit = Lsn(self.wal_end.0 + rng.u64(..3));
         self.wal_end = Lsn(commit.0 + 1);
@@ -75,7 +75,7 @@ impl Postgres {
         }
     }
 
-    /// The events of the transactions that a slot at `lsn` has given up.
+    /// The events that a slot at `lsn` would no longer send.
     pub fn events_before(&self, lsn: Lsn) -> impl Iterator<Item = Event> {
         let passed = self.wal.iter().take_while(move |transaction| transaction.commit < lsn);
         passed.flat_map(|transaction| transaction.changes.iter().flatten().copied())
@@ -102,7 +102,7 @@ impl Postgres {
         self.holder.as_ref().is_some_and(|holder| holder.connection == connection)
     }
 
-    /// A start below the slot is moved up without a word, and the first keepalive lags.
+    /// Starts a stream. A start below the slot silently moves up, and the first keepalive lags.
     pub fn start(&mut self, from: Lsn) -> Connection {
         let from = from.max(self.confirmed);
         self.connections += 1;
@@ -136,7 +136,7 @@ impl Postgres {
         }
     }
 
-    /// Nothing is validated. Says whether the slot moved.
+    /// Confirms a position without validating it. Returns whether the slot moved.
     pub fn confirm(&mut self, flushed: Lsn, rng: &mut Rng) -> bool {
         let moves = flushed > self.confirmed;
         self.confirmed = self.confirmed.max(flushed);
@@ -154,7 +154,7 @@ impl Postgres {
         (self.holder, self.confirmed) = (None, self.saved);
     }
 
-    /// The replica lacks up to `lag` transactions, but none that its copy of the slot has passed.
+    /// Promotes a replica that lacks up to `lag` transactions, but none that its slot has passed.
     pub fn promote(&mut self, lag: usize) {
         self.crash();
         for _ in 0..lag {

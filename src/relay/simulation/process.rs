@@ -1,5 +1,5 @@
-//! One relay process. It takes the steps of `leadership::bid` and of a session one at a time, so
-//! that anything can happen between two of them, and leaves each decision to the real code.
+//! A model of one relay process. It runs the steps of acquiring leadership and of leading one at a
+//! time, so that any fault can occur between two. The real code makes each decision.
 
 use std::collections::VecDeque;
 
@@ -40,7 +40,7 @@ pub struct Session {
     is_winding_down: bool,
 }
 
-/// All but the first are the steps of settling.
+/// The last two are the steps of flushing and storing a checkpoint.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Streaming,
@@ -71,7 +71,7 @@ impl Process {
             Process::Standby | Process::Peeked(_) if !world.postgres.is_free() => Process::Standby,
             Process::Standby => Process::Peeked(world.kafka.checkpoint().map(Box::new)),
             Process::Peeked(peeked) => start(peeked, world)?,
-            // It may have lost the slot since it last looked, and then it fences the true leader.
+            // The process may have lost the slot since it checked. Then it fences the real leader.
             Process::Started(bid) => {
                 let (ours, last) = (bid.situation.delivery, bid.checkpoint.delivery);
                 let fences = [ours, last].contains(&Delivery::ExactlyOnce);
@@ -154,7 +154,7 @@ fn block(fault: Fault, world: &mut World) -> Result<Process, Violation> {
 }
 
 impl Session {
-    /// Says whether the session goes on.
+    /// Runs one step, and returns whether the term continues.
     fn step(&mut self, world: &mut World) -> Result<bool, Violation> {
         if self.producer.has_failed {
             return Ok(false);
@@ -195,7 +195,7 @@ impl Session {
         !self.is_winding_down
     }
 
-    /// A leader that has lost the slot learns of it only at the end of its socket.
+    /// Handles one frame. A leader that has lost the slot notices only once its socket is empty.
     fn stream(&mut self, holds_slot: bool, world: &mut World) {
         if self.progress.checkpoint_is_due(world.now, self.socket.is_empty()) {
             return self.send_checkpoint(world);

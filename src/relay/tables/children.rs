@@ -1,4 +1,4 @@
-//! The children of a chosen table, whose changes go to its topic. Nothing here does I/O.
+//! Decides which inheritance children of a captured table are published to its topic. No I/O.
 
 use postgres_protocol::escape::escape_identifier;
 
@@ -12,8 +12,8 @@ pub const STRICT_ON_GENERATED_SINCE_VERSION: i32 = 18;
 /// Why a child's changes are not published, and the fix.
 pub struct Obstacle(&'static str, String);
 
-/// What keeps the child out of any publication. It inherits no primary key, and PostgreSQL refuses
-/// the UPDATE and DELETE of a published table that has no replica identity.
+/// Why the child cannot be in any publication, if so. A child inherits no primary key, and
+/// PostgreSQL refuses UPDATE and DELETE on a published table without a replica identity.
 pub fn own_obstacle(child: &Entry, own: &Facts, key: &[String], version: i32) -> Option<Obstacle> {
     let alter = format!("ALTER TABLE {}", child.name.quoted());
     let identify = || match key {
@@ -46,7 +46,7 @@ pub fn own_obstacle(child: &Entry, own: &Facts, key: &[String], version: i32) ->
 }
 
 impl Survey<'_> {
-    /// Those of the table's children that may be put into a publication.
+    /// The table's children that can be added to a publication.
     pub(super) fn fit_children(&self, table: &Entry) -> impl Iterator<Item = &Entry> {
         let key = &self.facts[&table.oid].keying.key;
         let children = self.children.get(&table.oid).into_iter().flatten();

@@ -1,4 +1,4 @@
-//! Which of the database's tables the configuration chooses. Nothing here does I/O.
+//! Selects the tables to capture, by the configuration's names and patterns. No I/O.
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,7 +17,8 @@ pub struct Choice<'a> {
 }
 
 impl Choice<'_> {
-    /// A partition's changes come under its root's name if `by_root`, and else under its own.
+    /// The OIDs of the tables to capture. A partition's changes arrive under its root's name if
+    /// `by_root`, and otherwise under its own.
     pub fn tables(&self, by_root: bool) -> Result<Vec<u32>, Fault> {
         let Choice { config, tables, family, .. } = *self;
         tables.named().try_for_each(|name| self.check_named(name))?;
@@ -39,8 +40,8 @@ impl Choice<'_> {
         Ok(chosen.iter().map(|table| table.oid).collect())
     }
 
-    /// For each of the `chosen`, the children that are neither chosen themselves nor excluded, and
-    /// have no nearer ancestor among them.
+    /// For each `chosen` table, its children that are not captured themselves, are not excluded,
+    /// and have no nearer captured ancestor.
     pub fn children(&self, chosen: &[u32]) -> HashMap<u32, Vec<u32>> {
         let chosen = HashSet::<_>::from_iter(chosen);
         let mut children: HashMap<_, Vec<_>> = HashMap::new();
@@ -57,7 +58,7 @@ impl Choice<'_> {
         children
     }
 
-    /// The tables that a pattern would choose, but for a name or a parent that they no longer have.
+    /// A gap for each table that matches a pattern, but is excluded by a former name or parent.
     pub fn formerly_excluded(&self) -> Vec<Gap> {
         let gap = |table: &Entry| {
             let earlier = self.verdicts.excluded_as(table.oid, &table.name)?;
@@ -116,7 +117,7 @@ impl Choice<'_> {
                 ))
                 .fix("give each its own topic"));
             }
-            // To Kafka, names that differ only in these two characters collide.
+            // In Kafka, topic names that differ only in `.` and `_` collide.
             if let Some(other) = topics.insert(topic.replace('.', "_"), &table.name) {
                 return Err(Fault::config(format!(
                     "{other} and {} would share topic {topic}",

@@ -1,7 +1,7 @@
-//! Keeping excluded tables and columns excluded, under whatever name their rows travel.
+//! Keeps excluded tables and columns excluded, under whatever name their rows arrive.
 //!
-//! The configuration excludes by name, and names change. So an exclusion holds for every name that
-//! the table, its ancestors or the column have had, as far as the relay has seen.
+//! The configuration excludes by name, and names change. So an exclusion applies to every name that
+//! the relay has seen for the table, its ancestors or the column.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -13,7 +13,7 @@ use crate::model::{ColumnHistory, Exclusions, Fault, Shape, TableHistory, TableN
 use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Columns, Entry};
 
-/// What the exclusions come to for some tables, and those tables' columns.
+/// The exclusions as they apply to a set of tables, with those tables' current columns.
 pub struct Verdicts<'a> {
     tables: &'a Tables,
     known: &'a Mutex<Exclusions>,
@@ -21,8 +21,8 @@ pub struct Verdicts<'a> {
 }
 
 impl<'a> Verdicts<'a> {
-    /// Adds what the `family` shows to what is `known`. `earlier` is a name that the stream gives
-    /// to one table.
+    /// Adds the names in `family` to the `known` history. `earlier` is one table's OID and the name
+    /// that the stream has for it.
     pub async fn learn(
         config: &Config,
         tables: &'a Tables,
@@ -110,14 +110,15 @@ impl<'a> Verdicts<'a> {
         history
     }
 
-    /// Call only if the family had every table of the database.
+    /// Marks the tables that were dropped. `family` must have every table of the database.
     pub fn note_dropped(&self, family: &Family) {
         for (oid, history) in &mut lock(self.known).0 {
             history.is_dropped = family.find(*oid).is_none();
         }
     }
 
-    /// The excluded name that the table or an ancestor has or had. Naming it in `include` lifts that.
+    /// The excluded name that the table or an ancestor has or had. `None` if `tables.include` names
+    /// the table, which overrides the exclusion.
     pub fn excluded_as(&self, oid: u32, name: &TableName) -> Option<TableName> {
         if self.tables.named().any(|it| it == name) {
             return None;
@@ -141,7 +142,8 @@ impl<'a> Verdicts<'a> {
         !known.0.contains_key(&oid) && known.0.values().any(shares_columns)
     }
 
-    /// A key has its columns even if they are excluded, so none may join it later.
+    /// Blocks if an excluded column has become part of the key, since a record's key includes even
+    /// excluded columns.
     pub fn check_key(&self, oid: u32, table: &TableName, key: &[&str]) -> Result<(), Fault> {
         let mut known = lock(self.known);
         for column in known.0.get_mut(&oid).into_iter().flat_map(|it| &mut it.columns) {
@@ -160,8 +162,8 @@ impl<'a> Verdicts<'a> {
     }
 }
 
-/// The columns to leave out of a stored change, which has the names of its own time. `None` if its
-/// table is no longer among the `chosen`, and may be an excluded one under a new name.
+/// The columns to leave out of a stored change, which uses the names from when it was stored.
+/// `None` if its table is no longer captured, and may be an excluded one under a new name.
 pub fn withheld_from_stored(
     tables: &Tables,
     known: &Exclusions,

@@ -1,4 +1,4 @@
-//! How tables stand to each other, as partitions and as children. Nothing here does I/O.
+//! The partition and inheritance hierarchy of tables. No I/O.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,7 +7,7 @@ use crate::postgres::table_catalog::{Entry, Publication};
 
 pub struct Family {
     entries: HashMap<u32, Entry>,
-    /// The partitions or the children of each table. None has both.
+    /// The partitions or the children of each table. No table has both.
     below: HashMap<u32, Vec<u32>>,
 }
 
@@ -40,17 +40,17 @@ impl Family {
         self.all().find(|entry| entry.name == *name)
     }
 
-    /// The tables that it is a partition of, nearest first.
+    /// The tables that `table` is a partition of, nearest first.
     pub fn ancestors<'a>(&'a self, table: &'a Entry) -> impl Iterator<Item = &'a Entry> {
         self.above(table).into_iter().filter(|_| table.is_partition)
     }
 
-    /// The tables that it is a partition of or inherits from, nearest first.
+    /// The tables that `table` is a partition of or inherits from, nearest first.
     pub fn above<'a>(&'a self, table: &'a Entry) -> Vec<&'a Entry> {
         self.reachable(table, |it| &it.parents).split_off(1)
     }
 
-    /// The table first.
+    /// The table first, then its partitions at every level.
     pub fn with_partitions<'a>(&'a self, table: &'a Entry) -> Vec<&'a Entry> {
         if table.is_partitioned { self.with_all_below(table) } else { vec![table] }
     }
@@ -75,21 +75,22 @@ impl Family {
         found
     }
 
-    /// What puts the table itself into the publication, as a number that does not come back.
+    /// The OID of the catalog entry that publishes the table itself, or 0 for `FOR ALL TABLES`. A
+    /// table that is removed and added again gets a new entry.
     pub fn own_listing(table: &Entry, publication: &Publication) -> Option<u32> {
         (publication.is_for_all_tables.then_some(0))
             .or(publication.schemas.get(&table.schema_oid).copied())
             .or(publication.listings.get(&table.oid).map(|listing| listing.oid))
     }
 
-    /// That of the table, or of one that it is a partition of.
+    /// The `own_listing` of the table, or of a table that it is a partition of.
     pub fn listing(&self, table: &Entry, publication: &Publication) -> Option<u32> {
         let own = |table| Family::own_listing(table, publication);
         let listing = own(table).or_else(|| self.ancestors(table).find_map(own));
         listing.filter(|_| !self.is_excepted(table, publication))
     }
 
-    /// Whether the publication is `FOR ALL TABLES EXCEPT` it.
+    /// Whether the table or one that it is a partition of is in the publication's `EXCEPT` list.
     pub fn is_excepted(&self, table: &Entry, publication: &Publication) -> bool {
         let mut tables = self.ancestors(table).chain([table]);
         tables.any(|it| publication.exceptions.contains(&it.oid))

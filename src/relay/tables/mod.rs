@@ -1,4 +1,4 @@
-//! The tables whose changes are published: which they are now, and what their publication lacks.
+//! Finds the captured tables, whose changes are published, and keeps their publication up to date.
 
 mod children;
 mod choice;
@@ -31,12 +31,12 @@ use crate::model::{
 use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
 use crate::postgres::{Database, TableRows, catalog, members, publication};
 
-/// The checkpoint has a line for each.
+/// The limit on captured tables, since the checkpoint has an entry for each.
 const MOST_TABLES: usize = 2000;
-/// Long enough for autovacuum to give way. An index that is being built does not.
+/// Long enough for autovacuum to release its lock. An index build does not release it.
 const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms';";
 
-/// A table that the publication sends whole.
+/// A table whose changes are published. The publication sends all of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chosen {
     pub oid: u32,
@@ -44,24 +44,24 @@ pub struct Chosen {
     pub is_partitioned: bool,
     pub keying: Keying,
     pub primary_key: Vec<String>,
-    /// Differs from an earlier one if changes may have been missed, or the key is another.
+    /// A catalog fingerprint. It changes if changes may have been missed, or if the key changed.
     pub mark: String,
     pub estimated_rows: u64,
     pub has_had_children: bool,
     /// The children whose changes go to its topic.
     pub children: Vec<u32>,
-    /// Itself, its partitions and those children, unless only the publication's listing matters.
+    /// The table, its partitions and those children. Empty if only its publication entry matters.
     pub members: Vec<Member>,
     pub has_excluded_columns: bool,
     /// Columns that are excluded under another name, or as those of a related table.
     pub withheld: Vec<String>,
 }
 
-/// What a survey comes to.
+/// The result of a catalog scan.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Selection {
     pub chosen: Vec<Chosen>,
-    /// Rows that the configuration asks for, and that are left out.
+    /// Rows that the configuration asks for, but that are not published.
     pub open_gaps: Vec<Gap>,
 }
 
@@ -71,16 +71,16 @@ impl Chosen {
             && Member::marks(&self.members) == Member::marks(&other.members)
     }
 
-    /// As `database` sees it. `None` if it is gone, or has lost a column of its key.
+    /// The table schema as `database` sees it. `None` if the table is gone or lost a key column.
     pub async fn shape(&self, database: &Database) -> Result<Option<Shape>, Fault> {
         let name = database.query_one("look up a table", "SELECT current_database()::text", &[]);
         self.shape_in(database, name.await?.get(0)).await
     }
 
-    /// The same for a caller that knows the database's name.
+    /// The same, for a caller that knows the database's name.
     pub async fn shape_in(&self, database: &Database, name: &str) -> Result<Option<Shape>, Fault> {
         let relation = catalog::describe(database, &self.name).await?;
-        // A column that the survey has not seen may be an excluded one under a new name.
+        // A column that the catalog scan did not see may be an excluded one under a new name.
         let is_surveyed = |relation: &Relation| {
             let mut columns = relation.columns.iter();
             !self.has_excluded_columns || columns.all(|it| self.keying.columns.contains(&it.name))
@@ -101,7 +101,7 @@ impl Chosen {
         }
     }
 
-    /// Those of one `member`, or with `None` all.
+    /// The rows of one `member`, or of the whole table if it is `None`.
     pub fn rows_of<'a>(&'a self, database: &'a Database, member: Option<u32>) -> TableRows<'a> {
         let only = self.members.iter().find(|it| Some(it.oid) == member);
         TableRows { only, ..self.rows(database) }
@@ -114,36 +114,36 @@ pub fn is_wanted(config: &Config, table: &TableName) -> bool {
         && !is_reserved(config, table)
 }
 
-/// The outboxes and the relay's own tables, which no pattern chooses.
+/// Whether the table is an outbox or one of the relay's own. No pattern selects those.
 fn is_reserved(config: &Config, table: &TableName) -> bool {
     let is_own = migrations::TABLES.contains(&table.name.as_str()) || table.name == RESENDS_TABLE;
     table.schema == config.postgres.schema && is_own
         || config.table_outboxes().any(|outbox| outbox.table == *table)
 }
 
-/// The catalog at one moment, held against the configuration.
+/// A catalog scan: the tables at one moment, compared with the configuration.
 pub struct Survey<'a> {
     config: &'a Config,
     tables: &'a Tables,
     needs_rows: bool,
     version: i32,
     family: Family,
-    /// In the order of `tables.include`, then by name.
+    /// The captured tables, in the order of `tables.include`, then by name.
     chosen: Vec<u32>,
-    /// For each of them, the children whose changes would go to its topic.
+    /// For each captured table, the children whose changes would go to its topic.
     children: HashMap<u32, Vec<u32>>,
-    /// Of the chosen tables, their partitions and children, and the outboxes.
+    /// Covers the captured tables, their partitions and children, and the outboxes.
     facts: HashMap<u32, Facts>,
     members: HashMap<u32, Vec<Member>>,
-    /// For each chosen table, every name of a column that is excluded from it or from a member.
+    /// For each captured table, every name of a column that is excluded from it or from a member.
     excluded_columns: HashMap<u32, Vec<String>>,
     formerly_excluded: Vec<Gap>,
     publication: Option<Publication>,
 }
 
 impl<'a> Survey<'a> {
-    /// `None` without `[tables]`. Fails for a table that cannot be published safely. It adds what
-    /// it sees to the `exclusions`.
+    /// Scans the catalog, and updates the `exclusions` from it. `None` without `[tables]`. Fails if
+    /// a table cannot be published safely.
     pub async fn take(
         config: &'a Config,
         database: &Database,
@@ -153,7 +153,7 @@ impl<'a> Survey<'a> {
         Survey::new(config, database, exclusions, needs_rows).await
     }
 
-    /// The same for a command, whose role need not be able to read every table.
+    /// Scans the catalog for a command, whose role need not be able to read every table.
     pub async fn look(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
         Survey::new(config, database, &Mutex::default(), false).await
     }
@@ -220,7 +220,7 @@ impl<'a> Survey<'a> {
         partitions.chain(self.children.get(&table.oid).into_iter().flatten().copied()).collect()
     }
 
-    /// Whether a column of a chosen table is in its records' values.
+    /// Whether a column of a captured table is in its records' values.
     fn keeps_column(&self, table: &Entry, column: &str) -> bool {
         self.tables.keeps_column(&table.name, column)
             && !self.excluded_columns[&table.oid].iter().any(|name| name == column)
@@ -230,20 +230,20 @@ impl<'a> Survey<'a> {
         self.chosen.iter().map(|oid| self.family.get(*oid))
     }
 
-    /// A publication that serves the outboxes too has those.
+    /// The outboxes' tables, if they share the captured tables' publication.
     fn shared_outboxes(&self) -> impl Iterator<Item = &Entry> {
         let is_shared = self.tables.publication == self.config.postgres.publication;
         let outboxes = self.config.table_outboxes().filter(move |_| is_shared);
         outboxes.filter_map(|outbox| self.family.named(&outbox.table))
     }
 
-    /// The chosen tables, and the children that can be published with them.
+    /// The captured tables, and the children that can be published with them.
     fn with_children(&self) -> impl Iterator<Item = &Entry> {
         self.entries().flat_map(|table| [table].into_iter().chain(self.fit_children(table)))
     }
 
-    /// Whether the relay takes the [`Self::step`] itself. A publication that vanishes once it
-    /// `is_in_use` is not made again unasked.
+    /// Whether the relay runs the SQL of [`Self::step`] itself. A publication that disappears once
+    /// it `is_in_use` is not recreated automatically.
     pub fn is_ours_to_mend(&self, is_in_use: bool) -> bool {
         match self.publication {
             Some(_) => self.tables.owns_publication && self.config.postgres.create,
@@ -251,12 +251,12 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// What the publication lacks, and the SQL for it.
+    /// What the publication lacks, and the SQL that fixes it.
     pub fn step(&self) -> Result<Option<(String, String)>, Fault> {
         self.step_for(|_| true)
     }
 
-    /// The same without the children that someone else has to add. They are a gap until then.
+    /// Like `step`, without children that only another role can add. They are a gap until then.
     fn own_step(&self) -> Result<Option<(String, String)>, Fault> {
         self.step_for(|table| table.is_ours || self.chosen.contains(&table.oid))
     }
@@ -281,7 +281,7 @@ impl<'a> Survey<'a> {
         };
         let missing: Vec<_> = missing.map(listed).collect();
         let wanted: HashSet<_> = self.with_children().map(|table| table.oid).collect();
-        // As long as a table is in it, dropping that table's key makes its updates fail.
+        // Removes unwanted tables: dropping the key of a published table makes its updates fail.
         let strays: Vec<_> = (publication.listings.keys())
             .filter(|oid| self.tables.owns_publication && !wanted.contains(oid))
             .filter_map(|oid| self.family.find(*oid).map(listed))
@@ -304,7 +304,7 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// Goes on without the tables that the publication lacks.
+    /// Continues without the tables that the publication lacks.
     fn put_off_missing(&mut self) {
         let Some(publication) = &self.publication else { return };
         self.chosen.retain(|oid| {
@@ -312,7 +312,7 @@ impl<'a> Survey<'a> {
             let is_listed = self.family.listing(table, publication).is_some();
             if !is_listed {
                 tracing::warn!(
-                    "taking up {} waits for a lock on a table; pg_locks shows it",
+                    "capturing {} waits for a lock on a table; pg_locks shows it",
                     table.name
                 );
             }
@@ -320,7 +320,7 @@ impl<'a> Survey<'a> {
         });
     }
 
-    /// Blocks unless the publication sends every change of every chosen table.
+    /// Blocks unless the publication sends every change of every captured table.
     pub fn verify(&self) -> Result<Selection, Fault> {
         let Some(publication) = &self.publication else {
             let sql = self.step()?.map(|(_, sql)| sql).unwrap_or_default();
@@ -343,13 +343,14 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// `will_add` says that the relay is about to add the children that it may to the publication.
+    /// The gaps for tables and children that are left out. `will_add` means that the relay is about
+    /// to add to the publication the children that it may add.
     pub fn open_gaps(&self, will_add: bool) -> Vec<Gap> {
         let of_children = self.entries().filter_map(|it| self.published_children(it, will_add).1);
         of_children.chain(self.formerly_excluded.iter().cloned()).collect()
     }
 
-    /// The tables, whether or not the publication has them, and so without their marks.
+    /// The captured tables, whether or not the publication has them. Their marks are empty.
     pub fn found(&self) -> Vec<Chosen> {
         self.entries().map(|table| self.describe(table)).collect()
     }
@@ -379,13 +380,14 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// ONLY keeps out the tables that inherit from it, which may have no identity. Partitions come in.
+/// The table as publication SQL names it. ONLY omits inheritance children, which may have no
+/// replica identity. Partitions are still included.
 fn listed(table: &Entry) -> String {
     format!("ONLY {}", table.name.quoted())
 }
 
 impl Provision<'_> {
-    /// Brings the tables' publication up to date if it is ours, and gives the tables.
+    /// Updates the captured tables' publication if the relay owns it, and returns the tables.
     pub async fn ensure_tables(
         &self,
         is_in_use: bool,
@@ -409,7 +411,7 @@ impl Provision<'_> {
         let Some(mut mended) = Survey::take(self.config, self.database, exclusions).await? else {
             return Ok(Selection::default());
         };
-        // A table that was created meanwhile cannot be in the publication yet. The next call adds it.
+        // A table created meanwhile cannot be in the publication yet. The next call adds it.
         mended.chosen.retain(|oid| survey.chosen.contains(oid));
         mended.verify()
     }

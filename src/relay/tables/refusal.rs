@@ -1,4 +1,4 @@
-//! Why a table's changes cannot be published as things stand. Nothing here does I/O.
+//! Checks that a table's changes can be published, and explains why not. No I/O.
 
 use postgres_protocol::escape::escape_identifier;
 
@@ -13,7 +13,7 @@ const WOULD_FAIL: &str =
     "In a publication of its changes, PostgreSQL refuses its UPDATE and DELETE.";
 
 impl Survey<'_> {
-    /// Comes before the table is put into any publication.
+    /// Checks the table's definition. Call before the table is added to any publication.
     pub(super) fn check_table(&self, table: &Entry) -> Result<(), Fault> {
         self.check_named_columns(table)?;
         let root = &self.facts[&table.oid];
@@ -66,7 +66,7 @@ impl Survey<'_> {
         }
     }
 
-    /// A misspelt column would be published, though it was meant to stay private.
+    /// Checks that each configured column exists. A misspelt name would publish a private column.
     fn check_named_columns(&self, table: &Entry) -> Result<(), Fault> {
         let facts = &self.facts[&table.oid];
         let columns =
@@ -85,7 +85,7 @@ impl Survey<'_> {
         ))
     }
 
-    /// `member` is `table`, or one of its partitions.
+    /// Checks the WAL logging and replica identity of `member`: `table` or one of its partitions.
     fn check_member(&self, table: &Entry, member: &Entry) -> Result<(), Fault> {
         let (name, alter) = (&member.name, format!("ALTER TABLE {}", member.name.quoted()));
         let (root, own) = (&self.facts[&table.oid].keying, &self.facts[&member.oid]);
@@ -94,7 +94,7 @@ impl Survey<'_> {
             Identity::Columns(columns) => columns.contains(column),
             _ => true,
         });
-        // The rows are in the partitions, and the stream describes them by the root.
+        // Skips intermediate levels: rows are in the leaves, and are described by the root.
         if member.is_partitioned && member.oid != table.oid {
             return Ok(());
         }
@@ -126,7 +126,7 @@ impl Survey<'_> {
                 "partition {name} has another replica identity than {}",
                 table.name
             ))
-            .why("What its updates and deletes leave out would pass for NULL.")
+            .why("Columns missing from this partition's old rows would be published as NULL.")
             .fix(format!("{alter} REPLICA IDENTITY FULL;"))
         } else {
             return Ok(());
@@ -141,7 +141,7 @@ impl Survey<'_> {
         format!("{fix} or {how} ({})", table.name)
     }
 
-    /// Gives what puts the table into the publication.
+    /// Blocks unless the publication sends all of the table's changes. Returns its `listing`.
     pub(super) fn check_coverage(
         &self,
         table: &Entry,

@@ -1,4 +1,4 @@
-//! Deciding, for a table that the stream describes, where its changes go and with which columns.
+//! Decides, for a relation in the stream, which topic its changes go to and with which columns.
 
 use std::sync::Mutex;
 
@@ -11,14 +11,14 @@ use crate::postgres::table_catalog::{self, Entry};
 use crate::postgres::{Database, columns};
 
 pub enum Route {
-    /// `places` has, for each of the shape's columns, its place in the stream's rows.
+    /// `places` has, for each column of the table schema, its index in the stream's rows.
     Published {
         shape: Shape,
         places: Vec<usize>,
         is_child: bool,
     },
     NotChosen,
-    /// Nothing tells whether its rows may be published, or where.
+    /// The relay cannot tell whether the rows may be published, or to which topic.
     Unknown {
         table: TableName,
         reason: String,
@@ -31,13 +31,13 @@ pub struct Router<'a> {
     pub database: &'a Database,
     pub database_name: &'a str,
     pub exclusions: &'a Mutex<Exclusions>,
-    /// As of the last survey, which may be older or newer than the relation.
+    /// The captured tables at the last catalog scan, which may be older or newer than the relation.
     pub chosen: &'a [Chosen],
 }
 
 /// The table whose topic a relation's changes go to.
 struct Target {
-    /// Under the table's name and OID, with the columns that are its own.
+    /// The relation under that table's name and OID, with only that table's columns.
     relation: Relation,
     keying: Option<Keying>,
     places: Vec<usize>,
@@ -80,7 +80,7 @@ impl Router<'_> {
         Ok(Route::Published { shape, places, is_child: own.oid != oid })
     }
 
-    /// Rows come under the name that their table had then.
+    /// The captured table's name for the relation. The stream uses the name at the time of writing.
     fn chosen_name(&self, relation: &Relation) -> Option<TableName> {
         if is_wanted(self.config, &relation.table) {
             return Some(relation.table.clone());
@@ -92,8 +92,9 @@ impl Router<'_> {
         self.chosen.iter().find(|table| table.oid == oid)
     }
 
-    /// A partition is described just ahead of the changes that come under its root's name. If the
-    /// last survey missed an exclusion of it, the next leader's survey has to see it first.
+    /// Fails if the last catalog scan missed an exclusion on this partition, so that the next term
+    /// scans again first. The stream describes a partition just before its changes, which arrive
+    /// under the root's name.
     fn check_root_knows(
         &self,
         family: &Family,
@@ -120,7 +121,8 @@ impl Router<'_> {
         ))
     }
 
-    /// The relay's own publication has only the tables that a survey has seen.
+    /// Whether a dropped table may have had exclusions. Never with the relay's own publication,
+    /// which has only tables that a catalog scan has seen.
     fn may_be_excluded(&self, verdicts: &Verdicts<'_>, dropped: &Relation) -> bool {
         let columns = Vec::from_iter(dropped.columns.iter().map(|it| it.name.as_str()));
         !self.tables.owns_publication
@@ -152,7 +154,8 @@ impl Router<'_> {
         Ok(Target { places: (0..relation.columns.len()).collect(), relation, keying })
     }
 
-    /// `None` unless a chosen table is its ancestor, and its changes carry that table's key.
+    /// The target for an inheritance child. `None` unless it has a captured ancestor, and its
+    /// changes carry that table's key.
     async fn parent_target(
         &self,
         family: &Family,
@@ -183,7 +186,7 @@ impl Router<'_> {
             true => relation.columns.iter().all(|column| column.is_identity),
             false => key.iter().all(is_identity),
         };
-        // A column that neither has now was renamed or dropped in both, and keeps its turn.
+        // A column that neither table has now was renamed or dropped in both, so it is kept.
         let name = |at: &usize| &relation.columns[*at].name;
         let is_inherited =
             |at: &usize| columns.contains(name(at)) || !own.keying.columns.contains(name(at));
@@ -213,7 +216,8 @@ impl Router<'_> {
                 || self.tables.excludes_column(&relation.table, name)
         };
         let names = || relation.columns.iter().map(|column| &column.name);
-        // The stream gives no column numbers, so one that is not found by name may be any stranger.
+        // The stream has no column numbers. If an excluded column is not found by name, it may be
+        // any column that the table no longer has.
         let is_one_missing = names().filter(|name| is_excluded(name)).count() < excluded.len();
         let today = verdicts.columns.get(&relation.oid);
         let is_stranger = |name| today.is_some_and(|it| !it.names.values().any(|it| it == name));
@@ -233,7 +237,7 @@ impl Router<'_> {
     }
 }
 
-/// The shape of a relation's rows, which may be older than the catalog and the `keying`.
+/// The table schema of a relation's rows, which may be older than the catalog and the `keying`.
 pub async fn shape_of(
     database: &Database,
     database_name: &str,
@@ -242,8 +246,8 @@ pub async fn shape_of(
 ) -> Result<Shape, Fault> {
     let mut columns = columns::describe(database, relation).await?;
     let key = Keying::places(keying, relation);
-    // Even one that has since been retyped or renamed. As an optional field it would give the
-    // key other bytes, and its subject a version that the next one is not compatible with.
+    // Key columns are NOT NULL, even if retyped or renamed since. An optional field would change
+    // the key's bytes, and register a schema version that the next one is not compatible with.
     key.iter().for_each(|at| columns[*at].not_null = true);
     Ok(Shape { database: database_name.to_owned(), table: relation.table.clone(), columns, key })
 }

@@ -1,4 +1,4 @@
-//! The tables' part in becoming the leader.
+//! The steps for captured tables when a process becomes the leader.
 
 use postgres_protocol::escape::escape_identifier;
 
@@ -7,7 +7,8 @@ use crate::config::{Config, default_outbox_table};
 use crate::model::{Checkpoint, Fault, Reading, TableName};
 use crate::postgres::{Database, Snapshot, publication};
 
-/// `[tables]` without `[outbox]` turns the default outbox off, which may not have been meant.
+/// Fails if `[tables]` without `[outbox]` has turned off a default outbox that was being relayed,
+/// which may not be intended.
 pub async fn check_default_outbox(
     config: &Config,
     database: &Database,
@@ -30,8 +31,8 @@ pub async fn check_default_outbox(
         )))
 }
 
-/// How to begin on a slot that someone else made. The tables' publication joins later, unless it
-/// can be taken for older than the slot.
+/// The stream options for adopting a slot that something else created. The tables' publication is
+/// added later, unless it can be assumed to be older than the slot.
 pub async fn adopted_reading(
     config: &Config,
     database: &Database,
@@ -50,9 +51,9 @@ pub async fn adopted_reading(
     Ok(reading)
 }
 
-/// Brings a new leader's checkpoint into line with the `chosen` tables, and gives those that are to
-/// be read in the snapshot that a new slot `exported`. `occasion` is `None` until the slot is read
-/// as the configuration says.
+/// Updates a new leader's checkpoint to match the `chosen` tables. Returns those to read in the
+/// snapshot that a new slot `exported`. `occasion` is `None` until the stream options match the
+/// configuration.
 pub async fn begin(
     config: &Config,
     checkpoint: &mut Checkpoint,
@@ -62,7 +63,7 @@ pub async fn begin(
 ) -> Result<Vec<Chosen>, Fault> {
     let mut with_rows = Vec::new();
     let Some((tables, occasion)) = config.tables.as_ref().zip(occasion) else {
-        // The changes of the others are passed over from here on.
+        // Forgets the tables that are no longer captured. Their changes are skipped from here on.
         checkpoint.tables.retain(|name, _| chosen.iter().any(|it| it.name.to_string() == *name));
         return Ok(with_rows);
     };
@@ -83,7 +84,7 @@ pub async fn begin(
         match table.rows(exported.database()).pin().await? {
             Some(true) => with_rows.push(table.clone()),
             Some(false) => state.snapshot = None,
-            // It is read later, as of a moment of its own.
+            // The table was rewritten or replaced since. It is read later, in another snapshot.
             None => {}
         }
     }

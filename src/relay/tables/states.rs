@@ -1,22 +1,22 @@
-//! Which tables need a snapshot. Nothing here does I/O.
+//! Updates the checkpoint's state for each table, and decides which need a snapshot. No I/O.
 
 use super::Chosen;
 use crate::config::Tables;
 use crate::model::{Checkpoint, Cutoff, Gap, Member, SnapshotProgress, TableState, Unpublished};
 use crate::telemetry::now_ms;
 
-/// When tables are taken up.
+/// When the relay starts to capture a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Occasion {
-    /// A first start on a slot that was there.
+    /// At a first start on an existing slot.
     Adoption,
-    /// Any other at which the relay begins to publish the changes of tables.
+    /// At any other time that the relay first captures tables.
     Beginning,
     Later,
 }
 
-/// Brings the checkpoint into line with the tables that are `chosen` now. Gives the names whose
-/// snapshot was started afresh or given up.
+/// Updates the checkpoint to match the `chosen` tables. Returns the names of those whose snapshot
+/// was restarted or abandoned.
 pub fn take_up(
     checkpoint: &mut Checkpoint,
     chosen: &[Chosen],
@@ -67,7 +67,7 @@ fn new_state(
     let needs_snapshot = match occasion {
         Occasion::Adoption => tables.snapshots && !tables.takes_over,
         Occasion::Beginning => tables.snapshots,
-        // A new table's first rows are written before it can be put into the publication.
+        // A new table's first rows are written before it can be added to the publication.
         Occasion::Later => {
             let is_found = !was_known && tables.named().all(|it| *it != table.name);
             tables.snapshots || is_found && tables.owns_publication
@@ -90,7 +90,7 @@ fn new_state(
     state
 }
 
-/// Has each partition or child read whose rows the WAL may lack.
+/// Queues a snapshot, or records a gap, for each partition or child whose rows the WAL may lack.
 fn note_members(
     state: &mut TableState,
     table: &Chosen,
@@ -104,7 +104,7 @@ fn note_members(
             && earlier.as_ref().is_none_or(|marks| !marks.contains_key(&member.oid));
         if is_new_child {
             tracing::info!("publishing the changes of {} as those of {}", member.name, table.name);
-            // Without marks, an earlier release has stored the state, and the child is no new one.
+            // Without marks, an earlier release stored the state, so the child is not really new.
             if tables.snapshots || earlier.is_some() {
                 state.queue_snapshot_of(member.oid);
             }

@@ -1,18 +1,19 @@
-//! Keeping a producer's first record to each partition ahead of the rest. Nothing here does I/O.
+//! Keeps later records from overtaking a producer's first record to each partition. No I/O.
 //!
-//! A broker takes any sequence number from a producer that it has not met in that partition. If it
-//! turned the first batch away, the second would land, and only a transaction could take it back.
+//! A broker accepts any sequence number from a producer that is new to the partition. If it refused
+//! the first batch, it would still append the second, and only a transaction could undo that.
 
 use std::collections::HashMap;
 
 use super::MOST_TOPICS;
 
-/// A broker forgets a silent producer after `producer.id.expiration.ms`, a day by default.
+/// After this idle time, a partition counts as new again. A broker forgets an idle producer after
+/// `producer.id.expiration.ms`, a day by default.
 const REMEMBERED_MS: i64 = 10 * 60 * 1000;
 
 #[derive(Clone, Copy)]
 struct Contact {
-    /// The partition's first record is confirmed once there have been more drains than this.
+    /// The drain count at the partition's first record, which is acknowledged by the next drain.
     drains_before: u64,
     last_ms: i64,
 }
@@ -28,7 +29,7 @@ impl FirstRecords {
     pub fn admit(&mut self, topic: &str, partitions: usize, partition: usize, now_ms: i64) -> bool {
         let Some(contacts) = self.contacts.get_mut(topic).filter(|it| it.len() == partitions)
         else {
-            // Without room, or with keys in new places, nothing may be in flight to start afresh.
+            // The map is full or the partition count changed. Starting over needs a drain first.
             if self.contacts.len() >= MOST_TOPICS || self.contacts.remove(topic).is_some() {
                 return false;
             }
@@ -43,7 +44,7 @@ impl FirstRecords {
         true
     }
 
-    /// The broker has confirmed every record.
+    /// Call once the broker has acknowledged every record.
     pub fn drained(&mut self) {
         self.drains += 1;
         if self.contacts.len() >= MOST_TOPICS {
