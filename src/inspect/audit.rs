@@ -1,7 +1,7 @@
-//! Holding the outbox against Kafka.
+//! Compares the outbox with Kafka.
 //!
-//! The table is read once to learn what to look for, and once more, in the same snapshot, if
-//! anything was not found. In between, only digests are kept.
+//! The table is read once to collect the ids to look for, and again, in the same snapshot, if any
+//! was not found. In between, only digests are kept in memory.
 
 mod census;
 pub mod tables;
@@ -28,23 +28,23 @@ use crate::outbox::{Selection, Table};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
-/// For each table. Together these bound the memory.
+/// The limits on rows and topics apply to each table. Together they bound the memory.
 const MOST_ROWS: u64 = 16_000_000;
 const MOST_TOPICS: usize = 10_000;
 pub const MOST_REPAIRS: usize = 1_000_000;
 
 pub struct Scope {
     pub selection: Selection,
-    /// How long a running relay gets to pass the rows.
+    /// How long to wait for a running relay to get past the rows.
     pub patience: Duration,
     pub most_listed: usize,
-    /// The tables whose changes are published that are to be audited. None is all, and the outboxes.
+    /// The captured tables to audit. Empty means all of them, and the outboxes too.
     pub tables: Vec<String>,
-    /// Of a table, in memory at one time.
+    /// The maximum number of a table's keys in memory at one time.
     pub most_keys: usize,
 }
 
-/// For whoever shows how far the audit has got.
+/// Counters for a progress display.
 #[derive(Default)]
 pub struct Progress {
     pub rows: AtomicU64,
@@ -54,16 +54,16 @@ pub struct Progress {
 #[derive(Serialize)]
 pub struct Report {
     pub rows: u64,
-    /// Rows by what has become of them.
+    /// The number of rows with each status.
     pub counts: BTreeMap<Fate, u64>,
     pub missing: Vec<Missing>,
     pub records_read: u64,
     pub tables: Vec<tables::TableReport>,
     pub unseen: Vec<Unseen>,
-    /// For each outbox, oldest first.
+    /// The ids of the missing rows of each outbox, oldest first.
     #[serde(skip)]
     pub missing_ids: Vec<Vec<String>>,
-    /// Whether the relay has yet to pass the snapshot, and so perhaps an earlier repair.
+    /// Whether the relay has yet to pass the snapshot. If so, an earlier repair may be pending too.
     #[serde(skip)]
     pub is_relay_behind: bool,
 }
@@ -90,16 +90,16 @@ impl Report {
     }
 }
 
-/// A topic that some of the rows are for.
+/// A topic that some of the audited rows are routed to.
 struct Destination {
-    /// `None` if a row has no time.
+    /// The time of its earliest row. `None` if a row has no time.
     earliest_ms: Option<i64>,
     keeping: Keeping,
 }
 
 type Destinations = BTreeMap<String, Destination>;
 
-/// Fails only on a wrong configuration or usage.
+/// Audits the outboxes and the captured tables. Fails only on a wrong configuration or usage.
 pub async fn audit(
     config: &Config,
     scope: &Scope,
@@ -115,7 +115,7 @@ pub async fn audit(
         missing_ids: vec![Vec::new(); config.table_outboxes().count()],
         is_relay_behind: false,
     };
-    // The other filters are on what only an outbox's rows have.
+    // Every filter except the topic applies only to an outbox's rows.
     let takes_tables = Selection { topic: None, ..scope.selection.clone() } == Selection::default();
     let has_rows = config.table_outboxes().next().is_some();
     if config.tables.is_none() && !scope.tables.is_empty() {
@@ -188,7 +188,7 @@ impl Auditor<'_> {
         condition: &str,
     ) -> Result<(), Fault> {
         let mut census = Census::default();
-        // Before Kafka is read, so that a letter that is replayed meanwhile is in one or the other.
+        // Read before Kafka, so that a dead letter replayed meanwhile is in one or the other.
         let letters = self.letters(table, &census).await?;
         let mut destinations = Destinations::new();
         let (rows, has_strays) =
@@ -218,7 +218,7 @@ impl Auditor<'_> {
                 .or_else(excuse)
             {
                 Some(fate) => fate,
-                // A row with NULL for an id is a dead letter under an id that the row does not tell.
+                // A row with a NULL id becomes a dead letter whose id cannot be derived from it.
                 None if self.kafka.is_none() || row.id.is_empty() => Fate::Unknown,
                 None => {
                     let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
@@ -241,7 +241,7 @@ impl Auditor<'_> {
         Ok(())
     }
 
-    /// Gives the number of rows, and whether any has no usable topic.
+    /// Adds the rows to `census`. Returns their number, and whether any has no usable topic.
     async fn count_in(
         &mut self,
         table: &Table<'_>,
@@ -289,8 +289,8 @@ impl Auditor<'_> {
         self.unless_kafka_fails(keeping).unwrap_or_default()
     }
 
-    /// The events that are letters, by a digest of their ids. One that was corrected and replayed
-    /// may be in any topic, and counts as published.
+    /// Returns the status of each dead letter, by a digest of its event id. One that was corrected
+    /// and replayed may be in any topic, and counts as published.
     async fn letters(
         &self,
         table: &Table<'_>,
@@ -341,7 +341,7 @@ impl Auditor<'_> {
     }
 }
 
-/// Reads each topic from its rows' time on, and then from earlier if any row is still not found.
+/// Scans each topic from the time of its earliest row, then further back if a row is not found.
 async fn search(
     kafka: &KafkaView<'_>,
     table: &Table<'_>,
@@ -350,7 +350,7 @@ async fn search(
     progress: &Arc<Progress>,
 ) -> Result<Census, Fault> {
     let (observer, format) = (&kafka.observer, table.outbox.encoding.key_format);
-    // Topics may have been created while the relay was waited for.
+    // Topics may have been created during the wait for the relay.
     let mut topics = observer.topics().await?;
     topics.retain(|topic, _| destinations.contains_key(topic));
     let mut unread = observer.settled_extents(&topics).await?;

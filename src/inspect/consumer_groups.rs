@@ -1,4 +1,4 @@
-//! How far each consumer group has committed on the relay's topics.
+//! The lag of each consumer group on the relay's topics.
 
 use std::collections::BTreeMap;
 
@@ -8,18 +8,18 @@ use serde::Serialize;
 use crate::kafka::{Commit, Extent, Group, Layouts, Observer};
 use crate::model::Fault;
 
-/// Each group on the cluster costs a request, whatever it reads.
+/// Each group on the cluster costs a request, whichever topics it reads.
 const MOST_GROUPS: usize = 5000;
 const REQUESTS_AT_ONCE: usize = 8;
 
-/// One group on one topic.
+/// The lag of one group on one topic.
 #[derive(Clone, Debug, Serialize)]
 pub struct GroupLag {
     pub group: String,
-    /// Kafka's word in lower case: `stable` with members, `empty` without.
+    /// Kafka's group state in lower case: `stable` with members, `empty` without.
     pub state: String,
     pub topic: String,
-    /// In offsets, which count the markers of transactions as well as records.
+    /// In offsets, so it counts transaction markers as well as records.
     pub lag: i64,
     pub partitions: Vec<PartitionLag>,
 }
@@ -33,7 +33,7 @@ pub struct PartitionLag {
     pub lag: i64,
 }
 
-/// The groups that have committed on any of `topics`, by name and then by topic.
+/// Returns the lag of each group that has committed on any of `topics`, by group and then topic.
 pub async fn lags(observer: &Observer, topics: &Layouts) -> Result<Vec<GroupLag>, Fault> {
     if topics.is_empty() {
         return Ok(Vec::new());
@@ -51,7 +51,7 @@ pub async fn lags(observer: &Observer, topics: &Layouts) -> Result<Vec<GroupLag>
         .try_collect()
         .await?;
     readers.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
-    // After the commits, so that no group seems to be past the end.
+    // End offsets are read after the commits, so that no group appears to be past the end.
     let extents = observer.extents(topics).await?;
     let mut lags = Vec::new();
     for (group, commits) in readers {

@@ -1,4 +1,4 @@
-//! Checking all that the relay depends on. It changes nothing.
+//! The `doctor` command: checks everything that the relay depends on, and changes nothing.
 
 mod followed;
 mod gaps;
@@ -26,7 +26,7 @@ use crate::postgres::connect::Connector;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
-    /// It stops events.
+    /// The problem stops events from being published.
     Error,
     Warning,
 }
@@ -45,20 +45,20 @@ pub struct Report {
     /// Whether there is no error.
     pub ok: bool,
     pub findings: Vec<Finding>,
-    /// The checks that were made and found nothing.
+    /// The checks that ran and found no problem.
     pub passed: BTreeSet<&'static str>,
     pub unseen: Vec<Unseen>,
-    /// The checks that lacked part of what they need, and so do not pass.
+    /// The checks that lacked some of their input, and so do not count as passed.
     #[serde(skip)]
     incomplete: BTreeSet<&'static str>,
 }
 
 impl Report {
-    /// Notes that `check` was made, and its `fault` if it found one.
+    /// Records that `check` ran, and its `fault` if it found one.
     fn note(&mut self, check: &'static str, severity: Severity, fault: Option<Fault>) {
         self.passed.insert(check);
         let Some(Fault { what, why, fix, .. }) = fault else { return };
-        let fix = fix.unwrap_or_else(|| "mend that, and run this again".into());
+        let fix = fix.unwrap_or_else(|| "fix that, and run this again".into());
         if !self.findings.iter().any(|it| it.problem == what) {
             self.findings.push(Finding { check, severity, problem: what, why, fix });
         }
@@ -72,13 +72,14 @@ impl Report {
         self.note(check, Severity::Warning, fault.into());
     }
 
-    /// The value, or else `None` and an error.
+    /// Returns the value, or records an error and returns `None`.
     fn require<T>(&mut self, check: &'static str, outcome: Result<T, Fault>) -> Option<T> {
         self.error(check, outcome.as_ref().err().cloned());
         outcome.ok()
     }
 
-    /// The same for a server, whose other checks are then not made, or not all of them.
+    /// Like [`Self::require`], for a call to a server. A failure also lists `part` as unseen, since
+    /// some or all of its other checks are skipped.
     fn reach<T>(
         &mut self,
         part: Part,
@@ -90,7 +91,7 @@ impl Report {
     }
 }
 
-/// A transaction counts as long once it has been open for `long_transaction`.
+/// Runs all checks. A transaction counts as long once it has been open for `long_transaction`.
 pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Report, Fault> {
     let connector = Connector::new(&config.postgres, &config.name)?;
     let mut report = Report::default();
@@ -106,7 +107,7 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
         checkpoint = report.require("checkpoint", kafka.checkpoint().await);
     }
     let (has_seen_checkpoint, checkpoint) = (checkpoint.is_some(), checkpoint.flatten());
-    // Reading a checkpoint is only half of its check. The rest compares it with the slot.
+    // The checkpoint's check stays incomplete until the checkpoint is compared with the slot.
     report.incomplete.extend(checkpoint.is_some().then_some("checkpoint"));
     for outbox in &config.outboxes {
         report.warn("payload", warning_of_tombstones(outbox));
@@ -117,7 +118,7 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
         let checked = async {
             let server =
                 postgres::Server::meet(config, &connector, database, checkpoint.as_ref()).await?;
-            // Only the checkpoint tells a slot that is lost from one that is yet to be made.
+            // Only the checkpoint distinguishes a lost slot from one that is not created yet.
             report
                 .incomplete
                 .extend((server.slot.is_none() && !has_seen_checkpoint).then_some("slot"));
@@ -150,7 +151,7 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
     Ok(report)
 }
 
-/// A finding's first line. Its kind plays no part here.
+/// Starts a finding from its first line. The fault's kind is not used.
 fn problem(what: impl Into<String>) -> Fault {
     Fault::failed(what)
 }

@@ -1,4 +1,4 @@
-//! The outbox's rows as of one moment, and whether the relay has got past them.
+//! A snapshot of the outbox's rows, and whether the relay has got past them.
 
 use std::time::{Duration, Instant};
 
@@ -14,10 +14,10 @@ use crate::postgres::horizon::{Horizon, written_before};
 use crate::postgres::{Database, SlotHealth, Snapshot, backlog};
 
 const POLL: Duration = Duration::from_millis(50);
-/// Decoding this much takes the server some seconds.
+/// The most retained WAL that is decoded to inspect the slot. It takes the server some seconds.
 const MOST_WAL_DECODED: u64 = 256 << 20;
 
-/// A row, less its payload.
+/// An outbox row without its payload.
 #[derive(Clone, Debug)]
 pub struct Row {
     pub id: String,
@@ -26,21 +26,21 @@ pub struct Row {
     pub key: Option<String>,
     pub event_type: Option<String>,
     pub created_ms: Option<i64>,
-    /// Its record's timestamp is no earlier than this, as far as clocks agree.
+    /// A lower bound for the timestamp of the row's record, provided that the clocks agree.
     pub time_ms: Option<i64>,
     pub is_tombstone: bool,
-    /// The relay may have passed it without seeing it.
+    /// Whether the row may be in a gap, so that the relay passed it without reading it.
     pub may_be_in_gap: bool,
-    /// Why Kafka is not expected to have it, if it is not.
+    /// `Skipped` or `Pending` if Kafka is not expected to have the row.
     pub excuse: Option<Fate>,
     pub marks: Option<Marks>,
-    /// The one that it names.
+    /// The value of the row's partition column.
     pub partition: Option<i32>,
 }
 
 pub struct Evidence<'a> {
     config: &'a Config,
-    /// Outside the snapshot.
+    /// A connection outside the snapshot.
     pub database: Database,
     snapshot: Snapshot,
     horizon: Horizon,
@@ -48,14 +48,14 @@ pub struct Evidence<'a> {
     has_seen_kafka: bool,
     checkpoint: Option<Checkpoint>,
     slot: Option<SlotHealth>,
-    /// The slot has passed the snapshot's transactions before this one.
+    /// The slot has passed all of the snapshot's transactions that are older than this XID.
     passed_before_xid: Option<u32>,
     /// Whether the relay will publish no more of the snapshot's rows.
     pub is_passed: bool,
 }
 
 impl<'a> Evidence<'a> {
-    /// `checkpoint` is `None` if Kafka was not seen.
+    /// Opens a snapshot and reads the slot's state. `checkpoint` is `None` if Kafka was not read.
     pub async fn gather(
         config: &'a Config,
         connector: &Connector,
@@ -63,8 +63,8 @@ impl<'a> Evidence<'a> {
         checkpoint: Option<Option<Checkpoint>>,
     ) -> Result<Evidence<'a>, Fault> {
         let reader = database.another(connector).await?;
-        // Or else a search that was given up runs on, and the status page's could pile up. A server
-        // on Windows refuses this.
+        // Makes the server cancel an abandoned query, or the status page's traces could pile up. A
+        // server on Windows refuses this setting.
         let _ = reader.run("prepare to read", "SET client_connection_check_interval = '1s'").await;
         let snapshot = Snapshot::open(reader, None).await?;
         let horizon = Horizon::take(snapshot.database()).await?;
@@ -87,13 +87,13 @@ impl<'a> Evidence<'a> {
         Ok(evidence)
     }
 
-    /// Inside the snapshot.
+    /// Returns the connection that is inside the snapshot.
     pub fn reader(&self) -> &Database {
         self.snapshot.database()
     }
 
-    /// Waits up to `patience` for a running relay to pass the snapshot. Failing that, finds out
-    /// how far it has got.
+    /// Waits up to `patience` for a running relay to pass the snapshot. If it does not, finds out
+    /// how far the relay has got.
     pub async fn await_relay(&mut self, patience: Duration) -> Result<(), Fault> {
         self.await_slot(patience).await?;
         if !self.is_passed {
@@ -102,7 +102,7 @@ impl<'a> Evidence<'a> {
         Ok(())
     }
 
-    /// Only the wait. What a slot has yet to send is told for the outboxes alone.
+    /// Like [`Self::await_relay`], but only waits. The slot's backlog is decoded only for outboxes.
     pub async fn await_slot(&mut self, patience: Duration) -> Result<(), Fault> {
         let deadline = Instant::now() + patience;
         while !self.is_passed {
@@ -117,7 +117,8 @@ impl<'a> Evidence<'a> {
         Ok(())
     }
 
-    /// Without this, the slot's own horizon has to do, which trails it by half a minute or so.
+    /// Decodes the slot's backlog to find the oldest unsent transaction. The fallback is the slot's
+    /// `oldest_needed_xid`, which trails its position by about half a minute.
     async fn look_into_slot(&mut self) {
         let retained = self.slot.as_ref().and_then(|slot| slot.retained_bytes);
         if retained.is_none_or(|bytes| bytes > MOST_WAL_DECODED) {
@@ -127,7 +128,7 @@ impl<'a> Evidence<'a> {
         match backlog::oldest_unsent_xid(&self.database, &settings.slot, &settings.publication)
             .await
         {
-            // One that began after the snapshot has no row in it.
+            // A transaction that began after the snapshot has no row in it.
             Ok(Some(xid)) if (self.horizon.next_xid as u32).wrapping_sub(xid).cast_signed() > 0 => {
                 self.passed_before_xid = Some(xid);
             }
@@ -137,7 +138,7 @@ impl<'a> Evidence<'a> {
     }
 
     async fn look_at_slot(&mut self) -> Result<(), Fault> {
-        // What is still not on disk by then belongs to transactions outside the snapshot.
+        // After the flush delay, unflushed WAL belongs to transactions outside the snapshot.
         let commits_are_flushed = self.taken_at.elapsed() > self.horizon.flush_delay;
         self.slot = SlotHealth::find(&self.database, &self.config.postgres.slot).await?;
         self.passed_before_xid = self.slot.as_ref().and_then(|slot| slot.oldest_needed_xid);
@@ -147,7 +148,7 @@ impl<'a> Evidence<'a> {
                 slot.confirmed >= self.horizon.lsn
                     || commits_are_flushed && slot.confirmed >= slot.flushed
             }
-            // Only the checkpoint tells a slot that is gone from one that is yet to be made.
+            // Only the checkpoint distinguishes a dropped slot from one that is not created yet.
             None => {
                 !self.has_seen_kafka || self.checkpoint.as_ref().is_some_and(Checkpoint::has_begun)
             }
@@ -155,7 +156,8 @@ impl<'a> Evidence<'a> {
         Ok(())
     }
 
-    /// The rows of `table` that meet `condition`, in no order unless `rest` of the statement has one.
+    /// Streams the rows of `table` that meet `condition`. `rest` is appended to the statement. The
+    /// rows are in no particular order unless it has an ORDER BY.
     pub async fn rows<'t>(
         &self,
         table: &'t Table<'t>,
@@ -202,7 +204,7 @@ impl<'a> Evidence<'a> {
         }))
     }
 
-    /// The time from which on rows are clear of every gap. `None` if there has been no gap.
+    /// Returns the time from which no row can be in a gap. `None` if there has been no gap.
     fn gap_end_ms(&self, table: &Table<'_>) -> Option<i64> {
         if self.slot.as_ref().is_none_or(SlotHealth::is_lost) {
             return Some(i64::MAX);
@@ -218,7 +220,7 @@ impl<'a> Evidence<'a> {
                 table.precedes(checkpoint.unpublished.cutoff(&table.name()), self.horizon.next_xid)
             }
             _ if !self.has_seen_kafka => "false".into(),
-            // The first start will adopt the slot where it stands.
+            // The first start will adopt the slot at its current position.
             _ if self.slot.is_some() => format!("NOT ({})", self.is_pending(table)),
             _ => (table.outbox.existing_rows == Some(ExistingRows::Skip)).to_string(),
         }

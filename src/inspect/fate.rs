@@ -1,4 +1,4 @@
-//! What has become of an event, and the reasons for which a topic may lack one that it was given.
+//! The status of an event, and the reasons why a topic may lack an event that was published.
 
 use std::collections::BTreeMap;
 
@@ -21,9 +21,9 @@ pub enum Fate {
     Expired,
     Compacted,
     Missing,
-    /// Kafka has other values for a table's row.
+    /// Kafka has different values for a captured table's row.
     Stale,
-    /// Kafka has a row that its table has not.
+    /// Kafka has a row that its table lacks.
     Surplus,
     Unknown,
 }
@@ -59,7 +59,7 @@ impl Fate {
         }
     }
 
-    /// Of a letter in this `state` and of this `kind`. `None` once it is replayed.
+    /// Maps a dead letter's `state` and `kind` to a status. `None` once it is replayed.
     pub(super) fn of_letter(state: &str, kind: &str) -> Option<Fate> {
         match (state, kind) {
             ("open", "held") => Some(Fate::Held),
@@ -76,11 +76,11 @@ impl From<Fate> for &'static str {
     }
 }
 
-/// A row's time comes from another clock than its record's, and perhaps from another time zone.
-/// A search starts this much earlier, and then that much.
+/// How long before a row's time a search starts: on the first try, and on the second. The row's
+/// time and its record's come from different clocks, and perhaps different time zones.
 pub(super) const CLOCK_MARGINS_MS: [i64; 2] = [60_000, 26 * 3_600_000];
 
-/// How a topic lets go of records. The default is that of a topic that does not exist.
+/// A topic's retention and compaction. The default stands for a topic that does not exist.
 #[derive(Default)]
 pub(super) struct Keeping {
     pub compacts: bool,
@@ -90,7 +90,7 @@ pub(super) struct Keeping {
     is_bound_in_size: bool,
     tombstone_life_ms: Option<i64>,
     partitions: usize,
-    /// For each partition that has lost its first records, the time of the first that is left.
+    /// For each partition whose first records were deleted, the time of the oldest one left.
     kept_since_ms: BTreeMap<i32, i64>,
 }
 
@@ -101,7 +101,7 @@ pub(super) fn unknown_settings(topic: &str) -> Fault {
         .fix("grant this user DescribeConfigs on the topic")
 }
 
-/// What is known of the other events with a row's key.
+/// The times of the latest record and the latest tombstone row with a given key.
 #[derive(Clone, Copy, Default)]
 pub(super) struct KeyHistory {
     pub last_record_ms: Option<i64>,
@@ -121,7 +121,8 @@ impl Keeping {
         }
     }
 
-    /// Call after the search, so that records that went during it count as expired.
+    /// Reads the time of the oldest record in each trimmed partition. Call after the search, so
+    /// that records deleted during it count as expired.
     pub async fn look_at_starts(
         &mut self,
         observer: &Observer,
@@ -140,7 +141,7 @@ impl Keeping {
         Ok(())
     }
 
-    /// For a row that the relay has passed, and whose record is not in the topic.
+    /// Returns the status of a row that the relay has passed, and whose record is not in the topic.
     pub fn explain_absence(
         &self,
         row: &Row,
@@ -148,7 +149,7 @@ impl Keeping {
         history: KeyHistory,
         now_ms: i64,
     ) -> Fate {
-        // Resending an event that compaction removed would replace its key's newer value.
+        // The event may have been compacted, and resending it would replace its key's newer value.
         if self.is_unknown {
             return Fate::Unknown;
         }
@@ -158,7 +159,7 @@ impl Keeping {
         if self.compacts && row.sent_key().is_some() {
             let is_later = |time_ms: Option<i64>| time_ms.is_some() && time_ms >= row.time_ms;
             let tombstone_ms = history.last_tombstone_row_ms;
-            // A tombstone removes the records before it, and in the end itself.
+            // Compaction removes the records before a tombstone, and later the tombstone itself.
             let is_erased =
                 is_later(tombstone_ms) && is_older(tombstone_ms, self.tombstone_life_ms);
             if is_later(history.last_record_ms) || is_erased {
@@ -170,8 +171,8 @@ impl Keeping {
             self.kept_since_ms.iter().filter(|(id, _)| partition.is_none_or(|it| it == **id));
         match (trimmed.map(|(_, since)| *since).max(), row.time_ms) {
             _ if is_older(row.time_ms, self.retention_ms) => Fate::Expired,
-            // The rows of a gap are older than the first record after it, and often all the records
-            // before it have expired. This one is too young for Kafka to have removed it.
+            // A gap's rows are older than the first record after the gap, and all earlier records
+            // have often expired, so they look expired too. This row is within the retention time.
             (Some(_), Some(_)) if row.may_be_in_gap && !self.is_bound_in_size => Fate::Missing,
             (Some(since), Some(time)) if time <= since => Fate::Expired,
             (Some(_), None) => Fate::Unknown,

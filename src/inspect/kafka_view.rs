@@ -1,4 +1,4 @@
-//! The cluster as one relay sees it: its event topics and its checkpoint.
+//! Read-only access to one relay's event topics and checkpoint.
 
 use crate::config::Config;
 use crate::encode::template;
@@ -6,10 +6,11 @@ use crate::kafka::checkpoint_topic::Reader;
 use crate::kafka::{Extent, Layouts, Observer};
 use crate::model::{Checkpoint, Fault};
 
-/// The last offsets of the checkpoint topic hold a record, whatever markers follow it.
+/// This many offsets at the checkpoint topic's end include a record, despite transaction markers.
 const LAST_OFFSETS: i64 = 16;
 
-/// A template such as `{topic}` fits everything, so the topics that hold no events are named.
+/// Whether `topic` may hold this relay's events. A template such as `{topic}` matches every name,
+/// so the topics that hold no events are excluded explicitly.
 pub fn carries_events(config: &Config, topic: &str) -> bool {
     let is_checkpoint = topic == config.kafka.checkpoint_topic
         || topic.starts_with("postrider.") && topic.ends_with(".checkpoint");
@@ -21,7 +22,7 @@ pub fn carries_events(config: &Config, topic: &str) -> bool {
             || config.outboxes.iter().any(|outbox| template::fits(&outbox.topic, topic)))
 }
 
-/// Whether it is named as a table's topic is.
+/// Whether `topic` is named like a captured table's topic.
 pub fn carries_changes(config: &Config, topic: &str) -> bool {
     let table = config.tables.as_ref().and_then(|it| topic.strip_prefix(&it.topic_prefix));
     table.and_then(|table| table.strip_prefix('.')).is_some_and(|table| table.contains('.'))
@@ -60,7 +61,8 @@ impl<'a> KafkaView<'a> {
         self.only(|topic| carries_events(self.config, topic))
     }
 
-    /// Whoever's it is. While a transaction is open, there may be a later one.
+    /// Returns the stored checkpoint, even if it belongs to another relay. While a Kafka
+    /// transaction is open, there may be a later one.
     pub async fn checkpoint(&self) -> Result<Option<Checkpoint>, Fault> {
         let topic = &self.config.kafka.checkpoint_topic;
         if !self.topics.contains_key(topic) {
@@ -69,7 +71,8 @@ impl<'a> KafkaView<'a> {
         Ok(Reader::new(&self.config.kafka)?.peek().await?.checkpoint())
     }
 
-    /// One that is no older than the slot's position was before the call.
+    /// Waits for open transactions, then reads the checkpoint. The result is no older than the
+    /// slot's position before the call.
     pub async fn settled_checkpoint(&self) -> Result<Option<Checkpoint>, Fault> {
         let own = self.only(|name| name == self.config.kafka.checkpoint_topic);
         self.observer.settled_extents(&own).await?;

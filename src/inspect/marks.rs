@@ -1,4 +1,4 @@
-//! What a row's record is known by: its id header, its key and its partition.
+//! What identifies an outbox row's record: its id header, its key and its partition.
 
 use std::borrow::Cow;
 
@@ -10,21 +10,21 @@ use crate::config::KeyFormat;
 use crate::kafka::partition_of;
 use crate::model::{Converted, Framing};
 
-/// A zero byte and a schema's id.
+/// The Confluent wire format's prefix: a zero byte and the schema id.
 const AVRO_FRAME_BYTES: usize = 5;
 
-/// Those of a row in Debezium's style, which are not just its columns' text.
+/// The record id and key of a Debezium-style outbox row, which differ from its columns' text.
 #[derive(Clone, Debug)]
 pub struct Marks {
     id: Option<String>,
-    /// As [`key_text`] gives it.
+    /// In the form that [`key_text`] returns.
     key: Option<String>,
     placement: Placement,
 }
 
 #[derive(Clone, Debug)]
 pub enum Placement {
-    /// Without a key, or where its bytes hold a schema's id.
+    /// There is no key, or the key's bytes include a schema id.
     Unknown,
     ByKey(Vec<u8>),
     Partition(i32),
@@ -64,7 +64,7 @@ impl Row {
 }
 
 impl Placement {
-    /// For a key in the plain style.
+    /// Returns the placement of a key that is not in Debezium's style.
     pub fn of_text(format: KeyFormat, key: Option<&str>) -> Placement {
         let bytes = key.and_then(|key| match format {
             KeyFormat::Text => Some(key.into()),
@@ -89,7 +89,7 @@ struct WithSchema<'a> {
     payload: &'a RawValue,
 }
 
-/// The key's text in a record's key, and hex where it has none.
+/// Decodes a record's key to text. Falls back to hex.
 pub fn key_text(format: KeyFormat, key: &[u8]) -> Cow<'_, str> {
     let (bytes, text) = match format {
         KeyFormat::Text => (key, str::from_utf8(key).ok().map(Cow::Borrowed)),
@@ -100,7 +100,7 @@ pub fn key_text(format: KeyFormat, key: &[u8]) -> Cow<'_, str> {
         ),
         KeyFormat::Avro => {
             let datum = key.strip_prefix(&[0]).and(key.get(AVRO_FRAME_BYTES..)).unwrap_or(key);
-            // An optional string has its branch in front.
+            // An optional string starts with its union branch index.
             (datum, avro_text(datum).or_else(|| avro_text(datum.get(1..)?)).map(Cow::Borrowed))
         }
     };
@@ -111,9 +111,9 @@ fn json_text(json: &str) -> Cow<'_, str> {
     serde_json::from_str(json).map_or(Cow::Borrowed(json), Cow::Owned)
 }
 
-/// The string that is the whole of a datum.
+/// Decodes an Avro datum that consists of exactly one string.
 fn avro_text(datum: &[u8]) -> Option<&str> {
-    // The length's last byte has its top bit clear.
+    // The length is a varint, whose last byte has its top bit clear.
     let (length, text) = datum.split_at(datum.iter().take(5).position(|byte| *byte < 0x80)? + 1);
     let zigzag = length.iter().rev().fold(0, |sum, byte| sum << 7 | u64::from(byte & 0x7F));
     str::from_utf8(text).ok().filter(|text| zigzag == 2 * text.len() as u64)

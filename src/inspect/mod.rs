@@ -1,4 +1,4 @@
-//! Answers to people's questions, as data. Nothing here changes a server.
+//! The work behind the read-only commands. It returns data, and changes no server.
 
 pub mod audit;
 pub mod consumer_groups;
@@ -41,7 +41,7 @@ impl Part {
     }
 }
 
-/// A part that a report had to do without.
+/// A part of the system that could not be read for a report, and why.
 #[derive(Clone, Debug, Serialize)]
 pub struct Unseen {
     pub part: Part,
@@ -56,17 +56,17 @@ impl Unseen {
     }
 }
 
-/// The value, or else `None` and a note in `unseen`.
+/// Returns the value, or adds the fault to `unseen` and returns `None`.
 pub fn seen<T>(part: Part, outcome: Result<T, Fault>, unseen: &mut Vec<Unseen>) -> Option<T> {
     outcome.map_err(|fault| unseen.push(Unseen::new(part, &fault))).ok()
 }
 
-/// A number of bytes for a person to read.
+/// Formats a byte count in SI units.
 pub fn size(bytes: impl TryInto<u64>) -> String {
     bytesize::ByteSize(bytes.try_into().unwrap_or(0)).display().si().to_string()
 }
 
-/// RFC 3339, to the millisecond.
+/// Formats a time as RFC 3339, to the millisecond.
 fn time_text(time_ms: i64) -> Option<String> {
     jiff::Timestamp::from_millisecond(time_ms).ok().map(|time| format!("{time:.3}"))
 }

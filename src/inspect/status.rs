@@ -1,4 +1,4 @@
-//! Where the relay stands, as its servers tell it, whether or not it is running.
+//! The relay's status, read from PostgreSQL and Kafka. The relay need not be running.
 
 mod sample;
 
@@ -17,12 +17,12 @@ use crate::postgres::presence::Process;
 use crate::postgres::{Database, Holder};
 use crate::telemetry::State;
 
-/// Rates are taken over at least this long.
+/// Rates are measured over at least this long.
 const SAMPLING_TIME: Duration = Duration::from_secs(1);
-/// A leader that stored a checkpoint this recently is at work.
+/// A leader that stored a checkpoint this recently counts as running.
 const RECENT_CHECKPOINT_MS: i64 = 5000;
 
-/// `None` is what could not be seen, or does not apply.
+/// A field is `None` if it could not be read, or does not apply.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub relay: String,
@@ -40,7 +40,7 @@ pub struct Report {
     pub safe_wal_bytes: Option<i64>,
     pub rates: Rates,
     pub drain_seconds: Option<f64>,
-    /// Open ones, the held included.
+    /// The number of open dead letters, including held ones.
     pub dead_letters: Option<i64>,
     pub held: Option<i64>,
     pub checkpoint: Option<CheckpointSummary>,
@@ -50,7 +50,7 @@ pub struct Report {
     pub unseen: Vec<Unseen>,
 }
 
-/// Whoever holds the slot, which need not be a Postrider.
+/// The process that holds the slot, which need not be Postrider.
 #[derive(Clone, Debug, Serialize)]
 pub struct Leader {
     pub host: Option<String>,
@@ -60,7 +60,7 @@ pub struct Leader {
     pub server_pid: i32,
 }
 
-/// Each is per second.
+/// All rates are per second.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Rates {
     pub wal_bytes_in: Option<f64>,
@@ -94,7 +94,7 @@ impl GapSummary {
     }
 }
 
-/// Takes one report after another over the same connections, each with rates since the last.
+/// Produces successive reports over the same connections. Rates are measured since the last one.
 pub struct Reporter<'a> {
     config: &'a Config,
     connector: Connector,
@@ -104,7 +104,7 @@ pub struct Reporter<'a> {
     last_kafka: Option<KafkaSample>,
 }
 
-/// What Kafka tells besides its offsets.
+/// What a report reads from Kafka, apart from the event topics' offsets.
 #[derive(Default)]
 struct KafkaFacts {
     checkpoint: Option<Checkpoint>,
@@ -126,7 +126,7 @@ impl<'a> Reporter<'a> {
         })
     }
 
-    /// Takes a second the first time, to measure rates.
+    /// Produces a report. The first call takes a second, to measure rates.
     pub async fn report(&mut self) -> Report {
         let Reporter { config, connector, database, observer, last_postgres, last_kafka } = self;
         let (mut unseen, mut kafka_unseen) = (Vec::new(), Vec::new());
@@ -227,7 +227,7 @@ impl Report {
         self.drain_seconds = drain_seconds(slot.lag_bytes(), &self.rates);
     }
 
-    /// Settles the state, the leader and the lag in seconds.
+    /// Sets the state, the leader and the lag in seconds.
     fn judge(&mut self, postgres: Option<&PostgresSample>, kafka: &KafkaFacts) {
         let age_ms = kafka.written_ms.map(|written| (now_ms() - written).max(0));
         let is_snapshotting = kafka.checkpoint.as_ref().is_some_and(|it| it.is_snapshotting());
@@ -261,7 +261,7 @@ impl Report {
             None => self.state = "stopped".to_owned(),
         }
         if self.state == flowing.name() && self.unseen.iter().any(|it| it.part == Part::Kafka) {
-            // An idle relay takes some seconds to notice.
+            // An idle relay takes some seconds to notice an outage.
             self.set_state(
                 State::Waiting,
                 "Kafka was not seen from here, though the relay has not reported an outage",
@@ -289,7 +289,7 @@ fn is_one_of(process: &Process, states: &[State]) -> bool {
     states.iter().any(|state| state.name() == process.state)
 }
 
-/// The process that speaks for the relay: its leader, or else the one in most trouble.
+/// Returns the process whose state is reported: the leader, or else the one in the worst state.
 fn foremost(processes: &[Process], has_holder: bool) -> Option<&Process> {
     use State::*;
     let ranks = match has_holder {
@@ -311,7 +311,7 @@ fn leader(holder: &Holder, foremost: Option<&Process>) -> Leader {
     }
 }
 
-/// `None` while the backlog is not shrinking.
+/// Estimates the time to catch up. `None` while the backlog is not shrinking.
 fn drain_seconds(lag_bytes: u64, rates: &Rates) -> Option<f64> {
     if lag_bytes == 0 {
         return Some(0.0);

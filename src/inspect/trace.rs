@@ -1,4 +1,4 @@
-//! Where one event is.
+//! The `trace` command: finds where an event is.
 
 mod changes;
 mod outcome;
@@ -24,9 +24,9 @@ use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
 pub const DEFAULT_MOST_RECORDS: u64 = 200_000;
-/// A trace by correlation id gives no more events than this.
+/// The maximum number of events that a trace by correlation id returns.
 pub const MOST_EVENTS: usize = 100;
-/// An idle relay stores its progress every three seconds.
+/// Long enough for an idle relay, which stores its progress every three seconds.
 const RELAY_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ pub struct Query {
     pub topic: Option<String>,
     pub key: Option<String>,
     pub since_ms: Option<i64>,
-    /// For each event.
+    /// The maximum number of records to read for each event.
     pub most_records: u64,
 }
 
@@ -58,7 +58,7 @@ impl Query {
     }
 }
 
-/// One trace to each event, and at least one. Fails only on a wrong configuration.
+/// Returns a trace for each matching event, and at least one. Fails only on a wrong configuration.
 pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
     let connector = Connector::new(&config.postgres, &config.name)?;
     let (database, kafka) =
@@ -84,7 +84,7 @@ pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
     Ok(traces)
 }
 
-/// A side that fails is noted, and not asked again.
+/// Runs one query. A server that fails is listed in `unseen`, and not queried again.
 struct Tracer<'a> {
     config: &'a Config,
     query: &'a Query,
@@ -109,7 +109,7 @@ impl<'a> Tracer<'a> {
                 }
             };
             let selection = Selection { topic: self.query.topic.clone(), ..selection };
-            // Without an id column, a row does not tell which record is its own.
+            // Without an id column, a row cannot be matched to its record.
             let limit = if outbox.columns.id.is_some() { MOST_EVENTS - traces.len() } else { 0 };
             for row in self
                 .rows(&table, &selection, &format!("ORDER BY {} LIMIT {limit}", table.order()))
@@ -131,7 +131,7 @@ impl<'a> Tracer<'a> {
         self.unless_postgres_fails(rows).unwrap_or_default()
     }
 
-    /// The letter that says most about the event: an open one, or else the latest.
+    /// Returns the event's open dead letter, or else its latest.
     async fn letter(&mut self, id: &str, outbox: Option<&str>) -> Option<Summary> {
         let (config, database) = (self.config, &self.evidence.as_ref()?.database);
         let letters = async {
@@ -168,7 +168,7 @@ impl<'a> Tracer<'a> {
             if letter.is_some_and(|letter| letter.closed_at.is_none()) {
                 break;
             }
-            // A correction may have sent the event elsewhere.
+            // A corrected dead letter may have been replayed to another topic or with another key.
             let is_in_place = !letter.is_some_and(|letter| letter.corrected);
             let wanted = Wanted {
                 header: ("id", row.sent_id().into()),
@@ -243,12 +243,12 @@ impl<'a> Tracer<'a> {
         }
         let fate =
             keeping.explain_absence(row, table.outbox.encoding.key_format, history, now_ms());
-        // Without the letters or the whole stretch of the topic, "missing" would be a guess.
+        // "Missing" is certain only if the dead letters and the whole offset range were read.
         Some(fate)
             .filter(|fate| *fate != Fate::Missing || search.is_complete && self.evidence.is_some())
     }
 
-    /// The row may have been deleted, as some applications do at once.
+    /// Traces an event that has no row. Some applications delete a row right after inserting it.
     async fn trace_without_row(&mut self) -> Vec<Trace> {
         let query = self.query;
         let (header, id) = match &query.subject {
@@ -266,7 +266,7 @@ impl<'a> Tracer<'a> {
         let has_ids = outboxes.iter().all(|it| it.columns.id.is_some())
             && self.config.table_outboxes().next().is_some();
         let format = outboxes.first().map_or(KeyFormat::Text, |it| it.encoding.key_format);
-        // Otherwise a key's text does not tell its partition.
+        // Only under these conditions does a key's text determine its partition.
         let places_by_text = !self.seeks_change()
             && outboxes.iter().all(|it| {
                 it.debezium.is_none()
@@ -318,7 +318,7 @@ impl<'a> Tracer<'a> {
                 "The slot is not known to have passed its row. Kafka was not seen, and may have it already.".into()
             }
             Fate::Pending => "It is committed, and the relay has not got to it yet.".into(),
-            Fate::Skipped => "Its row was in the table before the relay took it up, and was not to be published.".into(),
+            Fate::Skipped => "Its row was in the table before the relay began to read that table, and existing rows were skipped.".into(),
             Fate::Expired => "It is older than what the topic still keeps.".into(),
             Fate::Compacted => "The topic is compacted, and a later event with its key has replaced it.".into(),
             Fate::Missing => {
@@ -330,7 +330,7 @@ impl<'a> Tracer<'a> {
                 trace.records_read
             ),
             _ if self.evidence.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
-            _ if self.seeks_change() && !self.config.kafka.position_header => "It is not among the open dead letters, and with kafka.position_header off no record tells its id. Trace its row, with --table and --key.".into(),
+            _ if self.seeks_change() && !self.config.kafka.position_header => "It is not among the open dead letters, and with kafka.position_header off no record carries its id. Trace its row, with --table and --key.".into(),
             _ if self.seeks_change() => "It is not among the open dead letters or in Kafka. A compacted topic keeps only a row's last change.".into(),
             _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
             _ if self.config.table_outboxes().next().is_none() => "It is not among the open dead letters or in the topics that this user may see. It may still be in the WAL.".into(),
@@ -344,7 +344,7 @@ impl<'a> Tracer<'a> {
             && matches!(&self.query.subject, Subject::Id(id) if changes::is_position(id))
     }
 
-    /// A table's record has no header for its type, and its key is no plain text.
+    /// Decodes a table's record for its type and key: it has no type header and no plain-text key.
     async fn describe_change(&mut self, trace: &mut Trace) {
         let Some(kafka) = self.kafka.as_ref().filter(|_| self.seeks_change()) else { return };
         let key = changes::read_record(self.config, kafka, trace).await;

@@ -1,4 +1,4 @@
-//! Which of a table's rows have been seen in Kafka, at nine bytes a row.
+//! Tracks which of an outbox's rows have been found in Kafka, in nine bytes a row.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -9,8 +9,8 @@ use crate::inspect::fate::KeyHistory;
 use crate::inspect::marks::key_text;
 use crate::kafka::Seen;
 
-/// Rows are known by a 64-bit digest of topic and id, keyed anew in each run. A row that is
-/// missing passes for one of a billion records less than once in ten billion times.
+/// Identifies rows by a 64-bit digest of topic and id, with a new random hash key in each run. The
+/// chance that a missing row collides with one of a billion records is below one in ten billion.
 #[derive(Default)]
 pub struct Census {
     hasher: RandomState,
@@ -37,7 +37,7 @@ impl Census {
         }
     }
 
-    /// Call between the last row and the first record.
+    /// Sorts the digests for lookup. Call after the last row and before the first record.
     pub fn close(&mut self) {
         self.digests.sort_unstable();
         self.digests.dedup();

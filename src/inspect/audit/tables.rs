@@ -1,8 +1,8 @@
-//! Holding each table against its folded topic.
+//! Compares each captured table with the latest record of each key in its topic.
 //!
-//! The keys are taken in as many rounds as the bound on memory asks for. A round reads the topic
-//! and the snapshot. If they differ it reads the table as it is now, since a commit can reach
-//! Kafka before a snapshot sees it, and then the topic again for the keys that have no row.
+//! The keys are processed in as many rounds as the memory limit requires. A round reads the topic
+//! and the snapshot. If they differ, it reads the table's current rows, since a commit can reach
+//! Kafka before a snapshot sees it. It then reads the topic again for the keys that have no row.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -25,7 +25,7 @@ use crate::postgres::connect::Connector;
 use crate::relay::tables::Chosen;
 
 pub const DEFAULT_MOST_KEYS: u32 = 3_500_000;
-/// For each table.
+/// The maximum number of surplus keys collected for removal from each table's topic.
 pub const MOST_REMOVALS: usize = 100_000;
 pub const FINDINGS: [Fate; 3] = [Fate::Missing, Fate::Stale, Fate::Surplus];
 
@@ -33,15 +33,15 @@ pub const FINDINGS: [Fate; 3] = [Fate::Missing, Fate::Stale, Fate::Surplus];
 pub struct TableReport {
     pub table: String,
     pub topic: String,
-    /// Why it was not audited, or not to the end.
+    /// Why the table was not audited, or not completely.
     pub skipped: Option<String>,
     pub rows: u64,
-    /// Its rows, and the keys that only Kafka has, by what has become of them.
+    /// The number of keys with each status. Covers the table's rows and keys that only Kafka has.
     pub counts: BTreeMap<Fate, u64>,
     pub findings: Vec<Finding>,
     pub unreadable_keys: u64,
     pub records_read: u64,
-    /// The values of surplus keys, as far as they could be told.
+    /// The column values of each surplus key that could be decoded.
     #[serde(skip)]
     pub removals: Vec<Vec<String>>,
     #[serde(skip)]
@@ -71,7 +71,7 @@ impl TableReport {
     }
 }
 
-/// Adds to `report`. Fails only on a wrong configuration or usage.
+/// Audits the captured tables and adds to `report`. Fails only on a wrong configuration or usage.
 pub async fn audit(
     config: &Config,
     scope: &Scope,
@@ -145,8 +145,8 @@ impl TableAuditor<'_> {
             self.report.records_read += records_read;
             slices.append(&mut ledger.put_off);
 
-            // The lock goes with the savepoint. Kept, it would hold up an ALTER TABLE, and our
-            // other connection behind that.
+            // Rolling back to the savepoint releases the table lock. If kept, the lock would block
+            // an ALTER TABLE, and our other connection would queue behind that.
             snapshot.run("read the rows", "SAVEPOINT round").await?;
             let is_as_it_was = self.examination.table.rows(snapshot).pin().await?.is_some();
             if is_as_it_was {
@@ -213,7 +213,8 @@ impl TableAuditor<'_> {
         digest.map_or(Says::Unreadable, |digest| Says::Row { digest, mask: 0 })
     }
 
-    /// Leaves in `ledger` only the keys that had no row, and still have none.
+    /// Rechecks the differences against the table's current rows. Leaves in `ledger` only the keys
+    /// that had no row and still have none.
     async fn confirm(&mut self, ledger: &mut Ledger) -> Result<(), Fault> {
         let image = self.examination.image.clone();
         let mut rows =
@@ -236,7 +237,8 @@ impl TableAuditor<'_> {
         Ok(())
     }
 
-    /// The ledger has only digests, so the keys themselves are read again, so many at a time.
+    /// Reports the keys that have no row. `ledger` has only their digests, so this reads the keys
+    /// from the topic again, in batches.
     async fn name_surplus(&mut self, extents: &[Extent], mut ledger: Ledger) -> Result<(), Fault> {
         let Examination { moment, topic, image, .. } = &self.examination;
         let mut reader = tables::Reader::new(self.config, topic)?;

@@ -1,4 +1,4 @@
-//! The tables whose changes are published: their keys, their publication, topics and schemas.
+//! Checks the captured tables: their keys, publication, topics and schemas.
 
 use super::postgres::Server;
 use super::tables::{Sample, check_may_create};
@@ -9,11 +9,11 @@ use crate::inspect::{KafkaView, Part};
 use crate::model::{Fault, topic_name_flaw};
 use crate::relay::tables::{Chosen, Survey};
 
-/// The first minor release of each major one that decodes a table's changes from the moment that it
-/// joins a publication.
+/// For each major version, the first minor release that decodes a table's changes from the moment
+/// that it joins a publication.
 const MENDED_IN: [(u32, u32); 4] = [(14, 19), (15, 14), (16, 10), (17, 6)];
 
-/// Gives the tables, unless the relay refuses one.
+/// Checks the captured tables and returns them. Returns none if the relay would refuse one.
 pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<Vec<Chosen>, Fault> {
     let Server { config, database, .. } = *server;
     let Some(settings) = &config.tables else { return Ok(Vec::new()) };
@@ -49,7 +49,7 @@ async fn check_release(server: &Server<'_>, report: &mut Report) -> Result<(), F
     Ok(())
 }
 
-/// Says whether the relay is to put tables into the publication.
+/// Returns whether the relay will add tables to the publication.
 async fn check_publication(
     server: &Server<'_>,
     settings: &Tables,
@@ -103,7 +103,7 @@ async fn check_catalog(
             .why("A change of those columns comes as a delete and a create.")
             .fix(match primary_key.is_empty() {
                 true => "make those columns its primary key".to_owned(),
-                // A deferrable key is no replica identity, so UPDATE and DELETE would fail.
+                // A deferrable key cannot be a replica identity, so UPDATE and DELETE would fail.
                 false if is_deferrable => "keep this key while the primary key is deferrable".into(),
                 false => format!(
                     "only if consumers can take new keys, beside which the old ones stay in the topic: \
@@ -150,14 +150,14 @@ async fn check_records(
     Ok(())
 }
 
-/// So that their topics get the checks that all topics get.
+/// Returns a sample for each table's topic, so that it gets the same checks as other topics.
 pub fn samples(config: &Config, tables: &[Chosen]) -> Vec<Sample> {
     let Some(settings) = &config.tables else { return Vec::new() };
     let sample = |it: &Chosen| Sample { topic: settings.topic(&it.name), largest_payload_bytes: 0 };
     tables.iter().map(sample).collect()
 }
 
-/// A compacted topic refuses a record without a key.
+/// Checks for compacted topics that would get a record without a key, which the broker refuses.
 pub async fn check_compaction(
     config: &Config,
     kafka: &KafkaView<'_>,

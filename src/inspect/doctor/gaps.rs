@@ -1,4 +1,4 @@
-//! Rows that Kafka may lack although the relay runs, and what could bring that about.
+//! Checks for rows that Kafka may lack although the relay runs, and for possible causes.
 
 use super::postgres::Server;
 use super::{Report, problem};
@@ -9,7 +9,7 @@ use crate::relay::provision::Provision;
 use crate::relay::{predecessors, skipped};
 use crate::telemetry::State;
 
-/// Without `has_seen_kafka`, an absent checkpoint does not mean a first start.
+/// If `has_seen_kafka` is false, an absent checkpoint does not mean a first start.
 pub async fn check(
     server: &Server<'_>,
     has_seen_kafka: bool,
@@ -27,12 +27,13 @@ pub async fn check(
         }
         return Ok(());
     };
-    // A stopped relay has yet to notice. A publication with a flaw has a finding of its own.
+    // Applies the publication's current coverage, since a stopped relay has not noticed changes. A
+    // faulty publication is reported by another check.
     if let Ok(coverage) = (Provision { config, database }).coverage().await {
         coverage.note_in(&mut checkpoint, &config.postgres.publication);
     }
     report.warn("gaps", None);
-    // The open ones are reported as the catalog shows them now.
+    // Open gaps are reported by other checks, from the current catalog.
     for gap in checkpoint.unpublished.reported_gaps(now_ms()).filter(|gap| gap.closed.is_some()) {
         report.warn("gaps", gap.as_fault());
     }
@@ -50,7 +51,7 @@ async fn check_standbys(server: &Server<'_>, report: &mut Report) -> Result<(), 
     let processes = presence::list(server.database, &config.name).await?;
     let has_standby = processes.iter().any(|it| it.state == State::Standby.name());
     let fault = problem("the relay publishes tables at least once, and has a standby")
-        .why("Records that a frozen leader had already queued can land behind its successor's, and leave old rows in a topic.")
+        .why("Records that a frozen leader had already queued can arrive after its successor's, and leave old rows in a topic.")
         .fix("set delivery = \"exactly-once\", in which the brokers fence the old leader");
     report.warn("delivery", has_standby.then_some(fault));
     Ok(())

@@ -1,17 +1,17 @@
-//! Managed services, where nobody is a superuser and settings are changed from outside.
+//! Advice for managed services, where nobody is a superuser and settings are changed outside SQL.
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hosting {
     Own,
-    /// Aurora too.
+    /// Includes Aurora.
     Rds,
     CloudSql,
 }
 
 impl Hosting {
-    /// Each service is known by a role that it creates.
+    /// Detects the service from a role that it creates.
     pub fn from_role(role: Option<&str>) -> Hosting {
         match role {
             Some("rds_superuser") => Hosting::Rds,
@@ -20,7 +20,7 @@ impl Hosting {
         }
     }
 
-    /// How to change a setting that a reload applies.
+    /// Returns instructions for changing a setting that takes effect on reload.
     pub fn set(self, name: &str, value: &str) -> String {
         match self {
             Hosting::Own => format!(

@@ -1,4 +1,4 @@
-//! The topics that the relay writes to: whether they are there, and may be used.
+//! Checks that the topics that the relay writes to exist and can be used.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,7 +12,7 @@ use crate::inspect::marks::key_text;
 use crate::kafka::{Extent, GRANT_ACLS, TopicPlan, check_topic_name, checkpoint_topic};
 use crate::model::Fault;
 
-/// Fewer records than this say nothing of how keys spread.
+/// The minimum number of records that shows how keys are distributed.
 const CROWDING_SAMPLE: i64 = 1000;
 const LONGEST_KEY_SHOWN: usize = 100;
 
@@ -52,8 +52,8 @@ pub async fn check(
     Ok(())
 }
 
-/// The trial would fence a leader on a broker that allows any transaction timeout, so it is made
-/// only while no leader can be using the id.
+/// Checks the right to use the transactional id. Call only while no leader can be using the id: on
+/// a broker that allows any transaction timeout, the probe would fence that leader.
 pub async fn check_transactional_id(config: &Config, kafka: &KafkaView<'_>, report: &mut Report) {
     let id = &config.kafka.transactional_id;
     match kafka.observer.may_use_transactional_id().await {
@@ -100,7 +100,7 @@ async fn check_absent(
     Ok(())
 }
 
-/// Says whether the topic may be read.
+/// Returns whether this user may read the topic.
 async fn check_rights(
     config: &Config,
     kafka: &KafkaView<'_>,
@@ -136,7 +136,9 @@ async fn check_rights(
         );
         report.warn(
             "kafka-rights",
-            denied("Read").why("The relay does without it; trace, audit and tail do not.").fix(fix),
+            denied("Read")
+                .why("Publishing needs no Read permission, but `trace`, `audit` and `tail` do.")
+                .fix(fix),
         );
     }
     Ok(rights.read)
@@ -207,7 +209,7 @@ async fn check_crowding(
     topic: &str,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    // A table's key is not for the configuration to choose.
+    // Only an outbox's topics are checked, since a captured table's key is not configurable.
     let Some(outbox) = config.outboxes.iter().find(|it| template::fits(&it.topic, topic)) else {
         return Ok(());
     };
@@ -242,7 +244,7 @@ async fn check_crowding(
     Ok(())
 }
 
-/// The partition that has far more than its share, with what it has in percent.
+/// Returns the partition with far more than its share of records, and its share in percent.
 fn crowded(extents: &[Extent]) -> Option<(Extent, i64)> {
     let total: i64 = extents.iter().map(|extent| extent.offsets()).sum();
     let fullest = *extents.iter().max_by_key(|extent| extent.offsets())?;

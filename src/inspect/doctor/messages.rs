@@ -1,4 +1,4 @@
-//! Who may write logical messages.
+//! Checks who may write logical messages.
 
 use super::postgres::Server;
 use super::{Report, problem};
@@ -8,7 +8,7 @@ pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<(), Fault
     if !server.config.reads_messages() {
         return Ok(());
     }
-    // Their arguments differ between versions.
+    // The functions' signatures are looked up because they differ between PostgreSQL versions.
     let statement = "
         SELECT string_agg(oid::regprocedure::text, ', ') FROM pg_proc
         WHERE proname = 'pg_logical_emit_message' AND pronamespace = 'pg_catalog'::regnamespace

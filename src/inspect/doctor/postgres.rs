@@ -1,4 +1,4 @@
-//! The server: its settings, the login, its standbys and the relay's processes.
+//! Checks the PostgreSQL server: its settings, the login, its standbys and the relay's processes.
 
 use super::hosting::Hosting;
 use super::{Report, Severity, problem};
@@ -9,7 +9,7 @@ use crate::postgres::slot::FAILOVER_SINCE_VERSION;
 use crate::postgres::{Database, Replication, SlotHealth, catalog, presence};
 use crate::relay::recovery::Situation;
 
-/// What most checks need to know.
+/// The connection and the facts about the server that most checks need.
 pub struct Server<'a> {
     pub config: &'a Config,
     pub database: &'a Database,
@@ -47,7 +47,7 @@ impl<'a> Server<'a> {
         })
     }
 
-    /// Empty for one that this version lacks.
+    /// Returns a setting's value, or an empty string if this version lacks the setting.
     pub async fn setting(&self, name: &str) -> Result<String, Fault> {
         let statement = "SELECT coalesce(current_setting($1, true), '')";
         Ok(self.database.query_one("read the server's settings", statement, &[&name]).await?.get(0))
@@ -77,7 +77,7 @@ impl<'a> Server<'a> {
         self.check_processes(report).await
     }
 
-    /// Says whether a WAL sender is free.
+    /// Checks for a free slot and a free WAL sender. Returns whether a WAL sender is free.
     async fn check_capacity(&self, report: &mut Report) -> Result<bool, Fault> {
         let statement = "SELECT current_setting('max_replication_slots')::int8, (SELECT count(*) FROM pg_replication_slots),
                                 current_setting('max_wal_senders')::int8, (SELECT count(*) FROM pg_stat_replication)";
@@ -121,7 +121,7 @@ impl<'a> Server<'a> {
         Ok(may)
     }
 
-    /// Logs in as the relay does, and judges the checkpoint as it would.
+    /// Opens a replication connection and validates the checkpoint, as the relay does at its start.
     async fn check_replication(&self, report: &mut Report) -> Result<(), Fault> {
         let config = self.config;
         let identified = async {
@@ -142,7 +142,7 @@ impl<'a> Server<'a> {
             Some(slot) if slot.holder.is_none() => {
                 situation.succeed(stored.clone(), slot).map(drop)
             }
-            // A leader has moved the slot on since the checkpoint was read.
+            // A leader may have advanced the slot since the checkpoint was read.
             slot => situation.check_stream(stored, slot.as_ref()),
         };
         report.incomplete.remove("checkpoint");
@@ -233,7 +233,7 @@ impl<'a> Server<'a> {
     }
 }
 
-/// Whether a value of `synchronous_standby_names` lets in a connection with this name.
+/// Whether `names`, a value of `synchronous_standby_names`, matches the application name `own`.
 fn picks(names: &str, own: &str) -> bool {
     let list =
         names.split_once('(').map_or(names, |(_, list)| list.trim_end().trim_end_matches(')'));

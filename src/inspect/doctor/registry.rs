@@ -1,4 +1,4 @@
-//! The registry, and the local schemas against it.
+//! Checks the schema registry, and compares the local schemas with it.
 
 use super::{Report, problem};
 use crate::config::{Config, Format, KeyFormat};
@@ -24,7 +24,7 @@ pub async fn check(config: &Config, report: &mut Report) {
         true => contracts::check(config, &Selection::default()).await,
         false => contracts::check_rules(config).await,
     };
-    // With no local schemas yet, the registry's may serve.
+    // Only a warning: with no local schemas yet, those in the registry may be enough.
     if let Err(fault @ Fault { kind: FaultKind::Config, .. }) = checked {
         return report.warn("schemas", fault);
     }
@@ -38,7 +38,8 @@ pub async fn check(config: &Config, report: &mut Report) {
         for found in &entry.problems {
             let field = found.field.as_ref().map(|field| format!("{field} ")).unwrap_or_default();
             let what = match entry.status {
-                // It names its subject, and a table's own check may find it in the same words.
+                // The text already names its subject. Left as it is, it is reported only once if a
+                // table's own check finds the same problem.
                 Status::Blocked => found.problem.clone(),
                 _ => format!("{name}: {field}{}", found.problem),
             };
@@ -50,7 +51,8 @@ pub async fn check(config: &Config, report: &mut Report) {
             report.error("schemas", fault.fix("run `postrider schema register`"));
         }
     }
-    // The first is an error above, and the second is about other relays' subjects.
+    // Skips two warnings. The one on registry.register is reported as an error above, and the one
+    // on --topic concerns other relays' subjects.
     let is_news =
         |warning: &&String| !["registry.register", "--topic"].iter().any(|it| warning.contains(it));
     for warning in checked.warnings.iter().filter(is_news) {

@@ -1,4 +1,4 @@
-//! The slot, and what makes it keep WAL.
+//! Checks the replication slot, and what makes it retain WAL.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::{Report, problem, size};
 use crate::model::Fault;
 use crate::postgres::{SlotHealth, slot};
 
-/// Less room than this part of the limit is a warning.
+/// A warning is given when the slot's safe WAL size falls below the limit divided by this.
 const LOW_ROOM_DIVISOR: i64 = 4;
 const USUAL_LIMIT_MEGABYTES: i64 = 51_200;
 
@@ -50,7 +50,8 @@ pub async fn check(
     check_transactions(server, long_transaction, report).await
 }
 
-/// A limit below what a slot retains already would invalidate that slot at the next checkpoint.
+/// Returns the `max_slot_wal_keep_size` to recommend. A limit below what a slot already retains
+/// would invalidate that slot at PostgreSQL's next checkpoint.
 fn safe_limit_megabytes(most_retained_bytes: i64) -> i64 {
     USUAL_LIMIT_MEGABYTES.max(2 * (most_retained_bytes >> 20))
 }
@@ -77,7 +78,7 @@ async fn check_transactions(
     long: Duration,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    // Another role's start time is hidden, and then only its age in transactions shows.
+    // The start time of another role's transaction can be hidden. Its XID age is used then.
     let statement = "
         SELECT * FROM (
             SELECT 'server process ' || pid, format('SELECT pg_terminate_backend(%s);', pid),

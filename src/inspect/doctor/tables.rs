@@ -1,4 +1,4 @@
-//! The outboxes, their publication, the relay's own tables, and the rights on each.
+//! Checks the outboxes, their publication, the relay's own tables, and the privileges on each.
 
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::types::Type;
@@ -15,16 +15,16 @@ use crate::outbox::{Table, pruning};
 use crate::postgres::publication;
 use crate::relay::provision::Provision;
 
-/// So many rows of each table tell which topics are in use and how large payloads get.
+/// How many rows of each outbox are sampled for the topics in use and the largest payload.
 const SAMPLE_ROWS: usize = 2000;
 
-/// A topic that rows are written for.
+/// A topic that rows are routed to.
 pub struct Sample {
     pub topic: String,
     pub largest_payload_bytes: i64,
 }
 
-/// Without `has_seen_kafka`, an absent checkpoint does not mean a first start.
+/// If `has_seen_kafka` is false, an absent checkpoint does not mean a first start.
 pub async fn check(
     server: &Server<'_>,
     has_seen_kafka: bool,
@@ -83,7 +83,7 @@ async fn holds(
     Ok(server.database.query_one("read the catalog", question, &[about]).await?.get(0))
 }
 
-/// For what takes the right to create things in the database.
+/// Checks that the relay may create `what`, which needs the CREATE privilege on the database.
 pub async fn check_may_create(
     server: &Server<'_>,
     what: &str,
@@ -187,7 +187,7 @@ async fn check_publication(
     let name = &server.config.postgres.publication;
     if let Some(coverage) = publication::coverage(server.database, name, &outbox.table).await? {
         let fault = coverage.verify(&used_columns(outbox)).err();
-        // An unlogged table has a finding of its own.
+        // Skips the fault for an unlogged table, which has been reported already.
         report.error(
             "publication",
             fault.filter(|it| {
@@ -217,7 +217,7 @@ async fn check_publication(
     Ok(())
 }
 
-/// Says whether the role may read the table.
+/// Returns whether the role may read the table.
 async fn check_rights(
     server: &Server<'_>,
     table: &Table<'_>,
@@ -293,7 +293,7 @@ async fn check_retention(
     let until_ms = clock.latest_at(closed_ms);
     let mut rows = format!("{column} < {}", clock.literal(until_ms));
     let mut filter = format!("--until {}", time_text(until_ms).unwrap_or_default());
-    // Skipped rows are kept for a reason of their own.
+    // Leaves out skipped rows, which retention keeps for a different reason.
     if let Some(cutoff) = server.checkpoint.and_then(|it| it.unpublished.cutoff(&name)) {
         rows += &format!(" AND {column} >= {}", clock.literal(cutoff.time_ms));
         filter += &format!(" --since {}", time_text(cutoff.time_ms).unwrap_or_default());
@@ -383,7 +383,7 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
     let fault = problem(format!(
         "there are open dead letters: {open}, of which {held} are held behind others"
     ))
-    .fix("`postrider dlq list` says why; mend the cause and run `postrider dlq replay --all`");
+    .fix("`postrider dlq list` says why; fix the cause and run `postrider dlq replay --all`");
     match is_full {
         true => report.error(
             "dead-letters",

@@ -1,4 +1,4 @@
-//! Whether topics take writes now, and keep them when a broker fails. Nothing here does I/O.
+//! Checks that topics accept writes now, and keep them if a broker fails. Nothing here does I/O.
 
 use super::{Report, Severity, problem};
 use crate::kafka::{Partition, Settings};
@@ -14,7 +14,7 @@ pub struct Topic<'a> {
 }
 
 impl Topic<'_> {
-    /// The command that changes one of its settings.
+    /// Returns the command that changes one of the topic's settings.
     pub fn alter(&self, assignment: &str) -> String {
         format!("kafka-configs.sh --alter --topic {} --add-config {assignment}", self.name)
     }
@@ -72,7 +72,7 @@ const RULES: [Rule; 6] = [
         severity: Severity::Warning,
         applies: |topic| topic.required_in_sync().is_some_and(|required| required < SAFE_IN_SYNC),
         problem: "min.insync.replicas is 1",
-        why: "An event counts as confirmed when a single broker has it, and the slot then lets it go.",
+        why: "An event counts as confirmed when a single broker has it, and the slot then advances past it.",
         fix: |topic| format!("with 3 replicas: {}", topic.alter("min.insync.replicas=2")),
     },
     Rule {
@@ -99,7 +99,7 @@ const RULES: [Rule; 6] = [
         applies: |topic| {
             topic.replicas() >= SAFE_REPLICAS && topic.required_in_sync() == Some(topic.replicas())
         },
-        problem: "min.insync.replicas takes every replica",
+        problem: "min.insync.replicas equals the number of replicas",
         why: "Events stop whenever one broker restarts.",
         fix: |topic| topic.alter(&format!("min.insync.replicas={}", topic.replicas() - 1)),
     },
@@ -113,7 +113,7 @@ const RULES: [Rule; 6] = [
     },
 ];
 
-/// One finding to a rule, however many topics break it.
+/// Reports one finding for each broken rule, however many topics break it.
 pub fn check(topics: &[Topic<'_>], report: &mut Report) {
     for rule in RULES.iter().filter(|_| !topics.is_empty()) {
         let broken: Vec<_> = topics.iter().filter(|topic| (rule.applies)(topic)).collect();

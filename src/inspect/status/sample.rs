@@ -15,7 +15,7 @@ pub struct PostgresSample {
     at: Instant,
     pub slot: Option<SlotHealth>,
     pub processes: Vec<Process>,
-    /// The open letters, and the held ones among them.
+    /// The number of open dead letters, and how many of them are held.
     pub letters: Result<(i64, i64), Fault>,
     written_rows: i64,
 }
@@ -54,7 +54,7 @@ impl PostgresSample {
     }
 }
 
-/// The inserts, updates and deletes of the tables whose changes are published.
+/// Returns the total of inserts, updates and deletes on the captured tables.
 async fn changed_rows(config: &Config, database: &Database) -> Result<i64, Fault> {
     if config.tables.is_none() {
         return Ok(0);

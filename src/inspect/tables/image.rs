@@ -1,4 +1,4 @@
-//! What today's encoding makes of a table's rows, and digests to compare that with records.
+//! Encodes a table's rows with the current settings, and computes digests to compare with records.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
@@ -19,9 +19,9 @@ pub struct Image {
     pub shape: Shape,
     pub key: Likeness,
     pub row: Likeness,
-    /// For each member of the row, what stands for a large value that an update did not touch.
+    /// For each field, the placeholder for a TOASTed value that an update left unchanged.
     placeholders: Vec<Option<String>>,
-    /// Keyed anew in each run.
+    /// Has a new random key in each run.
     hasher: RandomState,
 }
 
@@ -30,22 +30,23 @@ pub fn cells(row: &SimpleQueryRow) -> Vec<Cell<'_>> {
 }
 
 impl Image {
-    /// The inner error completes a sentence about the table.
+    /// The inner error says why the table cannot be compared, as a phrase to follow its name.
     pub async fn take(
         settings: &Tables,
         database: &Database,
         table: &Chosen,
     ) -> Result<Result<Image, &'static str>, Fault> {
         if table.keying.key.is_empty() {
-            return Ok(Err("has no key, so its records do not tell which row they replace"));
+            return Ok(Err("has no key, so its records do not identify the row that they replace"));
         }
         let Some(shape) = table.shape(database).await? else {
             return Ok(Err("was dropped or given another key just now"));
         };
         let Some((key, row)) = Likeness::of(settings, &shape) else {
-            return Ok(Err("has columns of which no record can be made, as `doctor` explains"));
+            return Ok(Err("has columns that cannot be encoded, as `doctor` explains"));
         };
-        // The placeholder of any other column would be a plain value, such as 0.
+        // Only variable-length columns are considered. The placeholder of any other column would be
+        // an ordinary value, such as 0.
         let statement = "SELECT ARRAY(SELECT attname::text FROM pg_attribute
                                       WHERE attrelid = $1 AND attlen = -1)";
         let large: Vec<String> =
@@ -63,7 +64,7 @@ impl Image {
         Ok(Ok(Image { shape, key, row, placeholders, hasher: RandomState::new() }))
     }
 
-    /// A row with these values in its key's columns, and no others.
+    /// Returns a row with `values` in its key columns and NULL in the others.
     pub fn key_cells<'a>(&self, values: &'a [String]) -> Vec<Cell<'a>> {
         let mut cells = vec![Cell::Null; self.shape.columns.len()];
         for (at, value) in self.shape.key.iter().zip(values) {
@@ -72,7 +73,7 @@ impl Image {
         cells
     }
 
-    /// As a dead letter has it.
+    /// Formats a key in the form that a dead letter stores.
     pub fn key_text(&self, values: &[String]) -> String {
         let cells = self.key_cells(values);
         key_text(&self.shape, |at| cells[at].text()).into_owned()
@@ -82,12 +83,12 @@ impl Image {
         self.hasher.hash_one(key)
     }
 
-    /// Leaves out the members at the places that `mask` lists.
+    /// Returns the digest of a row's JSON, without the fields whose indexes are in `mask`.
     pub fn digest_row(&self, row: &str, mask: &[u16]) -> Option<u32> {
         Some(self.digest(&members(row)?, mask))
     }
 
-    /// The digest of a record's row, and the mask of its placeholders.
+    /// Returns the digest of a record's row, and the indexes of the fields that hold placeholders.
     pub(super) fn digest_record(&self, row: &str) -> Option<(u32, Vec<u16>)> {
         let row = members(row)?;
         let mask: Vec<u16> = (0..)
@@ -100,7 +101,8 @@ impl Image {
         Some((self.digest(&row, &mask), mask))
     }
 
-    /// A column that a record is too old to have counts as null, and one that is gone not at all.
+    /// Hashes the table's current columns. A column that was added after the record was written
+    /// counts as null, and a dropped column is ignored.
     fn digest(&self, row: &Members<'_>, mask: &[u16]) -> u32 {
         let mut hasher = self.hasher.build_hasher();
         for (_, name) in (0..).zip(&self.row.names).filter(|(place, _)| !mask.contains(place)) {

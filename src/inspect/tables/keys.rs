@@ -1,6 +1,6 @@
-//! From a record's key back to PostgreSQL's text. Nothing here does I/O.
+//! Converts a record's key back to PostgreSQL's text form. Nothing here does I/O.
 //!
-//! Each value is guessed at, and a guess counts only if the encoder makes the same key of it.
+//! Each value has several candidates. A combination is accepted only if it encodes to the same key.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
@@ -10,12 +10,12 @@ use super::Image;
 use super::image::members;
 use crate::model::DataType;
 
-/// Bounds the combinations that are tried for one key.
+/// The maximum number of combinations tried for one key.
 const MOST_TRIES: usize = 10_000;
 const NANOSECONDS_PER_UNIT: [i128; 3] = [1_000, 1_000_000, 1];
 const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
 
-/// The values of the key's columns. `None` if they cannot be told.
+/// Returns the values of the key's columns. `None` if they cannot be recovered.
 pub fn key_values(image: &Image, key: &str) -> Option<Vec<String>> {
     let shape = &image.shape;
     let guesses: Vec<_> = (parts(&image.key.names, key)?.iter().zip(&shape.key))
@@ -32,7 +32,7 @@ pub fn key_values(image: &Image, key: &str) -> Option<Vec<String>> {
     })
 }
 
-/// Each member's value: a string without its quotes, and anything else as it stands.
+/// Splits a JSON key into its fields' values. Strings are unquoted, and other values kept as is.
 fn parts(names: &[String], key: &str) -> Option<Vec<String>> {
     let Ok(text) = serde_json::from_str::<String>(key) else {
         let members = members(key)?;
@@ -42,7 +42,7 @@ fn parts(names: &[String], key: &str) -> Option<Vec<String>> {
     text_parts(names, &text)
 }
 
-/// The same for `Struct{a=1,b=x}`.
+/// Splits a key of the form `Struct{a=1,b=x}` into its fields' values.
 fn text_parts(names: &[String], text: &str) -> Option<Vec<String>> {
     let mut rest = text.strip_prefix(&format!("Struct{{{}=", names.first()?))?.strip_suffix('}')?;
     let mut parts = Vec::new();
@@ -55,7 +55,7 @@ fn text_parts(names: &[String], text: &str) -> Option<Vec<String>> {
     Some(parts)
 }
 
-/// The likeliest first, and at least one.
+/// Returns at least one candidate for a value's text in PostgreSQL, the likeliest first.
 fn guesses(data_type: &DataType, part: &str) -> Vec<String> {
     let instants = |units: &[i128]| -> Vec<Timestamp> {
         let Ok(number) = part.parse::<i64>() else {
@@ -87,7 +87,7 @@ fn guesses(data_type: &DataType, part: &str) -> Vec<String> {
     guesses
 }
 
-/// From the Base64 of its digits, with a scale of its own or that of its column.
+/// Decodes a decimal from its unscaled value in Base64. The scale is its own, or else its column's.
 fn decimal(part: &str, modifier: i32) -> Option<String> {
     let names = ["scale", "value"].map(String::from);
     let own = parts(&names, part).or_else(|| text_parts(&names, part));

@@ -1,8 +1,9 @@
-//! What a topic says last of each key, for as many keys as fit. Nothing here does I/O.
+//! The latest record of each key in a topic, for as many keys as fit. Nothing here does I/O.
 
 use std::collections::HashMap;
 
-/// Sets of columns that records have placeholders in. A record with yet another is unreadable.
+/// The maximum number of distinct masks. A mask lists the columns for which a record has
+/// placeholders. A record that needs a further mask counts as unreadable.
 const MOST_MASKS: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +18,8 @@ pub enum Says {
 pub enum Mark {
     Unclaimed,
     Judged,
-    /// Unless its row has changed since. What it [`Says`] is then that row.
+    /// Provisional, like `Stale`, until the row is known to be unchanged since the snapshot. The
+    /// key's [`Says`] then holds the snapshot's row.
     Missing,
     Stale,
 }
@@ -32,7 +34,7 @@ pub struct Last {
     pub mark: Mark,
 }
 
-/// The keys whose digests end in these bits.
+/// A subset of the keys: those whose digests have `ending` as their lowest `bits` bits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slice {
     bits: u32,
@@ -51,7 +53,7 @@ impl Slice {
 
 pub struct Ledger {
     pub slice: Slice,
-    /// The keys that did not fit, for later rounds.
+    /// The subsets of keys that did not fit, left for later rounds.
     pub put_off: Vec<Slice>,
     pub keys: HashMap<u64, Last, foldhash::fast::RandomState>,
     most_keys: usize,
@@ -68,8 +70,10 @@ impl Ledger {
         self.keys.len() < self.most_keys
     }
 
-    /// Records come in the order of their partition. A key is in two if their number has changed,
-    /// and then its times tell. Says whether this is now the key's last.
+    /// Adds a record, and returns whether it is now its key's latest.
+    ///
+    /// Records of one partition arrive in order. If the partition count has changed, a key can be
+    /// in two partitions, and then the timestamps decide.
     pub fn enter(&mut self, key: u64, new: Last) -> bool {
         if let Some(known) = self.keys.get_mut(&key) {
             let is_recent = known.is_recent || new.is_recent;
@@ -88,7 +92,7 @@ impl Ledger {
         self.put_off.push(Slice { bits: bits + 1, ending: ending | 1 << bits });
         self.slice.bits += 1;
         self.keys.retain(|key, _| self.slice.has(*key));
-        // Or else the places of those that went would make the map grow.
+        // Otherwise the buckets of the removed keys would make the map grow.
         self.keys.shrink_to_fit();
     }
 
@@ -148,7 +152,7 @@ mod tests {
         assert_eq!(is_last, [true, true, false, true]);
     }
 
-    /// The manual's figure for memory rests on it.
+    /// The memory figure in the manual depends on this size.
     #[test]
     fn a_key_takes_32_bytes() {
         assert_eq!(size_of::<(u64, Last)>(), 32);

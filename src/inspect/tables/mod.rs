@@ -1,8 +1,8 @@
-//! Holding a table's rows against its topic, while both change.
+//! Compares a captured table's rows with its topic, while both change.
 //!
-//! The topics' ends are noted, a snapshot is taken, and the relay is given time to pass it. A key
-//! with no record past those ends must then be in Kafka as the snapshot has it. Any other key has
-//! changed meanwhile, and proves nothing by differing.
+//! This notes the topics' end offsets, takes a snapshot, and waits for the relay to pass it. A key
+//! with no record past those offsets must then be the same in Kafka and in the snapshot. Any other
+//! key has changed meanwhile, so a difference proves nothing.
 
 mod image;
 mod keys;
@@ -32,7 +32,7 @@ use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 use crate::relay::tables::{Chosen, Survey};
 
-/// The tables with these `names`, or with none all whose changes are published.
+/// Returns the captured tables with these `names`, or all of them if `names` is empty.
 pub async fn choose(
     config: &Config,
     database: &Database,
@@ -55,7 +55,7 @@ pub async fn choose(
     Ok(tables)
 }
 
-/// A wrong configuration or usage stays a fault.
+/// Converts a server's failure to an [`Unseen`]. A wrong configuration or usage stays an error.
 pub(super) fn as_unseen(fault: Fault) -> Result<Unseen, Fault> {
     let part = match fault.side {
         Side::Kafka => Part::Kafka,
@@ -67,14 +67,14 @@ pub(super) fn as_unseen(fault: Fault) -> Result<Unseen, Fault> {
     Ok(Unseen::new(part, &fault))
 }
 
-/// The database at one moment, and how Kafka stood to it.
+/// A database snapshot, with Kafka's end offsets from before it and the checkpoints around it.
 pub(super) struct Moment<'a> {
     config: &'a Config,
     settings: &'a Tables,
     pub kafka: KafkaView<'a>,
     pub evidence: Evidence<'a>,
     extents_before: Extents,
-    /// From before the snapshot, and from after the wait.
+    /// The checkpoints from before the snapshot, and from after the wait for the relay.
     checkpoints: [Option<Checkpoint>; 2],
 }
 
@@ -101,14 +101,15 @@ impl<'a> Moment<'a> {
         Ok(Moment { config, settings, kafka, evidence, extents_before, checkpoints })
     }
 
-    /// The inner error completes a sentence about the table.
+    /// Starts comparing one table. The inner error says why that is impossible, as a phrase to
+    /// follow the table's name.
     pub async fn examine<'m>(
         &'m self,
         table: &'m Chosen,
     ) -> Result<Result<Examination<'m>, &'static str>, Fault> {
         let (name, topic) = (table.name.to_string(), self.settings.topic(&table.name));
         let states = self.checkpoints.each_ref().map(|it| it.as_ref()?.tables.get(&name));
-        // Only the relay remembers the names that an excluded column has had.
+        // Only the checkpoint has the earlier names of an excluded column.
         let mut published = table.clone();
         published.withheld.extend(states.iter().flatten().flat_map(|it| it.withheld.clone()));
         let image = match Image::take(self.settings, self.evidence.reader(), &published).await? {
@@ -121,7 +122,7 @@ impl<'a> Moment<'a> {
         Ok(Ok(Examination {
             moment: self,
             table,
-            // Before Kafka is read, so that one that is replayed meanwhile is in one or the other.
+            // Read before Kafka, so that a dead letter replayed meanwhile is in one or the other.
             letters: self.letters(&name, &image).await?,
             is_behind: !self.evidence.is_passed || states.iter().any(Option::is_none),
             is_being_read: states.iter().flatten().any(|state| state.snapshot.is_some()),
@@ -131,7 +132,7 @@ impl<'a> Moment<'a> {
         }))
     }
 
-    /// For each key, the letter that may explain why Kafka differs from the table.
+    /// Returns, for each key, the dead letter that may explain why Kafka differs from the table.
     async fn letters(&self, table: &str, image: &Image) -> Result<HashMap<u64, Letter>, Fault> {
         let (database, mut found) = (&self.evidence.database, HashMap::new());
         let Some(Register { source }) = Register::open(database, self.config).await? else {
@@ -160,13 +161,13 @@ impl<'a> Moment<'a> {
 
 #[derive(Clone, Copy)]
 struct Letter {
-    /// One that was corrected and replayed counts as published.
+    /// A dead letter that was corrected and replayed counts as published.
     fate: Fate,
-    /// The time of its change, unless it is open.
+    /// The commit time of a closed dead letter's change. `None` while it is open.
     closed_one_ms: Option<i64>,
 }
 
-/// One table at that moment.
+/// The comparison of one table with its topic, at a [`Moment`].
 pub(super) struct Examination<'m> {
     pub moment: &'m Moment<'m>,
     pub table: &'m Chosen,
@@ -179,7 +180,7 @@ pub(super) struct Examination<'m> {
 }
 
 impl<'m> Examination<'m> {
-    /// All that the topic holds by now.
+    /// Returns the topic's current offset ranges, after waiting for open transactions.
     pub async fn extents(&self) -> Result<Vec<Extent>, Fault> {
         let kafka = &self.moment.kafka;
         let extents = kafka.observer.settled_extents(&kafka.only(|it| it == self.topic)).await?;
@@ -197,7 +198,7 @@ impl<'m> Examination<'m> {
         }
         fold = kafka.observer.scan(&self.topic, extents, fold, Fold::apply).await?;
         fold.reader.conclude()?;
-        // After the scan, so that records that went during it count as expired.
+        // Offsets are read after the scan, so that records deleted during it count as expired.
         let now = kafka.observer.extents(&kafka.only(|it| it == self.topic)).await?;
         if now.values().flatten().any(|extent| extent.start > 0) {
             let policy = kafka.observer.settings(&self.topic).await?;
@@ -209,7 +210,7 @@ impl<'m> Examination<'m> {
         Ok(fold)
     }
 
-    /// In no order.
+    /// Streams the table's rows, in no particular order.
     pub async fn rows(
         &self,
         database: &Database,
@@ -219,8 +220,8 @@ impl<'m> Examination<'m> {
         table.rows(database).find(&self.image.shape, is_kept, &[]).await
     }
 
-    /// What has become of a row that the snapshot has. `row` is `None` if no record can be made
-    /// of it, and `key` is as a dead letter has it.
+    /// Returns the status of a row in the snapshot. `row` is `None` if it cannot be encoded, and
+    /// `key` is in the form that a dead letter stores.
     pub fn judge_row(
         &self,
         key: &str,
@@ -243,19 +244,19 @@ impl<'m> Examination<'m> {
         })
     }
 
-    /// What has become of a key that Kafka has a row for, and the snapshot has not.
+    /// Returns the status of a key that has a row in Kafka but none in the snapshot.
     pub fn judge_absence(&self, key: &str, last: &Last) -> Fate {
         let Tables { bare_rows, tombstones, .. } = self.moment.settings;
         let fate = match last.says {
             Says::Unreadable => Fate::Unknown,
-            // Its delete has no record.
+            // With these settings, a delete produces no record.
             _ if *bare_rows && !tombstones => Fate::Skipped,
             _ => Fate::Surplus,
         };
         self.excuse(key, Some(last)).unwrap_or(fate)
     }
 
-    /// Why Kafka may differ from the table for this key, if it may.
+    /// Returns the status that explains a difference for this key: a dead letter's, or pending.
     fn excuse(&self, key: &str, last: Option<&Last>) -> Option<Fate> {
         let is_last_word = |letter: &&Letter| {
             letter.closed_one_ms.zip(last).is_none_or(|(time_ms, last)| time_ms >= last.time_ms)

@@ -1,4 +1,4 @@
-//! Reading a table's records as a consumer would. It all runs on the thread of a scan.
+//! Decodes a table's records as a consumer would. All of it runs on a topic scan's thread.
 
 use std::sync::Arc;
 
@@ -17,15 +17,15 @@ pub struct Reader {
     runtime: Handle,
     topic: String,
     has_envelopes: bool,
-    /// Without the registry, every record would pass for unreadable.
+    /// A registry failure. It stops the scan, since every record would then appear unreadable.
     outage: Option<Fault>,
 }
 
-/// A record's value.
+/// A record's decoded value.
 pub struct Content {
-    /// As a dead letter's type. A bare row does not tell.
+    /// Named like a dead letter's event type. `None` for a bare row, which has no operation.
     pub operation: Option<&'static str>,
-    /// `None` when the record takes the row away.
+    /// `None` if the record deletes the row.
     row: Option<String>,
 }
 
@@ -44,7 +44,7 @@ struct WithSchema<'a> {
 
 impl Reader {
     pub fn new(config: &Config, topic: &str) -> Result<Reader, Fault> {
-        // An outbox's template may fit the topic too, and its formats are not the table's.
+        // An outbox's topic template may match this topic too, and would select the wrong formats.
         let tables_alone = Config { outboxes: Vec::new(), ..config.clone() };
         Ok(Reader {
             decoder: Decoder::new(&tables_alone)?,
@@ -63,13 +63,13 @@ impl Reader {
         self.outage.clone().map_or(Ok(()), |fault| Err(fault.about(Side::Registry)))
     }
 
-    /// As JSON. `None` if there is none, or it cannot be read.
+    /// Returns the record's key as JSON. `None` if it has no key, or the key cannot be decoded.
     pub fn key(&mut self, record: &Seen<'_>) -> Option<String> {
         let decoded = self.runtime.block_on(self.decoder.key(&self.topic, record.key()));
         self.payload(decoded)
     }
 
-    /// `None` if it cannot be read.
+    /// Decodes the record's value. `None` if it cannot be decoded.
     pub fn content(&mut self, record: &Seen<'_>) -> Option<Content> {
         if record.value().is_none() {
             return Some(Content { operation: Some("tombstone"), row: None });
@@ -97,7 +97,8 @@ impl Reader {
         self.outage = self.outage.take().or(decoded.outage);
         let json =
             decoded.json.filter(|_| decoded.error.is_none() && decoded.shown != Shown::Base64)?;
-        // A column's value is never a schema, so this is no bare row.
+        // Detects Kafka Connect's schema wrapper. A column's value is never a schema, so a bare row
+        // cannot have this prefix.
         if !json.get().starts_with(r#"{"schema":{"type":"struct""#) {
             return Some(json.get().to_owned());
         }
@@ -105,7 +106,7 @@ impl Reader {
     }
 }
 
-/// The last one of a topic. It lies in one partition, and empties all.
+/// A topic's last truncate record. It is in one partition, but applies to all of them.
 struct Truncate {
     position: Option<Vec<u8>>,
     time_ms: i64,
@@ -113,7 +114,8 @@ struct Truncate {
 }
 
 impl Truncate {
-    /// `None` if nothing tells: without positions, a transaction's records have one time.
+    /// Whether the truncate comes after `record`. `None` if that is unknown: without position
+    /// headers, a transaction's records all have the same timestamp.
     fn follows(&self, record: &Seen<'_>) -> Option<bool> {
         match self.position.as_deref().zip(record.header(POSITION_HEADER)) {
             Some((own, other)) => Some(own > other),
@@ -124,17 +126,17 @@ impl Truncate {
     }
 }
 
-/// A topic's records, applied in turn.
+/// The state of a scan that reduces a topic to the latest record of each key.
 pub struct Fold {
     pub reader: Reader,
     pub ledger: Ledger,
     pub records_read: u64,
-    /// Those whose key cannot be read, which no row is therefore held against.
+    /// The number of records whose key cannot be decoded. They are compared with no row.
     pub unreadable_keys: u64,
-    /// Of the record that was last entered as its key's last.
+    /// The offset of the record that most recently became its key's latest.
     pub last_offset: i64,
     image: Arc<Image>,
-    /// Where the partitions ended before the snapshot.
+    /// The partitions' offset ranges from before the snapshot.
     before: Vec<Extent>,
     truncate: Option<Truncate>,
 }

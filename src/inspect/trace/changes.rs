@@ -1,4 +1,4 @@
-//! Where a table's change is, and where its row is.
+//! Traces a change or a row of a captured table.
 
 use std::pin::pin;
 
@@ -17,7 +17,7 @@ use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 use crate::relay::tables::Chosen;
 
-/// The form of a change's id.
+/// Whether `id` has the form of a change's id, which is its position.
 pub fn is_position(id: &str) -> bool {
     let is_hex = |text: &str, digits| {
         text.len() == digits && text.bytes().all(|it| matches!(it, b'0'..=b'9' | b'A'..=b'F'))
@@ -25,7 +25,7 @@ pub fn is_position(id: &str) -> bool {
     id.split_once('-').is_some_and(|(lsn, ordinal)| is_hex(lsn, 16) && is_hex(ordinal, 12))
 }
 
-/// Gives a trace that has found a table's record the id, type and key which that record has.
+/// Decodes the table record that `trace` has found. Sets the trace's id and type; returns the key.
 pub async fn read_record(
     config: &Config,
     kafka: &KafkaView<'_>,
@@ -49,7 +49,7 @@ pub async fn read_record(
     Ok(key)
 }
 
-/// Names the table of a change that was found by its id, and its key as a dead letter would.
+/// For a change found by its id, sets its table and formats its key as a dead letter stores it.
 pub async fn name_row(
     config: &Config,
     database: &Database,
@@ -68,7 +68,7 @@ pub async fn name_row(
     Ok(())
 }
 
-/// Fails only on a wrong configuration or usage.
+/// Traces the row of `table` with the query's key. Fails only on a wrong configuration or usage.
 pub async fn trace_row(config: &Config, query: &Query, table: &str) -> Result<Trace, Fault> {
     let mut trace = Trace { key: query.key.clone(), ..Trace::of(None) };
     if let Err(fault) = follow_row(config, query, table, &mut trace).await {
@@ -140,7 +140,7 @@ async fn follow_row(
     Ok(())
 }
 
-/// The values as PostgreSQL writes them, however they were spelt.
+/// Parses `--key`, and returns its values in PostgreSQL's output form, however they were spelt.
 async fn read_key(
     database: &Database,
     table: &Chosen,
@@ -190,7 +190,8 @@ async fn read_key(
     }
 }
 
-/// The key as its row has it, if there is one. A `citext` or a `char(n)` equals other spellings.
+/// Returns the key as its row stores it, if the row exists. Different spellings of a `citext` or a
+/// `char(n)` compare equal.
 async fn stored_key(
     database: &Database,
     table: &Chosen,
@@ -202,7 +203,7 @@ async fn stored_key(
     Ok(row.map(|row| shape.key.iter().map(|at| row.get(*at).unwrap_or_default().into()).collect()))
 }
 
-/// The row as a record would have it, if it is there. The inner `None` is one that fits no record.
+/// Returns the row as JSON, if it exists. The inner `None` means that it cannot be encoded.
 async fn find_row(
     settings: &Tables,
     database: &Database,
@@ -215,7 +216,7 @@ async fn find_row(
     Ok(rows.try_next().await?.map(|row| image.row.json(&cells(&row))))
 }
 
-/// The key's first open letter, or else its latest.
+/// Adds the key's first open dead letter to the trace, or else its latest closed one.
 async fn add_letter(config: &Config, database: &Database, trace: &mut Trace) -> Result<(), Fault> {
     let Some(desk) = Desk::open(database, &config.postgres.schema, &config.name).await? else {
         return Ok(());
@@ -255,7 +256,9 @@ fn detail(trace: &Trace) -> String {
         Fate::Missing => format!("Kafka lacks the row; {repair}."),
         Fate::Stale => format!("Kafka has other values than the table; {repair}."),
         Fate::Surplus => format!("Kafka has a row that the table has not; {repair}."),
-        Fate::Unknown if !trace.unseen.is_empty() => "Not all that could tell was seen.".into(),
+        Fate::Unknown if !trace.unseen.is_empty() => {
+            "Its state is unknown, because a server could not be read.".into()
+        }
         Fate::Unknown if trace.is_cut_short => format!(
             "It is not among the newest {} records. Raise --max-records.",
             trace.records_read

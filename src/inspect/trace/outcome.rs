@@ -1,4 +1,4 @@
-//! What a trace tells of one event.
+//! The result of tracing one event.
 
 use serde::Serialize;
 
@@ -14,7 +14,7 @@ pub struct Trace {
     /// The state in a sentence.
     pub detail: String,
     pub outbox: Option<String>,
-    /// `None` if the table was not seen.
+    /// `None` if the table could not be checked.
     pub in_table: Option<bool>,
     pub created_at: Option<String>,
     pub topic: Option<String>,
@@ -24,18 +24,18 @@ pub struct Trace {
     pub partition: Option<i32>,
     pub offset: Option<i64>,
     pub timestamp: Option<String>,
-    /// Whether the record found is a copy that was sent on request.
+    /// Whether the record that was found is a resent copy.
     pub resent: bool,
     pub dead_letter: Option<Summary>,
     pub consumer_groups: Vec<GroupProgress>,
     pub records_read: u64,
     pub unseen: Vec<Unseen>,
-    /// Whether the search for a table's row hit its bound.
+    /// Whether the search for a table's row stopped at the record limit.
     #[serde(skip)]
     pub(super) is_cut_short: bool,
 }
 
-/// A committed offset says that a group has moved on, not that it has processed the event.
+/// A consumer group's committed offset. Being past the event does not prove that it was processed.
 #[derive(Clone, Debug, Serialize)]
 pub struct GroupProgress {
     pub group: String,

@@ -1,4 +1,4 @@
-//! Looking for a record in the likeliest stretches first, and never further than a bound.
+//! Searches for a record in the likeliest offset ranges first, up to a limit on records read.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use crate::kafka::{Extent, Seen};
 use crate::model::Fault;
 
 pub struct Wanted {
-    /// The header that marks the record, and its value.
+    /// The name and value of the header that identifies the record.
     pub header: (&'static str, String),
     pub most_places: usize,
-    /// `None` is every event topic.
+    /// `None` means every event topic.
     pub topic: Option<String>,
     pub key: Option<String>,
     pub format: KeyFormat,
@@ -22,7 +22,7 @@ pub struct Wanted {
     /// Without a time, the newest records are read.
     pub since_ms: Option<i64>,
     pub most_records: u64,
-    /// Whether absence is to be proved: in other partitions too, and allowing for wrong clocks.
+    /// Whether to prove absence, by also reading other partitions and allowing for wrong clocks.
     pub is_thorough: bool,
 }
 
@@ -41,13 +41,14 @@ pub struct Place {
 pub struct Search {
     pub places: Vec<Place>,
     pub records_read: u64,
-    /// Whether all that could hold the record was read.
+    /// Whether every range that could hold the record was read in full.
     pub is_complete: bool,
     /// The latest timestamp of a record with the wanted key.
     pub last_of_key_ms: Option<i64>,
 }
 
-/// Parts of one topic. Those that are only `for_good_measure` get what the others leave of the bound.
+/// Offset ranges of one topic. Those marked `for_good_measure` get only the part of the record
+/// limit that the others leave.
 struct Stretch {
     topic: String,
     extents: Vec<Extent>,
@@ -86,7 +87,7 @@ impl Search {
         Ok(search)
     }
 
-    /// Says whether to go on.
+    /// Examines one record, and returns whether to continue the scan.
     fn take(&mut self, wanted: &Wanted, topic: &str, record: &Seen<'_>) -> bool {
         self.records_read += 1;
         let key = record.key().map(|key| key_text(wanted.format, key));
@@ -148,7 +149,7 @@ async fn plan(kafka: &KafkaView<'_>, wanted: &Wanted) -> Result<Vec<Stretch>, Fa
             |extents, for_good_measure| Stretch { topic: topic.clone(), extents, for_good_measure };
         likely.push(stretch(own, false));
         if wanted.is_thorough {
-            // The key went to another partition if their number has changed since.
+            // The record may be in another partition if the partition count has changed since.
             others.extend([stretch(earlier, true), stretch(elsewhere, true)]);
         }
     }
@@ -156,7 +157,7 @@ async fn plan(kafka: &KafkaView<'_>, wanted: &Wanted) -> Result<Vec<Stretch>, Fa
     Ok(likely)
 }
 
-/// The most that each may take, so that all together stay within `budget`.
+/// Returns the largest cap on each of `sizes` that keeps their sum within `budget`.
 fn fair_share(mut sizes: Vec<i64>, mut budget: i64) -> i64 {
     sizes.sort_unstable();
     for (taken, size) in sizes.iter().enumerate() {
