@@ -1,4 +1,4 @@
-//! Going on past WAL that is lost, once a person has decided to.
+//! The `accept-gap` command: lets a blocked relay resume past lost WAL, once an operator agrees.
 
 mod checks;
 mod costs;
@@ -20,10 +20,10 @@ use crate::relay::provision::Provision;
 use crate::relay::recovery::{self, Situation};
 use crate::telemetry::now_ms;
 
-/// A blocked relay takes the lock for a moment at each try.
+/// How long to wait for the leader lock. A blocked relay takes it briefly on each retry.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
-/// What blocks the relay, and how it would go on.
+/// What blocks the relay, and where it would resume.
 #[derive(PartialEq, Eq)]
 pub struct Gap {
     pub cause: Fault,
@@ -32,13 +32,13 @@ pub struct Gap {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WayOn {
-    /// The stream is whole, and only dead letters are lost.
+    /// The stream is intact, and only dead letters are lost.
     AtCheckpoint,
     AtSlot,
     WithNewSlot,
 }
 
-/// The relay's servers, held still.
+/// Connections to PostgreSQL and Kafka. Holds the leader lock, so that no relay starts meanwhile.
 pub struct Scene<'a> {
     config: &'a Config,
     connector: Connector,
@@ -48,7 +48,8 @@ pub struct Scene<'a> {
 }
 
 impl<'a> Scene<'a> {
-    /// `None` means that a relay is streaming, and so is not blocked by a gap.
+    /// Connects and takes the leader lock. `None` means that a relay is streaming, and so is not
+    /// blocked by a gap.
     pub async fn enter(config: &'a Config) -> Result<Option<Self>, Fault> {
         let connector = Connector::new(&config.postgres, &config.name)?;
         let database = Database::connect(&connector).await?;
@@ -64,7 +65,8 @@ impl<'a> Scene<'a> {
         Ok(None)
     }
 
-    /// Gives the gap and what accepting it costs, unless it could not be accepted. It changes nothing.
+    /// Returns the gap, if any, and the consequences of accepting it. Fails if accepting it would
+    /// be refused. Changes nothing.
     pub async fn find_gap(&self) -> Result<Option<(Gap, Vec<String>)>, Fault> {
         let kafka = &self.config.kafka;
         let (mut reader, mut stored) = (None, None);
@@ -125,14 +127,15 @@ impl<'a> Scene<'a> {
         Ok(lost_letters.map(|cause| Gap { cause, way_on: WayOn::AtCheckpoint }))
     }
 
-    /// Stores a checkpoint past the gap, provided that it is still the one that was `shown`.
+    /// Stores a checkpoint past the gap, provided that the gap still matches the one `shown`.
     pub async fn accept(mut self, shown: &Gap) -> Result<(), Fault> {
         let config = self.config;
         checkpoint_topic::ensure(&self.cluster, &config.kafka).await?;
         let mut reader = Reader::new(&config.kafka)?;
         let peeked = reader.peek().await?.checkpoint();
         if peeked.is_some_and(|checkpoint| checkpoint.delivery == Delivery::ExactlyOnce) {
-            // The new checkpoint names no offsets, so nothing could restore hanging records later.
+            // Hanging transactions are resolved now. The new checkpoint names no offsets, so their
+            // records could not be restored later.
             let more_topics = &BTreeSet::new();
             Recovery { kafka: &config.kafka, slot: Lsn::default(), more_topics }.repair().await?;
         }
@@ -143,7 +146,7 @@ impl<'a> Scene<'a> {
                 Fault::failed("things have changed since the gap was shown").fix("run this again")
             );
         }
-        // A slot made before its publication would leave a new gap.
+        // The publications come first: a slot created before them would leave a new gap.
         let provision = Provision { config, database: &self.database };
         provision.tables(false).await?;
         provision.ensure_tables(false, &stored.exclusions.clone().into()).await?;
@@ -161,14 +164,14 @@ impl<'a> Scene<'a> {
                 catalog::check_server(&self.database).await? >= slot::FAILOVER_SINCE_VERSION;
             leadership::create_slot(replication, &situation.slot, failover).await?;
         }
-        // Up to here a crash leaves the relay blocked. The new checkpoint is what lets it go on.
+        // Up to here a crash leaves the relay blocked. Only the new checkpoint lets it resume.
         if shown.way_on != WayOn::AtCheckpoint {
             let found = slot::find(&self.database, &situation.slot).await?;
             next.position =
                 found.map(|slot| crate::model::Position::at(slot.confirmed)).unwrap_or_default();
         }
         if has_letters {
-            // Under the stop policy, only this count tells the relay that it has letters.
+            // Under the stop policy, only this count tells the relay that it has dead letters.
             let (schema, holder) = (&config.postgres.schema, replication.process_id());
             let database = self.database.another(&self.connector).await?;
             let store = Store::claim(database, Claim { schema, holder, checkpoint: &next }).await?;
@@ -178,11 +181,11 @@ impl<'a> Scene<'a> {
         checkpoint_topic::store(&config.kafka, &next).await
     }
 
-    /// The next checkpoint. It keeps all of `stored` that does not depend on the lost stream.
+    /// Builds the next checkpoint from all of `stored` that does not depend on the lost stream.
     async fn carry_over(&self, stored: Checkpoint, way_on: WayOn) -> Result<Checkpoint, Fault> {
         let (config, situation) = (self.config, &self.locked.situation);
         let is_same_database = self.is_same_database(&stored);
-        // Another database has the same letters under these numbers only if it is a copy.
+        // Another database has the same dead letters under the same numbers only if it is a copy.
         let has_same_letters = self.has_letters(&stored).await?
             && (is_same_database
                 || Store::writes_for(&self.database, &config.postgres.schema, &stored).await? > 0);
@@ -209,7 +212,7 @@ impl<'a> Scene<'a> {
         if !is_same_database {
             next.coverage.clear();
             next.members.clear();
-            // They are kept by OID, which names other tables here.
+            // Exclusions are keyed by OID, and the same OIDs mean other tables in this database.
             next.exclusions = Exclusions::default();
         }
         if !is_same_system {
@@ -218,11 +221,11 @@ impl<'a> Scene<'a> {
         let skips_rows = config.tables.as_ref().is_some_and(|tables| !tables.snapshots);
         for table in next.tables.values_mut() {
             match &mut table.snapshot {
-                // Clearing the mark would cancel a snapshot that was requested. It restarts instead.
+                // Clearing `mark` would cancel a requested snapshot, so the snapshot restarts.
                 Some(snapshot) if skips_rows => {
                     (snapshot.last_key, snapshot.rows, table.second_pass) = (Vec::new(), 0, None);
                 }
-                // Without its mark, a table counts as one that has missed changes.
+                // With an empty `mark`, the relay treats the table as having missed changes.
                 _ => table.mark.clear(),
             }
         }

@@ -1,4 +1,4 @@
-//! Work that people ask for, beside the running relay.
+//! The work behind the commands that change a server. It runs outside the relay's process.
 
 pub mod accept_gap;
 pub mod resend;
@@ -6,7 +6,8 @@ pub mod rights;
 pub mod setup;
 pub mod teardown;
 
-/// Nothing records who made a publication, so only the default name shows it to be the relay's.
+/// Whether the publication has the default name. PostgreSQL does not record which program created a
+/// publication, so only that name shows it to be the relay's.
 fn has_own_publication(config: &crate::config::Config) -> bool {
     config.postgres.publication == format!("postrider_{}", config.name.replace('-', "_"))
 }

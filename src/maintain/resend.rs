@@ -1,7 +1,7 @@
-//! Asking the relay to publish rows again.
+//! Asks the relay to publish rows again.
 //!
-//! Copies of the rows go through the WAL, so each gets what any event gets: the delivery
-//! guarantee, today's encoding, the bad-event policy and its place behind a held key.
+//! Copies of the rows go through the WAL, so each is treated like any event: it gets the delivery
+//! guarantee, the current encoding and the bad-event policy, and waits if its key is held.
 
 mod tables;
 
@@ -27,15 +27,15 @@ use crate::relay::provision::Provision;
 const COPY_DEADLINE: Duration = Duration::from_secs(3600);
 const IDS_PER_STATEMENT: usize = 20_000;
 const POLL: Duration = Duration::from_millis(50);
-/// A leader that is reconnecting is away for about this long.
+/// How long the slot may have no leader before the wait ends. A reconnect takes about this long.
 const ABSENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Outcome {
     pub rows: i64,
-    /// Whether the relay has dealt with all of them. If not, it will when it can.
+    /// Whether the relay has processed all of the rows. If not, it will when it can.
     pub done: bool,
-    /// Those of them that are open dead letters, bad or held.
+    /// How many of the rows are open dead letters, including held ones.
     pub dead_letters: i64,
 }
 
@@ -45,11 +45,11 @@ pub struct Resender<'a> {
     tables: Vec<Table<'a>>,
 }
 
-/// Rows of each outbox: its place in the configuration, and a condition.
+/// The rows to resend, as pairs of an outbox's index in the configuration and an SQL condition.
 pub struct Choice(Vec<(usize, String)>);
 
-/// A misspelt topic would hold up every event while the relay waited for it. If Kafka cannot be
-/// asked, that is all that is returned.
+/// Validates `--to`, since the relay would hold up every event while it waited for a misspelt
+/// topic. Returns `Some` if Kafka could not be asked.
 pub async fn check_destination(config: &Config, topic: &str) -> Result<Option<Unseen>, Fault> {
     let refuse = |reason: &str| {
         Err(Fault::config(format!("--to cannot be used: {reason}")).fix("name a topic for events"))
@@ -94,7 +94,7 @@ impl<'a> Resender<'a> {
         Ok(Resender { config, database, tables: Vec::new() })
     }
 
-    /// Fails if an id is in no outbox.
+    /// Resolves `selection` for each outbox. Fails if one of its ids is in no outbox.
     pub async fn choose(&self, selection: &Selection) -> Result<Choice, Fault> {
         for id in selection.ids.iter().flatten() {
             let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
@@ -116,7 +116,7 @@ impl<'a> Resender<'a> {
         Ok(Choice(conditions))
     }
 
-    /// `ids` were read from each outbox, oldest first.
+    /// Selects rows that are known to exist. `ids` has a list for each outbox, oldest first.
     pub fn choose_known(&self, ids: Vec<Vec<String>>) -> Result<Choice, Fault> {
         let mut conditions = Vec::new();
         for (index, (table, ids)) in self.tables.iter().zip(ids).enumerate() {
@@ -139,8 +139,8 @@ impl<'a> Resender<'a> {
         Ok(rows)
     }
 
-    /// Asks for all of the rows or none, and follows the relay while it makes headway within
-    /// `patience`.
+    /// Requests all of the rows in one transaction, then waits for the relay. Stops waiting after
+    /// `patience` without progress.
     pub async fn send(
         &self,
         choice: &Choice,
@@ -178,7 +178,7 @@ impl<'a> Resender<'a> {
         }
     }
 
-    /// Fails if a request would be refused, or would not reach the relay. It changes nothing.
+    /// Fails if a request would be refused, or would not reach the relay. Changes nothing.
     pub async fn check(&self) -> Result<(), Fault> {
         let (config, database) = (self.config, &self.database);
         if SlotHealth::find(database, &config.postgres.slot)
@@ -215,7 +215,7 @@ impl<'a> Resender<'a> {
         self.check_may_add(row.get(1))
     }
 
-    /// Fails unless this role is to add the table of requests to the publication.
+    /// Fails unless this role may and should add the resends table to the publication.
     fn check_may_add(&self, owns_publication: bool) -> Result<(), Fault> {
         let (config, database) = (self.config, &self.database);
         let (name, table) = (&config.postgres.publication, resends::table(config));
@@ -237,7 +237,8 @@ impl<'a> Resender<'a> {
         Ok(())
     }
 
-    /// The table joins the publication at the first resend, so that others' stay as they are until then.
+    /// Creates the resends table and adds it to the publication. That is left to the first resend,
+    /// so that the publication is unchanged for those who never resend.
     async fn prepare(&self) -> Result<(), Fault> {
         let (config, database) = (self.config, &self.database);
         self.check().await?;
@@ -251,7 +252,7 @@ impl<'a> Resender<'a> {
             })
         };
         if !coverage().await?.listed {
-            // The table may have been created only now.
+            // Checks again, since the table may have been created only now.
             self.check().await?;
             let sql = publication::add_table_sql(name, &table);
             let added = database.run(&format!("put {table} in publication {name}"), &sql).await;
@@ -262,7 +263,7 @@ impl<'a> Resender<'a> {
         coverage().await?.verify(&["relay", "outbox", "columns", "binary_payload"]).map(drop)
     }
 
-    /// Says whether the slot has passed the commit.
+    /// Waits for the slot to pass the request's commit, and returns whether it did.
     async fn follow(&self, patience: Duration) -> Result<bool, Fault> {
         let (mut commit_lsn, mut confirmed) = (None, Lsn::default());
         let (mut headway_at, mut leader_seen_at) = (Instant::now(), Instant::now());

@@ -1,4 +1,5 @@
-//! The grants and ACLs that a relay needs if someone else creates things. docs/security.md has them.
+//! The grants and ACLs that a relay needs if an administrator creates its objects. They are also
+//! listed in docs/security.md.
 
 use postgres_protocol::escape::escape_identifier;
 
@@ -6,7 +7,7 @@ use crate::config::{Config, Policy, TopicPart};
 use crate::dead_letters::migrations;
 use crate::model::{Delivery, TableName};
 
-/// Rights on topics with this name, or with names that start so.
+/// The operations to allow on the resource with this name, or with this name prefix.
 #[derive(PartialEq)]
 pub struct Acl {
     pub resource: &'static str,
@@ -15,7 +16,7 @@ pub struct Acl {
     pub operations: Vec<&'static str>,
 }
 
-/// `tables` are those whose changes are published.
+/// Returns the SQL that grants `role` its privileges. `tables` are the captured tables.
 pub fn grants(config: &Config, tables: &[TableName], role: &str) -> String {
     let outboxes = config.table_outboxes().map(|outbox| {
         (outbox.table.clone(), if outbox.retention.is_some() { "SELECT, DELETE" } else { "SELECT" })
@@ -46,7 +47,7 @@ pub fn acls(config: &Config) -> Vec<Acl> {
         is_prefix: false,
         operations: [writing.as_slice(), &["Read"]].concat(),
     };
-    // Restoring the records of a transaction whose marker a broker has lost reads them.
+    // Read is needed to restore the records of a transaction whose marker a broker has lost.
     writing.extend((config.delivery == Delivery::ExactlyOnce).then_some("Read"));
     writing.extend(kafka.topics.create.then_some("Create"));
     let topic = |name: &str, is_prefix| Acl {

@@ -1,4 +1,4 @@
-//! Creating what the relay needs, or describing it for whoever may.
+//! The `setup` command: creates what the relay needs, or describes it for an administrator.
 
 mod tables;
 
@@ -15,14 +15,14 @@ use crate::postgres::{Database, catalog, publication, slot};
 use crate::relay::Relay;
 use crate::relay::provision::Provision;
 
-/// Something that is missing, and how it is made.
+/// An object that is missing, and how to create it.
 pub enum Step {
     Sql { what: String, sql: String },
     Topic(TopicPlan),
     Slot { sql: String },
 }
 
-/// What has to be done in PostgreSQL, in order. Without a `database` to look at, that is all of it.
+/// Returns the steps needed in PostgreSQL, in order. Without a `database`, returns all steps.
 pub async fn postgres_steps(
     config: &Config,
     database: Option<&Database>,
@@ -70,7 +70,7 @@ pub async fn postgres_steps(
     Ok(steps)
 }
 
-/// The topics whose names are known beforehand.
+/// Returns the topics whose names are known in advance.
 pub fn topics(config: &Config, tables: &TableNeeds) -> Vec<TopicPlan> {
     let fixed = config.outboxes.iter().filter_map(|outbox| match outbox.topic.as_slice() {
         [TopicPart::Text(name)] => Some(name),
@@ -85,19 +85,20 @@ pub fn topics(config: &Config, tables: &TableNeeds) -> Vec<TopicPlan> {
         .collect()
 }
 
-/// Both servers, and what they lack.
+/// Connections to PostgreSQL and Kafka, and the steps that they still need.
 pub struct Setup {
     config: Config,
     database: Database,
     cluster: Cluster,
     pub steps: Vec<Step>,
-    /// The slot is left to the first start, which alone can publish existing rows exactly once.
+    /// Whether creating the slot is left to the first start, since only that can publish existing
+    /// rows exactly once.
     pub leaves_slot: bool,
 }
 
 impl Setup {
     pub async fn survey(mut config: Config) -> Result<Setup, Fault> {
-        // That key is for `run`. Here creating is what was asked for.
+        // The postgres.create setting restricts `run`. This command's purpose is to create.
         config.postgres.create = true;
         let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
         let provision = Provision { config: &config, database: &database };
@@ -113,7 +114,7 @@ impl Setup {
             }
         }
         let mut leaves_slot = false;
-        // A slot that was lost is no first start's business, and the attempt will say so.
+        // A lost slot is not left to a first start. Its step stays, and fails with the reason.
         if slot.is_some() && !has_begun(&cluster, &config).await? {
             leaves_slot = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
             for outbox in
@@ -135,7 +136,7 @@ impl Setup {
                     Failure::Bad(bad) => Fault::config(bad.reason),
                 })
             }
-            // A first start's own way, which refuses to replace a slot that has been lost.
+            // Uses the code of a first start, which refuses to replace a lost slot.
             Step::Slot { .. } => {
                 let (_never, stop) = tokio::sync::watch::channel(false);
                 Relay::new(self.config.clone(), Arc::default(), stop, true)?.establish().await
@@ -143,7 +144,7 @@ impl Setup {
         }
     }
 
-    /// Fails if the publication has a flaw that only its owner should mend.
+    /// Fails if the publication has a problem that only its owner should fix.
     pub async fn verify(&self) -> Result<(), Fault> {
         let provision = Provision { config: &self.config, database: &self.database };
         provision.ensure_tables(true, &Default::default()).await?;

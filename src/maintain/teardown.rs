@@ -1,4 +1,5 @@
-//! Taking a relay out of its database and its cluster. The outbox and the event topics stay.
+//! The `teardown` command: removes a relay's objects from its database and its Kafka cluster. The
+//! outbox and the event topics stay.
 
 mod rights;
 
@@ -18,7 +19,7 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, SlotHealth, backlog, presence, publication, slot};
 
 const LINGERING: Duration = Duration::from_secs(1);
-/// Decoding this much takes the server some seconds.
+/// The most retained WAL that is decoded to count unsent events. It takes the server some seconds.
 const MOST_WAL_DECODED: u64 = 256 << 20;
 
 pub struct Removal {
@@ -39,12 +40,12 @@ pub struct Teardown<'a> {
     database: Option<Database>,
     /// The slot comes first, since it is what fills the disk.
     pub removals: Vec<Removal>,
-    /// What stays though it is the relay's in name, and why.
+    /// The objects that the configuration names but that are not removed, each with the reason.
     pub kept: Vec<String>,
     /// What would be lost for good.
     pub losses: Vec<String>,
     pub unseen: Vec<Unseen>,
-    /// Why a cluster that answers does not let the checkpoint be read.
+    /// The error if Kafka is reachable but the checkpoint cannot be read.
     kafka_refusal: Option<Fault>,
 }
 
@@ -69,7 +70,7 @@ impl<'a> Teardown<'a> {
         };
         if let Some((Err(fault), _)) = kafka.take_if(|(checkpoint, _)| checkpoint.is_err()) {
             plan.unseen.push(Unseen::new(Part::Kafka, &fault));
-            // A topic that holds something else is not the relay's to remove.
+            // A topic that holds other data is left alone, and does not stop the teardown.
             plan.kafka_refusal = Some(fault).filter(|fault| fault.kind != FaultKind::Block);
         }
         if let Some(database) = &database {
@@ -99,7 +100,7 @@ impl<'a> Teardown<'a> {
 
     pub async fn remove(&self, removal: &Removal) -> Result<(), Fault> {
         let Some(database) = &self.database else { return Ok(()) };
-        // A person may have thought for long since the plan was made.
+        // A relay may have started while the operator was reading the plan.
         check_stopped(self.config, database).await?;
         match &removal.action {
             Action::Slot(sql) | Action::Sql(sql) => {
@@ -122,7 +123,7 @@ impl<'a> Teardown<'a> {
 
     async fn slot(&mut self, database: &Database) -> Result<(), Fault> {
         let name = &self.config.postgres.slot;
-        // It refuses a slot of another database or of another kind.
+        // Fails on a slot of another database or of another kind.
         slot::find(database, name).await?;
         let Some(slot) = SlotHealth::find(database, name).await? else { return Ok(()) };
         let sql = format!("SELECT pg_drop_replication_slot({});", escape_literal(name));
@@ -143,7 +144,7 @@ impl<'a> Teardown<'a> {
         Ok(())
     }
 
-    /// `None` if they cannot be counted, or not soon.
+    /// Counts the unsent events and changes. `None` if that is impossible or would take too long.
     async fn count_unsent(&self, database: &Database, slot: &SlotHealth) -> Option<i64> {
         let config = self.config;
         if config.reads_messages() || slot.retained_bytes? > MOST_WAL_DECODED {
@@ -152,14 +153,15 @@ impl<'a> Teardown<'a> {
         let mut publications = vec![config.postgres.publication.as_str()];
         publications.extend(config.tables.iter().map(|tables| tables.publication.as_str()));
         for name in &publications {
-            // Version 18 passes over a publication that is absent, which would count as empty.
+            // PostgreSQL 18 skips a publication that is absent, which would give a count of zero.
             publication::exists(database, name).await.ok().filter(|exists| *exists)?;
         }
         let counted = backlog::count_unsent(database, &config.postgres.slot, &publications).await;
         counted.inspect_err(|fault| tracing::debug!("{fault}")).ok()
     }
 
-    /// An adopted publication may serve another reader, and nothing records who made it.
+    /// Plans the removal of the outboxes' publication. An adopted one may serve another reader, and
+    /// PostgreSQL does not record which program created it.
     async fn publication(&mut self, database: &Database) -> Result<(), Fault> {
         let config = self.config;
         let name = &config.postgres.publication;
@@ -189,7 +191,7 @@ impl<'a> Teardown<'a> {
         Ok(())
     }
 
-    /// With a `doubt` that it is ours alone, it is kept.
+    /// Plans to drop the publication, or to keep it if there is a `doubt` that only we use it.
     fn drop_publication(&mut self, name: &str, doubt: Option<String>) {
         let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
         match doubt {
@@ -200,7 +202,8 @@ impl<'a> Teardown<'a> {
         }
     }
 
-    /// One that is named after the relay's own slot goes even if `[tables]` has gone before it.
+    /// Plans the removal of the captured tables' publication. One that is named after the relay's
+    /// own slot is dropped even if `[tables]` is no longer configured.
     async fn tables_publication(&mut self, database: &Database) -> Result<(), Fault> {
         let Config { postgres, tables, .. } = self.config;
         let (name, is_ours) = match tables {
@@ -256,7 +259,7 @@ impl<'a> Teardown<'a> {
         }
         let mut sql = format!("DROP TABLE IF EXISTS {};", tables.join(", "));
         if name != "public" {
-            // The schema goes too, unless it holds something else or is not ours.
+            // Drops the schema too, unless it holds other objects or this role may not drop it.
             let attempt = format!(
                 "BEGIN DROP SCHEMA {schema}; EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN END"
             );
@@ -267,7 +270,7 @@ impl<'a> Teardown<'a> {
     }
 }
 
-/// The connections of a process that has just exited take a moment to end.
+/// Checks that the relay is stopped. Retries briefly, since connections outlive their process.
 async fn await_stop(config: &Config, database: &Database) -> Result<(), Fault> {
     let deadline = Instant::now() + LINGERING;
     loop {
@@ -295,7 +298,8 @@ async fn check_stopped(config: &Config, database: &Database) -> Result<(), Fault
         .fix("stop the relay and its standbys; `postrider status` shows where they run"))
 }
 
-/// Staging may share production's cluster and even its name, so the checkpoint must be this database's.
+/// Returns a reason to keep the checkpoint topic, if there is one. Staging may share production's
+/// cluster and even its name, so the checkpoint must belong to this database.
 async fn reason_to_keep(
     config: &Config,
     database: Option<&Database>,

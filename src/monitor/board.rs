@@ -1,4 +1,4 @@
-//! An answer that costs a server something, shared by all who ask within a few seconds.
+//! Caches the result of a costly query for a few seconds, so that concurrent requests share it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use super::within_deadline;
 use crate::model::Fault;
 
 const FRESH: Duration = Duration::from_secs(5);
-/// After this long without a question, what was kept between fetches is dropped.
+/// After this long without a request, the client that is kept between fetches is dropped.
 const IDLE: Duration = Duration::from_secs(60);
 
 type Answer<T> = Arc<Result<T, Fault>>;
@@ -27,12 +27,13 @@ impl<T> Default for Board<T> {
 }
 
 impl<T> Board<T> {
-    /// The last answer, if it is younger than `age`.
+    /// Returns the last result, if it is younger than `age`.
     pub fn within(&self, age: Duration) -> Option<Answer<T>> {
         self.latest.borrow().clone().filter(|(at, _)| at.elapsed() < age).map(|(_, answer)| answer)
     }
 
-    /// Giving up on it does not end the fetch, so asking again and again starts no more of them.
+    /// Returns a fresh result, and triggers a fetch if there is none. Cancelling the call does not
+    /// cancel the fetch, so repeated calls start no further ones.
     pub async fn ask(&self) -> Answer<T> {
         let mut news = self.latest.subscribe();
         loop {
@@ -44,7 +45,7 @@ impl<T> Board<T> {
         }
     }
 
-    /// Fetches when asked. `Kept` is for a client that is worth keeping while questions come.
+    /// Runs `fetch` on request, forever. `Kept` holds a client that is reused while requests come.
     pub async fn tend<Kept: Default>(&self, fetch: impl AsyncFn(&mut Kept) -> Result<T, Fault>) {
         let mut kept = Kept::default();
         loop {

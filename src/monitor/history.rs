@@ -1,4 +1,4 @@
-//! The last minutes, so that the page has its charts from the moment that it is opened.
+//! Samples of the last ten minutes, so that the status page has charts as soon as it is opened.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use crate::telemetry::{Facts, Status};
 pub const STEP: Duration = Duration::from_secs(2);
 const MOST_SAMPLES: usize = 301;
 
-/// One step.
+/// The measurements of one [`STEP`].
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub events_per_second: f64,

@@ -1,4 +1,4 @@
-//! What only the servers can tell: consumer groups, dead letters, and where an event is.
+//! The monitor's queries to PostgreSQL and Kafka: consumer groups, dead letters and traces.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use crate::model::Fault;
 use crate::postgres::Database;
 use crate::telemetry::{ConsumerLag, State};
 
-/// Pairs of a group and a topic. Those furthest behind are kept.
+/// The maximum number of pairs of a group and a topic. Those with the largest lag are kept.
 const MOST_LAGS: usize = 500;
 const LAG_INTERVAL: Duration = Duration::from_secs(10);
-/// An older reading is left out of the metrics.
+/// A lag that was measured longer ago than this is left out of the metrics.
 const LAG_LIFE: Duration = Duration::from_secs(30);
 const MOST_LETTERS: i64 = 50;
 const MOST_RECORDS_TRACED: u64 = 50_000;
@@ -30,7 +30,7 @@ pub(super) struct Job {
     turn: OwnedSemaphorePermit,
 }
 
-/// Lets one trace run at a time, to its end, whether or not its asker stays.
+/// Runs one trace at a time. A trace runs to its end even if its caller has gone.
 pub struct TraceDesk {
     turn: Arc<Semaphore>,
     jobs: mpsc::Sender<Job>,
@@ -42,7 +42,7 @@ impl TraceDesk {
         (TraceDesk { turn: Arc::new(Semaphore::new(1)), jobs }, queue)
     }
 
-    /// `None` while another trace runs.
+    /// Runs a trace. Returns `None` if another is running.
     pub async fn ask(&self, subject: Subject) -> Option<Result<Vec<Trace>, Fault>> {
         let turn = self.turn.clone().try_acquire_owned().ok()?;
         let (answer, answered) = oneshot::channel();
@@ -61,7 +61,7 @@ impl Monitor {
         );
     }
 
-    /// For the metrics, which never wait for a server.
+    /// Returns the cached lags, since the metrics never wait for a server.
     pub fn consumer_lags(&self) -> Vec<ConsumerLag> {
         let answer = self.groups.within(LAG_LIFE).filter(|_| self.config.consumer_lag_metric);
         let lag = |it: &GroupLag| ConsumerLag {

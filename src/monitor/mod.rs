@@ -1,4 +1,4 @@
-//! Watching the relay from a thread of its own, which neither slows the relay nor waits for it.
+//! Monitors the relay from a separate thread, which neither slows the relay nor waits for it.
 
 mod board;
 pub mod history;
@@ -25,22 +25,22 @@ use crate::telemetry::otlp::Exporter;
 
 const PULSE: Duration = Duration::from_secs(1);
 const INQUIRY_DEADLINE: Duration = Duration::from_secs(30);
-/// How long the last spans may hold up the exit.
+/// How long exporting the last spans may delay the exit.
 const LAST_SPANS_DEADLINE: Duration = Duration::from_secs(1);
 
-/// All that can be asked about a running relay.
+/// The data about a running relay that the HTTP routes serve.
 pub struct Monitor {
     pub config: Config,
     pub status: Arc<Status>,
     pub history: History,
     pub groups: Board<Vec<GroupLag>>,
-    /// The oldest of the open ones.
+    /// The oldest open dead letters.
     pub letters: Board<Vec<Summary>>,
     pub traces: TraceDesk,
     connector: Connector,
 }
 
-/// The monitor's thread, which ends when this is dropped.
+/// A handle to the monitor's thread, which ends when this is dropped.
 pub struct Running {
     pub status: Arc<Status>,
     stop: oneshot::Sender<()>,
@@ -48,7 +48,8 @@ pub struct Running {
 }
 
 impl Monitor {
-    /// Call it on the relay's thread. `serve` runs on the new one, if `http.listen` is set.
+    /// Starts the monitor's thread. Call it on the relay's thread. `serve` runs on the new one, if
+    /// `http.listen` is set.
     pub fn start<F: Future + 'static>(
         config: &Config,
         serve: fn(SocketAddr, Arc<Monitor>) -> F,

@@ -1,4 +1,5 @@
-//! Reading what the slot costs the database, in every state: the disk fills when nothing flows.
+//! Polls the slot's lag and retained WAL. It runs in every state of the relay, since the disk fills
+//! up when nothing is published.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,9 +11,9 @@ use crate::telemetry::{SlotUse, now_ms};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3);
-/// The connection is replaced now and then, so that it cannot hold up a smart shutdown.
+/// The connection is replaced after this long, so that it cannot block a smart shutdown.
 const CONNECTION_LIFE: Duration = Duration::from_secs(15);
-/// The log is told after this many failures in a row that the relay's own state does not explain.
+/// A warning is logged after this many consecutive failures while the relay itself is healthy.
 const FAILURES_TO_LOG: u32 = 3;
 
 pub async fn keep_reading(monitor: Arc<Monitor>) {
@@ -57,7 +58,8 @@ async fn read_on_one_connection(monitor: &Monitor) -> Result<(), Fault> {
     Ok(())
 }
 
-/// The least difference between the clocks that explains when the server says that it answered.
+/// Returns how far the server's clock is ahead of ours: the smallest offset that puts its reading
+/// between the request and the reply.
 fn clock_lead_ms(asked_ms: i64, theirs_ms: i64, answered_ms: i64) -> i64 {
     theirs_ms - theirs_ms.clamp(asked_ms, answered_ms.max(asked_ms))
 }

@@ -1,4 +1,4 @@
-//! What must hold before a gap is accepted. Nothing here changes a server.
+//! The preconditions for accepting a gap. Nothing here changes a server.
 
 use std::time::{Duration, Instant};
 
@@ -11,12 +11,13 @@ use crate::kafka::{GRANT_ACLS, Observer};
 use crate::model::{Checkpoint, Delivery, Fault, Source};
 use crate::postgres::Database;
 
-/// An idle relay stores its progress every three seconds.
+/// Long enough for an idle relay, which stores its progress every three seconds.
 const WATCH_TIME: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(200);
 const UNCHANGED: &str = "The gap cannot be accepted, and nothing was changed.";
 
-/// Call once no relay is known to run, since the trial of the transactional id could fence it.
+/// Checks the Kafka ACLs. Call only after making sure that no relay runs, since the probe of the
+/// transactional id could fence it.
 pub async fn kafka_rights(config: &Config, stored: &Checkpoint) -> Result<(), Fault> {
     let (observer, topic) = (Observer::new(&config.kafka)?, &config.kafka.checkpoint_topic);
     let denied = |resource: String| {
@@ -24,7 +25,7 @@ pub async fn kafka_rights(config: &Config, stored: &Checkpoint) -> Result<(), Fa
             .why(UNCHANGED)
             .fix(GRANT_ACLS))
     };
-    // If the broker does not tell, the barrier that is written before any change finds out.
+    // If the broker reports no rights, a denial shows at the barrier write, before any change.
     if observer.rights(topic).await?.is_some_and(|rights| !rights.write) {
         return denied(format!("topic {topic}"));
     }
@@ -51,8 +52,8 @@ pub async fn letter_rights(config: &Config, database: &Database) -> Result<(), F
         .fix(format!("use the relay's login, or:\n{}", migrations::grant_sql(schema, role))))
 }
 
-/// Staging may share production's cluster and name, and as a restored copy even its system id.
-/// Accepting there would replace production's checkpoint, so the checkpoint has to stand still.
+/// Fails if the checkpoint changes while it is watched. Staging may share production's cluster and
+/// name, and as a restored copy its system id too. Accepting would replace production's checkpoint.
 pub async fn no_relay_writes(reader: &mut Reader, stored: &Checkpoint) -> Result<(), Fault> {
     let deadline = Instant::now() + WATCH_TIME;
     while Instant::now() < deadline {

@@ -1,4 +1,4 @@
-//! What accepting a gap costs, in sentences for the person who decides.
+//! The consequences of accepting a gap, in sentences for the operator.
 
 use super::WayOn;
 use crate::config::Config;
@@ -31,7 +31,7 @@ pub fn of(config: &Config, way_on: WayOn) -> Vec<String> {
     costs.into_iter().map(String::from).collect()
 }
 
-/// For a checkpoint that belongs to another slot.
+/// Returns the consequence of replacing a checkpoint that belongs to another slot.
 pub fn of_leaving(Source { slot, database, .. }: &Source) -> String {
     format!(
         "This replaces the checkpoint of slot {slot} in database {database}. A relay that uses that \

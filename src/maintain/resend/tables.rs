@@ -1,4 +1,4 @@
-//! Asking the relay for a table's snapshot, and ahead of it for the removal of keys.
+//! Asks the relay for a new snapshot of a table, and before it for the removal of surplus keys.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ const KEYS_PER_STATEMENT: usize = 5000;
 
 pub struct Request {
     pub table: Chosen,
-    /// The values of each key that is to be deleted from its topic, unless it has a row by then.
+    /// The column values of each key to delete from the topic, unless it has a row by then.
     pub removals: Vec<Vec<String>>,
 }
 
@@ -47,8 +47,8 @@ impl<'a> TableResender<'a> {
         Ok(rows)
     }
 
-    /// Asks for all or none, and follows the relay while it makes headway within `patience`.
-    /// `rows` is what the outcome is to say.
+    /// Makes all requests in one transaction, then waits for the relay. Stops waiting after
+    /// `patience` without progress. `rows` is only copied to the outcome.
     pub async fn send(
         &self,
         requests: &[Request],
@@ -57,7 +57,7 @@ impl<'a> TableResender<'a> {
     ) -> Result<Outcome, Fault> {
         let Resender { config, database, .. } = &self.0;
         let names: Vec<_> = requests.iter().map(|it| it.table.name.to_string()).collect();
-        // Without Kafka the request is left all the same, and cannot be followed.
+        // If Kafka cannot be read, the request is still made, but its progress cannot be followed.
         let seen = KafkaView::with_checkpoint(config).await.inspect_err(|fault| {
             tracing::warn!("cannot tell whether the relay publishes these tables: {fault}");
         });
@@ -65,7 +65,7 @@ impl<'a> TableResender<'a> {
         let has =
             |name: &String| checkpoint.iter().flatten().any(|it| it.tables.contains_key(name));
         if let Some(name) = names.iter().find(|name| kafka.is_some() && !has(name)) {
-            return Err(Fault::failed(format!("the relay has not taken up {name} yet"))
+            return Err(Fault::failed(format!("the relay has not started to capture {name} yet"))
                 .why("Nothing was sent.")
                 .fix("start it with this configuration"));
         }
@@ -98,7 +98,8 @@ impl<'a> TableResender<'a> {
         Ok(Outcome { rows, done, dead_letters: self.letters(&names, &since).await? })
     }
 
-    /// Says whether they are complete. Those of other tables may come first, and are headway too.
+    /// Waits for the snapshots, and returns whether they are complete. Snapshots of other tables
+    /// may run first, and count as progress too.
     async fn follow_snapshots(
         &self,
         kafka: &KafkaView<'_>,
@@ -138,7 +139,7 @@ impl<'a> TableResender<'a> {
     }
 }
 
-/// Two to each key, since a row of the request table has one position.
+/// Returns two request rows for each key, a delete and a tombstone, since a row has one position.
 fn removal_rows(table: &Chosen, keys: &[Vec<String>]) -> Vec<String> {
     let row = |values: &Vec<String>, is_tombstone| {
         let key = table.keying.key.iter().cloned().zip(values.iter().cloned()).collect();

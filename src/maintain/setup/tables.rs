@@ -1,4 +1,4 @@
-//! What the tables whose changes are published need.
+//! What `setup` has to create for the captured tables.
 
 use postgres_protocol::escape::escape_literal;
 
@@ -13,12 +13,12 @@ pub struct TableNeeds {
     pub names: Vec<TableName>,
     /// What their publication lacks, and the SQL for it.
     pub step: Option<(String, String)>,
-    /// Whether a pattern may choose more than these.
+    /// Whether a pattern in tables.include may match more tables than `names`.
     pub is_partial: bool,
 }
 
 impl TableNeeds {
-    /// Without a `database` to look at, only the tables that are chosen by name are known.
+    /// Without a `database`, only the tables that tables.include lists by name are known.
     pub async fn find(config: &Config, database: Option<&Database>) -> Result<TableNeeds, Fault> {
         let Some(database) = database else { return Ok(TableNeeds::assume(config)) };
         let Some(survey) = Survey::look(config, database).await? else {
@@ -47,8 +47,9 @@ impl TableNeeds {
     }
 }
 
-/// Nobody has looked at these tables, and publishing one without a replica identity would make the
-/// application's updates fail. One statement, since psql goes on after an error.
+/// Returns SQL that checks the replica identities and creates the publication. The tables have not
+/// been inspected, and publishing one without a replica identity would make the application's
+/// updates fail. It is one statement, since psql continues after an error.
 fn guarded_publication_sql(name: &str, tables: &[&TableName]) -> String {
     let names: Vec<_> = tables.iter().map(|table| escape_literal(&table.quoted())).collect();
     let listed: Vec<_> = tables.iter().map(|table| format!("ONLY {}", table.quoted())).collect();
@@ -67,7 +68,7 @@ END",
         names.join(", "),
         publication::create_for_changes_sql(name, &listed)
     );
-    // A table's name may hold any tag.
+    // A table's name may contain any dollar-quote tag.
     let mut tag = "$guard$".to_owned();
     while body.contains(&tag) {
         tag.insert(1, '_');

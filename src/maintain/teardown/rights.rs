@@ -1,4 +1,4 @@
-//! Whether every step of a teardown would succeed. Nothing here changes a server.
+//! Checks that every step of a teardown would succeed. Nothing here changes a server.
 
 use super::{Action, Removal, Teardown};
 use crate::model::{Fault, FaultKind};
@@ -7,7 +7,7 @@ use crate::postgres::Database;
 const UNCHANGED: &str = "Nothing was removed.";
 
 impl Teardown<'_> {
-    /// Fails if a step would be refused. Otherwise gives a note on each step that is not certain.
+    /// Fails if a step would be refused. Otherwise returns a note on each step that is uncertain.
     pub async fn check_rights(&self) -> Result<Vec<String>, Fault> {
         let Some(database) = &self.database else { return Ok(Vec::new()) };
         if let Some(fault) = &self.kafka_refusal {
