@@ -1,4 +1,4 @@
-//! The harness is trusted by every other test, so it is tested too.
+//! Tests of the harness itself, since every other test depends on it.
 
 use std::collections::HashSet;
 use std::io::{ErrorKind, Read, Write};
@@ -20,7 +20,8 @@ fn record(event: &Event) -> Record {
     }
 }
 
-/// Events 0 to 2 share a key, 3 has another, and 4 is not in the ledger.
+/// Checks the events numbered in `arrivals` against a ledger. Events 0 to 2 share a key, 3 has
+/// another, and 4 is not in the ledger.
 fn verdict_on(arrivals: &[usize], delivery: Delivery) -> (Verdict, [String; 5]) {
     let events = ["a", "a", "a", "b", "a"].map(order);
     let records: Vec<_> = arrivals.iter().map(|&index| record(&events[index])).collect();
@@ -97,7 +98,7 @@ fn writers_ledger_matches_the_wal_across_crashes() {
     let mut records: Vec<_> = db.column(changes).iter().map(as_record).collect();
     ledger.check(&records, Delivery::ExactlyOnce).assert_clean();
 
-    // The slot is seen past everything while Kafka lacks the last 100 records.
+    // Pretend that the slot has passed every event while Kafka lacks the last 100 records.
     (0..).zip(&mut records).for_each(|(offset, record)| record.offset = offset);
     let ends = vec![records.len() as i64 - 100];
     ledger.note_sightings(vec![Sighting { slot: db.current_lsn(), ends }]);
@@ -164,7 +165,8 @@ fn tombstone(id: i64) -> Record {
     Record { value: None, ..change("d", id, Value::Null) }
 }
 
-/// Leaves rows 1 and 2 at versions 2 and 1, and row 3 deleted. `more` start at offset 6.
+/// Folds a history that leaves rows 1 and 2 at versions 2 and 1, and row 3 deleted. The records in
+/// `more` follow from offset 6.
 fn compacted_with(more: &[Record]) -> Compacted {
     let history = [
         change("r", 1, row(1, 1)),
@@ -201,7 +203,7 @@ fn table_checker_counts_a_replay_and_finds_no_difference() {
 #[test]
 fn table_checker_catches_a_stale_row() {
     assert_eq!(mismatches_with(&[change("r", 1, row(1, 1))]), [(Mismatch::Stale, 1)]);
-    // Compaction would keep the earlier record beside either of these.
+    // Compaction would keep the earlier record too, since the partition or the key's bytes differ.
     let moved = Record { partition: 1, ..change("r", 1, row(1, 2)) };
     let respelt = Record { key: Some(br#"{"id": 2}"#.into()), ..change("r", 2, row(2, 1)) };
     assert_eq!(mismatches_with(&[moved, respelt]), [(Mismatch::Stale, 1), (Mismatch::Stale, 2)]);
@@ -361,7 +363,7 @@ fn object_storage_refuses_strangers() {
     assert_eq!(storage.get("intruder"), None);
 }
 
-/// Runs itself as a second program, which starts a server and is then killed.
+/// Runs itself in a child process, which starts a server and is then killed.
 #[test]
 fn nothing_outlives_a_killed_test_program() {
     const ROLE: &str = "POSTRIDER_DEV_VICTIM";

@@ -1,4 +1,4 @@
-//! The real binary on real servers. All these tests are one program, so that they share servers.
+//! End-to-end tests of the binary on real servers, built as one program so that they share servers.
 
 #[path = "../harness/mod.rs"]
 mod harness;

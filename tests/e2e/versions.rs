@@ -1,4 +1,4 @@
-//! The main path on the oldest and the newest servers, whichever the other tests run on.
+//! The main path on the oldest and the newest PostgreSQL and Kafka, whatever the other tests use.
 
 use std::sync::Arc;
 

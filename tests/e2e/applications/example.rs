@@ -13,17 +13,17 @@ use crate::harness::*;
 const README: &str = include_str!("../../../examples/README.md");
 
 pub struct Example {
-    /// Its database is the order service's.
+    /// The scenario's database is the order service's.
     pub scenario: Scenario,
     pub billing: Database,
-    /// Between the consumer and its database.
+    /// The proxy between the consumer and its database.
     pub billing_link: Proxy,
-    /// Between the consumer and the registry.
+    /// The proxy between the consumer and the registry.
     pub registry_link: HttpProxy,
     port: Port,
 }
 
-/// The commands of the README, but for the first: `tests/servers/install` has run its like.
+/// The README's shell blocks except the first, whose work `tests/servers/install` has done.
 struct Steps {
     exports: &'static str,
     create_tables: &'static str,
@@ -93,7 +93,7 @@ impl Example {
         service
     }
 
-    /// All of its runs write to one log.
+    /// Starts the consumer. All of its runs write to one log.
     pub fn start_consumer(&self) -> Process {
         let mut command = self.command(steps().start[2]);
         command.env("REGISTRY", self.registry_link.url());
@@ -108,7 +108,7 @@ impl Example {
         assert!(run(1).contains("1990"));
     }
 
-    /// The answer's status, if there is one.
+    /// Places an order. Returns the HTTP status, or `None` if the service does not answer.
     pub fn place(&self, id: &str, customer: &str, cents: i64) -> Option<u16> {
         let order = json!({"customer_id": customer, "amount_cents": cents}).to_string();
         http::send("PUT", &self.url(id), &order, PATIENCE).map(|answer| answer.status)

@@ -1,4 +1,4 @@
-//! The examples' answers to outages, bad requests and bad events.
+//! How the example programs handle outages, bad requests and bad events.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::harness::*;
 /// Longer than the consumer takes to commit an offset that it has stored.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(1500);
 
-/// Waits until the consumer has retried for `cause` more often than a bad event would get.
+/// Waits until the consumer has retried `cause` more often than it would retry a bad event.
 #[track_caller]
 fn wait_for_retries(consumer: &Process, cause: &str) {
     consumer.wait_until(cause, || consumer.log().contains(&format!("within 0.8 s: {cause}")));
@@ -37,7 +37,7 @@ fn consumer_waits_out_each_outage_and_makes_no_dead_letter() {
     assert_eq!(example.place("1", "ada", 1), Some(201));
     example.scenario.kafka.wait_for_records(&example.topic(), 1);
 
-    // A 404 that is not the registry's own says nothing about the schema.
+    // A 404 that does not come from the registry must not count as a missing schema.
     example.registry_link.answer_with(404);
     let consumer = example.start_consumer();
     wait_for_retries(&consumer, "SchemaRegistryError");

@@ -1,4 +1,4 @@
-//! The whole promise, from the order service's request to the consumer's table.
+//! Each order is applied once, from the order service's request to the consumer's table.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use crate::harness::*;
 
 const ROUNDS: usize = 3;
 
-/// Places orders, each for a customer of its own, and asks again whenever it gets no answer.
+/// Places orders until `stop`, each for its own customer. Retries a request that gets no answer.
 fn place_orders(example: &Example, stop: &AtomicBool) -> i64 {
     let mut placed = 0;
     while !stop.load(Ordering::SeqCst) {
@@ -23,7 +23,7 @@ fn place_orders(example: &Example, stop: &AtomicBool) -> i64 {
     placed
 }
 
-/// Ends the load also when the test fails.
+/// Stops the load when dropped, so that it also stops if the test fails.
 struct Stop<'a>(&'a AtomicBool);
 
 impl Drop for Stop<'_> {
@@ -51,12 +51,13 @@ fn each_order_is_applied_once_though_service_relay_and_consumer_are_killed() {
         let load = scope.spawn(|| place_orders(&example, &stop));
         let stop = Stop(&stop);
         for round in 0.. {
-            // So that the next run resumes from an offset, and finds orders applied beyond it.
+            // Wait for both, so that the next consumer resumes from a committed offset and sees
+            // orders again that are already applied.
             let resumed_at = example.committed();
             consumer.wait_until("a new offset", || example.committed() > resumed_at);
             let target = orders.number("SELECT count(*) FROM orders") as usize + 20;
             consumer.wait_until("new orders to be applied", || applied() >= target);
-            // Each kind of repeat must have happened: the relay's, and the consumer's own.
+            // Repeat the kills until both the relay and the consumer have caused duplicates.
             let from_relay = if round < ROUNDS { 0 } else { repeats_in_topic() };
             if from_relay > 0 && repeats_dropped(&consumer) > from_relay {
                 break;

@@ -1,6 +1,7 @@
-//! Finds what a page tells its reader to run.
+//! Extracts the code blocks from a Markdown page.
 
-/// The fenced blocks that name a language. Their number is fixed, so a new one cannot go untested.
+/// Returns the fenced blocks that name a language. They must match `languages`, so that a new block
+/// cannot go untested.
 #[track_caller]
 pub fn blocks<const N: usize>(page: &'static str, languages: [&str; N]) -> [&'static str; N] {
     let fenced = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));

@@ -1,4 +1,4 @@
-//! What application teams are given: the programs in `examples/` and the snippets of their page.
+//! The programs in `examples/` and the snippets in `docs/applications.md`.
 
 mod example;
 mod failures;

@@ -13,7 +13,7 @@ fn counts(report: &Value) -> Vec<(&str, u64)> {
 
 #[test]
 fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
-    // Alone on its server, so that the slot retains little enough WAL to be looked into.
+    // A private server keeps the slot's retained WAL below the most that `audit` will decode.
     let scenario = Scenario::with_private_postgres();
     scenario.set("outbox.existing_rows", "skip").set("delivery", "exactly-once");
     scenario.kafka.create_topic_with(
@@ -21,7 +21,7 @@ fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
         1,
         &[("cleanup.policy", "compact")],
     );
-    // With a bound on its size, a topic can lose records that are young.
+    // With `retention.bytes` set, even a recent record can have expired.
     scenario.kafka.alter_topic(&scenario.topic(), &[("retention.bytes", "1000000000")]);
     scenario.insert(order("before"));
     let relay = scenario.start();
@@ -125,7 +125,8 @@ fn after_a_lost_slot_audit_finds_the_gap_within_its_time_range() {
     }
 }
 
-/// Odd names, an id that is a number, and local times from a clock that is three hours ahead.
+/// An outbox with names that need quoting, a numeric id, and `timestamp` values that are three
+/// hours ahead of the configured time zone.
 const LEGACY: &str = r#""Old ""Shop"""."Out'box""#;
 
 #[test]
@@ -157,7 +158,7 @@ fn several_outboxes_with_odd_names_ids_keys_and_times_are_traced_audited_and_pru
         db.column(&format!(r#"SELECT "No" FROM {LEGACY}"#)) == ["1"]
     });
 
-    // Its key now belongs to another partition, or may.
+    // With more partitions, the record's key may now hash to another one.
     scenario.kafka.add_partitions(&topic, 7);
     let record = scenario.records().into_iter().find(|record| record.id() == "1").unwrap();
     let traced = json(&scenario, &["trace", "--correlation-id", "c1"], 0);

@@ -1,4 +1,5 @@
-//! What takes three brokers to break is tested beside the rules, in `inspect::doctor::topics`.
+//! `doctor`'s checks of Kafka and the registry. Problems that need three brokers are unit-tested in
+//! `inspect::doctor::topics`.
 
 use serde_json::json;
 

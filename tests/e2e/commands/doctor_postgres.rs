@@ -1,4 +1,5 @@
-//! Each fault is planted, found, and where the fix is SQL, mended by it.
+//! `doctor`'s checks of PostgreSQL. Each test causes a problem, checks that `doctor` finds it, and
+//! runs the fix if that is SQL.
 
 use super::support::{Diagnosis, json_without, texts};
 use crate::harness::{Kafka, Login, Postgres, Scenario, Version, order, wait_for, wait_until};
@@ -209,7 +210,8 @@ fn doctor_finds_what_endangers_the_slot() {
         diagnosis.finds("error", "checkpoint", "ahead of the checkpoint").contains("accept-gap")
     );
     diagnosis.finds("warning", "wal-limit", "is lost after");
-    // Run as they stand, these would make commits or the relay wait for a standby that is not there.
+    // These fixes must not be ready-made SQL, which would make commits or the relay wait for a
+    // standby that does not exist.
     for (check, problem) in
         [("synchronous-standby", "can pick the relay"), ("failover", "synchronized_standby_slots")]
     {
@@ -252,7 +254,7 @@ fn doctor_finds_an_unusable_encoding_and_a_refused_replication_login() {
     scenario.set("postgres.url", postgres.database("bytes").url());
     Diagnosis::of(&scenario).finds("error", "postgres-server", "SQL_ASCII");
 
-    // On RDS this membership gives the right to replicate. Here it only seems to.
+    // On RDS this membership allows replication. Here it grants nothing, so the login fails.
     db.execute("CREATE ROLE rds_superuser; CREATE ROLE rds_replication");
     let role = postgres.create_role(Login::Md5, "pw", "IN ROLE rds_replication");
     scenario.set("postgres.url", db.as_user(&role, "pw").url());

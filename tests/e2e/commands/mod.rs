@@ -1,4 +1,4 @@
-//! The commands that look after a relay, and retention.
+//! The commands that inspect and maintain a relay, and outbox retention.
 
 mod audit;
 mod doctor_kafka;

@@ -1,8 +1,8 @@
-//! A reader that leaves early, as `head` does.
+//! Commands whose output pipe is closed early, as by `head`.
 
 use crate::harness::{Process, Scenario, order, shell};
 
-/// The exit status of a command whose two outputs are a pipe that nobody reads any more.
+/// Runs a command with stdout and stderr on a pipe that has no reader. Returns its exit status.
 fn unread(scenario: &Scenario, arguments: &[&str]) -> i32 {
     let script = format!("exec 3> >(:); wait $!; exec postrider {} >&3 2>&3", arguments.join(" "));
     Process::run(&shell(&scenario.folder, &script)).status

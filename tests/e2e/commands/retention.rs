@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::support::{Diagnosis, expire, insert_unseen, json, texts};
 use crate::harness::{Event, Scenario, holds_for, insert_sql, order, wait_until};
 
-/// Rounds follow each other within a second at a retention this short.
+/// With a retention this short, the relay pauses only a second between retention rounds.
 const RETENTION: &str = "10s";
 
 fn keys(scenario: &Scenario) -> Vec<String> {
@@ -32,7 +32,7 @@ fn retention_removes_old_rows_only_once_they_are_published() {
     wait_until("the old rows to go", || keys(&scenario) == ["letter", "skipped", "young"]);
     assert_eq!(scenario.records().len(), 2501);
 
-    // The relay leads, and waits for this event's topic.
+    // The relay is still the leader, but cannot publish this event until its topic exists.
     insert_at(&scenario, "0 s", &[order("waiting").with_aggregate_type("late")]);
     relay.wait_for_state("waiting");
     holds_for(Duration::from_secs(5), "the unpublished row to stay", || keys(&scenario).len() == 4);
@@ -68,7 +68,8 @@ fn retention_drops_spent_partitions_without_making_an_insert_wait() {
     insert_at(&scenario, "-9 days", &[order("letter").spoiled()]);
     insert_at(&scenario, "-3 days", &[order("old")]);
 
-    // A long report keeps the partition from going. A plain DROP would queue inserts behind it.
+    // A long-running reader keeps the partition from being dropped. A plain DROP would wait for it
+    // and block inserts meanwhile.
     let mut reader = scenario.db.connect();
     reader.batch_execute("BEGIN; SELECT count(*) FROM outbox").unwrap();
     let relay = scenario.start();
@@ -120,7 +121,7 @@ fn rows_written_while_a_table_was_no_outbox_are_kept_and_found_missing() {
     ));
     let relay = scenario.start();
     insert_at(&scenario, "-1 min", &[order("a")]);
-    // An emptied partition does not make a later row expired.
+    // Empty the Kafka partition. That must not make `audit` call a later row expired.
     let first = scenario.wait_for_records(1).remove(0);
     expire(&scenario, &first.topic, first.partition, first.offset + 1);
     wait_until("the published row to go", || keys(&scenario).is_empty());

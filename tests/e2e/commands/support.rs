@@ -1,4 +1,4 @@
-//! What the tests of commands share.
+//! Helpers for the tests of commands.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ pub fn json_with(
     output.json()
 }
 
-/// The same, from a host that cannot reach one side.
+/// Like `json`, but with `side` (`kafka` or `postgres`) unreachable.
 #[track_caller]
 pub fn json_without(side: &str, scenario: &Scenario, arguments: &[&str], status: i32) -> Value {
     let closed = Port::reserve();
@@ -37,7 +37,7 @@ pub fn json_without(side: &str, scenario: &Scenario, arguments: &[&str], status:
     json_with(scenario, arguments, &[(name, &value)], status)
 }
 
-/// The variable that points one side at a port where nothing listens.
+/// The environment variable that points `side` at a port where nothing listens.
 pub fn unreachable(side: &str, scenario: &Scenario, closed: &Port) -> (&'static str, String) {
     match side {
         "kafka" => ("POSTRIDER_KAFKA__BROKERS", closed.address()),
@@ -49,7 +49,7 @@ pub fn texts<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
     list.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap()).collect()
 }
 
-/// Commits events that the relay never sees, as a table that has left its publication does.
+/// Commits events while the outbox is out of its publication, so that the relay never sees them.
 pub fn insert_unseen(scenario: &Scenario, events: &[Event]) -> Vec<String> {
     let alter = format!("ALTER PUBLICATION {}", scenario.publication());
     let insert = crate::harness::insert_sql(events);
@@ -93,7 +93,7 @@ impl Diagnosis {
         Diagnosis(report)
     }
 
-    /// Gives the fix of the finding that `check` made about `problem`.
+    /// Asserts that `check` reported `problem` at `severity`, and returns the finding's fix.
     #[track_caller]
     pub fn finds(&self, severity: &str, check: &str, problem: &str) -> &str {
         let mut findings = self.0["findings"].as_array().unwrap().iter();
@@ -126,8 +126,8 @@ impl Diagnosis {
     }
 }
 
-/// Checks that the log, a metric, `status` and `doctor` each name a gap of `table` with this
-/// `reason`. Gives the fix that `doctor` prints.
+/// Asserts that the log, a metric, `status` and `doctor` each report a gap in `table` with this
+/// `reason`. Returns the fix that `doctor` prints.
 #[track_caller]
 pub fn assert_reports_gap(scenario: &Scenario, relay: &Relay, table: &str, reason: &str) -> String {
     let line = relay.wait_for_log(reason);

@@ -1,7 +1,7 @@
 use super::support::unreachable;
 use crate::harness::{Login, Port, Relay, Scenario, order, wait_until};
 
-/// The slots, the publications, the relay's schema and its checkpoint topic, each counted.
+/// Counts the slots, the publications, the relay's schema and its checkpoint topic, in that order.
 fn remains(scenario: &Scenario) -> [i64; 4] {
     let count = |from: &str| scenario.db.number(&format!("SELECT count(*) FROM {from}"));
     [
@@ -95,7 +95,7 @@ fn teardown_leaves_what_others_use() {
     let sibling = format!("{}b", scenario.name);
     Relay::run(scenario.command(&["setup"]).env("POSTRIDER_NAME", &sibling), "").success();
 
-    // Staging has production's name and cluster, and a database of its own.
+    // Staging shares production's relay name and Kafka cluster, but has its own database.
     let staging = scenario.postgres.admin().url();
     let mut command = scenario.command(&["teardown", "--yes"]);
     command.env("POSTRIDER_POSTGRES__URL", staging).env("POSTRIDER_POSTGRES__SLOT", "staging");

@@ -73,7 +73,7 @@ fn trace_reads_only_the_keys_partition_from_the_rows_time_on() {
         "INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload, created_at)
          SELECT gen_random_uuid(), 'order', 'k' || n % 30, 'T', '{}', now() - interval '1 hour' FROM generate_series(1, 600) n",
     );
-    // Keys of each length take another way through the hash.
+    // These lengths cover each branch of murmur2, which hashes four bytes at a time.
     let keys = ["a", "bc", "déf", "ghij", "klmno", "pqrstuvwxyz"];
     let related = keys.map(|key| Event { correlation_id: Some("checkout-7".into()), ..order(key) });
     let ids = scenario.insert_all(&related);
@@ -131,7 +131,7 @@ fn trace_tells_missing_from_expired_and_compacted() {
         1,
         &[("cleanup.policy", "compact")],
     );
-    // With a bound on its size, a topic can lose records that are young.
+    // With `retention.bytes` set, even a recent record can have expired.
     scenario.kafka.alter_topic(&scenario.topic(), &[("retention.bytes", "1000000000")]);
     let _relay = scenario.start();
     let expired = scenario.insert(order("a"));
@@ -155,7 +155,8 @@ fn trace_tells_missing_from_expired_and_compacted() {
         }
     });
 
-    // A clock that runs ahead puts the record before the likely stretch, and out of the bound's reach.
+    // The row's time is later than its record's, so the search starts past the record.
+    // `--max-records` then ends the wider search before it finds the record.
     let ahead = scenario.insert_all(&[order("a"), order("a"), order("a")]).remove(0);
     scenario.db.execute("UPDATE outbox SET created_at = now() + interval '1 hour'");
     scenario.wait_until_caught_up();

@@ -1,4 +1,4 @@
-//! The configuration, as a user meets it.
+//! Loading the configuration from a file and the environment, and the errors for a wrong one.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use crate::harness::{Folder, Output, Port, Relay, Scenario, order};
 
 const SECRET: &str = "hunter2";
 
-/// A configuration that is right, for servers that are not there.
+/// A valid configuration whose servers do not exist.
 struct Setup {
     folder: Folder,
     text: String,

@@ -1,4 +1,4 @@
-//! `postrider init`: what it writes must run.
+//! `postrider init`: a relay must run with the files that it writes.
 
 use std::fs;
 
@@ -29,7 +29,7 @@ fn start(scenario: &Scenario) -> Relay {
     relay
 }
 
-/// The relay has to create the topic first.
+/// Waits for the relay to create `topic`, and returns the topic's first record.
 fn first_record(scenario: &Scenario, relay: &Relay, topic: &str) -> Record {
     relay.wait_until("the topic", || scenario.kafka.topics().iter().any(|name| name == topic));
     scenario.kafka.wait_for_records(topic, 1).remove(0)

@@ -1,4 +1,4 @@
-//! Reaching PostgreSQL: passwords, sockets, several hosts and TLS.
+//! Connecting to PostgreSQL: passwords, sockets, several hosts and TLS.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
@@ -8,7 +8,8 @@ use crate::harness::{Identity, Login, Port, Process, Proxy, Relay, Scenario, Ver
 
 const PASSWORD: &str = "p@ss:/ w'ö%rd";
 
-/// The relay's home is the scenario's folder, so that no file of the developer's takes part.
+/// Starts a relay with the scenario's folder as `HOME`, so that it reads none of the developer's
+/// files, such as `.pgpass`.
 fn spawn(scenario: &Scenario, url: &str, variables: &[(&str, &str)]) -> Relay {
     let mut command = scenario.set("postgres.url", url).command(&["run"]);
     Relay::spawn(command.env("HOME", &*scenario.folder).envs(variables.iter().copied()))
@@ -35,7 +36,7 @@ fn keywords(scenario: &Scenario, role: &str) -> String {
     format!("host=127.0.0.1 port={port} dbname={database} user={role}")
 }
 
-/// The tests' own superuser keeps its way in.
+/// Replaces `pg_hba.conf` with `rules`, plus one that lets the tests' superuser in.
 fn set_host_rules(scenario: &Scenario, rules: &str) {
     let rules = format!("host all postgres 127.0.0.1/32 md5\n{rules}\n");
     fs::write(scenario.postgres.data_folder().join("pg_hba.conf"), rules).unwrap();
@@ -160,7 +161,7 @@ fn dead_hung_and_standby_hosts_are_passed_over_and_not_tried_first_again() {
     assert_eq!(hung.accepted(), tries);
 }
 
-/// It is in force after the next reload.
+/// Installs the server's certificate and CA. They take effect at the next reload.
 fn give_certificate(scenario: &Scenario, ca: &Identity, server: &Identity) {
     let data = scenario.postgres.data_folder();
     for (name, bytes) in
@@ -172,8 +173,8 @@ fn give_certificate(scenario: &Scenario, ca: &Identity, server: &Identity) {
     }
 }
 
-/// A server whose certificate names `db.test`, from a CA that is in the scenario's `ca.pem`.
-/// Gives that CA, and the connection string of a SCRAM role that may come in by `rule`.
+/// Starts a server whose certificate names `db.test`, from the CA in the scenario's `ca.pem`. Also
+/// returns that CA, and the connection string of a SCRAM role. `rule` goes into `pg_hba.conf`.
 fn with_tls(rule: &str) -> (Scenario, Identity, String) {
     let scenario = Scenario::with_private_postgres();
     let ca = Identity::ca("ca");
@@ -186,7 +187,8 @@ fn with_tls(rule: &str) -> (Scenario, Identity, String) {
     (scenario, ca, url)
 }
 
-/// Whether the replication connection and the ordinary ones are encrypted.
+/// Asserts that an event is relayed, and that all of the relay's connections, including the
+/// replication connection, use TLS exactly if `encrypted`.
 #[track_caller]
 fn assert_relays_with_tls(scenario: &Scenario, url: &str, encrypted: bool) {
     let sessions = "FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) WHERE usename = 'relay'";

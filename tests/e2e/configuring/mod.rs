@@ -1,4 +1,4 @@
-//! Configuration, logins and the shapes of tables.
+//! Configuration, logins and the schemas of outbox tables.
 
 mod configuration;
 mod init;

@@ -71,7 +71,7 @@ fn a_connection_that_lacks_a_setting_is_refused() {
         relay.wait_for_state("waiting");
         assert_eq!(scenario.slot_position(), None);
     };
-    // A parameter of its own overrides the same setting in `options`.
+    // A separate startup parameter overrides the same setting in `options`.
     refuses(
         |parameters| {
             if !is_replication(parameters) {

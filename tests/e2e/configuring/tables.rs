@@ -1,4 +1,4 @@
-//! The outbox tables that people really have.
+//! Outbox tables with various names, columns, types and partitioning.
 
 use serde_json::{Value, json};
 
@@ -21,7 +21,8 @@ fn payload() -> String {
     literal(&order("key").payload.unwrap())
 }
 
-/// The ids of all that is published once the relay has caught up. One key keeps them in order.
+/// Returns the ids of all records once the relay has caught up. They are in order if the events
+/// share a key.
 #[track_caller]
 fn published(scenario: &Scenario, at_least: usize) -> Vec<String> {
     scenario.wait_for_records(at_least);
@@ -161,7 +162,7 @@ fn a_table_may_be_altered_while_the_relay_runs_or_is_away() {
         scenario.insert(order("key")),
         alter_and_insert("ADD traceparent text DEFAULT 'trace-1'"),
         alter_and_insert("DROP created_at"),
-        // This one rewrites the table, whose rows must not be published again.
+        // This change rewrites the table. Its rows must not be published again.
         alter_and_insert("ALTER payload TYPE text"),
     ];
     assert_eq!(published(&scenario, 4), ids);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{wait_for_flow, wait_until_busy};
 use crate::harness::*;
 
-/// The topic has one partition, so that each Kafka transaction's marker leaves a gap.
+/// Uses a topic of one partition, where a skipped offset shows each transaction marker.
 fn scenario_with_one_partition() -> (Scenario, String) {
     let scenario = Scenario::new();
     let topic = scenario.topic_of("single");
@@ -31,7 +31,7 @@ fn each_event_arrives_once_whatever_is_killed() {
         relay = scenario.start();
     }
 
-    // The crash takes the slot back to where it was last saved.
+    // The crash moves the slot back to the position that PostgreSQL last saved.
     wait_until_busy(&scenario, &writers);
     scenario.postgres.crash();
     scenario.postgres.start();

@@ -1,11 +1,11 @@
-//! Links that fail without a word, and topics that change under the relay.
+//! Network connections that fail silently, and topics that change while the relay runs.
 
 use std::time::Duration;
 
 use super::{wait_for_flow, wait_until_busy};
 use crate::harness::*;
 
-/// A Kafka request starts with its length and the number of its kind.
+/// A Kafka request starts with a four-byte length and a two-byte API key.
 fn is_end_of_transaction(request: &[u8]) -> bool {
     const END_TXN: [u8; 2] = [0, 26];
     request.get(4..6) == Some(&END_TXN)

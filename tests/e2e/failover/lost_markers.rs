@@ -11,7 +11,7 @@ use crate::harness::*;
 const ADD_PARTITIONS_TO_TXN: u8 = 24;
 const END_TXN: u8 = 26;
 
-/// What lies on the broker that goes down.
+/// Which topic has its partition 0 on the broker that goes down.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Place {
     Events,
@@ -20,12 +20,13 @@ enum Place {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
-    /// The commit's marker is lost, and the relay stays up.
+    /// The commit marker is lost, and the relay stays up.
     Commit,
     CommitAndKill,
-    /// The relay's next transaction on that partition is aborted, as it is after a kill.
+    /// The commit marker is lost, and the relay's next transaction on that partition is aborted, as
+    /// it is after a kill.
     CommitThenAbort,
-    /// The relay may not read what it has written.
+    /// The commit marker is lost, and the relay lacks the Read permission on the event topic.
     CommitWithoutRead,
     Abort,
 }
@@ -40,7 +41,7 @@ struct Case {
 }
 
 impl Case {
-    /// Starts a relay whose partition 0 of the `place` lies on the `victim` alone.
+    /// Starts a relay. Partition 0 of the topic `place` has its only replica on broker `victim`.
     fn new(kafka: &Arc<Kafka>, victim: usize, place: Place, fault: Fault) -> Case {
         let scenario = Scenario::on(Postgres::shared(), kafka.clone());
         let (topic, sound) = (scenario.topic_of("events"), (victim + 1) % 3);
@@ -89,14 +90,15 @@ impl Case {
     }
 }
 
-/// Holds back each relay's requests to the coordinator from the first commit that has events on.
-/// Gives the names of those that have got there.
+/// Holds back each relay's requests to the transaction coordinator, starting with its first commit
+/// that has events. Returns the names of the relays that have reached that commit.
 fn hold_commits(coordinator: &Proxy, cases: &[Case]) -> Arc<Mutex<HashSet<String>>> {
     let names = Vec::from_iter(cases.iter().map(|it| (it.scenario.name.clone(), it.topic.clone())));
     let (held, mut writing) = (Arc::<Mutex<HashSet<_>>>::default(), HashSet::new());
     let result = held.clone();
     coordinator.hold(move |request| {
-        // A request starts with its length and its kind. Any name is followed by a control byte.
+        // A request starts with its length and API key. A control byte follows each name in it, so
+        // `has` does not match the prefix of a longer name.
         let has = |text: &str| {
             let mut windows = request.windows(text.len() + 1);
             windows.any(|it| it.starts_with(text.as_bytes()) && it[text.len()] < b' ')
@@ -187,7 +189,7 @@ fn each_event_arrives_once_whichever_marker_is_lost() {
             assert!(line.contains("grant this user Read") && case.hangs(), "{line}");
             case.allow("Read");
         }
-        // With no further event, whose commit would end the hanging transaction by chance.
+        // Check before writing more: a further commit would also end the hanging transaction.
         case.assert_each_arrives_once();
         case.write_events();
     }
@@ -215,7 +217,8 @@ fn another_producers_open_transaction_is_left_alone_and_holds_up_no_commit() {
         scenario.wait_until_caught_up();
     }
 
-    // The next leader cannot see whether the last commit has reached that partition.
+    // The open transaction keeps the next leader from seeing whether the last commit has reached
+    // that partition.
     relay.kill();
     scenario.insert_all(&events[30..]);
     let relay = scenario.spawn();

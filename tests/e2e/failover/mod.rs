@@ -1,4 +1,4 @@
-//! Exactly once, standbys and failover.
+//! Exactly-once delivery, standbys and failover.
 
 #[path = "../../chaos/mod.rs"]
 mod chaos;
@@ -20,7 +20,7 @@ struct Checkpoint {
     lsn: Lsn,
 }
 
-/// In the order in which they were written.
+/// Returns the committed checkpoints, in the order in which they were written.
 fn checkpoints(scenario: &Scenario) -> Vec<Checkpoint> {
     let parse = |record: &Record| {
         record.value.as_ref()?;
@@ -39,7 +39,8 @@ fn wait_for_flow(scenario: &Scenario, writers: &Writers) {
     scenario.wait_until_caught_up();
 }
 
-/// Returns once more events are committed and one more is published, with others on their way.
+/// Waits until 100 more events are committed and another record is published, so that others are
+/// likely to be in flight.
 #[track_caller]
 fn wait_until_busy(scenario: &Scenario, writers: &Writers) {
     let before = scenario.records().len();

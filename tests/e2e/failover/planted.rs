@@ -1,4 +1,4 @@
-//! The oracle catches the mistakes that a debug build can be told to make.
+//! Checks that the oracle catches the bugs that `POSTRIDER_PLANT` injects into a debug build.
 #![cfg(debug_assertions)]
 
 use super::wait_until_busy;
@@ -35,7 +35,7 @@ fn confirming_on_receipt_or_at_a_keepalive_is_caught_and_a_sound_relay_passes() 
     for (plant, _, writers, watch, scenario) in runs {
         let mut ledger = writers.finish();
         ledger.note_sightings(watch.take());
-        // A slot ahead of the checkpoint blocks the relay, so only the sound one is started again.
+        // A slot ahead of the checkpoint blocks the relay, so restart only the one without a bug.
         if plant.is_empty() {
             let _relay = scenario.start();
             scenario.verify(&ledger);

@@ -3,7 +3,7 @@
 use super::{wait_for_flow, wait_until_busy};
 use crate::harness::*;
 
-/// Has the relay and the test use whichever of these servers takes writes.
+/// Points the relay and the test at whichever of these servers accepts writes.
 fn use_any_of(scenario: &mut Scenario, servers: &[&Postgres]) {
     scenario.db = scenario.db.at(&Vec::from_iter(servers.iter().map(|server| server.address())));
     scenario.set("postgres.url", scenario.db.url());
@@ -14,7 +14,7 @@ fn publish_one(scenario: &Scenario, ledger: &mut Ledger) {
     scenario.wait_for_records(ledger.len());
 }
 
-/// Moves the WAL's end on by a segment.
+/// Advances the WAL to its next segment.
 fn skip_wal(db: &Database) {
     db.execute("SELECT pg_logical_emit_message(true, 'test', ''); SELECT pg_switch_wal()");
     db.execute("SELECT pg_logical_emit_message(true, 'test', '')");

@@ -1,4 +1,4 @@
-//! Several processes with one name.
+//! Leadership and takeover among several processes with the same relay name.
 
 use super::{Checkpoint, checkpoints, wait_for_flow, wait_until_busy};
 use crate::commands::support::Diagnosis;
@@ -11,7 +11,7 @@ fn start_standby(scenario: &Scenario) -> Relay {
     standby
 }
 
-/// The leader, frozen, and the standby that has taken its place.
+/// Freezes the leader under load until its standby has taken over. Returns both, and the writers.
 fn replace_frozen_leader(scenario: &Scenario) -> (Relay, Relay, Writers) {
     let leader = scenario.set("postgres.timeout", "3s").start();
     let standby = start_standby(scenario.unset("postgres.timeout"));

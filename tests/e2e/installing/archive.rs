@@ -1,4 +1,5 @@
-//! What `cargo package` makes. Compiling it would take minutes, so this looks for what it lacks.
+//! The archive that `cargo package` makes. Compiling it would take minutes, so the test only looks
+//! for missing files.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! The Helm chart, with this test in the kubelet's place.
+//! The Helm chart. The tests run the rendered container's command as the kubelet would.
 
 use std::process::Command;
 
@@ -41,8 +41,8 @@ impl Release {
         &self.pod()["spec"]["containers"][0]
     }
 
-    /// Lays out the volumes under `root`, and gives the container's command. `secrets` has each
-    /// Secret's data by its name.
+    /// Writes the volumes under `root`, and returns the container's command. `secrets` maps each
+    /// Secret's name to its data.
     fn command(&self, root: &Folder, secrets: &Value) -> Command {
         let container = self.container();
         for mount in items(&container["volumeMounts"]) {
@@ -97,7 +97,7 @@ fn the_rendered_pods_relay_pass_their_probes_and_take_over_from_each_other() {
     ]);
     assert_eq!(release.spec("Deployment")["replicas"], 2);
 
-    // The harness moves this address to loopback.
+    // The harness overrides this address with a loopback one.
     let (container, port) = (release.container(), &release.container()["ports"][0]);
     let listen = format!("0.0.0.0:{}", port["containerPort"]);
     let listen = json!({"name": "POSTRIDER_HTTP__LISTEN", "value": listen});

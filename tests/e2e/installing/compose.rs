@@ -1,4 +1,4 @@
-//! What `docker compose config` does not check.
+//! Checks of the Compose file that `docker compose config` does not make.
 
 use super::{items, stdout_of, text, tool, yaml_documents};
 use crate::harness::{installed, repository};

@@ -1,4 +1,4 @@
-//! What `./dev dist` makes of the binary under test.
+//! The packages that `./dev dist` builds from the binary under test, completions and manual pages.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -53,7 +53,8 @@ fn the_tarball_and_the_deb_each_relay_an_event_as_their_unit_would() {
     }
 }
 
-/// With the packed configuration, and the servers' addresses in the environment file.
+/// Runs the systemd unit's command with the packaged configuration, and the servers' addresses in
+/// the environment file.
 fn relay_as_the_unit_would(prefix: &Path, root: &Path) {
     let unit = fs::read_to_string(prefix.join("lib/systemd/system/postrider.service")).unwrap();
     let setting = |name: &str| {

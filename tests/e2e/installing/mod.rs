@@ -14,7 +14,7 @@ use crate::harness::{Process, Relay, Scenario, order, repository};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// A program that starts at the repository's root.
+/// A command that runs in the repository's root.
 fn tool(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
     command.current_dir(repository());

@@ -1,4 +1,4 @@
-//! What makes an event bad, and what is kept and told of it.
+//! What makes an event bad, and what the relay stores and reports about it.
 
 use serde_json::json;
 

@@ -1,9 +1,10 @@
-//! Records that only the broker itself finds fault with. It refuses their whole batch.
+//! Bad records that only the broker detects. It then rejects their whole batch.
 
 use super::letter_fixtures::*;
 use crate::harness::*;
 
-/// So near the topic's limit that the relay leaves the verdict to the broker's clock.
+/// Past the topic's limit but within the relay's margin for clock skew, so that the relay sends the
+/// record and the broker rejects it.
 const AHEAD: &str = "4 minutes";
 
 fn strict_about_time(delivery: Delivery) -> Scenario {
@@ -36,7 +37,7 @@ fn only_the_refused_record_of_a_batch_becomes_a_letter() {
     }
 }
 
-/// A broker takes any sequence number from a producer that has written nothing to the partition,
+/// A broker accepts any sequence number from a producer that has written nothing to the partition,
 /// so idempotence alone would let the second batch in.
 #[test]
 fn batch_behind_a_producers_refused_first_one_does_not_overtake_it() {

@@ -1,4 +1,4 @@
-//! Letters that are replayed under another configuration than they were stored under.
+//! Dead letters that are replayed after the configuration has changed.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use super::letter_fixtures::*;
 use crate::harness::*;
 use crate::tables::fixtures::{add_tables, story, topic_of};
 
-/// Commits a row whose headers make it a letter. Its key is its id.
+/// Commits a row whose invalid headers make it a dead letter. Its key is its id.
 fn insert_bad(scenario: &Scenario, id: &str, payload: &str, body: &str) {
     scenario.db.execute(&format!(
         "INSERT INTO outbox (id, aggregatetype, aggregateid, headers, payload, body)

@@ -93,7 +93,7 @@ fn replay_keeps_the_id_and_one_that_fails_again_stays_open_with_its_new_reason()
     let first = Event { headers: Some(json!({"tenant": "north"})), ..order("k").spoiled() };
     let ids = scenario.insert_all(&[first, order("k"), order("k").with_type("Odd"), order("k")]);
     let before = wait_for_letters(&scenario, 4);
-    // The letter is all that a replay needs.
+    // A replay needs only the dead letter, not the outbox row.
     scenario.db.execute("DELETE FROM outbox");
 
     scenario.folder.write("wrong.json", "{\"amount_cents\": ");

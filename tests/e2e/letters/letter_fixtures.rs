@@ -1,4 +1,4 @@
-//! Small questions and commands that the tests of dead letters share.
+//! Helpers for the tests of dead letters.
 
 use std::process::Command;
 
@@ -15,7 +15,7 @@ pub fn delivering(delivery: Delivery) -> Scenario {
     scenario
 }
 
-/// Waits until exactly `count` letters are open, and returns them, oldest first.
+/// Waits until exactly `count` dead letters are open, and returns them, oldest first.
 #[track_caller]
 pub fn wait_for_letters(scenario: &Scenario, count: usize) -> Vec<Value> {
     wait_for_count(scenario, "closed_at IS NULL", count);
@@ -34,7 +34,7 @@ pub fn count(scenario: &Scenario, condition: &str) -> usize {
     scenario.db.number(&sql) as usize
 }
 
-/// One text field of each letter.
+/// Returns the text of `field` in each dead letter.
 #[track_caller]
 pub fn each<'a>(letters: &'a [Value], field: &str) -> Vec<&'a str> {
     letters.iter().map(|letter| letter[field].as_str().unwrap()).collect()
@@ -45,13 +45,13 @@ pub fn dlq(scenario: &Scenario, arguments: &[&str]) -> Output {
     scenario.run(&[&["dlq"], arguments].concat())
 }
 
-/// The letters that a command prints with `--json`, whatever its exit status.
+/// The dead letters that a `dlq` command prints with `--json`, whatever its exit status.
 #[track_caller]
 pub fn dlq_json(scenario: &Scenario, arguments: &[&str]) -> Vec<Value> {
     dlq(scenario, &[arguments, &["--json"]].concat()).json().as_array().unwrap().clone()
 }
 
-/// Replays a spoiled order with a payload that fits.
+/// Replays the dead letter of a bad order with a payload that fits the schema.
 #[track_caller]
 pub fn mend(scenario: &Scenario, id: &str, more: &[&str]) -> Output {
     let mut command = scenario.command(&["dlq", "replay", id, "--payload", "-"]);
@@ -77,8 +77,8 @@ pub fn insert_ahead_sql(event: &Event, ahead: &str) -> String {
     insert.replacen("VALUES (", &format!("VALUES (now() + '{ahead}', "), 1)
 }
 
-/// Makes the relay's next `statement` on its letters wait, kills the relay there, and then lets
-/// the statement take effect or not.
+/// Blocks the relay's next `statement` on the dead-letter table, which `cause` brings about, and
+/// kills the relay there. The statement then commits if `commits`, and fails otherwise.
 pub fn kill_at(
     scenario: &Scenario,
     relay: &Relay,
@@ -107,8 +107,8 @@ pub fn kill_at(
     scenario.db.execute("DROP FUNCTION gate CASCADE");
 }
 
-/// Runs the binary with `arguments` on a terminal, at which `typed` is typed. Both of its outputs
-/// are in `stdout`.
+/// Runs the binary with `arguments` on a terminal, with `typed` as its input. The result's `stdout`
+/// also holds stderr.
 pub fn on_a_terminal(scenario: &Scenario, arguments: &str, typed: &str) -> Output {
     let mut script = Command::new("script");
     script.args(["-qec", &format!("\"$RELAY\" {arguments}"), "/dev/null"]);

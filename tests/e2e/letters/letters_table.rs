@@ -1,4 +1,4 @@
-//! Who creates the table of letters, and what happens when it is tampered with.
+//! Who creates the dead-letter table, and what happens when someone else changes it.
 
 use std::process::Command;
 
@@ -87,7 +87,7 @@ fn relays_that_share_the_table_keep_to_their_own_letters() {
     assert_eq!(count(&scenario, "closed_at IS NULL"), 1);
 }
 
-/// A plan that trusts such statistics runs into the deadline on a statement.
+/// A query plan that trusted these stale statistics would exceed the relay's statement deadline.
 #[test]
 fn flood_is_replayed_although_the_statistics_say_that_no_letter_is_open() {
     const FLOOD: usize = 6000;

@@ -1,9 +1,10 @@
-//! Order and completeness while letters are made, replayed and discarded, judged by the oracle.
+//! No event is lost or reordered while dead letters are stored, replayed and discarded.
 
 use super::letter_fixtures::*;
 use crate::harness::*;
 
-/// Mends or discards, by its id, the first letter of each key if it is a bad event itself.
+/// Resolves each key's first open dead letter, if it is a schema mismatch: discards it if its id
+/// sorts before "6", and otherwise replays it with a corrected payload.
 fn attend(scenario: &Scenario, more: &[&str]) {
     let firsts = scenario.db.column(
         "SELECT event_id FROM (
@@ -19,7 +20,7 @@ fn attend(scenario: &Scenario, more: &[&str]) {
     }
 }
 
-/// Closes every letter, and holds the table and the topic against what was written.
+/// Closes every dead letter, and compares their table and the topic with what was written.
 fn conclude(scenario: &Scenario, mut ledger: Ledger) {
     scenario.insert(Event { id: uuid::Uuid::nil().to_string(), ..order("last").spoiled() });
     wait_for_count(scenario, "event_key = 'last'", 1);
@@ -46,7 +47,7 @@ fn conclude(scenario: &Scenario, mut ledger: Ledger) {
 fn keeps_order_under_writes_and_kills(delivery: Delivery) {
     let scenario = delivering(delivery);
     let mut relay = scenario.start();
-    // Each bad event costs a command, and a faster load would outrun them on a busy machine.
+    // Each bad event takes a `dlq` command. On a busy machine they would fall behind a faster load.
     let writers = scenario.write(Load { keys: 4, rate: 50, bad_share: 0.03, ..Load::seeded(11) });
     wait_until("a bad event to discard, and one to mend", || {
         let fates =
@@ -90,7 +91,7 @@ fn kill_on_either_side_of_storing_or_closing_a_letter_neither_loses_nor_doubles_
             assert_eq!(count(&scenario, "closed_at IS NULL"), if commits { 3 } else { 0 });
             relay = scenario.start();
             wait_for_letters(&scenario, 3);
-            // The retry that follows a start is over before the correction is made.
+            // Let the automatic retry that follows a start finish before making the correction.
             wait_for_count(&scenario, "request IS NOT NULL", 0);
 
             let replay = || drop(mend(&scenario, &events[0].id, &["--wait", "0s"]).success());
@@ -145,7 +146,7 @@ fn replay_that_has_to_wait_for_its_topic_holds_up_no_other() {
 fn request_outlives_a_crash_between_a_later_letters_failure_and_the_commit() {
     let scenario = delivering(Delivery::ExactlyOnce);
     let relay = scenario.start();
-    // No start retries a letter of this kind, so only the request can bring it back.
+    // A start does not retry dead letters of this kind, so only the request can replay it.
     let events = [order("k").with_aggregate_type("!"), order("k").with_aggregate_type("!")];
     let ids = scenario.insert_all(&events);
     wait_for_letters(&scenario, 2);

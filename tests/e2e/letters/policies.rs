@@ -1,4 +1,4 @@
-//! What becomes of the events behind a bad one.
+//! What each bad-event policy does with the events that follow a bad one.
 
 use super::letter_fixtures::*;
 use crate::harness::*;

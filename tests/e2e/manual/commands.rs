@@ -1,4 +1,5 @@
-//! docs/commands.md, the sections that it links to, and the command lines on every page.
+//! Compares `--help` with docs/commands.md, the sections that it links to, and the command lines on
+//! every page.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;

@@ -1,11 +1,11 @@
-//! The defaults in docs/configuration.md. src/config/tests.rs holds its keys against the real ones.
+//! Checks the defaults in docs/configuration.md. src/config/tests.rs checks its list of keys.
 
 use postrider::config;
 use postrider::model::Fault;
 
 use super::page::{Page, rows};
 
-/// Turns on each part whose keys are refused without it.
+/// Enables each optional feature, since a feature's keys are refused while it is off.
 const BASE: &str = r#"
 name = "shop"
 postgres.url = "host=db"
@@ -16,7 +16,7 @@ tables.include = ["public.orders"]
 large_payloads.url = "s3://bucket/prefix"
 "#;
 
-/// Whether `line` changes nothing, in the first style of outbox that takes it.
+/// Whether adding `line` changes no setting, in the first outbox style that accepts it.
 fn is_default(line: &str) -> Result<bool, Fault> {
     let loaded = |text: String| config::parse(&text).map(|config| format!("{config:#?}"));
     let in_style = |style: &str| {
@@ -35,7 +35,7 @@ fn writing_down_a_documented_default_changes_nothing() {
         let (["", key, ""], ["", default, ""]) = (&key[..], &default[..]) else { continue };
         let default = if *default == "name" { "<name>" } else { default };
         let default = default.replace("<name>", "shop");
-        // To name a publication is to take it over from the relay, whatever the name.
+        // Setting this key, even to the default name, stops the relay managing the publication.
         if *key == "tables.publication" {
             continue;
         }

@@ -1,13 +1,13 @@
-//! The commands and flags there are, as `--help` tells them.
+//! The binary's commands and flags, parsed from `--help`.
 
 use std::sync::LazyLock;
 
 use crate::harness::{Process, Relay, repository};
 
 pub struct Help {
-    /// As typed, such as `postrider dlq list`.
+    /// The command as typed, such as `postrider dlq list`.
     pub words: Vec<String>,
-    /// With those that it inherits, and without `--help` and `--version`.
+    /// Its flags, including inherited ones, except `--help` and `--version`.
     pub flags: Vec<String>,
     pub commands: Vec<Help>,
 }

@@ -18,7 +18,7 @@ fn links(page: &Page) -> Vec<String> {
     targets.filter(|target| !target.contains(':')).map(String::from).collect()
 }
 
-/// The file that `link` in the file `from` leads to, if it and the heading exist.
+/// Resolves `link` from the file `from`. Returns `None` if its file or its heading does not exist.
 fn follow(from: &Path, link: &str) -> Option<PathBuf> {
     let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
     let path = if file.is_empty() { from.into() } else { from.parent()?.join(file) };

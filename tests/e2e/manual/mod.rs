@@ -1,4 +1,4 @@
-//! The docs, held against the binary and against each other.
+//! Compares the docs with the binary and with each other.
 
 mod commands;
 mod defaults;

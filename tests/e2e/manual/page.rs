@@ -1,4 +1,4 @@
-//! As much Markdown as the docs use.
+//! Parses the subset of Markdown that the docs use.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// The README comes first.
+    /// Returns every page, the README first.
     pub fn all() -> Vec<Page> {
         let folders = ["docs", "deploy", "examples"].map(|name| repository().join(name));
         let others = folders.iter().flat_map(|folder| files_under(folder, "md"));
@@ -33,7 +33,7 @@ impl Page {
         })
     }
 
-    /// What the heading with this anchor has below it, up to the next heading of its rank.
+    /// The text under the heading with this anchor, including its subsections.
     pub fn section(&self, wanted: &str) -> Option<String> {
         let mut seen = Vec::new();
         let mut lines = self.lines().map(|(line, is_code)| {
@@ -52,7 +52,7 @@ impl Page {
     }
 }
 
-/// As GitHub makes it.
+/// The anchor that GitHub gives a heading.
 fn anchor(heading: &str) -> String {
     let kept = heading.chars().filter(|&c| c.is_alphanumeric() || " -_".contains(c));
     kept.collect::<String>().to_lowercase().replace(' ', "-")

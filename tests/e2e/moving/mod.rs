@@ -1,4 +1,4 @@
-//! From Debezium to the relay, and back.
+//! Migrating from Debezium to the relay, and back.
 
 mod files;
 mod options;
@@ -8,7 +8,7 @@ mod takeover;
 
 use crate::harness::{Folder, Output, Relay};
 
-/// What the tests write wherever a secret can stand.
+/// The value that the tests use for every secret.
 const SECRET: &str = "hunter2";
 
 /// Imports the file `connector`, and checks that the secret is not printed.

@@ -1,4 +1,4 @@
-//! What `import-debezium` makes of each option.
+//! How `import-debezium` translates each option.
 
 use serde_json::{Value, json};
 
@@ -38,7 +38,8 @@ const SASL: &str = "
     worker security.protocol=SASL_SSL
     worker sasl.mechanism=PLAIN";
 
-/// Each line is an option of the connector, or after `worker ` one of the worker.
+/// Imports `BASE` plus `parts`. Each line is a connector option, or a worker option if it starts
+/// with `worker `.
 fn translate(parts: &[&str]) -> Output {
     let mut files = [json!({}), json!({})];
     let worker: Vec<_> = WORKER.lines().map(|line| format!("worker {}", line.trim())).collect();
@@ -54,7 +55,8 @@ fn translate(parts: &[&str]) -> Output {
     import(&files, &["--worker", "worker"])
 }
 
-/// Each line must be among the settings, or after `not ` nowhere in them, or after `note ` in a note.
+/// Asserts that each line of `expected` is in the printed settings. Text after `not ` must be
+/// absent from them, and text after `note ` must be in a note on stderr.
 #[track_caller]
 fn gives(parts: &[&str], expected: &str) {
     let output = translate(parts).success();
@@ -69,7 +71,7 @@ fn gives(parts: &[&str], expected: &str) {
     }
 }
 
-/// One run must name all of these options, and no other.
+/// Asserts that one run refuses all of `options`, and no other.
 #[track_caller]
 fn refuses(parts: &[&str], options: &[&str]) {
     let output = translate(parts);

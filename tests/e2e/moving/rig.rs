@@ -1,4 +1,4 @@
-//! The comparison with Debezium can fail, and its masks hide only what they name.
+//! Checks that the comparison with Debezium can fail, and that it ignores only the masked fields.
 
 use crate::harness::{Comparison, Parity, Record};
 

@@ -22,8 +22,8 @@ const OUTBOX_AND_TABLES: &str = "
     transforms.outbox.predicate=isOutbox
     transforms.outbox.route.topic.replacement={name}.${routedByValue}";
 
-/// The writers update `turns`, and each turn also inserts one row here and deletes another.
-/// No row is written twice, so a later change cannot cover for a lost one.
+/// The writers update `turns`, and a trigger then inserts one row into `stock` and may delete
+/// another. No row is written twice, so a later change cannot hide a lost one.
 const STOCK: &str = "
     CREATE TABLE turns (key text PRIMARY KEY, turn bigint NOT NULL DEFAULT 0);
     CREATE TABLE stock (key text PRIMARY KEY, turn bigint);
@@ -47,7 +47,7 @@ struct Move {
     db: Database,
     connector: Connector,
     folder: Folder,
-    /// The outbox's row that Debezium's snapshot publishes.
+    /// The id of the outbox row that Debezium's snapshot publishes.
     first_event: String,
 }
 
@@ -79,14 +79,14 @@ impl Move {
         Relay::run(&self.connector.relay_command(&self.folder, arguments), "")
     }
 
-    /// Waits until whoever has the slot has moved it past more of the writers' events.
+    /// Waits until the slot's reader, Debezium or the relay, has advanced it past 100 more events.
     fn let_flow(&self, writers: &Writers) {
         writers.wait_for_more(100);
         let target = Some(self.db.current_lsn());
         wait_until("the slot to move", || self.db.slot_position(&self.connector.name) >= target);
     }
 
-    /// Events that are committed while nobody reads the slot.
+    /// Waits until nobody reads the slot, and then until 100 more events are committed.
     fn let_pile_up(&self, writers: &Writers) {
         let is_active = || self.db.slot_value(&self.connector.name, "active");
         wait_until("the slot to be free", || is_active().as_deref() == Some("f"));
@@ -124,7 +124,8 @@ impl Drop for Move {
     }
 }
 
-/// What a consumer ends up with. A key must stay in one partition.
+/// Applies the records in order, and returns the rows that a consumer ends up with. Asserts that
+/// each key stays in one partition.
 fn fold(records: &[Record]) -> BTreeMap<String, String> {
     let (mut partitions, mut latest) = (HashMap::new(), HashMap::new());
     for record in records {
@@ -177,7 +178,7 @@ fn takeover_from_a_stopped_debezium_and_the_way_back_lose_nothing() {
     relay.wait_for_state("streaming");
     assert_eq!(moving.run(&["status", "--json"]).json()["state"], "streaming");
     moving.let_flow(&writers);
-    // Takes the slot's WAL out of reach of Debezium's stored offset.
+    // Advance the slot's `restart_lsn` past Debezium's stored offset, so that it cannot resume.
     let passed = moving.db.current_lsn();
     wait_until("the slot to let go of old WAL", || {
         moving.db.execute("CHECKPOINT");

@@ -2,7 +2,7 @@
 
 use crate::harness::{Load, Scenario, SlotWatch};
 
-/// Has the oracle judge what was written before, during and after `faults`.
+/// Runs `faults` under load, and verifies the events written before, during and after them.
 fn survives(scenario: &Scenario, faults: impl FnOnce(&dyn Fn())) {
     let watch = SlotWatch::start(scenario);
     let writers = scenario.write(Load { rate: 500, ..Load::seeded(11) });
@@ -40,7 +40,7 @@ fn a_killed_broker_loses_nothing_even_if_the_relay_dies_meanwhile() {
         scenario.kafka.start(0);
         relay.wait_for_state("streaming");
 
-        // What only the relay's memory held must come from the WAL again.
+        // Records that were only in the relay's memory must be read from the WAL again.
         scenario.kafka.freeze(0);
         write_more();
         relay.kill();

@@ -1,4 +1,4 @@
-//! When going on could lose events, the relay blocks and a person decides.
+//! When continuing could lose events, the relay blocks until a person decides.
 
 use super::{assert_has, orders};
 use crate::harness::{
@@ -78,7 +78,7 @@ fn replayed_and_open_letters_stay_so_across_an_accepted_gap() {
     assert_eq!(scenario.records().len(), 1);
     relay.stop();
 
-    // Under this policy only the checkpoint tells the relay that it has letters.
+    // Under the `stop` policy, only the checkpoint tells the relay that it has dead letters.
     wait_until("the slot to be free", || !scenario.slot_is_active());
     scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
     scenario.set("bad_events.policy", "stop").run(&["accept-gap", "--yes"]).success();

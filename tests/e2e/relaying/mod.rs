@@ -1,4 +1,4 @@
-//! From a committed row to a record, and what stands in the way.
+//! Relaying outbox rows to Kafka: starts, stops, crashes, outages and gaps.
 
 mod crashes;
 mod first_start;
@@ -18,7 +18,8 @@ fn orders(count: usize, keys: usize) -> Vec<Event> {
     (0..count).map(|number| order(&format!("key-{}", number % keys))).collect()
 }
 
-/// Commits `rows` orders of about `bytes` each in one statement, which is quicker than sending them.
+/// Commits `rows` orders of about `bytes` each. The server generates them, which is faster than
+/// sending them.
 fn insert_bulk(scenario: &Scenario, rows: usize, bytes: usize) -> Ledger {
     let inserted = scenario.db.rows(&format!(
         "INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload)

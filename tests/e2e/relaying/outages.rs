@@ -1,4 +1,4 @@
-//! Servers that are away or slow.
+//! Servers that are down or slow.
 
 use std::time::Duration;
 

@@ -25,7 +25,7 @@ fn a_renamed_relay_blocks_until_its_old_name_is_retired() {
         assert_has(diagnosis.finds("error", "renamed", work), &["set name back", "teardown"]);
     };
     assert_blocks("open dead letters of public.outbox");
-    // The old slot would save the unpublished event, but not the letters.
+    // Reusing the old slot would keep the unpublished event, but not the dead letters.
     scenario.set("postgres.slot", scenario.slot());
     assert_blocks("open dead letters");
     scenario.unset("postgres.slot");

@@ -1,4 +1,4 @@
-//! A timestamp that the relay chose never has a broker delete or refuse its record.
+//! A timestamp that the relay chooses never makes a broker delete or reject the record.
 
 use crate::harness::*;
 use crate::letters::letter_fixtures::{mend, wait_for_letters};
@@ -15,7 +15,7 @@ fn a_transaction_with_a_replication_origin_gets_the_present_time() {
         "CREATE TABLE items (id int PRIMARY KEY); SELECT pg_replication_origin_create('loader')",
     );
     add_tables(&scenario, &["items"]);
-    // Retention would not give this record's time away.
+    // With limited retention, the relay would replace a very old timestamp anyway.
     scenario.kafka.alter_topic(&scenario.topic(), &[("retention.ms", "-1")]);
     let _relay = scenario.start();
     let start_ms = now_ms(&scenario);

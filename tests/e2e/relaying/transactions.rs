@@ -35,7 +35,7 @@ fn overlapping_transactions_arrive_in_the_order_of_their_commits() {
     doomed.batch_execute(&begin(&rolled_back)).unwrap();
     scenario.insert(committed_first.clone());
 
-    // The slot passes the open transaction's row, and must not lose it.
+    // The slot advances past the open transaction's row, which must not be lost.
     scenario.wait_until_caught_up();
     assert_eq!(scenario.records().len(), 1);
     doomed.batch_execute("ROLLBACK").unwrap();
@@ -159,7 +159,7 @@ fn a_quiet_outbox_in_a_busy_server_holds_back_no_wal() {
         db.execute("CREATE TABLE busy AS SELECT generate_series(1, 50000)");
         scenario.wait_until_caught_up();
     }
-    // What the server may remove follows the slot's restart point, which a checkpoint moves.
+    // The server keeps WAL from the slot's `restart_lsn` on, and a CHECKPOINT lets that advance.
     let target = scenario.db.current_lsn();
     wait_until("the slot to let go of the WAL", || {
         scenario.db.execute("CHECKPOINT");

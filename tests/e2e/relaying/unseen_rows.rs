@@ -15,7 +15,7 @@ fn insert_into(table: &str, events: &[Event]) -> String {
     insert_sql(events).replacen("outbox", table, 1)
 }
 
-/// The rows must be reported, outlast retention, and be sent by `audit --repair`.
+/// Asserts that the rows are reported as a gap, kept by retention, and sent by `audit --repair`.
 #[track_caller]
 fn assert_recoverable(scenario: &Scenario, relay: &Relay, events: &[Event], reason: &str) {
     relay.wait_for_state("streaming");

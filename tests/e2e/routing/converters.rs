@@ -1,4 +1,5 @@
-//! What cannot be held against Debezium: Avro, by Confluent's documented mapping, and the plain style.
+//! What cannot be compared with real Debezium: Avro, which follows Confluent's documented mapping,
+//! and the plain outbox style.
 
 use serde_json::{Value, json};
 

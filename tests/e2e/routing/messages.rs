@@ -1,4 +1,4 @@
-//! An outbox without a table.
+//! Outboxes of logical messages (`pg_logical_emit_message`), which have no table.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use crate::tables::fixtures::add_tables;
 
 pub const EMIT_EVENT: &str = include_str!("../../../migrations/emit_event.sql");
 
-/// With no table at all.
+/// Replaces the scenario's outbox table with an outbox of logical messages.
 fn of_messages(scenario: Scenario) -> Scenario {
     scenario.db.execute(&format!("DROP TABLE outbox; {EMIT_EVENT}"));
     scenario.set("outbox.message_prefix", "outbox").set("encoding.format", "json");
@@ -203,7 +203,7 @@ fn commands_serve_an_outbox_of_messages_or_say_that_it_has_no_rows() {
     let printed = scenario.run(&["setup", "--print"]).success().stdout;
     assert!(printed.contains("CREATE PUBLICATION") && !printed.contains("pg_message"), "{printed}");
     scenario.run(&["setup"]).success();
-    // The slot is there, so this waits in it.
+    // The slot already exists, so it retains this message until the relay starts.
     let id = emit(&scenario, "k", "'1'");
     let relay = scenario.start();
     assert_eq!(scenario.wait_for_records(1)[0].id(), id);

@@ -20,13 +20,13 @@ const WITH_SCHEMAS: &str = "
     key.converter.schemas.enable=true
     value.converter.schemas.enable=true";
 
-/// A connector's lines: `others` as they are, and each of `options` for the router.
+/// A connector's properties: `others` unchanged, and `options` prefixed for the event router.
 fn router(others: &[&str], options: &[&str]) -> String {
     let options: String = options.iter().map(|it| format!("\ntransforms.outbox.{it}")).collect();
     format!("transforms=outbox{ROUTER}\n{}{options}", others.join("\n"))
 }
 
-/// The open letters, oldest first.
+/// The open dead letters, oldest first.
 fn letters(scenario: &Scenario) -> Vec<Value> {
     scenario.run(&["dlq", "list", "--json"]).success().json().as_array().unwrap().clone()
 }

@@ -91,7 +91,8 @@ fn placements_routes_and_converters_give_debeziums_records() {
     }
 }
 
-/// Objects in an array differ here only in ways that leave Debezium no choice of order.
+/// Payloads to expand. Objects in one array differ only in ways that leave Debezium a single
+/// possible field order.
 const DOCUMENTS: [&str; 26] = [
     r#"{"b": 10.5, "a": {"n": null, "list": [1, 2], "none": []}, "t": true, "o": {}}"#,
     r#"{"int": -2147483648, "long": 2147483648, "zero": -0, "doubles": [1.0, 1e7, 1.5E-4, -0.0, 0.30000000000000004]}"#,

@@ -1,11 +1,13 @@
-//! Rows that are kept as text, and commands that look for a row's record, in Debezium's style.
+//! Debezium-style outboxes: replays and resends, which store a row as text, and the commands that
+//! look for a row's record.
 
 use serde_json::json;
 
 use super::letters;
 use crate::harness::{Record, Scenario};
 
-/// Its id and key are not their text in a record, and a pattern makes its topic.
+/// An outbox whose id and key are encoded differently from their text in PostgreSQL, and whose
+/// topic comes from a pattern.
 fn typed() -> Scenario {
     let scenario = Scenario::new();
     scenario.db.execute(

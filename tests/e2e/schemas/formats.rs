@@ -1,4 +1,4 @@
-//! What keys and values look like in each format, and the subjects behind them.
+//! Keys and values in each format, and their registry subjects.
 
 use serde_json::{Value, json};
 

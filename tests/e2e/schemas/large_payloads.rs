@@ -121,12 +121,12 @@ fn slow_uploads_of_rows_that_were_read_at_once_do_not_keep_a_kafka_transaction_o
     scenario.set("delivery", "exactly-once").set("large_payloads.threshold", "10B");
     scenario.start().stop();
     let ids = scenario.insert_all(&Vec::from_iter((0..24).map(|_| order("k"))));
-    // There and back, these uploads take longer than a transaction's 5 s.
+    // With this delay each way, the uploads outlast the 5 s limit on a Kafka transaction.
     proxy.delay(Duration::from_millis(150));
     let _relay = scenario.start();
     let records = scenario.wait_for_records(ids.len());
     assert_eq!(Vec::from_iter(records.iter().map(Record::id)), ids);
-    // A commit's marker takes an offset.
+    // A commit marker takes an offset, so a skipped offset shows that a transaction ended.
     assert!(records.windows(2).any(|pair| pair[1].offset > pair[0].offset + 1));
 }
 
@@ -189,7 +189,7 @@ fn large_row_under_a_new_key_has_both_the_reference_and_the_old_key() {
     assert_eq!(stored["after"], json!({"id": 2, "body": "x".repeat(20_000)}));
 }
 
-/// A web server can give a page an ETag, which is all that the S3 client looks for.
+/// A web server can answer with an ETag, which is all that the S3 client checks.
 #[test]
 fn web_page_in_answer_to_an_upload_is_not_taken_for_a_stored_object() {
     let (scenario, _storage) = with_storage();

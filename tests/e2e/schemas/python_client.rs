@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::schema_fixtures::*;
 use crate::harness::*;
 
-/// Publishes `events`, which share a key, and returns their values as Python sees them.
+/// Publishes `events`, which share a key, and returns their values as Python decodes them.
 fn through_python(scenario: &Scenario, events: &[Event]) -> Vec<Value> {
     let _relay = scenario.set("encoding.key_format", "avro").start();
     scenario.insert_all(events);

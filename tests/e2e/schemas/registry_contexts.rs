@@ -1,5 +1,5 @@
 //! Confluent's registry answers from another context when its own lacks a schema, and each context
-//! counts ids by itself. The test registry has no contexts, so a proxy gives those answers.
+//! has its own ids. The test registry has no contexts, so a proxy fakes those answers.
 
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use crate::harness::*;
 
 const STAGING_ID: u32 = 2_000_000;
 
-/// Whatever the registry lacks under `subject`, the context `.staging` has as `schema`.
+/// Has the proxy answer with `schema` from context `.staging` while the registry lacks `subject`.
 fn stage(proxy: &HttpProxy, subject: String, schema: &'static str) {
     let staged = json!({
         "subject": format!(":.staging:{subject}"), "version": 1, "id": STAGING_ID, "schema": schema,
@@ -47,7 +47,7 @@ fn schema_in_another_context_counts_as_absent() {
     assert_eq!(scenario.registry.versions(&order_subject(&scenario)).len(), 1);
 }
 
-/// Earlier releases published such an id, and the registry holds no trace of that.
+/// Earlier releases published keys with the other context's id, which the registry does not record.
 #[test]
 fn key_schema_in_another_context_blocks_until_the_user_says_which_id_the_keys_have() {
     let scenario = Scenario::new();

@@ -1,4 +1,4 @@
-//! A registry that fails pauses the stream, and never makes an event bad.
+//! A registry outage pauses the stream, and never makes an event a dead letter.
 
 use serde_json::json;
 
@@ -65,7 +65,7 @@ fn schema_in_use_needs_no_registry() {
     let _relay = scenario.start();
     publish(&scenario, order("k"));
     proxy.answer_with(503);
-    // The subject's rules are polled in the background.
+    // Ignore the requests that poll the subject's rules in the background.
     let asked = || proxy.requests().iter().filter(|it| !it.ends_with("/versions/latest")).count();
     let before = asked();
     publish(&scenario, order("k"));

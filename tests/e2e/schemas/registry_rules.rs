@@ -15,7 +15,7 @@ fn encryption() -> Value {
     json!({"domainRules": [rule("hide", "ENCRYPT", "WRITEREAD")]})
 }
 
-/// Gives `rule_set` to each schema whose text `has_it` accepts.
+/// Adds `rule_set` to each schema in the proxy's answers whose text satisfies `has_it`.
 fn add_rules(proxy: &HttpProxy, rule_set: Value, has_it: fn(&str) -> bool) {
     proxy.edit_answers(move |_, _, answer| {
         if answer["schema"].as_str().is_some_and(has_it) {

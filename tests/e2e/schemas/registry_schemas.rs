@@ -59,7 +59,7 @@ fn diamond_of_references_is_encoded_and_decoded() {
     let _relay = scenario.start();
     let record = publish(&scenario, Diamond::event("k"));
     assert_eq!(record.schema_id(), id);
-    // 7; an array of one item, 100; its end.
+    // In Avro's zigzag encoding: 7, an array block of one item, 100, and the array's end.
     assert_eq!(record.value.unwrap()[5..], [14, 2, 200, 1, 0]);
     assert_eq!(tail(&scenario, 1)[0]["value"], Diamond::payload());
 }
@@ -158,7 +158,7 @@ fn type_that_is_no_name_is_bad_and_never_reaches_a_url() {
     assert_eq!(proxy.requests(), [] as [String; 0]);
 }
 
-/// Confluent's clients frame a bare `bytes` without its length, and would misread ours.
+/// Confluent's clients write a top-level `bytes` without its length, and would misread the relay's.
 #[test]
 fn schema_that_is_no_record_is_never_used_for_an_event() {
     let scenario = without_files();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::schema_fixtures::*;
 use crate::harness::*;
 
-/// A folder whose configuration knows of no database and no broker.
+/// A folder whose configuration names no database and no broker.
 struct Project {
     name: String,
     folder: Folder,
@@ -66,7 +66,7 @@ impl Project {
         Relay::run(Relay::command(&self.folder, &["schema"]).args(arguments), "")
     }
 
-    /// The exit status and the report.
+    /// Runs a `schema` command with `--json`, and returns its exit status and report.
     fn report(&self, arguments: &[&str]) -> (i32, Value) {
         let output = self.run(&[arguments, &["--json"]].concat());
         (output.status, output.json())
@@ -97,7 +97,7 @@ fn check_finds_the_subject_and_names_the_field_and_the_fix() {
     assert_eq!(project.registry.versions(&project.subject()), [1]);
 }
 
-/// The registry's own verdict on the same change is the oracle.
+/// The registry's own answer to the same change is the oracle.
 #[test]
 fn check_agrees_with_the_registry_in_every_mode() {
     let with = |kind: &str| order_schema(&[field("count", kind)]);

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::schema_fixtures::*;
 use crate::harness::*;
 
-/// Longer than the relay takes to look at its files and the registry again.
+/// Longer than the relay takes to poll its schema files and the registry again.
 const TWO_LOOKS: Duration = Duration::from_secs(4);
 
 #[test]

@@ -1,4 +1,4 @@
-//! Schemas and small questions that the tests of encoding share.
+//! Schemas and helpers for the tests of encoding.
 
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ pub fn proxied(scenario: &Scenario) -> HttpProxy {
     proxy
 }
 
-/// What `doctor` finds at this severity in its check of schemas, with the fixes.
+/// The findings of `doctor`'s schema check at this severity, with their fixes, one per line.
 #[track_caller]
 pub fn schema_findings(scenario: &Scenario, severity: &str) -> String {
     let report = scenario.run(&["doctor", "--json"]).json();
@@ -52,8 +52,8 @@ pub fn order_subject(scenario: &Scenario) -> String {
     format!("{}-shop.OrderCreated", scenario.topic())
 }
 
-/// Four types, leaves first: an `Invoice` has a `Tax` and a `Line`, which both have `Money`.
-/// Registries share equal texts between subjects, so the namespace is the scenario's own.
+/// Four types, leaves first: an `Invoice` has a `Tax` and a `Line`, which both have `Money`. The
+/// registry shares identical schemas between subjects, so each scenario has its own namespace.
 pub struct Diamond {
     pub names: [String; 4],
     pub texts: [String; 4],
@@ -78,7 +78,7 @@ impl Diamond {
         files.iter().zip(&self.texts).for_each(|(file, text)| scenario.write_schema(file, text));
     }
 
-    /// Registers each type by itself, tied by references, and returns the invoice's id.
+    /// Registers each type under its own subject, with references, and returns the invoice's id.
     pub fn register(&self, scenario: &Scenario) -> u32 {
         let reference = |index: usize| (&*self.names[index], &*self.names[index], 1);
         let register = |subject: &str, index: usize, references: &[(&str, &str, u32)]| {
@@ -130,7 +130,7 @@ pub fn park(scenario: &Scenario, event: Event) -> (String, String) {
     (id, letter["reason"].as_str().unwrap().to_owned())
 }
 
-/// Letters that were replayed count too.
+/// Asserts that there has been no dead letter, not even one that was since replayed.
 #[track_caller]
 pub fn assert_never_a_letter(scenario: &Scenario) {
     assert_eq!(open_letters(scenario), [] as [Value; 0]);

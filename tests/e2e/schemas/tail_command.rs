@@ -1,4 +1,4 @@
-//! `tail`. How it shows each format is tested beside that format.
+//! `tail`. Its output for each format is tested with that format.
 
 use std::time::Duration;
 

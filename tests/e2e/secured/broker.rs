@@ -108,7 +108,7 @@ impl Broker {
         self.sasl(mechanism).with("sasl.username", "relay").with("sasl.password", password)
     }
 
-    /// Writes the file `name`, which a later call can replace.
+    /// Logs in with the token file `name`, which it writes. A later call can replace the token.
     pub fn token_file(&self, name: &str, token: &str) -> Login {
         self.folder.write(name, format!("{token}\n"));
         self.sasl("OAUTHBEARER").with_file("sasl.oauthbearer.token_file", name)
@@ -126,7 +126,7 @@ impl Broker {
     }
 }
 
-/// Of two variables with one name the later counts, and an empty one is as none.
+/// Kafka settings as environment variables. The last of a name wins, and an empty one is unset.
 #[derive(Default)]
 pub struct Login(pub Variables);
 

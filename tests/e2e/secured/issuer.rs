@@ -1,4 +1,4 @@
-//! An identity provider: signed tokens, and the endpoint that hands them out.
+//! A fake OAuth identity provider: signed tokens, and the endpoint that issues them.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock};
@@ -22,7 +22,7 @@ fn encoded(bytes: impl AsRef<[u8]>) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
-/// What the broker checks signatures with.
+/// The JSON Web Key Set with which the broker checks signatures.
 pub fn public_keys() -> Value {
     let rsa = KEY.rsa().unwrap();
     let (n, e) = (encoded(rsa.n().to_vec()), encoded(rsa.e().to_vec()));
@@ -44,11 +44,11 @@ pub fn token(user: &str, audience: &str, life_seconds: i64) -> String {
 pub struct State {
     pub issued: AtomicUsize,
     pub is_down: AtomicBool,
-    /// Its tokens are then of no use at the broker.
+    /// Issue tokens for another audience, which the broker rejects.
     pub names_another_audience: AtomicBool,
 }
 
-/// It knows the client `relay`, and repeats a wrong login in its refusal, as some do.
+/// A token endpoint for the client `relay`. Its error echoes a wrong login, as some real ones do.
 pub struct Endpoint {
     pub state: Arc<State>,
     front: TlsFront,

@@ -1,4 +1,4 @@
-//! Logging in to Kafka, and being turned away.
+//! Logging in to Kafka, and refused logins.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,7 +10,7 @@ use super::issuer::{Endpoint, token};
 use super::{assert_has_no_letter, assert_shows_no_secret, assert_waits, run, spawn};
 use crate::harness::{Proxy, Scenario, Tripwire, order, wait_until};
 
-/// In the order of their codes in a batch.
+/// The compression codecs, in the order of their ids in a record batch.
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 
 fn scenario() -> Scenario {
@@ -19,7 +19,7 @@ fn scenario() -> Scenario {
     scenario
 }
 
-/// The topic is new, so this takes the admin client as well as the producer.
+/// Asserts that an event reaches a new topic, which needs both the admin client and the producer.
 #[track_caller]
 fn assert_relays_to(scenario: &Scenario, aggregate_type: &str) -> String {
     let event = order(&"compressible ".repeat(15)).with_aggregate_type(aggregate_type);
@@ -60,7 +60,7 @@ fn each_login_and_each_codec_serves_the_relay_and_its_commands() {
         let audit = run(&scenario, &login, &["audit", "--topic", &topic, "--json"]).success();
         assert_eq!(audit.json()["counts"]["published"], 1);
     }
-    // One for each of the three processes, however many clients it has.
+    // Each of the three processes fetches one token, however many Kafka clients it has.
     assert_eq!(endpoint.state.issued.load(SeqCst), 3);
 }
 
@@ -90,7 +90,7 @@ fn a_refused_login_or_certificate_makes_the_relay_wait_and_say_why() {
         ),
         (credentials().with_file("https.ca.location", "other.pem"), untrusted, "https.ca.location"),
     ];
-    // Each try costs the broker a handshake.
+    // Slow the reconnects down, since each costs the broker a handshake.
     scenario.set("kafka.properties", json!({"reconnect.backoff.ms": 1000}));
     let relays = cases.each_ref().map(|(login, ..)| spawn(&scenario, &login.0));
     for (relay, (_, reason, fix)) in relays.into_iter().zip(&cases) {
@@ -112,7 +112,7 @@ fn tokens_are_renewed_before_they_expire_and_their_lack_is_waited_out() {
     relay.wait_for_state("streaming");
     let session = || scenario.db.slot_value(&scenario.slot(), "active_pid");
     let (first_session, first_tokens) = (session(), endpoint.state.issued.load(SeqCst));
-    // By then the broker has ended each connection that did not log in anew.
+    // By then the broker has closed each connection that did not reauthenticate.
     wait_until("three more tokens", || endpoint.state.issued.load(SeqCst) >= first_tokens + 3);
     assert_relays_to(&scenario, "renewed");
     assert_eq!(session(), first_session);

@@ -21,7 +21,8 @@ fn start(scenario: &Scenario, user: &User) -> Relay {
     relay
 }
 
-/// Runs a command as a new user with its feature's rights. It must see all that it looks at.
+/// Runs a command as a new user with only the rights of `feature`, and returns its JSON report, in
+/// which nothing may be `unseen`.
 #[track_caller]
 fn report(scenario: &Scenario, feature: &str, arguments: &[&str]) -> Value {
     let user = User::with_rights_for(scenario, &[feature]);
@@ -57,7 +58,8 @@ fn a_relay_that_creates_nothing_needs_little_and_names_what_it_lacks() {
     assert_eq!(allowed["ok"], true, "{allowed:#}");
     assert!(allowed["passed"].as_array().unwrap().contains(&"transactional-id".into()));
 
-    // A doctor for another slot sees no leader, and so tries the id while this relay uses it.
+    // With another slot, `doctor` sees no leader, so it checks the transactional id while this
+    // relay uses it.
     let relay = start(&scenario, &user);
     let session = scenario.db.slot_value(&scenario.slot(), "active_pid");
     let elsewhere = [&user.login[..], &[("POSTRIDER_POSTGRES__SLOT".into(), "other".into())]];
@@ -225,7 +227,7 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
     assert_eq!(repair["repair"]["rows"], 1);
 }
 
-/// All that a role may do in the database.
+/// Lists a role's privileges on relations and schemas, and its REPLICATION attribute.
 fn privileges(scenario: &Scenario, role: &str) -> Vec<String> {
     scenario.db.column(&format!(
         "SELECT name || ' ' || privilege_type
@@ -236,7 +238,7 @@ fn privileges(scenario: &Scenario, role: &str) -> Vec<String> {
     ))
 }
 
-/// Less `Describe`, which comes with `Write`.
+/// The ACLs in the output of `setup --print`, except `Describe`, which `Write` implies.
 fn printed_acls(script: &str) -> BTreeSet<Acl> {
     let mut acls = BTreeSet::new();
     for line in script.lines().filter_map(|line| line.split_once("User:postrider --")) {

@@ -1,4 +1,4 @@
-//! Secured connections, and the least rights. Every secret here starts with [`MARK`].
+//! TLS, logins and least privilege. Every secret in these tests starts with [`MARK`].
 
 mod broker;
 mod issuer;
@@ -16,7 +16,7 @@ use crate::harness::{Output, Relay, Scenario};
 
 const MARK: &str = "MARKED";
 
-/// Settings, as the variables that give them.
+/// Settings as environment variables.
 type Variables = Vec<(String, String)>;
 
 fn variables(section: &str, settings: &[(&str, &str)]) -> Variables {
@@ -25,7 +25,7 @@ fn variables(section: &str, settings: &[(&str, &str)]) -> Variables {
     settings.iter().map(|(key, value)| (name(key), value.to_string())).collect()
 }
 
-/// A command at its most talkative.
+/// A command that logs at the debug level.
 fn command(scenario: &Scenario, variables: &Variables, arguments: &[&str]) -> Command {
     let mut command = scenario.command(arguments);
     command.args(["--log-level", "debug"]).envs(variables.iter().cloned());
@@ -44,7 +44,7 @@ fn run(scenario: &Scenario, variables: &Variables, arguments: &[&str]) -> Output
     output
 }
 
-/// It also knows the start of a token, of a private key, and of a basic login as `relay`.
+/// Looks for `MARK`, and for the start of a JWT, of a private key, and of a basic login as `relay`.
 #[track_caller]
 fn assert_no_secret(text: &str) {
     for sign in [MARK, "eyJ", "PRIVATE KEY", "cmVsYXk6"] {
@@ -60,7 +60,8 @@ fn assert_shows_no_secret(relay: &Relay) {
     assert_no_secret(&relay.log());
 }
 
-/// The state's own line has to say it: librdkafka's lines show only at the debug level.
+/// Waits for a `waiting` log line with `reason` and `fix`. librdkafka's own lines do not count,
+/// since they show only at the debug level.
 #[track_caller]
 fn assert_waits(relay: &Relay, reason: &str, fix: &str) {
     relay.wait_until(&format!("waiting because of {reason:?}, with the fix {fix:?}"), || {

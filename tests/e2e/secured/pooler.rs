@@ -3,7 +3,7 @@
 use super::{assert_waits, run, spawn};
 use crate::harness::{Pooler, Scenario};
 
-/// What is often added so that a driver may connect. PgBouncer then takes the relay's login too.
+/// A setting that is often added to let a driver connect. PgBouncer then accepts the relay's login.
 const LENIENT: &str = "ignore_startup_parameters = options,replication,extra_float_digits";
 
 #[test]

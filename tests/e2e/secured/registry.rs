@@ -1,4 +1,4 @@
-//! The real registry, behind a front that asks for TLS, a client certificate and a login.
+//! The real registry, behind proxies that require TLS, a client certificate and a login.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -36,7 +36,7 @@ impl Secured {
     }
 }
 
-/// Settings that work, with `changes` over them.
+/// Working registry settings, overridden by `changes`.
 fn settings(changes: &[(&str, &str)]) -> Variables {
     let working = [("tls.ca", "ca.pem"), ("tls.certificate", "whole.pem")];
     variables("REGISTRY", &[&working, changes].concat())

@@ -83,7 +83,7 @@ pub fn acls(scenario: &Scenario, features: &[&str]) -> BTreeSet<Acl> {
     acls
 }
 
-/// Someone with the same name in PostgreSQL and in Kafka.
+/// A PostgreSQL role and a Kafka user with the same name.
 pub struct User {
     pub name: String,
     pub login: Variables,

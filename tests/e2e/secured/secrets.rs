@@ -1,4 +1,4 @@
-//! No secret shows, whichever command runs and however its servers answer.
+//! No secret is printed, whichever command runs and however its servers answer.
 
 use serde_json::json;
 

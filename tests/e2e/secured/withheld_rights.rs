@@ -8,7 +8,7 @@ use super::{run, spawn};
 use crate::commands::support::{assert_reports_gap, expire, insert_unseen, texts};
 use crate::harness::{Scenario, order};
 
-/// A user who owns the database, and has the ACLs of `features` less one operation.
+/// A PostgreSQL superuser who has the Kafka ACLs of `features`, except for `operation`.
 fn user_without(scenario: &Scenario, features: &[&str], operation: &str) -> User {
     let user = User::with_rights_for(scenario, &[]);
     scenario.db.execute(&format!("ALTER ROLE {} SUPERUSER", user.name));
@@ -73,7 +73,7 @@ fn a_checkpoint_topic_whose_settings_are_unknown_is_warned_of_and_blocks_once_it
     assert!(relay.is_in("blocked") && scenario.slot_position().is_none());
     relay.stop();
 
-    // Without a trace in Kafka, the relay's own table still shows that it has run before.
+    // With the topic gone, the relay's own table still shows that it has run before.
     scenario.kafka.delete_topic(&topic);
     let relay = scenario.start();
     assert_reports_gap(&scenario, &relay, "public.outbox", "its checkpoint and its slot are gone");

@@ -1,4 +1,5 @@
-//! Confluent's converter is not to be had, so Avro is held against the JSON that equals Debezium's.
+//! Confluent's Avro converter is not available here, so these tests compare the relay's Avro with
+//! its JSON, which equals Debezium's.
 
 use std::collections::HashMap;
 use std::thread;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// All but `defaults`, whose values are the clock's.
+/// Every table except `defaults`, whose values depend on the clock.
 const STEADY_TABLES: &str =
     "numbers strings times others arrays required Odd-Keys keyless toasted toasted_by_mode";
 
@@ -21,7 +22,7 @@ fn schema_id(framed: &[u8]) -> u32 {
     u32::from_be_bytes(framed[1..5].try_into().unwrap())
 }
 
-/// As apache-avro reads it, in the terms of Connect's JSON.
+/// Decodes a framed value with apache-avro, and converts it to Kafka Connect's JSON form.
 fn decoded(scenario: &Scenario, schemas: &mut HashMap<u32, Schema>, framed: &[u8]) -> Value {
     let fetch = |id: &u32| Schema::parse_str(&scenario.registry.schema(*id)).unwrap();
     let schema = schemas.entry(schema_id(framed)).or_insert_with_key(fetch);
@@ -40,7 +41,7 @@ fn as_connect_json(value: Avro) -> Value {
     let member = |(name, value)| (name, as_connect_json(value));
     match value {
         Avro::Union(_, value) => as_connect_json(*value),
-        // Java gives the smallest float two digits.
+        // Java prints the smallest float with two digits.
         Avro::Float(value) if value.is_subnormal() => number(format!("{value:.1e}")),
         Avro::Float(value) => number(format!("{value:?}")),
         Avro::Double(value) => number(format!("{value:?}")),
@@ -53,7 +54,7 @@ fn as_connect_json(value: Avro) -> Value {
     }
 }
 
-/// serde_json reads the last digit of a float according to its spelling.
+/// Rounds every float, since the last digit that serde_json parses depends on how it was written.
 fn round_floats(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(round_floats),
@@ -63,7 +64,8 @@ fn round_floats(value: &mut Value) {
     }
 }
 
-/// The key, the headers and the value, without what differs from one relay to the next.
+/// Relays the test tables in `format`. Returns each record's key, headers and value, without the
+/// parts that differ between runs.
 fn published(format: &str, modes: &[(&str, Value)]) -> Vec<Value> {
     let scenario = relay_of(TABLES, modes);
     scenario.set("tables.format", format).set("tables.field_names", "avro");
@@ -155,7 +157,7 @@ fn python_and_tail_decode_envelopes_and_keys() {
     assert!(shown.contains(r#""fixed":-12.34"#) && shown.contains(r#"{"id":1}"#), "{shown}");
 }
 
-/// A key's bytes hold its schema's id, so another text would move keys to other partitions.
+/// A key's bytes include its schema id, so another schema text would move keys to other partitions.
 #[test]
 fn schemas_are_spelt_as_confluents_converter_spells_them() {
     let table = r#"CREATE TABLE "2-b" (id serial PRIMARY KEY, "a b" int2, price numeric(6, 2) DEFAULT -1.5,
@@ -165,7 +167,7 @@ fn schemas_are_spelt_as_confluents_converter_spells_them() {
     scenario.db.execute(r#"INSERT INTO "2-b" (day) VALUES ('2020-01-01')"#);
     let topic = format!("{}-x.public.2-b", scenario.name);
     let record = scenario.kafka.wait_for_records(&topic, 1).remove(0);
-    // Printed again, since an escape may be spelt in several ways.
+    // Parse and print the schema again, since JSON can escape a character in several ways.
     let schema = |framed: &Option<Vec<u8>>| {
         let text = scenario.registry.schema(schema_id(framed.as_ref().unwrap()));
         text.parse::<Value>().unwrap().to_string()

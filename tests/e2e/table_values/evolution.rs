@@ -9,7 +9,7 @@ use crate::schemas::schema_fixtures::schema_findings;
 
 const TABLE: &str = "CREATE TABLE items (id int PRIMARY KEY, label text)";
 
-/// With one row published, and its value's subject held to BACKWARD compatibility.
+/// Starts a relay, publishes one row, and sets the value's subject to BACKWARD compatibility.
 fn guarded() -> (Scenario, Relay, String) {
     let scenario = relay_of(TABLE, &[]);
     let relay = scenario.set("registry.subject", "topic").start();
@@ -48,7 +48,7 @@ fn added_dropped_and_tightened_columns_stay_backward_compatible() {
     assert_eq!(scenario.registry.versions(&key_subject).len(), 1);
 }
 
-/// The record's `before`, as a consumer that was built for the schema `reader` gets it.
+/// The record's `before`, as a consumer with the reader schema `reader` decodes it.
 fn old_row_as_read_with(scenario: &Scenario, reader: u32, record: &Record) -> Value {
     let [writer, reader] = [record.schema_id(), reader]
         .map(|id| Schema::parse_str(&scenario.registry.schema(id)).unwrap());
@@ -75,7 +75,7 @@ fn consumer_of_the_first_schema_reads_deletes_after_a_column_is_tightened() {
     assert_eq!(old_row, json!({"id": 1, "name": "", "city": ""}));
     assert_eq!(deleted.schema_id(), first);
 
-    // An earlier release has left a version in which every column is optional.
+    // Register a version in which every column is optional, as an earlier release did.
     relay.stop();
     let mut schema: Value = scenario.registry.schema(first).parse().unwrap();
     for column in &mut schema["fields"][0]["type"][1]["fields"].as_array_mut().unwrap()[..2] {
@@ -118,7 +118,7 @@ fn key_that_was_widened_while_the_relay_was_away_stays_required() {
     let _relay = scenario.start();
     let records = records(&scenario, "items");
     let label = |record| scenario.decode(record)["after"]["label"].take();
-    // The rewritten table is snapshotted again, which adds a fourth.
+    // The rewritten table is snapshotted again, which adds a fourth record.
     assert_eq!(records.iter().take(3).map(label).collect::<Vec<_>>(), ["a", "b", "c"]);
     assert_eq!(records[0].key, records[1].key);
 }

@@ -1,4 +1,5 @@
-//! Without `debezium_quirks` a value arrives whole, or is a dead letter that names its setting.
+//! Without `debezium_quirks`, a value arrives intact or becomes a dead letter that names the
+//! setting to change.
 
 use serde_json::{Value, json};
 

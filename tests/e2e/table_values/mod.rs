@@ -1,4 +1,4 @@
-//! How a table's rows become bytes.
+//! How the column values of captured tables are encoded.
 
 mod avro;
 mod evolution;
@@ -14,10 +14,10 @@ use crate::tables::fixtures::{following, topic_of};
 
 const TABLES: &str = include_str!("tables.sql");
 const ROWS: &str = include_str!("rows.sql");
-/// It leaves every table empty.
+/// Updates and deletes that leave every table empty.
 const CHANGES: &str = include_str!("changes.sql");
 
-/// A relay for all the tables that `definitions` makes, each with a topic of one partition.
+/// A scenario that captures every table in `definitions`, each to a topic of one partition.
 fn relay_of(definitions: &str, settings: &[(&str, Value)]) -> Scenario {
     let scenario = following(Scenario::new(), &["/public\\..*/"], definitions);
     scenario.unset("tables.format").set("kafka.topics.partitions", 1);
@@ -27,13 +27,13 @@ fn relay_of(definitions: &str, settings: &[(&str, Value)]) -> Scenario {
     scenario
 }
 
-/// All of a table's records, once the relay has passed what is committed.
+/// Returns all of a table's records, once the relay has caught up.
 fn records(scenario: &Scenario, table: &str) -> Vec<Record> {
     scenario.wait_until_caught_up();
     scenario.kafka.read(&topic_of(scenario, table))
 }
 
-/// The reasons of the open dead letters, oldest first, once there are `count`.
+/// Waits until `count` dead letters are open, and returns their reasons, oldest first.
 fn letters(scenario: &Scenario, count: usize) -> Vec<String> {
     let open = || open_letters(scenario);
     wait_until(&format!("{count} dead letters"), || open().len() == count);

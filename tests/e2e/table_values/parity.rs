@@ -1,4 +1,4 @@
-//! Real Debezium and the imported relay write the same bytes for a column of every type.
+//! Real Debezium and a relay with its imported configuration write the same bytes for every type.
 
 use std::thread;
 
@@ -11,7 +11,7 @@ const EVERY_CONNECTOR: &str = "
     topic.creation.default.partitions=2
     value.converter.schemas.enable=true";
 
-/// Between them they have every mode, with its schema.
+/// Together these connectors cover every handling mode, with its schema.
 const CONNECTORS: [&str; 7] = [
     "table.include.list=public.*
      key.converter.schemas.enable=true
@@ -39,7 +39,7 @@ const CONNECTORS: [&str; 7] = [
      transforms.row.type=io.debezium.transforms.ExtractNewRecordState
      time.precision.mode=microseconds
      include.unknown.datatypes=true",
-    // In nanoseconds, Debezium stops at the delete of a row with a required timestamp.
+    // In nanoseconds mode, Debezium stops at the delete of a row with a NOT NULL timestamp.
     "value.converter.schemas.enable=false
      column.exclude.list=public.(?:required|defaults).stamp.
      transforms=row

@@ -1,4 +1,4 @@
-//! A key's bytes hold its schema's id, so the relay continues the id that the topic's keys have.
+//! A key's bytes include its schema id, so the relay keeps using the id that the topic's keys have.
 
 use serde_json::json;
 
@@ -7,7 +7,7 @@ use crate::schemas::schema_fixtures::{assert_mentions, proxied, schema_findings}
 
 const TABLE: &str = "CREATE TABLE orders (id int PRIMARY KEY, total int)";
 
-/// A relay of bare rows whose prefix is no legal Avro name, and the table's topic.
+/// A scenario with bare rows and a topic prefix that is no legal Avro name, and the table's topic.
 fn with_a_hyphen() -> (Scenario, String) {
     let scenario = relay_of(TABLE, &[("record", json!("row"))]);
     scenario.set("tables.topic_prefix", format!("my-{}", scenario.name));
@@ -15,7 +15,7 @@ fn with_a_hyphen() -> (Scenario, String) {
     (scenario, topic)
 }
 
-/// As Confluent's converter writes it.
+/// A record schema as Confluent's converter writes it.
 fn record_schema(namespace: &str, name: &str, fields: Value) -> String {
     json!({"type": "record", "name": name, "namespace": namespace, "fields": fields,
            "connect.name": format!("{namespace}.{name}")})
@@ -57,7 +57,7 @@ fn takeover_continues_the_ids_of_schemas_whose_names_debezium_did_not_adjust() {
     );
 }
 
-/// Earlier releases registered the adjusted name, whatever the subject held.
+/// Earlier releases registered the name adjusted for Avro, whatever the subject already had.
 #[test]
 fn upgrade_keeps_the_id_of_keys_that_were_published_under_the_adjusted_name() {
     for is_debezium_newer in [false, true] {

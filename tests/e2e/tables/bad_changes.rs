@@ -6,7 +6,7 @@ use super::fixtures::*;
 use crate::harness::*;
 use crate::letters::letter_fixtures::{dlq, each, wait_for_letters};
 
-/// Its topic takes no record with a note of 5,000 bytes.
+/// A scenario whose topic rejects a record with a note of 5,000 bytes.
 fn with_small_topic(rows: &str) -> Scenario {
     let table = "CREATE TABLE notes (id int PRIMARY KEY, version int, note text, secret text);";
     let scenario = following(Scenario::new(), &["notes"], &format!("{table} {rows}"));

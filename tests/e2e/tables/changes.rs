@@ -1,4 +1,4 @@
-//! What each kind of change becomes.
+//! The records that each kind of change produces.
 
 use serde_json::json;
 

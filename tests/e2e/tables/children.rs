@@ -1,4 +1,5 @@
-//! Rows that reach a table without passing through its own WAL.
+//! Rows that bypass a captured table's own WAL records: those of inheritance children, attached
+//! partitions and unlogged periods.
 
 use serde_json::json;
 
@@ -29,7 +30,7 @@ fn the_children_of_a_chosen_table_go_to_its_topic_each_with_a_snapshot() {
         json!([{"id": 2}, "u", null, {"id": 2, "version": 1}])
     );
 
-    // Its first row is written before the child can be in the publication.
+    // The child's first row is written before the child can be in the publication.
     scenario.db.execute(
         "CREATE TABLE chunks.two (PRIMARY KEY (id)) INHERITS (readings); INSERT INTO chunks.two VALUES (3)",
     );
@@ -101,7 +102,7 @@ fn rows_that_were_loaded_while_unlogged_are_published() {
     wait_for_ids(&scenario, "items", &[1, 2, 3]);
     relay.stop();
 
-    // Neither of these can hide a row.
+    // Neither of these rewrites can hide a row from the stream.
     scenario.db.execute("VACUUM FULL items");
     scenario.db.execute("TRUNCATE items");
     let relay = scenario.set("tables.existing_rows", "skip").start();

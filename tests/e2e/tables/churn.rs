@@ -1,4 +1,4 @@
-//! Folding a table's topic gives the table, whatever happens while it is snapshotted.
+//! Applying a topic's records in order gives the table, despite writes and kills during a snapshot.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::harness::*;
 const ROWS: i64 = 12_000;
 const KILLS: usize = 4;
 
-/// Every twentieth row has a value that an update leaves out of the WAL.
+/// Every twentieth row has a TOASTed value, which an update leaves out of the WAL.
 fn table() -> String {
     format!(
         "CREATE TABLE items (id int PRIMARY KEY, version int NOT NULL, big text);
@@ -34,7 +34,7 @@ fn write(db: &Database, seed: u64, commits: &AtomicUsize, is_over: &AtomicBool) 
     let (mut client, mut random) = (db.connect(), fastrand::Rng::with_seed(seed));
     while !is_over.load(Ordering::Relaxed) {
         let statements: String = (0..random.u8(1..5)).map(|_| statement(&mut random)).collect();
-        // Writers may deadlock or collide on a key, and then have simply written nothing.
+        // A deadlock or a duplicate key rolls the transaction back, which is harmless.
         if client.batch_execute(&statements).is_ok() {
             commits.fetch_add(1, Ordering::Relaxed);
         }
@@ -42,7 +42,7 @@ fn write(db: &Database, seed: u64, commits: &AtomicUsize, is_over: &AtomicBool) 
     }
 }
 
-/// Ends the writers even if the test fails.
+/// Stops the writers when dropped, so that they also stop if the test fails.
 struct Curtain<'a>(&'a AtomicBool);
 
 impl Drop for Curtain<'_> {
@@ -72,7 +72,7 @@ fn churned(delivery: Delivery) -> Fold {
             relay.kill();
         }
         let relay = scenario.start();
-        // A change of the publication has the whole table read once more, under the same load.
+        // Altering the publication makes the relay snapshot the table again, under the same load.
         let publication = publication_of(&scenario);
         db.execute(&format!(
             "ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete')"

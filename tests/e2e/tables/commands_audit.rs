@@ -9,7 +9,8 @@ use crate::harness::*;
 const ITEMS: &str = "CREATE TABLE items (id int PRIMARY KEY, version int DEFAULT 0, note text);
                      INSERT INTO items SELECT generate_series(1, 300);";
 
-/// The relay never sees these changes, and never learns that it has missed any.
+/// Runs `sql` while the relay is stopped, and starts it again. The catalog is edited directly, so
+/// the relay neither sees these changes nor notices a gap.
 fn unseen_by(relay: Relay, scenario: &Scenario, sql: &str) -> Relay {
     scenario.wait_until_caught_up();
     relay.stop();
@@ -20,7 +21,7 @@ fn unseen_by(relay: Relay, scenario: &Scenario, sql: &str) -> Relay {
     };
     let (away, back) = (list_in("unread"), list_in(&publication_of(scenario)));
     let hidden = format!("CREATE PUBLICATION unread; {away}; {sql}; {back}");
-    // Each ALTER makes the server look at the publication anew.
+    // Each ALTER makes the server look up the table's publications again.
     let touch =
         "DO $$ DECLARE t regclass; BEGIN FOR t IN SELECT prrelid FROM pg_publication_rel LOOP
                  EXECUTE format('ALTER TABLE %s SET (fillfactor = 100)', t); END LOOP; END $$";
@@ -28,7 +29,7 @@ fn unseen_by(relay: Relay, scenario: &Scenario, sql: &str) -> Relay {
     scenario.start()
 }
 
-/// Each finding as its table, state and key.
+/// Returns each finding as "table state key", sorted.
 fn findings(report: &Value) -> Vec<String> {
     let mut found = Vec::new();
     for table in report["tables"].as_array().unwrap() {

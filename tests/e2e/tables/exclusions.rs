@@ -1,4 +1,5 @@
-//! Excluded tables and columns. Each test plants a secret, and searches all that the relay writes.
+//! Excluded tables and columns. Each test writes a secret to one, and searches all that the relay
+//! writes for it.
 
 use serde_json::json;
 
@@ -50,7 +51,7 @@ fn assert_no_secret(scenario: &Scenario, relay: &Relay) {
     assert!(!relay.log().contains(SECRET), "the secret is in the log");
 }
 
-/// Returns once a table that is created now has had its snapshot, and the stream has caught up.
+/// Creates a table, and waits for its snapshot and for the stream to catch up.
 fn settle(scenario: &Scenario, relay: &Relay) {
     let table = unique("zz");
     execute(
@@ -154,7 +155,7 @@ fn a_renamed_table_or_column_stays_excluded_whether_or_not_the_relay_was_running
     wait_for_ids(&scenario, "people", &[1, 2]);
     wait_for_ids(&scenario, "persons", &[1, 2, 3]);
 
-    // Naming a table lifts what its earlier name brought.
+    // Naming a table in `tables.include` lifts the exclusion that it had under an earlier name.
     relay.stop();
     let _relay = scenario.set("tables.include", json!(["persons", "keys_old"])).start();
     wait_for_ids(&scenario, "keys_old", &[1, 2]);

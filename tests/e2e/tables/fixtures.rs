@@ -1,4 +1,4 @@
-//! A relay for tables, and what a consumer makes of their topics.
+//! Helpers that set up captured tables and read their topics as a consumer would.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::RecvTimeoutError;
@@ -31,7 +31,7 @@ pub fn publication_of(scenario: &Scenario) -> String {
     format!("tables_{}", scenario.slot())
 }
 
-/// Waits for `count` records, and gives all that there are in the order of their positions.
+/// Waits for `count` records, and returns all of the table's records, ordered by position.
 #[track_caller]
 pub fn in_order(scenario: &Scenario, table: &str, count: usize) -> Vec<Record> {
     let topic = topic_of(scenario, table);
@@ -41,7 +41,7 @@ pub fn in_order(scenario: &Scenario, table: &str, count: usize) -> Vec<Record> {
     records
 }
 
-/// Each record as its key, and then `op`, `before` and `after` unless it is a tombstone.
+/// Like `in_order`, with each record as `[key, op, before, after]`, or `[key]` for a tombstone.
 #[track_caller]
 pub fn story(scenario: &Scenario, table: &str, count: usize) -> Value {
     let told = |record: &Record| {
@@ -54,13 +54,13 @@ pub fn story(scenario: &Scenario, table: &str, count: usize) -> Value {
     in_order(scenario, table, count).iter().map(told).collect()
 }
 
-/// What a consumer that applies each record in turn ends up with.
+/// The rows that a consumer has after applying each of a topic's records in order.
 #[derive(Default)]
 pub struct Fold {
-    /// By `id`. `None` is a row that was deleted.
+    /// The rows by `id`. `None` is a deleted row.
     rows: BTreeMap<i64, Option<Value>>,
     pub reads: usize,
-    /// Records that did not follow from the one before, as after a repeat.
+    /// The records that do not follow from their key's previous record, as after a duplicate.
     pub steps_back: Vec<String>,
 }
 
@@ -120,7 +120,7 @@ impl Fold {
     }
 }
 
-/// Runs `sql` again and again for as long as `work` takes.
+/// Runs `sql` in a loop while `work` runs.
 pub fn while_repeating<T>(db: &Database, sql: &str, work: impl FnOnce() -> T) -> T {
     let (running, watched) = std::sync::mpsc::channel::<()>();
     let mut client = db.connect();
@@ -135,13 +135,13 @@ pub fn while_repeating<T>(db: &Database, sql: &str, work: impl FnOnce() -> T) ->
     })
 }
 
-/// Has the relay read through a publication of all tables, as one that Debezium leaves behind.
+/// Has the relay use a `FOR ALL TABLES` publication, such as Debezium leaves behind.
 pub fn adopt_publication_of_all_tables(scenario: &Scenario) {
     scenario.db.execute("CREATE PUBLICATION everything FOR ALL TABLES");
     scenario.set("tables.publication", "everything");
 }
 
-/// Waits until the topic, applied in turn, gives these values of `id`.
+/// Waits until applying the topic's records leaves exactly the rows with these ids.
 #[track_caller]
 pub fn wait_for_ids(scenario: &Scenario, table: &str, ids: &[i64]) {
     let found = || {

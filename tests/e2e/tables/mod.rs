@@ -1,4 +1,4 @@
-//! The changes of ordinary tables, and their snapshots.
+//! Change capture and snapshots of ordinary tables.
 
 mod bad_changes;
 mod changes;

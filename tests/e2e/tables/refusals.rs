@@ -1,4 +1,4 @@
-//! Tables and publications that the relay will not go on with.
+//! Tables and publications that the relay refuses or blocks on.
 
 use serde_json::json;
 
@@ -62,7 +62,7 @@ fn a_new_table_that_a_pattern_chooses_is_taken_up_once_it_has_an_identity() {
     scenario.db.execute("UPDATE shop_a SET id = 2; ALTER TABLE shop_a ADD PRIMARY KEY (id)");
     assert_eq!(story(&scenario, "shop_a", 1), json!([[{"id": 2}, "r", null, {"id": 2}]]));
 
-    // Out of the configuration it is out of the publication, and may lose its key again.
+    // An excluded table is dropped from the publication, so it may lose its key again.
     relay.stop();
     scenario.set("tables.exclude", "shop_a");
     let _relay = scenario.start();

@@ -1,4 +1,4 @@
-//! The rows that a table has when the relay takes it up.
+//! Snapshots of the rows that a table has when the relay starts to capture it.
 
 use serde_json::json;
 
@@ -86,7 +86,7 @@ fn tables_join_a_running_relay_only_past_older_transactions_while_its_outbox_flo
     relay.wait_for_state("streaming");
     Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
 
-    // What this writes is never in the stream, since the table is not yet in the publication.
+    // This insert is never in the stream, since the table is not yet in the publication.
     relay.stop();
     old.batch_execute("BEGIN; INSERT INTO log VALUES ('b')").unwrap();
     scenario.set("tables.include", json!(["items", "log"]));

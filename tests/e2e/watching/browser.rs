@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Folder, PATIENCE, Process, poll};
 
-/// `tests/servers/install` looks for the same.
+/// `tests/servers/install` looks for the same programs.
 const PROGRAMS: [&str; 4] =
     ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"];
 const FLAGS: [&str; 12] = [
@@ -34,7 +34,7 @@ pub struct Browser {
     commands: File,
     messages: mpsc::Receiver<Value>,
     last_id: u64,
-    /// The tab's, once there is one.
+    /// The tab's DevTools session id, once it is attached.
     session: Option<Value>,
     events: Vec<Value>,
     process: Process,
@@ -83,7 +83,7 @@ impl Browser {
         if let Some(session) = &self.session {
             command["sessionId"] = session.clone();
         }
-        // If it has gone, the missing answer says so, with its log.
+        // Ignore a failed write. If Chromium has exited, the panic below reports it with its log.
         let _ = self.commands.write_all(format!("{command}\0").as_bytes());
         loop {
             let Ok(mut message) = self.messages.recv_timeout(PATIENCE) else {
@@ -97,19 +97,19 @@ impl Browser {
         }
     }
 
-    /// `null` if the expression throws.
+    /// Evaluates JavaScript in the page. Returns `null` if the expression throws.
     pub fn evaluate(&mut self, expression: &str) -> Value {
         let params = json!({"expression": expression, "returnByValue": true});
         self.call("Runtime.evaluate", params)["result"]["value"].take()
     }
 
-    /// What a reader sees in the element, with any white space as one space.
+    /// The element's visible text, with each run of white space as one space.
     pub fn text(&mut self, selector: &str) -> String {
         let text = self.evaluate(&format!("document.querySelector({selector:?}).innerText"));
         text.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    /// Returns all of the element's text.
+    /// Waits until the element's text contains `wanted`, and returns all of that text.
     #[track_caller]
     pub fn wait_for_text(&mut self, selector: &str, wanted: &str) -> String {
         let found = poll(PATIENCE, || Some(self.text(selector)).filter(|t| t.contains(wanted)));
@@ -136,7 +136,7 @@ impl Browser {
         self.call("Emulation.setDeviceMetricsOverride", screen);
     }
 
-    /// `light` or `dark`
+    /// Sets `prefers-color-scheme` to `light` or `dark`.
     pub fn prefer(&mut self, scheme: &str) {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         self.call("Emulation.setEmulatedMedia", features);

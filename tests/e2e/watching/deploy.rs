@@ -1,4 +1,4 @@
-//! The alert rules, the dashboard and the docs, held against the metrics that there are.
+//! Compares the alert rules, the dashboard and the docs with the metrics that the relay serves.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -21,7 +21,7 @@ fn promtool(arguments: &[&str]) -> Command {
     command
 }
 
-/// The metrics that `text` names, a histogram's parts as the histogram.
+/// The metric names in `text`, without a histogram's `_bucket`, `_sum` or `_count` suffix.
 fn names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let whole =
@@ -61,7 +61,7 @@ fn the_dashboards_queries_are_promql() {
     assert!(checked.stdout.contains(&format!(" {} rules found", rules.len())), "{checked:?}");
 }
 
-/// `/metrics` of a relay that has a sample of each.
+/// Returns `/metrics` of a relay that has a sample of every metric.
 pub fn every_metric() -> String {
     let (scenario, collector) = (Scenario::new(), Port::reserve());
     scenario.set("metrics.consumer_lag", true);
@@ -79,7 +79,7 @@ pub fn every_metric() -> String {
     assert_eq!(relay.metric("postrider_latency_seconds_count"), Some(0.0), "existing rows");
     insert_unseen(&scenario, &[order("gap")]);
     await_metric(&relay, "postrider_gap_age_seconds{table=\"public.outbox\"}", |_| true);
-    // Its snapshot waits for its topic.
+    // This table's topic is missing, so its snapshot stays pending.
     scenario.db.execute(
         "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1); ANALYZE late",
     );

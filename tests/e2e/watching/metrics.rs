@@ -1,4 +1,4 @@
-//! What `/metrics` and the probes say, held against the servers.
+//! Compares `/metrics` and the probes with the state of the servers.
 
 use std::net::TcpStream;
 use std::time::Instant;
@@ -120,7 +120,7 @@ fn wal_metrics_stay_current_on_a_blocked_relay_and_on_its_standby() {
     assert_eq!(standby.metric("postrider_leader"), Some(0.0));
     assert!(leader.metric(OLDEST) > Some(0.0));
 
-    // Without a session, too: with its slot moved, no process can lead.
+    // The metrics also stay current without a leader. With the slot moved, no process can lead.
     standby.kill();
     leader.kill();
     crate::harness::wait_until("the slot to be free", || !scenario.slot_is_active());

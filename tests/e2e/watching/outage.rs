@@ -1,4 +1,4 @@
-//! One outage, as every observer sees it.
+//! One broker outage, as the probes, the metrics, the status page and `status` report it.
 
 use std::time::{Duration, Instant};
 

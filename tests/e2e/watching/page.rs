@@ -108,7 +108,7 @@ fn requests_change_nothing_and_cost_the_servers_a_bounded_amount() {
     assert!((0..50).all(|_| send("GET", "/page/letters") == 200));
     assert!((1..10).contains(&(link.accepted() - before)), "{}", link.accepted() - before);
 
-    // A trace keeps its turn though its asker has gone.
+    // A trace keeps running after its client disconnects, and no other can start meanwhile.
     link.stall();
     let trace = format!("/page/trace?id={id}");
     assert!(http::send("GET", &relay.url(&trace), "", Duration::from_millis(500)).is_none());

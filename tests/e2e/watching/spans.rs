@@ -12,7 +12,7 @@ const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const EXPORTED: &str = "postrider_spans_total{outcome=\"exported\"}";
 const DROPPED: &str = "postrider_spans_total{outcome=\"dropped\"}";
 
-/// Keeps the spans that are posted to it.
+/// A fake OTLP collector, which keeps the spans that are posted to it.
 struct Collector {
     spans: Arc<Mutex<Vec<Value>>>,
     acceptor: Acceptor,
