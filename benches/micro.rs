@@ -14,7 +14,7 @@ use postrider::config;
 use postrider::encode::avro::{Options, Plan, Scratch};
 use postrider::encode::{Encoder, TableFormat};
 use postrider::model::{
-    Cell, ColumnDefinition, Lsn, Operation, Provenance, RowChange, Shape, TableName,
+    Cell, ColumnDefinition, Lsn, Operation, RowChange, SourceInfo, TableName, TableSchema,
 };
 use postrider::postgres::pgoutput::{self, Message};
 use serde_json::Value as Json;
@@ -148,13 +148,13 @@ fn encode_table_change(bencher: Bencher, format: &str) {
          tables = {{ include = ['customers'], format = '{format}' }}"
     ))
     .unwrap();
-    let shape = Shape {
+    let table_schema = TableSchema {
         database: "shop".into(),
         table: TableName { schema: "public".into(), name: "customers".into() },
         columns: columns.map(|(name, kind, _)| ColumnDefinition::built_in(name, kind)).into(),
         key: vec![0],
     };
-    let format = TableFormat::new(config.tables.as_ref().unwrap(), shape);
+    let format = TableFormat::new(config.tables.as_ref().unwrap(), table_schema);
     let (cells, lsn) = (columns.map(|(.., text)| Cell::Text(text)), Lsn(55_932_648));
     let commit_time_us = 1_772_368_200_250_113;
     let change = RowChange {
@@ -162,7 +162,7 @@ fn encode_table_change(bencher: Bencher, format: &str) {
         before: None,
         after: Some(&cells),
         counterpart: None,
-        provenance: Provenance { commit_time_us, xid: 767, lsn, last_commit_lsn: Some(lsn) },
+        source_info: SourceInfo { commit_time_us, xid: 767, lsn, last_commit_lsn: Some(lsn) },
     };
     let mut encoder = Encoder::new(&config).unwrap();
     bencher.bench_local(|| {

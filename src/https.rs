@@ -24,7 +24,7 @@ pub struct Https {
 }
 
 /// Why a request got no response.
-pub enum Silence {
+pub enum TransportError {
     Unreachable(String),
     /// One side did not accept the other's certificate, or does not speak TLS.
     Tls(String),
@@ -93,28 +93,28 @@ fn unusable(source: &Option<Secret>, expected: &str) -> Fault {
 }
 
 /// Sends the request, and returns the status and the whole body.
-pub async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Silence> {
+pub async fn exchange(request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), TransportError> {
     let mut response = request.send().await?;
     let mut answer = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         if answer.len() + chunk.len() > MAX_ANSWER_BYTES {
-            return Err(Silence::Unreachable("it answers more than 16 MB".into()));
+            return Err(TransportError::Unreachable("it answers more than 16 MB".into()));
         }
         answer.extend_from_slice(&chunk);
     }
     Ok((response.status(), answer))
 }
 
-impl From<reqwest::Error> for Silence {
-    fn from(error: reqwest::Error) -> Silence {
+impl From<reqwest::Error> for TransportError {
+    fn from(error: reqwest::Error) -> TransportError {
         if error.is_timeout() {
-            return Silence::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
+            return TransportError::Unreachable(format!("no answer in {} s", TIMEOUT.as_secs()));
         }
         // Only an outer error's text has the certificate verification result.
         let mut causes = std::iter::successors(error.source(), |cause| (*cause).source());
         match causes.find(|cause| cause.to_string().contains("SSL routines")) {
-            Some(cause) => Silence::Tls(tls_reason(&cause.to_string())),
-            None => Silence::Unreachable(root_cause(&error)),
+            Some(cause) => TransportError::Tls(tls_reason(&cause.to_string())),
+            None => TransportError::Unreachable(root_cause(&error)),
         }
     }
 }
@@ -132,7 +132,7 @@ fn tls_reason(text: &str) -> String {
         return text.to_owned();
     };
     match text.rsplit_once(" (").filter(|_| text.ends_with(')')) {
-        Some((_, verdict)) => format!("{reason} ({verdict}"),
+        Some((_, verify_result)) => format!("{reason} ({verify_result}"),
         None => reason.to_owned(),
     }
 }

@@ -3,21 +3,21 @@
 use std::borrow::Cow;
 
 use crate::config::Tables;
-use crate::model::{Cell, Change, Event, Operation, Position, Provenance, RowChange, Shape};
+use crate::model::{Cell, Change, Event, Operation, Position, RowChange, SourceInfo, TableSchema};
 
 /// Returns the record, if any, at each of the change's positions, in order.
 pub fn records<'a>(
     tables: &Tables,
-    shape: &Shape,
+    table_schema: &TableSchema,
     change: &'a Change<'a>,
-    provenance: Provenance,
-) -> [Option<RowChange<'a>>; Change::MOST_POSITIONS] {
+    source_info: SourceInfo,
+) -> [Option<RowChange<'a>>; Change::MAX_POSITIONS] {
     let record = |operation, before, after, counterpart| RowChange {
         operation,
         before,
         after,
         counterpart,
-        provenance,
+        source_info,
     };
     let (before, after) = (change.before.as_deref(), change.after.as_deref());
     // Without the envelope, the delete's own record is the tombstone.
@@ -34,7 +34,7 @@ pub fn records<'a>(
             let [delete, tombstone] = removal(None);
             [delete, tombstone, None]
         }
-        (Some(old), Some(new)) if shape.key.iter().any(|at| old[*at] != new[*at]) => {
+        (Some(old), Some(new)) if table_schema.key.iter().any(|at| old[*at] != new[*at]) => {
             let [delete, tombstone] = removal(after);
             [delete, tombstone, Some(record(Operation::Create, None, after, before))]
         }
@@ -47,12 +47,15 @@ pub fn records<'a>(
 
 /// Formats a row's key. Dead letters store this text, so the format never changes. All rows of a
 /// table without a key get the same text.
-pub fn key_text<'a>(shape: &Shape, value: impl Fn(usize) -> Option<&'a str>) -> Cow<'a, str> {
-    match shape.key[..] {
+pub fn key_text<'a>(
+    table_schema: &TableSchema,
+    value: impl Fn(usize) -> Option<&'a str>,
+) -> Cow<'a, str> {
+    match table_schema.key[..] {
         [] => "".into(),
         [at] => value(at).unwrap_or_default().into(),
         _ => {
-            let values: Vec<_> = shape.key.iter().map(|at| value(*at)).collect();
+            let values: Vec<_> = table_schema.key.iter().map(|at| value(*at)).collect();
             serde_json::to_string(&values).expect("a list of texts is JSON").into()
         }
     }
@@ -61,7 +64,7 @@ pub fn key_text<'a>(shape: &Shape, value: impl Fn(usize) -> Option<&'a str>) -> 
 /// Builds the event that the relay uses to send or dead-letter the record. Its id is its position.
 pub fn event<'a>(
     topic: &'a str,
-    shape: &Shape,
+    table_schema: &TableSchema,
     change: &RowChange<'a>,
     position: Position,
 ) -> Event<'a> {
@@ -69,20 +72,20 @@ pub fn event<'a>(
         position,
         id: position.to_string().into(),
         topic: topic.into(),
-        key: change.keyed_row().map(|row| key_text(shape, |at| row[at].text())),
+        key: change.keyed_row().map(|row| key_text(table_schema, |at| row[at].text())),
         event_type: Some(change.operation.name().into()),
-        timestamp_ms: change.provenance.commit_time_us.div_euclid(1000),
+        timestamp_ms: change.source_info.commit_time_us.div_euclid(1000),
         ..Event::default()
     }
 }
 
 /// If the row predates a NOT NULL constraint and has NULL in that column, returns a table schema in
 /// which the column is nullable.
-pub fn loosened(shape: &Shape, row: &[Cell<'_>]) -> Option<Shape> {
-    let misfits =
-        || (0..row.len()).filter(|at| row[*at] == Cell::Null && shape.columns[*at].not_null);
-    misfits().next()?;
-    let mut looser = shape.clone();
-    misfits().for_each(|at| looser.columns[at].not_null = false);
-    Some(looser)
+pub fn with_nullable_columns(table_schema: &TableSchema, row: &[Cell<'_>]) -> Option<TableSchema> {
+    let violations =
+        || (0..row.len()).filter(|at| row[*at] == Cell::Null && table_schema.columns[*at].not_null);
+    violations().next()?;
+    let mut nullable = table_schema.clone();
+    violations().for_each(|at| nullable.columns[at].not_null = false);
+    Some(nullable)
 }

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::inferred::{Inferred, Refusal};
+use super::inferred::{InferenceError, Inferred};
 use crate::config::{Converter, Format, KeyFormat};
-use crate::encode::connect::{Column, Kind, Notation, Pen, Schema};
-use crate::model::{BadEvent, BadKind, Cell, Framing, Written, lock};
+use crate::encode::connect::{Column, Kind, Notation, Schema, ValueWriter};
+use crate::model::{BadEvent, BadKind, Cell, EncodedPart, Framing, lock};
 
 /// Bounds the schema cache. Envelopes have one schema per route and version.
-const MAX_KEPT_SCHEMAS: usize = 1_000;
+const MAX_CACHED_SCHEMAS: usize = 1_000;
 /// Bounds a cache key: an envelope's name contains a row's route, which can be of any length.
-const MAX_KEPT_NAME_BYTES: usize = 1_000;
+const MAX_CACHED_NAME_BYTES: usize = 1_000;
 
 /// What is wrong with a value. It completes "column … ".
 pub type Problem = String;
@@ -24,11 +24,11 @@ pub enum Datum<'a> {
     Inferred(Inferred<'a>),
 }
 
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Untyped => "has JSON that no schema fits, such as a mixed array".into(),
-            Refusal::Beyond(problem) => problem.into(),
+impl From<InferenceError> for Problem {
+    fn from(error: InferenceError) -> Self {
+        match error {
+            InferenceError::Untyped => "has JSON that no schema fits, such as a mixed array".into(),
+            InferenceError::LimitExceeded(problem) => problem.into(),
         }
     }
 }
@@ -51,7 +51,7 @@ impl Datum<'_> {
     }
 
     /// Formats the value in a textual notation. `None` for null.
-    pub fn spell(&self, notation: Notation) -> Result<Option<String>, Problem> {
+    pub fn to_text(&self, notation: Notation) -> Result<Option<String>, Problem> {
         if self.is_null() {
             return Ok(None);
         }
@@ -108,12 +108,12 @@ pub struct Field<'a> {
 }
 
 impl Field<'_> {
-    pub fn blame(&self) -> impl Fn(Problem) -> BadEvent {
-        blame(self.column)
+    pub fn column_error(&self) -> impl Fn(Problem) -> BadEvent {
+        column_error(self.column)
     }
 }
 
-pub fn blame(column: &str) -> impl Fn(Problem) -> BadEvent {
+pub fn column_error(column: &str) -> impl Fn(Problem) -> BadEvent {
     move |problem| BadEvent::new(BadKind::InvalidRow, format!("column {column} {problem}"))
 }
 
@@ -160,18 +160,18 @@ impl Writer {
 
     /// Writes a single value. `None` is a null key or a tombstone; the JSON converters write null
     /// as JSON instead.
-    pub fn one(&self, field: &Field<'_>) -> Result<Option<Written>, BadEvent> {
-        let (datum, blame) = (&field.datum, field.blame());
-        let unframed = |bytes| Written { bytes, framing: Framing::None };
+    pub fn one(&self, field: &Field<'_>) -> Result<Option<EncodedPart>, BadEvent> {
+        let (datum, column_error) = (&field.datum, field.column_error());
+        let unframed = |bytes| EncodedPart { bytes, framing: Framing::None };
         if self.passes(datum) {
-            return Ok(datum.bytes().map_err(blame)?.map(unframed));
+            return Ok(datum.bytes().map_err(column_error)?.map(unframed));
         }
         if datum.is_null() && matches!(self.converter, Converter::Text | Converter::Avro) {
             return Ok(None);
         }
         self.check(field)?;
         let key = matches!(datum, Datum::Cell(..)).then(Default::default);
-        let schema = || datum.schema(field.column).map_err(&blame);
+        let schema = || datum.schema(field.column).map_err(&column_error);
         let written = self.write(key, schema, |notation, out| {
             match datum {
                 // Confluent's serializer writes a top-level bytes value without its length.
@@ -186,29 +186,29 @@ impl Writer {
                 }
                 _ => datum.write(notation, out),
             }
-            .map_err(&blame)
+            .map_err(&column_error)
         });
         written.map(Some)
     }
 
-    pub fn envelope(&self, envelope: Envelope<'_>) -> Result<Written, BadEvent> {
+    pub fn envelope(&self, envelope: Envelope<'_>) -> Result<EncodedPart, BadEvent> {
         let Envelope { name, version, fields } = envelope;
         fields.iter().try_for_each(|(_, field)| self.check(field))?;
         let is_fixed = fields.iter().all(|(_, field)| matches!(field.datum, Datum::Cell(..)));
         let schema = || {
             let described = fields.iter().map(|(name, field)| {
-                Ok((*name, field.datum.schema(field.column).map_err(field.blame())?))
+                Ok((*name, field.datum.schema(field.column).map_err(field.column_error())?))
             });
             let described: Vec<_> = described.collect::<Result<_, BadEvent>>()?;
             Ok(Schema { version, ..Schema::structure(&name, described) })
         };
         self.write(is_fixed.then(|| (name.clone(), version)), schema, |notation, out| {
-            Pen::new(notation, out).open_struct();
+            ValueWriter::new(notation, out).open_struct();
             for (index, (name, field)) in fields.iter().enumerate() {
-                Pen::new(notation, out).member(name, index == 0);
-                field.datum.write(notation, out).map_err(field.blame())?;
+                ValueWriter::new(notation, out).member(name, index == 0);
+                field.datum.write(notation, out).map_err(field.column_error())?;
             }
-            Pen::new(notation, out).close_struct();
+            ValueWriter::new(notation, out).close_struct();
             Ok(())
         })
     }
@@ -223,7 +223,7 @@ impl Writer {
                  declare a schema and set outbox.expand"
             }
         };
-        Err(field.blame()(problem.into()))
+        Err(field.column_error()(problem.into()))
     }
 
     /// Writes a value with the converter. The schema's text is cached under `key`, if there is one.
@@ -232,7 +232,7 @@ impl Writer {
         key: Option<SchemaKey>,
         schema: impl FnOnce() -> Result<Schema, BadEvent>,
         write: impl FnOnce(Notation, &mut Vec<u8>) -> Result<(), BadEvent>,
-    ) -> Result<Written, BadEvent> {
+    ) -> Result<EncodedPart, BadEvent> {
         let (mut bytes, mut framing) = (Vec::new(), Framing::None);
         match self.converter {
             Converter::Text => write(Notation::Text, &mut bytes)?,
@@ -247,7 +247,7 @@ impl Writer {
                 write(Notation::Avro, &mut bytes)?;
             }
         }
-        Ok(Written { bytes, framing })
+        Ok(EncodedPart { bytes, framing })
     }
 
     fn schema_text(
@@ -255,19 +255,19 @@ impl Writer {
         key: Option<SchemaKey>,
         schema: impl FnOnce() -> Result<Schema, BadEvent>,
     ) -> Result<Arc<str>, BadEvent> {
-        let mut kept = lock(&self.schemas);
-        if let Some(text) = key.as_ref().and_then(|key| kept.get(key)) {
+        let mut cache = lock(&self.schemas);
+        if let Some(text) = key.as_ref().and_then(|key| cache.get(key)) {
             return Ok(text.clone());
         }
         let text: Arc<str> = match self.converter {
             Converter::Avro => schema()?.to_avro().into(),
             _ => String::from_utf8_lossy(&schema()?.json_opening()).into(),
         };
-        if kept.len() >= MAX_KEPT_SCHEMAS {
-            kept.clear();
+        if cache.len() >= MAX_CACHED_SCHEMAS {
+            cache.clear();
         }
-        let key = key.filter(|(name, _)| name.len() <= MAX_KEPT_NAME_BYTES);
-        kept.extend(key.map(|key| (key, text.clone())));
+        let key = key.filter(|(name, _)| name.len() <= MAX_CACHED_NAME_BYTES);
+        cache.extend(key.map(|key| (key, text.clone())));
         Ok(text)
     }
 }
@@ -277,9 +277,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_schema_of_a_huge_route_is_not_kept() {
+    fn the_schema_of_a_huge_route_is_not_cached() {
         let writer = Writer::for_values(Format::JsonWithSchema, false);
-        for name in ["order".into(), "x".repeat(MAX_KEPT_NAME_BYTES + 1)] {
+        for name in ["order".into(), "x".repeat(MAX_CACHED_NAME_BYTES + 1)] {
             writer.envelope(Envelope { name, version: None, fields: Vec::new() }).unwrap();
         }
         assert_eq!(writer.schemas.lock().unwrap().len(), 1);

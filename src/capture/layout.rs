@@ -23,10 +23,10 @@ pub struct Origin<'a> {
     pub lineage: &'a str,
 }
 
-/// An event from an outbox. It may be incomplete if `flaw` is set.
+/// An event from an outbox. It may be incomplete if `bad_event` is set.
 pub struct Captured<'a> {
     pub event: Event<'a>,
-    pub flaw: Option<BadEvent>,
+    pub bad_event: Option<BadEvent>,
 }
 
 enum TopicPiece {
@@ -90,7 +90,7 @@ pub fn used_columns(outbox: &Outbox) -> Vec<&str> {
 }
 
 /// Warns about an outbox without a payload column, which is allowed but seldom intended.
-pub fn warning_of_tombstones(outbox: &Outbox) -> Option<Fault> {
+pub fn tombstone_warning(outbox: &Outbox) -> Option<Fault> {
     outbox.columns.payload.is_none().then(|| {
         Fault::config(format!(
             "outbox.columns.payload is false, so every event of {} is a tombstone",
@@ -101,12 +101,12 @@ pub fn warning_of_tombstones(outbox: &Outbox) -> Option<Fault> {
     })
 }
 
-pub(super) fn place(relation: &Relation, name: &str) -> Option<usize> {
+pub(super) fn column_index(relation: &Relation, name: &str) -> Option<usize> {
     relation.columns.iter().position(|column| column.name == name)
 }
 
 fn require(relation: &Relation, key: &str, name: &str) -> Result<usize, Fault> {
-    place(relation, name).ok_or_else(|| {
+    column_index(relation, name).ok_or_else(|| {
         let names = || relation.columns.iter().map(|column| column.name.as_str());
         let or_none = match key {
             "outbox.columns.id" => "; with false, audit and resend do not work",
@@ -137,7 +137,7 @@ impl Layout {
     /// Resolves the outbox's columns in `relation`. Only those that every event needs must exist:
     /// any other may have been added after these rows were written, and counts as NULL. Debezium's
     /// style looks up column types by name in `definitions`, and defaults to text.
-    pub fn fit(
+    pub fn new(
         index: usize,
         outbox: &Outbox,
         relation: Relation,
@@ -146,7 +146,7 @@ impl Layout {
         let essential = |key, column: &Option<Column>| {
             column.as_ref().map(|column| require(&relation, key, &column.name)).transpose()
         };
-        let optional = |column: &Option<Column>| place(&relation, &column.as_ref()?.name);
+        let optional = |column: &Option<Column>| column_index(&relation, &column.as_ref()?.name);
         let topic = outbox.topic.iter().map(|part| match part {
             TopicPart::Text(text) => Ok(TopicPiece::Text(text.clone())),
             TopicPart::Column(name) => {
@@ -156,10 +156,11 @@ impl Layout {
         // In Debezium's style the router writes the headers.
         let plain_headers = outbox.headers.iter().filter(|_| outbox.debezium.is_none());
         let header_columns = plain_headers.filter_map(|header| {
-            Some((place(&relation, &header.column.name)?, header.header.clone()))
+            Some((column_index(&relation, &header.column.name)?, header.header.clone()))
         });
-        let resent = place(&relation, RESENT_HEADER).map(|at| (at, RESENT_HEADER.to_owned()));
-        let other_topic = place(&relation, TOPIC_COLUMN);
+        let resent =
+            column_index(&relation, RESENT_HEADER).map(|at| (at, RESENT_HEADER.to_owned()));
+        let other_topic = column_index(&relation, TOPIC_COLUMN);
         let topic = match other_topic {
             Some(column) => vec![TopicPiece::Column(column)],
             None => topic.collect::<Result<_, _>>()?,
@@ -182,7 +183,7 @@ impl Layout {
             header_columns: header_columns.chain(resent).collect(),
             zone: outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC),
             tombstone_on_empty: outbox.tombstone_on_empty,
-            required: required.filter_map(|(_, name, _)| place(&relation, name)).collect(),
+            required: required.filter_map(|(_, name, _)| column_index(&relation, name)).collect(),
             router: Router::new(outbox, &relation, definitions).map(Box::new),
             relation,
         })
@@ -212,28 +213,31 @@ impl Layout {
         origin: Origin<'_>,
     ) -> Captured<'a> {
         let mut captured = self.assemble(row, payload.map(Cow::Borrowed), origin);
-        let (Some(router), Some(place), Some(bytes)) = (&self.router, self.payload, payload) else {
+        let (Some(router), Some(column_index), Some(bytes)) = (&self.router, self.payload, payload)
+        else {
             self.convert(row, &mut captured);
             return captured;
         };
-        match router.cell_text(place, bytes) {
+        match router.cell_text(column_index, bytes) {
             Ok(text) => {
                 let mut whole = row.to_vec();
-                whole[place] = Some(&text);
+                whole[column_index] = Some(&text);
                 self.convert(&whole, &mut captured);
             }
             Err(problem) => {
-                captured.flaw.get_or_insert_with(|| self.flaw(BadKind::InvalidRow, place, problem));
+                captured.bad_event.get_or_insert_with(|| {
+                    self.bad_event(BadKind::InvalidRow, column_index, problem)
+                });
             }
         }
         captured
     }
 
     pub(super) fn payload_in<'a>(&self, row: &Row<'a>) -> Option<Cow<'a, [u8]>> {
-        let place = self.payload?;
-        let text = row.get(place).copied().flatten()?;
+        let column_index = self.payload?;
+        let text = row.get(column_index).copied().flatten()?;
         let is_dropped = self.tombstone_on_empty && self.router.is_none() && is_blank(text);
-        (!is_dropped).then(|| self.bytes(place, text))
+        (!is_dropped).then(|| self.bytes(column_index, text))
     }
 
     /// Builds the event, without the conversions of Debezium's style.
@@ -244,9 +248,9 @@ impl Layout {
         origin: Origin<'_>,
     ) -> Captured<'a> {
         let value = |column: Option<usize>| row.get(column?).copied().flatten();
-        let mut flaw = None;
-        let mut spoil = |kind, column: usize, problem: &str| {
-            flaw.get_or_insert_with(|| self.flaw(kind, column, problem));
+        let mut bad_event = None;
+        let mut reject = |kind, column: usize, problem: &str| {
+            bad_event.get_or_insert_with(|| self.bad_event(kind, column, problem));
         };
 
         let mut topic = String::with_capacity(64);
@@ -257,14 +261,14 @@ impl Layout {
                     (Some(text), None) => topic.push_str(text),
                     (Some(text), Some(rewrite)) => topic.push_str(&rewrite.apply(text)),
                     (None, _) => {
-                        spoil(BadKind::InvalidTopic, column, "is NULL, and the topic needs it")
+                        reject(BadKind::InvalidTopic, column, "is NULL, and the topic needs it")
                     }
                 },
             }
         }
 
         if let (Some(column), None, None) = (self.id, value(self.id), &self.router) {
-            spoil(BadKind::InvalidRow, column, "is NULL, and the event needs an id");
+            reject(BadKind::InvalidRow, column, "is NULL, and the event needs an id");
         }
 
         let mut headers: Vec<_> = (self.header_columns.iter())
@@ -275,20 +279,20 @@ impl Layout {
         if let Some((column, json)) = self.header_object.zip(value(self.header_object))
             && let Err(problem) = headers::append(json, &mut headers)
         {
-            spoil(BadKind::InvalidRow, column, problem);
+            reject(BadKind::InvalidRow, column, problem);
         }
 
         if let Some((column, properties)) = self.trace_context.zip(value(self.trace_context))
             && let Err(problem) = headers::append_trace(properties, &mut headers)
         {
-            spoil(BadKind::InvalidRow, column, problem);
+            reject(BadKind::InvalidRow, column, problem);
         }
 
         let mut partition = None;
         if let Some((column, text)) = self.partition.zip(value(self.partition)) {
             partition = text.parse().ok().filter(|number| *number >= 0);
             if partition.is_none() {
-                spoil(BadKind::InvalidRow, column, "is not the number of a partition");
+                reject(BadKind::InvalidRow, column, "is not the number of a partition");
             }
         }
 
@@ -296,7 +300,7 @@ impl Layout {
         if let Some((column, text)) = self.timestamp.zip(value(self.timestamp)) {
             match timestamp::to_millis(text, &self.zone) {
                 Some(millis) => timestamp_ms = millis,
-                None => spoil(BadKind::InvalidRow, column, "is not a definite time after 1970"),
+                None => reject(BadKind::InvalidRow, column, "is not a definite time after 1970"),
             }
         }
 
@@ -315,10 +319,10 @@ impl Layout {
             message: None,
             converted: None,
         };
-        Captured { event, flaw }
+        Captured { event, bad_event }
     }
 
-    pub(super) fn flaw(&self, kind: BadKind, column: usize, problem: &str) -> BadEvent {
+    pub(super) fn bad_event(&self, kind: BadKind, column: usize, problem: &str) -> BadEvent {
         BadEvent::new(kind, format!("column {} {problem}", self.relation.columns[column].name))
     }
 

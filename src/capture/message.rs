@@ -6,7 +6,7 @@ use serde_json::{Map, Number, Value};
 use tokio_postgres::types::Type;
 
 use super::json;
-use super::layout::{Captured, Layout, Origin, place, used_columns};
+use super::layout::{Captured, Layout, Origin, column_index, used_columns};
 use crate::config::Outbox;
 use crate::model::{BadEvent, BadKind, Relation, RelationColumn};
 
@@ -27,25 +27,28 @@ impl<'a> Message<'a> {
         let is_object = members.is_some();
         let mut message = Message { content, members: empty.clone(), row: empty, is_object };
         for (name, value) in members.into_iter().flatten() {
-            let Some(place) = place(&layout.relation, &name) else { continue };
-            message.members[place] = Some(value.into());
-            message.row[place] = json::as_text(value).flatten();
+            let Some(column_index) = column_index(&layout.relation, &name) else { continue };
+            message.members[column_index] = Some(value.into());
+            message.row[column_index] = json::as_text(value).flatten();
         }
         message
     }
 
     /// Returns why the message is invalid. It checks the current members, since a correction may
     /// have fixed one.
-    fn flaw(&self, layout: &Layout) -> Option<String> {
+    fn problem(&self, layout: &Layout) -> Option<String> {
         if !self.is_object {
             return Some(
                 "the message is not a JSON object in UTF-8, of up to a million members".into(),
             );
         }
-        let place = self.members.iter().zip(&self.row).position(|(member, text)| {
+        let column_index = self.members.iter().zip(&self.row).position(|(member, text)| {
             text.is_none() && member.as_deref().is_some_and(|json| json.starts_with('"'))
         })?;
-        Some(format!("member {} has half a surrogate pair", layout.relation.columns[place].name))
+        Some(format!(
+            "member {} has half a surrogate pair",
+            layout.relation.columns[column_index].name
+        ))
     }
 
     /// Applies corrections to the members. Each new value is a string, unless a number replaces a
@@ -53,12 +56,12 @@ impl<'a> Message<'a> {
     pub fn corrected(mut self, layout: &Layout, corrections: &'a Map<String, Value>) -> Self {
         let is_number = |json: &str| json.parse::<Number>().is_ok();
         for (name, value) in corrections {
-            let Some(place) = place(&layout.relation, name) else { continue };
-            let was_number = self.members[place].as_deref().is_some_and(is_number);
+            let Some(column_index) = column_index(&layout.relation, name) else { continue };
+            let was_number = self.members[column_index].as_deref().is_some_and(is_number);
             let number = value.as_str().filter(|text| was_number && is_number(text));
-            self.members[place] =
+            self.members[column_index] =
                 Some(number.map_or_else(|| value.to_string().into(), Cow::Borrowed));
-            self.row[place] = value.as_str().map(Cow::Borrowed);
+            self.row[column_index] = value.as_str().map(Cow::Borrowed);
         }
         self
     }
@@ -71,7 +74,7 @@ impl Layout {
         names.dedup();
         let columns = names.into_iter().map(|name| RelationColumn::new(name, Type::TEXT.oid()));
         let relation = Relation { oid: 0, table: outbox.table.clone(), columns: columns.collect() };
-        Layout::fit(index, outbox, relation, &[]).expect("it has every column that is named")
+        Layout::new(index, outbox, relation, &[]).expect("it has every column that is named")
     }
 
     pub fn capture_message<'a>(
@@ -82,24 +85,33 @@ impl Layout {
         let row: Vec<_> = message.row.iter().map(Option::as_deref).collect();
         let mut captured = self.assemble(&row, self.payload_in(&row), origin);
         captured.event.message = Some(message.content);
-        let member = |place: usize| {
-            let member = message.members[place].as_deref();
+        let member = |column_index: usize| {
+            let member = message.members[column_index].as_deref();
             member.filter(|json| self.router.as_ref().is_none_or(|router| router.has_member(json)))
         };
-        let absent = self.required.iter().find(|place| member(**place).is_none()).map(|place| {
-            let name = &self.relation.columns[*place].name;
-            match message.members[*place] {
-                Some(_) => format!("member {name} is null or empty, and so counts as absent"),
-                None => format!("the message has no member {name}"),
-            }
-        });
-        if let Some(reason) = message.flaw(self) {
-            captured.flaw = Some(BadEvent::new(BadKind::InvalidJson, reason));
+        let absent = self
+            .required
+            .iter()
+            .find(|column_index| member(**column_index).is_none())
+            .map(|column_index| {
+                let name = &self.relation.columns[*column_index].name;
+                match message.members[*column_index] {
+                    Some(_) => format!("member {name} is null or empty, and so counts as absent"),
+                    None => format!("the message has no member {name}"),
+                }
+            });
+        if let Some(reason) = message.problem(self) {
+            captured.bad_event = Some(BadEvent::new(BadKind::InvalidJson, reason));
         } else if let Some(reason) = absent {
-            captured.flaw = Some(BadEvent::new(BadKind::InvalidRow, reason));
+            captured.bad_event = Some(BadEvent::new(BadKind::InvalidRow, reason));
         }
         if let Some(router) = &self.router {
-            router.convert(self, &row, |place| router.of_member(member(place)), &mut captured);
+            router.convert(
+                self,
+                &row,
+                |column_index| router.of_member(member(column_index)),
+                &mut captured,
+            );
         }
         captured
     }

@@ -7,13 +7,15 @@ mod inferred;
 mod json;
 mod layout;
 mod message;
-mod parked_change;
 mod resent;
 mod router;
+mod stored_change;
 mod timestamp;
 
-pub use layout::{Captured, Layout, Origin, is_blank, used_columns, warning_of_tombstones};
+pub use layout::{Captured, Layout, Origin, is_blank, tombstone_warning, used_columns};
 pub use message::Message;
-pub use parked_change::{CHANGE_COLUMN, ParkedChange};
-pub use resent::{REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, Resent, TOPIC_COLUMN};
+pub use resent::{
+    REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, ResendRequest, TOPIC_COLUMN,
+};
+pub use stored_change::{CHANGE_COLUMN, StoredChange};
 pub use timestamp::to_millis;

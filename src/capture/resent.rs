@@ -30,19 +30,19 @@ pub struct Removal {
     pub is_tombstone: bool,
 }
 
-pub struct Resent<'a> {
+pub struct ResendRequest<'a> {
     pub relay: &'a str,
     pub outbox: &'a str,
     columns: Map<String, Value>,
     has_binary_payload: bool,
 }
 
-impl<'a> Resent<'a> {
+impl<'a> ResendRequest<'a> {
     /// Parses a row of the resends table. `None` if it is not a valid request.
-    pub fn read(resends: &Relation, row: &Row<'a>) -> Option<Resent<'a>> {
+    pub fn read(resends: &Relation, row: &Row<'a>) -> Option<ResendRequest<'a>> {
         let value =
             |name: &str| *row.get(resends.columns.iter().position(|it| it.name == name)?)?;
-        Some(Resent {
+        Some(ResendRequest {
             relay: value("relay")?,
             outbox: value("outbox")?,
             columns: serde_json::from_str(value("columns")?).ok()?,

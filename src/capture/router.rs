@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use super::converter::{Datum, Envelope, Field, Problem, Writer, blame};
-use super::inferred::{Inferred, Refusal};
+use super::converter::{Datum, Envelope, Field, Problem, Writer, column_error};
+use super::inferred::{InferenceError, Inferred};
 use super::json;
-use super::layout::{Captured, Layout, is_blank, place};
+use super::layout::{Captured, Layout, column_index, is_blank};
 use crate::config::{DebeziumStyle, HeaderColumn, Outbox, TopicPart};
 use crate::encode::connect::{Column, Notation};
 use crate::model::{
-    BadEvent, ColumnDefinition, Converted, Framing, Header, Relation, Row, Written,
+    BadEvent, ColumnDefinition, Converted, EncodedPart, Framing, Header, Relation, Row,
 };
 
 /// Converts rows as Debezium's event router does. Columns are indexes into the row.
@@ -29,9 +29,9 @@ pub(super) struct Router {
 }
 
 /// Returns the typed value of the column at an index. `None` for a member that the message lacks.
-pub(super) trait Data<'a>: Fn(usize) -> Result<Option<Datum<'a>>, Problem> {}
+pub(super) trait DatumSource<'a>: Fn(usize) -> Result<Option<Datum<'a>>, Problem> {}
 
-impl<'a, F: Fn(usize) -> Result<Option<Datum<'a>>, Problem>> Data<'a> for F {}
+impl<'a, F: Fn(usize) -> Result<Option<Datum<'a>>, Problem>> DatumSource<'a> for F {}
 
 impl Router {
     pub fn new(
@@ -47,25 +47,26 @@ impl Router {
                 definition.data_type.name == "bytea" && definition.data_type.array.is_none();
             (Column::new(definition, &style.mapping), is_bytea)
         });
-        let places = |listed: &[HeaderColumn]| {
-            let found =
-                |it: &HeaderColumn| Some((place(relation, &it.column.name)?, it.header.clone()));
+        let column_indexes = |listed: &[HeaderColumn]| {
+            let found = |it: &HeaderColumn| {
+                Some((column_index(relation, &it.column.name)?, it.header.clone()))
+            };
             listed.iter().filter_map(found).collect()
         };
         let encoding = &outbox.encoding;
         Some(Router {
             columns: columns.collect(),
-            headers: places(&outbox.headers),
-            envelope: places(&style.envelope),
+            headers: column_indexes(&outbox.headers),
+            envelope: column_indexes(&style.envelope),
             route: outbox.topic.iter().find_map(|part| match part {
-                TopicPart::Column(name) => place(relation, name),
+                TopicPart::Column(name) => column_index(relation, name),
                 TopicPart::Text(_) => None,
             }),
             version: outbox
                 .columns
                 .schema_version
                 .as_ref()
-                .and_then(|it| place(relation, &it.name)),
+                .and_then(|it| column_index(relation, &it.name)),
             name: match outbox.message_prefix {
                 Some(_) => Default::default(),
                 None => [format!("{}.{}.", style.schema_prefix, outbox.table), ".Value".into()],
@@ -77,17 +78,17 @@ impl Router {
         })
     }
 
-    pub fn of_cell<'a>(&'a self, place: usize, cell: Option<&'a str>) -> Datum<'a> {
-        Datum::Cell(&self.columns[place].0, cell.into())
+    pub fn of_cell<'a>(&'a self, column_index: usize, cell: Option<&'a str>) -> Datum<'a> {
+        Datum::Cell(&self.columns[column_index].0, cell.into())
     }
 
     /// Converts a stored payload back to the column's text form.
     pub fn cell_text<'a>(
         &self,
-        place: usize,
+        column_index: usize,
         payload: &'a [u8],
     ) -> Result<Cow<'a, str>, &'static str> {
-        match self.columns[place] {
+        match self.columns[column_index] {
             (_, true) => Ok(format!("\\x{}", hex::encode(payload)).into()),
             _ => str::from_utf8(payload).map(Cow::Borrowed).map_err(|_| "is not UTF-8"),
         }
@@ -104,39 +105,44 @@ impl Router {
         Ok(Inferred::new(json, self.style.message_keeps)?.map(Datum::Inferred))
     }
 
-    /// Adds the converted id, key, value and headers to the event, or sets `flaw` if that fails.
-    /// Does nothing if `flaw` is already set.
+    /// Adds the converted id, key, value and headers to the event, or sets `bad_event` if that fails.
+    /// Does nothing if `bad_event` is already set.
     pub fn convert<'a: 'd, 'd>(
         &'a self,
         layout: &'a Layout,
         row: &Row<'_>,
-        data: impl Data<'d>,
+        data: impl DatumSource<'d>,
         captured: &mut Captured<'a>,
     ) {
-        if captured.flaw.is_some() {
+        if captured.bad_event.is_some() {
             return;
         }
         let event = &mut captured.event;
         let mut convert = || {
-            let mut converted = self.marks(layout, &data)?;
+            let mut converted = self.id_and_key(layout, &data)?;
             converted.value = self.value(layout, row, &data)?;
-            for (place, name) in &self.headers {
-                if let Some(field) = field(layout, &data, Some(*place))? {
-                    let value = field.datum.spell(Notation::Header).map_err(field.blame())?;
+            for (column_index, name) in &self.headers {
+                if let Some(field) = field(layout, &data, Some(*column_index))? {
+                    let value =
+                        field.datum.to_text(Notation::Header).map_err(field.column_error())?;
                     event.headers.push(Header { name: name.into(), value: value.map(Cow::Owned) });
                 }
             }
             event.converted = Some(Box::new(converted));
             Ok(())
         };
-        captured.flaw = convert().err();
+        captured.bad_event = convert().err();
     }
 
     /// Converts the id and the key.
-    fn marks<'d>(&self, layout: &'d Layout, data: &impl Data<'d>) -> Result<Converted, BadEvent> {
+    fn id_and_key<'d>(
+        &self,
+        layout: &'d Layout,
+        data: &impl DatumSource<'d>,
+    ) -> Result<Converted, BadEvent> {
         let mut converted = Converted::default();
         if let Some(id) = field(layout, data, layout.id)? {
-            converted.id = Some(id.datum.spell(Notation::Header).map_err(id.blame())?);
+            converted.id = Some(id.datum.to_text(Notation::Header).map_err(id.column_error())?);
         }
         if let Some(key) = field(layout, data, layout.key)? {
             converted.key = self.keys.one(&key)?;
@@ -148,23 +154,24 @@ impl Router {
         &self,
         layout: &'d Layout,
         row: &Row<'_>,
-        data: &impl Data<'d>,
-    ) -> Result<Option<Written>, BadEvent> {
+        data: &impl DatumSource<'d>,
+    ) -> Result<Option<EncodedPart>, BadEvent> {
         let Some(payload) = field(layout, data, layout.payload)? else { return Ok(None) };
-        let (datum, blame) = (&payload.datum, blame(payload.column));
+        let (datum, column_error) = (&payload.datum, column_error(payload.column));
         let needs_text = datum.is_string() && (layout.tombstone_on_empty || self.style.expands);
-        let text = if needs_text { datum.spell(Notation::Text).map_err(&blame)? } else { None };
+        let text =
+            if needs_text { datum.to_text(Notation::Text).map_err(&column_error)? } else { None };
         if layout.tombstone_on_empty && (datum.is_null() || text.as_deref().is_some_and(is_blank)) {
             return Ok(None);
         }
         if self.has_declared_schemas && !self.values.passes(datum) {
             let json = match text {
                 Some(text) => Some(text.into_bytes()),
-                None if datum.is_bytes() => datum.bytes().map_err(&blame)?,
+                None if datum.is_bytes() => datum.bytes().map_err(&column_error)?,
                 // Use the original text, since a declared schema keeps every digit.
-                None => layout.payload.and_then(|place| row[place]).map(Into::into),
+                None => layout.payload.and_then(|column_index| row[column_index]).map(Into::into),
             };
-            return Ok(json.map(|bytes| Written { bytes, framing: Framing::Declared }));
+            return Ok(json.map(|bytes| EncodedPart { bytes, framing: Framing::Declared }));
         }
         let object = text.as_deref().filter(|text| self.style.expands && text.starts_with('{'));
         let expanded = object
@@ -174,7 +181,9 @@ impl Router {
             Some(Ok(Some(inferred))) => {
                 Field { column: payload.column, datum: Datum::Inferred(inferred) }
             }
-            Some(Err(beyond @ Refusal::Beyond(_))) => return Err(blame(beyond.into())),
+            Some(Err(exceeded @ InferenceError::LimitExceeded(_))) => {
+                return Err(column_error(exceeded.into()));
+            }
             // Debezium sends a payload that it cannot expand as a plain string.
             _ => payload,
         };
@@ -182,12 +191,12 @@ impl Router {
             return self.values.one(&payload);
         }
         let mut fields = vec![("payload", payload)];
-        for (place, name) in &self.envelope {
-            if let Some(field) = field(layout, data, Some(*place))? {
+        for (column_index, name) in &self.envelope {
+            if let Some(field) = field(layout, data, Some(*column_index))? {
                 fields.push((name.as_str(), field));
             }
         }
-        let route = self.route.and_then(|place| row[place]).unwrap_or_default();
+        let route = self.route.and_then(|column_index| row[column_index]).unwrap_or_default();
         let name = self.name.join(route);
         self.values
             .envelope(Envelope { name, version: self.version(layout, row)?, fields })
@@ -195,38 +204,45 @@ impl Router {
     }
 
     fn version(&self, layout: &Layout, row: &Row<'_>) -> Result<Option<i32>, BadEvent> {
-        let Some((place, text)) = self.version.and_then(|place| Some((place, row[place]?))) else {
+        let Some((column_index, text)) =
+            self.version.and_then(|column_index| Some((column_index, row[column_index]?)))
+        else {
             return Ok(None);
         };
-        let blame = blame(&layout.relation.columns[place].name);
-        text.parse().map(Some).map_err(|_| blame("is not a whole number of 32 bits".into()))
+        let column_error = column_error(&layout.relation.columns[column_index].name);
+        text.parse().map(Some).map_err(|_| column_error("is not a whole number of 32 bits".into()))
     }
 }
 
 fn field<'d>(
     layout: &'d Layout,
-    data: &impl Data<'d>,
-    place: Option<usize>,
+    data: &impl DatumSource<'d>,
+    column_index: Option<usize>,
 ) -> Result<Option<Field<'d>>, BadEvent> {
-    let Some(place) = place else { return Ok(None) };
-    let column = layout.relation.columns[place].name.as_str();
-    Ok(data(place).map_err(blame(column))?.map(|datum| Field { column, datum }))
+    let Some(column_index) = column_index else { return Ok(None) };
+    let column = layout.relation.columns[column_index].name.as_str();
+    Ok(data(column_index).map_err(column_error(column))?.map(|datum| Field { column, datum }))
 }
 
 /// Helpers for finding a row's record in Kafka.
 impl Layout {
     /// Returns the id and the key as Debezium's style writes them. `None` in the plain style, or if
     /// they cannot be converted.
-    pub fn marks(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
+    pub fn id_and_key(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
         let router = self.router.as_ref()?;
-        let cell = |place| if Some(place) == self.id { id } else { key };
-        router.marks(self, &|place| Ok(Some(router.of_cell(place, cell(place))))).ok()
+        let cell = |column_index| if Some(column_index) == self.id { id } else { key };
+        router
+            .id_and_key(self, &|column_index| {
+                Ok(Some(router.of_cell(column_index, cell(column_index))))
+            })
+            .ok()
     }
 
     pub fn null_is_tombstone(&self) -> bool {
         let Some(router) = &self.router else { return true };
         let nulls = vec![None; self.relation.columns.len()];
-        let value = router.value(self, &nulls, &|place| Ok(Some(router.of_cell(place, None))));
+        let value = router
+            .value(self, &nulls, &|column_index| Ok(Some(router.of_cell(column_index, None))));
         matches!(value, Ok(None))
     }
 }

@@ -37,7 +37,7 @@ mod tests {
     }
 
     #[test]
-    fn what_kafka_cannot_carry_is_refused() {
+    fn a_time_that_kafka_cannot_store_is_refused() {
         for text in
             ["infinity", "0", "-5", "1969-12-31 00:00:00+00", "2023-11-14 00:00:00+00 BC", ""]
         {

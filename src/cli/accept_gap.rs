@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use super::flags::Consent;
+use super::flags::ConfirmArgs;
 use super::output;
 use crate::config;
-use crate::maintain::accept_gap::{Scene, WayOn};
+use crate::maintain::accept_gap::{GapAcceptor, ResumePoint};
 use crate::model::{Fault, printable};
 
-pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault> {
+pub async fn run(args: ConfirmArgs, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     // Release the connections and locks while the user decides, and check again afterwards.
-    let gap = match Scene::enter(&config).await? {
-        Some(scene) => scene.find_gap().await?,
+    let gap = match GapAcceptor::connect_and_lock(&config).await? {
+        Some(acceptor) => acceptor.find_gap().await?,
         None => {
             return output::line(
                 "There is no gap to accept: a relay has the slot, and is not blocked by one.",
@@ -24,14 +24,14 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
     if let Some(why) = &gap.cause.why {
         output::line(printable(why))?;
     }
-    output::line(match gap.way_on {
-        WayOn::AtCheckpoint => {
+    output::line(match gap.resume_point {
+        ResumePoint::AtCheckpoint => {
             "The relay would resume from its checkpoint, with the dead letters that are left."
         }
-        WayOn::AtSlot => {
+        ResumePoint::AtSlot => {
             "The relay would resume from the slot's position, and publish nothing that was committed before."
         }
-        WayOn::WithNewSlot => {
+        ResumePoint::WithNewSlot => {
             "The relay would get a new slot, and publish nothing that was committed before now."
         }
     })?;
@@ -43,8 +43,8 @@ pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault>
     if !args.yes {
         output::confirm("Accept the gap?")?;
     }
-    let scene = Scene::enter(&config).await?;
-    scene
+    let acceptor = GapAcceptor::connect_and_lock(&config).await?;
+    acceptor
         .ok_or_else(|| Fault::failed("a relay has taken the slot meanwhile"))?
         .accept(&gap)
         .await?;

@@ -14,9 +14,9 @@ use super::report::{self, counted, say};
 use super::rows::Rows;
 use super::{output, resend};
 use crate::config::{self, Config};
-use crate::inspect::Fate;
-use crate::inspect::audit::tables::DEFAULT_MOST_KEYS;
-use crate::inspect::audit::{self, MOST_REPAIRS, Progress, Report, Scope};
+use crate::inspect::EventStatus;
+use crate::inspect::audit::tables::DEFAULT_MAX_KEYS;
+use crate::inspect::audit::{self, MAX_REPAIRS, Progress, Report, Scope};
 use crate::maintain::resend::{Outcome, Resender};
 use crate::model::Fault;
 
@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", conflicts_with_all = Rows::FLAGS)]
     table: Vec<String>,
     /// Keep no more of a table's keys in memory than this, and read it several times instead
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MOST_KEYS, value_parser = clap::value_parser!(u32).range(100..))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_KEYS, value_parser = clap::value_parser!(u32).range(100..))]
     max_keys: u32,
     /// Print one JSON document
     #[arg(long)]
@@ -62,10 +62,10 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let scope = Scope {
         selection: args.rows.into(),
-        patience: args.wait,
-        most_listed: args.limit as usize,
+        timeout: args.wait,
+        max_listed: args.limit as usize,
         tables: args.table,
-        most_keys: args.max_keys as usize,
+        max_keys: args.max_keys as usize,
     };
     let progress = Arc::new(Progress::default());
     let line =
@@ -78,7 +78,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     if !args.json {
         show(&report)?;
     }
-    let missing = report.count(Fate::Missing);
+    let missing = report.count(EventStatus::Missing);
     let mut repaired = Ok(None);
     let consent = match args.repair {
         true => consent::obtain(&config, &report, !args.yes && !args.dry_run).await,
@@ -131,8 +131,8 @@ fn conclude(missing: u64, repaired: Option<Outcome>) -> Result<(), Fault> {
         return Err(Fault::failed("the relay has not yet sent the missing events")
             .fix("let it catch up, and check with `postrider audit`"));
     }
-    if missing > MOST_REPAIRS as u64 {
-        return Err(Fault::failed(format!("one run repairs the oldest {MOST_REPAIRS} events"))
+    if missing > MAX_REPAIRS as u64 {
+        return Err(Fault::failed(format!("one run repairs the oldest {MAX_REPAIRS} events"))
             .fix("run it again"));
     }
     Ok(())
@@ -140,7 +140,7 @@ fn conclude(missing: u64, repaired: Option<Outcome>) -> Result<(), Fault> {
 
 async fn repair(config: &Config, ids: Vec<Vec<String>>, wait: Duration) -> Result<Outcome, Fault> {
     let resender = Resender::connect(config).await?;
-    resend::send(&resender, &resender.choose_known(ids)?, None, wait).await
+    resend::send(&resender, &resender.select_known(ids)?, None, wait).await
 }
 
 fn show(report: &Report) -> Result<(), Fault> {
@@ -149,15 +149,15 @@ fn show(report: &Report) -> Result<(), Fault> {
             [&event.topic, &event.key, &event.created_at].map(|it| it.as_deref().unwrap_or("-"));
         say(format!("missing  {}  {topic}  key={key}  {time}", event.id))?;
     }
-    let unlisted = report.count(Fate::Missing) - report.missing.len() as u64;
+    let unlisted = report.count(EventStatus::Missing) - report.missing.len() as u64;
     if unlisted > 0 {
         say(format!("and {unlisted} more; --limit lists them"))?;
     }
-    let shown = report
-        .counts
-        .iter()
-        .filter(|(fate, count)| **count > 0 || **fate == Fate::Missing && report.unseen.is_empty());
-    let counts: String = shown.map(|(fate, count)| format!(", {count} {}", fate.name())).collect();
+    let shown = report.counts.iter().filter(|(status, count)| {
+        **count > 0 || **status == EventStatus::Missing && report.unseen.is_empty()
+    });
+    let counts: String =
+        shown.map(|(status, count)| format!(", {count} {}", status.name())).collect();
     if report.rows > 0 || report.tables.is_empty() {
         say(format!("{}{}", counted(report.rows, "row"), counts.replacen(',', ":", 1)))?;
     }

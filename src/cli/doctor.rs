@@ -21,7 +21,7 @@ pub struct Args {
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
-    let report = report::with_progress(doctor::examine(&config, args.long_transaction), || {
+    let report = report::with_progress(doctor::run_checks(&config, args.long_transaction), || {
         "checking".into()
     })
     .await?;

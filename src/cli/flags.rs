@@ -1,9 +1,9 @@
 //! Flags that several commands take.
 
-use crate::model::topic_name_flaw;
+use crate::model::topic_name_problem;
 
 #[derive(clap::Args)]
-pub struct Consent {
+pub struct ConfirmArgs {
     /// Do not ask
     #[arg(long)]
     pub yes: bool,
@@ -26,6 +26,6 @@ pub struct EventFilter {
 }
 
 pub fn topic_name(text: &str) -> Result<String, String> {
-    topic_name_flaw(text)
+    topic_name_problem(text)
         .map_or(Ok(text.to_owned()), |flaw| Err(format!("the topic's name {flaw}")))
 }

@@ -50,7 +50,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     for (path, text) in &files {
         if dry_run {
-            let verb = if is_in_the_way(path, text) { "replace, with --force," } else { "write" };
+            let verb = if would_overwrite(path, text) { "replace, with --force," } else { "write" };
             output::line(format_args!("Would {verb} {}:\n\n{text}", shown(path)))?;
         } else {
             write(path, text)?;
@@ -67,8 +67,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 }
 
 fn refuse_to_overwrite(files: &[(PathBuf, String)]) -> Result<(), Fault> {
-    let in_the_way = files.iter().filter(|(path, text)| is_in_the_way(path, text));
-    let paths: Vec<_> = in_the_way.map(|(path, _)| shown(path)).collect();
+    let conflicts = files.iter().filter(|(path, text)| would_overwrite(path, text));
+    let paths: Vec<_> = conflicts.map(|(path, _)| shown(path)).collect();
     if paths.is_empty() {
         return Ok(());
     }
@@ -77,7 +77,7 @@ fn refuse_to_overwrite(files: &[(PathBuf, String)]) -> Result<(), Fault> {
         .fix("name another folder, or add --force"))
 }
 
-fn is_in_the_way(path: &Path, text: &str) -> bool {
+fn would_overwrite(path: &Path, text: &str) -> bool {
     let is_same = || path.is_file() && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes());
     path.symlink_metadata().is_ok() && !is_same()
 }

@@ -8,15 +8,15 @@ use std::path::Path;
 use crate::model::Fault;
 
 /// Reads `file`, or standard input if it is `-`.
-pub fn read(file: &Path, most_mebibytes: u64) -> Result<Vec<u8>, Fault> {
+pub fn read(file: &Path, max_mebibytes: u64) -> Result<Vec<u8>, Fault> {
     let source: Box<dyn Read> = match file.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(file).map_err(|error| unreadable(file, error))?),
     };
-    let (mut bytes, most) = (Vec::new(), most_mebibytes << 20);
-    match source.take(most + 1).read_to_end(&mut bytes) {
-        Ok(length) if length as u64 <= most => Ok(bytes),
-        Ok(_) => Err(unreadable(file, format!("it is larger than {most_mebibytes} MB"))),
+    let (mut bytes, max_bytes) = (Vec::new(), max_mebibytes << 20);
+    match source.take(max_bytes + 1).read_to_end(&mut bytes) {
+        Ok(length) if length as u64 <= max_bytes => Ok(bytes),
+        Ok(_) => Err(unreadable(file, format!("it is larger than {max_mebibytes} MB"))),
         Err(error) => Err(unreadable(file, error)),
     }
 }

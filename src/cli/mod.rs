@@ -76,9 +76,9 @@ enum Command {
     /// Publish chosen rows again
     Resend(resend::Args),
     /// Remove the relay's slot, publication, tables and checkpoint
-    Teardown(flags::Consent),
+    Teardown(flags::ConfirmArgs),
     /// Accept that WAL is lost, and let the relay resume past it
-    AcceptGap(flags::Consent),
+    AcceptGap(flags::ConfirmArgs),
     /// Print the script with which a shell completes commands and flags
     Completions(completions::Args),
     /// Write the manual pages
@@ -103,7 +103,7 @@ pub fn main() -> ExitCode {
     let Err(fault) = outcome else { return ExitCode::SUCCESS };
     match log_format {
         logs::Format::Text => report(&fault),
-        logs::Format::Json => logs::last_words(&fault),
+        logs::Format::Json => logs::log_fatal(&fault),
     }
     ExitCode::from(match fault.kind {
         FaultKind::Wait | FaultKind::Failed => 1,

@@ -8,23 +8,23 @@ use serde::Serialize;
 
 use crate::model::{Fault, printable};
 
-static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
+static STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 
 pub fn line(text: impl Display) -> Result<(), Fault> {
     written(writeln!(io::stdout().lock(), "{text}"))
 }
 
 pub fn json(document: &impl Serialize) -> Result<(), Fault> {
-    harmless_json(serde_json::to_string_pretty(document))
+    print_escaped_json(serde_json::to_string_pretty(document))
 }
 
 pub fn json_line(document: &impl Serialize) -> Result<(), Fault> {
-    harmless_json(serde_json::to_string(document))
+    print_escaped_json(serde_json::to_string(document))
 }
 
 /// Prints JSON with terminal control characters escaped. JSON allows some of them unescaped, but
 /// only inside strings, where an escape means the same.
-fn harmless_json(json: serde_json::Result<String>) -> Result<(), Fault> {
+fn print_escaped_json(json: serde_json::Result<String>) -> Result<(), Fault> {
     let json = json.map_err(|error| Fault::failed(error.to_string()))?;
     let mut safe = String::with_capacity(json.len());
     for character in json.chars() {
@@ -50,7 +50,7 @@ fn written(outcome: io::Result<()>) -> Result<(), Fault> {
         // A reader such as `head` has closed the pipe. That must not affect the command's work or
         // its exit status.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            READER_HAS_LEFT.store(true, Ordering::Relaxed);
+            STDOUT_CLOSED.store(true, Ordering::Relaxed);
             Ok(())
         }
         Err(error) => Err(Fault::failed(format!("cannot write to standard output: {error}"))),
@@ -59,8 +59,8 @@ fn written(outcome: io::Result<()>) -> Result<(), Fault> {
 }
 
 /// Whether the reader has closed standard output. Commands that print forever stop on this.
-pub fn reader_has_left() -> bool {
-    READER_HAS_LEFT.load(Ordering::Relaxed)
+pub fn is_stdout_closed() -> bool {
+    STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 
 /// Writes a line to standard error. A failure is ignored, since there is nowhere to report it.

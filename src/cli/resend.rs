@@ -7,11 +7,11 @@ use super::output;
 use super::report::{self, counted, say};
 use super::rows::Rows;
 use crate::config;
-use crate::maintain::resend::{Choice, Outcome, Resender, TableResender, check_destination};
+use crate::maintain::resend::{Outcome, Resender, SelectedRows, TableResender, check_destination};
 use crate::model::Fault;
 use crate::outbox::Selection;
 
-pub const LATE_ARRIVAL: &str = "Consumers get resent events after any newer ones with their keys. \
+pub const REORDERING_WARNING: &str = "Consumers get resent events after any newer ones with their keys. \
     On a compacted topic they replace those newer ones.";
 
 #[derive(clap::Args)]
@@ -26,13 +26,13 @@ pub struct Args {
     #[arg(long, value_name = "TOPIC")]
     to: Option<String>,
     #[command(flatten)]
-    manner: Manner,
+    options: SendOptions,
     #[command(flatten)]
     rows: Rows,
 }
 
 #[derive(clap::Args)]
-struct Manner {
+struct SendOptions {
     /// Count the rows, and send nothing
     #[arg(long)]
     dry_run: bool,
@@ -51,12 +51,12 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     if !args.table.is_empty() {
         let config = config::load(config_file)?;
         let resender = TableResender::connect(&config).await?;
-        let requests = resender.choose(&args.table).await?;
+        let requests = resender.select(&args.table).await?;
         let rows = resender.count(&requests).await?;
-        let sent = resender.send(&requests, rows, args.manner.wait);
+        let sent = resender.send(&requests, rows, args.options.wait);
         let sent = report::with_progress(sent, || "taking the snapshot".into());
         let warning = "Consumers get each row again, as it is now.";
-        return args.manner.carry_out(rows, "row", warning, resender.check(), sent).await;
+        return args.options.confirm_and_send(rows, "row", warning, resender.check(), sent).await;
     }
     let selection =
         Selection { ids: Some(args.ids).filter(|ids| !ids.is_empty()), ..args.rows.into() };
@@ -81,16 +81,16 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         );
     }
     let resender = Resender::connect(&config).await?;
-    let choice = resender.choose(&selection).await?;
-    let rows = resender.count(&choice).await?;
-    let sent = send(&resender, &choice, args.to.as_deref(), args.manner.wait);
-    args.manner.carry_out(rows, "event", LATE_ARRIVAL, resender.check(), sent).await
+    let selected = resender.select(&selection).await?;
+    let rows = resender.count(&selected).await?;
+    let sent = send(&resender, &selected, args.to.as_deref(), args.options.wait);
+    args.options.confirm_and_send(rows, "event", REORDERING_WARNING, resender.check(), sent).await
 }
 
-impl Manner {
+impl SendOptions {
     /// Prints the row count. Awaits `sending` only after `check` has passed and the user has
     /// agreed.
-    async fn carry_out(
+    async fn confirm_and_send(
         &self,
         rows: i64,
         noun: &str,
@@ -125,13 +125,13 @@ impl Manner {
 
 pub async fn send(
     resender: &Resender<'_>,
-    choice: &Choice,
+    selected: &SelectedRows,
     to: Option<&str>,
     wait: Duration,
 ) -> Result<Outcome, Fault> {
     let start = std::time::Instant::now();
     let line = || format!("resending for {} s", start.elapsed().as_secs());
-    report::with_progress(resender.send(choice, to, wait), line).await
+    report::with_progress(resender.send(selected, to, wait), line).await
 }
 
 pub fn show(Outcome { rows, done, dead_letters }: Outcome, noun: &str) -> Result<(), Fault> {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::{flags, input, output};
 use crate::config;
 use crate::encode::contracts::{self, Entry, Mode, Report, Selection, Status};
-use crate::model::{Fault, printable, text_of};
+use crate::model::{Fault, decode_text, printable};
 
-const LARGEST_SAMPLE_MEBIBYTES: u64 = 256;
+const MAX_SAMPLE_MEBIBYTES: u64 = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,7 +100,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 }
 
 fn read_sample(file: &Path) -> Result<Vec<u8>, Fault> {
-    let text = text_of(input::read(file, LARGEST_SAMPLE_MEBIBYTES)?);
+    let text = decode_text(input::read(file, MAX_SAMPLE_MEBIBYTES)?);
     text.map(String::into_bytes).ok_or_else(|| input::unreadable(file, "it is not UTF-8 text"))
 }
 

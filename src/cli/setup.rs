@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::output;
 use crate::config::{self, Config, ExistingRows};
-use crate::kafka::{TopicPlan, USUAL_REPLICAS};
+use crate::kafka::{DEFAULT_REPLICAS, TopicPlan};
 use crate::maintain::rights::{self, Acl};
 use crate::maintain::setup::{self, Setup, Step, TableNeeds};
 use crate::model::{Fault, printable};
@@ -31,7 +31,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     let slot = config.postgres.slot.clone();
     let has_snapshots = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
-    let setup = Setup::survey(config).await?;
+    let setup = Setup::plan(config).await?;
     for step in &setup.steps {
         let what = match step {
             Step::Sql { what, .. } => printable(what),
@@ -39,7 +39,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
             Step::Slot { .. } => format!("replication slot {slot}"),
         };
         if !args.dry_run {
-            setup.take(step).await?;
+            setup.apply(step).await?;
         }
         output::line(format!("{} {what}", if args.dry_run { "would create" } else { "created" }))?;
     }
@@ -102,7 +102,7 @@ async fn print(config: &Config) -> Result<(), Fault> {
         }
         None => {}
     }
-    comment(&format!("Kafka, for a cluster of {USUAL_REPLICAS} or more brokers:"))?;
+    comment(&format!("Kafka, for a cluster of {DEFAULT_REPLICAS} or more brokers:"))?;
     let brokers = &config.kafka.brokers;
     for plan in setup::topics(config, &tables) {
         comment(&format!(
@@ -124,7 +124,7 @@ fn comment(text: &str) -> Result<(), Fault> {
 }
 
 fn topic_options(plan: &TopicPlan) -> String {
-    let replicas = plan.replicas.unwrap_or(USUAL_REPLICAS);
+    let replicas = plan.replicas.unwrap_or(DEFAULT_REPLICAS);
     let config: String = plan
         .config_for(replicas)
         .iter()

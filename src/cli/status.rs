@@ -39,7 +39,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
                 show(&report)?;
             }
         }
-        if output::reader_has_left() {
+        if output::is_stdout_closed() {
             return Ok(());
         }
         tokio::time::sleep(WATCH_INTERVAL).await;

@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 
 use super::{flags, output};
 use crate::config;
-use crate::encode::{Decoder, REFERENCE_HEADER, Reference, Shown};
+use crate::encode::{DecodedAs, Decoder, REFERENCE_HEADER, Reference};
 use crate::inspect::carries_events;
-use crate::kafka::Follower;
+use crate::kafka::TailConsumer;
 use crate::model::{Fault, printable};
 
 #[derive(clap::Args)]
@@ -35,21 +35,22 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let mut decoder = Decoder::new(&config)?;
     let is_wanted = |topic: &str| args.topic.is_some() || carries_events(&config, topic);
-    let mut follower =
-        Follower::start(&config.kafka, args.topic.clone(), is_wanted, args.from_beginning).await?;
-    match follower.topics().join(", ") {
+    let mut tail =
+        TailConsumer::start(&config.kafka, args.topic.clone(), is_wanted, args.from_beginning)
+            .await?;
+    match tail.topics().join(", ") {
         none if none.is_empty() => output::note("Waiting for the topic to be created."),
         topics => output::note(format_args!("Following {}.", printable(&topics))),
     }
     for _ in 0..args.count.unwrap_or(u64::MAX) {
-        let message = follower.next().await?;
+        let message = tail.next().await?;
         let line = Line::decode(&message, &mut decoder).await;
         if args.json {
             output::json_line(&line)?;
         } else {
             output::line(printable(&line.text()))?;
         }
-        if output::reader_has_left() {
+        if output::is_stdout_closed() {
             break;
         }
     }
@@ -64,10 +65,10 @@ struct Line<'a> {
     timestamp: Option<String>,
     id: Option<String>,
     key: Option<Box<RawValue>>,
-    key_encoding: Shown,
+    key_encoding: DecodedAs,
     headers: BTreeMap<&'a str, Option<String>>,
     value: Option<Box<RawValue>>,
-    value_encoding: Shown,
+    value_encoding: DecodedAs,
     schema_id: Option<u32>,
     record: Option<String>,
     reference: Option<Reference>,
@@ -95,10 +96,10 @@ impl<'a> Line<'a> {
             timestamp: timestamp.map(|timestamp| format!("{timestamp:.3}")),
             id: headers.get("id").cloned().flatten(),
             key: key.json,
-            key_encoding: key.shown,
+            key_encoding: key.decoded_as,
             headers,
             value: value.json,
-            value_encoding: value.shown,
+            value_encoding: value.decoded_as,
             schema_id: value.schema_id,
             record: value.record,
             reference: value.reference,
@@ -117,7 +118,7 @@ impl<'a> Line<'a> {
             event_type,
             self.reference.as_ref().map(|it| format!("(stored, {} bytes)", it.size)),
             self.error.as_ref().map(|error| format!("({error})")),
-            (self.value_encoding == Shown::Base64).then(|| "(base64)".to_owned()),
+            (self.value_encoding == DecodedAs::Base64).then(|| "(base64)".to_owned()),
             Some(value.to_owned()),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")

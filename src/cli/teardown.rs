@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::flags::Consent;
+use super::flags::ConfirmArgs;
 use super::output;
 use super::report::{self, say};
 use crate::config;
 use crate::maintain::teardown::Teardown;
 use crate::model::Fault;
 
-pub async fn run(args: Consent, config_file: Option<&Path>) -> Result<(), Fault> {
+pub async fn run(args: ConfirmArgs, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let teardown = Teardown::plan(&config).await?;
     let asks = !args.yes && !args.dry_run && !teardown.removals.is_empty();

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::report::{self, field, say};
 use super::{output, time};
 use crate::config;
-use crate::inspect::trace::{self, DEFAULT_MOST_RECORDS, Query, Subject, Trace};
+use crate::inspect::trace::{self, DEFAULT_MAX_RECORDS, Query, Trace, TraceTarget};
 use crate::model::Fault;
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = time::millis)]
     since: Option<i64>,
     /// Read no more records than this in one search
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_MOST_RECORDS, value_parser = clap::value_parser!(u64).range(1..1 << 40))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_RECORDS, value_parser = clap::value_parser!(u64).range(1..1 << 40))]
     max_records: u64,
     /// Print one JSON document: an object, or for a correlation id an array
     #[arg(long)]
@@ -41,15 +41,16 @@ pub struct Args {
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let is_by_id = args.correlation_id.is_none();
-    let subject = args
-        .id
-        .map_or_else(|| Subject::Correlation(args.correlation_id.unwrap_or_default()), Subject::Id);
+    let target = args.id.map_or_else(
+        || TraceTarget::Correlation(args.correlation_id.unwrap_or_default()),
+        TraceTarget::Id,
+    );
     let query = Query {
         topic: args.topic,
         key: args.key,
         since_ms: args.since,
-        most_records: args.max_records,
-        ..Query::new(subject)
+        max_records: args.max_records,
+        ..Query::new(target)
     };
     let search = async {
         match &args.table {
@@ -95,8 +96,8 @@ fn show(trace: &Trace) -> Result<(), Fault> {
     for group in &trace.consumer_groups {
         let offset =
             group.committed.map_or("nothing in this partition".into(), |it| format!("offset {it}"));
-        let verdict = if group.passed { "has committed past it" } else { "has not got past it" };
-        field("  group", Some(format!("{} {verdict} ({offset})", group.group)))?;
+        let progress = if group.passed { "has committed past it" } else { "has not got past it" };
+        field("  group", Some(format!("{} {progress} ({offset})", group.group)))?;
     }
     Ok(())
 }

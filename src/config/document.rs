@@ -7,7 +7,7 @@ use std::path::Path;
 use ::config::{FileFormat, Format, Value, ValueKind};
 
 use super::keys;
-use crate::model::{Fault, printable, text_of};
+use crate::model::{Fault, decode_text, printable};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -124,7 +124,7 @@ pub fn read_text(path: &Path, source: &str) -> Result<String, Fault> {
         return Err(Fault::config(format!("{source} is larger than 1 MiB"))
             .fix("point --config at a configuration file"));
     }
-    text_of(bytes)
+    decode_text(bytes)
         .filter(|text| !text.contains('\0'))
         .ok_or_else(|| Fault::config(format!("{source} is not UTF-8 text")).fix("save it as UTF-8"))
 }

@@ -6,7 +6,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
 use super::settings::{Config, Encoding, Format, KeyFormat};
-use super::values::{Flaw, Values, flaw};
+use super::values::{InvalidValue, Values, invalid};
 use crate::model::Fault;
 
 pub fn read(values: Values) -> Result<Encoding, Fault> {
@@ -63,7 +63,7 @@ fn needs_registry(encoding: &Encoding) -> bool {
 }
 
 /// Parses a time zone. POSIX forms are rejected, because "UTC+3" would mean three hours west.
-fn time_zone(text: &str) -> Result<TimeZone, Flaw> {
+fn time_zone(text: &str) -> Result<TimeZone, InvalidValue> {
     let zone = if text.starts_with(['+', '-']) {
         DateTimeParser::new().parse_time_zone(text)
     } else if text.eq_ignore_ascii_case("UTC") {
@@ -72,7 +72,7 @@ fn time_zone(text: &str) -> Result<TimeZone, Flaw> {
         TimeZone::get(text)
     };
     zone.or_else(|_| {
-        flaw(
+        invalid(
             "is not a time zone that this system knows",
             "write \"UTC\", an offset such as \"-03:00\", or a name such as \"America/Sao_Paulo\", \
              which needs the tzdata package",

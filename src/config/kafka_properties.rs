@@ -8,7 +8,7 @@ use rdkafka::types::RDKafkaConfRes;
 
 use super::oauth;
 use super::settings::Secret;
-use super::values::{Flaw, Values, flaw, reveal};
+use super::values::{InvalidValue, Values, invalid, reveal};
 use crate::model::{Fault, nearest, printable};
 
 /// A property that the relay controls. Users may set it only to the value that it already has.
@@ -117,7 +117,8 @@ pub fn read(values: Values) -> Result<BTreeMap<String, Secret>, Fault> {
             check_reserved(values, &key, rule, value.as_deref())?;
             continue;
         }
-        check(name, value.as_deref()).map_err(|flaw| values.fault(&key, flaw.problem, flaw.fix))?;
+        check(name, value.as_deref())
+            .map_err(|invalid| values.fault(&key, invalid.problem, invalid.fix))?;
 
         let from_environment = |key: &str| values.entries[key].from_environment;
         match chosen.get(name) {
@@ -171,15 +172,15 @@ fn check_reserved(
     Err(values.fault(key, problem, "remove it").why(rule.reason))
 }
 
-fn check(name: &str, value: Option<&str>) -> Result<(), Flaw> {
+fn check(name: &str, value: Option<&str>) -> Result<(), InvalidValue> {
     if name == "max.in.flight" && !matches!(value.map(|text| text.trim().parse()), Some(Ok(1..=5)))
     {
-        return flaw("can only be 1 to 5: with more, a retry could reorder events", "remove it");
+        return invalid("can only be 1 to 5: with more, a retry could reorder events", "remove it");
     }
     // An error about a file prints its path, so PEM text here would leak.
     if name.ends_with(".location") && value.is_some_and(|value| value.contains("-----BEGIN")) {
         let fix = format!("name a file, or give the text in {}", name.replace(".location", ".pem"));
-        return flaw("holds PEM text in place of a path", fix);
+        return invalid("holds PEM text in place of a path", fix);
     }
     if oauth::PROPERTIES.contains(&name) {
         return Ok(());
@@ -187,12 +188,12 @@ fn check(name: &str, value: Option<&str>) -> Result<(), Flaw> {
     // librdkafka's own error text is not shown, because it repeats the value.
     match ClientConfig::new().set(name, value.unwrap_or("0")).create_native_config() {
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => {
-            flaw("is not a property of librdkafka", instead_of(name))
+            invalid("is not a property of librdkafka", suggestion_for(name))
         }
         Err(KafkaError::ClientConfig(_, description, ..)) if description.contains("this build") => {
-            flaw("needs a feature that this build of librdkafka lacks", "remove it")
+            invalid("needs a feature that this build of librdkafka lacks", "remove it")
         }
-        Err(_) if value.is_some() => flaw(
+        Err(_) if value.is_some() => invalid(
             "has a value that librdkafka does not accept",
             format!("see {} in librdkafka's CONFIGURATION.md for its values", printable(name)),
         ),
@@ -200,7 +201,7 @@ fn check(name: &str, value: Option<&str>) -> Result<(), Flaw> {
     }
 }
 
-fn instead_of(name: &str) -> String {
+fn suggestion_for(name: &str) -> String {
     if name == "sasl.jaas.config" {
         return "that is the Java client's; set sasl.username and sasl.password".into();
     }

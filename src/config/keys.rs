@@ -145,11 +145,11 @@ pub fn unknown(key: &str, shown: &str) -> Fault {
             .fix(format!("write [{key}] on a line of its own, with {example} = ... below it"));
     }
     let fault = Fault::config(format!("unknown key {shown}"));
-    let (section, respelt) = respell(key);
-    if let Some(known) = respelt {
+    let (section, corrected) = correct_spelling(key);
+    if let Some(known) = corrected {
         return fault.fix(format!("did you mean {known}?"));
     }
-    match elsewhere(key) {
+    match in_another_section(key) {
         Some(known) if known.contains('.') => fault.fix(format!("did you mean {known}?")),
         Some(known) => fault.fix(format!("did you mean {known}? It goes above the first section")),
         None => {
@@ -169,7 +169,7 @@ fn members(section: &str) -> Vec<String> {
 
 /// Corrects the spelling of `key`, one segment at a time. Returns the last section that matched,
 /// and the corrected key if that is a known one.
-fn respell(key: &str) -> (String, Option<String>) {
+fn correct_spelling(key: &str) -> (String, Option<String>) {
     let mut section = String::new();
     let mut rest = key;
     loop {
@@ -181,18 +181,18 @@ fn respell(key: &str) -> (String, Option<String>) {
         let Some(near) = nearest(name, names.iter().map(String::as_str)) else {
             return (section, None);
         };
-        let respelt = format!("{section}{near}");
-        if below.is_empty() || is_known(&respelt) {
-            return (section, Some(respelt).filter(|respelt| is_known(respelt)));
+        let corrected = format!("{section}{near}");
+        if below.is_empty() || is_known(&corrected) {
+            return (section, Some(corrected).filter(|corrected| is_known(corrected)));
         }
-        (section, rest) = (respelt + ".", below);
+        (section, rest) = (corrected + ".", below);
     }
 }
 
 /// Finds a key of the same name in another section.
-fn elsewhere(key: &str) -> Option<String> {
+fn in_another_section(key: &str) -> Option<String> {
     let name = key.rsplit('.').next();
-    let likeness = |known: &&&str| (strsim::jaro_winkler(key, known) * 1000.0) as u32;
+    let similarity = |known: &&&str| (strsim::jaro_winkler(key, known) * 1000.0) as u32;
     let namesakes = KEYS.iter().filter(|known| known.rsplit('.').next() == name);
-    namesakes.max_by_key(likeness).map(ToString::to_string)
+    namesakes.max_by_key(similarity).map(ToString::to_string)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::document::{self, Document};
 use super::settings::{BadEvents, Config, Format, Policy, RegistryLogin, Secret, TopicPart};
-use super::values::{Values, flaw, missing, reveal};
+use super::values::{Values, invalid, missing, reveal};
 use super::{environment, kafka, names, outbox, services, tables};
 use crate::model::{Delivery, Fault, printable};
 
@@ -70,7 +70,7 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
     let name = values.parsed("name", |name| {
         match names::topic(&format!("postrider.{name}.checkpoint")) {
             Ok(_) => Ok(name.to_owned()),
-            Err(_) => flaw(
+            Err(_) => invalid(
                 "does not give legal slot and topic names",
                 "use lower-case letters, digits, '-' and '_', at most 53 of them",
             ),

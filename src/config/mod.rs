@@ -32,8 +32,8 @@ pub use outbox::default_outbox_table;
 pub use rewrite::Rewrite;
 pub use services::default_slot_name;
 pub use settings::*;
-pub use style::{DebeziumStyle, Keeps};
+pub use style::{DebeziumStyle, KeepOptions};
 pub use table_records::{
     Binary, Converter, Decimals, TableRecords, Times, UnknownTypes, ValueMapping,
 };
-pub use tables::{Choice, Tables};
+pub use tables::{Selector, Tables};

@@ -1,28 +1,28 @@
 //! Names that PostgreSQL and Kafka must accept.
 
 use super::settings::TopicPart;
-use super::values::{Flaw, flaw};
-use crate::model::{TableName, topic_name_flaw};
+use super::values::{InvalidValue, invalid};
+use crate::model::{TableName, topic_name_problem};
 
 /// PostgreSQL would silently truncate a longer name.
 const MAX_IDENTIFIER_BYTES: usize = 63;
 const TOPIC_RULE: &str = "use letters, digits, '.', '_' and '-', at most 249 of them";
 
 /// Parses one identifier, with or without SQL quotes. Its case is kept either way.
-pub fn identifier(text: &str) -> Result<String, Flaw> {
+pub fn identifier(text: &str) -> Result<String, InvalidValue> {
     let text = text.trim();
     let quoted = text.strip_prefix('"').and_then(|inner| inner.strip_suffix('"'));
     if quoted.map_or(text.to_owned(), |inner| inner.replace("\"\"", "")).contains('"') {
-        return flaw(
+        return invalid(
             "has a stray double quote",
             "quote a whole name, and double a quote inside it",
         );
     }
     let name = quoted.map_or(text.to_owned(), |inner| inner.replace("\"\"", "\""));
     match name.len() {
-        0 => flaw("has an empty name", "write the name as PostgreSQL has it"),
+        0 => invalid("has an empty name", "write the name as PostgreSQL has it"),
         1..=MAX_IDENTIFIER_BYTES => Ok(name),
-        _ => flaw("is longer than PostgreSQL allows", "use a name of at most 63 bytes"),
+        _ => invalid("is longer than PostgreSQL allows", "use a name of at most 63 bytes"),
     }
 }
 
@@ -36,34 +36,36 @@ pub fn split_unquoted(text: &str, separator: char) -> Vec<&str> {
     .collect()
 }
 
-pub fn table(text: &str) -> Result<TableName, Flaw> {
+pub fn table(text: &str) -> Result<TableName, InvalidValue> {
     match split_unquoted(text, '.')[..] {
         [name] => Ok(TableName { schema: "public".into(), name: identifier(name)? }),
         [schema, name] => Ok(TableName { schema: identifier(schema)?, name: identifier(name)? }),
-        _ => flaw("has too many dots", "write table or schema.table; quote a name that has a dot"),
+        _ => {
+            invalid("has too many dots", "write table or schema.table; quote a name that has a dot")
+        }
     }
 }
 
-pub fn slot(text: &str) -> Result<String, Flaw> {
+pub fn slot(text: &str) -> Result<String, InvalidValue> {
     let is_legal = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
     if text.len() > MAX_IDENTIFIER_BYTES || !text.bytes().all(is_legal) {
         let fix = "use lower-case letters, digits and '_', at most 63 of them";
-        return flaw("is not a legal slot name", fix);
+        return invalid("is not a legal slot name", fix);
     }
     Ok(text.to_owned())
 }
 
-pub fn topic(text: &str) -> Result<String, Flaw> {
-    if topic_name_flaw(text).is_some() {
-        return flaw("is not a legal topic name", TOPIC_RULE);
+pub fn topic(text: &str) -> Result<String, InvalidValue> {
+    if topic_name_problem(text).is_some() {
+        return invalid("is not a legal topic name", TOPIC_RULE);
     }
     Ok(text.to_owned())
 }
 
-pub fn topic_template(mut text: &str) -> Result<Vec<TopicPart>, Flaw> {
+pub fn topic_template(mut text: &str) -> Result<Vec<TopicPart>, InvalidValue> {
     let example = "write a column as in \"outbox.event.{aggregatetype}\"";
     if text.contains("${") {
-        return flaw("has a '$' before a brace", example);
+        return invalid("has a '$' before a brace", example);
     }
     let mut parts = Vec::new();
     let mut shortest_topic = String::new();
@@ -80,7 +82,7 @@ pub fn topic_template(mut text: &str) -> Result<Vec<TopicPart>, Flaw> {
                 rest
             }
             _ if rest.is_empty() => rest,
-            _ => return flaw("has an unmatched brace", example),
+            _ => return invalid("has an unmatched brace", example),
         };
     }
     topic(&shortest_topic).map(|_| parts)

@@ -113,15 +113,15 @@ pub fn take(values: Values, all: &mut BTreeMap<String, Secret>) -> Result<Option
             ));
         }
     }
-    let is_chosen = properties.is("sasl.mechanisms", "OAUTHBEARER")
+    let uses_oauth = properties.is("sasl.mechanisms", "OAUTHBEARER")
         && !properties.is("enable.sasl.oauthbearer.unsecure.jwt", "true");
     let mut oauth = None;
-    if is_chosen {
+    if uses_oauth {
         let extensions = extensions(&mut properties)?;
         oauth = Some(OAuth { source: source(&mut properties)?, extensions });
     }
     match PROPERTIES.iter().find(|name| properties.all.contains_key(**name)) {
-        Some(unused) if is_chosen => Err(properties.fault(
+        Some(unused) if uses_oauth => Err(properties.fault(
             unused,
             "has no use beside the other settings",
             "give one token file, or else one endpoint with one CA",
@@ -143,8 +143,8 @@ fn source(properties: &mut Properties<'_>) -> Result<TokenSource, Fault> {
         return Err(Fault::config("kafka.properties asks for OAUTHBEARER, and names no token")
             .fix(format!("set {ENDPOINT} with a client's id and secret, or {TOKEN}_file")));
     };
-    let url =
-        http_url(&url).map_err(|flaw| properties.fault(ENDPOINT, &flaw.problem, &flaw.fix))?;
+    let url = http_url(&url)
+        .map_err(|invalid| properties.fault(ENDPOINT, &invalid.problem, &invalid.fix))?;
     if !url.username().is_empty() || url.password().is_some() {
         let fix = format!("move it to {CLIENT_ID} and {CLIENT_SECRET}");
         return Err(properties.fault(ENDPOINT, "holds a login", &fix));

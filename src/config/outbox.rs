@@ -7,14 +7,14 @@ use super::rewrite::{Pattern, Rewrite};
 use super::settings::{
     Column, Columns, Config, ExistingRows, Format, HeaderColumn, Outbox, TopicPart,
 };
-use super::values::{Flaw, Values, flaw};
-use super::{Choice, encoding, names, style, tables};
+use super::values::{InvalidValue, Values, invalid};
+use super::{Selector, encoding, names, style, tables};
 use crate::model::{Fault, TableName, printable};
 
 const EXISTING_ROWS: [(&str, ExistingRows); 2] =
     [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
 const DEFAULT_HEADERS: [&str; 4] = ["type", "correlation_id", "traceparent", "tracestate"];
-const LONGEST_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
+const MAX_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
 /// PostgreSQL lets nobody create a schema whose name starts with `pg_`.
 const MESSAGES_SCHEMA: &str = "pg_message";
@@ -40,10 +40,10 @@ impl Config {
 }
 
 impl Outbox {
-    pub fn takes_message(&self, prefix: &str) -> bool {
-        self.message_prefix.as_ref().is_some_and(|choice| match choice {
-            Choice::Name(name) => name == prefix,
-            Choice::Pattern(pattern) => pattern.is_match(prefix),
+    pub fn matches_message_prefix(&self, prefix: &str) -> bool {
+        self.message_prefix.as_ref().is_some_and(|selector| match selector {
+            Selector::Name(name) => name == prefix,
+            Selector::Pattern(pattern) => pattern.is_match(prefix),
         })
     }
 
@@ -118,8 +118,8 @@ fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
     }
     let message_prefix = values.parsed(key, |text| {
         match text.strip_prefix('/').and_then(|text| text.strip_suffix('/')) {
-            Some(inner) => tables::pattern(inner).map(Choice::Pattern),
-            None => Ok(Choice::Name(text.to_owned())),
+            Some(inner) => tables::pattern(inner).map(Selector::Pattern),
+            None => Ok(Selector::Name(text.to_owned())),
         }
     })?;
     let table = TableName { schema: MESSAGES_SCHEMA.into(), name };
@@ -151,7 +151,7 @@ fn retention(values: Values, columns: &mut Columns) -> Result<Option<Duration>, 
         return Err(values.fault(key, "needs to know how old a row is", fix));
     };
     created_at.required = true;
-    values.duration(key, Duration::from_secs(1)..=LONGEST_RETENTION)
+    values.duration(key, Duration::from_secs(1)..=MAX_RETENTION)
 }
 
 fn required(name: &str) -> Column {
@@ -196,7 +196,7 @@ fn columns(values: Values) -> Result<Columns, Fault> {
 }
 
 fn headers(values: Values, may_repeat: bool) -> Result<Vec<HeaderColumn>, Fault> {
-    let listed = placed_columns(values, "outbox.headers", |header, earlier| {
+    let listed = column_list(values, "outbox.headers", |header, earlier| {
         if header == "id" && !may_repeat || header.starts_with("postrider.") {
             Some("takes a name of the relay's own (id, postrider.*)")
         } else {
@@ -208,11 +208,11 @@ fn headers(values: Values, may_repeat: bool) -> Result<Vec<HeaderColumn>, Fault>
     Ok(listed.unwrap_or_else(|| DEFAULT_HEADERS.map(default).into()))
 }
 
-/// Reads a list of "column" or "column:name". `objection` returns what is wrong with a name.
-pub fn placed_columns(
+/// Reads a list of "column" or "column:name". `name_problem` returns what is wrong with a name.
+pub fn column_list(
     values: Values,
     key: &str,
-    objection: impl Fn(&str, &[HeaderColumn]) -> Option<&'static str>,
+    name_problem: impl Fn(&str, &[HeaderColumn]) -> Option<&'static str>,
 ) -> Result<Option<Vec<HeaderColumn>>, Fault> {
     if values.is_false(key) {
         return Ok(Some(Vec::new()));
@@ -222,11 +222,11 @@ pub fn placed_columns(
     let mut placed = Vec::new();
     for (index, item) in items.iter().enumerate() {
         let read =
-            column_and_name(item).and_then(|(name, header)| match objection(&header, &placed) {
-                Some(problem) => flaw(problem, "give it another name, as in \"column:name\""),
+            column_and_name(item).and_then(|(name, header)| match name_problem(&header, &placed) {
+                Some(problem) => invalid(problem, "give it another name, as in \"column:name\""),
                 None => Ok(HeaderColumn { column: Column { name, required }, header }),
             });
-        placed.push(read.map_err(|flaw| values.item_fault(key, index, flaw))?);
+        placed.push(read.map_err(|invalid| values.item_fault(key, index, invalid))?);
     }
     Ok(Some(placed))
 }
@@ -236,16 +236,16 @@ fn ignores_missing(values: Values) -> Result<bool, Fault> {
     Ok(values.choice("outbox.missing_columns", &choices)?.unwrap_or(false))
 }
 
-fn column_and_name(item: &str) -> Result<(String, String), Flaw> {
+fn column_and_name(item: &str) -> Result<(String, String), InvalidValue> {
     let form = "write \"column\" or \"column:name\"";
     let (column, name) = match names::split_unquoted(item, ':')[..] {
         [column] => (names::identifier(column)?, None),
         [column, name] => (names::identifier(column)?, Some(name.trim())),
-        _ => return flaw("has more than one colon", form),
+        _ => return invalid("has more than one colon", form),
     };
     let name = name.unwrap_or(&column).to_owned();
     if name.is_empty() || name.contains(char::is_control) {
-        return flaw("gives no printable name", form);
+        return invalid("gives no printable name", form);
     }
     Ok((column, name))
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::tables::MAX_PATTERN_BYTES;
-use super::values::{Flaw, flaw};
+use super::values::{InvalidValue, invalid};
 
 const POSIX_CLASSES: [&str; 7] = ["Lower", "Upper", "Alpha", "Digit", "Alnum", "Punct", "XDigit"];
 /// Longer values are not rewritten: capturing groups is slow, and a message's value can be 1 GB.
@@ -31,7 +31,7 @@ pub struct Rewrite {
 }
 
 impl Pattern {
-    pub fn new(java: &str) -> Result<Pattern, Flaw> {
+    pub fn new(java: &str) -> Result<Pattern, InvalidValue> {
         // Java's character classes and case folding are ASCII-only.
         let compile = |text: &str| {
             RegexBuilder::new(text).unicode(false).size_limit(MAX_PATTERN_BYTES).build().ok()
@@ -41,7 +41,7 @@ impl Pattern {
         });
         compiled.map_or_else(
             || {
-                flaw(
+                invalid(
                     "is not a regular expression that the relay reads",
                     "check its brackets; look-around, back-references, possessive quantifiers and \
                      Unicode classes are not supported",
@@ -103,7 +103,7 @@ fn take(text: &mut &str) -> Option<char> {
 }
 
 impl Rewrite {
-    pub fn new(pattern: Pattern, mut java: &str) -> Result<Rewrite, Flaw> {
+    pub fn new(pattern: Pattern, mut java: &str) -> Result<Rewrite, InvalidValue> {
         let mut replacement = Vec::new();
         while let Some(character) = take(&mut java) {
             let piece = match character {
@@ -112,7 +112,7 @@ impl Rewrite {
                 other => Some(Piece::Text(other)),
             };
             let Some(piece) = piece else {
-                return flaw(
+                return invalid(
                     "names a group that outbox.topic_pattern lacks, or ends in a backslash",
                     "write a group as $1 or ${name}",
                 );
@@ -194,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn what_would_be_read_otherwise_is_refused() {
+    fn unsupported_java_syntax_is_refused() {
         for (pattern, replacement) in [
             ("a*+", "x"),
             ("(?=a)a", "x"),

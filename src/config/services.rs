@@ -11,7 +11,7 @@ use super::names;
 use super::settings::{
     LargePayloads, Otlp, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy, Tls,
 };
-use super::values::{Flaw, Values, flaw, missing, reveal};
+use super::values::{InvalidValue, Values, invalid, missing, reveal};
 use crate::model::Fault;
 
 const DEFAULT_THRESHOLD_BYTES: usize = 512_000;
@@ -33,7 +33,9 @@ pub fn postgres(values: Values, name: &str, url: Secret) -> Result<Postgres, Fau
         })
     };
     let schema = values.parsed("postgres.schema", |text| match names::identifier(text)? {
-        name if name.starts_with("pg_") => flaw("starts with pg_, which is reserved", "rename it"),
+        name if name.starts_with("pg_") => {
+            invalid("starts with pg_, which is reserved", "rename it")
+        }
         name => Ok(name),
     })?;
     Ok(Postgres {
@@ -63,7 +65,7 @@ pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
     let key_ids_from_other_contexts = values.boolean("registry.key_ids_from_other_contexts")?;
     let Some(url) = values.secret("registry.url")? else { return Ok(None) };
     let mut url = http_url(&reveal(&url)?)
-        .map_err(|flaw| values.fault("registry.url", flaw.problem, flaw.fix))?;
+        .map_err(|invalid| values.fault("registry.url", invalid.problem, invalid.fix))?;
     let login = registry_login(values, &url)?;
     // These fail only for a URL without a host.
     let _ = (url.set_username(""), url.set_password(None));
@@ -122,20 +124,20 @@ fn registry_tls(values: Values, url: &Url) -> Result<Tls, Fault> {
     Ok(tls)
 }
 
-pub(super) fn http_url(text: &str) -> Result<Url, Flaw> {
+pub(super) fn http_url(text: &str) -> Result<Url, InvalidValue> {
     let form = "write one address, as in \"https://host:8081\"";
     let url = match Url::parse(text.trim()) {
         Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
-        _ => return flaw("is not an http or https URL", form),
+        _ => return invalid("is not an http or https URL", form),
     };
     // An unescaped '/', '?' or '#' in a password would move the rest of it to the printed part of
     // the URL.
     if url.path().contains('@') || url.query().is_some() || url.fragment().is_some() {
         let fix = format!("{form}, and give a login in the keys beside it");
-        return flaw("has an '@', '?' or '#' after its host", fix);
+        return invalid("has an '@', '?' or '#' after its host", fix);
     }
     if url.host_str().is_some_and(|host| host.contains(',')) || url.path().contains("://") {
-        return flaw("lists several addresses", form);
+        return invalid("lists several addresses", form);
     }
     Ok(url)
 }
@@ -151,7 +153,7 @@ pub fn large_payloads(values: Values) -> Result<Option<LargePayloads>, Fault> {
         url if url.username().is_empty() && url.password().is_none() => {
             Ok(url.as_str().trim_end_matches('/').to_owned())
         }
-        _ => flaw("holds a login", "move it to access_key_id and secret_access_key"),
+        _ => invalid("holds a login", "move it to access_key_id and secret_access_key"),
     })?;
     let (id_key, secret_key) = ("large_payloads.access_key_id", "large_payloads.secret_access_key");
     let access_key = match (values.secret(id_key)?, values.secret(secret_key)?) {
@@ -187,7 +189,7 @@ pub fn otlp(values: Values) -> Result<Option<Otlp>, Fault> {
             let base = url.as_str().trim_end_matches('/').trim_end_matches(OTLP_PATH);
             Ok(format!("{base}{OTLP_PATH}"))
         }
-        _ => flaw("holds a login", "move it to otlp.headers.authorization"),
+        _ => invalid("holds a login", "move it to otlp.headers.authorization"),
     })?;
     match url {
         None if !headers.is_empty() => Err(missing("otlp.url", "http://collector:4318")),
@@ -196,7 +198,7 @@ pub fn otlp(values: Values) -> Result<Option<Otlp>, Fault> {
 }
 
 /// Parses an S3 URL. The prefix has no slash at either end, and may be empty.
-fn bucket_and_prefix(text: &str) -> Result<(String, String), Flaw> {
+fn bucket_and_prefix(text: &str) -> Result<(String, String), InvalidValue> {
     let path = text.strip_prefix("s3://").unwrap_or_default().trim_end_matches('/');
     let is_plain = |segment: &str| {
         let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"._-=".contains(&byte);
@@ -205,7 +207,7 @@ fn bucket_and_prefix(text: &str) -> Result<(String, String), Flaw> {
     if !path.split('/').all(is_plain) {
         let fix = "write \"s3://bucket/prefix\" with letters, digits, '.', '_', '-' and '='; \
                    another server's address goes in large_payloads.endpoint";
-        return flaw("is not an S3 URL", fix);
+        return invalid("is not an S3 URL", fix);
     }
     let (bucket, prefix) = path.split_once('/').unwrap_or((path, ""));
     Ok((bucket.to_owned(), prefix.to_owned()))

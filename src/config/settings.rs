@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Choice, DebeziumStyle, OAuth, Rewrite, Tables};
+use super::{DebeziumStyle, OAuth, Rewrite, Selector, Tables};
 use crate::model::{Delivery, Fault, Side, TableName};
 
 #[derive(Clone, Debug)]
@@ -96,7 +96,7 @@ pub struct Outbox {
     /// For an outbox of messages, a placeholder name that no real table can have.
     pub table: TableName,
     /// Set for an outbox of logical messages, which has no rows.
-    pub message_prefix: Option<Choice<String>>,
+    pub message_prefix: Option<Selector<String>>,
     pub topic: Vec<TopicPart>,
     /// Applies to the value of the one column in `topic`.
     pub topic_rewrite: Option<Rewrite>,

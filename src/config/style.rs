@@ -1,6 +1,6 @@
 //! The keys of an outbox whose records match those of Debezium's event router.
 
-use super::outbox::placed_columns;
+use super::outbox::column_list;
 use super::settings::{Encoding, Format, HeaderColumn, KeyFormat};
 use super::table_records::{self, ValueMapping};
 use super::values::Values;
@@ -29,14 +29,14 @@ pub struct DebeziumStyle {
     pub schema_prefix: String,
     /// Whether a text payload is parsed as JSON.
     pub expands: bool,
-    pub payload_keeps: Keeps,
-    pub message_keeps: Keeps,
+    pub payload_keeps: KeepOptions,
+    pub message_keeps: KeepOptions,
     pub mapping: ValueMapping,
 }
 
 /// Which JSON members to keep among those that imply no type. They are dropped by default.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Keeps {
+pub struct KeepOptions {
     pub nulls: bool,
     pub empty_arrays: bool,
 }
@@ -64,15 +64,15 @@ pub fn read(
     }
     let kept = values.flags("outbox.expand_keeps", KEPT)?;
     let style = DebeziumStyle {
-        envelope: placed_columns(values, "outbox.envelope", |field, earlier| {
+        envelope: column_list(values, "outbox.envelope", |field, earlier| {
             (field == "payload" || earlier.iter().any(|other| other.header == field))
                 .then_some("repeats a field's name")
         })?
         .unwrap_or_default(),
         schema_prefix: values.text("outbox.schema_prefix")?.unwrap_or_else(|| relay.into()),
         expands: values.boolean("outbox.expand")?.unwrap_or(false),
-        payload_keeps: Keeps { nulls: kept[0], empty_arrays: kept[1] },
-        message_keeps: Keeps { nulls: kept[2], empty_arrays: false },
+        payload_keeps: KeepOptions { nulls: kept[0], empty_arrays: kept[1] },
+        message_keeps: KeepOptions { nulls: kept[2], empty_arrays: false },
         mapping: ValueMapping {
             replace_nulls: true,
             debezium_quirks: true,

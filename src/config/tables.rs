@@ -5,7 +5,7 @@ use regex::{Regex, RegexBuilder};
 use super::names;
 use super::settings::Postgres;
 use super::table_records::{self, TableRecords};
-use super::values::{Flaw, Values, flaw, missing};
+use super::values::{InvalidValue, Values, invalid, missing};
 use crate::model::{Fault, TableName};
 
 /// Bounds the compiled size of one pattern.
@@ -13,11 +13,11 @@ pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Tables {
-    pub include: Vec<Choice<TableName>>,
-    pub exclude: Vec<Choice<TableName>>,
+    pub include: Vec<Selector<TableName>>,
+    pub exclude: Vec<Selector<TableName>>,
     /// `None` is every column.
-    pub include_columns: Option<Vec<Choice<(TableName, String)>>>,
-    pub exclude_columns: Vec<Choice<(TableName, String)>>,
+    pub include_columns: Option<Vec<Selector<(TableName, String)>>>,
+    pub exclude_columns: Vec<Selector<(TableName, String)>>,
     pub publication: String,
     /// Whether the publication is named after the relay, which may then add and drop its tables.
     pub owns_publication: bool,
@@ -34,26 +34,26 @@ pub struct Tables {
 }
 
 #[derive(Clone, Debug)]
-pub enum Choice<Name> {
+pub enum Selector<Name> {
     Name(Name),
     /// Matches the whole of a dotted name, ignoring case.
     Pattern(Regex),
 }
 
-impl Choice<TableName> {
-    fn takes(&self, table: &TableName) -> bool {
+impl Selector<TableName> {
+    fn matches(&self, table: &TableName) -> bool {
         match self {
-            Choice::Name(name) => name == table,
-            Choice::Pattern(pattern) => pattern.is_match(&table.to_string()),
+            Selector::Name(name) => name == table,
+            Selector::Pattern(pattern) => pattern.is_match(&table.to_string()),
         }
     }
 }
 
-impl Choice<(TableName, String)> {
-    fn takes(&self, table: &TableName, column: &str) -> bool {
+impl Selector<(TableName, String)> {
+    fn matches(&self, table: &TableName, column: &str) -> bool {
         match self {
-            Choice::Name(name) => (&name.0, name.1.as_str()) == (table, column),
-            Choice::Pattern(pattern) => pattern.is_match(&format!("{table}.{column}")),
+            Selector::Name(name) => (&name.0, name.1.as_str()) == (table, column),
+            Selector::Pattern(pattern) => pattern.is_match(&format!("{table}.{column}")),
         }
     }
 }
@@ -67,39 +67,42 @@ impl Tables {
 
     /// The index in `include` of the first item that matches the table, unless it is excluded.
     pub fn rank(&self, table: &TableName) -> Option<usize> {
-        self.include.iter().position(|choice| choice.takes(table)).filter(|_| !self.excludes(table))
+        self.include
+            .iter()
+            .position(|selector| selector.matches(table))
+            .filter(|_| !self.excludes(table))
     }
 
     pub fn excludes(&self, table: &TableName) -> bool {
-        self.exclude.iter().any(|choice| choice.takes(table))
+        self.exclude.iter().any(|selector| selector.matches(table))
     }
 
     /// The tables that are included by name, and so must exist.
     pub fn named(&self) -> impl Iterator<Item = &TableName> {
-        self.include.iter().filter_map(|choice| match choice {
-            Choice::Name(name) if !self.excludes(name) => Some(name),
+        self.include.iter().filter_map(|selector| match selector {
+            Selector::Name(name) if !self.excludes(name) => Some(name),
             _ => None,
         })
     }
 
     /// The columns that are included or excluded by name, each with its table.
     pub fn named_columns(&self) -> impl Iterator<Item = &(TableName, String)> {
-        let choices = self.include_columns.iter().flatten().chain(&self.exclude_columns);
-        choices.filter_map(|choice| match choice {
-            Choice::Name(name) => Some(name),
-            Choice::Pattern(_) => None,
+        let selectors = self.include_columns.iter().flatten().chain(&self.exclude_columns);
+        selectors.filter_map(|selector| match selector {
+            Selector::Name(name) => Some(name),
+            Selector::Pattern(_) => None,
         })
     }
 
     /// Whether a column is in a record's value. Key columns are in the record's key regardless.
     pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {
-        let takes = |choice: &Choice<(TableName, String)>| choice.takes(table, column);
-        self.include_columns.as_ref().is_none_or(|choices| choices.iter().any(takes))
+        let matches = |selector: &Selector<(TableName, String)>| selector.matches(table, column);
+        self.include_columns.as_ref().is_none_or(|selectors| selectors.iter().any(matches))
             && !self.excludes_column(table, column)
     }
 
     pub fn excludes_column(&self, table: &TableName, column: &str) -> bool {
-        self.exclude_columns.iter().any(|choice| choice.takes(table, column))
+        self.exclude_columns.iter().any(|selector| selector.matches(table, column))
     }
 
     /// Returns the table's topic. Characters that are illegal in a topic name become `_`.
@@ -123,7 +126,7 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
     if values.below("tables").next().is_none() {
         return Ok(None);
     }
-    let include = choices(values, "tables.include", names::table)?
+    let include = selectors(values, "tables.include", names::table)?
         .filter(|include| !include.is_empty())
         .ok_or_else(|| missing("tables.include", "public.customers"))?;
     let bare_rows =
@@ -144,8 +147,8 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
     let exclude_columns = excluded_columns(values, &include)?;
     Ok(Some(Tables {
         include,
-        exclude: choices(values, "tables.exclude", names::table)?.unwrap_or_default(),
-        include_columns: choices(values, "tables.include_columns", column)?,
+        exclude: selectors(values, "tables.exclude", names::table)?.unwrap_or_default(),
+        include_columns: selectors(values, "tables.include_columns", column)?,
         exclude_columns,
         owns_publication: publication.is_none(),
         publication: publication.map_or_else(own_publication, Ok)?,
@@ -163,62 +166,62 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
 /// misspelt table name would publish a column that was meant to stay private.
 fn excluded_columns(
     values: Values,
-    include: &[Choice<TableName>],
-) -> Result<Vec<Choice<(TableName, String)>>, Fault> {
+    include: &[Selector<TableName>],
+) -> Result<Vec<Selector<(TableName, String)>>, Fault> {
     let key = "tables.exclude_columns";
-    let columns = choices(values, key, column)?.unwrap_or_default();
-    let is_stray = |choice: &Choice<(TableName, String)>| match choice {
-        Choice::Name((table, _)) => !include.iter().any(|choice| choice.takes(table)),
-        Choice::Pattern(_) => false,
+    let columns = selectors(values, key, column)?.unwrap_or_default();
+    let is_stray = |selector: &Selector<(TableName, String)>| match selector {
+        Selector::Name((table, _)) => !include.iter().any(|selector| selector.matches(table)),
+        Selector::Pattern(_) => false,
     };
     let Some(index) = columns.iter().position(is_stray) else { return Ok(columns) };
-    let flaw = Flaw {
+    let invalid = InvalidValue {
         problem: "is of a table that tables.include does not choose".into(),
         fix: "write schema.table.column, with the table as tables.include has it; remove it \
               only if no published table has that column"
             .into(),
     };
-    Err(values.item_fault(key, index, flaw))
+    Err(values.item_fault(key, index, invalid))
 }
 
-fn choices<Name>(
+fn selectors<Name>(
     values: Values,
     key: &str,
-    name: fn(&str) -> Result<Name, Flaw>,
-) -> Result<Option<Vec<Choice<Name>>>, Fault> {
+    name: fn(&str) -> Result<Name, InvalidValue>,
+) -> Result<Option<Vec<Selector<Name>>>, Fault> {
     let Some(items) = values.list(key)? else { return Ok(None) };
-    let choices = items.iter().enumerate().map(|(index, item)| {
-        let choice = match item.strip_prefix('/').and_then(|item| item.strip_suffix('/')) {
-            Some(inner) => pattern(inner).map(Choice::Pattern),
+    let selectors = items.iter().enumerate().map(|(index, item)| {
+        let selector = match item.strip_prefix('/').and_then(|item| item.strip_suffix('/')) {
+            Some(inner) => pattern(inner).map(Selector::Pattern),
             None if item.contains('*') && !item.contains('"') => {
-                flaw("has a '*'", "write a pattern between slashes, as in '/public\\..*/'")
+                invalid("has a '*'", "write a pattern between slashes, as in '/public\\..*/'")
             }
-            None => name(item).map(Choice::Name),
+            None => name(item).map(Selector::Name),
         };
-        choice.map_err(|flaw| values.item_fault(key, index, flaw))
+        selector.map_err(|invalid| values.item_fault(key, index, invalid))
     });
-    choices.collect::<Result<_, _>>().map(Some)
+    selectors.collect::<Result<_, _>>().map(Some)
 }
 
-pub fn pattern(text: &str) -> Result<Regex, Flaw> {
+pub fn pattern(text: &str) -> Result<Regex, InvalidValue> {
     let compile = |text: &str| {
         RegexBuilder::new(text).case_insensitive(true).size_limit(MAX_PATTERN_BYTES).build()
     };
     // Compile it unanchored first, or "a)|(b" would escape the anchors.
     compile(text).and_then(|_| compile(&format!("^(?:{text})$"))).or_else(|_| {
-        flaw(
+        invalid(
             "is not a regular expression that the relay reads",
             "check its brackets; look-around and back-references are not supported",
         )
     })
 }
 
-fn column(text: &str) -> Result<(TableName, String), Flaw> {
+fn column(text: &str) -> Result<(TableName, String), InvalidValue> {
     let parts = names::split_unquoted(text, '.');
     match parts.split_last() {
         Some((column, table)) if !table.is_empty() => {
             Ok((names::table(&table.join("."))?, names::identifier(column)?))
         }
-        _ => flaw("names no table", "write table.column or schema.table.column"),
+        _ => invalid("names no table", "write table.column or schema.table.column"),
     }
 }

@@ -77,7 +77,7 @@ fn an_outbox_inherits_the_encoding_that_it_does_not_set() {
 }
 
 #[test]
-fn the_environment_spells_every_type() {
+fn the_environment_can_set_every_type() {
     let variables = [
         ("PORT", "tcp://10.0.0.1:9464"),
         ("SHUTDOWN_TIMEOUT", "1m 30s"),
@@ -258,7 +258,7 @@ fn no_damage_to_a_file_causes_a_panic() {
 const REFERENCE: &str = include_str!("../../docs/configuration.md");
 
 #[test]
-fn the_reference_lists_exactly_the_keys_there_are() {
+fn the_reference_lists_exactly_the_known_keys() {
     let key_tables = REFERENCE.split("\n\n").filter(|block| block.starts_with("| key |"));
     let first_cells = key_tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(1));
     let mut listed: Vec<_> =

@@ -20,13 +20,13 @@ pub struct Values<'a> {
 }
 
 /// What is wrong with a value and how to fix it. Neither text repeats the value.
-pub struct Flaw {
+pub struct InvalidValue {
     pub problem: String,
     pub fix: String,
 }
 
-pub fn flaw<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T, Flaw> {
-    Err(Flaw { problem: problem.into(), fix: fix.into() })
+pub fn invalid<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T, InvalidValue> {
+    Err(InvalidValue { problem: problem.into(), fix: fix.into() })
 }
 
 pub fn variable(key: &str) -> String {
@@ -54,9 +54,9 @@ impl<'a> Values<'a> {
         Fault::config(format!("{} {problem}", self.shown(key))).fix(fix)
     }
 
-    pub fn item_fault(&self, key: &str, index: usize, flaw: Flaw) -> Fault {
-        let problem = format!("has an item, number {}, that {}", index + 1, flaw.problem);
-        self.fault(key, problem, flaw.fix)
+    pub fn item_fault(&self, key: &str, index: usize, invalid: InvalidValue) -> Fault {
+        let problem = format!("has an item, number {}, that {}", index + 1, invalid.problem);
+        self.fault(key, problem, invalid.fix)
     }
 
     /// Returns each key under `section`, both in full and without the section.
@@ -69,17 +69,17 @@ impl<'a> Values<'a> {
     fn read<T>(
         &self,
         key: &str,
-        convert: impl FnOnce(&'a ValueKind) -> Result<T, Flaw>,
+        convert: impl FnOnce(&'a ValueKind) -> Result<T, InvalidValue>,
     ) -> Result<Option<T>, Fault> {
         let converted = self.entries.get(key).map(|entry| convert(&entry.value)).transpose();
-        converted.map_err(|flaw| self.fault(key, flaw.problem, flaw.fix))
+        converted.map_err(|invalid| self.fault(key, invalid.problem, invalid.fix))
     }
 
     /// Reads text, trims it and passes it to `parse`.
     pub fn parsed<T>(
         &self,
         key: &str,
-        parse: impl FnOnce(&str) -> Result<T, Flaw>,
+        parse: impl FnOnce(&str) -> Result<T, InvalidValue>,
     ) -> Result<Option<T>, Fault> {
         self.read(key, |value| parse(text(value)?.trim()))
     }
@@ -105,7 +105,7 @@ impl<'a> Values<'a> {
         self.read(key, |value| match scalar(value)?.trim().to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" | "1" => Ok(true),
             "false" | "no" | "off" | "0" => Ok(false),
-            _ => flaw("is neither true nor false", "write true or false"),
+            _ => invalid("is neither true nor false", "write true or false"),
         })
     }
 
@@ -116,7 +116,7 @@ impl<'a> Values<'a> {
         let fix = format!("write a whole number from {} to {}", range.start(), range.end());
         self.read(key, |value| match scalar(value)?.trim().parse() {
             Ok(number) if range.contains(&number) => Ok(number),
-            _ => flaw("is not a number in range", fix),
+            _ => invalid("is not a number in range", fix),
         })
     }
 
@@ -130,9 +130,9 @@ impl<'a> Values<'a> {
             let listed = names().map(|name| format!("\"{name}\"")).collect::<Vec<_>>().join(", ");
             match nearest(&given, names()) {
                 Some(near) => {
-                    flaw(format!("is none of {listed}"), format!("did you mean \"{near}\"?"))
+                    invalid(format!("is none of {listed}"), format!("did you mean \"{near}\"?"))
                 }
-                None => flaw("has a value that is not known", format!("write one of {listed}")),
+                None => invalid("has a value that is not known", format!("write one of {listed}")),
             }
         })
     }
@@ -142,12 +142,12 @@ impl<'a> Values<'a> {
         key: &str,
         range: RangeInclusive<Duration>,
     ) -> Result<Option<Duration>, Fault> {
-        let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
+        let [min, max] = [*range.start(), *range.end()].map(humantime::format_duration);
         self.read(key, |value| match humantime::parse_duration(scalar(value)?.trim()) {
             Ok(duration) if range.contains(&duration) => Ok(duration),
-            Ok(_) => flaw("is out of range", format!("write from \"{least}\" to \"{most}\"")),
+            Ok(_) => invalid("is out of range", format!("write from \"{min}\" to \"{max}\"")),
             Err(_) => {
-                flaw("is not a duration", "give it a unit: \"500ms\", \"10s\", \"5m\", \"7d\"")
+                invalid("is not a duration", "give it a unit: \"500ms\", \"10s\", \"5m\", \"7d\"")
             }
         })
     }
@@ -155,8 +155,8 @@ impl<'a> Values<'a> {
     pub fn size_bytes(&self, key: &str) -> Result<Option<usize>, Fault> {
         self.read(key, |value| match scalar(value)?.trim().parse::<bytesize::ByteSize>() {
             Ok(size) if (1..=1 << 30).contains(&size.0) => Ok(size.0 as usize),
-            Ok(_) => flaw("is out of range", "write from \"1B\" to \"1GiB\""),
-            Err(_) => flaw("is not a size", "write it as \"512kB\" or \"16MB\""),
+            Ok(_) => invalid("is out of range", "write from \"1B\" to \"1GiB\""),
+            Err(_) => invalid("is not a size", "write it as \"512kB\" or \"16MB\""),
         })
     }
 
@@ -184,7 +184,11 @@ impl<'a> Values<'a> {
         let items = self.list(key)?.unwrap_or_default();
         if let Some(index) = items.iter().position(|item| !names.contains(&item.as_str())) {
             let fix = format!("write any of \"{}\"", names.join("\", \""));
-            return Err(self.item_fault(key, index, Flaw { problem: "is not known".into(), fix }));
+            return Err(self.item_fault(
+                key,
+                index,
+                InvalidValue { problem: "is not known".into(), fix },
+            ));
         }
         Ok(names.map(|name| items.iter().any(|item| item == name)))
     }
@@ -219,21 +223,21 @@ impl<'a> Values<'a> {
     }
 }
 
-fn text(value: &ValueKind) -> Result<&str, Flaw> {
+fn text(value: &ValueKind) -> Result<&str, InvalidValue> {
     match value {
         ValueKind::String(text) if text.trim().is_empty() => {
-            flaw("is empty", "give it a value, or remove it")
+            invalid("is empty", "give it a value, or remove it")
         }
-        ValueKind::String(text) if text.contains('\0') => flaw("holds a zero byte", "remove it"),
+        ValueKind::String(text) if text.contains('\0') => invalid("holds a zero byte", "remove it"),
         ValueKind::String(text) => Ok(text),
-        ValueKind::Array(_) => flaw("is a list", "write one value, without brackets"),
-        _ => flaw("is not text", "put it in quotes"),
+        ValueKind::Array(_) => invalid("is a list", "write one value, without brackets"),
+        _ => invalid("is not text", "put it in quotes"),
     }
 }
 
-fn scalar(value: &ValueKind) -> Result<String, Flaw> {
+fn scalar(value: &ValueKind) -> Result<String, InvalidValue> {
     match value {
-        ValueKind::Array(_) => flaw("is a list", "write one value, without brackets"),
+        ValueKind::Array(_) => invalid("is a list", "write one value, without brackets"),
         other => Ok(other.to_string()),
     }
 }

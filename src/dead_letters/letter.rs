@@ -6,18 +6,18 @@ use bytes::BytesMut;
 use serde_json::{Map, Value};
 use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
 
-use super::Lane;
+use super::OrderingKey;
 use crate::model::{
     BadEvent, BadKind, Event, Lsn, Position, Relation, RelationColumn, Row, TableName,
 };
 
-const LONGEST_REASON_CHARS: usize = 2000;
+const MAX_REASON_CHARS: usize = 2000;
 
 /// A dead letter to be written. It keeps the whole row, not only the event, so that a replay can
 /// correct any column.
 pub struct NewLetter {
     pub(super) position: Position,
-    pub(super) lane: Lane,
+    pub(super) ordering_key: OrderingKey,
     pub(super) event_id: String,
     pub(super) topic: String,
     pub(super) key: Option<String>,
@@ -35,7 +35,7 @@ impl NewLetter {
     pub fn new<'a>(
         event: &Event<'_>,
         bad: &BadEvent,
-        lane: Lane,
+        ordering_key: OrderingKey,
         outbox: &TableName,
         columns: impl Iterator<Item = (&'a str, Option<&'a str>)>,
         commit_time_ms: i64,
@@ -44,12 +44,13 @@ impl NewLetter {
             columns.map(|(name, value)| (name.to_owned(), value.into())).collect();
         // A logical message's text was never a column value, and may contain characters that
         // PostgreSQL cannot store.
-        let text = |text: &str| if event.message.is_some() { storable(text) } else { text.into() };
+        let text =
+            |text: &str| if event.message.is_some() { escape_to_ascii(text) } else { text.into() };
         NewLetter {
             position: event.position,
-            lane,
+            ordering_key,
             event_id: text(&event.id),
-            topic: storable(&event.topic),
+            topic: escape_to_ascii(&event.topic),
             key: event.key.as_deref().map(text),
             event_type: event.event_type.as_deref().map(text),
             outbox: outbox.to_string(),
@@ -57,7 +58,7 @@ impl NewLetter {
             columns: Value::Object(columns).to_string(),
             payload: event.message.or(event.payload.as_deref()).map(<[u8]>::to_vec),
             kind: bad.kind,
-            reason: storable(&bad.reason),
+            reason: escape_to_ascii(&bad.reason),
         }
     }
 
@@ -70,9 +71,9 @@ impl NewLetter {
 
 /// Truncates text and escapes it to ASCII, which is valid in every database encoding. Text from
 /// outside the database may not be, and a dead letter that cannot be written stops the stream.
-pub(super) fn storable(text: &str) -> String {
+pub(super) fn escape_to_ascii(text: &str) -> String {
     let mut stored = String::new();
-    for character in text.chars().take(LONGEST_REASON_CHARS) {
+    for character in text.chars().take(MAX_REASON_CHARS) {
         if character == ' ' || character.is_ascii_graphic() {
             stored.push(character);
         } else {
@@ -86,7 +87,7 @@ pub(super) fn storable(text: &str) -> String {
 pub struct StoredLetter {
     pub number: i64,
     pub position: Position,
-    pub lane: Lane,
+    pub ordering_key: OrderingKey,
     pub event_id: String,
     pub outbox: String,
     pub commit_time_ms: i64,
@@ -105,7 +106,7 @@ impl StoredLetter {
         StoredLetter {
             number: row.get(0),
             position: position_at(row, 1),
-            lane: row.get(3),
+            ordering_key: row.get(3),
             event_id: row.get(4),
             outbox: row.get(5),
             commit_time_ms: row.get(6),
@@ -130,7 +131,7 @@ impl StoredLetter {
     }
 }
 
-impl ToSql for Lane {
+impl ToSql for OrderingKey {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
         out.extend_from_slice(&self.0);
         Ok(IsNull::No)
@@ -140,9 +141,9 @@ impl ToSql for Lane {
     to_sql_checked!();
 }
 
-impl FromSql<'_> for Lane {
+impl FromSql<'_> for OrderingKey {
     fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
-        Ok(Lane(raw.try_into()?))
+        Ok(OrderingKey(raw.try_into()?))
     }
 
     accepts!(UUID);

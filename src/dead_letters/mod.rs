@@ -10,17 +10,17 @@
 //! `closed_at IS NULL` allows the partial index of open dead letters, and the equivalent
 //! `closed_as IS NULL` rules it out.
 
-mod desk;
+mod admin;
 mod holds;
 mod letter;
 pub mod migrations;
 mod payload;
-mod register;
+mod query;
 mod store;
 
-pub use desk::{Corrections, Desk, Filter, Summary};
-pub use holds::{Holds, Lane};
+pub use admin::{Corrections, DeadLetterAdmin, Filter, Summary};
+pub use holds::{Holds, OrderingKey};
 pub use letter::{NewLetter, StoredLetter};
 pub use payload::OutboxColumns;
-pub use register::Register;
-pub use store::{Asked, Claim, Page, Store};
+pub use query::DeadLetterQuery;
+pub use store::{Claim, LetterRequest, RequestBatch, Store};

@@ -13,7 +13,7 @@ use crate::config::{Config, Outbox};
 use crate::model::{Fault, RelationColumn, Side};
 use crate::postgres::{Database, catalog};
 
-const GIVE_PAYLOAD: &str = "give the payload with --payload, or change outbox.columns.payload back";
+const PAYLOAD_FIX: &str = "give the payload with --payload, or change outbox.columns.payload back";
 
 /// The current columns of an outbox table.
 pub struct OutboxColumns {
@@ -110,7 +110,7 @@ impl StoredLetter {
             }
             return Err(format!(
                 "the letter does not have column {name}, and its payload may be another column's; \
-                 {GIVE_PAYLOAD}"
+                 {PAYLOAD_FIX}"
             ));
         };
         let is_needed = |former: &&str| stored.is_some() && used_columns(outbox).contains(former);
@@ -124,7 +124,7 @@ impl StoredLetter {
             None if stored.is_none() => Ok(None),
             None => Err(format!(
                 "the letter has a payload, and would be a tombstone since column {name} is empty; \
-                 {GIVE_PAYLOAD}"
+                 {PAYLOAD_FIX}"
             )),
         }
     }

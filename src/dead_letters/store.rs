@@ -5,8 +5,8 @@
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Row;
 
-use super::letter::{position_at, storable};
-use super::{Holds, Lane, NewLetter, StoredLetter};
+use super::letter::{escape_to_ascii, position_at};
+use super::{Holds, NewLetter, OrderingKey, StoredLetter};
 use crate::model::{BadEvent, BadKind, Checkpoint, Fault, Lsn, Position, Side};
 use crate::postgres::{Database, Params};
 
@@ -24,17 +24,17 @@ pub struct Claim<'a> {
 
 /// A replay or discard request on a dead letter, at the revision that was read.
 #[derive(Clone, Copy)]
-pub struct Asked {
+pub struct LetterRequest {
     pub number: i64,
-    pub lane: Lane,
+    pub ordering_key: OrderingKey,
     revision: i32,
 }
 
 /// One batch of pending requests.
 #[derive(Default)]
-pub struct Page {
-    pub discards: Vec<Asked>,
-    pub replays: Vec<Asked>,
+pub struct RequestBatch {
+    pub discards: Vec<LetterRequest>,
+    pub replays: Vec<LetterRequest>,
 }
 
 pub struct Store {
@@ -96,14 +96,17 @@ impl Store {
             store.close(&checkpoint.replayed_letters, "replayed").await?;
         }
         if !checkpoint.pending_tables.is_empty() {
-            store.forget_existing_rows(checkpoint).await?;
+            store.delete_letters_of_existing_rows(checkpoint).await?;
         }
         Ok(store)
     }
 
     /// Deletes the dead letters of the pending tables' existing rows. Those rows are about to be
     /// read again, and would be stored twice.
-    async fn forget_existing_rows(&mut self, checkpoint: &Checkpoint) -> Result<(), Fault> {
+    async fn delete_letters_of_existing_rows(
+        &mut self,
+        checkpoint: &Checkpoint,
+    ) -> Result<(), Fault> {
         let work = format!(
             "DELETE FROM {} WHERE relay = $1 AND era = $3 AND outbox = ANY($4)
                AND lsn < $5::text::pg_lsn AND EXISTS (SELECT FROM leader)",
@@ -132,11 +135,11 @@ impl Store {
             let rows = self.database.query("load the dead letters", &statement, params).await?;
             for row in &rows {
                 (era, at) = (row.get(0), position_at(row, 1));
-                let lane = row.get(3);
+                let ordering_key = row.get(3);
                 if era == self.era && at >= position {
-                    holds.expect(at, lane);
+                    holds.add_ahead(at, ordering_key);
                 } else {
-                    holds.add(lane);
+                    holds.add(ordering_key);
                 }
             }
             if rows.len() < LOAD_BATCH_LETTERS as usize {
@@ -214,7 +217,7 @@ impl Store {
             &self.era,
             &each(new, |letter| letter.position.lsn.to_string()),
             &each(new, |letter| letter.position.ordinal.cast_signed()),
-            &each(new, |letter| letter.lane),
+            &each(new, |letter| letter.ordering_key),
             &each(new, |letter| &letter.event_id),
             &each(new, |letter| &letter.topic),
             &each(new, |letter| &letter.key),
@@ -234,7 +237,7 @@ impl Store {
     }
 
     /// Returns a batch of the pending requests on dead letters before `position`.
-    pub async fn requests(&self, position: Position) -> Result<Page, Fault> {
+    pub async fn requests(&self, position: Position) -> Result<RequestBatch, Fault> {
         let statement = format!(
             "SELECT number, lane, revision, request = 'discard' FROM {}
              WHERE relay = $1 AND request IS NOT NULL AND closed_as IS NULL
@@ -242,18 +245,22 @@ impl Store {
              ORDER BY era, lsn, ordinal LIMIT {BATCH_LETTERS}",
             self.letters
         );
-        let mut page = Page::default();
+        let mut batch = RequestBatch::default();
         for row in self.at(position, "look for requests", &statement, &[]).await? {
-            let asked = Asked { number: row.get(0), lane: row.get(1), revision: row.get(2) };
-            if row.get(3) { &mut page.discards } else { &mut page.replays }.push(asked);
+            let request = LetterRequest {
+                number: row.get(0),
+                ordering_key: row.get(1),
+                revision: row.get(2),
+            };
+            if row.get(3) { &mut batch.discards } else { &mut batch.replays }.push(request);
         }
-        Ok(page)
+        Ok(batch)
     }
 
     /// Returns the oldest open dead letters before `position` for the requests' ordering keys.
-    pub async fn lanes_of(
+    pub async fn letters_to_replay(
         &self,
-        asked: &[Asked],
+        requested: &[LetterRequest],
         position: Position,
     ) -> Result<Vec<StoredLetter>, Fault> {
         // Each ordering key stops at a dead letter with a discard request, which a later round
@@ -276,9 +283,11 @@ impl Store {
             StoredLetter::COLUMNS,
             letters = self.letters
         );
-        let lanes: Vec<_> = asked.iter().map(|asked| asked.lane).collect();
-        let per_lane = (BATCH_LETTERS / asked.len().max(1)).max(1) as i64;
-        let rows = self.at(position, "read dead letters", &statement, &[&lanes, &per_lane]).await?;
+        let ordering_keys: Vec<_> =
+            requested.iter().map(|requested| requested.ordering_key).collect();
+        let per_key = (BATCH_LETTERS / requested.len().max(1)).max(1) as i64;
+        let rows =
+            self.at(position, "read dead letters", &statement, &[&ordering_keys, &per_key]).await?;
         Ok(rows.iter().map(StoredLetter::read).collect())
     }
 
@@ -305,10 +314,10 @@ impl Store {
 
     /// Records why dead letters failed again. Clears the `answered` requests, unless they were
     /// renewed after they were read.
-    pub async fn refuse(
+    pub async fn record_failures(
         &mut self,
         failed: &[(i64, BadEvent)],
-        answered: &[Asked],
+        answered: &[LetterRequest],
     ) -> Result<(), Fault> {
         let work = format!(
             "UPDATE {} l SET kind = coalesce(f.kind, l.kind), reason = coalesce(f.reason, l.reason),
@@ -321,16 +330,24 @@ impl Store {
         );
         let numbers: Vec<_> = failed.iter().map(|(number, _)| *number).collect();
         let (kinds, reasons): (Vec<_>, Vec<_>) =
-            failed.iter().map(|(_, bad)| (bad.kind.name(), storable(&bad.reason))).unzip();
-        let (asked, revisions): (Vec<_>, Vec<_>) =
+            failed.iter().map(|(_, bad)| (bad.kind.name(), escape_to_ascii(&bad.reason))).unzip();
+        let (requested, revisions): (Vec<_>, Vec<_>) =
             answered.iter().map(|a| (a.number, a.revision)).unzip();
-        self.write("update dead letters", &work, &[&numbers, &kinds, &reasons, &asked, &revisions])
-            .await
+        self.write(
+            "update dead letters",
+            &work,
+            &[&numbers, &kinds, &reasons, &requested, &revisions],
+        )
+        .await
     }
 
     /// Requests the replay of open dead letters of these kinds that are first for their ordering
     /// key, on one topic or on all. One with corrected columns matches any topic.
-    pub async fn ask_for(&mut self, kinds: &[BadKind], topic: Option<&str>) -> Result<(), Fault> {
+    pub async fn request_replays(
+        &mut self,
+        kinds: &[BadKind],
+        topic: Option<&str>,
+    ) -> Result<(), Fault> {
         self.flush().await?;
         let work = format!(
             "UPDATE {letters} SET request = 'replay', requested_by = NULL, revision = revision + 1
@@ -347,7 +364,7 @@ impl Store {
     }
 
     /// Returns up to `limit` topics that have open dead letters because the topic was missing.
-    pub async fn awaited_topics(&self, limit: usize) -> Result<Vec<String>, Fault> {
+    pub async fn missing_topics(&self, limit: usize) -> Result<Vec<String>, Fault> {
         let statement = format!(
             "SELECT DISTINCT topic FROM {} WHERE relay = $1 AND closed_at IS NULL AND kind = $2 LIMIT {limit}",
             self.letters

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use super::avro::{write_bytes, write_long};
-use super::schema::{Schema, shape};
+use super::schema::{Schema, normalized};
 
 pub const WRAPPER_NAME: &str = "postrider.v1.Wrapped";
 
@@ -19,7 +19,9 @@ pub static KEY: LazyLock<Arc<Schema>> = LazyLock::new(|| compile(r#""string""#))
 
 fn compile(text: &str) -> Arc<Schema> {
     let json = serde_json::from_str(text).expect("a built-in schema is JSON");
-    Arc::new(Schema::compile(text.into(), shape::of(&json)).expect("a built-in schema is valid"))
+    Arc::new(
+        Schema::compile(text.into(), normalized::of(&json)).expect("a built-in schema is valid"),
+    )
 }
 
 pub fn write_wrapped(payload: &[u8], out: &mut Vec<u8>) {

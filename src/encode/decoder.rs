@@ -23,12 +23,12 @@ use crate::model::{Fault, FaultKind};
 
 const MAX_READERS: usize = 1_000;
 /// Failed lookups are cached, so that a registry outage does not cost one timeout per record.
-const REMEMBER_FAILURE_FOR: Duration = Duration::from_secs(5);
+const FAILURE_CACHE_TTL: Duration = Duration::from_secs(5);
 
 /// How bytes were turned into JSON.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Shown {
+pub enum DecodedAs {
     #[default]
     Null,
     Avro,
@@ -41,7 +41,7 @@ pub enum Shown {
 pub struct Decoded {
     /// Single-line JSON. Bytes that could not be decoded appear as text or Base64.
     pub json: Option<Box<RawValue>>,
-    pub shown: Shown,
+    pub decoded_as: DecodedAs,
     pub schema_id: Option<u32>,
     pub record: Option<String>,
     pub reference: Option<Reference>,
@@ -116,7 +116,7 @@ impl Decoder {
         if !is_reference {
             return self.decode(value, is_avro, json_or_text).await;
         }
-        match self.follow(value).await {
+        match self.fetch_reference(value).await {
             Ok((reference, stored)) => Decoded {
                 reference: Some(reference),
                 ..self.decode(&stored, is_avro, json_or_text).await
@@ -136,12 +136,12 @@ impl Decoder {
         let tables = self.tables.iter().filter(|tables| {
             topic.strip_prefix(&tables.topic_prefix).is_some_and(|rest| rest.starts_with('.'))
         });
-        let verdicts = outboxes.map(|outbox| outbox_test(&outbox.encoding));
-        let verdicts = verdicts.chain(tables.map(|tables| tables_test(&tables.records)));
-        verdicts.reduce(|a, b| a && b).unwrap_or(false)
+        let results = outboxes.map(|outbox| outbox_test(&outbox.encoding));
+        let results = results.chain(tables.map(|tables| tables_test(&tables.records)));
+        results.reduce(|a, b| a && b).unwrap_or(false)
     }
 
-    async fn follow(&mut self, value: &[u8]) -> Result<(Reference, Vec<u8>), Fault> {
+    async fn fetch_reference(&mut self, value: &[u8]) -> Result<(Reference, Vec<u8>), Fault> {
         let reference = Reference::parse(value)?;
         let unset = || Fault::config("following a reference needs the [large_payloads] settings");
         let stored = self.storage.as_mut().ok_or_else(unset)?.get(&reference).await?;
@@ -176,7 +176,7 @@ impl Decoder {
             Layout::Datum => {
                 let json =
                     RawValue::from_string(json()?).map_err(|e| Fault::failed(e.to_string()))?;
-                Decoded { json: Some(json), shown: Shown::Avro, ..Decoded::default() }
+                Decoded { json: Some(json), decoded_as: DecodedAs::Avro, ..Decoded::default() }
             }
             Layout::Wrapper => json().map(|_| json_or_text(read_wrapped(datum)))?,
             Layout::BareBytes => json_or_text(datum),
@@ -186,7 +186,7 @@ impl Decoder {
 
     async fn reader(&mut self, id: u32) -> Result<Arc<Reader>, Fault> {
         if let Some((since, known)) = self.readers.get(&id)
-            && (known.is_ok() || since.elapsed() < REMEMBER_FAILURE_FOR)
+            && (known.is_ok() || since.elapsed() < FAILURE_CACHE_TTL)
         {
             return known.clone();
         }
@@ -201,11 +201,13 @@ impl Decoder {
     async fn fetch_reader(&self, id: u32) -> Result<Reader, Fault> {
         let registry = self.registry.as_ref().ok_or_else(Registry::not_configured)?;
         let unknown = || Fault::failed(format!("the registry has no schema {id}"));
-        let (record, shape) = registry.fetch_id(id).await?.ok_or_else(unknown)?;
-        let plan = schema::compile(&shape.to_string()).map_err(|reason| unusable(&reason))?;
-        let layout = match &shape {
-            shape if *shape == WRAPPER.shape => Layout::Wrapper,
-            shape if shape == "bytes" || shape["type"] == "bytes" => Layout::BareBytes,
+        let (record, normalized) = registry.fetch_id(id).await?.ok_or_else(unknown)?;
+        let plan = schema::compile(&normalized.to_string()).map_err(|reason| unusable(&reason))?;
+        let layout = match &normalized {
+            normalized if *normalized == WRAPPER.normalized => Layout::Wrapper,
+            normalized if normalized == "bytes" || normalized["type"] == "bytes" => {
+                Layout::BareBytes
+            }
             _ => Layout::Datum,
         };
         Ok(Reader { plan, record, layout })
@@ -215,17 +217,19 @@ impl Decoder {
 fn json_or_text(bytes: &[u8]) -> Decoded {
     let json = str::from_utf8(bytes).ok().filter(|_| check_json(bytes).is_ok());
     match json.and_then(|json| RawValue::from_string(without_spacing(json)).ok()) {
-        Some(json) => Decoded { json: Some(json), shown: Shown::Json, ..Decoded::default() },
+        Some(json) => {
+            Decoded { json: Some(json), decoded_as: DecodedAs::Json, ..Decoded::default() }
+        }
         None => text(bytes),
     }
 }
 
 fn text(bytes: &[u8]) -> Decoded {
-    let (json, shown) = match str::from_utf8(bytes) {
-        Ok(text) if !text.contains('\0') => (to_raw_value(text), Shown::Text),
-        _ => (to_raw_value(&STANDARD.encode(bytes)), Shown::Base64),
+    let (json, decoded_as) = match str::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => (to_raw_value(text), DecodedAs::Text),
+        _ => (to_raw_value(&STANDARD.encode(bytes)), DecodedAs::Base64),
     };
-    Decoded { json: json.ok(), shown, ..Decoded::default() }
+    Decoded { json: json.ok(), decoded_as, ..Decoded::default() }
 }
 
 /// Removes whitespace outside strings. Parsing and printing the JSON would round large numbers.

@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::avro::{Misfit, Options, Scratch, check_json, write_bytes};
+use super::avro::{Options, SchemaMismatch, Scratch, check_json, write_bytes};
 use super::built_in::write_wrapped;
 use super::generated::Candidates;
 use super::large::{REFERENCE_HEADER, Storage};
 use super::registry::Registry;
-use super::resolver::{MAX_BINDINGS, Part, Resolver, Wanted};
+use super::resolver::{MAX_BINDINGS, Part, Resolver, WriterSpec};
 use super::watch;
 use super::writer::Writer;
 use crate::config::{Config, Encoding, Format, KeyFormat};
-use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Framing, Record, Written};
+use crate::model::{BadEvent, BadKind, EncodedPart, Event, Failure, Fault, Framing, Record};
 
 /// Limit on a topic, event type and schema version combined. It bounds the size of a cache key.
 const MAX_NAME_BYTES: usize = 1_000;
@@ -91,7 +91,7 @@ impl Encoder {
                 }
             },
             (Some(payload), Format::Json | Format::JsonWithSchema) => {
-                check_json(payload).map_err(|misfit| bad_payload(&misfit, None))?;
+                check_json(payload).map_err(|mismatch| bad_payload(&mismatch, None))?;
                 Some(payload)
             }
             (Some(payload), Format::AvroWrapped) => {
@@ -106,9 +106,9 @@ impl Encoder {
                 self.value.extend_from_slice(&writer.prefix);
                 let written =
                     writer.plan.encode(payload, options, &mut self.scratch, &mut self.value);
-                if let Err(misfit) = written {
-                    let bad = bad_payload(&misfit, Some(writer));
-                    return Err(self.schemas.blame(&request, bad));
+                if let Err(mismatch) = written {
+                    let bad = bad_payload(&mismatch, Some(writer));
+                    return Err(self.schemas.classify_failure(&request, bad));
                 }
                 Some(self.value.as_slice())
             }
@@ -117,7 +117,7 @@ impl Encoder {
         let key = match (event.key.as_deref(), encoding.key_format) {
             _ if let Some(converted) = converted => match &converted.key {
                 None => None,
-                Some(Written { bytes, framing: Framing::Avro(schema) }) => {
+                Some(EncodedPart { bytes, framing: Framing::Avro(schema) }) => {
                     let request = request(Role::Generated { is_key: true, schema });
                     Some(self.schemas.frame(&request, bytes, &mut self.key).await?)
                 }
@@ -137,7 +137,7 @@ impl Encoder {
         };
 
         if let (Some(value), Some(storage)) = (value, &mut self.storage)
-            && storage.is_for(value)
+            && storage.exceeds_threshold(value)
         {
             self.reference = Box::pin(storage.put(value)).await?;
             let value = Some(self.reference.as_slice());
@@ -147,7 +147,7 @@ impl Encoder {
     }
 
     /// Whether a schema has changed since the last call, which may fix bad events. Does no I/O.
-    pub fn refresh(&mut self) -> bool {
+    pub fn take_schema_change(&mut self) -> bool {
         let changes = self.schemas.resolver.as_ref().map_or(0, |resolver| resolver.changes());
         std::mem::replace(&mut self.reported_changes, changes) != changes
     }
@@ -165,12 +165,13 @@ fn reset(buffer: &mut Vec<u8>) {
     buffer.shrink_to(MAX_IDLE_BUFFER_BYTES);
 }
 
-fn bad_payload(misfit: &Misfit, writer: Option<&Writer>) -> BadEvent {
-    match writer.filter(|_| !misfit.is_invalid_json()) {
-        Some(Writer { subject, id, .. }) => {
-            BadEvent::new(BadKind::Misfit, format!("{misfit} (schema {id} of subject {subject})"))
-        }
-        None => BadEvent::new(BadKind::InvalidJson, misfit.to_string()),
+fn bad_payload(mismatch: &SchemaMismatch, writer: Option<&Writer>) -> BadEvent {
+    match writer.filter(|_| !mismatch.is_invalid_json()) {
+        Some(Writer { subject, id, .. }) => BadEvent::new(
+            BadKind::SchemaMismatch,
+            format!("{mismatch} (schema {id} of subject {subject})"),
+        ),
+        None => BadEvent::new(BadKind::InvalidJson, mismatch.to_string()),
     }
 }
 
@@ -192,26 +193,26 @@ struct Request<'a> {
 
 impl Request<'_> {
     /// Writes the writer's cache key. Its parts are separated by bytes that never occur in UTF-8.
-    fn identify(&self, identity: &mut Vec<u8>) -> Result<(), BadEvent> {
-        reset(identity);
-        identity.extend_from_slice(&self.outbox.to_le_bytes());
-        identity.push(match self.role {
+    fn write_cache_key(&self, cache_key: &mut Vec<u8>) -> Result<(), BadEvent> {
+        reset(cache_key);
+        cache_key.extend_from_slice(&self.outbox.to_le_bytes());
+        cache_key.push(match self.role {
             Role::Key => 0,
             Role::Wrapper => 1,
             Role::Value => 2,
             Role::Generated { is_key, .. } => 3 + u8::from(is_key),
         });
-        identity.extend_from_slice(self.event.topic.as_bytes());
+        cache_key.extend_from_slice(self.event.topic.as_bytes());
         if self.role == Role::Value {
             for (mark, text) in [(0xFE, &self.event.event_type), (0xFF, &self.event.schema_version)]
             {
                 if let Some(text) = text {
-                    identity.push(mark);
-                    identity.extend_from_slice(text.as_bytes());
+                    cache_key.push(mark);
+                    cache_key.extend_from_slice(text.as_bytes());
                 }
             }
         }
-        if identity.len() > MAX_NAME_BYTES {
+        if cache_key.len() > MAX_NAME_BYTES {
             let reason = format!("topic, type and schema version exceed {MAX_NAME_BYTES} bytes");
             return Err(BadEvent::new(BadKind::InvalidRow, reason));
         }
@@ -220,13 +221,13 @@ impl Request<'_> {
                 let reason = format!("the columns make a schema of over {MAX_SCHEMA_BYTES} bytes");
                 return Err(BadEvent::new(BadKind::InvalidRow, reason));
             }
-            identity.push(0xFD);
-            identity.extend_from_slice(schema.as_bytes());
+            cache_key.push(0xFD);
+            cache_key.extend_from_slice(schema.as_bytes());
         }
         Ok(())
     }
 
-    fn wanted(&self) -> Result<Wanted, BadEvent> {
+    fn spec(&self) -> Result<WriterSpec, BadEvent> {
         let part = match self.role {
             Role::Key => Part::Key,
             Role::Wrapper => Part::Wrapper,
@@ -240,7 +241,7 @@ impl Request<'_> {
                 Part::Value { record, version: self.version()? }
             }
         };
-        Ok(Wanted { outbox: self.outbox, topic: self.event.topic.to_string(), part })
+        Ok(WriterSpec { outbox: self.outbox, topic: self.event.topic.to_string(), part })
     }
 
     fn version(&self) -> Result<Option<u32>, BadEvent> {
@@ -261,9 +262,9 @@ impl Request<'_> {
 struct Schemas {
     resolver: Option<Arc<Resolver>>,
     changes: u64,
-    places: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
+    indexes: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
     writers: Vec<Arc<Writer>>,
-    identity: Vec<u8>,
+    cache_key: Vec<u8>,
 }
 
 impl Schemas {
@@ -271,22 +272,22 @@ impl Schemas {
         let resolver = self.resolver.as_ref().ok_or_else(Registry::not_configured)?;
         let changes = resolver.changes();
         if changes != self.changes || self.writers.len() > MAX_BINDINGS {
-            self.places.clear();
+            self.indexes.clear();
             self.writers.clear();
             self.changes = changes;
         }
-        request.identify(&mut self.identity)?;
-        let place = match self.places.get(&self.identity) {
-            Some(&place) => place,
+        request.write_cache_key(&mut self.cache_key)?;
+        let index = match self.indexes.get(&self.cache_key) {
+            Some(&index) => index,
             None => {
                 // Boxed, to keep the future of the usual path small.
-                self.writers.push(Box::pin(resolver.resolve(&request.wanted()?)).await?);
-                self.places.insert(self.identity.clone(), self.writers.len() - 1);
+                self.writers.push(Box::pin(resolver.resolve(&request.spec()?)).await?);
+                self.indexes.insert(self.cache_key.clone(), self.writers.len() - 1);
                 self.writers.len() - 1
             }
         };
-        self.writers[place].permit.check()?;
-        Ok(&self.writers[place])
+        self.writers[index].rule_guard.check()?;
+        Ok(&self.writers[index])
     }
 
     async fn frame<'o>(
@@ -302,9 +303,9 @@ impl Schemas {
 
     /// Blames a schema mismatch on a registry outage if there is one, since the registry may have a
     /// newer schema that the event fits. Otherwise the event is bad.
-    fn blame(&self, request: &Request<'_>, bad: BadEvent) -> Failure {
-        let outage = || self.resolver.as_ref()?.doubt(&request.wanted().ok()?);
-        match (bad.kind == BadKind::Misfit).then(outage).flatten() {
+    fn classify_failure(&self, request: &Request<'_>, bad: BadEvent) -> Failure {
+        let outage = || self.resolver.as_ref()?.outage(&request.spec().ok()?);
+        match (bad.kind == BadKind::SchemaMismatch).then(outage).flatten() {
             Some(fault) => fault.into(),
             None => bad.into(),
         }

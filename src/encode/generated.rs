@@ -11,26 +11,27 @@ use optional::RowSchema;
 
 use super::connect;
 use super::registry::{Registry, RegistryError, subject};
-use super::resolver::{Part, Resolver, Wanted};
-use super::schema::{Schema, legal_names, shape};
+use super::resolver::{Part, Resolver, WriterSpec};
+use super::schema::{Schema, legal_names, normalized};
 use super::writer::Writer;
 use crate::config::SubjectStrategy;
 use crate::model::{BadEvent, BadKind, Failure, Fault, FaultKind, printable};
 
-pub const LEAVE_OUT: &str = "rename the column, or leave it out with tables.exclude_columns";
+pub const EXCLUDE_COLUMN_FIX: &str =
+    "rename the column, or leave it out with tables.exclude_columns";
 
 /// The problems that publishing a table's changes would run into.
 #[derive(Default)]
 pub struct Review {
     /// Why every change would be a bad event, and the fix.
-    pub objection: Option<(String, &'static str)>,
+    pub rejection: Option<(String, &'static str)>,
     pub blocks: Vec<Fault>,
     pub warnings: Vec<Fault>,
 }
 
 /// A topic's key or value schema, and its id once the registry has given one.
 pub struct Generated {
-    wanted: Result<Wanted, BadEvent>,
+    spec: Result<WriterSpec, BadEvent>,
     writer: OnceLock<Arc<Writer>>,
 }
 
@@ -49,18 +50,18 @@ pub struct Candidates {
 impl Generated {
     /// `row` is the schema of the row inside a value, or `None` for a key.
     pub fn new(topic: &str, schema: &connect::Schema, row: Option<connect::Schema>) -> Generated {
-        let wanted = compile(schema.to_avro()).map(|exact| {
+        let spec = compile(schema.to_avro()).map(|exact| {
             let record = schema.name.clone().unwrap_or_default();
             let candidates = Candidates {
                 exact,
                 is_key: row.is_none(),
-                verbatim_record: format!("{topic}.{}", shape::short_name(&record)),
+                verbatim_record: format!("{topic}.{}", normalized::short_name(&record)),
                 record,
                 row: row.map(|row| Arc::new(RowSchema { whole: schema.clone(), row })),
             };
-            Wanted { outbox: 0, topic: topic.into(), part: Part::Generated(candidates) }
+            WriterSpec { outbox: 0, topic: topic.into(), part: Part::Generated(candidates) }
         });
-        Generated { wanted, writer: OnceLock::new() }
+        Generated { spec, writer: OnceLock::new() }
     }
 
     /// Returns the writer, which is resolved on first use. Cancel-safe. A refusal is not cached
@@ -69,27 +70,27 @@ impl Generated {
         let writer = match self.writer.get() {
             Some(writer) => writer,
             None => {
-                let wanted = self.wanted.as_ref().map_err(Clone::clone)?;
+                let spec = self.spec.as_ref().map_err(Clone::clone)?;
                 let resolver = resolver.ok_or_else(Registry::not_configured)?;
-                let writer = Box::pin(resolver.resolve(wanted)).await?;
+                let writer = Box::pin(resolver.resolve(spec)).await?;
                 self.writer.get_or_init(|| writer)
             }
         };
-        writer.permit.check()?;
+        writer.rule_guard.check()?;
         Ok(writer)
     }
 
     /// Adds to `review` the problems that [`Self::writer`] would run into. Registers nothing.
     pub async fn review(&self, registry: &Registry, review: &mut Review) -> Result<(), Fault> {
-        let (topic, candidates) = match &self.wanted {
-            Ok(Wanted { topic, part: Part::Generated(candidates), .. }) => (topic, candidates),
+        let (topic, candidates) = match &self.spec {
+            Ok(WriterSpec { topic, part: Part::Generated(candidates), .. }) => (topic, candidates),
             Ok(_) => return Ok(()),
             Err(bad) => {
-                review.objection.get_or_insert((bad.reason.clone(), LEAVE_OUT));
+                review.rejection.get_or_insert((bad.reason.clone(), EXCLUDE_COLUMN_FIX));
                 return Ok(());
             }
         };
-        let subject = candidates.subject_in(registry, topic).await?;
+        let subject = candidates.choose_subject(registry, topic).await?;
         let warnings = async {
             let choice = candidates.choose(registry, &subject, Access::DryRun).await?;
             // Optional columns are worth a line in the log, but there is nothing to fix.
@@ -99,7 +100,7 @@ impl Generated {
         match warnings.await {
             Ok(warnings) => review.warnings.extend(warnings.into_iter().flatten()),
             Err(RegistryError::Refused(_)) => {
-                review.objection.get_or_insert(objection(registry, &subject));
+                review.rejection.get_or_insert(rejection(registry, &subject));
             }
             Err(RegistryError::Unavailable(fault)) if fault.kind == FaultKind::Block => {
                 review.blocks.push(fault);
@@ -110,7 +111,7 @@ impl Generated {
     }
 }
 
-fn objection(registry: &Registry, subject: &str) -> (String, &'static str) {
+fn rejection(registry: &Registry, subject: &str) -> (String, &'static str) {
     match registry.settings.register {
         true => (
             format!("subject {subject} holds a schema that the columns are not compatible with"),
@@ -125,10 +126,12 @@ fn objection(registry: &Registry, subject: &str) -> (String, &'static str) {
 
 fn compile(text: String) -> Result<Arc<Schema>, BadEvent> {
     let json = serde_json::from_str(&text).map_err(|error| error.to_string());
-    json.and_then(|json| Schema::compile(text, shape::of(&json))).map(Arc::new).map_err(|reason| {
-        let reason = format!("the columns make no valid Avro schema: {reason}");
-        BadEvent::new(BadKind::SchemaRefused, printable(&reason))
-    })
+    json.and_then(|json| Schema::compile(text, normalized::of(&json))).map(Arc::new).map_err(
+        |reason| {
+            let reason = format!("the columns make no valid Avro schema: {reason}");
+            BadEvent::new(BadKind::SchemaRefused, printable(&reason))
+        },
+    )
 }
 
 impl Candidates {
@@ -139,8 +142,8 @@ impl Candidates {
         let legal = legal_names(&json);
         let exact = compile(if legal == json { text.into() } else { connect::avro_text(&legal) })?;
         Ok(Candidates {
-            record: shape::defined_name(&exact.shape).unwrap_or_default(),
-            verbatim_record: shape::defined_name(&shape::of(&json)).unwrap_or_default(),
+            record: normalized::defined_name(&exact.normalized).unwrap_or_default(),
+            verbatim_record: normalized::defined_name(&normalized::of(&json)).unwrap_or_default(),
             exact,
             is_key,
             row: None,

@@ -58,7 +58,7 @@ impl Storage {
         }
     }
 
-    pub fn is_for(&self, value: &[u8]) -> bool {
+    pub fn exceeds_threshold(&self, value: &[u8]) -> bool {
         value.len() > self.settings.threshold_bytes
     }
 

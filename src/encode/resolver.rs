@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::built_in::{KEY, WRAPPER, WRAPPER_NAME};
 use super::generated::Candidates;
 use super::registry::{Registry, subject};
-use super::schema::{Catalog, Declared, Schema, shape};
+use super::schema::{Catalog, Declared, Schema, normalized};
 use super::writer::{Query, Writer, Writers, pinned_version};
 use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
@@ -25,7 +25,7 @@ const MAX_DUE_REFUSED: usize = 25;
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Wanted {
+pub struct WriterSpec {
     pub outbox: usize,
     pub topic: String,
     pub part: Part,
@@ -66,21 +66,21 @@ struct Binding {
     /// The last good writer, or why there has been none.
     writer: Result<Arc<Writer>, BadEvent>,
     /// The local schema at the time of the last registry query.
-    asked_with: Option<Arc<Schema>>,
+    local_schema: Option<Arc<Schema>>,
     /// The refusal that was logged last, so that it is logged once.
     refusal: Option<String>,
     /// The error of the last registry query, if it failed. `writer` may then be out of date.
-    doubt: Option<Fault>,
+    outage: Option<Fault>,
     recheck_at: Option<Instant>,
 }
 
 impl Binding {
-    fn is_for(&self, source: &Source) -> bool {
-        self.asked_with.as_ref().map(Arc::as_ptr) == source.schema().map(Arc::as_ptr)
+    fn is_current_for(&self, source: &Source) -> bool {
+        self.local_schema.as_ref().map(Arc::as_ptr) == source.schema().map(Arc::as_ptr)
     }
 
     fn answer(&self) -> Result<Arc<Writer>, Failure> {
-        self.writer.clone().map_err(|bad| self.doubt.clone().map_or(bad.into(), Failure::Fault))
+        self.writer.clone().map_err(|bad| self.outage.clone().map_or(bad.into(), Failure::Fault))
     }
 }
 
@@ -92,7 +92,7 @@ pub struct OutboxSchemas {
 pub struct Resolver {
     writers: Writers,
     outboxes: Vec<OutboxSchemas>,
-    bindings: Mutex<HashMap<Wanted, Binding>>,
+    bindings: Mutex<HashMap<WriterSpec, Binding>>,
     changes: AtomicU64,
 }
 
@@ -111,25 +111,27 @@ impl Resolver {
         self.changes.fetch_add(1, Ordering::AcqRel);
     }
 
-    pub async fn resolve(&self, wanted: &Wanted) -> Result<Arc<Writer>, Failure> {
-        let catalog = self.catalog(wanted);
-        let source = self.source(wanted, catalog.as_deref())?;
-        if let Some(binding) = lock(&self.bindings).get(wanted).filter(|it| it.is_for(&source)) {
+    pub async fn resolve(&self, spec: &WriterSpec) -> Result<Arc<Writer>, Failure> {
+        let catalog = self.catalog(spec);
+        let source = self.source(spec, catalog.as_deref())?;
+        if let Some(binding) =
+            lock(&self.bindings).get(spec).filter(|it| it.is_current_for(&source))
+        {
             return binding.answer();
         }
-        self.bind(wanted, &source).await
+        self.bind(spec, &source).await
     }
 
-    /// The registry outage, if any, that may be hiding a newer schema for `wanted`.
-    pub fn doubt(&self, wanted: &Wanted) -> Option<Fault> {
-        lock(&self.bindings).get(wanted)?.doubt.clone()
+    /// The registry outage, if any, that may be hiding a newer schema for `spec`.
+    pub fn outage(&self, spec: &WriterSpec) -> Option<Fault> {
+        lock(&self.bindings).get(spec)?.outage.clone()
     }
 
     /// Schedules a recheck of bindings with a local schema, so that a changed file reaches the
     /// registry even if no event needs it.
     pub fn files_changed(&self) {
         for binding in lock(&self.bindings).values_mut() {
-            if binding.asked_with.is_some() {
+            if binding.local_schema.is_some() {
                 binding.recheck_at.get_or_insert_with(Instant::now);
             }
         }
@@ -138,7 +140,7 @@ impl Resolver {
 
     /// The bindings that are due for a recheck, most overdue first. Refusals have a separate quota,
     /// so that a flood of unknown event types cannot starve the rechecks of schemas in use.
-    pub fn due(&self) -> Vec<Wanted> {
+    pub fn due(&self) -> Vec<WriterSpec> {
         let now = Instant::now();
         let bindings = lock(&self.bindings);
         let mut due: Vec<_> =
@@ -146,45 +148,45 @@ impl Resolver {
         due.sort_unstable_by_key(|(_, it)| it.recheck_at);
         let in_use = due.iter().filter(|(_, it)| it.writer.is_ok()).take(MAX_DUE_IN_USE);
         let refused = due.iter().filter(|(_, it)| it.writer.is_err()).take(MAX_DUE_REFUSED);
-        in_use.chain(refused).map(|&(wanted, _)| wanted.clone()).collect()
+        in_use.chain(refused).map(|&(spec, _)| spec.clone()).collect()
     }
 
-    pub async fn recheck(&self, wanted: &Wanted) {
-        let catalog = self.catalog(wanted);
-        let Ok(source) = self.source(wanted, catalog.as_deref()) else {
-            lock(&self.bindings).remove(wanted);
+    pub async fn recheck(&self, spec: &WriterSpec) {
+        let catalog = self.catalog(spec);
+        let Ok(source) = self.source(spec, catalog.as_deref()) else {
+            lock(&self.bindings).remove(spec);
             return;
         };
-        if let Some(binding) = lock(&self.bindings).get_mut(wanted)
+        if let Some(binding) = lock(&self.bindings).get_mut(spec)
             && matches!(source, Source::Own { .. })
-            && binding.is_for(&source)
+            && binding.is_current_for(&source)
             && binding.refusal.is_none()
         {
-            (binding.recheck_at, binding.doubt) = (None, None);
+            (binding.recheck_at, binding.outage) = (None, None);
             return;
         }
         // The outcome is kept in the binding, for the next event to find.
-        let _ = self.bind(wanted, &source).await;
+        let _ = self.bind(spec, &source).await;
     }
 
     /// Asks whether subjects in use have gained or lost a write rule.
     pub async fn poll_rules(&self) {
-        let Writers { registry, permits, .. } = &self.writers;
-        join_all(permits.due().iter().map(|permit| permit.poll(registry))).await;
+        let Writers { registry, rule_guards, .. } = &self.writers;
+        join_all(rule_guards.due().iter().map(|rule_guard| rule_guard.poll(registry))).await;
     }
 
-    fn catalog(&self, wanted: &Wanted) -> Option<Arc<Catalog>> {
-        self.outboxes.get(wanted.outbox)?.catalog.as_ref().map(|current| lock(current).clone())
+    fn catalog(&self, spec: &WriterSpec) -> Option<Arc<Catalog>> {
+        self.outboxes.get(spec.outbox)?.catalog.as_ref().map(|current| lock(current).clone())
     }
 
     fn source<'a>(
         &'a self,
-        wanted: &'a Wanted,
+        spec: &'a WriterSpec,
         catalog: Option<&'a Catalog>,
     ) -> Result<Source<'a>, BadEvent> {
         let strategy = self.writers.registry.settings.subject;
-        let topic = wanted.topic.as_str();
-        let (record, version) = match &wanted.part {
+        let topic = spec.topic.as_str();
+        let (record, version) = match &spec.part {
             Part::Key => return Ok(Source::Key { subject: subject::of_key(topic) }),
             Part::Wrapper => {
                 let subject = subject::of_value(strategy, topic, WRAPPER_NAME);
@@ -193,11 +195,11 @@ impl Resolver {
             Part::Generated(candidates) => return Ok(Source::Generated { topic, candidates }),
             Part::Value { record, version } => (record.as_deref(), *version),
         };
-        let encoding = &self.outboxes[wanted.outbox].encoding;
+        let encoding = &self.outboxes[spec.outbox].encoding;
         let name = record.unwrap_or(topic);
         let unknown = |reason| BadEvent::new(BadKind::UnknownType, reason);
         let Some(catalog) = catalog else {
-            if strategy != SubjectStrategy::Topic && !shape::is_legal_name(name) {
+            if strategy != SubjectStrategy::Topic && !normalized::is_legal_name(name) {
                 let name = printable(name);
                 return Err(unknown(format!(
                     "\"{name}\" cannot be a record's name; map it to one in encoding.types"
@@ -220,21 +222,21 @@ impl Resolver {
         })
     }
 
-    async fn bind(&self, wanted: &Wanted, source: &Source<'_>) -> Result<Arc<Writer>, Failure> {
-        let has_writer = lock(&self.bindings).get(wanted).is_some_and(|it| it.writer.is_ok());
-        let verdict = self.ask(source, has_writer).await;
+    async fn bind(&self, spec: &WriterSpec, source: &Source<'_>) -> Result<Arc<Writer>, Failure> {
+        let has_writer = lock(&self.bindings).get(spec).is_some_and(|it| it.writer.is_ok());
+        let outcome = self.query_registry(source, has_writer).await;
         let mut bindings = lock(&self.bindings);
         let later = Some(Instant::now() + RECHECK_AFTER);
-        let (writer, refusal) = match verdict {
-            Ok(verdict) => verdict,
+        let (writer, refusal) = match outcome {
+            Ok(outcome) => outcome,
             Err(fault) => {
-                if let Some(binding) = bindings.get_mut(wanted) {
-                    (binding.doubt, binding.recheck_at) = (Some(fault.clone()), later);
+                if let Some(binding) = bindings.get_mut(spec) {
+                    (binding.outage, binding.recheck_at) = (Some(fault.clone()), later);
                 }
                 return Err(fault.into());
             }
         };
-        let old = bindings.remove(wanted);
+        let old = bindings.remove(spec);
         let old_writer = old.as_ref().and_then(|old| old.writer.clone().ok());
         if let Ok(new) = &writer
             && old_writer.as_ref().is_none_or(|old| old.prefix != new.prefix)
@@ -261,49 +263,50 @@ impl Resolver {
                 warn!(%subject, %schema, "the schema that is wanted");
             }
         }
-        let settled = refusal.is_none()
+        let is_final = refusal.is_none()
             && match source {
                 Source::Key { .. } | Source::Own { .. } | Source::Generated { .. } => true,
                 Source::Registry { query, .. } => query.version.is_some(),
             };
-        let asked_with = source.schema().cloned();
-        let recheck_at = later.filter(|_| !settled);
-        let binding = Binding { writer, asked_with, refusal, doubt: None, recheck_at };
+        let local_schema = source.schema().cloned();
+        let recheck_at = later.filter(|_| !is_final);
+        let binding = Binding { writer, local_schema, refusal, outage: None, recheck_at };
         if bindings.len() >= MAX_BINDINGS {
-            self.make_room(&mut bindings);
+            self.evict(&mut bindings);
         }
-        bindings.entry(wanted.clone()).insert_entry(binding).get().answer()
+        bindings.entry(spec.clone()).insert_entry(binding).get().answer()
     }
 
     /// Returns a writer or the reason for none, and the registry's refusal, if any. Both a writer
     /// and a refusal are returned when an earlier version of the file serves as the fallback.
-    async fn ask(
+    async fn query_registry(
         &self,
         source: &Source<'_>,
         has_writer: bool,
     ) -> Result<(Result<Writer, BadEvent>, Option<String>), Fault> {
-        let verdict = match source {
+        let outcome = match source {
             Source::Own { subject, schema, .. } => {
-                verdict(self.writers.declare(subject, schema).await)?
+                split_outage(self.writers.declare(subject, schema).await)?
             }
             Source::Registry { query, declared } => self.fetch(query, *declared).await?,
-            Source::Key { subject } => verdict(self.writers.declare_key(subject, &KEY).await)?,
+            Source::Key { subject } => split_outage(self.writers.declare_key(subject, &KEY).await)?,
             Source::Generated { topic, candidates } => {
-                verdict(self.writers.declare_generated(topic, candidates).await)?
+                split_outage(self.writers.declare_generated(topic, candidates).await)?
             }
         };
-        let refusal = verdict.as_ref().err().map(|bad| bad.reason.clone());
+        let refusal = outcome.as_ref().err().map(|bad| bad.reason.clone());
         if let Source::Own { subject, earlier, .. } = source
             && refusal.is_some()
             && !has_writer
         {
             for schema in *earlier {
-                if let Ok(writer) = self::verdict(self.writers.look_up(subject, schema).await)? {
+                if let Ok(writer) = self::split_outage(self.writers.look_up(subject, schema).await)?
+                {
                     return Ok((Ok(writer), refusal));
                 }
             }
         }
-        Ok((verdict, refusal))
+        Ok((outcome, refusal))
     }
 
     async fn fetch(
@@ -311,20 +314,20 @@ impl Resolver {
         query: &Query<'_>,
         declared: Option<&Declared>,
     ) -> Result<Result<Writer, BadEvent>, Fault> {
-        let fetched = verdict(self.writers.fetch(query).await)?;
+        let fetched = split_outage(self.writers.fetch(query).await)?;
         let Some(declared) = declared.filter(|_| fetched.is_err()) else { return Ok(fetched) };
         // In a rolling deploy the version that a row names may be the file that has just arrived.
         let strategy = self.writers.registry.settings.subject;
         let subject = subject::of_value(strategy, query.topic, &declared.name);
-        match verdict(self.writers.declare(&subject, &declared.schema).await)? {
-            Ok(_) => verdict(self.writers.fetch(query).await),
+        match split_outage(self.writers.declare(&subject, &declared.schema).await)? {
+            Ok(_) => split_outage(self.writers.fetch(query).await),
             Err(_) => Ok(fetched),
         }
     }
 
     /// Evicts refusals first, since unknown event types are the likely cause of a full cache. An
     /// evicted writer is no longer rechecked, so callers are told to drop their copies.
-    fn make_room(&self, bindings: &mut HashMap<Wanted, Binding>) {
+    fn evict(&self, bindings: &mut HashMap<WriterSpec, Binding>) {
         bindings.retain(|_, binding| binding.writer.is_ok());
         if bindings.len() >= MAX_BINDINGS / 10 * 9 {
             bindings.clear();
@@ -334,7 +337,7 @@ impl Resolver {
 }
 
 /// Separates an outage (the outer error) from a refusal (the inner one).
-fn verdict(outcome: Result<Writer, Failure>) -> Result<Result<Writer, BadEvent>, Fault> {
+fn split_outage(outcome: Result<Writer, Failure>) -> Result<Result<Writer, BadEvent>, Fault> {
     match outcome {
         Ok(writer) => Ok(Ok(writer)),
         Err(Failure::Bad(bad)) => Ok(Err(bad)),

@@ -34,7 +34,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn column_stands_for_any_text_and_the_rest_for_itself() {
+    fn column_matches_any_text_and_the_rest_matches_literally() {
         let text = |text: &str| TopicPart::Text(text.into());
         let template = [text("shop."), TopicPart::Column("kind".into()), text(".v1")];
         for (topic, expected) in

@@ -18,7 +18,7 @@ use crate::model::{Fault, lock, printable};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A change is applied once two reads this far apart agree, to avoid loading a half-written file.
-const SETTLE_FOR: Duration = Duration::from_millis(200);
+const DEBOUNCE: Duration = Duration::from_millis(200);
 const CONCURRENT_RECHECKS: usize = 4;
 
 /// Creates a resolver, and spawns into `tasks` the watchers that keep it up to date.
@@ -53,9 +53,9 @@ async fn watch_registry(resolver: Arc<Resolver>) {
     loop {
         sleep(POLL_EVERY).await;
         stream::iter(resolver.due())
-            .for_each_concurrent(CONCURRENT_RECHECKS, |wanted| {
+            .for_each_concurrent(CONCURRENT_RECHECKS, |spec| {
                 let resolver = &resolver;
-                async move { resolver.recheck(&wanted).await }
+                async move { resolver.recheck(&spec).await }
             })
             .await;
     }
@@ -92,7 +92,7 @@ impl Folder {
         if files == self.files {
             return false;
         }
-        std::thread::sleep(SETTLE_FOR);
+        std::thread::sleep(DEBOUNCE);
         if files != Files::read(&self.path) {
             return false;
         }
@@ -110,7 +110,7 @@ impl Folder {
         }
         self.problems = problems;
         let mut changed = new.records().count() != old.records().count();
-        for record in new.news(&old) {
+        for record in new.changed_since(&old) {
             let file = printable(&record.file.display().to_string());
             info!(record = %record.name, %file, "schema file loaded");
             changed = true;

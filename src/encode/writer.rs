@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::avro::{Plan, write_long};
 use super::generated::{Access, Candidates};
-use super::permit::{Permit, Permits};
 use super::registry::{Names, Registered, Registry, RegistryError, Rules, subject, unusable};
-use super::schema::shape::{self, Library};
+use super::rule_guard::{RuleGuard, RuleGuards};
+use super::schema::normalized::{self, Library};
 use super::schema::{self, Schema};
 use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
@@ -27,16 +27,16 @@ pub struct Writer {
     /// The indexes of a table's required columns that are optional in the schema.
     pub optional_fields: Vec<usize>,
     /// Must be checked before each use, since the subject can gain a write rule.
-    pub permit: Arc<Permit>,
+    pub rule_guard: Arc<RuleGuard>,
     /// Logged when the writer comes into use.
     pub warnings: Vec<Fault>,
 }
 
 /// A subject whose latest version has no rule that blocks.
-struct Cleared<'a> {
+struct CheckedSubject<'a> {
     subject: &'a str,
     latest_id: Option<u32>,
-    permit: Arc<Permit>,
+    rule_guard: Arc<RuleGuard>,
     warning: Option<Fault>,
 }
 
@@ -52,33 +52,33 @@ pub struct Query<'a> {
 
 /// The version that `encoding.versions` pins for a subject, or for the record in it.
 pub fn pinned_version(encoding: &Encoding, subject: &str, record: Option<&str>) -> Option<u32> {
-    let names = [Some(subject), record, record.map(shape::short_name)];
+    let names = [Some(subject), record, record.map(normalized::short_name)];
     names.into_iter().flatten().find_map(|name| encoding.versions.get(name).copied())
 }
 
 pub struct Writers {
     pub registry: Registry,
-    pub permits: Permits,
+    pub rule_guards: RuleGuards,
     /// Compiled plans by schema text, since many topics tend to share a few schemas.
     plans: Mutex<HashMap<String, Arc<Plan>>>,
 }
 
 impl Writers {
     pub fn new(registry: Registry) -> Writers {
-        Writers { registry, permits: Permits::default(), plans: Mutex::default() }
+        Writers { registry, rule_guards: RuleGuards::default(), plans: Mutex::default() }
     }
 
     pub async fn look_up(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
-        let cleared = self.clear(subject).await?;
+        let checked = self.check_subject(subject).await?;
         let found = self.registry.find(subject, schema, Names::Exact).await;
         let found = found.map_err(failure(subject))?.ok_or_else(|| unregistered(subject))?;
-        self.writer(cleared, found.id, schema).await
+        self.writer(checked, found.id, schema).await
     }
 
     /// Looks the schema up, and registers it if it is missing. The lookup comes first, so that a
     /// read-only subject or login works for schemas that are already registered.
     pub async fn declare(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
-        let cleared = self.clear(subject).await?;
+        let checked = self.check_subject(subject).await?;
         let id = match self.registry.find(subject, schema, Names::Exact).await {
             Ok(Some(found)) => found.id,
             Ok(None) => self.register(subject, schema).await?,
@@ -87,18 +87,18 @@ impl Writers {
             }
             Err(error) => return Err(failure(subject)(error)),
         };
-        self.writer(cleared, id, schema).await
+        self.writer(checked, id, schema).await
     }
 
     pub async fn declare_key(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
-        let cleared = self.clear(subject).await?;
+        let checked = self.check_subject(subject).await?;
         let (found, warning) =
             self.registry.find_key(subject, schema).await.map_err(failure(subject))?;
         let id = match found {
             Some(found) => found.id,
             None => self.register(subject, schema).await?,
         };
-        let mut writer = self.writer(cleared, id, schema).await?;
+        let mut writer = self.writer(checked, id, schema).await?;
         writer.warnings.extend(warning);
         Ok(writer)
     }
@@ -109,8 +109,9 @@ impl Writers {
         candidates: &Candidates,
     ) -> Result<Writer, Failure> {
         let own = candidates.own_subject(self.registry.settings.subject, topic);
-        let subject = candidates.subject_in(&self.registry, topic).await.map_err(failure(&own))?;
-        let cleared = self.clear(&subject).await?;
+        let subject =
+            candidates.choose_subject(&self.registry, topic).await.map_err(failure(&own))?;
+        let checked = self.check_subject(&subject).await?;
         let choice = match candidates.choose(&self.registry, &subject, Access::Register).await {
             Ok(choice) => choice,
             Err(RegistryError::Unavailable(fault)) => return Err(fault.into()),
@@ -123,7 +124,7 @@ impl Writers {
             }
         };
         let id = choice.id.expect("only a dry run chooses a schema that has no id");
-        let mut writer = self.writer(cleared, id, &choice.schema).await?;
+        let mut writer = self.writer(checked, id, &choice.schema).await?;
         writer.optional_fields = choice.optional_fields;
         writer.warnings.extend(choice.warning);
         Ok(writer)
@@ -138,53 +139,53 @@ impl Writers {
 
     /// Checks the rules of the subject's latest version. Call it before registering, so that a
     /// blocked relay adds no version to the subject.
-    async fn clear<'a>(&self, subject: &'a str) -> Result<Cleared<'a>, Failure> {
+    async fn check_subject<'a>(&self, subject: &'a str) -> Result<CheckedSubject<'a>, Failure> {
         let (id, rules) = self.registry.latest_rules(subject).await.map_err(failure(subject))?;
-        Ok(self.clear_by(subject, id, &rules)?)
+        Ok(self.check_subject_with(subject, id, &rules)?)
     }
 
-    fn clear_by<'a>(
+    fn check_subject_with<'a>(
         &self,
         subject: &'a str,
         latest_id: Option<u32>,
         rules: &Rules,
-    ) -> Result<Cleared<'a>, Fault> {
-        let verdict = self.registry.judge_rules(subject, rules);
-        let permit = self.permits.renew(subject, verdict.clone());
-        Ok(Cleared { subject, latest_id, permit, warning: verdict? })
+    ) -> Result<CheckedSubject<'a>, Fault> {
+        let rule_check = self.registry.evaluate_rules(subject, rules);
+        let rule_guard = self.rule_guards.update_or_create(subject, rule_check.clone());
+        Ok(CheckedSubject { subject, latest_id, rule_guard, warning: rule_check? })
     }
 
     /// Builds the writer for schema `id`. Unless that is the latest version, its rules are checked
     /// too: an older version has its own, and a new one gets the registry's default rules.
     async fn writer(
         &self,
-        cleared: Cleared<'_>,
+        checked: CheckedSubject<'_>,
         id: u32,
         schema: &Schema,
     ) -> Result<Writer, Failure> {
-        let subject = cleared.subject;
-        let rules = match cleared.latest_id == Some(id) {
+        let subject = checked.subject;
+        let rules = match checked.latest_id == Some(id) {
             true => Rules::default(),
             false => self.registry.rules_of(subject, id).await.map_err(failure(subject))?,
         };
-        Ok(self.writer_under(cleared, id, &rules, schema.plan.clone())?)
+        Ok(self.writer_with_rules(checked, id, &rules, schema.plan.clone())?)
     }
 
-    fn writer_under(
+    fn writer_with_rules(
         &self,
-        Cleared { subject, permit, warning, .. }: Cleared<'_>,
+        CheckedSubject { subject, rule_guard, warning, .. }: CheckedSubject<'_>,
         id: u32,
         rules: &Rules,
         plan: Arc<Plan>,
     ) -> Result<Writer, Fault> {
         Ok(Writer {
-            warnings: Vec::from_iter(warning.or(self.registry.judge_rules(subject, rules)?)),
+            warnings: Vec::from_iter(warning.or(self.registry.evaluate_rules(subject, rules)?)),
             prefix: get_payload(id, Vec::new()),
             plan,
             subject: subject.to_owned(),
             id,
             optional_fields: Vec::new(),
-            permit,
+            rule_guard,
         })
     }
 
@@ -203,8 +204,9 @@ impl Writers {
         let subjects = self.registry.subjects().await.map_err(failure(&exact))?;
         let records =
             subjects.iter().filter_map(|known| subject::record_in(strategy, topic, known));
-        match records.filter(|record| shape::answers_to(record, name)).collect::<Vec<_>>()[..] {
-            [] => Err(lacking(&exact, None)),
+        match records.filter(|record| normalized::matches_name(record, name)).collect::<Vec<_>>()[..]
+        {
+            [] => Err(not_in_registry(&exact, None)),
             [record] => {
                 let query = Query { record: Some(record), ..*query };
                 self.fetch_from(&subject::of_value(strategy, topic, record), &query).await
@@ -226,34 +228,34 @@ impl Writers {
         version: Option<u32>,
     ) -> Result<Registered, Failure> {
         let found = self.registry.fetch(subject, version).await.map_err(failure(subject))?;
-        found.ok_or_else(|| lacking(subject, version))
+        found.ok_or_else(|| not_in_registry(subject, version))
     }
 
     async fn fetch_from(&self, subject: &str, query: &Query<'_>) -> Result<Writer, Failure> {
         let version = query.version.or(pinned_version(query.encoding, subject, query.record));
         let mut found = self.fetch_version(subject, version).await?;
-        let cleared = match version {
-            Some(_) => self.clear(subject).await?,
-            None => self.clear_by(subject, Some(found.id), &found.rules)?,
+        let checked = match version {
+            Some(_) => self.check_subject(subject).await?,
+            None => self.check_subject_with(subject, Some(found.id), &found.rules)?,
         };
         if version.is_none() {
             // A version may be pinned by the record's full name, which is known only now.
-            let record = shape::defined_name(&found.shape);
+            let record = normalized::defined_name(&found.normalized);
             if let Some(pin) = pinned_version(query.encoding, subject, record.as_deref()) {
                 found = self.fetch_version(subject, Some(pin)).await?;
             }
         }
-        let (branch, shape) = choose_record(subject, found.shape, query.record)?;
-        let plan = self.plan(&shape).map_err(|reason| failure(subject)(unusable(&reason)))?;
-        let mut writer = self.writer_under(cleared, found.id, &found.rules, plan)?;
+        let (branch, normalized) = choose_record(subject, found.normalized, query.record)?;
+        let plan = self.plan(&normalized).map_err(|reason| failure(subject)(unusable(&reason)))?;
+        let mut writer = self.writer_with_rules(checked, found.id, &found.rules, plan)?;
         if let Some(branch) = branch {
             write_long(branch as i64, &mut writer.prefix);
         }
         Ok(writer)
     }
 
-    fn plan(&self, shape: &Value) -> Result<Arc<Plan>, String> {
-        let text = shape.to_string();
+    fn plan(&self, normalized: &Value) -> Result<Arc<Plan>, String> {
+        let text = normalized.to_string();
         if let Some(plan) = lock(&self.plans).get(&text) {
             return Ok(plan.clone());
         }
@@ -274,12 +276,14 @@ fn choose_record(
     whole: Value,
     name: Option<&str>,
 ) -> Result<(Option<usize>, Value), Failure> {
-    let types = shape::definitions(&whole);
+    let types = normalized::definitions(&whole);
     let branches = whole.as_array().map_or(std::slice::from_ref(&whole), Vec::as_slice);
     let mut records = branches.iter().enumerate().filter_map(|(index, branch)| {
         let record = branch.as_str().and_then(|name| types.get(name).copied()).unwrap_or(branch);
-        let full_name = shape::defined_name(record).filter(|_| shape::is_record(record))?;
-        name.is_none_or(|name| shape::answers_to(&full_name, name)).then_some((index, record))
+        let full_name =
+            normalized::defined_name(record).filter(|_| normalized::is_record(record))?;
+        name.is_none_or(|name| normalized::matches_name(&full_name, name))
+            .then_some((index, record))
     });
     match (records.next(), records.next()) {
         (Some((index, record)), None) => {
@@ -311,7 +315,7 @@ fn unregistered(subject: &str) -> Failure {
     bad(BadKind::SchemaRefused, reason)
 }
 
-fn lacking(subject: &str, version: Option<u32>) -> Failure {
+fn not_in_registry(subject: &str, version: Option<u32>) -> Failure {
     let what = version.map_or("subject".to_owned(), |version| format!("version {version} of"));
     bad(BadKind::UnknownType, format!("the registry has no {what} {subject}; register it"))
 }

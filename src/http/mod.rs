@@ -29,12 +29,12 @@ pub async fn serve(address: SocketAddr, monitor: Arc<Monitor>) {
         .route("/live", get(live))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))
-        .layer(map_response(guard))
+        .layer(map_response(add_security_headers))
         .with_state(monitor);
     server::serve(address, routes).await;
 }
 
-async fn guard(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -47,16 +47,16 @@ async fn guard(mut response: Response) -> Response {
 
 async fn live(State(monitor): Shared) -> impl IntoResponse {
     let is_live = monitor.status.facts().is_live(Instant::now());
-    verdict(is_live, if is_live { "live" } else { "stuck" })
+    probe_response(is_live, if is_live { "live" } else { "stuck" })
 }
 
 async fn ready(State(monitor): Shared) -> impl IntoResponse {
     let facts = monitor.status.facts();
-    verdict(facts.is_ready(Instant::now()), facts.state.name())
+    probe_response(facts.is_ready(Instant::now()), facts.state.name())
 }
 
-fn verdict(passes: bool, word: &str) -> (StatusCode, String) {
-    (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{word}\n"))
+fn probe_response(passes: bool, body: &str) -> (StatusCode, String) {
+    (if passes { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{body}\n"))
 }
 
 async fn metrics(State(monitor): Shared) -> impl IntoResponse {

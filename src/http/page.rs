@@ -17,14 +17,14 @@ use serde_json::{Value, json};
 use super::Shared;
 use crate::dead_letters::Summary;
 use crate::inspect::consumer_groups::GroupLag;
-use crate::inspect::trace::{Subject, Trace};
+use crate::inspect::trace::{Trace, TraceTarget};
 use crate::model::{Fault, printable};
 use crate::monitor::Monitor;
 use crate::monitor::history::{STEP, Sample};
 
-const LONGEST_ID_BYTES: usize = 1024;
-const LONGEST_TEXT_BYTES: usize = 600;
-const MOST_GROUPS_TRACED: usize = 50;
+const MAX_ID_BYTES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 600;
+const MAX_GROUPS_TRACED: usize = 50;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 9] = [
@@ -65,10 +65,10 @@ async fn overview(State(monitor): Shared) -> Response {
         recent.samples.iter().map(|sample| pick(sample).map(rounded)).collect()
     };
     let reason = |fault: &Fault| {
-        let (why, fix) = (fault.why.as_deref().map(shown), fault.fix.as_deref());
+        let (why, fix) = (fault.why.as_deref().map(sanitize), fault.fix.as_deref());
         // A fix may be SQL to copy, so it keeps its line breaks and is not truncated.
         let fix = fix.map(|fix| fix.lines().map(printable).collect::<Vec<_>>().join("\n"));
-        json!({"what": shown(&fault.what), "why": why, "fix": fix})
+        json!({"what": sanitize(&fault.what), "why": why, "fix": fix})
     };
     let overview = json!({
         "relay": config.name,
@@ -86,7 +86,7 @@ async fn overview(State(monitor): Shared) -> Response {
         "dead_letters": {"open": facts.dead_letters, "limit": config.bad_events.max_open},
         "topics": topics.collect::<Value>(),
         "snapshots": facts.snapshots.iter().map(|it| {
-            json!({"table": shown(&it.table), "rows": it.rows, "estimated_rows": it.estimated_rows})
+            json!({"table": sanitize(&it.table), "rows": it.rows, "estimated_rows": it.estimated_rows})
         }).collect::<Value>(),
         "history": {
             "step_seconds": STEP.as_secs(),
@@ -102,28 +102,28 @@ async fn overview(State(monitor): Shared) -> Response {
 async fn groups(State(monitor): Shared) -> Response {
     rows(
         &*monitor.groups.ask().await,
-        |it: &GroupLag| json!({"group": shown(&it.group), "state": it.state, "topic": it.topic, "lag": it.lag}),
+        |it: &GroupLag| json!({"group": sanitize(&it.group), "state": it.state, "topic": it.topic, "lag": it.lag}),
     )
 }
 
 async fn letters(State(monitor): Shared) -> Response {
     rows(&*monitor.letters.ask().await, |letter: &Summary| {
         json!({
-            "id": shown(&letter.id),
-            "topic": shown(&letter.topic),
-            "kind": shown(&letter.kind),
-            "reason": shown(&letter.reason),
+            "id": sanitize(&letter.id),
+            "topic": sanitize(&letter.topic),
+            "kind": sanitize(&letter.kind),
+            "reason": sanitize(&letter.reason),
         })
     })
 }
 
 async fn trace(State(monitor): Shared, RawQuery(query): RawQuery) -> Response {
-    let Some(subject) = query.as_deref().and_then(subject) else {
-        let usage = format!("give an id or a correlation id, of 1 to {LONGEST_ID_BYTES} bytes");
+    let Some(target) = query.as_deref().and_then(target) else {
+        let usage = format!("give an id or a correlation id, of 1 to {MAX_ID_BYTES} bytes");
         return respond(StatusCode::BAD_REQUEST, &json!({"problem": usage}));
     };
-    match monitor.traces.ask(subject).await {
-        Some(traces) => rows(&traces, traced),
+    match monitor.traces.ask(target).await {
+        Some(traces) => rows(&traces, trace_json),
         None => {
             let busy = json!({"problem": "another trace is running; try again in a moment"});
             respond(StatusCode::TOO_MANY_REQUESTS, &busy)
@@ -131,27 +131,29 @@ async fn trace(State(monitor): Shared, RawQuery(query): RawQuery) -> Response {
     }
 }
 
-fn subject(query: &str) -> Option<Subject> {
+fn target(query: &str) -> Option<TraceTarget> {
     let (name, value) = query.split_once('=')?;
     let id = percent_decode_str(value).decode_utf8().ok()?.into_owned();
     match name {
-        _ if id.is_empty() || id.len() > LONGEST_ID_BYTES || id.contains('\0') => None,
-        "id" => Some(Subject::Id(id)),
-        "correlation" => Some(Subject::Correlation(id)),
+        _ if id.is_empty() || id.len() > MAX_ID_BYTES || id.contains('\0') => None,
+        "id" => Some(TraceTarget::Id(id)),
+        "correlation" => Some(TraceTarget::Correlation(id)),
         _ => None,
     }
 }
 
-fn traced(trace: &Trace) -> Value {
-    let groups = trace.consumer_groups.iter().take(MOST_GROUPS_TRACED);
-    let groups = groups.map(|it| json!({"group": shown(&it.group), "passed": it.passed}));
-    let unseen =
-        trace.unseen.iter().map(|it| json!({"part": it.part.title(), "reason": shown(&it.reason)}));
+fn trace_json(trace: &Trace) -> Value {
+    let groups = trace.consumer_groups.iter().take(MAX_GROUPS_TRACED);
+    let groups = groups.map(|it| json!({"group": sanitize(&it.group), "passed": it.passed}));
+    let unseen = trace
+        .unseen
+        .iter()
+        .map(|it| json!({"part": it.part.title(), "reason": sanitize(&it.reason)}));
     json!({
-        "id": trace.id.as_deref().map(shown),
+        "id": trace.id.as_deref().map(sanitize),
         "state": trace.state,
-        "detail": shown(&trace.detail),
-        "type": trace.event_type.as_deref().map(shown),
+        "detail": sanitize(&trace.detail),
+        "type": trace.event_type.as_deref().map(sanitize),
         "created_at": trace.created_at,
         "groups": groups.collect::<Value>(),
         "unseen": unseen.collect::<Value>(),
@@ -162,7 +164,7 @@ fn traced(trace: &Trace) -> Value {
 fn rows<T>(answer: &Result<Vec<T>, Fault>, row: impl Fn(&T) -> Value) -> Response {
     let body = match answer {
         Ok(found) => json!({"rows": found.iter().map(row).collect::<Value>()}),
-        Err(fault) => json!({"problem": shown(&fault.to_string())}),
+        Err(fault) => json!({"problem": sanitize(&fault.to_string())}),
     };
     respond(StatusCode::OK, &body)
 }
@@ -172,7 +174,7 @@ fn respond(status: StatusCode, body: &Value) -> Response {
 }
 
 /// Truncates user data, and escapes characters that could reorder the text around it.
-fn shown(text: &str) -> String {
-    let end = text.floor_char_boundary(LONGEST_TEXT_BYTES);
+fn sanitize(text: &str) -> String {
+    let end = text.floor_char_boundary(MAX_TEXT_BYTES);
     printable(&text[..end]) + if end < text.len() { "…" } else { "" }
 }

@@ -12,8 +12,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 /// At the limit a new connection closes the oldest, so that idle ones cannot lock out a probe.
-const MOST_CONNECTIONS: usize = 64;
-const LARGEST_REQUEST_HEAD_BYTES: usize = 32 << 10;
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_HEAD_BYTES: usize = 32 << 10;
 const BIND_RETRY: Duration = Duration::from_secs(2);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
@@ -26,13 +26,13 @@ pub async fn serve(address: SocketAddr, routes: Router) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MOST_CONNECTIONS
+        if connections.len() >= MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
         }
         let connection = http1::Builder::new()
-            .max_buf_size(LARGEST_REQUEST_HEAD_BYTES)
+            .max_buf_size(MAX_REQUEST_HEAD_BYTES)
             .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes.clone()));
         connections.push_back(tokio::spawn(connection));
     }

@@ -3,7 +3,7 @@
 //! The table is read once to collect the ids to look for, and again, in the same snapshot, if any
 //! was not found. In between, only digests are kept in memory.
 
-mod census;
+mod row_tracker;
 pub mod tables;
 
 use std::collections::{BTreeMap, HashMap};
@@ -16,32 +16,32 @@ use futures_util::TryStreamExt;
 use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 
-use self::census::Census;
-use super::evidence::{Evidence, Row};
-use super::fate::{CLOCK_MARGINS_MS, Keeping, unknown_settings};
-use super::{Fate, KafkaView, Part, Unseen, now_ms, seen, time_text};
+use self::row_tracker::RowTracker;
+use super::event_status::{CLOCK_MARGINS_MS, TopicRetention, unknown_settings};
+use super::source_state::{Row, SourceState};
+use super::{EventStatus, KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::Config;
-use crate::dead_letters::Register;
-use crate::kafka::{Extent, Seen, check_topic_name};
+use crate::dead_letters::DeadLetterQuery;
+use crate::kafka::{ConsumerRecord, OffsetRange, check_topic_name};
 use crate::model::{Fault, FaultKind};
 use crate::outbox::{Selection, Table};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
 /// The limits on rows and topics apply to each table. Together they bound the memory.
-const MOST_ROWS: u64 = 16_000_000;
-const MOST_TOPICS: usize = 10_000;
-pub const MOST_REPAIRS: usize = 1_000_000;
+const MAX_ROWS: u64 = 16_000_000;
+const MAX_TOPICS: usize = 10_000;
+pub const MAX_REPAIRS: usize = 1_000_000;
 
 pub struct Scope {
     pub selection: Selection,
     /// How long to wait for a running relay to get past the rows.
-    pub patience: Duration,
-    pub most_listed: usize,
+    pub timeout: Duration,
+    pub max_listed: usize,
     /// The captured tables to audit. Empty means all of them, and the outboxes too.
     pub tables: Vec<String>,
     /// The maximum number of a table's keys in memory at one time.
-    pub most_keys: usize,
+    pub max_keys: usize,
 }
 
 /// Counters for a progress display.
@@ -55,7 +55,7 @@ pub struct Progress {
 pub struct Report {
     pub rows: u64,
     /// The number of rows with each status.
-    pub counts: BTreeMap<Fate, u64>,
+    pub counts: BTreeMap<EventStatus, u64>,
     pub missing: Vec<Missing>,
     pub records_read: u64,
     pub tables: Vec<tables::TableReport>,
@@ -80,13 +80,13 @@ pub struct Missing {
 }
 
 impl Report {
-    pub fn count(&self, fate: Fate) -> u64 {
-        self.counts.get(&fate).copied().unwrap_or(0)
+    pub fn count(&self, status: EventStatus) -> u64 {
+        self.counts.get(&status).copied().unwrap_or(0)
     }
 
-    fn add(&mut self, fate: Fate, rows: u64) {
+    fn add(&mut self, status: EventStatus, rows: u64) {
         self.rows += rows;
-        *self.counts.entry(fate).or_default() += rows;
+        *self.counts.entry(status).or_default() += rows;
     }
 }
 
@@ -94,7 +94,7 @@ impl Report {
 struct Destination {
     /// The time of its earliest row. `None` if a row has no time.
     earliest_ms: Option<i64>,
-    keeping: Keeping,
+    retention: TopicRetention,
 }
 
 type Destinations = BTreeMap<String, Destination>;
@@ -107,7 +107,7 @@ pub async fn audit(
 ) -> Result<Report, Fault> {
     let mut report = Report {
         rows: 0,
-        counts: Fate::OF_EVENTS.map(|fate| (fate, 0)).into(),
+        counts: EventStatus::OF_EVENTS.map(|status| (status, 0)).into(),
         missing: Vec::new(),
         records_read: 0,
         tables: Vec::new(),
@@ -144,19 +144,20 @@ async fn audit_outboxes(
     let connector = Connector::new(&config.postgres, &config.name)?;
     let (database, kafka) =
         tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
-    let (kafka, checkpoint) = seen(Part::Kafka, kafka, &mut report.unseen).unzip();
+    let (kafka, checkpoint) = value_or_unseen(Part::Kafka, kafka, &mut report.unseen).unzip();
     let outcome = async {
-        let mut evidence = Evidence::gather(config, &connector, database?, checkpoint).await?;
+        let mut source_state =
+            SourceState::gather(config, &connector, database?, checkpoint).await?;
         let mut tables = Vec::new();
         for outbox in config.table_outboxes() {
-            let table = Table::describe(&evidence.database, outbox).await?;
+            let table = Table::describe(&source_state.database, outbox).await?;
             table.require_id("audit")?;
-            let selection = scope.selection.fitted(&evidence.database, &table).await?;
+            let selection = scope.selection.resolve(&source_state.database, &table).await?;
             tables.push((selection.condition(&table)?, table));
         }
-        evidence.await_relay(scope.patience).await?;
-        report.is_relay_behind = !evidence.is_passed;
-        let mut auditor = Auditor { config, scope, evidence, kafka, progress, report };
+        source_state.await_relay(scope.timeout).await?;
+        report.is_relay_behind = !source_state.is_passed;
+        let mut auditor = Auditor { config, scope, source_state, kafka, progress, report };
         for (index, (condition, table)) in tables.iter().enumerate() {
             auditor.audit_table(index, table, condition).await?;
         }
@@ -166,7 +167,7 @@ async fn audit_outboxes(
         Err(fault) if fault.kind == FaultKind::Config && fault.sqlstate.is_none() => {
             return Err(fault);
         }
-        outcome => seen(Part::Postgres, outcome, &mut report.unseen),
+        outcome => value_or_unseen(Part::Postgres, outcome, &mut report.unseen),
     };
     Ok(())
 }
@@ -174,7 +175,7 @@ async fn audit_outboxes(
 struct Auditor<'a> {
     config: &'a Config,
     scope: &'a Scope,
-    evidence: Evidence<'a>,
+    source_state: SourceState<'a>,
     kafka: Option<KafkaView<'a>>,
     progress: Arc<Progress>,
     report: &'a mut Report,
@@ -187,106 +188,110 @@ impl Auditor<'_> {
         table: &Table<'_>,
         condition: &str,
     ) -> Result<(), Fault> {
-        let mut census = Census::default();
+        let mut row_tracker = RowTracker::default();
         // Read before Kafka, so that a dead letter replayed meanwhile is in one or the other.
-        let letters = self.letters(table, &census).await?;
+        let letters = self.letters(table, &row_tracker).await?;
         let mut destinations = Destinations::new();
-        let (rows, has_strays) =
-            self.count_in(table, condition, &mut census, &mut destinations).await?;
-        census.close();
+        let (rows, has_unroutable) =
+            self.collect_rows(table, condition, &mut row_tracker, &mut destinations).await?;
+        row_tracker.finish_rows();
         if let Some(kafka) = &self.kafka {
-            let searched = search(kafka, table, census, &mut destinations, &self.progress).await;
-            census = self.unless_kafka_fails(searched).unwrap_or_default();
+            let searched =
+                search(kafka, table, row_tracker, &mut destinations, &self.progress).await;
+            row_tracker = self.unless_kafka_fails(searched).unwrap_or_default();
         }
-        self.report.records_read += census.records_read;
-        if self.kafka.is_some() && census.is_complete() && !has_strays {
-            self.report.add(Fate::Published, rows);
+        self.report.records_read += row_tracker.records_read;
+        if self.kafka.is_some() && row_tracker.is_complete() && !has_unroutable {
+            self.report.add(EventStatus::Published, rows);
             return Ok(());
         }
 
         let (now_ms, format, absent) =
-            (now_ms(), table.outbox.encoding.key_format, Keeping::default());
+            (now_ms(), table.outbox.encoding.key_format, TopicRetention::default());
         let order = format!("ORDER BY {}", table.order());
-        let mut rows = pin!(self.evidence.rows(table, condition, &order).await?);
+        let mut rows = pin!(self.source_state.rows(table, condition, &order).await?);
         while let Some(row) = rows.try_next().await? {
             let topic = row.topic.as_deref().unwrap_or_default();
-            let excuse =
-                || letters.get(&census.digest("", row.id.as_bytes())).copied().or(row.excuse);
-            let fate = match census
+            let explanation = || {
+                letters.get(&row_tracker.digest("", row.id.as_bytes())).copied().or(row.explanation)
+            };
+            let status = match row_tracker
                 .has_found(topic, row.sent_id())
-                .then_some(Fate::Published)
-                .or_else(excuse)
+                .then_some(EventStatus::Published)
+                .or_else(explanation)
             {
-                Some(fate) => fate,
+                Some(status) => status,
                 // A row with a NULL id becomes a dead letter whose id cannot be derived from it.
-                None if self.kafka.is_none() || row.id.is_empty() => Fate::Unknown,
+                None if self.kafka.is_none() || row.id.is_empty() => EventStatus::Unknown,
                 None => {
-                    let keeping = destinations.get(topic).map_or(&absent, |it| &it.keeping);
-                    if keeping.is_unknown && self.report.unseen.is_empty() {
+                    let retention = destinations.get(topic).map_or(&absent, |it| &it.retention);
+                    if retention.is_unknown && self.report.unseen.is_empty() {
                         self.report.unseen.push(Unseen::new(Part::Kafka, &unknown_settings(topic)));
                     }
-                    keeping.explain_absence(
+                    retention.explain_absence(
                         &row,
                         format,
-                        census.history(topic, row.sent_key()),
+                        row_tracker.history(topic, row.sent_key()),
                         now_ms,
                     )
                 }
             };
-            self.report.add(fate, 1);
-            if fate == Fate::Missing {
+            self.report.add(status, 1);
+            if status == EventStatus::Missing {
                 self.note_missing(index, table, row);
             }
         }
         Ok(())
     }
 
-    /// Adds the rows to `census`. Returns their number, and whether any has no usable topic.
-    async fn count_in(
+    /// Adds the rows to `row_tracker`. Returns their number, and whether any has no usable topic.
+    async fn collect_rows(
         &mut self,
         table: &Table<'_>,
         condition: &str,
-        census: &mut Census,
+        row_tracker: &mut RowTracker,
         destinations: &mut Destinations,
     ) -> Result<(u64, bool), Fault> {
-        let (mut count, mut has_strays) = (0, false);
-        let mut rows = pin!(self.evidence.rows(table, condition, "").await?);
+        let (mut count, mut has_unroutable) = (0, false);
+        let mut rows = pin!(self.source_state.rows(table, condition, "").await?);
         while let Some(row) = rows.try_next().await? {
             count += 1;
             self.progress.rows.fetch_add(1, Ordering::Relaxed);
-            if count > MOST_ROWS || destinations.len() > MOST_TOPICS {
+            if count > MAX_ROWS || destinations.len() > MAX_TOPICS {
                 return Err(Fault::config(format!(
-                    "an audit takes up to {MOST_ROWS} rows and {MOST_TOPICS} topics of a table, and {} has more",
+                    "an audit takes up to {MAX_ROWS} rows and {MAX_TOPICS} topics of a table, and {} has more",
                     table.name()
                 ))
                 .fix("audit it in parts, with --since, --until or --topic"));
             }
             let Some(topic) = row.topic.as_ref().filter(|topic| check_topic_name(topic).is_ok())
             else {
-                has_strays = true;
+                has_unroutable = true;
                 continue;
             };
             if !destinations.contains_key(topic) {
-                let keeping = self.keeping(topic).await;
+                let retention = self.retention(topic).await;
                 destinations
-                    .insert(topic.clone(), Destination { earliest_ms: Some(i64::MAX), keeping });
+                    .insert(topic.clone(), Destination { earliest_ms: Some(i64::MAX), retention });
             }
             let destination = destinations.get_mut(topic).expect("just made sure");
             destination.earliest_ms = destination.earliest_ms.min(row.time_ms);
-            census.expect(topic, &row, destination.keeping.compacts);
+            row_tracker.expect(topic, &row, destination.retention.compacts);
         }
-        Ok((count, has_strays))
+        Ok((count, has_unroutable))
     }
 
-    async fn keeping(&mut self, topic: &str) -> Keeping {
-        let keeping = match &self.kafka {
+    async fn retention(&mut self, topic: &str) -> TopicRetention {
+        let retention = match &self.kafka {
             Some(kafka) if kafka.topics.contains_key(topic) => {
-                kafka.observer.settings(topic).await.map(|it| Keeping::new(&it))
+                kafka.observer.settings(topic).await.map(|it| TopicRetention::new(&it))
             }
-            Some(kafka) => kafka.observer.check_absent(topic).await.map(|()| Keeping::default()),
-            None => Ok(Keeping::default()),
+            Some(kafka) => {
+                kafka.observer.check_absent(topic).await.map(|()| TopicRetention::default())
+            }
+            None => Ok(TopicRetention::default()),
         };
-        self.unless_kafka_fails(keeping).unwrap_or_default()
+        self.unless_kafka_fails(retention).unwrap_or_default()
     }
 
     /// Returns the status of each dead letter, by a digest of its event id. One that was corrected
@@ -294,11 +299,12 @@ impl Auditor<'_> {
     async fn letters(
         &self,
         table: &Table<'_>,
-        census: &Census,
-    ) -> Result<HashMap<u64, Fate>, Fault> {
-        let (database, mut fates) = (&self.evidence.database, HashMap::new());
-        let Some(Register { source }) = Register::open(database, self.config).await? else {
-            return Ok(fates);
+        row_tracker: &RowTracker,
+    ) -> Result<HashMap<u64, EventStatus>, Fault> {
+        let (database, mut statuses) = (&self.source_state.database, HashMap::new());
+        let Some(DeadLetterQuery { source }) = DeadLetterQuery::open(database, self.config).await?
+        else {
+            return Ok(statuses);
         };
         let statement = format!(
             "SELECT event_id, coalesce(closed_as, 'open'), kind FROM {source} AND outbox = {}
@@ -309,20 +315,20 @@ impl Auditor<'_> {
         let mut letters = pin!(database.stream("read the dead letters".into(), &statement).await?);
         while let Some(letter) = letters.try_next().await? {
             let [id, state, kind] = [0, 1, 2].map(|column| letter.get(column).unwrap_or_default());
-            fates.insert(
-                census.digest("", id.as_bytes()),
-                Fate::of_letter(state, kind).unwrap_or(Fate::Published),
+            statuses.insert(
+                row_tracker.digest("", id.as_bytes()),
+                EventStatus::of_letter(state, kind).unwrap_or(EventStatus::Published),
             );
         }
-        Ok(fates)
+        Ok(statuses)
     }
 
     fn note_missing(&mut self, index: usize, table: &Table<'_>, row: Row) {
         let Row { id, topic, key, event_type, created_ms, .. } = row;
-        if self.report.count(Fate::Missing) <= MOST_REPAIRS as u64 {
+        if self.report.count(EventStatus::Missing) <= MAX_REPAIRS as u64 {
             self.report.missing_ids[index].push(id.clone());
         }
-        if self.report.missing.len() < self.scope.most_listed {
+        if self.report.missing.len() < self.scope.max_listed {
             let created_at = created_ms.and_then(time_text);
             self.report.missing.push(Missing {
                 id,
@@ -337,7 +343,7 @@ impl Auditor<'_> {
 
     fn unless_kafka_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
         self.kafka.take_if(|_| outcome.is_err());
-        seen(Part::Kafka, outcome, &mut self.report.unseen)
+        value_or_unseen(Part::Kafka, outcome, &mut self.report.unseen)
     }
 }
 
@@ -345,44 +351,46 @@ impl Auditor<'_> {
 async fn search(
     kafka: &KafkaView<'_>,
     table: &Table<'_>,
-    mut census: Census,
+    mut row_tracker: RowTracker,
     destinations: &mut Destinations,
     progress: &Arc<Progress>,
-) -> Result<Census, Fault> {
+) -> Result<RowTracker, Fault> {
     let (observer, format) = (&kafka.observer, table.outbox.encoding.key_format);
     // Topics may have been created during the wait for the relay.
     let mut topics = observer.topics().await?;
     topics.retain(|topic, _| destinations.contains_key(topic));
-    let mut unread = observer.settled_extents(&topics).await?;
+    let mut unread = observer.stable_offset_ranges(&topics).await?;
     for margin_ms in CLOCK_MARGINS_MS {
-        for (topic, extents) in &mut unread {
-            if census.is_complete() {
-                return Ok(census);
+        for (topic, offset_ranges) in &mut unread {
+            if row_tracker.is_complete() {
+                return Ok(row_tracker);
             }
-            let stretch = match destinations[topic].earliest_ms {
+            let scan_ranges = match destinations[topic].earliest_ms {
                 Some(earliest_ms) => {
-                    observer.seek(topic, extents, earliest_ms.min(now_ms()) - margin_ms).await?
+                    observer
+                        .seek(topic, offset_ranges, earliest_ms.min(now_ms()) - margin_ms)
+                        .await?
                 }
-                None => extents.clone(),
+                None => offset_ranges.clone(),
             };
-            *extents = extents
+            *offset_ranges = offset_ranges
                 .iter()
-                .zip(&stretch)
-                .map(|(all, read)| Extent { end: read.start, ..*all })
+                .zip(&scan_ranges)
+                .map(|(all, read)| OffsetRange { end: read.start, ..*all })
                 .collect();
             let (name, progress) = (topic.clone(), progress.clone());
-            let visit = move |census: &mut Census, record: &Seen<'_>| {
-                census.tick_off(&name, format, record);
+            let visit = move |row_tracker: &mut RowTracker, record: &ConsumerRecord<'_>| {
+                row_tracker.mark_found(&name, format, record);
                 progress.records.fetch_add(1, Ordering::Relaxed);
-                !census.is_complete()
+                !row_tracker.is_complete()
             };
-            census = observer.scan(topic, &stretch, census, visit).await?;
+            row_tracker = observer.scan(topic, &scan_ranges, row_tracker, visit).await?;
         }
     }
-    for (topic, extents) in observer.extents(&topics).await? {
+    for (topic, offset_ranges) in observer.offset_ranges(&topics).await? {
         if let Some(destination) = destinations.get_mut(&topic) {
-            destination.keeping.look_at_starts(observer, &topic, &extents).await?;
+            destination.retention.read_oldest_timestamps(observer, &topic, &offset_ranges).await?;
         }
     }
-    Ok(census)
+    Ok(row_tracker)
 }

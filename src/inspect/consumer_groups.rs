@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use crate::kafka::{Commit, Extent, Group, Layouts, Observer};
+use crate::kafka::{CommittedOffset, Group, Observer, OffsetRange, PartitionsByTopic};
 use crate::model::Fault;
 
 /// Each group on the cluster costs a request, whichever topics it reads.
-const MOST_GROUPS: usize = 5000;
+const MAX_GROUPS: usize = 5000;
 const REQUESTS_AT_ONCE: usize = 8;
 
 /// The lag of one group on one topic.
@@ -34,14 +34,14 @@ pub struct PartitionLag {
 }
 
 /// Returns the lag of each group that has committed on any of `topics`, by group and then topic.
-pub async fn lags(observer: &Observer, topics: &Layouts) -> Result<Vec<GroupLag>, Fault> {
+pub async fn lags(observer: &Observer, topics: &PartitionsByTopic) -> Result<Vec<GroupLag>, Fault> {
     if topics.is_empty() {
         return Ok(Vec::new());
     }
     let groups = observer.groups().await?;
-    if groups.len() > MOST_GROUPS {
+    if groups.len() > MAX_GROUPS {
         return Err(Fault::failed(format!(
-            "the cluster has more than {MOST_GROUPS} consumer groups"
+            "the cluster has more than {MAX_GROUPS} consumer groups"
         ))
         .fix("use a login that may describe only the groups that matter"));
     }
@@ -52,21 +52,21 @@ pub async fn lags(observer: &Observer, topics: &Layouts) -> Result<Vec<GroupLag>
         .await?;
     readers.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name));
     // End offsets are read after the commits, so that no group appears to be past the end.
-    let extents = observer.extents(topics).await?;
+    let offset_ranges = observer.offset_ranges(topics).await?;
     let mut lags = Vec::new();
-    for (group, commits) in readers {
+    for (group, committed_offsets) in readers {
         let mut by_topic: BTreeMap<String, BTreeMap<i32, i64>> = BTreeMap::new();
-        for Commit { topic, partition, offset } in commits {
+        for CommittedOffset { topic, partition, offset } in committed_offsets {
             by_topic.entry(topic).or_default().insert(partition, offset);
         }
         for (topic, offsets) in by_topic {
-            let lag_of = |extent: &Extent| {
-                let committed = offsets.get(&extent.partition).copied();
-                let lag = (extent.end - committed.unwrap_or(0).max(extent.start)).max(0);
-                PartitionLag { partition: extent.partition, committed, end: extent.end, lag }
+            let lag_of = |range: &OffsetRange| {
+                let committed = offsets.get(&range.partition).copied();
+                let lag = (range.end - committed.unwrap_or(0).max(range.start)).max(0);
+                PartitionLag { partition: range.partition, committed, end: range.end, lag }
             };
             let partitions: Vec<_> =
-                extents.get(&topic).into_iter().flatten().map(lag_of).collect();
+                offset_ranges.get(&topic).into_iter().flatten().map(lag_of).collect();
             let lag = partitions.iter().map(|partition| partition.lag).sum();
             let (name, state) = (group.name.clone(), group.state.to_lowercase());
             lags.push(GroupLag { group: name, state, topic, lag, partitions });
@@ -78,9 +78,9 @@ pub async fn lags(observer: &Observer, topics: &Layouts) -> Result<Vec<GroupLag>
 async fn commits_on(
     observer: &Observer,
     group: Group,
-    topics: &Layouts,
-) -> Result<(Group, Vec<Commit>), Fault> {
-    let mut commits = observer.commits(&group.name).await?;
-    commits.retain(|commit| topics.contains_key(&commit.topic));
-    Ok((group, commits))
+    topics: &PartitionsByTopic,
+) -> Result<(Group, Vec<CommittedOffset>), Fault> {
+    let mut committed_offsets = observer.committed_offsets(&group.name).await?;
+    committed_offsets.retain(|commit| topics.contains_key(&commit.topic));
+    Ok((group, committed_offsets))
 }

@@ -1,6 +1,6 @@
 //! The `doctor` command: checks everything that the relay depends on, and changes nothing.
 
-mod followed;
+mod captured_tables;
 mod gaps;
 mod hosting;
 mod kafka;
@@ -17,7 +17,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{KafkaView, Part, Unseen, size};
-use crate::capture::warning_of_tombstones;
+use crate::capture::tombstone_warning;
 use crate::config::Config;
 use crate::model::{Delivery, Fault};
 use crate::postgres::Database;
@@ -92,7 +92,7 @@ impl Report {
 }
 
 /// Runs all checks. A transaction counts as long once it has been open for `long_transaction`.
-pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Report, Fault> {
+pub async fn run_checks(config: &Config, long_transaction: Duration) -> Result<Report, Fault> {
     let connector = Connector::new(&config.postgres, &config.name)?;
     let mut report = Report::default();
     let (database, kafka, ()) = tokio::join!(
@@ -110,14 +110,14 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
     // The checkpoint's check stays incomplete until the checkpoint is compared with the slot.
     report.incomplete.extend(checkpoint.is_some().then_some("checkpoint"));
     for outbox in &config.outboxes {
-        report.warn("payload", warning_of_tombstones(outbox));
+        report.warn("payload", tombstone_warning(outbox));
     }
-    let (mut samples, mut chosen) = (Vec::new(), Vec::new());
+    let (mut samples, mut captured) = (Vec::new(), Vec::new());
     let mut is_id_free = checkpoint.as_ref().is_some_and(|it| it.delivery != Delivery::ExactlyOnce);
     if let Some(database) = &database {
         let checked = async {
             let server =
-                postgres::Server::meet(config, &connector, database, checkpoint.as_ref()).await?;
+                postgres::Server::load(config, &connector, database, checkpoint.as_ref()).await?;
             // Only the checkpoint distinguishes a lost slot from one that is not created yet.
             report
                 .incomplete
@@ -125,18 +125,18 @@ pub async fn examine(config: &Config, long_transaction: Duration) -> Result<Repo
             is_id_free |= !server.is_slot_held();
             server.check(&mut report).await?;
             slot::check(&server, long_transaction, &mut report).await?;
-            chosen = followed::check(&server, &mut report).await?;
+            captured = captured_tables::check(&server, &mut report).await?;
             gaps::check(&server, has_seen_checkpoint, &mut report).await?;
             tables::check(&server, has_seen_checkpoint, &mut report).await
         };
         let checked = checked.await;
         samples = report.reach(Part::Postgres, "postgres-connection", checked).unwrap_or_default();
     }
-    samples.extend(followed::samples(config, &chosen));
+    samples.extend(captured_tables::samples(config, &captured));
     if let Some(kafka) = &kafka {
         let checked = async {
             kafka::check(config, kafka, &samples, &mut report).await?;
-            followed::check_compaction(config, kafka, &chosen, &mut report).await
+            captured_tables::check_compaction(config, kafka, &captured, &mut report).await
         };
         let checked = checked.await;
         report.reach(Part::Kafka, "kafka-connection", checked);

@@ -3,7 +3,7 @@
 use crate::config::Config;
 use crate::encode::template;
 use crate::kafka::checkpoint_topic::Reader;
-use crate::kafka::{Extent, Layouts, Observer};
+use crate::kafka::{Observer, OffsetRange, PartitionsByTopic};
 use crate::model::{Checkpoint, Fault};
 
 /// This many offsets at the checkpoint topic's end include a record, despite transaction markers.
@@ -32,12 +32,12 @@ pub struct KafkaView<'a> {
     config: &'a Config,
     pub observer: Observer,
     /// Every topic that the login may see.
-    pub topics: Layouts,
+    pub topics: PartitionsByTopic,
 }
 
 impl<'a> KafkaView<'a> {
     pub async fn open(config: &'a Config) -> Result<KafkaView<'a>, Fault> {
-        KafkaView::through(config, Observer::new(&config.kafka)?).await
+        KafkaView::with_observer(config, Observer::new(&config.kafka)?).await
     }
 
     pub async fn with_checkpoint(
@@ -48,16 +48,19 @@ impl<'a> KafkaView<'a> {
         Ok((view, checkpoint))
     }
 
-    pub async fn through(config: &'a Config, observer: Observer) -> Result<KafkaView<'a>, Fault> {
+    pub async fn with_observer(
+        config: &'a Config,
+        observer: Observer,
+    ) -> Result<KafkaView<'a>, Fault> {
         Ok(KafkaView { config, topics: observer.topics().await?, observer })
     }
 
-    pub fn only(&self, is_wanted: impl Fn(&str) -> bool) -> Layouts {
+    pub fn only(&self, is_wanted: impl Fn(&str) -> bool) -> PartitionsByTopic {
         let wanted = self.topics.iter().filter(|(topic, _)| is_wanted(topic));
         wanted.map(|(topic, partitions)| (topic.clone(), partitions.clone())).collect()
     }
 
-    pub fn event_topics(&self) -> Layouts {
+    pub fn event_topics(&self) -> PartitionsByTopic {
         self.only(|topic| carries_events(self.config, topic))
     }
 
@@ -75,15 +78,15 @@ impl<'a> KafkaView<'a> {
     /// slot's position before the call.
     pub async fn settled_checkpoint(&self) -> Result<Option<Checkpoint>, Fault> {
         let own = self.only(|name| name == self.config.kafka.checkpoint_topic);
-        self.observer.settled_extents(&own).await?;
+        self.observer.stable_offset_ranges(&own).await?;
         self.checkpoint().await
     }
 
     pub async fn checkpoint_written_ms(&self) -> Result<Option<i64>, Fault> {
         let topic = &self.config.kafka.checkpoint_topic;
-        let extents = self.observer.extents(&self.only(|name| name == topic)).await?;
-        let last: Vec<Extent> =
-            extents.into_values().flatten().map(|it| it.last(LAST_OFFSETS)).collect();
+        let offset_ranges = self.observer.offset_ranges(&self.only(|name| name == topic)).await?;
+        let last: Vec<OffsetRange> =
+            offset_ranges.into_values().flatten().map(|it| it.last(LAST_OFFSETS)).collect();
         let latest = self.observer.scan(topic, &last, None, |latest, record| {
             *latest = record.timestamp_ms().max(*latest);
             true

@@ -3,17 +3,17 @@
 pub mod audit;
 pub mod consumer_groups;
 pub mod doctor;
-mod evidence;
-mod fate;
+mod event_status;
 mod kafka_view;
-mod marks;
+mod record_identity;
+mod source_state;
 pub mod status;
 pub mod tables;
 pub mod trace;
 
 use serde::Serialize;
 
-pub use fate::Fate;
+pub use event_status::EventStatus;
 pub use kafka_view::{KafkaView, carries_events};
 
 use crate::model::Fault;
@@ -57,7 +57,11 @@ impl Unseen {
 }
 
 /// Returns the value, or adds the fault to `unseen` and returns `None`.
-pub fn seen<T>(part: Part, outcome: Result<T, Fault>, unseen: &mut Vec<Unseen>) -> Option<T> {
+pub fn value_or_unseen<T>(
+    part: Part,
+    outcome: Result<T, Fault>,
+    unseen: &mut Vec<Unseen>,
+) -> Option<T> {
     outcome.map_err(|fault| unseen.push(Unseen::new(part, &fault))).ok()
 }
 

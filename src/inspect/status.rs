@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use self::sample::{KafkaSample, PostgresSample};
 use super::consumer_groups::{self, GroupLag};
-use super::{KafkaView, Part, Unseen, now_ms, seen, time_text};
+use super::{KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::Config;
 use crate::kafka::Observer;
 use crate::model::{Checkpoint, Delivery, Fault, Gap, PendingSnapshot};
@@ -131,11 +131,11 @@ impl<'a> Reporter<'a> {
         let Reporter { config, connector, database, observer, last_postgres, last_kafka } = self;
         let (mut unseen, mut kafka_unseen) = (Vec::new(), Vec::new());
         let (postgres, kafka) = tokio::join!(
-            look_at_postgres(config, connector, database, last_postgres),
-            look_at_kafka(config, observer, last_kafka, &mut kafka_unseen),
+            sample_postgres(config, connector, database, last_postgres),
+            sample_kafka(config, observer, last_kafka, &mut kafka_unseen),
         );
-        let postgres = seen(Part::Postgres, postgres, &mut unseen);
-        let kafka = seen(Part::Kafka, kafka, &mut unseen);
+        let postgres = value_or_unseen(Part::Postgres, postgres, &mut unseen);
+        let kafka = value_or_unseen(Part::Kafka, kafka, &mut unseen);
         unseen.append(&mut kafka_unseen);
 
         let mut report = Report {
@@ -152,7 +152,7 @@ impl<'a> Reporter<'a> {
         if let Some(now) = &postgres {
             report.take_postgres(last_postgres.as_ref(), now);
         }
-        report.judge(postgres.as_ref(), &facts);
+        report.derive_state(postgres.as_ref(), &facts);
         report.consumer_groups = facts.groups;
         report.snapshots = facts.checkpoint.as_ref().map(|it| it.pending_snapshots().collect());
         report.gaps = (facts.checkpoint.as_ref())
@@ -168,7 +168,7 @@ impl<'a> Reporter<'a> {
     }
 }
 
-async fn look_at_postgres(
+async fn sample_postgres(
     config: &Config,
     connector: &Connector,
     kept: &mut Option<Database>,
@@ -187,14 +187,14 @@ async fn look_at_postgres(
     Ok(sample)
 }
 
-async fn look_at_kafka(
+async fn sample_kafka(
     config: &Config,
     kept: &mut Option<Observer>,
     last: &mut Option<KafkaSample>,
     unseen: &mut Vec<Unseen>,
 ) -> Result<(KafkaSample, KafkaFacts), Fault> {
     let observer = kept.take().map_or_else(|| Observer::new(&config.kafka), Ok)?;
-    let view = KafkaView::through(config, observer).await?;
+    let view = KafkaView::with_observer(config, observer).await?;
     let topics = view.event_topics();
     let first = match last {
         Some(sample) => sample.at,
@@ -202,7 +202,7 @@ async fn look_at_kafka(
     };
     let checkpoint = view.checkpoint().await?.filter(|it| it.relay == config.name);
     let groups = consumer_groups::lags(&view.observer, &topics).await;
-    let groups = seen(Part::ConsumerGroups, groups, unseen);
+    let groups = value_or_unseen(Part::ConsumerGroups, groups, unseen);
     tokio::time::sleep(SAMPLING_TIME.saturating_sub(first.elapsed())).await;
     let sample = KafkaSample::take(&view.observer, &topics).await?;
     let written_ms = view.checkpoint_written_ms().await?.filter(|_| checkpoint.is_some());
@@ -228,7 +228,7 @@ impl Report {
     }
 
     /// Sets the state, the leader and the lag in seconds.
-    fn judge(&mut self, postgres: Option<&PostgresSample>, kafka: &KafkaFacts) {
+    fn derive_state(&mut self, postgres: Option<&PostgresSample>, kafka: &KafkaFacts) {
         let age_ms = kafka.written_ms.map(|written| (now_ms() - written).max(0));
         let is_snapshotting = kafka.checkpoint.as_ref().is_some_and(|it| it.is_snapshotting());
         let flowing = if is_snapshotting { State::Snapshotting } else { State::Streaming };
@@ -245,10 +245,10 @@ impl Report {
             );
         };
         let holder = postgres.slot.as_ref().and_then(|slot| slot.holder.as_ref());
-        let foremost = foremost(&postgres.processes, holder.is_some());
-        self.leader = holder.map(|holder| leader(holder, foremost));
+        let representative = representative(&postgres.processes, holder.is_some());
+        self.leader = holder.map(|holder| leader(holder, representative));
         let is_ours = holder.is_some_and(|it| it.application_name.starts_with("postrider"));
-        match foremost {
+        match representative {
             Some(process) if holder.is_none() && is_one_of(process, &WITH_A_LEADER) => {
                 self.set_state(State::Starting, "no process holds the slot at this moment");
             }
@@ -267,7 +267,7 @@ impl Report {
                 "Kafka was not seen from here, though the relay has not reported an outage",
             );
         }
-        let own_lag = foremost
+        let own_lag = representative
             .filter(|it| !is_one_of(it, &[State::Standby]))
             .and_then(|it| it.details.lag_seconds);
         self.lag_seconds = match self.slot_lag_bytes {
@@ -290,7 +290,7 @@ fn is_one_of(process: &Process, states: &[State]) -> bool {
 }
 
 /// Returns the process whose state is reported: the leader, or else the one in the worst state.
-fn foremost(processes: &[Process], has_holder: bool) -> Option<&Process> {
+fn representative(processes: &[Process], has_holder: bool) -> Option<&Process> {
     use State::*;
     let ranks = match has_holder {
         true => [Streaming, Snapshotting, Paused, Blocked, Waiting, Starting, Standby],
@@ -300,8 +300,9 @@ fn foremost(processes: &[Process], has_holder: bool) -> Option<&Process> {
     processes.iter().min_by_key(|process| rank(process).unwrap_or(ranks.len()))
 }
 
-fn leader(holder: &Holder, foremost: Option<&Process>) -> Leader {
-    let details = foremost.filter(|it| !is_one_of(it, &[State::Standby])).map(|it| &it.details);
+fn leader(holder: &Holder, representative: Option<&Process>) -> Leader {
+    let details =
+        representative.filter(|it| !is_one_of(it, &[State::Standby])).map(|it| &it.details);
     Leader {
         host: details.and_then(|details| details.host.clone()),
         pid: details.and_then(|details| details.pid),

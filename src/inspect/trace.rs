@@ -11,50 +11,46 @@ use futures_util::TryStreamExt;
 
 pub use self::changes::trace_row;
 pub use self::outcome::{GroupProgress, Trace};
-use self::search::{Search, Wanted};
-use super::evidence::{Evidence, Row};
-use super::fate::{Keeping, KeyHistory, unknown_settings};
-use super::marks::Placement;
-use super::{Fate, KafkaView, Part, Unseen, consumer_groups, now_ms, seen, time_text};
+use self::search::{Search, SearchSpec};
+use super::event_status::{KeyHistory, TopicRetention, unknown_settings};
+use super::record_identity::Placement;
+use super::source_state::{Row, SourceState};
+use super::{
+    EventStatus, KafkaView, Part, Unseen, consumer_groups, now_ms, time_text, value_or_unseen,
+};
 use crate::config::{Config, KeyFormat};
-use crate::dead_letters::{Desk, Filter, Summary};
+use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
 use crate::model::{Fault, POSITION_HEADER};
 use crate::outbox::{Selection, Table};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
-pub const DEFAULT_MOST_RECORDS: u64 = 200_000;
+pub const DEFAULT_MAX_RECORDS: u64 = 200_000;
 /// The maximum number of events that a trace by correlation id returns.
-pub const MOST_EVENTS: usize = 100;
+pub const MAX_EVENTS: usize = 100;
 /// Long enough for an idle relay, which stores its progress every three seconds.
-const RELAY_PATIENCE: Duration = Duration::from_secs(5);
+const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-pub enum Subject {
+pub enum TraceTarget {
     Id(String),
     Correlation(String),
 }
 
 #[derive(Clone, Debug)]
 pub struct Query {
-    pub subject: Subject,
+    pub target: TraceTarget,
     /// Where to look for an event that is not in the table.
     pub topic: Option<String>,
     pub key: Option<String>,
     pub since_ms: Option<i64>,
     /// The maximum number of records to read for each event.
-    pub most_records: u64,
+    pub max_records: u64,
 }
 
 impl Query {
-    pub fn new(subject: Subject) -> Query {
-        Query {
-            subject,
-            topic: None,
-            key: None,
-            since_ms: None,
-            most_records: DEFAULT_MOST_RECORDS,
-        }
+    pub fn new(target: TraceTarget) -> Query {
+        Query { target, topic: None, key: None, since_ms: None, max_records: DEFAULT_MAX_RECORDS }
     }
 }
 
@@ -64,13 +60,13 @@ pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
     let (database, kafka) =
         tokio::join!(Database::connect(&connector), KafkaView::with_checkpoint(config));
     let mut unseen = Vec::new();
-    let (kafka, checkpoint) = seen(Part::Kafka, kafka, &mut unseen).unzip();
-    let evidence = match database {
-        Ok(database) => Evidence::gather(config, &connector, database, checkpoint).await,
+    let (kafka, checkpoint) = value_or_unseen(Part::Kafka, kafka, &mut unseen).unzip();
+    let source_state = match database {
+        Ok(database) => SourceState::gather(config, &connector, database, checkpoint).await,
         Err(fault) => Err(fault),
     };
-    let evidence = seen(Part::Postgres, evidence, &mut unseen);
-    let mut tracer = Tracer { config, query, evidence, kafka, unseen };
+    let source_state = value_or_unseen(Part::Postgres, source_state, &mut unseen);
+    let mut tracer = Tracer { config, query, source_state, kafka, unseen };
     let mut traces = tracer.trace().await;
     for trace in &mut traces {
         tracer.describe_change(trace).await;
@@ -88,7 +84,7 @@ pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
 struct Tracer<'a> {
     config: &'a Config,
     query: &'a Query,
-    evidence: Option<Evidence<'a>>,
+    source_state: Option<SourceState<'a>>,
     kafka: Option<KafkaView<'a>>,
     unseen: Vec<Unseen>,
 }
@@ -97,20 +93,20 @@ impl<'a> Tracer<'a> {
     async fn trace(&mut self) -> Vec<Trace> {
         let mut traces = Vec::new();
         for outbox in self.config.table_outboxes() {
-            let Some(evidence) = &self.evidence else { break };
-            let table = Table::describe(&evidence.database, outbox).await;
+            let Some(source_state) = &self.source_state else { break };
+            let table = Table::describe(&source_state.database, outbox).await;
             let Some(table) = self.unless_postgres_fails(table) else { break };
-            let selection = match &self.query.subject {
-                Subject::Id(id) => {
+            let selection = match &self.query.target {
+                TraceTarget::Id(id) => {
                     Selection { ids: Some(vec![id.clone()]), ..Selection::default() }
                 }
-                Subject::Correlation(id) => {
+                TraceTarget::Correlation(id) => {
                     Selection { correlation_id: Some(id.clone()), ..Selection::default() }
                 }
             };
             let selection = Selection { topic: self.query.topic.clone(), ..selection };
             // Without an id column, a row cannot be matched to its record.
-            let limit = if outbox.columns.id.is_some() { MOST_EVENTS - traces.len() } else { 0 };
+            let limit = if outbox.columns.id.is_some() { MAX_EVENTS - traces.len() } else { 0 };
             for row in self
                 .rows(&table, &selection, &format!("ORDER BY {} LIMIT {limit}", table.order()))
                 .await
@@ -122,10 +118,11 @@ impl<'a> Tracer<'a> {
     }
 
     async fn rows(&mut self, table: &Table<'_>, selection: &Selection, rest: &str) -> Vec<Row> {
-        let Some(evidence) = &self.evidence else { return Vec::new() };
+        let Some(source_state) = &self.source_state else { return Vec::new() };
         let rows = async {
-            let condition = selection.fitted(&evidence.database, table).await?.condition(table)?;
-            evidence.rows(table, &condition, rest).await?.try_collect().await
+            let condition =
+                selection.resolve(&source_state.database, table).await?.condition(table)?;
+            source_state.rows(table, &condition, rest).await?.try_collect().await
         };
         let rows = rows.await;
         self.unless_postgres_fails(rows).unwrap_or_default()
@@ -133,13 +130,15 @@ impl<'a> Tracer<'a> {
 
     /// Returns the event's open dead letter, or else its latest.
     async fn letter(&mut self, id: &str, outbox: Option<&str>) -> Option<Summary> {
-        let (config, database) = (self.config, &self.evidence.as_ref()?.database);
+        let (config, database) = (self.config, &self.source_state.as_ref()?.database);
         let letters = async {
-            let Some(desk) = Desk::open(database, &config.postgres.schema, &config.name).await?
+            let Some(admin) =
+                DeadLetterAdmin::open(database, &config.postgres.schema, &config.name).await?
             else {
                 return Ok(Vec::new());
             };
-            desk.list(&Filter { ids: vec![id.replace('\0', "")], ..Filter::default() }, Some(1000))
+            admin
+                .list(&Filter { ids: vec![id.replace('\0', "")], ..Filter::default() }, Some(1000))
                 .await
         };
         let letters = letters.await;
@@ -170,38 +169,40 @@ impl<'a> Tracer<'a> {
             }
             // A corrected dead letter may have been replayed to another topic or with another key.
             let is_in_place = !letter.is_some_and(|letter| letter.corrected);
-            let wanted = Wanted {
+            let spec = SearchSpec {
                 header: ("id", row.sent_id().into()),
-                most_places: 1,
+                max_hits: 1,
                 topic: row.topic.clone().filter(|_| is_in_place),
                 key: row.sent_key().filter(|_| is_in_place).map(Into::into),
                 placement: if is_in_place { row.placement(format) } else { Placement::Unknown },
                 format,
                 since_ms: row.time_ms,
-                most_records: self.query.most_records,
-                is_thorough: is_final && row.excuse.is_none() || !is_in_place,
+                max_records: self.query.max_records,
+                is_thorough: is_final && row.explanation.is_none() || !is_in_place,
             };
-            search = self.search(wanted).await;
+            search = self.search(spec).await;
             trace.records_read += search.records_read;
-            if is_final || !search.places.is_empty() {
+            if is_final || !search.hits.is_empty() {
                 break;
             }
-            if let Some(evidence) = &mut self.evidence {
-                let waited = evidence.await_relay(RELAY_PATIENCE).await;
+            if let Some(source_state) = &mut self.source_state {
+                let waited = source_state.await_relay(RELAY_TIMEOUT).await;
                 self.unless_postgres_fails(waited);
             }
             let same = Selection { ids: Some(vec![row.id.clone()]), ..Selection::default() };
             let again = self.rows(table, &same, "LIMIT 1").await;
-            row.excuse = again.first().map_or(row.excuse, |again| again.excuse);
+            row.explanation = again.first().map_or(row.explanation, |again| again.explanation);
         }
-        if let Some(place) = search.places.pop() {
-            return trace.published_at(place);
+        if let Some(hit) = search.hits.pop() {
+            return trace.published_at(hit);
         }
-        let state = match trace.letter_fate().or(row.excuse) {
-            Some(fate) => fate,
-            None => self.explain_absence(table, &row, &search).await.unwrap_or(Fate::Unknown),
+        let state = match trace.letter_status().or(row.explanation) {
+            Some(status) => status,
+            None => {
+                self.explain_absence(table, &row, &search).await.unwrap_or(EventStatus::Unknown)
+            }
         };
-        self.conclude(trace, state, search.is_complete)
+        self.with_status(trace, state, search.is_complete)
     }
 
     async fn explain_absence(
@@ -209,21 +210,21 @@ impl<'a> Tracer<'a> {
         table: &Table<'_>,
         row: &Row,
         search: &Search,
-    ) -> Option<Fate> {
+    ) -> Option<EventStatus> {
         let (kafka, topic) = (self.kafka.as_ref()?, row.topic.as_ref()?);
-        let keeping = async {
-            let mut keeping = Keeping::default();
-            if let Some(extents) =
-                kafka.observer.extents(&kafka.only(|it| it == topic)).await?.get(topic)
+        let retention = async {
+            let mut retention = TopicRetention::default();
+            if let Some(offset_ranges) =
+                kafka.observer.offset_ranges(&kafka.only(|it| it == topic)).await?.get(topic)
             {
-                keeping = Keeping::new(&kafka.observer.settings(topic).await?);
-                keeping.look_at_starts(&kafka.observer, topic, extents).await?;
+                retention = TopicRetention::new(&kafka.observer.settings(topic).await?);
+                retention.read_oldest_timestamps(&kafka.observer, topic, offset_ranges).await?;
             }
-            Ok(keeping)
+            Ok(retention)
         };
-        let keeping = keeping.await;
-        let keeping = self.unless_kafka_fails(keeping)?;
-        if keeping.is_unknown {
+        let retention = retention.await;
+        let retention = self.unless_kafka_fails(retention)?;
+        if retention.is_unknown {
             if self.unseen.iter().all(|unseen| unseen.part != Part::Kafka) {
                 self.unseen.push(Unseen::new(Part::Kafka, &unknown_settings(topic)));
             }
@@ -231,32 +232,34 @@ impl<'a> Tracer<'a> {
         }
         let mut history =
             KeyHistory { last_record_ms: search.last_of_key_ms, ..KeyHistory::default() };
-        if let (true, Some(clock)) = (keeping.compacts, &table.created_at) {
+        if let (true, Some(time_column)) = (retention.compacts, &table.created_at) {
             let same_key = Selection {
                 key: row.key.clone(),
                 topic: row.topic.clone(),
                 ..Selection::default()
             };
-            let rest = format!("AND {} ORDER BY {} DESC LIMIT 1", table.is_tombstone(), clock.sql);
+            let rest =
+                format!("AND {} ORDER BY {} DESC LIMIT 1", table.is_tombstone(), time_column.sql);
             history.last_tombstone_row_ms =
                 self.rows(table, &same_key, &rest).await.first().and_then(|it| it.time_ms);
         }
-        let fate =
-            keeping.explain_absence(row, table.outbox.encoding.key_format, history, now_ms());
+        let status =
+            retention.explain_absence(row, table.outbox.encoding.key_format, history, now_ms());
         // "Missing" is certain only if the dead letters and the whole offset range were read.
-        Some(fate)
-            .filter(|fate| *fate != Fate::Missing || search.is_complete && self.evidence.is_some())
+        Some(status).filter(|status| {
+            *status != EventStatus::Missing || search.is_complete && self.source_state.is_some()
+        })
     }
 
     /// Traces an event that has no row. Some applications delete a row right after inserting it.
     async fn trace_without_row(&mut self) -> Vec<Trace> {
         let query = self.query;
-        let (header, id) = match &query.subject {
-            Subject::Id(id) if self.seeks_change() => {
+        let (header, id) = match &query.target {
+            TraceTarget::Id(id) if self.seeks_change() => {
                 ((POSITION_HEADER, id.clone()), Some(id.clone()))
             }
-            Subject::Id(id) => (("id", id.clone()), Some(id.clone())),
-            Subject::Correlation(id) => ((Selection::CORRELATION_HEADER, id.clone()), None),
+            TraceTarget::Id(id) => (("id", id.clone()), Some(id.clone())),
+            TraceTarget::Correlation(id) => ((Selection::CORRELATION_HEADER, id.clone()), None),
         };
         let mut trace = Trace::of(id);
         if let Some(id) = &trace.id {
@@ -274,54 +277,54 @@ impl<'a> Tracer<'a> {
                     && it.encoding.key_format == format
             });
         trace.in_table =
-            self.evidence.as_ref().filter(|_| has_ids && !self.seeks_change()).map(|_| false);
-        let mut wanted = Wanted {
+            self.source_state.as_ref().filter(|_| has_ids && !self.seeks_change()).map(|_| false);
+        let mut spec = SearchSpec {
             header,
-            most_places: if trace.id.is_some() { 1 } else { MOST_EVENTS },
+            max_hits: if trace.id.is_some() { 1 } else { MAX_EVENTS },
             topic: query.topic.clone(),
             key: query.key.clone(),
             format,
             placement: Placement::of_text(format, query.key.as_deref().filter(|_| places_by_text)),
             since_ms: query.since_ms,
-            most_records: query.most_records,
+            max_records: query.max_records,
             is_thorough: false,
         };
         if let Some(letter) = &trace.dead_letter {
             (trace.outbox, trace.topic) = (Some(letter.outbox.clone()), Some(letter.topic.clone()));
             (trace.key, trace.event_type) = (letter.key.clone(), letter.event_type.clone());
-            wanted.since_ms = letter.committed_at.parse().ok().map(jiff::Timestamp::as_millisecond);
+            spec.since_ms = letter.committed_at.parse().ok().map(jiff::Timestamp::as_millisecond);
         }
-        if let Some(fate) = trace.letter_fate() {
-            return vec![self.conclude(trace, fate, true)];
+        if let Some(status) = trace.letter_status() {
+            return vec![self.with_status(trace, status, true)];
         }
-        let search = self.search(wanted).await;
+        let search = self.search(spec).await;
         trace.records_read = search.records_read;
-        if search.places.is_empty() {
-            return vec![self.conclude(trace, Fate::Unknown, search.is_complete)];
+        if search.hits.is_empty() {
+            return vec![self.with_status(trace, EventStatus::Unknown, search.is_complete)];
         }
-        search.places.into_iter().map(|place| trace.clone().published_at(place)).collect()
+        search.hits.into_iter().map(|hit| trace.clone().published_at(hit)).collect()
     }
 
-    async fn search(&mut self, wanted: Wanted) -> Search {
+    async fn search(&mut self, spec: SearchSpec) -> Search {
         let Some(kafka) = &self.kafka else { return Search::default() };
-        let search = Search::run(kafka, wanted).await;
+        let search = Search::run(kafka, spec).await;
         self.unless_kafka_fails(search).unwrap_or_default()
     }
 
-    fn conclude(&self, trace: Trace, state: Fate, read_all: bool) -> Trace {
+    fn with_status(&self, trace: Trace, state: EventStatus, read_all: bool) -> Trace {
         let reason = trace.dead_letter.as_ref().map_or("", |letter| &letter.reason);
         let detail = match state {
-            Fate::DeadLetter => format!("It is a dead letter: {reason}."),
-            Fate::Held => "It waits behind a dead letter with the same topic and key.".into(),
-            Fate::Discarded => format!("It was a dead letter, and was discarded: {reason}."),
-            Fate::Pending if self.kafka.is_none() => {
+            EventStatus::DeadLetter => format!("It is a dead letter: {reason}."),
+            EventStatus::Held => "It waits behind a dead letter with the same topic and key.".into(),
+            EventStatus::Discarded => format!("It was a dead letter, and was discarded: {reason}."),
+            EventStatus::Pending if self.kafka.is_none() => {
                 "The slot is not known to have passed its row. Kafka was not seen, and may have it already.".into()
             }
-            Fate::Pending => "It is committed, and the relay has not got to it yet.".into(),
-            Fate::Skipped => "Its row was in the table before the relay began to read that table, and existing rows were skipped.".into(),
-            Fate::Expired => "It is older than what the topic still keeps.".into(),
-            Fate::Compacted => "The topic is compacted, and a later event with its key has replaced it.".into(),
-            Fate::Missing => {
+            EventStatus::Pending => "It is committed, and the relay has not got to it yet.".into(),
+            EventStatus::Skipped => "Its row was in the table before the relay began to read that table, and existing rows were skipped.".into(),
+            EventStatus::Expired => "It is older than what the topic still keeps.".into(),
+            EventStatus::Compacted => "The topic is compacted, and a later event with its key has replaced it.".into(),
+            EventStatus::Missing => {
                 "The relay has passed its row, and the topic does not have it. `postrider resend` sends it again, after any newer events with its key.".into()
             }
             _ if self.kafka.is_none() => "Kafka was not seen, and only it can tell.".into(),
@@ -329,7 +332,7 @@ impl<'a> Tracer<'a> {
                 "It is not among the {} records that were read. Narrow the search with --topic, --key and --since, or raise --max-records.",
                 trace.records_read
             ),
-            _ if self.evidence.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
+            _ if self.source_state.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),
             _ if self.seeks_change() && !self.config.kafka.position_header => "It is not among the open dead letters, and with kafka.position_header off no record carries its id. Trace its row, with --table and --key.".into(),
             _ if self.seeks_change() => "It is not among the open dead letters or in Kafka. A compacted topic keeps only a row's last change.".into(),
             _ if trace.in_table == Some(true) => "It is not in Kafka, and nothing tells whether it once was.".into(),
@@ -341,7 +344,7 @@ impl<'a> Tracer<'a> {
 
     fn seeks_change(&self) -> bool {
         self.config.tables.is_some()
-            && matches!(&self.query.subject, Subject::Id(id) if changes::is_position(id))
+            && matches!(&self.query.target, TraceTarget::Id(id) if changes::is_position(id))
     }
 
     /// Decodes a table's record for its type and key: it has no type header and no plain-text key.
@@ -350,20 +353,20 @@ impl<'a> Tracer<'a> {
         let key = changes::read_record(self.config, kafka, trace).await;
         let Some(key) = self.unless_kafka_fails(key).flatten() else { return };
         trace.key = Some(key);
-        if let Some(evidence) = &self.evidence {
-            let named = changes::name_row(self.config, &evidence.database, trace).await;
+        if let Some(source_state) = &self.source_state {
+            let named = changes::name_row(self.config, &source_state.database, trace).await;
             self.unless_postgres_fails(named);
         }
     }
 
     fn unless_postgres_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
-        self.evidence.take_if(|_| outcome.is_err());
-        seen(Part::Postgres, outcome, &mut self.unseen)
+        self.source_state.take_if(|_| outcome.is_err());
+        value_or_unseen(Part::Postgres, outcome, &mut self.unseen)
     }
 
     fn unless_kafka_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
         self.kafka.take_if(|_| outcome.is_err());
-        seen(Part::Kafka, outcome, &mut self.unseen)
+        value_or_unseen(Part::Kafka, outcome, &mut self.unseen)
     }
 }
 
@@ -372,7 +375,7 @@ async fn add_groups(kafka: &KafkaView<'_>, traces: &mut [Trace], unseen: &mut Ve
     let topics: BTreeSet<_> = published.filter_map(|trace| trace.topic.as_deref()).collect();
     let topics = kafka.only(|topic| topics.contains(topic));
     let lags = consumer_groups::lags(&kafka.observer, &topics).await;
-    for lag in seen(Part::ConsumerGroups, lags, unseen).unwrap_or_default() {
+    for lag in value_or_unseen(Part::ConsumerGroups, lags, unseen).unwrap_or_default() {
         for trace in traces.iter_mut().filter(|it| it.topic.as_ref() == Some(&lag.topic)) {
             let own = lag.partitions.iter().find(|it| Some(it.partition) == trace.partition);
             trace.consumer_groups.extend(own.map(|own| GroupProgress {

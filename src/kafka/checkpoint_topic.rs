@@ -12,16 +12,16 @@ use serde::{Deserialize, Serialize};
 
 use super::blocking::blocking;
 use super::client::{Shared, connect};
-use super::complaints::Complaints;
-use super::inbox::with_acl_fix;
-use super::written::{OFFSETS_HEADER, Written};
-use super::{Cluster, Outgoing, Producer, TopicPlan};
+use super::connection_errors::ConnectionErrors;
+use super::delivery_context::with_acl_fix;
+use super::written::{OFFSETS_HEADER, WrittenOffsets};
+use super::{Cluster, Producer, ProducerRecord, TopicPlan};
 use crate::config::Kafka;
 use crate::model::{Checkpoint, Delivery, Failure, Fault, Side};
 
 pub(super) const PARTITION: i32 = 0;
 /// A read fails after this long without progress.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(10);
 
 /// The key of barrier records, which are always tombstones.
@@ -77,13 +77,20 @@ pub fn new_key(term: u64) -> String {
 }
 
 /// Builds a record for the checkpoint topic. A `value` of `None` deletes the key.
-pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> Outgoing<'a> {
+pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> ProducerRecord<'a> {
     let key = Some(key.as_bytes());
-    Outgoing { topic, partition: Some(PARTITION), key, value, headers: &[], timestamp_ms: None }
+    ProducerRecord {
+        topic,
+        partition: Some(PARTITION),
+        key,
+        value,
+        headers: &[],
+        timestamp_ms: None,
+    }
 }
 
 /// Builds a tombstone that leaves the topic's contents unchanged.
-pub(super) fn barrier(topic: &str) -> Outgoing<'_> {
+pub(super) fn barrier(topic: &str) -> ProducerRecord<'_> {
     record(topic, BARRIER_KEY, None)
 }
 
@@ -95,38 +102,38 @@ pub(super) fn is_checkpoint(key: &str) -> bool {
 /// Stores one checkpoint outside any transaction and waits for its ack. Call only when none of the
 /// relay's transactions is hanging.
 pub async fn store(kafka: &Kafka, checkpoint: &Checkpoint) -> Result<(), Fault> {
-    let (key, written) = (new_key(checkpoint.term), Some(Written::default()));
-    Stored { key, checkpoint: checkpoint.clone(), written }.store(kafka).await
+    let (key, written) = (new_key(checkpoint.term), Some(WrittenOffsets::default()));
+    StoredCheckpoint { key, checkpoint: checkpoint.clone(), written }.store(kafka).await
 }
 
 /// A checkpoint with its record's key and offsets header.
 #[derive(Clone)]
-pub(super) struct Stored {
+pub(super) struct StoredCheckpoint {
     pub key: String,
     pub checkpoint: Checkpoint,
     /// The offsets of the records that may lack commit markers. `None` if the checkpoint was
     /// written by an earlier release or by a non-transactional producer.
-    pub written: Option<Written>,
+    pub written: Option<WrittenOffsets>,
 }
 
-impl Stored {
-    pub fn read(key: &str, json: &[u8], offsets: Option<&[u8]>) -> Result<Stored, Fault> {
-        Ok(Stored {
+impl StoredCheckpoint {
+    pub fn read(key: &str, json: &[u8], offsets: Option<&[u8]>) -> Result<StoredCheckpoint, Fault> {
+        Ok(StoredCheckpoint {
             key: key.to_owned(),
             checkpoint: Checkpoint::from_json(json)?,
-            written: offsets.map(Written::from_header).transpose()?,
+            written: offsets.map(WrittenOffsets::from_header).transpose()?,
         })
     }
 
     pub async fn store(&self, kafka: &Kafka) -> Result<(), Fault> {
         let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
         let (json, offsets) =
-            (self.checkpoint.to_json(), self.written.as_ref().map(Written::to_header));
+            (self.checkpoint.to_json(), self.written.as_ref().map(WrittenOffsets::to_header));
         let header = offsets.as_deref().map(|offsets| (OFFSETS_HEADER, Some(offsets)));
         let record = record(&kafka.checkpoint_topic, &self.key, Some(&json));
-        producer.send(&Outgoing { headers: header.as_slice(), ..record }, 0)?;
-        producer.hurry();
-        let _ = tokio::time::timeout(PATIENCE, producer.reports_arrived()).await;
+        producer.send(&ProducerRecord { headers: header.as_slice(), ..record }, 0)?;
+        producer.start_flush();
+        let _ = tokio::time::timeout(TIMEOUT, producer.reports_arrived()).await;
         let mut reports = Vec::new();
         producer.take_reports(&mut reports);
         match reports.first() {
@@ -153,14 +160,14 @@ pub fn partition_counts_json(topics: &BTreeMap<String, usize>) -> Vec<u8> {
 /// What the topic holds.
 #[derive(Default)]
 pub struct Contents {
-    pub(super) newest: Option<Stored>,
+    pub(super) newest: Option<StoredCheckpoint>,
     /// The key of each leader's checkpoint.
     pub keys: Vec<String>,
     pub partition_counts: BTreeMap<String, usize>,
 }
 
 impl Contents {
-    pub(super) fn of(stored: Stored) -> Contents {
+    pub(super) fn of(stored: StoredCheckpoint) -> Contents {
         Contents { newest: Some(stored), ..Contents::default() }
     }
 
@@ -181,7 +188,7 @@ struct Latest {
 pub struct Reader {
     topic: String,
     kafka: Kafka,
-    consumer: Shared<BaseConsumer<Complaints>>,
+    consumer: Shared<BaseConsumer<ConnectionErrors>>,
     latest: BTreeMap<String, Latest>,
 }
 
@@ -210,15 +217,15 @@ impl Reader {
         start
             .add_partition_offset(&reader.topic, PARTITION, Offset::Offset(0))
             .and_then(|()| reader.consumer.assign(&start))
-            .map_err(|error| unread(&reader.topic, &error))?;
+            .map_err(|error| read_fault(&reader.topic, &error))?;
         Ok(reader)
     }
 
     /// Reads up to the first open transaction, so a later checkpoint than the one found may exist.
     pub async fn peek(&mut self) -> Result<Contents, Fault> {
         let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
-        let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, PATIENCE)).await;
-        let (start, end) = ends.map_err(|error| unread(&self.topic, &error))?;
+        let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, TIMEOUT)).await;
+        let (start, end) = ends.map_err(|error| read_fault(&self.topic, &error))?;
         let contents = if start < end { self.read_to(end).await? } else { self.contents()? };
         if start > 0 && contents.newest.is_none() {
             let topic = &self.topic;
@@ -240,19 +247,19 @@ impl Reader {
     /// for the end offset is unsafe: a deposed partition leader can report a stale one, but cannot
     /// get a write acknowledged.
     async fn write_barrier(&self) -> Result<i64, Fault> {
-        let patience_ms = PATIENCE.as_millis().to_string();
+        let timeout_ms = TIMEOUT.as_millis().to_string();
         let settings = [
             ("acks", "all"),
             ("allow.auto.create.topics", "false"),
             ("linger.ms", "0"),
-            ("message.timeout.ms", patience_ms.as_str()),
+            ("message.timeout.ms", timeout_ms.as_str()),
         ];
-        let producer = connect::<FutureProducer<Complaints>>(&self.kafka, &settings)?;
+        let producer = connect::<FutureProducer<ConnectionErrors>>(&self.kafka, &settings)?;
         // Without the topic's metadata, a record can wait a second for librdkafka's timer.
         let (topic, client) = (self.topic.clone(), producer.clone());
         let known =
-            blocking(move || client.client().fetch_metadata(Some(&topic), PATIENCE).map(drop));
-        known.await.map_err(|error| unread(&self.topic, &error))?;
+            blocking(move || client.client().fetch_metadata(Some(&topic), TIMEOUT).map(drop));
+        known.await.map_err(|error| read_fault(&self.topic, &error))?;
         let record = FutureRecord::<str, ()>::to(&self.topic).partition(PARTITION).key(BARRIER_KEY);
         let written = producer.send(record, Duration::ZERO).await.map_err(|(error, _)| {
             let what = format!("cannot write to checkpoint topic {}: {error}", self.topic);
@@ -280,7 +287,7 @@ impl Reader {
         records.sort_by_key(|(_, record)| record.offset);
         for (key, Latest { value, offsets, .. }) in records {
             if is_checkpoint(key) {
-                candidates.push(Stored::read(key, value, offsets.as_deref())?);
+                candidates.push(StoredCheckpoint::read(key, value, offsets.as_deref())?);
                 contents.keys.push(key.clone());
             } else {
                 // Unreadable counts never block the relay. A topic missing from them is checked for
@@ -297,7 +304,7 @@ impl Reader {
 /// Reads until the consumer's position reaches `end`. Record offsets would not do: the last offsets
 /// are often transaction markers, which are not delivered.
 fn read_until(
-    consumer: &BaseConsumer<Complaints>,
+    consumer: &BaseConsumer<ConnectionErrors>,
     topic: &str,
     end: i64,
     latest: &mut BTreeMap<String, Latest>,
@@ -306,9 +313,9 @@ fn read_until(
         let positions = consumer.position().ok()?;
         positions.find_partition(topic, PARTITION)?.offset().to_raw()
     };
-    let mut last_headway = (position(), Instant::now());
+    let mut last_progress = (position(), Instant::now());
     let mut last_error = None;
-    while last_headway.0 < Some(end) {
+    while last_progress.0 < Some(end) {
         match consumer.poll(POLL) {
             Some(Ok(message)) => {
                 let key = String::from_utf8_lossy(message.key().unwrap_or_default()).into_owned();
@@ -332,18 +339,18 @@ fn read_until(
             Some(Err(error)) => match error.rdkafka_error_code() {
                 Some(RDKafkaErrorCode::GroupAuthorizationFailed) => {}
                 Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
-                    return Err(unread(topic, &error));
+                    return Err(read_fault(topic, &error));
                 }
                 _ => last_error = Some(error),
             },
             None => {}
         }
         let reached = position();
-        if reached != last_headway.0 {
-            last_headway = (reached, Instant::now());
-        } else if last_headway.1.elapsed() > PATIENCE {
+        if reached != last_progress.0 {
+            last_progress = (reached, Instant::now());
+        } else if last_progress.1.elapsed() > TIMEOUT {
             return Err(match last_error {
-                Some(error) => consumer.context().explain(unread(topic, &error)),
+                Some(error) => consumer.context().explain(read_fault(topic, &error)),
                 None => Fault::wait(
                     Side::Kafka,
                     format!("cannot read checkpoint topic {topic} to its end"),
@@ -355,7 +362,7 @@ fn read_until(
     Ok(())
 }
 
-fn unread(topic: &str, error: &KafkaError) -> Fault {
+fn read_fault(topic: &str, error: &KafkaError) -> Fault {
     let fault = Fault::wait(Side::Kafka, format!("cannot read checkpoint topic {topic}: {error}"));
     with_acl_fix(fault, error.rdkafka_error_code())
 }

@@ -11,15 +11,15 @@ use rdkafka::types::RDKafka;
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::blocking::Detached;
-use super::complaints::Complaints;
-use super::inbox::Inbox;
+use super::connection_errors::ConnectionErrors;
+use super::delivery_context::DeliveryContext;
 use super::settings::client_config;
-use super::token_keeper::TokenKeeper;
+use super::token_refresher::TokenRefresher;
 use crate::config::Kafka;
 use crate::model::Fault;
 
 pub type Shared<T> = Arc<Detached<T>>;
-pub type Admin = Shared<AdminClient<Complaints>>;
+pub type Admin = Shared<AdminClient<ConnectionErrors>>;
 
 /// Gives access to the librdkafka handle of any kind of client.
 pub trait Native: Send + Sync {
@@ -37,24 +37,24 @@ macro_rules! native {
 }
 
 native!(
-    AdminClient<Complaints> => inner,
-    BaseConsumer<Complaints> => client,
-    StreamConsumer<Complaints> => client,
-    FutureProducer<Complaints> => client,
-    ThreadedProducer<Inbox> => client
+    AdminClient<ConnectionErrors> => inner,
+    BaseConsumer<ConnectionErrors> => client,
+    StreamConsumer<ConnectionErrors> => client,
+    FutureProducer<ConnectionErrors> => client,
+    ThreadedProducer<DeliveryContext> => client
 );
 
 /// Creates a client from the user's properties, overridden by `settings`.
 pub fn connect<T>(kafka: &Kafka, settings: &[(&str, &str)]) -> Result<Shared<T>, Fault>
 where
-    T: FromClientConfigAndContext<Complaints> + Send + 'static,
+    T: FromClientConfigAndContext<ConnectionErrors> + Send + 'static,
     Detached<T>: Native,
 {
     let mut config = client_config(kafka)?;
     for (name, value) in settings {
         config.set(*name, *value);
     }
-    create(kafka, &config, |complaints| complaints)
+    create(kafka, &config, |connection_errors| connection_errors)
 }
 
 pub fn admin(kafka: &Kafka) -> Result<Admin, Fault> {
@@ -63,26 +63,26 @@ pub fn admin(kafka: &Kafka) -> Result<Admin, Fault> {
     config.set_log_level(RDKafkaLogLevel::Emerg);
     // Makes this client return high watermarks. The producer returns last stable offsets.
     config.set("isolation.level", "read_uncommitted");
-    create(kafka, &config, |complaints| complaints)
+    create(kafka, &config, |connection_errors| connection_errors)
 }
 
 pub fn create<C, T>(
     kafka: &Kafka,
     config: &ClientConfig,
-    context: impl FnOnce(Complaints) -> C,
+    context: impl FnOnce(ConnectionErrors) -> C,
 ) -> Result<Shared<T>, Fault>
 where
     C: ClientContext,
     T: FromClientConfigAndContext<C> + Send + 'static,
     Detached<T>: Native,
 {
-    let keeper = kafka.oauth.as_ref().map(TokenKeeper::of);
+    let refresher = kafka.oauth.as_ref().map(TokenRefresher::of);
     let client: T = config
-        .create_with_context(context(Complaints::new(keeper.clone())))
+        .create_with_context(context(ConnectionErrors::new(refresher.clone())))
         .map_err(unusable_settings)?;
     let client = Arc::new(Detached::new(client));
-    if let Some(keeper) = keeper {
-        keeper.supply(client.clone());
+    if let Some(refresher) = refresher {
+        refresher.register(client.clone());
     }
     Ok(client)
 }

@@ -18,7 +18,7 @@ use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const NEW_TOPIC_POLL: Duration = Duration::from_millis(25);
-pub const USUAL_REPLICAS: i32 = 3;
+pub const DEFAULT_REPLICAS: i32 = 3;
 
 /// How a topic is to be created.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl TopicPlan {
 
     pub fn config_for(&self, replicas: i32) -> BTreeMap<String, String> {
         let mut config = self.config.clone();
-        if replicas >= USUAL_REPLICAS {
+        if replicas >= DEFAULT_REPLICAS {
             config.entry("min.insync.replicas".into()).or_insert_with(|| "2".into());
         }
         config
@@ -56,7 +56,7 @@ impl TopicPlan {
         admin: &Admin,
         options: AdminOptions,
     ) -> KafkaResult<(i32, Option<RDKafkaErrorCode>)> {
-        let mut replicas = self.replicas.unwrap_or(USUAL_REPLICAS);
+        let mut replicas = self.replicas.unwrap_or(DEFAULT_REPLICAS);
         loop {
             let config = self.config_for(replicas);
             let replication = TopicReplication::Fixed(replicas);
@@ -75,13 +75,13 @@ impl TopicPlan {
 
 /// A partition's last stable offset and high watermark.
 #[derive(Clone, Copy)]
-pub struct Ends {
+pub struct EndOffsets {
     /// The last stable offset, which stops at the first record of an open transaction.
     pub stable: i64,
     pub high: i64,
 }
 
-impl Ends {
+impl EndOffsets {
     pub fn has_open_transaction(&self) -> bool {
         self.stable < self.high
     }
@@ -95,7 +95,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn beside(producer: &Producer, kafka: &Kafka) -> Result<Self, Fault> {
+    pub fn for_producer(producer: &Producer, kafka: &Kafka) -> Result<Self, Fault> {
         Ok(Cluster { producer: producer.client.clone(), admin: client::admin(kafka)? })
     }
 
@@ -137,7 +137,7 @@ impl Cluster {
     pub(super) async fn ends(
         &self,
         partitions: Vec<TopicPartition>,
-    ) -> Result<BTreeMap<TopicPartition, Ends>, Fault> {
+    ) -> Result<BTreeMap<TopicPartition, EndOffsets>, Fault> {
         let (producer, admin) = (self.producer.clone(), self.admin.clone());
         let ends = blocking(move || {
             let asked = || partitions.iter().map(|(topic, partition)| (topic.as_str(), *partition));
@@ -146,7 +146,9 @@ impl Cluster {
             let high = end_offsets(&*admin, asked(), ANSWER_DEADLINE)?;
             let stable = end_offsets(&*producer, asked(), ANSWER_DEADLINE)?;
             let both = stable.into_iter().zip(high.into_values());
-            Ok(both.map(|((partition, stable), high)| (partition, Ends { stable, high })).collect())
+            Ok(both
+                .map(|((partition, stable), high)| (partition, EndOffsets { stable, high }))
+                .collect())
         });
         ends.await.map_err(|error: RDKafkaErrorCode| {
             self.unreachable(format!("cannot look for open transactions in Kafka: {error}"))
@@ -160,7 +162,7 @@ impl Cluster {
         partitions: usize,
     ) -> Result<bool, Fault> {
         let partitions = (0..partitions as i32).map(|partition| (topic.to_owned(), partition));
-        Ok(self.ends(partitions.collect()).await?.values().any(Ends::has_open_transaction))
+        Ok(self.ends(partitions.collect()).await?.values().any(EndOffsets::has_open_transaction))
     }
 
     /// Reads the topic's limits. They are unknown if access is denied, which rdkafka reports as an
@@ -179,7 +181,7 @@ impl Cluster {
         let (replicas, refusal) = (plan.submit(&self.admin, options()).await)
             .map_err(|error| self.unreachable(format!("cannot create topic {name}: {error}")))?;
         match refusal {
-            None if plan.replicas.is_none() && replicas < USUAL_REPLICAS => tracing::warn!(
+            None if plan.replicas.is_none() && replicas < DEFAULT_REPLICAS => tracing::warn!(
                 "created topic {name} with {} partitions and only {replicas} replicas, since the \
                  cluster has too few brokers. Losing one can lose events. Set \
                  kafka.topics.replication_factor if that is meant",

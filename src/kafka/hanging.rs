@@ -11,20 +11,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::checkpoint_topic::{self, Contents, Reader, Stored};
-use super::cluster::Ends;
+use super::checkpoint_topic::{self, Contents, Reader, StoredCheckpoint};
+use super::cluster::EndOffsets;
 use super::end_offsets::TopicPartition;
 use super::restore::Restorer;
-use super::written::Written;
+use super::written::WrittenOffsets;
 use super::{Cluster, Producer};
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault, Lsn, Side};
 
 /// How long one attempt waits for a marker, or for another producer's transaction to end.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
-const LAST_RESORT: &str = "to resume anyway, name a new kafka.checkpoint_topic and then run \
+const LAST_RESORT_FIX: &str = "to resume anyway, name a new kafka.checkpoint_topic and then run \
                            `postrider audit --repair`; events may repeat";
 
 pub struct Recovery<'a> {
@@ -44,14 +44,14 @@ pub struct Recovered {
 
 /// The transaction state of the event topics' partitions, compared with the checkpoint.
 #[derive(Default)]
-struct Survey {
+struct PartitionStates {
     topics: BTreeSet<String>,
     /// The partitions on which any producer has an open transaction.
-    open: BTreeMap<TopicPartition, Ends>,
+    open: BTreeMap<TopicPartition, EndOffsets>,
     /// The checkpoint's records that lack their marker.
-    hanging: Written,
+    hanging: WrittenOffsets,
     /// The checkpoint's records that have a commit or abort marker.
-    ended: Written,
+    ended: WrittenOffsets,
     /// A partition where an older open transaction hides whether the records have a marker.
     hidden: Option<TopicPartition>,
 }
@@ -67,18 +67,18 @@ impl Recovery<'_> {
             return Ok(None);
         }
         let contents = reader.read_all().await?;
-        let survey = self.survey(cluster, &contents).await?;
-        let is_sound = survey.open.is_empty()
-            && (survey.ended.is_empty()
-                || Restorer::new(self.kafka)?.aborted(&survey.ended).await?.is_empty());
-        Ok(is_sound.then_some(Recovered { contents, checked_topics: survey.topics }))
+        let partition_states = self.partition_states(cluster, &contents).await?;
+        let is_sound = partition_states.open.is_empty()
+            && (partition_states.ended.is_empty()
+                || Restorer::new(self.kafka)?.aborted(&partition_states.ended).await?.is_empty());
+        Ok(is_sound.then_some(Recovered { contents, checked_topics: partition_states.topics }))
     }
 
     /// Fences every producer with our transactional id, ends hanging transactions, and returns the
     /// topics checked. It reads only after fencing, so a frozen process can no longer interfere.
     pub async fn repair(&self) -> Result<BTreeSet<String>, Fault> {
         let mut producer = Producer::for_repair(self.kafka)?;
-        let cluster = Cluster::beside(&producer, self.kafka)?;
+        let cluster = Cluster::for_producer(&producer, self.kafka)?;
         producer.fence().await?;
         let (restorer, mut reader) = (Restorer::new(self.kafka)?, Reader::new(self.kafka)?);
         if let Some(ends) = self.open_on_checkpoint_topic(&cluster).await? {
@@ -87,22 +87,22 @@ impl Recovery<'_> {
             abort_on(&mut producer, &cluster, &[(partition, ends)].into()).await?;
         }
         let contents = reader.read_all().await?;
-        let survey = self.survey_when_visible(&cluster, &contents).await?;
-        let Some(stored) = contents.newest else { return Ok(survey.topics) };
+        let partition_states = self.await_partition_states(&cluster, &contents).await?;
+        let Some(stored) = contents.newest else { return Ok(partition_states.topics) };
         if stored.written.is_none() {
-            await_other_producers(&cluster, &survey.open).await?;
-            return Ok(survey.topics);
+            await_other_producers(&cluster, &partition_states.open).await?;
+            return Ok(partition_states.topics);
         }
-        restorer.check_readable(&survey.hanging).await?;
-        for (topic, partition, ranges) in survey.hanging.iter() {
+        restorer.check_readable(&partition_states.hanging).await?;
+        for (topic, partition, ranges) in partition_states.hanging.iter() {
             tracing::warn!(
                 "Kafka lost the commit marker of {} records in partition {partition} of topic \
                  {topic}. They are written there again",
                 ranges.records()
             );
         }
-        abort_on(&mut producer, &cluster, &survey.open).await?;
-        let after = self.survey_when_visible(&cluster, &Contents::of(stored.clone())).await?;
+        abort_on(&mut producer, &cluster, &partition_states.open).await?;
+        let after = self.await_partition_states(&cluster, &Contents::of(stored.clone())).await?;
         if let Some((topic, partition, _)) = after.hanging.iter().next() {
             return Err(no_marker(topic, partition));
         }
@@ -110,12 +110,19 @@ impl Recovery<'_> {
         if !aborted.is_empty() {
             restorer.copy(producer, &cluster, aborted, &stored).await?;
         }
-        Ok(survey.topics)
+        Ok(partition_states.topics)
     }
 
-    async fn open_on_checkpoint_topic(&self, cluster: &Cluster) -> Result<Option<Ends>, Fault> {
+    async fn open_on_checkpoint_topic(
+        &self,
+        cluster: &Cluster,
+    ) -> Result<Option<EndOffsets>, Fault> {
         let partition = (self.kafka.checkpoint_topic.clone(), checkpoint_topic::PARTITION);
-        Ok(cluster.ends(vec![partition]).await?.into_values().find(Ends::has_open_transaction))
+        Ok(cluster
+            .ends(vec![partition])
+            .await?
+            .into_values()
+            .find(EndOffsets::has_open_transaction))
     }
 
     /// Stores a hanging transaction's checkpoint again, outside a transaction. A checkpoint is sent
@@ -125,7 +132,7 @@ impl Recovery<'_> {
         &self,
         restorer: &Restorer,
         reader: &mut Reader,
-        ends: Ends,
+        ends: EndOffsets,
     ) -> Result<(), Fault> {
         let topic = &self.kafka.checkpoint_topic;
         tracing::warn!("a transaction hangs on checkpoint topic {topic}, and is being ended");
@@ -140,17 +147,22 @@ impl Recovery<'_> {
                         "a transaction of an earlier release hangs on checkpoint topic {topic}"
                     ))
                     .why("Kafka lost its marker, and nothing tells whether it was committed.")
-                    .fix(LAST_RESORT));
+                    .fix(LAST_RESORT_FIX));
                 }
             }
         }
         hanging.store(self.kafka).await
     }
 
-    async fn survey(&self, cluster: &Cluster, contents: &Contents) -> Result<Survey, Fault> {
-        let is_transactional = |it: &&Stored| it.checkpoint.delivery == Delivery::ExactlyOnce;
+    async fn partition_states(
+        &self,
+        cluster: &Cluster,
+        contents: &Contents,
+    ) -> Result<PartitionStates, Fault> {
+        let is_transactional =
+            |it: &&StoredCheckpoint| it.checkpoint.delivery == Delivery::ExactlyOnce;
         let Some(stored) = contents.newest.as_ref().filter(is_transactional) else {
-            return Ok(Survey::default());
+            return Ok(PartitionStates::default());
         };
         let mut written = stored.written.clone().unwrap_or_default();
         let mut counts = BTreeMap::new();
@@ -167,32 +179,37 @@ impl Recovery<'_> {
         let partitions = (counts.iter())
             .flat_map(|(topic, count)| (0..*count as i32).map(|it| (topic.clone(), it)));
         let mut ends = cluster.ends(partitions.collect()).await?;
-        let mut survey = Survey { topics: counts.into_keys().collect(), ..Survey::default() };
+        let mut partition_states =
+            PartitionStates { topics: counts.into_keys().collect(), ..PartitionStates::default() };
         let ends_of = |topic: &str, partition| ends.get(&(topic.to_owned(), partition)).copied();
         // Drop records that were deleted with their topic.
         written.retain(|topic, partition, ranges| {
             ends_of(topic, partition).is_some_and(|ends| ends.high >= ranges.end())
         });
         let stable = |topic: &str, partition| ends_of(topic, partition).map(|ends| ends.stable);
-        survey.hidden = (written.iter())
+        partition_states.hidden = (written.iter())
             .find(|(topic, partition, ranges)| stable(topic, *partition) < Some(ranges.first()))
             .map(|(topic, partition, _)| (topic.to_owned(), partition));
-        (survey.hanging, survey.ended) = (written.clone(), written);
-        survey.hanging.retain(|topic, at, ranges| stable(topic, at) == Some(ranges.first()));
-        survey.ended.retain(|topic, at, ranges| stable(topic, at) > Some(ranges.first()));
+        (partition_states.hanging, partition_states.ended) = (written.clone(), written);
+        partition_states
+            .hanging
+            .retain(|topic, at, ranges| stable(topic, at) == Some(ranges.first()));
+        partition_states.ended.retain(|topic, at, ranges| stable(topic, at) > Some(ranges.first()));
         ends.retain(|_, ends| ends.has_open_transaction());
-        Ok(Survey { open: ends, ..survey })
+        Ok(PartitionStates { open: ends, ..partition_states })
     }
 
-    async fn survey_when_visible(
+    async fn await_partition_states(
         &self,
         cluster: &Cluster,
         contents: &Contents,
-    ) -> Result<Survey, Fault> {
-        let deadline = Instant::now() + PATIENCE;
+    ) -> Result<PartitionStates, Fault> {
+        let deadline = Instant::now() + TIMEOUT;
         loop {
-            let survey = self.survey(cluster, contents).await?;
-            let Some((topic, partition)) = &survey.hidden else { return Ok(survey) };
+            let partition_states = self.partition_states(cluster, contents).await?;
+            let Some((topic, partition)) = &partition_states.hidden else {
+                return Ok(partition_states);
+            };
             if Instant::now() > deadline {
                 return Err(Fault::wait(
                     Side::Kafka,
@@ -212,7 +229,7 @@ impl Recovery<'_> {
 async fn abort_on(
     producer: &mut Producer,
     cluster: &Cluster,
-    partitions: &BTreeMap<TopicPartition, Ends>,
+    partitions: &BTreeMap<TopicPartition, EndOffsets>,
 ) -> Result<(), Fault> {
     if partitions.is_empty() {
         return Ok(());
@@ -222,7 +239,7 @@ async fn abort_on(
         cluster.partitions(topic).await?;
     }
     producer.abort_on(partitions.keys().cloned().collect()).await?;
-    let has_marker = |before: &Ends, now: &Ends| now.high > before.high;
+    let has_marker = |before: &EndOffsets, now: &EndOffsets| now.high > before.high;
     match await_each(cluster, partitions, has_marker).await? {
         Some((topic, partition)) => Err(no_marker(&topic, partition)),
         None => Ok(()),
@@ -233,24 +250,24 @@ async fn abort_on(
 /// and so names no offsets.
 async fn await_other_producers(
     cluster: &Cluster,
-    open: &BTreeMap<TopicPartition, Ends>,
+    open: &BTreeMap<TopicPartition, EndOffsets>,
 ) -> Result<(), Fault> {
-    let has_ended = |before: &Ends, now: &Ends| now.stable > before.stable;
+    let has_ended = |before: &EndOffsets, now: &EndOffsets| now.stable > before.stable;
     let Some((topic, partition)) = await_each(cluster, open, has_ended).await? else {
         return Ok(());
     };
     Err(Fault::block(format!("a transaction stays open on partition {partition} of topic {topic}"))
         .why("If an earlier release of the relay left it, nothing tells whether it was committed.")
-        .fix(format!("{}; {LAST_RESORT}", find_producer(&topic, partition))))
+        .fix(format!("{}; {LAST_RESORT_FIX}", find_producer(&topic, partition))))
 }
 
 /// Waits for every partition to meet `condition`. On timeout, returns one that does not.
 async fn await_each(
     cluster: &Cluster,
-    before: &BTreeMap<TopicPartition, Ends>,
-    condition: impl Fn(&Ends, &Ends) -> bool,
+    before: &BTreeMap<TopicPartition, EndOffsets>,
+    condition: impl Fn(&EndOffsets, &EndOffsets) -> bool,
 ) -> Result<Option<TopicPartition>, Fault> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let now = cluster.ends(before.keys().cloned().collect()).await?;
         let lacking = now.into_iter().find(|(it, now)| !condition(&before[it], now));

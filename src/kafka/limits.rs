@@ -3,9 +3,9 @@
 
 use rdkafka::admin::ConfigResource;
 
-use super::Outgoing;
-use super::settings::LARGEST_RECORD_BYTES;
-use crate::model::{BadEvent, BadKind, topic_name_flaw};
+use super::ProducerRecord;
+use super::settings::MAX_RECORD_BYTES;
+use crate::model::{BadEvent, BadKind, topic_name_problem};
 
 /// Allows for clock skew: the broker decides on a timestamp that is this close to a limit.
 const CLOCK_MARGIN_MS: i64 = 5 * 60 * 1000;
@@ -23,7 +23,7 @@ pub struct Limits {
     max_age_ms: Option<i64>,
     max_lead_ms: Option<i64>,
     /// How long after its timestamp a record is safe from retention and compaction.
-    life_ms: Option<i64>,
+    min_lifetime_ms: Option<i64>,
 }
 
 impl Limits {
@@ -45,7 +45,7 @@ impl Limits {
             deletes,
             max_age_ms: limit("message.timestamp.before.max.ms"),
             max_lead_ms: limit("message.timestamp.after.max.ms"),
-            life_ms: retention.into_iter().chain(compaction_lag).min(),
+            min_lifetime_ms: retention.into_iter().chain(compaction_lag).min(),
         }
     }
 
@@ -55,7 +55,7 @@ impl Limits {
         let age_ms = now_ms.saturating_sub(time_ms);
         let fits = |limit: Option<i64>, ms: i64| limit.is_none_or(|limit| ms <= limit / 2);
         let is_safe = if self.are_known {
-            fits(self.life_ms, age_ms)
+            fits(self.min_lifetime_ms, age_ms)
                 && fits(self.max_age_ms, age_ms)
                 && fits(self.max_lead_ms, -age_ms)
         } else {
@@ -65,9 +65,14 @@ impl Limits {
     }
 
     /// Checks a record against the limits. `bytes` is its uncompressed size, as in Java's client.
-    pub fn admit(&self, record: &Outgoing<'_>, bytes: usize, now_ms: i64) -> Result<(), BadEvent> {
+    pub fn check_record(
+        &self,
+        record: &ProducerRecord<'_>,
+        bytes: usize,
+        now_ms: i64,
+    ) -> Result<(), BadEvent> {
         let topic = record.topic;
-        let max_bytes = self.max_bytes.unwrap_or(usize::MAX).min(LARGEST_RECORD_BYTES);
+        let max_bytes = self.max_bytes.unwrap_or(usize::MAX).min(MAX_RECORD_BYTES);
         let lead_ms = record.timestamp_ms.map_or(0, |time| time.saturating_sub(now_ms));
         let is_past = |limit: Option<i64>, distance_ms: i64| {
             limit.is_some_and(|limit| distance_ms > limit.saturating_add(CLOCK_MARGIN_MS))
@@ -91,7 +96,7 @@ impl Limits {
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), BadEvent> {
-    let problem = match topic_name_flaw(name) {
+    let problem = match topic_name_problem(name) {
         Some(flaw) => flaw,
         None if name.starts_with("__") => "starts with \"__\", as Kafka's own topics do",
         None => return Ok(()),

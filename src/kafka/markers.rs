@@ -8,20 +8,20 @@ use std::time::{Duration, Instant};
 
 use super::client::Native;
 use super::end_offsets::end_offsets;
-use super::written::Written;
+use super::written::WrittenOffsets;
 use crate::model::{Fault, Side};
 
 /// The wait before the first check. Kafka confirms a commit before it writes the markers. It
 /// rejects a transaction that begins in between, and librdkafka then waits 20 ms.
 const MARKER_TIME: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_millis(200);
 /// After this long the producer fails, and the next leader determines the outcome.
 const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Blocks until each partition in `committed` has its marker. A partition stays in `committed` if
 /// its marker cannot be verified yet, because another producer's older transaction holds back the
 /// last stable offset.
-pub fn await_markers(producer: &dyn Native, committed: &mut Written) -> Result<(), Fault> {
+pub fn await_markers(producer: &dyn Native, committed: &mut WrittenOffsets) -> Result<(), Fault> {
     let (start, mut pause) = (Instant::now(), MARKER_TIME);
     loop {
         std::thread::sleep(pause);
@@ -49,6 +49,6 @@ pub fn await_markers(producer: &dyn Native, committed: &mut Written) -> Result<(
         if start.elapsed() > DEADLINE {
             return Err(fault.why("A later abort could also abort the committed records."));
         }
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        pause = (pause * 2).min(MAX_PAUSE);
     }
 }

@@ -18,7 +18,7 @@ pub struct Group {
     pub state: String,
 }
 
-pub struct Commit {
+pub struct CommittedOffset {
     pub topic: String,
     pub partition: i32,
     pub offset: i64,
@@ -73,7 +73,7 @@ impl Observer {
     }
 
     /// The group's committed offsets, on all topics.
-    pub async fn commits(&self, group: &str) -> Result<Vec<Commit>, Fault> {
+    pub async fn committed_offsets(&self, group: &str) -> Result<Vec<CommittedOffset>, Fault> {
         let (observer, doing) = (self.clone(), format!("read the offsets of group {group}"));
         let Ok(group) = CString::new(group) else { return Ok(Vec::new()) };
         // SAFETY: librdkafka copies the request, and the results belong to the event.
@@ -86,7 +86,7 @@ impl Observer {
                 rd_kafka_ListConsumerGroupOffsets(client, &raw mut asked.0, 1, options, queue);
             })?;
             let result = rd_kafka_event_ListConsumerGroupOffsets_result(event.0);
-            let mut commits = Vec::new();
+            let mut committed_offsets = Vec::new();
             for &found in
                 list(|count| rd_kafka_ListConsumerGroupOffsets_result_groups(result, count))
             {
@@ -95,13 +95,15 @@ impl Observer {
                     continue;
                 };
                 let committed = slice(partitions.elems, partitions.cnt as usize).iter();
-                commits.extend(committed.filter(|it| it.offset >= 0).map(|it| Commit {
-                    topic: text(it.topic),
-                    partition: it.partition,
-                    offset: it.offset,
+                committed_offsets.extend(committed.filter(|it| it.offset >= 0).map(|it| {
+                    CommittedOffset {
+                        topic: text(it.topic),
+                        partition: it.partition,
+                        offset: it.offset,
+                    }
                 }));
             }
-            Ok(commits)
+            Ok(committed_offsets)
         })
         .await
     }

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::Outgoing;
+use super::ProducerRecord;
 
 /// The buffers shrink to this size after a round that used less. Under load they keep their
 /// capacity, because fresh pages cost more than the copying.
 const RETAINED_BYTES: usize = 1 << 20;
 
-struct Kept {
+struct BufferedRecord {
     ticket: usize,
     topic: Range<usize>,
     partition: Option<i32>,
@@ -22,14 +22,14 @@ struct Kept {
 /// this buffer.
 #[derive(Default)]
 pub struct NextTransaction {
-    records: Vec<Kept>,
+    records: Vec<BufferedRecord>,
     headers: Vec<(Range<usize>, Option<Range<usize>>)>,
     text: String,
     bytes: Vec<u8>,
 }
 
 impl NextTransaction {
-    pub fn keep(&mut self, record: &Outgoing<'_>, ticket: usize) {
+    pub fn push(&mut self, record: &ProducerRecord<'_>, ticket: usize) {
         let mut text = |part: &str| {
             self.text.push_str(part);
             self.text.len() - part.len()..self.text.len()
@@ -42,7 +42,7 @@ impl NextTransaction {
         for &(name, value) in record.headers {
             self.headers.push((text(name), value.map(&mut text)));
         }
-        self.records.push(Kept {
+        self.records.push(BufferedRecord {
             ticket,
             topic: text(record.topic),
             partition: record.partition,
@@ -56,24 +56,24 @@ impl NextTransaction {
     /// Passes the records to `send` in order, up to the first failure, then clears the buffer.
     pub fn release<E>(
         &mut self,
-        mut send: impl FnMut(&Outgoing<'_>, usize) -> Result<(), E>,
+        mut send: impl FnMut(&ProducerRecord<'_>, usize) -> Result<(), E>,
     ) -> Result<(), E> {
         let text = |span: &Range<usize>| &self.text[span.clone()];
         let bytes = |span: Range<usize>| &self.bytes[span];
         let mut headers = Vec::new();
-        let outcome = self.records.drain(..).try_for_each(|kept| {
+        let outcome = self.records.drain(..).try_for_each(|buffered| {
             headers.clear();
-            let spans = self.headers[kept.headers].iter();
+            let spans = self.headers[buffered.headers].iter();
             headers.extend(spans.map(|(name, value)| (text(name), value.as_ref().map(text))));
-            let record = Outgoing {
-                topic: text(&kept.topic),
-                partition: kept.partition,
-                key: kept.key.map(bytes),
-                value: kept.value.map(bytes),
+            let record = ProducerRecord {
+                topic: text(&buffered.topic),
+                partition: buffered.partition,
+                key: buffered.key.map(bytes),
+                value: buffered.value.map(bytes),
                 headers: &headers,
-                timestamp_ms: kept.timestamp_ms,
+                timestamp_ms: buffered.timestamp_ms,
             };
-            send(&record, kept.ticket)
+            send(&record, buffered.ticket)
         });
         if self.text.len() + self.bytes.len() < RETAINED_BYTES {
             self.text.shrink_to(RETAINED_BYTES);
@@ -91,8 +91,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn records_come_back_as_they_were_with_empty_and_absent_parts_apart() {
-        let full = Outgoing {
+    fn buffered_records_are_unchanged_and_empty_differs_from_absent() {
+        let full = ProducerRecord {
             topic: "orders",
             partition: Some(2),
             key: Some(b""),
@@ -100,10 +100,10 @@ mod tests {
             headers: &[("id", Some("é")), ("null", None), ("", Some(""))],
             timestamp_ms: Some(7),
         };
-        let bare = Outgoing { topic: "t", ..Outgoing::default() };
+        let bare = ProducerRecord { topic: "t", ..ProducerRecord::default() };
         let mut next = NextTransaction::default();
         for round in [[&full, &bare], [&bare, &full]] {
-            round.iter().enumerate().for_each(|(ticket, record)| next.keep(record, ticket));
+            round.iter().enumerate().for_each(|(ticket, record)| next.push(record, ticket));
             let mut tickets = Vec::new();
             let released = next.release(|record, ticket| {
                 assert_eq!(record, round[ticket]);

@@ -13,7 +13,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::blocking::blocking;
 use super::client::{self, Admin, Shared};
 use super::cluster::options;
-use super::complaints::{Complaints, GRANT_ACLS};
+use super::connection_errors::{ConnectionErrors, GRANT_ACLS};
 use crate::config::Kafka;
 use crate::model::{Fault, Side};
 
@@ -34,7 +34,7 @@ const SETTINGS: [(&str, &str); 9] = [
     ("queued.max.messages.kbytes", "2048"),
 ];
 
-type Client = Shared<BaseConsumer<Complaints>>;
+type Client = Shared<BaseConsumer<ConnectionErrors>>;
 
 #[derive(Clone, Debug)]
 pub struct Partition {
@@ -46,29 +46,29 @@ pub struct Partition {
 
 /// The offsets that a `read_committed` consumer can read in one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
+pub struct OffsetRange {
     pub partition: i32,
     pub start: i64,
     pub end: i64,
 }
 
-impl Extent {
+impl OffsetRange {
     pub fn offsets(self) -> i64 {
         self.end - self.start
     }
 
-    pub fn first(self, offsets: i64) -> Extent {
-        Extent { end: self.end.min(self.start.saturating_add(offsets)), ..self }
+    pub fn first(self, offsets: i64) -> OffsetRange {
+        OffsetRange { end: self.end.min(self.start.saturating_add(offsets)), ..self }
     }
 
-    pub fn last(self, offsets: i64) -> Extent {
-        Extent { start: self.start.max(self.end - offsets), ..self }
+    pub fn last(self, offsets: i64) -> OffsetRange {
+        OffsetRange { start: self.start.max(self.end - offsets), ..self }
     }
 }
 
 /// Each topic's partitions, in the order of their ids.
-pub type Layouts = BTreeMap<String, Vec<Partition>>;
-pub type Extents = BTreeMap<String, Vec<Extent>>;
+pub type PartitionsByTopic = BTreeMap<String, Vec<Partition>>;
+pub type OffsetRanges = BTreeMap<String, Vec<OffsetRange>>;
 
 /// A topic's configuration. It is empty if we may not read it.
 #[derive(Clone, Debug, Default)]
@@ -107,7 +107,7 @@ impl Observer {
     }
 
     /// Every topic that this login may see.
-    pub async fn topics(&self) -> Result<Layouts, Fault> {
+    pub async fn topics(&self) -> Result<PartitionsByTopic, Fault> {
         let metadata =
             self.ask("reach Kafka", |it| it.fetch_metadata(None, ANSWER_DEADLINE)).await?;
         let topics = metadata.topics().iter().filter(|topic| topic.error().is_none());
@@ -117,8 +117,9 @@ impl Observer {
     /// Fails if a topic missing from [`Self::topics`] is hidden by ACLs rather than absent.
     pub async fn check_absent(&self, topic: &str) -> Result<(), Fault> {
         let name = topic.to_owned();
-        let lookup =
-            move |it: &BaseConsumer<Complaints>| it.fetch_metadata(Some(&name), ANSWER_DEADLINE);
+        let lookup = move |it: &BaseConsumer<ConnectionErrors>| {
+            it.fetch_metadata(Some(&name), ANSWER_DEADLINE)
+        };
         let metadata = self.ask("reach Kafka", lookup).await?;
         match metadata.topics().first().and_then(MetadataTopic::error).map(RDKafkaErrorCode::from) {
             Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
@@ -139,30 +140,33 @@ impl Observer {
     }
 
     /// Returns each partition's offset range, which ends at its first open transaction.
-    pub async fn extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
+    pub async fn offset_ranges(&self, topics: &PartitionsByTopic) -> Result<OffsetRanges, Fault> {
         let starts = self.offsets(topics, Offset::Beginning).await?;
         let ends = self.offsets(topics, Offset::End).await?;
-        let mut extents = Extents::new();
+        let mut offset_ranges = OffsetRanges::new();
         for ((topic, partition), end) in ends {
             let start = starts.get(&(topic.clone(), partition)).copied().unwrap_or(0);
-            extents.entry(topic).or_default().push(Extent { partition, start, end });
+            offset_ranges.entry(topic).or_default().push(OffsetRange { partition, start, end });
         }
-        Ok(extents)
+        Ok(offset_ranges)
     }
 
-    /// Like [`Self::extents`], but waits until the ranges cover everything written so far. A record
+    /// Like [`Self::offset_ranges`], but waits until the ranges cover everything written so far. A record
     /// missing from them is then not merely behind an open transaction.
-    pub async fn settled_extents(&self, topics: &Layouts) -> Result<Extents, Fault> {
+    pub async fn stable_offset_ranges(
+        &self,
+        topics: &PartitionsByTopic,
+    ) -> Result<OffsetRanges, Fault> {
         let written = self.reading_uncommitted()?.offsets(topics, Offset::End).await?;
         let deadline = Instant::now() + OPEN_TRANSACTION_DEADLINE;
         loop {
-            let extents = self.extents(topics).await?;
-            let behind = extents.iter().find(|(topic, extents)| {
-                extents
+            let offset_ranges = self.offset_ranges(topics).await?;
+            let behind = offset_ranges.iter().find(|(topic, offset_ranges)| {
+                offset_ranges
                     .iter()
                     .any(|it| written.get(&((*topic).clone(), it.partition)) > Some(&it.end))
             });
-            let Some((topic, _)) = behind else { return Ok(extents) };
+            let Some((topic, _)) = behind else { return Ok(offset_ranges) };
             if Instant::now() > deadline {
                 return Err(Fault::wait(Side::Kafka, format!("a transaction on topic {topic} stays open"))
                     .why("What follows it cannot be read yet.")
@@ -172,25 +176,25 @@ impl Observer {
         }
     }
 
-    /// Narrows `extents` to start at their first record with a timestamp of `time_ms` or later.
+    /// Narrows `offset_ranges` to start at their first record with a timestamp of `time_ms` or later.
     pub async fn seek(
         &self,
         topic: &str,
-        extents: &[Extent],
+        offset_ranges: &[OffsetRange],
         time_ms: i64,
-    ) -> Result<Vec<Extent>, Fault> {
-        let partitions = extents.iter().map(|extent| (topic.to_owned(), extent.partition));
+    ) -> Result<Vec<OffsetRange>, Fault> {
+        let partitions = offset_ranges.iter().map(|range| (topic.to_owned(), range.partition));
         let found = self.look_up(partitions.collect(), Offset::Offset(time_ms.max(0))).await?;
-        let narrowed = extents.iter().map(|extent| {
-            let first = found.get(&(topic.to_owned(), extent.partition));
-            Extent { start: first.map_or(extent.end, |first| *first.min(&extent.end)), ..*extent }
+        let narrowed = offset_ranges.iter().map(|range| {
+            let first = found.get(&(topic.to_owned(), range.partition));
+            OffsetRange { start: first.map_or(range.end, |first| *first.min(&range.end)), ..*range }
         });
         Ok(narrowed.collect())
     }
 
     async fn offsets(
         &self,
-        topics: &Layouts,
+        topics: &PartitionsByTopic,
         at: Offset,
     ) -> Result<BTreeMap<(String, i32), i64>, Fault> {
         let partitions = topics.iter().flat_map(|(topic, partitions)| {
@@ -207,7 +211,7 @@ impl Observer {
         if partitions.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let lookup = move |consumer: &BaseConsumer<Complaints>| {
+        let lookup = move |consumer: &BaseConsumer<ConnectionErrors>| {
             let mut list = TopicPartitionList::new();
             for (topic, partition) in &partitions {
                 list.add_partition_offset(topic, *partition, at)?;
@@ -227,7 +231,7 @@ impl Observer {
     async fn ask<T: Send + 'static>(
         &self,
         doing: &str,
-        call: impl FnOnce(&BaseConsumer<Complaints>) -> KafkaResult<T> + Send + 'static,
+        call: impl FnOnce(&BaseConsumer<ConnectionErrors>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T, Fault> {
         let consumer = self.consumer.clone();
         blocking(move || call(&consumer)).await.map_err(|error| self.fault(doing, &error))

@@ -8,12 +8,12 @@ use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer
 
 use super::blocking::blocking;
 use super::client::{self, Shared};
-use super::courier::{self, Courier, LastRecord};
+use super::commit_thread::{self, CheckpointRecord, CommitThread};
+use super::delivery_context::{DeliveryContext, UNREPORTED};
 use super::end_offsets::TopicPartition;
-use super::inbox::{Inbox, UNREPORTED};
 use super::next_transaction::NextTransaction;
 use super::settings::{TRANSACTION_TIMEOUT, producer_config};
-use super::{Outgoing, Report, checkpoint_topic};
+use super::{DeliveryReport, ProducerRecord, checkpoint_topic};
 use crate::config::Kafka;
 use crate::model::{Delivery, Fault, Side};
 
@@ -24,7 +24,7 @@ pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
 /// so the caller checks for the markers.
 const ADD_PARTITIONS_TIME: Duration = Duration::from_millis(500);
 
-pub(super) type Client = Shared<ThreadedProducer<Inbox>>;
+pub(super) type Client = Shared<ThreadedProducer<DeliveryContext>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Transaction {
@@ -36,7 +36,7 @@ enum Transaction {
 
 pub struct Producer {
     pub(super) client: Client,
-    courier: Courier,
+    commit_thread: CommitThread,
     transaction: Transaction,
     next_transaction: NextTransaction,
     batch_bytes: usize,
@@ -61,9 +61,10 @@ impl Producer {
         config: &ClientConfig,
         delivery: Delivery,
     ) -> Result<Self, Fault> {
-        let client: Client = client::create(kafka, config, |it| Inbox::new(it, delivery))?;
+        let client: Client =
+            client::create(kafka, config, |it| DeliveryContext::new(it, delivery))?;
         Ok(Producer {
-            courier: Courier::start(client.clone()),
+            commit_thread: CommitThread::start(client.clone()),
             client,
             transaction: match delivery {
                 Delivery::AtLeastOnce => Transaction::Unused,
@@ -74,7 +75,7 @@ impl Producer {
         })
     }
 
-    fn inbox(&self) -> &Inbox {
+    fn context(&self) -> &DeliveryContext {
         self.client.context()
     }
 
@@ -88,63 +89,71 @@ impl Producer {
         let client = self.client.clone();
         blocking(move || client.init_transactions(TRANSACTION_CALL_DEADLINE))
             .await
-            .map_err(|error| self.inbox().fault("cannot start Kafka transactions", &error))
+            .map_err(|error| self.context().fault("cannot start Kafka transactions", &error))
     }
 
-    /// Queues a record, in a transaction if this producer has them. A [`Report`] will follow.
-    pub fn send(&mut self, outgoing: &Outgoing<'_>, ticket: usize) -> Result<(), Fault> {
+    /// Queues a record, in a transaction if this producer has them. A [`DeliveryReport`] will follow.
+    pub fn send(
+        &mut self,
+        producer_record: &ProducerRecord<'_>,
+        ticket: usize,
+    ) -> Result<(), Fault> {
         // A record sent after a failed one would overtake it.
-        self.inbox().check_records()?;
+        self.context().check_records()?;
         match self.transaction {
             Transaction::Unused | Transaction::Open => {}
             Transaction::NotBegun => self.begin()?,
             Transaction::Committing => {
-                self.next_transaction.keep(outgoing, ticket);
+                self.next_transaction.push(producer_record, ticket);
                 return Ok(());
             }
         }
-        let headers = (!outgoing.headers.is_empty()).then(|| {
-            let empty = OwnedHeaders::new_with_capacity(outgoing.headers.len());
-            outgoing
+        let headers = (!producer_record.headers.is_empty()).then(|| {
+            let empty = OwnedHeaders::new_with_capacity(producer_record.headers.len());
+            producer_record
                 .headers
                 .iter()
                 .fold(empty, |all, &(key, value)| all.insert(Header { key, value }))
         });
         let record = BaseRecord {
-            topic: outgoing.topic,
-            partition: outgoing.partition,
-            key: outgoing.key,
-            payload: outgoing.value,
-            timestamp: outgoing.timestamp_ms,
+            topic: producer_record.topic,
+            partition: producer_record.partition,
+            key: producer_record.key,
+            payload: producer_record.value,
+            timestamp: producer_record.timestamp_ms,
             headers,
             delivery_opaque: ticket,
         };
-        self.courier.linger();
+        self.commit_thread.stop_flush();
         self.client.send(record).map_err(|(error, _)| {
-            self.inbox().fault(&format!("cannot queue a record for {}", outgoing.topic), &error)
+            self.context()
+                .fault(&format!("cannot queue a record for {}", producer_record.topic), &error)
         })
     }
 
-    pub(super) fn send_unreported(&mut self, outgoing: &Outgoing<'_>) -> Result<(), Fault> {
-        self.send(outgoing, UNREPORTED)
+    pub(super) fn send_unreported(
+        &mut self,
+        producer_record: &ProducerRecord<'_>,
+    ) -> Result<(), Fault> {
+        self.send(producer_record, UNREPORTED)
     }
 
     /// Blocks until all records are acknowledged. Do not call it on the async runtime's thread.
     pub(super) fn block_until_confirmed(&self) -> Result<(), Fault> {
-        courier::confirm_all(&self.client)
+        commit_thread::confirm_all(&self.client)
     }
 
     fn begin(&mut self) -> Result<(), Fault> {
         let begun = self.client.begin_transaction();
-        begun.map_err(|error| self.inbox().fault("cannot begin a Kafka transaction", &error))?;
+        begun.map_err(|error| self.context().fault("cannot begin a Kafka transaction", &error))?;
         self.transaction = Transaction::Open;
         Ok(())
     }
 
     /// Sends queued records without waiting for `linger.ms`. Call it when the input is idle.
-    pub fn hurry(&mut self) {
+    pub fn start_flush(&mut self) {
         if self.transaction != Transaction::Committing {
-            self.courier.hurry();
+            self.commit_thread.start_flush();
         }
     }
 
@@ -169,7 +178,7 @@ impl Producer {
             Transaction::Committing => unreachable!("a checkpoint was sent during a commit"),
         }
         self.transaction = Transaction::Committing;
-        self.courier.commit(LastRecord {
+        self.commit_thread.commit(CheckpointRecord {
             topic: topic.into(),
             key: key.into(),
             value: json,
@@ -196,21 +205,25 @@ impl Producer {
     pub(super) async fn abort_on(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Fault> {
         for (topic, partition) in &partitions {
             let partition = Some(*partition);
-            self.send_unreported(&Outgoing { topic, partition, ..Outgoing::default() })?;
+            self.send_unreported(&ProducerRecord {
+                topic,
+                partition,
+                ..ProducerRecord::default()
+            })?;
         }
         tokio::time::sleep(ADD_PARTITIONS_TIME).await;
         let client = self.client.clone();
         self.transaction = Transaction::NotBegun;
         let aborted = blocking(move || client.abort_transaction(TRANSACTION_CALL_DEADLINE));
-        aborted.await.map_err(|error| self.inbox().fault("cannot end a transaction", &error))?;
-        self.inbox().forget_failures();
-        self.inbox().check_no_late_request()
+        aborted.await.map_err(|error| self.context().fault("cannot end a transaction", &error))?;
+        self.context().forget_failures();
+        self.context().check_no_late_request()
     }
 
     /// Returns whether a commit has succeeded since the last call. After an error, the commit's
     /// outcome is unknown.
     pub fn finish_commit(&mut self) -> Result<bool, Fault> {
-        let Some(outcome) = self.inbox().take_commit_outcome() else { return Ok(false) };
+        let Some(outcome) = self.context().take_commit_outcome() else { return Ok(false) };
         outcome?;
         self.transaction = Transaction::NotBegun;
         let mut next = std::mem::take(&mut self.next_transaction);
@@ -221,12 +234,12 @@ impl Producer {
 
     /// Waits until there may be reports to take or a commit to finish. Cancel-safe.
     pub async fn reports_arrived(&self) {
-        self.inbox().arrival().await;
+        self.context().arrival().await;
     }
 
     /// Moves the reports received so far into `into`, which must be empty.
-    pub fn take_reports(&self, into: &mut Vec<Report>) {
-        self.inbox().take_reports(into);
+    pub fn take_reports(&self, into: &mut Vec<DeliveryReport>) {
+        self.context().take_reports(into);
     }
 
     pub fn has_unreported_records(&self) -> bool {
@@ -244,7 +257,7 @@ impl Producer {
     }
 
     pub fn explain(&self, fault: Fault) -> Fault {
-        self.inbox().explain(fault)
+        self.context().explain(fault)
     }
 }
 
@@ -253,7 +266,7 @@ impl Drop for Producer {
     fn drop(&mut self) {
         self.client.purge(PurgeConfig::default().queue().inflight().non_blocking());
         if self.transaction == Transaction::Open {
-            self.courier.abort();
+            self.commit_thread.abort();
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::checkpoint_topic::{self, Stored};
-use super::cluster::Ends;
-use super::written::{OFFSETS_HEADER, Partitions, Written};
-use super::{Cluster, Extent, Observer, Outgoing, Producer, Seen};
+use super::checkpoint_topic::{self, StoredCheckpoint};
+use super::cluster::EndOffsets;
+use super::written::{OFFSETS_HEADER, Partitions, WrittenOffsets};
+use super::{Cluster, ConsumerRecord, Observer, OffsetRange, Producer, ProducerRecord};
 use crate::config::Kafka;
 use crate::model::Fault;
 use crate::telemetry::now_ms;
@@ -34,13 +34,17 @@ impl Restorer {
     }
 
     /// The last checkpoint at or past the topic's last stable offset.
-    pub async fn last_checkpoint(&self, topic: &str, ends: Ends) -> Result<Option<Stored>, Fault> {
+    pub async fn last_checkpoint(
+        &self,
+        topic: &str,
+        ends: EndOffsets,
+    ) -> Result<Option<StoredCheckpoint>, Fault> {
         let partition = checkpoint_topic::PARTITION;
-        let open = [Extent { partition, start: ends.stable, end: ends.high }];
+        let open = [OffsetRange { partition, start: ends.stable, end: ends.high }];
         let last = self.uncommitted.scan(topic, &open, None, |last, record| {
             let key = String::from_utf8_lossy(record.key().unwrap_or_default());
             if let Some(json) = record.value().filter(|_| checkpoint_topic::is_checkpoint(&key)) {
-                *last = Some(Stored::read(&key, json, record.header(OFFSETS_HEADER)));
+                *last = Some(StoredCheckpoint::read(&key, json, record.header(OFFSETS_HEADER)));
             }
             true
         });
@@ -48,7 +52,7 @@ impl Restorer {
     }
 
     /// Checks that the records can be read. Call before aborting records that must then be copied.
-    pub async fn check_readable(&self, written: &Written) -> Result<(), Fault> {
+    pub async fn check_readable(&self, written: &WrittenOffsets) -> Result<(), Fault> {
         for (topic, partitions) in &written.0 {
             if self.may_read(topic).await != Some(false) {
                 present(&self.uncommitted, topic, partitions).await?;
@@ -65,8 +69,8 @@ impl Restorer {
 
     /// Returns the records in `ended` whose marker was an abort. Skips topics that the relay may
     /// not read, because it never aborts records there.
-    pub async fn aborted(&self, ended: &Written) -> Result<Written, Fault> {
-        let mut aborted = Written::default();
+    pub async fn aborted(&self, ended: &WrittenOffsets) -> Result<WrittenOffsets, Fault> {
+        let mut aborted = WrittenOffsets::default();
         for (topic, partitions) in &ended.0 {
             let may_read = self.may_read(topic).await;
             if may_read == Some(false) {
@@ -94,22 +98,22 @@ impl Restorer {
         &self,
         producer: Producer,
         cluster: &Cluster,
-        aborted: Written,
-        stored: &Stored,
+        aborted: WrittenOffsets,
+        stored: &StoredCheckpoint,
     ) -> Result<(), Fault> {
         let expected: i64 = aborted.iter().map(|(.., ranges)| ranges.records()).sum();
         let mut copy = Copy { producer, records: 0, unconfirmed_bytes: 0, outcome: Ok(()) };
         for (topic, partitions) in aborted.0 {
             let limits = cluster.limits(&topic).await?;
-            let (extents, name) = (extents(&partitions), topic.clone());
-            let visit = move |copy: &mut Copy, record: &Seen<'_>| {
+            let (offset_ranges, name) = (offset_ranges(&partitions), topic.clone());
+            let visit = move |copy: &mut Copy, record: &ConsumerRecord<'_>| {
                 if partitions[&record.partition()].contains(record.offset()) {
                     let time_ms = record.timestamp_ms().map(|it| limits.safe_time(it, now_ms()));
                     copy.outcome = copy.send(&name, record, time_ms);
                 }
                 copy.outcome.is_ok()
             };
-            copy = self.uncommitted.scan(&topic, &extents, copy, visit).await?;
+            copy = self.uncommitted.scan(&topic, &offset_ranges, copy, visit).await?;
             copy.outcome.clone()?;
         }
         let (topic, json) = (&self.committed.kafka.checkpoint_topic, stored.checkpoint.to_json());
@@ -131,8 +135,13 @@ impl Restorer {
 }
 
 impl Copy {
-    fn send(&mut self, topic: &str, from: &Seen<'_>, time_ms: Option<i64>) -> Result<(), Fault> {
-        let record = Outgoing {
+    fn send(
+        &mut self,
+        topic: &str,
+        from: &ConsumerRecord<'_>,
+        time_ms: Option<i64>,
+    ) -> Result<(), Fault> {
+        let record = ProducerRecord {
             topic,
             partition: Some(from.partition()),
             key: from.key(),
@@ -151,13 +160,13 @@ impl Copy {
     }
 }
 
-fn extents(partitions: &Partitions) -> Vec<Extent> {
-    let extents = partitions.iter().map(|(partition, ranges)| Extent {
+fn offset_ranges(partitions: &Partitions) -> Vec<OffsetRange> {
+    let offset_ranges = partitions.iter().map(|(partition, ranges)| OffsetRange {
         partition: *partition,
         start: ranges.first(),
         end: ranges.end(),
     });
-    extents.collect()
+    offset_ranges.collect()
 }
 
 /// The partitions in which the observer sees any of these records.
@@ -169,9 +178,10 @@ async fn present(
     let (mut found, ours) = (BTreeSet::new(), Arc::new(BTreeMap::clone(partitions)));
     // The first record is enough unless compaction has removed it. Then scan the whole range.
     for offsets in [1, i64::MAX] {
-        let unseen = extents(partitions).into_iter().filter(|it| !found.contains(&it.partition));
+        let unseen =
+            offset_ranges(partitions).into_iter().filter(|it| !found.contains(&it.partition));
         let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.first(offsets))), ours.clone());
-        let visit = move |found: &mut BTreeSet<i32>, record: &Seen<'_>| {
+        let visit = move |found: &mut BTreeSet<i32>, record: &ConsumerRecord<'_>| {
             if ours[&record.partition()].contains(record.offset()) {
                 found.insert(record.partition());
             }

@@ -9,17 +9,17 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::blocking::blocking;
-use super::{Extent, Observer};
+use super::{Observer, OffsetRange};
 use crate::model::Fault;
 
 /// A scan fails after this long without progress.
-const PATIENCE: Duration = Duration::from_secs(10);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
 /// A record that was read.
-pub struct Seen<'a>(BorrowedMessage<'a>);
+pub struct ConsumerRecord<'a>(BorrowedMessage<'a>);
 
-impl Seen<'_> {
+impl ConsumerRecord<'_> {
     pub fn partition(&self) -> i32 {
         self.0.partition()
     }
@@ -53,22 +53,23 @@ impl Seen<'_> {
 }
 
 impl Observer {
-    /// Calls `visit` on each record in `extents` until it returns false, then returns `state`. An
+    /// Calls `visit` on each record in `offset_ranges` until it returns false, then returns `state`. An
     /// observer and its clones can run only one scan at a time.
     pub async fn scan<S: Send + 'static>(
         &self,
         topic: &str,
-        extents: &[Extent],
+        offset_ranges: &[OffsetRange],
         mut state: S,
-        mut visit: impl FnMut(&mut S, &Seen<'_>) -> bool + Send + 'static,
+        mut visit: impl FnMut(&mut S, &ConsumerRecord<'_>) -> bool + Send + 'static,
     ) -> Result<S, Fault> {
-        let extents: Vec<_> = extents.iter().copied().filter(|it| it.start < it.end).collect();
-        if extents.is_empty() {
+        let offset_ranges: Vec<_> =
+            offset_ranges.iter().copied().filter(|it| it.start < it.end).collect();
+        if offset_ranges.is_empty() {
             return Ok(state);
         }
         let (observer, topic) = (self.clone(), topic.to_owned());
         blocking(move || {
-            let read = observer.read(&topic, &extents, |seen| visit(&mut state, seen));
+            let read = observer.read(&topic, &offset_ranges, |record| visit(&mut state, record));
             read.and(observer.consumer.unassign())
                 .map(|()| state)
                 .map_err(|error| observer.fault(&format!("read topic {topic}"), &error))
@@ -79,19 +80,16 @@ impl Observer {
     fn read(
         &self,
         topic: &str,
-        extents: &[Extent],
-        mut visit: impl FnMut(&Seen<'_>) -> bool,
+        offset_ranges: &[OffsetRange],
+        mut visit: impl FnMut(&ConsumerRecord<'_>) -> bool,
     ) -> KafkaResult<()> {
         let mut assignment = TopicPartitionList::new();
-        for extent in extents {
-            assignment.add_partition_offset(
-                topic,
-                extent.partition,
-                Offset::Offset(extent.start),
-            )?;
+        for range in offset_ranges {
+            assignment.add_partition_offset(topic, range.partition, Offset::Offset(range.start))?;
         }
         self.consumer.incremental_assign(&assignment)?;
-        let mut ends: BTreeMap<_, _> = extents.iter().map(|it| (it.partition, it.end)).collect();
+        let mut ends: BTreeMap<_, _> =
+            offset_ranges.iter().map(|it| (it.partition, it.end)).collect();
         let mut idle_since = None;
         while !ends.is_empty() {
             let finished = match self.consumer.poll(POLL) {
@@ -99,7 +97,7 @@ impl Observer {
                     let (partition, offset) = (message.partition(), message.offset());
                     let Some(&end) = ends.get(&partition) else { continue };
                     idle_since = None;
-                    if offset < end && !visit(&Seen(message)) {
+                    if offset < end && !visit(&ConsumerRecord(message)) {
                         return Ok(());
                     }
                     (offset + 1 >= end).then_some(partition)
@@ -107,7 +105,7 @@ impl Observer {
                 // The last offsets may be markers, which are not delivered.
                 Some(Err(KafkaError::PartitionEOF(partition))) => Some(partition),
                 Some(Err(error)) if is_final(&error) => return Err(error),
-                _ if idle_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE => {
+                _ if idle_since.get_or_insert_with(Instant::now).elapsed() > IDLE_TIMEOUT => {
                     return Err(KafkaError::MessageConsumption(
                         RDKafkaErrorCode::OperationTimedOut,
                     ));

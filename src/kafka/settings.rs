@@ -12,7 +12,7 @@ use crate::model::{Delivery, Fault};
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// By default, brokers close the connection on a larger request.
-pub const LARGEST_RECORD_BYTES: usize = 100_000_000;
+pub const MAX_RECORD_BYTES: usize = 100_000_000;
 
 /// Defaults that `kafka.properties` may override. The timeouts detect half-open connections.
 const CONNECTION: [(&str, &str); 8] = [
@@ -56,7 +56,7 @@ pub fn producer_config(kafka: &Kafka, delivery: Delivery) -> Result<ClientConfig
     for (name, value) in GUARANTEES {
         config.set(name, value);
     }
-    config.set("message.max.bytes", LARGEST_RECORD_BYTES.to_string());
+    config.set("message.max.bytes", MAX_RECORD_BYTES.to_string());
     match delivery {
         // A record that timed out, or failed while later ones succeeded, would leave a gap.
         Delivery::AtLeastOnce => {

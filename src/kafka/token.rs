@@ -8,12 +8,12 @@ use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 
 use crate::config::{Secret, TokenEndpoint};
-use crate::https::{self, Https, Silence};
+use crate::https::{self, Https, TransportError};
 use crate::model::{Fault, Side};
 
 /// The lifetime of a token that states no expiry.
-const ASSUMED_LIFE: Duration = Duration::from_secs(300);
-const LONGEST_LIFE: Duration = Duration::from_hours(24);
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
 pub struct Token {
     pub text: String,
@@ -21,8 +21,8 @@ pub struct Token {
 }
 
 impl Token {
-    /// `life` overrides the token's `exp` claim, because it does not depend on our clock.
-    fn new(text: &str, life: Option<Duration>, origin: &str) -> Result<Token, Fault> {
+    /// `lifetime` overrides the token's `exp` claim, because it does not depend on our clock.
+    fn new(text: &str, lifetime: Option<Duration>, origin: &str) -> Result<Token, Fault> {
         let text = text.trim();
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Fault::wait(Side::Kafka, format!("what {origin} gives is not a token"))
@@ -31,12 +31,14 @@ impl Token {
         let now = SystemTime::now();
         let since_epoch = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let claimed = || Some(claimed_expiry(text)?.saturating_sub(since_epoch));
-        match life.or_else(claimed).unwrap_or(ASSUMED_LIFE) {
+        match lifetime.or_else(claimed).unwrap_or(DEFAULT_LIFETIME) {
             Duration::ZERO => {
                 Err(Fault::wait(Side::Kafka, format!("the token from {origin} has expired"))
                     .fix("check whatever renews it, and this host's clock"))
             }
-            life => Ok(Token { text: text.to_owned(), expires: now + life.min(LONGEST_LIFE) }),
+            lifetime => {
+                Ok(Token { text: text.to_owned(), expires: now + lifetime.min(MAX_LIFETIME) })
+            }
         }
     }
 
@@ -57,12 +59,12 @@ impl Token {
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body(form);
         let origin = format!("the token endpoint {}", endpoint.url);
-        let (status, answer) = https::exchange(request).await.map_err(|silence| match silence {
-            Silence::Unreachable(why) => {
+        let (status, answer) = https::exchange(request).await.map_err(|error| match error {
+            TransportError::Unreachable(why) => {
                 Fault::wait(Side::Kafka, format!("cannot reach {origin}: {why}"))
                     .fix("check sasl.oauthbearer.token.endpoint.url")
             }
-            Silence::Tls(why) => {
+            TransportError::Tls(why) => {
                 Fault::wait(Side::Kafka, format!("TLS with {origin} failed: {why}")).fix(
                     "point https.ca.location at the CA that signed its certificate, and use a host \
                  name that the certificate lists",
@@ -97,26 +99,26 @@ fn seconds(value: &Value) -> Option<Duration> {
 mod tests {
     use super::*;
 
-    fn life_seconds(claims: &str, life: Option<Duration>) -> Result<u64, String> {
+    fn lifetime_seconds(claims: &str, lifetime: Option<Duration>) -> Result<u64, String> {
         let text = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims));
-        let token = Token::new(&text, life, "there").map_err(|fault| fault.what)?;
+        let token = Token::new(&text, lifetime, "there").map_err(|fault| fault.what)?;
         Ok(token.expires.duration_since(SystemTime::now()).unwrap().as_secs().div_ceil(60) * 60)
     }
 
     #[test]
-    fn a_token_lives_as_its_provider_says_or_else_as_it_claims() {
+    fn the_providers_lifetime_overrides_the_exp_claim() {
         let soon = jiff::Timestamp::now().as_second() + 600;
-        assert_eq!(life_seconds(&format!(r#"{{"exp":{soon}}}"#), None), Ok(600));
-        assert_eq!(life_seconds(r#"{"exp":1}"#, seconds(&"120".into())), Ok(120));
-        assert_eq!(life_seconds(r#"{"exp":1e18}"#, None), Ok(86_400));
+        assert_eq!(lifetime_seconds(&format!(r#"{{"exp":{soon}}}"#), None), Ok(600));
+        assert_eq!(lifetime_seconds(r#"{"exp":1}"#, seconds(&"120".into())), Ok(120));
+        assert_eq!(lifetime_seconds(r#"{"exp":1e18}"#, None), Ok(86_400));
         for silent in ["{}", "[]", "opaque", r#"{"exp":-1}"#, r#"{"exp":1e300}"#] {
-            assert_eq!(life_seconds(silent, None), Ok(300), "{silent}");
+            assert_eq!(lifetime_seconds(silent, None), Ok(300), "{silent}");
         }
-        assert!(life_seconds(r#"{"exp":1}"#, None).unwrap_err().contains("has expired"));
+        assert!(lifetime_seconds(r#"{"exp":1}"#, None).unwrap_err().contains("has expired"));
     }
 
     #[test]
-    fn text_that_is_no_token_is_refused_and_not_repeated() {
+    fn an_invalid_token_is_rejected_and_not_quoted() {
         for text in ["", "Bearer hunter2", "hunter2\0", "hunter2é"] {
             let fault = Token::new(text, None, "there").err().unwrap().to_string();
             assert!(fault.contains("not a token") && !fault.contains("hunter2"), "{fault}");

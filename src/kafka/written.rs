@@ -38,7 +38,7 @@ impl Ranges {
 pub type Partitions = BTreeMap<i32, Ranges>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Written(pub BTreeMap<String, Partitions>);
+pub struct WrittenOffsets(pub BTreeMap<String, Partitions>);
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -46,7 +46,7 @@ struct Versioned<T> {
     topics: T,
 }
 
-impl Written {
+impl WrittenOffsets {
     /// Adds one record. Call in offset order within each partition.
     pub fn add(&mut self, topic: &str, partition: i32, offset: i64) {
         let partitions = match self.0.get_mut(topic) {
@@ -62,7 +62,7 @@ impl Written {
 
     /// Merges in `later`. For a partition in both, only the `later` ranges are kept, because their
     /// marker also ends the earlier records.
-    pub fn extend(&mut self, later: Written) {
+    pub fn extend(&mut self, later: WrittenOffsets) {
         for (topic, partitions) in later.0 {
             self.0.entry(topic).or_default().extend(partitions);
         }
@@ -90,9 +90,9 @@ impl Written {
             .expect("the keys are text or numbers")
     }
 
-    pub fn from_header(header: &[u8]) -> Result<Written, Fault> {
+    pub fn from_header(header: &[u8]) -> Result<WrittenOffsets, Fault> {
         match serde_json::from_slice(header) {
-            Ok(Versioned { version: FORMAT_VERSION, topics }) => Ok(Written(topics)),
+            Ok(Versioned { version: FORMAT_VERSION, topics }) => Ok(WrittenOffsets(topics)),
             _ => Err(Fault::block(format!("cannot read the checkpoint's {OFFSETS_HEADER} header"))
                 .fix("run the release that wrote it, or a later one")),
         }
@@ -107,13 +107,13 @@ mod tests {
 
     #[test]
     fn version_1_names_exactly_the_offsets_that_were_written() {
-        let mut written = Written::default();
+        let mut written = WrittenOffsets::default();
         [5, 6, 9].into_iter().for_each(|offset| written.add("orders", 2, offset));
         assert_eq!(written.to_header(), VERSION_1);
-        assert_eq!(Written::from_header(VERSION_1.as_bytes()), Ok(written.clone()));
+        assert_eq!(WrittenOffsets::from_header(VERSION_1.as_bytes()), Ok(written.clone()));
         let ranges = &written.0["orders"][&2];
         assert_eq!(Vec::from_iter((0..12).filter(|offset| ranges.contains(*offset))), [5, 6, 9]);
         assert_eq!((ranges.first(), ranges.end(), ranges.records()), (5, 10, 3));
-        assert!(Written::from_header(VERSION_1.replace(":1,", ":2,").as_bytes()).is_err());
+        assert!(WrittenOffsets::from_header(VERSION_1.replace(":1,", ":2,").as_bytes()).is_err());
     }
 }

@@ -17,21 +17,21 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog, slot};
 use crate::relay::leadership::{self, Locked, new_lineage};
 use crate::relay::provision::Provision;
-use crate::relay::recovery::{self, Situation};
+use crate::relay::recovery::{self, RecoveryContext};
 use crate::telemetry::now_ms;
 
 /// How long to wait for the leader lock. A blocked relay takes it briefly on each retry.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What blocks the relay, and where it would resume.
 #[derive(PartialEq, Eq)]
 pub struct Gap {
     pub cause: Fault,
-    pub way_on: WayOn,
+    pub resume_point: ResumePoint,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WayOn {
+pub enum ResumePoint {
     /// The stream is intact, and only dead letters are lost.
     AtCheckpoint,
     AtSlot,
@@ -39,7 +39,7 @@ pub enum WayOn {
 }
 
 /// Connections to PostgreSQL and Kafka. Holds the leader lock, so that no relay starts meanwhile.
-pub struct Scene<'a> {
+pub struct GapAcceptor<'a> {
     config: &'a Config,
     connector: Connector,
     database: Database,
@@ -47,18 +47,18 @@ pub struct Scene<'a> {
     cluster: Cluster,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> GapAcceptor<'a> {
     /// Connects and takes the leader lock. `None` means that a relay is streaming, and so is not
     /// blocked by a gap.
-    pub async fn enter(config: &'a Config) -> Result<Option<Self>, Fault> {
+    pub async fn connect_and_lock(config: &'a Config) -> Result<Option<Self>, Fault> {
         let connector = Connector::new(&config.postgres, &config.name)?;
         let database = Database::connect(&connector).await?;
         let producer = Producer::new(&config.kafka, Delivery::AtLeastOnce)?;
-        let cluster = Cluster::beside(&producer, &config.kafka)?;
-        let deadline = Instant::now() + LOCK_PATIENCE;
+        let cluster = Cluster::for_producer(&producer, &config.kafka)?;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         while Instant::now() < deadline {
             if let Some(locked) = leadership::lock(config, &connector, &database).await? {
-                return Ok(Some(Scene { config, connector, database, locked, cluster }));
+                return Ok(Some(GapAcceptor { config, connector, database, locked, cluster }));
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
@@ -75,28 +75,28 @@ impl<'a> Scene<'a> {
             stored = reader.insert(Reader::new(kafka)?).peek().await?.checkpoint();
         }
         let stored = self.or_fresh(stored);
-        let Some(gap) = self.judge(&stored).await? else { return Ok(None) };
+        let Some(gap) = self.detect_gap(&stored).await? else { return Ok(None) };
         if let Some(reader) = &mut reader {
-            checks::no_relay_writes(reader, &stored).await?;
+            checks::no_relay_is_writing(reader, &stored).await?;
             checks::kafka_rights(self.config, &stored).await?;
         }
         if self.has_letters(&stored).await? {
             checks::letter_rights(self.config, &self.database).await?;
         }
-        let mut costs = costs::of(self.config, gap.way_on);
+        let mut costs = costs::of(self.config, gap.resume_point);
         if !self.is_same_slot(&stored) {
-            costs.push(costs::of_leaving(&stored.source));
+            costs.push(costs::of_other_slot(&stored.source));
         }
         Ok(Some((gap, costs)))
     }
 
     fn is_same_database(&self, stored: &Checkpoint) -> bool {
-        let (then, now) = (&stored.source, &self.locked.situation.server);
+        let (then, now) = (&stored.source, &self.locked.context.server);
         (&then.system_id, &then.database) == (&now.system_id, &now.database)
     }
 
     fn is_same_slot(&self, stored: &Checkpoint) -> bool {
-        self.is_same_database(stored) && stored.source.slot == self.locked.situation.slot
+        self.is_same_database(stored) && stored.source.slot == self.locked.context.slot
     }
 
     async fn has_letters(&self, stored: &Checkpoint) -> Result<bool, Fault> {
@@ -105,18 +105,19 @@ impl<'a> Scene<'a> {
     }
 
     fn or_fresh(&self, stored: Option<Checkpoint>) -> Checkpoint {
-        stored.unwrap_or_else(|| self.locked.situation.fresh_checkpoint(0, new_lineage()))
+        stored.unwrap_or_else(|| self.locked.context.fresh_checkpoint(0, new_lineage()))
     }
 
-    async fn judge(&self, stored: &Checkpoint) -> Result<Option<Gap>, Fault> {
-        let situation = &self.locked.situation;
-        situation.check_owner(stored)?;
-        let found = slot::find(&self.database, &situation.slot).await?;
-        if let Err(cause) = check(situation, stored, found.as_ref()) {
+    async fn detect_gap(&self, stored: &Checkpoint) -> Result<Option<Gap>, Fault> {
+        let context = &self.locked.context;
+        context.check_owner(stored)?;
+        let found = slot::find(&self.database, &context.slot).await?;
+        if let Err(cause) = check(context, stored, found.as_ref()) {
             let is_usable = |slot: Slot| !slot.invalidated && slot.confirmed <= slot.wal_end;
             let keeps_slot = found.is_some_and(is_usable) && stored.unreadable.is_none();
-            let way_on = if keeps_slot { WayOn::AtSlot } else { WayOn::WithNewSlot };
-            return Ok(Some(Gap { cause, way_on }));
+            let resume_point =
+                if keeps_slot { ResumePoint::AtSlot } else { ResumePoint::WithNewSlot };
+            return Ok(Some(Gap { cause, resume_point }));
         }
         let schema = &self.config.postgres.schema;
         let mut writes = 0;
@@ -124,7 +125,7 @@ impl<'a> Scene<'a> {
             writes = Store::writes_for(&self.database, schema, stored).await?;
         }
         let lost_letters = recovery::check_letters(stored, writes).err();
-        Ok(lost_letters.map(|cause| Gap { cause, way_on: WayOn::AtCheckpoint }))
+        Ok(lost_letters.map(|cause| Gap { cause, resume_point: ResumePoint::AtCheckpoint }))
     }
 
     /// Stores a checkpoint past the gap, provided that the gap still matches the one `shown`.
@@ -141,7 +142,8 @@ impl<'a> Scene<'a> {
         }
         let stored = reader.read_all().await?.checkpoint();
         let stored = self.or_fresh(stored);
-        if self.judge(&stored).await?.is_none_or(|gap| gap.way_on != shown.way_on) {
+        if self.detect_gap(&stored).await?.is_none_or(|gap| gap.resume_point != shown.resume_point)
+        {
             return Err(
                 Fault::failed("things have changed since the gap was shown").fix("run this again")
             );
@@ -154,19 +156,19 @@ impl<'a> Scene<'a> {
         provision.coverage().await?;
 
         let has_letters = self.has_letters(&stored).await?;
-        let mut next = self.carry_over(stored, shown.way_on).await?;
-        let Locked { replication, situation } = &mut self.locked;
-        if shown.way_on == WayOn::WithNewSlot {
-            if slot::find(&self.database, &situation.slot).await?.is_some() {
-                replication.drop_slot(&situation.slot).await?;
+        let mut next = self.next_checkpoint(stored, shown.resume_point).await?;
+        let Locked { replication, context } = &mut self.locked;
+        if shown.resume_point == ResumePoint::WithNewSlot {
+            if slot::find(&self.database, &context.slot).await?.is_some() {
+                replication.drop_slot(&context.slot).await?;
             }
             let failover =
                 catalog::check_server(&self.database).await? >= slot::FAILOVER_SINCE_VERSION;
-            leadership::create_slot(replication, &situation.slot, failover).await?;
+            leadership::create_slot(replication, &context.slot, failover).await?;
         }
         // Up to here a crash leaves the relay blocked. Only the new checkpoint lets it resume.
-        if shown.way_on != WayOn::AtCheckpoint {
-            let found = slot::find(&self.database, &situation.slot).await?;
+        if shown.resume_point != ResumePoint::AtCheckpoint {
+            let found = slot::find(&self.database, &context.slot).await?;
             next.position =
                 found.map(|slot| crate::model::Position::at(slot.confirmed)).unwrap_or_default();
         }
@@ -182,17 +184,21 @@ impl<'a> Scene<'a> {
     }
 
     /// Builds the next checkpoint from all of `stored` that does not depend on the lost stream.
-    async fn carry_over(&self, stored: Checkpoint, way_on: WayOn) -> Result<Checkpoint, Fault> {
-        let (config, situation) = (self.config, &self.locked.situation);
+    async fn next_checkpoint(
+        &self,
+        stored: Checkpoint,
+        resume_point: ResumePoint,
+    ) -> Result<Checkpoint, Fault> {
+        let (config, context) = (self.config, &self.locked.context);
         let is_same_database = self.is_same_database(&stored);
         // Another database has the same dead letters under the same numbers only if it is a copy.
         let has_same_letters = self.has_letters(&stored).await?
             && (is_same_database
                 || Store::writes_for(&self.database, &config.postgres.schema, &stored).await? > 0);
         let Checkpoint { term, lineage, delivery, mut source, position, .. } =
-            situation.fresh_checkpoint(stored.term + 1, new_lineage());
-        if way_on != WayOn::WithNewSlot {
-            source.reading = situation.reading_after(&stored.source.reading);
+            context.fresh_checkpoint(stored.term + 1, new_lineage());
+        if resume_point != ResumePoint::WithNewSlot {
+            source.stream_options = context.stream_options_after(&stored.source.stream_options);
         }
         let is_same_system = source.system_id == stored.source.system_id;
         let mut next = Checkpoint {
@@ -200,7 +206,11 @@ impl<'a> Scene<'a> {
             lineage,
             delivery,
             source,
-            position: if way_on == WayOn::AtCheckpoint { stored.position } else { position },
+            position: if resume_point == ResumePoint::AtCheckpoint {
+                stored.position
+            } else {
+                position
+            },
             unreadable: None,
             rewound_to: None,
             letter_writes: 0,
@@ -233,9 +243,9 @@ impl<'a> Scene<'a> {
     }
 }
 
-fn check(situation: &Situation, stored: &Checkpoint, slot: Option<&Slot>) -> Result<(), Fault> {
+fn check(context: &RecoveryContext, stored: &Checkpoint, slot: Option<&Slot>) -> Result<(), Fault> {
     match slot {
-        Some(slot) => situation.succeed(stored.clone(), slot).map(drop),
-        None => situation.check_stream(stored, None),
+        Some(slot) => context.next_term_checkpoint(stored.clone(), slot).map(drop),
+        None => context.check_stream(stored, None),
     }
 }

@@ -14,7 +14,7 @@ pub use self::tables::{Request, TableResender};
 use super::has_own_publication;
 use crate::capture::RESENT_HEADER;
 use crate::config::Config;
-use crate::dead_letters::Register;
+use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, Part, Unseen};
 use crate::kafka::check_topic_name;
 use crate::model::{Fault, FaultKind, Lsn};
@@ -28,7 +28,7 @@ const COPY_DEADLINE: Duration = Duration::from_secs(3600);
 const IDS_PER_STATEMENT: usize = 20_000;
 const POLL: Duration = Duration::from_millis(50);
 /// How long the slot may have no leader before the wait ends. A reconnect takes about this long.
-const ABSENCE: Duration = Duration::from_secs(3);
+const MAX_LEADER_ABSENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Outcome {
@@ -46,7 +46,7 @@ pub struct Resender<'a> {
 }
 
 /// The rows to resend, as pairs of an outbox's index in the configuration and an SQL condition.
-pub struct Choice(Vec<(usize, String)>);
+pub struct SelectedRows(Vec<(usize, String)>);
 
 /// Validates `--to`, since the relay would hold up every event while it waited for a misspelt
 /// topic. Returns `Some` if Kafka could not be asked.
@@ -95,29 +95,29 @@ impl<'a> Resender<'a> {
     }
 
     /// Resolves `selection` for each outbox. Fails if one of its ids is in no outbox.
-    pub async fn choose(&self, selection: &Selection) -> Result<Choice, Fault> {
+    pub async fn select(&self, selection: &Selection) -> Result<SelectedRows, Fault> {
         for id in selection.ids.iter().flatten() {
             let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
-            if self.count(&self.fit(&alone).await?).await? == 0 {
+            if self.count(&self.conditions_for(&alone).await?).await? == 0 {
                 return Err(Fault::failed(format!("no row has the id {id}"))
                     .why("Nothing was sent.")
                     .fix("`postrider trace` looks for it elsewhere"));
             }
         }
-        self.fit(selection).await
+        self.conditions_for(selection).await
     }
 
-    async fn fit(&self, selection: &Selection) -> Result<Choice, Fault> {
+    async fn conditions_for(&self, selection: &Selection) -> Result<SelectedRows, Fault> {
         let mut conditions = Vec::new();
         for (index, table) in self.tables.iter().enumerate() {
             conditions
-                .push((index, selection.fitted(&self.database, table).await?.condition(table)?));
+                .push((index, selection.resolve(&self.database, table).await?.condition(table)?));
         }
-        Ok(Choice(conditions))
+        Ok(SelectedRows(conditions))
     }
 
     /// Selects rows that are known to exist. `ids` has a list for each outbox, oldest first.
-    pub fn choose_known(&self, ids: Vec<Vec<String>>) -> Result<Choice, Fault> {
+    pub fn select_known(&self, ids: Vec<Vec<String>>) -> Result<SelectedRows, Fault> {
         let mut conditions = Vec::new();
         for (index, (table, ids)) in self.tables.iter().zip(ids).enumerate() {
             for ids in ids.chunks(IDS_PER_STATEMENT) {
@@ -125,12 +125,12 @@ impl<'a> Resender<'a> {
                 conditions.push((index, selection.condition(table)?));
             }
         }
-        Ok(Choice(conditions))
+        Ok(SelectedRows(conditions))
     }
 
-    pub async fn count(&self, choice: &Choice) -> Result<i64, Fault> {
+    pub async fn count(&self, selected: &SelectedRows) -> Result<i64, Fault> {
         let mut rows = 0;
-        for (index, condition) in &choice.0 {
+        for (index, condition) in &selected.0 {
             let statement =
                 format!("SELECT count(*) FROM {} WHERE {condition}", self.tables[*index].source());
             rows +=
@@ -140,35 +140,38 @@ impl<'a> Resender<'a> {
     }
 
     /// Requests all of the rows in one transaction, then waits for the relay. Stops waiting after
-    /// `patience` without progress.
+    /// `timeout` without progress.
     pub async fn send(
         &self,
-        choice: &Choice,
+        selected: &SelectedRows,
         to_topic: Option<&str>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Outcome, Fault> {
         self.prepare().await?;
         let (database, doing) = (&self.database, "ask for a resend");
         let mark = format!("{:.6}", jiff::Timestamp::now());
         let resends = resends::table(self.config).quoted();
-        let ungranted = |fault| self.ungranted(fault);
+        let with_grant_fix = |fault| self.with_grant_fix(fault);
         database.run(doing, "BEGIN; SET LOCAL synchronous_commit = on").await?;
         let mut rows = 0;
-        for (index, condition) in &choice.0 {
+        for (index, condition) in &selected.0 {
             let statement =
                 resends::insert_sql(self.config, &self.tables[*index], condition, &mark, to_topic);
             rows += database
                 .query_one(doing, &statement, &[])
                 .await
-                .map_err(ungranted)?
+                .map_err(with_grant_fix)?
                 .get::<_, i64>(0);
         }
-        database.run(doing, &format!("DELETE FROM {resends}; COMMIT")).await.map_err(ungranted)?;
-        let done = self.follow(patience).await?;
+        database
+            .run(doing, &format!("DELETE FROM {resends}; COMMIT"))
+            .await
+            .map_err(with_grant_fix)?;
+        let done = self.wait_for_relay(timeout).await?;
         Ok(Outcome { rows, done, dead_letters: self.letters(&mark).await? })
     }
 
-    fn ungranted(&self, fault: Fault) -> Fault {
+    fn with_grant_fix(&self, fault: Fault) -> Fault {
         let resends = resends::table(self.config).quoted();
         match fault.kind {
             FaultKind::Config => fault.fix(format!(
@@ -208,7 +211,7 @@ impl<'a> Resender<'a> {
         // A table that is absent will be created by this role.
         if row.get::<_, Option<bool>>(0) == Some(false) {
             let fault = Fault::config(format!("this role may not write to {table}"));
-            return Err(self.ungranted(fault.why("Nothing was sent.")));
+            return Err(self.with_grant_fix(fault.why("Nothing was sent.")));
         }
         let coverage = publication::coverage(database, name, &table).await?;
         let Some(false) = coverage.map(|coverage| coverage.listed) else { return Ok(()) };
@@ -264,20 +267,20 @@ impl<'a> Resender<'a> {
     }
 
     /// Waits for the slot to pass the request's commit, and returns whether it did.
-    async fn follow(&self, patience: Duration) -> Result<bool, Fault> {
+    async fn wait_for_relay(&self, timeout: Duration) -> Result<bool, Fault> {
         let (mut commit_lsn, mut confirmed) = (None, Lsn::default());
-        let (mut headway_at, mut leader_seen_at) = (Instant::now(), Instant::now());
+        let (mut progress_at, mut leader_seen_at) = (Instant::now(), Instant::now());
         while let Some(slot) = SlotHealth::find(&self.database, &self.config.postgres.slot).await? {
             if slot.confirmed >= *commit_lsn.get_or_insert(slot.flushed) {
                 return Ok(true);
             }
             if slot.confirmed != std::mem::replace(&mut confirmed, slot.confirmed) {
-                headway_at = Instant::now();
+                progress_at = Instant::now();
             }
             if slot.holder.is_some() {
                 leader_seen_at = Instant::now();
             }
-            if headway_at.elapsed() >= patience || leader_seen_at.elapsed() > ABSENCE {
+            if progress_at.elapsed() >= timeout || leader_seen_at.elapsed() > MAX_LEADER_ABSENCE {
                 break;
             }
             tokio::time::sleep(POLL).await;
@@ -286,7 +289,9 @@ impl<'a> Resender<'a> {
     }
 
     async fn letters(&self, mark: &str) -> Result<i64, Fault> {
-        let Some(Register { source }) = Register::open(&self.database, self.config).await? else {
+        let Some(DeadLetterQuery { source }) =
+            DeadLetterQuery::open(&self.database, self.config).await?
+        else {
             return Ok(0);
         };
         let statement = format!(

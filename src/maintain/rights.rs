@@ -21,10 +21,10 @@ pub fn grants(config: &Config, tables: &[TableName], role: &str) -> String {
     let outboxes = config.table_outboxes().map(|outbox| {
         (outbox.table.clone(), if outbox.retention.is_some() { "SELECT, DELETE" } else { "SELECT" })
     });
-    let chosen = tables.iter().cloned().map(|table| (table, "SELECT"));
+    let captured = tables.iter().cloned().map(|table| (table, "SELECT"));
     let grantee = escape_identifier(role);
     let mut lines = vec![format!("ALTER ROLE {grantee} REPLICATION;")];
-    for (table, rights) in outboxes.chain(chosen) {
+    for (table, rights) in outboxes.chain(captured) {
         let usage =
             format!("GRANT USAGE ON SCHEMA {} TO {grantee};", escape_identifier(&table.schema));
         if !lines.contains(&usage) {

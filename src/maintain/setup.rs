@@ -97,7 +97,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub async fn survey(mut config: Config) -> Result<Setup, Fault> {
+    pub async fn plan(mut config: Config) -> Result<Setup, Fault> {
         // The postgres.create setting restricts `run`. This command's purpose is to create.
         config.postgres.create = true;
         let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
@@ -107,7 +107,7 @@ impl Setup {
         let mut steps = postgres_steps(&config, Some(&database), &tables).await?;
         let slot = steps.pop_if(|step| matches!(step, Step::Slot { .. }));
         let producer = Producer::new(&config.kafka, Delivery::AtLeastOnce)?;
-        let cluster = Cluster::beside(&producer, &config.kafka)?;
+        let cluster = Cluster::for_producer(&producer, &config.kafka)?;
         for plan in topics(&config, &tables) {
             if cluster.partitions(&plan.name).await?.is_none() {
                 steps.push(Step::Topic(plan));
@@ -127,7 +127,7 @@ impl Setup {
         Ok(Setup { config, database, cluster, steps, leaves_slot })
     }
 
-    pub async fn take(&self, step: &Step) -> Result<(), Fault> {
+    pub async fn apply(&self, step: &Step) -> Result<(), Fault> {
         match step {
             Step::Sql { what, sql } => self.database.run(&format!("create {what}"), sql).await,
             Step::Topic(plan) => {
@@ -139,7 +139,7 @@ impl Setup {
             // Uses the code of a first start, which refuses to replace a lost slot.
             Step::Slot { .. } => {
                 let (_never, stop) = tokio::sync::watch::channel(false);
-                Relay::new(self.config.clone(), Arc::default(), stop, true)?.establish().await
+                Relay::new(self.config.clone(), Arc::default(), stop, true)?.initialize().await
             }
         }
     }

@@ -10,17 +10,17 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::has_own_publication;
 use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
-use crate::dead_letters::Register;
-use crate::inspect::{KafkaView, Part, Unseen, seen, size};
+use crate::dead_letters::DeadLetterQuery;
+use crate::inspect::{KafkaView, Part, Unseen, size, value_or_unseen};
 use crate::kafka::Observer;
 use crate::model::{Checkpoint, Fault, FaultKind};
 use crate::outbox::resends;
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, SlotHealth, backlog, presence, publication, slot};
 
-const LINGERING: Duration = Duration::from_secs(1);
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The most retained WAL that is decoded to count unsent events. It takes the server some seconds.
-const MOST_WAL_DECODED: u64 = 256 << 20;
+const MAX_WAL_DECODED: u64 = 256 << 20;
 
 pub struct Removal {
     pub what: String,
@@ -63,8 +63,8 @@ impl<'a> Teardown<'a> {
             unseen: Vec::new(),
             kafka_refusal: None,
         };
-        let database = seen(Part::Postgres, database, &mut plan.unseen);
-        let mut kafka = match seen(Part::Kafka, kafka, &mut plan.unseen) {
+        let database = value_or_unseen(Part::Postgres, database, &mut plan.unseen);
+        let mut kafka = match value_or_unseen(Part::Kafka, kafka, &mut plan.unseen) {
             Some(view) => Some((view.checkpoint().await, view)),
             None => None,
         };
@@ -147,7 +147,7 @@ impl<'a> Teardown<'a> {
     /// Counts the unsent events and changes. `None` if that is impossible or would take too long.
     async fn count_unsent(&self, database: &Database, slot: &SlotHealth) -> Option<i64> {
         let config = self.config;
-        if config.reads_messages() || slot.retained_bytes? > MOST_WAL_DECODED {
+        if config.reads_messages() || slot.retained_bytes? > MAX_WAL_DECODED {
             return None;
         }
         let mut publications = vec![config.postgres.publication.as_str()];
@@ -182,22 +182,22 @@ impl<'a> Teardown<'a> {
         };
         let other_slot =
             slot::names(database).await?.into_iter().find(|it| *it != config.postgres.slot);
-        let doubt = match other_slot {
+        let keep_reason = match other_slot {
             _ if has_other_tables => Some("it has other tables too".to_owned()),
             _ if has_own_publication(config) => None,
             slot => slot.map(|slot| format!("slot {slot} may use it")),
         };
-        self.drop_publication(name, doubt);
+        self.drop_publication(name, keep_reason);
         Ok(())
     }
 
-    /// Plans to drop the publication, or to keep it if there is a `doubt` that only we use it.
-    fn drop_publication(&mut self, name: &str, doubt: Option<String>) {
+    /// Plans to drop the publication, or to keep it if there is a `keep_reason` that only we use it.
+    fn drop_publication(&mut self, name: &str, keep_reason: Option<String>) {
         let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
-        match doubt {
-            Some(doubt) => self
-                .kept
-                .push(format!("publication {name}: {doubt}. If nothing else reads it: {sql}")),
+        match keep_reason {
+            Some(keep_reason) => self.kept.push(format!(
+                "publication {name}: {keep_reason}. If nothing else reads it: {sql}"
+            )),
             None => self.add(format!("publication {name}"), sql),
         }
     }
@@ -216,19 +216,21 @@ impl<'a> Teardown<'a> {
         if name == postgres.publication || !publication::exists(database, &name).await? {
             return Ok(());
         }
-        let doubt = (!is_ours).then(|| "tables.publication names it, and others may use it".into());
-        self.drop_publication(&name, doubt);
+        let keep_reason =
+            (!is_ours).then(|| "tables.publication names it, and others may use it".into());
+        self.drop_publication(&name, keep_reason);
         Ok(())
     }
 
     async fn tables(&mut self, database: &Database) -> Result<(), Fault> {
         let config = self.config;
-        let Some(Register { source }) = Register::open(database, config).await? else {
+        let Some(DeadLetterQuery { source }) = DeadLetterQuery::open(database, config).await?
+        else {
             return Ok(());
         };
         let (name, relay) = (&config.postgres.schema, escape_literal(&config.name));
         let schema = escape_identifier(name);
-        if let (open @ 1.., _) = Register::count_open(database, config).await? {
+        if let (open @ 1.., _) = DeadLetterQuery::count_open(database, config).await? {
             self.losses.push(format!("The open dead letters, {open} in all, will be gone; `postrider dlq list` shows them."));
         }
         let statement = format!(
@@ -272,10 +274,12 @@ impl<'a> Teardown<'a> {
 
 /// Checks that the relay is stopped. Retries briefly, since connections outlive their process.
 async fn await_stop(config: &Config, database: &Database) -> Result<(), Fault> {
-    let deadline = Instant::now() + LINGERING;
+    let deadline = Instant::now() + DISCONNECT_TIMEOUT;
     loop {
         match check_stopped(config, database).await {
-            Err(_) if Instant::now() < deadline => tokio::time::sleep(LINGERING / 20).await,
+            Err(_) if Instant::now() < deadline => {
+                tokio::time::sleep(DISCONNECT_TIMEOUT / 20).await
+            }
             outcome => return outcome,
         }
     }

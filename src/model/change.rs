@@ -61,7 +61,7 @@ pub struct Change<'a> {
 }
 
 impl<'a> Change<'a> {
-    pub const MOST_POSITIONS: usize = 3;
+    pub const MAX_POSITIONS: usize = 3;
 
     pub fn insert(row: &Row<'a>) -> Self {
         let after = row.iter().map(|value| Cell::from(*value)).collect();
@@ -76,8 +76,8 @@ impl<'a> Change<'a> {
     }
 
     /// Returns the change with only the cells at these indexes.
-    pub fn select(&self, places: &[usize]) -> Change<'a> {
-        let select = |row: &Vec<Cell<'a>>| places.iter().map(|at| row[*at]).collect();
+    pub fn select(&self, indexes: &[usize]) -> Change<'a> {
+        let select = |row: &Vec<Cell<'a>>| indexes.iter().map(|at| row[*at]).collect();
         let (before, after) = (self.before.as_ref().map(select), self.after.as_ref().map(select));
         Change { is_insert: self.is_insert, before, after }
     }

@@ -28,12 +28,12 @@ pub struct Source {
     pub database: String,
     pub slot: String,
     #[serde(flatten)]
-    pub reading: Reading,
+    pub stream_options: StreamOptions,
 }
 
 /// The options for streaming the slot. Each affects how a transaction's changes are numbered.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct StreamOptions {
     /// The outboxes' publication comes first.
     pub publications: Vec<String>,
     pub messages: bool,
@@ -107,7 +107,7 @@ impl Checkpoint {
     }
 
     pub fn to_json(&self) -> Vec<u8> {
-        let Reading { messages, tables, .. } = self.source.reading;
+        let StreamOptions { messages, tables, .. } = self.source.stream_options;
         let version = if messages || tables { LATEST_VERSION } else { 1 };
         serde_json::to_vec(&Versioned { version, checkpoint: self })
             .expect("a checkpoint has only text keys")
@@ -155,12 +155,12 @@ mod tests {
         let json = VERSION_1.replace("[9]", tables).replace("false}", r#"false,"tables":true}"#);
         let json = json.replace(r#""version":1"#, r#""version":2"#);
         let checkpoint = Checkpoint::from_json(json.as_bytes()).unwrap();
-        assert!(checkpoint.source.reading.tables);
+        assert!(checkpoint.source.stream_options.tables);
         assert_eq!(checkpoint.to_json(), json.as_bytes());
     }
 
     #[test]
-    fn what_cannot_be_read_blocks() {
+    fn an_unreadable_checkpoint_blocks() {
         let later = VERSION_1.replace(r#""version":1"#, r#""version":3"#);
         for json in ["", "{}", r#"{"version":1}"#, &later] {
             assert_eq!(Checkpoint::from_json(json.as_bytes()).unwrap_err().kind, FaultKind::Block);
@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn the_highest_term_counts_whoever_wrote_last() {
+    fn the_highest_term_wins_whoever_wrote_last() {
         let written = |term, lsn| Checkpoint {
             term,
             position: Position::at(Lsn(lsn)),

@@ -44,12 +44,12 @@ impl Event<'_> {
 pub struct Converted {
     /// `None` if there is no id column. A NULL id gives a header without a value.
     pub id: Option<Option<String>>,
-    pub key: Option<Written>,
-    pub value: Option<Written>,
+    pub key: Option<EncodedPart>,
+    pub value: Option<EncodedPart>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Written {
+pub struct EncodedPart {
     pub bytes: Vec<u8>,
     pub framing: Framing,
 }
@@ -97,7 +97,7 @@ impl BadEvent {
 pub enum BadKind {
     InvalidJson,
     /// The payload or the key does not match its schema.
-    Misfit,
+    SchemaMismatch,
     /// No schema is known for the event's type or version.
     UnknownType,
     /// The registry rejects the schema, or does not have it.
@@ -115,7 +115,7 @@ pub enum BadKind {
 impl BadKind {
     pub const ALL: [BadKind; 9] = [
         BadKind::InvalidJson,
-        BadKind::Misfit,
+        BadKind::SchemaMismatch,
         BadKind::UnknownType,
         BadKind::SchemaRefused,
         BadKind::InvalidRow,
@@ -127,13 +127,13 @@ impl BadKind {
 
     /// The kinds that a new schema may fix.
     pub const AWAITING_SCHEMA: [BadKind; 3] =
-        [BadKind::Misfit, BadKind::UnknownType, BadKind::SchemaRefused];
+        [BadKind::SchemaMismatch, BadKind::UnknownType, BadKind::SchemaRefused];
 
     /// Stored with dead letters and shown to users, so it never changes.
     pub fn name(self) -> &'static str {
         match self {
             BadKind::InvalidJson => "invalid-json",
-            BadKind::Misfit => "misfit",
+            BadKind::SchemaMismatch => "misfit",
             BadKind::UnknownType => "unknown-type",
             BadKind::SchemaRefused => "schema-refused",
             BadKind::InvalidRow => "invalid-row",

@@ -28,7 +28,7 @@ impl<'a> From<Option<&'a str>> for Cell<'a> {
     }
 }
 
-/// The content of one record. Each row has a cell for every column of the table's `Shape`.
+/// The content of one record. Each row has a cell for every column of the table's `TableSchema`.
 #[derive(Clone, Copy, Debug)]
 pub struct RowChange<'a> {
     pub operation: Operation,
@@ -38,7 +38,7 @@ pub struct RowChange<'a> {
     /// When the key changes, the row under the other key: the new one for the delete and its
     /// tombstone, and the old one for the create.
     pub counterpart: Option<&'a [Cell<'a>]>,
-    pub provenance: Provenance,
+    pub source_info: SourceInfo,
 }
 
 impl<'a> RowChange<'a> {
@@ -58,7 +58,7 @@ pub enum Operation {
     /// Follows a delete, and has its `before`.
     Tombstone,
     Truncate,
-    Read(SnapshotPlace),
+    Read(SnapshotMarker),
 }
 
 impl Operation {
@@ -78,7 +78,7 @@ impl Operation {
 /// A row's position within a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum SnapshotPlace {
+pub enum SnapshotMarker {
     First,
     FirstOfTable,
     Within,
@@ -90,7 +90,7 @@ pub enum SnapshotPlace {
 
 /// Where and when a change was made. For a snapshot's row, where and when it was read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Provenance {
+pub struct SourceInfo {
     pub commit_time_us: i64,
     pub xid: u32,
     /// The change's own LSN, which does not follow commit order.

@@ -1,7 +1,7 @@
 //! Decoding users' files, and showing their text in messages.
 
 /// Decodes a file in UTF-8, or in UTF-16 with a byte order mark, which PowerShell writes.
-pub fn text_of(bytes: Vec<u8>) -> Option<String> {
+pub fn decode_text(bytes: Vec<u8>) -> Option<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = rest.as_chunks() else { return None };
         char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
@@ -34,13 +34,13 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known
         .into_iter()
         .map(|name| (strsim::normalized_damerau_levenshtein(&wrong, &name.to_lowercase()), name))
-        .filter(|(likeness, _)| *likeness >= 0.55)
+        .filter(|(similarity, _)| *similarity >= 0.55)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, name)| name)
 }
 
 /// Prefixes `fix` with "did you mean …?" if there is a suggestion.
-pub fn or_meant(near: Option<&str>, fix: &str) -> String {
+pub fn with_suggestion(near: Option<&str>, fix: &str) -> String {
     near.map_or_else(|| fix.to_owned(), |name| format!("did you mean {name}? Otherwise {fix}"))
 }
 

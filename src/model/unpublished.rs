@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Fault;
 
 /// Bounds the checkpoint's size. The log has every gap.
-const MOST_GAPS: usize = 100;
+const MAX_GAPS: usize = 100;
 /// How long a closed gap is reported. The relay cannot tell when an outbox has been repaired.
-const REPORTED_MS: i64 = 7 * 24 * 3_600_000;
+const CLOSED_GAP_REPORT_MS: i64 = 7 * 24 * 3_600_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unpublished {
@@ -79,7 +79,7 @@ impl Unpublished {
     pub fn note_gap(&mut self, gap: Gap) {
         self.forget_closed_gap(&gap.table);
         self.gaps.insert(0, gap);
-        self.gaps.truncate(MOST_GAPS);
+        self.gaps.truncate(MAX_GAPS);
     }
 
     /// Like `note_gap`, for an outbox. Retention then keeps the rows from before the gap closed.
@@ -98,7 +98,7 @@ impl Unpublished {
 
     /// Replaces the open gaps, and returns those that are new.
     pub fn set_open_gaps<'a>(&mut self, open: &'a [Gap]) -> Vec<&'a Gap> {
-        let open = &open[..open.len().min(MOST_GAPS / 2)];
+        let open = &open[..open.len().min(MAX_GAPS / 2)];
         let new = Vec::from_iter(open.iter().filter(|gap| !self.gaps.contains(gap)));
         self.gaps.retain(|gap| gap.closed.is_some() || open.contains(gap));
         self.gaps.extend(new.iter().copied().cloned());
@@ -106,7 +106,7 @@ impl Unpublished {
     }
 
     pub fn reported_gaps(&self, now_ms: i64) -> impl Iterator<Item = &Gap> {
-        let is_recent = move |closed: Cutoff| now_ms - closed.time_ms < REPORTED_MS;
+        let is_recent = move |closed: Cutoff| now_ms - closed.time_ms < CLOSED_GAP_REPORT_MS;
         self.gaps.iter().filter(move |gap| gap.closed.is_none_or(is_recent))
     }
 

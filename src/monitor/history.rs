@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::model::lock;
-use crate::telemetry::{Facts, Status};
+use crate::telemetry::{Status, StatusData};
 
 pub const STEP: Duration = Duration::from_secs(2);
-const MOST_SAMPLES: usize = 301;
+const MAX_SAMPLES: usize = 301;
 
 /// The measurements of one [`STEP`].
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ impl History {
         lock(&self.0).clone()
     }
 
-    pub(super) async fn keep(&self, status: &Status) {
+    pub(super) async fn record_samples(&self, status: &Status) {
         let (mut before, mut taken_at) = (status.facts(), Instant::now());
         loop {
             tokio::time::sleep(STEP).await;
@@ -46,12 +46,13 @@ impl History {
         }
     }
 
-    fn add(&self, before: &Facts, facts: &Facts, elapsed: Duration) {
-        let volumes = facts.topics().zip(before.tally.volumes());
+    fn add(&self, before: &StatusData, facts: &StatusData, elapsed: Duration) {
+        let volumes = facts.topics().zip(before.counters.volumes());
         let topic_rates: Vec<_> = volumes
             .map(|((_, now), then)| (now.events - then.events) as f64 / elapsed.as_secs_f64())
             .collect();
-        let quantile = |share| facts.tally.latencies.quantile_since(&before.tally.latencies, share);
+        let quantile =
+            |share| facts.counters.latencies.quantile_since(&before.counters.latencies, share);
         let sample = Sample {
             events_per_second: topic_rates.iter().fold(0.0, |sum, rate| sum + rate),
             p50_seconds: quantile(0.5),
@@ -59,7 +60,7 @@ impl History {
             lag_bytes: facts.slot.map(|slot| slot.lag_bytes),
         };
         let mut recent = lock(&self.0);
-        if recent.samples.len() == MOST_SAMPLES {
+        if recent.samples.len() == MAX_SAMPLES {
             recent.samples.pop_front();
         }
         recent.samples.push_back(sample);

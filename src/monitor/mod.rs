@@ -1,17 +1,17 @@
 //! Monitors the relay from a separate thread, which neither slows the relay nor waits for it.
 
-mod board;
 pub mod history;
-mod inquiries;
+mod queries;
+mod query_cache;
 mod slot;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use board::Board;
 use history::History;
-use inquiries::TraceDesk;
+use queries::TraceRunner;
+use query_cache::QueryCache;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
@@ -23,8 +23,8 @@ use crate::postgres::connect::Connector;
 use crate::telemetry::Status;
 use crate::telemetry::otlp::Exporter;
 
-const PULSE: Duration = Duration::from_secs(1);
-const INQUIRY_DEADLINE: Duration = Duration::from_secs(30);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+const QUERY_DEADLINE: Duration = Duration::from_secs(30);
 /// How long exporting the last spans may delay the exit.
 const LAST_SPANS_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -33,15 +33,15 @@ pub struct Monitor {
     pub config: Config,
     pub status: Arc<Status>,
     pub history: History,
-    pub groups: Board<Vec<GroupLag>>,
+    pub groups: QueryCache<Vec<GroupLag>>,
     /// The oldest open dead letters.
-    pub letters: Board<Vec<Summary>>,
-    pub traces: TraceDesk,
+    pub letters: QueryCache<Vec<Summary>>,
+    pub traces: TraceRunner,
     connector: Connector,
 }
 
 /// A handle to the monitor's thread, which ends when this is dropped.
-pub struct Running {
+pub struct MonitorHandle {
     pub status: Arc<Status>,
     stop: oneshot::Sender<()>,
     stopped: oneshot::Receiver<()>,
@@ -53,18 +53,18 @@ impl Monitor {
     pub fn start<F: Future + 'static>(
         config: &Config,
         serve: fn(SocketAddr, Arc<Monitor>) -> F,
-    ) -> Result<Running, Fault> {
+    ) -> Result<MonitorHandle, Fault> {
         let (exporter, status) = match &config.otlp {
             Some(otlp) => Exporter::with_status(otlp, &config.name).map(|(e, s)| (Some(e), s))?,
             None => (None, Arc::default()),
         };
-        let (traces, trace_jobs) = TraceDesk::new();
+        let (traces, trace_jobs) = TraceRunner::new();
         let monitor = Arc::new(Monitor {
             config: config.clone(),
             status: status.clone(),
             history: History::default(),
-            groups: Board::default(),
-            letters: Board::default(),
+            groups: QueryCache::default(),
+            letters: QueryCache::default(),
             traces,
             connector: Connector::new(&config.postgres, &config.name)?,
         });
@@ -78,10 +78,10 @@ impl Monitor {
                 let [for_slot, for_history] = [monitor.clone(), monitor.clone()];
                 tasks.spawn_local(serve(address, monitor.clone()));
                 tasks.spawn_local(slot::keep_reading(for_slot));
-                tasks.spawn_local(
-                    async move { for_history.history.keep(&for_history.status).await },
-                );
-                tasks.spawn_local(async move { monitor.answer_inquiries(trace_jobs).await });
+                tasks.spawn_local(async move {
+                    for_history.history.record_samples(&for_history.status).await
+                });
+                tasks.spawn_local(async move { monitor.serve_queries(trace_jobs).await });
             }
             match exporter {
                 Some(exporter) => tasks.block_on(&runtime, exporter.run(stopping)),
@@ -92,30 +92,30 @@ impl Monitor {
             runtime.shutdown_background();
         };
         std::thread::Builder::new().name("monitor".into()).spawn(work).map_err(failed)?;
-        tokio::spawn(keep_pulse(status.clone()));
-        Ok(Running { status, stop, stopped })
+        tokio::spawn(send_heartbeats(status.clone()));
+        Ok(MonitorHandle { status, stop, stopped })
     }
 }
 
-impl Running {
+impl MonitorHandle {
     pub async fn finish(self) {
         drop(self.stop);
         let _ = tokio::time::timeout(LAST_SPANS_DEADLINE, self.stopped).await;
     }
 }
 
-async fn keep_pulse(status: Arc<Status>) {
+async fn send_heartbeats(status: Arc<Status>) {
     loop {
-        status.pulse();
-        tokio::time::sleep(PULSE).await;
+        status.heartbeat();
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
 }
 
-async fn within_deadline<T>(inquiry: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    tokio::time::timeout(INQUIRY_DEADLINE, inquiry).await.unwrap_or_else(|_| {
+async fn within_deadline<T>(query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    tokio::time::timeout(QUERY_DEADLINE, query).await.unwrap_or_else(|_| {
         Err(Fault::wait(
             Side::Other,
-            format!("there was no answer in {} s", INQUIRY_DEADLINE.as_secs()),
+            format!("there was no answer in {} s", QUERY_DEADLINE.as_secs()),
         ))
     })
 }

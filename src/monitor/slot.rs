@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Monitor;
 use crate::model::{Fault, Lsn};
 use crate::postgres::{Database, SlotHealth};
-use crate::telemetry::{SlotUse, now_ms};
+use crate::telemetry::{SlotUsage, now_ms};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3);
@@ -45,7 +45,7 @@ async fn read_on_one_connection(monitor: &Monitor) -> Result<(), Fault> {
         let slot = SlotHealth::find(&database, &settings.slot).await?;
         // A slot that is being created has no position yet.
         let slot = slot.filter(|slot| slot.confirmed != Lsn::default());
-        monitor.status.set_slot(slot.map(|slot| SlotUse {
+        monitor.status.set_slot(slot.map(|slot| SlotUsage {
             lag_bytes: slot.lag_bytes(),
             retained_bytes: slot.retained_bytes.unwrap_or(0),
             safe_bytes: match slot.is_lost() {

@@ -1,11 +1,11 @@
 //! SQL on the outbox tables: selecting, resending and removing rows.
 
-mod clock;
 pub mod pruning;
 pub mod resends;
 mod selection;
 mod table;
+mod time_column;
 
-pub use clock::Clock;
 pub use selection::Selection;
-pub use table::{ROW, Table, definitions, present_definitions};
+pub use table::{ROW, Table, current_definitions, definitions};
+pub use time_column::TimeColumn;

@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use postgres_protocol::escape::escape_literal;
 
-use super::{Clock, ROW, Table};
+use super::{ROW, Table, TimeColumn};
 use crate::model::Fault;
 use crate::postgres::Database;
 
 const BATCH_ROWS: usize = 1000;
 /// Limits the rows found in one scan of the table, since their ctids are kept in memory.
-pub const MOST_ROWS_PER_PASS: usize = 100_000;
+pub const MAX_ROWS_PER_PASS: usize = 100_000;
 
 pub struct Pruner<'a> {
     pub database: &'a Database,
@@ -20,7 +20,7 @@ pub struct Pruner<'a> {
 }
 
 /// A partition whose range has ended, or one that an earlier attempt left half removed.
-struct Spent {
+struct ExpiredPartition {
     name: String,
     is_attached: bool,
     is_detaching: bool,
@@ -37,7 +37,7 @@ impl Pruner<'_> {
             "SELECT tableoid, array_agg(ctid)::text, count(*) FROM (
                  SELECT *, row_number() OVER () / {BATCH_ROWS} AS batch FROM (
                      SELECT {ROW}.tableoid, {ROW}.ctid FROM {source} WHERE {removable}
-                     LIMIT {MOST_ROWS_PER_PASS}) found) numbered
+                     LIMIT {MAX_ROWS_PER_PASS}) found) numbered
              GROUP BY batch, tableoid ORDER BY batch"
         );
         let (mut found, mut deleted) = (0, 0);
@@ -65,18 +65,19 @@ impl Pruner<'_> {
     /// comment on the partition lets a later call finish the work after a crash.
     pub async fn drop_partitions(
         &self,
-        clock: &Clock,
+        time_column: &TimeColumn,
         cutoff_ms: i64,
     ) -> Result<Vec<String>, Fault> {
         let (parent, mut dropped) = (self.table.outbox.table.quoted(), Vec::new());
         let mark = format!("postrider: past the retention of {parent}");
-        for Spent { name, is_attached, is_detaching } in self.spent(clock, cutoff_ms, &mark).await?
+        for ExpiredPartition { name, is_attached, is_detaching } in
+            self.expired(time_column, cutoff_ms, &mark).await?
         {
             let doing = format!("drop partition {name}");
             let detach = format!("ALTER TABLE {parent} DETACH PARTITION {name}");
             if is_detaching {
                 self.database.run(&doing, &format!("{detach} FINALIZE")).await?;
-            } else if is_attached && self.may_go(&name).await? {
+            } else if is_attached && self.is_removable(&name).await? {
                 let comment = format!("COMMENT ON TABLE {name} IS {}", escape_literal(&mark));
                 self.database.run(&doing, &comment).await?;
                 self.database.run(&doing, &format!("{detach} CONCURRENTLY")).await?;
@@ -85,7 +86,7 @@ impl Pruner<'_> {
             }
             // A row may have been inserted before the detach. If so, the drop waits until that row
             // is removable too.
-            if self.may_go(&name).await? {
+            if self.is_removable(&name).await? {
                 self.database.run(&doing, &format!("DROP TABLE {name}")).await?;
                 dropped.push(name);
             }
@@ -93,7 +94,12 @@ impl Pruner<'_> {
         Ok(dropped)
     }
 
-    async fn spent(&self, clock: &Clock, cutoff_ms: i64, mark: &str) -> Result<Vec<Spent>, Fault> {
+    async fn expired(
+        &self,
+        time_column: &TimeColumn,
+        cutoff_ms: i64,
+        mark: &str,
+    ) -> Result<Vec<ExpiredPartition>, Fault> {
         let statement = r"
             SELECT format('%I.%I', n.nspname, c.relname), i.inhrelid IS NOT NULL, i.inhdetachpending IS TRUE,
                    substring(pg_get_expr(c.relpartbound, c.oid) FROM ' TO \(''?([^'')]*)''?\)$'),
@@ -108,22 +114,25 @@ impl Pruner<'_> {
             .database
             .query("list the partitions", statement, &[&self.table.relation.oid, &mark])
             .await?;
-        let spent = rows.iter().filter_map(|row| {
-            let spent =
-                Spent { name: row.get(0), is_attached: row.get(1), is_detaching: row.get(2) };
-            let end_ms = row.get::<_, Option<&str>>(3).and_then(|end| clock.read(end));
+        let expired = rows.iter().filter_map(|row| {
+            let expired = ExpiredPartition {
+                name: row.get(0),
+                is_attached: row.get(1),
+                is_detaching: row.get(2),
+            };
+            let end_ms = row.get::<_, Option<&str>>(3).and_then(|end| time_column.read(end));
             // Only finish a detach that the relay began, which the table's comment shows.
-            let is_ours = if spent.is_attached && !spent.is_detaching {
+            let is_ours = if expired.is_attached && !expired.is_detaching {
                 end_ms? <= cutoff_ms
             } else {
                 row.get(4)
             };
-            is_ours.then_some(spent)
+            is_ours.then_some(expired)
         });
-        Ok(spent.collect())
+        Ok(expired.collect())
     }
 
-    async fn may_go(&self, partition: &str) -> Result<bool, Fault> {
+    async fn is_removable(&self, partition: &str) -> Result<bool, Fault> {
         let statement = format!(
             "SELECT NOT EXISTS (SELECT FROM {partition} {ROW} WHERE ({}) IS NOT TRUE)",
             self.removable
@@ -137,12 +146,12 @@ impl Pruner<'_> {
 }
 
 /// Whether retention can drop whole partitions. The role must own the table, which must be
-/// range-partitioned by `clock`. A default partition would rule out a concurrent detach. With a
+/// range-partitioned by `time_column`. A default partition would rule out a concurrent detach. With a
 /// foreign key, a drop would lock the key's other table, which every insert reads.
-pub async fn goes_by_partition(
+pub async fn can_drop_partitions(
     database: &Database,
     table: &Table<'_>,
-    clock: &Clock,
+    time_column: &TimeColumn,
 ) -> Result<bool, Fault> {
     let statement = "
         SELECT EXISTS (
@@ -152,7 +161,11 @@ pub async fn goes_by_partition(
               AND attname = $2::text AND pg_has_role(c.relowner, 'USAGE')
               AND NOT EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND partrelid IN (conrelid, confrelid)))";
     let row = database
-        .query_one("look at the table's partitions", statement, &[&table.relation.oid, &clock.name])
+        .query_one(
+            "look at the table's partitions",
+            statement,
+            &[&table.relation.oid, &time_column.name],
+        )
         .await?;
     Ok(row.get(0))
 }

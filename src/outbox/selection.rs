@@ -8,14 +8,14 @@ use crate::model::Fault;
 use crate::postgres::Database;
 
 /// Limits the distinct topic values that are read to find those that rewrite to a given topic.
-const MOST_ROUTES: usize = 100_000;
+const MAX_ROUTES: usize = 100_000;
 
 /// A row is selected if it meets every condition that is set.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
     pub ids: Option<Vec<String>>,
     pub topic: Option<String>,
-    /// The topic values that rewrite to `topic`. Set by [`Selection::fitted`] if the outbox
+    /// The topic values that rewrite to `topic`. Set by [`Selection::resolve`] if the outbox
     /// rewrites topics.
     pub routes: Option<Vec<String>>,
     pub key: Option<String>,
@@ -32,7 +32,11 @@ impl Selection {
 
     /// Fills in `routes`, and drops ids that are invalid for the id column's type, such as a word
     /// for a `uuid`. `database` must not be in a transaction, which an invalid id would abort.
-    pub async fn fitted(&self, database: &Database, table: &Table<'_>) -> Result<Selection, Fault> {
+    pub async fn resolve(
+        &self,
+        database: &Database,
+        table: &Table<'_>,
+    ) -> Result<Selection, Fault> {
         let routes = self.routes(database, table).await?;
         let Some(asked) = &self.ids else { return Ok(Selection { routes, ..self.clone() }) };
         let mut ids = Vec::new();
@@ -64,13 +68,13 @@ impl Selection {
             "SELECT DISTINCT {} FROM {} LIMIT {}",
             table.topic(),
             table.source(),
-            MOST_ROUTES + 1
+            MAX_ROUTES + 1
         );
         let rows =
             database.query(&format!("read the rows of {}", table.name()), &statement, &[]).await?;
-        if rows.len() > MOST_ROUTES {
+        if rows.len() > MAX_ROUTES {
             return Err(Fault::config(format!(
-                "--topic cannot be used, as the topic's column in {} has over {MOST_ROUTES} values",
+                "--topic cannot be used, as the topic's column in {} has over {MAX_ROUTES} values",
                 table.name()
             ))
             .fix("choose the rows by key, type or time"));
@@ -120,8 +124,12 @@ impl Selection {
         }
         for (bound, operator) in [(self.since_ms, ">="), (self.until_ms, "<")] {
             if let Some(time_ms) = bound {
-                let clock = table.require_created_at("a filter by time")?;
-                conditions.push(format!("{} {operator} {}", clock.sql, clock.literal(time_ms)));
+                let time_column = table.require_created_at("a filter by time")?;
+                conditions.push(format!(
+                    "{} {operator} {}",
+                    time_column.sql,
+                    time_column.literal(time_ms)
+                ));
             }
         }
         Ok(conditions.join(" AND "))

@@ -3,7 +3,7 @@
 use jiff::tz::TimeZone;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::Clock;
+use super::TimeColumn;
 use crate::capture::Layout;
 use crate::config::{Column, Outbox, TopicPart};
 use crate::model::{ColumnDefinition, Cutoff, Fault, Relation, RelationColumn, Side};
@@ -17,9 +17,9 @@ pub struct Table<'a> {
     pub outbox: &'a Outbox,
     pub relation: Relation,
     pub layout: Layout,
-    pub created_at: Option<Clock>,
+    pub created_at: Option<TimeColumn>,
     /// The column that gives records their timestamps.
-    pub timestamp: Option<Clock>,
+    pub timestamp: Option<TimeColumn>,
 }
 
 /// Returns the column definitions of a Debezium-style outbox. Other styles need none.
@@ -35,7 +35,7 @@ pub async fn definitions(
 }
 
 /// Like [`definitions`], for a row that was stored as text. Uses the table's current schema.
-pub async fn present_definitions(
+pub async fn current_definitions(
     database: &Database,
     outbox: &Outbox,
 ) -> Result<Vec<ColumnDefinition>, Fault> {
@@ -63,17 +63,17 @@ impl<'a> Table<'a> {
         Layout::check(outbox, &relation)?;
         let definitions = definitions(database, outbox, &relation).await?;
         catalog::resolve_domains(database, &mut relation).await?;
-        let layout = Layout::fit(0, outbox, relation.clone(), &definitions)?;
+        let layout = Layout::new(0, outbox, relation.clone(), &definitions)?;
         let mut table = Table { outbox, relation, layout, created_at: None, timestamp: None };
-        table.created_at = table.clock(&outbox.columns.created_at);
-        table.timestamp = table.clock(&outbox.columns.timestamp);
+        table.created_at = table.time_column(&outbox.columns.created_at);
+        table.timestamp = table.time_column(&outbox.columns.timestamp);
         Ok(table)
     }
 
-    fn clock(&self, column: &Option<Column>) -> Option<Clock> {
+    fn time_column(&self, column: &Option<Column>) -> Option<TimeColumn> {
         let RelationColumn { name, type_oid, .. } = self.find(column)?;
         let zone = self.outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC);
-        Clock::new(name, Table::sql(name), *type_oid, zone)
+        TimeColumn::new(name, Table::sql(name), *type_oid, zone)
     }
 
     pub fn name(&self) -> String {
@@ -164,7 +164,9 @@ impl<'a> Table<'a> {
             |xid: &u64| next_xid.checked_sub(*xid).is_some_and(|age| age < COMPARABLE_XIDS);
         match (xid.filter(is_comparable), &self.created_at) {
             (Some(xid), _) => format!("({})", written_before(ROW, xid as u32)),
-            (None, Some(clock)) => format!("({} < {}) IS TRUE", clock.sql, clock.literal(time_ms)),
+            (None, Some(time_column)) => {
+                format!("({} < {}) IS TRUE", time_column.sql, time_column.literal(time_ms))
+            }
             (None, None) => "false".into(),
         }
     }
@@ -179,7 +181,7 @@ impl<'a> Table<'a> {
             .fix("name a column in outbox.columns.id"))
     }
 
-    pub fn require_created_at(&self, user: &str) -> Result<&Clock, Fault> {
+    pub fn require_created_at(&self, user: &str) -> Result<&TimeColumn, Fault> {
         self.created_at.as_ref().ok_or_else(|| {
             Fault::config(format!("{user} needs to know when the rows of {} were written", self.name()))
                 .fix("name a timestamptz, timestamp, date or bigint (milliseconds) column in outbox.columns.created_at")

@@ -8,7 +8,7 @@ const NEWEST_VERSION: i32 = 18;
 
 /// Returns a warning for a PostgreSQL version newer than those tested. Its publications may omit
 /// rows in a way that the relay does not check for.
-pub fn untested(version: i32) -> Option<Fault> {
+pub fn untested_version_warning(version: i32) -> Option<Fault> {
     (version > NEWEST_VERSION).then(|| {
         Fault::failed(format!("PostgreSQL {version} is newer than this release was tested with"))
             .why("A new feature of publications could leave rows out unnoticed.")

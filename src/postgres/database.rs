@@ -7,7 +7,7 @@ use futures_util::{Stream, TryStreamExt};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
-use super::connect::{Connector, Sql};
+use super::connect::{Connector, SqlConnection};
 use crate::model::{Fault, Side, SqlState};
 
 /// Ends the wait on a half-open connection, yet allows for writing many dead letters.
@@ -16,7 +16,7 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 pub type Params<'a> = [&'a (dyn ToSql + Sync)];
 
 pub struct Database {
-    pub(super) sql: Sql,
+    pub(super) sql: SqlConnection,
     deadline: Duration,
 }
 
@@ -27,12 +27,15 @@ impl Database {
 
     /// Opens another connection to the same server, which a multi-host URL would not guarantee.
     pub async fn another(&self, connector: &Connector) -> Result<Self, Fault> {
-        Ok(Database { sql: connector.sql_beside(&self.sql).await?, deadline: self.deadline })
+        Ok(Database {
+            sql: connector.sql_to_same_server(&self.sql).await?,
+            deadline: self.deadline,
+        })
     }
 
     /// Detects a smart shutdown, which keeps open sessions and shows only by refusing new ones.
     pub async fn check_not_shutting_down(&self, connector: &Connector) -> Result<(), Fault> {
-        match connector.sql_beside(&self.sql).await {
+        match connector.sql_to_same_server(&self.sql).await {
             Err(fault) if fault.sqlstate == Some(SqlState::CANNOT_CONNECT_NOW) => Err(fault),
             _ => Ok(()),
         }

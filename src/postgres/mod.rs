@@ -17,8 +17,8 @@ mod snapshot;
 mod stream;
 pub(crate) mod table_catalog;
 mod table_rows;
-pub(crate) mod view;
 mod wire;
+pub(crate) mod xid_snapshot;
 
 pub(crate) use database::{Database, Params};
 pub(crate) use replication::Replication;

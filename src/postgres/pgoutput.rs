@@ -43,7 +43,7 @@ pub enum Message<'a> {
     /// The transaction has a replication origin, and so a commit time that its writer chose.
     Origin,
     /// A Type message, which names a data type. The relay ignores it.
-    Remark,
+    Type,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
             Ok(Message::Logical { is_transactional, prefix, content: reader.counted()? })
         }
         b'O' => Ok(Message::Origin),
-        b'Y' => Ok(Message::Remark),
+        b'Y' => Ok(Message::Type),
         _ => Err(Malformed("a message of an unknown kind")),
     }
 }

@@ -15,7 +15,7 @@ const DETAILS_MARK: &str = " -- postrider ";
 /// PostgreSQL keeps 63 bytes of a name, and by default 1,024 of a statement.
 const NAME_BYTES: usize = 63;
 const DETAILS_BYTES: usize = 860;
-const MOST_PROCESSES: usize = 100;
+const MAX_PROCESSES: usize = 100;
 
 /// Details visible only to the process's own role and to roles with `pg_read_all_stats`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,13 +56,14 @@ pub async fn announce(
     details: Details,
 ) -> Result<(), Fault> {
     let name = escape_literal(&application_name(relay, state));
-    let statement = format!("SET application_name = {name}{DETAILS_MARK}{}", fitted(details));
+    let statement =
+        format!("SET application_name = {name}{DETAILS_MARK}{}", to_bounded_json(details));
     database.run("show the relay's state", &statement).await
 }
 
 /// Serializes `details` as one line of JSON, truncating `reason` and `fix` to fit. The result is
 /// ASCII, which is valid in every database encoding.
-fn fitted(details: Details) -> String {
+fn to_bounded_json(details: Details) -> String {
     let mut note = Versioned { version: FORMAT_VERSION, details };
     loop {
         let json = serde_json::to_string(&note).expect("the keys are text");
@@ -92,7 +93,7 @@ pub async fn list(database: &Database, relay: &str) -> Result<Vec<Process>, Faul
         })
     });
     let mut distinct: Vec<Process> = Vec::new();
-    for process in processes.take(MOST_PROCESSES) {
+    for process in processes.take(MAX_PROCESSES) {
         // A process has two connections for a moment while it replaces one.
         let Details { host, pid, .. } = &process.details;
         distinct.retain(|it| pid.is_none() || (&it.details.host, &it.details.pid) != (host, pid));
@@ -113,7 +114,7 @@ mod tests {
     #[test]
     fn any_reason_stays_inside_its_comment_and_is_read_back() {
         let reason = format!("a\r\n; DROP TABLE t; é\0{}", "\"".repeat(5000));
-        let json = fitted(Details {
+        let json = to_bounded_json(Details {
             reason: Some(reason),
             fix: Some("mend it".into()),
             ..Details::default()

@@ -59,7 +59,7 @@ pub struct Coverage {
     columns: Option<Vec<String>>,
     table_columns: Vec<String>,
     unlogged: Option<String>,
-    unlisted_heir: Option<String>,
+    unlisted_child: Option<String>,
 }
 
 // `to_jsonb` lets one query read view columns that exist only in later versions.
@@ -113,7 +113,7 @@ pub async fn coverage(
         columns: row.get(5),
         table_columns: row.get(6),
         unlogged: row.get(7),
-        unlisted_heir: row.get(8),
+        unlisted_child: row.get(8),
     }))
 }
 
@@ -180,10 +180,10 @@ impl Coverage {
                 ),
             )
         } else {
-            let heir = self.unlisted_heir.as_ref()?;
+            let child = self.unlisted_child.as_ref()?;
             (
-                format!("does not publish inserts into {heir}, which inherits from {table}"),
-                format!("{alter} ADD TABLE {heir};"),
+                format!("does not publish inserts into {child}, which inherits from {table}"),
+                format!("{alter} ADD TABLE {child};"),
             )
         })
     }

@@ -8,9 +8,9 @@ use postgres_protocol::message::frontend;
 use tokio::io::AsyncWriteExt;
 
 use super::connect::{Connector, RawConnection};
-use super::wire::{self, Report};
+use super::wire::{self, ErrorReport};
 use super::{ChangeStream, Database};
-use crate::model::{Fault, Lsn, Reading, Server, Side};
+use crate::model::{Fault, Lsn, Server, Side, StreamOptions};
 
 const OBJECT_IN_USE: &str = "55006";
 const SYNTAX_ERROR: &str = "42601";
@@ -22,21 +22,21 @@ pub struct Replication {
 }
 
 /// A command's rows, or the server's error.
-type Answer = Result<Vec<Vec<String>>, Report>;
+type Answer = Result<Vec<Vec<String>>, ErrorReport>;
 
 impl Replication {
     /// Opens a connection that the server closes after `timeout` of inactivity, in any state. This
     /// bounds how long a frozen process keeps the slot from its standbys.
     pub async fn open(
         connector: &Connector,
-        beside: &Database,
+        existing: &Database,
         timeout: Duration,
     ) -> Result<Self, Fault> {
         let settings =
             ["wal_sender_timeout", "idle_session_timeout", "idle_in_transaction_session_timeout"]
                 .map(|name| (name, timeout.as_millis().to_string()));
         Ok(Replication {
-            connection: connector.replication(&beside.sql, &settings).await?,
+            connection: connector.replication(&existing.sql, &settings).await?,
             timeout,
         })
     }
@@ -57,7 +57,7 @@ impl Replication {
 
     pub async fn identify(&mut self) -> Result<Server, Fault> {
         let doing = "identify the server";
-        let answer = self.timely("IDENTIFY_SYSTEM").await?;
+        let answer = self.exchange_with_timeout("IDENTIFY_SYSTEM").await?;
         // A syntax error means an ordinary session: every replication session knows this command.
         if answer.as_ref().is_err_and(|report| report.code == SYNTAX_ERROR) {
             return Err(Fault::wait(
@@ -91,7 +91,7 @@ impl Replication {
 
     pub async fn drop_slot(&mut self, slot: &str) -> Result<(), Fault> {
         let command = format!("DROP_REPLICATION_SLOT {}", escape_identifier(slot));
-        let answer = self.timely(&command).await?;
+        let answer = self.exchange_with_timeout(&command).await?;
         answer.map(drop).map_err(|report| refused(&format!("drop slot {slot}"), &report))
     }
 
@@ -100,19 +100,19 @@ impl Replication {
     pub async fn start(
         mut self,
         slot: &str,
-        reading: &Reading,
+        stream_options: &StreamOptions,
         from: Lsn,
     ) -> Result<Option<ChangeStream>, Fault> {
         let names: Vec<_> =
-            reading.publications.iter().map(|name| escape_identifier(name)).collect();
+            stream_options.publications.iter().map(|name| escape_identifier(name)).collect();
         // The replication grammar has no escape strings, so a backslash stands for itself.
         let names = names.join(",").replace('\'', "''");
-        let messages = if reading.messages { ", messages 'true'" } else { "" };
+        let messages = if stream_options.messages { ", messages 'true'" } else { "" };
         let command = format!(
             "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{names}'{messages})",
             escape_identifier(slot)
         );
-        match self.timely(&command).await? {
+        match self.exchange_with_timeout(&command).await? {
             Ok(_) => Ok(Some(ChangeStream::new(self.connection, self.timeout))),
             Err(report) if report.code == OBJECT_IN_USE => Ok(None),
             Err(report) => Err(refused(&format!("stream from slot {slot}"), &report)),
@@ -124,10 +124,10 @@ impl Replication {
         doing: &str,
         command: &str,
     ) -> Result<[String; N], Fault> {
-        only_row(doing, self.timely(command).await?)
+        only_row(doing, self.exchange_with_timeout(command).await?)
     }
 
-    async fn timely(&mut self, command: &str) -> Result<Answer, Fault> {
+    async fn exchange_with_timeout(&mut self, command: &str) -> Result<Answer, Fault> {
         tokio::time::timeout(self.timeout, self.exchange(command)).await.map_err(|_| {
             Fault::wait(Side::Postgres, "PostgreSQL does not answer on the replication connection")
         })?
@@ -144,7 +144,7 @@ impl Replication {
             match wire::take_message(buffer)? {
                 Some((b'D', body)) => rows.extend(wire::text_columns(body)),
                 // The connection is not used after an error, so the remaining messages stay unread.
-                Some((b'E', body)) => return Ok(Err(Report::parse(&body))),
+                Some((b'E', body)) => return Ok(Err(ErrorReport::parse(&body))),
                 Some((b'Z' | b'W', _)) => return Ok(Ok(rows)),
                 Some(_) => {}
                 None => drop(wire::fill(stream, buffer).await?),
@@ -158,7 +158,7 @@ fn only_row<const N: usize>(doing: &str, answer: Answer) -> Result<[String; N], 
     row.and_then(|row| row.try_into().ok()).ok_or_else(|| unexpected(doing))
 }
 
-fn refused(doing: &str, report: &Report) -> Fault {
+fn refused(doing: &str, report: &ErrorReport) -> Fault {
     let fault = Fault::wait(Side::Postgres, format!("cannot {doing}: {}", report.describe()))
         .with_sqlstate(&report.code);
     if report.code == TOO_MANY_SLOTS {
@@ -188,7 +188,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn history_gives_each_fork_and_passes_over_comments() {
+    fn history_gives_each_fork_and_skips_comments() {
         let history =
             "1\t0/3000158\tno recovery target specified\n\n# note\n2\t1/A0\tat restore point\n";
         assert_eq!(parse_history(history), [(1, Lsn(0x300_0158)), (2, Lsn(0x1_0000_00A0))]);

@@ -23,7 +23,7 @@ pub async fn find(database: &Database, name: &str) -> Result<Option<Slot>, Fault
         .await?;
     let Some(row) = rows.first() else { return Ok(None) };
     let plugin: &str = row.get(4);
-    let unfit = if plugin != "pgoutput" {
+    let problem = if plugin != "pgoutput" {
         Some(format!("is a {plugin} slot, not a pgoutput one"))
     } else if !row.get::<_, bool>(6) {
         Some(format!("belongs to database {}", row.get::<_, Option<&str>>(5).unwrap_or("?")))
@@ -31,8 +31,8 @@ pub async fn find(database: &Database, name: &str) -> Result<Option<Slot>, Fault
         row.get::<_, bool>(7)
             .then(|| "sends transactions before they commit (two_phase)".to_owned())
     };
-    if let Some(unfit) = unfit {
-        return Err(Fault::block(format!("replication slot {name} {unfit}"))
+    if let Some(problem) = problem {
+        return Err(Fault::block(format!("replication slot {name} {problem}"))
             .fix("check the database in postgres.url, or set postgres.slot to another name"));
     }
     let lsn = |column| Lsn(row.get::<_, i64>(column).cast_unsigned());

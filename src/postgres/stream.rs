@@ -10,12 +10,12 @@ use tokio::task::{JoinHandle, unconstrained};
 
 use super::connect::{RawConnection, Stream};
 use super::pgoutput::EPOCH_UNIX_MICROS;
-use super::wire::{self, Report};
+use super::wire::{self, ErrorReport};
 use crate::model::{Durable, Fault, Lsn, Side};
 
 /// Limits the rate of status updates. A walsender that is shutting down requests another reply
 /// after each one, endlessly.
-const SHORTEST_STATUS_GAP: Duration = Duration::from_millis(20);
+const MIN_STATUS_INTERVAL: Duration = Duration::from_millis(20);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Why a stream ended.
@@ -36,7 +36,7 @@ pub struct ChangeStream {
     buffer: BytesMut,
     is_drained: bool,
     status: watch::Sender<Status>,
-    reporter: JoinHandle<()>,
+    status_task: JoinHandle<()>,
 }
 
 /// Ends the stream from another task, and so frees the slot and lets the server shut down.
@@ -53,11 +53,11 @@ impl ChangeStream {
         let (socket, writer) = tokio::io::split(connection.stream);
         let (status, updates) = watch::channel(Status::default());
         let interval = (timeout / 4).min(Duration::from_secs(1));
-        let reporter = tokio::spawn(async move {
+        let status_task = tokio::spawn(async move {
             // The reading side also sees a broken socket, and reports it.
-            let _ = report(writer, updates, interval).await;
+            let _ = send_status_updates(writer, updates, interval).await;
         });
-        ChangeStream { socket, buffer: connection.buffer, is_drained: true, status, reporter }
+        ChangeStream { socket, buffer: connection.buffer, is_drained: true, status, status_task }
     }
 
     /// The next frame that has already been read from the socket.
@@ -67,10 +67,10 @@ impl ChangeStream {
         {
             match tag {
                 b'd' => return Ok(Some(body)),
-                b'E' => return Err(ended_by(&Report::parse(&body))),
+                b'E' => return Err(ended_by(&ErrorReport::parse(&body))),
                 b'N' => {
                     // PostgreSQL 18 only warns of a missing publication, and leaves the rows out.
-                    let notice = Report::parse(&body);
+                    let notice = ErrorReport::parse(&body);
                     if notice.code == "55000" && notice.routine == "LoadPublications" {
                         return Err(StreamError::Unreadable(notice.describe()));
                     }
@@ -90,18 +90,18 @@ impl ChangeStream {
     /// Waits for more bytes. Cancel-safe.
     pub async fn fill(&mut self) -> Result<(), Fault> {
         wire::fill(&mut self.socket, &mut self.buffer).await?;
-        self.gulp_on(true).map(drop)
+        self.read_available(true).map(drop)
     }
 
     /// Reads available bytes without waiting, up to a limit. Returns whether there were any.
-    pub fn gulp(&mut self) -> Result<bool, Fault> {
-        self.gulp_on(false)
+    pub fn try_read(&mut self) -> Result<bool, Fault> {
+        self.read_available(false)
     }
 
     /// Reads in a loop, because TLS returns one message per read.
-    fn gulp_on(&mut self, mut has_read: bool) -> Result<bool, Fault> {
+    fn read_available(&mut self, mut has_read: bool) -> Result<bool, Fault> {
         self.is_drained = false;
-        while !(has_read && self.buffer.len() >= wire::GULP_BYTES) {
+        while !(has_read && self.buffer.len() >= wire::READ_BATCH_BYTES) {
             match unconstrained(wire::fill(&mut self.socket, &mut self.buffer)).now_or_never() {
                 Some(Ok(_)) => has_read = true,
                 // The buffered bytes may give the cause. The next read will fail again.
@@ -153,11 +153,11 @@ impl ChangeStream {
 
 impl Drop for ChangeStream {
     fn drop(&mut self) {
-        self.reporter.abort();
+        self.status_task.abort();
     }
 }
 
-fn ended_by(error: &Report) -> StreamError {
+fn ended_by(error: &ErrorReport) -> StreamError {
     match error.code.as_str() {
         // A publication that did not exist when the rows were written.
         "42704" => StreamError::Unreadable(error.describe()),
@@ -175,7 +175,7 @@ fn ended_by(error: &Report) -> StreamError {
 
 /// Sends status updates on its own timer. Under back-pressure the server's reply requests go
 /// unread, and without these updates it would time the connection out.
-async fn report(
+async fn send_status_updates(
     mut socket: WriteHalf<Stream>,
     mut updates: watch::Receiver<Status>,
     interval: Duration,
@@ -196,7 +196,7 @@ async fn report(
             return socket.shutdown().await;
         }
         socket.flush().await?;
-        tokio::time::sleep(SHORTEST_STATUS_GAP).await;
+        tokio::time::sleep(MIN_STATUS_INTERVAL).await;
     }
 }
 

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Database;
-use crate::model::{Fault, Identity, Keying, TableName};
+use crate::model::{Fault, Identity, KeyInfo, TableName};
 
 pub struct Entry {
     pub oid: u32,
@@ -81,8 +81,8 @@ pub async fn columns(database: &Database, oids: &[u32]) -> Result<HashMap<u32, C
     Ok(rows.iter().map(|row| (row.get(0), columns(row))).collect())
 }
 
-pub struct Facts {
-    pub keying: Keying,
+pub struct TableDetails {
+    pub key_info: KeyInfo,
     pub primary_key: Vec<String>,
     pub generated_columns: Vec<String>,
     /// The columns that our role may not SELECT.
@@ -120,7 +120,7 @@ const FACTS: &str = "
     FROM pg_class c WHERE c.oid = ANY($1)";
 
 /// Returns each table's keys, columns and access restrictions. Omits tables that no longer exist.
-pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Facts>, Fault> {
+pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, TableDetails>, Fault> {
     let rows = database.query("look up the tables' keys", FACTS, &[&oids]).await?;
     let facts = |row: &tokio_postgres::Row| {
         let [primary_key, index, unique] =
@@ -139,10 +139,10 @@ pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Fac
         };
         let (columns, marks): (Vec<String>, Vec<&str>) = (row.get(3), row.get(9));
         let mark = |name| Some(marks[columns.iter().position(|column| column == name)?]);
-        Facts {
+        TableDetails {
             key_mark: key.iter().filter_map(mark).collect::<Vec<_>>().join("."),
             has_row_security: row.get::<_, Option<bool>>(10) == Some(true),
-            keying: Keying { columns, identity, key },
+            key_info: KeyInfo { columns, identity, key },
             primary_key: primary_key.unwrap_or_default(),
             generated_columns: row.get(4),
             forbidden_columns: row.get(5),

@@ -5,7 +5,7 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::SimpleQueryRow;
 
 use super::Database;
-use crate::model::{Fault, Member, Shape, TableName};
+use crate::model::{Fault, Member, TableName, TableSchema};
 
 /// The rows that go to a table's topic, or only those stored in one partition or child.
 pub struct TableRows<'a> {
@@ -64,14 +64,14 @@ impl TableRows<'_> {
     /// is returned as NULL, so that it needs no grant.
     pub async fn read<F: Fn(&str) -> bool>(
         &self,
-        shape: &Shape,
+        table_schema: &TableSchema,
         wanted: F,
         after: &[(String, String)],
         limit: Option<usize>,
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
-        let (mut statement, key) = self.select(shape, wanted);
+        let (mut statement, key) = self.select(table_schema, wanted);
         if !after.is_empty() {
-            statement = self.comparing(&statement, '>', after).await?;
+            statement = self.with_key_condition(&statement, '>', after).await?;
         }
         if !key.is_empty() {
             statement += &format!(" ORDER BY {key}");
@@ -84,14 +84,15 @@ impl TableRows<'_> {
     /// row, unordered.
     pub async fn find<F: Fn(&str) -> bool>(
         &self,
-        shape: &Shape,
+        table_schema: &TableSchema,
         wanted: F,
         values: &[String],
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
-        let (mut statement, _) = self.select(shape, wanted);
+        let (mut statement, _) = self.select(table_schema, wanted);
         if !values.is_empty() {
-            let key: Vec<_> = shape.key_names().cloned().zip(values.iter().cloned()).collect();
-            statement = self.comparing(&statement, '=', &key).await?;
+            let key: Vec<_> =
+                table_schema.key_names().cloned().zip(values.iter().cloned()).collect();
+            statement = self.with_key_condition(&statement, '=', &key).await?;
         }
         // A row hidden by a policy must cause an error, not look absent, even outside a snapshot.
         let statement = format!("SET LOCAL row_security = off; {statement}");
@@ -105,13 +106,18 @@ impl TableRows<'_> {
     }
 
     /// Returns a SELECT of all rows, and the list of key columns.
-    fn select(&self, shape: &Shape, wanted: impl Fn(&str) -> bool) -> (String, String) {
-        let column = |at: usize| format!("t.{}", escape_identifier(&shape.columns[at].name));
-        let is_read = |at: &usize| shape.key.contains(at) || wanted(&shape.columns[*at].name);
-        let columns: Vec<_> = (0..shape.columns.len())
+    fn select(
+        &self,
+        table_schema: &TableSchema,
+        wanted: impl Fn(&str) -> bool,
+    ) -> (String, String) {
+        let column = |at: usize| format!("t.{}", escape_identifier(&table_schema.columns[at].name));
+        let is_read =
+            |at: &usize| table_schema.key.contains(at) || wanted(&table_schema.columns[*at].name);
+        let columns: Vec<_> = (0..table_schema.columns.len())
             .map(|at| if is_read(&at) { column(at) } else { "NULL".into() })
             .collect();
-        let key = shape.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
+        let key = table_schema.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
         (format!("SELECT {} FROM {}", columns.join(", "), self.source()), key)
     }
 
@@ -119,7 +125,7 @@ impl TableRows<'_> {
     /// agree with ORDER BY, so each type's schema is put on the search path: otherwise a `citext`
     /// compares as text. The path is set in the same message, because there may be no open
     /// transaction.
-    async fn comparing(
+    async fn with_key_condition(
         &self,
         select: &str,
         operator: char,

@@ -7,10 +7,10 @@ use crate::model::{Fault, Side};
 
 const READ_BYTES: usize = 256 * 1024;
 /// Once this many bytes are buffered, they are processed before more are read.
-pub const GULP_BYTES: usize = READ_BYTES / 2;
+pub const READ_BATCH_BYTES: usize = READ_BYTES / 2;
 const HEADER_BYTES: usize = 5;
 /// PostgreSQL cannot build a longer message.
-const LONGEST_MESSAGE_BYTES: usize = 1 << 30;
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
 
 /// Takes one whole message, its tag and its body, off the front of `buffer`.
 pub fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Fault> {
@@ -19,7 +19,7 @@ pub fn take_message(buffer: &mut BytesMut) -> Result<Option<(u8, Bytes)>, Fault>
     };
     let body_bytes = (u32::from_be_bytes(length) as usize)
         .checked_sub(4)
-        .filter(|bytes| *bytes <= LONGEST_MESSAGE_BYTES)
+        .filter(|bytes| *bytes <= MAX_MESSAGE_BYTES)
         .ok_or_else(|| {
             Fault::wait(Side::Postgres, "PostgreSQL sent a message with an impossible length")
         })?;
@@ -57,16 +57,16 @@ pub fn broken(error: &std::io::Error) -> Fault {
 
 /// An ErrorResponse or a NoticeResponse.
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct ErrorReport {
     pub code: String,
     pub message: String,
     /// The server's function that raised it. Unlike the message, it is never translated.
     pub routine: String,
 }
 
-impl Report {
-    pub fn parse(body: &[u8]) -> Report {
-        let mut report = Report::default();
+impl ErrorReport {
+    pub fn parse(body: &[u8]) -> ErrorReport {
+        let mut report = ErrorReport::default();
         for (kind, value) in body.split(|byte| *byte == 0).filter_map(<[u8]>::split_first) {
             let field = match kind {
                 b'C' => &mut report.code,

@@ -6,18 +6,18 @@ const FIRST: Duration = Duration::from_millis(100);
 
 pub struct Backoff {
     next: Duration,
-    longest: Duration,
+    max_pause: Duration,
 }
 
 impl Backoff {
-    pub fn up_to(longest: Duration) -> Self {
-        Backoff { next: FIRST, longest }
+    pub fn up_to(max_pause: Duration) -> Self {
+        Backoff { next: FIRST, max_pause }
     }
 
     /// Returns the next pause, which doubles each time. Jitter keeps relays from retrying together.
     pub fn pause(&mut self) -> Duration {
         let pause = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.next = (self.next * 2).min(self.longest);
+        self.next = (self.next * 2).min(self.max_pause);
         pause
     }
 

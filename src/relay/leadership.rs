@@ -10,22 +10,24 @@ use std::time::{Duration, Instant};
 
 use super::coverage::Coverage;
 use super::provision::Provision;
-use super::recovery::{self, Situation};
-use super::tables::{self, Chosen, Occasion, Selection};
+use super::recovery::{self, RecoveryContext};
+use super::tables::{self, CaptureStart, CapturedTable, Selection};
 use super::{predecessors, skipped};
 use crate::config::{Config, ExistingRows};
 use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Reader};
 use crate::kafka::hanging::{Recovered, Recovery};
 use crate::kafka::{Cluster, Producer};
-use crate::model::{Checkpoint, Delivery, Fault, Reading, Relation, Side, lock as lock_mutex};
+use crate::model::{
+    Checkpoint, Delivery, Fault, Relation, Side, StreamOptions, lock as lock_mutex,
+};
 use crate::postgres::connect::Connector;
-use crate::postgres::view::{self, View};
+use crate::postgres::xid_snapshot::{self, XidSnapshot};
 use crate::postgres::{ChangeStream, Database, Replication, Snapshot, catalog, slot};
 
 const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
 /// How long one attempt waits for the transactions that are writing to an outbox.
-const WRITERS_PATIENCE: Duration = Duration::from_secs(5);
+const WRITERS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Everything that a new leader starts with.
 pub struct Leadership {
@@ -47,9 +49,9 @@ pub struct Leadership {
     pub coverage: Coverage,
     pub selection: Selection,
     /// The stream options that the configuration asks for. The checkpoint may still have others.
-    pub wanted_reading: Reading,
+    pub wanted_options: StreamOptions,
     /// The captured tables that have rows in a new slot's snapshot.
-    pub first_tables: Vec<Chosen>,
+    pub first_tables: Vec<CapturedTable>,
     /// Present while there are `first_tables`, or the checkpoint has pending outboxes.
     pub snapshot: Option<Snapshot>,
     pub letters: Option<Store>,
@@ -58,7 +60,7 @@ pub struct Leadership {
 /// A replication connection that has the slot's lock.
 pub struct Locked {
     pub replication: Replication,
-    pub situation: Situation,
+    pub context: RecoveryContext,
 }
 
 /// Opens a replication connection and takes the slot's lock. `None` if another process has it.
@@ -71,8 +73,8 @@ pub async fn lock(
     if !replication.try_lock(&config.postgres.slot).await? {
         return Ok(None);
     }
-    let situation = Situation::of(config, replication.identify().await?);
-    Ok(Some(Locked { replication, situation }))
+    let context = RecoveryContext::of(config, replication.identify().await?);
+    Ok(Some(Locked { replication, context }))
 }
 
 pub fn new_lineage() -> String {
@@ -80,28 +82,28 @@ pub fn new_lineage() -> String {
 }
 
 /// Tries to become the leader. `None` if another process was first.
-pub async fn bid(
+pub async fn acquire_leadership(
     config: &Config,
     connector: &Connector,
     database: Database,
     topics_to_check: &BTreeSet<String>,
 ) -> Result<Option<Leadership>, Fault> {
     let version = catalog::check_server(&database).await?;
-    catalog::untested(version).inspect(|fault| tracing::warn!("{fault}"));
+    catalog::untested_version_warning(version).inspect(|fault| tracing::warn!("{fault}"));
     let producer = Producer::new(&config.kafka, config.delivery)?;
-    let cluster = Cluster::beside(&producer, &config.kafka)?;
+    let cluster = Cluster::for_producer(&producer, &config.kafka)?;
     checkpoint_topic::ensure(&cluster, &config.kafka).await?;
     let mut reader = Reader::new(&config.kafka)?;
     let peeked = reader.peek().await?.checkpoint();
 
-    let Some(Locked { mut replication, situation }) = lock(config, connector, &database).await?
+    let Some(Locked { mut replication, context }) = lock(config, connector, &database).await?
     else {
         return Ok(None);
     };
-    let found = slot::find(&database, &situation.slot).await?;
+    let found = slot::find(&database, &context.slot).await?;
     let is_first_start = peeked.is_none();
-    let mut peeked = peeked.unwrap_or_else(|| situation.fresh_checkpoint(0, new_lineage()));
-    situation.check_stream(&peeked, found.as_ref())?;
+    let mut peeked = peeked.unwrap_or_else(|| context.fresh_checkpoint(0, new_lineage()));
+    context.check_stream(&peeked, found.as_ref())?;
     tables::check_default_outbox(config, &database, &peeked).await?;
     if is_first_start {
         let predecessors = predecessors::check(config, &database).await?;
@@ -123,15 +125,15 @@ pub async fn bid(
         peeked.pending_tables = provision.tables_to_read().await?;
     }
     let is_adoption = is_first_start && found.is_some();
-    let is_takeover = is_adoption && slot::has_been_read(&database, &situation.slot).await?;
+    let is_takeover = is_adoption && slot::has_been_read(&database, &context.slot).await?;
     if found.is_none() {
-        peeked.source.reading = situation.reading.clone();
+        peeked.source.stream_options = context.stream_options.clone();
     } else if is_adoption {
-        peeked.source.reading =
-            tables::adopted_reading(config, &database, &situation.reading).await?;
+        peeked.source.stream_options =
+            tables::adopted_stream_options(config, &database, &context.stream_options).await?;
     }
-    let reading = situation.reading_after(&peeked.source.reading);
-    let is_in_use = |name| peeked.has_begun() && reading.publications.contains(name);
+    let stream_options = context.stream_options_after(&peeked.source.stream_options);
+    let is_in_use = |name| peeked.has_begun() && stream_options.publications.contains(name);
     let is_in_use = config.tables.as_ref().is_some_and(|it| is_in_use(&it.publication));
     let exclusions = Mutex::new(peeked.exclusions.clone());
     let selection = provision.ensure_tables(is_in_use, &exclusions).await?;
@@ -142,18 +144,18 @@ pub async fn bid(
     let mut snapshot = None;
     if found.is_none() {
         let failover = version >= slot::FAILOVER_SINCE_VERSION;
-        let sql = slot::create_sql(&situation.slot, failover);
-        provision.check_may_create(&format!("replication slot {}", situation.slot), &sql)?;
+        let sql = slot::create_sql(&context.slot, failover);
+        provision.check_may_create(&format!("replication slot {}", context.slot), &sql)?;
         // Stored first, or a restart would adopt the slot and never publish the existing rows.
         checkpoint_topic::store(&config.kafka, &peeked).await?;
-        let exported = create_slot(&mut replication, &situation.slot, failover).await?;
+        let exported = create_slot(&mut replication, &context.slot, failover).await?;
         snapshot = Some(Snapshot::open(database.another(connector).await?, Some(&exported)).await?);
     } else if is_first_start {
-        tracing::info!("adopting replication slot {} where it stands", situation.slot);
+        tracing::info!("adopting replication slot {} where it stands", context.slot);
     }
 
     let holder = replication.process_id();
-    let started = replication.start(&situation.slot, &reading, peeked.position.lsn);
+    let started = replication.start(&context.slot, &stream_options, peeked.position.lsn);
     let Some(stream) = started.await? else { return Ok(None) };
     if !slot::is_locked_by(&database, holder).await? {
         return Ok(None);
@@ -162,14 +164,14 @@ pub async fn bid(
     let recovery = Recovery { kafka: &config.kafka, slot, more_topics: topics_to_check };
     let (producer, cluster, Recovered { contents, checked_topics }) =
         recover(config, recovery, (producer, cluster), &mut reader, &peeked).await?;
-    let found = slot::find(&database, &situation.slot).await?;
+    let found = slot::find(&database, &context.slot).await?;
     // Since we still lead, any later leader fences after us and reads at least what we have read.
     let (Some(found), true) = (found, slot::is_locked_by(&database, holder).await?) else {
         return Ok(None);
     };
     let stored = contents.checkpoint().unwrap_or_else(|| peeked.clone());
     if stored.position < peeked.position
-        || situation.reading_after(&stored.source.reading) != reading
+        || context.stream_options_after(&stored.source.stream_options) != stream_options
         || stored.exclusions != peeked.exclusions
     {
         return Err(Fault::wait(
@@ -177,24 +179,29 @@ pub async fn bid(
             "the checkpoint was replaced while it was being read",
         ));
     }
-    if let Some(marked) = situation.mark_of_rewind(&stored, &found) {
+    if let Some(marked) = context.rewind_checkpoint(&stored, &found) {
         checkpoint_topic::store(&config.kafka, &marked).await?;
     }
-    let occasion = match stored.has_begun() {
-        true => Occasion::Later,
-        false if is_adoption => Occasion::Adoption,
-        false => Occasion::Beginning,
+    let capture_start = match stored.has_begun() {
+        true => CaptureStart::Later,
+        false if is_adoption => CaptureStart::Adoption,
+        false => CaptureStart::Beginning,
     };
     let has_transactions = config.delivery == Delivery::ExactlyOnce && stored.has_begun();
-    let mut checkpoint = situation.succeed(stored, &found)?;
+    let mut checkpoint = context.next_term_checkpoint(stored, &found)?;
     checkpoint.exclusions = lock_mutex(&exclusions).clone();
 
     let as_of = snapshot.as_ref().map_or(&database, Snapshot::database);
-    skipped::mark(config, as_of, &mut checkpoint, &coverage, is_takeover).await?;
-    let occasion = (reading == situation.reading).then_some(occasion);
-    let first_tables =
-        tables::begin(config, &mut checkpoint, &selection.chosen, occasion, snapshot.as_ref())
-            .await?;
+    skipped::record_cutoffs(config, as_of, &mut checkpoint, &coverage, is_takeover).await?;
+    let capture_start = (stream_options == context.stream_options).then_some(capture_start);
+    let first_tables = tables::begin(
+        config,
+        &mut checkpoint,
+        &selection.captured,
+        capture_start,
+        snapshot.as_ref(),
+    )
+    .await?;
     let snapshot =
         narrow_pending(config, connector, &database, &outbox_tables, &mut checkpoint, snapshot)
             .await?;
@@ -225,7 +232,7 @@ pub async fn bid(
         tables: outbox_tables,
         coverage,
         selection,
-        wanted_reading: situation.reading,
+        wanted_options: context.stream_options,
         first_tables,
         snapshot,
         letters,
@@ -269,7 +276,7 @@ async fn recover(
     let checked_topics = recovery.repair().await?;
     // The repair has fenced our producer too.
     let producer = Producer::new(&config.kafka, config.delivery)?;
-    let cluster = Cluster::beside(&producer, &config.kafka)?;
+    let cluster = Cluster::for_producer(&producer, &config.kafka)?;
     fence(config, &producer, last).await?;
     cluster.partitions(&config.kafka.checkpoint_topic).await?;
     Ok((producer, cluster, Recovered { contents: reader.read_all().await?, checked_topics }))
@@ -324,11 +331,11 @@ async fn narrow_pending(
 /// Waits for the transactions that are writing to the outbox. A row written before the outbox
 /// joined the publication is not in the stream, so the snapshot has to see it.
 async fn await_writers(database: &Database, outbox: &Relation) -> Result<(), Fault> {
-    let writers = view::writers(database, Some(outbox.oid)).await?;
-    let deadline = Instant::now() + WRITERS_PATIENCE;
+    let writers = xid_snapshot::writers(database, Some(outbox.oid)).await?;
+    let deadline = Instant::now() + WRITERS_TIMEOUT;
     while Instant::now() < deadline {
-        let view = View::after(database, &writers).await?;
-        if writers.iter().all(|xid| view.sees(*xid)) {
+        let xid_snapshot = XidSnapshot::after(database, &writers).await?;
+        if writers.iter().all(|xid| xid_snapshot.sees(*xid)) {
             return Ok(());
         }
     }

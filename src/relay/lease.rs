@@ -83,7 +83,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_question_asked_after_a_pause_renews_the_lease() {
+    fn only_a_query_sent_after_a_pause_renews_the_lease() {
         let mut lease = confirmed_at(10_000);
         assert!(!lease.admits(10_500, || true) && lease.may_have_sent_late);
         lease.confirmation.renew(10_050);

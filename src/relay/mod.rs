@@ -1,23 +1,23 @@
 //! The relay itself: the pipeline, its progress, leader election, and failure handling.
 
 mod backoff;
-mod beacon;
 mod coverage;
+mod injected_bug;
 pub mod leadership;
 mod lease;
 mod pace;
-mod plant;
 pub mod predecessors;
 mod progress;
 pub mod provision;
 pub mod recovery;
+mod rejected_records;
 mod retention;
 mod sender;
 mod session;
 #[cfg(test)]
 mod simulation;
 pub mod skipped;
-mod suspects;
+mod state_reporter;
 pub mod tables;
 mod topics;
 mod watch;
@@ -28,8 +28,8 @@ use std::time::{Duration, Instant};
 
 use backoff::Backoff;
 use leadership::Leadership;
-use session::{Ending, LetterLog};
-use suspects::Suspects;
+use rejected_records::RejectedRecords;
+use session::{LeaderOutcome, LetterLog};
 use tokio::sync::watch::Receiver;
 
 use crate::config::Config;
@@ -39,14 +39,14 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, slot};
 use crate::telemetry::{State, Status};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// A term that lasted this long does not count as a failed attempt, so the backoff is reset.
-const STEADY_SESSION: Duration = Duration::from_secs(5);
+const STABLE_TERM: Duration = Duration::from_secs(5);
 const STANDBY_POLL: Duration = Duration::from_millis(200);
 /// A standby reconnects this often, so that it cannot delay a smart shutdown of PostgreSQL.
 const STANDBY_CONNECTION_LIFE: Duration = Duration::from_secs(15);
 /// Time allowed after the shutdown timeout, for closing the stream.
-const CLOSING_TIME: Duration = Duration::from_millis(500);
+const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
 pub struct Relay {
     config: Arc<Config>,
@@ -58,11 +58,11 @@ pub struct Relay {
 }
 
 /// State that this process keeps from one term to the next.
-struct Memory {
+struct RetainedState {
     encoder: Encoder,
     /// Starts out true, since schemas may have changed while the relay was down.
     has_new_schemas: bool,
-    suspects: Suspects,
+    rejected_records: RejectedRecords,
     letter_log: LetterLog,
     /// Topics on which an open transaction was found. Every later recovery checks them.
     topics_to_check: BTreeSet<String>,
@@ -79,11 +79,11 @@ impl Relay {
         Ok(Relay { config: Arc::new(config), connector, status, stop, exit_on_blocked })
     }
 
-    fn memory(&self) -> Result<Memory, Fault> {
-        Ok(Memory {
+    fn retained(&self) -> Result<RetainedState, Fault> {
+        Ok(RetainedState {
             encoder: Encoder::new(&self.config)?,
             has_new_schemas: true,
-            suspects: Suspects::default(),
+            rejected_records: RejectedRecords::default(),
             letter_log: LetterLog::default(),
             topics_to_check: BTreeSet::new(),
         })
@@ -92,29 +92,29 @@ impl Relay {
     /// Relays until asked to stop. Fails only on a wrong configuration, or when blocked if
     /// `exit_on_blocked` is set.
     pub async fn run(&self) -> Result<(), Fault> {
-        let mut memory = self.memory()?;
-        let mut beacon = tokio::task::JoinSet::new();
-        beacon.spawn(beacon::shine(
+        let mut retained = self.retained()?;
+        let mut state_reporter = tokio::task::JoinSet::new();
+        state_reporter.spawn(state_reporter::report_state(
             self.connector.clone(),
             self.config.name.clone(),
             self.status.clone(),
         ));
-        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        let mut backoff = Backoff::up_to(MAX_PAUSE);
         let mut has_started = false;
         loop {
-            let election = self.await_leadership(&memory, &mut has_started, &mut backoff);
+            let election = self.await_leadership(&retained, &mut has_started, &mut backoff);
             let Some(elected) = self.unless_stopped(election).await else { return Ok(()) };
             let since = Instant::now();
             let outcome = match elected {
-                Ok(leadership) => self.lead(&mut memory, leadership).await,
+                Ok(leadership) => self.lead(&mut retained, leadership).await,
                 Err(fault) => Err(fault),
             };
             let fault = match outcome {
-                Ok(Ending::Stopped) => return Ok(()),
-                Ok(Ending::Renewed) => continue,
+                Ok(LeaderOutcome::Stopped) => return Ok(()),
+                Ok(LeaderOutcome::Restarting) => continue,
                 Err(fault) => fault,
             };
-            if since.elapsed() > STEADY_SESSION || memory.suspects.take_has_news() {
+            if since.elapsed() > STABLE_TERM || retained.rejected_records.take_has_new_refusals() {
                 backoff.reset();
             }
             match fault.kind {
@@ -130,27 +130,38 @@ impl Relay {
     }
 
     /// Creates the slot and stores its first checkpoint, as a first start does, without relaying.
-    pub async fn establish(&self) -> Result<(), Fault> {
+    pub async fn initialize(&self) -> Result<(), Fault> {
         let database = Database::connect(&self.connector).await?;
-        match leadership::bid(&self.config, &self.connector, database, &BTreeSet::new()).await? {
-            Some(leadership) => session::establish(self, &mut self.memory()?, leadership).await,
+        match leadership::acquire_leadership(
+            &self.config,
+            &self.connector,
+            database,
+            &BTreeSet::new(),
+        )
+        .await?
+        {
+            Some(leadership) => session::initialize(self, &mut self.retained()?, leadership).await,
             None => Err(Fault::failed(
                 "a relay with this name is starting, and creates the slot itself",
             )),
         }
     }
 
-    async fn lead(&self, memory: &mut Memory, leadership: Leadership) -> Result<Ending, Fault> {
+    async fn lead(
+        &self,
+        retained: &mut RetainedState,
+        leadership: Leadership,
+    ) -> Result<LeaderOutcome, Fault> {
         // The leader checks the stop signal only between calls, and a call can outlast the timeout.
         let overdue = async {
             self.unless_stopped(std::future::pending::<()>()).await;
-            tokio::time::sleep(self.config.shutdown_timeout + CLOSING_TIME).await;
+            tokio::time::sleep(self.config.shutdown_timeout + CLOSE_GRACE).await;
         };
         tokio::select! {
-            outcome = session::lead(self, memory, leadership) => outcome,
+            outcome = session::lead(self, retained, leadership) => outcome,
             () = overdue => {
                 tracing::warn!("stopped at the deadline; what is unconfirmed is still in the WAL");
-                Ok(Ending::Stopped)
+                Ok(LeaderOutcome::Stopped)
             }
         }
     }
@@ -158,7 +169,7 @@ impl Relay {
     /// Waits as a standby while another process has the slot, then becomes the leader.
     async fn await_leadership(
         &self,
-        memory: &Memory,
+        retained: &RetainedState,
         has_started: &mut bool,
         backoff: &mut Backoff,
     ) -> Result<Leadership, Fault> {
@@ -176,7 +187,7 @@ impl Relay {
                 let reason =
                     Fault::wait(Side::Other, format!("server process {process} has slot {name}"));
                 self.status.enter(State::Standby, Some(&reason));
-                if connected_at.elapsed() > STEADY_SESSION {
+                if connected_at.elapsed() > STABLE_TERM {
                     backoff.reset();
                 }
                 tokio::time::sleep(STANDBY_POLL).await;
@@ -185,9 +196,13 @@ impl Relay {
             if holder.is_some() {
                 continue;
             }
-            if let Some(leadership) =
-                leadership::bid(&self.config, &self.connector, database, &memory.topics_to_check)
-                    .await?
+            if let Some(leadership) = leadership::acquire_leadership(
+                &self.config,
+                &self.connector,
+                database,
+                &retained.topics_to_check,
+            )
+            .await?
             {
                 *has_started = true;
                 return Ok(leadership);

@@ -15,14 +15,14 @@ const BEHIND_US: i64 = 250_000;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// The minimum is low because a Unix socket buffers less than a millisecond of messages.
-const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
-const LONGEST_PAUSE: Duration = Duration::from_millis(30);
+const MIN_PAUSE: Duration = Duration::from_micros(200);
+const MAX_PAUSE: Duration = Duration::from_millis(30);
 /// A message that took longer than this to arrive has others queued behind it.
 const FRESH_US: i64 = 3_000;
 /// A walsender that sent nothing in the last 1/N of a pause had filled its buffer.
-const STALL_SHARE: u32 = 8;
+const STALL_DIVISOR: u32 = 8;
 /// Our clock and the server's may drift apart by one part in this many.
-const DRIFT: i64 = 1_000;
+const DRIFT_DIVISOR: i64 = 1_000;
 
 #[derive(Default)]
 pub struct Pace {
@@ -67,8 +67,8 @@ impl Pace {
 
     /// Further pauses to try when a read returned nothing. In a backlog the next bytes may be a
     /// round trip away, and that should not make the input count as idle.
-    pub fn second_tries(&self) -> &'static [Duration] {
-        if self.is_behind() { &[SHORTEST_PAUSE, BUSY_PAUSE] } else { &[] }
+    pub fn retry_pauses(&self) -> &'static [Duration] {
+        if self.is_behind() { &[MIN_PAUSE, BUSY_PAUSE] } else { &[] }
     }
 
     /// How long to pause before reading an empty socket again. `None` means to wait until it is
@@ -87,7 +87,7 @@ impl Pace {
             resumed_us: 0,
             sent_before_us: 0,
         });
-        let drift_us = (now_us - backlog.offset_taken_us) / DRIFT;
+        let drift_us = (now_us - backlog.offset_taken_us) / DRIFT_DIVISOR;
         let least_us = backlog.offset_us.saturating_add(drift_us);
         if self.last_sent_us < backlog.resumed_us || offset_us.saturating_sub(least_us) > FRESH_US {
             return Some(Duration::ZERO);
@@ -105,12 +105,12 @@ impl Backlog {
     fn adjust_pause(&mut self) {
         let stall_us = self.resumed_us.saturating_sub(self.sent_before_us);
         let stall = Duration::from_micros(stall_us.max(0).unsigned_abs());
-        let pause = if stall > self.pause / STALL_SHARE {
+        let pause = if stall > self.pause / STALL_DIVISOR {
             self.pause.saturating_sub(stall).max(self.pause / 2) * 3 / 4
         } else {
             self.pause * 5 / 4
         };
-        self.pause = pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        self.pause = pause.clamp(MIN_PAUSE, MAX_PAUSE);
     }
 }
 
@@ -163,7 +163,7 @@ mod tests {
 
     #[test]
     fn pauses_grow_as_far_as_the_servers_buffer_allows_and_no_further() {
-        assert_eq!(drain_through_buffer_of(100_000), (100, LONGEST_PAUSE));
+        assert_eq!(drain_through_buffer_of(100_000), (100, MAX_PAUSE));
         for buffer_ms in [1, 5, 20] {
             let (percent, longest) = drain_through_buffer_of(buffer_ms * 100);
             assert!(percent >= 90, "{percent}% with {buffer_ms} ms of buffer");

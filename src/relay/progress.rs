@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::plant::Plant;
+use super::injected_bug::InjectedBug;
 use crate::model::{Delivery, Durable, Lsn, Position};
 
 /// The limit on unacknowledged bytes. One record may exceed it.
@@ -44,13 +44,13 @@ struct Work {
 /// caller's data for each record.
 pub struct Progress<T> {
     delivery: Delivery,
-    plant: Option<Plant>,
+    injected_bug: Option<InjectedBug>,
     /// Changes before this position are skipped, since the server resends whole transactions.
     resumed_at: Position,
     next_change: Position,
     in_transaction: bool,
     /// Set while a whole table is read. The stream waits then, so Kafka transactions may be larger.
-    pub is_in_bulk: bool,
+    pub is_reading_whole_table: bool,
     /// All records from the oldest unacknowledged one on. Partitions acknowledge independently.
     window: VecDeque<InFlight<T>>,
     first_ticket: Ticket,
@@ -65,14 +65,18 @@ pub struct Progress<T> {
 }
 
 impl<T> Progress<T> {
-    pub fn new(checkpoint: Position, delivery: Delivery, plant: Option<Plant>) -> Self {
+    pub fn new(
+        checkpoint: Position,
+        delivery: Delivery,
+        injected_bug: Option<InjectedBug>,
+    ) -> Self {
         Progress {
             delivery,
-            plant,
+            injected_bug,
             resumed_at: checkpoint,
             next_change: Position::default(),
             in_transaction: false,
-            is_in_bulk: false,
+            is_reading_whole_table: false,
             window: VecDeque::new(),
             first_ticket: 0,
             window_bytes: 0,
@@ -107,7 +111,7 @@ impl<T> Progress<T> {
     /// Advances to a keepalive's position, but only forward and between transactions. Inside a
     /// transaction that position proves nothing, and just after connecting it lags.
     pub fn keepalive(&mut self, wal_end: Lsn) {
-        if Plant::ConfirmKeepaliveEarly.is(self.plant) {
+        if InjectedBug::ConfirmKeepaliveEarly.is(self.injected_bug) {
             self.stored = self.stored.max(Position::at(wal_end));
         }
         if !self.in_transaction {
@@ -130,13 +134,13 @@ impl<T> Progress<T> {
 
     /// A record was queued under [`Self::next_ticket`].
     pub fn sent(&mut self, bytes: usize, tag: T, now: Duration) {
-        self.worked(now).bytes += bytes;
+        self.pending_work(now).bytes += bytes;
         self.track(bytes, tag);
     }
 
     /// Records that state other than a record changed, so that the next checkpoint comes soon.
-    pub fn touch(&mut self, now: Duration) {
-        self.worked(now);
+    pub fn mark_dirty(&mut self, now: Duration) {
+        self.pending_work(now);
     }
 
     /// Whether anything awaits a checkpoint, other than progress through the WAL.
@@ -144,7 +148,7 @@ impl<T> Progress<T> {
         self.work.is_some()
     }
 
-    fn worked(&mut self, now: Duration) -> &mut Work {
+    fn pending_work(&mut self, now: Duration) -> &mut Work {
         self.work.get_or_insert(Work { since: now, bytes: 0 })
     }
 
@@ -198,7 +202,11 @@ impl<T> Progress<T> {
                 since_last >= CHECKPOINT_INTERVAL && (has_moved || self.window.is_empty())
             }
             Delivery::ExactlyOnce if self.read().is_between_transactions() => {
-                let full = if self.is_in_bulk { OVERFULL_TRANSACTION } else { FULL_TRANSACTION };
+                let full = if self.is_reading_whole_table {
+                    OVERFULL_TRANSACTION
+                } else {
+                    FULL_TRANSACTION
+                };
                 input_idle || is_past(full)
             }
             Delivery::ExactlyOnce => is_past(OVERFULL_TRANSACTION),
@@ -212,12 +220,13 @@ impl<T> Progress<T> {
 
     /// The position for a checkpoint that is sent now.
     pub fn checkpoint_position(&self) -> Position {
-        if Plant::CheckpointOutsideTransaction.is(self.plant) && self.work.is_some() {
+        if InjectedBug::CheckpointOutsideTransaction.is(self.injected_bug) && self.work.is_some() {
             return self.stored;
         }
         match self.window.front() {
             Some(oldest)
-                if !self.checkpoint_covers_all() && !Plant::ConfirmOnReceipt.is(self.plant) =>
+                if !self.checkpoint_covers_all()
+                    && !InjectedBug::ConfirmOnReceipt.is(self.injected_bug) =>
             {
                 oldest.resend_from
             }
@@ -248,7 +257,7 @@ impl<T> Progress<T> {
     }
 
     pub fn durable(&self) -> Durable {
-        if Plant::ConfirmOnReceipt.is(self.plant) {
+        if InjectedBug::ConfirmOnReceipt.is(self.injected_bug) {
             return Durable::checkpointed(self.read());
         }
         Durable::checkpointed(self.stored)
@@ -271,7 +280,7 @@ mod tests {
         Position { lsn: Lsn(lsn), ordinal }
     }
 
-    fn reading(delivery: Delivery, commit_lsn: u64, rows: usize) -> Progress<()> {
+    fn with_rows_sent(delivery: Delivery, commit_lsn: u64, rows: usize) -> Progress<()> {
         let mut progress = Progress::new(at(1, 0), delivery, None);
         progress.begin(Lsn(commit_lsn));
         for _ in 0..rows {
@@ -283,7 +292,7 @@ mod tests {
 
     #[test]
     fn the_checkpoint_waits_for_the_slowest_partition_and_the_slot_for_the_checkpoint() {
-        let mut progress = reading(Delivery::AtLeastOnce, 10, 3);
+        let mut progress = with_rows_sent(Delivery::AtLeastOnce, 10, 3);
         progress.commit(Lsn(20));
         progress.confirm(0);
         progress.confirm(2);
@@ -307,7 +316,7 @@ mod tests {
 
     #[test]
     fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
-        let mut progress = reading(Delivery::AtLeastOnce, 10, 1);
+        let mut progress = with_rows_sent(Delivery::AtLeastOnce, 10, 1);
         progress.keepalive(Lsn(11));
         assert_eq!(progress.read(), at(10, 1));
         progress.commit(Lsn(20));
@@ -317,7 +326,7 @@ mod tests {
 
     #[test]
     fn a_kafka_transaction_ends_inside_a_database_transaction_only_past_its_bounds() {
-        let mut progress = reading(Delivery::ExactlyOnce, 10, 2);
+        let mut progress = with_rows_sent(Delivery::ExactlyOnce, 10, 2);
         assert!(!progress.checkpoint_is_due(NOW + FULL_TRANSACTION.0, true));
         assert!(progress.checkpoint_is_due(NOW + OVERFULL_TRANSACTION.0, false));
         progress.commit(Lsn(20));
@@ -328,7 +337,7 @@ mod tests {
 
     #[test]
     fn one_stalled_record_fills_the_window_though_all_later_ones_are_confirmed() {
-        let mut progress = reading(Delivery::AtLeastOnce, 10, 1);
+        let mut progress = with_rows_sent(Delivery::AtLeastOnce, 10, 1);
         while progress.has_room() {
             let ticket = progress.next_ticket();
             progress.sent(0, (), NOW);

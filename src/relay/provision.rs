@@ -4,12 +4,12 @@ use super::coverage::Coverage;
 use crate::capture::{Layout, used_columns};
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
-use crate::model::{Fault, Relation, nearest, or_meant};
+use crate::model::{Fault, Relation, nearest, with_suggestion};
 use crate::postgres::horizon::Horizon;
 use crate::postgres::{Database, catalog, members, publication, slot};
 
 /// The error about existing rows stops counting at this number.
-const MOST_ROWS_COUNTED: i64 = 1_000_000;
+const MAX_ROWS_COUNTED: i64 = 1_000_000;
 
 pub struct Provision<'a> {
     pub config: &'a Config,
@@ -48,7 +48,7 @@ impl Provision<'_> {
             .map(String::as_str)
             .or(nearest(&table, names.iter().map(String::as_str)));
         Ok(Fault::config(format!("outbox.table names {table}, which does not exist"))
-            .fix(or_meant(near, "create it; `postrider init` writes a migration for it")))
+            .fix(with_suggestion(near, "create it; `postrider init` writes a migration for it")))
     }
 
     pub fn publication_sql(&self) -> String {
@@ -143,10 +143,10 @@ impl Provision<'_> {
 
     pub async fn check_empty(&self, outbox: &Outbox) -> Result<(), Fault> {
         let count =
-            match catalog::count_rows(self.database, &outbox.table, MOST_ROWS_COUNTED).await? {
+            match catalog::count_rows(self.database, &outbox.table, MAX_ROWS_COUNTED).await? {
                 0 => return Ok(()),
                 1 => "1 row".to_owned(),
-                MOST_ROWS_COUNTED => format!("at least {MOST_ROWS_COUNTED} rows"),
+                MAX_ROWS_COUNTED => format!("at least {MAX_ROWS_COUNTED} rows"),
                 rows => format!("{rows} rows"),
             };
         let slots = slot::names(self.database).await?;

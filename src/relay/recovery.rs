@@ -1,53 +1,55 @@
 //! Decides whether it is safe to resume from a checkpoint. No I/O.
 
 use crate::config::Config;
-use crate::model::{Checkpoint, Delivery, Fault, Lsn, Position, Reading, Server, Slot, Source};
+use crate::model::{
+    Checkpoint, Delivery, Fault, Lsn, Position, Server, Slot, Source, StreamOptions,
+};
 
 const ACCEPT_GAP: &str = "run `postrider accept-gap` to resume without them";
 
 /// The relay's identity and the server that it is connected to, to compare with a checkpoint.
-pub struct Situation {
+pub struct RecoveryContext {
     pub relay: String,
     pub delivery: Delivery,
     pub server: Server,
     pub slot: String,
     /// The stream options that the configuration asks for.
-    pub reading: Reading,
+    pub stream_options: StreamOptions,
 }
 
-impl Situation {
-    pub fn of(config: &Config, server: Server) -> Situation {
+impl RecoveryContext {
+    pub fn of(config: &Config, server: Server) -> RecoveryContext {
         let mut publications = vec![config.postgres.publication.clone()];
         publications.extend(config.tables.iter().map(|tables| tables.publication.clone()));
         publications.dedup();
         let (messages, tables) = (config.reads_messages(), config.tables.is_some());
-        Situation {
+        RecoveryContext {
             relay: config.name.clone(),
             delivery: config.delivery,
             server,
             slot: config.postgres.slot.clone(),
-            reading: Reading { publications, messages, tables },
+            stream_options: StreamOptions { publications, messages, tables },
         }
     }
 
     /// The stream options to resume with after `stored`. Only a change of the outboxes' publication
     /// applies at once. The leader applies the other changes when it is safe.
-    pub fn reading_after(&self, stored: &Reading) -> Reading {
-        let wanted = &self.reading.publications;
+    pub fn stream_options_after(&self, stored: &StreamOptions) -> StreamOptions {
+        let wanted = &self.stream_options.publications;
         let kept = stored.publications.iter().enumerate().filter_map(|(place, name)| {
             (Some(name) != wanted.first() && (place > 0 || wanted.contains(name))).then_some(name)
         });
         let publications = wanted.first().into_iter().chain(kept).cloned().collect();
-        Reading { publications, ..*stored }
+        StreamOptions { publications, ..*stored }
     }
 
-    fn source(&self, reading: Reading) -> Source {
+    fn source(&self, stream_options: StreamOptions) -> Source {
         Source {
             system_id: self.server.system_id.clone(),
             timeline: self.server.timeline,
             database: self.server.database.clone(),
             slot: self.slot.clone(),
-            reading,
+            stream_options,
         }
     }
 
@@ -58,7 +60,7 @@ impl Situation {
             term,
             lineage,
             delivery: self.delivery,
-            source: self.source(self.reading.clone()),
+            source: self.source(self.stream_options.clone()),
             position: Position::default(),
             pending_tables: Vec::new(),
             coverage: Default::default(),
@@ -75,13 +77,18 @@ impl Situation {
 
     /// Builds a new leader's first checkpoint from the last one stored. `slot` must have been read
     /// while we held the slot.
-    pub fn succeed(&self, stored: Checkpoint, slot: &Slot) -> Result<Checkpoint, Fault> {
+    pub fn next_term_checkpoint(
+        &self,
+        stored: Checkpoint,
+        slot: &Slot,
+    ) -> Result<Checkpoint, Fault> {
         self.check_stream(&stored, Some(slot))?;
         let position =
             if stored.has_begun() { stored.position } else { Position::at(slot.confirmed) };
         self.check_slot_position(position, slot)?;
-        let reading = self.reading_after(&stored.source.reading);
-        let same_publications = stored.source.reading.publications == reading.publications;
+        let stream_options = self.stream_options_after(&stored.source.stream_options);
+        let same_publications =
+            stored.source.stream_options.publications == stream_options.publications;
         if !same_publications && !position.is_between_transactions() {
             return Err(Fault::block(
                 "postgres.publication changed in the middle of a transaction",
@@ -89,13 +96,13 @@ impl Situation {
             .why("Another publication may number that transaction's changes differently.")
             .fix(format!(
                 "run with publication {} until it has caught up, then change it",
-                stored.source.reading.publications.join(", ")
+                stored.source.stream_options.publications.join(", ")
             )));
         }
         Ok(Checkpoint {
             term: stored.term + 1,
             delivery: self.delivery,
-            source: self.source(reading),
+            source: self.source(stream_options),
             position,
             unreadable: None,
             coverage: if same_publications { stored.coverage } else { Default::default() },
@@ -106,7 +113,7 @@ impl Situation {
 
     /// The checkpoint to store if the server has lost WAL that was published. It keeps the relay
     /// blocked after new WAL has passed the checkpoint and hidden the loss.
-    pub fn mark_of_rewind(&self, stored: &Checkpoint, slot: &Slot) -> Option<Checkpoint> {
+    pub fn rewind_checkpoint(&self, stored: &Checkpoint, slot: &Slot) -> Option<Checkpoint> {
         let is_rewound =
             stored.position.lsn > slot.wal_end && self.check_stream(stored, Some(slot)).is_ok();
         let (term, rewound_to) = (stored.term + 1, Some(slot.wal_end));
@@ -149,8 +156,8 @@ impl Situation {
         };
         self.check_valid(slot)?;
         // Undecodable WAL is worth retrying with other publications, unless one is yet to be added.
-        let (then, wanted) = (&stored.source.reading, &self.reading.publications);
-        let next = self.reading_after(then).publications;
+        let (then, wanted) = (&stored.source.stream_options, &self.stream_options.publications);
+        let next = self.stream_options_after(then).publications;
         let may_differ = next != then.publications
             || next != *wanted && wanted.iter().all(|name| next.contains(name));
         match &stored.unreadable {
@@ -262,49 +269,52 @@ pub fn check_letters(stored: &Checkpoint, table_writes: i64) -> Result<(), Fault
 mod tests {
     use super::*;
 
-    fn on_timeline(timeline: u32, forks: &[(u32, u64)]) -> Situation {
+    fn on_timeline(timeline: u32, forks: &[(u32, u64)]) -> RecoveryContext {
         let forks = forks.iter().map(|(timeline, lsn)| (*timeline, Lsn(*lsn))).collect();
-        Situation {
+        RecoveryContext {
             relay: "shop".into(),
             delivery: Delivery::AtLeastOnce,
             server: Server { system_id: "1".into(), timeline, database: "shop".into(), forks },
             slot: "slot".into(),
-            reading: Reading { publications: vec!["publication".into()], ..Reading::default() },
+            stream_options: StreamOptions {
+                publications: vec!["publication".into()],
+                ..StreamOptions::default()
+            },
         }
     }
 
-    fn goes_on(now: &Situation, (lsn, ordinal): (u64, u64), confirmed: u64) -> bool {
+    fn resumes(now: &RecoveryContext, (lsn, ordinal): (u64, u64), confirmed: u64) -> bool {
         let position = Position { lsn: Lsn(lsn), ordinal };
         let stored = Checkpoint { position, ..on_timeline(2, &[]).fresh_checkpoint(1, "a".into()) };
         let slot =
             Slot { confirmed: Lsn(confirmed), wal_end: Lsn(900), invalidated: false, holder: None };
-        now.succeed(stored, &slot).is_ok()
+        now.next_term_checkpoint(stored, &slot).is_ok()
     }
 
     #[test]
     fn a_checkpoint_may_stand_on_the_fork_but_not_inside_a_transaction_that_commits_there() {
         let promoted = on_timeline(3, &[(1, 50), (2, 100)]);
-        assert!(goes_on(&promoted, (99, 7), 90) && goes_on(&promoted, (100, 0), 90));
-        assert!(!goes_on(&promoted, (100, 1), 90) && !goes_on(&promoted, (101, 0), 90));
+        assert!(resumes(&promoted, (99, 7), 90) && resumes(&promoted, (100, 0), 90));
+        assert!(!resumes(&promoted, (100, 1), 90) && !resumes(&promoted, (101, 0), 90));
     }
 
     #[test]
     fn the_lowest_fork_since_the_checkpoints_timeline_counts() {
         let promoted_twice = on_timeline(4, &[(1, 50), (2, 100), (3, 80)]);
-        assert!(goes_on(&promoted_twice, (80, 0), 60) && !goes_on(&promoted_twice, (90, 0), 60));
+        assert!(resumes(&promoted_twice, (80, 0), 60) && !resumes(&promoted_twice, (90, 0), 60));
     }
 
     #[test]
     fn an_older_or_a_sibling_timeline_blocks() {
-        assert!(!goes_on(&on_timeline(1, &[]), (60, 0), 10));
-        assert!(!goes_on(&on_timeline(3, &[(1, 500)]), (60, 0), 10));
+        assert!(!resumes(&on_timeline(1, &[]), (60, 0), 10));
+        assert!(!resumes(&on_timeline(3, &[(1, 500)]), (60, 0), 10));
     }
 
     #[test]
     fn the_slot_may_be_behind_the_checkpoint_but_not_a_byte_ahead() {
         let same = on_timeline(2, &[(1, 50)]);
-        assert!(goes_on(&same, (100, 0), 60) && goes_on(&same, (100, 3), 100));
-        assert!(!goes_on(&same, (100, 3), 101));
-        assert!(!goes_on(&same, (901, 0), 60));
+        assert!(resumes(&same, (100, 0), 60) && resumes(&same, (100, 3), 100));
+        assert!(!resumes(&same, (100, 3), 101));
+        assert!(!resumes(&same, (901, 0), 60));
     }
 }

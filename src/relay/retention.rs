@@ -12,19 +12,19 @@ use tokio::task::JoinSet;
 
 use super::provision::Provision;
 use crate::config::{Config, Outbox};
-use crate::dead_letters::Register;
+use crate::dead_letters::DeadLetterQuery;
 use crate::model::{Checkpoint, Fault, Side};
-use crate::outbox::pruning::{self, MOST_ROWS_PER_PASS, Pruner};
-use crate::outbox::{Clock, ROW, Table};
+use crate::outbox::pruning::{self, MAX_ROWS_PER_PASS, Pruner};
+use crate::outbox::{ROW, Table, TimeColumn};
 use crate::postgres::connect::Connector;
 use crate::postgres::horizon::{Horizon, written_before};
 use crate::postgres::{Database, SlotHealth};
 
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
 const SLOT_POLL: Duration = Duration::from_millis(250);
 /// A round that waits longer for the slot is abandoned, which frees its connection.
-const SLOT_PATIENCE: Duration = Duration::from_secs(20);
+const SLOT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The server's timeout is shorter than ours, so no statement keeps running after we give up.
 const SETTINGS: &str =
     "SET lock_timeout = '2s'; SET statement_timeout = '10min'; SET row_security = off";
@@ -36,7 +36,7 @@ pub struct Retention {
     _task: JoinSet<()>,
 }
 
-struct Keeper {
+struct RetentionTask {
     config: Arc<Config>,
     connector: Connector,
     /// The server process through which this leader holds the slot.
@@ -54,10 +54,14 @@ impl Retention {
     ) -> Option<Retention> {
         let shortest = config.outboxes.iter().filter_map(|outbox| outbox.retention).min()?;
         let (sender, checkpoint) = watch::channel(checkpoint.clone());
-        let keeper =
-            Keeper { config: config.clone(), connector: connector.clone(), holder, checkpoint };
+        let retention_task = RetentionTask {
+            config: config.clone(),
+            connector: connector.clone(),
+            holder,
+            checkpoint,
+        };
         let mut task = JoinSet::new();
-        task.spawn(keeper.run((shortest / 10).clamp(SHORTEST_REST, LONGEST_REST)));
+        task.spawn(retention_task.run((shortest / 10).clamp(MIN_INTERVAL, MAX_INTERVAL)));
         Some(Retention { checkpoint: sender, _task: task })
     }
 
@@ -67,16 +71,16 @@ impl Retention {
     }
 }
 
-impl Keeper {
-    async fn run(self, rest: Duration) {
+impl RetentionTask {
+    async fn run(self, interval: Duration) {
         let mut last_fault = None;
         // The first pause is short, or a relay that restarts often would never remove a row.
-        let mut pause = SHORTEST_REST;
+        let mut pause = MIN_INTERVAL;
         loop {
             tokio::time::sleep(pause).await;
             let outcome = self.round().await;
             // Pauses longer after a slow search, which dominates on a large unindexed table.
-            pause = outcome.as_ref().map_or(rest, |worked| rest.max(*worked * 4));
+            pause = outcome.as_ref().map_or(interval, |search_time| interval.max(*search_time * 4));
             let fault = outcome.err();
             if let Some(fault) = fault.as_ref().filter(|_| fault != last_fault) {
                 tracing::warn!("outbox.retention is held up: {fault}");
@@ -100,18 +104,18 @@ impl Keeper {
         if !coverage.is_noted_in(&checkpoint) {
             return Ok(Duration::ZERO);
         }
-        let (mut worked, mut failure) = (Duration::ZERO, None);
+        let (mut search_time, mut failure) = (Duration::ZERO, None);
         for outbox in self.config.table_outboxes() {
             match self.prune(&database, outbox, horizon, &checkpoint).await {
-                Ok(time) => worked += time,
+                Ok(time) => search_time += time,
                 Err(fault) => failure = failure.or(Some(fault)),
             }
         }
-        failure.map_or(Ok(worked), Err)
+        failure.map_or(Ok(search_time), Err)
     }
 
     async fn slot_passes(&self, database: &Database, horizon: Horizon) -> Result<bool, Fault> {
-        let deadline = Instant::now() + SLOT_PATIENCE;
+        let deadline = Instant::now() + SLOT_TIMEOUT;
         while Instant::now() < deadline {
             let slot = SlotHealth::find(database, &self.config.postgres.slot).await?;
             let is_ours = |slot: &SlotHealth| {
@@ -125,7 +129,7 @@ impl Keeper {
         }
         Err(Fault::wait(
             Side::Other,
-            format!("the relay is more than {} s behind", SLOT_PATIENCE.as_secs()),
+            format!("the relay is more than {} s behind", SLOT_TIMEOUT.as_secs()),
         ))
     }
 
@@ -143,14 +147,15 @@ impl Keeper {
             return Ok(Duration::ZERO);
         };
         let table = Table::describe(database, outbox).await?;
-        let clock = table.require_created_at("outbox.retention")?;
+        let time_column = table.require_created_at("outbox.retention")?;
         let cutoff_ms = horizon.time_ms - retention.as_millis() as i64;
-        let register = Register::open(database, &self.config).await?;
-        let removable = removable(&table, clock, cutoff_ms, horizon, checkpoint, register);
+        let dead_letters = DeadLetterQuery::open(database, &self.config).await?;
+        let removable =
+            removable(&table, time_column, cutoff_ms, horizon, checkpoint, dead_letters);
         let pruner = Pruner { database, table: &table, removable: &removable };
         let mut start = Instant::now();
-        if pruning::goes_by_partition(database, &table, clock).await? {
-            for partition in pruner.drop_partitions(clock, cutoff_ms).await? {
+        if pruning::can_drop_partitions(database, &table, time_column).await? {
+            for partition in pruner.drop_partitions(time_column, cutoff_ms).await? {
                 tracing::info!(
                     "dropped {partition}, a partition of {name} that is past outbox.retention"
                 );
@@ -162,8 +167,8 @@ impl Keeper {
             if deleted > 0 {
                 tracing::debug!("removed {deleted} rows of {name} that are past outbox.retention");
             }
-            if found < MOST_ROWS_PER_PASS || deleted == 0 {
-                return Ok(start.elapsed().min(LONGEST_REST));
+            if found < MAX_ROWS_PER_PASS || deleted == 0 {
+                return Ok(start.elapsed().min(MAX_INTERVAL));
             }
             start = Instant::now();
         }
@@ -173,24 +178,28 @@ impl Keeper {
 /// The SQL condition for rows that are old, and are known to be published or discarded.
 fn removable(
     table: &Table<'_>,
-    clock: &Clock,
+    time_column: &TimeColumn,
     cutoff_ms: i64,
     horizon: Horizon,
     checkpoint: &Checkpoint,
-    letters: Option<Register>,
+    letters: Option<DeadLetterQuery>,
 ) -> String {
     let unpublished = &checkpoint.unpublished;
     let mut conditions = vec![
-        format!("{} < {}", clock.sql, clock.literal(cutoff_ms)),
+        format!("{} < {}", time_column.sql, time_column.literal(cutoff_ms)),
         written_before(ROW, horizon.oldest_running_xid as u32),
         format!("NOT ({})", table.precedes(unpublished.cutoff(&table.name()), horizon.next_xid)),
     ];
     // Also compares the time, since an update or a table rewrite changes a skipped row's xid.
     if let Some(cutoff) = unpublished.cutoff(&table.name()) {
-        conditions.push(format!("{} >= {}", clock.sql, clock.literal(cutoff.time_ms)));
+        conditions.push(format!("{} >= {}", time_column.sql, time_column.literal(cutoff.time_ms)));
     }
     if let Some(closed_ms) = unpublished.gap_closed_ms {
-        conditions.push(format!("{} >= {}", clock.sql, clock.literal(clock.latest_at(closed_ms))));
+        conditions.push(format!(
+            "{} >= {}",
+            time_column.sql,
+            time_column.literal(time_column.latest_at(closed_ms))
+        ));
     }
     // Also compares the xid, since a row in a gap can have a timestamp in the future.
     if let Some(closed) = unpublished.closed_gap(&table.name()) {
@@ -203,7 +212,7 @@ fn removable(
         "({ROW}.tableoid IN ({}) OR {ROW}.tableoid NOT IN (SELECT inhrelid FROM pg_inherits))",
         members.join(", ")
     ));
-    if let Some(Register { source }) = letters {
+    if let Some(DeadLetterQuery { source }) = letters {
         // OFFSET 0 prevents a join, which leaves one lookup in the event id index per row.
         conditions.push(format!(
             "NOT EXISTS (SELECT FROM {source} AND l.closed_as IS NULL AND l.outbox = {} AND l.event_id = {} OFFSET 0)",

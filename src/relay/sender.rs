@@ -3,22 +3,22 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::plant::Plant;
+use super::injected_bug::InjectedBug;
 use super::progress::{Progress, Ticket, WINDOW_BYTES};
-use super::suspects::Subject;
-use crate::kafka::{Outgoing, Producer, Report, checkpoint_topic};
+use super::rejected_records::ItemId;
+use crate::kafka::{DeliveryReport, Producer, ProducerRecord, checkpoint_topic};
 use crate::model::{Checkpoint, Delivery, Event, Fault};
-use crate::telemetry::{Buffer, Meter, Note, Standing, TopicLabel};
+use crate::telemetry::{Buffer, Meter, MeteredEvent, ProgressReport, TopicLabel};
 
 /// How long to wait for a failed producer's remaining delivery reports.
 const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
 const COLLECT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Tag {
-    subject: Subject,
+    item_id: ItemId,
     queued_at: Duration,
     /// `None` for a record that is not an event, such as a checkpoint.
-    note: Option<Note>,
+    metered_event: Option<MeteredEvent>,
 }
 
 pub struct Sender {
@@ -32,8 +32,8 @@ pub struct Sender {
     last_queued_at: Duration,
     /// The first ticket after the last checkpoint's.
     next_transaction_from: Ticket,
-    reports: Vec<Report>,
-    refusals: Vec<(Subject, String)>,
+    reports: Vec<DeliveryReport>,
+    refusals: Vec<(ItemId, String)>,
     /// The first failure. After it nothing is sent and, above all, nothing is committed.
     failure: Option<Fault>,
     checkpoint_topic: String,
@@ -51,7 +51,7 @@ impl Sender {
             progress: Progress::new(
                 checkpoint.position,
                 checkpoint.delivery,
-                Plant::from_environment(),
+                InjectedBug::from_environment(),
             ),
             meter,
             producer,
@@ -74,39 +74,43 @@ impl Sender {
     }
 
     /// Builds the telemetry data for the event that is sent next.
-    pub fn note(
+    pub fn metered_event(
         &mut self,
         event: &Event<'_>,
-        record: &Outgoing<'_>,
+        record: &ProducerRecord<'_>,
         topic: TopicLabel,
-        subject: Subject,
-    ) -> Note {
+        item_id: ItemId,
+    ) -> MeteredEvent {
         let bytes = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
-        let is_live = matches!(subject, Subject::Change(_));
-        self.meter.note(self.progress.next_ticket(), event, topic, bytes, is_live)
+        let is_live = matches!(item_id, ItemId::Change(_));
+        self.meter.metered_event(self.progress.next_ticket(), event, topic, bytes, is_live)
     }
 
     pub fn send(
         &mut self,
-        record: &Outgoing<'_>,
+        record: &ProducerRecord<'_>,
         bytes: usize,
-        subject: Subject,
-        note: Option<Note>,
+        item_id: ItemId,
+        metered_event: Option<MeteredEvent>,
     ) -> Result<(), Fault> {
         self.check()?;
         let queued = self.producer.send(record, self.progress.next_ticket());
-        self.remember(queued)?;
+        self.record_failure(queued)?;
         let queued_at = self.age();
         self.last_queued_at = queued_at;
-        self.progress.sent(bytes, Tag { subject, queued_at, note }, queued_at);
+        self.progress.sent(bytes, Tag { item_id, queued_at, metered_event }, queued_at);
         Ok(())
     }
 
     /// Writes or removes a key of the checkpoint topic other than our checkpoint's.
-    pub fn send_beside_checkpoint(&mut self, key: &str, value: Option<&[u8]>) -> Result<(), Fault> {
+    pub fn send_to_checkpoint_topic(
+        &mut self,
+        key: &str,
+        value: Option<&[u8]>,
+    ) -> Result<(), Fault> {
         let topic = self.checkpoint_topic.clone();
         let record = checkpoint_topic::record(&topic, key, value);
-        self.send(&record, record.bytes(), Subject::Own, None)
+        self.send(&record, record.bytes(), ItemId::Internal, None)
     }
 
     /// Sets the checkpoint's position and queues it. This ends the Kafka transaction, so no earlier
@@ -119,11 +123,11 @@ impl Sender {
         let (bytes, ticket) = (json.len(), self.progress.next_ticket());
         let (topic, key) = (&self.checkpoint_topic, &self.checkpoint_key);
         let queued = self.producer.send_checkpoint(topic, key, json, ticket);
-        let commits = self.remember(queued)?;
+        let commits = self.record_failure(queued)?;
         let queued_at = self.age();
         self.progress.sent_checkpoint(
             bytes,
-            Tag { subject: Subject::Own, queued_at, note: None },
+            Tag { item_id: ItemId::Internal, queued_at, metered_event: None },
             queued_at,
         );
         self.next_transaction_from = self.progress.next_ticket();
@@ -140,12 +144,12 @@ impl Sender {
     }
 
     /// Sends what is queued without waiting for its batches to fill.
-    pub fn hurry(&mut self) {
-        self.producer.hurry();
+    pub fn start_flush(&mut self) {
+        self.producer.start_flush();
     }
 
-    pub fn touch(&mut self) {
-        self.progress.touch(self.age());
+    pub fn mark_dirty(&mut self) {
+        self.progress.mark_dirty(self.age());
     }
 
     pub fn checkpoint_is_due(&self, input_idle: bool) -> bool {
@@ -159,14 +163,14 @@ impl Sender {
     }
 
     /// Brings the status up to date.
-    pub fn hand_over(&mut self) {
-        let event = |tag: &Tag| Some((tag.note?, self.started + tag.queued_at));
-        let standing = Standing {
+    pub fn update_status(&mut self) {
+        let event = |tag: &Tag| Some((tag.metered_event?, self.started + tag.queued_at));
+        let progress_report = ProgressReport {
             oldest: self.progress.unconfirmed().find_map(event),
             durable: self.progress.durable(),
             buffer: Buffer { bytes: self.progress.window_bytes(), limit_bytes: WINDOW_BYTES },
         };
-        self.meter.hand_over(standing);
+        self.meter.update_status(progress_report);
     }
 
     /// Whether records have been queued for too long without collecting delivery reports.
@@ -175,7 +179,7 @@ impl Sender {
     }
 
     /// Processes the delivery reports and a finished commit. Returns whether there were any.
-    pub fn collect(&mut self) -> Result<bool, Fault> {
+    pub fn collect_reports(&mut self) -> Result<bool, Fault> {
         self.collected_at = self.age();
         // Checks the commit first, so that the reports taken include all of its records.
         let committed = if self.has_failed() { Ok(false) } else { self.producer.finish_commit() };
@@ -191,8 +195,8 @@ impl Sender {
             if !report.has_ticket() {
                 continue;
             }
-            let subject = self.progress.tag(report.ticket).subject;
-            self.refusals.extend(report.refusal().map(|reason| (subject, reason)));
+            let item_id = self.progress.tag(report.ticket).item_id;
+            self.refusals.extend(report.refusal().map(|reason| (item_id, reason)));
         }
         match committed {
             Ok(true) => {
@@ -223,16 +227,19 @@ impl Sender {
     }
 
     fn meter_deliveries(&mut self, tickets: Range<Ticket>) {
-        let is_among = |report: &&Report| report.has_ticket() && tickets.contains(&report.ticket);
+        let is_among =
+            |report: &&DeliveryReport| report.has_ticket() && tickets.contains(&report.ticket);
         for report in self.reports.iter().filter(is_among) {
-            if let (None, Some(note)) = (report.failure(), self.progress.tag(report.ticket).note) {
-                self.meter.delivered(report.ticket, note);
+            if let (None, Some(metered_event)) =
+                (report.failure(), self.progress.tag(report.ticket).metered_event)
+            {
+                self.meter.delivered(report.ticket, metered_event);
             }
         }
     }
 
     pub fn has_unconfirmed_events(&self) -> bool {
-        self.progress.unconfirmed().any(|tag| tag.note.is_some())
+        self.progress.unconfirmed().any(|tag| tag.metered_event.is_some())
     }
 
     pub fn has_failed(&self) -> bool {
@@ -240,7 +247,7 @@ impl Sender {
     }
 
     /// Returns the records whose batches the broker refused because of their content.
-    pub async fn into_refusals(mut self) -> Vec<(Subject, String)> {
+    pub async fn into_refusals(mut self) -> Vec<(ItemId, String)> {
         let deadline = Instant::now() + LAST_REPORTS_DEADLINE;
         while self.has_failed()
             && self.producer.has_unreported_records()
@@ -248,8 +255,8 @@ impl Sender {
         {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        let _ = self.collect();
-        self.hand_over();
+        let _ = self.collect_reports();
+        self.update_status();
         self.refusals
     }
 
@@ -257,7 +264,7 @@ impl Sender {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn remember<T>(&mut self, outcome: Result<T, Fault>) -> Result<T, Fault> {
+    fn record_failure<T>(&mut self, outcome: Result<T, Fault>) -> Result<T, Fault> {
         outcome.inspect_err(|fault| self.failure = Some(fault.clone()))
     }
 }

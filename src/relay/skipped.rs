@@ -12,7 +12,7 @@ use crate::telemetry::now_ms;
 /// `database` is in the new slot's snapshot, if there is one. Otherwise the cutoff is now, which
 /// may be after the slot's start. Rows in between are published, but retention never removes them.
 /// `is_takeover` means that an earlier reader of the slot was responsible for the existing rows.
-pub async fn mark(
+pub async fn record_cutoffs(
     config: &Config,
     database: &Database,
     checkpoint: &mut Checkpoint,
@@ -44,13 +44,13 @@ pub async fn mark(
             _ => checkpoint.unpublished.cutoff(&name),
         };
         checkpoint.unpublished.skipped.insert(name, cutoff);
-        too_late(outbox, checkpoint).inspect(|fault| tracing::warn!("{fault}"));
+        late_publish_warning(outbox, checkpoint).inspect(|fault| tracing::warn!("{fault}"));
     }
     Ok(())
 }
 
 /// Returns a warning if `existing_rows = "publish"` was set after newer events were published.
-pub fn too_late(outbox: &Outbox, checkpoint: &Checkpoint) -> Option<Fault> {
+pub fn late_publish_warning(outbox: &Outbox, checkpoint: &Checkpoint) -> Option<Fault> {
     let name = outbox.table.to_string();
     checkpoint.unpublished.cutoff(&name)?;
     (outbox.existing_rows == Some(ExistingRows::Publish)).then(|| {

@@ -10,21 +10,21 @@ use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
 use crate::config::Kafka;
-use crate::kafka::{Cluster, Limits, Outgoing, TopicPlan, check_topic_name, partition_of};
+use crate::kafka::{Cluster, Limits, ProducerRecord, TopicPlan, check_topic_name, partition_of};
 use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
 use crate::telemetry::{Status, TopicLabel};
 
 /// The limit on each list of topics here. A topic beyond it costs a lookup, and is not polled.
-pub const MOST_TOPICS: usize = 2000;
-const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+pub const MAX_TOPICS: usize = 2000;
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// Every poll checks missing topics. Every fifth also checks known ones.
-const SURVEYS_PER_FULL_ONE: u32 = 5;
+const POLLS_PER_FULL_POLL: u32 = 5;
 /// Limits older than this are read again before an event is rejected for exceeding them.
-const FRESH_LIMITS: Duration = Duration::from_secs(2);
+const MAX_LIMITS_AGE: Duration = Duration::from_secs(2);
 /// Limits older than this are read again before a late event's timestamp is checked.
-const FRESH_TIME_LIMITS: Duration = Duration::from_secs(60);
+const MAX_TIME_LIMITS_AGE: Duration = Duration::from_secs(60);
 
-struct Known {
+struct KnownTopic {
     limits: Limits,
     label: TopicLabel,
     partitions: usize,
@@ -33,18 +33,18 @@ struct Known {
 
 /// The result of a background poll of topic metadata.
 #[derive(Default)]
-pub struct News {
+pub struct TopicUpdate {
     pub appeared: Vec<String>,
     pub unreachable: Option<Fault>,
 }
 
-type Survey = Result<Vec<(String, Option<usize>)>, Fault>;
+type PollResult = Result<Vec<(String, Option<usize>)>, Fault>;
 
 pub struct Topics<'a> {
     kafka: &'a Kafka,
     status: &'a Status,
     cluster: Cluster,
-    known: HashMap<String, Known, foldhash::fast::RandomState>,
+    known: HashMap<String, KnownTopic, foldhash::fast::RandomState>,
     /// When each topic was first found missing. `None` once the grace period has passed.
     missing: HashMap<String, Option<Instant>>,
     partition_counts: BTreeMap<String, usize>,
@@ -55,9 +55,9 @@ pub struct Topics<'a> {
     pub to_check: Option<String>,
     pub partition_changes: u64,
     first_records: FirstRecords,
-    survey: JoinSet<Survey>,
-    surveyed_at: Instant,
-    surveys: u32,
+    poll: JoinSet<PollResult>,
+    polled_at: Instant,
+    polls: u32,
     has_warned_of_limits: bool,
 }
 
@@ -83,9 +83,9 @@ impl<'a> Topics<'a> {
             to_check: None,
             partition_changes: 0,
             first_records: FirstRecords::default(),
-            survey: JoinSet::new(),
-            surveyed_at: Instant::now(),
-            surveys: 0,
+            poll: JoinSet::new(),
+            polled_at: Instant::now(),
+            polls: 0,
             has_warned_of_limits: false,
         }
     }
@@ -139,18 +139,18 @@ impl<'a> Topics<'a> {
                  only the broker finds those that are too large. Fix: grant this user DescribeConfigs"
             );
         }
-        if self.known.len() >= MOST_TOPICS {
+        if self.known.len() >= MAX_TOPICS {
             self.known.clear();
         }
         let label = self.status.topic_label(topic);
-        let known = Known { limits, label, partitions: count, read_at: Instant::now() };
+        let known = KnownTopic { limits, label, partitions: count, read_at: Instant::now() };
         self.known.insert(topic.to_owned(), known);
         Ok((limits, label))
     }
 
     /// Whether the record could overtake one in flight. If not, it counts as sent. Call `ready` for
     /// its topic first.
-    pub fn could_overtake(&mut self, record: &Outgoing<'_>, now_ms: i64) -> bool {
+    pub fn could_overtake(&mut self, record: &ProducerRecord<'_>, now_ms: i64) -> bool {
         let Some((key, known)) = record.key.zip(self.known.get(record.topic)) else { return false };
         let partition = record.partition.unwrap_or_else(|| partition_of(key, known.partitions));
         !self.first_records.admit(record.topic, known.partitions, partition as usize, now_ms)
@@ -177,7 +177,7 @@ impl<'a> Topics<'a> {
     /// Records that the topic is missing. Its events count as bad only after a grace period, since
     /// a broker that has just restarted does not know all topics yet.
     fn note_missing(&mut self, topic: &str) -> Failure {
-        if self.missing.len() >= MOST_TOPICS && !self.missing.contains_key(topic) {
+        if self.missing.len() >= MAX_TOPICS && !self.missing.contains_key(topic) {
             self.missing.clear();
         }
         let grace = self.kafka.topics.missing_after;
@@ -193,13 +193,13 @@ impl<'a> Topics<'a> {
     }
 
     /// Drops the topic's cached metadata unless it was just read. Returns whether it was dropped.
-    pub fn doubt(&mut self, topic: &str) -> bool {
-        self.forget_if_older(topic, FRESH_LIMITS)
+    pub fn invalidate_if_stale(&mut self, topic: &str) -> bool {
+        self.forget_if_older(topic, MAX_LIMITS_AGE)
     }
 
     /// Drops the topic's cached metadata if it is old, since its retention may have been shortened.
     pub fn prepare_for_late_event(&mut self, topic: &str) {
-        self.forget_if_older(topic, FRESH_TIME_LIMITS);
+        self.forget_if_older(topic, MAX_TIME_LIMITS_AGE);
     }
 
     fn forget_if_older(&mut self, topic: &str, age: Duration) -> bool {
@@ -208,7 +208,7 @@ impl<'a> Topics<'a> {
     }
 
     /// Refreshes the topic's metadata for a replay, since the topic may just have been fixed.
-    pub async fn look_again(&mut self, topic: &str) {
+    pub async fn refresh_metadata(&mut self, topic: &str) {
         self.known.remove(topic);
         if self.missing.contains_key(topic) {
             // Any error occurs again when the topic is used.
@@ -218,7 +218,7 @@ impl<'a> Topics<'a> {
 
     fn note_partitions(&mut self, topic: &str, count: usize) {
         let before = self.partition_counts.get(topic).copied();
-        if before == Some(count) || before.is_none() && self.partition_counts.len() >= MOST_TOPICS {
+        if before == Some(count) || before.is_none() && self.partition_counts.len() >= MAX_TOPICS {
             return;
         }
         if let Some(before) = before {
@@ -238,14 +238,15 @@ impl<'a> Topics<'a> {
     }
 
     /// Starts a background poll if one is due, and returns the result of one that has finished.
-    pub fn news(&mut self) -> Option<News> {
-        if self.survey.is_empty() && self.surveyed_at.elapsed() >= SURVEY_INTERVAL {
-            self.start_survey();
+    pub fn update(&mut self) -> Option<TopicUpdate> {
+        if self.poll.is_empty() && self.polled_at.elapsed() >= POLL_INTERVAL {
+            self.start_poll();
         }
-        let survey = self.survey.join_next().now_or_never()??.ok()?;
-        self.surveyed_at = Instant::now();
-        let mut news = News { unreachable: survey.as_ref().err().cloned(), ..News::default() };
-        for (topic, count) in survey.unwrap_or_default() {
+        let poll = self.poll.join_next().now_or_never()??.ok()?;
+        self.polled_at = Instant::now();
+        let mut update =
+            TopicUpdate { unreachable: poll.as_ref().err().cloned(), ..TopicUpdate::default() };
+        for (topic, count) in poll.unwrap_or_default() {
             let Some(count) = count else {
                 self.known.remove(&topic);
                 continue;
@@ -255,21 +256,21 @@ impl<'a> Topics<'a> {
                 known.partitions = count;
             }
             if self.missing.remove(&topic).is_some() {
-                news.appeared.push(topic);
+                update.appeared.push(topic);
             }
         }
-        Some(news)
+        Some(update)
     }
 
-    fn start_survey(&mut self) {
-        self.surveys += 1;
-        let is_full = self.surveys.is_multiple_of(SURVEYS_PER_FULL_ONE);
+    fn start_poll(&mut self) {
+        self.polls += 1;
+        let is_full = self.polls.is_multiple_of(POLLS_PER_FULL_POLL);
         let known = self.known.keys().filter(|topic| is_full && !self.missing.contains_key(*topic));
         let topics: Vec<_> = (self.missing.keys().map(|topic| (topic.clone(), true)))
             .chain(known.map(|topic| (topic.clone(), false)))
             .collect();
         let (cluster, probe) = (self.cluster.clone(), self.kafka.checkpoint_topic.clone());
-        self.survey.spawn(async move {
+        self.poll.spawn(async move {
             cluster.partitions(&probe).await?;
             let mut found = Vec::new();
             for (topic, was_missing) in topics {

@@ -23,20 +23,20 @@ const ROUND: Duration = Duration::from_secs(1);
 const ROUNDS_PER_COVERAGE_CHECK: u32 = 2;
 const ROUNDS_PER_SHUTDOWN_CHECK: u32 = 15;
 
-pub struct Found {
+pub struct CatalogState {
     pub coverage: Coverage,
     pub selection: Selection,
 }
 
 /// A fault ends the term.
-pub type Finding = Result<Found, Fault>;
+pub type WatchResult = Result<CatalogState, Fault>;
 
 pub struct Watch {
-    findings: mpsc::Receiver<Finding>,
+    results: mpsc::Receiver<WatchResult>,
     _task: JoinSet<()>,
 }
 
-pub struct Watched {
+pub struct WatchContext {
     pub config: Arc<Config>,
     pub connector: Connector,
     pub database: Arc<Database>,
@@ -47,7 +47,7 @@ pub struct Watched {
 }
 
 /// Fails unless the server process `holder` still has the slot.
-pub async fn confirm_hold(
+pub async fn confirm_slot_held(
     database: &Database,
     name: &str,
     holder: i32,
@@ -60,11 +60,11 @@ pub async fn confirm_hold(
 }
 
 impl Watch {
-    pub fn start(watched: Watched, stream: HangUp) -> Watch {
-        let (sender, findings) = mpsc::channel(1);
+    pub fn start(watch_context: WatchContext, stream: HangUp) -> Watch {
+        let (sender, results) = mpsc::channel(1);
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let Err(fault) = watched.keep_watch(&sender).await;
+            let Err(fault) = watch_context.run(&sender).await;
             // Closes the stream here: the leader may be in a long Kafka call, and a server shutdown
             // waits for the walsender. The fault is sent first if possible, so that it is reported.
             let unsent = sender.try_send(Err(fault)).err();
@@ -73,35 +73,35 @@ impl Watch {
                 let _ = sender.send(unsent.into_inner()).await;
             }
         });
-        Watch { findings, _task: task }
+        Watch { results, _task: task }
     }
 
     /// Waits for the task's next result. Cancel-safe.
-    pub async fn finding(&mut self) -> Finding {
-        let finding = self.findings.recv().await;
-        finding
-            .unwrap_or_else(|| Err(Fault::wait(Side::Other, "the PostgreSQL polling task ended")))
+    pub async fn result(&mut self) -> WatchResult {
+        let result = self.results.recv().await;
+        result.unwrap_or_else(|| Err(Fault::wait(Side::Other, "the PostgreSQL polling task ended")))
     }
 }
 
-impl Watched {
-    async fn keep_watch(
+impl WatchContext {
+    async fn run(
         &self,
-        findings: &mpsc::Sender<Finding>,
+        results: &mpsc::Sender<WatchResult>,
     ) -> Result<std::convert::Infallible, Fault> {
         let name = &self.config.postgres.slot;
         let mut round = 0_u32;
         loop {
             tokio::time::sleep(ROUND).await;
             round = round.wrapping_add(1);
-            let slot = confirm_hold(&self.database, name, self.holder, &self.confirmation).await?;
+            let slot =
+                confirm_slot_held(&self.database, name, self.holder, &self.confirmation).await?;
             lock(&self.exclusions).forget_dropped(&slot);
             if round.is_multiple_of(ROUNDS_PER_COVERAGE_CHECK) {
                 let provision = Provision { config: &self.config, database: &self.database };
                 let coverage = provision.coverage().await?;
                 let selection = provision.ensure_tables(true, &self.exclusions).await?;
                 // If the previous result is still unread, this one is dropped. A later one will do.
-                let _ = findings.try_send(Ok(Found { coverage, selection }));
+                let _ = results.try_send(Ok(CatalogState { coverage, selection }));
             }
             if round.is_multiple_of(ROUNDS_PER_SHUTDOWN_CHECK) {
                 self.database.check_not_shutting_down(&self.connector).await?;

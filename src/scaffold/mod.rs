@@ -1,6 +1,6 @@
 //! Generates the starting files of a new relay, adapted to its database if one is given.
 
-mod fit;
+mod mapping;
 mod survey;
 mod template;
 
@@ -10,7 +10,7 @@ use crate::config::{self, Config, spelling};
 use crate::model::{Fault, TableName};
 use crate::postgres::Database;
 use crate::postgres::connect::{Connector, without_passwords};
-use fit::Fit;
+use mapping::OutboxMapping;
 use template::Draft;
 
 const MIGRATION: &str = include_str!("../../migrations/outbox.sql");
@@ -40,7 +40,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
         table: request.table.clone().unwrap_or_else(|| "public.outbox".into()),
         brokers: request.brokers.clone(),
         registry: request.registry.clone(),
-        fit: Fit::recommended(),
+        mapping: OutboxMapping::recommended(),
     };
     // Validate the arguments as a configuration before connecting to any server.
     let asked = config::parse(&draft.render())?;
@@ -59,9 +59,9 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
             notes.push("Run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL.".into());
         }
         if let Some(found) = survey.table {
-            draft.fit = Fit::to(&found, &draft.name)?;
+            draft.mapping = OutboxMapping::for_table(&found, &draft.name)?;
             notes.push(format!("The configuration is fitted to the table {}.", found.name));
-            if draft.fit.columns.contains(&("key", None)) {
+            if draft.mapping.columns.contains(&("key", None)) {
                 notes.push(
                     "No column looks like a key, so the events have no order. To keep one, name a \
                      column in outbox.columns.key."
@@ -69,7 +69,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
                 );
             }
             if survey::has_rows(&database, &found.name).await? {
-                notes.extend(draft.fit.allow_for_rows());
+                notes.extend(draft.mapping.adjust_for_existing_rows());
             }
             (table, table_exists) = (found.name, true);
         }
@@ -77,7 +77,7 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
     draft.table = spelling::table(&table);
 
     let mut files = Vec::new();
-    if draft.fit.uses_schemas() {
+    if draft.mapping.uses_schemas() {
         files.push(("schemas/OrderCreated.avsc".into(), EXAMPLE_SCHEMA.to_owned()));
         notes.push("Give each event type its Avro schema in schemas/.".into());
     }

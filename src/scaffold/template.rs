@@ -1,6 +1,6 @@
 //! The text of a new configuration file.
 
-use super::fit::Fit;
+use super::mapping::OutboxMapping;
 use crate::config::Format;
 use crate::config::spelling::{identifier, quoted};
 
@@ -10,14 +10,14 @@ pub struct Draft {
     pub table: String,
     pub brokers: String,
     pub registry: String,
-    pub fit: Fit,
+    pub mapping: OutboxMapping,
 }
 
 impl Draft {
     pub fn render(&self) -> String {
-        let Draft { name, url, table, brokers, registry, fit } = self;
+        let Draft { name, url, table, brokers, registry, mapping } = self;
         let [name, url, table, brokers, registry, topic] =
-            [name, url, table, brokers, registry, &fit.topic].map(|text| quoted(text));
+            [name, url, table, brokers, registry, &mapping.topic].map(|text| quoted(text));
         let mut text = format!(
             "# A variable such as POSTRIDER_POSTGRES__URL overrides any key here.\n\
              \n\
@@ -32,24 +32,24 @@ impl Draft {
              table = {table}\n\
              topic = {topic}\n"
         );
-        if let Some(headers) = &fit.headers {
+        if let Some(headers) = &mapping.headers {
             let items: Vec<_> = headers.iter().map(|item| quoted(item)).collect();
             text += &format!("headers = [{}]\n", items.join(", "));
         }
-        if fit.has_rows {
+        if mapping.has_rows {
             text += "# For the first start. Or \"skip\", if these rows have been published.\n\
                      existing_rows = \"publish\"\n";
         }
-        if !fit.columns.is_empty() {
+        if !mapping.columns.is_empty() {
             text += "\n[outbox.columns]\n";
         }
-        for (key, column) in &fit.columns {
+        for (key, column) in &mapping.columns {
             let value = column.as_ref().map_or("false".into(), |name| quoted(&identifier(name)));
             text += &format!("{key} = {value}\n");
         }
         text += &format!("\n[kafka]\nbrokers = {brokers}\n\n[kafka.topics]\ncreate = true\n");
         text += &format!("\n[registry]\nurl = {registry}\n\n[encoding]\n");
-        text + match fit.format {
+        text + match mapping.format {
             Format::Avro => "schemas = \"schemas\"\n",
             Format::AvroWrapped => {
                 "# Change to \"avro\" once each event type has its schema.\n\

@@ -15,28 +15,39 @@ pub struct Flow {
     reported_at: Instant,
     stalled_since: Option<Instant>,
     /// Whether this term has made progress. Until it has, `oldest` may be from an earlier term.
-    session_has_moved: bool,
+    term_has_progressed: bool,
 }
 
 impl Flow {
     pub fn new(now: Instant) -> Self {
-        Flow { oldest: None, reported_at: now, stalled_since: Some(now), session_has_moved: false }
+        Flow {
+            oldest: None,
+            reported_at: now,
+            stalled_since: Some(now),
+            term_has_progressed: false,
+        }
     }
 
-    pub fn begin_session(&mut self) {
-        self.session_has_moved = false;
+    pub fn begin_term(&mut self) {
+        self.term_has_progressed = false;
     }
 
-    /// Records the leader's report. `has_moved` is true if it made progress since the last one.
-    pub fn report(&mut self, state: State, oldest: Option<Instant>, has_moved: bool, now: Instant) {
+    /// Records the leader's report. `has_progressed` is true if it made progress since the last one.
+    pub fn report(
+        &mut self,
+        state: State,
+        oldest: Option<Instant>,
+        has_progressed: bool,
+        now: Instant,
+    ) {
         self.reported_at = now;
-        self.session_has_moved |= has_moved;
-        self.oldest = match self.session_has_moved {
+        self.term_has_progressed |= has_progressed;
+        self.oldest = match self.term_has_progressed {
             true => oldest,
             // This term may not have read as far as the previous one did.
             false => self.oldest.into_iter().chain(oldest).min(),
         };
-        if state.is_healthy() && (has_moved || self.oldest.is_none()) {
+        if state.is_healthy() && (has_progressed || self.oldest.is_none()) {
             self.stalled_since = None;
         }
     }
@@ -69,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sessions_that_start_well_and_publish_nothing_reset_neither_clock() {
+    fn terms_that_publish_nothing_reset_neither_the_age_nor_the_stall() {
         let start = Instant::now();
         let at = |second| start + Duration::from_secs(second);
         let clocks = |flow: &Flow, now| {
@@ -80,7 +91,7 @@ mod tests {
         flow.report(State::Streaming, Some(at(1)), true, at(1));
         flow.enter(State::Waiting, at(4));
         for second in [10, 20, 30] {
-            flow.begin_session();
+            flow.begin_term();
             flow.report(State::Waiting, None, false, at(second));
             flow.enter(State::Streaming, at(second));
             flow.report(State::Streaming, None, false, at(second));
@@ -89,7 +100,7 @@ mod tests {
             flow.enter(State::Waiting, at(second));
             assert_eq!(clocks(&flow, second), (second - 1, second - 4));
         }
-        flow.begin_session();
+        flow.begin_term();
         flow.enter(State::Streaming, at(40));
         flow.report(State::Streaming, Some(at(7)), true, at(40));
         assert_eq!(clocks(&flow, 40), (33, 0));

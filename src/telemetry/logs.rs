@@ -15,10 +15,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
-use super::allowance::Allowance;
+use super::rate_limiter::RateLimiter;
 use crate::model::{Fault, lock, printable};
 
-/// The target for state changes. They are exempt from the rate limit here, since `Journal` applies
+/// The target for state changes. They are exempt from the rate limit here, since `StateLogFilter` applies
 /// its own.
 pub(super) const STATE_TARGET: &str = "postrider::state";
 
@@ -32,24 +32,24 @@ pub enum Format {
 /// which contain payloads.
 pub fn start(level: LevelFilter, format: Format) {
     tracing_subscriber::registry()
-        .with(Lines { format, sources: Mutex::default() })
+        .with(LogLayer { format, sources: Mutex::default() })
         .with(Targets::new().with_target("postrider", level))
         .init();
 }
 
 /// Logs the error that ends a command, as JSON, whatever the log level.
-pub fn last_words(fault: &Fault) {
+pub fn log_fatal(fault: &Fault) {
     let entry = Entry { message: printable(&fault.to_string()), ..Entry::default() };
     entry.write(Format::Json, Level::ERROR);
 }
 
-struct Lines {
+struct LogLayer {
     format: Format,
     /// For each call site: its rate limiter, and how many lines it has suppressed.
-    sources: Mutex<HashMap<Identifier, (Allowance, u64)>>,
+    sources: Mutex<HashMap<Identifier, (RateLimiter, u64)>>,
 }
 
-impl Lines {
+impl LogLayer {
     /// Returns `None` to suppress the line, or else how many lines were suppressed before it.
     fn admit(&self, metadata: &Metadata<'_>) -> Option<u64> {
         if metadata.target() == STATE_TARGET || *metadata.level() >= Level::DEBUG {
@@ -57,23 +57,23 @@ impl Lines {
         }
         let now = Instant::now();
         let mut sources = lock(&self.sources);
-        let (allowance, left_out) =
-            sources.entry(metadata.callsite()).or_insert_with(|| (Allowance::new(now), 0));
-        if allowance.take(now) {
-            return Some(std::mem::take(left_out));
+        let (rate_limiter, suppressed) =
+            sources.entry(metadata.callsite()).or_insert_with(|| (RateLimiter::new(now), 0));
+        if rate_limiter.take(now) {
+            return Some(std::mem::take(suppressed));
         }
-        *left_out += 1;
+        *suppressed += 1;
         None
     }
 }
 
-impl<S: Subscriber> tracing_subscriber::Layer<S> for Lines {
+impl<S: Subscriber> tracing_subscriber::Layer<S> for LogLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let Some(left_out) = self.admit(event.metadata()) else { return };
+        let Some(suppressed) = self.admit(event.metadata()) else { return };
         let mut entry = Entry::default();
         event.record(&mut entry);
-        if left_out > 0 {
-            entry.fields.insert("similar_left_out".into(), left_out.into());
+        if suppressed > 0 {
+            entry.fields.insert("similar_left_out".into(), suppressed.into());
         }
         entry.write(self.format, *event.metadata().level());
     }

@@ -4,14 +4,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::counters::{Counters, TopicLabel, Volume};
 use super::span::Tracer;
-use super::tally::{Tally, TopicLabel, Volume};
 use super::{Buffer, Status, now_ms};
 use crate::model::{BadKind, Durable, Event};
 
 /// What the meter needs to know about an event between its send and its confirmation.
 #[derive(Clone, Copy)]
-pub struct Note {
+pub struct MeteredEvent {
     /// `None` for an existing row or a replayed dead letter, whose age is not the relay's latency.
     commit_time_ms: Option<i64>,
     bytes: u32,
@@ -28,16 +28,16 @@ struct Run {
 }
 
 /// The leader's progress, as reported on each tick.
-pub struct Standing {
+pub struct ProgressReport {
     /// The oldest event that the broker has not acknowledged, and when it was queued.
-    pub oldest: Option<(Note, Instant)>,
+    pub oldest: Option<(MeteredEvent, Instant)>,
     pub durable: Durable,
     pub buffer: Buffer,
 }
 
 pub struct Meter {
     status: Arc<Status>,
-    tally: Tally,
+    counters: Counters,
     /// The commit time of the transaction being read.
     reading_ms: Option<i64>,
     /// Events that the broker has acknowledged, in a Kafka transaction that may still abort.
@@ -54,10 +54,10 @@ impl Meter {
         let mut facts = status.lock();
         facts.term = Some(term);
         facts.leaderships += 1;
-        facts.flow.begin_session();
+        facts.flow.begin_term();
         Meter {
             status: status.clone(),
-            tally: Tally::default(),
+            counters: Counters::default(),
             reading_ms: None,
             delivered: Vec::new(),
             tracer: status.spans.clone().map(Tracer::new),
@@ -77,24 +77,24 @@ impl Meter {
 
     /// Starts tracking an event that is about to be queued under `ticket`. `is_live` is true if it
     /// comes from the transaction being read.
-    pub fn note(
+    pub fn metered_event(
         &mut self,
         ticket: usize,
         event: &Event<'_>,
         topic: TopicLabel,
         bytes: usize,
         is_live: bool,
-    ) -> Note {
+    ) -> MeteredEvent {
         let commit_time_ms = self.reading_ms.filter(|_| is_live);
         let start_ms = commit_time_ms.map(|time| time - self.clock_lead_ms);
         let has_span =
             self.tracer.as_mut().is_some_and(|tracer| tracer.open(ticket, event, start_ms));
-        Note { commit_time_ms, bytes: bytes as u32, topic, has_span }
+        MeteredEvent { commit_time_ms, bytes: bytes as u32, topic, has_span }
     }
 
     /// Records that the broker has acknowledged the event's record.
-    pub fn delivered(&mut self, ticket: usize, note: Note) {
-        let Note { commit_time_ms, bytes, topic, has_span } = note;
+    pub fn delivered(&mut self, ticket: usize, metered_event: MeteredEvent) {
+        let MeteredEvent { commit_time_ms, bytes, topic, has_span } = metered_event;
         if has_span && let Some(tracer) = &mut self.tracer {
             tracer.delivered(ticket);
         }
@@ -117,10 +117,10 @@ impl Meter {
         }
         let now_ms = now_ms();
         for Run { commit_time_ms, topic, volume } in self.delivered.drain(..) {
-            self.tally.count_published(topic, volume);
+            self.counters.count_published(topic, volume);
             if let Some(time) = commit_time_ms {
                 let latency_ms = age_ms(time, now_ms + self.clock_lead_ms);
-                self.tally.latencies.observe(latency_ms, volume.events);
+                self.counters.latencies.observe(latency_ms, volume.events);
             }
         }
         if let Some(tracer) = &mut self.tracer {
@@ -130,32 +130,32 @@ impl Meter {
     }
 
     pub fn count_bad(&mut self, kind: BadKind) {
-        self.tally.count_bad(kind);
+        self.counters.count_bad(kind);
     }
 
-    pub fn hand_over(&mut self, standing: Standing) {
-        let oldest = self.oldest(standing.oldest);
-        let before = self.durable.replace(standing.durable);
-        let has_moved = std::mem::take(&mut self.has_confirmed)
-            || before.is_some_and(|before| before != standing.durable);
-        self.tally.spans_dropped += self.tracer.as_mut().map_or(0, Tracer::take_dropped);
+    pub fn update_status(&mut self, progress: ProgressReport) {
+        let oldest = self.oldest(progress.oldest);
+        let before = self.durable.replace(progress.durable);
+        let has_progressed = std::mem::take(&mut self.has_confirmed)
+            || before.is_some_and(|before| before != progress.durable);
+        self.counters.spans_dropped += self.tracer.as_mut().map_or(0, Tracer::take_dropped);
 
         let facts = &mut *self.status.lock();
         // Being caught up counts as progress: there is no WAL to read, and no event is left from an
         // earlier term.
         let is_caught_up = oldest.is_none() && facts.slot.is_some_and(|slot| slot.lag_bytes == 0);
         facts.ticked_at = Instant::now();
-        facts.flow.report(facts.state, oldest, has_moved || is_caught_up, facts.ticked_at);
-        facts.tally.absorb(&mut self.tally);
-        facts.buffer = standing.buffer;
+        facts.flow.report(facts.state, oldest, has_progressed || is_caught_up, facts.ticked_at);
+        facts.counters.merge_from(&mut self.counters);
+        facts.buffer = progress.buffer;
         self.clock_lead_ms = facts.clock_lead_ms;
     }
 
     /// Returns when the oldest unconfirmed event was committed or queued. It may be in the
     /// producer's queue, in an open Kafka transaction, or read and not yet sent.
-    fn oldest(&self, queued: Option<(Note, Instant)>) -> Option<Instant> {
+    fn oldest(&self, queued: Option<(MeteredEvent, Instant)>) -> Option<Instant> {
         let delivered = self.delivered.iter().filter_map(|run| run.commit_time_ms);
-        let queued_ms = queued.and_then(|(note, _)| note.commit_time_ms);
+        let queued_ms = queued.and_then(|(metered_event, _)| metered_event.commit_time_ms);
         let committed = delivered.chain(queued_ms).chain(self.reading_ms).min().and_then(|time| {
             let age = Duration::from_millis(age_ms(time, now_ms() + self.clock_lead_ms));
             Instant::now().checked_sub(age)
@@ -186,11 +186,11 @@ mod tests {
     /// are in units of 100 s.
     fn readings(meter: &mut Meter) -> (u64, u64, u64) {
         let durable = Durable::checkpointed(Position::default());
-        meter.hand_over(Standing { oldest: None, durable, buffer: Buffer::default() });
+        meter.update_status(ProgressReport { oldest: None, durable, buffer: Buffer::default() });
         let facts = meter.status.facts();
         let events = facts.topics().map(|(_, volume)| volume.events).sum();
         let oldest = facts.flow.oldest_unconfirmed(Instant::now());
-        (events, facts.tally.latencies.sum_seconds() as u64 / 100, oldest.as_secs() / 100)
+        (events, facts.counters.latencies.sum_seconds() as u64 / 100, oldest.as_secs() / 100)
     }
 
     #[test]
@@ -201,8 +201,8 @@ mod tests {
         meter.begin_transaction(now_ms() + HOUR_MS - 501_000);
         assert_eq!(readings(&mut meter), (0, 0, 5));
         for (ticket, is_live) in [true, false, true].into_iter().enumerate() {
-            let note = meter.note(ticket, &Event::default(), topic, 10, is_live);
-            meter.delivered(ticket, note);
+            let metered_event = meter.metered_event(ticket, &Event::default(), topic, 10, is_live);
+            meter.delivered(ticket, metered_event);
         }
         meter.end_transaction();
         assert_eq!(readings(&mut meter), (0, 0, 5));

@@ -10,7 +10,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::status::Facts;
+use super::status::StatusData;
 use super::{State, Status, now_ms};
 use crate::config::Config;
 use crate::model::{BadKind, Side, printable};
@@ -43,7 +43,7 @@ impl Status {
 }
 
 struct Scrape {
-    facts: Facts,
+    facts: StatusData,
     relay: String,
     slot: String,
     delivery: String,
@@ -60,18 +60,18 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let sheet = &mut Sheet(encoder);
-        self.standing(sheet)?;
-        self.flow(sheet)?;
-        self.slot(sheet)?;
-        self.snapshots(sheet)?;
-        self.trouble(sheet)?;
-        self.consumers(sheet)
+        let writer = &mut MetricWriter(encoder);
+        self.state(writer)?;
+        self.flow(writer)?;
+        self.slot(writer)?;
+        self.snapshots(writer)?;
+        self.errors(writer)?;
+        self.consumers(writer)
     }
 }
 
 impl Scrape {
-    fn standing(&self, sheet: &mut Sheet) -> fmt::Result {
+    fn state(&self, writer: &mut MetricWriter) -> fmt::Result {
         let facts = &self.facts;
         let identity = [
             ("relay", &*self.relay),
@@ -79,29 +79,29 @@ impl Scrape {
             ("delivery", &self.delivery),
             ("version", env!("CARGO_PKG_VERSION")),
         ];
-        sheet.gauges("info", "Which relay this process belongs to", [(identity, 1.0)])?;
+        writer.gauges("info", "Which relay this process belongs to", [(identity, 1.0)])?;
         let is = |state: State| ([("state", state.name())], f64::from(state == facts.state));
-        sheet.gauges("state", "1 for the state that this process is in", State::ALL.map(is))?;
-        sheet.gauge("leader", "1 while this process leads", facts.term.is_some().into())?;
-        sheet.counter("leaderships", "Times that this process took the lead", facts.leaderships)
+        writer.gauges("state", "1 for the state that this process is in", State::ALL.map(is))?;
+        writer.gauge("leader", "1 while this process leads", facts.term.is_some().into())?;
+        writer.counter("leaderships", "Times that this process took the lead", facts.leaderships)
     }
 
-    fn flow(&self, sheet: &mut Sheet) -> fmt::Result {
+    fn flow(&self, writer: &mut MetricWriter) -> fmt::Result {
         let (facts, now) = (&self.facts, Instant::now());
-        sheet.counters(
+        writer.counters(
             "published_events",
             "Events that Kafka has confirmed",
             facts.topics().map(|(topic, volume)| ([("topic", topic)], volume.events)),
         )?;
-        sheet.counters(
+        writer.counters(
             "published_bytes",
             "Bytes in the keys and values of those events, before compression",
             facts.topics().map(|(topic, volume)| ([("topic", topic)], volume.bytes)),
         )?;
-        let latencies = &facts.tally.latencies;
+        let latencies = &facts.counters.latencies;
         let (name, help) =
             ("latency_seconds", "From an event's commit in PostgreSQL to Kafka's confirmation");
-        sheet
+        writer
             .0
             .encode_descriptor(name, help, None, MetricType::Histogram)?
             .encode_histogram::<[(&str, &str); 0]>(
@@ -110,19 +110,19 @@ impl Scrape {
                 &latencies.buckets().collect::<Vec<_>>(),
                 None,
             )?;
-        sheet.gauge(
+        writer.gauge(
             "oldest_unconfirmed_seconds",
             "The age of the oldest event that was read and that Kafka has not confirmed",
             facts.flow.oldest_unconfirmed(now).as_secs_f64(),
         )?;
-        sheet.gauge(
+        writer.gauge(
             "stalled_seconds",
             "How long events have been unable to flow",
             facts.flow.stalled_for(now).as_secs_f64(),
         )?;
         let buffer = facts.buffer;
-        sheet.gauge("buffer_bytes", "Memory held by unconfirmed records", buffer.bytes as f64)?;
-        sheet.gauge(
+        writer.gauge("buffer_bytes", "Memory held by unconfirmed records", buffer.bytes as f64)?;
+        writer.gauge(
             "buffer_limit_bytes",
             "The size of the buffer at which the relay stops reading",
             buffer.limit_bytes as f64,
@@ -131,70 +131,70 @@ impl Scrape {
 
     /// Omits the slot's metrics while it cannot be queried: a stale value would hide a filling
     /// disk.
-    fn slot(&self, sheet: &mut Sheet) -> fmt::Result {
+    fn slot(&self, writer: &mut MetricWriter) -> fmt::Result {
         let Some(slot) = self.facts.slot else { return Ok(()) };
-        sheet.gauge("slot_lag_bytes", "WAL past the slot's position", slot.lag_bytes as f64)?;
-        sheet.gauge(
+        writer.gauge("slot_lag_bytes", "WAL past the slot's position", slot.lag_bytes as f64)?;
+        writer.gauge(
             "retained_wal_bytes",
             "WAL that PostgreSQL keeps for the slot",
             slot.retained_bytes as f64,
         )?;
-        sheet.gauge(
+        writer.gauge(
             "safe_wal_bytes",
             "WAL that can be written before the slot may be lost",
             slot.safe_bytes.map_or(f64::INFINITY, |bytes| bytes as f64),
         )
     }
 
-    fn snapshots(&self, sheet: &mut Sheet) -> fmt::Result {
+    fn snapshots(&self, writer: &mut MetricWriter) -> fmt::Result {
         let snapshots = &self.facts.snapshots;
-        sheet.gauge(
+        writer.gauge(
             "snapshots_pending",
             "Tables whose snapshot is not complete",
             snapshots.len() as f64,
         )?;
         let labels: Vec<_> = snapshots.iter().map(|it| printable(&it.table)).collect();
         let labelled = || labels.iter().map(|table| [("table", table.as_str())]).zip(snapshots);
-        sheet.gauges(
+        writer.gauges(
             "snapshot_rows",
             "Rows that a table's pending snapshot has published",
             labelled().map(|(labels, it)| (labels, it.rows as f64)),
         )?;
-        sheet.gauges(
+        writer.gauges(
             "snapshot_estimated_rows",
             "Rows that the table had when that snapshot began, by its statistics",
             labelled().filter_map(|(labels, it)| Some((labels, it.estimated_rows? as f64))),
         )
     }
 
-    fn consumers(&self, sheet: &mut Sheet) -> fmt::Result {
+    fn consumers(&self, writer: &mut MetricWriter) -> fmt::Result {
         let lags = self.consumer_lags.iter();
-        sheet.gauges(
+        writer.gauges(
             "consumer_lag_records",
             "Offsets that a consumer group has yet to commit",
             lags.map(|it| ([("group", &*it.group), ("topic", &it.topic)], it.records as f64)),
         )
     }
 
-    fn trouble(&self, sheet: &mut Sheet) -> fmt::Result {
+    fn errors(&self, writer: &mut MetricWriter) -> fmt::Result {
         let facts = &self.facts;
-        sheet.gauge(
+        writer.gauge(
             "dead_letters_open",
             "Open dead letters, held ones included",
             facts.dead_letters as f64,
         )?;
-        sheet.gauge(
+        writer.gauge(
             "dead_letters_limit",
             "Open dead letters at which the relay pauses",
             self.max_open as f64,
         )?;
-        sheet.counters(
+        writer.counters(
             "dead_letters",
             "Events that became dead letters",
-            BadKind::ALL.map(|kind| ([("kind", kind.name())], facts.tally.bad_events(kind))),
+            BadKind::ALL.map(|kind| ([("kind", kind.name())], facts.counters.bad_events(kind))),
         )?;
         let gaps = Vec::from_iter(facts.gaps.iter().map(|(table, end)| (printable(table), end)));
-        sheet.gauges(
+        writer.gauges(
             "gap_age_seconds",
             "How long ago rows of a table were last left out of Kafka, or may have been",
             gaps.iter().map(|(table, closed_ms)| {
@@ -204,19 +204,19 @@ impl Scrape {
         )?;
         let waits = Side::ALL.map(|side| (side.name(), facts.waits[side as usize]));
         let errors = waits.into_iter().chain([("blocked", facts.blocks)]);
-        sheet.counters(
+        writer.counters(
             "errors",
             "Times that the relay began waiting or was blocked",
             errors.map(|(kind, count)| ([("kind", kind)], count)),
         )?;
-        sheet.counter(
+        writer.counter(
             "partition_count_changes",
             "Times that a topic was found with another number of partitions",
             facts.partition_changes,
         )?;
-        let spans = [("exported", facts.spans_exported), ("dropped", facts.tally.spans_dropped)];
+        let spans = [("exported", facts.spans_exported), ("dropped", facts.counters.spans_dropped)];
         let spans = spans.into_iter().filter(|_| self.has_spans);
-        sheet.counters(
+        writer.counters(
             "spans",
             "Spans that the collector took, or that were dropped",
             spans.map(|(outcome, count)| ([("outcome", outcome)], count)),
@@ -226,9 +226,9 @@ impl Scrape {
 
 type Labels<'a, const N: usize> = [(&'a str, &'a str); N];
 
-struct Sheet<'a>(DescriptorEncoder<'a>);
+struct MetricWriter<'a>(DescriptorEncoder<'a>);
 
-impl Sheet<'_> {
+impl MetricWriter<'_> {
     fn gauge(&mut self, name: &str, help: &str, value: f64) -> fmt::Result {
         self.gauges(name, help, [([], value)])
     }

@@ -1,21 +1,21 @@
 //! The relay's state, its metrics, its log and its spans.
 
-mod allowance;
+mod counters;
 mod flow;
 pub mod logs;
 mod meter;
 mod metrics;
 pub mod otlp;
+mod rate_limiter;
 mod span;
 mod state;
 mod status;
-mod tally;
 
-pub use meter::{Meter, Note, Standing};
+pub use counters::TopicLabel;
+pub use meter::{Meter, MeteredEvent, ProgressReport};
 pub use metrics::ConsumerLag;
 pub use state::State;
-pub use status::{Buffer, Facts, SlotUse, Status};
-pub use tally::TopicLabel;
+pub use status::{Buffer, SlotUsage, Status, StatusData};
 
 /// The wall clock, in milliseconds since 1970.
 pub fn now_ms() -> i64 {

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::Status;
-use super::span::{MOST_SPANS, Span};
+use super::span::{MAX_SPANS, Span};
 use crate::config::Otlp;
 use crate::model::Fault;
 
 const BATCH_SPANS: usize = 512;
 /// How long to wait for more spans after a batch that was not full.
-const GATHERING: Duration = Duration::from_millis(250);
+const LINGER: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_SECONDS: std::ops::RangeInclusive<u64> = 1..=60;
 const PRODUCER_KIND: u8 = 4;
@@ -32,16 +32,16 @@ pub struct Exporter {
     is_failing: bool,
 }
 
-struct Refusal {
+struct ExportError {
     reason: String,
     /// `None` if a retry cannot succeed.
     retry_after: Option<Duration>,
 }
 
-impl Refusal {
-    fn passing(reason: String, seconds: Option<u64>) -> Self {
+impl ExportError {
+    fn transient(reason: String, seconds: Option<u64>) -> Self {
         let seconds = seconds.unwrap_or(0).clamp(*RETRY_SECONDS.start(), *RETRY_SECONDS.end());
-        Refusal { reason, retry_after: Some(Duration::from_secs(seconds)) }
+        ExportError { reason, retry_after: Some(Duration::from_secs(seconds)) }
     }
 }
 
@@ -52,7 +52,7 @@ impl Exporter {
         let client = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none()).build();
         let client = client
             .map_err(|error| Fault::config(format!("cannot set up the OTLP client: {error}")))?;
-        let (spans, queue) = mpsc::channel(MOST_SPANS);
+        let (spans, queue) = mpsc::channel(MAX_SPANS);
         let status = Arc::new(Status::new(Some(spans)));
         let exporter = Exporter {
             settings: settings.clone(),
@@ -78,7 +78,7 @@ impl Exporter {
             let is_full = batch.len() == BATCH_SPANS;
             self.export(&mut batch).await;
             if !is_full {
-                tokio::time::sleep(GATHERING).await;
+                tokio::time::sleep(LINGER).await;
             }
         }
         self.queue.close();
@@ -92,7 +92,7 @@ impl Exporter {
     async fn export(&mut self, batch: &mut Vec<Span>) {
         let (count, body) = (batch.len() as u64, bytes::Bytes::from(self.body(batch)));
         batch.clear();
-        while let Err(Refusal { reason, retry_after }) = self.post(body.clone()).await {
+        while let Err(ExportError { reason, retry_after }) = self.post(body.clone()).await {
             if !std::mem::replace(&mut self.is_failing, true) {
                 tracing::warn!(
                     "cannot export spans to {}: {reason}. Events are not affected. \
@@ -101,7 +101,7 @@ impl Exporter {
                 );
             }
             let Some(pause) = retry_after else {
-                self.status.lock().tally.spans_dropped += count;
+                self.status.lock().counters.spans_dropped += count;
                 return;
             };
             tokio::time::sleep(pause).await;
@@ -112,28 +112,34 @@ impl Exporter {
         }
     }
 
-    async fn post(&self, body: bytes::Bytes) -> Result<(), Refusal> {
+    async fn post(&self, body: bytes::Bytes) -> Result<(), ExportError> {
         let mut request = self.client.post(&self.settings.url).body(body);
         request = request.header(CONTENT_TYPE, "application/json");
         for (name, secret) in &self.settings.headers {
-            let text = secret.reveal().map_err(|fault| Refusal::passing(fault.what, None))?;
+            let text = secret.reveal().map_err(|fault| ExportError::transient(fault.what, None))?;
             let value = HeaderValue::try_from(text).map_err(|_| {
-                Refusal::passing(format!("header {name} holds a control character"), None)
+                ExportError::transient(format!("header {name} holds a control character"), None)
             })?;
             request = request.header(name, value);
         }
         let response = request.send().await.map_err(|error| {
             let root = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-            Refusal::passing(root.map_or_else(|| error.to_string(), ToString::to_string), None)
+            ExportError::transient(
+                root.map_or_else(|| error.to_string(), ToString::to_string),
+                None,
+            )
         })?;
         let reason = format!("it answers {}", response.status());
         match response.status().as_u16() {
             200..300 => Ok(()),
             429 | 502..=504 => {
                 let asked = response.headers().get(RETRY_AFTER);
-                Err(Refusal::passing(reason, asked.and_then(|s| s.to_str().ok()?.parse().ok())))
+                Err(ExportError::transient(
+                    reason,
+                    asked.and_then(|s| s.to_str().ok()?.parse().ok()),
+                ))
             }
-            _ => Err(Refusal { reason, retry_after: None }),
+            _ => Err(ExportError { reason, retry_after: None }),
         }
     }
 

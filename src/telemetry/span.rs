@@ -8,10 +8,10 @@ use super::now_ms;
 use crate::model::Event;
 
 /// Limits the spans that wait for the broker, and separately those that wait for the collector.
-pub const MOST_SPANS: usize = 8192;
-const LONGEST_ID_BYTES: usize = 200;
+pub const MAX_SPANS: usize = 8192;
+const MAX_ID_BYTES: usize = 200;
 /// The minimum length that W3C Trace Context asks vendors to propagate.
-const LONGEST_TRACE_STATE_BYTES: usize = 512;
+const MAX_TRACE_STATE_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parent {
@@ -68,17 +68,17 @@ impl Tracer {
             found?.value.as_deref()
         };
         let Some(parent) = header("traceparent").and_then(Parent::sampled) else { return false };
-        if self.open.len() + self.delivered.len() >= MOST_SPANS || self.queue.capacity() == 0 {
+        if self.open.len() + self.delivered.len() >= MAX_SPANS || self.queue.capacity() == 0 {
             self.dropped += 1;
             return false;
         }
-        let state = header("tracestate").filter(|state| state.len() <= LONGEST_TRACE_STATE_BYTES);
+        let state = header("tracestate").filter(|state| state.len() <= MAX_TRACE_STATE_BYTES);
         let start_ms = start_ms.unwrap_or_else(now_ms);
         let span = Span {
             parent,
             trace_state: state.map(Box::from),
             topic: (*event.topic).into(),
-            event_id: event.id[..event.id.floor_char_boundary(LONGEST_ID_BYTES)].into(),
+            event_id: event.id[..event.id.floor_char_boundary(MAX_ID_BYTES)].into(),
             start_ms,
             end_ms: start_ms,
         };

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::allowance::Allowance;
 use super::logs::STATE_TARGET;
+use super::rate_limiter::RateLimiter;
 use crate::model::Fault;
 
 /// An outage is logged again this often, or sooner if its reason changes.
@@ -61,29 +61,34 @@ impl State {
 
 /// Decides which state changes to log. It compares with the last logged state, so a change that the
 /// rate limit suppressed is logged by a later call.
-pub(super) struct Journal {
+pub(super) struct StateLogFilter {
     state: State,
     /// The last logged fault's summary and fix. A fix can come late, once a timeout's cause is
     /// known.
-    gist: Option<(String, Option<String>)>,
+    summary: Option<(String, Option<String>)>,
     at: Instant,
-    allowance: Allowance,
+    rate_limiter: RateLimiter,
 }
 
-impl Journal {
+impl StateLogFilter {
     pub fn new(now: Instant) -> Self {
-        Journal { state: State::Starting, gist: None, at: now, allowance: Allowance::new(now) }
+        StateLogFilter {
+            state: State::Starting,
+            summary: None,
+            at: now,
+            rate_limiter: RateLimiter::new(now),
+        }
     }
 
     pub fn admits(&mut self, state: State, reason: Option<&Fault>, now: Instant) -> bool {
-        let gist = reason.map(|fault| (fault.what.clone(), fault.fix.clone()));
-        let silence = now - self.at;
-        let is_news = self.state != state
-            || self.gist != gist && silence >= NEW_REASON_INTERVAL
-            || !state.is_healthy() && silence >= REMINDER_INTERVAL;
-        let is_admitted = is_news && self.allowance.take(now);
+        let summary = reason.map(|fault| (fault.what.clone(), fault.fix.clone()));
+        let since_last_line = now - self.at;
+        let should_log = self.state != state
+            || self.summary != summary && since_last_line >= NEW_REASON_INTERVAL
+            || !state.is_healthy() && since_last_line >= REMINDER_INTERVAL;
+        let is_admitted = should_log && self.rate_limiter.take(now);
         if is_admitted {
-            (self.state, self.gist, self.at) = (state, gist, now);
+            (self.state, self.summary, self.at) = (state, summary, now);
         }
         is_admitted
     }
@@ -97,16 +102,16 @@ mod tests {
     /// The states logged in an hour, when `state_at` is entered each second.
     fn logged(state_at: impl Fn(u64) -> State) -> Vec<State> {
         let (start, fault) = (Instant::now(), Fault::wait(Side::Other, "down"));
-        let mut journal = Journal::new(start);
+        let mut log_filter = StateLogFilter::new(start);
         let mut admitted = |second| {
             let (state, now) = (state_at(second), start + Duration::from_secs(second));
-            journal.admits(state, (!state.is_healthy()).then_some(&fault), now).then_some(state)
+            log_filter.admits(state, (!state.is_healthy()).then_some(&fault), now).then_some(state)
         };
         (0..3600).filter_map(&mut admitted).collect()
     }
 
     #[test]
-    fn an_outage_gets_a_line_a_minute_and_good_health_one_line() {
+    fn an_outage_is_logged_every_minute_and_a_healthy_state_once() {
         assert_eq!(logged(|_| State::Waiting).len(), 60);
         assert_eq!(logged(|_| State::Streaming).len(), 1);
     }
@@ -114,16 +119,16 @@ mod tests {
     #[test]
     fn a_cause_that_is_found_late_gets_a_line() {
         let (start, fault) = (Instant::now(), Fault::wait(Side::Other, "cannot reach Kafka"));
-        let mut journal = Journal::new(start);
+        let mut log_filter = StateLogFilter::new(start);
         let mut admits = |fault: Fault, step| {
-            journal.admits(State::Waiting, Some(&fault), start + NEW_REASON_INTERVAL * step)
+            log_filter.admits(State::Waiting, Some(&fault), start + NEW_REASON_INTERVAL * step)
         };
         assert!(admits(fault.clone(), 0) && !admits(fault.clone().why("after 7 ms"), 1));
         assert!(admits(fault.fix("check the login"), 2));
     }
 
     #[test]
-    fn a_flapping_state_is_thinned_out_and_the_log_ends_on_the_true_one() {
+    fn a_flapping_state_is_rate_limited_and_the_final_state_is_logged() {
         for last in [State::Streaming, State::Standby] {
             let flapping = |second| [State::Streaming, State::Waiting][second as usize % 2];
             let lines = logged(|second| if second < 3500 { flapping(second) } else { last });

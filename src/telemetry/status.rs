@@ -6,23 +6,23 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
+use super::counters::{Counters, TopicLabel, TopicNames, Volume};
 use super::flow::Flow;
 use super::span::Span;
-use super::state::{Journal, State};
-use super::tally::{Tally, TopicLabel, TopicNames, Volume};
+use super::state::{State, StateLogFilter};
 use crate::model::{Fault, Gap, PendingSnapshot, Side, lock};
 
-const READY_WITHOUT_FLOW: Duration = Duration::from_secs(30);
+const MAX_STALL_WHILE_READY: Duration = Duration::from_secs(30);
 /// Liveness fails after this long without a heartbeat. No task on the relay's thread runs for long
 /// without yielding.
-const LIVE_WITHOUT_PULSE: Duration = Duration::from_secs(60);
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Liveness fails if a streaming leader does not tick for this long. Every call that it makes has a
 /// much shorter timeout.
-const LIVE_WITHOUT_TICK: Duration = Duration::from_secs(600);
+const TICK_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The slot's lag, and the WAL that it retains.
 #[derive(Clone, Copy)]
-pub struct SlotUse {
+pub struct SlotUsage {
     pub lag_bytes: u64,
     pub retained_bytes: u64,
     /// `None` when `max_slot_wal_keep_size` sets no limit.
@@ -37,7 +37,7 @@ pub struct Buffer {
 }
 
 #[derive(Clone)]
-pub struct Facts {
+pub struct StatusData {
     pub state: State,
     pub reason: Option<Fault>,
     pub entered_at: Instant,
@@ -45,7 +45,7 @@ pub struct Facts {
     /// `None` unless this process leads.
     pub term: Option<u64>,
     pub leaderships: u64,
-    pub tally: Tally,
+    pub counters: Counters,
     topic_names: TopicNames,
     pub buffer: Buffer,
     pub dead_letters: u64,
@@ -58,26 +58,26 @@ pub struct Facts {
     pub blocks: u64,
     pub spans_exported: u64,
     /// `None` while the slot cannot be queried.
-    pub slot: Option<SlotUse>,
+    pub slot: Option<SlotUsage>,
     pub(super) clock_lead_ms: i64,
     pub(super) ticked_at: Instant,
-    pulsed_at: Instant,
+    heartbeat_at: Instant,
 }
 
-impl Facts {
+impl StatusData {
     pub fn topics(&self) -> impl Iterator<Item = (&str, Volume)> {
-        self.topic_names.iter().zip(self.tally.volumes())
+        self.topic_names.iter().zip(self.counters.volumes())
     }
 
     pub fn is_ready(&self, now: Instant) -> bool {
-        self.state != State::Blocked && self.flow.stalled_for(now) < READY_WITHOUT_FLOW
+        self.state != State::Blocked && self.flow.stalled_for(now) < MAX_STALL_WHILE_READY
     }
 
     /// Returns false only if the process itself is stuck, never because a server is down.
     pub fn is_live(&self, now: Instant) -> bool {
-        let is_session_stuck =
-            self.state == State::Streaming && now - self.ticked_at >= LIVE_WITHOUT_TICK;
-        now - self.pulsed_at < LIVE_WITHOUT_PULSE && !is_session_stuck
+        let is_leader_stuck =
+            self.state == State::Streaming && now - self.ticked_at >= TICK_TIMEOUT;
+        now - self.heartbeat_at < HEARTBEAT_TIMEOUT && !is_leader_stuck
     }
 
     fn enter(&mut self, state: State, reason: Option<&Fault>, now: Instant) {
@@ -106,8 +106,8 @@ impl Facts {
 }
 
 pub struct Status {
-    facts: Mutex<Facts>,
-    journal: Mutex<Journal>,
+    facts: Mutex<StatusData>,
+    log_filter: Mutex<StateLogFilter>,
     pub(super) spans: Option<mpsc::Sender<Span>>,
 }
 
@@ -120,14 +120,14 @@ impl Default for Status {
 impl Status {
     pub(super) fn new(spans: Option<mpsc::Sender<Span>>) -> Self {
         let now = Instant::now();
-        let facts = Facts {
+        let facts = StatusData {
             state: State::Starting,
             reason: None,
             entered_at: now,
             flow: Flow::new(now),
             term: None,
             leaderships: 0,
-            tally: Tally::default(),
+            counters: Counters::default(),
             topic_names: TopicNames::default(),
             buffer: Buffer::default(),
             dead_letters: 0,
@@ -140,17 +140,17 @@ impl Status {
             slot: None,
             clock_lead_ms: 0,
             ticked_at: now,
-            pulsed_at: now,
+            heartbeat_at: now,
         };
-        Status { facts: Mutex::new(facts), journal: Mutex::new(Journal::new(now)), spans }
+        Status { facts: Mutex::new(facts), log_filter: Mutex::new(StateLogFilter::new(now)), spans }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Facts> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, StatusData> {
         lock(&self.facts)
     }
 
     /// Returns a copy, so that no reader blocks the relay.
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self) -> StatusData {
         self.lock().clone()
     }
 
@@ -158,14 +158,14 @@ impl Status {
     pub fn enter(&self, state: State, reason: Option<&Fault>) {
         let now = Instant::now();
         self.lock().enter(state, reason, now);
-        if lock(&self.journal).admits(state, reason, now) {
+        if lock(&self.log_filter).admits(state, reason, now) {
             state.log(reason);
         }
     }
 
     /// Records a heartbeat, which shows that the relay's thread is still running.
-    pub fn pulse(&self) {
-        self.lock().pulsed_at = Instant::now();
+    pub fn heartbeat(&self) {
+        self.lock().heartbeat_at = Instant::now();
     }
 
     pub fn topic_label(&self, topic: &str) -> TopicLabel {
@@ -194,7 +194,7 @@ impl Status {
         self.lock().partition_changes += changes;
     }
 
-    pub fn set_slot(&self, slot: Option<SlotUse>) {
+    pub fn set_slot(&self, slot: Option<SlotUsage>) {
         self.lock().slot = slot;
     }
 
@@ -209,12 +209,12 @@ mod tests {
     use super::*;
 
     /// Whether it is live and ready after `seconds` in `state`, without a tick.
-    fn probes(state: State, seconds: u64, has_pulse: bool) -> (bool, bool) {
+    fn probes(state: State, seconds: u64, has_heartbeat: bool) -> (bool, bool) {
         let mut facts = Status::default().facts();
         let start = facts.entered_at;
         let now = start + Duration::from_secs(seconds);
         facts.enter(state, None, start);
-        facts.pulsed_at = if has_pulse { now } else { start };
+        facts.heartbeat_at = if has_heartbeat { now } else { start };
         (facts.is_live(now), facts.is_ready(now))
     }
 

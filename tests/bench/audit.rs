@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::fixture::{Fixture, PUBLICATION};
 use crate::harness::{Folder, Process, Relay, wait_until_within};
 use crate::plan::Contender;
 use crate::results::{Figures, Metric};
 use crate::rig::Rig;
-use crate::stage::{PUBLICATION, Stage};
 
 const MISSING: u32 = 100;
 
-pub fn run(rig: &Rig, stage: &Stage, contender: Contender, rows: u32) -> Figures {
-    let (db, slot, folder) = (&stage.db, stage.new_slot(), Folder::new("audit"));
+pub fn run(rig: &Rig, fixture: &Fixture, contender: Contender, rows: u32) -> Figures {
+    let (db, slot, folder) = (&fixture.db, fixture.new_slot(), Folder::new("audit"));
     db.execute("TRUNCATE outbox");
-    let running = rig.run_afresh(contender, stage, &slot, &folder);
+    let running = rig.run_in_new_process(contender, fixture, &slot, &folder);
     let catch_up = || {
         let target = db.current_lsn();
         wait_until_within(Duration::from_secs(900), "the relay to catch up", || {
@@ -27,10 +27,11 @@ pub fn run(rig: &Rig, stage: &Stage, contender: Contender, rows: u32) -> Figures
         });
     };
     // Rows from before the relay's first checkpoint would count as skipped.
-    stage.write_one(0);
+    fixture.write_one(0);
     catch_up();
     let alter = format!("ALTER PUBLICATION {PUBLICATION}");
-    let (unseen, seen) = (stage.insert_sql(1, MISSING), stage.insert_sql(MISSING + 1, rows - 1));
+    let (unseen, seen) =
+        (fixture.insert_sql(1, MISSING), fixture.insert_sql(MISSING + 1, rows - 1));
     db.execute(&format!("{alter} DROP TABLE outbox; {unseen}; {alter} ADD TABLE outbox"));
     db.execute(&seen);
     catch_up();

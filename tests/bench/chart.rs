@@ -20,7 +20,7 @@ const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 440;
 const PANEL_HEIGHT: usize = 150;
 const LABEL_WIDTH: f64 = 170.0;
-const LONGEST_BAR: f64 = 205.0;
+const MAX_BAR_WIDTH: f64 = 205.0;
 const ROW_HEIGHT: usize = 21;
 
 pub fn svg(results: &Results) -> String {
@@ -34,8 +34,8 @@ pub fn svg(results: &Results) -> String {
 <rect width="{width}" height="{height}" fill="#fff"/>
 "##
     );
-    for (place, panel) in panels.iter().enumerate() {
-        let (x, y) = (place % COLUMNS * PANEL_WIDTH, place / COLUMNS * PANEL_HEIGHT);
+    for (index, panel) in panels.iter().enumerate() {
+        let (x, y) = (index % COLUMNS * PANEL_WIDTH, index / COLUMNS * PANEL_HEIGHT);
         svg += &format!("<g transform=\"translate({x} {y})\">\n{panel}</g>\n");
     }
     svg + "</svg>\n"
@@ -48,7 +48,7 @@ fn panel(results: &Results, workload: Workload, metric: Metric) -> Option<String
         .filter(|who| **who != Contender::Watched)
         .filter_map(measured)
         .collect();
-    let most = bars.iter().map(|(_, spread)| spread.most).reduce(f64::max)?;
+    let max = bars.iter().map(|(_, spread)| spread.max).reduce(f64::max)?;
     let better = if metric == Metric::EventsPerSecond { "more" } else { "less" };
     let mut panel = format!(
         r#"<text x="12" y="24"><tspan font-weight="bold">{}: {}</tspan> ({better} is better)</text>"#,
@@ -56,7 +56,7 @@ fn panel(results: &Results, workload: Workload, metric: Metric) -> Option<String
         metric.title()
     ) + "\n";
     for (row, (who, spread)) in bars.iter().enumerate() {
-        panel += &bar(*who, spread, 36 + row * ROW_HEIGHT, LONGEST_BAR / most.max(1e-9));
+        panel += &bar(*who, spread, 36 + row * ROW_HEIGHT, MAX_BAR_WIDTH / max.max(1e-9));
     }
     Some(panel)
 }
@@ -69,12 +69,12 @@ fn bar(who: Contender, spread: &Spread, top: usize, scale: f64) -> String {
     };
     let (title, value) = (who.title(), rounded(spread.median));
     let length = (spread.median * scale).max(1.0);
-    let [least, most] = [spread.least, spread.most].map(|value| LABEL_WIDTH + value * scale);
-    let (label, after, middle, base) = (LABEL_WIDTH - 6.0, most + 6.0, top + 8, top + 12);
+    let [min, max] = [spread.min, spread.max].map(|value| LABEL_WIDTH + value * scale);
+    let (label, after, middle, base) = (LABEL_WIDTH - 6.0, max + 6.0, top + 8, top + 12);
     format!(
         r##"<text x="{label}" y="{base}" text-anchor="end">{title}</text>
 <rect x="{LABEL_WIDTH}" y="{top}" width="{length:.1}" height="16" fill="{colour}"/>
-<path d="M{least:.1} {middle}H{most:.1}" stroke="#1f2328"/>
+<path d="M{min:.1} {middle}H{max:.1}" stroke="#1f2328"/>
 <text x="{after:.1}" y="{base}">{value}</text>
 "##
     )

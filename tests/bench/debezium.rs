@@ -4,10 +4,10 @@ use std::process::Command;
 
 use serde_json::{Map, Value, json};
 
+use crate::fixture::{Fixture, PUBLICATION, Slot, Source};
 use crate::harness::{Folder, Worker};
 use crate::rig::Rig;
 use crate::rows;
-use crate::stage::{PUBLICATION, Slot, Source, Stage};
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Profile {
@@ -80,8 +80,8 @@ impl Profile {
     }
 
     /// A connector that is named after its slot.
-    pub fn connector(self, rig: &Rig, stage: &Stage, slot: &Slot) -> Value {
-        let (prefix, of_source): (&str, &[&str]) = match stage.shape.source {
+    pub fn connector(self, rig: &Rig, fixture: &Fixture, slot: &Slot) -> Value {
+        let (prefix, of_source): (&str, &[&str]) = match fixture.spec.source {
             Source::Outbox => (&slot.name, &[FOR_OUTBOX]),
             Source::Changes => (rows::TOPIC_PREFIX, &[FOR_TABLE]),
             _ => (rows::TOPIC_PREFIX, &[FOR_TABLE, "snapshot.mode=initial"]),
@@ -91,7 +91,7 @@ impl Profile {
             ("database.port", &rig.postgres.port().to_string()),
             ("database.user", "postgres"),
             ("database.password", rig.postgres.password()),
-            ("database.dbname", &stage.db.name),
+            ("database.dbname", &fixture.db.name),
             ("topic.prefix", prefix),
             ("slot.name", &slot.name),
             ("publication.name", PUBLICATION),

@@ -9,9 +9,9 @@ use rdkafka::message::Headers;
 use rdkafka::types::RDKafkaErrorCode::TopicAlreadyExists;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
-use crate::harness::{Kafka, PATIENCE, wait_for};
+use crate::fixture::read_id;
+use crate::harness::{Kafka, WAIT_TIMEOUT, wait_for};
 use crate::rows;
-use crate::stage::read_id;
 
 /// An offset for each partition of each topic, in that order.
 pub type Offsets = Vec<i64>;
@@ -21,7 +21,7 @@ pub struct Destination {
     client: BaseConsumer,
     topics: Vec<String>,
     /// The index in `Offsets` of each topic's first partition.
-    places: HashMap<String, usize>,
+    first_indexes: HashMap<String, usize>,
     partitions: u32,
 }
 
@@ -29,7 +29,7 @@ pub struct Arrival {
     pub number: u32,
     pub inserted_at: SystemTime,
     /// The index of the record's partition in `Offsets`.
-    pub place: usize,
+    pub partition_index: usize,
     pub offset: i64,
     pub is_avro: bool,
 }
@@ -44,9 +44,10 @@ impl Destination {
             .set("isolation.level", "read_committed")
             .set("socket.nagle.disable", "true")
             .set("fetch.queue.backoff.ms", "5");
-        let places = topics.iter().cloned().zip((0..).step_by(partitions as usize)).collect();
+        let first_indexes =
+            topics.iter().cloned().zip((0..).step_by(partitions as usize)).collect();
         let client = config.create().unwrap();
-        let destination = Self { config, client, topics, places, partitions };
+        let destination = Self { config, client, topics, first_indexes, partitions };
         destination.wait_for_ends();
         destination
     }
@@ -63,7 +64,7 @@ impl Destination {
         for element in answer.elements() {
             element.error().ok()?;
             let Offset::Offset(end) = element.offset() else { return None };
-            ends[self.places[element.topic()] + element.partition() as usize] = end;
+            ends[self.first_indexes[element.topic()] + element.partition() as usize] = end;
         }
         Some(ends)
     }
@@ -72,31 +73,35 @@ impl Destination {
         wait_for("the topics' end offsets", || self.ends())
     }
 
-    pub fn follow(&self, from: &Offsets) -> Follower<'_> {
+    pub fn read_from(&self, from: &Offsets) -> TopicReader<'_> {
         let consumer: BaseConsumer = self.config.create().unwrap();
-        consumer.assign(&self.list(|place| Offset::Offset(from[place]))).unwrap();
-        Follower { consumer, destination: self }
+        consumer
+            .assign(&self.list(|partition_index| Offset::Offset(from[partition_index])))
+            .unwrap();
+        TopicReader { consumer, destination: self }
     }
 
     fn list(&self, offset: impl Fn(usize) -> Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::with_capacity(self.partitions());
-        for place in 0..self.partitions() {
-            let (topic, partition) =
-                (place / self.partitions as usize, place % self.partitions as usize);
+        for partition_index in 0..self.partitions() {
+            let (topic, partition) = (
+                partition_index / self.partitions as usize,
+                partition_index % self.partitions as usize,
+            );
             list.add_partition(&self.topics[topic], partition as i32)
-                .set_offset(offset(place))
+                .set_offset(offset(partition_index))
                 .unwrap();
         }
         list
     }
 }
 
-pub struct Follower<'a> {
+pub struct TopicReader<'a> {
     consumer: BaseConsumer,
     destination: &'a Destination,
 }
 
-impl Follower<'_> {
+impl TopicReader<'_> {
     /// Polls once. Ignores errors: they come from an unavailable broker, and librdkafka retries.
     pub fn next_within(&self, limit: Duration) -> Option<Arrival> {
         let message = self.consumer.poll(limit)?.ok()?;
@@ -106,7 +111,8 @@ impl Follower<'_> {
         Some(Arrival {
             number,
             inserted_at,
-            place: self.destination.places[message.topic()] + message.partition() as usize,
+            partition_index: self.destination.first_indexes[message.topic()]
+                + message.partition() as usize,
             offset: message.offset(),
             is_avro: message.payload().expect("a record without a value").first() == Some(&0),
         })
@@ -117,7 +123,7 @@ fn create_missing(kafka: &Kafka, topics: &[String], partitions: u32) {
     let admin: AdminClient<_> = kafka.client_config().create().unwrap();
     let new = |name| NewTopic::new(name, partitions as i32, TopicReplication::Fixed(1));
     let new: Vec<_> = topics.iter().map(|name| new(name.as_str())).collect();
-    let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+    let options = AdminOptions::new().request_timeout(Some(WAIT_TIMEOUT));
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     for created in runtime.block_on(admin.create_topics(&new, &options)).unwrap() {
         assert!(matches!(created, Ok(_) | Err((_, TopicAlreadyExists))), "{created:?}");

@@ -12,11 +12,11 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::message::frontend;
 
 use crate::drain::{Point, window};
-use crate::harness::PATIENCE;
+use crate::fixture::{Backlog, Fixture, PUBLICATION};
+use crate::harness::WAIT_TIMEOUT;
 use crate::meter;
 use crate::results::{Figures, Metric};
 use crate::rig::Rig;
-use crate::stage::{Backlog, PUBLICATION, Stage};
 
 /// The pauses between reads to try. Without pauses, each message costs the walsender a packet and a
 /// wake-up. Pauses of up to 10 ms are fast at the start of a backlog and slower later, so they are
@@ -38,21 +38,27 @@ const BUFFER_BYTES: usize = 32 << 20;
 const OUTPUT_TAG: usize = 25;
 
 /// Tries each pause on the start of the backlog, and returns the fastest.
-pub fn best_pause(rig: &Rig, stage: &Stage, backlog: &Backlog) -> Duration {
+pub fn best_pause(rig: &Rig, fixture: &Fixture, backlog: &Backlog) -> Duration {
     let events = backlog.events.min(rig.options.events).div_ceil(8);
     let is_large = backlog.payload_bytes > LARGE_EVENT_BYTES;
     let pauses = if is_large { &PAUSES_FOR_LARGE_EVENTS_MILLIS[..] } else { &PAUSES_MILLIS };
     let trials = pauses.iter().copied().map(Duration::from_millis).map(|pause| {
-        let rate = read(rig, stage, backlog, events, pause)[&Metric::EventsPerSecond];
+        let rate = read(rig, fixture, backlog, events, pause)[&Metric::EventsPerSecond];
         eprintln!("  the reader with pauses of {pause:?}: {rate:.0} events/s");
         (pause, rate)
     });
     trials.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0
 }
 
-pub fn read(rig: &Rig, stage: &Stage, backlog: &Backlog, events: u32, pause: Duration) -> Figures {
+pub fn read(
+    rig: &Rig,
+    fixture: &Fixture,
+    backlog: &Backlog,
+    events: u32,
+    pause: Duration,
+) -> Figures {
     let slot = backlog.copy_slot();
-    let mut link = Link::open(rig, stage);
+    let mut link = Link::open(rig, fixture);
     socket2::SockRef::from(&link.socket).set_recv_buffer_size(NARROW_BUFFER_BYTES).unwrap();
     let walsender = link.log_in(rig.postgres.password());
     let command = format!(
@@ -90,13 +96,13 @@ struct Link {
 }
 
 impl Link {
-    fn open(rig: &Rig, stage: &Stage) -> Self {
+    fn open(rig: &Rig, fixture: &Fixture) -> Self {
         let socket = TcpStream::connect(rig.postgres.address()).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let mut link = Self { socket, buffer: vec![0; BUFFER_BYTES], unread: 0..0 };
         let parameters = [
             ("user", "postgres"),
-            ("database", &stage.db.name),
+            ("database", &fixture.db.name),
             ("replication", "database"),
             ("wal_sender_timeout", "0"),
         ];

@@ -7,14 +7,14 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::arrival_check::ArrivalCheck;
 use crate::destination::Offsets;
-use crate::harness::{PATIENCE, wait_until};
+use crate::fixture::{Backlog, Fixture, Slot};
+use crate::harness::{WAIT_TIMEOUT, wait_until};
 use crate::meter;
 use crate::plan::Contender;
 use crate::results::{Figures, Metric};
 use crate::rig::{Rig, Running};
-use crate::roll::Roll;
-use crate::stage::{Backlog, Slot, Stage};
 
 /// The measured part of a drain. It excludes start-up, and the wait for a last, partial batch.
 const WINDOW: (f64, f64) = (0.20, 0.95);
@@ -45,47 +45,56 @@ pub fn window(points: &[Point]) -> Figures {
 
 pub fn run(
     rig: &Rig,
-    stage: &Stage,
+    fixture: &Fixture,
     backlog: &Backlog,
     contender: Contender,
     freeze_broker: bool,
 ) -> Figures {
     let slot = backlog.copy_slot();
-    let start = stage.destination.wait_for_ends();
-    let mut roll = Roll::new(contender, stage.shape, backlog.events);
-    let good = roll.missing;
-    let running = rig.run(contender, stage, &slot);
-    let mut watch = Watch::new(rig, stage, &running, &slot, &start);
+    let start = fixture.destination.wait_for_ends();
+    let mut arrival_check = ArrivalCheck::new(contender, fixture.spec, backlog.events);
+    let good = arrival_check.missing;
+    let running = rig.run(contender, fixture, &slot);
+    let mut watch = OffsetWatch::new(rig, fixture, &running, &slot, &start);
     let mut before_freeze = None;
     if freeze_broker {
-        watch.until(|watch| watch.advance() > 0);
+        watch.until(|watch| watch.offsets_advanced() > 0);
         rig.kafka.freeze(0);
-        before_freeze = Some(watch.advance());
+        before_freeze = Some(watch.offsets_advanced());
         sleep(FREEZE);
         rig.kafka.thaw(0);
     }
-    watch.until(|watch| watch.advance() >= good.into() && watch.changed_at.elapsed() > QUIET);
+    watch.until(|watch| {
+        watch.offsets_advanced() >= good.into() && watch.changed_at.elapsed() > QUIET
+    });
 
     // Transaction markers may have been counted in place of events that have not arrived yet, so
     // sampling may have to continue.
-    let follower = stage.destination.follow(&start);
-    let (mut news, mut heard_at) = (vec![0; watch.ends.len()], Instant::now());
-    while roll.missing > 0 {
-        let Some(arrival) = follower.next_within(QUIET) else {
-            assert!(heard_at.elapsed() < PATIENCE, "{} events never arrived", roll.missing);
+    let reader = fixture.destination.read_from(&start);
+    let (mut new_events, mut last_arrival_at) = (vec![0; watch.ends.len()], Instant::now());
+    while arrival_check.missing > 0 {
+        let Some(arrival) = reader.next_within(QUIET) else {
+            assert!(
+                last_arrival_at.elapsed() < WAIT_TIMEOUT,
+                "{} events never arrived",
+                arrival_check.missing
+            );
             continue;
         };
-        heard_at = Instant::now();
-        if watch.ends[watch.ends.len() - 1][arrival.place] <= arrival.offset {
-            watch.until(|watch| watch.ends[watch.ends.len() - 1][arrival.place] > arrival.offset);
-            news.resize(watch.ends.len(), 0);
+        last_arrival_at = Instant::now();
+        if watch.ends[watch.ends.len() - 1][arrival.partition_index] <= arrival.offset {
+            watch.until(|watch| {
+                watch.ends[watch.ends.len() - 1][arrival.partition_index] > arrival.offset
+            });
+            new_events.resize(watch.ends.len(), 0);
         }
-        let note = watch.ends.partition_point(|ends| ends[arrival.place] <= arrival.offset);
-        news[note] += u32::from(roll.tick(&arrival));
+        let sample =
+            watch.ends.partition_point(|ends| ends[arrival.partition_index] <= arrival.offset);
+        new_events[sample] += u32::from(arrival_check.record(&arrival));
     }
     let mut points = watch.points;
     let mut events = 0;
-    for (point, new) in points.iter_mut().zip(news) {
+    for (point, new) in points.iter_mut().zip(new_events) {
         events += new;
         point.events = events;
     }
@@ -93,7 +102,7 @@ pub fn run(
         let letters =
             format!("SELECT count(*) FROM postrider.dead_letters WHERE relay = '{}'", slot.name);
         let bad = i64::from(backlog.events - good);
-        wait_until("a dead letter for each bad event", || stage.db.number(&letters) == bad);
+        wait_until("a dead letter for each bad event", || fixture.db.number(&letters) == bad);
     }
     let mut figures = match before_freeze {
         Some(sent) => [(Metric::EventsHeldUp, (i64::from(good) - sent).max(0) as f64)].into(),
@@ -105,8 +114,8 @@ pub fn run(
 }
 
 /// Records a `Point` and the end offsets each time that the offsets are seen to change.
-struct Watch<'a> {
-    stage: &'a Stage,
+struct OffsetWatch<'a> {
+    fixture: &'a Fixture,
     running: &'a Running<'a>,
     slot: &'a Slot,
     broker: u32,
@@ -116,16 +125,16 @@ struct Watch<'a> {
     changed_at: Instant,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> OffsetWatch<'a> {
     fn new(
         rig: &Rig,
-        stage: &'a Stage,
+        fixture: &'a Fixture,
         running: &'a Running<'a>,
         slot: &'a Slot,
         start: &Offsets,
     ) -> Self {
         let mut watch = Self {
-            stage,
+            fixture,
             running,
             slot,
             broker: rig.kafka.process(0).pid(),
@@ -134,11 +143,11 @@ impl<'a> Watch<'a> {
             ends: Vec::new(),
             changed_at: Instant::now(),
         };
-        watch.note(start.clone());
+        watch.sample(start.clone());
         watch
     }
 
-    fn advance(&self) -> i64 {
+    fn offsets_advanced(&self) -> i64 {
         let sum = |ends: &Offsets| ends.iter().sum::<i64>();
         sum(&self.ends[self.ends.len() - 1]) - sum(&self.ends[0])
     }
@@ -151,16 +160,20 @@ impl<'a> Watch<'a> {
             sleep(interval);
             self.running.assert_alive();
             let stall = began.max(self.changed_at).elapsed();
-            assert!(stall < PATIENCE, "the drain stalled at about {} events", self.advance());
-            let ends = self.stage.destination.ends();
+            assert!(
+                stall < WAIT_TIMEOUT,
+                "the drain stalled at about {} events",
+                self.offsets_advanced()
+            );
+            let ends = self.fixture.destination.ends();
             if let Some(ends) = ends.filter(|ends| Some(ends) != self.ends.last()) {
-                self.note(ends);
+                self.sample(ends);
                 self.walsender = self.walsender.or_else(|| self.slot.walsender());
             }
         }
     }
 
-    fn note(&mut self, ends: Offsets) {
+    fn sample(&mut self, ends: Offsets) {
         self.changed_at = Instant::now();
         let cpu = vec![
             (Metric::CpuMicros, Some(self.running.cpu_seconds())),

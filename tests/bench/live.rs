@@ -3,41 +3,41 @@
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::destination::{Arrival, Follower};
-use crate::harness::{Folder, PATIENCE};
+use crate::arrival_check::ArrivalCheck;
+use crate::destination::{Arrival, TopicReader};
+use crate::fixture::Fixture;
+use crate::harness::{Folder, WAIT_TIMEOUT};
 use crate::meter;
 use crate::plan::Contender;
 use crate::results::{Figures, Metric};
 use crate::rig::{Rig, Running};
-use crate::roll::Roll;
-use crate::stage::Stage;
 
 /// Events in this initial period are not measured.
 const LEAD_IN_SECONDS: u32 = 2;
 
-pub fn steady(rig: &Rig, stage: &Stage, contender: Contender, rate: u32) -> Figures {
+pub fn steady(rig: &Rig, fixture: &Fixture, contender: Contender, rate: u32) -> Figures {
     let (lead_in, seconds) = (LEAD_IN_SECONDS, rig.options.seconds);
     let events = rate * (lead_in + seconds);
-    let mut roll = Roll::new(contender, stage.shape, 1 + events);
-    let slot = stage.new_slot();
-    let follower = stage.destination.follow(&stage.destination.wait_for_ends());
-    let running = rig.run(contender, stage, &slot);
-    stage.write_one(0);
-    roll.tick(&next(&follower, &running));
+    let mut arrival_check = ArrivalCheck::new(contender, fixture.spec, 1 + events);
+    let slot = fixture.new_slot();
+    let reader = fixture.destination.read_from(&fixture.destination.wait_for_ends());
+    let running = rig.run(contender, fixture, &slot);
+    fixture.write_one(0);
+    arrival_check.record(&next(&reader, &running));
 
     let (mut delays, mut inserts, pid) = (Vec::new(), Vec::new(), running.pid);
     let cores = thread::scope(|scope| {
-        scope.spawn(|| stage.write_steadily(events, rate));
+        scope.spawn(|| fixture.write_steadily(events, rate));
         let cores = scope.spawn(move || {
             sleep(Duration::from_secs(lead_in.into()));
             let (began, before) = (Instant::now(), meter::cpu_seconds(pid)?);
             sleep(Duration::from_secs(seconds.into()));
             Some((meter::cpu_seconds(pid)? - before) / began.elapsed().as_secs_f64())
         });
-        while roll.missing > 0 {
-            let arrival = next(&follower, &running);
+        while arrival_check.missing > 0 {
+            let arrival = next(&reader, &running);
             let delay = SystemTime::now().duration_since(arrival.inserted_at).unwrap();
-            if roll.tick(&arrival) && arrival.number > rate * lead_in {
+            if arrival_check.record(&arrival) && arrival.number > rate * lead_in {
                 delays.push(delay);
                 inserts.push(arrival.inserted_at);
             }
@@ -66,15 +66,15 @@ pub fn steady(rig: &Rig, stage: &Stage, contender: Contender, rate: u32) -> Figu
 }
 
 /// Times a second start, after a clean stop, with one event waiting in the slot.
-pub fn start(rig: &Rig, stage: &Stage, contender: Contender) -> Figures {
-    let (slot, folder) = (stage.new_slot(), Folder::new("contender"));
-    let follower = stage.destination.follow(&stage.destination.wait_for_ends());
-    let mut roll = Roll::new(contender, stage.shape, 2);
+pub fn start(rig: &Rig, fixture: &Fixture, contender: Contender) -> Figures {
+    let (slot, folder) = (fixture.new_slot(), Folder::new("contender"));
+    let reader = fixture.destination.read_from(&fixture.destination.wait_for_ends());
+    let mut arrival_check = ArrivalCheck::new(contender, fixture.spec, 2);
     let [_, second] = [0, 1].map(|number| {
-        stage.write_one(number);
+        fixture.write_one(number);
         let began = Instant::now();
-        let running = rig.run_afresh(contender, stage, &slot, &folder);
-        while !roll.tick(&next(&follower, &running)) {}
+        let running = rig.run_in_new_process(contender, fixture, &slot, &folder);
+        while !arrival_check.record(&next(&reader, &running)) {}
         let taken = began.elapsed();
         running.stop();
         taken
@@ -82,13 +82,13 @@ pub fn start(rig: &Rig, stage: &Stage, contender: Contender) -> Figures {
     [(Metric::StartMillis, second.as_secs_f64() * 1e3)].into()
 }
 
-fn next(follower: &Follower, running: &Running) -> Arrival {
+fn next(reader: &TopicReader, running: &Running) -> Arrival {
     let began = Instant::now();
     loop {
-        if let Some(arrival) = follower.next_within(Duration::from_secs(1)) {
+        if let Some(arrival) = reader.next_within(Duration::from_secs(1)) {
             return arrival;
         }
         running.assert_alive();
-        assert!(began.elapsed() < PATIENCE, "an event never arrived");
+        assert!(began.elapsed() < WAIT_TIMEOUT, "an event never arrived");
     }
 }

@@ -4,9 +4,9 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::debezium::Profile;
+use crate::fixture::{DataSpec, Source};
 use crate::harness::Delivery;
 use crate::orders::ITEMS_IN_10_KB;
-use crate::stage::{Shape, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -149,24 +149,26 @@ impl Workload {
         }
     }
 
-    pub fn shape(self, usual: u32) -> Shape {
-        let plain = Shape::PLAIN;
+    pub fn spec(self, usual: u32) -> DataSpec {
+        let plain = DataSpec::PLAIN;
         match self {
-            Self::Jsonb => Shape { column: "jsonb", ..plain },
-            Self::Batches => Shape { rows_per_transaction: 1_000, ..plain },
-            Self::ManyTopics => Shape { topics: 200, partitions: 3, types: 50, ..plain },
-            Self::Large => Shape { items: ITEMS_IN_10_KB, ..plain },
-            Self::BadEvents => Shape { bad_every: Some(100), ..plain },
-            Self::FrozenBroker => Shape { rows_per_transaction: usual, ..plain },
-            Self::Changes => Shape { source: Source::Changes, ..plain },
-            Self::Snapshot | Self::TenfoldSnapshot => Shape { source: Source::Snapshot, ..plain },
-            Self::TenfoldBackfill => Shape { source: Source::Backfill, ..plain },
+            Self::Jsonb => DataSpec { column: "jsonb", ..plain },
+            Self::Batches => DataSpec { rows_per_transaction: 1_000, ..plain },
+            Self::ManyTopics => DataSpec { topics: 200, partitions: 3, types: 50, ..plain },
+            Self::Large => DataSpec { items: ITEMS_IN_10_KB, ..plain },
+            Self::BadEvents => DataSpec { bad_every: Some(100), ..plain },
+            Self::FrozenBroker => DataSpec { rows_per_transaction: usual, ..plain },
+            Self::Changes => DataSpec { source: Source::Changes, ..plain },
+            Self::Snapshot | Self::TenfoldSnapshot => {
+                DataSpec { source: Source::Snapshot, ..plain }
+            }
+            Self::TenfoldBackfill => DataSpec { source: Source::Backfill, ..plain },
             _ => plain,
         }
     }
 
     /// The default contenders, each with its number of rounds.
-    pub fn line_up(self) -> &'static [(Contender, u32)] {
+    pub fn default_contenders(self) -> &'static [(Contender, u32)] {
         use Contender::*;
         match self {
             Self::Json => &[
@@ -209,14 +211,14 @@ impl Workload {
     }
 
     /// Whether `contender` can run this workload, even if it is not one of the defaults.
-    pub fn admits(self, contender: Contender) -> bool {
+    pub fn supports(self, contender: Contender) -> bool {
         match (contender.program(), self.method(1)) {
             (Program::Postrider(_), _) => true,
             (Program::Debezium(_), _) => {
                 !matches!(self, Self::BadEvents | Self::Audit | Self::TenfoldBackfill)
             }
             (Program::Reader, Method::Drain { freeze_broker, .. }) => {
-                !freeze_broker && self.shape(1).source == Source::Outbox
+                !freeze_broker && self.spec(1).source == Source::Outbox
             }
             (Program::Reader, _) => false,
         }

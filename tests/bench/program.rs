@@ -1,11 +1,13 @@
 //! `./dev bench`. docs/benchmark.md has the method.
 
+mod arrival_check;
 mod audit;
 mod chart;
 mod debezium;
 mod destination;
 mod discard;
 mod drain;
+mod fixture;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod live;
@@ -14,9 +16,7 @@ mod orders;
 mod plan;
 mod results;
 mod rig;
-mod roll;
 mod rows;
-mod stage;
 mod table;
 mod watcher;
 
@@ -30,10 +30,10 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, ValueEnum, value_parser};
 use serde::Serialize;
 
+use fixture::{DataSpec, Fixture, Source};
 use plan::{Contender, Method, Program, Workload};
 use results::{Figures, Results, Run, Written, rounded};
 use rig::Rig;
-use stage::{Shape, Source, Stage};
 
 /// Measures Postrider beside Debezium and beside a reader that discards everything.
 /// `./dev bench micro` runs the microbenchmarks instead.
@@ -80,13 +80,13 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 impl Options {
     /// Lists each round's contenders. Their order rotates by one from round to round.
     fn schedule(&self, workload: Workload) -> Vec<(u32, Contender)> {
-        let usual = workload.line_up();
+        let usual = workload.default_contenders();
         let rounds = |who| usual.iter().find(|it| it.0 == who).map_or(1, |it| it.1);
         let mut all = self.contenders.clone();
         if all.is_empty() {
             all.extend(usual.iter().map(|it| it.0));
         }
-        all.retain(|&who| workload.admits(who));
+        all.retain(|&who| workload.supports(who));
         let mut schedule = Vec::new();
         for round in 0.. {
             all.retain(|&who| round < self.rounds.unwrap_or(rounds(who)));
@@ -155,52 +155,58 @@ impl Bench<'_> {
     /// have compiled their hot paths.
     fn warm_up(&self, workloads: &[Workload], source: Source) {
         let rig = self.rig;
-        let workloads = workloads.iter().filter(|it| it.shape(1).source == source);
+        let workloads = workloads.iter().filter(|it| it.spec(1).source == source);
         let turns: Vec<_> = workloads.flat_map(|&it| rig.options.schedule(it)).collect();
         let mut contenders = Contender::value_variants().to_vec();
         contenders.retain(|&who| who != Contender::Reader && turns.iter().any(|it| it.1 == who));
         if contenders.is_empty() {
             return;
         }
-        let stage = Stage::new(rig, Shape { source, ..Shape::PLAIN });
-        let backlog = stage.write_backlog(rig, rig.options.events * 2 / 5);
+        let fixture = Fixture::new(rig, DataSpec { source, ..DataSpec::PLAIN });
+        let backlog = fixture.write_backlog(rig, rig.options.events * 2 / 5);
         for who in contenders {
             self.say(&format!("Warming up: {}", who.title()));
-            drain::run(rig, &stage, &backlog, who, false);
+            drain::run(rig, &fixture, &backlog, who, false);
         }
     }
 
     fn measure(&mut self, workload: Workload) {
         let (rig, usual) = (self.rig, self.rig.options.events);
         self.say(workload.title());
-        let stage = &Stage::new(rig, workload.shape(usual));
+        let fixture = &Fixture::new(rig, workload.spec(usual));
         match workload.method(usual) {
-            Method::Start => self.take_turns(workload, |who| live::start(rig, stage, who)),
+            Method::Start => self.run_rounds(workload, |who| live::start(rig, fixture, who)),
             Method::Audit(rows) => {
-                self.take_turns(workload, |who| audit::run(rig, stage, who, rows));
+                self.run_rounds(workload, |who| audit::run(rig, fixture, who, rows));
             }
             Method::Steady(rate) => {
-                self.take_turns(workload, |who| live::steady(rig, stage, who, rate));
+                self.run_rounds(workload, |who| live::steady(rig, fixture, who, rate));
             }
             Method::Drain { events, freeze_broker } => {
-                let backlog = &stage.write_backlog(rig, events);
+                let backlog = &fixture.write_backlog(rig, events);
                 self.say(&format!("  wrote {events} events"));
                 let payload_bytes = backlog.payload_bytes;
                 self.results.backlogs.push(Written { workload, events, payload_bytes });
                 let mut pause = None;
-                self.take_turns(workload, |who| match who.program() {
+                self.run_rounds(workload, |who| match who.program() {
                     Program::Reader => {
-                        let best = || discard::best_pause(rig, stage, backlog);
-                        discard::read(rig, stage, backlog, events, *pause.get_or_insert_with(best))
+                        let best = || discard::best_pause(rig, fixture, backlog);
+                        discard::read(
+                            rig,
+                            fixture,
+                            backlog,
+                            events,
+                            *pause.get_or_insert_with(best),
+                        )
                     }
-                    _ => drain::run(rig, stage, backlog, who, freeze_broker),
+                    _ => drain::run(rig, fixture, backlog, who, freeze_broker),
                 });
             }
         }
     }
 
     /// Runs every scheduled round. A failed run is recorded, and the others continue.
-    fn take_turns(&mut self, workload: Workload, mut run: impl FnMut(Contender) -> Figures) {
+    fn run_rounds(&mut self, workload: Workload, mut run: impl FnMut(Contender) -> Figures) {
         for (round, contender) in self.rig.options.schedule(workload) {
             let (figures, failure) = match catch_unwind(AssertUnwindSafe(|| run(contender))) {
                 Ok(figures) => (figures, None),

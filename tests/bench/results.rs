@@ -80,16 +80,16 @@ impl Results {
         let runs = self.runs.iter().filter(|run| (run.workload, run.contender) == (workload, who));
         let mut values: Vec<_> = runs.filter_map(|run| run.figures.get(&metric).copied()).collect();
         values.sort_by(f64::total_cmp);
-        let (least, most, rounds) = (*values.first()?, *values.last()?, values.len());
+        let (min, max, rounds) = (*values.first()?, *values.last()?, values.len());
         let median = values[(rounds - 1) / 2].midpoint(values[rounds / 2]);
-        Some(Spread { least, median, most, rounds })
+        Some(Spread { min, median, max, rounds })
     }
 }
 
 pub struct Spread {
-    pub least: f64,
+    pub min: f64,
     pub median: f64,
-    pub most: f64,
+    pub max: f64,
     rounds: usize,
 }
 
@@ -97,7 +97,7 @@ impl fmt::Display for Spread {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}", rounded(self.median))?;
         if self.rounds > 1 {
-            write!(formatter, " ({} to {})", rounded(self.least), rounded(self.most))?;
+            write!(formatter, " ({} to {})", rounded(self.min), rounded(self.max))?;
         }
         Ok(())
     }

@@ -11,11 +11,11 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::debezium::Profile;
+use crate::fixture::{Fixture, PUBLICATION, Slot, Source};
 use crate::harness::{
     Delivery, Folder, Kafka, Postgres, Process, Registry, Relay, Version, Worker, relay_binary,
 };
 use crate::plan::{Contender, Program};
-use crate::stage::{PUBLICATION, Slot, Source, Stage};
 use crate::watcher::Watcher;
 use crate::{Options, meter, rows};
 
@@ -35,7 +35,7 @@ pub struct Rig {
     pub kafka: Arc<Kafka>,
     registry: Arc<Registry>,
     /// Debezium workers that are frozen between runs, so that they keep their JIT-compiled code.
-    resting: RefCell<HashMap<Profile, (Worker, Folder)>>,
+    idle_workers: RefCell<HashMap<Profile, (Worker, Folder)>>,
 }
 
 impl Rig {
@@ -49,45 +49,45 @@ impl Rig {
                 postgres: Postgres::private_with(Version::chosen(), &POSTGRES_SETTINGS),
                 kafka: kafka.join().unwrap(),
                 registry: Registry::shared(),
-                resting: RefCell::default(),
+                idle_workers: RefCell::default(),
             }
         })
     }
 
     /// Starts a contender on `slot`. Debezium reuses the JVM of its earlier runs.
-    pub fn run(&self, contender: Contender, stage: &Stage, slot: &Slot) -> Running<'_> {
+    pub fn run(&self, contender: Contender, fixture: &Fixture, slot: &Slot) -> Running<'_> {
         let folder = Folder::new("contender");
         let Program::Debezium(profile) = contender.program() else {
-            let running = self.run_afresh(contender, stage, slot, &folder);
+            let running = self.run_in_new_process(contender, fixture, slot, &folder);
             return running.keeping(folder);
         };
-        let resting = self.resting.borrow_mut().remove(&profile);
+        let idle_workers = self.idle_workers.borrow_mut().remove(&profile);
         let (worker, folder) =
-            resting.unwrap_or_else(|| (profile.spawn(self, &folder, None), folder));
+            idle_workers.unwrap_or_else(|| (profile.spawn(self, &folder, None), folder));
         worker.process.thaw();
-        worker.add(&profile.connector(self, stage, slot));
+        worker.add(&profile.connector(self, fixture, slot));
         let pid = worker.process.pid();
-        self.running(Body::Connector(worker, profile), pid, slot).keeping(folder)
+        self.running(Instance::Connector(worker, profile), pid, slot).keeping(folder)
     }
 
     /// Starts a contender in a new process, which reuses any state left in `folder`.
-    pub fn run_afresh(
+    pub fn run_in_new_process(
         &self,
         contender: Contender,
-        stage: &Stage,
+        fixture: &Fixture,
         slot: &Slot,
         folder: &Folder,
     ) -> Running<'_> {
         match contender.program() {
             Program::Reader => unreachable!("the reader is no process"),
             Program::Debezium(profile) => {
-                let connector = profile.connector(self, stage, slot);
+                let connector = profile.connector(self, fixture, slot);
                 let worker = profile.spawn(self, folder, Some(connector));
                 let pid = worker.process.pid();
-                self.running(Body::Worker(worker), pid, slot)
+                self.running(Instance::Worker(worker), pid, slot)
             }
             Program::Postrider(delivery) => {
-                let relay = Relay::spawn(&mut self.relay_command(delivery, stage, slot, folder));
+                let relay = Relay::spawn(&mut self.relay_command(delivery, fixture, slot, folder));
                 let mut pid = Some(relay.pid());
                 if self.options.wrapper.is_some() {
                     relay.wait_until("the wrapper to start the relay", || {
@@ -96,16 +96,16 @@ impl Rig {
                     });
                 }
                 let watcher = (contender == Contender::Watched).then(|| Watcher::start(&relay));
-                let mut running = self.running(Body::Relay(relay), pid.unwrap(), slot);
+                let mut running = self.running(Instance::Relay(relay), pid.unwrap(), slot);
                 running.watcher = watcher;
                 running
             }
         }
     }
 
-    fn running(&self, body: Body, pid: u32, slot: &Slot) -> Running<'_> {
+    fn running(&self, instance: Instance, pid: u32, slot: &Slot) -> Running<'_> {
         Running {
-            body: Some(body),
+            instance: Some(instance),
             folder: None,
             watcher: None,
             pid,
@@ -117,23 +117,23 @@ impl Rig {
     fn relay_command(
         &self,
         delivery: Delivery,
-        stage: &Stage,
+        fixture: &Fixture,
         slot: &Slot,
         folder: &Folder,
     ) -> Command {
         let mut settings = vec![
             ("name", json!(slot.name)),
             ("delivery", json!(delivery.name())),
-            ("postgres.url", json!(stage.db.url())),
+            ("postgres.url", json!(fixture.db.url())),
             ("postgres.slot", json!(slot.name)),
             ("postgres.publication", json!(PUBLICATION)),
             ("kafka.brokers", json!(self.kafka.brokers())),
             ("registry.url", json!(self.registry.url())),
-            ("encoding.schemas", json!(*stage.schemas)),
+            ("encoding.schemas", json!(*fixture.schemas)),
         ];
-        if stage.shape.source != Source::Outbox {
+        if fixture.spec.source != Source::Outbox {
             let existing_rows =
-                if stage.shape.source == Source::Changes { "skip" } else { "publish" };
+                if fixture.spec.source == Source::Changes { "skip" } else { "publish" };
             settings.extend([
                 ("tables.include", json!("orders")),
                 ("tables.publication", json!(PUBLICATION)),
@@ -163,7 +163,7 @@ impl Rig {
     }
 }
 
-enum Body {
+enum Instance {
     Relay(Relay),
     Worker(Worker),
     Connector(Worker, Profile),
@@ -171,7 +171,7 @@ enum Body {
 
 /// A running contender. Dropping it without [`stop`](Self::stop) kills it.
 pub struct Running<'a> {
-    body: Option<Body>,
+    instance: Option<Instance>,
     folder: Option<Folder>,
     watcher: Option<Watcher>,
     /// The pid of the contender itself, not of its wrapper.
@@ -187,9 +187,9 @@ impl Running<'_> {
     }
 
     fn process(&self) -> &Process {
-        match self.body.as_ref().unwrap() {
-            Body::Relay(relay) => relay,
-            Body::Worker(worker) | Body::Connector(worker, _) => &worker.process,
+        match self.instance.as_ref().unwrap() {
+            Instance::Relay(relay) => relay,
+            Instance::Worker(worker) | Instance::Connector(worker, _) => &worker.process,
         }
     }
 
@@ -205,7 +205,7 @@ impl Running<'_> {
         if let Some(watcher) = self.watcher.take() {
             watcher.finish();
         }
-        if let Some(Body::Connector(worker, _)) = &self.body {
+        if let Some(Instance::Connector(worker, _)) = &self.instance {
             worker.remove(&self.slot);
             worker.process.freeze();
         } else {
@@ -214,8 +214,11 @@ impl Running<'_> {
             self.process().wait();
         }
         self.keep_log();
-        if let Some(Body::Connector(worker, profile)) = self.body.take() {
-            self.rig.resting.borrow_mut().insert(profile, (worker, self.folder.take().unwrap()));
+        if let Some(Instance::Connector(worker, profile)) = self.instance.take() {
+            self.rig
+                .idle_workers
+                .borrow_mut()
+                .insert(profile, (worker, self.folder.take().unwrap()));
         }
     }
 
@@ -228,7 +231,7 @@ impl Running<'_> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        if self.body.is_some() {
+        if self.instance.is_some() {
             eprintln!("The contender's log is {}", self.keep_log().display());
         }
     }

@@ -9,7 +9,7 @@ use crate::results::{Metric, Results, rounded};
 
 /// The minimum backlog behind a frozen broker for the memory target to mean anything. Fewer events
 /// would fit in 96 MB without any back-pressure.
-const FEWEST_HELD_UP: f64 = 300_000.0;
+const MIN_HELD_UP: f64 = 300_000.0;
 
 struct Target {
     of: (Workload, Contender),
@@ -78,9 +78,9 @@ impl Target {
             _ => ('≤', value <= self.bound),
         };
         let held_up = results.spread(workload, contender, Metric::EventsHeldUp);
-        let verdict = match is_met {
+        let outcome = match is_met {
             false => "**no**",
-            true if held_up.is_some_and(|it| it.least < FEWEST_HELD_UP) => "too few events to tell",
+            true if held_up.is_some_and(|it| it.min < MIN_HELD_UP) => "too few events to tell",
             true => "yes",
         };
         Some(vec![
@@ -91,7 +91,7 @@ impl Target {
             against,
             self.against.map(|_| format!("{value:.2}×")).unwrap_or_default(),
             format!("{sign} {}{unit}", self.bound),
-            verdict.into(),
+            outcome.into(),
         ])
     }
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::harness::{PATIENCE, Relay, http};
+use crate::harness::{Relay, WAIT_TIMEOUT, http};
 
 /// Each path, and the seconds between its requests. The status page's match its `main.js`.
 const POLLS: [(&str, u64); 5] = [
@@ -25,7 +25,7 @@ impl Watcher {
             let (url, (stop, stopped)) = (relay.url(path), mpsc::channel());
             let poll = move || {
                 loop {
-                    let answer = http::send("GET", &url, "", PATIENCE);
+                    let answer = http::send("GET", &url, "", WAIT_TIMEOUT);
                     let answer = answer.unwrap_or_else(|| panic!("{path} gave no answer"));
                     let is_good = answer.status == 200 && !answer.text().contains("\"problem\"");
                     assert!(is_good, "{path} gave {}: {}", answer.status, answer.text());

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::report::Report;
 use super::rig::Rig;
 use super::tables::TABLES;
-use crate::harness::{Database, Isolation, Record, Scenario, Verdict};
+use crate::harness::{CheckResult, Database, Isolation, Record, Scenario};
 
 const EVENTS_PER_FINDING: usize = 30;
 
@@ -41,7 +41,7 @@ pub fn keep_findings(folder: &Path, rig: &Rig, report: &Report) {
     let scenario = &rig.scenario;
     let keep = |name: &str, text: String| fs::write(folder.join(name), text).unwrap();
     keep("tables.txt", report.tables.lines.join("\n"));
-    keep("findings.txt", offending_events(scenario, &scenario.topic(), &report.verdict));
+    keep("findings.txt", offending_events(scenario, &scenario.topic(), &report.outbox_rows));
     keep("messages.txt", offending_events(scenario, &rig.message_topic(), &report.messages));
     keep("checkpoints.txt", checkpoints(scenario));
     for table in TABLES.iter().filter(|_| !report.tables.passed()) {
@@ -50,31 +50,35 @@ pub fn keep_findings(folder: &Path, rig: &Rig, report: &Report) {
 }
 
 /// Describes the first events of each finding: the row, the dead letter and every copy in Kafka.
-fn offending_events(scenario: &Scenario, topic: &str, verdict: &Verdict) -> String {
-    let mut stories = BTreeMap::new();
-    for (finding, ids) in verdict.findings() {
+fn offending_events(scenario: &Scenario, topic: &str, result: &CheckResult) -> String {
+    let mut descriptions = BTreeMap::new();
+    for (finding, ids) in result.findings() {
         for id in ids.iter().take(EVENTS_PER_FINDING) {
             let row = rows(&scenario.db, &format!("outbox WHERE id = '{id}'"));
             let letter = format!("postrider.dead_letters WHERE event_id = '{id}'");
-            let story = format!("{finding}: {id}\n{row}{}", rows(&scenario.db, &letter));
-            stories.insert(id.as_str(), story);
+            let description = format!("{finding}: {id}\n{row}{}", rows(&scenario.db, &letter));
+            descriptions.insert(id.as_str(), description);
         }
     }
     let mut committed = HashSet::new();
     for isolation in [Isolation::Committed, Isolation::Uncommitted] {
         scenario.kafka.scan(topic, isolation, |record| {
-            let Some(story) = record.header("id").and_then(|id| stories.get_mut(id)) else {
+            let Some(description) = record.header("id").and_then(|id| descriptions.get_mut(id))
+            else {
                 return;
             };
             let place = (record.partition, record.offset);
             if committed.insert(place) {
                 let position = record.header("postrider.position");
-                writeln!(story, "{isolation:?} at partition and offset {place:?}, {position:?}")
-                    .unwrap();
+                writeln!(
+                    description,
+                    "{isolation:?} at partition and offset {place:?}, {position:?}"
+                )
+                .unwrap();
             }
         });
     }
-    Vec::from_iter(stories.into_values()).join("\n")
+    Vec::from_iter(descriptions.into_values()).join("\n")
 }
 
 /// The partition, offset, key and position of each committed record.

@@ -10,18 +10,18 @@ use crate::harness::{ORDER_CREATED, Proxy, SlotWatch};
 
 pub struct Fault {
     pub name: &'static str,
-    act: fn(&Target),
+    act: fn(&FaultContext),
 }
 
 /// What a fault acts on, and its random parameters.
-struct Target<'a> {
+struct FaultContext<'a> {
     rig: &'a Rig,
     watch: &'a SlotWatch,
-    hold: Duration,
+    duration: Duration,
     pick: usize,
 }
 
-const fn fault(name: &'static str, act: fn(&Target)) -> Fault {
+const fn fault(name: &'static str, act: fn(&FaultContext)) -> Fault {
     Fault { name, act }
 }
 
@@ -29,7 +29,7 @@ const fn fault(name: &'static str, act: fn(&Target)) -> Fault {
 const PAST_TAKEOVER: Duration = Duration::from_secs(16);
 
 /// Each fault begins within this long of its round's start.
-pub const LATEST_START_MS: u64 = 3000;
+pub const MAX_START_DELAY_MS: u64 = 3000;
 
 /// Faults of one family never overlap.
 const FAMILIES: [&[Fault]; 5] = [RELAY, BROKERS, POSTGRES, POSTGRES_AND_KAFKA_LINKS, REGISTRY];
@@ -38,7 +38,7 @@ const RELAY: &[Fault] = &[
     fault("relay: kill", |it| it.kill_leader()),
     fault("relay: kill twice", |it| {
         it.kill_leader();
-        sleep(it.hold / 2);
+        sleep(it.duration / 2);
         it.kill_leader();
     }),
     fault("relay: SIGTERM", |it| {
@@ -47,7 +47,7 @@ const RELAY: &[Fault] = &[
             relay.wait();
         });
     }),
-    fault("relay: short freeze", |it| it.freeze_leader(it.hold)),
+    fault("relay: short freeze", |it| it.freeze_leader(it.duration)),
     fault("relay: long freeze", |it| it.freeze_leader(PAST_TAKEOVER)),
 ];
 
@@ -69,7 +69,7 @@ const BROKERS: &[Fault] = &[
 const POSTGRES: &[Fault] = &[
     fault("postgres: crash", |it| {
         it.rig.primary().crash();
-        sleep(it.hold / 2);
+        sleep(it.duration / 2);
         it.rig.primary().start();
     }),
     fault("postgres: restart", |it| {
@@ -78,37 +78,41 @@ const POSTGRES: &[Fault] = &[
     }),
     fault("postgres: freeze", |it| {
         it.rig.primary().freeze();
-        sleep(it.hold);
+        sleep(it.duration);
         it.rig.primary().thaw();
     }),
     fault("postgres: crash the replica", |it| {
         it.rig.replica().crash();
-        sleep(it.hold / 2);
+        sleep(it.duration / 2);
         it.rig.replica().start();
     }),
-    fault("postgres: crash and promote", |it| it.rig.fail_over(it.hold / 4)),
+    fault("postgres: crash and promote", |it| it.rig.fail_over(it.duration / 4)),
 ];
 
 const POSTGRES_AND_KAFKA_LINKS: &[Fault] = &[
-    fault("postgres link: cut", |it| it.spoil(it.postgres_links(), Proxy::cut)),
-    fault("postgres link: stall", |it| it.spoil(it.postgres_links(), Proxy::stall)),
-    fault("postgres link: delay", |it| it.spoil(it.postgres_links(), slow_down)),
-    fault("postgres link: half-open", |it| it.postgres_links().into_iter().for_each(Proxy::strand)),
-    fault("kafka link: cut", |it| it.spoil(it.kafka_links(), Proxy::cut)),
-    fault("kafka link: stall", |it| it.spoil(it.kafka_links(), Proxy::stall)),
-    fault("kafka link: delay", |it| it.spoil(it.kafka_links(), slow_down)),
-    fault("kafka link: half-open", |it| it.kafka_links().into_iter().for_each(Proxy::strand)),
+    fault("postgres link: cut", |it| it.disrupt(it.postgres_links(), Proxy::cut)),
+    fault("postgres link: stall", |it| it.disrupt(it.postgres_links(), Proxy::stall)),
+    fault("postgres link: delay", |it| it.disrupt(it.postgres_links(), slow_down)),
+    fault("postgres link: half-open", |it| {
+        it.postgres_links().into_iter().for_each(Proxy::leave_half_open)
+    }),
+    fault("kafka link: cut", |it| it.disrupt(it.kafka_links(), Proxy::cut)),
+    fault("kafka link: stall", |it| it.disrupt(it.kafka_links(), Proxy::stall)),
+    fault("kafka link: delay", |it| it.disrupt(it.kafka_links(), slow_down)),
+    fault("kafka link: half-open", |it| {
+        it.kafka_links().into_iter().for_each(Proxy::leave_half_open)
+    }),
 ];
 
 const REGISTRY: &[Fault] = &[
-    fault("registry link: cut", |it| it.spoil_registry_link(Proxy::cut)),
-    fault("registry link: stall", |it| it.spoil_registry_link(Proxy::stall)),
-    fault("registry link: delay", |it| it.spoil_registry_link(slow_down)),
+    fault("registry link: cut", |it| it.disrupt_registry_link(Proxy::cut)),
+    fault("registry link: stall", |it| it.disrupt_registry_link(Proxy::stall)),
+    fault("registry link: delay", |it| it.disrupt_registry_link(slow_down)),
     fault("registry: error answers", |it| {
-        it.rig.registry_front.answer_with([500, 503, 429, 401, 403][it.pick % 5]);
+        it.rig.registry_proxy.answer_with([500, 503, 429, 401, 403][it.pick % 5]);
         it.change_schema();
-        sleep(it.hold);
-        it.rig.registry_front.heal();
+        sleep(it.duration);
+        it.rig.registry_proxy.heal();
     }),
 ];
 
@@ -116,7 +120,7 @@ fn slow_down(link: &Proxy) {
     link.delay(Duration::from_millis(200));
 }
 
-impl Target<'_> {
+impl FaultContext<'_> {
     fn kill_leader(&self) {
         self.rig.relays.replace(&self.rig.relays.leader(), |relay| relay.kill());
     }
@@ -141,7 +145,7 @@ impl Target<'_> {
             for &broker in brokers {
                 scope.spawn(move || {
                     kafka.kill(broker);
-                    sleep(self.hold / 2);
+                    sleep(self.duration / 2);
                     kafka.start(broker);
                 });
             }
@@ -151,9 +155,9 @@ impl Target<'_> {
 
     fn freeze_broker(&self, broker: usize) {
         let kafka = self.rig.kafka();
-        self.watch.looking_away(|| {
+        self.watch.while_paused(|| {
             kafka.freeze(broker);
-            sleep(self.hold);
+            sleep(self.duration);
             kafka.thaw(broker);
             kafka.wait_until_in_sync();
         });
@@ -169,15 +173,15 @@ impl Target<'_> {
         chosen.map(|broker| self.rig.kafka().proxy(broker)).collect()
     }
 
-    fn spoil(&self, links: Vec<&Proxy>, how: fn(&Proxy)) {
+    fn disrupt(&self, links: Vec<&Proxy>, how: fn(&Proxy)) {
         links.iter().for_each(|link| how(link));
-        sleep(self.hold);
+        sleep(self.duration);
         links.iter().for_each(|link| link.heal());
     }
 
-    fn spoil_registry_link(&self, how: fn(&Proxy)) {
+    fn disrupt_registry_link(&self, how: fn(&Proxy)) {
         self.change_schema();
-        self.spoil(vec![&self.rig.registry_link], how);
+        self.disrupt(vec![&self.rig.registry_link], how);
     }
 
     /// Changes the schema to force a registry request. A relay with cached schemas would not notice
@@ -188,19 +192,19 @@ impl Target<'_> {
     }
 }
 
-pub struct Strike {
+pub struct ScheduledFault {
     pub fault: &'static Fault,
     after: Duration,
-    hold: Duration,
+    duration: Duration,
     pick: usize,
 }
 
-impl Strike {
-    pub fn land(&self, rig: &Rig, watch: &SlotWatch) {
+impl ScheduledFault {
+    pub fn inject(&self, rig: &Rig, watch: &SlotWatch) {
         sleep(self.after);
-        let Strike { fault, hold, pick, .. } = *self;
-        rig.note(&format!("{} begins, with duration {hold:?} and pick {pick}", fault.name));
-        (fault.act)(&Target { rig, watch, hold, pick });
+        let ScheduledFault { fault, duration, pick, .. } = *self;
+        rig.note(&format!("{} begins, with duration {duration:?} and pick {pick}", fault.name));
+        (fault.act)(&FaultContext { rig, watch, duration, pick });
         rig.note(&format!("{} has ended", fault.name));
     }
 }
@@ -208,31 +212,31 @@ impl Strike {
 /// Takes each family's faults from a shuffled queue, so that none is left out for long.
 pub struct Schedule {
     rng: Rng,
-    decks: [Vec<&'static Fault>; FAMILIES.len()],
+    queues: [Vec<&'static Fault>; FAMILIES.len()],
 }
 
 impl Schedule {
     pub fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), decks: Default::default() }
+        Self { rng: Rng::with_seed(seed), queues: Default::default() }
     }
 
-    pub fn next_round(&mut self) -> Vec<Strike> {
+    pub fn next_round(&mut self) -> Vec<ScheduledFault> {
         let mut families: Vec<_> = (0..FAMILIES.len()).collect();
         self.rng.shuffle(&mut families);
         families.truncate([1, 2, 3, 4, 4, 5][self.rng.usize(..6)]);
-        families.into_iter().map(|family| self.deal(family)).collect()
+        families.into_iter().map(|family| self.next_fault(family)).collect()
     }
 
-    fn deal(&mut self, family: usize) -> Strike {
-        let deck = &mut self.decks[family];
-        if deck.is_empty() {
-            deck.extend(FAMILIES[family]);
-            self.rng.shuffle(deck);
+    fn next_fault(&mut self, family: usize) -> ScheduledFault {
+        let queue = &mut self.queues[family];
+        if queue.is_empty() {
+            queue.extend(FAMILIES[family]);
+            self.rng.shuffle(queue);
         }
-        Strike {
-            fault: deck.pop().unwrap(),
-            after: Duration::from_millis(self.rng.u64(..LATEST_START_MS)),
-            hold: Duration::from_millis(self.rng.u64(500..7000)),
+        ScheduledFault {
+            fault: queue.pop().unwrap(),
+            after: Duration::from_millis(self.rng.u64(..MAX_START_DELAY_MS)),
+            duration: Duration::from_millis(self.rng.u64(500..7000)),
             pick: self.rng.usize(..1_000_000),
         }
     }

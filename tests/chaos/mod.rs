@@ -11,7 +11,7 @@ mod relays;
 mod report;
 mod rig;
 mod table_checks;
-mod table_verdict;
+mod table_report;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -20,9 +20,9 @@ use std::time::{Duration, Instant};
 
 pub use report::Report;
 
-use crate::harness::{Delivery, Load, Medium, SlotWatch};
-use faults::{LATEST_START_MS, Schedule};
-use letters::Mender;
+use crate::harness::{Delivery, EventSource, Load, SlotWatch};
+use faults::{MAX_START_DELAY_MS, Schedule};
+use letters::DlqOperator;
 use rig::{Rig, Takeover};
 use table_checks::TableChecks;
 
@@ -54,9 +54,9 @@ pub fn run(options: &Options) -> Report {
     );
     let rig = Rig::start(delivery, seed);
     let watch = SlotWatch::start(&rig.scenario);
-    let mender = Mender::start(rig.scenario.clone());
+    let operator = DlqOperator::start(rig.scenario.clone());
     let writers = rig.scenario.write(Load {
-        medium: Medium::Rows,
+        source: EventSource::Rows,
         seed,
         rate,
         writers: 4,
@@ -67,7 +67,7 @@ pub fn run(options: &Options) -> Report {
         bad_share: 20.0 / 3000.0,
     });
     let message_writers = rig.scenario.write(Load {
-        medium: Medium::Messages,
+        source: EventSource::Messages,
         seed: !seed,
         rate: rate.div_ceil(10),
         writers: 2,
@@ -114,13 +114,13 @@ pub fn run(options: &Options) -> Report {
             continue;
         }
         let round = schedule.next_round();
-        announce(&Vec::from_iter(round.iter().map(|strike| strike.fault.name)).join(" + "));
+        announce(&Vec::from_iter(round.iter().map(|scheduled| scheduled.fault.name)).join(" + "));
         thread::scope(|scope| {
-            for strike in &round {
-                *counts.entry(strike.fault.name).or_default() += 1;
-                scope.spawn(|| strike.land(&rig, &watch));
+            for scheduled in &round {
+                *counts.entry(scheduled.fault.name).or_default() += 1;
+                scope.spawn(|| scheduled.inject(&rig, &watch));
             }
-            thread::sleep(Duration::from_millis(request_times.u64(..LATEST_START_MS)));
+            thread::sleep(Duration::from_millis(request_times.u64(..MAX_START_DELAY_MS)));
             table_checks.request_snapshot();
         });
         slowest_recovery = slowest_recovery.max(rig.wait_for_flow());
@@ -135,21 +135,21 @@ pub fn run(options: &Options) -> Report {
     rig.wait_for_flow();
     // Every bad event is in the dead-letter table only once the relay has caught up.
     rig.scenario.wait_until_caught_up();
-    let letters = mender.finish();
+    let letters = operator.finish();
     letters.discarded.iter().for_each(|id| ledger.withdraw(id));
-    let sightings = watch.take();
-    let slot_sightings = sightings.len();
-    ledger.note_sightings(sightings);
+    let samples = watch.take();
+    let slot_samples = samples.len();
+    ledger.set_slot_samples(samples);
     let report = Report {
         command,
         elapsed,
         faults: counts,
-        verdict: rig.scenario.judge(&ledger),
+        outbox_rows: rig.scenario.check_topic(&ledger),
         // The slot has already passed every message.
-        messages: message_ledger.judge(rig.kafka(), &rig.message_topic(), delivery, || true),
+        messages: message_ledger.check_topic(rig.kafka(), &rig.message_topic(), delivery, || true),
         tables: table_checks.finish(),
         letters,
-        slot_sightings,
+        slot_samples,
         slowest_recovery,
         takeovers,
         blocks: rig.relays.blocks(),
@@ -157,8 +157,8 @@ pub fn run(options: &Options) -> Report {
         memory_limit_bytes,
     };
     if !report.passed() {
-        let Report { verdict, messages, tables, .. } = &report;
-        println!("outbox rows: {verdict:?}\nlogical messages: {messages:?}\n{tables}");
+        let Report { outbox_rows, messages, tables, .. } = &report;
+        println!("outbox rows: {outbox_rows:?}\nlogical messages: {messages:?}\n{tables}");
         evidence::keep_findings(&evidence::keep_logs(&rig), &rig, &report);
     }
     report

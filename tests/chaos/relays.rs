@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::harness::{PATIENCE, Relay, Scenario, wait_until_within};
+use crate::harness::{Relay, Scenario, WAIT_TIMEOUT, wait_until_within};
 
 pub struct Relays {
     scenario: Arc<Scenario>,
@@ -29,8 +29,8 @@ impl Relays {
     }
 
     /// Waits until one process streams and the other is a standby, and returns the leader.
-    pub fn settled_leader(&self) -> Arc<Relay> {
-        wait_until_within(2 * PATIENCE, "one leader and one standby", || {
+    pub fn stable_leader(&self) -> Arc<Relay> {
+        wait_until_within(2 * WAIT_TIMEOUT, "one leader and one standby", || {
             let mut states = self.states();
             states.sort();
             states == ["standby", "streaming"].map(|state| Some(state.into()))
@@ -45,8 +45,8 @@ impl Relays {
         let next = Arc::new(self.scenario.spawn());
         self.ended.lock().unwrap().push((relay.pid(), relay.log(), peak));
         let mut running = self.running.lock().unwrap();
-        let place = running.iter().position(|other| Arc::ptr_eq(other, relay)).unwrap();
-        running[place] = next;
+        let index = running.iter().position(|other| Arc::ptr_eq(other, relay)).unwrap();
+        running[index] = next;
         outcome
     }
 

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::letters::Closed;
+use super::letters::ClosedLetters;
 use super::rig::Takeover;
-use super::table_verdict::TableVerdict;
-use crate::harness::Verdict;
+use super::table_report::TableReport;
+use crate::harness::CheckResult;
 
 pub struct Report {
     pub command: String,
     pub elapsed: Duration,
     pub faults: BTreeMap<&'static str, usize>,
     /// The check of the outbox rows.
-    pub verdict: Verdict,
-    pub messages: Verdict,
-    pub tables: TableVerdict,
-    pub letters: Closed,
-    pub slot_sightings: usize,
+    pub outbox_rows: CheckResult,
+    pub messages: CheckResult,
+    pub tables: TableReport,
+    pub letters: ClosedLetters,
+    pub slot_samples: usize,
     /// The longest wait for a new event after a round's faults had ended.
     pub slowest_recovery: Duration,
     /// The times from the fault until the former standby delivered a new event.
@@ -30,12 +30,12 @@ pub struct Report {
 
 impl Report {
     pub fn passed(&self) -> bool {
-        self.verdict.expected > 0
-            && self.verdict.is_clean()
+        self.outbox_rows.expected > 0
+            && self.outbox_rows.is_clean()
             && self.messages.expected > 0
             && self.messages.is_clean()
             && self.tables.passed()
-            && self.slot_sightings > 0
+            && self.slot_samples > 0
             && self.blocks.is_empty()
             && self.memory_limit_bytes.is_none_or(|limit| self.peak_memory_bytes <= limit)
     }
@@ -49,10 +49,10 @@ impl fmt::Display for Report {
         for (name, count) in &self.faults {
             writeln!(out, "  {count:>4}  {name}")?;
         }
-        writeln!(out, "outbox rows: {:?}", self.verdict)?;
-        let Closed { mended, discarded } = &self.letters;
-        writeln!(out, "bad events: {} fixed, {} discarded", mended.len(), discarded.len())?;
-        writeln!(out, "slot compared with Kafka: {} times", self.slot_sightings)?;
+        writeln!(out, "outbox rows: {:?}", self.outbox_rows)?;
+        let ClosedLetters { fixed, discarded } = &self.letters;
+        writeln!(out, "bad events: {} fixed, {} discarded", fixed.len(), discarded.len())?;
+        writeln!(out, "slot compared with Kafka: {} times", self.slot_samples)?;
         writeln!(out, "logical messages: {:?}", self.messages)?;
         writeln!(out, "{}", self.tables)?;
         writeln!(out, "slowest recovery: {:.1} s", self.slowest_recovery.as_secs_f64())?;

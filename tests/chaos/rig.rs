@@ -33,7 +33,7 @@ pub struct Rig {
     pub scenario: Arc<Scenario>,
     pub postgres_links: [Proxy; 2],
     pub registry_link: Proxy,
-    pub registry_front: HttpProxy,
+    pub registry_proxy: HttpProxy,
     postgres: [Arc<Postgres>; 2],
     primary: AtomicUsize,
     probes: Mutex<Reader>,
@@ -59,10 +59,10 @@ impl Rig {
         let addresses = postgres.each_ref().map(|server| server.address());
         scenario.db = scenario.db.at(&addresses);
         let postgres_links = addresses.map(|address| Proxy::to(&address));
-        let registry_front = HttpProxy::to(&scenario.registry.url());
-        let registry_link = Proxy::to(&registry_front.address());
+        let registry_proxy = HttpProxy::to(&scenario.registry.url());
+        let registry_link = Proxy::to(&registry_proxy.address());
         let registry_url =
-            registry_front.url().replace(&registry_front.address(), &registry_link.address());
+            registry_proxy.url().replace(&registry_proxy.address(), &registry_link.address());
         scenario
             .set("delivery", delivery.name())
             .set(
@@ -87,7 +87,7 @@ impl Rig {
             scenario,
             postgres_links,
             registry_link,
-            registry_front,
+            registry_proxy,
             postgres,
             primary: 0.into(),
             probes,
@@ -131,7 +131,7 @@ impl Rig {
     /// Waits for a stable leader, kills or freezes it, and times how long the standby takes to
     /// deliver a new event.
     pub fn time_takeover(&self, after: Takeover) -> Duration {
-        let leader = self.relays.settled_leader();
+        let leader = self.relays.stable_leader();
         self.note(&format!("{} of {}", after.name(), leader.pid()));
         match after {
             Takeover::Crash => self.relays.replace(&leader, |leader| {
@@ -146,7 +146,7 @@ impl Rig {
                 let _pause = self.table_writers.pause();
                 self.wait_for_flow();
                 leader.thaw();
-                self.relays.settled_leader();
+                self.relays.stable_leader();
                 time
             }
         }
@@ -170,7 +170,7 @@ impl Rig {
                 return started.elapsed();
             }
             assert!(
-                started.elapsed() < 2 * PATIENCE,
+                started.elapsed() < 2 * WAIT_TIMEOUT,
                 "events do not flow although every fault has ended; the relays are {:?}",
                 self.relays.states()
             );

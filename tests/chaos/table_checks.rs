@@ -13,7 +13,7 @@ use apache_avro::reader::datum::GenericDatumReader;
 use serde_json::Value;
 
 use super::rig::Rig;
-use super::table_verdict::{TableSummary, TableVerdict};
+use super::table_report::{TableReport, TableSummary};
 use super::tables::{TABLES, Table};
 use crate::harness::{Compacted, Difference, Isolation, Offsets, Process, Reader, Registry, poll};
 
@@ -30,7 +30,7 @@ pub struct TableChecks<'a> {
     rig: &'a Rig,
     topics: Vec<Topic>,
     decoder: Decoder<'a>,
-    verdict: TableVerdict,
+    report: TableReport,
 }
 
 struct Topic {
@@ -56,14 +56,14 @@ impl<'a> TableChecks<'a> {
             rig,
             topics: TABLES.iter().map(topic).collect(),
             decoder: Decoder { registry: &rig.scenario.registry, schemas: HashMap::new() },
-            verdict: TableVerdict::new(rig.scenario.delivery()),
+            report: TableReport::new(rig.scenario.delivery()),
         }
     }
 
     /// Runs `resend --table` for the next table in rotation, and does not wait for the snapshot.
     pub fn request_snapshot(&mut self) {
-        let (rig, verdict) = (self.rig, &mut self.verdict);
-        let turn = verdict.snapshots_requested + verdict.failed_requests;
+        let (rig, report) = (self.rig, &mut self.report);
+        let turn = report.snapshots_requested + report.failed_requests;
         let topic = &mut self.topics[turn % TABLES.len()];
         let name = topic.table.name;
         let command = direct_command(rig, &["resend", "--wait", "0s", "--table", name]);
@@ -77,9 +77,9 @@ impl<'a> TableChecks<'a> {
         });
         if requested.is_some() {
             topic.resent_after = Some(topic.compacted.offsets.clone());
-            verdict.snapshots_requested += 1;
+            report.snapshots_requested += 1;
         } else {
-            verdict.failed_requests += 1;
+            report.failed_requests += 1;
         }
     }
 
@@ -87,9 +87,9 @@ impl<'a> TableChecks<'a> {
     /// no fault is in effect.
     pub fn compare(&mut self) -> &[String] {
         let _pause = self.rig.table_writers.pause();
-        let known = self.verdict.lines.len();
+        let known = self.report.lines.len();
         let warnings = self.rig.relays.lines_with(LATE_RECORDS).len();
-        let has_warned = std::mem::replace(&mut self.verdict.warnings, warnings) < warnings;
+        let has_warned = std::mem::replace(&mut self.report.warnings, warnings) < warnings;
         let mut is_equal = self.wait_until_equal();
         if !is_equal && has_warned {
             self.repair();
@@ -100,8 +100,8 @@ impl<'a> TableChecks<'a> {
             self.compare_from_start();
         }
         self.topics.iter_mut().for_each(|topic| topic.resent_after = None);
-        self.verdict.comparisons += 1;
-        &self.verdict.lines[known..]
+        self.report.comparisons += 1;
+        &self.report.lines[known..]
     }
 
     /// Runs `audit --repair`, as the warning about late records advises.
@@ -110,23 +110,23 @@ impl<'a> TableChecks<'a> {
         arguments.extend(TABLES.iter().flat_map(|table| ["--table", table.name]));
         let output = Process::run_within(CATCH_UP_LIMIT, &direct_command(self.rig, &arguments));
         self.rig.note(&format!("audit --repair: {output:?}"));
-        self.verdict.repairs += 1;
+        self.report.repairs += 1;
     }
 
     /// Does the final comparison, which always reads the topics in full.
-    pub fn finish(mut self) -> TableVerdict {
+    pub fn finish(mut self) -> TableReport {
         let _pause = self.rig.table_writers.pause();
         self.rig.scenario.wait_until_caught_up();
         self.wait_until_equal();
-        self.verdict.tables = self.compare_from_start();
-        self.verdict.comparisons += 1;
-        self.verdict
+        self.report.tables = self.compare_from_start();
+        self.report.comparisons += 1;
+        self.report
     }
 
     /// Waits until no table has a new difference from its topic. Returns false if one remains once
     /// the relay has nothing left to publish, or on timeout.
     fn wait_until_equal(&mut self) -> bool {
-        let Self { rig, topics, decoder, verdict } = self;
+        let Self { rig, topics, decoder, report } = self;
         topics.iter_mut().for_each(|topic| topic.rows = topic.table.rows(&rig.scenario.db));
         let target = rig.scenario.db.current_lsn();
         let (started, mut busy_at) = (Instant::now(), Instant::now());
@@ -138,7 +138,7 @@ impl<'a> TableChecks<'a> {
                     busy_at = Instant::now();
                 }
                 let differences = topic.differences(&topic.compacted);
-                differences.iter().any(|it| !verdict.has(topic.table.name, it))
+                differences.iter().any(|it| !report.has(topic.table.name, it))
             });
             if unequal.is_empty() {
                 return true;
@@ -154,13 +154,13 @@ impl<'a> TableChecks<'a> {
     }
 
     fn compare_from_start(&mut self) -> Vec<TableSummary> {
-        let Self { rig, topics, decoder, verdict } = self;
+        let Self { rig, topics, decoder, report } = self;
         let compare = |topic: &Topic| {
             let (name, mut compacted) = (topic.table.name, topic.table.compacted());
             rig.kafka().scan(&topic.table.topic(&rig.scenario), Isolation::Committed, |record| {
                 compacted.apply(&record, |bytes| decoder.decode(bytes));
             });
-            topic.differences(&compacted).into_iter().for_each(|it| verdict.add(name, it));
+            topic.differences(&compacted).into_iter().for_each(|it| report.add(name, it));
             TableSummary { name, rows: topic.rows.len(), counts: compacted.counts }
         };
         topics.iter().map(compare).collect()

@@ -9,7 +9,7 @@ use postgres::Client;
 use postgres::error::SqlState;
 use serde_json::{Value, json};
 
-use crate::harness::{Compacted, Database, PATIENCE, Scenario, wait_for};
+use crate::harness::{Compacted, Database, Scenario, WAIT_TIMEOUT, wait_for};
 
 const WRITERS: usize = 2;
 /// Limits the writers to about 80 statements a second in total.
@@ -175,7 +175,7 @@ impl TableWriters {
         assert!(!self.threads.iter().any(|it| it.is_finished()), "a table's writer has failed");
         let sql = format!(
             "SET lock_timeout = {}; SELECT pg_advisory_lock({WRITERS_LOCK})",
-            PATIENCE.as_millis()
+            WAIT_TIMEOUT.as_millis()
         );
         wait_for("the tables' writers to pause", || {
             let mut client = self.db.try_connect().ok()?;

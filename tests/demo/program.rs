@@ -29,10 +29,10 @@ fn main() {
     let relay = shop.start();
 
     let mut events = publish_orders(&shop);
-    events.extend(mend_a_bad_event(&shop));
+    events.extend(fix_a_bad_event(&shop));
     let relay = survive_crashes(&shop, relay, &events);
     if keep {
-        stay(&shop, &relay);
+        keep_running(&shop, &relay);
     }
     relay.stop();
     step("Done. ./dev demo --keep leaves it all running for you to try.");
@@ -67,13 +67,13 @@ fn publish_orders(shop: &Scenario) -> Vec<Event> {
     events
 }
 
-fn mend_a_bad_event(shop: &Scenario) -> Vec<Event> {
+fn fix_a_bad_event(shop: &Scenario) -> Vec<Event> {
     step(
         "An order's amount is not a number: it is dead-lettered, and its customer's next order waits",
     );
-    let mended = order_of("customer-1", 2500);
+    let fixed = order_of("customer-1", 2500);
     let events =
-        vec![mended.clone().spoiled(), order_of("customer-1", 700), order_of("customer-2", 1200)];
+        vec![fixed.clone().invalid(), order_of("customer-1", 700), order_of("customer-2", 1200)];
     shop.insert_all(&events);
     wait_until("two dead letters", || {
         shop.run(&["dlq", "list", "--json"]).success().json().as_array().unwrap().len() == 2
@@ -81,8 +81,8 @@ fn mend_a_bad_event(shop: &Scenario) -> Vec<Event> {
     show(shop, &["dlq", "list"]);
 
     step("It is replayed with a fixed payload, and the held order follows it");
-    shop.folder.write("fixed.json", mended.payload.unwrap());
-    show(shop, &["dlq", "replay", &mended.id, "--payload", "fixed.json"]);
+    shop.folder.write("fixed.json", fixed.payload.unwrap());
+    show(shop, &["dlq", "replay", &fixed.id, "--payload", "fixed.json"]);
     tail(shop, 5);
     events
 }
@@ -90,9 +90,9 @@ fn mend_a_bad_event(shop: &Scenario) -> Vec<Event> {
 fn survive_crashes(shop: &Scenario, relay: Relay, earlier: &[Event]) -> Relay {
     step("Three writers commit and roll back orders while things crash");
     let writers = shop.write(Load { rate: 500, ..Load::default() });
-    let after_more_orders = |news: &str| {
+    let after_more_orders = |action: &str| {
         writers.wait_for_more(700);
-        println!("{:>6} orders committed: {news}", writers.committed());
+        println!("{:>6} orders committed: {action}", writers.committed());
     };
     after_more_orders("kill -9 the relay");
     relay.kill();
@@ -108,7 +108,7 @@ fn survive_crashes(shop: &Scenario, relay: Relay, earlier: &[Event]) -> Relay {
     relay
 }
 
-fn stay(shop: &Scenario, relay: &Relay) {
+fn keep_running(shop: &Scenario, relay: &Relay) {
     step("It all keeps running until Ctrl-C");
     let config = shop.folder.join("postrider.toml");
     println!(

@@ -22,7 +22,7 @@ fn record(event: &Event) -> Record {
 
 /// Checks the events numbered in `arrivals` against a ledger. Events 0 to 2 share a key, 3 has
 /// another, and 4 is not in the ledger.
-fn verdict_on(arrivals: &[usize], delivery: Delivery) -> (Verdict, [String; 5]) {
+fn check_arrivals(arrivals: &[usize], delivery: Delivery) -> (CheckResult, [String; 5]) {
     let events = ["a", "a", "a", "b", "a"].map(order);
     let records: Vec<_> = arrivals.iter().map(|&index| record(&events[index])).collect();
     (Ledger::of(&events[..4]).check(&records, delivery), events.map(|event| event.id))
@@ -30,36 +30,36 @@ fn verdict_on(arrivals: &[usize], delivery: Delivery) -> (Verdict, [String; 5]) 
 
 #[test]
 fn checker_lets_keys_interleave() {
-    verdict_on(&[3, 0, 1, 2], Delivery::ExactlyOnce).0.assert_clean();
+    check_arrivals(&[3, 0, 1, 2], Delivery::ExactlyOnce).0.assert_clean();
 }
 
 #[test]
 fn checker_catches_a_loss() {
-    let (verdict, ids) = verdict_on(&[0, 2, 3], Delivery::AtLeastOnce);
-    assert!(!verdict.is_clean());
-    assert_eq!(verdict.lost, ids[1..2]);
+    let (result, ids) = check_arrivals(&[0, 2, 3], Delivery::AtLeastOnce);
+    assert!(!result.is_clean());
+    assert_eq!(result.lost, ids[1..2]);
 }
 
 #[test]
 fn checker_catches_a_phantom() {
-    let (verdict, ids) = verdict_on(&[0, 1, 2, 3, 4], Delivery::AtLeastOnce);
-    assert!(!verdict.is_clean());
-    assert_eq!(verdict.phantom, ids[4..]);
+    let (result, ids) = check_arrivals(&[0, 1, 2, 3, 4], Delivery::AtLeastOnce);
+    assert!(!result.is_clean());
+    assert_eq!(result.phantom, ids[4..]);
 }
 
 #[test]
 fn checker_allows_repeats_only_in_at_least_once_mode() {
-    verdict_on(&[0, 1, 0, 1, 2, 3], Delivery::AtLeastOnce).0.assert_clean();
-    let (verdict, ids) = verdict_on(&[0, 1, 0, 1, 2, 3], Delivery::ExactlyOnce);
-    assert!(!verdict.is_clean());
-    assert_eq!(verdict.duplicated, ids[..2]);
+    check_arrivals(&[0, 1, 0, 1, 2, 3], Delivery::AtLeastOnce).0.assert_clean();
+    let (result, ids) = check_arrivals(&[0, 1, 0, 1, 2, 3], Delivery::ExactlyOnce);
+    assert!(!result.is_clean());
+    assert_eq!(result.duplicated, ids[..2]);
 }
 
 #[test]
 fn checker_catches_a_gap_that_a_replay_fills() {
-    let (verdict, ids) = verdict_on(&[0, 2, 1, 2, 3], Delivery::AtLeastOnce);
-    assert!(!verdict.is_clean());
-    assert_eq!(verdict.out_of_order, ids[1..2]);
+    let (result, ids) = check_arrivals(&[0, 2, 1, 2, 3], Delivery::AtLeastOnce);
+    assert!(!result.is_clean());
+    assert_eq!(result.out_of_order, ids[1..2]);
 }
 
 #[test]
@@ -101,14 +101,14 @@ fn writers_ledger_matches_the_wal_across_crashes() {
     // Pretend that the slot has passed every event while Kafka lacks the last 100 records.
     (0..).zip(&mut records).for_each(|(offset, record)| record.offset = offset);
     let ends = vec![records.len() as i64 - 100];
-    ledger.note_sightings(vec![Sighting { slot: db.current_lsn(), ends }]);
-    let verdict = ledger.check(&records, Delivery::ExactlyOnce);
-    assert_eq!((verdict.is_clean(), verdict.confirmed_early.len()), (false, 100));
+    ledger.set_slot_samples(vec![SlotSample { slot: db.current_lsn(), ends }]);
+    let result = ledger.check(&records, Delivery::ExactlyOnce);
+    assert_eq!((result.is_clean(), result.confirmed_early.len()), (false, 100));
 
     records[0].value = records[1].value.clone();
     records.reverse();
-    let verdict = ledger.check(&records, Delivery::ExactlyOnce);
-    assert_eq!((verdict.corrupted.len(), verdict.out_of_order.len()), (1, ledger.len() - 3));
+    let result = ledger.check(&records, Delivery::ExactlyOnce);
+    assert_eq!((result.corrupted.len(), result.out_of_order.len()), (1, ledger.len() - 3));
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn checker_catches_a_lost_message_and_one_that_should_be_ignored() {
     let postgres = Postgres::private();
     let db = postgres.create_database();
     db.execute("SELECT pg_create_logical_replication_slot('truth', 'test_decoding')");
-    let load = Load { medium: Medium::Messages, keys: 3, rate: 5000, ..Load::default() };
+    let load = Load { source: EventSource::Messages, keys: 3, rate: 5000, ..Load::default() };
     let writers = Writers::start(&db, load);
     writers.wait_for_more(300);
     postgres.crash();
@@ -140,11 +140,11 @@ fn checker_catches_a_lost_message_and_one_that_should_be_ignored() {
     ledger.check(&records, Delivery::ExactlyOnce).assert_clean();
 
     let lost = records.remove(100);
-    let verdict = ledger.check(&records, Delivery::AtLeastOnce);
-    assert_eq!((verdict.is_clean(), verdict.lost), (false, vec![lost.id().to_owned()]));
+    let result = ledger.check(&records, Delivery::AtLeastOnce);
+    assert_eq!((result.is_clean(), result.lost), (false, vec![lost.id().to_owned()]));
 
-    let verdict = ledger.check(&records_of(""), Delivery::AtLeastOnce);
-    assert!(verdict.lost.is_empty() && !verdict.phantom.is_empty(), "{verdict:?}");
+    let result = ledger.check(&records_of(""), Delivery::AtLeastOnce);
+    assert!(result.lost.is_empty() && !result.phantom.is_empty(), "{result:?}");
 }
 
 fn row(id: i64, version: i64) -> Value {
@@ -320,15 +320,16 @@ fn http_proxy_refuses_as_told_and_then_reaches_the_registry() {
     scenario.registry.set_compatibility(&scenario.name, "BACKWARD");
     let proxy = HttpProxy::to(&scenario.registry.url());
     proxy.answer_next(1, 503);
-    let fetch =
-        || http::send("GET", &format!("{}/schemas/ids/{id}", proxy.url()), "", PATIENCE).unwrap();
+    let fetch = || {
+        http::send("GET", &format!("{}/schemas/ids/{id}", proxy.url()), "", WAIT_TIMEOUT).unwrap()
+    };
     assert_eq!(fetch().status, 503);
     assert_eq!(fetch().json()["schema"], ORDER_CREATED);
     assert_eq!(proxy.requests().len(), 2);
 }
 
 #[test]
-fn proxy_stalls_strands_and_cuts() {
+fn proxy_stalls_half_opens_and_cuts_connections() {
     let port = Port::reserve();
     let server = wait_for("the port", || TcpListener::bind(port.address()).ok());
     let proxy = Proxy::to(&port.address());
@@ -344,22 +345,22 @@ fn proxy_stalls_strands_and_cuts() {
     near.write_all(b"x").unwrap();
     assert_eq!(read(&far, briefly), Err(ErrorKind::WouldBlock));
     proxy.heal();
-    assert_eq!(read(&far, PATIENCE), Ok(1));
+    assert_eq!(read(&far, WAIT_TIMEOUT), Ok(1));
 
-    proxy.strand();
+    proxy.leave_half_open();
     drop(near);
     assert_eq!(read(&far, briefly), Err(ErrorKind::WouldBlock));
 
     let (_near, far) = connect();
     proxy.cut();
-    assert_eq!(read(&far, PATIENCE), Ok(0));
+    assert_eq!(read(&far, WAIT_TIMEOUT), Ok(0));
 }
 
 #[test]
-fn object_storage_refuses_strangers() {
+fn object_storage_refuses_unsigned_requests() {
     let storage = ObjectStorage::shared();
     let url = format!("{}/{}/intruder", storage.endpoint(), ObjectStorage::BUCKET);
-    assert_eq!(http::send("PUT", &url, "{}", PATIENCE).unwrap().status, 403);
+    assert_eq!(http::send("PUT", &url, "{}", WAIT_TIMEOUT).unwrap().status, 403);
     assert_eq!(storage.get("intruder"), None);
 }
 
@@ -378,7 +379,7 @@ fn nothing_outlives_a_killed_test_program() {
             postgres.process().pid(),
             pids.join(" ")
         );
-        return std::thread::sleep(PATIENCE);
+        return std::thread::sleep(WAIT_TIMEOUT);
     }
     let folder = Folder::new("victim");
     let mut command = Command::new(std::env::current_exe().unwrap());

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use crate::commands::support::{Diagnosis, json};
 use crate::harness::*;
-use crate::letters::letter_fixtures::{mend, wait_for_letters};
+use crate::letters::letter_fixtures::{replay_corrected, wait_for_letters};
 use crate::tables::fixtures::{Fold, add_tables, in_order};
 
-fn holds_on(version: Version, major: i64, kafka: Arc<Kafka>) {
+fn assert_main_path(version: Version, major: i64, kafka: Arc<Kafka>) {
     let postgres = Postgres::private_with(version, &[]);
     assert_eq!(postgres.admin().number("SHOW server_version_num") / 10_000, major);
     for delivery in ["at-least-once", "exactly-once"] {
@@ -17,8 +17,8 @@ fn holds_on(version: Version, major: i64, kafka: Arc<Kafka>) {
         );
         add_tables(&scenario, &["items"]);
         let relay = survives_a_kill(scenario.set("delivery", delivery));
-        parks_and_replays_a_bad_event(&scenario);
-        follows_a_table(&scenario);
+        dead_letters_and_replays_a_bad_event(&scenario);
+        captures_a_table(&scenario);
         relay.stop();
         Diagnosis::of(&scenario).has_no_error();
     }
@@ -36,17 +36,17 @@ fn survives_a_kill(scenario: &Scenario) -> Relay {
     relay
 }
 
-fn parks_and_replays_a_bad_event(scenario: &Scenario) {
-    let ids = scenario.insert_all(&[order("bad").spoiled(), order("bad")]);
+fn dead_letters_and_replays_a_bad_event(scenario: &Scenario) {
+    let ids = scenario.insert_all(&[order("bad").invalid(), order("bad")]);
     wait_for_letters(scenario, 2);
-    mend(scenario, &ids[0], &[]).success();
+    replay_corrected(scenario, &ids[0], &[]).success();
     let records = scenario.records();
     let replayed = records.iter().filter(|record| record.key_text() == Some("bad"));
     assert_eq!(replayed.map(Record::id).collect::<Vec<_>>(), ids);
     assert_eq!(json(scenario, &["trace", &ids[1]], 0)["state"], "published");
 }
 
-fn follows_a_table(scenario: &Scenario) {
+fn captures_a_table(scenario: &Scenario) {
     in_order(scenario, "items", 2);
     scenario.db.execute(
         "INSERT INTO items VALUES (3, 1); UPDATE items SET version = 2; DELETE FROM items WHERE id = 2",
@@ -56,13 +56,13 @@ fn follows_a_table(scenario: &Scenario) {
 }
 
 #[test]
-fn the_main_path_holds_on_postgresql_14_and_kafka_3() {
+fn the_main_path_works_on_postgresql_14_and_kafka_3() {
     let kafka = Kafka::builder().version(KafkaVersion::V3).start();
-    holds_on(Version::V14, 14, kafka);
+    assert_main_path(Version::V14, 14, kafka);
 }
 
 #[test]
-fn the_main_path_holds_on_postgresql_18_and_kafka_4() {
+fn the_main_path_works_on_postgresql_18_and_kafka_4() {
     let kafka = Kafka::builder().version(KafkaVersion::V4_4).start();
-    holds_on(Version::V18, 18, kafka);
+    assert_main_path(Version::V18, 18, kafka);
 }

@@ -83,7 +83,7 @@ impl Event {
     }
 
     /// Makes this a bad event: its amount no longer matches the schema.
-    pub fn spoiled(self) -> Self {
+    pub fn invalid(self) -> Self {
         self.with_field("amount_cents", "plenty")
     }
 }

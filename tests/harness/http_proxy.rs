@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use super::proxy::Acceptor;
-use super::{PATIENCE, http};
+use super::{WAIT_TIMEOUT, http};
 
 /// Only the newest requests are remembered.
 const HISTORY: usize = 10_000;
@@ -145,7 +145,8 @@ fn serve(state: &Mutex<State>, target: &str, mut client: &TcpStream) -> io::Resu
         let (method, path) = asked.split_once(' ').unwrap_or_default();
         let (url, body) =
             (format!("http://{target}{path}"), String::from_utf8_lossy(&request.body));
-        let answer = http::send(method, &url, &body, PATIENCE).ok_or(io::ErrorKind::TimedOut)?;
+        let answer =
+            http::send(method, &url, &body, WAIT_TIMEOUT).ok_or(io::ErrorKind::TimedOut)?;
         let mut json = serde_json::from_slice(&answer.body).unwrap_or_default();
         let mut status = answer.status;
         edit(asked, &mut status, &mut json);

@@ -37,12 +37,12 @@ pub use http_proxy::{HttpProxy, HttpRequest};
 pub use kafka::{Acl, Isolation, Kafka, KafkaVersion, Reader, Record};
 pub use object_storage::ObjectStorage;
 pub use oracle::{
-    Checker, Compacted, Delivery, Difference, Ledger, Load, Medium, Mismatch, Offsets,
-    RecordCounts, Sighting, SlotWatch, Verdict, Writers,
+    CheckResult, Checker, Compacted, Delivery, Difference, EventSource, Ledger, Load, Mismatch,
+    Offsets, RecordCounts, SlotSample, SlotWatch, Writers,
 };
 pub use port::Port;
 pub use process::{Output, Process};
-pub use proxy::{Acceptor, Proxy, Tripwire};
+pub use proxy::{Acceptor, CutTrigger, Proxy};
 pub use registry::Registry;
 pub use relay::{Relay, relay_binary};
 pub use repository::{files_under, repository};
@@ -50,5 +50,5 @@ pub use sandbox::{Folder, unique};
 pub use scenario::Scenario;
 pub use shell::shell;
 pub use startup_proxy::{StartupParameters, StartupProxy};
-pub use tls::{Identity, TlsFront};
-pub use wait::{PATIENCE, holds_for, poll, wait_for, wait_until, wait_until_within};
+pub use tls::{Identity, TlsProxy};
+pub use wait::{WAIT_TIMEOUT, holds_for, poll, wait_for, wait_until, wait_until_within};

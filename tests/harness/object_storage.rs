@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::json;
 
 use super::process::{Kind, Service};
-use super::{Folder, PATIENCE, Port, cache, http, sandbox};
+use super::{Folder, Port, WAIT_TIMEOUT, cache, http, sandbox};
 
 const LISTENERS: [&str; 8] = [
     "s3.port",
@@ -70,7 +70,7 @@ impl ObjectStorage {
         process.wait_until("the S3 port", || http::get(&storage.endpoint()).is_some());
         // Creates the bucket, which SeaweedFS's filer stores as a folder.
         process.wait_until("the bucket", || {
-            http::send("POST", &storage.filer_url(""), "", PATIENCE)
+            http::send("POST", &storage.filer_url(""), "", WAIT_TIMEOUT)
                 .is_some_and(|it| it.status == 201)
         });
         storage
@@ -112,7 +112,8 @@ impl ObjectStorage {
     }
 
     fn filer(&self, method: &str, key: &str) -> http::Response {
-        http::send(method, &self.filer_url(key), "", PATIENCE).expect("the storage did not answer")
+        http::send(method, &self.filer_url(key), "", WAIT_TIMEOUT)
+            .expect("the storage did not answer")
     }
 
     fn filer_url(&self, key: &str) -> String {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::sandbox::{self, Folder};
-use super::wait::{PATIENCE, poll};
+use super::wait::{WAIT_TIMEOUT, poll};
 
 /// The user and group `nobody`.
 pub const UNPRIVILEGED: u32 = 65534;
@@ -74,7 +74,7 @@ impl Process {
 
     #[track_caller]
     pub fn run_as(kind: Kind, command: &Command, input: &str) -> Output {
-        let output = Self::run_limited(kind, command, input, PATIENCE);
+        let output = Self::run_limited(kind, command, input, WAIT_TIMEOUT);
         let program = command.get_program().display();
         assert_ne!(output.status, KILLED, "{program} was killed, or ran too long: {output:#?}");
         output
@@ -161,7 +161,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait(&self) -> i32 {
-        match poll(PATIENCE, || self.status()) {
+        match poll(WAIT_TIMEOUT, || self.status()) {
             Some(status) => status,
             None => panic!("{} did not exit:\n{}", self.name, self.log_tail(40)),
         }
@@ -170,7 +170,7 @@ impl Process {
     /// Waits for `condition`. Panics on timeout, or if the process exits first.
     #[track_caller]
     pub fn wait_until(&self, what: &str, mut condition: impl FnMut() -> bool) {
-        let met = poll(PATIENCE, || {
+        let met = poll(WAIT_TIMEOUT, || {
             let ended = !self.is_running();
             let met = condition();
             (met || ended).then_some(met)
@@ -193,7 +193,7 @@ impl Process {
     /// Suspends the process and its children with SIGSTOP.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
-        poll(PATIENCE, || matches!(state(self.pid), None | Some(('T' | 'Z', _))).then_some(()));
+        poll(WAIT_TIMEOUT, || matches!(state(self.pid), None | Some(('T' | 'Z', _))).then_some(()));
         self.signal_children(Signal::STOP);
     }
 
@@ -208,9 +208,9 @@ impl Process {
         self.freeze();
         let children = self.signal_children(Signal::KILL);
         self.signal(Signal::KILL);
-        poll(PATIENCE, || self.status());
+        poll(WAIT_TIMEOUT, || self.status());
         for child in children {
-            poll(PATIENCE, || matches!(state(child), None | Some(('Z', _))).then_some(()));
+            poll(WAIT_TIMEOUT, || matches!(state(child), None | Some(('Z', _))).then_some(()));
         }
     }
 
@@ -240,7 +240,7 @@ impl Drop for Process {
         if self.kind == Kind::Postgres {
             self.thaw();
             self.signal(Signal::QUIT);
-            poll(PATIENCE, || self.status());
+            poll(WAIT_TIMEOUT, || self.status());
         }
         if self.is_running() {
             self.kill();

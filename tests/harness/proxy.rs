@@ -52,13 +52,13 @@ enum Mode {
 
 struct Connection {
     ends: [TcpStream; 2],
-    stranded: AtomicBool,
+    is_half_open: AtomicBool,
 }
 
 /// Selects the request at which [`Proxy::cut_at`] cuts the link.
 #[derive(Clone, Copy)]
-pub struct Tripwire {
-    pub knows: fn(&[u8]) -> bool,
+pub struct CutTrigger {
+    pub is_match: fn(&[u8]) -> bool,
     /// Whether the server still gets that request. The client gets no answer either way.
     pub delivers: bool,
 }
@@ -68,7 +68,7 @@ type Filter = Box<dyn FnMut(&[u8]) -> bool + Send>;
 
 struct State {
     filter: Option<Filter>,
-    tripwire: Option<Tripwire>,
+    trigger: Option<CutTrigger>,
     mode: Mode,
     target: String,
     connections: Vec<Weak<Connection>>,
@@ -90,7 +90,7 @@ impl Proxy {
     pub fn to(target: &str) -> Self {
         let state = State {
             filter: None,
-            tripwire: None,
+            trigger: None,
             mode: Mode::Open { delay: Duration::ZERO },
             target: target.into(),
             connections: Vec::new(),
@@ -121,8 +121,8 @@ impl Proxy {
 
     /// Cuts the link at the first matching request. From then until [`heal`](Self::heal), each
     /// connection closes at its next read.
-    pub fn cut_at(&self, tripwire: Tripwire) {
-        self.link.state.lock().unwrap().tripwire = Some(tripwire);
+    pub fn cut_at(&self, trigger: CutTrigger) {
+        self.link.state.lock().unwrap().trigger = Some(trigger);
     }
 
     /// Forwards neither data nor closes until [`heal`](Self::heal).
@@ -137,9 +137,9 @@ impl Proxy {
     }
 
     /// Leaves the existing connections permanently half-open. New connections work.
-    pub fn strand(&self) {
+    pub fn leave_half_open(&self) {
         for connection in self.connections() {
-            connection.stranded.store(true, Ordering::SeqCst);
+            connection.is_half_open.store(true, Ordering::SeqCst);
         }
     }
 
@@ -185,7 +185,8 @@ impl Link {
         let Ok(server) = TcpStream::connect(&state.target) else {
             return;
         };
-        let connection = Arc::new(Connection { ends: [client, server], stranded: false.into() });
+        let connection =
+            Arc::new(Connection { ends: [client, server], is_half_open: false.into() });
         state.connections.retain(|known| known.strong_count() > 0);
         state.connections.push(Arc::downgrade(&connection));
         drop(state);
@@ -197,13 +198,13 @@ impl Link {
 
     /// Blocks while the link is stalled or this request is held back, then returns the mode that
     /// applies to these bytes.
-    fn fate(&self, bytes: &[u8], is_request: bool) -> Mode {
+    fn wait_for_mode(&self, bytes: &[u8], is_request: bool) -> Mode {
         let mut state = self.state.lock().unwrap();
         let is_held = is_request && state.filter.as_mut().is_some_and(|filter| filter(bytes));
         let waits = |it: &mut State| it.mode == Mode::Stalled || is_held && it.filter.is_some();
         let mut state = self.changed.wait_while(state, waits).unwrap();
-        match state.tripwire.take_if(|tripwire| is_request && (tripwire.knows)(bytes)) {
-            Some(Tripwire { delivers, .. }) => {
+        match state.trigger.take_if(|trigger| is_request && (trigger.is_match)(bytes)) {
+            Some(CutTrigger { delivers, .. }) => {
                 let before = std::mem::replace(&mut state.mode, Mode::Cut);
                 if delivers { before } else { Mode::Cut }
             }
@@ -217,12 +218,12 @@ impl Link {
         let mut buffer = vec![0; 64 * 1024];
         loop {
             let length = source.read(&mut buffer).unwrap_or(0);
-            let mode = self.fate(&buffer[..length], from == 0);
+            let mode = self.wait_for_mode(&buffer[..length], from == 0);
             let Mode::Open { delay } = mode else {
                 return connection.close();
             };
             thread::sleep(delay);
-            match (connection.stranded.load(Ordering::SeqCst), length) {
+            match (connection.is_half_open.load(Ordering::SeqCst), length) {
                 (true, 0) => return,
                 (true, _) => {}
                 (false, 0) => return connection.close(),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::port::Port;
 use super::process::Process;
 use super::sandbox::Folder;
-use super::{PATIENCE, cache, containers, http, wait_until};
+use super::{WAIT_TIMEOUT, cache, containers, http, wait_until};
 
 pub struct Registry {
     url: String,
@@ -56,7 +56,7 @@ impl Registry {
     pub fn request(&self, method: &str, path: &str, body: &Value) -> http::Response {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let url = format!("{}{path}", self.url);
-        http::send(method, &url, &body, PATIENCE).expect("the registry did not answer")
+        http::send(method, &url, &body, WAIT_TIMEOUT).expect("the registry did not answer")
     }
 
     #[track_caller]

@@ -19,8 +19,8 @@ use serde_json::Value;
 use super::config::ConfigFile;
 use super::event::{Event, ORDER_CREATED, OUTBOX_TABLE, insert_sql};
 use super::{
-    Database, Delivery, Folder, Kafka, Ledger, Load, Lsn, Output, Postgres, Record, Registry,
-    Relay, Verdict, Writers, unique, wait_until,
+    CheckResult, Database, Delivery, Folder, Kafka, Ledger, Load, Lsn, Output, Postgres, Record,
+    Registry, Relay, Writers, unique, wait_until,
 };
 
 /// A database with an outbox table, a topic of three partitions for `order` events, and a folder
@@ -214,22 +214,22 @@ impl Scenario {
     /// Waits until the ledger's events have arrived or the slot has passed them. Then compares the
     /// topic with the ledger, under the configured delivery mode.
     #[track_caller]
-    pub fn judge(&self, ledger: &Ledger) -> Verdict {
+    pub fn check_topic(&self, ledger: &Ledger) -> CheckResult {
         let target = self.db.current_lsn();
         let slot_has_passed = || self.slot_position() >= Some(target);
-        ledger.judge(&self.kafka, &self.topic(), self.delivery(), slot_has_passed)
+        ledger.check_topic(&self.kafka, &self.topic(), self.delivery(), slot_has_passed)
     }
 
     /// Asserts that no event is lost, no rolled-back event is published, each key keeps its order
     /// and, in exactly-once mode, no event is duplicated.
     #[track_caller]
-    pub fn verify(&self, ledger: &Ledger) -> Verdict {
-        self.judge(ledger).assert_clean()
+    pub fn verify(&self, ledger: &Ledger) -> CheckResult {
+        self.check_topic(ledger).assert_clean()
     }
 }
 
 impl Drop for Scenario {
     fn drop(&mut self) {
-        self.postgres.discard(&self.db);
+        self.postgres.drop_database_if_shared(&self.db);
     }
 }

@@ -32,11 +32,11 @@ impl Identity {
     }
 
     /// Issues a certificate as older tools do: with a common name but no subject alternative name.
-    pub fn issue_unlisted(&self, name: &str) -> Identity {
+    pub fn issue_without_alt_name(&self, name: &str) -> Identity {
         Identity::new(name, None, Some(self))
     }
 
-    fn new(name: &str, listed: Option<&str>, issuer: Option<&Identity>) -> Identity {
+    fn new(name: &str, alt_name: Option<&str>, issuer: Option<&Identity>) -> Identity {
         let curve = EcGroup::from_curve_name(Nid::X9_62_PRIME256V1).unwrap();
         let key = PKey::from_ec_key(EcKey::generate(&curve).unwrap()).unwrap();
         let mut subject = X509Name::builder().unwrap();
@@ -56,7 +56,7 @@ impl Identity {
             let is_ca = BasicConstraints::new().critical().ca().build();
             draft.append_extension(is_ca.unwrap()).unwrap();
         }
-        if let Some(name) = listed {
+        if let Some(name) = alt_name {
             let mut names = SubjectAlternativeName::new();
             let names =
                 if name.parse::<IpAddr>().is_ok() { names.ip(name) } else { names.dns(name) };
@@ -75,18 +75,18 @@ impl Identity {
         self.key.private_key_to_pem_pkcs8().unwrap()
     }
 
-    pub fn locked_key_pem(&self, password: &str) -> Vec<u8> {
+    pub fn encrypted_key_pem(&self, password: &str) -> Vec<u8> {
         let cipher = Cipher::aes_128_cbc();
         self.key.private_key_to_pem_pkcs8_passphrase(cipher, password.as_bytes()).unwrap()
     }
 }
 
 /// Terminates TLS on loopback and forwards the plaintext to `target`.
-pub struct TlsFront(Acceptor);
+pub struct TlsProxy(Acceptor);
 
-impl TlsFront {
+impl TlsProxy {
     /// With `clients`, requires a client certificate issued by that CA.
-    pub fn to(target: &str, identity: &Identity, clients: Option<&Identity>) -> TlsFront {
+    pub fn to(target: &str, identity: &Identity, clients: Option<&Identity>) -> TlsProxy {
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server()).unwrap();
         tls.set_certificate(&identity.certificate).unwrap();
         tls.set_private_key(&identity.key).unwrap();
@@ -95,9 +95,9 @@ impl TlsFront {
             tls.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
         }
         let (tls, target) = (tls.build(), target.to_owned());
-        TlsFront(Acceptor::start(move |client| {
+        TlsProxy(Acceptor::start(move |client| {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
-            runtime.unwrap().block_on(pass_on(&tls, client, &target));
+            runtime.unwrap().block_on(forward(&tls, client, &target));
         }))
     }
 
@@ -106,7 +106,7 @@ impl TlsFront {
     }
 }
 
-async fn pass_on(tls: &SslAcceptor, client: TcpStream, target: &str) -> Option<()> {
+async fn forward(tls: &SslAcceptor, client: TcpStream, target: &str) -> Option<()> {
     client.set_nonblocking(true).ok()?;
     let client = tokio::net::TcpStream::from_std(client).ok()?;
     let mut client = tokio_openssl::SslStream::new(Ssl::new(tls.context()).ok()?, client).ok()?;

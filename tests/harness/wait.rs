@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// The default timeout, long enough for a loaded machine. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Calls `probe`, with backoff, until it returns a value or `limit` has passed.
 pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
@@ -22,15 +22,15 @@ pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
-    match poll(PATIENCE, probe) {
+    match poll(WAIT_TIMEOUT, probe) {
         Some(answer) => answer,
-        None => panic!("waited {PATIENCE:?} in vain for: {what}"),
+        None => panic!("waited {WAIT_TIMEOUT:?} in vain for: {what}"),
     }
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    wait_until_within(PATIENCE, what, condition);
+    wait_until_within(WAIT_TIMEOUT, what, condition);
 }
 
 #[track_caller]

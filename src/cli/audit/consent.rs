@@ -2,10 +2,10 @@
 
 use crate::cli::output;
 use crate::cli::report::counted;
-use crate::cli::resend::LATE_ARRIVAL;
+use crate::cli::resend::REORDERING_WARNING;
 use crate::config::Config;
-use crate::inspect::Fate;
-use crate::inspect::audit::{MOST_REPAIRS, Report};
+use crate::inspect::EventStatus;
+use crate::inspect::audit::{MAX_REPAIRS, Report};
 use crate::maintain::resend::TableResender;
 use crate::model::{Fault, printable};
 
@@ -25,10 +25,10 @@ pub async fn obtain(config: &Config, report: &Report, may_ask: bool) -> Result<(
 
 fn costs(report: &Report) -> Vec<String> {
     let mut costs = Vec::new();
-    let missing = report.count(Fate::Missing).min(MOST_REPAIRS as u64);
+    let missing = report.count(EventStatus::Missing).min(MAX_REPAIRS as u64);
     if missing > 0 {
         costs.push(format!("A repair will resend {}.", counted(missing, "event")));
-        costs.push(LATE_ARRIVAL.into());
+        costs.push(REORDERING_WARNING.into());
     }
     for table in report.tables.iter().filter(|table| table.differences() > 0) {
         if !table.removals.is_empty() {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::cli::report::{self, counted, say};
 use crate::config::Config;
-use crate::inspect::Fate;
-use crate::inspect::audit::tables::{FINDINGS, MOST_REMOVALS, TableReport};
+use crate::inspect::EventStatus;
+use crate::inspect::audit::tables::{FINDINGS, MAX_REMOVALS, TableReport};
 use crate::maintain::resend::{Outcome, Request, TableResender};
 use crate::model::Fault;
 
@@ -21,8 +21,10 @@ pub fn show(table: &TableReport) -> Result<(), Fault> {
     if let Some(reason) = &table.skipped {
         return say(format!("{name} was not audited: {reason}"));
     }
-    let shown = table.counts.iter().filter(|(fate, count)| **count > 0 || FINDINGS.contains(fate));
-    let counts: Vec<_> = shown.map(|(fate, count)| format!("{count} {}", fate.name())).collect();
+    let shown =
+        table.counts.iter().filter(|(status, count)| **count > 0 || FINDINGS.contains(status));
+    let counts: Vec<_> =
+        shown.map(|(status, count)| format!("{count} {}", status.name())).collect();
     say(format!("{name} has {}: {}", counted(table.rows, "row"), counts.join(", ")))?;
     if table.unreadable_keys > 0 {
         let records = counted(table.unreadable_keys, "record");
@@ -39,7 +41,7 @@ pub async fn repair(
 ) -> Result<Option<Outcome>, Fault> {
     let differing = || tables.iter().filter(|table| table.differences() > 0);
     let request =
-        |it: &TableReport| Request { table: it.chosen.clone(), removals: it.removals.clone() };
+        |it: &TableReport| Request { table: it.captured.clone(), removals: it.removals.clone() };
     let requests: Vec<_> = differing().map(request).collect();
     if requests.is_empty() {
         return Ok(None);
@@ -52,7 +54,7 @@ pub async fn repair(
 
 /// Fails if a table was skipped. Tables without a key are exempt, since they cannot be audited.
 pub fn require_all_audited(tables: &[TableReport]) -> Result<(), Fault> {
-    let mut keyed = tables.iter().filter(|it| !it.chosen.keying.key.is_empty());
+    let mut keyed = tables.iter().filter(|it| !it.captured.key_info.key.is_empty());
     match keyed.find_map(|it| Some((&it.table, it.skipped.as_ref()?))) {
         Some((table, reason)) => {
             Err(Fault::failed(format!("{table} was not audited: {reason}")).fix("audit it again"))
@@ -79,13 +81,14 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
         return Err(Fault::failed("the relay has not yet completed the snapshots")
             .fix("follow them with `postrider status`, and check with `postrider audit`"));
     }
-    let Some(left) = tables.iter().find(|it| it.count(Fate::Surplus) > it.removals.len() as u64)
+    let Some(left) =
+        tables.iter().find(|it| it.count(EventStatus::Surplus) > it.removals.len() as u64)
     else {
         return Ok(());
     };
     let fault = Fault::failed(format!("topic {} still has surplus keys", left.topic));
     Err(match left.removals.len() {
-        MOST_REMOVALS => fault.why(format!("One run removes {MOST_REMOVALS}.")).fix("run it again"),
+        MAX_REMOVALS => fault.why(format!("One run removes {MAX_REMOVALS}.")).fix("run it again"),
         _ => fault
             .why("These keys do not match the table's current key, or cannot be decoded.")
             .fix("if consumers no longer need the keys that are listed as JSON, delete them by writing tombstones with Kafka's own tools"),

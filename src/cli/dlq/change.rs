@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::capture::{CHANGE_COLUMN, ParkedChange};
+use crate::capture::{CHANGE_COLUMN, StoredChange};
 use crate::dead_letters::Corrections;
 use crate::model::{Cell, Fault};
 
@@ -10,24 +10,25 @@ use crate::model::{Cell, Fault};
 /// Returns `None` if the dead letter is not a table change.
 pub fn extract(columns: &mut Value) -> Option<Value> {
     let columns = columns.as_object_mut()?;
-    let parked = ParkedChange::read(columns)?;
+    let stored_change = StoredChange::read(columns)?;
     columns.shift_remove(CHANGE_COLUMN);
-    let parked = match parked {
-        Ok(parked) => parked,
+    let stored_change = match stored_change {
+        Ok(stored_change) => stored_change,
         Err(reason) => return Some(json!({"problem": reason})),
     };
-    let (shape, rows) = (&parked.shape, parked.rows());
+    let (table_schema, rows) = (&stored_change.table_schema, stored_change.rows());
     let named = |row: &[Cell<'_>]| -> Map<_, _> {
-        let known = shape.columns.iter().zip(row).filter(|(_, cell)| **cell != Cell::Unchanged);
+        let known =
+            table_schema.columns.iter().zip(row).filter(|(_, cell)| **cell != Cell::Unchanged);
         known.map(|(column, cell)| (column.name.clone(), cell.text().into())).collect()
     };
-    let change = parked.change(&rows);
+    let change = stored_change.change(&rows);
     Some(json!({
-        "key_columns": shape.key_names().collect::<Vec<_>>(),
+        "key_columns": table_schema.key_names().collect::<Vec<_>>(),
         "before": change.before.filter(|_| change.after.is_some()).map(named),
         "other_key": change.counterpart.map(|row| {
             let mut row = named(row);
-            row.retain(|name, _| shape.key_names().any(|key| key == name));
+            row.retain(|name, _| table_schema.key_names().any(|key| key == name));
             row
         }),
     }))
@@ -35,8 +36,12 @@ pub fn extract(columns: &mut Value) -> Option<Value> {
 
 /// Every column of the change's table, those that were not stored included.
 pub fn column_names(columns: &Value) -> Vec<String> {
-    let parked = columns.as_object().and_then(ParkedChange::read).and_then(Result::ok);
-    parked.into_iter().flat_map(|parked| parked.shape.columns).map(|column| column.name).collect()
+    let stored_change = columns.as_object().and_then(StoredChange::read).and_then(Result::ok);
+    stored_change
+        .into_iter()
+        .flat_map(|stored_change| stored_change.table_schema.columns)
+        .map(|column| column.name)
+        .collect()
 }
 
 pub fn no_payload() -> Fault {
@@ -47,7 +52,9 @@ pub fn no_payload() -> Fault {
 
 /// Rejects corrections that a table change does not allow. Other dead letters always pass.
 pub fn check_corrections(columns: &Value, corrections: &Corrections) -> Result<(), Fault> {
-    let Some(parked) = columns.as_object().and_then(ParkedChange::read) else { return Ok(()) };
+    let Some(stored_change) = columns.as_object().and_then(StoredChange::read) else {
+        return Ok(());
+    };
     if corrections.payload.is_some() {
         return Err(no_payload());
     }
@@ -56,7 +63,8 @@ pub fn check_corrections(columns: &Value, corrections: &Corrections) -> Result<(
         return Err(refuse(CHANGE_COLUMN)
             .why("It is the relay's own record of the change, and no column of the table."));
     }
-    let mut key = parked.iter().flat_map(|parked| parked.shape.key_names());
+    let mut key =
+        stored_change.iter().flat_map(|stored_change| stored_change.table_schema.key_names());
     match key.find(|column| corrections.columns.contains_key(*column)) {
         Some(column) => Err(refuse(column)
             .why("It is in the key, and the change would overwrite another row's record.")

@@ -1,19 +1,23 @@
 //! The warning and the confirmation prompt of `postrider dlq discard`.
 
-use super::{Context, look};
+use super::{Context, list};
 use crate::cli::output;
 use crate::cli::report::counted;
 use crate::dead_letters::Summary;
 use crate::model::{BadKind, Fault};
 
-const MOST_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 /// Prints what a discard loses. With `may_ask` and a terminal, fails unless the user confirms.
-pub fn announce(context: &Context<'_>, letters: &[Summary], may_ask: bool) -> Result<(), Fault> {
+pub fn warn_and_confirm(
+    context: &Context<'_>,
+    letters: &[Summary],
+    may_ask: bool,
+) -> Result<(), Fault> {
     let asks = may_ask && output::can_ask();
     if asks {
-        let shown = &letters[..letters.len().min(MOST_SHOWN)];
-        look::table_lines(context, shown).iter().for_each(output::note);
+        let shown = &letters[..letters.len().min(MAX_SHOWN)];
+        list::table_lines(context, shown).iter().for_each(output::note);
         if shown.len() < letters.len() {
             output::note(format!("and {} more; --dry-run lists all", letters.len() - shown.len()));
         }

@@ -1,15 +1,15 @@
 //! `postrider dlq`
 
 mod change;
-mod choice;
 mod discard;
-mod look;
+mod filter;
+mod list;
 mod request;
 
 use std::path::Path;
 
 use crate::config::{self, Config};
-use crate::dead_letters::{Desk, Filter, Summary};
+use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
 use crate::model::Fault;
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
@@ -26,9 +26,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// List dead letters, oldest first
-    List(look::ListArgs),
+    List(list::ListArgs),
     /// Show one dead letter, with its row
-    Show(look::ShowArgs),
+    Show(list::ShowArgs),
     /// Publish dead letters, each with the others of its key, in order
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
@@ -39,14 +39,14 @@ struct Context<'a> {
     config: &'a Config,
     database: &'a Database,
     /// `None` if the relay's own tables do not exist.
-    desk: Option<Desk<'a>>,
+    admin: Option<DeadLetterAdmin<'a>>,
     json: bool,
 }
 
 impl Context<'_> {
     async fn list(&self, filter: &Filter, limit: Option<i64>) -> Result<Vec<Summary>, Fault> {
-        match &self.desk {
-            Some(desk) => desk.list(filter, limit).await,
+        match &self.admin {
+            Some(admin) => admin.list(filter, limit).await,
             None => Ok(Vec::new()),
         }
     }
@@ -55,11 +55,11 @@ impl Context<'_> {
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
-    let desk = Desk::open(&database, &config.postgres.schema, &config.name).await?;
-    let context = Context { config: &config, database: &database, desk, json: args.json };
+    let admin = DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await?;
+    let context = Context { config: &config, database: &database, admin, json: args.json };
     match args.command {
-        Command::List(args) => look::list(&context, args).await,
-        Command::Show(args) => look::show(&context, args).await,
+        Command::List(args) => list::list(&context, args).await,
+        Command::Show(args) => list::show(&context, args).await,
         Command::Replay(args) => request::replay(&context, args).await,
         Command::Discard(args) => request::discard(&context, args).await,
     }

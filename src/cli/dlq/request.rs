@@ -4,18 +4,18 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::choice::Choice;
-use super::{Context, change, discard, look};
+use super::filter::LetterFilter;
+use super::{Context, change, discard, list};
 use crate::cli::{input, output};
-use crate::dead_letters::{Corrections, Desk, Filter, Lane, Summary};
+use crate::dead_letters::{Corrections, DeadLetterAdmin, Filter, OrderingKey, Summary};
 use crate::model::{Fault, nearest};
 use crate::postgres::slot;
 
 /// PostgreSQL's size limit for one value.
-const LARGEST_PAYLOAD_MEBIBYTES: u64 = 1024;
+const MAX_PAYLOAD_MEBIBYTES: u64 = 1024;
 const POLL: Duration = Duration::from_millis(100);
 /// How long the slot may be inactive before the wait ends. A reconnect takes about this long.
-const ABSENCE: Duration = Duration::from_secs(3);
+const MAX_LEADER_ABSENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct RequestArgs {
@@ -32,7 +32,7 @@ pub struct RequestArgs {
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
     #[command(flatten)]
-    choice: Choice,
+    filters: LetterFilter,
 }
 
 #[derive(clap::Args)]
@@ -77,23 +77,23 @@ pub async fn discard(context: &Context<'_>, args: DiscardArgs) -> Result<(), Fau
 }
 
 fn read_payload(path: &Path) -> Result<Vec<u8>, Fault> {
-    let bytes = input::read(path, LARGEST_PAYLOAD_MEBIBYTES)?;
+    let bytes = input::read(path, MAX_PAYLOAD_MEBIBYTES)?;
     // Strip a byte order mark that an editor may have added. It is not part of the JSON.
     Ok(bytes.strip_prefix("\u{FEFF}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
 }
 
 async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Result<(), Fault> {
-    if args.ids.is_empty() && !args.all && args.choice.is_empty() {
+    if args.ids.is_empty() && !args.all && args.filters.is_empty() {
         return Err(Fault::config("no letters are chosen").fix("give ids, a filter, or --all"));
     }
-    let filter = args.choice.filter(args.ids, Some(false));
+    let filter = args.filters.filter(args.ids, Some(false));
     let letters = context.list(&filter, None).await?;
     if let Some(id) = filter.ids.iter().find(|id| !letters.iter().any(|letter| letter.id == **id)) {
         return Err(Fault::failed(format!("no open dead letter has the id {id}"))
             .why("Nothing was changed.")
             .fix("`postrider dlq list` shows the open ones, and --closed the others"));
     }
-    let (Some(desk), false) = (&context.desk, letters.is_empty()) else {
+    let (Some(admin), false) = (&context.admin, letters.is_empty()) else {
         return if context.json {
             output::json(&letters)
         } else {
@@ -102,30 +102,32 @@ async fn request(context: &Context<'_>, args: RequestArgs, action: Action) -> Re
     };
     match &action {
         Action::Replay(corrections) => {
-            check_corrections(context, desk, corrections, &letters).await?;
+            check_corrections(context, admin, corrections, &letters).await?;
         }
         Action::Discard { yes } => {
-            desk.check_may_request().await?;
-            discard::announce(context, &letters, !yes && !args.dry_run)?;
+            admin.check_may_request().await?;
+            discard::warn_and_confirm(context, &letters, !yes && !args.dry_run)?;
         }
     }
     if args.dry_run {
-        return if context.json { output::json(&letters) } else { look::table(context, &letters) };
+        return if context.json { output::json(&letters) } else { list::table(context, &letters) };
     }
     let numbers: Vec<_> = letters.iter().map(|letter| letter.number).collect();
-    let lanes = desk.lanes(&numbers).await?;
+    let ordering_keys = admin.ordering_keys(&numbers).await?;
     match &action {
-        Action::Replay(corrections) => desk.request_replay(&numbers, &lanes, corrections).await?,
-        Action::Discard { .. } => desk.request_discard(&numbers).await?,
+        Action::Replay(corrections) => {
+            admin.request_replay(&numbers, &ordering_keys, corrections).await?
+        }
+        Action::Discard { .. } => admin.request_discard(&numbers).await?,
     }
-    let is_answered = follow(context, desk, &lanes, args.wait).await?;
+    let is_answered = wait_for_leader(context, admin, &ordering_keys, args.wait).await?;
     let letters = context.list(&Filter { numbers, ..Filter::default() }, None).await?;
     conclude(context, letters, is_answered)
 }
 
 async fn check_corrections(
     context: &Context<'_>,
-    desk: &Desk<'_>,
+    admin: &DeadLetterAdmin<'_>,
     corrections: &Corrections,
     letters: &[Summary],
 ) -> Result<(), Fault> {
@@ -139,12 +141,12 @@ async fn check_corrections(
     let is_corrected = corrections.payload.is_some() || !corrections.columns.is_empty();
     let outboxes: Vec<_> = context.config.outboxes.iter().map(|it| it.table.to_string()).collect();
     for letter in letters.iter().filter(|it| is_corrected && !outboxes.contains(&it.outbox)) {
-        change::check_corrections(&desk.contents(letter.number).await?.columns, corrections)?;
+        change::check_corrections(&admin.contents(letter.number).await?.columns, corrections)?;
     }
     let Some(first) = letters.first().filter(|_| !corrections.columns.is_empty()) else {
         return Ok(());
     };
-    let stored = desk.contents(first.number).await?.columns;
+    let stored = admin.contents(first.number).await?.columns;
     let outbox =
         context.config.outboxes.iter().find(|outbox| outbox.table.to_string() == first.outbox);
     let fixed = outbox.into_iter().flat_map(|outbox| [&outbox.columns.id, &outbox.columns.payload]);
@@ -175,25 +177,27 @@ async fn check_corrections(
 }
 
 /// Waits for the leader to handle the requests, and returns whether it did.
-async fn follow(
+async fn wait_for_leader(
     context: &Context<'_>,
-    desk: &Desk<'_>,
-    lanes: &[Lane],
-    patience: Duration,
+    admin: &DeadLetterAdmin<'_>,
+    ordering_keys: &[OrderingKey],
+    timeout: Duration,
 ) -> Result<bool, Fault> {
-    let (mut left, mut headway_at, mut leader_seen_at) = (i64::MAX, Instant::now(), Instant::now());
+    let (mut left, mut progress_at, mut leader_seen_at) =
+        (i64::MAX, Instant::now(), Instant::now());
     loop {
         let asked_at = Instant::now();
-        let unanswered = desk.unanswered(lanes).await?;
-        if unanswered < left {
-            (left, headway_at) = (unanswered, Instant::now());
+        let pending_letters = admin.pending_letters(ordering_keys).await?;
+        if pending_letters < left {
+            (left, progress_at) = (pending_letters, Instant::now());
         }
         let slot = slot::find(context.database, &context.config.postgres.slot).await?;
         if slot.is_some_and(|slot| slot.holder.is_some()) {
             leader_seen_at = Instant::now();
         }
-        let is_over =
-            left == 0 || headway_at.elapsed() >= patience || leader_seen_at.elapsed() > ABSENCE;
+        let is_over = left == 0
+            || progress_at.elapsed() >= timeout
+            || leader_seen_at.elapsed() > MAX_LEADER_ABSENCE;
         output::progress(&if is_over { String::new() } else { format!("{left} letters to go") });
         if is_over {
             return Ok(left == 0);
@@ -215,7 +219,7 @@ fn conclude(context: &Context<'_>, letters: Vec<Summary>, is_answered: bool) -> 
             }
         }
         if open > 0 && is_answered {
-            look::table(
+            list::table(
                 context,
                 &letters.into_iter().filter(|letter| letter.state == "open").collect::<Vec<_>>(),
             )?;

@@ -38,7 +38,7 @@ const AVRO_HARMLESS: &str = "
     schemas. max. retries. http. latest. id.compatibility.strict schema.registry.ssl.protocol
     schema.registry.ssl.enabled. schema.registry.url.randomize";
 
-const ABOUT_SCHEMAS: [&str; 3] =
+const SCHEMA_ONLY_OPTIONS: [&str; 3] =
     ["include.schema.comments", "column.propagate.source.type", "datatype.propagate.source.type"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,22 +82,22 @@ pub struct Converters {
     pub key: Converter,
     pub value: Converter,
     /// Each key that must be set in the environment, and what to set it to.
-    asked_for: Vec<(&'static str, String)>,
+    env_keys: Vec<(&'static str, String)>,
 }
 
 impl Converters {
     pub fn read(options: &mut Options) -> Converters {
-        let mut asked_for = Vec::new();
+        let mut env_keys = Vec::new();
         let [value, key] = ["value", "key"].map(|side| {
-            let option = deciding(options, &format!("{side}.converter"));
-            let mut reader = Reader { options, side, asked_for: &mut asked_for };
+            let option = effective_option(options, &format!("{side}.converter"));
+            let mut reader = Reader { options, side, env_keys: &mut env_keys };
             reader.converter(&option)
         });
-        let headers = deciding(options, "header.converter");
+        let headers = effective_option(options, "header.converter");
         if options.text(&headers).is_some_and(|class| !is_class(&class, HEADERS)) {
             options.refuse(&headers, "is not supported", "the relay can do SimpleHeaderConverter");
         }
-        options.pass_over_all(&format!("{headers}."));
+        options.ignore_all(&format!("{headers}."));
         if let (Some(of_key), Some(of_value)) = (&key.registry, &value.registry)
             && (&of_key.url, of_key.registers) != (&of_value.url, of_value.registers)
         {
@@ -106,9 +106,9 @@ impl Converters {
         }
         // These options affect only schemas, which these formats do not write.
         if [&key, &value].iter().all(|it| matches!(it.format, Format::Text | Format::Json)) {
-            ABOUT_SCHEMAS.iter().for_each(|option| options.pass_over(option));
+            SCHEMA_ONLY_OPTIONS.iter().for_each(|option| options.ignore(option));
         }
-        Converters { key, value, asked_for }
+        Converters { key, value, env_keys }
     }
 
     pub fn write_registry(&self, draft: &mut Draft) {
@@ -120,28 +120,28 @@ impl Converters {
             section.text("url", url);
         }
         section.text("subject", registry.subject).plain("register", registry.registers);
-        for (key, content) in &self.asked_for {
-            draft.ask_for(key, content);
+        for (key, content) in &self.env_keys {
+            draft.require_env(key, content);
         }
     }
 }
 
 /// Returns the option that selects a converter: the connector's, or else the worker's. The
 /// converter's other options count only if they are set in the same place.
-fn deciding(options: &mut Options, name: &str) -> String {
+fn effective_option(options: &mut Options, name: &str) -> String {
     let in_worker = format!("{WORKER}{name}");
     if options.has(name) {
-        options.forget_all(&in_worker);
+        options.discard_all(&in_worker);
         return name.to_owned();
     }
-    options.pass_over_all(name);
+    options.ignore_all(name);
     in_worker
 }
 
 struct Reader<'a> {
     options: &'a mut Options,
     side: &'a str,
-    asked_for: &'a mut Vec<(&'static str, String)>,
+    env_keys: &'a mut Vec<(&'static str, String)>,
 }
 
 impl Reader<'_> {
@@ -160,66 +160,67 @@ impl Reader<'_> {
         }
         let mut option = option.to_owned();
         let mut class = self.options.text(&option).unwrap_or_default();
-        self.options.pass_over(&format!("{option}.plugin.version"));
+        self.options.ignore(&format!("{option}.plugin.version"));
         if BINARY.iter().any(|binary| is_class(&class, binary)) {
             option += ".delegate.converter.type";
             class = self.options.text(&option).unwrap_or(STRING.into());
             converter.passes_bytes = !is_class(&class, STRING);
         }
-        let at = format!("{option}.");
+        let prefix = format!("{option}.");
         if is_class(&class, STRING) {
             converter.format = Format::Text;
-            self.options.only(&format!("{at}encoding"), &["UTF-8", "UTF8"]);
+            self.options.allow_only(&format!("{prefix}encoding"), &["UTF-8", "UTF8"]);
         } else if is_class(&class, JSON) {
-            if self.options.flag(&format!("{at}schemas.enable")) != Some(false) {
+            if self.options.flag(&format!("{prefix}schemas.enable")) != Some(false) {
                 converter.format = Format::JsonWithSchema;
             }
             converter.replaces_nulls =
-                self.options.flag(&format!("{at}replace.null.with.default")) != Some(false);
-            self.options.only(&format!("{at}decimal.format"), &["BASE64"]);
+                self.options.flag(&format!("{prefix}replace.null.with.default")) != Some(false);
+            self.options.allow_only(&format!("{prefix}decimal.format"), &["BASE64"]);
         } else if is_class(&class, AVRO) {
             converter.format = Format::Avro;
             converter.replaces_nulls =
-                self.options.flag(&format!("{at}ignore.default.for.nullables")) != Some(true);
-            converter.registry = Some(self.registry(&at));
+                self.options.flag(&format!("{prefix}ignore.default.for.nullables")) != Some(true);
+            converter.registry = Some(self.registry(&prefix));
         } else {
             if !class.is_empty() {
                 let fix = "the relay can do the String, JSON and binary converters, and \
                            Confluent's for Avro";
                 self.options.refuse(&option, "is not supported", fix);
             }
-            self.options.forget_all(&at);
+            self.options.discard_all(&prefix);
         }
         // Ignore options left over from another converter, which this one does not read.
         let side = self.side;
         for start in ["schemas.", "schema.registry.", "basic.auth.", "auto.register.", side] {
             if converter.format != Format::Avro {
-                self.options.pass_over_all(&format!("{at}{start}"));
+                self.options.ignore_all(&format!("{prefix}{start}"));
             }
         }
-        self.options.pass_over_all(&format!("{}.schemas.", converter.option));
+        self.options.ignore_all(&format!("{}.schemas.", converter.option));
         converter
     }
 
-    fn registry(&mut self, at: &str) -> Registry {
-        let url = self.url(&format!("{at}schema.registry.url"));
-        self.login(at);
-        self.tls(&format!("{at}schema.registry.ssl."));
+    fn registry(&mut self, prefix: &str) -> Registry {
+        let url = self.url(&format!("{prefix}schema.registry.url"));
+        self.login(prefix);
+        self.tls(&format!("{prefix}schema.registry.ssl."));
         let options = &mut *self.options;
         for (name, default) in AVRO_DEFAULTS {
-            options.only(&format!("{at}{name}"), &[default]);
+            options.allow_only(&format!("{prefix}{name}"), &[default]);
         }
         // The relay names a key's subject after its topic.
         let subjects = if self.side == "key" { &SUBJECTS[..1] } else { &SUBJECTS };
-        let subject = options.choice(&format!("{at}{}.subject.name.strategy", self.side), subjects);
+        let subject =
+            options.choice(&format!("{prefix}{}.subject.name.strategy", self.side), subjects);
         // The converter reads only its own side's strategy, not the other's or one without a side.
         for unread in ["key.", "value.", ""] {
-            options.pass_over(&format!("{at}{unread}subject.name.strategy"));
+            options.ignore(&format!("{prefix}{unread}subject.name.strategy"));
         }
         for start in AVRO_HARMLESS.split_whitespace() {
-            options.pass_over_all(&format!("{at}{start}"));
+            options.ignore_all(&format!("{prefix}{start}"));
         }
-        let registers = options.flag(&format!("{at}auto.register.schemas")).unwrap_or(true);
+        let registers = options.flag(&format!("{prefix}auto.register.schemas")).unwrap_or(true);
         Registry { url, subject: subject.unwrap_or("topic"), registers }
     }
 
@@ -230,7 +231,7 @@ impl Reader<'_> {
             return None;
         };
         if is_reference(&text) || text.contains(['@', '?', '#']) {
-            self.asked_for.push(("registry.url", format!("the value of {option}")));
+            self.env_keys.push(("registry.url", format!("the value of {option}")));
             return None;
         }
         let first = text.split(',').next().unwrap_or_default().trim();
@@ -240,27 +241,36 @@ impl Reader<'_> {
         Some(first.to_owned())
     }
 
-    fn login(&mut self, at: &str) {
-        for at in [at.to_owned(), format!("{at}schema.registry.")] {
-            self.options.only(&format!("{at}basic.auth.credentials.source"), &["USER_INFO", "URL"]);
-            self.options.only(&format!("{at}bearer.auth.credentials.source"), &["STATIC_TOKEN"]);
-            let user_info = format!("{at}basic.auth.user.info");
+    fn login(&mut self, prefix: &str) {
+        for prefix in [prefix.to_owned(), format!("{prefix}schema.registry.")] {
+            self.options.allow_only(
+                &format!("{prefix}basic.auth.credentials.source"),
+                &["USER_INFO", "URL"],
+            );
+            self.options
+                .allow_only(&format!("{prefix}bearer.auth.credentials.source"), &["STATIC_TOKEN"]);
+            let user_info = format!("{prefix}basic.auth.user.info");
             if self.options.take(&user_info).is_some() {
-                self.asked_for.push(("registry.username", format!("the user in {user_info}")));
-                self.asked_for.push(("registry.password", format!("the password in {user_info}")));
+                self.env_keys.push(("registry.username", format!("the user in {user_info}")));
+                self.env_keys.push(("registry.password", format!("the password in {user_info}")));
             }
-            self.ask_for(&format!("{at}bearer.auth.token"), "registry.token", "the value of");
+            self.require_env(
+                &format!("{prefix}bearer.auth.token"),
+                "registry.token",
+                "the value of",
+            );
         }
     }
 
-    fn tls(&mut self, at: &str) {
-        let (trusted, own) = (format!("{at}truststore.location"), format!("{at}keystore.location"));
-        self.ask_for(&trusted, "registry.tls.ca", "a PEM file with the CAs in");
+    fn tls(&mut self, prefix: &str) {
+        let (trusted, own) =
+            (format!("{prefix}truststore.location"), format!("{prefix}keystore.location"));
+        self.require_env(&trusted, "registry.tls.ca", "a PEM file with the CAs in");
         if self.options.take(&own).is_some() {
             for (key, part) in
                 [("registry.tls.certificate", "certificate"), ("registry.tls.key", "key")]
             {
-                self.asked_for.push((key, format!("a PEM file with the {part} in {own}")));
+                self.env_keys.push((key, format!("a PEM file with the {part} in {own}")));
             }
         }
         for name in [
@@ -270,13 +280,13 @@ impl Reader<'_> {
             "keystore.password",
             "key.password",
         ] {
-            self.options.pass_over(&format!("{at}{name}"));
+            self.options.ignore(&format!("{prefix}{name}"));
         }
     }
 
-    fn ask_for(&mut self, option: &str, key: &'static str, content: &str) {
+    fn require_env(&mut self, option: &str, key: &'static str, content: &str) {
         if self.options.take(option).is_some() {
-            self.asked_for.push((key, format!("{content} {option}")));
+            self.env_keys.push((key, format!("{content} {option}")));
         }
     }
 }

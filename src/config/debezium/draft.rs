@@ -76,7 +76,7 @@ impl Draft {
     }
 
     /// Asks the user to set `key` through an environment variable.
-    pub fn ask_for(&mut self, key: &str, content: impl Display) {
+    pub fn require_env(&mut self, key: &str, content: impl Display) {
         let name = match key.strip_prefix("kafka.properties.") {
             Some(property) => format!("kafka.properties.{}", property.replace('.', "_")),
             None => key.to_owned(),
@@ -87,7 +87,7 @@ impl Draft {
     /// Asks the user to set `key` through an environment variable, if `option` is set.
     pub fn secret(&mut self, options: &mut Options, option: &str, key: &str) {
         if options.take(option).is_some() {
-            self.ask_for(key, format!("the value of {option}"));
+            self.require_env(key, format!("the value of {option}"));
         }
     }
 
@@ -95,7 +95,7 @@ impl Draft {
     /// the user is asked to set it through an environment variable instead.
     pub fn copy(&mut self, section: &str, key: &str, value: &str, origin: &str) {
         if is_reference(value) || has_private_key(value) {
-            self.ask_for(&format!("{section}.{key}"), format!("the value of {origin}"));
+            self.require_env(&format!("{section}.{key}"), format!("the value of {origin}"));
         } else {
             self.section(section).text(key, value);
         }
@@ -124,12 +124,13 @@ impl Draft {
     }
 
     fn check(&self, toml: &str) -> Result<(), Fault> {
-        let stand_in = |name: &str| match name.rsplit('_').next() {
+        let placeholder = |name: &str| match name.rsplit('_').next() {
             Some("URL") => "https://unknown",
             Some("EXTENSIONS") => "name=unknown",
             _ => "unknown",
         };
-        let variables = self.variables.iter().map(|(name, _)| (name.into(), stand_in(name).into()));
+        let variables =
+            self.variables.iter().map(|(name, _)| (name.into(), placeholder(name).into()));
         let mut document = Document::parse(toml, DEFAULT_FILE)?;
         environment::apply(&mut document, variables)?;
         build(&document, Path::new(""), Purpose::Relay).map(drop)

@@ -17,7 +17,7 @@ const POSTGRES_CONNECTOR: [&str; 3] =
 const NAMES_WITHOUT_DOT: [&str; 5] =
     ["name", "transforms", "predicates", "converters", "listeners"];
 
-const OF_A_WORKER: [&str; 5] =
+const WORKER_PREFIXES: [&str; 5] =
     ["bootstrap.servers", "key.converter", "value.converter", "producer.", "security.protocol"];
 
 #[derive(Default)]
@@ -175,7 +175,10 @@ impl Contents {
                 }
                 self.connectors.push(connector);
             }
-            _ if members.keys().any(|name| OF_A_WORKER.iter().any(|it| name.starts_with(it))) => {
+            _ if members
+                .keys()
+                .any(|name| WORKER_PREFIXES.iter().any(|it| name.starts_with(it))) =>
+            {
                 self.workers.push(flat(value)?);
             }
             _ => members.values().try_for_each(|it| self.collect(it, members.get("name")))?,

@@ -40,8 +40,8 @@ impl Producer {
         names[first].clone()
     }
 
-    pub fn pass_over_all(&self, options: &mut Options, start: &str) {
-        self.0.iter().for_each(|layer| options.pass_over_all(&format!("{layer}{start}")));
+    pub fn ignore_all(&self, options: &mut Options, start: &str) {
+        self.0.iter().for_each(|layer| options.ignore_all(&format!("{layer}{start}")));
     }
 }
 
@@ -71,13 +71,14 @@ pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>
         }
     }
     let option = producer.option(options, "partitioner.class");
-    options.only(&option, &["org.apache.kafka.clients.producer.internals.DefaultPartitioner"]);
+    options
+        .allow_only(&option, &["org.apache.kafka.clients.producer.internals.DefaultPartitioner"]);
     let option = producer.option(options, "partitioner.ignore.keys");
-    options.only(&option, &["false"]);
+    options.allow_only(&option, &["false"]);
     let option = producer.option(options, "interceptor.classes");
     let monitor = "io.confluent.monitoring.clients.interceptor.MonitoringProducerInterceptor";
-    options.only(&option, &[monitor]);
-    HARMLESS.split_whitespace().for_each(|start| producer.pass_over_all(options, start));
+    options.allow_only(&option, &[monitor]);
+    HARMLESS.split_whitespace().for_each(|start| producer.ignore_all(options, start));
     if !options.has_worker {
         draft.note("Without --worker, the worker's TLS, SASL and producer settings are not known.");
     }
@@ -99,13 +100,13 @@ fn delivery(options: &mut Options, draft: &mut Draft) {
 fn new_topics(options: &mut Options, draft: &mut Draft) {
     const DEFAULT: &str = "topic.creation.default.";
     if options.flag(&format!("{WORKER}topic.creation.enable")) == Some(false) {
-        options.pass_over_all("topic.creation.");
+        options.ignore_all("topic.creation.");
     }
-    options.pass_over("topic.creation.enable");
+    options.ignore("topic.creation.enable");
     for group in options.list("topic.creation.groups").iter().filter(|it| *it != "default") {
         let fix = "the relay creates all topics alike, so create that group's topics yourself";
         options.refuse("topic.creation.groups", "is not supported", fix);
-        options.forget_all(&format!("topic.creation.{group}."));
+        options.discard_all(&format!("topic.creation.{group}."));
     }
     if options.names_below(DEFAULT).is_empty() {
         return draft.note(
@@ -125,8 +126,8 @@ fn new_topics(options: &mut Options, draft: &mut Draft) {
             Some(_) => options.refuse(&option, "is not a count", "write a whole number, or -1"),
         }
     }
-    options.pass_over("topic.creation.default.include");
-    options.pass_over("topic.creation.default.exclude");
+    options.ignore("topic.creation.default.include");
+    options.ignore("topic.creation.default.exclude");
     for option in options.names_below(DEFAULT) {
         if let Some(value) = options.text(&option) {
             draft.section("kafka.topics.config").text(&quoted(&option[DEFAULT.len()..]), &value);

@@ -49,7 +49,7 @@ const UNSUPPORTED: [(&str, &str); 5] = [
 ];
 
 /// Options for Debezium features that the relay does not have, each with a note for the user.
-const ENDS: [(&str, &str); 4] = [
+const DROPPED_FEATURES: [(&str, &str); 4] = [
     ("heartbeat.interval.ms", "The relay writes no heartbeats. Its slot moves on without them."),
     ("signal.data.collection", "The relay reads no signals. It snapshots a new table by itself."),
     ("notification.enabled.channels", "The relay sends no notifications. It has metrics."),
@@ -68,26 +68,26 @@ pub fn rename_old(options: &mut Options) {
     }
 }
 
-pub fn sort_the_rest(options: &mut Options, draft: &mut Draft) {
+pub fn handle_remaining(options: &mut Options, draft: &mut Draft) {
     options.take("connector.class");
     options.take(strimzi::CLUSTER);
     for (option, default) in ONLY_AT_DEFAULT {
-        options.only(option, &[default]);
+        options.allow_only(option, &[default]);
     }
     for (start, fix) in UNSUPPORTED {
         if options.names_below(start).iter().any(|name| options.has(name)) {
             options.refuse(start.trim_end_matches('.'), "is not supported", fix);
         }
-        options.forget_all(start);
+        options.discard_all(start);
     }
     for list in ["converters", "post.processors"] {
         for alias in options.list(list) {
             options.refuse(list, "is not supported", "the relay runs no plug-ins");
-            options.forget_all(&format!("{alias}."));
-            options.forget_all(&format!("{list}.{alias}."));
+            options.discard_all(&format!("{alias}."));
+            options.discard_all(&format!("{list}.{alias}."));
         }
     }
-    for (option, note) in ENDS {
+    for (option, note) in DROPPED_FEATURES {
         if options.has(option) && options.peek(option) != Some("0") {
             draft.note(note);
         }
@@ -99,8 +99,8 @@ pub fn sort_the_rest(options: &mut Options, draft: &mut Draft) {
         );
     }
     for start in HARMLESS.split_whitespace() {
-        options.asked.insert(start.to_owned());
-        options.pass_over_all(start);
+        options.looked_up.insert(start.to_owned());
+        options.ignore_all(start);
     }
     // The worker's other options affect only the worker itself.
     for option in options.names_below("") {

@@ -163,7 +163,7 @@ impl Captured {
     }
 
     /// Adds a table by name if one of the patterns matches it.
-    pub fn single_out(&mut self, table: TableName) {
+    pub fn add_if_matched(&mut self, table: TableName) {
         if self.patterns.iter().any(|pattern| pattern.matches(&table.to_string())) {
             self.add(table);
         }

@@ -52,6 +52,6 @@ pub fn import(request: &Request) -> Result<Imported, Fault> {
     let adopted = postgres::translate(options, draft);
     sources::translate(options, draft, &prefix, adopted.as_deref());
     kafka::translate(options, draft, request.brokers);
-    known::sort_the_rest(options, draft);
-    draft.finish(&options.verdict()?)
+    known::handle_remaining(options, draft);
+    draft.finish(&options.outcome()?)
 }

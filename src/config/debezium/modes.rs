@@ -4,10 +4,10 @@ use super::options::Options;
 
 /// A Debezium option, the relay's key, and pairs of Debezium's value and the relay's. The first
 /// pair is the default of both.
-type Known = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
+type ModeOption = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
 
 const NAME_MODES: &[(&str, &str)] = &[("none", "verbatim"), ("avro", "avro")];
-pub const OF_TYPES: [Known; 5] = [
+pub const TYPE_OPTIONS: [ModeOption; 5] = [
     (
         "decimal.handling.mode",
         "decimals",
@@ -38,7 +38,7 @@ pub const OF_TYPES: [Known; 5] = [
     ("interval.handling.mode", "intervals", &[("numeric", "microseconds"), ("string", "string")]),
     ("hstore.handling.mode", "hstore", &[("json", "json"), ("map", "map")]),
 ];
-pub const OF_NAMES: [Known; 2] = [
+pub const NAME_OPTIONS: [ModeOption; 2] = [
     ("schema.name.adjustment.mode", "schema_names", NAME_MODES),
     ("field.name.adjustment.mode", "field_names", NAME_MODES),
 ];
@@ -50,7 +50,7 @@ pub struct Mode {
 }
 
 /// Returns the modes that differ from their defaults.
-pub fn read(options: &mut Options, known: &[Known]) -> Vec<Mode> {
+pub fn read(options: &mut Options, known: &[ModeOption]) -> Vec<Mode> {
     let chosen = known.iter().filter_map(|&(option, key, values)| {
         let value = options.choice(option, values).filter(|value| *value != values[0].1)?;
         Some(Mode { option, key, value })

@@ -11,10 +11,10 @@ pub type Properties = BTreeMap<String, String>;
 pub const WORKER: &str = "the worker's ";
 
 pub struct Options {
-    left: Properties,
+    remaining: Properties,
     pub has_worker: bool,
     /// Every name that was looked up. These are the suggestions for a misspelt name.
-    pub asked: BTreeSet<String>,
+    pub looked_up: BTreeSet<String>,
     without_effect: BTreeSet<String>,
     /// The first problem of each option. Later ones only follow from it.
     problems: BTreeMap<String, String>,
@@ -41,16 +41,19 @@ impl Options {
         let has_worker = worker.is_some();
         let worker = worker.into_iter().flatten().map(|(name, it)| (format!("{WORKER}{name}"), it));
         Options {
-            left: worker.chain(connector).map(|(name, it)| (name, it.trim().to_owned())).collect(),
+            remaining: worker
+                .chain(connector)
+                .map(|(name, it)| (name, it.trim().to_owned()))
+                .collect(),
             has_worker,
-            asked: BTreeSet::new(),
+            looked_up: BTreeSet::new(),
             without_effect: BTreeSet::new(),
             problems: BTreeMap::new(),
         }
     }
 
     pub fn peek(&self, name: &str) -> Option<&str> {
-        self.left.get(name).map(String::as_str)
+        self.remaining.get(name).map(String::as_str)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -58,21 +61,21 @@ impl Options {
     }
 
     pub fn names_below(&self, prefix: &str) -> Vec<String> {
-        self.left.keys().filter(|name| name.starts_with(prefix)).cloned().collect()
+        self.remaining.keys().filter(|name| name.starts_with(prefix)).cloned().collect()
     }
 
     pub fn rename(&mut self, old: &str, new: &str) {
         if !self.has(new)
-            && let Some(value) = self.left.remove(old)
+            && let Some(value) = self.remaining.remove(old)
         {
-            self.left.insert(new.to_owned(), value);
+            self.remaining.insert(new.to_owned(), value);
         }
     }
 
     /// Consumes an option and returns its raw value, which may be a reference. Empty is unset.
     pub fn take(&mut self, name: &str) -> Option<String> {
-        self.asked.insert(name.to_owned());
-        self.left.remove(name).filter(|value| !value.is_empty())
+        self.looked_up.insert(name.to_owned());
+        self.remaining.remove(name).filter(|value| !value.is_empty())
     }
 
     /// Consumes an option whose actual value is needed, and so refuses a reference.
@@ -113,7 +116,7 @@ impl Options {
     }
 
     /// Refuses every value but these.
-    pub fn only(&mut self, name: &str, values: &[&str]) {
+    pub fn allow_only(&mut self, name: &str, values: &[&str]) {
         self.choice(name, &values.iter().map(|value| (*value, ())).collect::<Vec<_>>());
     }
 
@@ -125,19 +128,19 @@ impl Options {
     }
 
     /// Lists the option, if it is set, as one that changes no record.
-    pub fn pass_over(&mut self, name: &str) {
+    pub fn ignore(&mut self, name: &str) {
         if self.take(name).is_some() {
             self.without_effect.insert(name.to_owned());
         }
     }
 
-    pub fn pass_over_all(&mut self, prefix: &str) {
-        self.names_below(prefix).iter().for_each(|name| self.pass_over(name));
+    pub fn ignore_all(&mut self, prefix: &str) {
+        self.names_below(prefix).iter().for_each(|name| self.ignore(name));
     }
 
     /// Drops the options under `prefix` without reporting them.
-    pub fn forget_all(&mut self, prefix: &str) {
-        self.left.retain(|name, _| !name.starts_with(prefix));
+    pub fn discard_all(&mut self, prefix: &str) {
+        self.remaining.retain(|name, _| !name.starts_with(prefix));
     }
 
     pub fn refuse_reference(&mut self, name: &str) {
@@ -145,9 +148,9 @@ impl Options {
     }
 
     pub fn refuse_unknown(&mut self, name: &str) {
-        self.left.remove(name);
+        self.remaining.remove(name);
         let is_close = |known: &&str| strsim::damerau_levenshtein(known, name) <= 3;
-        let fix = match nearest(name, self.asked.iter().map(String::as_str).filter(is_close)) {
+        let fix = match nearest(name, self.looked_up.iter().map(String::as_str).filter(is_close)) {
             Some(near) => format!("did you mean {near}?"),
             None => "it may change the records".to_owned(),
         };
@@ -161,7 +164,7 @@ impl Options {
     }
 
     /// Returns the options that have no effect, or one error that lists every problem.
-    pub fn verdict(&self) -> Result<Vec<String>, Fault> {
+    pub fn outcome(&self) -> Result<Vec<String>, Fault> {
         let count = match self.problems.len() {
             0 => return Ok(self.without_effect.iter().cloned().collect()),
             1 => "1 option".to_owned(),

@@ -21,7 +21,7 @@ pub enum Source<'a> {
 #[derive(Default)]
 pub struct Router {
     /// The prefix of the router's options.
-    at: String,
+    prefix: String,
     topic: String,
     /// A pattern and its replacement, if a topic template cannot express the route.
     rewrite: Option<(String, String)>,
@@ -39,9 +39,9 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn read(options: &mut Options, at: &str) -> Router {
-        let named = |name: &str| format!("{at}{name}");
-        let mut router = Router { at: at.to_owned(), ..Router::default() };
+    pub fn read(options: &mut Options, prefix: &str) -> Router {
+        let named = |name: &str| format!("{prefix}{name}");
+        let mut router = Router { prefix: prefix.to_owned(), ..Router::default() };
         let (key, old_key) =
             (named("table.field.event.key"), named("table.field.event.payload.id"));
         if !options.has(&key) && options.text(&old_key).is_some_and(|it| it != DEFAULT_KEY) {
@@ -58,7 +58,7 @@ impl Router {
         router.read_expansion(options);
         let version = named("table.field.event.schema.version");
         if router.envelope.is_empty() {
-            options.pass_over(&version);
+            options.ignore(&version);
         }
         router.set_column("schema_version", options.text(&version));
         if !options.names_below(&named("tracing.")).is_empty() {
@@ -82,7 +82,7 @@ impl Router {
             "tracing.operation.name",
             "tracing.with.context.field.only",
         ] {
-            options.pass_over(&named(name));
+            options.ignore(&named(name));
         }
         router
     }
@@ -96,7 +96,7 @@ impl Router {
 
     fn read_route(&mut self, options: &mut Options) {
         let [by, regex, replacement] = ["by.field", "topic.regex", "topic.replacement"]
-            .map(|name| format!("{}route.{name}", self.at));
+            .map(|name| format!("{}route.{name}", self.prefix));
         let column = options.text(&by).unwrap_or("aggregatetype".into());
         self.topic = format!("{{{}}}", identifier(&column));
         self.used_columns.push(column);
@@ -115,15 +115,15 @@ impl Router {
         }
         match Pattern::new(&pattern).map(|pattern| Rewrite::new(pattern, &text)) {
             Ok(Ok(_)) => self.rewrite = Some((pattern, text)),
-            Ok(Err(flaw)) => {
-                options.refuse(&replacement, "names a group that is missing", flaw.fix)
+            Ok(Err(invalid)) => {
+                options.refuse(&replacement, "names a group that is missing", invalid.fix)
             }
-            Err(flaw) => options.refuse(&regex, flaw.problem, flaw.fix),
+            Err(invalid) => options.refuse(&regex, invalid.problem, invalid.fix),
         }
     }
 
     fn read_placements(&mut self, options: &mut Options) {
-        let option = format!("{}table.fields.additional.placement", self.at);
+        let option = format!("{}table.fields.additional.placement", self.prefix);
         for (index, item) in options.list(&option).iter().enumerate() {
             let parts: Vec<_> = item.split(':').map(str::trim).collect();
             let (column, place, name) = match parts[..] {
@@ -150,21 +150,21 @@ impl Router {
     }
 
     fn read_expansion(&mut self, options: &mut Options) {
-        let at = &self.at;
-        self.expands = options.flag(&format!("{at}table.expand.json.payload")).unwrap_or(false);
+        let prefix = &self.prefix;
+        self.expands = options.flag(&format!("{prefix}table.expand.json.payload")).unwrap_or(false);
         for (name, value, kept) in [
             ("null", "optional_bytes", "nulls"),
             ("empty.array", "optional_string", "empty-arrays"),
         ] {
-            let option = format!("{at}table.json.payload.{name}.behavior");
+            let option = format!("{prefix}table.json.payload.{name}.behavior");
             let keeps = options.choice(&option, &[("ignore", false), (value, true)]);
             self.keeps.extend((keeps == Some(true) && self.expands).then_some(kept));
         }
-        let adjustment = format!("{at}field.name.adjustment.mode");
+        let adjustment = format!("{prefix}field.name.adjustment.mode");
         if self.expands {
-            options.only(&adjustment, &["none"]);
+            options.allow_only(&adjustment, &["none"]);
         }
-        options.pass_over(&adjustment);
+        options.ignore(&adjustment);
     }
 
     pub fn write(&self, options: &mut Options, draft: &mut Draft, shared: &Shared, source: Source) {
@@ -224,9 +224,9 @@ impl Router {
     }
 
     fn check_formats(&self, options: &mut Options, draft: &mut Draft, shared: &Shared) {
-        let (at, value) = (&self.at, &shared.converters.value);
-        let expansion = format!("{at}table.expand.json.payload");
-        let placement = format!("{at}table.fields.additional.placement");
+        let (prefix, value) = (&self.prefix, &shared.converters.value);
+        let expansion = format!("{prefix}table.expand.json.payload");
+        let placement = format!("{prefix}table.fields.additional.placement");
         if value.format == Format::Text {
             let problem = format!("makes a struct, which {} cannot write usefully", value.option);
             for (is_set, option) in

@@ -29,7 +29,7 @@ pub fn translate(options: &mut Options, draft: &mut Draft, producer: &Producer) 
         [(protocol.ends_with("SSL"), "ssl."), (protocol.contains("SASL"), "sasl.")]
     {
         if !is_used {
-            producer.pass_over_all(options, start);
+            producer.ignore_all(options, start);
         }
     }
 }
@@ -57,12 +57,12 @@ impl Security<'_> {
 
     fn secret(&mut self, setting: &str, property: &str) {
         if let Some((option, _)) = self.take(setting) {
-            self.ask_for(property, format!("the value of {option}"));
+            self.require_env(property, format!("the value of {option}"));
         }
     }
 
-    fn ask_for(&mut self, property: &str, content: String) {
-        self.draft.ask_for(&format!("{SECTION}.{property}"), content);
+    fn require_env(&mut self, property: &str, content: String) {
+        self.draft.require_env(&format!("{SECTION}.{property}"), content);
     }
 
     fn store_type(&mut self, store: &str) -> String {
@@ -74,14 +74,14 @@ impl Security<'_> {
         if self.options.peek(&check) == Some("") {
             self.draft.section(SECTION).text("ssl.endpoint.identification.algorithm", "none");
         }
-        self.options.only(&check, &["https"]);
+        self.options.allow_only(&check, &["https"]);
 
         self.copy("ssl.truststore.certificates", "ssl.ca.pem");
         self.take("ssl.truststore.password");
         if self.store_type("truststore") == "PEM" {
             self.copy("ssl.truststore.location", "ssl.ca.location");
         } else if let Some((option, _)) = self.take("ssl.truststore.location") {
-            self.ask_for("ssl.ca.location", format!("a PEM file with the CAs in {option}"));
+            self.require_env("ssl.ca.location", format!("a PEM file with the CAs in {option}"));
         }
 
         self.copy("ssl.keystore.certificate.chain", "ssl.certificate.pem");
@@ -98,8 +98,8 @@ impl Security<'_> {
                 self.secret("ssl.keystore.password", "ssl.keystore.password");
             }
             (_, Some((option, _))) => {
-                self.ask_for("ssl.keystore.location", format!("a PKCS#12 copy of {option}"));
-                self.ask_for("ssl.keystore.password", "that copy's password".into());
+                self.require_env("ssl.keystore.location", format!("a PKCS#12 copy of {option}"));
+                self.require_env("ssl.keystore.password", "that copy's password".into());
             }
         }
         self.take("ssl.key.password");
@@ -121,7 +121,7 @@ impl Security<'_> {
             self.oauth(&option, &entries);
         } else {
             self.copy_entry(&option, &entries, "username", "sasl.username");
-            self.ask_for("sasl.password", format!("the password in {option}"));
+            self.require_env("sasl.password", format!("the password in {option}"));
         }
     }
 
@@ -129,7 +129,7 @@ impl Security<'_> {
         let origin = format!("{name} in {option}");
         match entries.iter().rfind(|(known, _)| known == name) {
             Some((_, value)) => self.draft.copy(SECTION, to, value, &origin),
-            None => self.ask_for(to, format!("the value of {origin}")),
+            None => self.require_env(to, format!("the value of {origin}")),
         }
     }
 
@@ -143,7 +143,10 @@ impl Security<'_> {
             return self.draft.copy(SECTION, "sasl.oauthbearer.token_file", path, &option);
         }
         if url.contains(['@', '?']) {
-            self.ask_for("sasl.oauthbearer.token.endpoint.url", format!("the value of {option}"));
+            self.require_env(
+                "sasl.oauthbearer.token.endpoint.url",
+                format!("the value of {option}"),
+            );
         } else {
             self.draft.copy(SECTION, "sasl.oauthbearer.token.endpoint.url", &url, &option);
         }
@@ -153,7 +156,7 @@ impl Security<'_> {
             None => self.copy_entry(jaas_option, entries, "clientId", id),
         }
         self.secret("sasl.oauthbearer.client.credentials.client.secret", secret);
-        self.ask_for(secret, format!("the value of clientSecret in {jaas_option}"));
+        self.require_env(secret, format!("the value of clientSecret in {jaas_option}"));
         match self.take("sasl.oauthbearer.scope") {
             Some((option, it)) => self.draft.copy(SECTION, "sasl.oauthbearer.scope", &it, &option),
             None if entries.iter().any(|(name, _)| name == "scope") => {

@@ -6,7 +6,7 @@ use super::lists::{self, Captured};
 use super::modes::{self, Mode};
 use super::options::Options;
 use super::outbox::{Router, Source};
-use super::tables::{self, Chosen};
+use super::tables::{self, TableSelection};
 use super::transforms::{Chain, Transform};
 use crate::config::spelling;
 use crate::model::TableName;
@@ -36,30 +36,30 @@ pub fn translate(
         snapshots: snapshots(options, draft) && publication.is_some(),
         skipped: skipped_operations(options),
         converters: Converters::read(options),
-        type_modes: modes::read(options, &modes::OF_TYPES),
-        name_modes: modes::read(options, &modes::OF_NAMES),
+        type_modes: modes::read(options, &modes::TYPE_OPTIONS),
+        name_modes: modes::read(options, &modes::NAME_OPTIONS),
     };
     let chain = Chain::read(options, draft);
     let mut captured = Captured::read(options, draft);
-    single_out_by_predicates(options, &chain, &mut captured, topic_prefix);
+    add_tables_named_by_predicates(options, &chain, &mut captured, topic_prefix);
 
-    let mut chosen = Chosen::default();
+    let mut selection = TableSelection::default();
     let mut outboxes = Vec::new();
     for table in &captured.named {
-        match chain.decider(Some(&format!("{topic_prefix}.{table}"))) {
+        match chain.first_unwrapper(Some(&format!("{topic_prefix}.{table}"))) {
             Some(Transform::Route(router)) => outboxes.push((table, router)),
-            other => chosen.add(options, table_item(table), other),
+            other => selection.add(options, table_item(table), other),
         }
     }
     for pattern in &captured.patterns {
-        match chain.decider(None) {
+        match chain.first_unwrapper(None) {
             Some(Transform::Route(_)) => options.refuse(
                 "table.include.list",
                 "does not name each outbox",
                 "list them as schema.table, without patterns; for messages alone, set \
                  table.exclude.list to .*",
             ),
-            other => chosen.add(options, pattern.item(), other),
+            other => selection.add(options, pattern.item(), other),
         }
     }
     for (table, router) in &outboxes {
@@ -73,13 +73,13 @@ pub fn translate(
     }
     let has_messages = messages(options, draft, &chain, &shared);
     if !captured.patterns.is_empty() {
-        chosen.exclude.extend(captured.excluded.iter().map(lists::Pattern::item));
-        chosen.exclude.extend(outboxes.iter().map(|(table, _)| spelling::table(table)));
+        selection.exclude.extend(captured.excluded.iter().map(lists::Pattern::item));
+        selection.exclude.extend(outboxes.iter().map(|(table, _)| spelling::table(table)));
     } else if captured.named.is_empty() && !has_messages {
         options.refuse("table.include.list", "leaves nothing to publish", "check the lists");
     }
     let outboxes: Vec<(&TableName, &Router)> = outboxes.iter().map(|it| (it.0, &**it.1)).collect();
-    tables::translate(options, draft, &shared, &chosen, &outboxes);
+    tables::translate(options, draft, &shared, &selection, &outboxes);
     shared.converters.write_registry(draft);
 }
 
@@ -94,7 +94,7 @@ fn table_item(table: &TableName) -> String {
 
 /// Lists by name each table that a predicate names, because it gets other transforms than the rest
 /// of the tables that a pattern matches.
-fn single_out_by_predicates(
+fn add_tables_named_by_predicates(
     options: &mut Options,
     chain: &Chain,
     captured: &mut Captured,
@@ -111,7 +111,7 @@ fn single_out_by_predicates(
                 |it: &&mut TableName| it.to_string().eq_ignore_ascii_case(&table.to_string());
             match captured.named.iter_mut().find(is_same) {
                 Some(listed) => *listed = table,
-                None => captured.single_out(table),
+                None => captured.add_if_matched(table),
             }
         }
     }
@@ -123,7 +123,7 @@ fn messages(options: &mut Options, draft: &mut Draft, chain: &Chain, shared: &Sh
     const INCLUDE: &str = "message.prefix.include.list";
     const EXCLUDE: &str = "message.prefix.exclude.list";
     let topic = format!("{}.message", shared.topic_prefix);
-    let mut steps = chain.of(Some(&topic));
+    let mut steps = chain.for_topic(Some(&topic));
     let decoding = steps.find_map(|transform| match transform {
         Transform::Decode { keeps_nulls } => Some(*keeps_nulls),
         _ => None,
@@ -137,7 +137,7 @@ fn messages(options: &mut Options, draft: &mut Draft, chain: &Chain, shared: &Sh
         }
         (None, _) => {
             options.unsupported(INCLUDE, "the relay publishes messages only as outbox events");
-            options.pass_over(EXCLUDE);
+            options.ignore(EXCLUDE);
             return false;
         }
     };
@@ -162,7 +162,7 @@ fn snapshots(options: &mut Options, draft: &mut Draft) -> bool {
     const BY_OPTIONS: &str = "snapshot.mode.configuration.based.";
     if options.peek("snapshot.mode") == Some("configuration_based") {
         options.take("snapshot.mode");
-        options.only(&format!("{BY_OPTIONS}snapshot.data"), &["false"]);
+        options.allow_only(&format!("{BY_OPTIONS}snapshot.data"), &["false"]);
         if options.flag(&format!("{BY_OPTIONS}start.stream")) != Some(true) {
             options.refuse(&format!("{BY_OPTIONS}start.stream"), "is off", "the relay streams");
         }

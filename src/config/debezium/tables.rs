@@ -11,16 +11,21 @@ use crate::model::TableName;
 
 /// The captured tables, as opposed to the outboxes.
 #[derive(Default)]
-pub struct Chosen {
+pub struct TableSelection {
     include: Vec<String>,
     pub exclude: Vec<String>,
     /// Set if ExtractNewRecordState unwraps the rows: whether it keeps tombstones.
     unwrapped: Option<bool>,
 }
 
-impl Chosen {
-    pub fn add(&mut self, options: &mut Options, item: String, decider: Option<&Transform>) {
-        let unwrapped = match decider {
+impl TableSelection {
+    pub fn add(
+        &mut self,
+        options: &mut Options,
+        item: String,
+        first_unwrapper: Option<&Transform>,
+    ) {
+        let unwrapped = match first_unwrapper {
             Some(Transform::Unwrap { tombstones }) => Some(*tombstones),
             _ => None,
         };
@@ -34,21 +39,23 @@ impl Chosen {
 }
 
 /// Reads the options of ExtractNewRecordState.
-pub fn unwrap_keeps_tombstones(options: &mut Options, draft: &mut Draft, at: &str) -> bool {
+pub fn unwrap_keeps_tombstones(options: &mut Options, draft: &mut Draft, prefix: &str) -> bool {
     for name in ["add.fields", "add.headers", "route.by.field", "drop.fields.header.name"] {
-        options
-            .unsupported(&format!("{at}{name}"), "the relay gives the envelope or the row alone");
+        options.unsupported(
+            &format!("{prefix}{name}"),
+            "the relay gives the envelope or the row alone",
+        );
     }
     for start in ["add.fields.prefix", "add.headers.prefix", "drop.fields."] {
-        options.pass_over_all(&format!("{at}{start}"));
+        options.ignore_all(&format!("{prefix}{start}"));
     }
-    options.pass_over(&format!("{at}replace.null.with.default"));
+    options.ignore(&format!("{prefix}replace.null.with.default"));
     let [mode, old_mode, old_flag] =
         ["delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"]
-            .map(|name| format!("{at}{name}"));
+            .map(|name| format!("{prefix}{name}"));
     if options.has(&mode) {
-        options.pass_over(&old_mode);
-        options.pass_over(&old_flag);
+        options.ignore(&old_mode);
+        options.ignore(&old_flag);
     } else {
         draft.note(format!(
             "{mode} is not set, so deletes are published as in Debezium 3.7. Older releases drop \
@@ -71,13 +78,13 @@ pub fn translate(
     options: &mut Options,
     draft: &mut Draft,
     shared: &Shared,
-    chosen: &Chosen,
+    selection: &TableSelection,
     outboxes: &[(&TableName, &Router)],
 ) {
     let [included, excluded] =
         ["column.include.list", "column.exclude.list"].map(|it| lists::patterns(options, it));
     check_outbox_columns(options, outboxes, &included, &excluded);
-    if chosen.include.is_empty() {
+    if selection.include.is_empty() {
         return;
     }
     if shared.skipped.iter().any(|operation| operation == "u" || operation == "d") {
@@ -86,7 +93,7 @@ pub fn translate(
     }
     let items = |patterns: &[Pattern]| patterns.iter().map(Pattern::item).collect::<Vec<_>>();
     let section = draft.section("tables");
-    section.list("include", &chosen.include).list("exclude", &chosen.exclude);
+    section.list("include", &selection.include).list("exclude", &selection.exclude);
     section.list("include_columns", &items(&included)).list("exclude_columns", &items(&excluded));
     if let Some(publication) = shared.publication {
         section.text("publication", publication);
@@ -94,8 +101,8 @@ pub fn translate(
     section.text("topic_prefix", shared.topic_prefix);
     section.text("existing_rows", if shared.snapshots { "takeover" } else { "skip" });
     let tombstones = options.flag("tombstones.on.delete").unwrap_or(true);
-    section.plain("tombstones", chosen.unwrapped.unwrap_or(tombstones));
-    if chosen.unwrapped.is_some() {
+    section.plain("tombstones", selection.unwrapped.unwrap_or(tombstones));
+    if selection.unwrapped.is_some() {
         section.text("record", "row");
     } else if !shared.skipped.iter().any(|operation| operation == "t") {
         section.plain("truncates", true);
@@ -126,8 +133,8 @@ fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -
         Some(text) => drop(section.text("unavailable_value", &text)),
         None => {}
     }
-    options.only("money.fraction.digits", &["2"]);
-    options.only("skip.messages.without.change", &["false"]);
+    options.allow_only("money.fraction.digits", &["2"]);
+    options.allow_only("skip.messages.without.change", &["false"]);
     options.unsupported("message.key.columns", "the relay keys a table by its primary key");
     let omits = options.flag("include.unknown.datatypes") != Some(true);
     section.text("unknown_types", if omits { "omit" } else { "bytes" });
@@ -143,8 +150,8 @@ fn check_outbox_columns(
 ) {
     for (table, router) in outboxes {
         for column in &router.used_columns {
-            let takes = |pattern: &Pattern| pattern.matches(&format!("{table}.{column}"));
-            let option = match (excluded.iter().any(takes), included.iter().any(takes)) {
+            let matches = |pattern: &Pattern| pattern.matches(&format!("{table}.{column}"));
+            let option = match (excluded.iter().any(matches), included.iter().any(matches)) {
                 (true, _) => "column.exclude.list",
                 (_, false) if !included.is_empty() => "column.include.list",
                 _ => continue,

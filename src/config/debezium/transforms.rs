@@ -45,24 +45,24 @@ impl Chain {
     pub fn read(options: &mut Options, draft: &mut Draft) -> Chain {
         let mut chain = Chain { steps: Vec::new(), predicates: Vec::new() };
         for alias in options.list("transforms") {
-            let at = format!("transforms.{alias}.");
-            let Some(transform) = transform(options, draft, &at) else {
-                options.forget_all(&at);
+            let prefix = format!("transforms.{alias}.");
+            let Some(transform) = transform(options, draft, &prefix) else {
+                options.discard_all(&prefix);
                 continue;
             };
-            let negate = options.flag(&format!("{at}negate")).unwrap_or(false);
-            let predicate = options.text(&format!("{at}predicate"));
+            let negate = options.flag(&format!("{prefix}negate")).unwrap_or(false);
+            let predicate = options.text(&format!("{prefix}predicate"));
             let predicate = predicate.and_then(|alias| chain.predicate(options, &alias));
-            options.pass_over(&format!("{at}plugin.version"));
+            options.ignore(&format!("{prefix}plugin.version"));
             chain.steps.push(Step { transform, predicate, negate });
-            for option in options.names_below(&at) {
+            for option in options.names_below(&prefix) {
                 options.refuse_unknown(&option);
             }
         }
         // Kafka Connect never reads transforms or predicates that the chain does not name.
         options.take("predicates");
-        options.pass_over_all("transforms.");
-        options.pass_over_all("predicates.");
+        options.ignore_all("transforms.");
+        options.ignore_all("predicates.");
         chain
     }
 
@@ -83,7 +83,7 @@ impl Chain {
     }
 
     /// The transforms that apply to a topic's records. `None` is a topic that no predicate matches.
-    pub fn of(&self, topic: Option<&str>) -> impl Iterator<Item = &Transform> {
+    pub fn for_topic(&self, topic: Option<&str>) -> impl Iterator<Item = &Transform> {
         let applies = move |step: &&Step| {
             step.predicate.is_none_or(|index| {
                 let pattern = &self.predicates[index].pattern;
@@ -101,8 +101,8 @@ impl Chain {
     }
 
     /// Returns the first transform that unwraps a change's envelope. Later ones pass its output on.
-    pub fn decider(&self, topic: Option<&str>) -> Option<&Transform> {
-        self.of(topic).find(|transform| !matches!(transform, Transform::Decode { .. }))
+    pub fn first_unwrapper(&self, topic: Option<&str>) -> Option<&Transform> {
+        self.for_topic(topic).find(|transform| !matches!(transform, Transform::Decode { .. }))
     }
 }
 
@@ -119,15 +119,17 @@ impl Predicate {
     }
 }
 
-fn transform(options: &mut Options, draft: &mut Draft, at: &str) -> Option<Transform> {
-    let option = format!("{at}type");
+fn transform(options: &mut Options, draft: &mut Draft, prefix: &str) -> Option<Transform> {
+    let option = format!("{prefix}type");
     let class = options.required(&option);
     if is_class(&class, ROUTER) {
-        Some(Transform::Route(Router::read(options, at).into()))
+        Some(Transform::Route(Router::read(options, prefix).into()))
     } else if is_class(&class, UNWRAP) {
-        Some(Transform::Unwrap { tombstones: tables::unwrap_keeps_tombstones(options, draft, at) })
+        Some(Transform::Unwrap {
+            tombstones: tables::unwrap_keeps_tombstones(options, draft, prefix),
+        })
     } else if is_class(&class, DECODE) {
-        let keeps_nulls = options.flag(&format!("{at}fields.null.include")).unwrap_or(false);
+        let keeps_nulls = options.flag(&format!("{prefix}fields.null.include")).unwrap_or(false);
         Some(Transform::Decode { keeps_nulls })
     } else {
         if !class.is_empty() {

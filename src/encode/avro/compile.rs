@@ -10,7 +10,7 @@ use apache_avro::schema::{
 use super::decimal::{Decimal, MAX_DIGITS};
 use super::defaults;
 use super::json::Kind;
-use super::node::{Field, Node, NodeId, Positions, Record, Scalar, Shape, Union};
+use super::node::{Field, Node, NodeId, NodeType, Positions, Record, Scalar, Union};
 use super::time::Temporal;
 use super::time::Unit::{Micros, Millis, Nanos};
 
@@ -86,8 +86,8 @@ impl<'s> Compiler<'s> {
     }
 
     fn node(&mut self, schema: &'s Schema) -> Result<Node, PlanError> {
-        let node = |label: &str, shape| Node { label: label.to_owned(), shape };
-        let scalar = |label: &str, scalar| node(label, Shape::Scalar(scalar));
+        let node = |label: &str, node_type| Node { label: label.to_owned(), node_type };
+        let scalar = |label: &str, scalar| node(label, NodeType::Scalar(scalar));
         let temporal = |label, temporal| scalar(label, Scalar::Temporal(temporal));
         Ok(match schema {
             Schema::Null => scalar("null", Scalar::Null),
@@ -129,16 +129,16 @@ impl<'s> Compiler<'s> {
                 temporal("local-timestamp-nanos", Temporal::Local(Nanos))
             }
             Schema::Duration(_) => scalar("duration", Scalar::Duration),
-            Schema::Array(array) => node("array", Shape::Array(self.id_of(&array.items)?)),
-            Schema::Map(map) => node("map", Shape::Map(self.id_of(&map.types)?)),
+            Schema::Array(array) => node("array", NodeType::Array(self.id_of(&array.items)?)),
+            Schema::Map(map) => node("map", NodeType::Map(self.id_of(&map.types)?)),
             Schema::Record(record) => {
-                node(&format!("record {}", record.name), Shape::Record(self.record(record)?))
+                node(&format!("record {}", record.name), NodeType::Record(self.record(record)?))
             }
             Schema::Union(union) => {
                 let branches = union.variants().iter().map(|branch| self.id_of(branch));
                 let branches = branches.collect::<Result<_, _>>()?;
                 let candidates = Default::default();
-                node("an empty union", Shape::Union(Union { branches, candidates }))
+                node("an empty union", NodeType::Union(Union { branches, candidates }))
             }
             Schema::Ref { name } => return Err(PlanError::UndefinedType(name.to_string())),
         })
@@ -183,25 +183,25 @@ fn decimal_node(schema: &DecimalSchema) -> Result<Node, PlanError> {
     if scale.max(size.unwrap_or(0)) > MAX_DIGITS {
         return Err(PlanError::DecimalTooWide(label));
     }
-    let shape = Shape::Scalar(Scalar::Decimal(Decimal { precision, scale, size }));
-    Ok(Node { label, shape })
+    let node_type = NodeType::Scalar(Scalar::Decimal(Decimal { precision, scale, size }));
+    Ok(Node { label, node_type })
 }
 
 /// Sets a union's label and candidates. They depend on its branches, which may be built after it.
 fn complete_union(nodes: &mut [Node], id: NodeId) {
-    let Shape::Union(Union { branches, .. }) = &nodes[id].shape else {
+    let NodeType::Union(Union { branches, .. }) = &nodes[id].node_type else {
         return;
     };
     if branches.is_empty() {
         return;
     }
     let candidates = Kind::ALL.map(|kind| {
-        let takes = |&position: &usize| nodes[branches[position]].shape.takes(kind);
+        let takes = |&position: &usize| nodes[branches[position]].node_type.takes(kind);
         (0..branches.len()).filter(takes).collect()
     });
     let labels: Vec<_> = branches.iter().map(|&id| nodes[id].label.as_str()).collect();
     nodes[id] = Node {
         label: labels.join(" or "),
-        shape: Shape::Union(Union { branches: branches.clone(), candidates }),
+        node_type: NodeType::Union(Union { branches: branches.clone(), candidates }),
     };
 }

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use uuid::Uuid;
 
-use super::node::{Node, NodeId, ROOT, Scalar, Shape};
+use super::node::{Node, NodeId, NodeType, ROOT, Scalar};
 use super::wire::{read_array, read_bytes, read_long, read_sized};
 use super::{MAX_DEPTH, decimal, duration};
 
@@ -49,20 +49,22 @@ impl<'a> Decoder<'a> {
         if self.json.len() > self.max_json_bytes {
             return Err("more values than can be shown");
         }
-        match &self.nodes[id].shape {
-            Shape::Scalar(scalar) => self.scalar(scalar)?,
-            Shape::Union(union) => {
+        match &self.nodes[id].node_type {
+            NodeType::Scalar(scalar) => self.scalar(scalar)?,
+            NodeType::Union(union) => {
                 let branch = self.choose(&union.branches).ok_or("an invalid union branch")?;
                 self.value(*branch, depth)?;
             }
             _ if depth == MAX_DEPTH => return Err("nesting that is too deep"),
-            &Shape::Array(item) => self.blocks(['[', ']'], |this| this.value(item, depth + 1))?,
-            &Shape::Map(item) => self.blocks(['{', '}'], |this| {
+            &NodeType::Array(item) => {
+                self.blocks(['[', ']'], |this| this.value(item, depth + 1))?
+            }
+            &NodeType::Map(item) => self.blocks(['{', '}'], |this| {
                 this.string()?;
                 this.json.push(':');
                 this.value(item, depth + 1)
             })?,
-            Shape::Record(record) => {
+            NodeType::Record(record) => {
                 self.json.push('{');
                 for (position, field) in record.fields.iter().enumerate() {
                     if position > 0 {

@@ -6,7 +6,7 @@
 use apache_avro::Schema;
 use serde_json::Value;
 
-use super::node::{Node, NodeId, Scalar, Shape};
+use super::node::{Node, NodeId, NodeType, Scalar};
 use super::wire::{write_bytes, write_long, write_sized};
 use super::{MAX_DEPTH, PlanError, decimal, duration, scalar};
 
@@ -20,20 +20,21 @@ pub(super) fn fill_in(nodes: &mut [Node], schemas: &[&Schema]) -> Result<(), Pla
             continue;
         };
         for (position, field) in declared.fields.iter().enumerate() {
-            let (Some(value), Shape::Record(record)) = (&field.default, &nodes[id].shape) else {
+            let (Some(value), NodeType::Record(record)) = (&field.default, &nodes[id].node_type)
+            else {
                 continue;
             };
             let mut writer = Writer { nodes, schemas, out: Vec::new(), work: 0 };
-            if let Err(refusal) = writer.value(record.fields[position].node, value, 0) {
-                let reason = match refusal {
-                    Refusal::Mismatch(id) => format!("it is no valid {}", nodes[id].label),
-                    Refusal::Endless => "it contains itself or is too large".to_owned(),
+            if let Err(error) = writer.value(record.fields[position].node, value, 0) {
+                let reason = match error {
+                    DefaultError::Mismatch(id) => format!("it is no valid {}", nodes[id].label),
+                    DefaultError::TooLarge => "it contains itself or is too large".to_owned(),
                 };
                 let field = format!("{}.{}", declared.name, field.name);
                 return Err(PlanError::InvalidDefault { field, reason });
             }
             let default = Some(writer.out);
-            if let Shape::Record(record) = &mut nodes[id].shape {
+            if let NodeType::Record(record) = &mut nodes[id].node_type {
                 record.fields[position].default = default;
             }
         }
@@ -41,9 +42,9 @@ pub(super) fn fill_in(nodes: &mut [Node], schemas: &[&Schema]) -> Result<(), Pla
     Ok(())
 }
 
-enum Refusal {
+enum DefaultError {
     Mismatch(NodeId),
-    Endless,
+    TooLarge,
 }
 
 struct Writer<'a> {
@@ -54,24 +55,24 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn value(&mut self, id: NodeId, value: &Value, depth: usize) -> Result<(), Refusal> {
+    fn value(&mut self, id: NodeId, value: &Value, depth: usize) -> Result<(), DefaultError> {
         self.work += 1;
         if depth > MAX_DEPTH || self.work + self.out.len() > MAX_WORK {
-            return Err(Refusal::Endless);
+            return Err(DefaultError::TooLarge);
         }
-        let mismatch = || Refusal::Mismatch(id);
-        match (&self.nodes[id].shape, value, self.schemas[id]) {
-            (Shape::Scalar(scalar), _, _) => {
+        let mismatch = || DefaultError::Mismatch(id);
+        match (&self.nodes[id].node_type, value, self.schemas[id]) {
+            (NodeType::Scalar(scalar), _, _) => {
                 write_scalar(scalar, value, &mut self.out).ok_or_else(mismatch)?;
             }
-            (&Shape::Array(item), Value::Array(values), _) => {
+            (&NodeType::Array(item), Value::Array(values), _) => {
                 self.start_block(values.len());
                 for value in values {
                     self.value(item, value, depth + 1)?;
                 }
                 self.out.push(0);
             }
-            (&Shape::Map(item), Value::Object(members), _) => {
+            (&NodeType::Map(item), Value::Object(members), _) => {
                 self.start_block(members.len());
                 for (key, value) in members {
                     write_bytes(key.as_bytes(), &mut self.out);
@@ -79,7 +80,7 @@ impl Writer<'_> {
                 }
                 self.out.push(0);
             }
-            (Shape::Record(record), Value::Object(members), Schema::Record(declared)) => {
+            (NodeType::Record(record), Value::Object(members), Schema::Record(declared)) => {
                 if !members.keys().all(|name| record.positions.contains_key(name.as_str())) {
                     return Err(mismatch());
                 }
@@ -88,13 +89,13 @@ impl Writer<'_> {
                     self.value(field.node, value.ok_or_else(mismatch)?, depth + 1)?;
                 }
             }
-            (Shape::Union(union), _, _) => {
+            (NodeType::Union(union), _, _) => {
                 let start = self.out.len();
                 for (position, &branch) in union.branches.iter().enumerate() {
                     write_long(position as i64, &mut self.out);
                     match self.value(branch, value, depth) {
-                        Err(Refusal::Mismatch(_)) => self.out.truncate(start),
-                        settled => return settled,
+                        Err(DefaultError::Mismatch(_)) => self.out.truncate(start),
+                        result => return result,
                     }
                 }
                 return Err(mismatch());

@@ -5,12 +5,12 @@
 use std::ops::Range;
 
 use super::json::{Kind, Reader, check_json};
-use super::misfit::{Fault, Step};
-use super::node::{Node, NodeId, ROOT, Record, Scalar, Shape};
+use super::mismatch::{EncodeError, Step};
+use super::node::{Node, NodeId, NodeType, ROOT, Record, Scalar};
 use super::scalar::{self, Fit};
 use super::union::Choices;
 use super::wire::{Prefix, write_bytes};
-use super::{Misfit, Options};
+use super::{Options, SchemaMismatch};
 
 /// Defaults and wide decimals let a datum outgrow its text. It may be this large, plus
 /// `MAX_GROWTH` times the text.
@@ -39,7 +39,7 @@ pub(super) fn encode(
     options: &Options,
     scratch: &mut Scratch,
     out: &mut Vec<u8>,
-) -> Result<(), Misfit> {
+) -> Result<(), SchemaMismatch> {
     let start = out.len();
     let mut encoder = Encoder {
         nodes,
@@ -50,16 +50,16 @@ pub(super) fn encode(
         scratch,
         out,
         fit: Fit::Exact,
-        on_trial: false,
+        is_trying_branches: false,
     };
     let outcome = encoder.value(ROOT).and_then(|()| Ok(encoder.reader.finish()?));
     let reader = encoder.reader;
     let largest = json.len().max(out.len() - start);
-    let outcome = outcome.map_err(|fault| {
+    let outcome = outcome.map_err(|error| {
         out.truncate(start);
         // The encoder stopped early. A syntax error later in the text takes precedence.
-        let flaw = check_json(json).err();
-        flaw.unwrap_or_else(|| Misfit::explain(fault, &scratch.path, nodes, &reader))
+        let json_error = check_json(json).err();
+        json_error.unwrap_or_else(|| SchemaMismatch::explain(error, &scratch.path, nodes, &reader))
     });
     scratch.path.clear();
     scratch.choices.clear();
@@ -79,23 +79,23 @@ pub(super) struct Encoder<'a, 'json> {
     /// Whether anything was lost in the branch that the innermost union is trying.
     pub fit: Fit,
     /// Whether a union around this value is trying its branches.
-    pub on_trial: bool,
+    pub is_trying_branches: bool,
 }
 
 impl Encoder<'_, '_> {
-    pub fn value(&mut self, id: NodeId) -> Result<(), Fault> {
+    pub fn value(&mut self, id: NodeId) -> Result<(), EncodeError> {
         let kind = self.reader.kind()?;
-        match (&self.nodes[id].shape, kind) {
-            (Shape::Scalar(scalar), _) => return self.scalar(id, scalar, kind),
-            (Shape::Union(union), _) => return self.union(id, union, kind),
-            (&Shape::Array(item), Kind::Array) => self.array(item)?,
-            (&Shape::Map(item), Kind::Object) => {
+        match (&self.nodes[id].node_type, kind) {
+            (NodeType::Scalar(scalar), _) => return self.scalar(id, scalar, kind),
+            (NodeType::Union(union), _) => return self.union(id, union, kind),
+            (&NodeType::Array(item), Kind::Array) => self.array(item)?,
+            (&NodeType::Map(item), Kind::Object) => {
                 let base = self.scratch.keys.len();
                 let outcome = self.map(id, item, base);
                 self.scratch.keys.truncate(base);
                 outcome?;
             }
-            (Shape::Record(record), Kind::Object) => {
+            (NodeType::Record(record), Kind::Object) => {
                 let base = self.scratch.fields.len();
                 self.scratch.fields.resize(base + record.fields.len(), None);
                 let outcome = self.record(id, record, base);
@@ -107,27 +107,30 @@ impl Encoder<'_, '_> {
         self.check_size()
     }
 
-    fn check_size(&self) -> Result<(), Fault> {
-        if self.out.len() > self.max_end { Err(Fault::TooLarge) } else { Ok(()) }
+    fn check_size(&self) -> Result<(), EncodeError> {
+        if self.out.len() > self.max_end { Err(EncodeError::TooLarge) } else { Ok(()) }
     }
 
     #[cold]
-    fn at(&mut self, step: Step, fault: Fault) -> Fault {
+    fn at(&mut self, step: Step, error: EncodeError) -> EncodeError {
         self.scratch.path.push(step);
-        fault
+        error
     }
 
     #[inline]
-    fn scalar(&mut self, id: NodeId, scalar: &Scalar, kind: Kind) -> Result<(), Fault> {
+    fn scalar(&mut self, id: NodeId, scalar: &Scalar, kind: Kind) -> Result<(), EncodeError> {
         let written = match (kind, scalar) {
             (Kind::String, _) => {
                 let text = self.reader.string(&mut self.scratch.text)?;
                 let zone = self.options.assume_timezone.as_ref();
                 scalar::write_string(scalar, text, zone, &mut self.scratch.bytes, self.out)
             }
-            (Kind::Number, _) => {
-                scalar::write_number(scalar, self.reader.number()?, self.on_trial, self.out)
-            }
+            (Kind::Number, _) => scalar::write_number(
+                scalar,
+                self.reader.number()?,
+                self.is_trying_branches,
+                self.out,
+            ),
             (Kind::Null, Scalar::Null) => return Ok(self.reader.null()?),
             (Kind::Boolean, Scalar::Boolean) => {
                 self.out.push(self.reader.boolean()?.into());
@@ -141,12 +144,12 @@ impl Encoder<'_, '_> {
         Ok(())
     }
 
-    fn array(&mut self, item: NodeId) -> Result<(), Fault> {
+    fn array(&mut self, item: NodeId) -> Result<(), EncodeError> {
         let prefix = Prefix::reserve(self.out);
         let mut count = 0;
         let mut more = self.reader.enter(b']')?;
         while more {
-            self.value(item).map_err(|fault| self.at(Step::Item(count), fault))?;
+            self.value(item).map_err(|error| self.at(Step::Item(count), error))?;
             self.check_size()?;
             count += 1;
             more = self.reader.advance(b']')?;
@@ -155,7 +158,7 @@ impl Encoder<'_, '_> {
         Ok(())
     }
 
-    fn map(&mut self, id: NodeId, item: NodeId, base: usize) -> Result<(), Fault> {
+    fn map(&mut self, id: NodeId, item: NodeId, base: usize) -> Result<(), EncodeError> {
         let prefix = Prefix::reserve(self.out);
         let mut more = self.reader.enter(b'}')?;
         while more {
@@ -163,7 +166,7 @@ impl Encoder<'_, '_> {
             write_bytes(key.as_bytes(), self.out);
             let span = self.out.len() - key.len()..self.out.len();
             self.scratch.keys.push(span);
-            self.value(item).map_err(|fault| self.at(Step::MapValue, fault))?;
+            self.value(item).map_err(|error| self.at(Step::MapValue, error))?;
             self.check_size()?;
             more = self.reader.advance(b'}')?;
         }
@@ -178,7 +181,7 @@ impl Encoder<'_, '_> {
         Ok(())
     }
 
-    fn record(&mut self, id: NodeId, record: &Record, base: usize) -> Result<(), Fault> {
+    fn record(&mut self, id: NodeId, record: &Record, base: usize) -> Result<(), EncodeError> {
         // The fields before `placed` came first and in order, and stay where they are.
         let (mut placed, mut placed_end) = (0, self.out.len());
         let mut in_order = true;
@@ -193,7 +196,7 @@ impl Encoder<'_, '_> {
                     return Err(self.at(step, mismatch(node, "a repeated member")));
                 }
                 let start = self.out.len();
-                self.value(node).map_err(|fault| self.at(step, fault))?;
+                self.value(node).map_err(|error| self.at(step, error))?;
                 self.scratch.fields[base + position] = Some(start..self.out.len());
                 in_order &= position == placed;
                 if in_order {
@@ -203,8 +206,8 @@ impl Encoder<'_, '_> {
                 self.reader.skip()?;
                 self.fit = Fit::Lossy;
             } else {
-                let fault = mismatch(id, "a member that is none of its fields");
-                return Err(self.at(Step::UnknownMember { name_offset }, fault));
+                let error = mismatch(id, "a member that is none of its fields");
+                return Err(self.at(Step::UnknownMember { name_offset }, error));
             }
             more = self.reader.advance(b'}')?;
         }
@@ -222,7 +225,7 @@ impl Encoder<'_, '_> {
         base: usize,
         first: usize,
         start: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), EncodeError> {
         let Scratch { bytes, fields, .. } = &mut *self.scratch;
         bytes.clear();
         bytes.extend_from_slice(&self.out[start..]);
@@ -232,9 +235,9 @@ impl Encoder<'_, '_> {
                 (Some(span), _) => &bytes[span.start - start..span.end - start],
                 (None, Some(default)) => default,
                 (None, None) => {
-                    let fault =
+                    let error =
                         mismatch(field.node, "no such member, and the field has no default");
-                    return Err(self.at(Step::Field { record: id, position }, fault));
+                    return Err(self.at(Step::Field { record: id, position }, error));
                 }
             };
             self.out.extend_from_slice(encoded);
@@ -243,6 +246,6 @@ impl Encoder<'_, '_> {
     }
 }
 
-pub(super) fn mismatch(expected: NodeId, found: &'static str) -> Fault {
-    Fault::Mismatch { expected, found }
+pub(super) fn mismatch(expected: NodeId, found: &'static str) -> EncodeError {
+    EncodeError::Mismatch { expected, found }
 }

@@ -3,7 +3,7 @@
 //! It returns numbers as their original text, and can be rewound, which a union needs in order to
 //! try its branches. serde_json offers neither.
 
-use super::{MAX_DEPTH, Misfit};
+use super::{MAX_DEPTH, SchemaMismatch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -33,7 +33,7 @@ impl Kind {
 
 /// Why a text cannot be read, whatever the schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flaw {
+pub(super) enum JsonError {
     NotUtf8,
     EarlyEnd,
     UnexpectedCharacter,
@@ -45,19 +45,20 @@ pub(super) enum Flaw {
 }
 
 /// Checks that `json` is one JSON value of bounded depth. Members may repeat.
-pub fn check_json(json: &[u8]) -> Result<(), Misfit> {
+pub fn check_json(json: &[u8]) -> Result<(), SchemaMismatch> {
     let mut reader = Reader::new(json)?;
-    let Err(mut flaw) = reader.skip().and_then(|()| reader.finish()) else {
+    let Err(mut json_error) = reader.skip().and_then(|()| reader.finish()) else {
         return Ok(());
     };
     // The reader stops at `MAX_DEPTH`. serde_json checks the rest, at any depth, without recursion.
-    if flaw == Flaw::TooDeep
+    if json_error == JsonError::TooDeep
         && let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(json)
     {
-        flaw = if error.is_eof() { Flaw::EarlyEnd } else { Flaw::UnexpectedCharacter };
-        return Err(Misfit::unreadable(flaw, None));
+        json_error =
+            if error.is_eof() { JsonError::EarlyEnd } else { JsonError::UnexpectedCharacter };
+        return Err(SchemaMismatch::unreadable(json_error, None));
     }
-    Err(Misfit::unreadable(flaw, Some(reader.at)))
+    Err(SchemaMismatch::unreadable(json_error, Some(reader.at)))
 }
 
 #[derive(Clone, Copy)]
@@ -68,10 +69,12 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(json: &'a [u8]) -> Result<Self, Misfit> {
+    pub fn new(json: &'a [u8]) -> Result<Self, SchemaMismatch> {
         match simdutf8::compat::from_utf8(json) {
             Ok(text) => Ok(Reader { text, at: 0, depth: 0 }),
-            Err(error) => Err(Misfit::unreadable(Flaw::NotUtf8, Some(error.valid_up_to()))),
+            Err(error) => {
+                Err(SchemaMismatch::unreadable(JsonError::NotUtf8, Some(error.valid_up_to())))
+            }
         }
     }
 
@@ -85,7 +88,7 @@ impl<'a> Reader<'a> {
 
     /// Moves to the next value and returns its kind. The method for that kind then reads it.
     #[inline]
-    pub fn kind(&mut self) -> Result<Kind, Flaw> {
+    pub fn kind(&mut self) -> Result<Kind, JsonError> {
         Ok(match self.token()? {
             b'"' => Kind::String,
             b'-' | b'0'..=b'9' => Kind::Number,
@@ -93,15 +96,15 @@ impl<'a> Reader<'a> {
             b'[' => Kind::Array,
             b't' | b'f' => Kind::Boolean,
             b'n' => Kind::Null,
-            _ => return Err(Flaw::UnexpectedCharacter),
+            _ => return Err(JsonError::UnexpectedCharacter),
         })
     }
 
-    pub fn null(&mut self) -> Result<(), Flaw> {
+    pub fn null(&mut self) -> Result<(), JsonError> {
         self.word(b"null")
     }
 
-    pub fn boolean(&mut self) -> Result<bool, Flaw> {
+    pub fn boolean(&mut self) -> Result<bool, JsonError> {
         match self.peek() {
             Some(b't') => self.word(b"true").map(|()| true),
             _ => self.word(b"false").map(|()| false),
@@ -109,7 +112,7 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    pub fn number(&mut self) -> Result<&'a str, Flaw> {
+    pub fn number(&mut self) -> Result<&'a str, JsonError> {
         let start = self.at;
         self.eat(b'-');
         if !self.eat(b'0') {
@@ -129,7 +132,7 @@ impl<'a> Reader<'a> {
 
     /// The string's content, which is copied to `buffer` only if it has escapes.
     #[inline]
-    pub fn string<'b>(&mut self, buffer: &'b mut String) -> Result<&'b str, Flaw>
+    pub fn string<'b>(&mut self, buffer: &'b mut String) -> Result<&'b str, JsonError>
     where
         'a: 'b,
     {
@@ -146,9 +149,9 @@ impl<'a> Reader<'a> {
 
     /// Steps into an array or an object. Returns false if it is empty.
     #[inline]
-    pub fn enter(&mut self, close: u8) -> Result<bool, Flaw> {
+    pub fn enter(&mut self, close: u8) -> Result<bool, JsonError> {
         if self.depth == MAX_DEPTH {
-            return Err(Flaw::TooDeep);
+            return Err(JsonError::TooDeep);
         }
         self.at += 1;
         if self.token()? == close {
@@ -161,11 +164,11 @@ impl<'a> Reader<'a> {
 
     /// Call after an item or a member. Returns whether another follows, and steps out if not.
     #[inline]
-    pub fn advance(&mut self, close: u8) -> Result<bool, Flaw> {
+    pub fn advance(&mut self, close: u8) -> Result<bool, JsonError> {
         let more = match self.token()? {
             b',' => true,
             byte if byte == close => false,
-            _ => return Err(Flaw::UnexpectedCharacter),
+            _ => return Err(JsonError::UnexpectedCharacter),
         };
         self.at += 1;
         self.depth -= usize::from(!more);
@@ -174,7 +177,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a member's name and the colon after it.
     #[inline]
-    pub fn name<'b>(&mut self, buffer: &'b mut String) -> Result<&'b str, Flaw>
+    pub fn name<'b>(&mut self, buffer: &'b mut String) -> Result<&'b str, JsonError>
     where
         'a: 'b,
     {
@@ -184,7 +187,7 @@ impl<'a> Reader<'a> {
         Ok(name)
     }
 
-    pub fn skip(&mut self) -> Result<(), Flaw> {
+    pub fn skip(&mut self) -> Result<(), JsonError> {
         match self.kind()? {
             Kind::Null => self.null(),
             Kind::Boolean => self.boolean().map(drop),
@@ -212,9 +215,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn finish(&mut self) -> Result<(), Flaw> {
+    pub fn finish(&mut self) -> Result<(), JsonError> {
         match self.token() {
-            Ok(_) => Err(Flaw::TrailingText),
+            Ok(_) => Err(JsonError::TrailingText),
             Err(_) => Ok(()),
         }
     }
@@ -233,9 +236,9 @@ impl<'a> Reader<'a> {
 
     /// Skips whitespace, and returns the next byte without consuming it.
     #[inline]
-    fn token(&mut self) -> Result<u8, Flaw> {
+    fn token(&mut self) -> Result<u8, JsonError> {
         loop {
-            match self.peek().ok_or(Flaw::EarlyEnd)? {
+            match self.peek().ok_or(JsonError::EarlyEnd)? {
                 b' ' | b'\n' | b'\t' | b'\r' => self.at += 1,
                 byte => return Ok(byte),
             }
@@ -243,28 +246,28 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
-    fn require(&mut self, byte: u8) -> Result<(), Flaw> {
-        if self.token()? == byte { Ok(()) } else { Err(Flaw::UnexpectedCharacter) }
+    fn require(&mut self, byte: u8) -> Result<(), JsonError> {
+        if self.token()? == byte { Ok(()) } else { Err(JsonError::UnexpectedCharacter) }
     }
 
     #[inline]
-    fn colon(&mut self) -> Result<(), Flaw> {
+    fn colon(&mut self) -> Result<(), JsonError> {
         self.require(b':')?;
         self.at += 1;
         Ok(())
     }
 
-    fn unexpected(&self) -> Flaw {
-        self.peek().map_or(Flaw::EarlyEnd, |_| Flaw::UnexpectedCharacter)
+    fn unexpected(&self) -> JsonError {
+        self.peek().map_or(JsonError::EarlyEnd, |_| JsonError::UnexpectedCharacter)
     }
 
     #[inline]
-    fn word(&mut self, word: &[u8]) -> Result<(), Flaw> {
+    fn word(&mut self, word: &[u8]) -> Result<(), JsonError> {
         if word.iter().all(|&byte| self.eat(byte)) { Ok(()) } else { Err(self.unexpected()) }
     }
 
     #[inline]
-    fn digits(&mut self) -> Result<(), Flaw> {
+    fn digits(&mut self) -> Result<(), JsonError> {
         let rest = &self.text.as_bytes()[self.at..];
         let count = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;
@@ -296,16 +299,18 @@ impl<'a> Reader<'a> {
         &self.text[start..self.at]
     }
 
-    fn skip_string(&mut self) -> Result<(), Flaw> {
+    fn skip_string(&mut self) -> Result<(), JsonError> {
         self.at += 1;
         self.plain_run();
         self.rest_of_string(|_| ())
     }
 
-    fn rest_of_string(&mut self, mut keep: impl FnMut(&str)) -> Result<(), Flaw> {
+    fn rest_of_string(&mut self, mut keep: impl FnMut(&str)) -> Result<(), JsonError> {
         while !self.eat(b'"') {
             if !self.eat(b'\\') {
-                return Err(self.peek().map_or(Flaw::EarlyEnd, |_| Flaw::ControlCharacter));
+                return Err(self
+                    .peek()
+                    .map_or(JsonError::EarlyEnd, |_| JsonError::ControlCharacter));
             }
             keep(self.escape()?.encode_utf8(&mut [0; 4]));
             keep(self.plain_run());
@@ -313,8 +318,8 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn escape(&mut self) -> Result<char, Flaw> {
-        let letter = self.peek().ok_or(Flaw::EarlyEnd)?;
+    fn escape(&mut self) -> Result<char, JsonError> {
+        let letter = self.peek().ok_or(JsonError::EarlyEnd)?;
         self.at += 1;
         Ok(match letter {
             b'"' | b'\\' | b'/' => char::from(letter),
@@ -328,16 +333,16 @@ impl<'a> Reader<'a> {
                 let paired = (0xd800..0xdc00).contains(&first) && self.word(b"\\u").is_ok();
                 let second = if paired { self.code_unit()? } else { 0 };
                 let decoded = char::decode_utf16([first, second]).next();
-                decoded.and_then(Result::ok).ok_or(Flaw::LoneSurrogate)?
+                decoded.and_then(Result::ok).ok_or(JsonError::LoneSurrogate)?
             }
-            _ => return Err(Flaw::BadEscape),
+            _ => return Err(JsonError::BadEscape),
         })
     }
 
-    fn code_unit(&mut self) -> Result<u16, Flaw> {
-        let digits = self.text.as_bytes().get(self.at..self.at + 4).ok_or(Flaw::BadEscape)?;
+    fn code_unit(&mut self) -> Result<u16, JsonError> {
+        let digits = self.text.as_bytes().get(self.at..self.at + 4).ok_or(JsonError::BadEscape)?;
         let mut unit = [0; 2];
-        hex::decode_to_slice(digits, &mut unit).map_err(|_| Flaw::BadEscape)?;
+        hex::decode_to_slice(digits, &mut unit).map_err(|_| JsonError::BadEscape)?;
         self.at += 4;
         Ok(u16::from_be_bytes(unit))
     }

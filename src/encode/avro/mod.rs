@@ -10,7 +10,7 @@ mod defaults;
 mod duration;
 mod encoder;
 mod json;
-mod misfit;
+mod mismatch;
 mod node;
 mod number;
 mod scalar;
@@ -24,7 +24,7 @@ pub use compile::PlanError;
 pub use decode::DecodeError;
 pub use encoder::Scratch;
 pub use json::check_json;
-pub use misfit::Misfit;
+pub use mismatch::SchemaMismatch;
 pub use wire::{Prefix, write_bytes, write_long};
 
 use apache_avro::Schema;
@@ -62,7 +62,7 @@ impl Plan {
         options: &Options,
         scratch: &mut Scratch,
         out: &mut Vec<u8>,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), SchemaMismatch> {
         encoder::encode(&self.nodes, json, options, scratch, out)
     }
 

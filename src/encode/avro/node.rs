@@ -17,11 +17,11 @@ pub(super) type Positions = HashMap<Box<str>, usize, foldhash::fast::RandomState
 pub(super) struct Node {
     /// The type's name in error messages.
     pub label: String,
-    pub shape: Shape,
+    pub node_type: NodeType,
 }
 
 #[derive(Debug)]
-pub(super) enum Shape {
+pub(super) enum NodeType {
     Scalar(Scalar),
     Array(NodeId),
     Map(NodeId),
@@ -70,15 +70,15 @@ pub(super) struct Union {
     pub candidates: [Vec<usize>; Kind::ALL.len()],
 }
 
-impl Shape {
+impl NodeType {
     /// Whether the type accepts some JSON value of this kind. Called only for a union's branches,
     /// which are never unions.
     pub fn takes(&self, kind: Kind) -> bool {
         match self {
-            Shape::Array(_) => kind == Kind::Array,
-            Shape::Map(_) | Shape::Record(_) => kind == Kind::Object,
-            Shape::Union(_) => false,
-            Shape::Scalar(scalar) => match scalar {
+            NodeType::Array(_) => kind == Kind::Array,
+            NodeType::Map(_) | NodeType::Record(_) => kind == Kind::Object,
+            NodeType::Union(_) => false,
+            NodeType::Scalar(scalar) => match scalar {
                 Scalar::Null => kind == Kind::Null,
                 Scalar::Boolean => kind == Kind::Boolean,
                 Scalar::Int | Scalar::Long | Scalar::Float | Scalar::Double => kind == Kind::Number,

@@ -27,12 +27,12 @@ impl Fit {
 }
 
 /// Writes a JSON number. Detecting digits lost to rounding is slow, so it is done only if
-/// `judge_rounding` is set.
+/// `check_rounding` is set.
 #[inline]
 pub(super) fn write_number(
     scalar: &Scalar,
     text: &str,
-    judge_rounding: bool,
+    check_rounding: bool,
     out: &mut Vec<u8>,
 ) -> Result<Fit, &'static str> {
     match scalar {
@@ -47,7 +47,7 @@ pub(super) fn write_number(
         Scalar::Double => {
             let value = text.parse().ok().filter(|it: &f64| it.is_finite()).ok_or(OUT_OF_RANGE)?;
             out.extend_from_slice(&value.to_le_bytes());
-            return Ok(Fit::exact_if(!judge_rounding || number::survives_as_double(text, value)));
+            return Ok(Fit::exact_if(!check_rounding || number::survives_as_double(text, value)));
         }
         Scalar::Float => {
             let value = text.parse().ok().filter(|it: &f32| it.is_finite()).ok_or(OUT_OF_RANGE)?;
@@ -55,7 +55,7 @@ pub(super) fn write_number(
             // Many readers widen a float, and would then see 0.1 as 0.10000000149.
             let wide = f64::from(value);
             let survives = || text.parse() == Ok(wide) && number::survives_as_double(text, wide);
-            return Ok(Fit::exact_if(!judge_rounding || survives()));
+            return Ok(Fit::exact_if(!check_rounding || survives()));
         }
         _ => return Err(Kind::Number.described()),
     }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 use super::encoder::{Encoder, mismatch};
 use super::json::Kind;
-use super::misfit::{Fault, Step};
+use super::mismatch::{EncodeError, Step};
 use super::node::{NodeId, Union};
 use super::scalar::Fit;
 use super::wire::write_long;
@@ -18,38 +18,38 @@ use super::wire::write_long;
 pub(super) type Choices = HashMap<(NodeId, usize), usize, foldhash::fast::RandomState>;
 
 impl Encoder<'_, '_> {
-    pub fn union(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), Fault> {
+    pub fn union(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), EncodeError> {
         match union.candidates[kind as usize][..] {
             [] => Err(mismatch(id, kind.described())),
             [only] => self.branch(union, only),
-            _ => self.contest(id, union, kind).map_err(|fault| match fault {
-                Fault::Mismatch { found, .. } if kind != Kind::Object => mismatch(id, found),
-                Fault::Mismatch { .. } => {
+            _ => self.choose_branch(id, union, kind).map_err(|error| match error {
+                EncodeError::Mismatch { found, .. } if kind != Kind::Object => mismatch(id, found),
+                EncodeError::Mismatch { .. } => {
                     self.scratch.path.push(Step::ClosestBranch);
-                    fault
+                    error
                 }
-                _ => fault,
+                _ => error,
             }),
         }
     }
 
     #[inline]
-    fn branch(&mut self, union: &Union, position: usize) -> Result<(), Fault> {
+    fn branch(&mut self, union: &Union, position: usize) -> Result<(), EncodeError> {
         write_long(position as i64, self.out);
         self.value(union.branches[position])
     }
 
-    fn contest(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), Fault> {
+    fn choose_branch(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), EncodeError> {
         let place = (id, self.reader.offset());
         if let Some(&position) = self.scratch.choices.get(&place) {
             return self.branch(union, position);
         }
-        let (outer_fit, outer_trial) = (self.fit, self.on_trial);
-        self.on_trial = true;
-        let verdict = self.try_branches(union, &union.candidates[kind as usize]);
-        (self.fit, self.on_trial) = (outer_fit, outer_trial);
-        let (position, written) = verdict?;
-        if outer_trial && kind == Kind::Object {
+        let (outer_fit, outer_is_trying) = (self.fit, self.is_trying_branches);
+        self.is_trying_branches = true;
+        let best = self.try_branches(union, &union.candidates[kind as usize]);
+        (self.fit, self.is_trying_branches) = (outer_fit, outer_is_trying);
+        let (position, written) = best?;
+        if outer_is_trying && kind == Kind::Object {
             self.scratch.choices.insert(place, position);
         }
         if written { Ok(()) } else { self.branch(union, position) }
@@ -60,7 +60,7 @@ impl Encoder<'_, '_> {
         &mut self,
         union: &Union,
         candidates: &[usize],
-    ) -> Result<(usize, bool), Fault> {
+    ) -> Result<(usize, bool), EncodeError> {
         let (reader, start) = (self.reader, self.out.len());
         let mut first_lossy = None;
         let (mut closest, mut furthest) = (candidates[0], 0);
@@ -69,13 +69,13 @@ impl Encoder<'_, '_> {
             match self.branch(union, position) {
                 Ok(()) if self.fit == Fit::Exact => return Ok((position, true)),
                 Ok(()) => first_lossy = first_lossy.or(Some(position)),
-                Err(Fault::Mismatch { .. }) => {
+                Err(EncodeError::Mismatch { .. }) => {
                     if self.reader.offset() > furthest {
                         (closest, furthest) = (position, self.reader.offset());
                     }
                     self.scratch.path.clear();
                 }
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             }
             self.reader = reader;
             self.out.truncate(start);

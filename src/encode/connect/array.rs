@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{MALFORMED, Unfit};
+use super::{MALFORMED, ValueError};
 
-const NO_LIST: Unfit = "an array of several dimensions, or one that does not start at 1, \
+const NOT_A_LIST: ValueError = "an array of several dimensions, or one that does not start at 1, \
                         which a list cannot show; tables.arrays = \"text\" carries it";
 
 /// Visits each element, with `None` for a NULL. With `flattens`, dimensions and bounds are ignored.
@@ -12,10 +12,10 @@ pub fn visit(
     text: &str,
     delimiter: char,
     flattens: bool,
-    mut visitor: impl FnMut(Option<&str>) -> Result<(), Unfit>,
-) -> Result<(), Unfit> {
+    mut visitor: impl FnMut(Option<&str>) -> Result<(), ValueError>,
+) -> Result<(), ValueError> {
     if !flattens && (text.starts_with('[') || text.starts_with("{{")) {
-        return Err(NO_LIST);
+        return Err(NOT_A_LIST);
     }
     let mut rest = &text[text.find('{').ok_or(MALFORMED)?..];
     loop {
@@ -35,7 +35,7 @@ pub fn visit(
 }
 
 /// Takes a double-quoted string off the start of `rest`, and removes its backslash escapes.
-pub fn take_quoted<'a>(rest: &mut &'a str) -> Result<Cow<'a, str>, Unfit> {
+pub fn take_quoted<'a>(rest: &mut &'a str) -> Result<Cow<'a, str>, ValueError> {
     *rest = rest.strip_prefix('"').ok_or(MALFORMED)?;
     let mut unescaped = String::new();
     loop {

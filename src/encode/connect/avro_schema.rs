@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
-use super::schema::{Kind, Presence, Schema};
+use super::schema::{Kind, Nullability, Schema};
 
 pub const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 pub const DATE: &str = "org.apache.kafka.connect.data.Date";
@@ -58,10 +58,10 @@ impl Schema {
 
     fn avro(&self, namespace: &str, defined: &mut HashSet<String>) -> Value {
         let base = self.avro_base(namespace, defined);
-        match self.presence() {
-            Presence::Required => base,
-            Presence::NullFirst => json!(["null", base]),
-            Presence::NullLast => json!([base, "null"]),
+        match self.nullability() {
+            Nullability::Required => base,
+            Nullability::NullFirst => json!(["null", base]),
+            Nullability::NullLast => json!([base, "null"]),
         }
     }
 

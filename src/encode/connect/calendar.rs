@@ -1,17 +1,17 @@
 //! Dates and times, over the whole of PostgreSQL's range, which no calendar crate here covers.
 
-use super::pen::{Notation, Pen};
-use super::short::Short;
-use super::{MALFORMED, Unfit};
+use super::stack_string::StackString;
+use super::value_writer::{Notation, ValueWriter};
+use super::{MALFORMED, ValueError};
 
-pub const TOO_FAR: Unfit =
+pub const TIMESTAMP_OUT_OF_RANGE: ValueError =
     "a timestamp too far from 1970 for 64 bits; tables.times = \"iso\" carries it";
 
 const SECOND_US: i64 = 1_000_000;
 const DAY_US: i64 = 86_400 * SECOND_US;
 const DAY_MS: i64 = DAY_US / 1000;
 /// The calendar repeats after 400 years.
-const ERA_DAYS: i64 = 146_097;
+const CYCLE_DAYS: i64 = 146_097;
 /// Days from 1 March of the year 0, when a 400-year cycle starts, to 1970.
 const EPOCH_DAYS: i64 = 719_468;
 
@@ -38,37 +38,42 @@ struct Moment {
     micros: i64,
 }
 
-pub fn write_date(text: &str, unit: Unit, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_date(text: &str, unit: Unit, writer: &mut ValueWriter) -> Result<(), ValueError> {
     let days = match infinity(text, INFINITE_DAYS) {
         Some(days) => days,
         None => Reader::whole(text, Reader::date)?,
     };
     match unit {
-        Unit::Connect => write_connect(days, Moment { days, micros: 0 }, pen),
-        Unit::Iso => write_iso(Some(days), None, None, pen),
-        _ => pen.integer(days),
+        Unit::Connect => write_connect(days, Moment { days, micros: 0 }, writer),
+        Unit::Iso => write_iso(Some(days), None, None, writer),
+        _ => writer.integer(days),
     }
     Ok(())
 }
 
-pub fn write_time(text: &str, unit: Unit, has_quirks: bool, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_time(
+    text: &str,
+    unit: Unit,
+    has_quirks: bool,
+    writer: &mut ValueWriter,
+) -> Result<(), ValueError> {
     let micros = Reader::whole(text, Reader::time)?;
     match unit {
-        Unit::Millis => pen.integer(micros / 1000),
-        Unit::Micros => pen.integer(micros),
-        Unit::Nanos => pen.integer(micros * 1000),
-        Unit::Connect => write_connect(micros / 1000, Moment::at(0, micros), pen),
-        Unit::Iso if has_quirks => write_iso(None, Some(micros % DAY_US), None, pen),
-        Unit::Iso => write_iso(None, Some(micros), None, pen),
+        Unit::Millis => writer.integer(micros / 1000),
+        Unit::Micros => writer.integer(micros),
+        Unit::Nanos => writer.integer(micros * 1000),
+        Unit::Connect => write_connect(micros / 1000, Moment::at(0, micros), writer),
+        Unit::Iso if has_quirks => write_iso(None, Some(micros % DAY_US), None, writer),
+        Unit::Iso => write_iso(None, Some(micros), None, writer),
     }
     Ok(())
 }
 
-pub fn write_zoned_time(text: &str, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_zoned_time(text: &str, writer: &mut ValueWriter) -> Result<(), ValueError> {
     let (micros, offset) = Reader::whole(text, |it| Some((it.time()?, it.offset()?)))?;
     // In UTC, 24:00:00 is kept and does not wrap to 00:00:00.
     let utc = if offset == 0 { micros } else { (micros - offset).rem_euclid(DAY_US) };
-    write_iso(None, Some(utc), None, pen);
+    write_iso(None, Some(utc), None, writer);
     Ok(())
 }
 
@@ -76,8 +81,8 @@ pub fn write_timestamp(
     text: &str,
     unit: Unit,
     has_quirks: bool,
-    pen: &mut Pen,
-) -> Result<(), Unfit> {
+    writer: &mut ValueWriter,
+) -> Result<(), ValueError> {
     let infinite_ms = infinity(text, INFINITE_MS);
     let moment = match infinite_ms {
         Some(millis) => Moment::at(millis / DAY_MS, millis % DAY_MS * 1000),
@@ -88,29 +93,33 @@ pub fn write_timestamp(
     let fit = |count: i128, saturates: bool| match i64::try_from(count) {
         Ok(count) => Ok(count),
         Err(_) if saturates => Ok(if count < 0 { i64::MIN } else { i64::MAX }),
-        Err(_) => Err(TOO_FAR),
+        Err(_) => Err(TIMESTAMP_OUT_OF_RANGE),
     };
     match unit {
-        Unit::Millis => pen.integer(millis()),
-        Unit::Micros => pen.integer(fit(micros, infinite_ms.is_some() || has_quirks)?),
-        Unit::Nanos => pen.integer(fit(micros * 1000, infinite_ms.is_some())?),
-        Unit::Connect => write_connect(millis(), moment, pen),
-        Unit::Iso => write_iso(Some(moment.days), Some(moment.micros), None, pen),
+        Unit::Millis => writer.integer(millis()),
+        Unit::Micros => writer.integer(fit(micros, infinite_ms.is_some() || has_quirks)?),
+        Unit::Nanos => writer.integer(fit(micros * 1000, infinite_ms.is_some())?),
+        Unit::Connect => write_connect(millis(), moment, writer),
+        Unit::Iso => write_iso(Some(moment.days), Some(moment.micros), None, writer),
     }
     Ok(())
 }
 
 /// `digits` is the width of the fraction.
-pub fn write_zoned_timestamp(text: &str, digits: u32, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_zoned_timestamp(
+    text: &str,
+    digits: u32,
+    writer: &mut ValueWriter,
+) -> Result<(), ValueError> {
     if text.ends_with("infinity") {
-        pen.string(text);
+        writer.string(text);
         return Ok(());
     }
     let moment = Reader::whole(text, |it| {
         let local = it.moment()?;
         Some(Moment::at(local.days, local.micros - it.offset()?))
     })?;
-    write_iso(Some(moment.days), Some(moment.micros), Some(digits), pen);
+    write_iso(Some(moment.days), Some(moment.micros), Some(digits), writer);
     Ok(())
 }
 
@@ -135,7 +144,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Option<T>) -> Result<T, Unfit> {
+    fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Option<T>) -> Result<T, ValueError> {
         let bc = text.strip_suffix(" BC");
         let mut reader = Reader { rest: bc.unwrap_or(text).as_bytes(), is_bc: bc.is_some() };
         read(&mut reader).filter(|_| reader.rest.is_empty()).ok_or(MALFORMED)
@@ -163,7 +172,7 @@ impl<'a> Reader<'a> {
         let year = if self.is_bc { 1 - year } else { year } - i64::from(month <= 2);
         let of_year = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
         Some(
-            year.div_euclid(400) * ERA_DAYS + days_before(year.rem_euclid(400)) + of_year
+            year.div_euclid(400) * CYCLE_DAYS + days_before(year.rem_euclid(400)) + of_year
                 - EPOCH_DAYS,
         )
     }
@@ -191,22 +200,22 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn days_before(year_of_era: i64) -> i64 {
-    year_of_era * 365 + year_of_era / 4 - year_of_era / 100
+fn days_before(year_of_cycle: i64) -> i64 {
+    year_of_cycle * 365 + year_of_cycle / 4 - year_of_cycle / 100
 }
 
 /// The year, the month and the day. The year before 1 is 0.
 fn civil(days: i64) -> (i64, u64, u64) {
-    let (era, day) =
-        ((days + EPOCH_DAYS).div_euclid(ERA_DAYS), (days + EPOCH_DAYS).rem_euclid(ERA_DAYS));
-    let year = (day - day / 1460 + day / 36_524 - day / (ERA_DAYS - 1)) / 365;
+    let (cycle, day) =
+        ((days + EPOCH_DAYS).div_euclid(CYCLE_DAYS), (days + EPOCH_DAYS).rem_euclid(CYCLE_DAYS));
+    let year = (day - day / 1460 + day / 36_524 - day / (CYCLE_DAYS - 1)) / 365;
     let of_year = (day - days_before(year)).unsigned_abs();
     let from_march = (5 * of_year + 2) / 153;
     let month = (from_march + 2) % 12 + 1;
-    (era * 400 + year + i64::from(month <= 2), month, of_year - (153 * from_march + 2) / 5 + 1)
+    (cycle * 400 + year + i64::from(month <= 2), month, of_year - (153 * from_march + 2) / 5 + 1)
 }
 
-fn push_date(days: i64, text: &mut Short) {
+fn push_date(days: i64, text: &mut StackString) {
     let (year, month, day) = civil(days);
     text.push(match year {
         ..0 => "-",
@@ -221,7 +230,7 @@ fn push_date(days: i64, text: &mut Short) {
 }
 
 /// Appends a time of day. Without `digits`, the fraction has as many digits as it needs.
-fn push_time(micros: i64, digits: Option<u32>, text: &mut Short) {
+fn push_time(micros: i64, digits: Option<u32>, text: &mut StackString) {
     let (seconds, fraction) = ((micros / SECOND_US) as u64, (micros % SECOND_US) as u64);
     text.push_digits(seconds / 3600, 2);
     for part in [seconds / 60 % 60, seconds % 60] {
@@ -236,8 +245,8 @@ fn push_time(micros: i64, digits: Option<u32>, text: &mut Short) {
     }
 }
 
-fn iso(days: Option<i64>, micros: Option<i64>, digits: Option<u32>) -> Short {
-    let mut text = Short::new();
+fn iso(days: Option<i64>, micros: Option<i64>, digits: Option<u32>) -> StackString {
+    let mut text = StackString::new();
     if let Some(days) = days {
         push_date(days, &mut text);
         text.push(if micros.is_some() { "T" } else { "" });
@@ -249,14 +258,19 @@ fn iso(days: Option<i64>, micros: Option<i64>, digits: Option<u32>) -> Short {
     text
 }
 
-fn write_iso(days: Option<i64>, micros: Option<i64>, digits: Option<u32>, pen: &mut Pen) {
-    pen.string(iso(days, micros, digits).as_str());
+fn write_iso(
+    days: Option<i64>,
+    micros: Option<i64>,
+    digits: Option<u32>,
+    writer: &mut ValueWriter,
+) {
+    writer.string(iso(days, micros, digits).as_str());
 }
 
-fn write_connect(number: i64, Moment { days, micros }: Moment, pen: &mut Pen) {
-    let mut text = Short::new();
-    match pen.notation {
-        Notation::Json | Notation::Avro => return pen.integer(number),
+fn write_connect(number: i64, Moment { days, micros }: Moment, writer: &mut ValueWriter) {
+    let mut text = StackString::new();
+    match writer.notation {
+        Notation::Json | Notation::Avro => return writer.integer(number),
         // Connect picks the pattern by the value, and not by its type.
         Notation::Header | Notation::InHeader => match (days, micros / 1000) {
             (0, _) => text = iso(None, Some(micros), Some(3)),
@@ -268,9 +282,11 @@ fn write_connect(number: i64, Moment { days, micros }: Moment, pen: &mut Pen) {
             let weekday = &"ThuFriSatSunMonTueWed"[3 * days.rem_euclid(7) as usize..][..3];
             let month = &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * (month as usize - 1)..][..3];
             push_time(micros, Some(0), &mut text);
-            text =
-                Short::of(format_args!("{weekday} {month} {day:02} {} UTC {year}", text.as_str()));
+            text = StackString::of(format_args!(
+                "{weekday} {month} {day:02} {} UTC {year}",
+                text.as_str()
+            ));
         }
     }
-    pen.raw(text.as_str().as_bytes());
+    writer.raw(text.as_str().as_bytes());
 }

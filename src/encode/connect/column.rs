@@ -1,19 +1,19 @@
 //! A column's schema, and the writer of its values.
 
-use super::calendar::TOO_FAR;
-use super::form::Form;
+use super::calendar::TIMESTAMP_OUT_OF_RANGE;
+use super::conversion::Conversion;
 use super::number::NOT_FINITE;
-use super::pen::{Notation, Pen};
-use super::schema::{Presence, Schema};
-use super::{Unfit, default, mapping, placeholder};
+use super::schema::{Nullability, Schema};
+use super::value_writer::{Notation, ValueWriter};
+use super::{ValueError, default, mapping, placeholder};
 use crate::config::ValueMapping;
 use crate::model::{Cell, ColumnDefinition};
 
 #[derive(Clone, Debug)]
 pub struct Column {
-    form: Form,
+    conversion: Conversion,
     schema: Schema,
-    presence: Presence,
+    nullability: Nullability,
     is_omitted: bool,
     /// The default's text, if a NULL is to be written as the default.
     instead_of_null: Option<String>,
@@ -25,19 +25,21 @@ impl Column {
     pub fn new(definition: &ColumnDefinition, mapping: &ValueMapping) -> Column {
         let typed = mapping::of(&definition.data_type, mapping);
         let is_omitted = typed.is_none();
-        let (form, mut schema) = typed.unwrap_or_else(mapping::string);
+        let (conversion, mut schema) = typed.unwrap_or_else(mapping::string);
         let has_quirks = mapping.debezium_quirks;
-        let default = default::text(definition, &form);
+        let default = default::text(definition, &conversion);
         schema.optional = !definition.not_null;
         schema.default = default.as_deref().and_then(|text| {
             let mut json = Vec::new();
-            form.write(text, has_quirks, &mut Pen::new(Notation::Json, &mut json)).ok()?;
+            conversion
+                .write(text, has_quirks, &mut ValueWriter::new(Notation::Json, &mut json))
+                .ok()?;
             Some(json)
         });
         let takes_default = mapping.replace_nulls || definition.not_null;
         Column {
-            form,
-            presence: schema.presence(),
+            conversion,
+            nullability: schema.nullability(),
             is_omitted,
             instead_of_null: default.filter(|_| schema.default.is_some() && takes_default),
             schema,
@@ -62,26 +64,37 @@ impl Column {
 
     /// In a required column, a NULL is written as the default or else as the type's zero. After an
     /// error `out` may end in part of a value.
-    pub fn write(&self, notation: Notation, cell: Cell, out: &mut Vec<u8>) -> Result<(), Unfit> {
+    pub fn write(
+        &self,
+        notation: Notation,
+        cell: Cell,
+        out: &mut Vec<u8>,
+    ) -> Result<(), ValueError> {
         let start = out.len();
-        let mut pen = Pen::new(notation, out);
+        let mut writer = ValueWriter::new(notation, out);
         if self.is_null(cell) {
-            pen.null(self.presence);
+            writer.null(self.nullability);
             return Ok(());
         }
-        pen.present(self.presence);
+        writer.present(self.nullability);
         match (cell, &self.instead_of_null) {
-            (Cell::Text(text), _) => match self.form.write(text, self.has_quirks, &mut pen) {
-                Err(NOT_FINITE | TOO_FAR) if self.has_quirks && self.schema.optional => {
-                    out.truncate(start);
-                    self.write(notation, Cell::Null, out)
+            (Cell::Text(text), _) => {
+                match self.conversion.write(text, self.has_quirks, &mut writer) {
+                    Err(NOT_FINITE | TIMESTAMP_OUT_OF_RANGE)
+                        if self.has_quirks && self.schema.optional =>
+                    {
+                        out.truncate(start);
+                        self.write(notation, Cell::Null, out)
+                    }
+                    written => written,
                 }
-                written => written,
-            },
-            (Cell::Null, Some(default)) => self.form.write(default, self.has_quirks, &mut pen),
-            (Cell::Null, None) => self.form.write_zero(&mut pen),
+            }
+            (Cell::Null, Some(default)) => {
+                self.conversion.write(default, self.has_quirks, &mut writer)
+            }
+            (Cell::Null, None) => self.conversion.write_zero(&mut writer),
             (Cell::Unchanged, _) => {
-                placeholder::write(&self.form, &self.schema, &self.placeholder, &mut pen);
+                placeholder::write(&self.conversion, &self.schema, &self.placeholder, &mut writer);
                 Ok(())
             }
         }

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 
 use super::array::take_quoted;
-use super::pen::{Pen, write_json_string};
-use super::schema::Presence;
-use super::{MALFORMED, Unfit};
+use super::schema::Nullability;
+use super::value_writer::{ValueWriter, write_json_string};
+use super::{MALFORMED, ValueError};
 
 pub type Pair<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
 
 /// Parses the pairs, and sorts them into the iteration order of Debezium's Java `HashMap`.
-pub fn parse(mut rest: &str) -> Result<Vec<Pair<'_>>, Unfit> {
+pub fn parse(mut rest: &str) -> Result<Vec<Pair<'_>>, ValueError> {
     let mut pairs = Vec::new();
     while !rest.is_empty() {
         let key = take_quoted(&mut rest)?;
@@ -31,23 +31,23 @@ pub fn parse(mut rest: &str) -> Result<Vec<Pair<'_>>, Unfit> {
     Ok(pairs)
 }
 
-pub fn write_map(pairs: &[Pair], pen: &mut Pen) {
-    let mut pen = pen.inner();
-    let mut map = pen.open_map();
+pub fn write_map(pairs: &[Pair], writer: &mut ValueWriter) {
+    let mut writer = writer.inner();
+    let mut map = writer.open_map();
     for (key, value) in pairs {
-        pen.entry(key, &mut map);
+        writer.entry(key, &mut map);
         match value {
             Some(value) => {
-                pen.present(Presence::NullFirst);
-                pen.string(value);
+                writer.present(Nullability::NullFirst);
+                writer.string(value);
             }
-            None => pen.null(Presence::NullFirst),
+            None => writer.null(Nullability::NullFirst),
         }
     }
-    pen.close(map);
+    writer.close(map);
 }
 
-pub fn write_json(pairs: &[Pair], pen: &mut Pen) {
+pub fn write_json(pairs: &[Pair], writer: &mut ValueWriter) {
     let mut json = vec![b'{'];
     for (index, (key, value)) in pairs.iter().enumerate() {
         json.extend((index > 0).then_some(b','));
@@ -59,5 +59,5 @@ pub fn write_json(pairs: &[Pair], pen: &mut Pen) {
         }
     }
     json.push(b'}');
-    pen.string(&String::from_utf8_lossy(&json));
+    writer.string(&String::from_utf8_lossy(&json));
 }

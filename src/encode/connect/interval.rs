@@ -1,9 +1,9 @@
 //! `interval`, from PostgreSQL's `iso_8601` style.
 
-use super::pen::Pen;
-use super::{MALFORMED, Unfit};
+use super::value_writer::ValueWriter;
+use super::{MALFORMED, ValueError};
 
-const TOO_LONG: Unfit =
+const TOO_LONG: ValueError =
     "an interval too long for 64 bits of microseconds; tables.intervals = \"string\" carries it";
 
 /// A twelfth of 365.25 days.
@@ -33,7 +33,11 @@ impl<'a> Interval<'a> {
     }
 }
 
-pub fn write_micros(text: &str, has_quirks: bool, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_micros(
+    text: &str,
+    has_quirks: bool,
+    writer: &mut ValueWriter,
+) -> Result<(), ValueError> {
     let micros = match text {
         "infinity" => i64::MAX,
         "-infinity" => i64::MIN,
@@ -52,18 +56,18 @@ pub fn write_micros(text: &str, has_quirks: bool, pen: &mut Pen) -> Result<(), U
             }
         }
     };
-    pen.integer(micros);
+    writer.integer(micros);
     Ok(())
 }
 
 /// Writes an ISO 8601 duration with all six parts, even those that are zero.
-pub fn write_string(text: &str, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_string(text: &str, writer: &mut ValueWriter) -> Result<(), ValueError> {
     if text.ends_with("infinity") {
-        pen.string(text);
+        writer.string(text);
         return Ok(());
     }
     let Interval { parts: [years, months, days, hours, minutes], seconds } =
         Interval::parse(text).ok_or(MALFORMED)?;
-    pen.string(&format!("P{years}Y{months}M{days}DT{hours}H{minutes}M{seconds}S"));
+    writer.string(&format!("P{years}Y{months}M{days}DT{hours}H{minutes}M{seconds}S"));
     Ok(())
 }

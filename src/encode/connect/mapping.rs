@@ -2,7 +2,7 @@
 
 use super::avro_schema::{DATE, DECIMAL, PRECISION, SCALE, TIME, TIMESTAMP};
 use super::calendar::Unit;
-use super::form::Form;
+use super::conversion::Conversion;
 use super::schema::{Kind, Schema};
 use crate::config::{Binary, Decimals, Times, UnknownTypes, ValueMapping};
 use crate::model::DataType;
@@ -18,7 +18,7 @@ const SHAPES_AND_VECTORS: &str =
 /// Debezium supports these types, but not arrays of them.
 const UNKNOWN_IN_ARRAYS: [&str; 5] = ["xml", "point", "name", "money", "interval"];
 
-type Typed = (Form, Schema);
+type Typed = (Conversion, Schema);
 
 /// `None` for a type that `unknown_types` leaves out.
 pub fn of(data_type: &DataType, mapping: &ValueMapping) -> Option<Typed> {
@@ -26,62 +26,64 @@ pub fn of(data_type: &DataType, mapping: &ValueMapping) -> Option<Typed> {
         return known(data_type, mapping).or_else(|| unknown(mapping));
     };
     let (element, mut items, is_required_in_debezium) = match known(data_type, mapping) {
-        Some((form, schema)) if mapping.unknown_types == UnknownTypes::Text => {
-            (form, schema, data_type.labels.is_some())
+        Some((conversion, schema)) if mapping.unknown_types == UnknownTypes::Text => {
+            (conversion, schema, data_type.labels.is_some())
         }
         Some(_) if !data_type.is_domain && UNKNOWN_IN_ARRAYS.contains(&&*data_type.name) => {
             return None;
         }
-        Some((form, schema)) if !data_type.is_domain => (form, schema, data_type.labels.is_some()),
-        _ => unknown(mapping).map(|(form, schema)| (form, schema, true))?,
+        Some((conversion, schema)) if !data_type.is_domain => {
+            (conversion, schema, data_type.labels.is_some())
+        }
+        _ => unknown(mapping).map(|(conversion, schema)| (conversion, schema, true))?,
     };
     if mapping.arrays_as_text || (array.dimensions > 1 && !mapping.debezium_quirks) {
         return Some(string());
     }
     items.optional = !(is_required_in_debezium && mapping.debezium_quirks);
-    let (element, presence) = (Box::new(element), items.presence());
-    let form = Form::Array { element, presence, delimiter: array.delimiter };
-    Some((form, Schema::of(Kind::Array(Box::new(items)))))
+    let (element, nullability) = (Box::new(element), items.nullability());
+    let conversion = Conversion::Array { element, nullability, delimiter: array.delimiter };
+    Some((conversion, Schema::of(Kind::Array(Box::new(items)))))
 }
 
 pub fn string() -> Typed {
-    (Form::String, Schema::of(Kind::String))
+    (Conversion::String, Schema::of(Kind::String))
 }
 
 fn unknown(mapping: &ValueMapping) -> Option<Typed> {
     match mapping.unknown_types {
         UnknownTypes::Text => Some(string()),
-        UnknownTypes::Bytes => Some((Form::Opaque(mapping.binary), binary(mapping))),
+        UnknownTypes::Bytes => Some((Conversion::Opaque(mapping.binary), binary(mapping))),
         UnknownTypes::Omit => None,
     }
 }
 
 fn known(data_type: &DataType, mapping: &ValueMapping) -> Option<Typed> {
     if let Some(labels) = &data_type.labels {
-        return Some((Form::String, Schema::enumeration(labels.join(","))));
+        return Some((Conversion::String, Schema::enumeration(labels.join(","))));
     }
-    let plain = |form, kind| (form, Schema::of(kind));
-    let named_string = |form, name| (form, named(Kind::String, name));
+    let plain = |conversion, kind| (conversion, Schema::of(kind));
+    let named_string = |conversion, name| (conversion, named(Kind::String, name));
     let is_in = |names: &str| names.split(' ').any(|name| name == data_type.name);
     let modifier = u32::try_from(data_type.modifier).ok();
     let fraction_digits = modifier.unwrap_or(6).min(6);
     Some(match data_type.name.as_str() {
-        "bool" => plain(Form::Boolean, Kind::Boolean),
-        "int2" => plain(Form::Integer { max: i16::MAX.into() }, Kind::Int16),
-        "int4" => plain(Form::Integer { max: i32::MAX.into() }, Kind::Int32),
-        "int8" | "oid" => plain(Form::Integer { max: i64::MAX }, Kind::Int64),
-        "float4" => plain(Form::Float, Kind::Float32),
-        "float8" => plain(Form::Double, Kind::Float64),
-        "uuid" => named_string(Form::String, UUID),
-        "json" | "jsonb" => named_string(Form::String, JSON),
-        "xml" => named_string(Form::String, "io.debezium.data.Xml"),
-        "ltree" => named_string(Form::String, "io.debezium.data.Ltree"),
-        "tsvector" => named_string(Form::String, "io.debezium.data.Tsvector"),
+        "bool" => plain(Conversion::Boolean, Kind::Boolean),
+        "int2" => plain(Conversion::Integer { max: i16::MAX.into() }, Kind::Int16),
+        "int4" => plain(Conversion::Integer { max: i32::MAX.into() }, Kind::Int32),
+        "int8" | "oid" => plain(Conversion::Integer { max: i64::MAX }, Kind::Int64),
+        "float4" => plain(Conversion::Float, Kind::Float32),
+        "float8" => plain(Conversion::Double, Kind::Float64),
+        "uuid" => named_string(Conversion::String, UUID),
+        "json" | "jsonb" => named_string(Conversion::String, JSON),
+        "xml" => named_string(Conversion::String, "io.debezium.data.Xml"),
+        "ltree" => named_string(Conversion::String, "io.debezium.data.Ltree"),
+        "tsvector" => named_string(Conversion::String, "io.debezium.data.Tsvector"),
         "hstore" if mapping.hstore_as_map => {
-            plain(Form::HstoreMap, Kind::Map(Box::new(Schema::of(Kind::String).optional())))
+            plain(Conversion::HstoreMap, Kind::Map(Box::new(Schema::of(Kind::String).optional())))
         }
-        "hstore" => named_string(Form::HstoreJson, JSON),
-        "bytea" => (Form::Bytea(mapping.binary), binary(mapping)),
+        "hstore" => named_string(Conversion::HstoreJson, JSON),
+        "bytea" => (Conversion::Bytea(mapping.binary), binary(mapping)),
         // Debezium's encoding as bytes loses the number of bits.
         "varbit" if !mapping.debezium_quirks => string(),
         "bit" | "varbit" => bits(modifier),
@@ -89,21 +91,23 @@ fn known(data_type: &DataType, mapping: &ValueMapping) -> Option<Typed> {
         "money" => {
             let scale = data_type.money_scale.unwrap_or(2);
             let (number, schema) = decimal(scale.into(), None, mapping);
-            (Form::Money { scale, number: Box::new(number) }, schema)
+            (Conversion::Money { scale, number: Box::new(number) }, schema)
         }
         "date" => date(mapping.times),
         "time" => time(mapping.times, fraction_digits),
         "timestamp" => timestamp(mapping.times, fraction_digits),
-        "timetz" => named_string(Form::ZonedTime, "io.debezium.time.ZonedTime"),
+        "timetz" => named_string(Conversion::ZonedTime, "io.debezium.time.ZonedTime"),
         "timestamptz" => named_string(
-            Form::ZonedTimestamp { digits: fraction_digits },
+            Conversion::ZonedTimestamp { digits: fraction_digits },
             "io.debezium.time.ZonedTimestamp",
         ),
         "interval" if mapping.intervals_as_strings => {
-            named_string(Form::IntervalString, "io.debezium.time.Interval")
+            named_string(Conversion::IntervalString, "io.debezium.time.Interval")
         }
-        "interval" => (Form::IntervalMicros, named(Kind::Int64, "io.debezium.time.MicroDuration")),
-        "point" => (Form::Point, point()),
+        "interval" => {
+            (Conversion::IntervalMicros, named(Kind::Int64, "io.debezium.time.MicroDuration"))
+        }
+        "point" => (Conversion::Point, point()),
         _ if is_in(STRINGS) || is_in(SHAPES_AND_VECTORS) => string(),
         _ => return None,
     })
@@ -119,10 +123,10 @@ fn binary(mapping: &ValueMapping) -> Schema {
 
 fn bits(length: Option<u32>) -> Typed {
     if length == Some(1) {
-        return (Form::Boolean, Schema::of(Kind::Boolean));
+        return (Conversion::Boolean, Schema::of(Kind::Boolean));
     }
     let parameters = vec![("length", length.unwrap_or(i32::MAX.unsigned_abs()).to_string())];
-    (Form::Bits, Schema { parameters, ..named(Kind::Bytes, "io.debezium.data.Bits") })
+    (Conversion::Bits, Schema { parameters, ..named(Kind::Bytes, "io.debezium.data.Bits") })
 }
 
 fn numeric(modifier: Option<u32>, mapping: &ValueMapping) -> Typed {
@@ -139,10 +143,10 @@ fn numeric(modifier: Option<u32>, mapping: &ValueMapping) -> Typed {
             let fields = [("scale", Schema::of(Kind::Int32)), ("value", Schema::of(Kind::Bytes))];
             let schema = Schema::structure("io.debezium.data.VariableScaleDecimal", fields);
             let doc = Some("Variable scaled decimal");
-            (Form::DecimalWithOwnScale, Schema { doc, ..schema.versioned(1) })
+            (Conversion::DecimalWithOwnScale, Schema { doc, ..schema.versioned(1) })
         }
-        Decimals::String => (Form::DecimalString { scale: None }, Schema::of(Kind::String)),
-        Decimals::Double => (Form::Double, Schema::of(Kind::Float64)),
+        Decimals::String => (Conversion::DecimalString { scale: None }, Schema::of(Kind::String)),
+        Decimals::Double => (Conversion::Double, Schema::of(Kind::Float64)),
     }
 }
 
@@ -151,10 +155,12 @@ fn decimal(scale: usize, precision: Option<u32>, mapping: &ValueMapping) -> Type
         Decimals::Precise => {
             let mut parameters = vec![(SCALE, scale.to_string())];
             parameters.extend(precision.map(|precision| (PRECISION, precision.to_string())));
-            (Form::Decimal { scale }, Schema { parameters, ..named(Kind::Bytes, DECIMAL) })
+            (Conversion::Decimal { scale }, Schema { parameters, ..named(Kind::Bytes, DECIMAL) })
         }
-        Decimals::String => (Form::DecimalString { scale: Some(scale) }, Schema::of(Kind::String)),
-        Decimals::Double => (Form::Double, Schema::of(Kind::Float64)),
+        Decimals::String => {
+            (Conversion::DecimalString { scale: Some(scale) }, Schema::of(Kind::String))
+        }
+        Decimals::Double => (Conversion::Double, Schema::of(Kind::Float64)),
     }
 }
 
@@ -164,7 +170,7 @@ fn date(times: Times) -> Typed {
         Times::Iso => (Unit::Iso, Kind::String, "io.debezium.time.IsoDate"),
         _ => (Unit::Millis, Kind::Int32, "io.debezium.time.Date"),
     };
-    (Form::Date(unit), named(kind, name))
+    (Conversion::Date(unit), named(kind, name))
 }
 
 fn time(times: Times, digits: u32) -> Typed {
@@ -175,7 +181,7 @@ fn time(times: Times, digits: u32) -> Typed {
         Times::Adaptive if digits <= 3 => (Unit::Millis, Kind::Int32, "io.debezium.time.Time"),
         _ => (Unit::Micros, Kind::Int64, "io.debezium.time.MicroTime"),
     };
-    (Form::Time(unit), named(kind, name))
+    (Conversion::Time(unit), named(kind, name))
 }
 
 fn timestamp(times: Times, digits: u32) -> Typed {
@@ -188,7 +194,7 @@ fn timestamp(times: Times, digits: u32) -> Typed {
         }
         _ => (Unit::Micros, Kind::Int64, "io.debezium.time.MicroTimestamp"),
     };
-    (Form::Timestamp(unit), named(kind, name))
+    (Conversion::Timestamp(unit), named(kind, name))
 }
 
 fn point() -> Schema {

@@ -7,26 +7,26 @@ mod array;
 mod avro_schema;
 mod calendar;
 mod column;
+mod conversion;
 mod default;
-mod form;
 mod hstore;
 mod interval;
 mod mapping;
 mod number;
-mod pen;
 mod placeholder;
 mod schema;
-mod short;
+mod stack_string;
 #[cfg(test)]
 mod tests;
+mod value_writer;
 
 pub use avro_schema::{avro_text, legal_full_name, legal_name};
 pub use column::Column;
-pub use pen::{Notation, Pen};
-pub use schema::{Kind, Presence, Schema};
+pub use schema::{Kind, Nullability, Schema};
+pub use value_writer::{Notation, ValueWriter};
 
 /// Why a value cannot be converted to its Connect type. The text completes "column … holds", and
 /// never quotes the value.
-pub type Unfit = &'static str;
+pub type ValueError = &'static str;
 
-const MALFORMED: Unfit = "a value that is not in its type's text form";
+const MALFORMED: ValueError = "a value that is not in its type's text form";

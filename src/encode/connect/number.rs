@@ -2,11 +2,11 @@
 
 use num_bigint::{BigInt, Sign};
 
-use super::pen::{Notation, Pen};
-use super::short::Short;
-use super::{MALFORMED, Unfit};
+use super::stack_string::StackString;
+use super::value_writer::{Notation, ValueWriter};
+use super::{MALFORMED, ValueError};
 
-pub const NOT_FINITE: Unfit = "NaN or an infinity, which no decimal can be; \
+pub const NOT_FINITE: ValueError = "NaN or an infinity, which no decimal can be; \
                                tables.decimals = \"string\" or \"double\" carries it";
 
 /// A number with up to this many digits always fits an `i128`.
@@ -20,7 +20,7 @@ struct Numeric<'a> {
 
 impl<'a> Numeric<'a> {
     /// Parses a `numeric`, and drops the fraction's trailing zeros.
-    fn parse(text: &'a str) -> Result<Numeric<'a>, Unfit> {
+    fn parse(text: &'a str) -> Result<Numeric<'a>, ValueError> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let (whole, rest) =
             unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
@@ -37,7 +37,7 @@ impl<'a> Numeric<'a> {
     }
 
     /// How many zeros follow the fraction at this scale.
-    fn padding(&self, scale: usize) -> Result<usize, Unfit> {
+    fn padding(&self, scale: usize) -> Result<usize, ValueError> {
         scale.checked_sub(self.fraction.len()).ok_or(MALFORMED)
     }
 
@@ -47,16 +47,16 @@ impl<'a> Numeric<'a> {
     }
 
     /// Writes the unscaled value as the shortest big-endian two's complement.
-    fn write_unscaled(&self, zeros: usize, pen: &mut Pen) {
+    fn write_unscaled(&self, zeros: usize, writer: &mut ValueWriter) {
         if self.whole.len() + self.fraction.len() + zeros <= MAX_SMALL_DIGITS {
             let size = self.digits(zeros).fold(0, |size, digit| size * 10 + i128::from(digit));
             let value = if self.is_negative { -size } else { size };
             let bits = i128::BITS - (value ^ (value >> 127)).leading_zeros();
-            return pen.bytes(&value.to_be_bytes()[15 - bits as usize / 8..]);
+            return writer.bytes(&value.to_be_bytes()[15 - bits as usize / 8..]);
         }
         let sign = if self.is_negative { Sign::Minus } else { Sign::Plus };
         let value = BigInt::from_radix_be(sign, &self.digits(zeros).collect::<Vec<_>>(), 10);
-        pen.bytes(&value.expect("the digits were checked").to_signed_bytes_be());
+        writer.bytes(&value.expect("the digits were checked").to_signed_bytes_be());
     }
 
     fn plain(&self, zeros: usize) -> String {
@@ -84,39 +84,43 @@ impl<'a> Numeric<'a> {
     }
 }
 
-pub fn write_decimal(text: &str, scale: usize, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_decimal(text: &str, scale: usize, writer: &mut ValueWriter) -> Result<(), ValueError> {
     let number = Numeric::parse(text)?;
     let zeros = number.padding(scale)?;
-    match pen.notation {
-        Notation::Json | Notation::Avro => number.write_unscaled(zeros, pen),
-        _ => pen.raw(number.java(zeros).as_bytes()),
+    match writer.notation {
+        Notation::Json | Notation::Avro => number.write_unscaled(zeros, writer),
+        _ => writer.raw(number.java(zeros).as_bytes()),
     }
     Ok(())
 }
 
-pub fn write_with_own_scale(text: &str, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_with_own_scale(text: &str, writer: &mut ValueWriter) -> Result<(), ValueError> {
     let number = Numeric::parse(text)?;
-    pen.open_struct();
-    pen.member("scale", true);
-    pen.integer(number.fraction.len() as i64);
-    pen.member("value", false);
-    number.write_unscaled(0, &mut pen.inner());
-    pen.close_struct();
+    writer.open_struct();
+    writer.member("scale", true);
+    writer.integer(number.fraction.len() as i64);
+    writer.member("value", false);
+    number.write_unscaled(0, &mut writer.inner());
+    writer.close_struct();
     Ok(())
 }
 
-pub fn write_string(text: &str, scale: Option<usize>, pen: &mut Pen) -> Result<(), Unfit> {
+pub fn write_string(
+    text: &str,
+    scale: Option<usize>,
+    writer: &mut ValueWriter,
+) -> Result<(), ValueError> {
     match text {
-        "NaN" => pen.string("NAN"),
-        "Infinity" => pen.string("POSITIVE_INFINITY"),
-        "-Infinity" => pen.string("NEGATIVE_INFINITY"),
+        "NaN" => writer.string("NAN"),
+        "Infinity" => writer.string("POSITIVE_INFINITY"),
+        "-Infinity" => writer.string("NEGATIVE_INFINITY"),
         _ => {
             let number = Numeric::parse(text)?;
             let written_scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
             // A stored value has its column's scale, and a default need not.
             match scale.filter(|&scale| scale != written_scale) {
-                Some(scale) => pen.string(&number.plain(number.padding(scale)?)),
-                None => pen.string(text),
+                Some(scale) => writer.string(&number.plain(number.padding(scale)?)),
+                None => writer.string(text),
             }
         }
     }
@@ -124,11 +128,11 @@ pub fn write_string(text: &str, scale: Option<usize>, pen: &mut Pen) -> Result<(
 }
 
 /// Converts `money` text to `numeric` text. In any locale, its digits are the stored integer's.
-pub fn money_as_numeric(text: &str, scale: u8) -> Result<Short, Unfit> {
+pub fn money_as_numeric(text: &str, scale: u8) -> Result<StackString, ValueError> {
     let mut digits = text.bytes().filter(u8::is_ascii_digit).map(|digit| u64::from(digit - b'0'));
     let cents = digits.try_fold(0u64, |cents, digit| cents.checked_mul(10)?.checked_add(digit));
     let (cents, unit) = cents.zip(10u64.checked_pow(scale.into())).ok_or(MALFORMED)?;
-    let mut numeric = Short::new();
+    let mut numeric = StackString::new();
     numeric.push(if text.contains(['-', '(']) { "-" } else { "" });
     numeric.push_digits(cents / unit, 1);
     if scale > 0 {

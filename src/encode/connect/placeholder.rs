@@ -2,63 +2,68 @@
 
 use openssl::hash::{MessageDigest, hash};
 
-use super::form::Form;
+use super::conversion::Conversion;
 use super::hstore;
 use super::mapping::UUID;
-use super::pen::Pen;
 use super::schema::{Kind, Schema};
+use super::value_writer::ValueWriter;
 
-pub fn write(form: &Form, schema: &Schema, placeholder: &str, pen: &mut Pen) {
+pub fn write(
+    conversion: &Conversion,
+    schema: &Schema,
+    placeholder: &str,
+    writer: &mut ValueWriter,
+) {
     let as_pairs = || [(placeholder.into(), Some(placeholder.into()))];
-    match (form, &schema.kind) {
-        (Form::HstoreJson, _) => hstore::write_json(&as_pairs(), pen),
-        (Form::HstoreMap, _) => hstore::write_map(&as_pairs(), pen),
-        (Form::Array { element, .. }, Kind::Array(items)) => {
-            write_list(element, items, placeholder, &mut pen.inner());
+    match (conversion, &schema.kind) {
+        (Conversion::HstoreJson, _) => hstore::write_json(&as_pairs(), writer),
+        (Conversion::HstoreMap, _) => hstore::write_map(&as_pairs(), writer),
+        (Conversion::Array { element, .. }, Kind::Array(items)) => {
+            write_list(element, items, placeholder, &mut writer.inner());
         }
         (_, Kind::String) if schema.name.as_deref() == Some(UUID) => {
-            pen.string(&as_uuid(placeholder).unwrap_or_else(|| placeholder.into()));
+            writer.string(&as_uuid(placeholder).unwrap_or_else(|| placeholder.into()));
         }
-        (_, Kind::String) => pen.string(placeholder),
-        (_, Kind::Bytes) => pen.bytes(placeholder.as_bytes()),
+        (_, Kind::String) => writer.string(placeholder),
+        (_, Kind::Bytes) => writer.bytes(placeholder.as_bytes()),
         (_, Kind::Struct(fields)) => {
-            pen.open_struct();
+            writer.open_struct();
             for (index, (name, field)) in fields.iter().enumerate() {
-                pen.member(name, index == 0);
-                pen.present(field.presence());
-                write(form, field, placeholder, &mut pen.inner());
+                writer.member(name, index == 0);
+                writer.present(field.nullability());
+                write(conversion, field, placeholder, &mut writer.inner());
             }
-            pen.close_struct();
+            writer.close_struct();
         }
-        (_, Kind::Float64) => pen.double(f64::NAN),
-        (_, kind) => write_number(kind, 0, pen),
+        (_, Kind::Float64) => writer.double(f64::NAN),
+        (_, kind) => write_number(kind, 0, writer),
     }
 }
 
 /// Writes a list with the placeholder as its only item or, for numbers and booleans, one item per
 /// byte of the placeholder.
-fn write_list(element: &Form, items: &Schema, placeholder: &str, pen: &mut Pen) {
-    let mut list = pen.open_list();
+fn write_list(element: &Conversion, items: &Schema, placeholder: &str, writer: &mut ValueWriter) {
+    let mut list = writer.open_list();
     if matches!(items.kind, Kind::String | Kind::Bytes | Kind::Struct(_) | Kind::Map(_)) {
-        pen.item(&mut list);
-        pen.present(items.presence());
-        write(element, items, placeholder, pen);
+        writer.item(&mut list);
+        writer.present(items.nullability());
+        write(element, items, placeholder, writer);
     } else {
         for byte in placeholder.bytes() {
-            pen.item(&mut list);
-            pen.present(items.presence());
-            write_number(&items.kind, byte.cast_signed(), pen);
+            writer.item(&mut list);
+            writer.present(items.nullability());
+            write_number(&items.kind, byte.cast_signed(), writer);
         }
     }
-    pen.close(list);
+    writer.close(list);
 }
 
-fn write_number(kind: &Kind, number: i8, pen: &mut Pen) {
+fn write_number(kind: &Kind, number: i8, writer: &mut ValueWriter) {
     match kind {
-        Kind::Boolean => pen.boolean(number % 2 != 0),
-        Kind::Float32 => pen.float(number.into()),
-        Kind::Float64 => pen.double(number.into()),
-        _ => pen.integer(number.into()),
+        Kind::Boolean => writer.boolean(number % 2 != 0),
+        Kind::Float32 => writer.float(number.into()),
+        Kind::Float64 => writer.double(number.into()),
+        _ => writer.integer(number.into()),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A Connect schema, and its JSON as `JsonConverter` writes it.
 
-use super::pen::{Notation, Pen};
+use super::value_writer::{Notation, ValueWriter};
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -32,7 +32,7 @@ pub enum Kind {
 
 /// The position of null in an optional value's Avro union. A default must fit the first branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
+pub enum Nullability {
     Required,
     NullFirst,
     NullLast,
@@ -76,77 +76,77 @@ impl Schema {
         Schema { version: Some(version), ..self }
     }
 
-    pub fn presence(&self) -> Presence {
-        if self.optional { self.presence_if_optional() } else { Presence::Required }
+    pub fn nullability(&self) -> Nullability {
+        if self.optional { self.nullability_if_optional() } else { Nullability::Required }
     }
 
-    pub fn presence_if_optional(&self) -> Presence {
-        if self.default.is_some() { Presence::NullLast } else { Presence::NullFirst }
+    pub fn nullability_if_optional(&self) -> Nullability {
+        if self.default.is_some() { Nullability::NullLast } else { Nullability::NullFirst }
     }
 
     /// The JSON that precedes a value with an embedded schema. The caller adds `}` after the value.
     pub fn json_opening(&self) -> Vec<u8> {
         let mut out = b"{\"schema\":".to_vec();
-        self.write_json(None, &mut Pen::new(Notation::Json, &mut out));
+        self.write_json(None, &mut ValueWriter::new(Notation::Json, &mut out));
         out.extend_from_slice(b",\"payload\":");
         out
     }
 
-    fn write_json(&self, field: Option<&str>, pen: &mut Pen) {
-        pen.raw(b"{\"type\":");
-        pen.string(self.kind.json_name());
+    fn write_json(&self, field: Option<&str>, writer: &mut ValueWriter) {
+        writer.raw(b"{\"type\":");
+        writer.string(self.kind.json_name());
         match &self.kind {
             Kind::Array(items) => {
-                pen.member("items", false);
-                items.write_json(None, pen);
+                writer.member("items", false);
+                items.write_json(None, writer);
             }
             Kind::Map(values) => {
-                pen.member("keys", false);
-                Schema::of(Kind::String).write_json(None, pen);
-                pen.member("values", false);
-                values.write_json(None, pen);
+                writer.member("keys", false);
+                Schema::of(Kind::String).write_json(None, writer);
+                writer.member("values", false);
+                values.write_json(None, writer);
             }
             Kind::Struct(fields) => {
-                pen.member("fields", false);
-                let mut list = pen.open_list();
+                writer.member("fields", false);
+                let mut list = writer.open_list();
                 for (name, schema) in fields {
-                    pen.item(&mut list);
-                    schema.write_json(Some(name), pen);
+                    writer.item(&mut list);
+                    schema.write_json(Some(name), writer);
                 }
-                pen.close(list);
+                writer.close(list);
             }
             _ => {}
         }
-        pen.member("optional", false);
-        pen.boolean(self.optional);
-        write_text("name", self.name.as_deref(), pen);
+        writer.member("optional", false);
+        writer.boolean(self.optional);
+        write_text("name", self.name.as_deref(), writer);
         if let Some(version) = self.version {
-            pen.member("version", false);
-            pen.integer(version.into());
+            writer.member("version", false);
+            writer.integer(version.into());
         }
-        write_text("doc", self.doc, pen);
+        write_text("doc", self.doc, writer);
         if !self.parameters.is_empty() {
-            pen.member("parameters", false);
-            let mut map = pen.open_map();
+            writer.member("parameters", false);
+            let mut map = writer.open_map();
             for (name, value) in &self.parameters {
-                pen.entry(name, &mut map);
-                pen.string(value);
+                writer.entry(name, &mut map);
+                writer.string(value);
             }
-            pen.close(map);
+            writer.close(map);
         }
         if let Some(default) = &self.default {
-            pen.member("default", false);
-            pen.raw(default);
+            writer.member("default", false);
+            writer.raw(default);
         }
-        write_text("field", field, pen);
-        pen.raw(b"}");
+        write_text("field", field, writer);
+        writer.raw(b"}");
     }
 }
 
-fn write_text(name: &str, text: Option<&str>, pen: &mut Pen) {
+fn write_text(name: &str, text: Option<&str>, writer: &mut ValueWriter) {
     if let Some(text) = text {
-        pen.member(name, false);
-        pen.string(text);
+        writer.member(name, false);
+        writer.string(text);
     }
 }
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use num_bigint::BigInt;
 use serde_json::Value;
 
-use super::{Column, Notation, Unfit};
+use super::{Column, Notation, ValueError};
 use crate::config::{Decimals, Times, ValueMapping};
 use crate::model::{ArrayType, Cell, ColumnDefinition};
 
@@ -16,7 +16,7 @@ fn column(type_name: &str) -> Column {
     Column::new(&ColumnDefinition::built_in("c", type_name), &ValueMapping::default())
 }
 
-fn written(column: &Column, notation: Notation, text: &str) -> Result<String, Unfit> {
+fn written(column: &Column, notation: Notation, text: &str) -> Result<String, ValueError> {
     let mut out = Vec::new();
     column.write(notation, Cell::Text(text), &mut out)?;
     Ok(String::from_utf8_lossy(&out).into())

@@ -1,6 +1,6 @@
 //! Checks local schema files against the registry, and sample payloads against the files.
 
-mod placement;
+mod assignment;
 mod review;
 mod rules;
 mod sample;

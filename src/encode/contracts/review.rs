@@ -1,6 +1,6 @@
 //! Checking local schemas against their subjects, and registering them.
 
-use super::placement::{Local, place};
+use super::assignment::{LocalSchema, assign_subjects};
 use super::{Entry, Mode, Problem, Report, Selection, Status, no_schemas, rules};
 use crate::config::Config;
 use crate::encode::registry::{Names, Registry, RegistryError};
@@ -12,12 +12,12 @@ use crate::model::{Fault, FaultKind};
 pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fault> {
     let registry = Registry::required_by(config)?;
     let mut report = Report::default();
-    let placed = match place(config, &registry, selection, &mut report).await {
+    let assigned = match assign_subjects(config, &registry, selection, &mut report).await {
         Err(fault) if fault == no_schemas() => None,
-        placed => Some(placed?),
+        assigned => Some(assigned?),
     };
-    for (subject, local) in placed.iter().flatten() {
-        let entry = judge(&registry, subject, local, None, &mut report).await?;
+    for (subject, local) in assigned.iter().flatten() {
+        let entry = check_schema(&registry, subject, local, None, &mut report).await?;
         if !registry.settings.register && matches!(entry.status, Status::New | Status::Compatible) {
             report.warn(format!(
                 "subject {subject} lacks this schema, and registry.register is false; \
@@ -27,9 +27,9 @@ pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fau
         report.schemas.push(entry);
     }
     if selection.types.is_empty() {
-        rules::survey(config, &registry, selection, &mut report).await?;
+        rules::check_remote_subjects(config, &registry, selection, &mut report).await?;
     }
-    if placed.is_none() && report.schemas.is_empty() {
+    if assigned.is_none() && report.schemas.is_empty() {
         return Err(no_schemas());
     }
     report.ok = report.schemas.iter().all(|entry| entry.problems.is_empty());
@@ -45,7 +45,7 @@ pub async fn register(
 ) -> Result<Report, Fault> {
     let registry = Registry::required_by(config)?;
     let mut report = Report::default();
-    let placed = place(config, &registry, selection, &mut report).await?;
+    let assigned = assign_subjects(config, &registry, selection, &mut report).await?;
     for entry in report.schemas.iter_mut().filter(|entry| entry.problems.is_empty()) {
         entry.problems.push(Problem::general(
             "cannot determine which topic this schema is for",
@@ -53,15 +53,15 @@ pub async fn register(
         ));
     }
     let first = report.schemas.len();
-    for (subject, local) in &placed {
-        let entry = judge(&registry, subject, local, mode, &mut report).await?;
+    for (subject, local) in &assigned {
+        let entry = check_schema(&registry, subject, local, mode, &mut report).await?;
         report.schemas.push(entry);
     }
     report.ok = report.schemas.iter().all(|entry| entry.problems.is_empty());
     if dry_run || !report.ok {
         return Ok(report);
     }
-    for ((subject, local), entry) in placed.iter().zip(&mut report.schemas[first..]) {
+    for ((subject, local), entry) in assigned.iter().zip(&mut report.schemas[first..]) {
         match apply(&registry, subject, local, mode, entry).await {
             Ok(()) => {}
             Err(RegistryError::Unavailable(fault)) => return Err(fault),
@@ -78,7 +78,7 @@ pub async fn register(
 async fn apply(
     registry: &Registry,
     subject: &str,
-    local: &Local,
+    local: &LocalSchema,
     mode: Option<Mode>,
     entry: &mut Entry,
 ) -> Result<(), RegistryError> {
@@ -100,16 +100,16 @@ async fn apply(
     Ok(())
 }
 
-async fn judge(
+async fn check_schema(
     registry: &Registry,
     subject: &str,
-    local: &Local,
+    local: &LocalSchema,
     mode: Option<Mode>,
     report: &mut Report,
 ) -> Result<Entry, Fault> {
     let mut entry = Entry { subject: Some(subject.to_owned()), ..local.entry(Status::New) };
     let warning = async {
-        examine(registry, subject, local, mode, &mut entry, report).await?;
+        check_compatibility(registry, subject, local, mode, &mut entry, report).await?;
         registry.review_rules(subject, entry.id).await
     };
     match warning.await {
@@ -123,10 +123,10 @@ async fn judge(
     Ok(entry)
 }
 
-async fn examine(
+async fn check_compatibility(
     registry: &Registry,
     subject: &str,
-    local: &Local,
+    local: &LocalSchema,
     new_mode: Option<Mode>,
     entry: &mut Entry,
     report: &mut Report,
@@ -163,8 +163,8 @@ async fn examine(
         let old = registry.fetch(subject, Some(version)).await?;
         let old = old.ok_or_else(|| registry.missing_version(subject, version))?;
         for &direction in mode.directions {
-            let found = compare(&old.shape, &local.schema.shape, direction);
-            found.breaks.into_iter().for_each(|finding| note(entry, finding, version));
+            let found = compare(&old.normalized, &local.schema.normalized, direction);
+            found.breaks.into_iter().for_each(|finding| add_finding(entry, finding, version));
             for Finding { field, problem, fix } in found.hazards {
                 report.warn(format!("subject {subject}: {field} {problem}; {fix}"));
             }
@@ -179,7 +179,7 @@ async fn examine(
     Ok(())
 }
 
-fn note(entry: &mut Entry, Finding { field, problem, fix }: Finding, version: u32) {
+fn add_finding(entry: &mut Entry, Finding { field, problem, fix }: Finding, version: u32) {
     entry.status = Status::Incompatible;
     let field = Some(field);
     if !entry.problems.iter().any(|known| known.field == field && known.problem == problem) {

@@ -4,20 +4,26 @@
 use super::{Entry, Report, Selection, Status};
 use crate::config::{Config, Converter, Format, KeyFormat, Outbox, SubjectStrategy, Tables};
 use crate::encode::registry::Registry;
-use crate::encode::schema::shape;
+use crate::encode::schema::normalized;
 use crate::encode::template;
 use crate::model::{Fault, TableName};
 
 /// Checks only the write rules, for a configuration without local schemas.
 pub async fn check_rules(config: &Config) -> Result<Report, Fault> {
     let mut report = Report::default();
-    survey(config, &Registry::required_by(config)?, &Selection::default(), &mut report).await?;
+    check_remote_subjects(
+        config,
+        &Registry::required_by(config)?,
+        &Selection::default(),
+        &mut report,
+    )
+    .await?;
     report.ok = report.schemas.is_empty();
     Ok(report)
 }
 
 /// Adds an entry for each subject that would block the relay, unless `report` has one for it.
-pub async fn survey(
+pub async fn check_remote_subjects(
     config: &Config,
     registry: &Registry,
     selection: &Selection,
@@ -31,7 +37,7 @@ pub async fn survey(
             continue;
         }
         let (_, rules) = registry.latest_rules(&subject).await?;
-        match registry.judge_rules(&subject, &rules) {
+        match registry.evaluate_rules(&subject, &rules) {
             Ok(warning) => report.warn_of(warning),
             Err(block) => {
                 let mut entry = Entry::new(Status::Blocked, None, None);
@@ -68,7 +74,7 @@ impl Scope<'_> {
             (None, SubjectStrategy::TopicRecord) => topics_in(subject).any(is_ours),
             (None, SubjectStrategy::Record) => {
                 let mut names = encoding.types.values().chain(encoding.versions.keys());
-                names.any(|name| shape::answers_to(subject, name))
+                names.any(|name| normalized::matches_name(subject, name))
             }
         }
     }

@@ -36,8 +36,9 @@ pub fn validate(
         None => find(&catalogs, file_stem).or_else(|_| only_event(&catalogs))?,
     };
     let (options, mut scratch) = (options(encoding), Scratch::default());
-    let misfit = record.schema.plan.encode(payload, &options, &mut scratch, &mut Vec::new()).err();
-    let reason = misfit.map(|misfit| misfit.to_string());
+    let mismatch =
+        record.schema.plan.encode(payload, &options, &mut scratch, &mut Vec::new()).err();
+    let reason = mismatch.map(|mismatch| mismatch.to_string());
     Ok(Validation { valid: reason.is_none(), record: record.name.clone(), reason })
 }
 

@@ -45,7 +45,7 @@ impl Encoder {
         };
 
         if let (Some(value), Some(storage)) = (record.value, &mut self.storage)
-            && storage.is_for(value)
+            && storage.exceeds_threshold(value)
         {
             self.reference = Box::pin(storage.put(value)).await?;
             record.value = Some(&self.reference);

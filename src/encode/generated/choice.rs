@@ -26,7 +26,7 @@ pub struct Choice {
 impl Candidates {
     /// Chooses the subject. If subjects are named after records, Debezium's uses the name before it
     /// was made legal for Avro. That subject is used if it exists and the relay's own does not.
-    pub async fn subject_in(
+    pub async fn choose_subject(
         &self,
         registry: &Registry,
         topic: &str,
@@ -47,26 +47,28 @@ impl Candidates {
         subject: &str,
         access: Access,
     ) -> Result<Choice, RegistryError> {
-        let refusal = match self.offer(registry, subject, self.exact.clone(), access).await {
-            Err(refusal @ RegistryError::Refused(_)) => refusal,
-            outcome => return outcome,
-        };
+        let refusal =
+            match self.find_or_register(registry, subject, self.exact.clone(), access).await {
+                Err(refusal @ RegistryError::Refused(_)) => refusal,
+                outcome => return outcome,
+            };
         let Some(row) = &self.row else { return Err(refusal) };
         let versions = registry.versions(subject).await?;
         let mut tried = Vec::new();
         // Most modes compare with the latest version, and the transitive ones with all.
         for compared in [&versions[..versions.len().min(1)], &versions] {
             let history = registry.history(subject, compared).await?;
-            let places = row.lacking_in(history.versions.iter().map(|version| &version.shape));
-            if places != tried {
-                let schema = compile(row.with_optional(&places))
+            let indexes =
+                row.must_be_optional(history.versions.iter().map(|version| &version.normalized));
+            if indexes != tried {
+                let schema = compile(row.with_optional(&indexes))
                     .map_err(|bad| RegistryError::Refused(bad.reason))?;
-                match self.offer(registry, subject, schema, access).await {
+                match self.find_or_register(registry, subject, schema, access).await {
                     Ok(choice) => {
-                        let warning = Some(has_optional_columns(subject, &row.names(&places)));
-                        return Ok(Choice { optional_fields: places, warning, ..choice });
+                        let warning = Some(has_optional_columns(subject, &row.names(&indexes)));
+                        return Ok(Choice { optional_fields: indexes, warning, ..choice });
                     }
-                    Err(RegistryError::Refused(_)) => tried = places,
+                    Err(RegistryError::Refused(_)) => tried = indexes,
                     Err(unavailable) => return Err(unavailable),
                 }
             }
@@ -77,7 +79,7 @@ impl Candidates {
         Err(refusal)
     }
 
-    async fn offer(
+    async fn find_or_register(
         &self,
         registry: &Registry,
         subject: &str,

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::encode::connect::{Kind, Schema};
-use crate::encode::schema::shape;
+use crate::encode::schema::normalized;
 
 /// A table's value schema, and the row in it. For a bare row they are the same.
 pub struct RowSchema {
@@ -14,9 +14,9 @@ pub struct RowSchema {
 impl RowSchema {
     /// The indexes of the required fields that old records may have no value for: in one of
     /// `versions` the field is optional, or it is absent and has no default now.
-    pub fn lacking_in<'a>(&self, versions: impl Iterator<Item = &'a Value>) -> Vec<usize> {
+    pub fn must_be_optional<'a>(&self, versions: impl Iterator<Item = &'a Value>) -> Vec<usize> {
         let rows: Vec<_> = versions.filter_map(|version| self.fields_in(version)).collect();
-        let is_lacking = |(name, schema): &(String, Schema)| {
+        let may_be_missing = |(name, schema): &(String, Schema)| {
             rows.iter().any(|fields| match fields.iter().find(|field| field["name"] == **name) {
                 Some(field) => {
                     field["type"].as_array().is_some_and(|it| it.contains(&"null".into()))
@@ -25,26 +25,29 @@ impl RowSchema {
             })
         };
         let fields = self.fields().iter().enumerate();
-        fields.filter(|(_, it)| !it.1.optional && is_lacking(it)).map(|(place, _)| place).collect()
+        fields
+            .filter(|(_, it)| !it.1.optional && may_be_missing(it))
+            .map(|(index, _)| index)
+            .collect()
     }
 
-    pub fn names(&self, places: &[usize]) -> Vec<&str> {
-        places.iter().map(|&place| self.fields()[place].0.as_str()).collect()
+    pub fn names(&self, indexes: &[usize]) -> Vec<&str> {
+        indexes.iter().map(|&index| self.fields()[index].0.as_str()).collect()
     }
 
     /// The whole schema in Avro, with the row's fields at the given indexes made optional.
-    pub fn with_optional(&self, places: &[usize]) -> String {
+    pub fn with_optional(&self, indexes: &[usize]) -> String {
         let mut whole = self.whole.clone();
-        self.make_optional(&mut whole, places);
+        self.make_optional(&mut whole, indexes);
         whole.to_avro()
     }
 
-    fn make_optional(&self, schema: &mut Schema, places: &[usize]) {
+    fn make_optional(&self, schema: &mut Schema, indexes: &[usize]) {
         let Kind::Struct(fields) = &mut schema.kind else { return };
         if schema.name == self.row.name {
-            places.iter().for_each(|&place| fields[place].1.optional = true);
+            indexes.iter().for_each(|&index| fields[index].1.optional = true);
         } else {
-            fields.iter_mut().for_each(|(_, field)| self.make_optional(field, places));
+            fields.iter_mut().for_each(|(_, field)| self.make_optional(field, indexes));
         }
     }
 
@@ -57,8 +60,8 @@ impl RowSchema {
 
     /// The row's fields in `version`. Avro matches records by name without the namespace.
     fn fields_in<'a>(&self, version: &'a Value) -> Option<&'a Vec<Value>> {
-        let name = shape::short_name(self.row.name.as_deref()?);
-        let mut records = shape::definitions(version).into_values();
+        let name = normalized::short_name(self.row.name.as_deref()?);
+        let mut records = normalized::definitions(version).into_values();
         records.find(|record| record["name"] == name)?["fields"].as_array()
     }
 }

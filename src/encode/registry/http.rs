@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::{self, RegistryLogin};
-use crate::https::{self, Https, Silence, excerpt};
+use crate::https::{self, Https, TransportError, excerpt};
 use crate::model::{Fault, Side, printable};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
@@ -92,23 +92,25 @@ impl Http {
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, MEDIA_TYPE).body(body.to_string());
         }
-        let (status, answer) =
-            https::exchange(request).await.map_err(|silence| self.unreachable(silence))?;
-        self.interpret(status, &answer, &secrets)
+        let (status, response) =
+            https::exchange(request).await.map_err(|error| self.unreachable(error))?;
+        self.interpret(status, &response, &secrets)
     }
 
     fn interpret<T: DeserializeOwned>(
         &self,
         status: StatusCode,
-        answer: &[u8],
+        response: &[u8],
         secrets: &[String],
     ) -> Result<Option<T>, RegistryError> {
         if status.is_success() {
-            let parsed = serde_json::from_slice(answer);
-            return parsed.map(Some).map_err(|_| self.stranger("something unexpected").into());
+            let parsed = serde_json::from_slice(response);
+            return parsed
+                .map(Some)
+                .map_err(|_| self.unexpected_response("something unexpected").into());
         }
         let answered = format!("the schema registry at {} answers {status}", self.url);
-        let fault = match (status.as_u16(), serde_json::from_slice::<RawError>(answer)) {
+        let fault = match (status.as_u16(), serde_json::from_slice::<RawError>(response)) {
             // A path that the registry does not serve has the code 404, or none.
             (404, Ok(error)) if error.error_code / 100 == 404 => return Ok(None),
             (409 | 422, Ok(error)) => {
@@ -120,16 +122,16 @@ impl Http {
                 Fault::wait(Side::Registry, answered).why(excerpt(&error.message, secrets))
             }
             (408 | 429 | 500.., Err(_)) => Fault::wait(Side::Registry, answered),
-            _ => self.stranger(&status.to_string()),
+            _ => self.unexpected_response(&status.to_string()),
         };
         Err(fault.into())
     }
 
     /// The fault for an answer that no registry would give.
-    pub fn stranger(&self, answer: &str) -> Fault {
+    pub fn unexpected_response(&self, response: &str) -> Fault {
         Fault::wait(
             Side::Registry,
-            format!("{} answers {answer}, which is not a registry's answer", self.url),
+            format!("{} answers {response}, which is not a registry's answer", self.url),
         )
         .fix("check registry.url, with its scheme and path, and any proxy on the way")
     }
@@ -145,10 +147,10 @@ impl Http {
         .fix("check that the login may read the subject, and that the registry's nodes are in sync")
     }
 
-    fn unreachable(&self, silence: Silence) -> Fault {
-        let (cause, fix) = match silence {
-            Silence::Unreachable(cause) => (cause, "start it, or correct registry.url"),
-            Silence::Tls(cause) => (
+    fn unreachable(&self, error: TransportError) -> Fault {
+        let (cause, fix) = match error {
+            TransportError::Unreachable(cause) => (cause, "start it, or correct registry.url"),
+            TransportError::Tls(cause) => (
                 format!("TLS failed: {cause}"),
                 "point registry.tls.ca at the CA that signed its certificate, use a host name that \
                  the certificate lists, and set registry.tls.certificate if it asks for one",
@@ -167,17 +169,17 @@ mod tests {
     use super::*;
     use crate::model::FaultKind;
 
-    fn interpret(status: u16, answer: &str) -> Result<Option<Vec<u32>>, RegistryError> {
+    fn interpret(status: u16, response: &str) -> Result<Option<Vec<u32>>, RegistryError> {
         let http = Http {
             https: Arc::new(Https::new(&config::Tls::default())),
             url: "http://registry".into(),
             login: None,
         };
-        http.interpret(StatusCode::from_u16(status).unwrap(), answer.as_bytes(), &[])
+        http.interpret(StatusCode::from_u16(status).unwrap(), response.as_bytes(), &[])
     }
 
     #[test]
-    fn only_the_registrys_own_verdicts_are_final() {
+    fn only_the_registrys_own_errors_are_final() {
         let coded = |code: u32| format!(r#"{{"error_code":{code},"message":"words"}}"#);
         assert_eq!(interpret(404, &coded(40403)), Ok(None));
         for (status, code) in [(409, 0), (409, 40901), (422, 42205)] {
@@ -189,9 +191,9 @@ mod tests {
         let pages = [200, 301, 400, 404, 409, 422, 502].map(|status| (status, "<html>".to_owned()));
         let codes =
             [200, 401, 403, 404, 408, 429, 500].map(|status| (status, coded(status.into())));
-        for (status, answer) in pages.into_iter().chain(codes) {
-            let fault = Fault::from(interpret(status, &answer).unwrap_err());
-            assert_eq!(fault.kind, FaultKind::Wait, "{status} {answer}");
+        for (status, response) in pages.into_iter().chain(codes) {
+            let fault = Fault::from(interpret(status, &response).unwrap_err());
+            assert_eq!(fault.kind, FaultKind::Wait, "{status} {response}");
         }
     }
 

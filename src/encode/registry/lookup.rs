@@ -4,7 +4,7 @@ use reqwest::Method;
 use serde_json::Value;
 
 use super::http::segment;
-use super::{Answer, Registry, RegistryError, body, join};
+use super::{Registry, RegistryError, SchemaResponse, body, join};
 use crate::encode::schema::{Schema, key_layout, legal_names};
 use crate::model::{Fault, printable};
 
@@ -28,7 +28,7 @@ pub enum Names {
 pub struct Version {
     pub found: Found,
     /// The normalized schema, with its names made legal for Avro.
-    pub shape: Value,
+    pub normalized: Value,
     has_legal_names: bool,
 }
 
@@ -43,14 +43,14 @@ pub struct History {
 impl History {
     /// Finds `schema`. Exact names win over adjusted ones, even those of a newer version.
     fn find(&self, schema: &Schema, names: Names) -> Option<Found> {
-        let equal = || self.versions.iter().filter(|it| it.shape == schema.shape);
+        let equal = || self.versions.iter().filter(|it| it.normalized == schema.normalized);
         let adjusted = || equal().find(|_| names == Names::Adjusted);
         equal().find(|it| it.has_legal_names).or_else(adjusted).map(|it| it.found)
     }
 
     fn find_layout(&self, schema: &Schema) -> Option<Found> {
-        let layout = key_layout(&schema.shape);
-        self.versions.iter().find(|it| key_layout(&it.shape) == layout).map(|it| it.found)
+        let layout = key_layout(&schema.normalized);
+        self.versions.iter().find(|it| key_layout(&it.normalized) == layout).map(|it| it.found)
     }
 }
 
@@ -63,10 +63,10 @@ impl Registry {
         schema: &Schema,
         names: Names,
     ) -> Result<Option<Found>, RegistryError> {
-        if let Some(answer) = self.look_up(subject, schema).await?
-            && self.is_own(&answer)?
+        if let Some(response) = self.look_up(subject, schema).await?
+            && self.is_own(&response)?
         {
-            return Ok(Some(self.found(&answer)?));
+            return Ok(Some(self.found(&response)?));
         }
         let mut versions = self.versions(subject).await?;
         versions.truncate(MAX_VERSIONS_COMPARED);
@@ -83,41 +83,42 @@ impl Registry {
         schema: &Schema,
     ) -> Result<(Option<Found>, Option<Fault>), RegistryError> {
         let mut exact = None;
-        if let Some(answer) = self.look_up(subject, schema).await? {
-            let found = self.found(&answer)?;
-            match (self.is_own(&answer)?, self.settings.key_ids_from_other_contexts) {
+        if let Some(response) = self.look_up(subject, schema).await? {
+            let found = self.found(&response)?;
+            match (self.is_own(&response)?, self.settings.key_ids_from_other_contexts) {
                 (true, _) => exact = Some(found),
                 (false, Some(true)) => return Ok((Some(found), None)),
                 (false, Some(false)) => {}
-                (false, None) => return Err(in_another_context(subject, &answer, found).into()),
+                (false, None) => return Err(in_another_context(subject, &response, found).into()),
             }
         }
         let mut versions = self.versions(subject).await?;
         versions.retain(|version| exact.is_none_or(|exact| *version > exact.version));
         let history = self.history(subject, &versions).await?;
-        let newest_alike = history.find_layout(schema);
+        let newest_same_layout = history.find_layout(schema);
         if let Some(exact) = exact.or_else(|| history.find(schema, Names::Exact)) {
-            let newer = newest_alike.filter(|it| it.version > exact.version && it.id != exact.id);
+            let newer =
+                newest_same_layout.filter(|it| it.version > exact.version && it.id != exact.id);
             return Ok((Some(exact), newer.map(|newer| has_two_ids(subject, exact, newer))));
         }
         if let Some(unknown) = history.missing {
             return Err(unknown.into());
         }
-        let keys_move = newest_alike.is_none() && !versions.is_empty();
-        Ok((newest_alike, keys_move.then(|| gets_a_new_id(subject))))
+        let keys_move = newest_same_layout.is_none() && !versions.is_empty();
+        Ok((newest_same_layout, keys_move.then(|| gets_a_new_id(subject))))
     }
 
     pub async fn history(&self, subject: &str, versions: &[u32]) -> Result<History, RegistryError> {
         let mut history = History::default();
         for &version in versions {
-            let Some(answer) = self.version(subject, Some(version)).await? else {
+            let Some(response) = self.version(subject, Some(version)).await? else {
                 history.missing = Some(self.missing_version(subject, version));
                 continue;
             };
-            let found = self.found(&answer)?;
-            let read = self.with_references(answer).await.and_then(|shapes| {
-                let legal: Vec<_> = shapes.iter().map(legal_names).collect();
-                Ok(Version { found, has_legal_names: legal == shapes, shape: join(&legal)? })
+            let found = self.found(&response)?;
+            let read = self.with_references(response).await.and_then(|schemas| {
+                let legal: Vec<_> = schemas.iter().map(legal_names).collect();
+                Ok(Version { found, has_legal_names: legal == schemas, normalized: join(&legal)? })
             });
             match read {
                 Ok(version) => history.versions.push(version),
@@ -137,14 +138,14 @@ impl Registry {
         &self,
         subject: &str,
         schema: &Schema,
-    ) -> Result<Option<Answer>, RegistryError> {
+    ) -> Result<Option<SchemaResponse>, RegistryError> {
         let path = format!("/subjects/{}", segment(subject));
         self.http.call(Method::POST, &path, body(schema)).await
     }
 }
 
-fn in_another_context(subject: &str, answer: &Answer, Found { id, .. }: Found) -> Fault {
-    let other = answer.raw.subject.as_deref().unwrap_or_default();
+fn in_another_context(subject: &str, response: &SchemaResponse, Found { id, .. }: Found) -> Fault {
+    let other = response.raw.subject.as_deref().unwrap_or_default();
     Fault::block(printable(&format!(
         "subject {subject} lacks the key's schema, which {other} has as id {id} in another \
          context, and keys that change their id move to other partitions"

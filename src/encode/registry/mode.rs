@@ -65,7 +65,7 @@ struct Level {
 }
 
 #[derive(Deserialize)]
-struct Verdict {
+struct CompatibilityResponse {
     is_compatible: bool,
 }
 
@@ -79,10 +79,12 @@ impl Registry {
     pub async fn mode(&self, subject: &str) -> Result<Mode, RegistryError> {
         for path in config_paths(subject) {
             if let Some(Level { name: Some(name) }) = self.http.get(&path).await? {
-                return Ok(name.parse().map_err(|_| self.http.stranger("with an unknown mode"))?);
+                return Ok(name
+                    .parse()
+                    .map_err(|_| self.http.unexpected_response("with an unknown mode"))?);
             }
         }
-        Err(self.http.stranger("with no compatibility mode").into())
+        Err(self.http.unexpected_response("with no compatibility mode").into())
     }
 
     pub async fn set_mode(&self, subject: &str, mode: Mode) -> Result<(), RegistryError> {
@@ -92,8 +94,8 @@ impl Registry {
         }
         let path = format!("/config/{}", segment(subject));
         let body = Some(json!({ "compatibility": mode }));
-        let answer: Option<Value> = self.http.call(Method::PUT, &path, body).await?;
-        answer.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
+        let response: Option<Value> = self.http.call(Method::PUT, &path, body).await?;
+        response.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
     }
 
     /// Asks the registry whether `schema` is compatible with a version that it has listed.
@@ -104,8 +106,9 @@ impl Registry {
         schema: &Schema,
     ) -> Result<bool, RegistryError> {
         let path = format!("/compatibility/subjects/{}/versions/{version}", segment(subject));
-        let verdict: Option<Verdict> = self.http.call(Method::POST, &path, body(schema)).await?;
-        Ok(verdict.ok_or_else(|| self.missing_version(subject, version))?.is_compatible)
+        let response: Option<CompatibilityResponse> =
+            self.http.call(Method::POST, &path, body(schema)).await?;
+        Ok(response.ok_or_else(|| self.missing_version(subject, version))?.is_compatible)
     }
 
     /// Whether the registry finds `schema` compatible with each version that the mode covers.

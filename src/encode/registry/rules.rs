@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::http::segment;
-use super::{Answer, Registry, RegistryError};
+use super::{Registry, RegistryError, SchemaResponse};
 use crate::model::{Fault, printable};
 
 const CONSUMER_MODES: [&str; 4] = ["READ", "UPGRADE", "DOWNGRADE", "UPDOWN"];
@@ -44,22 +44,22 @@ struct Configured {
 
 /// `Err` if a write rule blocks the relay. `Ok(Some(warning))` if `registry.ignore_rules` names all
 /// of the write rules.
-pub type RuleVerdict = Result<Option<Fault>, Fault>;
+pub type RuleCheck = Result<Option<Fault>, Fault>;
 
 impl Registry {
-    pub fn judge_rules(&self, subject: &str, Rules(rules): &Rules) -> RuleVerdict {
-        let (ignored, binding): (Vec<_>, Vec<_>) =
+    pub fn evaluate_rules(&self, subject: &str, Rules(rules): &Rules) -> RuleCheck {
+        let (ignored, enforced): (Vec<_>, Vec<_>) =
             rules.iter().partition(|rule| self.settings.ignore_rules.contains(&rule.name));
         let listed = |rules: &[&Rule]| {
             let rules = rules.iter().map(|Rule { name, kind }| format!("\"{name}\" ({kind})"));
             let rules = rules.collect::<Vec<_>>().join(" and ");
             printable(&format!("subject {subject} has the write rule {rules}"))
         };
-        if !binding.is_empty() {
+        if !enforced.is_empty() {
             return Err(Fault::block(format!(
                 "{}, which the relay cannot run, so its records would go out unencrypted and \
                  unchecked",
-                listed(&binding)
+                listed(&enforced)
             ))
             .fix(
                 "leave this data to a producer that runs the rule, or, to publish it as it is in \
@@ -83,9 +83,10 @@ impl Registry {
 
     pub async fn rules_of(&self, subject: &str, id: u32) -> Result<Rules, RegistryError> {
         let path = format!("/schemas/ids/{id}?subject={}", segment(subject));
-        let answer = self.http.get::<Answer>(&path).await?.filter(|it| it.raw.schema.is_some());
+        let response =
+            self.http.get::<SchemaResponse>(&path).await?.filter(|it| it.raw.schema.is_some());
         let unknown = || self.http.incomplete(&format!("schema {id} of subject {subject}"));
-        Ok(answer.ok_or_else(unknown)?.rules)
+        Ok(response.ok_or_else(unknown)?.rules)
     }
 
     /// Checks the rules of the latest version and of schema `id` or, without an id, those that a
@@ -97,13 +98,13 @@ impl Registry {
         id: Option<u32>,
     ) -> Result<Option<Fault>, RegistryError> {
         let (latest_id, latest) = self.latest_rules(subject).await?;
-        let warning = self.judge_rules(subject, &latest)?;
+        let warning = self.evaluate_rules(subject, &latest)?;
         let more = match id {
             Some(_) if id == latest_id => Rules::default(),
             Some(id) => self.rules_of(subject, id).await?,
             None => self.configured_rules(subject).await?,
         };
-        Ok(warning.or(self.judge_rules(subject, &more)?))
+        Ok(warning.or(self.evaluate_rules(subject, &more)?))
     }
 
     async fn configured_rules(&self, subject: &str) -> Result<Rules, RegistryError> {
@@ -112,6 +113,6 @@ impl Registry {
                 return Ok(Rules([found.default_rule_set.0, found.override_rule_set.0].concat()));
             }
         }
-        Err(self.http.stranger("with no configuration").into())
+        Err(self.http.unexpected_response("with no configuration").into())
     }
 }

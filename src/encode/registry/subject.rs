@@ -3,7 +3,7 @@
 use schema_registry_converter::schema_registry_common::SubjectNameStrategy as Naming;
 
 use crate::config::SubjectStrategy;
-use crate::encode::schema::shape;
+use crate::encode::schema::normalized;
 
 pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String {
     name(match strategy {
@@ -32,5 +32,5 @@ pub fn record_in<'a>(strategy: SubjectStrategy, topic: &str, subject: &'a str) -
         SubjectStrategy::Topic => return None,
         SubjectStrategy::Record => subject,
     };
-    shape::is_legal_name(record).then_some(record)
+    normalized::is_legal_name(record).then_some(record)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::shape::{self, Library};
+use super::normalized::{self, Library};
 use super::{Files, Schema};
 use crate::model::{Fault, nearest, printable};
 
@@ -25,14 +25,14 @@ pub struct Declared {
 }
 
 /// A file that declares nothing usable.
-pub struct Broken {
+pub struct BrokenFile {
     pub file: PathBuf,
     pub reason: String,
     pub fix: &'static str,
 }
 
-impl From<Broken> for Fault {
-    fn from(Broken { file, reason, fix }: Broken) -> Fault {
+impl From<BrokenFile> for Fault {
+    fn from(BrokenFile { file, reason, fix }: BrokenFile) -> Fault {
         let what = format!("the schema {} cannot be used: {reason}", file.display());
         Fault::config(printable(&what)).fix(fix)
     }
@@ -48,7 +48,7 @@ struct Root<'a> {
     file: &'a Path,
     /// `None` when the file is a list of types.
     text: Option<&'a str>,
-    shape: Value,
+    normalized: Value,
 }
 
 impl Catalog {
@@ -60,16 +60,16 @@ impl Catalog {
 
     /// Returns the catalog for `files`, and their problems. While there are problems, records that
     /// have disappeared are kept, since a broken file may be the one that declared them.
-    pub fn updated(&self, files: &Files) -> (Catalog, Vec<Broken>) {
+    pub fn updated(&self, files: &Files) -> (Catalog, Vec<BrokenFile>) {
         let mut problems = Vec::new();
         let roots = roots(files, &mut problems);
-        let library = Library::of(roots.values().map(|root| &root.shape));
+        let library = Library::of(roots.values().map(|root| &root.normalized));
         let mut records = BTreeMap::new();
         let mut contained = BTreeSet::new();
         for (name, root) in &roots {
             match compile(root, &library) {
-                Ok(schema) if shape::is_record(&schema.shape) => {
-                    let inner = shape::definitions(&schema.shape).into_keys();
+                Ok(schema) if normalized::is_record(&schema.normalized) => {
+                    let inner = normalized::definitions(&schema.normalized).into_keys();
                     contained.extend(inner.filter(|inner| inner != name));
                     records.insert(name.clone(), self.successor(name, root.file, schema));
                 }
@@ -107,7 +107,7 @@ impl Catalog {
     }
 
     /// The records that are new or have changed since `old`.
-    pub fn news<'a>(&'a self, old: &'a Catalog) -> impl Iterator<Item = &'a Declared> {
+    pub fn changed_since<'a>(&'a self, old: &'a Catalog) -> impl Iterator<Item = &'a Declared> {
         self.records().filter(|record| {
             let before = old.records.get(&record.name);
             !before.is_some_and(|before| Arc::ptr_eq(&before.schema, &record.schema))
@@ -119,15 +119,15 @@ impl Catalog {
         if let Some(record) = self.records.get(name) {
             return Ok(record);
         }
-        let namesakes = self.records().filter(|record| shape::answers_to(&record.name, name));
-        match namesakes.collect::<Vec<_>>()[..] {
+        let matching = self.records().filter(|record| normalized::matches_name(&record.name, name));
+        match matching.collect::<Vec<_>>()[..] {
             [record] => Ok(record),
             [first, second, ..] => Err(format!(
                 "{name} could be {} or {}; map it to one of them in encoding.types",
                 first.name, second.name
             )),
             [] => {
-                let known = self.records.keys().map(|known| shape::short_name(known));
+                let known = self.records.keys().map(|known| normalized::short_name(known));
                 let hint = nearest(name, known).map(|near| format!(" (the nearest is {near})"));
                 Err(format!(
                     "no schema file declares a record named \"{}\"{}; \
@@ -140,9 +140,9 @@ impl Catalog {
     }
 }
 
-fn roots<'a>(files: &'a Files, problems: &mut Vec<Broken>) -> BTreeMap<String, Root<'a>> {
+fn roots<'a>(files: &'a Files, problems: &mut Vec<BrokenFile>) -> BTreeMap<String, Root<'a>> {
     let mut roots = BTreeMap::<String, Root>::new();
-    let mut contested = Vec::new();
+    let mut conflicting = Vec::new();
     for (file, text) in &files.0 {
         let found = text.as_deref().map_err(String::clone).and_then(|text| parse(file, text));
         let found = found.unwrap_or_else(|reason| {
@@ -151,17 +151,17 @@ fn roots<'a>(files: &'a Files, problems: &mut Vec<Broken>) -> BTreeMap<String, R
         });
         for (name, root) in found {
             let first = roots.get(&name);
-            if let Some(first) = first.filter(|first| first.shape != root.shape) {
+            if let Some(first) = first.filter(|first| first.normalized != root.normalized) {
                 let reason = format!("{} declares {name} too", first.file.display());
                 let fix = "keep one file for each type; its earlier versions live in the registry";
-                problems.push(Broken { fix, ..broken(file, &reason) });
-                contested.push(name);
+                problems.push(BrokenFile { fix, ..broken(file, &reason) });
+                conflicting.push(name);
             } else {
                 roots.entry(name).or_insert(root);
             }
         }
     }
-    roots.retain(|name, _| !contested.contains(name));
+    roots.retain(|name, _| !conflicting.contains(name));
     roots
 }
 
@@ -170,17 +170,17 @@ fn parse<'a>(file: &'a Path, text: &'a str) -> Result<Vec<(String, Root<'a>)>, S
         return Err("it is empty".into());
     }
     let json = serde_json::from_str(text).map_err(|error| not_json(text, &error))?;
-    let (shapes, text) = match shape::of(&json) {
-        Value::Array(shapes) => (shapes, None),
-        shape => (vec![shape], Some(text)),
+    let (schemas, text) = match normalized::of(&json) {
+        Value::Array(schemas) => (schemas, None),
+        normalized => (vec![normalized], Some(text)),
     };
-    let named = |shape| {
-        match shape::defined_name(&shape) {
-        Some(name) => Ok((name, Root { file, text, shape })),
+    let named = |normalized| {
+        match normalized::defined_name(&normalized) {
+        Some(name) => Ok((name, Root { file, text, normalized })),
         None => Err("it needs a \"name\", and a \"type\" of record for an event, or of enum or fixed for a shared type".to_owned()),
     }
     };
-    shapes.into_iter().map(named).collect()
+    schemas.into_iter().map(named).collect()
 }
 
 /// Describes a JSON error, with a hint if the cause is easy to miss, such as a no-break space.
@@ -199,17 +199,17 @@ fn not_json(text: &str, error: &serde_json::Error) -> String {
 }
 
 fn compile(root: &Root, library: &Library) -> Result<Schema, String> {
-    let shape = library.expand(&root.shape)?;
+    let normalized = library.expand(&root.normalized)?;
     let text = match root.text {
-        Some(text) if shape == root.shape => text.to_owned(),
-        _ => shape.to_string(),
+        Some(text) if normalized == root.normalized => text.to_owned(),
+        _ => normalized.to_string(),
     };
-    Schema::compile(text, shape)
+    Schema::compile(text, normalized)
 }
 
-fn broken(file: &Path, reason: &str) -> Broken {
+fn broken(file: &Path, reason: &str) -> BrokenFile {
     let fix = "correct the file, or move it out of the schema folder";
-    Broken { file: file.to_owned(), reason: reason.to_owned(), fix }
+    BrokenFile { file: file.to_owned(), reason: reason.to_owned(), fix }
 }
 
 #[cfg(test)]
@@ -228,7 +228,7 @@ mod tests {
     }
 
     #[test]
-    fn file_that_needs_no_other_keeps_its_text() {
+    fn self_contained_file_keeps_its_text() {
         let (order, money) = (record("shop.Order", "Money"), record("shop.Money", "long"));
         let catalog = Catalog::load(&files(&[&order, &money])).unwrap();
         let (found_order, found_money) = (catalog.find("Order"), catalog.find("shop.Money"));
@@ -244,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn broken_or_contested_file_keeps_its_last_good_record_and_others_still_load() {
+    fn broken_or_conflicting_file_keeps_its_last_good_record_and_others_still_load() {
         let good = record("Order", "int");
         let first = Catalog::load(&files(&[&good])).unwrap();
         let (long, string) = (record("Order", "long"), record("Order", "string"));
@@ -253,7 +253,10 @@ mod tests {
             let (second, problems) = first.updated(&files(&texts));
             assert_eq!(problems.len(), 1);
             assert_eq!(second.find("Order").unwrap().schema.text, good);
-            assert_eq!(second.news(&first).map(|new| &new.name).collect::<Vec<_>>(), ["Refund"]);
+            assert_eq!(
+                second.changed_since(&first).map(|new| &new.name).collect::<Vec<_>>(),
+                ["Refund"]
+            );
         }
     }
 
@@ -270,7 +273,7 @@ mod tests {
     }
 
     #[test]
-    fn removed_file_takes_its_record_along() {
+    fn removing_a_file_removes_its_record() {
         let first = Catalog::load(&files(&[&record("Order", "int")])).unwrap();
         assert!(first.updated(&files(&[])).0.find("Order").is_err());
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::shape;
+use super::normalized;
 
 const MAX_DEPTH: usize = 256;
 
@@ -41,8 +41,8 @@ pub fn compare(old: &Value, new: &Value, direction: Direction) -> Comparison {
     };
     let mut walk = Walk {
         direction,
-        reader_types: shape::definitions(reader),
-        writer_types: shape::definitions(writer),
+        reader_types: normalized::definitions(reader),
+        writer_types: normalized::definitions(writer),
         visited: HashSet::new(),
         found: Comparison::default(),
     };
@@ -79,7 +79,7 @@ impl<'a> Walk<'a> {
         }
         if lost {
             let (old, new) = self.old_and_new(reader, writer);
-            let renamed = kind(old) == kind(new) && shape::defined_name(old).is_some();
+            let renamed = kind(old) == kind(new) && normalized::defined_name(old).is_some();
             let fix = match (renamed, self.direction) {
                 (true, Direction::Backward) => {
                     format!("keep the name, or add \"aliases\": [\"{}\"]", label(old))
@@ -94,7 +94,7 @@ impl<'a> Walk<'a> {
     }
 
     fn read_match(&mut self, reader: &'a Value, writer: &'a Value, path: &str, depth: usize) {
-        if let Some(names) = shape::defined_name(reader).zip(shape::defined_name(writer))
+        if let Some(names) = normalized::defined_name(reader).zip(normalized::defined_name(writer))
             && !self.visited.insert(names)
         {
             return;
@@ -179,23 +179,23 @@ impl<'a> Walk<'a> {
 }
 
 /// Resolves a type name to its definition, and unwraps objects that only add attributes.
-fn definition<'a>(mut shape: &'a Value, types: &BTreeMap<String, &'a Value>) -> &'a Value {
-    while shape["type"].is_object() || shape["type"].is_array() {
-        shape = &shape["type"];
+fn definition<'a>(mut normalized: &'a Value, types: &BTreeMap<String, &'a Value>) -> &'a Value {
+    while normalized["type"].is_object() || normalized["type"].is_array() {
+        normalized = &normalized["type"];
     }
-    types.get(kind(shape)).copied().unwrap_or(shape)
+    types.get(kind(normalized)).copied().unwrap_or(normalized)
 }
 
-fn kind(shape: &Value) -> &str {
-    shape.as_str().or(shape["type"].as_str()).unwrap_or("union")
+fn kind(normalized: &Value) -> &str {
+    normalized.as_str().or(normalized["type"].as_str()).unwrap_or("union")
 }
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn branches(shape: &Value) -> &[Value] {
-    shape.as_array().map_or(std::slice::from_ref(shape), Vec::as_slice)
+fn branches(normalized: &Value) -> &[Value] {
+    normalized.as_array().map_or(std::slice::from_ref(normalized), Vec::as_slice)
 }
 
 /// Whether the reader's type can read the writer's, ignoring nested types.
@@ -204,27 +204,27 @@ fn matches(reader: &Value, writer: &Value) -> bool {
         ("int", "long" | "float" | "double") | ("long", "float" | "double") => true,
         ("float", "double") | ("string", "bytes") | ("bytes", "string") => true,
         (written, read) if written != read => false,
-        _ => shape::defined_name(writer).is_none_or(|written| {
-            let is_neighbour = reader["namespace"] == writer["namespace"];
+        _ => normalized::defined_name(writer).is_none_or(|written| {
+            let is_same_namespace = reader["namespace"] == writer["namespace"];
             let is_alias =
-                |alias: &Value| *alias == written || is_neighbour && *alias == writer["name"];
+                |alias: &Value| *alias == written || is_same_namespace && *alias == writer["name"];
             reader["name"] == writer["name"] || list(&reader["aliases"]).iter().any(is_alias)
         }),
     }
 }
 
-fn label(shape: &Value) -> String {
-    match shape {
+fn label(normalized: &Value) -> String {
+    match normalized {
         Value::Array(branches) => {
             format!("[{}]", branches.iter().map(label).collect::<Vec<_>>().join(", "))
         }
-        _ => shape::defined_name(shape).unwrap_or_else(|| kind(shape).to_owned()),
+        _ => normalized::defined_name(normalized).unwrap_or_else(|| kind(normalized).to_owned()),
     }
 }
 
-fn meaning(shape: &Value) -> Option<String> {
-    Some(match shape["logicalType"].as_str()? {
-        "decimal" => format!("decimal with scale {}", shape["scale"].as_u64().unwrap_or(0)),
+fn meaning(normalized: &Value) -> Option<String> {
+    Some(match normalized["logicalType"].as_str()? {
+        "decimal" => format!("decimal with scale {}", normalized["scale"].as_u64().unwrap_or(0)),
         other => other.to_owned(),
     })
 }
@@ -237,7 +237,7 @@ mod tests {
     use super::*;
 
     fn order(fields: Value) -> Value {
-        shape::of(&json!({"type": "record", "name": "shop.Order", "fields": fields}))
+        normalized::of(&json!({"type": "record", "name": "shop.Order", "fields": fields}))
     }
 
     fn holding(kind: Value) -> Value {
@@ -284,7 +284,7 @@ mod tests {
     }
 
     #[test]
-    fn fields_come_and_go_only_with_a_default_or_an_alias() {
+    fn adding_or_removing_a_field_needs_a_default_or_an_alias() {
         let old = holding(json!("int"));
         let renamed = order(json!([{"name": "g", "type": "int"}]));
         assert_eq!(broken(&old, &renamed), ["Order.g", "Order.f"]);
@@ -303,7 +303,7 @@ mod tests {
     }
 
     #[test]
-    fn another_unit_passes_avro_and_is_a_hazard() {
+    fn changed_time_unit_is_compatible_but_a_hazard() {
         let time = |unit: &str| holding(json!({"type": "long", "logicalType": unit}));
         let found = compare(&time("timestamp-millis"), &time("timestamp-micros"), Backward);
         assert_eq!((found.breaks.len(), found.hazards.len()), (0, 1));

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::model::{Fault, printable, text_of};
+use crate::model::{Fault, decode_text, printable};
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_TOTAL_BYTES: u64 = 16 << 20;
@@ -26,7 +26,7 @@ impl Files {
 
     fn walk(root: &Path) -> io::Result<Files> {
         let mut files = Files::default();
-        let (mut entries, mut room) = (0, MAX_TOTAL_BYTES);
+        let (mut entries, mut remaining_bytes) = (0, MAX_TOTAL_BYTES);
         let mut visited = HashSet::new();
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
@@ -49,7 +49,8 @@ impl Files {
                 if path.is_dir() {
                     folders.push(path);
                 } else if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("avsc")) {
-                    let text = read_file(&path, &mut room).map_err(|error| error.to_string());
+                    let text =
+                        read_file(&path, &mut remaining_bytes).map_err(|error| error.to_string());
                     files.0.insert(path, text);
                 }
             }
@@ -58,15 +59,15 @@ impl Files {
     }
 }
 
-fn read_file(path: &Path, room: &mut u64) -> io::Result<String> {
+fn read_file(path: &Path, remaining_bytes: &mut u64) -> io::Result<String> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
-    let length = fs::File::open(path)?.take(*room + 1).read_to_end(&mut bytes)?;
+    let length = fs::File::open(path)?.take(*remaining_bytes + 1).read_to_end(&mut bytes)?;
     let too_much = || io::Error::other("the folder's schemas add up to more than 16 MB");
-    *room = room.checked_sub(length as u64).ok_or_else(too_much)?;
-    let text = text_of(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
+    *remaining_bytes = remaining_bytes.checked_sub(length as u64).ok_or_else(too_much)?;
+    let text = decode_text(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
     // Line endings differ between checkouts, and some registries treat that as a different schema.
     Ok(text.replace("\r\n", "\n").trim().to_owned())
 }

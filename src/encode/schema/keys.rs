@@ -2,19 +2,19 @@
 
 use serde_json::Value;
 
-use super::shape;
+use super::normalized;
 
 const ANNOTATIONS: [&str; 5] =
     ["doc", "default", "connect.doc", "connect.default", "avro.java.string"];
 
-/// `shape` without its own name, defaults, comments and an enum's list of labels. None of those
+/// `normalized` without its own name, defaults, comments and an enum's list of labels. None of those
 /// changes a key's bytes or their meaning.
-pub fn key_layout(shape: &Value) -> Value {
-    let mut layout = shape.clone();
-    if shape::is_record(&layout) {
+pub fn key_layout(normalized: &Value) -> Value {
+    let mut layout = normalized.clone();
+    if normalized::is_record(&layout) {
         remove(&mut layout, &["name", "namespace", "connect.name"]);
     }
-    shape::visit_mut(&mut layout, &mut |schema| {
+    normalized::visit_mut(&mut layout, &mut |schema| {
         remove(schema, &ANNOTATIONS);
         if let Some(parameters) = schema.get_mut("connect.parameters") {
             remove(parameters, &["allowed"]);
@@ -24,7 +24,7 @@ pub fn key_layout(shape: &Value) -> Value {
         }
     });
     // A type that has lost its last attribute becomes a bare name.
-    shape::of(&layout)
+    normalized::of(&layout)
 }
 
 fn remove(object: &mut Value, names: &[&str]) {
@@ -40,7 +40,7 @@ mod tests {
     use super::*;
 
     fn layout(name: &str, field: Value) -> Value {
-        key_layout(&shape::of(&json!({"type": "record", "name": name, "fields": [field]})))
+        key_layout(&normalized::of(&json!({"type": "record", "name": name, "fields": [field]})))
     }
 
     fn of_type(kind: Value) -> Value {

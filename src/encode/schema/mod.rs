@@ -5,7 +5,7 @@ pub mod evolution;
 mod folder;
 mod keys;
 mod names;
-pub mod shape;
+pub mod normalized;
 
 pub use catalog::{Catalog, Declared};
 pub use folder::Files;
@@ -22,15 +22,15 @@ use super::avro::Plan;
 pub struct Schema {
     /// Sent to the registry. Never the canonical form, which drops defaults and logical types.
     pub text: String,
-    /// The normalized JSON. See [`shape`].
-    pub shape: Value,
+    /// The normalized JSON. See [`normalized`].
+    pub normalized: Value,
     pub plan: Arc<Plan>,
 }
 
 impl Schema {
-    pub fn compile(text: String, shape: Value) -> Result<Schema, String> {
+    pub fn compile(text: String, normalized: Value) -> Result<Schema, String> {
         let plan = Arc::new(compile(&text)?);
-        Ok(Schema { text, shape, plan })
+        Ok(Schema { text, normalized, plan })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::shape;
+use super::normalized;
 use crate::encode::connect::legal_full_name;
 
 /// `schema` with the name of each type made legal. The names of fields stay.
@@ -13,8 +13,8 @@ pub fn legal_names(schema: &Value) -> Value {
         }
     };
     let mut schema = schema.clone();
-    shape::visit_mut(&mut schema, &mut |part| {
-        if shape::is_record(part) {
+    normalized::visit_mut(&mut schema, &mut |part| {
+        if normalized::is_record(part) {
             for member in ["name", "namespace", "connect.name"] {
                 part.get_mut(member).into_iter().for_each(adjust);
             }

@@ -3,17 +3,17 @@
 
 use std::time::SystemTime;
 
-use super::row::{Gaps, Row};
+use super::row::{AllowedMissing, Row};
 use crate::config::Tables;
-use crate::encode::connect::{Kind, Notation, Pen, Presence, Schema};
-use crate::model::{BadEvent, Operation, Provenance, RowChange, Shape, SnapshotPlace};
+use crate::encode::connect::{Kind, Notation, Nullability, Schema, ValueWriter};
+use crate::model::{BadEvent, Operation, RowChange, SnapshotMarker, SourceInfo, TableSchema};
 
 const SNAPSHOT_VALUES: &str =
     "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
 
 /// A member that differs between changes. A time's argument is the nanoseconds per unit.
 #[derive(Clone, Copy)]
-enum Blank {
+enum Variable {
     Before,
     After,
     CommitTime(i64),
@@ -28,7 +28,7 @@ enum Blank {
 enum Content<'a> {
     Text(&'a str),
     Null,
-    Blank(Blank),
+    Variable(Variable),
     Struct(Vec<Member<'a>>),
 }
 
@@ -37,7 +37,7 @@ type Member<'a> = (&'static str, Schema, Content<'a>);
 pub struct Envelope {
     notation: Notation,
     /// Each variable member, with the constant bytes that precede it.
-    blanks: Vec<(Vec<u8>, Presence, Blank)>,
+    variables: Vec<(Vec<u8>, Nullability, Variable)>,
     /// The constant bytes after the last variable member.
     end: Vec<u8>,
     /// `source.snapshot` of a streamed change.
@@ -47,7 +47,7 @@ pub struct Envelope {
 impl Envelope {
     pub fn new(
         tables: &Tables,
-        shape: &Shape,
+        table_schema: &TableSchema,
         notation: Notation,
         name: &str,
         row: Schema,
@@ -58,41 +58,46 @@ impl Envelope {
             ("data_collection_order", Schema::of(Kind::Int64)),
         ];
         let transaction = Schema::structure("event.block", transaction).versioned(1);
-        let source = source(tables, shape);
+        let source = source(tables, table_schema);
         let source_schema = schema_of("io.debezium.connector.postgresql.Source", &source);
         let members = [
-            ("before", row.clone().optional(), Content::Blank(Blank::Before)),
-            ("after", row.optional(), Content::Blank(Blank::After)),
+            ("before", row.clone().optional(), Content::Variable(Variable::Before)),
+            ("after", row.optional(), Content::Variable(Variable::After)),
             ("source", source_schema.versioned(1), Content::Struct(source)),
             ("transaction", transaction.optional(), Content::Null),
-            ("op", Schema::of(Kind::String), Content::Blank(Blank::Operation)),
-            ("ts_ms", optional_long(), Content::Blank(Blank::Now(1_000_000))),
-            ("ts_us", optional_long(), Content::Blank(Blank::Now(1_000))),
-            ("ts_ns", optional_long(), Content::Blank(Blank::Now(1))),
+            ("op", Schema::of(Kind::String), Content::Variable(Variable::Operation)),
+            ("ts_ms", optional_long(), Content::Variable(Variable::Now(1_000_000))),
+            ("ts_us", optional_long(), Content::Variable(Variable::Now(1_000))),
+            ("ts_ns", optional_long(), Content::Variable(Variable::Now(1))),
         ];
         // Debezium leaves `source.snapshot` null. "false" is the default that a converter fills in.
         let mapping = &tables.records.mapping;
         let no_snapshot = (mapping.replace_nulls || !mapping.debezium_quirks).then_some("false");
-        let mut envelope = Envelope { notation, blanks: Vec::new(), end: Vec::new(), no_snapshot };
+        let mut envelope =
+            Envelope { notation, variables: Vec::new(), end: Vec::new(), no_snapshot };
         envelope.compile(&members);
         (envelope, schema_of(name, &members).versioned(2))
     }
 
     fn compile(&mut self, members: &[Member]) {
-        Pen::new(self.notation, &mut self.end).open_struct();
+        ValueWriter::new(self.notation, &mut self.end).open_struct();
         for (index, (name, schema, content)) in members.iter().enumerate() {
-            let mut pen = Pen::new(self.notation, &mut self.end);
-            pen.member(name, index == 0);
+            let mut writer = ValueWriter::new(self.notation, &mut self.end);
+            writer.member(name, index == 0);
             match content {
-                Content::Text(text) => pen.string(text),
-                Content::Null => pen.null(schema.presence()),
+                Content::Text(text) => writer.string(text),
+                Content::Null => writer.null(schema.nullability()),
                 Content::Struct(members) => self.compile(members),
-                Content::Blank(blank) => {
-                    self.blanks.push((std::mem::take(&mut self.end), schema.presence(), *blank));
+                Content::Variable(variable) => {
+                    self.variables.push((
+                        std::mem::take(&mut self.end),
+                        schema.nullability(),
+                        *variable,
+                    ));
                 }
             }
         }
-        Pen::new(self.notation, &mut self.end).close_struct();
+        ValueWriter::new(self.notation, &mut self.end).close_struct();
     }
 
     pub fn write(
@@ -104,39 +109,41 @@ impl Envelope {
     ) -> Result<(), BadEvent> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let now_ns = i64::try_from(now.as_nanos()).unwrap_or(i64::MAX);
-        let Provenance { commit_time_us, xid, lsn, .. } = change.provenance;
+        let SourceInfo { commit_time_us, xid, lsn, .. } = change.source_info;
         let snapshot = snapshot(change.operation).or(self.no_snapshot);
-        for (lead_in, presence, blank) in &self.blanks {
-            out.extend_from_slice(lead_in);
-            let mut pen = Pen::new(self.notation, out);
-            let is_null = match blank {
-                Blank::Before => change.before.is_none(),
-                Blank::After => change.after.is_none(),
-                Blank::Snapshot => snapshot.is_none(),
-                Blank::Transaction => xid == 0,
+        for (prefix, nullability, variable) in &self.variables {
+            out.extend_from_slice(prefix);
+            let mut writer = ValueWriter::new(self.notation, out);
+            let is_null = match variable {
+                Variable::Before => change.before.is_none(),
+                Variable::After => change.after.is_none(),
+                Variable::Snapshot => snapshot.is_none(),
+                Variable::Transaction => xid == 0,
                 _ => false,
             };
             if is_null {
-                pen.null(*presence);
+                writer.null(*nullability);
                 continue;
             }
-            pen.present(*presence);
-            match *blank {
-                Blank::Before => {
+            writer.present(*nullability);
+            match *variable {
+                Variable::Before => {
                     let cells = change.before.unwrap_or_default();
-                    row.write_with_optional(cells, Gaps::Any, optional, out)?;
+                    row.write_with_optional(cells, AllowedMissing::Any, optional, out)?;
                 }
-                Blank::After => {
+                Variable::After => {
                     let cells = change.after.unwrap_or_default();
-                    row.write_with_optional(cells, Gaps::UnchangedValues, optional, out)?;
+                    row.write_with_optional(cells, AllowedMissing::UnchangedValues, optional, out)?;
                 }
-                Blank::CommitTime(unit) => pen.integer(commit_time_us.saturating_mul(1000) / unit),
-                Blank::Now(unit) => pen.integer(now_ns / unit),
-                Blank::Snapshot => pen.string(snapshot.unwrap_or_default()),
-                Blank::Sequence => write_sequence(&change.provenance, &mut pen),
-                Blank::Transaction => pen.integer(xid.into()),
-                Blank::Lsn => pen.integer(lsn.0.cast_signed()),
-                Blank::Operation => pen.string(letter(change.operation)),
+                Variable::CommitTime(unit) => {
+                    writer.integer(commit_time_us.saturating_mul(1000) / unit)
+                }
+                Variable::Now(unit) => writer.integer(now_ns / unit),
+                Variable::Snapshot => writer.string(snapshot.unwrap_or_default()),
+                Variable::Sequence => write_sequence(&change.source_info, &mut writer),
+                Variable::Transaction => writer.integer(xid.into()),
+                Variable::Lsn => writer.integer(lsn.0.cast_signed()),
+                Variable::Operation => writer.string(op_code(change.operation)),
             }
         }
         out.extend_from_slice(&self.end);
@@ -144,7 +151,7 @@ impl Envelope {
     }
 }
 
-fn source<'a>(tables: &'a Tables, shape: &'a Shape) -> Vec<Member<'a>> {
+fn source<'a>(tables: &'a Tables, table_schema: &'a TableSchema) -> Vec<Member<'a>> {
     let string = || Schema::of(Kind::String);
     let snapshot = Schema::enumeration(SNAPSHOT_VALUES.into()).optional();
     let snapshot = Schema { default: Some(b"\"false\"".into()), ..snapshot };
@@ -152,16 +159,16 @@ fn source<'a>(tables: &'a Tables, shape: &'a Shape) -> Vec<Member<'a>> {
         ("version", string(), Content::Text(env!("CARGO_PKG_VERSION"))),
         ("connector", string(), Content::Text("postgresql")),
         ("name", string(), Content::Text(&tables.topic_prefix)),
-        ("ts_ms", Schema::of(Kind::Int64), Content::Blank(Blank::CommitTime(1_000_000))),
-        ("snapshot", snapshot, Content::Blank(Blank::Snapshot)),
-        ("db", string(), Content::Text(&shape.database)),
-        ("sequence", string().optional(), Content::Blank(Blank::Sequence)),
-        ("ts_us", optional_long(), Content::Blank(Blank::CommitTime(1_000))),
-        ("ts_ns", optional_long(), Content::Blank(Blank::CommitTime(1))),
-        ("schema", string(), Content::Text(&shape.table.schema)),
-        ("table", string(), Content::Text(&shape.table.name)),
-        ("txId", optional_long(), Content::Blank(Blank::Transaction)),
-        ("lsn", optional_long(), Content::Blank(Blank::Lsn)),
+        ("ts_ms", Schema::of(Kind::Int64), Content::Variable(Variable::CommitTime(1_000_000))),
+        ("snapshot", snapshot, Content::Variable(Variable::Snapshot)),
+        ("db", string(), Content::Text(&table_schema.database)),
+        ("sequence", string().optional(), Content::Variable(Variable::Sequence)),
+        ("ts_us", optional_long(), Content::Variable(Variable::CommitTime(1_000))),
+        ("ts_ns", optional_long(), Content::Variable(Variable::CommitTime(1))),
+        ("schema", string(), Content::Text(&table_schema.table.schema)),
+        ("table", string(), Content::Text(&table_schema.table.name)),
+        ("txId", optional_long(), Content::Variable(Variable::Transaction)),
+        ("lsn", optional_long(), Content::Variable(Variable::Lsn)),
         ("xmin", optional_long(), Content::Null),
         ("origin", string().optional(), Content::Null),
         ("origin_lsn", optional_long(), Content::Null),
@@ -178,36 +185,36 @@ fn schema_of(name: &str, members: &[Member]) -> Schema {
 
 /// Writes `source.sequence`: a string with a JSON array of the previous transaction's end LSN and
 /// this change's LSN.
-fn write_sequence(provenance: &Provenance, pen: &mut Pen) {
-    let quote = if pen.notation == Notation::Json { "\\\"" } else { "\"" };
+fn write_sequence(source_info: &SourceInfo, writer: &mut ValueWriter) {
+    let quote = if writer.notation == Notation::Json { "\\\"" } else { "\"" };
     let (mut last, mut own) = (itoa::Buffer::new(), itoa::Buffer::new());
     let (around, last) =
-        provenance.last_commit_lsn.map_or(("", "null"), |lsn| (quote, last.format(lsn.0)));
-    let parts = ["[", around, last, around, ",", quote, own.format(provenance.lsn.0), quote, "]"];
-    let is_json = pen.notation == Notation::Json;
+        source_info.last_commit_lsn.map_or(("", "null"), |lsn| (quote, last.format(lsn.0)));
+    let parts = ["[", around, last, around, ",", quote, own.format(source_info.lsn.0), quote, "]"];
+    let is_json = writer.notation == Notation::Json;
     match is_json {
-        true => pen.raw(b"\""),
-        false => pen.integer(parts.iter().map(|part| part.len() as i64).sum()),
+        true => writer.raw(b"\""),
+        false => writer.integer(parts.iter().map(|part| part.len() as i64).sum()),
     }
     for part in parts {
-        pen.raw(part.as_bytes());
+        writer.raw(part.as_bytes());
     }
-    pen.raw(if is_json { b"\"" } else { b"" });
+    writer.raw(if is_json { b"\"" } else { b"" });
 }
 
 fn snapshot(operation: Operation) -> Option<&'static str> {
     let Operation::Read(place) = operation else { return None };
     Some(match place {
-        SnapshotPlace::First => "first",
-        SnapshotPlace::FirstOfTable => "first_in_data_collection",
-        SnapshotPlace::Within => "true",
-        SnapshotPlace::LastOfTable => "last_in_data_collection",
-        SnapshotPlace::Last => "last",
-        SnapshotPlace::Incremental => "incremental",
+        SnapshotMarker::First => "first",
+        SnapshotMarker::FirstOfTable => "first_in_data_collection",
+        SnapshotMarker::Within => "true",
+        SnapshotMarker::LastOfTable => "last_in_data_collection",
+        SnapshotMarker::Last => "last",
+        SnapshotMarker::Incremental => "incremental",
     })
 }
 
-fn letter(operation: Operation) -> &'static str {
+fn op_code(operation: Operation) -> &'static str {
     match operation {
         Operation::Create => "c",
         Operation::Update => "u",

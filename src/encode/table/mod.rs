@@ -1,21 +1,21 @@
 //! The plan for encoding one table's changes as keys and values. It is valid for one table schema.
 
 mod envelope;
-mod likeness;
+mod expected_record;
 mod row;
 
 use envelope::Envelope;
-pub use likeness::Likeness;
-use row::{Gaps, Row};
+pub use expected_record::ExpectedRecord;
+use row::{AllowedMissing, Row};
 
 use super::connect::{Column, Notation, Schema, legal_full_name};
-use super::generated::{Generated, LEAVE_OUT, Review};
+use super::generated::{EXCLUDE_COLUMN_FIX, Generated, Review};
 use super::registry::Registry;
 use crate::config::{Converter, Tables};
-use crate::model::{BadEvent, Cell, ColumnDefinition, Fault, RowChange, Shape};
+use crate::model::{BadEvent, Cell, ColumnDefinition, Fault, RowChange, TableSchema};
 
 pub struct TableFormat {
-    shape: Shape,
+    table_schema: TableSchema,
     topic: String,
     pub(super) plan: Result<Plan, BadEvent>,
 }
@@ -49,14 +49,14 @@ pub(super) enum Frame {
 
 impl TableFormat {
     /// Builds the plan. If the table schema cannot be encoded, each change becomes a bad event.
-    pub fn new(tables: &Tables, shape: Shape) -> TableFormat {
-        let topic = tables.topic(&shape.table);
-        let plan = Planner { tables, shape: &shape, topic: &topic }.plan();
-        TableFormat { shape, topic, plan }
+    pub fn new(tables: &Tables, table_schema: TableSchema) -> TableFormat {
+        let topic = tables.topic(&table_schema.table);
+        let plan = Planner { tables, table_schema: &table_schema, topic: &topic }.plan();
+        TableFormat { table_schema, topic, plan }
     }
 
-    pub fn shape(&self) -> &Shape {
-        &self.shape
+    pub fn table_schema(&self) -> &TableSchema {
+        &self.table_schema
     }
 
     pub fn topic(&self) -> &str {
@@ -69,7 +69,10 @@ impl TableFormat {
         let plan = match &self.plan {
             Ok(plan) => plan,
             Err(bad) => {
-                return Ok(Review { objection: Some((bad.reason.clone(), LEAVE_OUT)), ..review });
+                return Ok(Review {
+                    rejection: Some((bad.reason.clone(), EXCLUDE_COLUMN_FIX)),
+                    ..review
+                });
             }
         };
         for frame in plan.key.iter().map(|key| &key.frame).chain([&plan.value_frame]) {
@@ -93,7 +96,7 @@ impl Plan {
         let after = change.after.unwrap_or_default();
         match envelope {
             Some(envelope) => envelope.write(row, optional, change, out),
-            None => row.write_with_optional(after, Gaps::UnchangedValues, optional, out),
+            None => row.write_with_optional(after, AllowedMissing::UnchangedValues, optional, out),
         }
     }
 
@@ -104,17 +107,17 @@ impl Plan {
 
 impl Key {
     pub fn write(&self, cells: &[Cell], out: &mut Vec<u8>) -> Result<(), BadEvent> {
-        self.row.write(cells, Gaps::None, out)
+        self.row.write(cells, AllowedMissing::None, out)
     }
 
     pub fn write_header(&self, cells: &[Cell], out: &mut Vec<u8>) -> Result<(), BadEvent> {
-        self.in_header.write(cells, Gaps::None, out)
+        self.in_header.write(cells, AllowedMissing::None, out)
     }
 }
 
 struct Planner<'a> {
     tables: &'a Tables,
-    shape: &'a Shape,
+    table_schema: &'a TableSchema,
     topic: &'a str,
 }
 
@@ -132,7 +135,7 @@ impl Planner<'_> {
         };
         let row = value.row.schema(&self.name(records.format, "Value"));
         Ok(Plan {
-            key: (!self.shape.key.is_empty()).then(|| self.key()).transpose()?,
+            key: (!self.table_schema.key.is_empty()).then(|| self.key()).transpose()?,
             value,
             value_frame: self.frame(records.format, &schema, Some(row)),
             deleted_row,
@@ -141,8 +144,12 @@ impl Planner<'_> {
 
     fn key(&self) -> Result<Key, BadEvent> {
         let converter = self.tables.records.key_format;
-        let columns =
-            || self.shape.key.iter().filter_map(|&it| Some((it, self.shape.columns.get(it)?)));
+        let columns = || {
+            self.table_schema
+                .key
+                .iter()
+                .filter_map(|&it| Some((it, self.table_schema.columns.get(it)?)))
+        };
         let row = self.row(columns(), converter, notation(converter))?;
         Ok(Key {
             frame: self.frame(converter, &row.schema(&self.name(converter, "Key")), None),
@@ -153,8 +160,8 @@ impl Planner<'_> {
 
     fn value(&self) -> Result<(Value, Schema), BadEvent> {
         let (tables, converter) = (self.tables, self.tables.records.format);
-        let kept = self.shape.columns.iter().enumerate().filter(|(_, column)| {
-            tables.keeps_column(&self.shape.table, &column.name)
+        let kept = self.table_schema.columns.iter().enumerate().filter(|(_, column)| {
+            tables.keeps_column(&self.table_schema.table, &column.name)
                 && !Column::new(column, &tables.records.mapping).is_omitted()
         });
         let row = self.row(kept, converter, notation(converter))?;
@@ -164,7 +171,7 @@ impl Planner<'_> {
         }
         let name = self.name(converter, "Envelope");
         let (envelope, schema) =
-            Envelope::new(tables, self.shape, notation(converter), &name, schema);
+            Envelope::new(tables, self.table_schema, notation(converter), &name, schema);
         Ok((Value { row, envelope: Some(envelope) }, schema))
     }
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use crate::config::ValueMapping;
-use crate::encode::connect::{Column, Notation, Pen, Schema, legal_name};
+use crate::encode::connect::{Column, Notation, Schema, ValueWriter, legal_name};
 use crate::model::{BadEvent, BadKind, Cell, ColumnDefinition, printable};
 
 /// Which values may be missing from a row.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Gaps {
+pub enum AllowedMissing {
     /// For keys, where a substituted value could equal another row's key.
     None,
     UnchangedValues,
@@ -23,11 +23,11 @@ pub struct Row {
 
 struct Field {
     /// The index in the table's columns.
-    place: usize,
+    index: usize,
     column_name: String,
     name: String,
     /// The bytes that precede the value. They start with a comma unless the notation is Avro.
-    lead_in: Vec<u8>,
+    prefix: Vec<u8>,
     column: Column,
 }
 
@@ -42,7 +42,7 @@ impl Row {
     ) -> Result<Row, BadEvent> {
         let mut taken = HashMap::new();
         let mut fields = Vec::new();
-        for (place, definition) in columns {
+        for (index, definition) in columns {
             let column_name = definition.name.clone();
             let name = if legal_names { legal_name(&column_name) } else { column_name.clone() };
             if let Some(other) = taken.insert(name.clone(), &definition.name) {
@@ -52,10 +52,10 @@ impl Row {
                 );
                 return Err(BadEvent::new(BadKind::SchemaRefused, printable(&reason)));
             }
-            let mut lead_in = Vec::new();
-            Pen::new(notation, &mut lead_in).member(&name, false);
+            let mut prefix = Vec::new();
+            ValueWriter::new(notation, &mut prefix).member(&name, false);
             let column = Column::new(definition, mapping);
-            fields.push(Field { place, column_name, name, lead_in, column });
+            fields.push(Field { index, column_name, name, prefix, column });
         }
         Ok(Row { notation, fields })
     }
@@ -64,8 +64,13 @@ impl Row {
         Schema::structure(name, self.fields.iter().map(|it| (&it.name, it.column.schema().clone())))
     }
 
-    pub fn write(&self, cells: &[Cell], gaps: Gaps, out: &mut Vec<u8>) -> Result<(), BadEvent> {
-        self.write_with_optional(cells, gaps, &[], out)
+    pub fn write(
+        &self,
+        cells: &[Cell],
+        allowed_missing: AllowedMissing,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BadEvent> {
+        self.write_with_optional(cells, allowed_missing, &[], out)
     }
 
     /// The required fields at the indexes in `optional` are unions with null in the Avro schema.
@@ -73,41 +78,50 @@ impl Row {
     pub fn write_with_optional(
         &self,
         cells: &[Cell],
-        gaps: Gaps,
+        allowed_missing: AllowedMissing,
         optional: &[usize],
         out: &mut Vec<u8>,
     ) -> Result<(), BadEvent> {
-        Pen::new(self.notation, out).open_struct();
+        ValueWriter::new(self.notation, out).open_struct();
         let mut skipped_comma = usize::from(self.notation != Notation::Avro);
-        for (place, field) in self.fields.iter().enumerate() {
-            let cell = match cells.get(field.place) {
-                None => return Err(field.unfit("no value, since the row is too short")),
-                Some(Cell::Unchanged) if gaps == Gaps::None => {
-                    return Err(field.unfit("a large value that the WAL lacks, and is in the key"));
+        for (index, field) in self.fields.iter().enumerate() {
+            let cell = match cells.get(field.index) {
+                None => return Err(field.value_error("no value, since the row is too short")),
+                Some(Cell::Unchanged) if allowed_missing == AllowedMissing::None => {
+                    return Err(
+                        field.value_error("a large value that the WAL lacks, and is in the key")
+                    );
                 }
-                Some(Cell::Null) if gaps != Gaps::Any && !field.column.schema().optional => {
-                    return Err(field.unfit("no value, though it is NOT NULL"));
+                Some(Cell::Null)
+                    if allowed_missing != AllowedMissing::Any
+                        && !field.column.schema().optional =>
+                {
+                    return Err(field.value_error("no value, though it is NOT NULL"));
                 }
                 Some(&cell) => cell,
             };
             if self.notation == Notation::Text && field.column.is_null(cell) {
                 continue;
             }
-            out.extend_from_slice(&field.lead_in[std::mem::take(&mut skipped_comma)..]);
-            if optional.contains(&place) {
-                Pen::new(self.notation, out).present(field.column.schema().presence_if_optional());
+            out.extend_from_slice(&field.prefix[std::mem::take(&mut skipped_comma)..]);
+            if optional.contains(&index) {
+                ValueWriter::new(self.notation, out)
+                    .present(field.column.schema().nullability_if_optional());
             }
-            field.column.write(self.notation, cell, out).map_err(|unfit| field.unfit(unfit))?;
+            field
+                .column
+                .write(self.notation, cell, out)
+                .map_err(|value_error| field.value_error(value_error))?;
         }
-        Pen::new(self.notation, out).close_struct();
+        ValueWriter::new(self.notation, out).close_struct();
         Ok(())
     }
 }
 
 impl Field {
     #[cold]
-    fn unfit(&self, unfit: &str) -> BadEvent {
+    fn value_error(&self, value_error: &str) -> BadEvent {
         let name = printable(&self.column_name);
-        BadEvent::new(BadKind::Misfit, format!("column \"{name}\" holds {unfit}"))
+        BadEvent::new(BadKind::SchemaMismatch, format!("column \"{name}\" holds {value_error}"))
     }
 }

@@ -17,7 +17,7 @@ pub async fn check(
 ) -> Result<(), Fault> {
     let Server { config, database, .. } = *server;
     if let Ok(version) = catalog::check_server(database).await {
-        report.warn("postgres-server", catalog::untested(version));
+        report.warn("postgres-server", catalog::untested_version_warning(version));
     }
     check_standbys(server, report).await?;
     let Some(mut checkpoint) = server.checkpoint.cloned() else {
@@ -38,7 +38,7 @@ pub async fn check(
         report.warn("gaps", gap.as_fault());
     }
     for outbox in config.table_outboxes() {
-        report.warn("existing-rows", skipped::too_late(outbox, &checkpoint));
+        report.warn("existing-rows", skipped::late_publish_warning(outbox, &checkpoint));
     }
     Ok(())
 }

@@ -8,13 +8,13 @@ use super::{Report, problem, size};
 use crate::config::Config;
 use crate::encode::template;
 use crate::inspect::KafkaView;
-use crate::inspect::marks::key_text;
-use crate::kafka::{Extent, GRANT_ACLS, TopicPlan, check_topic_name, checkpoint_topic};
+use crate::inspect::record_identity::key_text;
+use crate::kafka::{GRANT_ACLS, OffsetRange, TopicPlan, check_topic_name, checkpoint_topic};
 use crate::model::Fault;
 
 /// The minimum number of records that shows how keys are distributed.
 const CROWDING_SAMPLE: i64 = 1000;
-const LONGEST_KEY_SHOWN: usize = 100;
+const MAX_KEY_BYTES_SHOWN: usize = 100;
 
 pub async fn check(
     config: &Config,
@@ -82,7 +82,7 @@ async fn check_absent(
         TopicPlan::for_events(name, &config.kafka.topics)
     };
     let fault = if is_own || config.kafka.topics.create {
-        kafka.observer.objection_to(&plan).await?.map(|objection| {
+        kafka.observer.validate_topic(&plan).await?.map(|objection| {
             problem(format!(
                 "topic {name} does not exist, and the relay cannot create it: {objection}"
             ))
@@ -111,9 +111,9 @@ async fn check_rights(
     let denied = |operation: &str| {
         problem(format!("this user lacks the right {operation} on topic {name}")).fix(GRANT_ACLS)
     };
-    let blind = denied("DescribeConfigs")
+    let no_describe_configs = denied("DescribeConfigs")
         .why("Its settings were not checked, and the relay cannot know its size limit.");
-    report.warn("kafka-rights", topic.settings.0.is_empty().then_some(blind));
+    report.warn("kafka-rights", topic.settings.0.is_empty().then_some(no_describe_configs));
     if topic.settings.0.is_empty() {
         report.incomplete.extend(["min-insync-replicas", "unclean-election", "size-limits"]);
         report
@@ -121,10 +121,10 @@ async fn check_rights(
             .extend((name == config.kafka.checkpoint_topic).then_some("checkpoint-topic"));
     }
     let Some(rights) = kafka.observer.rights(name).await? else {
-        let untold = problem("the brokers do not tell this user's rights on topics")
+        let rights_unknown = problem("the brokers do not tell this user's rights on topics")
             .why("The rights Read and Write were not checked.")
             .fix("compare its ACLs with those that `postrider setup --print` prints");
-        report.warn("kafka-rights", untold);
+        report.warn("kafka-rights", rights_unknown);
         return Ok(true);
     };
     report.error("kafka-rights", (!rights.write).then(|| denied("Write")));
@@ -213,9 +213,11 @@ async fn check_crowding(
     let Some(outbox) = config.outboxes.iter().find(|it| template::fits(&it.topic, topic)) else {
         return Ok(());
     };
-    let extents = kafka.observer.extents(&kafka.only(|name| name == topic)).await?;
+    let offset_ranges = kafka.observer.offset_ranges(&kafka.only(|name| name == topic)).await?;
     report.warn("crowded-partition", None);
-    let Some((fullest, percent)) = extents.get(topic).and_then(|extents| crowded(extents)) else {
+    let Some((fullest, percent)) =
+        offset_ranges.get(topic).and_then(|offset_ranges| crowded(offset_ranges))
+    else {
         return Ok(());
     };
     let format = outbox.encoding.key_format;
@@ -227,7 +229,7 @@ async fn check_crowding(
         move |counts, record| {
             if let Some(key) = record.key().map(|key| key_text(format, key)) {
                 *counts
-                    .entry(key[..key.floor_char_boundary(LONGEST_KEY_SHOWN)].to_owned())
+                    .entry(key[..key.floor_char_boundary(MAX_KEY_BYTES_SHOWN)].to_owned())
                     .or_default() += 1;
             }
             true
@@ -245,10 +247,10 @@ async fn check_crowding(
 }
 
 /// Returns the partition with far more than its share of records, and its share in percent.
-fn crowded(extents: &[Extent]) -> Option<(Extent, i64)> {
-    let total: i64 = extents.iter().map(|extent| extent.offsets()).sum();
-    let fullest = *extents.iter().max_by_key(|extent| extent.offsets())?;
-    let (share, fair) = (fullest.offsets() as f64 / total as f64, 1.0 / extents.len() as f64);
+fn crowded(offset_ranges: &[OffsetRange]) -> Option<(OffsetRange, i64)> {
+    let total: i64 = offset_ranges.iter().map(|range| range.offsets()).sum();
+    let fullest = *offset_ranges.iter().max_by_key(|range| range.offsets())?;
+    let (share, fair) = (fullest.offsets() as f64 / total as f64, 1.0 / offset_ranges.len() as f64);
     let is_crowded = total >= CROWDING_SAMPLE && share > (3.0 * fair).min((1.0 + fair) / 2.0);
     is_crowded.then_some((fullest, (share * 100.0) as i64))
 }
@@ -258,11 +260,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_large_lead_among_many_records_is_crowding() {
+    fn a_partition_is_crowded_only_with_a_large_share_of_many_records() {
         let percent = |sizes: &[i64]| {
-            let extents: Vec<_> =
-                sizes.iter().map(|&end| Extent { partition: 0, start: 0, end }).collect();
-            crowded(&extents).map(|(_, percent)| percent)
+            let offset_ranges: Vec<_> =
+                sizes.iter().map(|&end| OffsetRange { partition: 0, start: 0, end }).collect();
+            crowded(&offset_ranges).map(|(_, percent)| percent)
         };
         assert_eq!(percent(&[800, 200]), Some(80));
         assert_eq!(percent(&[600, 100, 100, 100, 50, 50]), Some(60));

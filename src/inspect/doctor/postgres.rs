@@ -7,7 +7,7 @@ use crate::model::{Checkpoint, Fault};
 use crate::postgres::connect::Connector;
 use crate::postgres::slot::FAILOVER_SINCE_VERSION;
 use crate::postgres::{Database, Replication, SlotHealth, catalog, presence};
-use crate::relay::recovery::Situation;
+use crate::relay::recovery::RecoveryContext;
 
 /// The connection and the facts about the server that most checks need.
 pub struct Server<'a> {
@@ -22,7 +22,7 @@ pub struct Server<'a> {
 }
 
 impl<'a> Server<'a> {
-    pub async fn meet(
+    pub async fn load(
         config: &'a Config,
         connector: &'a Connector,
         database: &'a Database,
@@ -82,31 +82,31 @@ impl<'a> Server<'a> {
         let statement = "SELECT current_setting('max_replication_slots')::int8, (SELECT count(*) FROM pg_replication_slots),
                                 current_setting('max_wal_senders')::int8, (SELECT count(*) FROM pg_stat_replication)";
         let row = self.database.query_one("count the slots and senders", statement, &[]).await?;
-        let [most_slots, slots, most_senders, senders] =
+        let [max_slots, slots, max_senders, senders] =
             [0, 1, 2, 3].map(|column| row.get::<_, i64>(column));
-        let raise = |name, most: i64| self.hosting.set_and_restart(name, &(most + 4).to_string());
-        let no_slot = (self.slot.is_none() && slots >= most_slots).then(|| {
+        let raise = |name, max: i64| self.hosting.set_and_restart(name, &(max + 4).to_string());
+        let no_slot = (self.slot.is_none() && slots >= max_slots).then(|| {
             problem(format!(
-                "all {most_slots} replication slots are taken, and the relay needs one"
+                "all {max_slots} replication slots are taken, and the relay needs one"
             ))
             .fix(format!(
                 "{}. Drop a slot only if its reader is retired: an inactive one may be paused, and \
                  would lose its changes",
-                raise("max_replication_slots", most_slots)
+                raise("max_replication_slots", max_slots)
             ))
         });
         report.error("free-slots", no_slot);
-        let no_sender = (senders >= most_senders).then(|| {
-            problem(format!("all {most_senders} WAL senders are taken"))
+        let no_sender = (senders >= max_senders).then(|| {
+            problem(format!("all {max_senders} WAL senders are taken"))
                 .why("The relay needs one each time that it connects.")
-                .fix(raise("max_wal_senders", most_senders))
+                .fix(raise("max_wal_senders", max_senders))
         });
         report.note(
             "free-senders",
             if self.is_slot_held() { Severity::Warning } else { Severity::Error },
             no_sender,
         );
-        Ok(senders < most_senders)
+        Ok(senders < max_senders)
     }
 
     async fn check_replication_right(&self, report: &mut Report) -> Result<bool, Fault> {
@@ -134,16 +134,16 @@ impl<'a> Server<'a> {
             return Ok(());
         };
         let Some(stored) = self.checkpoint else { return Ok(()) };
-        let situation = Situation::of(config, server);
-        let Ok(slot) = crate::postgres::slot::find(self.database, &situation.slot).await else {
+        let context = RecoveryContext::of(config, server);
+        let Ok(slot) = crate::postgres::slot::find(self.database, &context.slot).await else {
             return Ok(());
         };
         let judged = match &slot {
             Some(slot) if slot.holder.is_none() => {
-                situation.succeed(stored.clone(), slot).map(drop)
+                context.next_term_checkpoint(stored.clone(), slot).map(drop)
             }
             // A leader may have advanced the slot since the checkpoint was read.
-            slot => situation.check_stream(stored, slot.as_ref()),
+            slot => context.check_stream(stored, slot.as_ref()),
         };
         report.incomplete.remove("checkpoint");
         report.error(
@@ -156,7 +156,7 @@ impl<'a> Server<'a> {
     async fn check_synchronous_standby(&self, report: &mut Report) -> Result<(), Fault> {
         let names = self.setting("synchronous_standby_names").await?;
         let own = self.setting("application_name").await?;
-        let fault = picks(&names, &own).then(|| {
+        let fault = matches_standby_name(&names, &own).then(|| {
             problem("synchronous_standby_names can pick the relay as a synchronous standby")
                 .why("Commits would then wait for Kafka, and count as replicated when no replica has them.")
                 .fix(
@@ -234,7 +234,7 @@ impl<'a> Server<'a> {
 }
 
 /// Whether `names`, a value of `synchronous_standby_names`, matches the application name `own`.
-fn picks(names: &str, own: &str) -> bool {
+fn matches_standby_name(names: &str, own: &str) -> bool {
     let list =
         names.split_once('(').map_or(names, |(_, list)| list.trim_end().trim_end_matches(')'));
     list.split(',')
@@ -250,10 +250,10 @@ mod tests {
     fn only_a_star_or_our_own_name_picks_the_relay() {
         for names in ["*", "ANY 2 (a, *)", "a, \"Postrider shop\"", "FIRST 1 (\"postrider shop\")"]
         {
-            assert!(picks(names, "postrider shop"), "{names}");
+            assert!(matches_standby_name(names, "postrider shop"), "{names}");
         }
         for names in ["", "a", "ANY 1 (a, postrider)"] {
-            assert!(!picks(names, "postrider shop"), "{names}");
+            assert!(!matches_standby_name(names, "postrider shop"), "{names}");
         }
     }
 }

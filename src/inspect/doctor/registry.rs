@@ -53,9 +53,9 @@ pub async fn check(config: &Config, report: &mut Report) {
     }
     // Skips two warnings. The one on registry.register is reported as an error above, and the one
     // on --topic concerns other relays' subjects.
-    let is_news =
+    let is_relevant =
         |warning: &&String| !["registry.register", "--topic"].iter().any(|it| warning.contains(it));
-    for warning in checked.warnings.iter().filter(is_news) {
+    for warning in checked.warnings.iter().filter(is_relevant) {
         let (what, fix) =
             warning.rsplit_once("; ").unwrap_or((warning, "see `postrider schema check`"));
         report.warn("schemas", problem(what).fix(fix));

@@ -26,7 +26,7 @@ pub async fn check(
                (SELECT coalesce(max(pg_current_wal_lsn() - restart_lsn), 0)::int8 FROM pg_replication_slots)
         FROM pg_settings WHERE name = 'max_slot_wal_keep_size'";
     let row = server.database.query_one("read the server's settings", statement, &[]).await?;
-    let (limit, most_retained): (i64, i64) = (row.get(0), row.get(1));
+    let (limit, max_retained): (i64, i64) = (row.get(0), row.get(1));
     let set_limit = |megabytes: i64| match server.hosting {
         Hosting::Own => server.hosting.set("max_slot_wal_keep_size", &format!("{megabytes}MB")),
         managed => managed.set("max_slot_wal_keep_size", &format!("{megabytes} (megabytes)")),
@@ -34,7 +34,7 @@ pub async fn check(
     let unlimited = (limit < 0).then(|| {
         problem("max_slot_wal_keep_size is not set, so a slot that nobody reads fills the disk")
             .why("With a limit the slot is lost instead, and so is any other slot of this server that falls as far behind, a standby's too. Allow for the WAL of your longest outage.")
-            .fix(set_limit(safe_limit_megabytes(most_retained)))
+            .fix(set_limit(safe_limit_megabytes(max_retained)))
     });
     report.warn("wal-limit", unlimited);
     if let Some(slot) = &server.slot {
@@ -52,8 +52,8 @@ pub async fn check(
 
 /// Returns the `max_slot_wal_keep_size` to recommend. A limit below what a slot already retains
 /// would invalidate that slot at PostgreSQL's next checkpoint.
-fn safe_limit_megabytes(most_retained_bytes: i64) -> i64 {
-    USUAL_LIMIT_MEGABYTES.max(2 * (most_retained_bytes >> 20))
+fn safe_limit_megabytes(max_retained_bytes: i64) -> i64 {
+    USUAL_LIMIT_MEGABYTES.max(2 * (max_retained_bytes >> 20))
 }
 
 fn check_health(name: &str, slot: &SlotHealth, report: &mut Report) {

@@ -7,7 +7,7 @@ use super::postgres::Server;
 use super::{Report, Severity, problem};
 use crate::capture::used_columns;
 use crate::config::{Column, ExistingRows, Format, Outbox, Policy};
-use crate::dead_letters::Register;
+use crate::dead_letters::DeadLetterQuery;
 use crate::dead_letters::migrations::{self, Installed};
 use crate::inspect::time_text;
 use crate::model::Fault;
@@ -75,7 +75,7 @@ pub async fn check(
     Ok(samples)
 }
 
-async fn holds(
+async fn query_bool(
     server: &Server<'_>,
     question: &str,
     about: &(dyn tokio_postgres::types::ToSql + Sync),
@@ -272,30 +272,32 @@ async fn check_retention(
     table: &Table<'_>,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    let Some(clock) = table.created_at.as_ref().filter(|_| table.outbox.retention.is_some()) else {
+    let Some(time_column) = table.created_at.as_ref().filter(|_| table.outbox.retention.is_some())
+    else {
         return Ok(());
     };
     let (name, quoted, column) =
-        (table.name(), table.outbox.table.quoted(), escape_identifier(&clock.name));
+        (table.name(), table.outbox.table.quoted(), escape_identifier(&time_column.name));
     let statement = "SELECT EXISTS (SELECT FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
                                     WHERE indrelid = $1 AND attname = $2::text)";
     let row = server
         .database
-        .query_one("read the catalog", statement, &[&table.relation.oid, &clock.name])
+        .query_one("read the catalog", statement, &[&table.relation.oid, &time_column.name])
         .await?;
-    let is_quick = row.get(0) || pruning::goes_by_partition(server.database, table, clock).await?;
+    let is_quick =
+        row.get(0) || pruning::can_drop_partitions(server.database, table, time_column).await?;
     let slow = problem(format!("outbox.retention reads all of {name} to find old rows"))
         .fix(format!("CREATE INDEX CONCURRENTLY ON {quoted} ({column});"));
     report.warn("retention", (!is_quick).then_some(slow));
     let Some(closed_ms) = server.checkpoint.and_then(|it| it.unpublished.gap_closed_ms) else {
         return Ok(());
     };
-    let until_ms = clock.latest_at(closed_ms);
-    let mut rows = format!("{column} < {}", clock.literal(until_ms));
+    let until_ms = time_column.latest_at(closed_ms);
+    let mut rows = format!("{column} < {}", time_column.literal(until_ms));
     let mut filter = format!("--until {}", time_text(until_ms).unwrap_or_default());
     // Leaves out skipped rows, which retention keeps for a different reason.
     if let Some(cutoff) = server.checkpoint.and_then(|it| it.unpublished.cutoff(&name)) {
-        rows += &format!(" AND {column} >= {}", clock.literal(cutoff.time_ms));
+        rows += &format!(" AND {column} >= {}", time_column.literal(cutoff.time_ms));
         filter += &format!(" --since {}", time_text(cutoff.time_ms).unwrap_or_default());
     }
     let statement = format!("SELECT EXISTS (SELECT FROM {quoted} WHERE {rows})");
@@ -358,7 +360,7 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
              unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege
         WHERE nspname = $1::text
           AND (relname IN ('relays', 'dead_letters') OR relname = 'migrations' AND privilege = 'SELECT')";
-    if !holds(server, question, schema).await? {
+    if !query_bool(server, question, schema).await? {
         let fault = problem(format!(
             "role {} may not use the relay's tables in schema {schema}",
             server.role
@@ -373,12 +375,12 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
     if let Some(sql) = installed.upgrade_sql(schema) {
         let what = format!("the relay's tables in schema {schema}");
         let question = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text AND has_schema_privilege(oid, 'CREATE'))";
-        if config.postgres.create && holds(server, question, schema).await? {
+        if config.postgres.create && query_bool(server, question, schema).await? {
             return Ok(());
         }
         return check_may_create(server, &what, &sql, report).await;
     }
-    let (open, held) = Register::count_open(database, config).await?;
+    let (open, held) = DeadLetterQuery::count_open(database, config).await?;
     let is_full = open.cast_unsigned() >= config.bad_events.max_open;
     let fault = problem(format!(
         "there are open dead letters: {open}, of which {held} are held behind others"

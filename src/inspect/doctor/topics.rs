@@ -5,7 +5,7 @@ use crate::kafka::{Partition, Settings};
 
 const SAFE_REPLICAS: usize = 3;
 const SAFE_IN_SYNC: usize = 2;
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 pub struct Topic<'a> {
     pub name: &'a str,
@@ -119,10 +119,10 @@ pub fn check(topics: &[Topic<'_>], report: &mut Report) {
         let broken: Vec<_> = topics.iter().filter(|topic| (rule.applies)(topic)).collect();
         let fault = broken.first().map(|first| {
             let mut names: Vec<_> =
-                broken.iter().take(MOST_NAMED).map(|it| it.name.to_owned()).collect();
+                broken.iter().take(MAX_NAMED).map(|it| it.name.to_owned()).collect();
             names.extend(
-                (broken.len() > MOST_NAMED)
-                    .then(|| format!("and {} more", broken.len() - MOST_NAMED)),
+                (broken.len() > MAX_NAMED)
+                    .then(|| format!("and {} more", broken.len() - MAX_NAMED)),
             );
             let others = if broken.len() > 1 { "; the same for the others" } else { "" };
             problem(format!("{}: {}", rule.problem, names.join(", ")))

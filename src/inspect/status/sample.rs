@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::Rates;
 use crate::config::Config;
-use crate::dead_letters::Register;
-use crate::kafka::{Extents, Layouts, Observer};
+use crate::dead_letters::DeadLetterQuery;
+use crate::kafka::{Observer, OffsetRanges, PartitionsByTopic};
 use crate::model::Fault;
 use crate::postgres::presence::{self, Process};
 use crate::postgres::{Database, SlotHealth, table_catalog};
@@ -35,7 +35,7 @@ impl PostgresSample {
             slot: SlotHealth::find(database, &config.postgres.slot).await?,
             at: Instant::now(),
             processes: presence::list(database, &config.name).await?,
-            letters: Register::count_open(database, config).await,
+            letters: DeadLetterQuery::count_open(database, config).await,
             written_rows: inserted.get::<_, i64>(0) + changed_rows(config, database).await?,
         })
     }
@@ -74,17 +74,18 @@ async fn changed_rows(config: &Config, database: &Database) -> Result<i64, Fault
 
 pub struct KafkaSample {
     pub at: Instant,
-    extents: Extents,
+    offset_ranges: OffsetRanges,
 }
 
 impl KafkaSample {
-    pub async fn take(observer: &Observer, topics: &Layouts) -> Result<Self, Fault> {
-        Ok(KafkaSample { extents: observer.extents(topics).await?, at: Instant::now() })
+    pub async fn take(observer: &Observer, topics: &PartitionsByTopic) -> Result<Self, Fault> {
+        Ok(KafkaSample { offset_ranges: observer.offset_ranges(topics).await?, at: Instant::now() })
     }
 
     pub fn records_per_second_since(&self, then: &KafkaSample) -> Option<f64> {
-        let end =
-            |sample: &KafkaSample| sample.extents.values().flatten().map(|it| it.end).sum::<i64>();
+        let end = |sample: &KafkaSample| {
+            sample.offset_ranges.values().flatten().map(|it| it.end).sum::<i64>()
+        };
         per_second((end(self) - end(then)).try_into().ok()?, then.at, self.at)
     }
 }

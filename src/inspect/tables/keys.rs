@@ -6,29 +6,29 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use jiff::Timestamp;
 
-use super::Image;
-use super::image::members;
+use super::RowEncoder;
+use super::row_encoder::members;
 use crate::model::DataType;
 
 /// The maximum number of combinations tried for one key.
-const MOST_TRIES: usize = 10_000;
+const MAX_TRIES: usize = 10_000;
 const NANOSECONDS_PER_UNIT: [i128; 3] = [1_000, 1_000_000, 1];
 const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
 
 /// Returns the values of the key's columns. `None` if they cannot be recovered.
-pub fn key_values(image: &Image, key: &str) -> Option<Vec<String>> {
-    let shape = &image.shape;
-    let guesses: Vec<_> = (parts(&image.key.names, key)?.iter().zip(&shape.key))
-        .map(|(part, at)| guesses(&shape.columns[*at].data_type, part))
+pub fn key_values(row_encoder: &RowEncoder, key: &str) -> Option<Vec<String>> {
+    let table_schema = &row_encoder.table_schema;
+    let guesses: Vec<_> = (parts(&row_encoder.key.names, key)?.iter().zip(&table_schema.key))
+        .map(|(part, at)| guesses(&table_schema.columns[*at].data_type, part))
         .collect();
     let tries = guesses.iter().fold(1, |tries: usize, it| tries.saturating_mul(it.len()));
-    (0..tries.min(MOST_TRIES)).find_map(|mut number| {
+    (0..tries.min(MAX_TRIES)).find_map(|mut number| {
         let mut values = Vec::new();
         for guesses in &guesses {
             values.push(guesses[number % guesses.len()].clone());
             number /= guesses.len();
         }
-        (image.key.json(&image.key_cells(&values))? == key).then_some(values)
+        (row_encoder.key.json(&row_encoder.key_cells(&values))? == key).then_some(values)
     })
 }
 

@@ -6,10 +6,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
-use super::{Image, Last, Ledger, Mark, Says};
+use super::{KeyIndex, KeyState, LatestRecord, Mark, RowEncoder};
 use crate::config::Config;
-use crate::encode::{Decoded, Decoder, REFERENCE_HEADER, Shown};
-use crate::kafka::{Extent, Seen};
+use crate::encode::{Decoded, DecodedAs, Decoder, REFERENCE_HEADER};
+use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::{Fault, POSITION_HEADER, Side};
 
 pub struct Reader {
@@ -55,22 +55,22 @@ impl Reader {
         })
     }
 
-    pub fn can_go_on(&self) -> bool {
+    pub fn can_continue(&self) -> bool {
         self.outage.is_none()
     }
 
-    pub fn conclude(&self) -> Result<(), Fault> {
+    pub fn check_outage(&self) -> Result<(), Fault> {
         self.outage.clone().map_or(Ok(()), |fault| Err(fault.about(Side::Registry)))
     }
 
     /// Returns the record's key as JSON. `None` if it has no key, or the key cannot be decoded.
-    pub fn key(&mut self, record: &Seen<'_>) -> Option<String> {
+    pub fn key(&mut self, record: &ConsumerRecord<'_>) -> Option<String> {
         let decoded = self.runtime.block_on(self.decoder.key(&self.topic, record.key()));
         self.payload(decoded)
     }
 
     /// Decodes the record's value. `None` if it cannot be decoded.
-    pub fn content(&mut self, record: &Seen<'_>) -> Option<Content> {
+    pub fn content(&mut self, record: &ConsumerRecord<'_>) -> Option<Content> {
         if record.value().is_none() {
             return Some(Content { operation: Some("tombstone"), row: None });
         }
@@ -95,8 +95,9 @@ impl Reader {
 
     fn payload(&mut self, decoded: Decoded) -> Option<String> {
         self.outage = self.outage.take().or(decoded.outage);
-        let json =
-            decoded.json.filter(|_| decoded.error.is_none() && decoded.shown != Shown::Base64)?;
+        let json = decoded
+            .json
+            .filter(|_| decoded.error.is_none() && decoded.decoded_as != DecodedAs::Base64)?;
         // Detects Kafka Connect's schema wrapper. A column's value is never a schema, so a bare row
         // cannot have this prefix.
         if !json.get().starts_with(r#"{"schema":{"type":"struct""#) {
@@ -116,7 +117,7 @@ struct Truncate {
 impl Truncate {
     /// Whether the truncate comes after `record`. `None` if that is unknown: without position
     /// headers, a transaction's records all have the same timestamp.
-    fn follows(&self, record: &Seen<'_>) -> Option<bool> {
+    fn follows(&self, record: &ConsumerRecord<'_>) -> Option<bool> {
         match self.position.as_deref().zip(record.header(POSITION_HEADER)) {
             Some((own, other)) => Some(own > other),
             None => {
@@ -129,43 +130,43 @@ impl Truncate {
 /// The state of a scan that reduces a topic to the latest record of each key.
 pub struct Fold {
     pub reader: Reader,
-    pub ledger: Ledger,
+    pub key_index: KeyIndex,
     pub records_read: u64,
     /// The number of records whose key cannot be decoded. They are compared with no row.
     pub unreadable_keys: u64,
     /// The offset of the record that most recently became its key's latest.
     pub last_offset: i64,
-    image: Arc<Image>,
+    row_encoder: Arc<RowEncoder>,
     /// The partitions' offset ranges from before the snapshot.
-    before: Vec<Extent>,
+    before: Vec<OffsetRange>,
     truncate: Option<Truncate>,
 }
 
 impl Fold {
     pub(super) fn new(
         reader: Reader,
-        image: Arc<Image>,
-        before: &[Extent],
-        ledger: Ledger,
+        row_encoder: Arc<RowEncoder>,
+        before: &[OffsetRange],
+        key_index: KeyIndex,
     ) -> Fold {
         Fold {
             reader,
-            ledger,
+            key_index,
             records_read: 0,
             unreadable_keys: 0,
             last_offset: 0,
-            image,
+            row_encoder,
             before: before.to_vec(),
             truncate: None,
         }
     }
 
-    fn is_recent(&self, record: &Seen<'_>) -> bool {
+    fn is_recent(&self, record: &ConsumerRecord<'_>) -> bool {
         let own = usize::try_from(record.partition()).ok().and_then(|at| self.before.get(at));
         own.is_none_or(|before| record.offset() >= before.end)
     }
 
-    pub(super) fn note_truncate(&mut self, record: &Seen<'_>) -> bool {
+    pub(super) fn note_truncate(&mut self, record: &ConsumerRecord<'_>) -> bool {
         if record.key().is_none()
             && self.reader.content(record).is_some_and(|it| it.operation == Some("truncate"))
             && self.truncate.as_ref().is_none_or(|known| known.follows(record) != Some(true))
@@ -176,45 +177,45 @@ impl Fold {
                 is_recent: self.is_recent(record),
             });
         }
-        self.reader.can_go_on()
+        self.reader.can_continue()
     }
 
-    pub(super) fn apply(&mut self, record: &Seen<'_>) -> bool {
+    pub(super) fn apply(&mut self, record: &ConsumerRecord<'_>) -> bool {
         self.records_read += 1;
-        match self.reader.key(record).map(|key| self.image.digest_key(&key)) {
-            Some(key) if self.ledger.slice.has(key) => {
+        match self.reader.key(record).map(|key| self.row_encoder.digest_key(&key)) {
+            Some(key) if self.key_index.shard.has(key) => {
                 let last = self.read(record);
-                if self.ledger.enter(key, last) {
+                if self.key_index.add_record(key, last) {
                     self.last_offset = record.offset();
                 }
             }
             Some(_) => {}
             None => self.unreadable_keys += u64::from(record.key().is_some()),
         }
-        self.reader.can_go_on()
+        self.reader.can_continue()
     }
 
-    fn read(&mut self, record: &Seen<'_>) -> Last {
+    fn read(&mut self, record: &ConsumerRecord<'_>) -> LatestRecord {
         let is_truncated = self.truncate.as_ref().map_or(Some(false), |it| it.follows(record));
-        let says = match is_truncated {
-            Some(false) => self.says(record),
-            Some(true) => Some(Says::Gone),
+        let key_state = match is_truncated {
+            Some(false) => self.key_state(record),
+            Some(true) => Some(KeyState::Deleted),
             None => None,
         };
         let is_truncated_recently =
             is_truncated != Some(false) && self.truncate.as_ref().is_some_and(|it| it.is_recent);
-        Last {
-            says: says.unwrap_or(Says::Unreadable),
+        LatestRecord {
+            key_state: key_state.unwrap_or(KeyState::Unreadable),
             time_ms: record.timestamp_ms().unwrap_or_default(),
             partition: record.partition(),
             is_recent: self.is_recent(record) || is_truncated_recently,
-            mark: Mark::Unclaimed,
+            mark: Mark::Unmatched,
         }
     }
 
-    fn says(&mut self, record: &Seen<'_>) -> Option<Says> {
-        let Some(row) = self.reader.content(record)?.row else { return Some(Says::Gone) };
-        let (digest, mask) = self.image.digest_record(&row)?;
-        Some(Says::Row { digest, mask: self.ledger.number_mask(mask)? })
+    fn key_state(&mut self, record: &ConsumerRecord<'_>) -> Option<KeyState> {
+        let Some(row) = self.reader.content(record)?.row else { return Some(KeyState::Deleted) };
+        let (digest, mask) = self.row_encoder.digest_record(&row)?;
+        Some(KeyState::Row { digest, mask: self.key_index.intern_mask(mask)? })
     }
 }

@@ -5,17 +5,19 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::{Query, RELAY_PATIENCE, Trace};
+use super::{Query, RELAY_TIMEOUT, Trace};
 use crate::config::{Config, Tables};
-use crate::dead_letters::{Desk, Filter};
+use crate::dead_letters::{DeadLetterAdmin, Filter};
 use crate::inspect::kafka_view::carries_changes;
-use crate::inspect::tables::{self, Image, Ledger, Moment, Reader, Says, Slice, cells, key_values};
-use crate::inspect::{Fate, KafkaView, time_text};
-use crate::kafka::{Extent, Seen};
-use crate::model::{Fault, POSITION_HEADER, Shape};
+use crate::inspect::tables::{
+    self, Baseline, KeyIndex, KeyShard, KeyState, Reader, RowEncoder, cells, key_values,
+};
+use crate::inspect::{EventStatus, KafkaView, time_text};
+use crate::kafka::{ConsumerRecord, OffsetRange};
+use crate::model::{Fault, POSITION_HEADER, TableSchema};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
-use crate::relay::tables::Chosen;
+use crate::relay::tables::CapturedTable;
 
 /// Whether `id` has the form of a change's id, which is its position.
 pub fn is_position(id: &str) -> bool {
@@ -35,14 +37,14 @@ pub async fn read_record(
     let Some((topic, (partition, start))) = topic.zip(trace.partition.zip(trace.offset)) else {
         return Ok(None);
     };
-    let visit = |(reader, found): &mut (Reader, Option<_>), record: &Seen<'_>| {
+    let visit = |(reader, found): &mut (Reader, Option<_>), record: &ConsumerRecord<'_>| {
         let id = record.header(POSITION_HEADER).map(|id| String::from_utf8_lossy(id).into_owned());
         *found = Some((id, reader.content(record).and_then(|it| it.operation), reader.key(record)));
         false
     };
-    let (extent, state) =
-        (Extent { partition, start, end: start + 1 }, Reader::new(config, topic)?);
-    let (_, found) = kafka.observer.scan(topic, &[extent], (state, None), visit).await?;
+    let (range, state) =
+        (OffsetRange { partition, start, end: start + 1 }, Reader::new(config, topic)?);
+    let (_, found) = kafka.observer.scan(topic, &[range], (state, None), visit).await?;
     let Some((id, operation, key)) = found else { return Ok(None) };
     trace.id = id;
     trace.event_type = operation.map(Into::into).or(trace.event_type.take());
@@ -56,14 +58,15 @@ pub async fn name_row(
     trace: &mut Trace,
 ) -> Result<(), Fault> {
     let Some(settings) = &config.tables else { return Ok(()) };
-    let tables = tables::choose(config, database, &[]).await?;
+    let tables = tables::select(config, database, &[]).await?;
     let own = tables.iter().find(|table| Some(settings.topic(&table.name)) == trace.topic);
     let Some(table) = own else { return Ok(()) };
     trace.outbox = Some(table.name.to_string());
-    if let (Ok(image), Some(key)) = (Image::take(settings, database, table).await?, &mut trace.key)
-        && let Some(values) = key_values(&image, key)
+    if let (Ok(row_encoder), Some(key)) =
+        (RowEncoder::take(settings, database, table).await?, &mut trace.key)
+        && let Some(values) = key_values(&row_encoder, key)
     {
-        *key = image.key_text(&values);
+        *key = row_encoder.key_text(&values);
     }
     Ok(())
 }
@@ -73,7 +76,7 @@ pub async fn trace_row(config: &Config, query: &Query, table: &str) -> Result<Tr
     let mut trace = Trace { key: query.key.clone(), ..Trace::of(None) };
     if let Err(fault) = follow_row(config, query, table, &mut trace).await {
         trace.unseen.push(tables::as_unseen(fault)?);
-        trace.state = trace.letter_fate().unwrap_or(Fate::Unknown);
+        trace.state = trace.letter_status().unwrap_or(EventStatus::Unknown);
     }
     trace.detail = detail(&trace);
     Ok(trace)
@@ -86,55 +89,63 @@ async fn follow_row(
     trace: &mut Trace,
 ) -> Result<(), Fault> {
     let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
-    let chosen = tables::choose(config, &database, &[table.to_owned()]).await?;
-    let (Some(settings), [table]) = (&config.tables, &chosen[..]) else {
+    let captured = tables::select(config, &database, &[table.to_owned()]).await?;
+    let (Some(settings), [table]) = (&config.tables, &captured[..]) else {
         return Err(Fault::config(format!("several tables go by the name {table}")));
     };
     let untraceable = |obstacle| {
         Fault::config(format!("{} {obstacle}", table.name)).fix("trace a change by its id")
     };
-    let image = Image::take(settings, &database, table).await?.map_err(untraceable)?;
-    let values = read_key(&database, table, &image.shape, query.key.as_deref()).await?;
+    let row_encoder = RowEncoder::take(settings, &database, table).await?.map_err(untraceable)?;
+    let values =
+        read_key(&database, table, &row_encoder.table_schema, query.key.as_deref()).await?;
     trace.outbox = Some(table.name.to_string());
     trace.topic = Some(settings.topic(&table.name));
-    let stored = stored_key(&database, table, &image.shape, &values).await?;
+    let stored = stored_key(&database, table, &row_encoder.table_schema, &values).await?;
     trace.in_table = Some(stored.is_some());
     let values = stored.unwrap_or(values);
-    let text = image.key_text(&values);
+    let text = row_encoder.key_text(&values);
     trace.key = Some(text.clone());
     add_letter(config, &database, trace).await?;
 
-    let moment = Moment::take(config, settings, database, &chosen, RELAY_PATIENCE).await?;
-    let mut examination = moment.examine(table).await?.map_err(untraceable)?;
-    add_letter(config, &moment.evidence.database, trace).await?;
-    let image = examination.image.clone();
-    let row = find_row(settings, moment.evidence.reader(), table, &image, &values).await?;
+    let baseline = Baseline::take(config, settings, database, &captured, RELAY_TIMEOUT).await?;
+    let mut comparison = baseline.compare_table(table).await?.map_err(untraceable)?;
+    add_letter(config, &baseline.source_state.database, trace).await?;
+    let row_encoder = comparison.row_encoder.clone();
+    let row = find_row(
+        settings,
+        baseline.source_state.snapshot_connection(),
+        table,
+        &row_encoder,
+        &values,
+    )
+    .await?;
     trace.in_table = Some(row.is_some());
-    let key = image.key.json(&image.key_cells(&values));
-    let key = image.digest_key(key.as_deref().unwrap_or(&text));
+    let key = row_encoder.key.json(&row_encoder.key_cells(&values));
+    let key = row_encoder.digest_key(key.as_deref().unwrap_or(&text));
 
-    let all = examination.extents().await?;
-    let share = (query.most_records / all.len().max(1) as u64).try_into().unwrap_or(i64::MAX);
-    let newest: Vec<_> = all.iter().map(|extent| extent.last(share.max(1))).collect();
-    let fold = examination.fold(&newest, Ledger::new(Slice::only(key), 1)).await?;
-    let last = fold.ledger.keys.get(&key);
+    let all = comparison.offset_ranges().await?;
+    let share = (query.max_records / all.len().max(1) as u64).try_into().unwrap_or(i64::MAX);
+    let newest: Vec<_> = all.iter().map(|range| range.last(share.max(1))).collect();
+    let fold = comparison.fold(&newest, KeyIndex::new(KeyShard::only(key), 1)).await?;
+    let last = fold.key_index.keys.get(&key);
     trace.records_read = fold.records_read;
-    let fate = match (&row, last) {
-        (Some(row), _) => examination.judge_row(&text, row.as_deref(), last, &fold.ledger),
-        (None, Some(last)) if last.says == Says::Gone => Fate::Published,
-        (None, Some(last)) => examination.judge_absence(&text, last),
-        (None, None) => Fate::Unknown,
+    let status = match (&row, last) {
+        (Some(row), _) => comparison.row_status(&text, row.as_deref(), last, &fold.key_index),
+        (None, Some(last)) if last.key_state == KeyState::Deleted => EventStatus::Published,
+        (None, Some(last)) => comparison.absent_row_status(&text, last),
+        (None, None) => EventStatus::Unknown,
     };
-    let is_guess = last.is_none() && newest != all && fate != Fate::Pending;
-    let open = trace.letter_fate().filter(|fate| *fate != Fate::Discarded);
-    trace.state = open.unwrap_or(if is_guess { Fate::Unknown } else { fate });
+    let is_guess = last.is_none() && newest != all && status != EventStatus::Pending;
+    let open = trace.letter_status().filter(|status| *status != EventStatus::Discarded);
+    trace.state = open.unwrap_or(if is_guess { EventStatus::Unknown } else { status });
     trace.is_cut_short = is_guess;
     if let Some(last) = last {
         (trace.partition, trace.offset) = (Some(last.partition), Some(fold.last_offset));
         trace.timestamp = time_text(last.time_ms);
-        read_record(config, &moment.kafka, trace).await?;
+        read_record(config, &baseline.kafka, trace).await?;
         let mut unseen = Vec::new();
-        super::add_groups(&moment.kafka, std::slice::from_mut(trace), &mut unseen).await;
+        super::add_groups(&baseline.kafka, std::slice::from_mut(trace), &mut unseen).await;
         trace.unseen = unseen;
     }
     Ok(())
@@ -143,12 +154,12 @@ async fn follow_row(
 /// Parses `--key`, and returns its values in PostgreSQL's output form, however they were spelt.
 async fn read_key(
     database: &Database,
-    table: &Chosen,
-    shape: &Shape,
+    table: &CapturedTable,
+    table_schema: &TableSchema,
     key: Option<&str>,
 ) -> Result<Vec<String>, Fault> {
-    let (key, columns) = (key.unwrap_or_default(), &table.keying.key);
-    let misfit = || {
+    let (key, columns) = (key.unwrap_or_default(), &table.key_info.key);
+    let invalid_key = || {
         let fix = match columns.len() {
             1 => "give its value as PostgreSQL writes it",
             _ => "give a JSON array of their values, such as '[\"7\", \"a\"]'",
@@ -161,15 +172,15 @@ async fn read_key(
         1 => vec![key.to_owned()],
         _ => {
             let items: Vec<Box<serde_json::value::RawValue>> =
-                serde_json::from_str(key).map_err(|_| misfit())?;
+                serde_json::from_str(key).map_err(|_| invalid_key())?;
             let text = |json: &str| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned());
             items.iter().map(|item| text(item.get())).collect()
         }
     };
     if values.len() != columns.len() || values.iter().any(|value| value.contains('\0')) {
-        return Err(misfit());
+        return Err(invalid_key());
     }
-    let names: Vec<_> = shape.key_names().map(|name| escape_identifier(name)).collect();
+    let names: Vec<_> = table_schema.key_names().map(|name| escape_identifier(name)).collect();
     let literals: Vec<_> = values.iter().map(|value| escape_literal(value)).collect();
     let statement = format!(
         "SELECT {} FROM {} WHERE false UNION ALL SELECT {}",
@@ -186,7 +197,7 @@ async fn read_key(
             Ok((0..row.len()).map(|at| row.get(at).unwrap_or_default().into()).collect())
         }
         Err(fault) if !fault.is_data_exception() => Err(fault),
-        _ => Err(misfit()),
+        _ => Err(invalid_key()),
     }
 }
 
@@ -194,31 +205,35 @@ async fn read_key(
 /// `char(n)` compare equal.
 async fn stored_key(
     database: &Database,
-    table: &Chosen,
-    shape: &Shape,
+    table: &CapturedTable,
+    table_schema: &TableSchema,
     key: &[String],
 ) -> Result<Option<Vec<String>>, Fault> {
-    let mut rows = pin!(table.rows(database).find(shape, |_| false, key).await?);
+    let mut rows = pin!(table.rows(database).find(table_schema, |_| false, key).await?);
     let row = rows.try_next().await?;
-    Ok(row.map(|row| shape.key.iter().map(|at| row.get(*at).unwrap_or_default().into()).collect()))
+    Ok(row.map(|row| {
+        table_schema.key.iter().map(|at| row.get(*at).unwrap_or_default().into()).collect()
+    }))
 }
 
 /// Returns the row as JSON, if it exists. The inner `None` means that it cannot be encoded.
 async fn find_row(
     settings: &Tables,
     database: &Database,
-    table: &Chosen,
-    image: &Image,
+    table: &CapturedTable,
+    row_encoder: &RowEncoder,
     key: &[String],
 ) -> Result<Option<Option<String>>, Fault> {
     let is_kept = |column: &str| settings.keeps_column(&table.name, column);
-    let mut rows = pin!(table.rows(database).find(&image.shape, is_kept, key).await?);
-    Ok(rows.try_next().await?.map(|row| image.row.json(&cells(&row))))
+    let mut rows = pin!(table.rows(database).find(&row_encoder.table_schema, is_kept, key).await?);
+    Ok(rows.try_next().await?.map(|row| row_encoder.row.json(&cells(&row))))
 }
 
 /// Adds the key's first open dead letter to the trace, or else its latest closed one.
 async fn add_letter(config: &Config, database: &Database, trace: &mut Trace) -> Result<(), Fault> {
-    let Some(desk) = Desk::open(database, &config.postgres.schema, &config.name).await? else {
+    let Some(admin) =
+        DeadLetterAdmin::open(database, &config.postgres.schema, &config.name).await?
+    else {
         return Ok(());
     };
     let of_key = |closed| Filter {
@@ -227,44 +242,54 @@ async fn add_letter(config: &Config, database: &Database, trace: &mut Trace) -> 
         closed: Some(closed),
         ..Filter::default()
     };
-    trace.dead_letter = match desk.list(&of_key(false), Some(1)).await?.pop() {
+    trace.dead_letter = match admin.list(&of_key(false), Some(1)).await?.pop() {
         Some(open) => Some(open),
-        None => desk.list(&of_key(true), Some(1000)).await?.pop(),
+        None => admin.list(&of_key(true), Some(1000)).await?.pop(),
     };
     Ok(())
 }
 
 fn detail(trace: &Trace) -> String {
     let reason = trace.dead_letter.as_ref().map_or("", |letter| &letter.reason);
-    let place = trace.partition.zip(trace.offset).map(|(partition, offset)| {
+    let location = trace.partition.zip(trace.offset).map(|(partition, offset)| {
         format!(" Its last record is in partition {partition}, at offset {offset}.")
     });
     let repair = "`postrider audit --repair` publishes the table again, and deletes surplus keys";
     let sentence = match trace.state {
-        Fate::Published if trace.in_table == Some(false) => "It is deleted, in Kafka too.".into(),
-        Fate::Published => "Kafka has the row as it is.".into(),
-        Fate::Pending => {
+        EventStatus::Published if trace.in_table == Some(false) => {
+            "It is deleted, in Kafka too.".into()
+        }
+        EventStatus::Published => "Kafka has the row as it is.".into(),
+        EventStatus::Pending => {
             "The relay has yet to pass its last change, or its table's snapshot.".into()
         }
-        Fate::DeadLetter | Fate::Held => format!("A change of it is a dead letter: {reason}."),
-        Fate::Discarded => {
+        EventStatus::DeadLetter | EventStatus::Held => {
+            format!("A change of it is a dead letter: {reason}.")
+        }
+        EventStatus::Discarded => {
             format!("A change of it was a dead letter, and was discarded: {reason}.")
         }
-        Fate::Skipped if place.is_some() => "It is deleted, and deletes are not published.".into(),
-        Fate::Skipped => "It has no record, and its table's existing rows are skipped.".into(),
-        Fate::Expired | Fate::Compacted => "The topic no longer keeps a record of it.".into(),
-        Fate::Missing => format!("Kafka lacks the row; {repair}."),
-        Fate::Stale => format!("Kafka has other values than the table; {repair}."),
-        Fate::Surplus => format!("Kafka has a row that the table has not; {repair}."),
-        Fate::Unknown if !trace.unseen.is_empty() => {
+        EventStatus::Skipped if location.is_some() => {
+            "It is deleted, and deletes are not published.".into()
+        }
+        EventStatus::Skipped => {
+            "It has no record, and its table's existing rows are skipped.".into()
+        }
+        EventStatus::Expired | EventStatus::Compacted => {
+            "The topic no longer keeps a record of it.".into()
+        }
+        EventStatus::Missing => format!("Kafka lacks the row; {repair}."),
+        EventStatus::Stale => format!("Kafka has other values than the table; {repair}."),
+        EventStatus::Surplus => format!("Kafka has a row that the table has not; {repair}."),
+        EventStatus::Unknown if !trace.unseen.is_empty() => {
             "Its state is unknown, because a server could not be read.".into()
         }
-        Fate::Unknown if trace.is_cut_short => format!(
+        EventStatus::Unknown if trace.is_cut_short => format!(
             "It is not among the newest {} records. Raise --max-records.",
             trace.records_read
         ),
-        Fate::Unknown if place.is_some() => "Its record cannot be read.".into(),
-        Fate::Unknown => "Neither the table nor Kafka has this key.".into(),
+        EventStatus::Unknown if location.is_some() => "Its record cannot be read.".into(),
+        EventStatus::Unknown => "Neither the table nor Kafka has this key.".into(),
     };
-    sentence + &place.unwrap_or_default()
+    sentence + &location.unwrap_or_default()
 }

@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 
-use super::search::Place;
+use super::search::Hit;
 use crate::dead_letters::Summary;
-use crate::inspect::{Fate, Unseen, time_text};
+use crate::inspect::{EventStatus, Unseen, time_text};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Trace {
     /// `None` when nothing was found for a correlation id.
     pub id: Option<String>,
-    pub state: Fate,
+    pub state: EventStatus,
     /// The state in a sentence.
     pub detail: String,
     pub outbox: Option<String>,
@@ -47,7 +47,7 @@ impl Trace {
     pub(super) fn of(id: Option<String>) -> Trace {
         Trace {
             id,
-            state: Fate::Unknown,
+            state: EventStatus::Unknown,
             detail: String::new(),
             outbox: None,
             in_table: None,
@@ -67,16 +67,17 @@ impl Trace {
         }
     }
 
-    pub(super) fn letter_fate(&self) -> Option<Fate> {
-        self.dead_letter.as_ref().and_then(|letter| Fate::of_letter(&letter.state, &letter.kind))
+    pub(super) fn letter_status(&self) -> Option<EventStatus> {
+        self.dead_letter
+            .as_ref()
+            .and_then(|letter| EventStatus::of_letter(&letter.state, &letter.kind))
     }
 
-    pub(super) fn published_at(self, place: Place) -> Trace {
-        let Place { id, topic, partition, offset, timestamp_ms, key, event_type, is_resent } =
-            place;
+    pub(super) fn published_at(self, hit: Hit) -> Trace {
+        let Hit { id, topic, partition, offset, timestamp_ms, key, event_type, is_resent } = hit;
         Trace {
             id: self.id.or(id),
-            state: Fate::Published,
+            state: EventStatus::Published,
             detail: format!("It is in topic {topic}, partition {partition}, at offset {offset}."),
             topic: Some(topic),
             key: key.or(self.key),

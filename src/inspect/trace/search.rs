@@ -5,15 +5,15 @@ use std::sync::Arc;
 use crate::capture::RESENT_HEADER;
 use crate::config::KeyFormat;
 use crate::inspect::KafkaView;
-use crate::inspect::fate::CLOCK_MARGINS_MS;
-use crate::inspect::marks::{Placement, key_text};
-use crate::kafka::{Extent, Seen};
+use crate::inspect::event_status::CLOCK_MARGINS_MS;
+use crate::inspect::record_identity::{Placement, key_text};
+use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::Fault;
 
-pub struct Wanted {
+pub struct SearchSpec {
     /// The name and value of the header that identifies the record.
     pub header: (&'static str, String),
-    pub most_places: usize,
+    pub max_hits: usize,
     /// `None` means every event topic.
     pub topic: Option<String>,
     pub key: Option<String>,
@@ -21,12 +21,12 @@ pub struct Wanted {
     pub placement: Placement,
     /// Without a time, the newest records are read.
     pub since_ms: Option<i64>,
-    pub most_records: u64,
+    pub max_records: u64,
     /// Whether to prove absence, by also reading other partitions and allowing for wrong clocks.
     pub is_thorough: bool,
 }
 
-pub struct Place {
+pub struct Hit {
     pub id: Option<String>,
     pub topic: String,
     pub partition: i32,
@@ -39,7 +39,7 @@ pub struct Place {
 
 #[derive(Default)]
 pub struct Search {
-    pub places: Vec<Place>,
+    pub hits: Vec<Hit>,
     pub records_read: u64,
     /// Whether every range that could hold the record was read in full.
     pub is_complete: bool,
@@ -47,59 +47,67 @@ pub struct Search {
     pub last_of_key_ms: Option<i64>,
 }
 
-/// Offset ranges of one topic. Those marked `for_good_measure` get only the part of the record
+/// Offset ranges of one topic. Those marked `is_fallback` get only the part of the record
 /// limit that the others leave.
-struct Stretch {
+struct ScanRanges {
     topic: String,
-    extents: Vec<Extent>,
-    for_good_measure: bool,
+    offset_ranges: Vec<OffsetRange>,
+    is_fallback: bool,
 }
 
 impl Search {
-    pub async fn run(kafka: &KafkaView<'_>, wanted: Wanted) -> Result<Search, Fault> {
+    pub async fn run(kafka: &KafkaView<'_>, spec: SearchSpec) -> Result<Search, Fault> {
         let mut search = Search { is_complete: true, ..Search::default() };
-        let stretches = plan(kafka, &wanted).await?;
-        let is_read = |stretch: &&Stretch| !stretch.for_good_measure;
+        let scans = plan(kafka, &spec).await?;
+        let is_read = |scan_ranges: &&ScanRanges| !scan_ranges.is_fallback;
         let sizes =
-            stretches.iter().filter(is_read).flat_map(|it| &it.extents).map(|it| it.offsets());
-        let share = fair_share(sizes.collect(), wanted.most_records.try_into().unwrap_or(i64::MAX));
-        let wanted = Arc::new(wanted);
-        for Stretch { topic, mut extents, for_good_measure } in stretches {
-            let left = wanted.most_records.saturating_sub(search.records_read) as i64;
-            for (count, extent) in std::iter::repeat(extents.len() as i64).zip(&mut extents) {
-                let bounded = match (for_good_measure, wanted.since_ms) {
-                    (true, _) => extent.last(left.max(0) / count),
-                    (false, Some(_)) => extent.first(share),
-                    (false, None) => extent.last(share),
+            scans.iter().filter(is_read).flat_map(|it| &it.offset_ranges).map(|it| it.offsets());
+        let share = fair_share(sizes.collect(), spec.max_records.try_into().unwrap_or(i64::MAX));
+        let spec = Arc::new(spec);
+        for ScanRanges { topic, mut offset_ranges, is_fallback } in scans {
+            let left = spec.max_records.saturating_sub(search.records_read) as i64;
+            for (count, range) in
+                std::iter::repeat(offset_ranges.len() as i64).zip(&mut offset_ranges)
+            {
+                let bounded = match (is_fallback, spec.since_ms) {
+                    (true, _) => range.last(left.max(0) / count),
+                    (false, Some(_)) => range.first(share),
+                    (false, None) => range.last(share),
                 };
-                search.is_complete &= bounded == *extent;
-                *extent = bounded;
+                search.is_complete &= bounded == *range;
+                *range = bounded;
             }
-            let (asked, name) = (wanted.clone(), topic.clone());
-            let visit =
-                move |search: &mut Search, record: &Seen<'_>| search.take(&asked, &name, record);
-            search = kafka.observer.scan(&topic, &extents, search, visit).await?;
-            if search.places.len() >= wanted.most_places {
+            let (shared_spec, name) = (spec.clone(), topic.clone());
+            let visit = move |search: &mut Search, record: &ConsumerRecord<'_>| {
+                search.check_record(&shared_spec, &name, record)
+            };
+            search = kafka.observer.scan(&topic, &offset_ranges, search, visit).await?;
+            if search.hits.len() >= spec.max_hits {
                 break;
             }
         }
-        search.places.sort_by_key(|place| (place.timestamp_ms, place.offset));
+        search.hits.sort_by_key(|hit| (hit.timestamp_ms, hit.offset));
         Ok(search)
     }
 
     /// Examines one record, and returns whether to continue the scan.
-    fn take(&mut self, wanted: &Wanted, topic: &str, record: &Seen<'_>) -> bool {
+    fn check_record(
+        &mut self,
+        spec: &SearchSpec,
+        topic: &str,
+        record: &ConsumerRecord<'_>,
+    ) -> bool {
         self.records_read += 1;
-        let key = record.key().map(|key| key_text(wanted.format, key));
-        if key.is_some() && key.as_deref() == wanted.key.as_deref() {
+        let key = record.key().map(|key| key_text(spec.format, key));
+        if key.is_some() && key.as_deref() == spec.key.as_deref() {
             self.last_of_key_ms = self.last_of_key_ms.max(record.timestamp_ms());
         }
-        if record.header(wanted.header.0) == Some(wanted.header.1.as_bytes()) {
+        if record.header(spec.header.0) == Some(spec.header.1.as_bytes()) {
             let text =
                 |name| record.header(name).map(|value| String::from_utf8_lossy(value).into_owned());
             let id = text("id");
-            if !self.places.iter().any(|place| place.id == id) {
-                self.places.push(Place {
+            if !self.hits.iter().any(|hit| hit.id == id) {
+                self.hits.push(Hit {
                     id,
                     topic: topic.to_owned(),
                     partition: record.partition(),
@@ -111,46 +119,50 @@ impl Search {
                 });
             }
         }
-        self.places.len() < wanted.most_places
+        self.hits.len() < spec.max_hits
     }
 }
 
-async fn plan(kafka: &KafkaView<'_>, wanted: &Wanted) -> Result<Vec<Stretch>, Fault> {
+async fn plan(kafka: &KafkaView<'_>, spec: &SearchSpec) -> Result<Vec<ScanRanges>, Fault> {
     let observer = &kafka.observer;
-    let topics = match &wanted.topic {
+    let topics = match &spec.topic {
         Some(topic) if !kafka.topics.contains_key(topic) => {
             return observer.check_absent(topic).await.map(|()| Vec::new());
         }
         Some(topic) => kafka.only(|name| name == topic),
         None => kafka.event_topics(),
     };
-    let all = match wanted.is_thorough {
-        true => observer.settled_extents(&topics).await?,
-        false => observer.extents(&topics).await?,
+    let all = match spec.is_thorough {
+        true => observer.stable_offset_ranges(&topics).await?,
+        false => observer.offset_ranges(&topics).await?,
     };
     let (mut likely, mut others) = (Vec::new(), Vec::new());
-    for (topic, extents) in all {
-        let partition = wanted.placement.among(extents.len());
-        let is_own = |extent: &Extent| partition.is_none_or(|it| it == extent.partition);
-        let (mut recent, mut earlier) = (extents.clone(), Vec::new());
-        if let Some(since_ms) = wanted.since_ms {
+    for (topic, offset_ranges) in all {
+        let partition = spec.placement.among(offset_ranges.len());
+        let is_own = |range: &OffsetRange| partition.is_none_or(|it| it == range.partition);
+        let (mut recent, mut earlier) = (offset_ranges.clone(), Vec::new());
+        if let Some(since_ms) = spec.since_ms {
             let [near, far] = CLOCK_MARGINS_MS.map(|margin| since_ms - margin);
-            recent = observer.seek(&topic, &extents, near).await?;
-            if wanted.is_thorough {
-                let wide = observer.seek(&topic, &extents, far).await?.into_iter().zip(&recent);
+            recent = observer.seek(&topic, &offset_ranges, near).await?;
+            if spec.is_thorough {
+                let wide =
+                    observer.seek(&topic, &offset_ranges, far).await?.into_iter().zip(&recent);
                 earlier = wide
-                    .map(|(wide, recent)| Extent { end: recent.start, ..wide })
+                    .map(|(wide, recent)| OffsetRange { end: recent.start, ..wide })
                     .filter(is_own)
                     .collect();
             }
         }
         let (own, elsewhere) = recent.into_iter().partition(is_own);
-        let stretch =
-            |extents, for_good_measure| Stretch { topic: topic.clone(), extents, for_good_measure };
-        likely.push(stretch(own, false));
-        if wanted.is_thorough {
+        let scan_ranges = |offset_ranges, is_fallback| ScanRanges {
+            topic: topic.clone(),
+            offset_ranges,
+            is_fallback,
+        };
+        likely.push(scan_ranges(own, false));
+        if spec.is_thorough {
             // The record may be in another partition if the partition count has changed since.
-            others.extend([stretch(earlier, true), stretch(elsewhere, true)]);
+            others.extend([scan_ranges(earlier, true), scan_ranges(elsewhere, true)]);
         }
     }
     likely.append(&mut others);
@@ -175,7 +187,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_small_partitions_leave_goes_to_the_large_ones() {
+    fn budget_unused_by_small_partitions_goes_to_large_ones() {
         assert_eq!(fair_share(vec![500, 0, 10, 900], 110), 50);
         assert!(fair_share(vec![50, 60], 110) >= 60);
     }

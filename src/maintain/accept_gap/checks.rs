@@ -54,7 +54,7 @@ pub async fn letter_rights(config: &Config, database: &Database) -> Result<(), F
 
 /// Fails if the checkpoint changes while it is watched. Staging may share production's cluster and
 /// name, and as a restored copy its system id too. Accepting would replace production's checkpoint.
-pub async fn no_relay_writes(reader: &mut Reader, stored: &Checkpoint) -> Result<(), Fault> {
+pub async fn no_relay_is_writing(reader: &mut Reader, stored: &Checkpoint) -> Result<(), Fault> {
     let deadline = Instant::now() + WATCH_TIME;
     while Instant::now() < deadline {
         tokio::time::sleep(POLL).await;

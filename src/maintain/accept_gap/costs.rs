@@ -1,12 +1,12 @@
 //! The consequences of accepting a gap, in sentences for the operator.
 
-use super::WayOn;
+use super::ResumePoint;
 use crate::config::Config;
 use crate::model::Source;
 
-pub fn of(config: &Config, way_on: WayOn) -> Vec<String> {
+pub fn of(config: &Config, resume_point: ResumePoint) -> Vec<String> {
     let mut costs = Vec::new();
-    if way_on == WayOn::AtSlot {
+    if resume_point == ResumePoint::AtSlot {
         costs.push("Events after that point that are already in Kafka are published again.");
     }
     if config.table_outboxes().next().is_some() {
@@ -32,7 +32,7 @@ pub fn of(config: &Config, way_on: WayOn) -> Vec<String> {
 }
 
 /// Returns the consequence of replacing a checkpoint that belongs to another slot.
-pub fn of_leaving(Source { slot, database, .. }: &Source) -> String {
+pub fn of_other_slot(Source { slot, database, .. }: &Source) -> String {
     format!(
         "This replaces the checkpoint of slot {slot} in database {database}. A relay that uses that \
          slot will block, and the slot keeps WAL until it is dropped."

@@ -7,18 +7,18 @@ use serde_json::json;
 use super::{Outcome, Resender};
 use crate::capture::{REMOVAL_MEMBER, Removal};
 use crate::config::Config;
-use crate::dead_letters::Register;
+use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, tables};
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::resends;
 use crate::postgres::SlotHealth;
-use crate::relay::tables::Chosen;
+use crate::relay::tables::CapturedTable;
 
 const CHECKPOINT_POLL: Duration = Duration::from_millis(250);
 const KEYS_PER_STATEMENT: usize = 5000;
 
 pub struct Request {
-    pub table: Chosen,
+    pub table: CapturedTable,
     /// The column values of each key to delete from the topic, unless it has a row by then.
     pub removals: Vec<Vec<String>>,
 }
@@ -34,9 +34,9 @@ impl<'a> TableResender<'a> {
         self.0.check().await
     }
 
-    pub async fn choose(&self, names: &[String]) -> Result<Vec<Request>, Fault> {
-        let chosen = tables::choose(self.0.config, &self.0.database, names).await?;
-        Ok(chosen.into_iter().map(|table| Request { table, removals: Vec::new() }).collect())
+    pub async fn select(&self, names: &[String]) -> Result<Vec<Request>, Fault> {
+        let captured = tables::select(self.0.config, &self.0.database, names).await?;
+        Ok(captured.into_iter().map(|table| Request { table, removals: Vec::new() }).collect())
     }
 
     pub async fn count(&self, requests: &[Request]) -> Result<i64, Fault> {
@@ -48,20 +48,20 @@ impl<'a> TableResender<'a> {
     }
 
     /// Makes all requests in one transaction, then waits for the relay. Stops waiting after
-    /// `patience` without progress. `rows` is only copied to the outcome.
+    /// `timeout` without progress. `rows` is only copied to the outcome.
     pub async fn send(
         &self,
         requests: &[Request],
         rows: i64,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Outcome, Fault> {
         let Resender { config, database, .. } = &self.0;
         let names: Vec<_> = requests.iter().map(|it| it.table.name.to_string()).collect();
         // If Kafka cannot be read, the request is still made, but its progress cannot be followed.
-        let seen = KafkaView::with_checkpoint(config).await.inspect_err(|fault| {
+        let kafka_result = KafkaView::with_checkpoint(config).await.inspect_err(|fault| {
             tracing::warn!("cannot tell whether the relay publishes these tables: {fault}");
         });
-        let (kafka, checkpoint) = seen.ok().unzip();
+        let (kafka, checkpoint) = kafka_result.ok().unzip();
         let has =
             |name: &String| checkpoint.iter().flatten().any(|it| it.tables.contains_key(name));
         if let Some(name) = names.iter().find(|name| kafka.is_some() && !has(name)) {
@@ -88,10 +88,10 @@ impl<'a> TableResender<'a> {
             }
             database.run(doing, &format!("DELETE FROM {table}; COMMIT")).await
         };
-        asked.await.map_err(|fault| self.0.ungranted(fault))?;
+        asked.await.map_err(|fault| self.0.with_grant_fix(fault))?;
         let done = match &kafka {
-            Some(kafka) if self.0.follow(patience).await? => {
-                self.follow_snapshots(kafka, &names, patience).await?
+            Some(kafka) if self.0.wait_for_relay(timeout).await? => {
+                self.wait_for_snapshots(kafka, &names, timeout).await?
             }
             _ => false,
         };
@@ -100,23 +100,23 @@ impl<'a> TableResender<'a> {
 
     /// Waits for the snapshots, and returns whether they are complete. Snapshots of other tables
     /// may run first, and count as progress too.
-    async fn follow_snapshots(
+    async fn wait_for_snapshots(
         &self,
         kafka: &KafkaView<'_>,
         names: &[String],
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<bool, Fault> {
         let Resender { config, database, .. } = &self.0;
-        let (mut known, mut headway_at) = (None, Instant::now());
+        let (mut known, mut progress_at) = (None, Instant::now());
         while let Ok(Some(Checkpoint { tables, .. })) = kafka.settled_checkpoint().await {
             if names.iter().all(|name| tables.get(name).is_some_and(|it| it.snapshot.is_none())) {
                 return Ok(true);
             }
             if known.as_ref() != Some(&tables) {
-                (known, headway_at) = (Some(tables), Instant::now());
+                (known, progress_at) = (Some(tables), Instant::now());
             }
             let slot = SlotHealth::find(database, &config.postgres.slot).await?;
-            if headway_at.elapsed() >= patience || slot.is_none() {
+            if progress_at.elapsed() >= timeout || slot.is_none() {
                 break;
             }
             tokio::time::sleep(CHECKPOINT_POLL).await;
@@ -126,7 +126,8 @@ impl<'a> TableResender<'a> {
 
     async fn letters(&self, names: &[String], since: &str) -> Result<i64, Fault> {
         let Resender { config, database, .. } = &self.0;
-        let Some(Register { source }) = Register::open(database, config).await? else {
+        let Some(DeadLetterQuery { source }) = DeadLetterQuery::open(database, config).await?
+        else {
             return Ok(0);
         };
         let statement = format!(
@@ -140,9 +141,9 @@ impl<'a> TableResender<'a> {
 }
 
 /// Returns two request rows for each key, a delete and a tombstone, since a row has one position.
-fn removal_rows(table: &Chosen, keys: &[Vec<String>]) -> Vec<String> {
+fn removal_rows(table: &CapturedTable, keys: &[Vec<String>]) -> Vec<String> {
     let row = |values: &Vec<String>, is_tombstone| {
-        let key = table.keying.key.iter().cloned().zip(values.iter().cloned()).collect();
+        let key = table.key_info.key.iter().cloned().zip(values.iter().cloned()).collect();
         json!({REMOVAL_MEMBER: Removal { key, is_tombstone }}).to_string()
     };
     keys.iter().flat_map(|values| [row(values, false), row(values, true)]).collect()

@@ -2,11 +2,11 @@
 
 use postgres_protocol::escape::escape_literal;
 
-use crate::config::{Choice, Config};
+use crate::config::{Config, Selector};
 use crate::kafka::TopicPlan;
 use crate::model::{Fault, TableName};
 use crate::postgres::{Database, publication};
-use crate::relay::tables::Survey;
+use crate::relay::tables::CatalogScan;
 
 #[derive(Default)]
 pub struct TableNeeds {
@@ -21,11 +21,11 @@ impl TableNeeds {
     /// Without a `database`, only the tables that tables.include lists by name are known.
     pub async fn find(config: &Config, database: Option<&Database>) -> Result<TableNeeds, Fault> {
         let Some(database) = database else { return Ok(TableNeeds::assume(config)) };
-        let Some(survey) = Survey::look(config, database).await? else {
+        let Some(scan) = CatalogScan::take_for_command(config, database).await? else {
             return Ok(TableNeeds::default());
         };
-        let tables = survey.found().into_iter().map(|table| table.name).collect();
-        Ok(TableNeeds { names: tables, step: survey.step()?, is_partial: false })
+        let tables = scan.found().into_iter().map(|table| table.name).collect();
+        Ok(TableNeeds { names: tables, step: scan.step()?, is_partial: false })
     }
 
     fn assume(config: &Config) -> TableNeeds {
@@ -35,7 +35,7 @@ impl TableNeeds {
         let members: Vec<_> = tables.iter().chain(outboxes.map(|outbox| &outbox.table)).collect();
         TableNeeds {
             step: Some((format!("publication {name}"), guarded_publication_sql(name, &members))),
-            is_partial: settings.include.iter().any(|it| matches!(it, Choice::Pattern(_))),
+            is_partial: settings.include.iter().any(|it| matches!(it, Selector::Pattern(_))),
             names: tables,
         }
     }

@@ -21,7 +21,7 @@ impl Teardown<'_> {
                 Action::Slot(_) => {
                     refusals.push(Fault::config(refused("this role may not use replication")));
                 }
-                Action::Sql(sql) => refusals.extend(try_out(database, what, sql).await?),
+                Action::Sql(sql) => refusals.extend(dry_run(database, what, sql).await?),
                 Action::Topic(observer) => {
                     match observer.rights(&self.config.kafka.checkpoint_topic).await? {
                         Some(rights) if rights.delete => {}
@@ -68,7 +68,7 @@ async fn may_drop_slots(database: &Database) -> Result<bool, Fault> {
 }
 
 /// Runs `sql` and rolls it back, which also finds views and other objects that depend on a table.
-async fn try_out(database: &Database, what: &str, sql: &str) -> Result<Option<Fault>, Fault> {
+async fn dry_run(database: &Database, what: &str, sql: &str) -> Result<Option<Fault>, Fault> {
     let doing = format!("remove {what}");
     let tried = database.run(&doing, &format!("BEGIN; SET LOCAL lock_timeout = '5s'; {sql}")).await;
     database.run(&doing, "ROLLBACK").await?;

@@ -14,7 +14,7 @@ use tokio_postgres::Client;
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 
 use super::RawConnection;
-use super::refusal::Refusal;
+use super::error::ConnectError;
 use super::settings::SessionSettings;
 use super::stream::{Negotiated, Stream};
 use super::target::{Host, Target};
@@ -37,7 +37,7 @@ impl<'a> Login<'a> {
         self,
         stream: Stream,
         settings: &SessionSettings<'_>,
-    ) -> Result<(Client, AbortHandle), Refusal> {
+    ) -> Result<(Client, AbortHandle), ConnectError> {
         let mut config = tokio_postgres::Config::new();
         config
             .user(&self.target.user)
@@ -59,7 +59,7 @@ impl<'a> Login<'a> {
         self,
         stream: Stream,
         settings: &SessionSettings<'_>,
-    ) -> Result<RawConnection, Refusal> {
+    ) -> Result<RawConnection, ConnectError> {
         let options = settings.options(&self.target.options);
         let parameters = [
             ("user", self.target.user.as_str()),
@@ -76,14 +76,14 @@ impl<'a> Login<'a> {
                 Message::BackendKeyData(key) => connection.process_id = key.process_id(),
                 Message::ParameterStatus(_) => {}
                 Message::ReadyForQuery(_) => break,
-                _ => return Err(Refusal::NotPostgres),
+                _ => return Err(ConnectError::NotPostgres),
             }
         }
         settings.verify(&query(&mut connection, &settings.query()).await?)?;
         Ok(connection)
     }
 
-    async fn authenticate(&self, connection: &mut RawConnection) -> Result<(), Refusal> {
+    async fn authenticate(&self, connection: &mut RawConnection) -> Result<(), ConnectError> {
         match receive(connection).await? {
             Message::AuthenticationOk => return self.allow_unbound(),
             Message::AuthenticationSasl(offer) => self.scram(connection, offer).await?,
@@ -98,11 +98,11 @@ impl<'a> Login<'a> {
                     md5_hash(self.target.user.as_bytes(), self.password()?, challenge.salt());
                 send(connection, |out| frontend::password_message(hash.as_bytes(), out)).await?;
             }
-            _ => return Err(Refusal::Login("unsupported authentication method".into())),
+            _ => return Err(ConnectError::Login("unsupported authentication method".into())),
         }
         match receive(connection).await? {
             Message::AuthenticationOk => Ok(()),
-            _ => Err(Refusal::NotPostgres),
+            _ => Err(ConnectError::NotPostgres),
         }
     }
 
@@ -110,7 +110,7 @@ impl<'a> Login<'a> {
         &self,
         connection: &mut RawConnection,
         offer: AuthenticationSaslBody,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ConnectError> {
         let can_bind = offer.mechanisms().any(|name| Ok(name == sasl::SCRAM_SHA_256_PLUS))?;
         let wants_to_bind = self.target.channel_binding != ChannelBinding::Disable;
         let (mechanism, binding) = match &connection.stream.channel_binding {
@@ -125,36 +125,39 @@ impl<'a> Login<'a> {
         if mechanism == sasl::SCRAM_SHA_256 {
             self.allow_unbound()?;
         }
-        let unproven = |error: std::io::Error| Refusal::Login(error.to_string());
+        let unproven = |error: std::io::Error| ConnectError::Login(error.to_string());
 
         let mut scram = ScramSha256::new(self.password()?, binding);
         send(connection, |out| frontend::sasl_initial_response(mechanism, scram.message(), out))
             .await?;
         let Message::AuthenticationSaslContinue(challenge) = receive(connection).await? else {
-            return Err(Refusal::NotPostgres);
+            return Err(ConnectError::NotPostgres);
         };
         scram.update(challenge.data()).map_err(unproven)?;
         send(connection, |out| frontend::sasl_response(scram.message(), out)).await?;
         let Message::AuthenticationSaslFinal(proof) = receive(connection).await? else {
-            return Err(Refusal::NotPostgres);
+            return Err(ConnectError::NotPostgres);
         };
         scram.finish(proof.data()).map_err(unproven)
     }
 
-    fn password(&self) -> Result<&[u8], Refusal> {
-        self.password.as_deref().map(str::as_bytes).ok_or(Refusal::NoPassword)
+    fn password(&self) -> Result<&[u8], ConnectError> {
+        self.password.as_deref().map(str::as_bytes).ok_or(ConnectError::NoPassword)
     }
 
-    fn allow_unbound(&self) -> Result<(), Refusal> {
+    fn allow_unbound(&self) -> Result<(), ConnectError> {
         if self.target.channel_binding == ChannelBinding::Require {
-            return Err(Refusal::Login("server did not use channel binding".into()));
+            return Err(ConnectError::Login("server did not use channel binding".into()));
         }
         Ok(())
     }
 }
 
 /// Runs a query and returns its rows as text. NULL becomes an empty string.
-async fn query(connection: &mut RawConnection, sql: &str) -> Result<Vec<Vec<String>>, Refusal> {
+async fn query(
+    connection: &mut RawConnection,
+    sql: &str,
+) -> Result<Vec<Vec<String>>, ConnectError> {
     send(connection, |out| frontend::query(sql, out)).await?;
     let mut rows = Vec::new();
     loop {
@@ -174,7 +177,7 @@ async fn query(connection: &mut RawConnection, sql: &str) -> Result<Vec<Vec<Stri
 async fn send(
     connection: &mut RawConnection,
     write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>,
-) -> Result<(), Refusal> {
+) -> Result<(), ConnectError> {
     let mut message = BytesMut::new();
     write(&mut message)?;
     connection.stream.write_all(&message).await?;
@@ -182,14 +185,14 @@ async fn send(
 }
 
 /// The next message that is neither a notice nor an error.
-async fn receive(connection: &mut RawConnection) -> Result<Message, Refusal> {
+async fn receive(connection: &mut RawConnection) -> Result<Message, ConnectError> {
     loop {
         if Header::parse(&connection.buffer)?.is_some_and(|next| next.len() > MAX_MESSAGE_BYTES) {
-            return Err(Refusal::NotPostgres);
+            return Err(ConnectError::NotPostgres);
         }
         match Message::parse(&mut connection.buffer)? {
             Some(Message::NoticeResponse(_)) => {}
-            Some(Message::ErrorResponse(error)) => return Err(Refusal::from_response(&error)),
+            Some(Message::ErrorResponse(error)) => return Err(ConnectError::from_response(&error)),
             Some(message) => return Ok(message),
             None => {
                 if connection.stream.read_buf(&mut connection.buffer).await? == 0 {

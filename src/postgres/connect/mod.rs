@@ -1,9 +1,9 @@
 //! Connections to PostgreSQL, ordinary and for replication, by libpq's rules for hosts and TLS.
 
 mod connection_string;
+mod error;
 mod login;
 mod password_file;
-mod refusal;
 mod service_file;
 mod settings;
 mod stream;
@@ -21,8 +21,8 @@ use tokio::task::AbortHandle;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 pub use connection_string::without_passwords;
+use error::ConnectError;
 use login::Login;
-use refusal::Refusal;
 use settings::SessionSettings;
 use stream::Server;
 pub use stream::Stream;
@@ -34,7 +34,7 @@ use crate::model::{Fault, FaultKind, lock};
 /// Checks for a writable primary, and disables two timeouts. Some versions lack those, so they
 /// cannot be startup parameters. They are set only if the startup parameters reached the server,
 /// because a pooler's session is shared and must keep its settings.
-const GREETING: &str = "
+const SESSION_SETUP: &str = "
     SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
            (SELECT count(set_config(name, '0', false)) FROM pg_settings
             WHERE name IN ('idle_session_timeout', 'transaction_timeout') AND pinned.source = 'client')
@@ -48,7 +48,7 @@ pub struct Connector {
 }
 
 /// An ordinary connection. Dropping it closes the socket, even under a query that hangs.
-pub struct Sql {
+pub struct SqlConnection {
     client: Client,
     driver: AbortHandle,
     server: Server,
@@ -74,49 +74,52 @@ impl Connector {
     }
 
     /// Connects to the first host that is a writable primary.
-    pub async fn sql(&self) -> Result<Sql, Fault> {
+    pub async fn sql(&self) -> Result<SqlConnection, Fault> {
         let target = self.target()?;
         let last_good = lock(&self.last_good_host).clone();
         let mut hosts = target.hosts.clone();
         hosts.sort_by_key(|host| Some(host) != last_good.as_ref());
 
-        let mut refusals = Vec::new();
+        let mut errors = Vec::new();
         for host in hosts {
             match primary_at(&target, &host).await {
                 Ok(sql) => {
                     *lock(&self.last_good_host) = Some(host);
                     return Ok(sql);
                 }
-                Err(refusal) => refusals.push((host, refusal)),
+                Err(error) => errors.push((host, error)),
             }
         }
-        Err(refusal::fault("connect to PostgreSQL", &target, &refusals))
+        Err(error::fault("connect to PostgreSQL", &target, &errors))
     }
 
-    /// Another ordinary connection to the same server as `beside`.
-    pub async fn sql_beside(&self, beside: &Sql) -> Result<Sql, Fault> {
+    /// Another ordinary connection to the same server as `existing`.
+    pub async fn sql_to_same_server(
+        &self,
+        existing: &SqlConnection,
+    ) -> Result<SqlConnection, Fault> {
         let target = self.target()?;
-        let server = &beside.server;
-        within(target.connect_timeout, primary(&target, server)).await.map_err(|refusal| {
-            refusal::fault("connect to PostgreSQL", &target, &[(server.host.clone(), refusal)])
+        let server = &existing.server;
+        within(target.connect_timeout, primary(&target, server)).await.map_err(|error| {
+            error::fault("connect to PostgreSQL", &target, &[(server.host.clone(), error)])
         })
     }
 
-    /// A replication connection to the same server as `beside`, with more session settings.
+    /// A replication connection to the same server as `existing`, with more session settings.
     pub async fn replication(
         &self,
-        beside: &Sql,
+        existing: &SqlConnection,
         settings: &[(&str, String)],
     ) -> Result<RawConnection, Fault> {
         let target = self.target()?;
-        let server = &beside.server;
+        let server = &existing.server;
         let settings = SessionSettings::pinned_and(settings);
         let attempt = stream::open_and_log_in(&target, server, |stream| {
             Login::new(&target, &server.host).replication(stream, &settings)
         });
-        within(target.connect_timeout, attempt).await.map_err(|refusal| {
+        within(target.connect_timeout, attempt).await.map_err(|error| {
             let doing = "open a replication connection to PostgreSQL";
-            refusal::fault(doing, &target, &[(server.host.clone(), refusal)])
+            error::fault(doing, &target, &[(server.host.clone(), error)])
         })
     }
 
@@ -128,35 +131,38 @@ impl Connector {
 }
 
 /// Tries each address of `host`.
-async fn primary_at(target: &Target, host: &Host) -> Result<Sql, Refusal> {
-    let mut most_telling: Option<Refusal> = None;
+async fn primary_at(target: &Target, host: &Host) -> Result<SqlConnection, ConnectError> {
+    let mut most_specific: Option<ConnectError> = None;
     for server in within(target.connect_timeout, Server::resolve(host)).await? {
         match within(target.connect_timeout, primary(target, &server)).await {
             Ok(sql) => return Ok(sql),
-            Err(refusal) => {
-                most_telling = most_telling.into_iter().chain([refusal]).max_by_key(Refusal::weight)
+            Err(error) => {
+                most_specific =
+                    most_specific.into_iter().chain([error]).max_by_key(ConnectError::specificity)
             }
         }
     }
-    Err(most_telling.unwrap_or_else(|| Refusal::Unreachable("the name has no address".into())))
+    Err(most_specific
+        .unwrap_or_else(|| ConnectError::Unreachable("the name has no address".into())))
 }
 
-async fn primary(target: &Target, server: &Server) -> Result<Sql, Refusal> {
+async fn primary(target: &Target, server: &Server) -> Result<SqlConnection, ConnectError> {
     let settings = SessionSettings::pinned_and(&[]);
     let (client, driver) = stream::open_and_log_in(target, server, |stream| {
         Login::new(target, &server.host).ordinary(stream, &settings)
     })
     .await?;
-    let sql = Sql { client, driver, server: server.clone() };
+    let sql = SqlConnection { client, driver, server: server.clone() };
     let mut rows =
-        text_rows(&sql.simple_query(&format!("{}; {GREETING}", settings.query())).await?);
-    let greeting = rows.pop().unwrap_or_default();
+        text_rows(&sql.simple_query(&format!("{}; {SESSION_SETUP}", settings.query())).await?);
+    let server_state = rows.pop().unwrap_or_default();
     settings.verify(&rows)?;
-    let [is_primary, is_writable] = [0, 1].map(|at| greeting.get(at).is_some_and(|it| it == "f"));
+    let [is_primary, is_writable] =
+        [0, 1].map(|at| server_state.get(at).is_some_and(|it| it == "f"));
     if !is_primary {
-        Err(Refusal::Standby)
+        Err(ConnectError::Standby)
     } else if !is_writable && target.must_be_writable {
-        Err(Refusal::ReadOnly)
+        Err(ConnectError::ReadOnly)
     } else {
         Ok(sql)
     }
@@ -174,14 +180,14 @@ fn text_rows(answer: &[SimpleQueryMessage]) -> Vec<Vec<String>> {
 
 async fn within<T>(
     limit: Duration,
-    attempt: impl Future<Output = Result<T, Refusal>>,
-) -> Result<T, Refusal> {
+    attempt: impl Future<Output = Result<T, ConnectError>>,
+) -> Result<T, ConnectError> {
     tokio::time::timeout(limit, attempt).await.unwrap_or_else(|_| {
-        Err(Refusal::Unreachable(format!("no answer within {} s", limit.as_secs())))
+        Err(ConnectError::Unreachable(format!("no answer within {} s", limit.as_secs())))
     })
 }
 
-impl Deref for Sql {
+impl Deref for SqlConnection {
     type Target = Client;
 
     fn deref(&self) -> &Client {
@@ -189,13 +195,13 @@ impl Deref for Sql {
     }
 }
 
-impl DerefMut for Sql {
+impl DerefMut for SqlConnection {
     fn deref_mut(&mut self) -> &mut Client {
         &mut self.client
     }
 }
 
-impl Drop for Sql {
+impl Drop for SqlConnection {
     fn drop(&mut self) {
         self.driver.abort();
     }

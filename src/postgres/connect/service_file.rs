@@ -67,7 +67,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_cannot_be_read_is_not_passed_over() {
+    fn an_unreadable_file_is_not_skipped() {
         let folder = |_: &str| Some(env!("CARGO_MANIFEST_DIR").to_owned());
         assert!(look_up("a", &folder).unwrap_err().what.contains("cannot read the service file"));
     }

@@ -5,7 +5,7 @@
 
 use postgres_protocol::escape::escape_literal;
 
-use super::refusal::Refusal;
+use super::error::ConnectError;
 
 /// The text form of a value depends on these, and a database or a role may have its own defaults.
 /// Each is spelt as `pg_settings` shows it.
@@ -55,7 +55,7 @@ impl<'a> SessionSettings<'a> {
 
     /// Checks the session's settings. A missing row counts as wrong. So does a correct value from
     /// the server's configuration, because a reload could change it.
-    pub fn verify(&self, rows: &[Vec<String>]) -> Result<(), Refusal> {
+    pub fn verify(&self, rows: &[Vec<String>]) -> Result<(), ConnectError> {
         let found = |wanted: &str| {
             rows.iter().find_map(|row| match &row[..] {
                 [name, setting, source] if name == wanted => Some((&**setting, &**source)),
@@ -63,7 +63,9 @@ impl<'a> SessionSettings<'a> {
             })
         };
         if found(MARKER).is_none_or(|(_, source)| source != "client") {
-            return Err(Refusal::Pooler("it drops the settings that a session starts with".into()));
+            return Err(ConnectError::Pooler(
+                "it drops the settings that a session starts with".into(),
+            ));
         }
         let holds = |name, value| {
             found(name).is_some_and(|(setting, source)| {
@@ -73,6 +75,6 @@ impl<'a> SessionSettings<'a> {
         };
         let wrong = self.0.iter().filter(|(name, value)| !holds(name, value));
         let wrong: Vec<_> = wrong.map(|(name, _)| *name).collect();
-        if wrong.is_empty() { Ok(()) } else { Err(Refusal::Settings(wrong.join(", "))) }
+        if wrong.is_empty() { Ok(()) } else { Err(ConnectError::Settings(wrong.join(", "))) }
     }
 }

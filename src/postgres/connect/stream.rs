@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-use super::refusal::Refusal;
+use super::error::ConnectError;
 use super::target::{Host, Target};
 use super::tls::{self, TlsMode};
 
@@ -33,7 +33,7 @@ enum Address {
 }
 
 impl Server {
-    pub async fn resolve(host: &Host) -> Result<Vec<Server>, Refusal> {
+    pub async fn resolve(host: &Host) -> Result<Vec<Server>, ConnectError> {
         let addresses = match (host.socket_path(), host.address) {
             (Some(path), _) => vec![Address::Unix(path)],
             (None, Some(address)) => vec![Address::Tcp((address, host.port).into())],
@@ -62,9 +62,9 @@ pub async fn open_and_log_in<T, F>(
     target: &Target,
     server: &Server,
     log_in: impl Fn(Stream) -> F,
-) -> Result<T, Refusal>
+) -> Result<T, ConnectError>
 where
-    F: Future<Output = Result<T, Refusal>>,
+    F: Future<Output = Result<T, ConnectError>>,
 {
     let address = match &server.address {
         Address::Tcp(address) => *address,
@@ -79,17 +79,17 @@ where
             stream.encrypted,
             match log_in(stream).await {
                 Ok(connection) => return Ok(connection),
-                Err(refusal) => refusal,
+                Err(error) => error,
             },
         ),
-        Err(refusal) => (true, refusal),
+        Err(error) => (true, error),
     };
     let has_other_way = mode == if tried_tls { TlsMode::Prefer } else { TlsMode::Allow };
     if !has_other_way || !first.may_depend_on_tls() {
         return Err(first);
     }
     let second = async { log_in(open(!tried_tls).await?).await }.await;
-    second.map_err(|second| if second.weight() > first.weight() { second } else { first })
+    second.map_err(|second| if second.specificity() > first.specificity() { second } else { first })
 }
 
 async fn open_tcp(
@@ -97,7 +97,7 @@ async fn open_tcp(
     host: &Host,
     address: SocketAddr,
     with_tls: bool,
-) -> Result<Stream, Refusal> {
+) -> Result<Stream, ConnectError> {
     let mut socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     if let Some(keepalive) = &target.keepalive {
@@ -118,8 +118,8 @@ async fn open_tcp(
         match socket.read_u8().await? {
             b'S' => {}
             b'N' if target.tls.mode < TlsMode::Require => return Ok(Stream::plain(socket)),
-            b'N' => return Err(Refusal::NoTls),
-            _ => return Err(Refusal::NotPostgres),
+            b'N' => return Err(ConnectError::NoTls),
+            _ => return Err(ConnectError::NotPostgres),
         }
     }
     let socket = target.tls.handshake(socket, &host.name).await?;

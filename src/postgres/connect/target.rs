@@ -237,13 +237,13 @@ impl Given {
             return Ok(None);
         }
         // The kernel refuses more than these.
-        let (most_time, most_probes) = (Duration::from_secs(32_767), 127);
+        let (max_time, max_probes) = (Duration::from_secs(32_767), 127);
         let interval = self.seconds("keepalives_interval")?.unwrap_or(timeout / 3);
         Ok(Some(
             TcpKeepalive::new()
-                .with_time(self.seconds("keepalives_idle")?.unwrap_or(timeout).min(most_time))
-                .with_interval(interval.clamp(Duration::from_secs(1), most_time))
-                .with_retries(self.positive("keepalives_count")?.unwrap_or(3).min(most_probes)),
+                .with_time(self.seconds("keepalives_idle")?.unwrap_or(timeout).min(max_time))
+                .with_interval(interval.clamp(Duration::from_secs(1), max_time))
+                .with_retries(self.positive("keepalives_count")?.unwrap_or(3).min(max_probes)),
         ))
     }
 
@@ -334,9 +334,9 @@ mod tests {
     }
 
     #[test]
-    fn a_variable_that_asks_for_a_check_that_there_is_not_is_refused() {
-        let refusal = target("host=a", &[("PGREQUIREAUTH", "scram-sha-256")]).err().unwrap();
-        assert!(refusal.what.contains("PGREQUIREAUTH"));
+    fn a_variable_that_asks_for_an_unsupported_check_is_refused() {
+        let error = target("host=a", &[("PGREQUIREAUTH", "scram-sha-256")]).err().unwrap();
+        assert!(error.what.contains("PGREQUIREAUTH"));
         let is_taken = |url, peer| target(url, &[("PGREQUIREPEER", peer)]).is_ok();
         assert!(is_taken("host=a", "postgres") && is_taken("host=/run", ""));
         assert!(!is_taken("host=/run", "postgres"));

@@ -19,7 +19,7 @@ use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
-use super::refusal::Refusal;
+use super::error::ConnectError;
 
 const READ_AHEAD_BYTES: usize = 64 * 1024;
 
@@ -53,30 +53,30 @@ impl Tls {
         &self,
         socket: TcpStream,
         host: &str,
-    ) -> Result<SslStream<BufReader<TcpStream>>, Refusal> {
+    ) -> Result<SslStream<BufReader<TcpStream>>, ConnectError> {
         // Unbuffered, OpenSSL would make two system calls for each message of the stream.
         let socket = BufReader::with_capacity(READ_AHEAD_BYTES, socket);
         let mut stream = SslStream::new(self.session(host)?, socket)?;
         let Err(error) = Pin::new(&mut stream).connect().await else {
             return self.check_address(stream.ssl(), host).map(|()| stream);
         };
-        let verdict = stream.ssl().verify_result();
-        Err(if self.verifies() && verdict != X509VerifyResult::OK {
-            Refusal::Certificate(verdict.error_string())
+        let verify_result = stream.ssl().verify_result();
+        Err(if self.verifies() && verify_result != X509VerifyResult::OK {
+            ConnectError::Certificate(verify_result.error_string())
         } else if let Some(stack) = error.ssl_error() {
             stack.clone().into()
         } else {
-            Refusal::Unreachable(format!("the TLS handshake was cut short: {error}"))
+            ConnectError::Unreachable(format!("the TLS handshake was cut short: {error}"))
         })
     }
 
     /// Verifies an IP address by libpq's rule, which differs from OpenSSL's. OpenSSL verifies host
     /// names during the handshake.
-    fn check_address(&self, session: &SslRef, host: &str) -> Result<(), Refusal> {
+    fn check_address(&self, session: &SslRef, host: &str) -> Result<(), ConnectError> {
         let (TlsMode::VerifyFull, Ok(address)) = (self.mode, host.parse()) else { return Ok(()) };
         match session.peer_certificate() {
             Some(certificate) if names_address(&certificate, address, host) => Ok(()),
-            _ => Err(Refusal::Certificate("IP address mismatch")),
+            _ => Err(ConnectError::Certificate("IP address mismatch")),
         }
     }
 
@@ -85,7 +85,7 @@ impl Tls {
         self.system_roots || self.roots.is_some()
     }
 
-    fn session(&self, host: &str) -> Result<Ssl, Refusal> {
+    fn session(&self, host: &str) -> Result<Ssl, ConnectError> {
         let context = self.context()?;
         let mut session = Ssl::new(&context)?;
         let is_name = host.parse::<IpAddr>().is_err();
@@ -101,7 +101,7 @@ impl Tls {
     }
 
     /// The files are read for each connection, so that renewed certificates are picked up.
-    fn context(&self) -> Result<SslContext, Refusal> {
+    fn context(&self) -> Result<SslContext, ConnectError> {
         let mut context = SslContext::builder(SslMethod::tls_client())?;
         let oldest = if self.needs_version_1_3 { SslVersion::TLS1_3 } else { SslVersion::TLS1_2 };
         context.set_min_proto_version(Some(oldest))?;
@@ -128,10 +128,14 @@ impl Tls {
         Ok(context.build())
     }
 
-    fn identify_with(&self, path: &Path, context: &mut SslContextBuilder) -> Result<(), Refusal> {
+    fn identify_with(
+        &self,
+        path: &Path,
+        context: &mut SslContextBuilder,
+    ) -> Result<(), ConnectError> {
         context.set_certificate_chain_file(path).map_err(unusable("sslcert", path))?;
         let path = self.key.as_deref().unwrap_or(path);
-        let bytes = std::fs::read(path).map_err(|error| Refusal::File {
+        let bytes = std::fs::read(path).map_err(|error| ConnectError::File {
             key: "sslkey",
             path: path.into(),
             problem: error.to_string(),
@@ -173,13 +177,13 @@ pub fn channel_binding(session: &SslRef) -> Option<Vec<u8>> {
     Some(certificate.digest(digest).ok()?.to_vec())
 }
 
-fn unusable(key: &'static str, path: &Path) -> impl FnOnce(ErrorStack) -> Refusal {
+fn unusable(key: &'static str, path: &Path) -> impl FnOnce(ErrorStack) -> ConnectError {
     move |stack| {
         let problem = match std::fs::File::open(path) {
             Ok(_) => reason(&stack),
             Err(error) => error.to_string(),
         };
-        Refusal::File { key, path: path.into(), problem }
+        ConnectError::File { key, path: path.into(), problem }
     }
 }
 
@@ -187,8 +191,8 @@ fn reason(stack: &ErrorStack) -> String {
     stack.errors().iter().find_map(|error| error.reason()).unwrap_or("unknown error").to_owned()
 }
 
-impl From<ErrorStack> for Refusal {
-    fn from(stack: ErrorStack) -> Refusal {
-        Refusal::Tls(reason(&stack))
+impl From<ErrorStack> for ConnectError {
+    fn from(stack: ErrorStack) -> ConnectError {
+        ConnectError::Tls(reason(&stack))
     }
 }

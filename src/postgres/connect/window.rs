@@ -44,7 +44,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn the_kernel_tells_a_new_connections_round_trip() {
+    async fn the_kernel_reports_a_new_connections_round_trip_time() {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         assert!(round_trip_micros(&socket) > Some(0));

@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 
 use tokio_postgres::SimpleQueryRow;
 
-use super::changes::Followed;
+use super::changes::CapturedLayout;
 use super::snapshot_rows::RowOrigin;
-use super::{Halt, Session};
+use super::{Leader, LeaderExit};
 use crate::capture::changes::key_text;
-use crate::model::{Change, Fault, Lsn, Shape, SnapshotPlace};
-use crate::postgres::view::{self, View};
+use crate::model::{Change, Fault, Lsn, SnapshotMarker, TableSchema};
+use crate::postgres::xid_snapshot::{self, XidSnapshot};
 use crate::postgres::{Database, Snapshot};
-use crate::relay::tables::Chosen;
+use crate::relay::tables::CapturedTable;
 
 /// The size limit of a chunk. One row may exceed it.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -26,21 +26,21 @@ const BOOKKEEPING_BYTES_PER_COLUMN: usize = 32;
 const BOOKKEEPING_BYTES_PER_ROW: usize = 128;
 const FIRST_CHUNK_ROWS: usize = 32;
 /// Past this many tracked xids, it is cheaper to ask the server which transactions are writing.
-const MOST_AWAITED_XIDS: usize = 100_000;
+const MAX_AWAITED_XIDS: usize = 100_000;
 /// The lock timeout is short because the stream is not read while a chunk is.
 const SESSION_SETTINGS: &str = "SET lock_timeout = '50ms'; SET idle_session_timeout = 0";
-const QUIET_WAIT: Duration = Duration::from_secs(10);
+const WAIT_WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Backfill<'a> {
-    pub table: Chosen,
+    pub table: CapturedTable,
     database: Database,
-    followed: Option<Followed<'a>>,
+    layout: Option<CapturedLayout<'a>>,
     /// Transactions that may have written before the table was in the publication, or whose changes
     /// an earlier leader published. A chunk must see them.
     writers: Vec<u32>,
     /// Transactions whose changes this leader has published. A chunk must see them too.
     published: Vec<u32>,
-    view: View,
+    xid_snapshot: XidSnapshot,
     chunk: Option<Chunk>,
     chunk_rows: usize,
     waiting_since: Option<Instant>,
@@ -56,35 +56,38 @@ struct Chunk {
 }
 
 /// Why no chunk can be read just now.
-struct Hindrance(&'static str);
+struct WaitReason(&'static str);
 
 impl Backfill<'_> {
     /// The LSN that the stream must reach before the chunk can be published.
     pub fn awaited_lsn(&self) -> Option<Lsn> {
-        self.chunk.as_ref().map(|_| self.view.lsn)
+        self.chunk.as_ref().map(|_| self.xid_snapshot.lsn)
     }
 
     /// Waits briefly for published transactions to become visible. Under steady writes with a
     /// synchronous standby, the newest commit seldom is yet.
     async fn await_visibility(&mut self) -> Result<(), Fault> {
         if !self.published.is_empty() {
-            self.view = View::after(&self.database, &self.published).await?;
-            self.published.retain(|xid| !self.view.sees(*xid));
+            self.xid_snapshot = XidSnapshot::after(&self.database, &self.published).await?;
+            self.published.retain(|xid| !self.xid_snapshot.sees(*xid));
         }
         Ok(())
     }
 }
 
-impl<'a> Session<'a> {
-    pub(super) async fn start_backfill(&mut self, table: Chosen) -> Result<Backfill<'a>, Fault> {
+impl<'a> Leader<'a> {
+    pub(super) async fn start_backfill(
+        &mut self,
+        table: CapturedTable,
+    ) -> Result<Backfill<'a>, Fault> {
         let database = self.connect_for_chunks().await?;
         Ok(Backfill {
             published: Vec::new(),
-            writers: view::writers(&database, Some(table.oid)).await?,
-            view: View::take(&database).await?,
+            writers: xid_snapshot::writers(&database, Some(table.oid)).await?,
+            xid_snapshot: XidSnapshot::take(&database).await?,
             table,
             database,
-            followed: None,
+            layout: None,
             chunk: None,
             chunk_rows: FIRST_CHUNK_ROWS,
             waiting_since: None,
@@ -98,9 +101,9 @@ impl<'a> Session<'a> {
     }
 
     /// Publishes the chunk that is due, if there is one, and reads the next.
-    pub(super) async fn advance(&mut self, mut backfill: Backfill<'a>) -> Result<(), Halt> {
-        if let Some((chunk, followed)) = backfill.chunk.take().zip(backfill.followed.as_mut()) {
-            self.publish_chunk(followed, &chunk).await?;
+    pub(super) async fn advance(&mut self, mut backfill: Backfill<'a>) -> Result<(), LeaderExit> {
+        if let Some((chunk, layout)) = backfill.chunk.take().zip(backfill.layout.as_mut()) {
+            self.publish_chunk(layout, &chunk).await?;
             if chunk.is_last {
                 return self.finish_snapshot().await;
             }
@@ -108,7 +111,9 @@ impl<'a> Session<'a> {
         backfill.await_visibility().await?;
         Snapshot::begin(&backfill.database, None).await?;
         let outcome = match self.read_chunk(&mut backfill).await {
-            Err(Halt::Fault(fault)) if fault.is_lock_timeout() => Err(Hindrance("a lock on it")),
+            Err(LeaderExit::Fault(fault)) if fault.is_lock_timeout() => {
+                Err(WaitReason("a lock on it"))
+            }
             outcome => outcome?,
         };
         if backfill.chunk.as_ref().is_some_and(|chunk| chunk.is_cut_short) {
@@ -121,15 +126,15 @@ impl<'a> Session<'a> {
             Ok(()) if backfill.chunk.is_none() => return Ok(()),
             Ok(()) => {
                 backfill.waiting_since = None;
-                backfill.view.let_stream_reach(&backfill.database).await?;
+                backfill.xid_snapshot.flush_wal(&backfill.database).await?;
             }
-            Err(Hindrance(cause)) => {
+            Err(WaitReason(cause)) => {
                 let since = backfill.waiting_since.get_or_insert_with(Instant::now);
-                if since.elapsed() >= QUIET_WAIT {
+                if since.elapsed() >= WAIT_WARNING_INTERVAL {
                     *since = Instant::now();
                     tracing::warn!("the snapshot of {} waits for {cause}", backfill.table.name);
                 }
-                self.table_work.put_off();
+                self.table_work.defer();
             }
         }
         self.table_work.backfill = Some(backfill);
@@ -140,34 +145,35 @@ impl<'a> Session<'a> {
     async fn read_chunk(
         &mut self,
         backfill: &mut Backfill<'a>,
-    ) -> Result<Result<(), Hindrance>, Halt> {
-        let Backfill { table, database, view, writers, published, .. } = backfill;
-        *view = View::take(database).await?;
-        if !writers.iter().chain(&*published).all(|xid| view.sees(*xid)) {
-            return Ok(Err(Hindrance(
+    ) -> Result<Result<(), WaitReason>, LeaderExit> {
+        let Backfill { table, database, xid_snapshot, writers, published, .. } = backfill;
+        *xid_snapshot = XidSnapshot::take(database).await?;
+        if !writers.iter().chain(&*published).all(|xid| xid_snapshot.sees(*xid)) {
+            return Ok(Err(WaitReason(
                 "a transaction that wrote to it; pg_stat_activity shows which",
             )));
         }
         let source = table.rows_of(database, self.snapshot_member(table));
-        let followed = match source.pin().await? {
-            Some(_) => self.open_table(database, table, backfill.followed.take()).await?,
+        let layout = match source.pin().await? {
+            Some(_) => self.open_table(database, table, backfill.layout.take()).await?,
             None => None,
         };
-        let Some(followed) = followed else { return Ok(Err(Hindrance("it to stop changing"))) };
-        if table.keying.key.is_empty() {
-            let place = |_, _| SnapshotPlace::Incremental;
-            return self.publish_whole_table(database, table, followed, place).await.map(Ok);
+        let Some(layout) = layout else { return Ok(Err(WaitReason("it to stop changing"))) };
+        if table.key_info.key.is_empty() {
+            let place = |_, _| SnapshotMarker::Incremental;
+            return self.publish_whole_table(database, table, layout, place).await.map(Ok);
         }
 
         let after = self.table_work.cursor.as_ref().map_or(&[][..], |it| &it.progress.last_key);
-        let (tables, limit) = (followed.tables, backfill.chunk_rows);
+        let (tables, limit) = (layout.tables, backfill.chunk_rows);
         let is_kept = |column: &str| tables.keeps_column(&table.name, column);
-        let mut source = pin!(source.read(followed.shape(), is_kept, after, Some(limit)).await?);
+        let mut source =
+            pin!(source.read(layout.table_schema(), is_kept, after, Some(limit)).await?);
         let (mut rows, mut bytes) = (Vec::new(), 0);
         while bytes < CHUNK_BYTES
             && let Some(row) = self.next_row(&mut source).await?
         {
-            bytes += weight(&row);
+            bytes += row_bytes(&row);
             rows.push(row);
         }
         let is_cut_short = bytes >= CHUNK_BYTES;
@@ -175,72 +181,73 @@ impl<'a> Session<'a> {
         // Aims a little below the limit, since rows read past it are discarded.
         let fitting = rows.len() * (CHUNK_BYTES / 8 * 7) / bytes.max(1);
         backfill.chunk_rows = fitting.clamp(1, limit * 8);
-        let origin = RowOrigin::now(table, view);
+        let origin = RowOrigin::now(table, xid_snapshot);
         backfill.chunk = Some(Chunk { rows, unpublished: None, origin, is_cut_short, is_last });
-        backfill.followed = Some(followed);
+        backfill.layout = Some(layout);
         Ok(Ok(()))
     }
 
     async fn publish_chunk(
         &mut self,
-        followed: &mut Followed<'_>,
+        layout: &mut CapturedLayout<'_>,
         chunk: &Chunk,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         for row in &chunk.rows {
             let is_unpublished = (chunk.unpublished.as_ref()).is_none_or(|keys| {
-                keys.contains_key(&*key_text(followed.shape(), |at| row.get(at)))
+                keys.contains_key(&*key_text(layout.table_schema(), |at| row.get(at)))
             });
             if is_unpublished {
-                self.publish_row(followed, row, SnapshotPlace::Incremental, chunk.origin).await?;
+                self.publish_row(layout, row, SnapshotMarker::Incremental, chunk.origin).await?;
             }
-            self.pass_row(followed.shape(), row).await?;
+            self.advance_cursor(layout.table_schema(), row).await?;
         }
-        self.tend_snapshot().await
+        self.update_snapshot_progress().await
     }
 
     /// Publishes the chunk's row that a newer `change` is about to overtake. Call before publishing
     /// a change of the table, or with `None` before a truncate.
-    pub(super) async fn make_way(
+    pub(super) async fn publish_overtaken_row(
         &mut self,
-        shape: &Shape,
+        table_schema: &TableSchema,
         change: Option<&Change<'_>>,
         xid: u32,
-    ) -> Result<(), Halt> {
-        let is_concerned =
-            |it: &mut Backfill<'_>| it.table.name == shape.table && !it.view.sees(xid);
+    ) -> Result<(), LeaderExit> {
+        let is_concerned = |it: &mut Backfill<'_>| {
+            it.table.name == table_schema.table && !it.xid_snapshot.sees(xid)
+        };
         let Some(mut backfill) = self.table_work.backfill.take_if(is_concerned) else {
             return Ok(());
         };
         if backfill.published.last() != Some(&xid) {
             backfill.published.push(xid);
         }
-        let change = change.filter(|_| shape.key_names().eq(&backfill.table.keying.key));
-        match (change, &mut backfill.chunk, &mut backfill.followed) {
-            (Some(change), Some(Chunk { rows, unpublished, origin, .. }), Some(followed)) => {
+        let change = change.filter(|_| table_schema.key_names().eq(&backfill.table.key_info.key));
+        match (change, &mut backfill.chunk, &mut backfill.layout) {
+            (Some(change), Some(Chunk { rows, unpublished, origin, .. }), Some(layout)) => {
                 let unpublished = unpublished.get_or_insert_with(|| {
                     let key = |row: &SimpleQueryRow| {
-                        key_text(followed.shape(), |at| row.get(at)).into_owned()
+                        key_text(layout.table_schema(), |at| row.get(at)).into_owned()
                     };
                     rows.iter().map(key).zip(0..).collect()
                 });
                 let row = change.before.as_ref().or(change.after.as_ref());
-                let key = row.map(|row| key_text(shape, |at| row[at].text()));
+                let key = row.map(|row| key_text(table_schema, |at| row[at].text()));
                 if let Some(place) = key.and_then(|key| unpublished.remove(&*key)) {
-                    self.publish_row(followed, &rows[place], SnapshotPlace::Incremental, *origin)
+                    self.publish_row(layout, &rows[place], SnapshotMarker::Incremental, *origin)
                         .await?;
-                    self.follow_up().await?;
+                    self.after_event().await?;
                 }
             }
             // The rows that this makes stale are unknown, so the chunk is read again.
             _ => backfill.chunk = None,
         }
         self.table_work.backfill =
-            Some(backfill).filter(|it| it.published.len() <= MOST_AWAITED_XIDS);
+            Some(backfill).filter(|it| it.published.len() <= MAX_AWAITED_XIDS);
         Ok(())
     }
 }
 
-fn weight(row: &SimpleQueryRow) -> usize {
+fn row_bytes(row: &SimpleQueryRow) -> usize {
     let column = |at| row.get(at).map_or(0, str::len) + BOOKKEEPING_BYTES_PER_COLUMN;
     BOOKKEEPING_BYTES_PER_ROW + (0..row.len()).map(column).sum::<usize>()
 }

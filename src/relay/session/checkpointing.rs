@@ -1,19 +1,19 @@
 //! Stores the checkpoint: after the dead letters, and before the position is confirmed to the slot.
 
-use super::{Halt, Session, Start};
+use super::{Leader, LeaderExit, Start};
 
-impl Session<'_> {
+impl Leader<'_> {
     /// Stores this term's first checkpoint. Readers then ignore older terms.
-    pub(super) async fn first_checkpoint(&mut self, start: &Start) -> Result<(), Halt> {
-        self.settle().await?;
+    pub(super) async fn first_checkpoint(&mut self, start: &Start) -> Result<(), LeaderExit> {
+        self.flush_and_checkpoint().await?;
         self.has_checkpoint = true;
         for key in &start.earlier_keys {
-            self.sender.send_beside_checkpoint(key, None)?;
+            self.sender.send_to_checkpoint_topic(key, None)?;
         }
         Ok(())
     }
 
-    pub(super) async fn checkpoint_if_due(&mut self, input_idle: bool) -> Result<(), Halt> {
+    pub(super) async fn checkpoint_if_due(&mut self, input_idle: bool) -> Result<(), LeaderExit> {
         if self.sender.checkpoint_is_due(input_idle) {
             Box::pin(self.send_checkpoint()).await?;
         }
@@ -21,9 +21,9 @@ impl Session<'_> {
     }
 
     /// Returns once a stored checkpoint covers all that has been read and sent.
-    pub(super) async fn settle(&mut self) -> Result<(), Halt> {
+    pub(super) async fn flush_and_checkpoint(&mut self) -> Result<(), LeaderExit> {
         while self.sender.is_committing() {
-            self.await_news().await?;
+            self.wait_for_io().await?;
         }
         if !self.sender.progress.checkpoint_covers_all() {
             self.drain().await?;
@@ -33,7 +33,7 @@ impl Session<'_> {
         self.close_replayed().await
     }
 
-    async fn send_checkpoint(&mut self) -> Result<(), Halt> {
+    async fn send_checkpoint(&mut self) -> Result<(), LeaderExit> {
         self.confirm_leadership().await?;
         if let Some(store) = &mut self.letters {
             store.flush().await?;

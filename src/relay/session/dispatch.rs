@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::changes::Followed;
+use super::changes::CapturedLayout;
 use super::stored_rows::Types;
-use super::{Halt, Session, messages};
+use super::{Leader, LeaderExit, messages};
 use crate::capture::{Layout, Origin};
 use crate::config::Config;
 use crate::model::{
-    Change, Cutoff, Fault, FaultKind, Gap, Position, Provenance, Relation, RelationColumn, Row,
-    Side,
+    Change, Cutoff, Fault, FaultKind, Gap, Position, Relation, RelationColumn, Row, Side,
+    SourceInfo,
 };
 use crate::outbox::{definitions, resends};
 use crate::postgres::horizon::Horizon;
 use crate::postgres::pgoutput::Message;
-use crate::postgres::view::{self, View};
+use crate::postgres::xid_snapshot::{self, XidSnapshot};
 use crate::postgres::{catalog, table_catalog};
-use crate::relay::suspects::Subject;
+use crate::relay::rejected_records::ItemId;
 use crate::relay::tables::{Route, Router};
 use crate::telemetry::{State, now_ms};
 
@@ -27,10 +27,10 @@ const VISIBILITY_POLL: Duration = Duration::from_millis(100);
 enum Table<'a> {
     Outbox(Box<Layout>),
     /// An outbox, at a time when it lacked a column that the configuration needs.
-    Unfit(Fault),
+    UnusableOutbox(Fault),
     /// The relay's own table, whose rows are requests to resend events.
     Resends(Relation),
-    Followed(Box<Followed<'a>>),
+    CapturedLayout(Box<CapturedLayout<'a>>),
     Other,
 }
 
@@ -38,7 +38,7 @@ enum Table<'a> {
 pub(super) struct Context<'a> {
     /// One entry for each table that the stream has described.
     tables: HashMap<u32, Table<'a>, foldhash::fast::RandomState>,
-    pub provenance: Provenance,
+    pub source_info: SourceInfo,
     lineage: String,
     message_layouts: Vec<Layout>,
     /// Column types for the resends in this transaction.
@@ -49,7 +49,7 @@ impl Context<'_> {
     pub fn new(config: &Config, lineage: String) -> Self {
         Context {
             tables: HashMap::default(),
-            provenance: Provenance::default(),
+            source_info: SourceInfo::default(),
             lineage,
             message_layouts: messages::layouts(config),
             resent_types: Types::default(),
@@ -61,24 +61,24 @@ impl Context<'_> {
     }
 }
 
-impl<'a> Session<'a> {
+impl<'a> Leader<'a> {
     pub(super) async fn handle(
         &mut self,
         message: Message<'_>,
         context: &mut Context<'a>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         let progress = &mut self.sender.progress;
         match message {
             Message::Begin { commit_lsn, commit_time_us, xid } => {
                 progress.begin(commit_lsn);
                 context.resent_types.clear();
-                context.provenance = Provenance { commit_time_us, xid, ..context.provenance };
+                context.source_info = SourceInfo { commit_time_us, xid, ..context.source_info };
                 self.begin_at(commit_time_us.div_euclid(1000));
             }
             // With a replication origin, the commit time is the year 2000 unless the writer set it.
             Message::Origin => self.begin_at(now_ms()),
             Message::Insert { relation, row } => match context.tables.get(&relation) {
-                Some(Table::Followed(_)) => {
+                Some(Table::CapturedLayout(_)) => {
                     self.change(relation, &Change::insert(&row), context).await?
                 }
                 _ => {
@@ -102,10 +102,10 @@ impl<'a> Session<'a> {
             }
             Message::Commit { end_lsn } => {
                 progress.commit(end_lsn);
-                context.provenance.last_commit_lsn = Some(end_lsn);
+                context.source_info.last_commit_lsn = Some(end_lsn);
                 self.sender.meter.end_transaction();
                 self.checkpoint_if_due(false).await?;
-                self.do_chores_between_transactions().await?;
+                self.run_periodic_tasks_between_transactions().await?;
                 self.work_on_tables_if_due().await?;
             }
             Message::Keepalive { wal_end, wants_reply } => {
@@ -119,10 +119,10 @@ impl<'a> Session<'a> {
                 let oid = relation.oid;
                 context
                     .tables
-                    .insert(oid, Box::pin(self.classify(relation, context.provenance.xid)).await?);
+                    .insert(oid, Box::pin(self.classify(relation, context.source_info.xid)).await?);
             }
             // A message outside a transaction has no position, and may have been rolled back.
-            Message::Logical { .. } | Message::Remark => {}
+            Message::Logical { .. } | Message::Type => {}
         }
         Ok(())
     }
@@ -133,18 +133,18 @@ impl<'a> Session<'a> {
     }
 
     /// Moves on to the next position.
-    pub(super) async fn finish_change(&mut self) -> Result<(), Halt> {
+    pub(super) async fn finish_change(&mut self) -> Result<(), LeaderExit> {
         self.sender.progress.change_done();
-        self.follow_up().await
+        self.after_event().await
     }
 
     /// Runs the checks between two events. Call after the event's position has advanced.
-    pub(super) async fn follow_up(&mut self) -> Result<(), Halt> {
-        self.await_verdict().await?;
+    pub(super) async fn after_event(&mut self) -> Result<(), LeaderExit> {
+        self.await_retry_ack().await?;
         self.pause_at_max_open().await?;
         // If each row waits for a server, the rows of one read can take long.
         if self.sender.is_overdue_to_collect() {
-            Box::pin(self.glance_at_news()).await?;
+            Box::pin(self.yield_and_poll()).await?;
         }
         Ok(())
     }
@@ -154,7 +154,7 @@ impl<'a> Session<'a> {
         oid: u32,
         row: &Row<'_>,
         context: &mut Context<'_>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         let Some(position) = self.sender.progress.change() else { return Ok(()) };
         let origin = Origin {
             position,
@@ -163,15 +163,16 @@ impl<'a> Session<'a> {
         };
         match context.tables.get(&oid) {
             Some(Table::Outbox(layout)) if layout.relation.columns.len() == row.len() => {
-                self.publish(layout, row, origin, Subject::Change(position)).await
+                self.publish(layout, row, origin, ItemId::Change(position)).await
             }
             Some(Table::Resends(resends)) => {
                 Box::pin(self.resend(resends, row, origin, &mut context.resent_types)).await
             }
             Some(Table::Other) => Ok(()),
             // Only a change of the configuration can fix this.
-            Some(Table::Unfit(fault)) => loop {
-                Box::pin(self.stay(State::Blocked, fault.clone(), Duration::from_secs(60))).await?;
+            Some(Table::UnusableOutbox(fault)) => loop {
+                Box::pin(self.pause(State::Blocked, fault.clone(), Duration::from_secs(60)))
+                    .await?;
             },
             _ => Err(undescribed()),
         }
@@ -182,31 +183,34 @@ impl<'a> Session<'a> {
         oid: u32,
         change: &Change<'_>,
         context: &mut Context<'_>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         match context.tables.get_mut(&oid) {
-            Some(Table::Followed(table)) if change.has_width(table.width) => {
-                let selected = table.places.as_ref().map(|places| change.select(places));
-                self.publish_change(table, selected.as_ref().unwrap_or(change), context.provenance)
+            Some(Table::CapturedLayout(table)) if change.has_width(table.width) => {
+                let selected = table.indexes.as_ref().map(|indexes| change.select(indexes));
+                self.publish_change(table, selected.as_ref().unwrap_or(change), context.source_info)
                     .await
             }
-            Some(Table::Followed(_)) | None => Err(undescribed()),
+            Some(Table::CapturedLayout(_)) | None => Err(undescribed()),
             Some(_) => {
-                let positions =
-                    if self.checkpoint.source.reading.tables { change.positions() } else { 1 };
+                let positions = if self.checkpoint.source.stream_options.tables {
+                    change.positions()
+                } else {
+                    1
+                };
                 (0..positions).for_each(|_| self.sender.progress.change_done());
                 Ok(())
             }
         }
     }
 
-    async fn truncate(&mut self, oids: &[u32], context: &Context<'_>) -> Result<(), Halt> {
-        if !self.checkpoint.source.reading.tables {
+    async fn truncate(&mut self, oids: &[u32], context: &Context<'_>) -> Result<(), LeaderExit> {
+        if !self.checkpoint.source.stream_options.tables {
             return self.finish_change().await;
         }
         for oid in oids {
             match context.tables.get(oid).ok_or_else(undescribed)? {
-                Table::Followed(table) if self.is_emptied(table, oids) => {
-                    self.publish_truncate(table, context.provenance).await?
+                Table::CapturedLayout(table) if self.should_publish_truncate(table, oids) => {
+                    self.publish_truncate(table, context.source_info).await?
                 }
                 _ => {}
             }
@@ -217,10 +221,10 @@ impl<'a> Session<'a> {
 
     /// Whether to publish this table's truncate. Its record empties the whole topic, so it is sent
     /// once, and only if all children are `truncated` too. A partial truncate is recorded as a gap.
-    fn is_emptied(&mut self, table: &Followed<'_>, truncated: &[u32]) -> bool {
-        let name = &table.shape().table;
-        let chosen = self.table_work.chosen.iter().find(|it| it.name == *name);
-        let is_whole = match chosen.filter(|it| it.has_had_children && !it.is_partitioned) {
+    fn should_publish_truncate(&mut self, table: &CapturedLayout<'_>, truncated: &[u32]) -> bool {
+        let name = &table.table_schema().table;
+        let captured = self.table_work.captured.iter().find(|it| it.name == *name);
+        let is_whole = match captured.filter(|it| it.has_had_children && !it.is_partitioned) {
             Some(it) => it.children.iter().chain([&it.oid]).all(|oid| truncated.contains(oid)),
             None => !table.is_child,
         };
@@ -234,7 +238,11 @@ impl<'a> Session<'a> {
         false
     }
 
-    async fn classify(&mut self, mut relation: Relation, xid: u32) -> Result<Table<'a>, Halt> {
+    async fn classify(
+        &mut self,
+        mut relation: Relation,
+        xid: u32,
+    ) -> Result<Table<'a>, LeaderExit> {
         let config = &self.relay.config;
         if relation.table == resends::table(config) {
             return Ok(Table::Resends(relation));
@@ -244,16 +252,17 @@ impl<'a> Session<'a> {
             let outbox = &config.outboxes[index];
             let definitions = definitions(&self.database, outbox, &relation).await?;
             catalog::resolve_domains(&self.database, &mut relation).await?;
-            return Ok(match Layout::fit(index, outbox, relation, &definitions) {
+            return Ok(match Layout::new(index, outbox, relation, &definitions) {
                 Ok(layout) => Table::Outbox(Box::new(layout)),
-                Err(fault) => Table::Unfit(Fault {
+                Err(fault) => Table::UnusableOutbox(Fault {
                     kind: FaultKind::Block,
                     what: format!("the next row was written while {}", fault.what),
                     ..fault
                 }),
             });
         }
-        let Some(tables) = config.tables.as_ref().filter(|_| self.checkpoint.source.reading.tables)
+        let Some(tables) =
+            config.tables.as_ref().filter(|_| self.checkpoint.source.stream_options.tables)
         else {
             tracing::info!(
                 "ignoring changes of {}, which is in the publication and is no outbox",
@@ -267,20 +276,21 @@ impl<'a> Session<'a> {
             database: &self.database,
             database_name: &self.checkpoint.source.database,
             exclusions: &self.exclusions,
-            chosen: &self.table_work.chosen,
+            captured: &self.table_work.captured,
         };
         Ok(match router.route(&relation).await? {
-            Route::Published { shape, places, is_child } => {
-                let mut followed = Followed::in_stream(tables, shape, &relation, places);
-                followed.is_child = is_child;
-                Table::Followed(Box::new(followed))
+            Route::Published { table_schema, indexes, is_child } => {
+                let mut layout =
+                    CapturedLayout::in_stream(tables, table_schema, &relation, indexes);
+                layout.is_child = is_child;
+                Table::CapturedLayout(Box::new(layout))
             }
-            Route::NotChosen => Table::Other,
+            Route::NotCaptured => Table::Other,
             Route::Unknown { table, reason } => {
                 let gap = Gap::closed(&table, reason, Cutoff { xid: None, time_ms: now_ms() });
                 tracing::warn!("{}", gap.as_fault());
                 self.checkpoint.unpublished.note_gap(gap);
-                self.sender.touch();
+                self.sender.mark_dirty();
                 Table::Other
             }
         })
@@ -288,17 +298,17 @@ impl<'a> Session<'a> {
 
     /// Waits until a transaction that altered the table is visible, or the catalog would give a
     /// wrong key. A commit is streamed but invisible while it waits for a synchronous standby.
-    async fn await_definition(&mut self, relation: &Relation, xid: u32) -> Result<(), Halt> {
-        while !View::take(&self.database).await?.sees(xid)
-            && view::is_altering(&self.database, xid, relation.oid).await?
-            && !View::after(&self.database, &[xid]).await?.sees(xid)
+    async fn await_definition(&mut self, relation: &Relation, xid: u32) -> Result<(), LeaderExit> {
+        while !XidSnapshot::take(&self.database).await?.sees(xid)
+            && xid_snapshot::is_altering(&self.database, xid, relation.oid).await?
+            && !XidSnapshot::after(&self.database, &[xid]).await?.sees(xid)
         {
             let what =
                 format!("the commit that created or altered {} is not visible yet", relation.table);
             let fault = Fault::wait(Side::Postgres, what)
                 .why("It waits for a synchronous standby, and the table's rows wait for its definition.")
                 .fix("check the standbys in synchronous_standby_names, which must not name the relay");
-            self.stay(State::Waiting, fault, VISIBILITY_POLL).await?;
+            self.pause(State::Waiting, fault, VISIBILITY_POLL).await?;
         }
         self.clear_obstacle();
         Ok(())
@@ -338,12 +348,12 @@ impl<'a> Session<'a> {
                 Gap::closed(&outbox.table, reason, Horizon::take(&self.database).await?.cutoff());
             tracing::warn!("{}", gap.as_fault());
             self.checkpoint.unpublished.note_gap(gap);
-            self.sender.touch();
+            self.sender.mark_dirty();
         }
         Ok(())
     }
 }
 
-fn undescribed() -> Halt {
+fn undescribed() -> LeaderExit {
     Fault::wait(Side::Other, "PostgreSQL sent a row that fits no table it has described").into()
 }

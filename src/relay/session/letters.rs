@@ -2,18 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use super::publishing::{Content, Parcel, Setback, shown_id};
-use super::{Halt, Session};
-use crate::capture::ParkedChange;
+use super::publishing::{Content, Item, PublishError, shown_id};
+use super::{Leader, LeaderExit};
+use crate::capture::StoredChange;
 use crate::config::Policy;
-use crate::dead_letters::{Lane, NewLetter};
-use crate::kafka::Outgoing;
+use crate::dead_letters::{NewLetter, OrderingKey};
+use crate::kafka::ProducerRecord;
 use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Side};
-use crate::relay::suspects::Subject;
+use crate::relay::rejected_records::ItemId;
 use crate::telemetry::State;
 
 /// Fields are cut to this length, so that a notice fits its topic whatever the event contained.
-const LONGEST_NOTICE_FIELD_BYTES: usize = 1024;
+const MAX_NOTICE_FIELD_BYTES: usize = 1024;
 const LINES_PER_INTERVAL: u32 = 10;
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 const PAUSED_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -46,24 +46,24 @@ impl LetterLog {
     }
 }
 
-impl Session<'_> {
-    pub(super) async fn park(
+impl Leader<'_> {
+    pub(super) async fn dead_letter(
         &mut self,
-        parcel: &Parcel<'_>,
+        item: &Item<'_>,
         bad: &BadEvent,
-    ) -> Result<(), Setback> {
-        let Parcel { ref event, content, commit_time_ms, .. } = *parcel;
+    ) -> Result<(), PublishError> {
+        let Item { ref event, content, commit_time_ms, .. } = *item;
         if let Some(store) = self.letters.as_mut().filter(|store| store.is_full()) {
-            store.flush().await.map_err(Halt::Fault)?;
+            store.flush().await.map_err(LeaderExit::Fault)?;
         }
         // No wait separates the notice from the dead letter, so no checkpoint falls between them.
-        self.send_notice(parcel, bad).await?;
+        self.send_notice(item, bad).await?;
         let config = &self.relay.config;
-        let lane = match &event.key {
+        let ordering_key = match &event.key {
             Some(key) if content.policy(config) != Policy::DeadLetter => {
-                Lane::of_key(&event.topic, key)
+                OrderingKey::of_key(&event.topic, key)
             }
-            _ => Lane::alone(),
+            _ => OrderingKey::unique(),
         };
         let table = content.table(config);
         let letter = match content {
@@ -71,15 +71,15 @@ impl Session<'_> {
                 let columns = (layout.relation.columns.iter().zip(row).enumerate())
                     .filter(|(place, _)| Some(*place) != layout.payload_column())
                     .map(|(_, (column, value))| (column.name.as_str(), *value));
-                NewLetter::new(event, bad, lane, table, columns, commit_time_ms)
+                NewLetter::new(event, bad, ordering_key, table, columns, commit_time_ms)
             }
             Content::Change { format, change } => {
                 let is_kept = |column: &str| {
                     config.tables.as_ref().is_some_and(|tables| tables.keeps_column(table, column))
                 };
-                let columns = ParkedChange::columns(format.shape(), change, is_kept);
+                let columns = StoredChange::columns(format.table_schema(), change, is_kept);
                 let columns = columns.iter().map(|(name, value)| (name.as_str(), value.as_deref()));
-                NewLetter::new(event, bad, lane, table, columns, commit_time_ms)
+                NewLetter::new(event, bad, ordering_key, table, columns, commit_time_ms)
             }
         };
         let store = self
@@ -87,32 +87,33 @@ impl Session<'_> {
             .as_mut()
             .expect("only the stop policy runs without tables, and then no key is held");
         store.push(letter);
-        self.holds.add(lane);
+        self.holds.add(ordering_key);
         self.sender.meter.count_bad(bad.kind);
-        self.sender.touch();
+        self.sender.mark_dirty();
         if bad.kind != BadKind::Held {
-            self.memory.letter_log.note(event, bad);
+            self.retained.letter_log.note(event, bad);
         }
         Ok(())
     }
 
     /// Resends the notice for an earlier leader's dead letter, in case it was never delivered.
-    pub(super) async fn repeat_notice(&mut self, parcel: &Parcel<'_>) -> Result<(), Setback> {
+    pub(super) async fn repeat_notice(&mut self, item: &Item<'_>) -> Result<(), PublishError> {
         if let (Some(store), Some(_)) = (&self.letters, &self.relay.config.bad_events.topic)
-            && let Some(bad) = store.reason_at(parcel.event.position).await.map_err(Halt::Fault)?
+            && let Some(bad) =
+                store.reason_at(item.event.position).await.map_err(LeaderExit::Fault)?
         {
-            self.send_notice(parcel, &bad).await?;
+            self.send_notice(item, &bad).await?;
         }
         Ok(())
     }
 
-    async fn send_notice(&mut self, parcel: &Parcel<'_>, bad: &BadEvent) -> Result<(), Setback> {
-        let Parcel { event, content, .. } = parcel;
+    async fn send_notice(&mut self, item: &Item<'_>, bad: &BadEvent) -> Result<(), PublishError> {
+        let Item { event, content, .. } = item;
         let config = &self.relay.config;
         let Some(topic) = &config.bad_events.topic else { return Ok(()) };
         self.make_room().await?;
-        self.prepare_topic(topic).await.map_err(|setback| match setback {
-            Setback::Failure(Failure::Bad(bad)) => Fault::wait(
+        self.prepare_topic(topic).await.map_err(|error| match error {
+            PublishError::Failure(Failure::Bad(bad)) => Fault::wait(
                 Side::Kafka,
                 format!("cannot send a dead letter's notice: {}", bad.reason),
             )
@@ -134,9 +135,9 @@ impl Session<'_> {
             ("postrider.position", Some(&position)),
         ]
         .map(|(name, text)| {
-            (name, text.map(|text| &text[..text.floor_char_boundary(LONGEST_NOTICE_FIELD_BYTES)]))
+            (name, text.map(|text| &text[..text.floor_char_boundary(MAX_NOTICE_FIELD_BYTES)]))
         });
-        let notice = Outgoing {
+        let notice = ProducerRecord {
             topic,
             partition: None,
             key: headers[0].1.map(str::as_bytes),
@@ -145,16 +146,19 @@ impl Session<'_> {
             headers: &headers,
             timestamp_ms: None,
         };
-        Ok(self.sender.send(&notice, notice.bytes(), Subject::Own, None).map_err(Halt::Fault)?)
+        Ok(self
+            .sender
+            .send(&notice, notice.bytes(), ItemId::Internal, None)
+            .map_err(LeaderExit::Fault)?)
     }
 
-    pub(super) async fn pause_at_max_open(&mut self) -> Result<(), Halt> {
+    pub(super) async fn pause_at_max_open(&mut self) -> Result<(), LeaderExit> {
         let max_open = self.relay.config.bad_events.max_open;
         while self.holds.open() >= max_open {
             let fault = Fault::wait(Side::Other, format!("the open dead letters have reached bad_events.max_open, {max_open}"))
                 .why("All events wait, so that a bad deploy cannot copy the whole stream into the table.")
                 .fix("fix the cause and run `postrider dlq replay --all`, or discard some");
-            Box::pin(self.stay(State::Paused, fault, PAUSED_CHECK_INTERVAL)).await?;
+            Box::pin(self.pause(State::Paused, fault, PAUSED_CHECK_INTERVAL)).await?;
         }
         self.clear_obstacle();
         Ok(())

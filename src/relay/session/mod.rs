@@ -4,11 +4,11 @@
 mod backfill;
 mod changes;
 mod checkpointing;
-mod chores;
 mod dispatch;
 mod existing_rows;
 mod letters;
 mod messages;
+mod periodic_tasks;
 mod publishing;
 mod removing;
 mod replay;
@@ -30,14 +30,14 @@ use tokio::time::{Interval, MissedTickBehavior};
 
 use super::leadership::Leadership;
 use super::lease::Lease;
+use super::rejected_records::ItemId;
 use super::retention::Retention;
 use super::sender::Sender;
-use super::suspects::Subject;
-use super::tables::Chosen;
-use super::topics::{MOST_TOPICS, Topics};
-use super::watch::{Found, Watch, Watched};
-use super::{Memory, Relay, recovery};
-use crate::dead_letters::{Holds, Lane, Store};
+use super::tables::CapturedTable;
+use super::topics::{MAX_TOPICS, Topics};
+use super::watch::{CatalogState, Watch, WatchContext};
+use super::{Relay, RetainedState, recovery};
+use crate::dead_letters::{Holds, OrderingKey, Store};
 use crate::model::{Checkpoint, Exclusions, Fault, FaultKind, Relation};
 use crate::postgres::{ChangeStream, Database, Snapshot};
 use crate::telemetry::{Meter, State};
@@ -49,30 +49,30 @@ const TICK: Duration = Duration::from_millis(100);
 const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Why the leader exits.
-pub enum Halt {
+pub enum LeaderExit {
     Stop,
     /// The checkpoint has new stream options, or a topic needs a recovery.
-    Renew,
+    Restart,
     Fault(Fault),
     /// PostgreSQL cannot decode what comes next, for this reason.
     Unreadable(String),
 }
 
 /// How a term ended, if not with a fault.
-pub enum Ending {
+pub enum LeaderOutcome {
     Stopped,
-    Renewed,
+    Restarting,
 }
 
-impl From<Fault> for Halt {
+impl From<Fault> for LeaderExit {
     fn from(fault: Fault) -> Self {
-        Halt::Fault(fault)
+        LeaderExit::Fault(fault)
     }
 }
 
-struct Session<'a> {
+struct Leader<'a> {
     relay: &'a Relay,
-    memory: &'a mut Memory,
+    retained: &'a mut RetainedState,
     database: Arc<Database>,
     stream: ChangeStream,
     holder: i32,
@@ -88,7 +88,7 @@ struct Session<'a> {
     topics: Topics<'a>,
     /// Bytes sent since the last drain, for each topic whose size limit is below the batch size.
     small_topic_bytes: HashMap<String, usize>,
-    sent_alone: Option<Subject>,
+    sent_alone: Option<ItemId>,
     /// The timestamp for the records of the transaction that is being read.
     transaction_time_ms: i64,
     checkpoint: Checkpoint,
@@ -98,10 +98,10 @@ struct Session<'a> {
     letters: Option<Store>,
     holds: Holds,
     /// Dead letters that have been replayed, and are not closed yet.
-    replayed: Vec<(i64, Lane)>,
+    replayed: Vec<(i64, OrderingKey)>,
 
     ticker: Interval,
-    schedule: chores::Schedule,
+    schedule: periodic_tasks::Schedule,
     /// What keeps events from flowing, other than a slow broker.
     obstacle: Option<(State, Fault)>,
     kafka_unreachable: Option<Fault>,
@@ -112,36 +112,36 @@ struct Session<'a> {
 /// Relays until asked to stop, or until the fault that it returns.
 pub async fn lead(
     relay: &Relay,
-    memory: &mut Memory,
+    retained: &mut RetainedState,
     leadership: Leadership,
-) -> Result<Ending, Fault> {
-    let (mut session, start) = Session::new(relay, memory, leadership).await?;
-    let Err(halt) = session.run(start).await;
-    session.end(halt).await
+) -> Result<LeaderOutcome, Fault> {
+    let (mut leader, start) = Leader::new(relay, retained, leadership).await?;
+    let Err(exit) = leader.run(start).await;
+    leader.end(exit).await
 }
 
 /// Stores the new leader's first checkpoint, and exits.
-pub async fn establish(
+pub async fn initialize(
     relay: &Relay,
-    memory: &mut Memory,
+    retained: &mut RetainedState,
     leadership: Leadership,
 ) -> Result<(), Fault> {
-    let (mut session, start) = Session::new(relay, memory, leadership).await?;
-    let halt = session.first_checkpoint(&start).await.err();
-    session.end(halt.unwrap_or(Halt::Stop)).await.map(drop)
+    let (mut leader, start) = Leader::new(relay, retained, leadership).await?;
+    let exit = leader.first_checkpoint(&start).await.err();
+    leader.end(exit.unwrap_or(LeaderExit::Stop)).await.map(drop)
 }
 
 /// Data that only the start of a term needs.
 struct Start {
     earlier_keys: Vec<String>,
     snapshot: Option<Snapshot>,
-    first_tables: Vec<Chosen>,
+    first_tables: Vec<CapturedTable>,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Leader<'a> {
     async fn new(
         relay: &'a Relay,
-        memory: &'a mut Memory,
+        retained: &'a mut RetainedState,
         leadership: Leadership,
     ) -> Result<(Self, Start), Fault> {
         let config = &relay.config;
@@ -149,14 +149,14 @@ impl<'a> Session<'a> {
         let (holds, awaited) = match &letters {
             Some(store) => (
                 store.load_holds(checkpoint.position).await?,
-                store.awaited_topics(MOST_TOPICS).await?,
+                store.missing_topics(MAX_TOPICS).await?,
             ),
             None => Default::default(),
         };
         let database = Arc::new(leadership.database.with_deadline(config.postgres.timeout));
         let lease = Lease::new(checkpoint.delivery);
         let exclusions = Arc::new(Mutex::new(checkpoint.exclusions.clone()));
-        let watched = Watched {
+        let watch_context = WatchContext {
             config: config.clone(),
             connector: relay.connector.clone(),
             database: database.clone(),
@@ -167,11 +167,11 @@ impl<'a> Session<'a> {
         let meter = Meter::new(&relay.status, checkpoint.term);
         let mut ticker = tokio::time::interval(TICK);
         ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut session = Session {
+        let mut leader = Leader {
             relay,
-            memory,
+            retained,
             database,
-            watch: Watch::start(watched, stream.hang_up()),
+            watch: Watch::start(watch_context, stream.hang_up()),
             retention: Retention::start(config, &relay.connector, holder, &checkpoint),
             stream,
             holder,
@@ -179,8 +179,8 @@ impl<'a> Session<'a> {
             exclusions,
             tables: leadership.tables,
             table_work: TableWork::new(
-                leadership.selection.chosen.clone(),
-                Switch::between(&checkpoint.source.reading, leadership.wanted_reading),
+                leadership.selection.captured.clone(),
+                Switch::between(&checkpoint.source.stream_options, leadership.wanted_options),
             ),
             sender: Sender::new(
                 leadership.producer,
@@ -205,26 +205,28 @@ impl<'a> Session<'a> {
             holds,
             replayed: Vec::new(),
             ticker,
-            schedule: chores::Schedule::new(),
+            schedule: periodic_tasks::Schedule::new(),
             obstacle: None,
             kafka_unreachable: None,
             last_report: Instant::now(),
             is_winding_down: false,
         };
-        session
-            .note_found(Found { coverage: leadership.coverage, selection: leadership.selection });
+        leader.apply_catalog_state(CatalogState {
+            coverage: leadership.coverage,
+            selection: leadership.selection,
+        });
         let Leadership { earlier_keys, snapshot, first_tables, .. } = leadership;
-        Ok((session, Start { earlier_keys, snapshot, first_tables }))
+        Ok((leader, Start { earlier_keys, snapshot, first_tables }))
     }
 
-    async fn run(&mut self, start: Start) -> Result<std::convert::Infallible, Halt> {
+    async fn run(&mut self, start: Start) -> Result<std::convert::Infallible, LeaderExit> {
         self.first_checkpoint(&start).await?;
         tracing::info!(
             "leading in term {}, from {}",
             self.checkpoint.term,
             self.checkpoint.position.lsn
         );
-        self.wake_orphans().await?;
+        self.request_orphan_replays().await?;
         self.pause_at_max_open().await?;
         self.show_state();
         if let Some(snapshot) = start.snapshot {
@@ -235,20 +237,20 @@ impl<'a> Session<'a> {
         self.stream().await
     }
 
-    async fn wind_down(&mut self) -> Result<(), Halt> {
+    async fn wind_down(&mut self) -> Result<(), LeaderExit> {
         self.confirm_leadership().await?;
-        self.settle().await
+        self.flush_and_checkpoint().await
     }
 
     /// Ends the term. Stores a last checkpoint if the producer still works, so that the next term
     /// repeats nothing.
-    async fn end(mut self, halt: Halt) -> Result<Ending, Fault> {
+    async fn end(mut self, exit: LeaderExit) -> Result<LeaderOutcome, Fault> {
         self.is_winding_down = true;
-        let (deadline, outcome) = match halt {
-            Halt::Stop => (self.relay.config.shutdown_timeout, Ok(Ending::Stopped)),
-            Halt::Renew => (WIND_DOWN_DEADLINE, Ok(Ending::Renewed)),
-            Halt::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
-            Halt::Unreadable(reason) => {
+        let (deadline, outcome) = match exit {
+            LeaderExit::Stop => (self.relay.config.shutdown_timeout, Ok(LeaderOutcome::Stopped)),
+            LeaderExit::Restart => (WIND_DOWN_DEADLINE, Ok(LeaderOutcome::Restarting)),
+            LeaderExit::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
+            LeaderExit::Unreadable(reason) => {
                 let fault = recovery::unreadable(&reason);
                 self.checkpoint.unreadable = Some(reason);
                 (WIND_DOWN_DEADLINE, Err(fault))
@@ -257,7 +259,7 @@ impl<'a> Session<'a> {
         if outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Wait) {
             self.stream.hang_up().now();
         }
-        let is_settled = !self.sender.has_failed()
+        let is_flushed = !self.sender.has_failed()
             && matches!(tokio::time::timeout(deadline, self.wind_down()).await, Ok(Ok(())));
         if self.lease.may_have_sent_late && self.relay.config.tables.is_some() {
             tracing::error!(
@@ -266,13 +268,13 @@ impl<'a> Session<'a> {
                  tables. delivery = \"exactly-once\" rules this out"
             );
         }
-        if outcome.is_ok() && !is_settled {
+        if outcome.is_ok() && !is_flushed {
             tracing::warn!(
                 "stopped with events unconfirmed; they are still in the WAL, and the next start sends them"
             );
         }
         // Drops the producer first: it must not send its queued records while the stream closes.
-        self.memory.suspects.accuse(self.sender.into_refusals().await);
+        self.retained.rejected_records.add_refusals(self.sender.into_refusals().await);
         self.stream.close().await;
         outcome
     }

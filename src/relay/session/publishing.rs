@@ -3,42 +3,42 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::{Halt, Session};
+use super::{Leader, LeaderExit};
 use crate::capture::{Captured, Layout, Origin};
 use crate::config::{Config, Policy};
 use crate::encode::TableFormat;
-use crate::kafka::{Limits, Outgoing};
+use crate::kafka::{Limits, ProducerRecord};
 use crate::model::{
     BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, POSITION_HEADER, Row,
     RowChange, TableName,
 };
 use crate::relay::backoff::Backoff;
-use crate::relay::suspects::Subject;
-use crate::relay::topics::MOST_TOPICS;
+use crate::relay::rejected_records::ItemId;
+use crate::relay::topics::MAX_TOPICS;
 use crate::telemetry::{State, TopicLabel, now_ms};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// An event this old may be near its topic's timestamp limits.
 const LATE_MS: i64 = 5000;
 /// Ids are cut to this length in messages, since the application can write any length.
-const LONGEST_ID_SHOWN: usize = 200;
+const MAX_ID_SHOWN: usize = 200;
 
 /// Why one attempt to publish an event failed.
-pub(super) enum Setback {
+pub(super) enum PublishError {
     /// The leader continues.
     Failure(Failure),
-    Halt(Halt),
+    LeaderExit(LeaderExit),
 }
 
-impl<T: Into<Failure>> From<T> for Setback {
+impl<T: Into<Failure>> From<T> for PublishError {
     fn from(failure: T) -> Self {
-        Setback::Failure(failure.into())
+        PublishError::Failure(failure.into())
     }
 }
 
-impl From<Halt> for Setback {
-    fn from(halt: Halt) -> Self {
-        Setback::Halt(halt)
+impl From<LeaderExit> for PublishError {
+    fn from(exit: LeaderExit) -> Self {
+        PublishError::LeaderExit(exit)
     }
 }
 
@@ -53,7 +53,7 @@ impl<'a> Content<'a> {
     pub fn table(self, config: &'a Config) -> &'a TableName {
         match self {
             Content::Row { layout, .. } => &config.outboxes[layout.outbox].table,
-            Content::Change { format, .. } => &format.shape().table,
+            Content::Change { format, .. } => &format.table_schema().table,
         }
     }
 
@@ -70,76 +70,76 @@ impl<'a> Content<'a> {
     }
 }
 
-pub(super) struct Parcel<'a> {
+pub(super) struct Item<'a> {
     pub event: Event<'a>,
-    pub flaw: Option<BadEvent>,
+    pub bad_event: Option<BadEvent>,
     pub content: Content<'a>,
     pub commit_time_ms: i64,
-    pub subject: Subject,
+    pub item_id: ItemId,
 }
 
-enum Offer {
+enum SendOutcome {
     Sent,
     /// The record could overtake one in flight, or make a batch too large for its topic.
-    Crowded,
+    NeedsDrain,
     /// PostgreSQL has to confirm first that we still lead.
     NoLease,
 }
 
-impl Session<'_> {
+impl Leader<'_> {
     pub(super) async fn publish(
         &mut self,
         layout: &Layout,
         row: &Row<'_>,
         origin: Origin<'_>,
-        subject: Subject,
-    ) -> Result<(), Halt> {
-        let Captured { event, flaw } = layout.capture(row, origin);
+        item_id: ItemId,
+    ) -> Result<(), LeaderExit> {
+        let Captured { event, bad_event } = layout.capture(row, origin);
         let (content, commit_time_ms) = (Content::Row { layout, row }, origin.commit_time_ms);
-        self.deliver(&Parcel { event, flaw, content, commit_time_ms, subject }).await
+        self.deliver(&Item { event, bad_event, content, commit_time_ms, item_id }).await
     }
 
     /// Returns once the event is queued or dead-lettered. Retries for as long as that takes.
-    pub(super) async fn deliver(&mut self, parcel: &Parcel<'_>) -> Result<(), Halt> {
-        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+    pub(super) async fn deliver(&mut self, item: &Item<'_>) -> Result<(), LeaderExit> {
+        let mut backoff = Backoff::up_to(MAX_PAUSE);
         loop {
-            let fault = match self.try_deliver(parcel).await {
+            let fault = match self.try_deliver(item).await {
                 Ok(()) => break,
-                Err(Setback::Halt(halt)) => return Err(halt),
-                Err(Setback::Failure(Failure::Fault(fault))) => fault,
-                Err(Setback::Failure(Failure::Bad(bad))) => stopped_by(parcel, &bad),
+                Err(PublishError::LeaderExit(exit)) => return Err(exit),
+                Err(PublishError::Failure(Failure::Fault(fault))) => fault,
+                Err(PublishError::Failure(Failure::Bad(bad))) => stopped_by(item, &bad),
             };
             let state = if fault.kind == FaultKind::Wait { State::Waiting } else { State::Blocked };
-            Box::pin(self.stay(state, fault, backoff.pause())).await?;
+            Box::pin(self.pause(state, fault, backoff.pause())).await?;
         }
         self.clear_obstacle();
         Ok(())
     }
 
-    async fn try_deliver(&mut self, parcel: &Parcel<'_>) -> Result<(), Setback> {
-        let Parcel { ref event, ref flaw, content, subject, .. } = *parcel;
+    async fn try_deliver(&mut self, item: &Item<'_>) -> Result<(), PublishError> {
+        let Item { ref event, ref bad_event, content, item_id, .. } = *item;
         if self.holds.has_letter_at(event.position) {
-            return Box::pin(self.repeat_notice(parcel)).await;
+            return Box::pin(self.repeat_notice(item)).await;
         }
         let policy = content.policy(&self.relay.config);
         let is_held = policy != Policy::DeadLetter
             && event.key.as_ref().is_some_and(|key| self.holds.is_held(&event.topic, key));
-        let bad = match flaw {
+        let bad = match bad_event {
             _ if is_held => BadEvent::new(
                 BadKind::Held,
                 "an earlier event with its topic and key is a dead letter",
             ),
-            Some(flaw) => flaw.clone(),
-            None => match self.send_event(content, event, subject).await {
-                Err(Setback::Failure(Failure::Bad(bad))) => bad,
+            Some(bad_event) => bad_event.clone(),
+            None => match self.send_event(content, event, item_id).await {
+                Err(PublishError::Failure(Failure::Bad(bad))) => bad,
                 outcome => return outcome,
             },
         };
         if policy == Policy::Stop && !is_held {
             return Err(bad.into());
         }
-        Box::pin(self.park(parcel, &bad)).await?;
-        self.memory.suspects.dismiss(subject);
+        Box::pin(self.dead_letter(item, &bad)).await?;
+        self.retained.rejected_records.forget(item_id);
         Ok(())
     }
 
@@ -147,17 +147,17 @@ impl Session<'_> {
         &mut self,
         content: Content<'_>,
         event: &Event<'_>,
-        subject: Subject,
-    ) -> Result<(), Setback> {
+        item_id: ItemId,
+    ) -> Result<(), PublishError> {
         let rows = match content {
             Content::Row { .. } => None,
             Content::Change { change, .. } => Some((change.before, change.after)),
         };
-        let held = (&event.topic, &event.key, &event.payload, rows);
-        let goes_alone = self.memory.suspects.must_go_alone(subject, held)?;
-        if goes_alone {
+        let record_content = (&event.topic, &event.key, &event.payload, rows);
+        let send_alone = self.retained.rejected_records.must_send_alone(item_id, record_content)?;
+        if send_alone {
             // Checkpoints first: a refusal ends the term, and earlier records should not be resent.
-            Box::pin(self.settle()).await?;
+            Box::pin(self.flush_and_checkpoint()).await?;
         }
         self.make_room().await?;
         if now_ms() - event.timestamp_ms > LATE_MS {
@@ -165,20 +165,21 @@ impl Session<'_> {
         }
         loop {
             let (limits, label) = self.prepare_topic(&event.topic).await?;
-            match self.offer(content, event, subject, limits, label).await {
-                Ok(Offer::Sent) => break,
-                Ok(Offer::NoLease) => Box::pin(self.confirm_leadership()).await?,
-                Ok(Offer::Crowded) => {
+            match self.try_send(content, event, item_id, limits, label).await {
+                Ok(SendOutcome::Sent) => break,
+                Ok(SendOutcome::NoLease) => Box::pin(self.confirm_leadership()).await?,
+                Ok(SendOutcome::NeedsDrain) => {
                     self.drain().await?;
                     self.topics.note_drained();
                 }
-                Err(Setback::Failure(Failure::Bad(bad)))
-                    if bad.kind == BadKind::RecordRefused && self.topics.doubt(&event.topic) => {}
-                Err(setback) => return Err(setback),
+                Err(PublishError::Failure(Failure::Bad(bad)))
+                    if bad.kind == BadKind::RecordRefused
+                        && self.topics.invalidate_if_stale(&event.topic) => {}
+                Err(error) => return Err(error),
             }
         }
-        if goes_alone {
-            self.sent_alone = Some(subject);
+        if send_alone {
+            self.sent_alone = Some(item_id);
         }
         Ok(())
     }
@@ -186,34 +187,34 @@ impl Session<'_> {
     pub(super) async fn prepare_topic(
         &mut self,
         topic: &str,
-    ) -> Result<(Limits, TopicLabel), Setback> {
+    ) -> Result<(Limits, TopicLabel), PublishError> {
         self.topics.ready(topic).await.map_err(|failure| match self.topics.to_check.take() {
             Some(topic) => {
-                self.memory.topics_to_check.insert(topic);
-                Halt::Renew.into()
+                self.retained.topics_to_check.insert(topic);
+                LeaderExit::Restart.into()
             }
             None => failure.into(),
         })
     }
 
     /// Waits for the ack of a record retried alone. Call after its position has advanced.
-    pub(super) async fn await_verdict(&mut self) -> Result<(), Halt> {
-        if let Some(subject) = self.sent_alone.take() {
+    pub(super) async fn await_retry_ack(&mut self) -> Result<(), LeaderExit> {
+        if let Some(item_id) = self.sent_alone.take() {
             self.drain().await?;
-            self.memory.suspects.dismiss(subject);
+            self.retained.rejected_records.forget(item_id);
         }
         Ok(())
     }
 
-    async fn offer(
+    async fn try_send(
         &mut self,
         content: Content<'_>,
         event: &Event<'_>,
-        subject: Subject,
+        item_id: ItemId,
         limits: Limits,
         label: TopicLabel,
-    ) -> Result<Offer, Setback> {
-        let encoder = &mut self.memory.encoder;
+    ) -> Result<SendOutcome, PublishError> {
+        let encoder = &mut self.retained.encoder;
         let mut headers = Vec::with_capacity(event.headers.len() + 3);
         let (encoded, position) = match content {
             Content::Row { layout, .. } => {
@@ -233,13 +234,13 @@ impl Session<'_> {
         );
         let now_ms = now_ms();
         if !self.lease.admits(now_ms, || self.sender.has_unconfirmed_events()) {
-            return Ok(Offer::NoLease);
+            return Ok(SendOutcome::NoLease);
         }
         let timestamp_ms = match event.has_own_timestamp {
             true => event.timestamp_ms,
             false => limits.safe_time(event.timestamp_ms, now_ms),
         };
-        let record = Outgoing {
+        let record = ProducerRecord {
             topic: &event.topic,
             partition: event.partition,
             key: encoded.key,
@@ -248,7 +249,7 @@ impl Session<'_> {
             timestamp_ms: Some(timestamp_ms),
         };
         let bytes = record.bytes();
-        limits.admit(&record, bytes, now_ms)?;
+        limits.check_record(&record, bytes, now_ms)?;
         if let Some(partition) = record.partition {
             self.topics.check_partition(&event.topic, partition)?;
         }
@@ -256,35 +257,37 @@ impl Session<'_> {
         if let Some(limit) =
             limits.max_bytes.filter(|limit| *limit < self.sender.producer().batch_bytes())
         {
-            if self.small_topic_bytes.len() >= MOST_TOPICS {
-                return Ok(Offer::Crowded);
+            if self.small_topic_bytes.len() >= MAX_TOPICS {
+                return Ok(SendOutcome::NeedsDrain);
             }
             let in_flight = self.small_topic_bytes.entry(event.topic.to_string()).or_default();
             if *in_flight + bytes > limit {
-                return Ok(Offer::Crowded);
+                return Ok(SendOutcome::NeedsDrain);
             }
             *in_flight += bytes;
         }
         if self.checkpoint.delivery == Delivery::AtLeastOnce
             && self.topics.could_overtake(&record, now_ms)
         {
-            return Ok(Offer::Crowded);
+            return Ok(SendOutcome::NeedsDrain);
         }
-        let note = self.sender.note(event, &record, label, subject);
-        self.sender.send(&record, bytes, subject, Some(note)).map_err(Halt::Fault)?;
-        Ok(Offer::Sent)
+        let metered_event = self.sender.metered_event(event, &record, label, item_id);
+        self.sender
+            .send(&record, bytes, item_id, Some(metered_event))
+            .map_err(LeaderExit::Fault)?;
+        Ok(SendOutcome::Sent)
     }
 }
 
 pub(super) fn shown_id(id: &str) -> &str {
-    &id[..id.floor_char_boundary(LONGEST_ID_SHOWN)]
+    &id[..id.floor_char_boundary(MAX_ID_SHOWN)]
 }
 
-fn stopped_by(Parcel { event, content, .. }: &Parcel<'_>, bad: &BadEvent) -> Fault {
+fn stopped_by(Item { event, content, .. }: &Item<'_>, bad: &BadEvent) -> Fault {
     if let Content::Change { format, change } = content
         && change.operation == Operation::Truncate
     {
-        let table = &format.shape().table;
+        let table = &format.table_schema().table;
         return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))
             .why("As a dead letter it would remove newer rows when it is replayed.")
             .fix("fix the schema or the topic, or set tables.truncates = false if consumers may keep the truncated rows");

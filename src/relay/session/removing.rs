@@ -5,14 +5,14 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use tokio_postgres::SimpleQueryRow;
 
-use super::changes::Followed;
-use super::{Halt, Session};
+use super::changes::CapturedLayout;
+use super::{Leader, LeaderExit};
 use crate::capture::{Origin, Removal, changes};
-use crate::encode::Likeness;
-use crate::model::{Cell, Change, Fault, Provenance, Shape, Side, SqlState};
-use crate::relay::suspects::Subject;
+use crate::encode::ExpectedRecord;
+use crate::model::{Cell, Change, Fault, Side, SourceInfo, SqlState, TableSchema};
+use crate::relay::rejected_records::ItemId;
 
-impl<'a> Session<'a> {
+impl<'a> Leader<'a> {
     /// Publishes the delete or the tombstone for a key. A request that cannot be served is skipped,
     /// since the next audit finds the key again.
     pub(super) async fn remove_key(
@@ -20,9 +20,9 @@ impl<'a> Session<'a> {
         table: &str,
         removal: &Removal,
         origin: Origin<'_>,
-    ) -> Result<(), Halt> {
-        let followed = match self.unless_row_exists(table, removal).await {
-            Ok(Some(followed)) => followed,
+    ) -> Result<(), LeaderExit> {
+        let layout = match self.unless_row_exists(table, removal).await {
+            Ok(Some(layout)) => layout,
             Ok(None) => return Ok(()),
             // A value or a name is invalid for the table, or a privilege is missing.
             Err(fault)
@@ -34,20 +34,20 @@ impl<'a> Session<'a> {
             }
             Err(fault) => return Err(fault.into()),
         };
-        let shape = followed.shape();
-        let change = Change { is_insert: false, before: Some(cells(shape, removal)), after: None };
+        let table_schema = layout.table_schema();
+        let change =
+            Change { is_insert: false, before: Some(cells(table_schema, removal)), after: None };
         let Origin { position, commit_time_ms, .. } = origin;
-        let provenance = Provenance {
+        let source_info = SourceInfo {
             commit_time_us: commit_time_ms * 1000,
             lsn: position.lsn,
-            ..Provenance::default()
+            ..SourceInfo::default()
         };
-        let records = changes::records(followed.tables, shape, &change, provenance);
+        let records = changes::records(layout.tables, table_schema, &change, source_info);
         if let Some(record) = &records[usize::from(removal.is_tombstone)] {
-            self.publish_record(&followed.format, record, position, Subject::Change(position))
-                .await?;
+            self.publish_record(&layout.format, record, position, ItemId::Change(position)).await?;
         }
-        self.table_work.removing_from = Some(followed);
+        self.table_work.removing_from = Some(layout);
         Ok(())
     }
 
@@ -58,29 +58,30 @@ impl<'a> Session<'a> {
         &mut self,
         table: &str,
         removal: &Removal,
-    ) -> Result<Option<Followed<'a>>, Fault> {
-        let chosen = self.table_work.chosen.iter().find(|it| it.name.to_string() == table);
-        let Some((chosen, tables)) = chosen.zip(self.relay.config.tables.as_ref()) else {
+    ) -> Result<Option<CapturedLayout<'a>>, Fault> {
+        let captured = self.table_work.captured.iter().find(|it| it.name.to_string() == table);
+        let Some((captured, tables)) = captured.zip(self.relay.config.tables.as_ref()) else {
             return Ok(None);
         };
         let earlier = self.table_work.removing_from.take();
-        let followed = match earlier.filter(|it| it.shape().table == chosen.name) {
-            Some(followed) => followed,
-            None => match chosen.shape(&self.database).await? {
-                Some(shape) => Followed::new(tables, shape),
+        let layout = match earlier.filter(|it| it.table_schema().table == captured.name) {
+            Some(layout) => layout,
+            None => match captured.table_schema(&self.database).await? {
+                Some(table_schema) => CapturedLayout::new(tables, table_schema),
                 None => return Ok(None),
             },
         };
         let key: Option<Vec<_>> =
-            followed.shape().key_names().map(|name| removal.key.get(name).cloned()).collect();
+            layout.table_schema().key_names().map(|name| removal.key.get(name).cloned()).collect();
         let Some(key) = key.filter(|key| !key.is_empty() && key.len() == removal.key.len()) else {
             tracing::warn!("cannot remove a key from the topic of {table}: its key has changed");
             return Ok(None);
         };
         let exists = async {
-            let rows = chosen.rows(&self.database).find(followed.shape(), |_| false, &key).await?;
+            let rows =
+                captured.rows(&self.database).find(layout.table_schema(), |_| false, &key).await?;
             let row = pin!(rows).try_next().await?;
-            Ok::<_, Fault>(row.is_some_and(|row| !has_another_key(&followed, &row, removal)))
+            Ok::<_, Fault>(row.is_some_and(|row| !has_another_key(&layout, &row, removal)))
         };
         let deadline = self.relay.config.postgres.timeout;
         let locked = |_| {
@@ -90,21 +91,23 @@ impl<'a> Session<'a> {
             )
         };
         let exists = tokio::time::timeout(deadline, exists).await.map_err(locked)??;
-        Ok((!exists).then_some(followed))
+        Ok((!exists).then_some(layout))
     }
 }
 
 /// A row with the removal's key, and no other values.
-fn cells<'r>(shape: &Shape, removal: &'r Removal) -> Vec<Cell<'r>> {
+fn cells<'r>(table_schema: &TableSchema, removal: &'r Removal) -> Vec<Cell<'r>> {
     let cell = |name: &String| Cell::from(removal.key.get(name).map(String::as_str));
-    shape.columns.iter().map(|column| cell(&column.name)).collect()
+    table_schema.columns.iter().map(|column| cell(&column.name)).collect()
 }
 
 /// Whether the row that was found has a different record key from the removal. In PostgreSQL `Ann`
 /// may equal `ann` and 1.0 equals 1.00, but in the topic they are different keys.
-fn has_another_key(followed: &Followed<'_>, row: &SimpleQueryRow, removal: &Removal) -> bool {
-    let shape = followed.shape();
-    let Some((key, _)) = Likeness::of(followed.tables, shape) else { return false };
+fn has_another_key(layout: &CapturedLayout<'_>, row: &SimpleQueryRow, removal: &Removal) -> bool {
+    let table_schema = layout.table_schema();
+    let Some((key, _)) = ExpectedRecord::of(layout.tables, table_schema) else { return false };
     let found: Vec<Cell<'_>> = (0..row.len()).map(|at| row.get(at).into()).collect();
-    key.json(&found).zip(key.json(&cells(shape, removal))).is_some_and(|(own, asked)| own != asked)
+    key.json(&found)
+        .zip(key.json(&cells(table_schema, removal)))
+        .is_some_and(|(own, asked)| own != asked)
 }

@@ -8,22 +8,22 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use super::changes::Followed;
-use super::chores::REQUESTS_TURN;
-use super::publishing::{Content, Setback};
+use super::changes::CapturedLayout;
+use super::periodic_tasks::REQUESTS_TIME_SLICE;
+use super::publishing::{Content, PublishError};
 use super::stored_rows::Types;
-use super::{Halt, Session};
-use crate::capture::{Captured, Layout, Message, Origin, ParkedChange, changes};
-use crate::dead_letters::{Asked, Lane, OutboxColumns, Page, StoredLetter};
+use super::{Leader, LeaderExit};
+use crate::capture::{Captured, Layout, Message, Origin, StoredChange, changes};
+use crate::dead_letters::{LetterRequest, OrderingKey, OutboxColumns, RequestBatch, StoredLetter};
 use crate::model::{BadEvent, BadKind, Failure, lock};
-use crate::relay::suspects::Subject;
+use crate::relay::rejected_records::ItemId;
 use crate::relay::tables::withheld_from_stored;
 
 /// The lookups that are cached for one round of replays.
 #[derive(Default)]
 struct Round<'a> {
     fresh_topics: HashSet<String>,
-    last_table: Option<Followed<'a>>,
+    last_table: Option<CapturedLayout<'a>>,
     types: Types,
     /// By the outbox's index in the configuration.
     columns: HashMap<usize, OutboxColumns>,
@@ -33,15 +33,15 @@ fn invalid(reason: impl Into<String>) -> BadEvent {
     BadEvent::new(BadKind::InvalidRow, reason)
 }
 
-impl<'a> Session<'a> {
+impl<'a> Leader<'a> {
     /// Serves one round of requests, and returns whether it made progress.
-    pub(super) async fn serve_requests(&mut self) -> Result<bool, Halt> {
+    pub(super) async fn serve_requests(&mut self) -> Result<bool, LeaderExit> {
         let position = self.sender.progress.read();
         self.holds.advance_to(position);
         let Some(store) = self.letters.as_mut().filter(|_| self.holds.open() > 0) else {
             return Ok(false);
         };
-        let Page { discards, replays } = store.requests(position).await?;
+        let RequestBatch { discards, replays } = store.requests(position).await?;
         if !discards.is_empty() {
             self.discard(&discards).await?;
             return Ok(true);
@@ -50,68 +50,75 @@ impl<'a> Session<'a> {
             return Ok(false);
         }
         store.flush().await?;
-        let letters = store.lanes_of(&replays, position).await?;
+        let letters = store.letters_to_replay(&replays, position).await?;
         self.replay(&letters, &replays).await
     }
 
-    async fn discard(&mut self, discards: &[Asked]) -> Result<(), Halt> {
+    async fn discard(&mut self, discards: &[LetterRequest]) -> Result<(), LeaderExit> {
         // The checkpoint must pass a letter before it is closed, or its event could be read again.
-        self.settle().await?;
-        let letters: Vec<_> = discards.iter().map(|asked| (asked.number, asked.lane)).collect();
+        self.flush_and_checkpoint().await?;
+        let letters: Vec<_> =
+            discards.iter().map(|asked| (asked.number, asked.ordering_key)).collect();
         self.close(&letters, "discarded").await
     }
 
-    async fn replay(&mut self, letters: &[StoredLetter], requests: &[Asked]) -> Result<bool, Halt> {
+    async fn replay(
+        &mut self,
+        letters: &[StoredLetter],
+        requests: &[LetterRequest],
+    ) -> Result<bool, LeaderExit> {
         let (mut sent, mut failed) = (HashSet::new(), Vec::new());
-        let (mut failed_lanes, mut waiting_lanes) = (HashSet::new(), HashSet::new());
+        let (mut failed_keys, mut waiting_keys) = (HashSet::new(), HashSet::new());
         let mut round = Round::default();
         let start = Instant::now();
         for letter in letters {
-            if failed_lanes.contains(&letter.lane) || waiting_lanes.contains(&letter.lane) {
+            if failed_keys.contains(&letter.ordering_key)
+                || waiting_keys.contains(&letter.ordering_key)
+            {
                 continue;
             }
             match self.send_letter(letter, &mut round).await {
                 Ok(()) => {
                     sent.insert(letter.number);
-                    self.replayed.push((letter.number, letter.lane));
-                    self.await_verdict().await?;
+                    self.replayed.push((letter.number, letter.ordering_key));
+                    self.await_retry_ack().await?;
                 }
-                Err(Setback::Failure(Failure::Bad(bad))) => {
-                    self.memory.suspects.dismiss(Subject::Letter(letter.number));
+                Err(PublishError::Failure(Failure::Bad(bad))) => {
+                    self.retained.rejected_records.forget(ItemId::Letter(letter.number));
                     failed.push((letter.number, bad));
-                    failed_lanes.insert(letter.lane);
+                    failed_keys.insert(letter.ordering_key);
                 }
                 // The fault may affect only one topic, so the other ordering keys are still tried.
-                Err(Setback::Failure(Failure::Fault(fault))) => {
-                    if waiting_lanes.is_empty() {
-                        self.schedule.note_requests_await(&fault);
+                Err(PublishError::Failure(Failure::Fault(fault))) => {
+                    if waiting_keys.is_empty() {
+                        self.schedule.log_replay_wait(&fault);
                     }
-                    waiting_lanes.insert(letter.lane);
-                    if start.elapsed() >= REQUESTS_TURN {
+                    waiting_keys.insert(letter.ordering_key);
+                    if start.elapsed() >= REQUESTS_TIME_SLICE {
                         break;
                     }
                 }
-                Err(Setback::Halt(halt)) => return Err(halt),
+                Err(PublishError::LeaderExit(exit)) => return Err(exit),
             }
         }
         // Records failures before closing, which would request a held letter that has just failed.
         if let Some(store) = self.letters.as_mut().filter(|_| !failed.is_empty()) {
             // A sent letter keeps its request until it is closed, or a crash would lose it.
-            let is_answered = |asked: &&Asked| {
-                failed_lanes.contains(&asked.lane) && !sent.contains(&asked.number)
+            let is_answered = |asked: &&LetterRequest| {
+                failed_keys.contains(&asked.ordering_key) && !sent.contains(&asked.number)
             };
             let answered: Vec<_> = requests.iter().filter(is_answered).copied().collect();
-            store.refuse(&failed, &answered).await?;
+            store.record_failures(&failed, &answered).await?;
             tracing::warn!("{} dead letters failed again, and stay open", failed.len());
         }
         if !self.replayed.is_empty() {
-            self.settle().await?;
+            self.flush_and_checkpoint().await?;
         }
-        let has_headway = !sent.is_empty() || !failed.is_empty();
-        if !has_headway && !waiting_lanes.is_empty() {
-            self.schedule.put_off_requests();
+        let has_progress = !sent.is_empty() || !failed.is_empty();
+        if !has_progress && !waiting_keys.is_empty() {
+            self.schedule.defer_requests();
         }
-        Ok(has_headway)
+        Ok(has_progress)
     }
 
     /// Replays one dead letter. Its row is captured again, so that corrections and the current
@@ -120,11 +127,11 @@ impl<'a> Session<'a> {
         &mut self,
         letter: &StoredLetter,
         round: &mut Round<'a>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), PublishError> {
         let mut outboxes = self.relay.config.outboxes.iter().enumerate();
         let Some((index, outbox)) = outboxes.find(|(_, it)| it.table.to_string() == letter.outbox)
         else {
-            return self.send_parked_change(letter, round).await;
+            return self.send_stored_change(letter, round).await;
         };
         let origin = Origin {
             position: letter.position,
@@ -132,7 +139,7 @@ impl<'a> Session<'a> {
             lineage: "",
         };
         let (layout, message, row, payload);
-        let Captured { mut event, flaw } = if outbox.message_prefix.is_some() {
+        let Captured { mut event, bad_event } = if outbox.message_prefix.is_some() {
             layout = Layout::for_messages(index, outbox);
             message = Message::read(&layout, letter.payload.as_deref().unwrap_or_default())
                 .corrected(&layout, &letter.columns);
@@ -148,37 +155,38 @@ impl<'a> Session<'a> {
             let relation;
             (relation, row) = letter.as_row(&outbox.table, payload_column);
             let definitions = round.types.of(&self.database, &self.relay.config, index).await?;
-            layout = Layout::fit(index, outbox, relation, definitions).map_err(|fault| {
+            layout = Layout::new(index, outbox, relation, definitions).map_err(|fault| {
                 invalid(format!("when the row was written, {}; give it with --set", fault.what))
             })?;
             layout.recapture(&row, payload.as_deref(), origin)
         };
-        if let Some(flaw) = flaw {
-            return Err(flaw.into());
+        if let Some(bad_event) = bad_event {
+            return Err(bad_event.into());
         }
         // Keeps the stored id, except for a message, whose id may come from a correction.
         if event.message.is_none() || outbox.columns.id.is_none() {
             event.id = Cow::Borrowed(&letter.event_id);
         }
         if round.fresh_topics.insert(event.topic.to_string()) {
-            self.topics.look_again(&event.topic).await;
+            self.topics.refresh_metadata(&event.topic).await;
         }
         let content = Content::Row { layout: &layout, row: &[] };
-        self.send_event(content, &event, Subject::Letter(letter.number)).await
+        self.send_event(content, &event, ItemId::Letter(letter.number)).await
     }
 
     /// Replays a table's change, with the table schema that was stored and the current
     /// configuration.
-    async fn send_parked_change(
+    async fn send_stored_change(
         &mut self,
         letter: &StoredLetter,
         round: &mut Round<'a>,
-    ) -> Result<(), Setback> {
-        let parked = ParkedChange::read(&letter.columns).transpose().map_err(invalid)?;
-        let parked = parked.filter(|parked| parked.shape.table.to_string() == letter.outbox);
-        let chosen = parked.zip(self.relay.config.tables.as_ref());
-        let Some((parked, tables)) =
-            chosen.filter(|(it, tables)| !tables.excludes(&it.shape.table))
+    ) -> Result<(), PublishError> {
+        let stored_change = StoredChange::read(&letter.columns).transpose().map_err(invalid)?;
+        let stored_change = stored_change
+            .filter(|stored_change| stored_change.table_schema.table.to_string() == letter.outbox);
+        let captured = stored_change.zip(self.relay.config.tables.as_ref());
+        let Some((stored_change, tables)) =
+            captured.filter(|(it, tables)| !tables.excludes(&it.table_schema.table))
         else {
             return Err(invalid(format!(
                 "{} is no longer among the outboxes or the tables",
@@ -186,8 +194,13 @@ impl<'a> Session<'a> {
             ))
             .into());
         };
-        let chosen = &self.table_work.chosen;
-        let withheld = withheld_from_stored(tables, &lock(&self.exclusions), chosen, &parked.shape);
+        let captured = &self.table_work.captured;
+        let withheld = withheld_from_stored(
+            tables,
+            &lock(&self.exclusions),
+            captured,
+            &stored_change.table_schema,
+        );
         let Some(withheld) = withheld else {
             return Err(invalid(format!(
                 "{} is no longer among the tables, and may have been renamed to one with exclusions",
@@ -195,31 +208,33 @@ impl<'a> Session<'a> {
             ))
             .into());
         };
-        let parked = parked.without(&withheld);
-        let is_kept = |column: &&str| tables.keeps_column(&parked.shape.table, column);
-        if let Some(column) = parked.left_out_columns().find(is_kept) {
+        let stored_change = stored_change.without(&withheld);
+        let is_kept =
+            |column: &&str| tables.keeps_column(&stored_change.table_schema.table, column);
+        if let Some(column) = stored_change.left_out_columns().find(is_kept) {
             return Err(invalid(format!(
                 "column {column} was left out when the change was stored; give it with --set"
             ))
             .into());
         }
-        round.last_table.take_if(|table| *table.shape() != parked.shape);
-        let table =
-            round.last_table.get_or_insert_with(|| Followed::new(tables, parked.shape.clone()));
-        let rows = parked.rows();
-        let change = parked.change(&rows);
-        table.make_fit(change.after.unwrap_or_default());
+        round.last_table.take_if(|table| *table.table_schema() != stored_change.table_schema);
+        let table = round
+            .last_table
+            .get_or_insert_with(|| CapturedLayout::new(tables, stored_change.table_schema.clone()));
+        let rows = stored_change.rows();
+        let change = stored_change.change(&rows);
+        table.relax_not_null(change.after.unwrap_or_default());
         let format = &table.format;
-        let event = changes::event(format.topic(), format.shape(), &change, letter.position);
+        let event = changes::event(format.topic(), format.table_schema(), &change, letter.position);
         if round.fresh_topics.insert(event.topic.to_string()) {
-            self.topics.look_again(&event.topic).await;
+            self.topics.refresh_metadata(&event.topic).await;
         }
         let content = Content::Change { format, change: &change };
-        self.send_event(content, &event, Subject::Letter(letter.number)).await
+        self.send_event(content, &event, ItemId::Letter(letter.number)).await
     }
 
     /// Closes the replayed letters. Call once a stored checkpoint names them.
-    pub(super) async fn close_replayed(&mut self) -> Result<(), Halt> {
+    pub(super) async fn close_replayed(&mut self) -> Result<(), LeaderExit> {
         if !self.replayed.is_empty() {
             // The list is kept until this succeeds, so that any later checkpoint names them too.
             self.close(&self.replayed.clone(), "replayed").await?;
@@ -229,21 +244,21 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    async fn close(&mut self, letters: &[(i64, Lane)], how: &str) -> Result<(), Halt> {
+    async fn close(&mut self, letters: &[(i64, OrderingKey)], how: &str) -> Result<(), LeaderExit> {
         let Some(store) = &mut self.letters else { return Ok(()) };
         let numbers: Vec<_> = letters.iter().map(|(number, _)| *number).collect();
         store.close(&numbers, how).await?;
-        for (_, lane) in letters {
-            self.holds.remove(*lane);
+        for (_, ordering_key) in letters {
+            self.holds.remove(*ordering_key);
         }
-        self.sender.touch();
+        self.sender.mark_dirty();
         tracing::info!("{how} {} dead letters; {} are open", letters.len(), self.holds.open());
         Ok(())
     }
 
     /// Reloads the held keys if the table's count of open letters differs from ours. A letter that
     /// was deleted or closed with SQL would otherwise hold its key until a restart.
-    pub(super) async fn recount(&mut self) -> Result<(), Halt> {
+    pub(super) async fn recount(&mut self) -> Result<(), LeaderExit> {
         let Some(store) = self.letters.as_mut().filter(|_| !self.holds.is_empty()) else {
             return Ok(());
         };
@@ -256,22 +271,24 @@ impl<'a> Session<'a> {
              A letter that is gone counts as discarded; `postrider dlq discard` keeps a record"
         );
         self.holds = store.load_holds(self.sender.progress.read()).await?;
-        self.wake_orphans().await
+        self.request_orphan_replays().await
     }
 
     /// Requests the replay of held letters that are first for their ordering key, as happens when
     /// someone deletes the letter before them.
-    pub(super) async fn wake_orphans(&mut self) -> Result<(), Halt> {
-        self.ask_for(&[BadKind::Held], None).await
+    pub(super) async fn request_orphan_replays(&mut self) -> Result<(), LeaderExit> {
+        self.request_replays(&[BadKind::Held], None).await
     }
 
-    pub(super) async fn ask_for(
+    pub(super) async fn request_replays(
         &mut self,
         kinds: &[BadKind],
         topic: Option<&str>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         match &mut self.letters {
-            Some(store) if !self.holds.is_empty() => Ok(store.ask_for(kinds, topic).await?),
+            Some(store) if !self.holds.is_empty() => {
+                Ok(store.request_replays(kinds, topic).await?)
+            }
             _ => Ok(()),
         }
     }

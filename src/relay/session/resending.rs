@@ -1,12 +1,12 @@
 //! Publishes an outbox row again on request. The row then takes the same path as any event.
 
 use super::stored_rows::Types;
-use super::{Halt, Session};
-use crate::capture::{Layout, Origin, Resent};
+use super::{Leader, LeaderExit};
+use crate::capture::{Layout, Origin, ResendRequest};
 use crate::model::{Relation, Row};
-use crate::relay::suspects::Subject;
+use crate::relay::rejected_records::ItemId;
 
-impl Session<'_> {
+impl Leader<'_> {
     /// Serves one row of the resends table. A request that cannot be served is skipped, since its
     /// row is still in the outbox.
     pub(super) async fn resend(
@@ -15,16 +15,16 @@ impl Session<'_> {
         row: &Row<'_>,
         origin: Origin<'_>,
         types: &mut Types,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         let config = &self.relay.config;
-        let Some(request) = Resent::read(resends, row) else {
+        let Some(request) = ResendRequest::read(resends, row) else {
             tracing::warn!("ignoring a row of {} that is no request to resend", resends.table);
             return Ok(());
         };
         if let Some(removal) = request.removal().filter(|_| request.relay == config.name) {
             return self.remove_key(request.outbox, &removal, origin).await;
         }
-        if request.relay != config.name || self.snapshot_again(request.outbox) {
+        if request.relay != config.name || self.restart_table_snapshot(request.outbox) {
             return Ok(());
         }
         let mut outboxes = config.table_outboxes().enumerate();
@@ -38,9 +38,9 @@ impl Session<'_> {
         };
         let (relation, row) = request.as_row(outbox);
         let definitions = types.of(&self.database, config, index).await?;
-        match Layout::fit(index, outbox, relation, definitions) {
+        match Layout::new(index, outbox, relation, definitions) {
             Ok(layout) => {
-                self.publish(&layout, &row, origin, Subject::Change(origin.position)).await
+                self.publish(&layout, &row, origin, ItemId::Change(origin.position)).await
             }
             Err(fault) => {
                 tracing::warn!("cannot resend a row: {fault}");

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use futures_util::{FutureExt, Stream, StreamExt};
 use tokio_postgres::SimpleQueryRow;
 
-use super::changes::Followed;
-use super::{Halt, Session};
+use super::changes::CapturedLayout;
+use super::{Leader, LeaderExit};
 use crate::model::{
-    Cell, Delivery, Fault, Lsn, Operation, Position, Provenance, RowChange, Shape, SnapshotPlace,
-    SnapshotProgress,
+    Cell, Delivery, Fault, Lsn, Operation, Position, RowChange, SnapshotMarker, SnapshotProgress,
+    SourceInfo, TableSchema,
 };
-use crate::postgres::view::View;
+use crate::postgres::xid_snapshot::XidSnapshot;
 use crate::postgres::{Database, Snapshot};
-use crate::relay::suspects::Subject;
-use crate::relay::tables::Chosen;
+use crate::relay::rejected_records::ItemId;
+use crate::relay::tables::CapturedTable;
 
 const PROGRESS_LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// About this much is read again after a crash in at-least-once mode.
@@ -37,36 +37,40 @@ pub struct Cursor {
 #[derive(Clone, Copy)]
 pub(super) struct RowOrigin {
     pub table_oid: u32,
-    pub provenance: Provenance,
+    pub source_info: SourceInfo,
 }
 
 impl RowOrigin {
-    pub fn now(table: &Chosen, view: &View) -> RowOrigin {
+    pub fn now(table: &CapturedTable, xid_snapshot: &XidSnapshot) -> RowOrigin {
         let commit_time_us = jiff::Timestamp::now().as_microsecond();
-        let provenance =
-            Provenance { commit_time_us, xid: view.next_xid, lsn: view.lsn, last_commit_lsn: None };
-        RowOrigin { table_oid: table.oid, provenance }
+        let source_info = SourceInfo {
+            commit_time_us,
+            xid: xid_snapshot.next_xid,
+            lsn: xid_snapshot.lsn,
+            last_commit_lsn: None,
+        };
+        RowOrigin { table_oid: table.oid, source_info }
     }
 }
 
-impl<'a> Session<'a> {
+impl<'a> Leader<'a> {
     /// Publishes the non-empty `tables` as of the new slot's snapshot, before any change.
     pub(super) async fn publish_first_snapshot(
         &mut self,
         snapshot: &Snapshot,
-        tables: &[Chosen],
-    ) -> Result<(), Halt> {
+        tables: &[CapturedTable],
+    ) -> Result<(), LeaderExit> {
         for (index, table) in tables.iter().enumerate() {
             let (is_first, is_last) = (index == 0, index + 1 == tables.len());
             let place = |is_first_row, is_last_row| match (is_first_row, is_last_row) {
-                (_, true) if is_last => SnapshotPlace::Last,
-                (true, _) if is_first => SnapshotPlace::First,
-                (_, true) => SnapshotPlace::LastOfTable,
-                (true, _) => SnapshotPlace::FirstOfTable,
-                _ => SnapshotPlace::Within,
+                (_, true) if is_last => SnapshotMarker::Last,
+                (true, _) if is_first => SnapshotMarker::First,
+                (_, true) => SnapshotMarker::LastOfTable,
+                (true, _) => SnapshotMarker::FirstOfTable,
+                _ => SnapshotMarker::Within,
             };
-            if let Some(followed) = self.open_table(snapshot.database(), table, None).await? {
-                self.publish_whole_table(snapshot.database(), table, followed, place).await?;
+            if let Some(layout) = self.open_table(snapshot.database(), table, None).await? {
+                self.publish_whole_table(snapshot.database(), table, layout, place).await?;
             }
         }
         Ok(())
@@ -77,24 +81,26 @@ impl<'a> Session<'a> {
     pub(super) async fn open_table(
         &mut self,
         database: &Database,
-        table: &Chosen,
-        earlier: Option<Followed<'a>>,
-    ) -> Result<Option<Followed<'a>>, Fault> {
-        let shape = table.shape_in(database, &self.checkpoint.source.database).await?;
-        let Some((shape, tables)) = shape.zip(self.relay.config.tables.as_ref()) else {
+        table: &CapturedTable,
+        earlier: Option<CapturedLayout<'a>>,
+    ) -> Result<Option<CapturedLayout<'a>>, Fault> {
+        let table_schema =
+            table.table_schema_in(database, &self.checkpoint.source.database).await?;
+        let Some((table_schema, tables)) = table_schema.zip(self.relay.config.tables.as_ref())
+        else {
             return Ok(None);
         };
         self.set_cursor(table);
-        let earlier = earlier.filter(|followed| *followed.shape() == shape);
-        Ok(Some(earlier.unwrap_or_else(|| Followed::new(tables, shape))))
+        let earlier = earlier.filter(|layout| *layout.table_schema() == table_schema);
+        Ok(Some(earlier.unwrap_or_else(|| CapturedLayout::new(tables, table_schema))))
     }
 
     /// The partition or child that the table's snapshot reads. `None` if it reads the whole table.
-    pub(super) fn snapshot_member(&self, table: &Chosen) -> Option<u32> {
+    pub(super) fn snapshot_member(&self, table: &CapturedTable) -> Option<u32> {
         self.checkpoint.tables.get(&table.name.to_string())?.snapshot_of
     }
 
-    fn set_cursor(&mut self, table: &Chosen) {
+    fn set_cursor(&mut self, table: &CapturedTable) {
         let name = table.name.to_string();
         let cursor = self.table_work.cursor.take().filter(|cursor| cursor.table == name);
         let mut cursor = cursor.unwrap_or_else(|| {
@@ -104,7 +110,7 @@ impl<'a> Session<'a> {
             Cursor { table: name, progress, stored_at: Instant::now(), logged_at: Instant::now() }
         });
         let columns = cursor.progress.last_key.iter().map(|(column, _)| column);
-        if table.keying.key.is_empty() || !columns.eq(&table.keying.key) {
+        if table.key_info.key.is_empty() || !columns.eq(&table.key_info.key) {
             cursor.progress = table.fresh_snapshot();
         }
         self.table_work.cursor = Some(cursor);
@@ -115,43 +121,43 @@ impl<'a> Session<'a> {
     pub(super) async fn publish_whole_table(
         &mut self,
         database: &Database,
-        table: &Chosen,
-        mut followed: Followed<'_>,
-        place: impl Fn(bool, bool) -> SnapshotPlace,
-    ) -> Result<(), Halt> {
-        let (view, tables) = (View::take(database).await?, followed.tables);
+        table: &CapturedTable,
+        mut layout: CapturedLayout<'_>,
+        place: impl Fn(bool, bool) -> SnapshotMarker,
+    ) -> Result<(), LeaderExit> {
+        let (xid_snapshot, tables) = (XidSnapshot::take(database).await?, layout.tables);
         let is_kept = |column: &str| tables.keeps_column(&table.name, column);
         let source = table.rows_of(database, self.snapshot_member(table));
-        let mut rows = pin!(source.read(followed.shape(), is_kept, &[], None).await?);
+        let mut rows = pin!(source.read(layout.table_schema(), is_kept, &[], None).await?);
         let (mut next, mut is_first) = (self.next_row(&mut rows).await?, true);
-        let mut origin = RowOrigin::now(table, &view);
-        self.sender.progress.is_in_bulk = true;
+        let mut origin = RowOrigin::now(table, &xid_snapshot);
+        self.sender.progress.is_reading_whole_table = true;
         while let Some(row) = next {
             next = match rows.next().now_or_never() {
                 Some(row) => row.transpose()?,
                 None => {
-                    self.tend_snapshot().await?;
-                    origin = RowOrigin::now(table, &view);
+                    self.update_snapshot_progress().await?;
+                    origin = RowOrigin::now(table, &xid_snapshot);
                     self.next_row(&mut rows).await?
                 }
             };
             let place = place(std::mem::take(&mut is_first), next.is_none());
-            self.publish_row(&mut followed, &row, place, origin).await?;
-            self.pass_row(followed.shape(), &row).await?;
+            self.publish_row(&mut layout, &row, place, origin).await?;
+            self.advance_cursor(layout.table_schema(), &row).await?;
         }
-        self.sender.progress.is_in_bulk = false;
+        self.sender.progress.is_reading_whole_table = false;
         self.finish_snapshot().await
     }
 
     pub(super) async fn next_row(
         &mut self,
         rows: &mut Pin<&mut impl Stream<Item = Result<SimpleQueryRow, Fault>>>,
-    ) -> Result<Option<SimpleQueryRow>, Halt> {
+    ) -> Result<Option<SimpleQueryRow>, LeaderExit> {
         if let Some(row) = rows.next().now_or_never() {
             return Ok(row.transpose()?);
         }
         loop {
-            if let Some(row) = self.await_news_or(async |_| rows.next().await).await? {
+            if let Some(row) = self.wait_for_io_or(async |_| rows.next().await).await? {
                 return Ok(row.transpose()?);
             }
             self.checkpoint_if_due(false).await?;
@@ -160,29 +166,29 @@ impl<'a> Session<'a> {
 
     pub(super) async fn publish_row(
         &mut self,
-        table: &mut Followed<'_>,
+        table: &mut CapturedLayout<'_>,
         row: &SimpleQueryRow,
-        place: SnapshotPlace,
-        RowOrigin { table_oid, provenance }: RowOrigin,
-    ) -> Result<(), Halt> {
+        place: SnapshotMarker,
+        RowOrigin { table_oid, source_info }: RowOrigin,
+    ) -> Result<(), LeaderExit> {
         let cells: Vec<Cell<'_>> = (0..row.len()).map(|column| row.get(column).into()).collect();
-        table.make_fit(&cells);
+        table.relax_not_null(&cells);
         let mut identity = DefaultHasher::new();
-        match &table.shape().key[..] {
+        match &table.table_schema().key[..] {
             [] => self.table_work.cursor.as_ref().map(|it| it.progress.rows).hash(&mut identity),
             key => key.iter().for_each(|at| cells[*at].hash(&mut identity)),
         }
-        let subject = Subject::TableRow { table_oid, row: identity.finish() };
+        let item_id = ItemId::TableRow { table_oid, row: identity.finish() };
         let operation = Operation::Read(place);
         let change = RowChange {
             operation,
             before: None,
             after: Some(&cells),
             counterpart: None,
-            provenance,
+            source_info,
         };
         let position = self.next_row_position();
-        self.publish_record(&table.format, &change, position, subject).await
+        self.publish_record(&table.format, &change, position, item_id).await
     }
 
     /// The position for a snapshot row: one byte before the current or next transaction. Commit
@@ -198,29 +204,29 @@ impl<'a> Session<'a> {
     }
 
     /// Moves the cursor past `row`. Call in key order, with no wait since the row was published.
-    pub(super) async fn pass_row(
+    pub(super) async fn advance_cursor(
         &mut self,
-        shape: &Shape,
+        table_schema: &TableSchema,
         row: &SimpleQueryRow,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         if let Some(Cursor { progress, .. }) = &mut self.table_work.cursor {
             if progress.last_key.is_empty() {
                 progress
                     .last_key
-                    .extend(shape.key_names().map(|name| (name.clone(), String::new())));
+                    .extend(table_schema.key_names().map(|name| (name.clone(), String::new())));
             }
-            for ((_, value), at) in progress.last_key.iter_mut().zip(&shape.key) {
+            for ((_, value), at) in progress.last_key.iter_mut().zip(&table_schema.key) {
                 row.get(*at).unwrap_or_default().clone_into(value);
             }
             progress.rows += 1;
         }
-        self.follow_up().await
+        self.after_event().await
     }
 
     /// Checkpoints and logs the snapshot's progress, and runs the periodic tasks, when each is due.
-    pub(super) async fn tend_snapshot(&mut self) -> Result<(), Halt> {
+    pub(super) async fn update_snapshot_progress(&mut self) -> Result<(), LeaderExit> {
         self.checkpoint_if_due(false).await?;
-        self.do_chores().await?;
+        self.run_periodic_tasks().await?;
         let Some(cursor) = &mut self.table_work.cursor else { return Ok(()) };
         if cursor.logged_at.elapsed() >= PROGRESS_LINE_INTERVAL {
             cursor.logged_at = Instant::now();
@@ -230,7 +236,7 @@ impl<'a> Session<'a> {
         if self.checkpoint.delivery == Delivery::AtLeastOnce
             && cursor.stored_at.elapsed() >= CURSOR_INTERVAL
         {
-            self.settle().await?;
+            self.flush_and_checkpoint().await?;
         }
         Ok(())
     }
@@ -245,7 +251,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(super) async fn finish_snapshot(&mut self) -> Result<(), Halt> {
+    pub(super) async fn finish_snapshot(&mut self) -> Result<(), LeaderExit> {
         // In at-least-once mode a checkpoint can be acked before the records ahead of it.
         self.drain().await?;
         let Some(Cursor { table, progress, .. }) = self.table_work.cursor.take() else {
@@ -257,7 +263,7 @@ impl<'a> Session<'a> {
             }
             state.finish_pass(progress.rows);
         }
-        self.settle().await?;
+        self.flush_and_checkpoint().await?;
         tracing::info!("published the {} existing rows of {table}", progress.rows);
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use crate::config::Config;
 use crate::model::{ColumnDefinition, Fault};
-use crate::outbox::present_definitions;
+use crate::outbox::current_definitions;
 use crate::postgres::Database;
 
 /// A cache of each outbox's column definitions. Keep it for one batch of rows, since tables change.
@@ -26,7 +26,7 @@ impl Types {
         Ok(match self.0.entry(outbox) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
-                place.insert(present_definitions(database, &config.outboxes[outbox]).await?)
+                place.insert(current_definitions(database, &config.outboxes[outbox]).await?)
             }
         })
     }

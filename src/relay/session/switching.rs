@@ -1,13 +1,13 @@
 //! Switches to new stream options. Another publication or option numbers a transaction's changes
 //! differently, so a leader starts with the checkpoint's options, and restarts once it is safe.
 
-use super::{Halt, Session};
-use crate::model::{Fault, Lsn, Reading, Side};
-use crate::postgres::view::{self, View};
-use crate::relay::tables::Occasion;
+use super::{Leader, LeaderExit};
+use crate::model::{Fault, Lsn, Side, StreamOptions};
+use crate::postgres::xid_snapshot::{self, XidSnapshot};
+use crate::relay::tables::CaptureStart;
 
 pub struct Switch {
-    wanted: Reading,
+    wanted: StreamOptions,
     stage: Stage,
 }
 
@@ -19,10 +19,10 @@ enum Stage {
 }
 
 impl Switch {
-    pub fn between(now: &Reading, wanted: Reading) -> Option<Switch> {
+    pub fn between(now: &StreamOptions, wanted: StreamOptions) -> Option<Switch> {
         // Turns messages on without waiting for a publication: any passed meanwhile are lost.
         let wanted = match wanted.messages && !now.messages {
-            true => Reading { messages: true, ..now.clone() },
+            true => StreamOptions { messages: true, ..now.clone() },
             false => wanted,
         };
         let is_joined = wanted.publications.iter().any(|name| !now.publications.contains(name));
@@ -40,18 +40,18 @@ impl Switch {
     }
 }
 
-impl Session<'_> {
+impl Leader<'_> {
     /// Advances the switch, and restarts the leader once it is safe. Call between transactions.
-    pub(super) async fn switch_if_safe(&mut self) -> Result<(), Halt> {
+    pub(super) async fn switch_if_safe(&mut self) -> Result<(), LeaderExit> {
         let Some(Switch { wanted, stage }) = &mut self.table_work.switch else { return Ok(()) };
         if let Stage::Start = stage {
-            *stage = Stage::AwaitingWriters(view::writers(&self.database, None).await?);
+            *stage = Stage::AwaitingWriters(xid_snapshot::writers(&self.database, None).await?);
         }
         if let Stage::AwaitingWriters(writers) = stage {
-            let view = View::take(&self.database).await?;
-            if writers.iter().all(|xid| view.sees(*xid)) {
-                view.let_stream_reach(&self.database).await?;
-                *stage = Stage::AwaitingStream(view.lsn);
+            let xid_snapshot = XidSnapshot::take(&self.database).await?;
+            if writers.iter().all(|xid| xid_snapshot.sees(*xid)) {
+                xid_snapshot.flush_wal(&self.database).await?;
+                *stage = Stage::AwaitingStream(xid_snapshot.lsn);
             }
         }
         let read = self.sender.progress.read();
@@ -62,12 +62,12 @@ impl Session<'_> {
             return Ok(());
         }
         let wanted = wanted.clone();
-        self.settle().await?;
-        if wanted.tables && !self.checkpoint.source.reading.tables {
-            self.take_up(self.table_work.chosen.clone(), Occasion::Beginning);
+        self.flush_and_checkpoint().await?;
+        if wanted.tables && !self.checkpoint.source.stream_options.tables {
+            self.sync_table_states(self.table_work.captured.clone(), CaptureStart::Beginning);
         }
-        self.checkpoint.source.reading = wanted;
-        self.settle().await?;
-        Err(Halt::Renew)
+        self.checkpoint.source.stream_options = wanted;
+        self.flush_and_checkpoint().await?;
+        Err(LeaderExit::Restart)
     }
 }

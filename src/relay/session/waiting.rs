@@ -3,37 +3,37 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use super::{Halt, Session};
+use super::{Leader, LeaderExit};
 use crate::model::{Fault, FaultKind, PendingSnapshot, Side, lock};
-use crate::relay::watch::{self, Found};
+use crate::relay::watch::{self, CatalogState};
 use crate::telemetry::{State, now_ms};
 
 /// A broker that is this slow counts as down.
 const STALL: Duration = Duration::from_secs(3);
 /// The stall that ends the term. It is long because the producer retries without duplicates.
-const HOPELESS_STALL: Duration = Duration::from_secs(120);
+const MAX_STALL: Duration = Duration::from_secs(120);
 
-impl Session<'_> {
+impl Leader<'_> {
     /// Starts a flush, then waits at most one tick for an ack, a watch result or the stop signal.
-    pub(super) async fn await_news(&mut self) -> Result<(), Halt> {
-        self.sender.hurry();
-        self.await_news_or(async |_| std::future::pending::<()>().await).await.map(drop)
+    pub(super) async fn wait_for_io(&mut self) -> Result<(), LeaderExit> {
+        self.sender.start_flush();
+        self.wait_for_io_or(async |_| std::future::pending::<()>().await).await.map(drop)
     }
 
-    /// Waits like `await_news`, or for `input`. `input` must be cancel-safe, since it is dropped if
+    /// Waits like `wait_for_io`, or for `input`. `input` must be cancel-safe, since it is dropped if
     /// something else happens first.
-    pub(super) async fn await_news_or<T>(
+    pub(super) async fn wait_for_io_or<T>(
         &mut self,
         input: impl AsyncFnOnce(&mut crate::postgres::ChangeStream) -> T,
-    ) -> Result<Option<T>, Halt> {
+    ) -> Result<Option<T>, LeaderExit> {
         let listening = !self.is_winding_down;
         let mut stop = self.relay.stop.clone();
         let mut arrived = None;
         // Input comes last, since under load it is always ready and would starve the rest.
         tokio::select! {
             biased;
-            _ = stop.wait_for(|stop| *stop), if listening => return Err(Halt::Stop),
-            finding = self.watch.finding(), if listening => self.note_found(finding?),
+            _ = stop.wait_for(|stop| *stop), if listening => return Err(LeaderExit::Stop),
+            result = self.watch.result(), if listening => self.apply_catalog_state(result?),
             _ = self.ticker.tick() => self.check_stall()?,
             value = input(&mut self.stream) => arrived = Some(value),
             () = self.sender.producer().reports_arrived() => {}
@@ -45,13 +45,13 @@ impl Session<'_> {
     }
 
     /// Yields so that other tasks do not starve, then handles acks and signals.
-    pub(super) async fn glance_at_news(&mut self) -> Result<(), Halt> {
+    pub(super) async fn yield_and_poll(&mut self) -> Result<(), LeaderExit> {
         tokio::task::yield_now().await;
-        self.await_news_or(async |_| ()).await.map(drop)
+        self.wait_for_io_or(async |_| ()).await.map(drop)
     }
 
-    fn take_reports(&mut self) -> Result<(), Halt> {
-        if self.sender.collect()? {
+    fn take_reports(&mut self) -> Result<(), LeaderExit> {
+        if self.sender.collect_reports()? {
             self.last_report = Instant::now();
             self.kafka_unreachable = None;
             if let Some(durable) = self.sender.progress.for_slot() {
@@ -62,34 +62,34 @@ impl Session<'_> {
     }
 
     /// Applies back-pressure: waits until the window has room, without reading the stream.
-    pub(super) async fn make_room(&mut self) -> Result<(), Halt> {
+    pub(super) async fn make_room(&mut self) -> Result<(), LeaderExit> {
         // If each row waits for a server, the rows of one read can outlast a Kafka transaction.
         if self.sender.progress.has_work() {
             self.checkpoint_if_due(false).await?;
         }
         while !self.sender.progress.has_room() {
-            self.await_news().await?;
+            self.wait_for_io().await?;
             self.checkpoint_if_due(false).await?;
         }
         Ok(())
     }
 
     /// Waits until the broker has acknowledged every record.
-    pub(super) async fn drain(&mut self) -> Result<(), Halt> {
+    pub(super) async fn drain(&mut self) -> Result<(), LeaderExit> {
         while self.sender.unconfirmed_since().is_some() {
-            self.await_news().await?;
+            self.wait_for_io().await?;
         }
         self.small_topic_bytes.clear();
         Ok(())
     }
 
     /// Stops publishing for `pause` because of `fault`. Checkpoints and replays continue meanwhile.
-    pub(super) async fn stay(
+    pub(super) async fn pause(
         &mut self,
         state: State,
         fault: Fault,
         pause: Duration,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), LeaderExit> {
         if fault.kind != FaultKind::Wait && self.relay.exit_on_blocked {
             return Err(Fault { kind: FaultKind::Block, ..fault }.into());
         }
@@ -97,9 +97,9 @@ impl Session<'_> {
         self.show_state();
         let until = Instant::now() + pause;
         while Instant::now() < until {
-            self.await_news().await?;
+            self.wait_for_io().await?;
             self.checkpoint_if_due(true).await?;
-            self.do_chores().await?;
+            self.run_periodic_tasks().await?;
         }
         Ok(())
     }
@@ -113,8 +113,7 @@ impl Session<'_> {
     fn check_stall(&mut self) -> Result<(), Fault> {
         match self.stall() {
             Some(fault)
-                if self.last_report.elapsed() > HOPELESS_STALL
-                    && self.is_stalled_for(HOPELESS_STALL) =>
+                if self.last_report.elapsed() > MAX_STALL && self.is_stalled_for(MAX_STALL) =>
             {
                 Err(fault)
             }
@@ -147,7 +146,7 @@ impl Session<'_> {
         };
         status.set_snapshots(self.checkpoint.pending_snapshots().map(latest).collect());
         status.set_gaps(self.checkpoint.unpublished.reported_gaps(now_ms()));
-        self.sender.hand_over();
+        self.sender.update_status();
         if self.is_winding_down {
             return;
         }
@@ -163,7 +162,10 @@ impl Session<'_> {
     }
 
     /// Applies the catalog's current state: its gaps, exclusions and captured tables.
-    pub(super) fn note_found(&mut self, Found { coverage, selection }: Found) {
+    pub(super) fn apply_catalog_state(
+        &mut self,
+        CatalogState { coverage, selection }: CatalogState,
+    ) {
         let checkpoint = &mut self.checkpoint;
         let exclusions = lock(&self.exclusions).clone();
         let gaps = checkpoint.unpublished.gaps.clone();
@@ -178,9 +180,9 @@ impl Session<'_> {
                 tracing::warn!("{}", gap.as_fault());
             }
             checkpoint.exclusions = exclusions;
-            self.sender.touch();
+            self.sender.mark_dirty();
         }
-        self.table_work.note_found(selection.chosen);
+        self.table_work.apply_catalog_state(selection.captured);
     }
 
     fn has_lease(&mut self) -> bool {
@@ -188,12 +190,13 @@ impl Session<'_> {
     }
 
     /// Waits until the lease is valid. Fails if another process may be the leader by now.
-    pub(super) async fn confirm_leadership(&mut self) -> Result<(), Halt> {
+    pub(super) async fn confirm_leadership(&mut self) -> Result<(), LeaderExit> {
         while !self.has_lease() {
             let (slot, confirmation) =
                 (&self.relay.config.postgres.slot, self.lease.confirmation.clone());
             let database = self.database.clone();
-            let mut answer = pin!(watch::confirm_hold(&database, slot, self.holder, &confirmation));
+            let mut answer =
+                pin!(watch::confirm_slot_held(&database, slot, self.holder, &confirmation));
             // Keeps reading the clock, so that a slow answer does not count as a pause.
             loop {
                 tokio::select! {

@@ -122,7 +122,7 @@ impl Kafka {
             producer.commit = Some(Commit::OnTheWire);
         } else if producer.commit == Some(Commit::OnTheWire) {
             for (offset, record) in std::mem::take(&mut self.open_transaction) {
-                self.reveal(offset, record);
+                self.make_visible(offset, record);
             }
             producer.commit = Some(Commit::Done);
         } else {
@@ -132,14 +132,14 @@ impl Kafka {
                 if producer.is_transactional {
                     self.open_transaction.push((self.next_offset, record));
                 } else {
-                    self.reveal(self.next_offset, record);
+                    self.make_visible(self.next_offset, record);
                 }
                 producer.confirmations.push(ticket);
             }
         }
     }
 
-    fn reveal(&mut self, offset: usize, record: Record) {
+    fn make_visible(&mut self, offset: usize, record: Record) {
         match record {
             Record::Event(event) => {
                 let partition = &mut self.partitions[event % PARTITIONS];

@@ -10,18 +10,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::plant::Plant;
+use super::injected_bug::InjectedBug;
 use crate::model::{Delivery, Lsn};
 use kafka::{Kafka, Producer};
 use postgres::{Connection, Event, Postgres};
 use process::Process;
 
 const SCHEDULES: u64 = 2000;
-const STORMY_STEPS: usize = 700;
+const FAULT_STEPS: usize = 700;
 /// Long enough for a successor to move the slot, and for a checkpoint to become due meanwhile.
-const LONGEST_FREEZE_TURNS: u32 = 240;
+const MAX_FREEZE_TURNS: u32 = 240;
 /// Once the faults have ended, the slot has this many steps to reach the end of the WAL.
-const CALM_STEPS: usize = 20_000;
+const RECOVERY_STEPS: usize = 20_000;
 
 const AT_LEAST_ONCE: &[Delivery] = &[Delivery::AtLeastOnce];
 const EXACTLY_ONCE: &[Delivery] = &[Delivery::ExactlyOnce];
@@ -30,7 +30,7 @@ const EITHER: &[Delivery] = &[Delivery::AtLeastOnce, Delivery::ExactlyOnce];
 #[derive(Debug, PartialEq)]
 enum Violation {
     /// The slot has passed an event that a consumer cannot see.
-    GivenUp(Event),
+    Lost(Event),
     Duplicated(Event),
     OutOfOrder(Event),
     BlockedWithoutCause(String),
@@ -39,7 +39,7 @@ enum Violation {
 
 /// The hard cases. The schedules must reach them, or passing would prove nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Feat {
+enum HardCase {
     ResumedInsideTransaction,
     StaleCheckpointSent,
     CommittedUnknowingly,
@@ -67,13 +67,13 @@ struct World {
     rng: Rng,
     now: Duration,
     modes: &'static [Delivery],
-    plant: Option<Plant>,
+    injected_bug: Option<InjectedBug>,
     postgres: Postgres,
     kafka: Kafka,
     /// The producers of terms that have ended.
     abandoned: Vec<Producer>,
     is_blocked: bool,
-    feats: BTreeSet<Feat>,
+    hard_cases: BTreeSet<HardCase>,
 }
 
 impl World {
@@ -81,8 +81,8 @@ impl World {
         self.modes[self.rng.usize(..self.modes.len())]
     }
 
-    fn note(&mut self, feat: Feat) {
-        self.feats.insert(feat);
+    fn note(&mut self, hard_case: HardCase) {
+        self.hard_cases.insert(hard_case);
     }
 
     fn hang_up(&mut self, connection: Connection) {
@@ -96,7 +96,7 @@ impl World {
             return Ok(());
         }
         let missing = self.postgres.events_before(flushed).find(|event| !self.kafka.has(*event));
-        missing.map_or(Ok(()), |event| Err(Violation::GivenUp(event)))
+        missing.map_or(Ok(()), |event| Err(Violation::Lost(event)))
     }
 
     /// Checks the topic for duplicates and order. Ignores events that a promotion lost.
@@ -127,24 +127,24 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(seed: u64, modes: &'static [Delivery], plant: Option<Plant>) -> Self {
+    fn new(seed: u64, modes: &'static [Delivery], injected_bug: Option<InjectedBug>) -> Self {
         let world = World {
             rng: Rng::with_seed(seed),
             now: Duration::ZERO,
             modes,
-            plant,
+            injected_bug,
             postgres: Postgres::new(),
             kafka: Kafka::default(),
             abandoned: Vec::new(),
             is_blocked: false,
-            feats: BTreeSet::new(),
+            hard_cases: BTreeSet::new(),
         };
         Simulation { world, processes: Default::default(), is_replay: false }
     }
 
     fn run(&mut self) -> Result<(), Violation> {
         let steps_per_fault = self.world.rng.u32(8..80);
-        for _ in 0..STORMY_STEPS {
+        for _ in 0..FAULT_STEPS {
             let step = match self.world.rng.u32(..steps_per_fault) {
                 0 => self.fault(),
                 _ if self.world.rng.u8(..40) == 0 => Step::Write,
@@ -154,7 +154,7 @@ impl Simulation {
         }
         self.take(Step::ExpireTransaction)?;
         self.world.is_blocked = false;
-        for _ in 0..CALM_STEPS {
+        for _ in 0..RECOVERY_STEPS {
             let slot = self.world.postgres.slot();
             if slot.confirmed == slot.wal_end || self.world.is_blocked {
                 return self.world.check_topic();
@@ -222,7 +222,7 @@ impl Simulation {
             }),
             (Step::Crash, _) => process.crash(world),
             (Step::Freeze, _) => {
-                *frozen_for = world.rng.u32(..LONGEST_FREEZE_TURNS);
+                *frozen_for = world.rng.u32(..MAX_FREEZE_TURNS);
                 world.postgres.drop_holder();
             }
             (Step::DropConnection, _) => world.postgres.drop_holder(),
@@ -235,60 +235,62 @@ impl Simulation {
     }
 }
 
-fn every_schedule_passes(modes: &'static [Delivery], expected: &[Feat]) {
+fn every_schedule_passes(modes: &'static [Delivery], expected: &[HardCase]) {
     let replayed = std::env::var("POSTRIDER_DEV_SEED").ok();
     let replayed = replayed.map(|seed| seed.parse().expect("POSTRIDER_DEV_SEED is a number"));
-    let mut feats = Vec::new();
+    let mut hard_cases = Vec::new();
     for seed in replayed.map_or(0..SCHEDULES, |seed| seed..seed + 1) {
         let mut simulation = Simulation::new(seed, modes, None);
         simulation.is_replay = replayed.is_some();
         if let Err(violation) = simulation.run() {
             panic!("{violation:?}; POSTRIDER_DEV_SEED={seed} replays it");
         }
-        feats.extend(simulation.world.feats);
+        hard_cases.extend(simulation.world.hard_cases);
     }
-    for feat in expected.iter().filter(|_| replayed.is_none()) {
-        let schedules = feats.iter().filter(|reached| *reached == feat).count();
-        assert!(schedules >= 20, "only {schedules} schedules reached {feat:?}");
+    for hard_case in expected.iter().filter(|_| replayed.is_none()) {
+        let schedules = hard_cases.iter().filter(|reached| *reached == hard_case).count();
+        assert!(schedules >= 20, "only {schedules} schedules reached {hard_case:?}");
     }
 }
 
-const COMMON_FEATS: [Feat; 3] =
-    [Feat::ResumedInsideTransaction, Feat::StaleCheckpointSent, Feat::BlockedAtFork];
+const COMMON_HARD_CASES: [HardCase; 3] =
+    [HardCase::ResumedInsideTransaction, HardCase::StaleCheckpointSent, HardCase::BlockedAtFork];
 
 #[test]
 fn no_schedule_loses_or_reorders_an_event_in_at_least_once_mode() {
-    every_schedule_passes(AT_LEAST_ONCE, &COMMON_FEATS);
+    every_schedule_passes(AT_LEAST_ONCE, &COMMON_HARD_CASES);
 }
 
 #[test]
 fn no_schedule_loses_repeats_or_reorders_an_event_in_exactly_once_mode() {
     every_schedule_passes(
         EXACTLY_ONCE,
-        &[&COMMON_FEATS[..], &[Feat::CommittedUnknowingly]].concat(),
+        &[&COMMON_HARD_CASES[..], &[HardCase::CommittedUnknowingly]].concat(),
     );
 }
 
 #[test]
 fn no_schedule_loses_or_reorders_an_event_when_leaders_differ_in_mode() {
-    every_schedule_passes(EITHER, &COMMON_FEATS);
+    every_schedule_passes(EITHER, &COMMON_HARD_CASES);
 }
 
 #[cfg(debug_assertions)]
 #[test]
-fn each_plant_is_caught_and_its_seed_gives_the_same_finding_again() {
-    let is_loss = |violation: &Violation| matches!(violation, Violation::GivenUp(_));
+fn each_injected_bug_is_caught_and_its_seed_reproduces_the_violation() {
+    let is_loss = |violation: &Violation| matches!(violation, Violation::Lost(_));
     let is_repeat = |violation: &Violation| matches!(violation, Violation::Duplicated(_));
-    for (plant, modes, is_its_harm) in [
-        (Plant::ConfirmOnReceipt, AT_LEAST_ONCE, is_loss as fn(&Violation) -> bool),
-        (Plant::ConfirmOnReceipt, EXACTLY_ONCE, is_loss),
-        (Plant::ConfirmKeepaliveEarly, AT_LEAST_ONCE, is_loss),
-        (Plant::ConfirmKeepaliveEarly, EXACTLY_ONCE, is_loss),
-        (Plant::CheckpointOutsideTransaction, EXACTLY_ONCE, is_repeat),
+    for (injected_bug, modes, is_expected) in [
+        (InjectedBug::ConfirmOnReceipt, AT_LEAST_ONCE, is_loss as fn(&Violation) -> bool),
+        (InjectedBug::ConfirmOnReceipt, EXACTLY_ONCE, is_loss),
+        (InjectedBug::ConfirmKeepaliveEarly, AT_LEAST_ONCE, is_loss),
+        (InjectedBug::ConfirmKeepaliveEarly, EXACTLY_ONCE, is_loss),
+        (InjectedBug::CheckpointOutsideTransaction, EXACTLY_ONCE, is_repeat),
     ] {
-        let finding = |seed| Simulation::new(seed, modes, Some(plant)).run().err();
-        let caught = (0..100).find_map(|seed| Some((seed, finding(seed).filter(is_its_harm)?)));
-        let (seed, violation) = caught.unwrap_or_else(|| panic!("{plant:?} passed in {modes:?}"));
-        assert_eq!(finding(seed), Some(violation));
+        let violation_for = |seed| Simulation::new(seed, modes, Some(injected_bug)).run().err();
+        let caught =
+            (0..100).find_map(|seed| Some((seed, violation_for(seed).filter(is_expected)?)));
+        let (seed, violation) =
+            caught.unwrap_or_else(|| panic!("{injected_bug:?} passed in {modes:?}"));
+        assert_eq!(violation_for(seed), Some(violation));
     }
 }

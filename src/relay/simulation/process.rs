@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 
 use super::kafka::{Commit, Key, Producer, Record};
 use super::postgres::{Connection, Frame};
-use super::{Feat, Violation, World};
+use super::{HardCase, Violation, World};
 use crate::model::{Checkpoint, Delivery, Fault};
 use crate::relay::progress::Progress;
-use crate::relay::recovery::Situation;
+use crate::relay::recovery::RecoveryContext;
 
 const RECORD_BYTES: usize = 100;
 
@@ -17,19 +17,19 @@ pub enum Process {
     #[default]
     Standby,
     Peeked(Option<Box<Checkpoint>>),
-    Started(Box<Bid>),
-    Fenced(Box<Bid>, Producer),
-    Read(Box<Bid>, Producer, Vec<Key>),
-    Leading(Box<Session>),
+    Started(Box<Candidate>),
+    Fenced(Box<Candidate>, Producer),
+    Read(Box<Candidate>, Producer, Vec<Key>),
+    Leading(Box<Leader>),
 }
 
-pub struct Bid {
-    situation: Situation,
+pub struct Candidate {
+    context: RecoveryContext,
     connection: Connection,
     checkpoint: Checkpoint,
 }
 
-pub struct Session {
+pub struct Leader {
     connection: Connection,
     socket: VecDeque<Frame>,
     producer: Producer,
@@ -51,7 +51,7 @@ enum Stage {
 impl Process {
     pub fn producer(&mut self) -> Option<&mut Producer> {
         match self {
-            Process::Leading(session) => Some(&mut session.producer),
+            Process::Leading(leader) => Some(&mut leader.producer),
             _ => None,
         }
     }
@@ -59,10 +59,10 @@ impl Process {
     pub fn crash(&mut self, world: &mut World) {
         match std::mem::take(self) {
             Process::Standby | Process::Peeked(_) => {}
-            Process::Started(bid) | Process::Fenced(bid, _) | Process::Read(bid, ..) => {
-                world.hang_up(bid.connection)
-            }
-            Process::Leading(session) => session.end(world),
+            Process::Started(candidate)
+            | Process::Fenced(candidate, _)
+            | Process::Read(candidate, ..) => world.hang_up(candidate.connection),
+            Process::Leading(leader) => leader.end(world),
         }
     }
 
@@ -72,26 +72,28 @@ impl Process {
             Process::Standby => Process::Peeked(world.kafka.checkpoint().map(Box::new)),
             Process::Peeked(peeked) => start(peeked, world)?,
             // The process may have lost the slot since it checked. Then it fences the real leader.
-            Process::Started(bid) => {
-                let (ours, last) = (bid.situation.delivery, bid.checkpoint.delivery);
+            Process::Started(candidate) => {
+                let (ours, last) = (candidate.context.delivery, candidate.checkpoint.delivery);
                 let fences = [ours, last].contains(&Delivery::ExactlyOnce);
                 let epoch = if fences { world.kafka.fence() } else { 0 };
-                Process::Fenced(bid, Producer::new(ours, epoch))
+                Process::Fenced(candidate, Producer::new(ours, epoch))
             }
             waiting @ Process::Fenced(..) if world.kafka.has_open_checkpoint() => waiting,
-            Process::Fenced(mut bid, producer) => {
-                bid.checkpoint = world.kafka.checkpoint().unwrap_or(bid.checkpoint);
-                Process::Read(bid, producer, world.kafka.keys())
+            Process::Fenced(mut candidate, producer) => {
+                candidate.checkpoint = world.kafka.checkpoint().unwrap_or(candidate.checkpoint);
+                Process::Read(candidate, producer, world.kafka.keys())
             }
-            Process::Read(bid, ..) if !world.postgres.is_held_by(bid.connection) => {
+            Process::Read(candidate, ..) if !world.postgres.is_held_by(candidate.connection) => {
                 Process::Standby
             }
-            Process::Read(bid, producer, keys) => succeed(*bid, producer, keys, world)?,
-            Process::Leading(mut session) => {
-                if session.step(world)? {
-                    Process::Leading(session)
+            Process::Read(candidate, producer, keys) => {
+                become_leader(*candidate, producer, keys, world)?
+            }
+            Process::Leading(mut leader) => {
+                if leader.step(world)? {
+                    Process::Leading(leader)
                 } else {
-                    session.end(world);
+                    leader.end(world);
                     Process::Standby
                 }
             }
@@ -101,28 +103,28 @@ impl Process {
 }
 
 fn start(peeked: Option<Box<Checkpoint>>, world: &mut World) -> Result<Process, Violation> {
-    let situation = Situation {
+    let context = RecoveryContext {
         relay: "shop".into(),
         delivery: world.delivery(),
         server: world.postgres.server(),
         slot: "slot".into(),
-        reading: Default::default(),
+        stream_options: Default::default(),
     };
-    let checkpoint = peeked.map_or_else(|| situation.fresh_checkpoint(0, String::new()), |it| *it);
-    if let Err(fault) = situation.check_stream(&checkpoint, Some(&world.postgres.slot())) {
+    let checkpoint = peeked.map_or_else(|| context.fresh_checkpoint(0, String::new()), |it| *it);
+    if let Err(fault) = context.check_stream(&checkpoint, Some(&world.postgres.slot())) {
         return block(fault, world);
     }
     let connection = world.postgres.start(checkpoint.position.lsn);
-    Ok(Process::Started(Box::new(Bid { situation, connection, checkpoint })))
+    Ok(Process::Started(Box::new(Candidate { context, connection, checkpoint })))
 }
 
-fn succeed(
-    Bid { situation, connection, checkpoint }: Bid,
+fn become_leader(
+    Candidate { context, connection, checkpoint }: Candidate,
     producer: Producer,
     earlier_keys: Vec<Key>,
     world: &mut World,
 ) -> Result<Process, Violation> {
-    let checkpoint = match situation.succeed(checkpoint, &world.postgres.slot()) {
+    let checkpoint = match context.next_term_checkpoint(checkpoint, &world.postgres.slot()) {
         Ok(checkpoint) => checkpoint,
         Err(fault) => {
             world.hang_up(connection);
@@ -130,13 +132,13 @@ fn succeed(
         }
     };
     if !checkpoint.position.is_between_transactions() {
-        world.note(Feat::ResumedInsideTransaction);
+        world.note(HardCase::ResumedInsideTransaction);
     }
-    Ok(Process::Leading(Box::new(Session {
+    Ok(Process::Leading(Box::new(Leader {
         connection,
         socket: VecDeque::new(),
         producer,
-        progress: Progress::new(checkpoint.position, checkpoint.delivery, world.plant),
+        progress: Progress::new(checkpoint.position, checkpoint.delivery, world.injected_bug),
         checkpoint,
         earlier_keys,
         stage: Stage::BeforeCheckpoint,
@@ -148,12 +150,12 @@ fn block(fault: Fault, world: &mut World) -> Result<Process, Violation> {
     if !world.postgres.has_lost_wal {
         return Err(Violation::BlockedWithoutCause(fault.what));
     }
-    world.note(Feat::BlockedAtFork);
+    world.note(HardCase::BlockedAtFork);
     world.is_blocked = true;
     Ok(Process::Standby)
 }
 
-impl Session {
+impl Leader {
     /// Runs one step, and returns whether the term continues.
     fn step(&mut self, world: &mut World) -> Result<bool, Violation> {
         if self.producer.has_failed {
@@ -181,13 +183,13 @@ impl Session {
                 self.send_checkpoint(world);
                 self.stage = Stage::AfterCheckpoint;
             }
-            Stage::AfterCheckpoint if is_drained => return Ok(self.settled(world)),
+            Stage::AfterCheckpoint if is_drained => return Ok(self.finish_flush(world)),
             _ => {}
         }
         Ok(true)
     }
 
-    fn settled(&mut self, world: &World) -> bool {
+    fn finish_flush(&mut self, world: &World) -> bool {
         for key in std::mem::take(&mut self.earlier_keys) {
             self.send(Record::Checkpoint(key, None), world);
         }
@@ -223,7 +225,7 @@ impl Session {
     fn send_checkpoint(&mut self, world: &mut World) {
         self.checkpoint.position = self.progress.checkpoint_position();
         if self.checkpoint.position.lsn < world.postgres.slot().confirmed {
-            world.note(Feat::StaleCheckpointSent);
+            world.note(HardCase::StaleCheckpointSent);
         }
         let record = Record::Checkpoint(self.connection, Some(Box::new(self.checkpoint.clone())));
         self.producer.send(self.progress.next_ticket(), record);
@@ -233,7 +235,7 @@ impl Session {
 
     fn end(mut self: Box<Self>, world: &mut World) {
         if self.producer.commit == Some(Commit::Done) {
-            world.note(Feat::CommittedUnknowingly);
+            world.note(HardCase::CommittedUnknowingly);
         }
         world.hang_up(self.connection);
         self.producer.fail(&mut world.rng);

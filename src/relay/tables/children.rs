@@ -2,9 +2,9 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::{Survey, listed};
+use super::{CatalogScan, listed};
 use crate::model::{Gap, Identity};
-use crate::postgres::table_catalog::{Entry, Facts, Publication};
+use crate::postgres::table_catalog::{Entry, Publication, TableDetails};
 
 /// From this version on, a generated column in the replica identity must be published.
 pub const STRICT_ON_GENERATED_SINCE_VERSION: i32 = 18;
@@ -14,7 +14,12 @@ pub struct Obstacle(&'static str, String);
 
 /// Why the child cannot be in any publication, if so. A child inherits no primary key, and
 /// PostgreSQL refuses UPDATE and DELETE on a published table without a replica identity.
-pub fn own_obstacle(child: &Entry, own: &Facts, key: &[String], version: i32) -> Option<Obstacle> {
+pub fn own_obstacle(
+    child: &Entry,
+    own: &TableDetails,
+    key: &[String],
+    version: i32,
+) -> Option<Obstacle> {
     let alter = format!("ALTER TABLE {}", child.name.quoted());
     let identify = || match key {
         [] => format!("{alter} REPLICA IDENTITY FULL;"),
@@ -26,7 +31,7 @@ pub fn own_obstacle(child: &Entry, own: &Facts, key: &[String], version: i32) ->
             )
         }
     };
-    let identity = &own.keying.identity;
+    let identity = &own.key_info.identity;
     let (has_key, has_generated) = match identity {
         Identity::Columns(columns) => (
             !key.is_empty() && key.iter().all(|column| columns.contains(column)),
@@ -45,14 +50,14 @@ pub fn own_obstacle(child: &Entry, own: &Facts, key: &[String], version: i32) ->
     }
 }
 
-impl Survey<'_> {
+impl CatalogScan<'_> {
     /// The table's children that can be added to a publication.
-    pub(super) fn fit_children(&self, table: &Entry) -> impl Iterator<Item = &Entry> {
-        let key = &self.facts[&table.oid].keying.key;
+    pub(super) fn publishable_children(&self, table: &Entry) -> impl Iterator<Item = &Entry> {
+        let key = &self.facts[&table.oid].key_info.key;
         let children = self.children.get(&table.oid).into_iter().flatten();
-        let is_fit =
+        let is_publishable =
             |it: &&Entry| own_obstacle(it, &self.facts[&it.oid], key, self.version).is_none();
-        children.map(|oid| self.family.get(*oid)).filter(is_fit)
+        children.map(|oid| self.hierarchy.get(*oid)).filter(is_publishable)
     }
 
     /// The children whose changes are published, and a gap if there are others.
@@ -61,10 +66,10 @@ impl Survey<'_> {
         table: &Entry,
         will_add: bool,
     ) -> (Vec<u32>, Option<Gap>) {
-        let key = &self.facts[&table.oid].keying.key;
+        let key = &self.facts[&table.oid].key_info.key;
         let (mut published, mut others) = (Vec::new(), Vec::new());
         for child in self.children.get(&table.oid).into_iter().flatten() {
-            let child = self.family.get(*child);
+            let child = self.hierarchy.get(*child);
             let publication = self.publication.as_ref().filter(|_| !(will_add && child.is_ours));
             let obstacle = own_obstacle(child, &self.facts[&child.oid], key, self.version)
                 .or_else(|| self.publication_obstacle(child, publication?));
@@ -85,7 +90,7 @@ impl Survey<'_> {
 
     fn publication_obstacle(&self, child: &Entry, publication: &Publication) -> Option<Obstacle> {
         let own = publication.listings.get(&child.oid);
-        if self.family.listing(child, publication).is_none() {
+        if self.hierarchy.listing(child, publication).is_none() {
             let name = escape_identifier(&self.tables.publication);
             let fix = format!(
                 "have its owner run: ALTER PUBLICATION {name} ADD TABLE {};",

@@ -6,35 +6,35 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use super::family::Family;
-use super::{Chosen, is_wanted};
+use super::hierarchy::TableHierarchy;
+use super::{CapturedTable, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{ColumnHistory, Exclusions, Fault, Shape, TableHistory, TableName, lock};
+use crate::model::{ColumnHistory, Exclusions, Fault, TableHistory, TableName, TableSchema, lock};
 use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Columns, Entry};
 
 /// The exclusions as they apply to a set of tables, with those tables' current columns.
-pub struct Verdicts<'a> {
+pub struct ResolvedExclusions<'a> {
     tables: &'a Tables,
     known: &'a Mutex<Exclusions>,
     pub columns: HashMap<u32, Columns>,
 }
 
-impl<'a> Verdicts<'a> {
-    /// Adds the names in `family` to the `known` history. `earlier` is one table's OID and the name
+impl<'a> ResolvedExclusions<'a> {
+    /// Adds the names in `hierarchy` to the `known` history. `earlier` is one table's OID and the name
     /// that the stream has for it.
-    pub async fn learn(
+    pub async fn resolve(
         config: &Config,
         tables: &'a Tables,
         database: &Database,
         known: &'a Mutex<Exclusions>,
-        family: &Family,
+        hierarchy: &TableHierarchy,
         earlier: Option<(u32, &TableName)>,
-    ) -> Result<Verdicts<'a>, Fault> {
-        let mut verdicts = Verdicts { tables, known, columns: HashMap::new() };
+    ) -> Result<ResolvedExclusions<'a>, Fault> {
+        let mut resolved = ResolvedExclusions { tables, known, columns: HashMap::new() };
         if tables.exclude.is_empty() && tables.exclude_columns.is_empty() {
             lock(known).0.clear();
-            return Ok(verdicts);
+            return Ok(resolved);
         }
         let may_be_published = |it: &&Entry| {
             is_wanted(config, &it.name)
@@ -43,44 +43,44 @@ impl<'a> Verdicts<'a> {
                 || earlier.is_some()
                 || lock(known).0.contains_key(&it.oid)
         };
-        let oids: Vec<_> = family.all().filter(may_be_published).map(|it| it.oid).collect();
-        verdicts.columns = table_catalog::columns(database, &oids).await?;
+        let oids: Vec<_> = hierarchy.all().filter(may_be_published).map(|it| it.oid).collect();
+        resolved.columns = table_catalog::columns(database, &oids).await?;
         let known = &mut *lock(known);
         // Parents first, and then the tables that may have been detached from one.
-        let mut entries = Vec::from_iter(family.all());
-        entries.sort_by_cached_key(|it| (!it.has_had_children, family.above(it).len(), it.oid));
+        let mut entries = Vec::from_iter(hierarchy.all());
+        entries.sort_by_cached_key(|it| (!it.has_had_children, hierarchy.above(it).len(), it.oid));
         for entry in entries {
             let earlier = earlier.filter(|(oid, _)| *oid == entry.oid).map(|(_, name)| name);
-            let history = verdicts.history(known, family, entry, earlier);
+            let history = resolved.history(known, hierarchy, entry, earlier);
             match history.names.is_empty() {
                 true => known.0.remove(&entry.oid),
                 false => known.0.insert(entry.oid, history),
             };
         }
-        Ok(verdicts)
+        Ok(resolved)
     }
 
     fn history(
         &self,
         known: &Exclusions,
-        family: &Family,
+        hierarchy: &TableHierarchy,
         entry: &Entry,
         earlier: Option<&TableName>,
     ) -> TableHistory {
         let no_columns = Columns::default();
-        let today = self.columns.get(&entry.oid).unwrap_or(&no_columns);
-        let mut all_columns = Vec::from_iter(today.names.values().cloned());
+        let current = self.columns.get(&entry.oid).unwrap_or(&no_columns);
+        let mut all_columns = Vec::from_iter(current.names.values().cloned());
         all_columns.sort_unstable();
-        let above = family.above(entry);
+        let above = hierarchy.above(entry);
         let mut inherited = Vec::from_iter(above.iter().filter_map(|it| known.0.get(&it.oid)));
-        if today.may_have_been_child && !entry.has_had_children {
+        if current.may_have_been_child && !entry.has_had_children {
             inherited.extend(known.0.values().filter(|it| it.shared_columns == all_columns));
         }
 
         let mut history = known.0.get(&entry.oid).cloned().unwrap_or_default();
         let names = above.iter().map(|it| &it.name).chain([&entry.name]).chain(earlier);
         add_new(&mut history.names, names.chain(inherited.iter().flat_map(|it| &it.names)));
-        for (number, name) in &today.names {
+        for (number, name) in &current.names {
             let at =
                 history.columns.iter().position(|it| it.number == *number).unwrap_or_else(|| {
                     history.columns.push(ColumnHistory {
@@ -110,10 +110,10 @@ impl<'a> Verdicts<'a> {
         history
     }
 
-    /// Marks the tables that were dropped. `family` must have every table of the database.
-    pub fn note_dropped(&self, family: &Family) {
+    /// Marks the tables that were dropped. `hierarchy` must have every table of the database.
+    pub fn note_dropped(&self, hierarchy: &TableHierarchy) {
         for (oid, history) in &mut lock(self.known).0 {
-            history.is_dropped = family.find(*oid).is_none();
+            history.is_dropped = hierarchy.find(*oid).is_none();
         }
     }
 
@@ -167,22 +167,22 @@ impl<'a> Verdicts<'a> {
 pub fn withheld_from_stored(
     tables: &Tables,
     known: &Exclusions,
-    chosen: &[Chosen],
-    shape: &Shape,
+    captured: &[CapturedTable],
+    table_schema: &TableSchema,
 ) -> Option<Vec<String>> {
-    let Some(table) = chosen.iter().find(|it| it.name == shape.table) else {
-        let has_name = |it: &TableHistory| it.names.contains(&shape.table) && it.is_dropped;
+    let Some(table) = captured.iter().find(|it| it.name == table_schema.table) else {
+        let has_name = |it: &TableHistory| it.names.contains(&table_schema.table) && it.is_dropped;
         return (known.is_empty() || known.0.values().any(has_name)).then(Vec::new);
     };
     let excluded = known.0.get(&table.oid).map_or(&[][..], |it| &it.columns);
-    let names = || shape.columns.iter().map(|column| &column.name);
+    let names = || table_schema.columns.iter().map(|column| &column.name);
     let is_one_missing = excluded.iter().any(|it| names().all(|name| !it.names.contains(name)));
     let is_withheld = |name: &&String| {
         table.withheld.contains(name)
             || excluded.iter().any(|it| it.names.contains(name))
-            || is_one_missing && !table.keying.columns.contains(name)
+            || is_one_missing && !table.key_info.columns.contains(name)
     };
-    let kept = names().filter(|name| tables.keeps_column(&shape.table, name));
+    let kept = names().filter(|name| tables.keeps_column(&table_schema.table, name));
     Some(kept.filter(is_withheld).cloned().collect())
 }
 

@@ -1,48 +1,48 @@
 //! Finds the captured tables, whose changes are published, and keeps their publication up to date.
 
 mod children;
-mod choice;
 mod exclusions;
-mod family;
+mod hierarchy;
 mod refusal;
 mod route;
+mod selector;
 mod start;
 mod states;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
-use choice::Choice;
-use exclusions::Verdicts;
+use exclusions::ResolvedExclusions;
 pub use exclusions::withheld_from_stored;
-use family::Family;
+use hierarchy::TableHierarchy;
 use postgres_protocol::escape::escape_identifier;
-pub use route::{Route, Router, shape_of};
-pub use start::{adopted_reading, begin, check_default_outbox};
-pub use states::{Occasion, take_up};
+pub use route::{Route, Router, describe_schema};
+use selector::TableSelector;
+pub use start::{adopted_stream_options, begin, check_default_outbox};
+pub use states::{CaptureStart, sync_table_states};
 
 use super::provision::Provision;
 use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
 use crate::dead_letters::migrations;
 use crate::model::{
-    Exclusions, Fault, Gap, Identity, Keying, Member, Relation, Shape, Side, TableName,
+    Exclusions, Fault, Gap, Identity, KeyInfo, Member, Relation, Side, TableName, TableSchema,
 };
-use crate::postgres::table_catalog::{self, Entry, Facts, Publication};
+use crate::postgres::table_catalog::{self, Entry, Publication, TableDetails};
 use crate::postgres::{Database, TableRows, catalog, members, publication};
 
 /// The limit on captured tables, since the checkpoint has an entry for each.
-const MOST_TABLES: usize = 2000;
+const MAX_TABLES: usize = 2000;
 /// Long enough for autovacuum to release its lock. An index build does not release it.
 const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms';";
 
 /// A table whose changes are published. The publication sends all of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Chosen {
+pub struct CapturedTable {
     pub oid: u32,
     pub name: TableName,
     pub is_partitioned: bool,
-    pub keying: Keying,
+    pub key_info: KeyInfo,
     pub primary_key: Vec<String>,
     /// A catalog fingerprint. It changes if changes may have been missed, or if the key changed.
     pub mark: String,
@@ -60,34 +60,41 @@ pub struct Chosen {
 /// The result of a catalog scan.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Selection {
-    pub chosen: Vec<Chosen>,
+    pub captured: Vec<CapturedTable>,
     /// Rows that the configuration asks for, but that are not published.
     pub open_gaps: Vec<Gap>,
 }
 
-impl Chosen {
-    pub fn is_read_like(&self, other: &Chosen) -> bool {
-        (self.oid, &self.keying, &self.withheld) == (other.oid, &other.keying, &other.withheld)
+impl CapturedTable {
+    pub fn is_read_like(&self, other: &CapturedTable) -> bool {
+        (self.oid, &self.key_info, &self.withheld) == (other.oid, &other.key_info, &other.withheld)
             && Member::marks(&self.members) == Member::marks(&other.members)
     }
 
     /// The table schema as `database` sees it. `None` if the table is gone or lost a key column.
-    pub async fn shape(&self, database: &Database) -> Result<Option<Shape>, Fault> {
+    pub async fn table_schema(&self, database: &Database) -> Result<Option<TableSchema>, Fault> {
         let name = database.query_one("look up a table", "SELECT current_database()::text", &[]);
-        self.shape_in(database, name.await?.get(0)).await
+        self.table_schema_in(database, name.await?.get(0)).await
     }
 
     /// The same, for a caller that knows the database's name.
-    pub async fn shape_in(&self, database: &Database, name: &str) -> Result<Option<Shape>, Fault> {
+    pub async fn table_schema_in(
+        &self,
+        database: &Database,
+        name: &str,
+    ) -> Result<Option<TableSchema>, Fault> {
         let relation = catalog::describe(database, &self.name).await?;
         // A column that the catalog scan did not see may be an excluded one under a new name.
         let is_surveyed = |relation: &Relation| {
             let mut columns = relation.columns.iter();
-            !self.has_excluded_columns || columns.all(|it| self.keying.columns.contains(&it.name))
+            !self.has_excluded_columns || columns.all(|it| self.key_info.columns.contains(&it.name))
         };
         let Some(relation) = relation.filter(is_surveyed) else { return Ok(None) };
-        let shape = shape_of(database, name, &relation, Some(&self.keying)).await?;
-        Ok(shape.key_names().eq(&self.keying.key).then(|| shape.without(&self.withheld).0))
+        let table_schema = describe_schema(database, name, &relation, Some(&self.key_info)).await?;
+        Ok(table_schema
+            .key_names()
+            .eq(&self.key_info.key)
+            .then(|| table_schema.without(&self.withheld).0))
     }
 
     pub fn rows<'a>(&'a self, database: &'a Database) -> TableRows<'a> {
@@ -122,18 +129,18 @@ fn is_reserved(config: &Config, table: &TableName) -> bool {
 }
 
 /// A catalog scan: the tables at one moment, compared with the configuration.
-pub struct Survey<'a> {
+pub struct CatalogScan<'a> {
     config: &'a Config,
     tables: &'a Tables,
     needs_rows: bool,
     version: i32,
-    family: Family,
+    hierarchy: TableHierarchy,
     /// The captured tables, in the order of `tables.include`, then by name.
-    chosen: Vec<u32>,
+    captured: Vec<u32>,
     /// For each captured table, the children whose changes would go to its topic.
     children: HashMap<u32, Vec<u32>>,
     /// Covers the captured tables, their partitions and children, and the outboxes.
-    facts: HashMap<u32, Facts>,
+    facts: HashMap<u32, TableDetails>,
     members: HashMap<u32, Vec<Member>>,
     /// For each captured table, every name of a column that is excluded from it or from a member.
     excluded_columns: HashMap<u32, Vec<String>>,
@@ -141,7 +148,7 @@ pub struct Survey<'a> {
     publication: Option<Publication>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> CatalogScan<'a> {
     /// Scans the catalog, and updates the `exclusions` from it. `None` without `[tables]`. Fails if
     /// a table cannot be published safely.
     pub async fn take(
@@ -150,12 +157,15 @@ impl<'a> Survey<'a> {
         exclusions: &Mutex<Exclusions>,
     ) -> Result<Option<Self>, Fault> {
         let needs_rows = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
-        Survey::new(config, database, exclusions, needs_rows).await
+        CatalogScan::new(config, database, exclusions, needs_rows).await
     }
 
     /// Scans the catalog for a command, whose role need not be able to read every table.
-    pub async fn look(config: &'a Config, database: &Database) -> Result<Option<Self>, Fault> {
-        Survey::new(config, database, &Mutex::default(), false).await
+    pub async fn take_for_command(
+        config: &'a Config,
+        database: &Database,
+    ) -> Result<Option<Self>, Fault> {
+        CatalogScan::new(config, database, &Mutex::default(), false).await
     }
 
     async fn new(
@@ -168,55 +178,57 @@ impl<'a> Survey<'a> {
         let version = catalog::check_server(database).await?;
         let publication =
             table_catalog::publication(database, &tables.publication, version).await?;
-        let family = Family::new(table_catalog::entries(database, None).await?);
-        let verdicts = Verdicts::learn(config, tables, database, exclusions, &family, None).await?;
-        verdicts.note_dropped(&family);
-        let choice = Choice { config, tables, family: &family, verdicts: &verdicts };
-        let chosen = choice.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
-        if chosen.len() > MOST_TABLES {
-            return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
-                .fix(format!("share them out among relays, with at most {MOST_TABLES} to each")));
+        let hierarchy = TableHierarchy::new(table_catalog::entries(database, None).await?);
+        let resolved =
+            ResolvedExclusions::resolve(config, tables, database, exclusions, &hierarchy, None)
+                .await?;
+        resolved.note_dropped(&hierarchy);
+        let selector = TableSelector { config, tables, hierarchy: &hierarchy, resolved: &resolved };
+        let captured = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
+        if captured.len() > MAX_TABLES {
+            return Err(Fault::config(format!("tables.include chooses {} tables", captured.len()))
+                .fix(format!("share them out among relays, with at most {MAX_TABLES} to each")));
         }
-        let mut survey = Survey {
+        let mut scan = CatalogScan {
             config,
             tables,
             needs_rows,
             version,
-            children: choice.children(&chosen),
-            formerly_excluded: choice.formerly_excluded(),
-            members: members::of(database, &chosen, &tables.publication).await?,
-            family,
-            chosen,
+            children: selector.children(&captured),
+            formerly_excluded: selector.formerly_excluded(),
+            members: members::of(database, &captured, &tables.publication).await?,
+            hierarchy,
+            captured,
             facts: HashMap::new(),
             excluded_columns: HashMap::new(),
             publication,
         };
-        let listed = survey.entries().chain(survey.shared_outboxes());
-        let oids: Vec<_> = listed.flat_map(|table| survey.holders(table)).collect();
-        survey.facts = table_catalog::facts(database, &oids).await?;
-        if oids.iter().any(|oid| !survey.facts.contains_key(oid)) {
+        let listed = scan.entries().chain(scan.shared_outboxes());
+        let oids: Vec<_> = listed.flat_map(|table| scan.member_oids(table)).collect();
+        scan.facts = table_catalog::facts(database, &oids).await?;
+        if oids.iter().any(|oid| !scan.facts.contains_key(oid)) {
             return Err(Fault::wait(
                 Side::Other,
                 "a table was dropped while it was being looked up",
             ));
         }
-        for oid in &survey.chosen {
-            let table = survey.family.get(*oid);
-            let key = Vec::from_iter(survey.facts[oid].keying.key.iter().map(String::as_str));
+        for oid in &scan.captured {
+            let table = scan.hierarchy.get(*oid);
+            let key = Vec::from_iter(scan.facts[oid].key_info.key.iter().map(String::as_str));
             let mut names = BTreeSet::new();
-            for holder in survey.holders(table) {
-                verdicts.check_key(holder, &table.name, &key)?;
-                names.extend(verdicts.excluded_columns(holder).into_iter().flat_map(|it| it.names));
+            for holder in scan.member_oids(table) {
+                resolved.check_key(holder, &table.name, &key)?;
+                names.extend(resolved.excluded_columns(holder).into_iter().flat_map(|it| it.names));
             }
-            survey.excluded_columns.insert(*oid, names.into_iter().collect());
+            scan.excluded_columns.insert(*oid, names.into_iter().collect());
         }
-        survey.entries().try_for_each(|table| survey.check_table(table))?;
-        Ok(Some(survey))
+        scan.entries().try_for_each(|table| scan.check_table(table))?;
+        Ok(Some(scan))
     }
 
     /// The table, and its partitions or the children whose changes would go to its topic.
-    fn holders(&self, table: &Entry) -> Vec<u32> {
-        let partitions = self.family.with_partitions(table).into_iter().map(|it| it.oid);
+    fn member_oids(&self, table: &Entry) -> Vec<u32> {
+        let partitions = self.hierarchy.with_partitions(table).into_iter().map(|it| it.oid);
         partitions.chain(self.children.get(&table.oid).into_iter().flatten().copied()).collect()
     }
 
@@ -227,24 +239,24 @@ impl<'a> Survey<'a> {
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.chosen.iter().map(|oid| self.family.get(*oid))
+        self.captured.iter().map(|oid| self.hierarchy.get(*oid))
     }
 
     /// The outboxes' tables, if they share the captured tables' publication.
     fn shared_outboxes(&self) -> impl Iterator<Item = &Entry> {
         let is_shared = self.tables.publication == self.config.postgres.publication;
         let outboxes = self.config.table_outboxes().filter(move |_| is_shared);
-        outboxes.filter_map(|outbox| self.family.named(&outbox.table))
+        outboxes.filter_map(|outbox| self.hierarchy.named(&outbox.table))
     }
 
     /// The captured tables, and the children that can be published with them.
     fn with_children(&self) -> impl Iterator<Item = &Entry> {
-        self.entries().flat_map(|table| [table].into_iter().chain(self.fit_children(table)))
+        self.entries().flat_map(|table| [table].into_iter().chain(self.publishable_children(table)))
     }
 
     /// Whether the relay runs the SQL of [`Self::step`] itself. A publication that disappears once
     /// it `is_in_use` is not recreated automatically.
-    pub fn is_ours_to_mend(&self, is_in_use: bool) -> bool {
+    pub fn may_fix_publication(&self, is_in_use: bool) -> bool {
         match self.publication {
             Some(_) => self.tables.owns_publication && self.config.postgres.create,
             None => !is_in_use,
@@ -258,7 +270,7 @@ impl<'a> Survey<'a> {
 
     /// Like `step`, without children that only another role can add. They are a gap until then.
     fn own_step(&self) -> Result<Option<(String, String)>, Fault> {
-        self.step_for(|table| table.is_ours || self.chosen.contains(&table.oid))
+        self.step_for(|table| table.is_ours || self.captured.contains(&table.oid))
     }
 
     fn step_for(
@@ -267,7 +279,7 @@ impl<'a> Survey<'a> {
     ) -> Result<Option<(String, String)>, Fault> {
         let name = &self.tables.publication;
         let is_missing = |table: &&Entry| {
-            self.publication.as_ref().is_none_or(|it| self.family.listing(table, it).is_none())
+            self.publication.as_ref().is_none_or(|it| self.hierarchy.listing(table, it).is_none())
         };
         let mut outboxes = self.shared_outboxes().filter(is_missing);
         if let Some(outbox) = outboxes.find(|it| self.lacks_identity(it)) {
@@ -282,9 +294,9 @@ impl<'a> Survey<'a> {
         let missing: Vec<_> = missing.map(listed).collect();
         let wanted: HashSet<_> = self.with_children().map(|table| table.oid).collect();
         // Removes unwanted tables: dropping the key of a published table makes its updates fail.
-        let strays: Vec<_> = (publication.listings.keys())
+        let unwanted: Vec<_> = (publication.listings.keys())
             .filter(|oid| self.tables.owns_publication && !wanted.contains(oid))
-            .filter_map(|oid| self.family.find(*oid).map(listed))
+            .filter_map(|oid| self.hierarchy.find(*oid).map(listed))
             .collect();
         let alter = |(verb, tables): (&str, Vec<String>)| {
             let publication = escape_identifier(name);
@@ -293,23 +305,23 @@ impl<'a> Survey<'a> {
             })
         };
         let sql: Vec<_> =
-            [("DROP", strays), ("ADD", missing)].into_iter().filter_map(alter).collect();
+            [("DROP", unwanted), ("ADD", missing)].into_iter().filter_map(alter).collect();
         Ok((!sql.is_empty())
             .then(|| (format!("the list of tables in publication {name}"), sql.join("\n"))))
     }
 
     fn lacks_identity(&self, table: &Entry) -> bool {
-        self.family.with_partitions(table).iter().any(|member| {
-            !member.is_partitioned && self.facts[&member.oid].keying.identity == Identity::Nothing
+        self.hierarchy.with_partitions(table).iter().any(|member| {
+            !member.is_partitioned && self.facts[&member.oid].key_info.identity == Identity::Nothing
         })
     }
 
     /// Continues without the tables that the publication lacks.
-    fn put_off_missing(&mut self) {
+    fn defer_missing(&mut self) {
         let Some(publication) = &self.publication else { return };
-        self.chosen.retain(|oid| {
-            let table = self.family.get(*oid);
-            let is_listed = self.family.listing(table, publication).is_some();
+        self.captured.retain(|oid| {
+            let table = self.hierarchy.get(*oid);
+            let is_listed = self.hierarchy.listing(table, publication).is_some();
             if !is_listed {
                 tracing::warn!(
                     "capturing {} waits for a lock on a table; pg_locks shows it",
@@ -331,14 +343,14 @@ impl<'a> Survey<'a> {
             .why("Changes made now would never reach Kafka.")
             .fix(sql));
         };
-        let chosen = self.entries().map(|table| {
+        let captured = self.entries().map(|table| {
             let listing = self.check_coverage(table, publication)?;
             let key_mark = &self.facts[&table.oid].key_mark;
             let mark = format!("{}.{}.{listing}.{key_mark}", table.oid, publication.mark);
-            Ok(Chosen { mark, ..self.describe(table) })
+            Ok(CapturedTable { mark, ..self.describe(table) })
         });
         Ok(Selection {
-            chosen: chosen.collect::<Result<_, Fault>>()?,
+            captured: captured.collect::<Result<_, Fault>>()?,
             open_gaps: self.open_gaps(false),
         })
     }
@@ -351,23 +363,23 @@ impl<'a> Survey<'a> {
     }
 
     /// The captured tables, whether or not the publication has them. Their marks are empty.
-    pub fn found(&self) -> Vec<Chosen> {
+    pub fn found(&self) -> Vec<CapturedTable> {
         self.entries().map(|table| self.describe(table)).collect()
     }
 
-    fn describe(&self, table: &Entry) -> Chosen {
+    fn describe(&self, table: &Entry) -> CapturedTable {
         let (children, _) = self.published_children(table, false);
-        let partitions = self.family.with_partitions(table);
+        let partitions = self.hierarchy.with_partitions(table);
         let leaves = partitions.iter().filter(|member| !member.is_partitioned).map(|it| it.oid);
         let leaves: HashSet<_> = leaves.chain(children.iter().copied()).collect();
         let members = self.members.get(&table.oid).into_iter().flatten();
         let (facts, excluded) = (&self.facts[&table.oid], &self.excluded_columns[&table.oid]);
         let withheld = excluded.iter().filter(|name| self.tables.keeps_column(&table.name, name));
-        Chosen {
+        CapturedTable {
             oid: table.oid,
             name: table.name.clone(),
             is_partitioned: table.is_partitioned,
-            keying: facts.keying.clone(),
+            key_info: facts.key_info.clone(),
             primary_key: facts.primary_key.clone(),
             mark: String::new(),
             estimated_rows: leaves.iter().map(|leaf| self.facts[leaf].estimated_rows).sum(),
@@ -393,26 +405,28 @@ impl Provision<'_> {
         is_in_use: bool,
         exclusions: &Mutex<Exclusions>,
     ) -> Result<Selection, Fault> {
-        let Some(mut survey) = Survey::take(self.config, self.database, exclusions).await? else {
+        let Some(mut scan) = CatalogScan::take(self.config, self.database, exclusions).await?
+        else {
             return Ok(Selection::default());
         };
-        let is_ours = survey.is_ours_to_mend(is_in_use);
-        let Some((what, sql)) = survey.own_step()?.filter(|_| is_ours) else {
-            return survey.verify();
+        let is_ours = scan.may_fix_publication(is_in_use);
+        let Some((what, sql)) = scan.own_step()?.filter(|_| is_ours) else {
+            return scan.verify();
         };
         self.check_may_create(&what, &sql)?;
         match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
-            Err(fault) if fault.is_lock_timeout() && survey.publication.is_some() => {
-                survey.put_off_missing();
-                return survey.verify();
+            Err(fault) if fault.is_lock_timeout() && scan.publication.is_some() => {
+                scan.defer_missing();
+                return scan.verify();
             }
             outcome => outcome?,
         }
-        let Some(mut mended) = Survey::take(self.config, self.database, exclusions).await? else {
+        let Some(mut updated) = CatalogScan::take(self.config, self.database, exclusions).await?
+        else {
             return Ok(Selection::default());
         };
         // A table created meanwhile cannot be in the publication yet. The next call adds it.
-        mended.chosen.retain(|oid| survey.chosen.contains(oid));
-        mended.verify()
+        updated.captured.retain(|oid| scan.captured.contains(oid));
+        updated.verify()
     }
 }

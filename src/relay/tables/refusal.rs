@@ -3,21 +3,22 @@
 use postgres_protocol::escape::escape_identifier;
 
 use super::children::STRICT_ON_GENERATED_SINCE_VERSION;
-use super::family::Family;
-use super::{Survey, listed};
-use crate::model::{Fault, Identity, TableName, nearest, or_meant};
+use super::hierarchy::TableHierarchy;
+use super::{CatalogScan, listed};
+use crate::model::{Fault, Identity, TableName, nearest, with_suggestion};
 use crate::postgres::publication::{OTHER_READERS, column_list};
 use crate::postgres::table_catalog::{Entry, Publication};
 
 const WOULD_FAIL: &str =
     "In a publication of its changes, PostgreSQL refuses its UPDATE and DELETE.";
 
-impl Survey<'_> {
+impl CatalogScan<'_> {
     /// Checks the table's definition. Call before the table is added to any publication.
     pub(super) fn check_table(&self, table: &Entry) -> Result<(), Fault> {
         self.check_named_columns(table)?;
         let root = &self.facts[&table.oid];
-        if let Some(column) = root.keying.key.iter().find(|it| root.generated_columns.contains(it))
+        if let Some(column) =
+            root.key_info.key.iter().find(|it| root.generated_columns.contains(it))
         {
             return Err(Fault::config(format!(
                 "the key of {} has generated column {column}",
@@ -43,13 +44,13 @@ impl Survey<'_> {
                  published, give the role BYPASSRLS;",
             )));
         }
-        self.family
+        self.hierarchy
             .with_partitions(table)
             .iter()
             .try_for_each(|it| self.check_member(table, it))?;
         let is_needed = |column: &&String| {
-            root.keying.key.contains(column)
-                || root.keying.columns.contains(column) && self.keeps_column(table, column)
+            root.key_info.key.contains(column)
+                || root.key_info.columns.contains(column) && self.keeps_column(table, column)
         };
         match root.forbidden_columns.iter().find(is_needed) {
             Some(column) if self.needs_rows => Err(Fault::config(format!(
@@ -70,14 +71,14 @@ impl Survey<'_> {
     fn check_named_columns(&self, table: &Entry) -> Result<(), Fault> {
         let facts = &self.facts[&table.oid];
         let columns =
-            || facts.keying.columns.iter().chain(&facts.generated_columns).map(String::as_str);
+            || facts.key_info.columns.iter().chain(&facts.generated_columns).map(String::as_str);
         let mut named = self.tables.named_columns().filter(|(of, _)| *of == table.name);
         let Some((of, column)) = named.find(|(_, name)| columns().all(|known| known != name))
         else {
             return Ok(());
         };
         Err(Fault::config(format!("[tables] names column {column} of {of}, which has none")).fix(
-            or_meant(
+            with_suggestion(
                 nearest(column, columns()),
                 "if the column was renamed, write its new name. Take it out of the list only if it \
                  was dropped, since a renamed column would then be published",
@@ -88,8 +89,8 @@ impl Survey<'_> {
     /// Checks the WAL logging and replica identity of `member`: `table` or one of its partitions.
     fn check_member(&self, table: &Entry, member: &Entry) -> Result<(), Fault> {
         let (name, alter) = (&member.name, format!("ALTER TABLE {}", member.name.quoted()));
-        let (root, own) = (&self.facts[&table.oid].keying, &self.facts[&member.oid]);
-        let identity = &own.keying.identity;
+        let (root, own) = (&self.facts[&table.oid].key_info, &self.facts[&member.oid]);
+        let identity = &own.key_info.identity;
         let generated = own.generated_columns.iter().find(|column| match identity {
             Identity::Columns(columns) => columns.contains(column),
             _ => true,
@@ -169,20 +170,21 @@ impl Survey<'_> {
             .into_iter()
             .chain(self.tables.truncates.then_some("truncate"));
         let mut lacking = needed.filter(|it| !publication.operations.iter().any(|has| has == it));
-        let mut ancestors = self.family.ancestors(table);
-        let listed_root = ancestors.find(|it| Family::own_listing(it, publication).is_some());
-        let keying = &self.facts[&table.oid].keying;
+        let mut ancestors = self.hierarchy.ancestors(table);
+        let listed_root =
+            ancestors.find(|it| TableHierarchy::own_listing(it, publication).is_some());
+        let key_info = &self.facts[&table.oid].key_info;
         let own = publication.listings.get(&table.oid);
         let left_out = own.and_then(|own| own.columns.as_ref()).and_then(|published| {
-            let is_used = |it: &&String| keying.key.contains(it) || self.keeps_column(table, it);
-            keying.columns.iter().filter(is_used).find(|column| !published.contains(column))
+            let is_used = |it: &&String| key_info.key.contains(it) || self.keeps_column(table, it);
+            key_info.columns.iter().filter(is_used).find(|column| !published.contains(column))
         });
 
-        if self.family.is_excepted(table, publication) {
+        if self.hierarchy.is_excepted(table, publication) {
             let fix = "take it out of the publication's EXCEPT list if it may be published, or leave it out with tables.exclude";
             return block(format!("excepts {name}"), fix.into());
         }
-        let Some(listing) = self.family.listing(table, publication) else {
+        let Some(listing) = self.hierarchy.listing(table, publication) else {
             return block(format!("does not have {name}"), add);
         };
         if let Some(operation) = lacking.next() {
@@ -214,7 +216,7 @@ impl Survey<'_> {
         } else if let Some(column) = left_out {
             let why =
                 format!("A snapshot would have the column, and changes would not. {OTHER_READERS}");
-            let keep_private = match keying.key.contains(column) {
+            let keep_private = match key_info.key.contains(column) {
                 true => format!(
                     "it is in the key, so to keep it private leave {name} out with tables.exclude"
                 ),

@@ -2,22 +2,22 @@
 
 use std::sync::Mutex;
 
-use super::exclusions::Verdicts;
-use super::family::Family;
-use super::{Chosen, is_wanted};
+use super::exclusions::ResolvedExclusions;
+use super::hierarchy::TableHierarchy;
+use super::{CapturedTable, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{Exclusions, Fault, Identity, Keying, Relation, Shape, Side, TableName};
+use crate::model::{Exclusions, Fault, Identity, KeyInfo, Relation, Side, TableName, TableSchema};
 use crate::postgres::table_catalog::{self, Entry};
 use crate::postgres::{Database, columns};
 
 pub enum Route {
-    /// `places` has, for each column of the table schema, its index in the stream's rows.
+    /// `indexes` has, for each column of the table schema, its index in the stream's rows.
     Published {
-        shape: Shape,
-        places: Vec<usize>,
+        table_schema: TableSchema,
+        indexes: Vec<usize>,
         is_child: bool,
     },
-    NotChosen,
+    NotCaptured,
     /// The relay cannot tell whether the rows may be published, or to which topic.
     Unknown {
         table: TableName,
@@ -32,64 +32,68 @@ pub struct Router<'a> {
     pub database_name: &'a str,
     pub exclusions: &'a Mutex<Exclusions>,
     /// The captured tables at the last catalog scan, which may be older or newer than the relation.
-    pub chosen: &'a [Chosen],
+    pub captured: &'a [CapturedTable],
 }
 
 /// The table whose topic a relation's changes go to.
 struct Target {
     /// The relation under that table's name and OID, with only that table's columns.
     relation: Relation,
-    keying: Option<Keying>,
-    places: Vec<usize>,
+    key_info: Option<KeyInfo>,
+    indexes: Vec<usize>,
 }
 
 impl Router<'_> {
     pub async fn route(&self, relation: &Relation) -> Result<Route, Fault> {
         let Router { config, tables, database, exclusions, .. } = *self;
         let (oid, name) = (relation.oid, &relation.table);
-        let family = Family::new(table_catalog::entries(database, Some(oid)).await?);
+        let hierarchy = TableHierarchy::new(table_catalog::entries(database, Some(oid)).await?);
         let earlier = Some((oid, name));
-        let verdicts =
-            Verdicts::learn(config, tables, database, exclusions, &family, earlier).await?;
-        let today = family.find(oid);
-        let is_excluded = verdicts.excluded_as(oid, today.map_or(name, |it| &it.name)).is_some();
-        if let Some(partition) = today {
-            self.check_root_knows(&family, &verdicts, partition, is_excluded)?;
+        let resolved =
+            ResolvedExclusions::resolve(config, tables, database, exclusions, &hierarchy, earlier)
+                .await?;
+        let current = hierarchy.find(oid);
+        let is_excluded = resolved.excluded_as(oid, current.map_or(name, |it| &it.name)).is_some();
+        if let Some(partition) = current {
+            self.check_root_knows(&hierarchy, &resolved, partition, is_excluded)?;
         }
-        let target = match (self.chosen_name(relation), today) {
+        let target = match (self.captured_name(relation), current) {
             _ if is_excluded => None,
-            (Some(table), None) if self.may_be_excluded(&verdicts, relation) => {
+            (Some(table), None) if self.may_be_excluded(&resolved, relation) => {
                 let reason = "it was dropped before the relay saw it, and may have been a partition or a child of a table with exclusions";
                 return Ok(Route::Unknown { table, reason: reason.into() });
             }
             (Some(table), _) => {
                 Some(self.own_target(Relation { table, ..relation.clone() }).await?)
             }
-            (None, Some(child)) => self.parent_target(&family, &verdicts, child, relation).await?,
+            (None, Some(child)) => {
+                self.parent_target(&hierarchy, &resolved, child, relation).await?
+            }
             (None, None) => return Ok(self.dropped_child(relation)),
         };
-        let Some(Target { relation: own, keying, places }) = target else {
-            return Ok(Route::NotChosen);
+        let Some(Target { relation: own, key_info, indexes }) = target else {
+            return Ok(Route::NotCaptured);
         };
-        let shape = shape_of(database, self.database_name, &own, keying.as_ref()).await?;
-        let key = Vec::from_iter(shape.key_names().map(String::as_str));
-        verdicts.check_key(oid, &shape.table, &key)?;
-        let withheld = self.withheld(&verdicts, relation, &own);
-        let (shape, kept) = shape.without(&withheld);
-        let places = kept.into_iter().map(|at| places[at]).collect();
-        Ok(Route::Published { shape, places, is_child: own.oid != oid })
+        let table_schema =
+            describe_schema(database, self.database_name, &own, key_info.as_ref()).await?;
+        let key = Vec::from_iter(table_schema.key_names().map(String::as_str));
+        resolved.check_key(oid, &table_schema.table, &key)?;
+        let withheld = self.withheld(&resolved, relation, &own);
+        let (table_schema, kept) = table_schema.without(&withheld);
+        let indexes = kept.into_iter().map(|at| indexes[at]).collect();
+        Ok(Route::Published { table_schema, indexes, is_child: own.oid != oid })
     }
 
     /// The captured table's name for the relation. The stream uses the name at the time of writing.
-    fn chosen_name(&self, relation: &Relation) -> Option<TableName> {
+    fn captured_name(&self, relation: &Relation) -> Option<TableName> {
         if is_wanted(self.config, &relation.table) {
             return Some(relation.table.clone());
         }
         self.last_seen(relation.oid).map(|table| table.name.clone())
     }
 
-    fn last_seen(&self, oid: u32) -> Option<&Chosen> {
-        self.chosen.iter().find(|table| table.oid == oid)
+    fn last_seen(&self, oid: u32) -> Option<&CapturedTable> {
+        self.captured.iter().find(|table| table.oid == oid)
     }
 
     /// Fails if the last catalog scan missed an exclusion on this partition, so that the next term
@@ -97,18 +101,19 @@ impl Router<'_> {
     /// under the root's name.
     fn check_root_knows(
         &self,
-        family: &Family,
-        verdicts: &Verdicts<'_>,
+        hierarchy: &TableHierarchy,
+        resolved: &ResolvedExclusions<'_>,
         partition: &Entry,
         is_excluded: bool,
     ) -> Result<(), Fault> {
-        let Some(root) = family.ancestors(partition).find_map(|it| self.last_seen(it.oid)) else {
+        let Some(root) = hierarchy.ancestors(partition).find_map(|it| self.last_seen(it.oid))
+        else {
             return Ok(());
         };
         let is_published = |name: &String| {
             self.tables.keeps_column(&root.name, name) && !root.withheld.contains(name)
         };
-        let columns = verdicts.excluded_columns(partition.oid);
+        let columns = resolved.excluded_columns(partition.oid);
         if !is_excluded && !columns.iter().flat_map(|it| &it.names).any(is_published) {
             return Ok(());
         }
@@ -123,18 +128,19 @@ impl Router<'_> {
 
     /// Whether a dropped table may have had exclusions. Never with the relay's own publication,
     /// which has only tables that a catalog scan has seen.
-    fn may_be_excluded(&self, verdicts: &Verdicts<'_>, dropped: &Relation) -> bool {
+    fn may_be_excluded(&self, resolved: &ResolvedExclusions<'_>, dropped: &Relation) -> bool {
         let columns = Vec::from_iter(dropped.columns.iter().map(|it| it.name.as_str()));
         !self.tables.owns_publication
             && self.last_seen(dropped.oid).is_none()
             && self.tables.named().all(|name| *name != dropped.table)
-            && verdicts.may_have_been_member(dropped.oid, &columns)
+            && resolved.may_have_been_member(dropped.oid, &columns)
     }
 
     fn dropped_child(&self, dropped: &Relation) -> Route {
         let has = |name: &String| dropped.columns.iter().any(|column| column.name == *name);
-        let mut parents = self.chosen.iter().filter(|it| it.has_had_children && !it.is_partitioned);
-        match parents.find(|it| it.keying.columns.iter().all(has)) {
+        let mut parents =
+            self.captured.iter().filter(|it| it.has_had_children && !it.is_partitioned);
+        match parents.find(|it| it.key_info.columns.iter().all(has)) {
             Some(parent) => Route::Unknown {
                 table: parent.name.clone(),
                 reason: format!(
@@ -142,32 +148,33 @@ impl Router<'_> {
                     dropped.table
                 ),
             },
-            None => Route::NotChosen,
+            None => Route::NotCaptured,
         }
     }
 
     async fn own_target(&self, relation: Relation) -> Result<Target, Fault> {
         let facts =
             table_catalog::facts(self.database, &[relation.oid]).await?.remove(&relation.oid);
-        let last_seen = || self.chosen.iter().find(|it| it.name == relation.table);
-        let keying = facts.map(|it| it.keying).or_else(|| last_seen().map(|it| it.keying.clone()));
-        Ok(Target { places: (0..relation.columns.len()).collect(), relation, keying })
+        let last_seen = || self.captured.iter().find(|it| it.name == relation.table);
+        let key_info =
+            facts.map(|it| it.key_info).or_else(|| last_seen().map(|it| it.key_info.clone()));
+        Ok(Target { indexes: (0..relation.columns.len()).collect(), relation, key_info })
     }
 
     /// The target for an inheritance child. `None` unless it has a captured ancestor, and its
     /// changes carry that table's key.
     async fn parent_target(
         &self,
-        family: &Family,
-        verdicts: &Verdicts<'_>,
+        hierarchy: &TableHierarchy,
+        resolved: &ResolvedExclusions<'_>,
         child: &Entry,
         relation: &Relation,
     ) -> Result<Option<Target>, Fault> {
-        let is_chosen = |it: &&Entry| {
-            is_wanted(self.config, &it.name) && verdicts.excluded_as(it.oid, &it.name).is_none()
+        let is_captured = |it: &&Entry| {
+            is_wanted(self.config, &it.name) && resolved.excluded_as(it.oid, &it.name).is_none()
         };
         let Some(parent) =
-            family.above(child).into_iter().find(is_chosen).filter(|_| !child.is_partition)
+            hierarchy.above(child).into_iter().find(is_captured).filter(|_| !child.is_partition)
         else {
             return Ok(None);
         };
@@ -179,7 +186,7 @@ impl Router<'_> {
                 "a table was dropped while it was being looked up",
             ));
         };
-        let Keying { columns, key, .. } = parents.keying;
+        let KeyInfo { columns, key, .. } = parents.key_info;
         let is_identity =
             |name: &String| relation.columns.iter().any(|it| it.name == *name && it.is_identity);
         let has_key = match key.is_empty() {
@@ -189,26 +196,27 @@ impl Router<'_> {
         // A column that neither table has now was renamed or dropped in both, so it is kept.
         let name = |at: &usize| &relation.columns[*at].name;
         let is_inherited =
-            |at: &usize| columns.contains(name(at)) || !own.keying.columns.contains(name(at));
-        let mut places = Vec::from_iter((0..relation.columns.len()).filter(is_inherited));
-        places.sort_by_key(|at| columns.iter().position(|it| it == name(at)).unwrap_or(usize::MAX));
-        let mut inherited = Vec::from_iter(places.iter().map(|at| relation.columns[*at].clone()));
+            |at: &usize| columns.contains(name(at)) || !own.key_info.columns.contains(name(at));
+        let mut indexes = Vec::from_iter((0..relation.columns.len()).filter(is_inherited));
+        indexes
+            .sort_by_key(|at| columns.iter().position(|it| it == name(at)).unwrap_or(usize::MAX));
+        let mut inherited = Vec::from_iter(indexes.iter().map(|at| relation.columns[*at].clone()));
         inherited.iter_mut().for_each(|column| column.is_identity = key.contains(&column.name));
         Ok(has_key.then(|| Target {
             relation: Relation { oid: parent.oid, table: parent.name.clone(), columns: inherited },
-            keying: Some(Keying { columns, identity: Identity::Columns(key.clone()), key }),
-            places,
+            key_info: Some(KeyInfo { columns, identity: Identity::Columns(key.clone()), key }),
+            indexes,
         }))
     }
 
     /// The columns that are excluded, though not by the name under which the `target` has them.
     fn withheld(
         &self,
-        verdicts: &Verdicts<'_>,
+        resolved: &ResolvedExclusions<'_>,
         relation: &Relation,
         target: &Relation,
     ) -> Vec<String> {
-        let excluded = verdicts.excluded_columns(relation.oid);
+        let excluded = resolved.excluded_columns(relation.oid);
         let of_target = self.last_seen(target.oid).map_or(&[][..], |it| &it.withheld);
         let is_excluded = |name: &String| {
             excluded.iter().any(|it| it.names.contains(name))
@@ -219,13 +227,13 @@ impl Router<'_> {
         // The stream has no column numbers. If an excluded column is not found by name, it may be
         // any column that the table no longer has.
         let is_one_missing = names().filter(|name| is_excluded(name)).count() < excluded.len();
-        let today = verdicts.columns.get(&relation.oid);
-        let is_stranger = |name| today.is_some_and(|it| !it.names.values().any(|it| it == name));
+        let current = resolved.columns.get(&relation.oid);
+        let is_unknown = |name| current.is_some_and(|it| !it.names.values().any(|it| it == name));
         let mut withheld = Vec::new();
         for name in names().filter(|name| self.tables.keeps_column(&target.table, name)) {
             if is_excluded(name) {
                 withheld.push(name.clone());
-            } else if is_one_missing && is_stranger(name) {
+            } else if is_one_missing && is_unknown(name) {
                 tracing::warn!(
                     "leaving column {name} out of earlier changes of {}: it is gone, and may have been an excluded one",
                     target.table
@@ -237,17 +245,22 @@ impl Router<'_> {
     }
 }
 
-/// The table schema of a relation's rows, which may be older than the catalog and the `keying`.
-pub async fn shape_of(
+/// The table schema of a relation's rows, which may be older than the catalog and the `key_info`.
+pub async fn describe_schema(
     database: &Database,
     database_name: &str,
     relation: &Relation,
-    keying: Option<&Keying>,
-) -> Result<Shape, Fault> {
+    key_info: Option<&KeyInfo>,
+) -> Result<TableSchema, Fault> {
     let mut columns = columns::describe(database, relation).await?;
-    let key = Keying::places(keying, relation);
+    let key = KeyInfo::indexes(key_info, relation);
     // Key columns are NOT NULL, even if retyped or renamed since. An optional field would change
     // the key's bytes, and register a schema version that the next one is not compatible with.
     key.iter().for_each(|at| columns[*at].not_null = true);
-    Ok(Shape { database: database_name.to_owned(), table: relation.table.clone(), columns, key })
+    Ok(TableSchema {
+        database: database_name.to_owned(),
+        table: relation.table.clone(),
+        columns,
+        key,
+    })
 }

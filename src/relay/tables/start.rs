@@ -2,9 +2,9 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::{Chosen, Occasion, take_up};
+use super::{CaptureStart, CapturedTable, sync_table_states};
 use crate::config::{Config, default_outbox_table};
-use crate::model::{Checkpoint, Fault, Reading, TableName};
+use crate::model::{Checkpoint, Fault, StreamOptions, TableName};
 use crate::postgres::{Database, Snapshot, publication};
 
 /// Fails if `[tables]` without `[outbox]` has turned off a default outbox that was being relayed,
@@ -33,42 +33,42 @@ pub async fn check_default_outbox(
 
 /// The stream options for adopting a slot that something else created. The tables' publication is
 /// added later, unless it can be assumed to be older than the slot.
-pub async fn adopted_reading(
+pub async fn adopted_stream_options(
     config: &Config,
     database: &Database,
-    wanted: &Reading,
-) -> Result<Reading, Fault> {
-    let mut reading = wanted.clone();
-    let Some(tables) = &config.tables else { return Ok(reading) };
+    wanted: &StreamOptions,
+) -> Result<StreamOptions, Fault> {
+    let mut stream_options = wanted.clone();
+    let Some(tables) = &config.tables else { return Ok(stream_options) };
     let is_older = tables.publication == config.postgres.publication
         || tables.takes_over
             && !tables.owns_publication
             && publication::exists(database, &tables.publication).await?;
     if !is_older {
-        reading.publications.truncate(1);
-        reading.tables = false;
+        stream_options.publications.truncate(1);
+        stream_options.tables = false;
     }
-    Ok(reading)
+    Ok(stream_options)
 }
 
-/// Updates a new leader's checkpoint to match the `chosen` tables. Returns those to read in the
-/// snapshot that a new slot `exported`. `occasion` is `None` until the stream options match the
+/// Updates a new leader's checkpoint to match the `captured` tables. Returns those to read in the
+/// snapshot that a new slot `exported`. `capture_start` is `None` until the stream options match the
 /// configuration.
 pub async fn begin(
     config: &Config,
     checkpoint: &mut Checkpoint,
-    chosen: &[Chosen],
-    occasion: Option<Occasion>,
+    captured: &[CapturedTable],
+    capture_start: Option<CaptureStart>,
     exported: Option<&Snapshot>,
-) -> Result<Vec<Chosen>, Fault> {
+) -> Result<Vec<CapturedTable>, Fault> {
     let mut with_rows = Vec::new();
-    let Some((tables, occasion)) = config.tables.as_ref().zip(occasion) else {
+    let Some((tables, capture_start)) = config.tables.as_ref().zip(capture_start) else {
         // Forgets the tables that are no longer captured. Their changes are skipped from here on.
-        checkpoint.tables.retain(|name, _| chosen.iter().any(|it| it.name.to_string() == *name));
+        checkpoint.tables.retain(|name, _| captured.iter().any(|it| it.name.to_string() == *name));
         return Ok(with_rows);
     };
     let is_known = |name: &TableName| {
-        chosen.iter().any(|it| it.name == *name)
+        captured.iter().any(|it| it.name == *name)
             || checkpoint.exclusions.0.values().any(|it| it.names.contains(name))
     };
     for (table, _) in tables.named_columns().filter(|(of, _)| !is_known(of)) {
@@ -76,9 +76,9 @@ pub async fn begin(
             "[tables] names a column of {table}, and no such table is published; is it misspelt?"
         );
     }
-    take_up(checkpoint, chosen, tables, occasion);
+    sync_table_states(checkpoint, captured, tables, capture_start);
     let Some(exported) = exported else { return Ok(with_rows) };
-    for table in chosen {
+    for table in captured {
         let state = checkpoint.tables.get_mut(&table.name.to_string());
         let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
         match table.rows(exported.database()).pin().await? {

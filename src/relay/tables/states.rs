@@ -1,13 +1,13 @@
 //! Updates the checkpoint's state for each table, and decides which need a snapshot. No I/O.
 
-use super::Chosen;
+use super::CapturedTable;
 use crate::config::Tables;
 use crate::model::{Checkpoint, Cutoff, Gap, Member, SnapshotProgress, TableState, Unpublished};
 use crate::telemetry::now_ms;
 
 /// When the relay starts to capture a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occasion {
+pub enum CaptureStart {
     /// At a first start on an existing slot.
     Adoption,
     /// At any other time that the relay first captures tables.
@@ -15,18 +15,18 @@ pub enum Occasion {
     Later,
 }
 
-/// Updates the checkpoint to match the `chosen` tables. Returns the names of those whose snapshot
+/// Updates the checkpoint to match the `captured` tables. Returns the names of those whose snapshot
 /// was restarted or abandoned.
-pub fn take_up(
+pub fn sync_table_states(
     checkpoint: &mut Checkpoint,
-    chosen: &[Chosen],
+    captured: &[CapturedTable],
     tables: &Tables,
-    occasion: Occasion,
+    capture_start: CaptureStart,
 ) -> Vec<String> {
     let Checkpoint { tables: states, unpublished, .. } = checkpoint;
     let mut earlier = std::mem::take(states);
     let mut changed = Vec::new();
-    for table in chosen {
+    for table in captured {
         let name = table.name.to_string();
         let mut state = match earlier.remove(&name) {
             Some(mut state) if state.mark == table.mark => {
@@ -42,7 +42,7 @@ pub fn take_up(
             }
             other => {
                 changed.push(name.clone());
-                new_state(table, other.is_some(), tables, occasion, unpublished)
+                new_state(table, other.is_some(), tables, capture_start, unpublished)
             }
         };
         state.members = Some(Member::marks(&table.members));
@@ -57,18 +57,18 @@ pub fn take_up(
 }
 
 fn new_state(
-    table: &Chosen,
+    table: &CapturedTable,
     was_known: bool,
     tables: &Tables,
-    occasion: Occasion,
+    capture_start: CaptureStart,
     unpublished: &mut Unpublished,
 ) -> TableState {
     announce(table, was_known);
-    let needs_snapshot = match occasion {
-        Occasion::Adoption => tables.snapshots && !tables.takes_over,
-        Occasion::Beginning => tables.snapshots,
+    let needs_snapshot = match capture_start {
+        CaptureStart::Adoption => tables.snapshots && !tables.takes_over,
+        CaptureStart::Beginning => tables.snapshots,
         // A new table's first rows are written before it can be added to the publication.
-        Occasion::Later => {
+        CaptureStart::Later => {
             let is_found = !was_known && tables.named().all(|it| *it != table.name);
             tables.snapshots || is_found && tables.owns_publication
         }
@@ -93,7 +93,7 @@ fn new_state(
 /// Queues a snapshot, or records a gap, for each partition or child whose rows the WAL may lack.
 fn note_members(
     state: &mut TableState,
-    table: &Chosen,
+    table: &CapturedTable,
     tables: &Tables,
     unpublished: &mut Unpublished,
 ) {
@@ -125,17 +125,17 @@ fn note_members(
     }
 }
 
-fn closed_gap(table: &Chosen, reason: String) -> Gap {
+fn closed_gap(table: &CapturedTable, reason: String) -> Gap {
     Gap::closed(&table.name, reason, Cutoff { xid: None, time_ms: now_ms() })
 }
 
-impl Chosen {
+impl CapturedTable {
     pub fn fresh_snapshot(&self) -> SnapshotProgress {
         SnapshotProgress { estimated_rows: self.estimated_rows, ..SnapshotProgress::default() }
     }
 }
 
-fn announce(table: &Chosen, was_known: bool) {
+fn announce(table: &CapturedTable, was_known: bool) {
     let name = &table.name;
     if was_known {
         tracing::warn!(
@@ -145,7 +145,7 @@ fn announce(table: &Chosen, was_known: bool) {
     } else {
         tracing::info!("publishing the changes of {name}");
     }
-    if table.keying.key != table.primary_key {
-        tracing::warn!("the records of {name} are keyed by ({})", table.keying.key.join(", "));
+    if table.key_info.key != table.primary_key {
+        tracing::warn!("the records of {name} are keyed by ({})", table.key_info.key.join(", "));
     }
 }

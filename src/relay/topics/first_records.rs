@@ -5,14 +5,14 @@
 
 use std::collections::HashMap;
 
-use super::MOST_TOPICS;
+use super::MAX_TOPICS;
 
 /// After this idle time, a partition counts as new again. A broker forgets an idle producer after
 /// `producer.id.expiration.ms`, a day by default.
-const REMEMBERED_MS: i64 = 10 * 60 * 1000;
+const MAX_IDLE_MS: i64 = 10 * 60 * 1000;
 
 #[derive(Clone, Copy)]
-struct Contact {
+struct PartitionState {
     /// The drain count at the partition's first record, which is acknowledged by the next drain.
     drains_before: u64,
     last_ms: i64,
@@ -20,26 +20,27 @@ struct Contact {
 
 #[derive(Default)]
 pub struct FirstRecords {
-    contacts: HashMap<String, Vec<Option<Contact>>, foldhash::fast::RandomState>,
+    states: HashMap<String, Vec<Option<PartitionState>>, foldhash::fast::RandomState>,
     drains: u64,
 }
 
 impl FirstRecords {
     /// Whether a record for this partition may be sent now. If not, it may after a drain.
     pub fn admit(&mut self, topic: &str, partitions: usize, partition: usize, now_ms: i64) -> bool {
-        let Some(contacts) = self.contacts.get_mut(topic).filter(|it| it.len() == partitions)
-        else {
+        let Some(states) = self.states.get_mut(topic).filter(|it| it.len() == partitions) else {
             // The map is full or the partition count changed. Starting over needs a drain first.
-            if self.contacts.len() >= MOST_TOPICS || self.contacts.remove(topic).is_some() {
+            if self.states.len() >= MAX_TOPICS || self.states.remove(topic).is_some() {
                 return false;
             }
-            self.contacts.insert(topic.to_owned(), vec![None; partitions]);
+            self.states.insert(topic.to_owned(), vec![None; partitions]);
             return self.admit(topic, partitions, partition, now_ms);
         };
-        match &mut contacts[partition] {
-            Some(contact) if contact.drains_before == self.drains => return false,
-            Some(contact) if now_ms - contact.last_ms < REMEMBERED_MS => contact.last_ms = now_ms,
-            stranger => *stranger = Some(Contact { drains_before: self.drains, last_ms: now_ms }),
+        match &mut states[partition] {
+            Some(state) if state.drains_before == self.drains => return false,
+            Some(state) if now_ms - state.last_ms < MAX_IDLE_MS => state.last_ms = now_ms,
+            unknown => {
+                *unknown = Some(PartitionState { drains_before: self.drains, last_ms: now_ms })
+            }
         }
         true
     }
@@ -47,8 +48,8 @@ impl FirstRecords {
     /// Call once the broker has acknowledged every record.
     pub fn drained(&mut self) {
         self.drains += 1;
-        if self.contacts.len() >= MOST_TOPICS {
-            self.contacts.clear();
+        if self.states.len() >= MAX_TOPICS {
+            self.states.clear();
         }
     }
 }
@@ -60,7 +61,7 @@ mod tests {
     #[test]
     fn second_record_waits_for_a_drain_and_so_again_after_a_long_silence() {
         let mut first = FirstRecords::default();
-        for now_ms in [0, REMEMBERED_MS] {
+        for now_ms in [0, MAX_IDLE_MS] {
             assert!(first.admit("t", 1, 0, now_ms));
             assert!(!first.admit("t", 1, 0, now_ms));
             assert!(first.admit("other", 1, 0, now_ms));

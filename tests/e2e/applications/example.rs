@@ -111,7 +111,7 @@ impl Example {
     /// Places an order. Returns the HTTP status, or `None` if the service does not answer.
     pub fn place(&self, id: &str, customer: &str, cents: i64) -> Option<u16> {
         let order = json!({"customer_id": customer, "amount_cents": cents}).to_string();
-        http::send("PUT", &self.url(id), &order, PATIENCE).map(|answer| answer.status)
+        http::send("PUT", &self.url(id), &order, WAIT_TIMEOUT).map(|answer| answer.status)
     }
 
     pub fn owed(&self, customer: &str) -> Option<i64> {
@@ -130,7 +130,7 @@ impl Example {
             kafka.client_config().set("group.id", &self.scenario.name).create().unwrap();
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition_range(&topic, 0, kafka.partitions(&topic) as i32 - 1);
-        let offsets = client.committed_offsets(partitions, PATIENCE).unwrap();
+        let offsets = client.committed_offsets(partitions, WAIT_TIMEOUT).unwrap();
         offsets.elements().iter().filter_map(|it| it.offset().to_raw()).map(|it| it.max(0)).sum()
     }
 }

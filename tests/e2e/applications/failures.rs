@@ -86,25 +86,25 @@ fn bad_events_become_dead_letters_before_the_offset_moves() {
     let good = published[1].value.as_deref().unwrap();
     let producer: BaseProducer =
         kafka.client_config().set("transactional.id", &letters).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(WAIT_TIMEOUT).unwrap();
     let send = |id: &str, kind: &str, value: &[u8]| {
         let headers = OwnedHeaders::new()
             .insert(Header { key: "id", value: Some(id) })
             .insert(Header { key: "type", value: Some(kind) });
         producer.send(BaseRecord::<(), _>::to(&topic).payload(value).headers(headers)).unwrap();
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
     };
     let id = "00000000-0000-0000-0000-000000000001";
     producer.begin_transaction().unwrap();
     send(id, "OrderPlaced", good);
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(WAIT_TIMEOUT).unwrap();
     producer.begin_transaction().unwrap();
     send(id, "OrderShipped", good);
     send(id, "OrderPlaced", b"{}");
     send(id, "OrderPlaced", &good[..7]);
     send(id, "OrderPlaced", b"\0\x7f\0\0\0");
     send("no uuid", "OrderPlaced", good);
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
     kafka.produce(&topic, None, Some(good));
     assert_eq!(example.place("3", "grace", 100), Some(201));
     consumer.wait_until("the order after the bad events", || example.owed("grace").is_some());

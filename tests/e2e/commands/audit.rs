@@ -12,7 +12,7 @@ fn counts(report: &Value) -> Vec<(&str, u64)> {
 }
 
 #[test]
-fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
+fn audit_lists_only_missing_events_and_repair_sends_only_those() {
     // A private server keeps the slot's retained WAL below the most that `audit` will decode.
     let scenario = Scenario::with_private_postgres();
     scenario.set("outbox.existing_rows", "skip").set("delivery", "exactly-once");
@@ -28,7 +28,7 @@ fn audit_lists_only_what_is_truly_missing_and_repair_sends_just_that() {
     scenario.insert(order("a"));
     let first = scenario.wait_for_records(1).remove(0);
     let ids =
-        scenario.insert_all(&[order("a"), order("b").spoiled(), order("b"), order("c").spoiled()]);
+        scenario.insert_all(&[order("a"), order("b").invalid(), order("b"), order("c").invalid()]);
     scenario.wait_for_records(2);
     expire(&scenario, &first.topic, first.partition, first.offset + 1);
     let state = |key| order(key).with_aggregate_type("state");
@@ -100,8 +100,8 @@ fn after_a_lost_slot_audit_finds_the_gap_within_its_time_range() {
     assert_eq!(texts(&json(&scenario, &["audit", "--since", "1h"], 1)["missing"], "id"), lost[1..]);
     assert!(scenario.run(&["audit", "--repair"]).stderr.contains("accept-gap"));
     for (side, expected) in [("kafka", vec![("unknown", 3)]), ("postgres", vec![])] {
-        let blind = json_without(side, &scenario, &["audit", "--repair"], 1);
-        assert_eq!((texts(&blind["unseen"], "part"), counts(&blind)), (vec![side], expected));
+        let partial = json_without(side, &scenario, &["audit", "--repair"], 1);
+        assert_eq!((texts(&partial["unseen"], "part"), counts(&partial)), (vec![side], expected));
     }
 
     assert!(

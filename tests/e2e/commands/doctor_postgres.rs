@@ -63,7 +63,7 @@ fn doctor_finds_each_flaw_of_the_table_and_its_publication_and_changes_nothing()
 
     scenario.set("bad_events.max_open", 1);
     let relay = scenario.start();
-    scenario.insert(order("a").spoiled());
+    scenario.insert(order("a").invalid());
     relay.wait_for_state("paused");
     let diagnosis = wait_for("the pause to show", || {
         Some(Diagnosis::of(&scenario)).filter(|it| {
@@ -128,16 +128,16 @@ fn doctor_finds_missing_rights_and_its_fixes_grant_them() {
     ));
     Diagnosis::of(&scenario).has_no_error().passes(&["privileges", "checkpoint"]);
 
-    let blind = json_without("postgres", &scenario, &["doctor"], 1);
-    assert_eq!(texts(&blind["unseen"], "part"), ["postgres"]);
-    Diagnosis(blind).passes(&["kafka-connection", "checkpoint-topic", "schemas"]);
-    let blind = json_without("kafka", &scenario, &["doctor"], 1);
-    assert_eq!(texts(&blind["unseen"], "part"), ["kafka"]);
-    Diagnosis(blind).passes(&["postgres-connection", "publication"]);
+    let partial = json_without("postgres", &scenario, &["doctor"], 1);
+    assert_eq!(texts(&partial["unseen"], "part"), ["postgres"]);
+    Diagnosis(partial).passes(&["kafka-connection", "checkpoint-topic", "schemas"]);
+    let partial = json_without("kafka", &scenario, &["doctor"], 1);
+    assert_eq!(texts(&partial["unseen"], "part"), ["kafka"]);
+    Diagnosis(partial).passes(&["postgres-connection", "publication"]);
 }
 
 #[test]
-fn doctor_finds_a_server_that_cannot_feed_a_relay_and_words_the_fix_for_its_host() {
+fn doctor_finds_missing_replication_settings_and_gives_the_hosting_providers_fix() {
     let settings =
         [("wal_level", "replica"), ("max_replication_slots", "1"), ("max_wal_senders", "0")];
     let scenario =

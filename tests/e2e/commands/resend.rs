@@ -8,7 +8,7 @@ fn resent(records: Vec<Record>) -> Vec<Record> {
 }
 
 #[test]
-fn resent_events_equal_their_originals_but_for_the_mark_and_the_position() {
+fn resent_events_equal_their_originals_except_for_the_resent_and_position_headers() {
     let scenario = Scenario::new();
     scenario.set("delivery", "exactly-once");
     let relay = scenario.start();
@@ -76,10 +76,10 @@ fn resent_events_equal_their_originals_but_for_the_mark_and_the_position() {
 }
 
 #[test]
-fn a_resent_event_waits_behind_a_held_key_and_keeps_its_mark() {
+fn a_resent_event_waits_behind_a_held_key_and_keeps_its_resent_header() {
     let scenario = Scenario::new();
     let _relay = scenario.start();
-    let ids = scenario.insert_all(&[order("a"), order("a").spoiled()]);
+    let ids = scenario.insert_all(&[order("a"), order("a").invalid()]);
     assert_eq!(
         json(&scenario, &["resend", &ids[0]], 1),
         json!({"rows": 1, "done": true, "dead_letters": 1})

@@ -27,7 +27,7 @@ fn retention_removes_old_rows_only_once_they_are_published() {
     scenario.db.execute("UPDATE outbox SET type = type");
     let many: Vec<_> = (0..2500).map(|_| order("old")).collect();
     insert_at(&scenario, "0 s", &many);
-    insert_at(&scenario, "0 s", &[order("letter").spoiled()]);
+    insert_at(&scenario, "0 s", &[order("letter").invalid()]);
     insert_at(&scenario, "1 day", &[order("young")]);
     wait_until("the old rows to go", || keys(&scenario) == ["letter", "skipped", "young"]);
     assert_eq!(scenario.records().len(), 2501);
@@ -54,7 +54,7 @@ fn retention_removes_old_rows_only_once_they_are_published() {
 }
 
 #[test]
-fn retention_drops_spent_partitions_without_making_an_insert_wait() {
+fn retention_drops_old_partitions_without_blocking_inserts() {
     let scenario = Scenario::with_private_postgres();
     scenario.set("outbox.retention", RETENTION);
     scenario.db.execute(
@@ -65,7 +65,7 @@ fn retention_drops_spent_partitions_without_making_an_insert_wait() {
          CREATE TABLE present PARTITION OF outbox FOR VALUES FROM (now() - interval '1 day') TO (MAXVALUE)",
     );
     scenario.run(&["setup"]).success();
-    insert_at(&scenario, "-9 days", &[order("letter").spoiled()]);
+    insert_at(&scenario, "-9 days", &[order("letter").invalid()]);
     insert_at(&scenario, "-3 days", &[order("old")]);
 
     // A long-running reader keeps the partition from being dropped. A plain DROP would wait for it

@@ -25,7 +25,7 @@ fn status_follows_a_relay_from_before_its_first_start_to_after_its_death() {
     let leader = scenario.start();
     let standby = scenario.spawn();
     standby.wait_for_state("standby");
-    scenario.insert_all(&[order("a"), order("a"), order("a"), order("b").spoiled(), order("b")]);
+    scenario.insert_all(&[order("a"), order("a"), order("a"), order("b").invalid(), order("b")]);
     let partition = scenario.wait_for_records(3)[0].partition;
     let group = format!("{}-billing\u{1b}[2J", scenario.name);
     commit_offset(&scenario, &group, partition, 1);
@@ -78,7 +78,7 @@ fn status_gives_the_reason_of_a_blocked_relay_with_or_without_the_slot() {
     let scenario = Scenario::new();
     scenario.set("bad_events.policy", "stop");
     let relay = scenario.start();
-    let id = scenario.insert(order("a").spoiled());
+    let id = scenario.insert(order("a").invalid());
     let holding = status_in(&scenario, "blocked");
     assert!(holding["reason"].as_str().unwrap().contains(&id), "{holding:#}");
     assert_eq!(holding["leader"]["pid"], relay.pid());

@@ -2,7 +2,7 @@ use super::support::unreachable;
 use crate::harness::{Login, Port, Relay, Scenario, order, wait_until};
 
 /// Counts the slots, the publications, the relay's schema and its checkpoint topic, in that order.
-fn remains(scenario: &Scenario) -> [i64; 4] {
+fn count_relay_objects(scenario: &Scenario) -> [i64; 4] {
     let count = |from: &str| scenario.db.number(&format!("SELECT count(*) FROM {from}"));
     [
         count("pg_replication_slots WHERE database = current_database()"),
@@ -16,7 +16,7 @@ fn remains(scenario: &Scenario) -> [i64; 4] {
 fn teardown_removes_a_stopped_relay_so_that_a_new_one_starts_afresh() {
     let scenario = Scenario::new();
     let relay = scenario.start();
-    scenario.insert_all(&[order("a").spoiled(), order("b")]);
+    scenario.insert_all(&[order("a").invalid(), order("b")]);
     scenario.wait_for_records(1);
     let running = scenario.run(&["teardown", "--yes"]);
     assert!(running.status == 1 && running.stderr.contains("in use"), "{running:#?}");
@@ -34,15 +34,18 @@ fn teardown_removes_a_stopped_relay_so_that_a_new_one_starts_afresh() {
         let (name, value) = unreachable(side, &scenario, &closed);
         Relay::run(scenario.command(&["teardown", "--yes"]).env(name, value), "")
     };
-    let blind = without("postgres");
-    assert!(blind.status == 1 && blind.stdout.contains("Could not see PostgreSQL"), "{blind:#?}");
-    assert_eq!(remains(&scenario), [1, 1, 1, 1]);
+    let partial = without("postgres");
+    assert!(
+        partial.status == 1 && partial.stdout.contains("Could not see PostgreSQL"),
+        "{partial:#?}"
+    );
+    assert_eq!(count_relay_objects(&scenario), [1, 1, 1, 1]);
 
-    let blind = without("kafka");
-    assert!(blind.status == 1 && blind.stdout.contains("Could not see Kafka"), "{blind:#?}");
-    assert_eq!(remains(&scenario), [0, 0, 0, 1]);
+    let partial = without("kafka");
+    assert!(partial.status == 1 && partial.stdout.contains("Could not see Kafka"), "{partial:#?}");
+    assert_eq!(count_relay_objects(&scenario), [0, 0, 0, 1]);
     scenario.run(&["teardown", "--yes"]).success();
-    wait_until("the checkpoint topic to go", || remains(&scenario) == [0; 4]);
+    wait_until("the checkpoint topic to go", || count_relay_objects(&scenario) == [0; 4]);
     assert_eq!(scenario.run(&["teardown"]).success().stdout, "There is nothing to remove.\n");
     assert_eq!(
         (scenario.db.number("SELECT count(*) FROM outbox"), scenario.records().len()),
@@ -63,7 +66,7 @@ fn teardown_removes_nothing_unless_it_may_remove_everything() {
         scenario.postgres.create_role(Login::Md5, "pw", "REPLICATION IN ROLE pg_read_all_data");
     scenario.set("postgres.url", scenario.db.as_user(&role, "pw").url());
     let refused = scenario.run(&["teardown", "--yes"]);
-    assert_eq!((remains(&scenario), refused.status), ([1; 4], 2), "{refused:#?}");
+    assert_eq!((count_relay_objects(&scenario), refused.status), ([1; 4], 2), "{refused:#?}");
     assert!(refused.stderr.contains("DROP PUBLICATION"), "{refused:#?}");
     assert_eq!(scenario.run(&["teardown", "--dry-run"]).status, 2);
 
@@ -76,9 +79,9 @@ fn teardown_removes_nothing_unless_it_may_remove_everything() {
     assert!(refused.status == 2 && refused.stderr.contains("replication slot"), "{refused:#?}");
     scenario.db.execute(&format!("ALTER ROLE {role} REPLICATION"));
     scenario.run(&["teardown", "--dry-run"]).success();
-    assert_eq!(remains(&scenario), [1; 4]);
+    assert_eq!(count_relay_objects(&scenario), [1; 4]);
     scenario.run(&["teardown", "--yes"]).success();
-    assert_eq!(remains(&scenario)[..3], [0; 3]);
+    assert_eq!(count_relay_objects(&scenario)[..3], [0; 3]);
 }
 
 #[test]
@@ -100,16 +103,16 @@ fn teardown_leaves_what_others_use() {
     let mut command = scenario.command(&["teardown", "--yes"]);
     command.env("POSTRIDER_POSTGRES__URL", staging).env("POSTRIDER_POSTGRES__SLOT", "staging");
     assert!(Relay::run(&command, "").success().stdout.contains("keeping topic"));
-    assert_eq!(remains(&scenario), [2, 1, 1, 1]);
+    assert_eq!(count_relay_objects(&scenario), [2, 1, 1, 1]);
 
     let said = scenario.run(&["teardown", "--yes"]).success().stdout;
     assert!(said.contains("keeping publication shared") && said.contains(&sibling), "{said}");
-    wait_until("the checkpoint topic to go", || remains(&scenario) == [1, 1, 1, 0]);
+    wait_until("the checkpoint topic to go", || count_relay_objects(&scenario) == [1, 1, 1, 0]);
     assert_eq!(scenario.db.column("SELECT name FROM postrider.relays"), [sibling]);
 }
 
 #[test]
-fn what_only_has_the_relays_name_is_neither_adopted_nor_removed() {
+fn objects_that_only_share_the_relays_names_are_neither_adopted_nor_removed() {
     let scenario = Scenario::new();
     let db = &scenario.db;
     let theirs = "CREATE TABLE postrider.resends (mail text)";
@@ -129,7 +132,7 @@ fn what_only_has_the_relays_name_is_neither_adopted_nor_removed() {
     scenario.set("kafka.checkpoint_topic", empty.as_str());
     let said = scenario.run(&["teardown", "--yes"]).success().stdout;
     assert!(said.contains(&format!("keeping topic {empty}")), "{said}");
-    assert_eq!(remains(&scenario)[..3], [0, 1, 1]);
+    assert_eq!(count_relay_objects(&scenario)[..3], [0, 1, 1]);
     assert_eq!(
         db.column("SELECT tablename FROM pg_tables WHERE schemaname = 'postrider'"),
         ["resends"]

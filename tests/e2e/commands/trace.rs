@@ -17,7 +17,7 @@ fn trace_follows_events_from_the_table_to_kafka_or_the_dead_letters() {
     let skipped = scenario.insert(order("old"));
     scenario.start().stop();
     let [good, bad, held] =
-        [order("a"), order("b").spoiled(), order("b")].map(|event| scenario.insert(event));
+        [order("a"), order("b").invalid(), order("b")].map(|event| scenario.insert(event));
     assert_eq!(trace(&scenario, &good, "pending")["in_table"], true);
     trace(&scenario, &skipped, "skipped");
 
@@ -43,9 +43,9 @@ fn trace_follows_events_from_the_table_to_kafka_or_the_dead_letters() {
         trace(&scenario, &bad, "dead-letter")["detail"].as_str().unwrap().contains("amount_cents")
     );
     trace(&scenario, &held, "held");
-    let blind = json_without("kafka", &scenario, &["trace", &bad], 0);
+    let partial = json_without("kafka", &scenario, &["trace", &bad], 0);
     assert_eq!(
-        (&blind["state"], texts(&blind["unseen"], "part")),
+        (&partial["state"], texts(&partial["unseen"], "part")),
         (&json!("dead-letter"), vec!["kafka"])
     );
     scenario.run(&["dlq", "discard", &bad]).success();
@@ -57,9 +57,9 @@ fn trace_follows_events_from_the_table_to_kafka_or_the_dead_letters() {
     trace(&scenario, &bad, "discarded");
     assert_eq!(trace(&scenario, &good, "published")["in_table"], false);
     trace(&scenario, "no uuid'; --", "unknown");
-    let blind = json_without("postgres", &scenario, &["trace", &good], 0);
+    let partial = json_without("postgres", &scenario, &["trace", &good], 0);
     assert_eq!(
-        (&blind["offset"], texts(&blind["unseen"], "part")),
+        (&partial["offset"], texts(&partial["unseen"], "part")),
         (&json!(record.offset), vec!["postgres"])
     );
 }
@@ -164,7 +164,7 @@ fn trace_tells_missing_from_expired_and_compacted() {
 }
 
 #[test]
-fn a_trace_that_is_given_up_leaves_no_statement_running() {
+fn a_killed_trace_leaves_no_statement_running() {
     let scenario = Scenario::new();
     let mut locker = scenario.db.connect();
     locker.batch_execute("BEGIN; LOCK outbox").unwrap();

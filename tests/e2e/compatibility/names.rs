@@ -32,7 +32,7 @@ fn assert_listed(list: &str, found: BTreeSet<String>) {
 fn no_command_or_flag_disappears() {
     let program = Help::of_program();
     let mut found = BTreeSet::new();
-    for command in program.and_all_below() {
+    for command in program.with_subcommands() {
         let words = command.words.join(" ");
         let is_own = |flag: &&String| command.words.len() == 1 || !program.flags.contains(flag);
         found.extend(command.flags.iter().filter(is_own).map(|flag| format!("{words} {flag}")));
@@ -80,7 +80,7 @@ fn no_json_field_disappears() {
     add_tables(&scenario, &["items"]);
     commit_offset(&scenario, &scenario.name, 0, 0);
     let relay = scenario.start();
-    let ids = scenario.insert_all(&[order("a"), order("b").spoiled()]);
+    let ids = scenario.insert_all(&[order("a"), order("b").invalid()]);
     wait_for_letters(&scenario, 1);
     in_order(&scenario, "items", 1);
     // `audit` gets a missing event and a missing row to list.
@@ -88,7 +88,7 @@ fn no_json_field_disappears() {
     insert_unseen(&scenario, &[order("gap")]);
     relay.wait_for_log("may be missing");
     scenario.wait_until_caught_up();
-    scenario.folder.write("payload.json", order("c").spoiled().payload.unwrap());
+    scenario.folder.write("payload.json", order("c").invalid().payload.unwrap());
 
     let mut found = BTreeSet::new();
     let mut ask = |command: &str, arguments: &[&str], variables: &[(&str, String)]| {
@@ -99,7 +99,7 @@ fn no_json_field_disappears() {
     };
     let topic = scenario.topic();
     for (command, arguments) in [
-        ("doctor", &[][..]),
+        ("doctor", &[] as &[&str]),
         ("status", &[]),
         ("trace", &[&ids[0]]),
         ("trace", &[&ids[1]]),

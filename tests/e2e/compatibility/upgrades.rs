@@ -7,7 +7,9 @@ use serde_json::json;
 
 use super::stored_state::{self, COPY_RESENDS};
 use crate::harness::*;
-use crate::letters::letter_fixtures::{dlq, each, ids_of, mend, open_letters, wait_for_letters};
+use crate::letters::letter_fixtures::{
+    dlq, field_values, ids_of, open_letters, replay_corrected, wait_for_letters,
+};
 use crate::tables::fixtures::{add_tables, in_order, topic_of};
 
 /// Unfinished work under one version of the checkpoint.
@@ -32,7 +34,7 @@ const OUTBOX: Case = Case {
 
 fn leave_outbox(scenario: &Scenario) {
     let relay = scenario.start();
-    let ids = scenario.insert_all(&[order("held").spoiled(), order("held"), order("resent")]);
+    let ids = scenario.insert_all(&[order("held").invalid(), order("held"), order("resent")]);
     wait_for_letters(scenario, 2);
     scenario.wait_until_caught_up();
     // The first resend adds its table to the publication.
@@ -51,12 +53,12 @@ fn finish_outbox(scenario: &Scenario) {
     scenario.insert(order("held"));
     let relay = scenario.start();
     let letters = wait_for_letters(scenario, 3);
-    assert_eq!(each(&letters, "kind"), ["misfit", "held", "held"]);
+    assert_eq!(field_values(&letters, "kind"), ["misfit", "held", "held"]);
     let resent = scenario.wait_for_records(1);
     assert_eq!(ids_of(scenario, "resent"), rows_of("resent"));
     assert_eq!(scenario.decode(&resent[0])["order_id"], resent[0].id());
 
-    mend(scenario, &rows_of("held")[0], &[]).success();
+    replay_corrected(scenario, &rows_of("held")[0], &[]).success();
     assert_eq!(scenario.wait_for_records(4).len(), 4);
     assert_eq!(ids_of(scenario, "held"), rows_of("held"));
     assert_no_gap(scenario, &relay);
@@ -119,7 +121,7 @@ fn finish_tables(scenario: &Scenario) {
 
     // Each of the two snapshots has left a held row behind the update.
     let letters = open_letters(scenario);
-    assert_eq!(each(&letters, "kind"), ["record-refused", "held", "held", "held"]);
+    assert_eq!(field_values(&letters, "kind"), ["record-refused", "held", "held", "held"]);
     dlq(scenario, &["replay", "--all"]).success();
     let [update, read] = ["u", "r"].map(|operation| json!([operation, 1, "held"]));
     assert_eq!(changes("notes", 5)[1..], [json!(["c", 1, large]), update, read.clone(), read]);

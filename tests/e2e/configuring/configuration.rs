@@ -93,7 +93,7 @@ fn a_wrong_variable_is_named() {
 }
 
 #[test]
-fn what_is_no_configuration_is_refused() {
+fn an_absent_or_unparsable_configuration_file_is_refused() {
     let setup = Setup::new();
     let run = |arguments| refused(Relay::run(&Relay::command(&setup.folder, arguments), ""));
     assert!(run(&["run"]).contains("postrider init"));

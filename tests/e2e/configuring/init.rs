@@ -60,7 +60,7 @@ fn an_empty_database_gets_a_migration_and_a_relay_that_runs() {
 }
 
 #[test]
-fn a_table_with_other_names_is_found_and_fitted() {
+fn a_table_with_other_names_is_found_and_its_columns_are_mapped() {
     let scenario = without_outbox();
     scenario.db.execute(
         r#"CREATE SCHEMA app;
@@ -106,21 +106,21 @@ fn rows_that_have_no_schema_yet_are_published_wrapped() {
 }
 
 #[test]
-fn a_table_that_cannot_be_told_is_not_guessed() {
+fn an_ambiguous_or_unsuitable_table_is_refused() {
     let scenario = Scenario::new();
     scenario.db.execute("CREATE TABLE outbox_locks (id int)");
-    for (arguments, complaint) in [
+    for (arguments, message) in [
         (&[][..], "public.outbox, public.outbox_locks"),
         (&["--table", "outbox_locks"], "looks like a payload"),
     ] {
         let output = init(&scenario, arguments);
-        assert!(output.status == 2 && output.stderr.contains(complaint), "{}", output.stderr);
+        assert!(output.status == 2 && output.stderr.contains(message), "{}", output.stderr);
     }
     assert!(!scenario.folder.join("new").exists());
 }
 
 #[test]
-fn nothing_is_written_on_a_dry_run_or_overwritten_unasked() {
+fn nothing_is_written_on_a_dry_run_or_overwritten_without_force() {
     let folder = Folder::new("init");
     let run = |arguments: &[&str]| Relay::run(&Relay::command(&folder, arguments), "");
     let dry_run = run(&["init", "--dry-run"]).success();
@@ -140,7 +140,7 @@ fn nothing_is_written_on_a_dry_run_or_overwritten_unasked() {
 }
 
 #[test]
-fn arguments_stay_text_and_logins_stay_out() {
+fn arguments_cannot_inject_settings_and_passwords_are_not_written() {
     let (folder, nobody) = (Folder::new("init"), Port::reserve());
     let run = |arguments: &[&str]| Relay::run(&Relay::command(&folder, arguments), "");
     let injected = run(&["init", "--name", "a\"\ndelivery = \"exactly-once"]);

@@ -58,7 +58,7 @@ fn scram_and_md5_logins_work_with_any_password() {
 }
 
 #[test]
-fn a_wrong_password_waits_until_its_file_is_mended() {
+fn a_wrong_password_waits_until_its_file_is_fixed() {
     let scenario = Scenario::new();
     let role = scenario.postgres.create_role(Login::Md5, PASSWORD, "SUPERUSER");
     scenario.folder.write("password", "hunter2\n");
@@ -98,7 +98,7 @@ fn a_service_fills_in_the_url_ahead_of_the_variables() {
 }
 
 #[test]
-fn a_role_without_replication_is_told_so_and_goes_on_once_it_has_it() {
+fn a_role_without_replication_is_reported_and_the_relay_resumes_once_it_is_granted() {
     let scenario = Scenario::new();
     let role = scenario.postgres.create_role(Login::Md5, "pw", "");
     let database = &scenario.db.name;
@@ -138,7 +138,7 @@ fn a_unix_socket_is_used_whatever_the_sslmode() {
 }
 
 #[test]
-fn dead_hung_and_standby_hosts_are_passed_over_and_not_tried_first_again() {
+fn dead_hung_and_standby_hosts_are_skipped_and_not_tried_first_again() {
     let scenario = Scenario::with_private_postgres();
     let (dead, standby) = (Port::reserve(), scenario.postgres.replica());
     let hung = Proxy::to(&scenario.postgres.address());
@@ -147,8 +147,8 @@ fn dead_hung_and_standby_hosts_are_passed_over_and_not_tried_first_again() {
     let url = |hosts| format!("{}?connect_timeout=3", scenario.db.at(hosts).url());
 
     let without_primary = spawn(&scenario, &url(&hosts[..3]), &[]);
-    let complaint = without_primary.wait_for_log("it is a standby");
-    assert!(complaint.contains("refused") && complaint.contains("no answer within 3 s"));
+    let message = without_primary.wait_for_log("it is a standby");
+    assert!(message.contains("refused") && message.contains("no answer within 3 s"));
     without_primary.kill();
 
     let relay = spawn(&scenario, &url(&hosts), &[]);
@@ -162,7 +162,7 @@ fn dead_hung_and_standby_hosts_are_passed_over_and_not_tried_first_again() {
 }
 
 /// Installs the server's certificate and CA. They take effect at the next reload.
-fn give_certificate(scenario: &Scenario, ca: &Identity, server: &Identity) {
+fn install_certificate(scenario: &Scenario, ca: &Identity, server: &Identity) {
     let data = scenario.postgres.data_folder();
     for (name, bytes) in
         [("server.crt", server.pem()), ("server.key", server.key_pem()), ("ca.pem", ca.pem())]
@@ -178,7 +178,7 @@ fn give_certificate(scenario: &Scenario, ca: &Identity, server: &Identity) {
 fn with_tls(rule: &str) -> (Scenario, Identity, String) {
     let scenario = Scenario::with_private_postgres();
     let ca = Identity::ca("ca");
-    give_certificate(&scenario, &ca, &ca.issue("db.test"));
+    install_certificate(&scenario, &ca, &ca.issue("db.test"));
     scenario.folder.write("ca.pem", ca.pem());
     scenario.postgres.configure(&[("ssl", "on"), ("ssl_ca_file", "ca.pem")]);
     set_host_rules(&scenario, rule);
@@ -222,7 +222,7 @@ fn each_sslmode_encrypts_as_in_libpq() {
 }
 
 #[test]
-fn a_server_that_cannot_prove_who_it_is_gets_no_login() {
+fn an_unverified_server_gets_no_login() {
     let (scenario, _, url) = with_tls("host all all 127.0.0.1/32 scram-sha-256");
     scenario.postgres.reload(&[("log_connections", "on")]);
     scenario.folder.write("other.pem", Identity::ca("other").pem());
@@ -248,11 +248,11 @@ fn an_address_is_verified_as_psql_does() {
     let url = format!("{url} sslmode=verify-full sslrootcert=ca.pem channel_binding=require");
     for (certificate, is_good) in [
         (ca.issue("127.0.0.1"), true),
-        (ca.issue_unlisted("127.0.0.1"), true),
+        (ca.issue_without_alt_name("127.0.0.1"), true),
         (ca.issue("127.0.0.2"), false),
-        (ca.issue_unlisted("127.0.0.2"), false),
+        (ca.issue_without_alt_name("127.0.0.2"), false),
     ] {
-        give_certificate(&scenario, &ca, &certificate);
+        install_certificate(&scenario, &ca, &certificate);
         scenario.postgres.reload(&[]);
         let mut psql = Command::new(Version::V18.program("psql"));
         psql.current_dir(&*scenario.folder).args(["--no-psqlrc", &url, "--command=SELECT 1"]);
@@ -268,7 +268,7 @@ fn an_address_is_verified_as_psql_does() {
 fn a_client_certificate_logs_in() {
     let (scenario, ca, url) = with_tls("hostssl all all 127.0.0.1/32 cert");
     let client = ca.issue("relay");
-    scenario.folder.write("client.key", client.locked_key_pem("open"));
+    scenario.folder.write("client.key", client.encrypted_key_pem("open"));
     scenario.folder.write("client.pem", client.pem());
     let url = format!("{url} sslmode=require sslcert=client.pem sslkey=client.key");
     assert_waits(&spawn(&scenario, &url, &[]), "cannot use sslkey", "PEM file");

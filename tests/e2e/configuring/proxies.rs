@@ -8,7 +8,10 @@ use crate::harness::{
     Scenario, StartupParameters, StartupProxy, order, wait_until, wait_until_within,
 };
 
-fn behind(scenario: &Scenario, edit: fn(&mut StartupParameters)) -> StartupProxy {
+fn put_proxy_before_postgres(
+    scenario: &Scenario,
+    edit: fn(&mut StartupParameters),
+) -> StartupProxy {
     let proxy = StartupProxy::to(&scenario.postgres.address(), edit);
     scenario.set("postgres.url", scenario.db.at(&[proxy.address()]).url());
     proxy
@@ -26,7 +29,7 @@ fn is_replication(parameters: &StartupParameters) -> bool {
 #[test]
 fn values_survive_a_proxy_that_passes_only_common_parameters() {
     let scenario = Scenario::new();
-    let _proxy = behind(&scenario, keep_only_common);
+    let _proxy = put_proxy_before_postgres(&scenario, keep_only_common);
     scenario.db.execute(
         "ALTER TABLE outbox ADD at timestamptz DEFAULT '2026-01-02 03:04:05+00',
          ADD ratio float8 DEFAULT 0.30000000000000004, ADD span interval DEFAULT '90 minutes'",
@@ -48,9 +51,9 @@ fn values_survive_a_proxy_that_passes_only_common_parameters() {
 }
 
 #[test]
-fn a_frozen_leader_behind_such_a_proxy_loses_the_slot_in_time() {
+fn a_frozen_leader_behind_a_proxy_that_drops_parameters_loses_the_slot_in_time() {
     let scenario = Scenario::new();
-    let _proxy = behind(&scenario, keep_only_common);
+    let _proxy = put_proxy_before_postgres(&scenario, keep_only_common);
     let relay = scenario.set("postgres.timeout", "3s").start();
     wait_until("the slot to be in use", || scenario.slot_is_active());
     relay.freeze();
@@ -62,7 +65,7 @@ fn a_frozen_leader_behind_such_a_proxy_loses_the_slot_in_time() {
 fn a_connection_that_lacks_a_setting_is_refused() {
     let scenario = Scenario::new();
     let refuses = |edit: fn(&mut StartupParameters), cause: &str| {
-        let _proxy = behind(&scenario, edit);
+        let _proxy = put_proxy_before_postgres(&scenario, edit);
         let doctor = scenario.run(&["doctor"]);
         assert!(doctor.status == 1 && doctor.stdout.contains(cause), "{cause}: {doctor:#?}");
         let relay = scenario.spawn();

@@ -151,7 +151,7 @@ fn a_mixed_case_table_in_another_schema_is_found_with_or_without_quotes() {
 }
 
 #[test]
-fn a_table_may_be_altered_while_the_relay_runs_or_is_away() {
+fn a_table_may_be_altered_while_the_relay_runs_or_is_stopped() {
     let scenario = Scenario::new();
     let alter_and_insert = |change: &str| {
         scenario.db.execute(&format!("ALTER TABLE outbox {change}"));
@@ -256,7 +256,7 @@ fn headers_come_from_the_listed_columns_and_then_from_the_headers_column() {
 }
 
 #[test]
-fn the_timestamp_is_its_columns_or_else_the_commits() {
+fn the_timestamp_comes_from_its_column_or_else_from_the_commit() {
     let scenario = Scenario::new();
     scenario.db.execute("ALTER TABLE outbox ADD at timestamptz DEFAULT now() - interval '1 hour'");
     let _relay = scenario.set("outbox.columns.timestamp", "at").start();

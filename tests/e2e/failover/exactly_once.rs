@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{wait_for_flow, wait_until_busy};
+use super::{wait_for_progress, wait_until_busy};
 use crate::harness::*;
 
 /// Uses a topic of one partition, where a skipped offset shows each transaction marker.
@@ -45,10 +45,10 @@ fn each_event_arrives_once_whatever_is_killed() {
     let _relay = scenario.spawn();
     scenario.postgres.start();
     scenario.kafka.start(0);
-    wait_for_flow(&scenario, &writers);
+    wait_for_progress(&scenario, &writers);
 
     let mut ledger = writers.finish();
-    ledger.note_sightings(watch.take());
+    ledger.set_slot_samples(watch.take());
     scenario.verify(&ledger);
 }
 
@@ -86,7 +86,7 @@ fn a_database_transaction_past_the_size_bound_is_split() {
 }
 
 #[test]
-fn one_past_the_time_bound_is_split_and_resumes_in_its_middle_after_a_kill() {
+fn a_database_transaction_past_the_time_bound_is_split_and_resumes_midway_after_a_kill() {
     let scenario = Scenario::new();
     scenario.set("delivery", "exactly-once").set("kafka.topics.missing_after", "10m");
     let relay = scenario.start();
@@ -116,7 +116,7 @@ fn the_mode_can_change_either_way_after_a_stop_or_a_kill() {
             end(&relay);
             relay = scenario.set("delivery", delivery.name()).start();
         }
-        wait_for_flow(&scenario, &writers);
+        wait_for_progress(&scenario, &writers);
     };
     change_both_ways(Relay::stop);
     let records = scenario.records();

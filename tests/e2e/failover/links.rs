@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{wait_for_flow, wait_until_busy};
+use super::{wait_for_progress, wait_until_busy};
 use crate::harness::*;
 
 /// A Kafka request starts with a four-byte length and a two-byte API key.
@@ -12,7 +12,7 @@ fn is_end_of_transaction(request: &[u8]) -> bool {
 }
 
 #[test]
-fn a_commit_without_an_answer_is_settled_by_the_checkpoint_either_way() {
+fn the_checkpoint_decides_whether_an_unanswered_commit_succeeded() {
     let scenario = Scenario::on(Postgres::shared(), Kafka::builder().proxied().start());
     let relay = scenario.set("delivery", "exactly-once").start();
     let writers = scenario.write(Load { rate: 100, ..Load::seeded(31) });
@@ -21,15 +21,15 @@ fn a_commit_without_an_answer_is_settled_by_the_checkpoint_either_way() {
         written.len().saturating_sub(scenario.records().len())
     };
     for (round, delivers) in [true, false].into_iter().enumerate() {
-        wait_for_flow(&scenario, &writers);
-        scenario.kafka.proxy(0).cut_at(Tripwire { knows: is_end_of_transaction, delivers });
+        wait_for_progress(&scenario, &writers);
+        scenario.kafka.proxy(0).cut_at(CutTrigger { is_match: is_end_of_transaction, delivers });
         relay.wait_until("the commit to be given up", || {
             relay.log().matches("a Kafka commit was not confirmed").count() > round
         });
         assert_eq!(hidden() == 0, delivers, "the commit's true outcome");
         scenario.kafka.proxy(0).heal();
     }
-    wait_for_flow(&scenario, &writers);
+    wait_for_progress(&scenario, &writers);
     scenario.verify(&writers.finish());
 }
 
@@ -45,7 +45,7 @@ fn a_commit_that_arrives_after_its_own_retry_cannot_end_the_next_transaction() {
     scenario.kafka.proxy(0).hold(move |request| {
         caught.take_if(|_| is_end_of_transaction(request)).is_some_and(|it| it.send(()).is_ok())
     });
-    is_caught.recv_timeout(PATIENCE).unwrap();
+    is_caught.recv_timeout(WAIT_TIMEOUT).unwrap();
     let mut events = vec![order("key")];
     scenario.insert_all(&events);
     scenario.wait_until_caught_up();
@@ -54,7 +54,7 @@ fn a_commit_that_arrives_after_its_own_retry_cannot_end_the_next_transaction() {
     events.push(order("key"));
     scenario.insert_all(&[events[1].clone(), order("key").with_aggregate_type("late")]);
     let mut reader = scenario.kafka.reader(&scenario.topic(), Isolation::Uncommitted);
-    while reader.next_within(PATIENCE).unwrap().id() != events[1].id {}
+    while reader.next_within(WAIT_TIMEOUT).unwrap().id() != events[1].id {}
     relay.kill();
     scenario.kafka.proxy(0).heal();
     poll(Duration::from_secs(2), || (scenario.records().len() > 1).then_some(()));
@@ -65,7 +65,7 @@ fn a_commit_that_arrives_after_its_own_retry_cannot_end_the_next_transaction() {
 }
 
 #[test]
-fn half_open_links_to_postgres_and_to_kafka_are_replaced_in_both_modes() {
+fn half_open_connections_to_postgres_and_kafka_are_replaced_in_both_modes() {
     let (postgres, kafka) = (Postgres::shared(), Kafka::builder().proxied().start());
     let postgres_link = Proxy::to(&postgres.address());
     let runs = Delivery::BOTH.map(|delivery| {
@@ -81,9 +81,9 @@ fn half_open_links_to_postgres_and_to_kafka_are_replaced_in_both_modes() {
         (relay, writers, scenario)
     });
     for link in [&postgres_link, kafka.proxy(0)] {
-        link.strand();
+        link.leave_half_open();
         for (_, writers, scenario) in &runs {
-            wait_for_flow(scenario, writers);
+            wait_for_progress(scenario, writers);
         }
     }
     for (_relay, writers, scenario) in runs {

@@ -13,7 +13,7 @@ const END_TXN: u8 = 26;
 
 /// Which topic has its partition 0 on the broker that goes down.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+enum AffectedTopic {
     Events,
     Checkpoint,
 }
@@ -32,7 +32,7 @@ enum Fault {
 }
 
 struct Case {
-    place: Place,
+    affected: AffectedTopic,
     fault: Fault,
     relay: Relay,
     events: Vec<Event>,
@@ -41,20 +41,20 @@ struct Case {
 }
 
 impl Case {
-    /// Starts a relay. Partition 0 of the topic `place` has its only replica on broker `victim`.
-    fn new(kafka: &Arc<Kafka>, victim: usize, place: Place, fault: Fault) -> Case {
+    /// Starts a relay. Partition 0 of the topic `affected` has its only replica on broker `victim`.
+    fn new(kafka: &Arc<Kafka>, victim: usize, affected: AffectedTopic, fault: Fault) -> Case {
         let scenario = Scenario::on(Postgres::shared(), kafka.clone());
-        let (topic, sound) = (scenario.topic_of("events"), (victim + 1) % 3);
-        let broker_of = |it| if it == place { victim } else { sound };
-        kafka.create_topic_on(&topic, &[broker_of(Place::Events), sound], &[]);
+        let (topic, healthy) = (scenario.topic_of("events"), (victim + 1) % 3);
+        let broker_of = |it| if it == affected { victim } else { healthy };
+        kafka.create_topic_on(&topic, &[broker_of(AffectedTopic::Events), healthy], &[]);
         let compact = [("cleanup.policy", "compact")];
         kafka.create_topic_on(
             &scenario.checkpoint_topic(),
-            &[broker_of(Place::Checkpoint)],
+            &[broker_of(AffectedTopic::Checkpoint)],
             &compact,
         );
         let relay = scenario.set("delivery", "exactly-once").set("outbox.topic", &*topic).start();
-        Case { place, fault, relay, events: Vec::new(), topic, scenario }
+        Case { affected, fault, relay, events: Vec::new(), topic, scenario }
     }
 
     fn write_events(&mut self) {
@@ -69,7 +69,7 @@ impl Case {
 
     fn hangs(&self) -> bool {
         let checkpoints = self.scenario.checkpoint_topic();
-        let topic = if self.place == Place::Events { &self.topic } else { &checkpoints };
+        let topic = if self.affected == AffectedTopic::Events { &self.topic } else { &checkpoints };
         self.scenario.kafka.has_open_transaction(topic, 0)
     }
 
@@ -79,14 +79,14 @@ impl Case {
 
     #[track_caller]
     fn assert_each_arrives_once(&self) {
-        let Case { scenario, place, fault, .. } = self;
-        let judge = || {
+        let Case { scenario, affected, fault, .. } = self;
+        let check_topic = || {
             Ledger::of(&self.events).check(&scenario.kafka.read(&self.topic), Delivery::ExactlyOnce)
         };
         scenario.wait_until_caught_up();
-        poll(Duration::from_secs(20), || judge().is_clean().then_some(()));
-        let verdict = judge();
-        assert!(verdict.is_clean(), "{place:?}, {fault:?}: {verdict}\n{}", self.relay.log());
+        poll(Duration::from_secs(20), || check_topic().is_clean().then_some(()));
+        let result = check_topic();
+        assert!(result.is_clean(), "{affected:?}, {fault:?}: {result}\n{}", self.relay.log());
     }
 }
 
@@ -121,7 +121,7 @@ fn hold_commits(coordinator: &Proxy, cases: &[Case]) -> Arc<Mutex<HashSet<String
 fn write_uncommitted(producer: &BaseProducer, topic: &str) {
     producer.begin_transaction().unwrap();
     producer.send(BaseRecord::<(), _>::to(topic).partition(0).payload("uncommitted")).unwrap();
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(WAIT_TIMEOUT).unwrap();
 }
 
 /// The cases share one outage, since a cluster is slow to start.
@@ -135,16 +135,16 @@ fn each_event_arrives_once_whichever_marker_is_lost() {
     let coordinator = kafka.transaction_coordinator().unwrap();
     let victim = (coordinator + 1) % 3;
     let cases = [
-        (Place::Events, Fault::Commit),
-        (Place::Events, Fault::CommitAndKill),
-        (Place::Events, Fault::CommitThenAbort),
-        (Place::Events, Fault::CommitWithoutRead),
-        (Place::Events, Fault::Abort),
-        (Place::Checkpoint, Fault::Commit),
-        (Place::Checkpoint, Fault::CommitAndKill),
-        (Place::Checkpoint, Fault::Abort),
+        (AffectedTopic::Events, Fault::Commit),
+        (AffectedTopic::Events, Fault::CommitAndKill),
+        (AffectedTopic::Events, Fault::CommitThenAbort),
+        (AffectedTopic::Events, Fault::CommitWithoutRead),
+        (AffectedTopic::Events, Fault::Abort),
+        (AffectedTopic::Checkpoint, Fault::Commit),
+        (AffectedTopic::Checkpoint, Fault::CommitAndKill),
+        (AffectedTopic::Checkpoint, Fault::Abort),
     ];
-    let mut cases = cases.map(|(place, fault)| Case::new(&kafka, victim, place, fault));
+    let mut cases = cases.map(|(affected, fault)| Case::new(&kafka, victim, affected, fault));
 
     let held = hold_commits(kafka.proxy(coordinator), &cases);
     cases.iter_mut().for_each(Case::write_events);
@@ -174,7 +174,7 @@ fn each_event_arrives_once_whichever_marker_is_lost() {
             Fault::CommitThenAbort => {
                 let producer = case.fence();
                 write_uncommitted(&producer, &case.topic);
-                producer.abort_transaction(PATIENCE).unwrap();
+                producer.abort_transaction(WAIT_TIMEOUT).unwrap();
             }
             Fault::CommitWithoutRead => {
                 ["Write", "DescribeConfigs"].into_iter().for_each(|it| case.allow(it));
@@ -223,7 +223,7 @@ fn another_producers_open_transaction_is_left_alone_and_holds_up_no_commit() {
     scenario.insert_all(&events[30..]);
     let relay = scenario.spawn();
     relay.wait_for_log("an older transaction is open on partition 0");
-    other.commit_transaction(PATIENCE).unwrap();
+    other.commit_transaction(WAIT_TIMEOUT).unwrap();
     let (theirs, ours): (Vec<_>, Vec<_>) =
         scenario.wait_for_records(41).into_iter().partition(|it| it.headers.is_empty());
     assert_eq!(theirs.len(), 1);

@@ -3,9 +3,9 @@
 #[path = "../../chaos/mod.rs"]
 mod chaos;
 mod exactly_once;
+mod injected_bugs;
 mod links;
 mod lost_markers;
-mod planted;
 mod promotion;
 mod standbys;
 
@@ -34,7 +34,7 @@ fn checkpoints(scenario: &Scenario) -> Vec<Checkpoint> {
 
 /// Returns once events that were committed after the call have been published.
 #[track_caller]
-fn wait_for_flow(scenario: &Scenario, writers: &Writers) {
+fn wait_for_progress(scenario: &Scenario, writers: &Writers) {
     writers.wait_for_more(50);
     scenario.wait_until_caught_up();
 }

@@ -1,6 +1,6 @@
 //! PostgreSQL is replaced by a replica or by a copy.
 
-use super::{wait_for_flow, wait_until_busy};
+use super::{wait_for_progress, wait_until_busy};
 use crate::harness::*;
 
 /// Points the relay and the test at whichever of these servers accepts writes.
@@ -28,7 +28,7 @@ fn assert_blocks(scenario: &Scenario, reason: &str) {
 }
 
 #[track_caller]
-fn goes_on_once_accepted(scenario: &Scenario, mut ledger: Ledger) {
+fn assert_resumes_after_accept_gap(scenario: &Scenario, mut ledger: Ledger) {
     scenario.run(&["accept-gap", "--yes"]).success();
     let _relay = scenario.start();
     publish_one(scenario, &mut ledger);
@@ -50,7 +50,7 @@ fn with_a_failover_slot_a_promotion_loses_and_repeats_nothing() {
     primary.crash();
     relay.wait_for_state("waiting");
     replica.promote();
-    wait_for_flow(&scenario, &writers);
+    wait_for_progress(&scenario, &writers);
     scenario.verify(&writers.finish());
     assert!(!relay.log().contains("blocked"), "{}", relay.log());
 }
@@ -70,7 +70,7 @@ fn a_promoted_replica_without_the_slot_blocks() {
 
     assert_blocks(&scenario, "without a synced copy");
     assert_eq!(scenario.slot_position(), None);
-    goes_on_once_accepted(&scenario, ledger);
+    assert_resumes_after_accept_gap(&scenario, ledger);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_checkpoint_past_the_fork_blocks_though_the_slot_and_the_wal_would_pass() {
     ledger.expect(&scenario.insert(order("below the checkpoint")), Some("below the checkpoint"));
     (0..2).for_each(|_| skip_wal(&scenario.db));
     assert_blocks(&scenario, "past the fork");
-    goes_on_once_accepted(&scenario, ledger);
+    assert_resumes_after_accept_gap(&scenario, ledger);
 }
 
 #[test]
@@ -107,11 +107,11 @@ fn a_server_restored_from_a_base_backup_blocks() {
     use_any_of(&mut scenario, &[&restored]);
 
     assert_blocks(&scenario, "restored from a backup");
-    goes_on_once_accepted(&scenario, ledger);
+    assert_resumes_after_accept_gap(&scenario, ledger);
 }
 
 #[test]
-fn one_restored_with_its_slot_blocks_and_stays_so_when_its_wal_passes_the_checkpoint() {
+fn a_server_restored_with_its_slot_blocks_even_after_its_wal_passes_the_checkpoint() {
     let mut scenario = Scenario::with_private_postgres();
     scenario.start().stop();
     let restored = scenario.postgres.copy_of_files();
@@ -126,5 +126,5 @@ fn one_restored_with_its_slot_blocks_and_stays_so_when_its_wal_passes_the_checkp
     assert_blocks(&scenario, "past the end of the WAL");
     (0..2).for_each(|_| skip_wal(&scenario.db));
     assert_blocks(&scenario, "past the end of the WAL");
-    goes_on_once_accepted(&scenario, ledger);
+    assert_resumes_after_accept_gap(&scenario, ledger);
 }

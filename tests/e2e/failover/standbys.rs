@@ -1,9 +1,9 @@
 //! Leadership and takeover among several processes with the same relay name.
 
-use super::{Checkpoint, checkpoints, wait_for_flow, wait_until_busy};
+use super::{Checkpoint, checkpoints, wait_for_progress, wait_until_busy};
 use crate::commands::support::Diagnosis;
 use crate::harness::*;
-use crate::tables::fixtures::{Fold, following, in_order};
+use crate::tables::fixtures::{Fold, capturing, in_order};
 
 fn start_standby(scenario: &Scenario) -> Relay {
     let standby = scenario.spawn();
@@ -19,7 +19,7 @@ fn replace_frozen_leader(scenario: &Scenario) -> (Relay, Relay, Writers) {
     wait_until_busy(scenario, &writers);
     leader.freeze();
     standby.wait_for_state("streaming");
-    wait_for_flow(scenario, &writers);
+    wait_for_progress(scenario, &writers);
     (leader, standby, writers)
 }
 
@@ -28,7 +28,7 @@ fn last_term(checkpoints: &[Checkpoint]) -> u64 {
 }
 
 #[test]
-fn of_three_that_start_together_one_leads_and_the_others_take_over_in_turn() {
+fn one_of_three_processes_leads_and_the_others_take_over_in_turn() {
     for delivery in Delivery::BOTH {
         let scenario = Scenario::new();
         scenario.set("delivery", delivery.name());
@@ -63,7 +63,7 @@ fn a_woken_leader_commits_nothing_and_stands_by_without_fencing_its_successor() 
     woken.thaw();
     woken.wait_for_state("standby");
     for _ in 0..3 {
-        wait_for_flow(&scenario, &writers);
+        wait_for_progress(&scenario, &writers);
     }
     assert!(woken.is_in("standby") && successor.is_in("streaming"));
     let checkpoints = checkpoints(&scenario);
@@ -87,7 +87,7 @@ fn a_late_checkpoint_of_an_earlier_leader_cannot_move_the_position_back() {
     let stale = scenario.kafka.read(&topic).into_iter().find(is_of_first).unwrap();
     scenario.kafka.produce(&topic, stale.key.as_deref(), stale.value.as_deref());
     let _relay = scenario.start();
-    wait_for_flow(&scenario, &writers);
+    wait_for_progress(&scenario, &writers);
 
     let since = checkpoints(&scenario).split_off(before.len());
     assert!(since[0].lsn < highest.lsn, "nothing was tested: {since:?}");
@@ -96,8 +96,8 @@ fn a_late_checkpoint_of_an_earlier_leader_cannot_move_the_position_back() {
 }
 
 #[test]
-fn a_woken_leader_that_nothing_fences_sends_no_old_row_and_doctor_advises_transactions() {
-    let scenario = following(
+fn an_unfenced_woken_leader_sends_no_stale_row_and_doctor_advises_exactly_once() {
+    let scenario = capturing(
         Scenario::new(),
         &["accounts"],
         "CREATE TABLE accounts (id int PRIMARY KEY, version int);
@@ -117,6 +117,6 @@ fn a_woken_leader_that_nothing_fences_sends_no_old_row_and_doctor_advises_transa
     let diagnosis = Diagnosis::of(&scenario);
     let fold = Fold::of(&scenario, "accounts");
     fold.assert_equals(&scenario.db, "accounts");
-    assert_eq!(fold.steps_back, [""; 0]);
+    assert_eq!(fold.out_of_sequence, [""; 0]);
     assert!(diagnosis.finds("warning", "delivery", "has a standby").contains("exactly-once"));
 }

@@ -81,7 +81,7 @@ impl Release {
 }
 
 #[test]
-fn the_rendered_pods_relay_pass_their_probes_and_take_over_from_each_other() {
+fn the_rendered_pods_publish_events_pass_their_probes_and_fail_over() {
     let (scenario, root) = (Scenario::new(), Folder::new("pod"));
     scenario.unset("postgres.url").set("postgres.url_file", "secrets/postgres/url");
     scenario.unset("kafka.brokers");
@@ -123,7 +123,7 @@ fn the_rendered_pods_relay_pass_their_probes_and_take_over_from_each_other() {
 }
 
 #[test]
-fn the_objects_select_the_pods_and_the_rules_are_the_projects() {
+fn the_selectors_match_the_pods_and_the_alert_rules_match_the_repository() {
     let release = Release::render(&[EVERY_OPTION]);
     assert_eq!(release.container()["image"], format!("example/postrider:{VERSION}"));
     let selector = &release.spec("Service")["selector"];

@@ -40,7 +40,7 @@ fn the_tarball_and_the_deb_each_relay_an_event_as_their_unit_would() {
             let bytes = fs::read(prefix.join("share").join(file));
             String::from_utf8_lossy(&bytes.unwrap_or_else(|_| panic!("no {file}"))).into_owned()
         };
-        for command in program.and_all_below() {
+        for command in program.with_subcommands() {
             shared(&format!("man/man1/{}.1{compressed}", command.words.join("-")));
         }
         assert!(shared("bash-completion/completions/postrider").contains("accept-gap"));
@@ -49,13 +49,13 @@ fn the_tarball_and_the_deb_each_relay_an_event_as_their_unit_would() {
         assert!(shared(&format!("doc/postrider/{licence}")).contains("Apache License"));
         assert!(shared("doc/postrider/THIRD-PARTY-LICENSES").contains("librdkafka - Apache Kafka"));
         assert!(shared("doc/postrider/migrations/outbox.sql").contains("CREATE TABLE"));
-        relay_as_the_unit_would(&prefix, root);
+        run_systemd_unit_command(&prefix, root);
     }
 }
 
 /// Runs the systemd unit's command with the packaged configuration, and the servers' addresses in
 /// the environment file.
-fn relay_as_the_unit_would(prefix: &Path, root: &Path) {
+fn run_systemd_unit_command(prefix: &Path, root: &Path) {
     let unit = fs::read_to_string(prefix.join("lib/systemd/system/postrider.service")).unwrap();
     let setting = |name: &str| {
         unit.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap()
@@ -111,7 +111,7 @@ fn bash_completes_commands_flags_and_values() {
 fn man_writes_each_commands_flags_or_says_why_it_cannot() {
     let folder = Folder::new("man");
     stdout_of(&Relay::command(&folder, &["man", "share/man1"]));
-    for command in Help::of_program().and_all_below() {
+    for command in Help::of_program().with_subcommands() {
         let page = folder.join(format!("share/man1/{}.1", command.words.join("-")));
         let page = fs::read_to_string(page).unwrap().replace("\\-", "-");
         assert!(page.contains(&format!("Postrider {VERSION}")), "{page}");

@@ -8,8 +8,8 @@ use crate::harness::*;
 const SECRET: &str = "hunter2";
 
 #[test]
-fn each_kind_of_bad_event_is_kept_with_its_reason_and_harms_no_neighbour() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+fn each_kind_of_bad_event_is_stored_with_its_reason_and_affects_no_other_key() {
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     scenario.db.execute("ALTER TABLE outbox ALTER payload TYPE text");
     let create = |name, setting| {
         scenario.kafka.create_topic_with(&scenario.topic_of(name), 1, &[setting]);
@@ -30,7 +30,7 @@ fn each_kind_of_bad_event_is_kept_with_its_reason_and_harms_no_neighbour() {
         (secret("f").with_aggregate_type("absent"), "missing-topic", "absent does not exist"),
         (Event { headers: Some(json!([SECRET])), ..secret("g") }, "invalid-row", "column headers"),
         (
-            secret("h").with_field("currency", noise(1_100_000)),
+            secret("h").with_field("currency", incompressible_text(1_100_000)),
             "record-refused",
             "max.message.bytes",
         ),
@@ -64,7 +64,7 @@ fn each_kind_of_bad_event_is_kept_with_its_reason_and_harms_no_neighbour() {
         assert_mentions(&relay.log(), &[&format!("event {} is a dead letter ({kind})", event.id)]);
     }
     scenario.verify(&ledger);
-    assert!(each(&letters, "position").is_sorted());
+    assert!(field_values(&letters, "position").is_sorted());
     relay.wait_until("the gauge", || relay.metric("postrider_dead_letters_open") == Some(10.0));
     assert!(!json!(letters).to_string().contains(SECRET));
 
@@ -93,7 +93,7 @@ fn missing_topic_is_waited_for_first_and_its_letters_are_replayed_when_it_appear
     let relay = scenario.set("kafka.topics.missing_after", "300ms").start();
     let ids = scenario.insert_all(&[to("late"), to("late"), to("later")]);
     let letters = wait_for_letters(&scenario, 3);
-    assert_eq!(each(&letters, "kind"), ["missing-topic", "held", "missing-topic"]);
+    assert_eq!(field_values(&letters, "kind"), ["missing-topic", "held", "missing-topic"]);
     appears("late", &ids[..2]);
     relay.stop();
 
@@ -104,7 +104,7 @@ fn missing_topic_is_waited_for_first_and_its_letters_are_replayed_when_it_appear
 
 #[test]
 fn new_schema_replays_the_letters_that_waited_for_it_also_if_the_relay_was_down() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     let relay = scenario.start();
     let with = |field| order("k").with_field(field, "hello");
     let events = [with("note"), order("k"), with("coupon"), order("k")];
@@ -113,8 +113,8 @@ fn new_schema_replays_the_letters_that_waited_for_it_also_if_the_relay_was_down(
 
     scenario.write_schema("OrderCreated", order_schema(&[optional("note")]));
     let letters = wait_for_letters(&scenario, 2);
-    assert_eq!(each(&letters, "id"), ids[2..]);
-    assert_eq!(each(&letters, "kind"), ["misfit", "held"]);
+    assert_eq!(field_values(&letters, "id"), ids[2..]);
+    assert_eq!(field_values(&letters, "kind"), ["misfit", "held"]);
     relay.stop();
 
     scenario.write_schema("OrderCreated", order_schema(&[optional("note"), optional("coupon")]));
@@ -125,7 +125,7 @@ fn new_schema_replays_the_letters_that_waited_for_it_also_if_the_relay_was_down(
 
 #[test]
 fn each_letter_gets_one_notice_with_its_reason_and_origin_and_no_payload() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     let notices = scenario.topic_of("notices");
     scenario.set("bad_events.topic", notices.as_str()).set("kafka.topics.missing_after", "0s");
     let relay = scenario.start();
@@ -150,13 +150,13 @@ fn each_letter_gets_one_notice_with_its_reason_and_origin_and_no_payload() {
 }
 
 #[test]
-fn bad_row_from_before_the_slot_holds_its_key_against_the_stream() {
-    let scenario = delivering(Delivery::ExactlyOnce);
-    let events = [order("k"), order("k").spoiled(), order("k"), order("k")];
+fn bad_existing_row_holds_later_streamed_events_of_its_key() {
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
+    let events = [order("k"), order("k").invalid(), order("k"), order("k")];
     events[..3].iter().for_each(|event| drop(scenario.insert(event.clone())));
     let _relay = scenario.set("outbox.existing_rows", "publish").start();
     scenario.insert_all(&events[3..]);
-    assert_eq!(each(&wait_for_letters(&scenario, 3), "kind"), ["misfit", "held", "held"]);
-    mend(&scenario, &events[1].id, &[]).success();
+    assert_eq!(field_values(&wait_for_letters(&scenario, 3), "kind"), ["misfit", "held", "held"]);
+    replay_corrected(&scenario, &events[1].id, &[]).success();
     scenario.verify(&Ledger::of(&events));
 }

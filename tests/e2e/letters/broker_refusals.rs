@@ -7,8 +7,8 @@ use crate::harness::*;
 /// record and the broker rejects it.
 const AHEAD: &str = "4 minutes";
 
-fn strict_about_time(delivery: Delivery) -> Scenario {
-    let scenario = delivering(delivery);
+fn with_timestamp_limit(delivery: Delivery) -> Scenario {
+    let scenario = scenario_with_delivery(delivery);
     scenario.kafka.alter_topic(&scenario.topic(), &[("message.timestamp.after.max.ms", "10000")]);
     scenario.set("outbox.columns.timestamp", "created_at");
     scenario
@@ -17,7 +17,7 @@ fn strict_about_time(delivery: Delivery) -> Scenario {
 #[test]
 fn only_the_refused_record_of_a_batch_becomes_a_letter() {
     for delivery in Delivery::BOTH {
-        let scenario = strict_about_time(delivery);
+        let scenario = with_timestamp_limit(delivery);
         let _relay = scenario.start();
         let orders = || (0..12).map(|key| order(&format!("key-{}", key % 6))).collect::<Vec<_>>();
         let (before, bad, after) = (orders(), order("key-0"), orders());
@@ -25,9 +25,9 @@ fn only_the_refused_record_of_a_batch_becomes_a_letter() {
         scenario.db.execute(&statements.join(";"));
 
         let letters = wait_for_letters(&scenario, 3);
-        assert_eq!(each(&letters, "id"), [&bad.id, &after[0].id, &after[6].id]);
-        assert_eq!(each(&letters, "kind"), ["record-refused", "held", "held"]);
-        assert_mentions(each(&letters, "reason")[0], &["the broker refused", "timestamp"]);
+        assert_eq!(field_values(&letters, "id"), [&bad.id, &after[0].id, &after[6].id]);
+        assert_eq!(field_values(&letters, "kind"), ["record-refused", "held", "held"]);
+        assert_mentions(field_values(&letters, "reason")[0], &["the broker refused", "timestamp"]);
 
         dlq(&scenario, &["replay", &bad.id, "--wait", "0s"]).success();
         wait_for_count(&scenario, "attempts = 2 AND request IS NULL", 1);
@@ -41,7 +41,7 @@ fn only_the_refused_record_of_a_batch_becomes_a_letter() {
 /// so idempotence alone would let the second batch in.
 #[test]
 fn batch_behind_a_producers_refused_first_one_does_not_overtake_it() {
-    let scenario = strict_about_time(Delivery::AtLeastOnce);
+    let scenario = with_timestamp_limit(Delivery::AtLeastOnce);
     let relay = scenario.set("kafka.properties.\"batch.num.messages\"", 2).start();
     let mut ledger = Ledger::new();
     ledger.expect(publish(&scenario, order("k")).id(), Some("k"));
@@ -58,16 +58,16 @@ fn batch_behind_a_producers_refused_first_one_does_not_overtake_it() {
 }
 
 #[test]
-fn limit_that_is_lowered_under_a_running_relay_parks_only_what_is_too_large_alone() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+fn lowering_the_size_limit_at_runtime_dead_letters_only_records_too_large_alone() {
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     let _relay = scenario.start();
     let mut ledger = Ledger::new();
     ledger.expect(publish(&scenario, order("k")).id(), Some("k"));
     scenario.kafka.alter_topic(&scenario.topic(), &[("max.message.bytes", "5000")]);
-    let sized = |bytes| order("k").with_field("currency", noise(bytes));
+    let sized = |bytes| order("k").with_field("currency", incompressible_text(bytes));
     let events = [sized(3000), sized(3001), sized(3002), sized(9000)];
     let ids = scenario.insert_all(&events);
-    assert_eq!(each(&wait_for_letters(&scenario, 1), "id"), ids[3..]);
+    assert_eq!(field_values(&wait_for_letters(&scenario, 1), "id"), ids[3..]);
 
     scenario.kafka.alter_topic(&scenario.topic(), &[("max.message.bytes", "50000")]);
     dlq(&scenario, &["replay", "--all"]).success();

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::letter_fixtures::*;
 use crate::harness::*;
-use crate::tables::fixtures::{add_tables, story, topic_of};
+use crate::tables::fixtures::{add_tables, change_events, topic_of};
 
 /// Commits a row whose invalid headers make it a dead letter. Its key is its id.
 fn insert_bad(scenario: &Scenario, id: &str, payload: &str, body: &str) {
@@ -39,7 +39,7 @@ fn value_after_replay(scenario: &Scenario, id: &str) -> Option<Vec<u8>> {
 }
 
 #[test]
-fn a_letter_gets_the_payload_of_todays_column_or_stays_open() {
+fn a_letter_gets_the_payload_of_the_current_column_or_stays_open() {
     let scenario = with_two_payloads();
     let relay = scenario.start();
     insert_bad(&scenario, "only-body", "NULL", r"'\x00ff'");
@@ -69,7 +69,7 @@ fn a_letter_gets_the_payload_of_todays_column_or_stays_open() {
 }
 
 #[test]
-fn a_letter_that_lacks_todays_payload_column_stays_open() {
+fn a_letter_that_lacks_the_current_payload_column_stays_open() {
     let scenario = with_two_payloads();
     let relay = scenario.start();
     insert_bad(&scenario, "empty", "NULL", "'content'");
@@ -112,5 +112,5 @@ fn a_tables_change_is_not_replayed_as_an_event_or_with_made_up_values() {
     let _relay = scenario.start();
     assert_mentions(&dlq(&scenario, &replay).stdout, &["column amount was left out"]);
     dlq(&scenario, &["replay", "--all", "--set", "amount=7"]).success();
-    assert_eq!(story(&scenario, "outbox", 1)[0][3]["amount"], json!(7));
+    assert_eq!(change_events(&scenario, "outbox", 1)[0][3]["amount"], json!(7));
 }

@@ -6,13 +6,13 @@ use super::letter_fixtures::*;
 use crate::harness::*;
 
 #[test]
-fn list_and_show_tell_all_of_a_letter_and_filters_choose_among_them() {
+fn list_and_show_print_every_field_of_a_letter_and_filters_select_letters() {
     let scenario = Scenario::new();
     assert_eq!(dlq(&scenario, &["list", "--json"]).success().json(), json!([]));
     let name = &scenario.db.name;
     scenario.db.execute(&format!("ALTER DATABASE {name} SET timezone = 'Asia/Tokyo'"));
     let relay = scenario.start();
-    let first = Event { correlation_id: Some("c-1".into()), ..order("a").spoiled() };
+    let first = Event { correlation_id: Some("c-1".into()), ..order("a").invalid() };
     let others = [order("a"), order("b").with_type("Refund"), order("c").with_aggregate_type("!")];
     let mut ids = vec![scenario.insert(first)];
     let between = scenario.db.text("SELECT pg_sleep(0.002)::text || to_json(clock_timestamp())");
@@ -35,7 +35,7 @@ fn list_and_show_tell_all_of_a_letter_and_filters_choose_among_them() {
     ];
     for (filter, expected) in filters {
         let listed = dlq_json(&scenario, &[&["list"], filter].concat());
-        assert_eq!(each(&listed, "id"), expected, "{filter:?}");
+        assert_eq!(field_values(&listed, "id"), expected, "{filter:?}");
     }
     let table = dlq(&scenario, &["list"]).success().stdout;
     assert_mentions(table.lines().nth(1).unwrap(), &[&ids[0], "open", "misfit", "$.amount_cents"]);
@@ -59,7 +59,7 @@ fn list_and_show_tell_all_of_a_letter_and_filters_choose_among_them() {
 fn wrong_requests_and_dry_runs_change_nothing() {
     let scenario = Scenario::new();
     let _relay = scenario.start();
-    let ids = scenario.insert_all(&[order("a").spoiled(), order("b").spoiled()]);
+    let ids = scenario.insert_all(&[order("a").invalid(), order("b").invalid()]);
     let before = wait_for_letters(&scenario, 2);
     scenario.folder.write("mended.json", order("a").payload.unwrap());
     let mistakes: [(&[&str], i32, &str); 10] = [
@@ -90,7 +90,7 @@ fn wrong_requests_and_dry_runs_change_nothing() {
 fn replay_keeps_the_id_and_one_that_fails_again_stays_open_with_its_new_reason() {
     let scenario = Scenario::new();
     let _relay = scenario.start();
-    let first = Event { headers: Some(json!({"tenant": "north"})), ..order("k").spoiled() };
+    let first = Event { headers: Some(json!({"tenant": "north"})), ..order("k").invalid() };
     let ids = scenario.insert_all(&[first, order("k"), order("k").with_type("Odd"), order("k")]);
     let before = wait_for_letters(&scenario, 4);
     // A replay needs only the dead letter, not the outbox row.
@@ -104,15 +104,15 @@ fn replay_keeps_the_id_and_one_that_fails_again_stays_open_with_its_new_reason()
     assert_eq!(dlq(&scenario, &["replay", &ids[1]]).status, 1, "a held letter went ahead");
     assert_eq!(scenario.records(), []);
 
-    assert_eq!(mend(&scenario, &ids[0], &[]).success().stdout, "1 replayed\n");
-    assert_eq!(each(&open_letters(&scenario), "kind"), ["unknown-type", "held"]);
+    assert_eq!(replay_corrected(&scenario, &ids[0], &[]).success().stdout, "1 replayed\n");
+    assert_eq!(field_values(&open_letters(&scenario), "kind"), ["unknown-type", "held"]);
     let record = record_of(&scenario, &ids[0]);
     assert_eq!(scenario.decode(&record)["customer_id"], "mended");
     assert_eq!(record.header("tenant"), Some("north"));
     assert_eq!(record.header("postrider.position"), before[0]["position"].as_str());
 
     let replayed = dlq_json(&scenario, &["replay", "--type", "Odd", "--set", "type=OrderCreated"]);
-    assert_eq!(each(&replayed, "state"), ["replayed"]);
+    assert_eq!(field_values(&replayed, "state"), ["replayed"]);
     assert_eq!(ids_of(&scenario, "k"), ids);
     let shown = dlq(&scenario, &["show", &ids[0], "--json"]).success().json();
     assert_mentions(shown["payload"].as_str().unwrap(), &["plenty"]);
@@ -120,22 +120,22 @@ fn replay_keeps_the_id_and_one_that_fails_again_stays_open_with_its_new_reason()
 }
 
 #[test]
-fn requests_wait_for_a_relay_that_is_down_and_closed_letters_keep_when_and_how() {
+fn requests_wait_for_a_stopped_relay_and_closed_letters_record_their_time_and_outcome() {
     let scenario = Scenario::new();
     let relay = scenario.start();
-    let ids = scenario.insert_all(&[order("k").spoiled(), order("k"), order("k"), order("k")]);
+    let ids = scenario.insert_all(&[order("k").invalid(), order("k"), order("k"), order("k")]);
     wait_for_letters(&scenario, 4);
     relay.stop();
     let output = dlq(&scenario, &["discard", &ids[2], "--wait", "0s"]).success();
     assert_mentions(&output.stdout, &["1 requested"]);
-    mend(&scenario, &ids[0], &["--wait", "0s"]).success();
+    replay_corrected(&scenario, &ids[0], &["--wait", "0s"]).success();
     assert_mentions(&dlq(&scenario, &["list"]).stdout, &["to replay", "to discard"]);
 
     let _relay = scenario.start();
     wait_for_letters(&scenario, 0);
     assert_eq!(ids_of(&scenario, "k"), [&*ids[0], &ids[1], &ids[3]]);
     let closed = dlq_json(&scenario, &["list", "--closed"]);
-    assert_eq!(each(&closed, "state"), ["replayed", "replayed", "discarded", "replayed"]);
+    assert_eq!(field_values(&closed, "state"), ["replayed", "replayed", "discarded", "replayed"]);
     assert_eq!(closed[2]["requested_by"], scenario.db.text("SELECT current_user").unwrap());
     assert!(
         closed.iter().all(|letter| letter["closed_at"].as_str() > letter["stored_at"].as_str())
@@ -156,7 +156,7 @@ fn binary_payload_tombstone_and_row_without_an_id_come_back_as_they_were() {
     );
     let tombstone = scenario.insert(Event { payload: None, ..order("k") });
     let letters = wait_for_letters(&scenario, 2);
-    let id = each(&letters, "id")[0];
+    let id = field_values(&letters, "id")[0];
     assert_eq!(dlq(&scenario, &["show", id, "--json"]).json()["payload_base64"], "AP97");
 
     dlq(&scenario, &["replay", id, "--set", &format!("id={id}")]).success();
@@ -169,7 +169,7 @@ fn binary_payload_tombstone_and_row_without_an_id_come_back_as_they_were() {
 fn discard_says_what_it_costs_and_asks_only_on_a_terminal() {
     let scenario = Scenario::new();
     let _relay = scenario.start();
-    let ids = scenario.insert_all(&[order("a").spoiled(), order("a"), order("b").spoiled()]);
+    let ids = scenario.insert_all(&[order("a").invalid(), order("a"), order("b").invalid()]);
     let before = wait_for_letters(&scenario, 3);
     let declined = on_a_terminal(&scenario, "dlq discard --all", "n\n");
     assert_eq!(open_letters(&scenario), before, "{declined:?}");

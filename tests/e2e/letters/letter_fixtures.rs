@@ -9,7 +9,7 @@ pub use crate::schemas::schema_fixtures::{
     assert_mentions, open_letters, optional, order_schema, publish, record_of,
 };
 
-pub fn delivering(delivery: Delivery) -> Scenario {
+pub fn scenario_with_delivery(delivery: Delivery) -> Scenario {
     let scenario = Scenario::new();
     scenario.set("delivery", delivery.name());
     scenario
@@ -36,7 +36,7 @@ pub fn count(scenario: &Scenario, condition: &str) -> usize {
 
 /// Returns the text of `field` in each dead letter.
 #[track_caller]
-pub fn each<'a>(letters: &'a [Value], field: &str) -> Vec<&'a str> {
+pub fn field_values<'a>(letters: &'a [Value], field: &str) -> Vec<&'a str> {
     letters.iter().map(|letter| letter[field].as_str().unwrap()).collect()
 }
 
@@ -53,7 +53,7 @@ pub fn dlq_json(scenario: &Scenario, arguments: &[&str]) -> Vec<Value> {
 
 /// Replays the dead letter of a bad order with a payload that fits the schema.
 #[track_caller]
-pub fn mend(scenario: &Scenario, id: &str, more: &[&str]) -> Output {
+pub fn replay_corrected(scenario: &Scenario, id: &str, more: &[&str]) -> Output {
     let mut command = scenario.command(&["dlq", "replay", id, "--payload", "-"]);
     Relay::run(command.args(more), &order("mended").with_field("order_id", id).payload.unwrap())
 }
@@ -66,7 +66,7 @@ pub fn ids_of(scenario: &Scenario, key: &str) -> Vec<String> {
 }
 
 /// Text that lz4 cannot shrink.
-pub fn noise(bytes: usize) -> String {
+pub fn incompressible_text(bytes: usize) -> String {
     let mut rng = fastrand::Rng::with_seed(bytes as u64);
     std::iter::repeat_with(|| rng.alphanumeric()).take(bytes).collect()
 }

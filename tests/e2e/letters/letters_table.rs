@@ -24,9 +24,9 @@ fn printed_migration_is_all_that_a_role_which_may_create_nothing_needs() {
     psql.args(["--no-psqlrc", "--set=ON_ERROR_STOP=1", &scenario.db.url()]);
     Relay::run(&psql, &script).success();
     let _relay = scenario.start();
-    let ids = scenario.insert_all(&[order("k").spoiled(), order("k")]);
+    let ids = scenario.insert_all(&[order("k").invalid(), order("k")]);
     wait_until("the letters", || open_letters(&scenario).len() == 2);
-    mend(&scenario, &ids[0], &[]).success();
+    replay_corrected(&scenario, &ids[0], &[]).success();
     assert_eq!(ids_of(&scenario, "k"), ids);
     assert_eq!(scenario.db.number(r#"SELECT count(*) FROM "Relay's own".dead_letters"#), 2);
 }
@@ -35,7 +35,7 @@ fn printed_migration_is_all_that_a_role_which_may_create_nothing_needs() {
 fn dropped_table_blocks_until_the_loss_is_accepted() {
     let scenario = Scenario::new();
     let relay = scenario.start();
-    scenario.insert(order("k").spoiled());
+    scenario.insert(order("k").invalid());
     wait_for_letters(&scenario, 1);
     scenario.wait_until_caught_up();
     scenario.db.execute("DROP TABLE postrider.dead_letters");
@@ -58,7 +58,7 @@ fn dropped_table_blocks_until_the_loss_is_accepted() {
 fn letter_that_is_deleted_with_sql_releases_its_key() {
     let scenario = Scenario::new();
     let relay = scenario.start();
-    let mut ids = scenario.insert_all(&[order("k").spoiled(), order("k")]);
+    let mut ids = scenario.insert_all(&[order("k").invalid(), order("k")]);
     wait_for_letters(&scenario, 2);
     scenario.db.execute("DELETE FROM postrider.dead_letters WHERE kind = 'misfit'");
     relay.wait_for_log("someone has changed it");
@@ -69,7 +69,7 @@ fn letter_that_is_deleted_with_sql_releases_its_key() {
 }
 
 #[test]
-fn relays_that_share_the_table_keep_to_their_own_letters() {
+fn relays_that_share_the_table_touch_only_their_own_letters() {
     let scenario = Scenario::new();
     let _first = scenario.start();
     let other = format!("{}b", scenario.name);
@@ -80,20 +80,20 @@ fn relays_that_share_the_table_keep_to_their_own_letters() {
     };
     let second = Relay::spawn(&mut as_other(&["run"]));
     second.wait_for_state("streaming");
-    let id = scenario.insert(order("k").spoiled());
+    let id = scenario.insert(order("k").invalid());
     wait_for_count(&scenario, "true", 2);
     Relay::run(&as_other(&["dlq", "discard", "--all"]), "").success();
-    assert_eq!(each(&open_letters(&scenario), "id"), [id]);
+    assert_eq!(field_values(&open_letters(&scenario), "id"), [id]);
     assert_eq!(count(&scenario, "closed_at IS NULL"), 1);
 }
 
 /// A query plan that trusted these stale statistics would exceed the relay's statement deadline.
 #[test]
-fn flood_is_replayed_although_the_statistics_say_that_no_letter_is_open() {
+fn many_letters_are_replayed_although_the_statistics_say_that_none_is_open() {
     const FLOOD: usize = 6000;
     let scenario = Scenario::new();
     let relay = scenario.set("bad_events.max_open", 2 * FLOOD).start();
-    let id = scenario.insert(order("k").spoiled());
+    let id = scenario.insert(order("k").invalid());
     wait_for_letters(&scenario, 1);
     dlq(&scenario, &["discard", &id]).success();
     scenario.db.execute("ALTER TABLE postrider.dead_letters SET (autovacuum_enabled = off)");

@@ -5,12 +5,12 @@ use crate::harness::*;
 
 #[test]
 fn hold_key_holds_one_key_of_one_topic_across_a_restart() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     scenario.kafka.create_topic(&scenario.topic_of("other"), 1);
     let relay = scenario.start();
     let keyless = |event| Event { key: None, ..event };
-    let (bad, first, second) = (order("k").spoiled(), order("k"), order("k"));
-    scenario.insert_all(&[bad.clone(), first.clone(), keyless(order("").spoiled())]);
+    let (bad, first, second) = (order("k").invalid(), order("k"), order("k"));
+    scenario.insert_all(&[bad.clone(), first.clone(), keyless(order("").invalid())]);
     wait_for_letters(&scenario, 3);
     relay.kill();
 
@@ -19,7 +19,10 @@ fn hold_key_holds_one_key_of_one_topic_across_a_restart() {
     publish(&scenario, keyless(order("")));
     publish(&scenario, order("free"));
     scenario.kafka.wait_for_records(&scenario.topic_of("other"), 1);
-    assert_eq!(each(&wait_for_letters(&scenario, 4), "kind"), ["misfit", "held", "misfit", "held"]);
+    assert_eq!(
+        field_values(&wait_for_letters(&scenario, 4), "kind"),
+        ["misfit", "held", "misfit", "held"]
+    );
     assert_eq!(ids_of(&scenario, "k"), [] as [&str; 0]);
 
     assert_eq!(dlq(&scenario, &["discard", &bad.id]).success().stdout, "1 discarded\n");
@@ -32,16 +35,16 @@ fn hold_key_holds_one_key_of_one_topic_across_a_restart() {
 fn dead_letter_policy_lets_the_keys_later_events_pass() {
     let scenario = Scenario::new();
     let _relay = scenario.set("bad_events.policy", "dead-letter").start();
-    let ids = scenario.insert_all(&[order("k").spoiled(), order("k").spoiled(), order("k")]);
-    assert_eq!(each(&wait_for_letters(&scenario, 2), "kind"), ["misfit", "misfit"]);
-    mend(&scenario, &ids[1], &[]).success();
+    let ids = scenario.insert_all(&[order("k").invalid(), order("k").invalid(), order("k")]);
+    assert_eq!(field_values(&wait_for_letters(&scenario, 2), "kind"), ["misfit", "misfit"]);
+    replay_corrected(&scenario, &ids[1], &[]).success();
     assert_eq!(ids_of(&scenario, "k"), [&*ids[2], &ids[1]]);
-    assert_eq!(each(&open_letters(&scenario), "id"), ids[..1]);
+    assert_eq!(field_values(&open_letters(&scenario), "id"), ids[..1]);
 }
 
 #[test]
-fn stop_blocks_with_the_id_and_the_reason_and_goes_on_once_mended() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+fn stop_policy_blocks_with_the_id_and_the_reason_and_resumes_once_fixed() {
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     let relay = scenario.set("bad_events.policy", "stop").start();
     let events = [order("a"), order("b").with_field("note", "hunter2"), order("c")];
     let ids = events.clone().map(|event| scenario.insert(event));
@@ -68,9 +71,9 @@ fn stop_blocks_with_the_id_and_the_reason_and_goes_on_once_mended() {
 #[test]
 fn max_open_pauses_also_inside_a_transaction_and_after_a_restart_until_a_replay() {
     for delivery in Delivery::BOTH {
-        let scenario = delivering(delivery);
+        let scenario = scenario_with_delivery(delivery);
         let relay = scenario.set("bad_events.max_open", 3).start();
-        let mut events = vec![order("k").spoiled()];
+        let mut events = vec![order("k").invalid()];
         events.extend(["k", "k", "k", "free", "k"].map(order));
         scenario.insert_all(&events);
         relay.wait_for_state("paused");
@@ -80,7 +83,7 @@ fn max_open_pauses_also_inside_a_transaction_and_after_a_restart_until_a_replay(
 
         let relay = scenario.spawn();
         relay.wait_for_state("paused");
-        mend(&scenario, &events[0].id, &[]).success();
+        replay_corrected(&scenario, &events[0].id, &[]).success();
         scenario.verify(&Ledger::of(&events));
         relay.wait_for_state("streaming");
         assert_eq!(count(&scenario, "true"), 3);

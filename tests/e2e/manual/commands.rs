@@ -19,7 +19,7 @@ fn flags_listed<'a>(text: &'a str, title: &str) -> BTreeSet<&'a str> {
 }
 
 #[test]
-fn the_reference_has_exactly_the_commands_and_flags_there_are() {
+fn the_reference_lists_exactly_the_binarys_commands_and_flags() {
     let (program, reference) = (Help::of_program(), Page::at("docs/commands.md"));
     let common: BTreeSet<_> = program.flags.iter().map(String::as_str).collect();
     assert_eq!(flags_listed(&reference.text, "flag of every command"), common);
@@ -38,7 +38,7 @@ fn the_reference_has_exactly_the_commands_and_flags_there_are() {
         let section = section.unwrap_or_else(|| panic!("{} leads nowhere", &entry[0]));
 
         let command = program.commands.iter().find(|command| command.name() == name).unwrap();
-        let commands = command.and_all_below();
+        let commands = command.with_subcommands();
         let real = commands.iter().flat_map(|command| &command.flags).map(String::as_str);
         let real: BTreeSet<_> = real.collect();
         let below = commands[1..].iter().map(|command| command.words[1..].join(" "));

@@ -26,7 +26,7 @@ fn is_default(line: &str) -> Result<bool, Fault> {
 }
 
 #[test]
-fn writing_down_a_documented_default_changes_nothing() {
+fn setting_a_documented_default_changes_nothing() {
     assert_eq!(is_default("shutdown_timeout = '11s'"), Ok(false));
     let reference = Page::at("docs/configuration.md");
     let (mut faults, mut checked) = (Vec::new(), 0);

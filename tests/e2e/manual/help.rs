@@ -38,7 +38,7 @@ impl Help {
         self.words.last().unwrap()
     }
 
-    pub fn and_all_below(&self) -> Vec<&Help> {
-        std::iter::once(self).chain(self.commands.iter().flat_map(Help::and_all_below)).collect()
+    pub fn with_subcommands(&self) -> Vec<&Help> {
+        std::iter::once(self).chain(self.commands.iter().flat_map(Help::with_subcommands)).collect()
     }
 }

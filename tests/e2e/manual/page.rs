@@ -37,17 +37,17 @@ impl Page {
     pub fn section(&self, wanted: &str) -> Option<String> {
         let mut seen = Vec::new();
         let mut lines = self.lines().map(|(line, is_code)| {
-            let rank = line.find(|c| c != '#').filter(|&rank| rank > 0 && !is_code);
-            (line, rank)
+            let level = line.find(|c| c != '#').filter(|&level| level > 0 && !is_code);
+            (line, level)
         });
-        let rank = lines.find_map(|(line, rank)| {
-            let plain = anchor(line[rank?..].trim());
+        let level = lines.find_map(|(line, level)| {
+            let plain = anchor(line[level?..].trim());
             let repeats = seen.iter().filter(|earlier| **earlier == plain).count();
             let anchor = if repeats == 0 { plain.clone() } else { format!("{plain}-{repeats}") };
             seen.push(plain);
-            rank.filter(|_| anchor == wanted)
+            level.filter(|_| anchor == wanted)
         })?;
-        let below = lines.take_while(|(_, other)| other.is_none_or(|other| other > rank));
+        let below = lines.take_while(|(_, other)| other.is_none_or(|other| other > level));
         Some(below.map(|(line, _)| format!("{line}\n")).collect())
     }
 }

@@ -1,9 +1,9 @@
 //! Migrating from Debezium to the relay, and back.
 
+mod comparison_checks;
 mod files;
 mod options;
 mod parity;
-mod rig;
 mod takeover;
 
 use crate::harness::{Folder, Output, Relay};

@@ -58,7 +58,7 @@ fn translate(parts: &[&str]) -> Output {
 /// Asserts that each line of `expected` is in the printed settings. Text after `not ` must be
 /// absent from them, and text after `note ` must be in a note on stderr.
 #[track_caller]
-fn gives(parts: &[&str], expected: &str) {
+fn assert_imports(parts: &[&str], expected: &str) {
     let output = translate(parts).success();
     let settings = settings(&output);
     for line in expected.lines().map(str::trim).filter(|line| !line.is_empty()) {
@@ -73,7 +73,7 @@ fn gives(parts: &[&str], expected: &str) {
 
 /// Asserts that one run refuses all of `options`, and no other.
 #[track_caller]
-fn refuses(parts: &[&str], options: &[&str]) {
+fn assert_refuses(parts: &[&str], options: &[&str]) {
     let output = translate(parts);
     assert_eq!((output.status, output.stdout.as_str()), (2, ""), "{}", output.stderr);
     for option in options {
@@ -85,7 +85,7 @@ fn refuses(parts: &[&str], options: &[&str]) {
 
 #[test]
 fn slot_and_publication_are_taken_over_without_a_snapshot() {
-    gives(
+    assert_imports(
         &[],
         r#"
         slot = "debezium"
@@ -95,21 +95,24 @@ fn slot_and_publication_are_taken_over_without_a_snapshot() {
         not delivery
         not truncates"#,
     );
-    gives(
+    assert_imports(
         &["snapshot.mode=never\npublication.name=Shop.Pub"],
         r#"
         existing_rows = "skip"
         publication = "\"Shop.Pub\"""#,
     );
-    gives(&["name=Заказы"], "name = \"shop\"");
-    gives(&["plugin.name=decoderbufs"], "not slot\nexisting_rows = \"skip\"\nnote BEFORE you stop");
-    gives(
+    assert_imports(&["name=Заказы"], "name = \"shop\"");
+    assert_imports(
+        &["plugin.name=decoderbufs"],
+        "not slot\nexisting_rows = \"skip\"\nnote BEFORE you stop",
+    );
+    assert_imports(
         &["topic.prefix=\ndatabase.server.name=old\ntable.whitelist=a.b"],
         r#"
         topic_prefix = "old"
         include = ["a.b"]"#,
     );
-    refuses(
+    assert_refuses(
         &["snapshot.mode=always\nslot.drop.on.stop=true"],
         &["snapshot.mode", "slot.drop.on.stop"],
     );
@@ -117,50 +120,50 @@ fn slot_and_publication_are_taken_over_without_a_snapshot() {
 
 #[test]
 fn lists_keep_their_meaning() {
-    gives(
+    assert_imports(
         &[r"table.include.list=^public\.a$, public.Big,sales\.t_\d{1\,2},\Qx.y\E.*"],
         r#"
         include = ["public.a", '/public\.Big/', '/sales\.t_\d{1,2}/', '/x\.y.*/']"#,
     );
-    gives(
+    assert_imports(
         &["schema.include.list=a,b|c\ntable.exclude.list=a.log"],
         r#"
         include = ['/a\..*/', '/(?:b|c)\..*/']
         exclude = ["/a.log/"]"#,
     );
-    gives(
+    assert_imports(
         &["schema.include.list=a\ntable.include.list=a.t,b.t,a.(u|v),b.x.*"],
         r#"
         include = ["a.t", "/a.(u|v)/"]"#,
     );
-    gives(
+    assert_imports(
         &["schema.exclude.list=audit\ncolumn.exclude.list=public.users.password"],
         r#"
         include = ["/.*/"]
         exclude = ['/audit\..*/']
         exclude_columns = ["/public.users.password/"]"#,
     );
-    refuses(&["publication.autocreate.mode=disabled"], &["table.include.list"]);
-    refuses(&["table.include.list=public.(?!log).*,a.b"], &["table.include.list"]);
-    refuses(&["schema.include.list=a\ntable.include.list=.*_log"], &["schema.include.list"]);
+    assert_refuses(&["publication.autocreate.mode=disabled"], &["table.include.list"]);
+    assert_refuses(&["table.include.list=public.(?!log).*,a.b"], &["table.include.list"]);
+    assert_refuses(&["schema.include.list=a\ntable.include.list=.*_log"], &["schema.include.list"]);
 }
 
 #[test]
 fn transforms_divide_outboxes_tables_and_messages() {
-    gives(&[ROUTER], "table = \"public.outbox\"\nnot [tables]");
-    gives(
+    assert_imports(&[ROUTER], "table = \"public.outbox\"\nnot [tables]");
+    assert_imports(
         &[ROUTER, ONLY_THE_OUTBOX, "table.include.list=public.a,public.OUTBOX"],
         r#"
         table = "public.outbox"
         include = ["public.a"]"#,
     );
-    gives(
+    assert_imports(
         &[ROUTER, ONLY_THE_OUTBOX, "table.include.list=public.*"],
         r#"
         table = "public.outbox"
         exclude = ["public.outbox"]"#,
     );
-    gives(
+    assert_imports(
         &[
             ROUTER,
             ONLY_THE_OUTBOX,
@@ -170,7 +173,7 @@ fn transforms_divide_outboxes_tables_and_messages() {
         table = "a.b"
         include = ["public.outbox"]"#,
     );
-    gives(
+    assert_imports(
         &[
             ROUTER,
             DECODE,
@@ -180,32 +183,38 @@ fn transforms_divide_outboxes_tables_and_messages() {
         message_prefix = "/a|b/"
         not table ="#,
     );
-    gives(
+    assert_imports(
         &[UNWRAP, "transforms.u.delete.tombstone.handling.mode=drop"],
         "record = \"row\"\ntombstones = false",
     );
-    refuses(&[ROUTER, "table.include.list=public.outbox_.*"], &["table.include.list"]);
-    refuses(&[ROUTER, "column.exclude.list=public.outbox.payload"], &["column.exclude.list"]);
-    refuses(&[ROUTER, DECODE, "transforms=d"], &["transforms"]);
-    refuses(
+    assert_refuses(&[ROUTER, "table.include.list=public.outbox_.*"], &["table.include.list"]);
+    assert_refuses(
+        &[ROUTER, "column.exclude.list=public.outbox.payload"],
+        &["column.exclude.list"],
+    );
+    assert_refuses(&[ROUTER, DECODE, "transforms=d"], &["transforms"]);
+    assert_refuses(
         &[UNWRAP, "transforms.u.add.fields=op\ntransforms.u.delete.handling.mode=rewrite"],
         &["transforms.u.add.fields", "transforms.u.delete.handling.mode"],
     );
 }
 
 #[test]
-fn what_older_releases_read_otherwise_is_not_passed_over() {
+fn options_that_older_debezium_releases_read_differently_are_reported() {
     let old_key = "transforms.r.table.field.event.payload.id=order_id";
-    refuses(&[ROUTER, old_key], &["transforms.r.table.field.event.payload.id"]);
-    gives(&[ROUTER, old_key, "transforms.r.table.field.event.key=k"], "columns.key = \"k\"");
-    gives(&[UNWRAP], "tombstones = true\nnote Older releases drop them");
+    assert_refuses(&[ROUTER, old_key], &["transforms.r.table.field.event.payload.id"]);
+    assert_imports(
+        &[ROUTER, old_key, "transforms.r.table.field.event.key=k"],
+        "columns.key = \"k\"",
+    );
+    assert_imports(&[UNWRAP], "tombstones = true\nnote Older releases drop them");
 }
 
 #[test]
 fn private_key_is_not_printed_where_a_path_or_a_certificate_belongs() {
     let pem = "-----BEGIN PRIVATE KEY-----hunter2";
-    refuses(&[&format!("database.sslkey={pem}")], &["database.sslkey"]);
-    gives(
+    assert_refuses(&[&format!("database.sslkey={pem}")], &["database.sslkey"]);
+    assert_imports(
         &[SASL, &format!("worker ssl.keystore.certificate.chain={pem}")],
         "note POSTRIDER_KAFKA__PROPERTIES__SSL_CERTIFICATE_PEM",
     );
@@ -213,8 +222,8 @@ fn private_key_is_not_printed_where_a_path_or_a_certificate_belongs() {
 
 #[test]
 fn shell_variable_is_not_taken_for_a_value() {
-    refuses(&["table.include.list=$TABLES"], &["table.include.list"]);
-    gives(
+    assert_refuses(&["table.include.list=$TABLES"], &["table.include.list"]);
+    assert_imports(
         &[
             SASL,
             "database.user=$(DB_USER)
@@ -226,39 +235,42 @@ fn shell_variable_is_not_taken_for_a_value() {
 
 #[test]
 fn converters_come_from_where_they_are_named() {
-    gives(&["value.converter.schemas.enable=false"], "format = \"json-with-schema\"");
+    assert_imports(&["value.converter.schemas.enable=false"], "format = \"json-with-schema\"");
     let comments = "include.schema.comments=true\ncolumn.propagate.source.type=.*";
     let no_schemas =
         "worker key.converter.schemas.enable=false\nworker value.converter.schemas.enable=false";
-    refuses(&[comments], &["include.schema.comments", "column.propagate.source.type"]);
-    gives(&[comments, no_schemas], "key_format = \"json\"");
+    assert_refuses(&[comments], &["include.schema.comments", "column.propagate.source.type"]);
+    assert_imports(&[comments, no_schemas], "key_format = \"json\"");
     let by_record = "value.converter.value.subject.name.strategy=io.confluent.kafka.serializers.subject.TopicRecordNameStrategy";
     let avro_keys = AVRO.replace("value.", "key.");
-    gives(&[AVRO, &avro_keys, by_record], "subject = \"topic-record\"\nkey_format = \"avro\"");
-    refuses(
+    assert_imports(
+        &[AVRO, &avro_keys, by_record],
+        "subject = \"topic-record\"\nkey_format = \"avro\"",
+    );
+    assert_refuses(
         &[&avro_keys, &by_record.replace("value.", "key.")],
         &["key.converter.key.subject.name.strategy"],
     );
-    gives(&["worker value.converter.schemas.enable=false"], "format = \"json\"");
-    gives(
+    assert_imports(&["worker value.converter.schemas.enable=false"], "format = \"json\"");
+    assert_imports(
         &["worker value.converter.schemas.enable=false\nvalue.converter=JsonConverter"],
         "format = \"json-with-schema\"",
     );
-    gives(&[AVRO, "value.converter.auto.register.schemas=false
+    assert_imports(&[AVRO, "value.converter.auto.register.schemas=false
         value.converter.value.subject.name.strategy=io.confluent.kafka.serializers.subject.RecordNameStrategy"], r#"
         format = "avro"
         url = "https://registry:8081"
         subject = "record"
         register = false"#);
-    gives(
+    assert_imports(
         &[ROUTER, AVRO, "transforms.r.table.expand.json.payload=true"],
         "subject = \"topic\"\nnote needs a declared one",
     );
-    refuses(
+    assert_refuses(
         &["worker key.converter=\nworker value.converter=\nworker bootstrap.servers="],
         &["key.converter", "value.converter", "bootstrap.servers"],
     );
-    refuses(
+    assert_refuses(
         &[AVRO, "value.converter.use.latest.version=true\nworker header.converter=JsonConverter"],
         &["value.converter.use.latest.version", "the worker's header.converter"],
     );
@@ -266,7 +278,7 @@ fn converters_come_from_where_they_are_named() {
 
 #[test]
 fn producer_and_topics_are_carried_over() {
-    gives(
+    assert_imports(
         &["worker producer.linger.ms=1
         producer.override.linger.ms=20
         producer.override.acks=1
@@ -283,11 +295,11 @@ fn producer_and_topics_are_carried_over() {
         not replication_factor
         not acks"#,
     );
-    gives(
+    assert_imports(
         &[SASL, "producer.override.bootstrap.servers=other:9092"],
         "brokers = \"other:9092\"\nnot sasl",
     );
-    gives(
+    assert_imports(
         &["worker security.protocol=SSL
         worker ssl.endpoint.identification.algorithm=
         worker ssl.truststore.location=/trust.jks
@@ -298,7 +310,7 @@ fn producer_and_topics_are_carried_over() {
         ssl.keystore.location = "/own.p12"
         note SSL_CA_LOCATION to a PEM file"#,
     );
-    refuses(
+    assert_refuses(
         &[SASL, "worker sasl.mechanism=GSSAPI\nproducer.override.partitioner.class=a.B"],
         &["the worker's sasl.mechanism", "producer.override.partitioner.class"],
     );
@@ -307,7 +319,7 @@ fn producer_and_topics_are_carried_over() {
 /// `import` fails on any output that holds the secret.
 #[test]
 fn secrets_and_references_are_left_to_the_environment() {
-    gives(
+    assert_imports(
         &[
             SASL,
             AVRO,
@@ -338,13 +350,13 @@ fn secrets_and_references_are_left_to_the_environment() {
         note POSTRIDER_KAFKA__PROPERTIES__SSL_KEY_PEM
         note sslpassword"#,
     );
-    gives(&[SASL, "worker sasl.mechanism=OAUTHBEARER
+    assert_imports(&[SASL, "worker sasl.mechanism=OAUTHBEARER
         worker sasl.oauthbearer.token.endpoint.url=https://login/token
         worker sasl.jaas.config=a.B required clientId=me clientSecret=\"hunter2\" extension_pool='p';"], r#"
         sasl.oauthbearer.client.id = "me"
         sasl.oauthbearer.extensions = "pool=p"
         note SASL_OAUTHBEARER_CLIENT_SECRET"#);
-    refuses(
+    assert_refuses(
         &["database.hostname=me:hunter2@db
         database.dbname=shop?password=hunter2
         database.pasword=hunter2
@@ -379,7 +391,7 @@ fn all_that_would_change_the_records_is_refused_at_once() {
     ];
     let names = options.map(|line| line.split_once('=').unwrap().0);
     let parts = [&options[..], &["transforms=t\ntransforms.t.regex=a\nc.type=a.B"]].concat();
-    refuses(&parts, &names);
+    assert_refuses(&parts, &names);
     assert!(translate(&parts).stderr.contains("did you mean tombstones.on.delete?"));
 
     let harmless = translate(&["max.batch.size=1\nheartbeat.interval.ms=10"]).success().stdout;
@@ -402,6 +414,9 @@ fn every_option_that_debezium_declares_is_known_and_its_default_accepted() {
     let connector = declared("io.debezium.connector.postgresql.PostgresConnector", "");
     let router = declared("io.debezium.transforms.outbox.EventRouter", "transforms.r.");
     let unwrap = declared("io.debezium.transforms.ExtractNewRecordState", "transforms.u.");
-    gives(&[&connector, BASE, ROUTER, &router], "topic = \"outbox.event.{aggregatetype}\"");
-    gives(&[&connector, BASE, UNWRAP, &unwrap], "record = \"row\"");
+    assert_imports(
+        &[&connector, BASE, ROUTER, &router],
+        "topic = \"outbox.event.{aggregatetype}\"",
+    );
+    assert_imports(&[&connector, BASE, UNWRAP, &unwrap], "record = \"row\"");
 }

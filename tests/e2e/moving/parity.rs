@@ -9,7 +9,7 @@ const UNWRAP: &str = "
     transforms=unwrap
     transforms.unwrap.type=io.debezium.transforms.ExtractNewRecordState";
 
-const QUIET_DELETES: &str = "tombstones.on.delete=false\nskipped.operations=none";
+const NO_TOMBSTONES: &str = "tombstones.on.delete=false\nskipped.operations=none";
 const NARROWED: &str = "
     schema.include.list=sales
     table.exclude.list=.*log.*
@@ -38,7 +38,7 @@ fn imported_lists_and_deletes_give_debeziums_records() {
         ("table.include.list=parted.all\npublish.via.partition.root=true".into(), 4),
         (r"table.include.list=public.PEOPLE,public.Pets,.*\.log_\d{1\,2}".into(), 16),
         (NARROWED.into(), 4),
-        (format!("{UNWRAP}\n{QUIET_DELETES}\nvalue.converter.{nulls}=false"), 3),
+        (format!("{UNWRAP}\n{NO_TOMBSTONES}\nvalue.converter.{nulls}=false"), 3),
         (format!("{UNWRAP}\n{mode}=drop\ntransforms.unwrap.{nulls}=false"), 2),
     ];
     let pairs = thread::scope(|scope| {

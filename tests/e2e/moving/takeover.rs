@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::harness::{
-    Connector, Database, Delivery, Folder, Kafka, Ledger, Load, OUTBOX_TABLE, Output, PATIENCE,
-    Postgres, Record, Relay, Worker, Writers, insert_sql, order, poll, wait_for, wait_until,
+    Connector, Database, Delivery, Folder, Kafka, Ledger, Load, OUTBOX_TABLE, Output, Postgres,
+    Record, Relay, WAIT_TIMEOUT, Worker, Writers, insert_sql, order, poll, wait_for, wait_until,
 };
 
 const OUTBOX_AND_TABLES: &str = "
@@ -41,7 +41,7 @@ fn load(seed: u64) -> Load {
     Load { rate: 150, ..Load::seeded(seed) }
 }
 
-struct Move {
+struct Migration {
     postgres: Arc<Postgres>,
     kafka: Arc<Kafka>,
     db: Database,
@@ -51,7 +51,7 @@ struct Move {
     first_event: String,
 }
 
-impl Move {
+impl Migration {
     fn new(more_options: &str) -> Self {
         let (postgres, kafka) = (Postgres::shared(), Kafka::shared());
         let db = postgres.create_database();
@@ -64,7 +64,7 @@ impl Move {
             Connector::new(&postgres, &db, &format!("{OUTBOX_AND_TABLES}\n{more_options}"));
         let folder = Folder::new("move");
         connector.import_into(&folder);
-        Move { postgres, kafka, db, connector, folder, first_event: first.id }
+        Migration { postgres, kafka, db, connector, folder, first_event: first.id }
     }
 
     fn topic(&self, name: &str) -> String {
@@ -80,14 +80,14 @@ impl Move {
     }
 
     /// Waits until the slot's reader, Debezium or the relay, has advanced it past 100 more events.
-    fn let_flow(&self, writers: &Writers) {
+    fn wait_for_slot_progress(&self, writers: &Writers) {
         writers.wait_for_more(100);
         let target = Some(self.db.current_lsn());
         wait_until("the slot to move", || self.db.slot_position(&self.connector.name) >= target);
     }
 
     /// Waits until nobody reads the slot, and then until 100 more events are committed.
-    fn let_pile_up(&self, writers: &Writers) {
+    fn wait_for_backlog(&self, writers: &Writers) {
         let is_active = || self.db.slot_value(&self.connector.name, "active");
         wait_until("the slot to be free", || is_active().as_deref() == Some("f"));
         writers.wait_for_more(100);
@@ -96,16 +96,16 @@ impl Move {
     fn verify(&self, mut ledger: Ledger, tables: &[&str]) {
         ledger.expect(&self.first_event, Some("there before"));
         let topic = self.topic("order");
-        let verdict = ledger.judge(&self.kafka, &topic, Delivery::AtLeastOnce, || false);
-        let verdict = verdict.assert_clean();
-        println!("{verdict}");
-        assert!(!verdict.duplicated.contains(&self.first_event), "an old event was sent again");
+        let result = ledger.check_topic(&self.kafka, &topic, Delivery::AtLeastOnce, || false);
+        let result = result.assert_clean();
+        println!("{result}");
+        assert!(!result.duplicated.contains(&self.first_event), "an old event was sent again");
         for &table in tables {
             let rows = self.db.rows(&format!("SELECT key, turn FROM {table}")).into_iter();
             let rows: BTreeMap<_, _> =
                 rows.map(|row| (row[0].clone().unwrap(), row[1].clone().unwrap())).collect();
             let read = || self.kafka.read(&self.topic(&format!("public.{table}")));
-            poll(PATIENCE, || (fold(&read()) == rows).then_some(()));
+            poll(WAIT_TIMEOUT, || (fold(&read()) == rows).then_some(()));
             let records = read();
             assert_eq!(fold(&records), rows, "{table}, folded");
             let is_snapshot = |it: &&Record| it.value.is_some() && it.value_json()["op"] == "r";
@@ -118,9 +118,9 @@ impl Move {
     }
 }
 
-impl Drop for Move {
+impl Drop for Migration {
     fn drop(&mut self) {
-        self.postgres.discard(&self.db);
+        self.postgres.drop_database_if_shared(&self.db);
     }
 }
 
@@ -143,62 +143,71 @@ fn fold(records: &[Record]) -> BTreeMap<String, String> {
 fn takeover_from_a_killed_debezium_on_all_tables_loses_nothing() {
     let folder = Folder::new("connect");
     let worker = Worker::small(&folder);
-    let moves = [r"public\..*", "public.outbox"].map(|tables| {
-        Move::new(&format!("publication.autocreate.mode=all_tables\ntable.include.list={tables}"))
+    let migrations = [r"public\..*", "public.outbox"].map(|tables| {
+        Migration::new(&format!(
+            "publication.autocreate.mode=all_tables\ntable.include.list={tables}"
+        ))
     });
-    moves.iter().for_each(|moving| moving.connector.start(&worker));
-    let writers = moves.each_ref().map(|moving| Writers::start(&moving.db, load(81)));
-    moves.iter().zip(&writers).for_each(|(moving, writers)| moving.let_flow(writers));
+    migrations.iter().for_each(|migration| migration.connector.start(&worker));
+    let writers = migrations.each_ref().map(|migration| Writers::start(&migration.db, load(81)));
+    migrations
+        .iter()
+        .zip(&writers)
+        .for_each(|(migration, writers)| migration.wait_for_slot_progress(writers));
     worker.process.kill();
 
-    for ((moving, writers), tables) in moves.iter().zip(writers).zip([&TABLES[..], &[]]) {
-        moving.let_pile_up(&writers);
-        let relay = moving.spawn_relay();
+    for ((migration, writers), tables) in migrations.iter().zip(writers).zip([&TABLES[..], &[]]) {
+        migration.wait_for_backlog(&writers);
+        let relay = migration.spawn_relay();
         relay.wait_for_state("streaming");
-        moving.let_flow(&writers);
-        moving.verify(writers.finish(), tables);
+        migration.wait_for_slot_progress(&writers);
+        migration.verify(writers.finish(), tables);
         relay.stop();
     }
 }
 
 #[test]
-fn takeover_from_a_stopped_debezium_and_the_way_back_lose_nothing() {
+fn takeover_from_a_stopped_debezium_and_moving_back_lose_nothing() {
     let worker = Worker::shared();
-    let mut moving = Move::new("");
-    let path = format!("/connectors/{}", moving.connector.name);
-    moving.connector.start(worker);
-    let writers = Writers::start(&moving.db, load(82));
-    moving.let_flow(&writers);
+    let mut migration = Migration::new("");
+    let path = format!("/connectors/{}", migration.connector.name);
+    migration.connector.start(worker);
+    let writers = Writers::start(&migration.db, load(82));
+    migration.wait_for_slot_progress(&writers);
 
-    println!("{}", moving.run(&["doctor"]).success().stdout);
-    let relay = moving.spawn_relay();
+    println!("{}", migration.run(&["doctor"]).success().stdout);
+    let relay = migration.spawn_relay();
     relay.wait_for_state("standby");
-    moving.let_flow(&writers);
+    migration.wait_for_slot_progress(&writers);
     worker.call("PUT", &format!("{path}/stop"), "");
     relay.wait_for_state("streaming");
-    assert_eq!(moving.run(&["status", "--json"]).json()["state"], "streaming");
-    moving.let_flow(&writers);
+    assert_eq!(migration.run(&["status", "--json"]).json()["state"], "streaming");
+    migration.wait_for_slot_progress(&writers);
     // Advance the slot's `restart_lsn` past Debezium's stored offset, so that it cannot resume.
-    let passed = moving.db.current_lsn();
+    let passed = migration.db.current_lsn();
     wait_until("the slot to let go of old WAL", || {
-        moving.db.execute("CHECKPOINT");
-        let restart = moving.db.slot_value(&moving.connector.name, "restart_lsn - '0/0'");
+        migration.db.execute("CHECKPOINT");
+        let restart = migration.db.slot_value(&migration.connector.name, "restart_lsn - '0/0'");
         restart.unwrap().parse::<u64>().unwrap() > passed
     });
 
     relay.stop();
-    moving.let_pile_up(&writers);
+    migration.wait_for_backlog(&writers);
     worker.call("PUT", &format!("{path}/resume"), "");
-    let failure = wait_for("Debezium to fail", || worker.failure(&moving.connector.name));
+    let failure = wait_for("Debezium to fail", || worker.failure(&migration.connector.name));
     assert!(failure.contains("no longer available"), "{failure}");
 
     worker.call("PUT", &format!("{path}/stop"), "");
-    moving.connector.set("snapshot.mode=no_data");
-    worker.call("PUT", &format!("{path}/config"), &moving.connector.json()["config"].to_string());
+    migration.connector.set("snapshot.mode=no_data");
+    worker.call(
+        "PUT",
+        &format!("{path}/config"),
+        &migration.connector.json()["config"].to_string(),
+    );
     worker.call("DELETE", &format!("{path}/offsets"), "");
     worker.call("PUT", &format!("{path}/resume"), "");
-    moving.connector.wait_until_streaming(worker);
-    moving.let_flow(&writers);
-    moving.verify(writers.finish(), &TABLES);
-    worker.remove(&moving.connector.name);
+    migration.connector.wait_until_streaming(worker);
+    migration.wait_for_slot_progress(&writers);
+    migration.verify(writers.finish(), &TABLES);
+    worker.remove(&migration.connector.name);
 }

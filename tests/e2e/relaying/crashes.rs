@@ -3,14 +3,14 @@
 use crate::harness::{Load, Scenario, SlotWatch};
 
 /// Runs `faults` under load, and verifies the events written before, during and after them.
-fn survives(scenario: &Scenario, faults: impl FnOnce(&dyn Fn())) {
+fn assert_survives(scenario: &Scenario, faults: impl FnOnce(&dyn Fn())) {
     let watch = SlotWatch::start(scenario);
     let writers = scenario.write(Load { rate: 500, ..Load::seeded(11) });
     writers.wait_for_more(200);
     faults(&|| writers.wait_for_more(200));
     let mut ledger = writers.finish();
     scenario.wait_until_caught_up();
-    ledger.note_sightings(watch.take());
+    ledger.set_slot_samples(watch.take());
     scenario.verify(&ledger);
 }
 
@@ -18,7 +18,7 @@ fn survives(scenario: &Scenario, faults: impl FnOnce(&dyn Fn())) {
 fn a_killed_relay_loses_nothing() {
     let scenario = Scenario::new();
     let mut relay = scenario.start();
-    survives(&scenario, |write_more| {
+    assert_survives(&scenario, |write_more| {
         for _ in 0..4 {
             relay.kill();
             write_more();
@@ -32,7 +32,7 @@ fn a_killed_relay_loses_nothing() {
 fn a_killed_broker_loses_nothing_even_if_the_relay_dies_meanwhile() {
     let scenario = Scenario::with_private_kafka();
     let mut relay = scenario.start();
-    survives(&scenario, |write_more| {
+    assert_survives(&scenario, |write_more| {
         scenario.kafka.kill(0);
         write_more();
         relay.wait_for_state("waiting");
@@ -54,7 +54,7 @@ fn a_killed_broker_loses_nothing_even_if_the_relay_dies_meanwhile() {
 fn a_crashed_postgres_loses_nothing() {
     let scenario = Scenario::with_private_postgres();
     let relay = scenario.start();
-    survives(&scenario, |write_more| {
+    assert_survives(&scenario, |write_more| {
         for _ in 0..2 {
             scenario.postgres.crash();
             relay.wait_for_state("waiting");

@@ -19,7 +19,7 @@ fn an_insert_only_publication_a_slot_and_a_compacted_checkpoint_topic_are_create
 }
 
 #[test]
-fn rows_that_are_there_need_a_decision_and_skip_leaves_them_out() {
+fn existing_rows_need_a_setting_and_skip_leaves_them_out() {
     let scenario = Scenario::new();
     scenario.db.execute(
         "SELECT pg_create_logical_replication_slot('of_' || current_database(), 'pgoutput')",
@@ -38,7 +38,7 @@ fn rows_that_are_there_need_a_decision_and_skip_leaves_them_out() {
 }
 
 #[test]
-fn existing_rows_go_once_and_ahead_of_those_written_meanwhile() {
+fn existing_rows_are_published_once_and_before_those_written_meanwhile() {
     for delivery in Delivery::BOTH {
         let scenario = Scenario::new();
         scenario.set("outbox.existing_rows", "publish").set("delivery", delivery.name());
@@ -56,7 +56,7 @@ fn existing_rows_go_once_and_ahead_of_those_written_meanwhile() {
 }
 
 #[test]
-fn a_crash_among_the_existing_rows_loses_none() {
+fn a_crash_while_publishing_existing_rows_loses_none() {
     let scenario = Scenario::new();
     let registry = HttpProxy::to(&scenario.registry.url());
     scenario.set("registry.url", registry.url()).set("outbox.existing_rows", "publish");
@@ -100,7 +100,7 @@ fn a_crash_while_the_slot_is_created_loses_no_existing_row() {
 }
 
 #[test]
-fn a_slot_and_a_publication_of_all_tables_are_adopted_where_they_stand() {
+fn an_existing_slot_and_a_publication_of_all_tables_are_adopted_unchanged() {
     let scenario = Scenario::new();
     let slot = format!("theirs_{}", scenario.name);
     scenario.set("postgres.slot", slot.as_str()).set("postgres.publication", "Their Tables");

@@ -4,7 +4,9 @@ use super::{assert_has, orders};
 use crate::harness::{
     Delivery, Kafka, Ledger, OUTBOX_TABLE, Postgres, Relay, Scenario, Version, order, wait_until,
 };
-use crate::letters::letter_fixtures::{delivering, each, kill_at, mend, wait_for_letters};
+use crate::letters::letter_fixtures::{
+    field_values, kill_at, replay_corrected, scenario_with_delivery, wait_for_letters,
+};
 use crate::tables::fixtures::while_repeating;
 
 /// Publishes one event and stops, leaving a slot and a checkpoint.
@@ -29,7 +31,7 @@ fn start_blocked(scenario: &Scenario, reasons: &[&str]) -> Relay {
 }
 
 #[track_caller]
-fn goes_on_after_accepting(scenario: &Scenario, relay: &Relay, mut ledger: Ledger) {
+fn assert_resumes_after_accept_gap(scenario: &Scenario, relay: &Relay, mut ledger: Ledger) {
     scenario.run(&["accept-gap", "--yes"]).success();
     relay.wait_for_state("streaming");
     let later = orders(2, 1);
@@ -55,26 +57,26 @@ fn a_dropped_slot_blocks_until_a_person_accepts_the_gap() {
     assert_ne!(Relay::run(&scenario.command(&["accept-gap"]), "n\n").status, 0);
     assert_eq!(scenario.slot_position(), None);
 
-    goes_on_after_accepting(&scenario, &relay, ledger);
+    assert_resumes_after_accept_gap(&scenario, &relay, ledger);
     relay.stop();
     assert_has(&scenario.run(&["accept-gap", "--yes"]).success().stdout, &["no gap"]);
 }
 
 #[test]
-fn replayed_and_open_letters_stay_so_across_an_accepted_gap() {
-    let scenario = delivering(Delivery::ExactlyOnce);
+fn replayed_and_open_letters_keep_their_state_across_an_accepted_gap() {
+    let scenario = scenario_with_delivery(Delivery::ExactlyOnce);
     let relay = scenario.start();
-    let events = [order("a").spoiled(), order("b").with_aggregate_type("!")];
+    let events = [order("a").invalid(), order("b").with_aggregate_type("!")];
     let ids = scenario.insert_all(&events);
     wait_for_letters(&scenario, 2);
-    let replay = || drop(mend(&scenario, &ids[0], &["--wait", "0s"]).success());
+    let replay = || drop(replay_corrected(&scenario, &ids[0], &["--wait", "0s"]).success());
     kill_at(&scenario, &relay, "UPDATE OF closed_at", false, replay);
     wait_until("the slot to be free", || !scenario.slot_is_active());
     scenario.db.execute(&format!("SELECT pg_drop_replication_slot('{}')", scenario.slot()));
     scenario.run(&["accept-gap", "--yes"]).success();
 
     let relay = scenario.start();
-    assert_eq!(each(&wait_for_letters(&scenario, 1), "id"), ids[1..]);
+    assert_eq!(field_values(&wait_for_letters(&scenario, 1), "id"), ids[1..]);
     assert_eq!(scenario.records().len(), 1);
     relay.stop();
 
@@ -120,7 +122,7 @@ fn a_slot_that_someone_else_moved_or_replaced_blocks() {
 
         let relay = start_blocked(&scenario, &["ahead of the checkpoint", "accept-gap"]);
         assert_eq!(scenario.records().len(), 1);
-        goes_on_after_accepting(&scenario, &relay, ledger);
+        assert_resumes_after_accept_gap(&scenario, &relay, ledger);
     }
 }
 
@@ -136,7 +138,7 @@ fn an_invalidated_slot_blocks() {
         scenario.db.slot_value(&scenario.slot(), "wal_status").as_deref() == Some("lost")
     });
     let relay = start_blocked(&scenario, &["was invalidated", "max_slot_wal_keep_size"]);
-    goes_on_after_accepting(&scenario, &relay, ledger);
+    assert_resumes_after_accept_gap(&scenario, &relay, ledger);
 }
 
 #[test]
@@ -168,10 +170,10 @@ fn a_publication_that_stops_covering_the_table_blocks_until_its_fix_is_run() {
         ("DROP TABLE outbox", "ADD TABLE \"public\".\"outbox\";"),
         ("SET (publish = 'update')", "SET (publish = 'insert, update');"),
     ];
-    for (harm, mend) in cases {
-        scenario.db.execute(&format!("{alter} {harm}"));
+    for (breaking_sql, repair_sql) in cases {
+        scenario.db.execute(&format!("{alter} {breaking_sql}"));
         relay.wait_for_state("blocked");
-        let fix = format!("{alter} {mend}");
+        let fix = format!("{alter} {repair_sql}");
         assert_has(&relay.wait_for_log(&fix), &["does not publish inserts into public.outbox"]);
         scenario.db.execute(&fix);
         relay.wait_for_state("streaming");
@@ -212,7 +214,7 @@ fn rows_written_while_the_publication_did_not_exist_block() {
 
         scenario.db.execute(&format!("CREATE PUBLICATION {name} FOR TABLE outbox"));
         relay.wait_for_log("cannot decode");
-        goes_on_after_accepting(&scenario, &relay, ledger);
+        assert_resumes_after_accept_gap(&scenario, &relay, ledger);
     }
 }
 

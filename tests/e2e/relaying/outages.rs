@@ -70,7 +70,7 @@ fn back_pressure_neither_times_out_the_walsender_nor_keeps_postgres_from_stoppin
 }
 
 #[test]
-fn a_streaming_relay_lets_postgres_stop_in_either_polite_way() {
+fn a_streaming_relay_lets_postgres_finish_a_fast_or_smart_shutdown() {
     let scenario = Scenario::with_private_postgres();
     let relay = scenario.start();
     let events = orders(2, 1);

@@ -3,13 +3,13 @@
 use super::assert_has;
 use crate::commands::support::Diagnosis;
 use crate::harness::*;
-use crate::letters::letter_fixtures::{ids_of, mend, wait_for_letters};
+use crate::letters::letter_fixtures::{ids_of, replay_corrected, wait_for_letters};
 
 #[test]
 fn a_renamed_relay_blocks_until_its_old_name_is_retired() {
     let scenario = Scenario::new();
     let relay = scenario.set("outbox.existing_rows", "skip").start();
-    let mut ids = scenario.insert_all(&[order("k").spoiled(), order("k")]);
+    let mut ids = scenario.insert_all(&[order("k").invalid(), order("k")]);
     wait_for_letters(&scenario, 2);
     relay.stop();
     let unpublished = scenario.insert(order("j"));
@@ -31,7 +31,7 @@ fn a_renamed_relay_blocks_until_its_old_name_is_retired() {
     scenario.unset("postgres.slot");
 
     let relay = scenario.set("name", old).start();
-    mend(&scenario, &ids[0], &[]).success();
+    replay_corrected(&scenario, &ids[0], &[]).success();
     wait_for_letters(&scenario, 0);
     scenario.wait_until_caught_up();
     relay.stop();

@@ -27,7 +27,7 @@ fn run_printed_script(scenario: &Scenario) {
 }
 
 #[test]
-fn setup_creates_what_a_relay_that_may_not_would_lack() {
+fn setup_creates_the_objects_that_the_relay_may_not_create() {
     let scenario = Scenario::new();
     let topic = scenario.topic_of("fixed");
     scenario.set("postgres.create", false).set("outbox.topic", topic.as_str());
@@ -102,7 +102,7 @@ fn the_existing_rows_of_an_outbox_that_is_added_later_are_published() {
 }
 
 #[test]
-fn a_setting_that_comes_too_late_is_reported_and_its_rows_count_as_missing() {
+fn existing_rows_enabled_after_the_first_start_is_reported_and_its_rows_count_as_missing() {
     let scenario = Scenario::new();
     scenario.insert_all(&orders(2, 1));
     scenario.set("outbox.existing_rows", "skip").start().stop();

@@ -19,8 +19,8 @@ fn after_a_signal_under_load_the_next_start_repeats_nothing() {
             assert_eq!(relay.wait(), 0);
             relay = scenario.start();
         }
-        let verdict = scenario.verify(&writers.finish());
-        assert_eq!(verdict.duplicated, [""; 0]);
+        let result = scenario.verify(&writers.finish());
+        assert_eq!(result.duplicated, [""; 0]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! A timestamp that the relay chooses never makes a broker delete or reject the record.
 
 use crate::harness::*;
-use crate::letters::letter_fixtures::{mend, wait_for_letters};
+use crate::letters::letter_fixtures::{replay_corrected, wait_for_letters};
 use crate::tables::fixtures::{add_tables, in_order};
 
 fn now_ms(scenario: &Scenario) -> i64 {
@@ -41,8 +41,8 @@ fn a_late_or_replayed_event_keeps_its_commit_time_only_where_the_topic_will_keep
         scenario.kafka.create_topic_with(&scenario.topic_of(name), 1, &[(setting, value)]);
     }
     let relay = scenario.start();
-    let spoiled = topics.map(|(name, ..)| order("replayed").with_aggregate_type(name).spoiled());
-    let letters = scenario.insert_all(&spoiled);
+    let invalid = topics.map(|(name, ..)| order("replayed").with_aggregate_type(name).invalid());
+    let letters = scenario.insert_all(&invalid);
     wait_for_letters(&scenario, 3);
     relay.stop();
     scenario.insert_all(&topics.map(|(name, ..)| order("late").with_aggregate_type(name)));
@@ -53,9 +53,9 @@ fn a_late_or_replayed_event_keeps_its_commit_time_only_where_the_topic_will_keep
         topics.map(|it| scenario.kafka.reader(&scenario.topic_of(it.0), Isolation::Committed));
     let _relay = scenario.start();
     for ((reader, id), (name, ..)) in readers.iter_mut().zip(&letters).zip(topics) {
-        let late = reader.next_within(PATIENCE).unwrap();
-        mend(&scenario, id, &[]).success();
-        for record in [late, reader.next_within(PATIENCE).unwrap()] {
+        let late = reader.next_within(WAIT_TIMEOUT).unwrap();
+        replay_corrected(&scenario, id, &[]).success();
+        for record in [late, reader.next_within(WAIT_TIMEOUT).unwrap()] {
             assert_eq!(record.timestamp <= committed_ms, name == "lasting", "{name}: {record:?}");
         }
     }

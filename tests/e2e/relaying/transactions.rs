@@ -119,11 +119,11 @@ fn a_value_stored_out_of_line_arrives_whole() {
 }
 
 #[test]
-fn a_transaction_larger_than_the_window_arrives_whole() {
+fn a_transaction_over_the_limit_on_unconfirmed_bytes_arrives_whole() {
     let scenario = Scenario::new();
     let _relay = scenario.start();
-    let verdict = scenario.verify(&insert_bulk(&scenario, 3000, 10_000));
-    assert_eq!(verdict.records, 3000);
+    let result = scenario.verify(&insert_bulk(&scenario, 3000, 10_000));
+    assert_eq!(result.records, 3000);
 }
 
 #[test]

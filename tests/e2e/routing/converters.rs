@@ -39,7 +39,7 @@ fn avro_has_each_columns_own_schema_unless_the_payload_is_expanded() {
            INSERT INTO blobs VALUES (1, 21, '\xff00'), (2, NULL, '');
            INSERT INTO wrapped VALUES (1, 'k', 'wrapped', 'x', 1)"#,
     );
-    scenario.insert_all(&[order("k"), order("bad").spoiled()]);
+    scenario.insert_all(&[order("k"), order("bad").invalid()]);
     scenario.wait_until_caught_up();
     let read = |table| scenario.kafka.read(&scenario.topic_of(table));
 

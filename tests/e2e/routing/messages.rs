@@ -9,7 +9,7 @@ use crate::tables::fixtures::add_tables;
 pub const EMIT_EVENT: &str = include_str!("../../../migrations/emit_event.sql");
 
 /// Replaces the scenario's outbox table with an outbox of logical messages.
-fn of_messages(scenario: Scenario) -> Scenario {
+fn with_message_outbox(scenario: Scenario) -> Scenario {
     scenario.db.execute(&format!("DROP TABLE outbox; {EMIT_EVENT}"));
     scenario.set("outbox.message_prefix", "outbox").set("encoding.format", "json");
     scenario
@@ -32,7 +32,7 @@ fn values(records: &[Record]) -> Vec<Option<&str>> {
 fn only_committed_messages_with_the_prefix_are_events() {
     for version in [Version::V14, Version::V18] {
         let postgres = Postgres::private_with(version, &[]);
-        let scenario = of_messages(Scenario::on(postgres, Kafka::shared()));
+        let scenario = with_message_outbox(Scenario::on(postgres, Kafka::shared()));
         let _relay = scenario.start();
         let content =
             r#"'{"id":"x","aggregatetype":"order","aggregateid":"k","type":"t","payload":1}'"#;
@@ -61,8 +61,8 @@ fn only_committed_messages_with_the_prefix_are_events() {
 }
 
 #[test]
-fn content_of_another_shape_is_a_dead_letter_that_is_kept_whole_and_can_be_mended() {
-    let scenario = of_messages(Scenario::new());
+fn malformed_content_is_a_dead_letter_that_is_kept_whole_and_can_be_corrected() {
+    let scenario = with_message_outbox(Scenario::new());
     let relay = scenario.start();
     let event = |members: &str| format!(r#"'{{"aggregatetype":"order","type":"t",{members}}}'"#);
     let nested = "'{\"payload\":' || repeat('[', 100000) || repeat(']', 100000) || '}'";
@@ -97,9 +97,9 @@ fn content_of_another_shape_is_a_dead_letter_that_is_kept_whole_and_can_be_mende
     assert_eq!(scenario.run(&["dlq", "replay", first]).status, 1);
     scenario.run(&["dlq", "replay", "a", "--set", "aggregateid=held"]).success();
     scenario.run(&["dlq", "replay", "c", "--set", "aggregateid=whole"]).success();
-    let mended = event(r#""id":"d","aggregateid":"held","payload":{"a": 1}"#);
+    let corrected = event(r#""id":"d","aggregateid":"held","payload":{"a": 1}"#);
     let replay = scenario.command(&["dlq", "replay", "d", "--payload", "-"]);
-    Relay::run(&replay, mended.trim_matches('\'')).success();
+    Relay::run(&replay, corrected.trim_matches('\'')).success();
     let mut records = scenario.wait_for_records(5);
     records.retain(|record| record.key_text() == Some("held"));
     assert_eq!(values(&records), [Some("1"), Some(r#"{"a": 1}"#), Some("2")]);
@@ -112,7 +112,7 @@ fn text_that_the_databases_encoding_lacks_does_not_stop_the_stream() {
     admin.execute(&format!("DROP DATABASE {name} WITH (FORCE)"));
     admin.execute(&format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'"));
     scenario.db.execute("CREATE TABLE outbox ()");
-    let scenario = of_messages(scenario);
+    let scenario = with_message_outbox(scenario);
     let _relay = scenario.start();
     emit_raw(&scenario, r#"'{"id": "\u20ac", "aggregateid": "\u20ac", "type": "\u20ac"}'"#);
     emit(&scenario, "é", "'1'");
@@ -163,7 +163,7 @@ fn messages_and_rows_keep_one_order_and_arrive_once_across_takeovers() {
 }
 
 #[test]
-fn messages_that_are_taken_up_with_tables_are_not_passed_and_cannot_pass_for_changes() {
+fn messages_enabled_together_with_tables_are_not_skipped_and_cannot_forge_changes() {
     let scenario = Scenario::new();
     scenario.db.execute(&format!(
         "{EMIT_EVENT}; CREATE TABLE items (id int PRIMARY KEY, n int); INSERT INTO items VALUES (1)"
@@ -199,7 +199,7 @@ fn messages_that_are_taken_up_with_tables_are_not_passed_and_cannot_pass_for_cha
 
 #[test]
 fn commands_serve_an_outbox_of_messages_or_say_that_it_has_no_rows() {
-    let scenario = of_messages(Scenario::new());
+    let scenario = with_message_outbox(Scenario::new());
     let printed = scenario.run(&["setup", "--print"]).success().stdout;
     assert!(printed.contains("CREATE PUBLICATION") && !printed.contains("pg_message"), "{printed}");
     scenario.run(&["setup"]).success();

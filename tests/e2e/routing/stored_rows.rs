@@ -8,7 +8,7 @@ use crate::harness::{Record, Scenario};
 
 /// An outbox whose id and key are encoded differently from their text in PostgreSQL, and whose
 /// topic comes from a pattern.
-fn typed() -> Scenario {
+fn with_typed_outbox() -> Scenario {
     let scenario = Scenario::new();
     scenario.db.execute(
         "DROP TABLE outbox;
@@ -33,8 +33,8 @@ fn without_marks(record: &Record) -> Record {
 }
 
 #[test]
-fn a_replay_and_a_resend_give_the_bytes_of_the_first_time() {
-    let scenario = typed();
+fn a_replay_and_a_resend_give_the_original_bytes() {
+    let scenario = with_typed_outbox();
     let _relay = scenario.start();
     let insert = |route: &str| {
         scenario.db.execute(&format!(
@@ -74,8 +74,8 @@ fn a_payload_that_is_no_text_is_not_replayed_as_a_tombstone() {
 }
 
 #[test]
-fn audit_and_trace_find_typed_records_and_a_partition_that_is_lacking_makes_a_letter() {
-    let scenario = typed();
+fn audit_and_trace_find_typed_records_and_a_missing_partition_makes_a_letter() {
+    let scenario = with_typed_outbox();
     let _relay = scenario.start();
     scenario.db.execute(
         r"INSERT INTO outbox (id, aggregatetype, aggregateid, part)

@@ -85,7 +85,7 @@ fn json_is_passed_through_as_written_and_what_is_not_json_is_bad() {
     assert_eq!(record.value_text(), Some(payload));
     assert_eq!(record.key_text(), Some(r#""say \"k\"""#));
 
-    let (_, reason) = park(&scenario, order("k").with_payload("{\"card\": hunter2}"));
+    let (_, reason) = insert_bad_event(&scenario, order("k").with_payload("{\"card\": hunter2}"));
     assert!(reason.contains("expected JSON") && !reason.contains("hunter2"), "{reason}");
     let line = scenario.run(&["tail", "--from-beginning", "--count", "1"]).success().stdout;
     assert_mentions(&line, &[r#"key="say \"k\"""#, r#"{"b":12345678901234567.890,"a":"é"}"#]);

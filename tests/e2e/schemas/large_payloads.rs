@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::schema_fixtures::*;
 use crate::harness::*;
-use crate::tables::fixtures::{following, in_order};
+use crate::tables::fixtures::{capturing, in_order};
 
 fn with_storage() -> (Scenario, Arc<ObjectStorage>) {
     let (scenario, storage) = (Scenario::new(), ObjectStorage::shared());
@@ -73,7 +73,7 @@ fn large_value_is_stored_and_kafka_gets_its_size_and_checksum() {
 }
 
 #[test]
-fn only_a_value_over_the_threshold_is_stored_and_its_content_names_it() {
+fn only_a_value_over_the_threshold_is_stored_and_its_key_depends_on_its_content() {
     let (scenario, storage) = with_storage();
     scenario.db.execute("ALTER TABLE outbox ALTER payload TYPE text");
     scenario.set("encoding.format", "raw").set("large_payloads.threshold", "1000B");
@@ -148,7 +148,7 @@ fn refused_key_pauses_until_it_is_rotated_and_is_never_logged() {
 }
 
 #[test]
-fn tail_shows_a_reference_that_it_cannot_trust_as_such() {
+fn tail_reports_a_reference_that_it_cannot_verify() {
     let (scenario, storage) = with_storage();
     scenario.set("encoding.format", "json").set("large_payloads.threshold", "1000B");
     let _relay = scenario.start();
@@ -177,7 +177,7 @@ fn tail_shows_a_reference_that_it_cannot_trust_as_such() {
 fn large_row_under_a_new_key_has_both_the_reference_and_the_old_key() {
     let (scenario, storage) = with_storage();
     let table = "CREATE TABLE notes (id int PRIMARY KEY, body text)";
-    let scenario = following(scenario, &["notes"], table);
+    let scenario = capturing(scenario, &["notes"], table);
     let _relay = scenario.set("large_payloads.threshold", "10kB").start();
     scenario.db.execute("INSERT INTO notes VALUES (1, '')");
     scenario.db.execute("UPDATE notes SET id = 2, body = repeat('x', 20000)");

@@ -9,7 +9,7 @@ use crate::harness::*;
 const STAGING_ID: u32 = 2_000_000;
 
 /// Has the proxy answer with `schema` from context `.staging` while the registry lacks `subject`.
-fn stage(proxy: &HttpProxy, subject: String, schema: &'static str) {
+fn fake_staging_context(proxy: &HttpProxy, subject: String, schema: &'static str) {
     let staged = json!({
         "subject": format!(":.staging:{subject}"), "version": 1, "id": STAGING_ID, "schema": schema,
     });
@@ -27,7 +27,7 @@ fn stage(proxy: &HttpProxy, subject: String, schema: &'static str) {
 fn schema_in_another_context_counts_as_absent() {
     let scenario = Scenario::new();
     let proxy = proxied(&scenario);
-    stage(&proxy, order_subject(&scenario), ORDER_CREATED);
+    fake_staging_context(&proxy, order_subject(&scenario), ORDER_CREATED);
     let relay = scenario
         .unset("encoding.schemas")
         .set("encoding.types.OrderCreated", "shop.OrderCreated")
@@ -53,7 +53,7 @@ fn key_schema_in_another_context_blocks_until_the_user_says_which_id_the_keys_ha
     let scenario = Scenario::new();
     let proxy = proxied(&scenario);
     let subject = format!("{}-key", scenario.topic());
-    stage(&proxy, subject.clone(), r#""string""#);
+    fake_staging_context(&proxy, subject.clone(), r#""string""#);
     let relay = scenario.set("encoding.key_format", "avro").start();
     let id = scenario.insert(order("k"));
     wait_until("a block or a record", || relay.is_in("blocked") || !scenario.records().is_empty());

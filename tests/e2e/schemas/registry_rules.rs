@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::schema_fixtures::*;
 use crate::harness::*;
-use crate::tables::fixtures::{following, topic_of};
+use crate::tables::fixtures::{capturing, topic_of};
 
 fn rule(name: &str, kind: &str, mode: &str) -> Value {
     json!({"name": name, "kind": "TRANSFORM", "type": kind, "mode": mode, "tags": ["PII"]})
@@ -105,7 +105,7 @@ fn rule_that_the_registry_gives_to_new_schemas_blocks() {
 #[test]
 fn rule_that_a_table_gets_while_the_relay_runs_blocks_until_it_is_removed() {
     let table = "CREATE TABLE people (id int PRIMARY KEY, name text)";
-    let scenario = following(Scenario::new(), &["people"], table);
+    let scenario = capturing(Scenario::new(), &["people"], table);
     let (proxy, topic) = (proxied(&scenario), topic_of(&scenario, "people"));
     let relay = scenario.unset("tables.format").set("registry.subject", "topic").start();
     scenario.db.execute("INSERT INTO people VALUES (1, 'a')");

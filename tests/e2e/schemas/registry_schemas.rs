@@ -26,14 +26,14 @@ fn two_versions(scenario: &Scenario) -> [u32; 2] {
 }
 
 #[test]
-fn lookup_only_registers_nothing_and_a_flood_waits_cheaply_for_the_schema() {
+fn lookup_only_registers_nothing_and_many_events_wait_for_the_schema_with_few_requests() {
     let scenario = Scenario::new();
     let proxy = HttpProxy::to(&scenario.registry.url());
     scenario.set("registry.register", false).set("registry.url", proxy.url());
     let _relay = scenario.start();
     let flood: Vec<_> = (0..300).map(|key| order(&key.to_string())).collect();
     scenario.insert_all(&flood);
-    let (_, reason) = park(&scenario, order("last"));
+    let (_, reason) = insert_bad_event(&scenario, order("last"));
     assert_mentions(&reason, &["registry.register is false", "schema register"]);
     assert!(proxy.requests().len() < 100, "{:?}", proxy.requests());
     assert_eq!(scenario.registry.versions(&order_subject(&scenario)), [] as [u32; 0]);
@@ -83,12 +83,12 @@ fn reference_to_a_subject_with_odd_characters_is_followed() {
 fn latest_version_is_followed_and_letters_that_waited_for_it_are_replayed() {
     let scenario = without_files();
     let _relay = scenario.start();
-    let (early, reason) = park(&scenario, order("a"));
+    let (early, reason) = insert_bad_event(&scenario, order("a"));
     assert_mentions(&reason, &["the registry has no subject"]);
     let first = scenario.registry.register(&order_subject(&scenario), &order_schema(&[]));
     assert_eq!(record_of(&scenario, &early).schema_id(), first);
 
-    let (noted, _) = park(&scenario, order("b").with_field("note", "hello"));
+    let (noted, _) = insert_bad_event(&scenario, order("b").with_field("note", "hello"));
     let [_, second] = two_versions(&scenario);
     assert_eq!(record_of(&scenario, &noted).schema_id(), second);
     assert_eq!(publish(&scenario, order("c")).schema_id(), second);
@@ -114,9 +114,9 @@ fn version_column_chooses_row_by_row() {
     for (event, id) in [(at_version("1"), first), (at_version("2"), second), (order("k"), second)] {
         assert_eq!(publish(&scenario, event).schema_id(), id);
     }
-    assert_mentions(&park(&scenario, at_version("two")).1, &["whole number"]);
+    assert_mentions(&insert_bad_event(&scenario, at_version("two")).1, &["whole number"]);
 
-    let (ahead, reason) = park(&scenario, at_version("3"));
+    let (ahead, reason) = insert_bad_event(&scenario, at_version("3"));
     assert_mentions(&reason, &["no version 3"]);
     let third = order_schema(&[optional("note"), optional("coupon")]);
     let third = scenario.registry.register(&order_subject(&scenario), &third);
@@ -144,7 +144,7 @@ fn type_chooses_the_branch_of_a_topics_union() {
     let _relay = scenario.set("registry.subject", "topic").start();
     assert_eq!(scenario.decode(&publish(&scenario, refund("k"))), json!({"cents": 250}));
     assert_eq!(scenario.decode(&publish(&scenario, order("k")))["currency"], "BRL");
-    let (_, reason) = park(&scenario, refund("other").with_type("Voucher"));
+    let (_, reason) = insert_bad_event(&scenario, refund("other").with_type("Voucher"));
     assert_mentions(&reason, &["no record named \"Voucher\""]);
 }
 
@@ -153,7 +153,7 @@ fn type_that_is_no_name_is_bad_and_never_reaches_a_url() {
     let scenario = without_files();
     let proxy = HttpProxy::to(&scenario.registry.url());
     let _relay = scenario.set("registry.url", proxy.url()).start();
-    let (_, reason) = park(&scenario, order("k").with_type("order created?"));
+    let (_, reason) = insert_bad_event(&scenario, order("k").with_type("order created?"));
     assert_mentions(&reason, &["cannot be a record's name"]);
     assert_eq!(proxy.requests(), [] as [String; 0]);
 }
@@ -165,6 +165,6 @@ fn schema_that_is_no_record_is_never_used_for_an_event() {
     scenario.registry.register(&format!("{}-value", scenario.topic()), "\"bytes\"");
     let _relay =
         scenario.set("registry.subject", "topic").set("outbox.columns.type", false).start();
-    let (_, reason) = park(&scenario, order("k").with_payload("\"AP97\""));
+    let (_, reason) = insert_bad_event(&scenario, order("k").with_payload("\"AP97\""));
     assert_mentions(&reason, &["holds no record"]);
 }

@@ -47,7 +47,7 @@ impl Project {
         format!("{}-shop.OrderCreated", self.topic())
     }
 
-    fn history(&self, versions: &[String], mode: &str) {
+    fn register_versions(&self, versions: &[String], mode: &str) {
         for text in versions {
             self.registry.register(&self.subject(), text);
         }
@@ -81,7 +81,7 @@ fn statuses(report: &Value) -> Vec<&str> {
 #[test]
 fn check_finds_the_subject_and_names_the_field_and_the_fix() {
     let project = Project::new();
-    project.history(&[ORDER_CREATED.into()], "BACKWARD");
+    project.register_versions(&[ORDER_CREATED.into()], "BACKWARD");
     assert_eq!(statuses(&project.report(&["check"]).1), ["unchanged"]);
 
     project.write("OrderCreated", order_schema(&[field("note", "string")]));
@@ -120,7 +120,7 @@ fn check_agrees_with_the_registry_in_every_mode() {
     for (mode, expected) in modes {
         for ((history, new), expected) in changes.iter().zip(expected) {
             let project = Project::new();
-            project.history(history, mode);
+            project.register_versions(history, mode);
             project.write("OrderCreated", new);
             let (status, report) = project.report(&["check"]);
             assert_eq!(status, expected, "{mode} {report}");
@@ -172,7 +172,7 @@ fn check_warns_of_bypassed_history_and_follows_it_under_the_topic_strategy() {
 #[test]
 fn check_warns_of_a_unit_that_changes_unnoticed_by_avro() {
     let project = Project::new();
-    project.history(&[ORDER_CREATED.into()], "FULL");
+    project.register_versions(&[ORDER_CREATED.into()], "FULL");
     project.write("OrderCreated", ORDER_CREATED.replace("millis", "micros"));
     assert_mentions(&project.run(&["check"]).success().stdout, &["created_at", "misread"]);
 }
@@ -218,7 +218,7 @@ fn register_sets_each_mode_and_repeats_nothing() {
 #[test]
 fn register_changes_nothing_in_a_dry_run_or_unless_all_pass() {
     let project = Project::new();
-    project.history(&[ORDER_CREATED.into()], "BACKWARD");
+    project.register_versions(&[ORDER_CREATED.into()], "BACKWARD");
     project.write("OrderCreated", order_schema(&[field("note", "string")]));
     project.write("Refund", refund_schema());
     let topic = project.topic();
@@ -235,7 +235,7 @@ fn register_changes_nothing_in_a_dry_run_or_unless_all_pass() {
 }
 
 #[test]
-fn register_asks_for_a_topic_that_it_cannot_know_and_takes_chosen_types_and_keys() {
+fn register_asks_for_an_unknown_topic_and_registers_the_selected_types_and_keys() {
     let project = Project::new();
     project.write("Refund", refund_schema());
     let output = project.run(&["register"]);
@@ -263,7 +263,7 @@ fn validate_needs_no_server_and_names_the_path() {
     folder.write("sample.json", format!("\u{FEFF}{}\r\n", order("k").payload.unwrap()));
     assert_mentions(&validate(&["sample.json"], "").success().stdout, &["fits shop.OrderCreated"]);
 
-    let output = validate(&["-", "--json"], &order("k").spoiled().payload.unwrap());
+    let output = validate(&["-", "--json"], &order("k").invalid().payload.unwrap());
     assert_eq!((output.status, &output.json()["valid"]), (1, &json!(false)));
     assert_mentions(output.json()["reason"].as_str().unwrap(), &["$.amount_cents", "long"]);
 

@@ -10,7 +10,7 @@ use super::schema_fixtures::*;
 use crate::harness::*;
 
 /// Longer than the relay takes to poll its schema files and the registry again.
-const TWO_LOOKS: Duration = Duration::from_secs(4);
+const TWO_POLLS: Duration = Duration::from_secs(4);
 
 #[test]
 fn broken_file_or_missing_folder_at_the_start_is_a_configuration_error() {
@@ -71,7 +71,7 @@ fn types_shared_between_files_register_as_one_schema_that_can_evolve() {
 fn letter_of_an_unknown_type_is_replayed_when_its_file_appears() {
     let scenario = Scenario::new();
     let _relay = scenario.start();
-    let (id, reason) = park(&scenario, refund("k"));
+    let (id, reason) = insert_bad_event(&scenario, refund("k"));
     assert_mentions(&reason, &["Refund", "encoding.types"]);
 
     scenario.write_schema("billing/Refund", refund_schema());
@@ -87,7 +87,7 @@ fn letter_that_did_not_fit_is_replayed_when_a_config_map_is_swapped() {
     symlink("..first", at("..data")).unwrap();
     symlink("..data/order.avsc", at("order.avsc")).unwrap();
     let _relay = scenario.set("encoding.schemas", "mounted").start();
-    let (id, reason) = park(&scenario, order("k").with_field("note", "hunter2"));
+    let (id, reason) = insert_bad_event(&scenario, order("k").with_field("note", "hunter2"));
     assert!(reason.contains("$.note") && !reason.contains("hunter2"), "{reason}");
 
     scenario.folder.write("mounted/..second/order.avsc", order_schema(&[optional("note")]));
@@ -113,7 +113,7 @@ fn broken_change_is_reported_once_and_the_last_good_schema_stays() {
 }
 
 #[test]
-fn incompatible_change_is_reported_once_and_is_used_when_the_registry_relents() {
+fn incompatible_change_is_reported_once_and_is_used_when_the_registry_accepts_it() {
     let scenario = Scenario::new();
     let relay = scenario.start();
     let good = publish(&scenario, order("k")).schema_id();
@@ -121,9 +121,9 @@ fn incompatible_change_is_reported_once_and_is_used_when_the_registry_relents() 
     scenario.write_schema("OrderCreated", order_schema(&[field("shop", "string")]));
     assert_mentions(&relay.wait_for_log("last good"), &[&order_subject(&scenario)]);
     assert_eq!(publish(&scenario, order("k")).schema_id(), good);
-    holds_for(TWO_LOOKS, "one report", || relay.log().matches("last good").count() == 1);
+    holds_for(TWO_POLLS, "one report", || relay.log().matches("last good").count() == 1);
 
-    let (id, _) = park(&scenario, order("k").with_field("shop", "north"));
+    let (id, _) = insert_bad_event(&scenario, order("k").with_field("shop", "north"));
     scenario.registry.set_compatibility(&order_subject(&scenario), "NONE");
     assert_eq!(scenario.decode(&record_of(&scenario, &id))["shop"], "north");
 }
@@ -140,13 +140,13 @@ fn last_good_schema_serves_even_if_no_event_had_used_it() {
 }
 
 #[test]
-fn refused_schema_with_no_good_one_makes_letters_until_the_file_is_mended() {
+fn refused_schema_with_no_good_one_makes_letters_until_the_file_is_fixed() {
     let scenario = Scenario::new();
     scenario.registry.register(&order_subject(&scenario), ORDER_CREATED);
     scenario.registry.set_compatibility(&order_subject(&scenario), "BACKWARD");
     scenario.write_schema("OrderCreated", order_schema(&[field("note", "string")]));
     let _relay = scenario.start();
-    let (id, reason) = park(&scenario, order("k").with_field("note", "hello"));
+    let (id, reason) = insert_bad_event(&scenario, order("k").with_field("note", "hello"));
     assert_mentions(&reason, &[&order_subject(&scenario), "refused", "schema check"]);
 
     scenario.write_schema("OrderCreated", order_schema(&[optional("note")]));

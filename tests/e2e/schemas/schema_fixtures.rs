@@ -122,7 +122,7 @@ pub fn open_letters(scenario: &Scenario) -> Vec<Value> {
 
 /// Commits `event`, waits until it is a dead letter, and returns its id and the reason.
 #[track_caller]
-pub fn park(scenario: &Scenario, event: Event) -> (String, String) {
+pub fn insert_bad_event(scenario: &Scenario, event: Event) -> (String, String) {
     let id = scenario.insert(event);
     let letter = wait_for("the dead letter", || {
         open_letters(scenario).into_iter().find(|letter| letter["id"] == id)

@@ -11,7 +11,7 @@ use super::schema_fixtures::*;
 use crate::harness::*;
 
 #[test]
-fn tail_prints_events_and_tombstones_and_goes_on_past_what_it_cannot_decode() {
+fn tail_prints_events_and_tombstones_and_continues_past_what_it_cannot_decode() {
     let scenario = Scenario::new();
     scenario.set("outbox.topic", scenario.topic_of("one.{aggregatetype}"));
     let topic = scenario.topic_of("one.order");
@@ -75,16 +75,16 @@ fn tail_skips_aborted_records_and_commits_nothing() {
     let topic = scenario.topic();
     let mut settings = scenario.kafka.client_config();
     let producer: BaseProducer = settings.set("transactional.id", &topic).create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(WAIT_TIMEOUT).unwrap();
     let send = |value: &str| {
         producer.begin_transaction().unwrap();
         producer.send(BaseRecord::<(), _>::to(&topic).partition(0).payload(value)).unwrap();
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
     };
     send("aborted");
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(WAIT_TIMEOUT).unwrap();
     send("committed");
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(WAIT_TIMEOUT).unwrap();
     assert_eq!(tail(&scenario, 1)[0]["value"], "committed");
 
     let mut settings = scenario.kafka.client_config();

@@ -29,9 +29,9 @@ impl Broker {
             ("other.pem", other.pem()),
             ("broker.pem", [own.key_pem(), own.pem()].concat()),
             ("relay.pem", relay.pem()),
-            ("relay.key", relay.locked_key_pem(KEY_PASSWORD)),
+            ("relay.key", relay.encrypted_key_pem(KEY_PASSWORD)),
             ("stranger.pem", stranger.pem()),
-            ("stranger.key", stranger.locked_key_pem(KEY_PASSWORD)),
+            ("stranger.key", stranger.encrypted_key_pem(KEY_PASSWORD)),
             ("keys.json", issuer::public_keys().to_string().into_bytes()),
         ] {
             folder.write(name, content);

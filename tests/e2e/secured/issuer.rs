@@ -10,7 +10,7 @@ use openssl::rsa::Rsa;
 use openssl::sign::Signer;
 use serde_json::{Value, json};
 
-use crate::harness::{Acceptor, HttpRequest, Identity, TlsFront};
+use crate::harness::{Acceptor, HttpRequest, Identity, TlsProxy};
 
 pub const CLIENT_SECRET: &str = "MARKED-client-secret";
 pub const NAME: &str = "https://issuer.test";
@@ -51,7 +51,7 @@ pub struct State {
 /// A token endpoint for the client `relay`. Its error echoes a wrong login, as some real ones do.
 pub struct Endpoint {
     pub state: Arc<State>,
-    front: TlsFront,
+    tls_proxy: TlsProxy,
     _server: Acceptor,
 }
 
@@ -64,12 +64,12 @@ impl Endpoint {
             let (status, answer) = served.answer(&request, life_seconds);
             let _ = HttpRequest::answer(&client, status, &answer.to_string());
         });
-        let front = TlsFront::to(&server.port.address(), &ca.issue("127.0.0.1"), None);
-        Endpoint { state, front, _server: server }
+        let tls_proxy = TlsProxy::to(&server.port.address(), &ca.issue("127.0.0.1"), None);
+        Endpoint { state, tls_proxy, _server: server }
     }
 
     pub fn url(&self) -> String {
-        format!("https://{}/token", self.front.address())
+        format!("https://{}/token", self.tls_proxy.address())
     }
 }
 

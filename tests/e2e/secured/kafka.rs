@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::broker::{BROKER, Login, PASSWORD};
 use super::issuer::{Endpoint, token};
 use super::{assert_has_no_letter, assert_shows_no_secret, assert_waits, run, spawn};
-use crate::harness::{Proxy, Scenario, Tripwire, order, wait_until};
+use crate::harness::{CutTrigger, Proxy, Scenario, order, wait_until};
 
 /// The compression codecs, in the order of their ids in a record batch.
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
@@ -106,7 +106,7 @@ fn a_refused_login_or_certificate_makes_the_relay_wait_and_say_why() {
 }
 
 #[test]
-fn tokens_are_renewed_before_they_expire_and_their_lack_is_waited_out() {
+fn tokens_are_renewed_before_they_expire_and_an_issuer_outage_is_waited_out() {
     let (scenario, endpoint) = (scenario(), Endpoint::start(&BROKER.ca, 8));
     let relay = spawn(&scenario, &BROKER.client_credentials(&endpoint).0);
     relay.wait_for_state("streaming");
@@ -145,18 +145,18 @@ fn extensions_reach_the_broker_with_the_token() {
     static SEEN: AtomicBool = AtomicBool::new(false);
     let (scenario, endpoint) = (scenario(), Endpoint::start(&BROKER.ca, 3600));
     let link = Proxy::to(&BROKER.kafka.listener("CLEAR"));
-    let knows = |request: &[u8]| {
+    let is_match = |request: &[u8]| {
         let extensions = "\u{1}logicalCluster=lkc-1\u{1}identityPoolId=pool-1\u{1}";
         SEEN.fetch_or(String::from_utf8_lossy(request).contains(extensions), SeqCst)
     };
-    link.cut_at(Tripwire { knows, delivers: false });
+    link.cut_at(CutTrigger { is_match, delivers: false });
     let login = BROKER.client_credentials(&endpoint).with("security.protocol", "SASL_PLAINTEXT");
     let relay = spawn(&scenario, &login.at_address(&link.address()).0);
     relay.wait_until("the extensions", || SEEN.load(SeqCst));
 }
 
 #[test]
-fn a_mended_token_file_or_password_file_is_read_again() {
+fn a_corrected_token_file_or_password_file_is_read_again() {
     let by_token = scenario();
     let first = spawn(&by_token, &BROKER.token_file("mended", &token("relay", "kafka", -5)).0);
     let by_password = scenario();

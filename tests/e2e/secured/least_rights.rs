@@ -10,7 +10,7 @@ use super::{assert_has_no_letter, assert_waits, run, spawn};
 use crate::commands::support::{commit_offset, insert_unseen, texts};
 use crate::harness::{Acl, Event, Relay, Scenario, order, wait_until};
 use crate::letters::letter_fixtures::wait_for_letters;
-use crate::tables::fixtures::{add_tables, following, story, topic_of};
+use crate::tables::fixtures::{add_tables, capturing, change_events, topic_of};
 
 const CUSTOMERS: &str =
     "CREATE TABLE customers (id int PRIMARY KEY); INSERT INTO customers VALUES (1)";
@@ -32,13 +32,13 @@ fn report(scenario: &Scenario, feature: &str, arguments: &[&str]) -> Value {
 }
 
 #[track_caller]
-fn assert_has_no_complaint(relay: &Relay) {
+fn assert_no_permission_error(relay: &Relay) {
     let log = relay.log();
     assert_eq!(log.lines().find(|line| line.contains("42501") || line.contains("uthoriz")), None);
 }
 
 #[test]
-fn a_relay_that_creates_nothing_needs_little_and_names_what_it_lacks() {
+fn a_relay_that_creates_nothing_needs_few_rights_and_names_those_it_lacks() {
     let scenario = BROKER.scenario();
     scenario.set("bad_events.policy", "stop").set("outbox.existing_rows", "skip");
     scenario.set("postgres.create", false).run(&["setup"]).success();
@@ -47,7 +47,7 @@ fn a_relay_that_creates_nothing_needs_little_and_names_what_it_lacks() {
     scenario.insert(order("key"));
     scenario.wait_for_records(1);
     relay.stop();
-    assert_has_no_complaint(&relay);
+    assert_no_permission_error(&relay);
 
     scenario.set("delivery", "exactly-once");
     let diagnosis = || run(&scenario, &user.login, &["doctor", "--json"]).json();
@@ -68,11 +68,11 @@ fn a_relay_that_creates_nothing_needs_little_and_names_what_it_lacks() {
     scenario.insert(order("key"));
     scenario.wait_for_records(2);
     assert_eq!(scenario.db.slot_value(&scenario.slot(), "active_pid"), session);
-    assert_has_no_complaint(&relay);
+    assert_no_permission_error(&relay);
 }
 
 #[test]
-fn an_event_waits_for_the_right_to_its_topic_and_is_not_blamed() {
+fn an_event_waits_for_its_topics_acls_and_is_not_dead_lettered() {
     let scenario = BROKER.scenario();
     let topic = format!("withheld.{}", scenario.name);
     scenario.set("outbox.topic", topic.as_str()).set("kafka.topics.missing_after", "0s");
@@ -91,7 +91,7 @@ fn an_event_waits_for_the_right_to_its_topic_and_is_not_blamed() {
 }
 
 #[test]
-fn a_relay_creates_all_that_it_needs_and_takes_it_away_again() {
+fn a_relay_creates_all_that_it_needs_and_teardown_removes_it() {
     let scenario = BROKER.scenario();
     scenario.set("kafka.topics.create", true).set("outbox.existing_rows", "publish");
     let topic = scenario.topic_of("new");
@@ -102,7 +102,7 @@ fn a_relay_creates_all_that_it_needs_and_takes_it_away_again() {
     wait_until("the topic", || scenario.kafka.partitions(&topic) > 0);
     scenario.kafka.wait_for_records(&topic, 1);
     relay.stop();
-    assert_has_no_complaint(&relay);
+    assert_no_permission_error(&relay);
 
     user.add_rights_for(&scenario, &["teardown"]);
     run(&scenario, &user.login, &["teardown", "--yes"]).success();
@@ -111,9 +111,9 @@ fn a_relay_creates_all_that_it_needs_and_takes_it_away_again() {
 }
 
 #[test]
-fn tables_are_read_and_followed_whoever_keeps_their_publication() {
+fn tables_are_snapshotted_and_streamed_whoever_creates_their_publication() {
     for creates in [false, true] {
-        let scenario = following(BROKER.scenario(), &["customers"], CUSTOMERS);
+        let scenario = capturing(BROKER.scenario(), &["customers"], CUSTOMERS);
         scenario.set("kafka.topics.create", false).set("bad_events.policy", "stop");
         scenario.kafka.create_topic(&topic_of(&scenario, "customers"), 1);
         if creates {
@@ -127,16 +127,16 @@ fn tables_are_read_and_followed_whoever_keeps_their_publication() {
         }
         let features = &["run", "tables", "choosing tables"][..2 + usize::from(creates)];
         let relay = start(&scenario, &User::with_rights_for(&scenario, features));
-        story(&scenario, "customers", 1);
+        change_events(&scenario, "customers", 1);
         scenario.db.execute("INSERT INTO customers VALUES (2)");
-        let told = story(&scenario, "customers", 2);
-        assert_eq!([&told[0][1], &told[1][1]], ["r", "c"]);
-        assert_has_no_complaint(&relay);
+        let events = change_events(&scenario, "customers", 2);
+        assert_eq!([&events[0][1], &events[1][1]], ["r", "c"]);
+        assert_no_permission_error(&relay);
     }
 }
 
 #[test]
-fn messages_and_an_accepted_gap_need_no_more_than_run() {
+fn messages_and_accept_gap_need_only_the_rights_of_run() {
     let scenario = BROKER.scenario();
     scenario.set("outbox.message_prefix", "outbox").set("bad_events.policy", "stop");
     scenario.run(&["setup"]).success();
@@ -150,7 +150,7 @@ fn messages_and_an_accepted_gap_need_no_more_than_run() {
     });
     scenario.db.execute(&format!("SELECT pg_logical_emit_message(true, 'outbox', '{message}')"));
     assert_eq!(scenario.wait_for_records(1)[0].id(), id);
-    assert_has_no_complaint(&relay);
+    assert_no_permission_error(&relay);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn retention_and_the_lag_metric_work_with_their_rights() {
     wait_until("the row to go", || scenario.db.number("SELECT count(*) FROM outbox") == 0);
     let group = format!("group=\"{}\"", scenario.name);
     wait_until("the lag", || relay.get("/metrics").is_some_and(|it| it.text().contains(&group)));
-    assert_has_no_complaint(&relay);
+    assert_no_permission_error(&relay);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
     scenario.run(&["setup"]).success();
     let own = User::with_rights_for(scenario, &["run", "dead letters", "notices"]);
     let relay = start(scenario, &own);
-    let ids = scenario.insert_all(&[order("good"), order("bad").spoiled(), order("bad")]);
+    let ids = scenario.insert_all(&[order("good"), order("bad").invalid(), order("bad")]);
     wait_for_letters(scenario, 2);
     scenario.kafka.wait_for_records(&notice_topic(scenario), 1);
     let partition = scenario.wait_for_records(1)[0].partition;
@@ -205,7 +205,7 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
         report(scenario, "dlq discard", &["dlq", "discard", &ids[1]])[0]["state"],
         "discarded"
     );
-    let bad = order("mended").spoiled();
+    let bad = order("mended").invalid();
     let file = scenario.folder.write("payload", order("mended").payload.unwrap());
     scenario.insert(bad.clone());
     wait_until("the letter", || scenario.run(&["dlq", "show", &bad.id]).status == 0);
@@ -214,7 +214,7 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
     let repairer = User::with_rights_for(scenario, &["resend"]);
     run(scenario, &repairer.login, &["resend", &ids[0], "--yes"]).success();
     scenario.wait_for_records(4);
-    assert_has_no_complaint(&relay);
+    assert_no_permission_error(&relay);
 
     own.add_rights_for(scenario, &["doctor"]);
     let diagnosis = run(scenario, &own.login, &["doctor", "--json"]).success().json();

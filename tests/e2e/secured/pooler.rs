@@ -12,7 +12,7 @@ fn a_pooler_is_named_as_the_cause_in_either_mode() {
     for mode in ["session", "transaction"] {
         for leniency in ["", LENIENT] {
             let settings = format!("pool_mode = {mode}\n{leniency}");
-            let pooler = Pooler::before(&scenario.postgres, &settings);
+            let pooler = Pooler::in_front_of(&scenario.postgres, &settings);
             let pooled = scenario.db.at(&[pooler.address()]);
             assert_eq!(pooled.number("SELECT count(*) FROM outbox"), 0);
 

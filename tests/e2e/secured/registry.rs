@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Variables, assert_has_no_letter, assert_waits, run, spawn, variables};
-use crate::harness::{HttpProxy, Identity, Scenario, TlsFront, order};
+use crate::harness::{HttpProxy, Identity, Scenario, TlsProxy, order};
 
 const SECRET: &str = "MARKED-registry-secret";
 
@@ -11,28 +11,29 @@ struct Secured {
     scenario: Scenario,
     gate: HttpProxy,
     url: String,
-    _front: TlsFront,
+    _tls_proxy: TlsProxy,
 }
 
 impl Secured {
     fn new() -> Secured {
         let (scenario, ca, other) = (Scenario::new(), Identity::ca("ca"), Identity::ca("other"));
         let gate = HttpProxy::to(&scenario.registry.url());
-        let front = TlsFront::to(&gate.address(), &ca.issue("127.0.0.1"), Some(&ca));
-        let url = gate.url().replace("http:", "https:").replace(&gate.address(), &front.address());
+        let tls_proxy = TlsProxy::to(&gate.address(), &ca.issue("127.0.0.1"), Some(&ca));
+        let url =
+            gate.url().replace("http:", "https:").replace(&gate.address(), &tls_proxy.address());
         let (relay, stranger) = (ca.issue("relay"), other.issue("relay"));
         for (name, content) in [
             ("ca.pem", ca.pem()),
             ("other.pem", other.pem()),
             ("relay.pem", relay.pem()),
-            ("relay.key", relay.locked_key_pem(SECRET)),
+            ("relay.key", relay.encrypted_key_pem(SECRET)),
             ("whole.pem", [relay.pem(), relay.key_pem()].concat()),
             ("stranger.pem", [stranger.pem(), stranger.key_pem()].concat()),
         ] {
             scenario.folder.write(name, content);
         }
         scenario.set("registry.url", url.as_str());
-        Secured { scenario, gate, url, _front: front }
+        Secured { scenario, gate, url, _tls_proxy: tls_proxy }
     }
 }
 
@@ -89,7 +90,7 @@ fn a_wrong_certificate_or_host_name_gets_no_request_through() {
 }
 
 #[test]
-fn events_wait_for_a_renewed_ca_and_token_and_are_not_blamed() {
+fn events_wait_for_a_renewed_ca_and_token_and_are_not_dead_lettered() {
     let Secured { scenario, gate, .. } = &Secured::new();
     let file = |name: &str| std::fs::read(scenario.folder.join(name)).unwrap();
     gate.require_authorization(&format!("Bearer {SECRET}"));

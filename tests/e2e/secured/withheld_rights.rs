@@ -35,7 +35,7 @@ fn teardown_and_accept_gap_check_their_kafka_rights_before_they_change_anything(
 }
 
 #[test]
-fn without_a_topics_settings_no_event_is_called_missing_and_no_setting_passes() {
+fn without_describe_configs_no_event_is_called_missing_and_no_settings_check_passes() {
     let scenario = BROKER.scenario();
     let relay = scenario.start();
     relay.stop();

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::*;
 
 /// Every table except `defaults`, whose values depend on the clock.
-const STEADY_TABLES: &str =
+const DETERMINISTIC_TABLES: &str =
     "numbers strings times others arrays required Odd-Keys keyless toasted toasted_by_mode";
 
 fn schema_id(framed: &[u8]) -> u32 {
@@ -67,7 +67,7 @@ fn round_floats(value: &mut Value) {
 /// Relays the test tables in `format`. Returns each record's key, headers and value, without the
 /// parts that differ between runs.
 fn published(format: &str, modes: &[(&str, Value)]) -> Vec<Value> {
-    let scenario = relay_of(TABLES, modes);
+    let scenario = scenario_with_tables(TABLES, modes);
     scenario.set("tables.format", format).set("tables.field_names", "avro");
     let _relay = scenario.set("tables.debezium_quirks", true).start();
     scenario.db.execute(ROWS);
@@ -88,7 +88,7 @@ fn published(format: &str, modes: &[(&str, Value)]) -> Vec<Value> {
         parts
     };
     scenario.wait_until_caught_up();
-    let topics = STEADY_TABLES.split(' ').map(|table| topic_of(&scenario, table));
+    let topics = DETERMINISTIC_TABLES.split(' ').map(|table| topic_of(&scenario, table));
     topics.flat_map(|topic| scenario.kafka.read(&topic)).map(comparable).collect()
 }
 
@@ -115,7 +115,7 @@ fn avro_holds_the_same_values_as_json() {
 
 #[test]
 fn python_and_tail_decode_envelopes_and_keys() {
-    let scenario = relay_of(TABLES, &[]);
+    let scenario = scenario_with_tables(TABLES, &[]);
     scenario.set("tables.include", ["required", "defaults"]);
     let _relay = scenario.start();
     scenario.db.execute(ROWS);
@@ -162,7 +162,8 @@ fn python_and_tail_decode_envelopes_and_keys() {
 fn schemas_are_spelt_as_confluents_converter_spells_them() {
     let table = r#"CREATE TABLE "2-b" (id serial PRIMARY KEY, "a b" int2, price numeric(6, 2) DEFAULT -1.5,
         low numeric, high numeric, day date NOT NULL)"#;
-    let scenario = relay_of(table, &[("record", json!("row")), ("times", json!("connect"))]);
+    let scenario =
+        scenario_with_tables(table, &[("record", json!("row")), ("times", json!("connect"))]);
     let _relay = scenario.set("tables.topic_prefix", format!("{}-x", scenario.name)).start();
     scenario.db.execute(r#"INSERT INTO "2-b" (day) VALUES ('2020-01-01')"#);
     let topic = format!("{}-x.public.2-b", scenario.name);

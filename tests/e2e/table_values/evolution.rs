@@ -10,8 +10,8 @@ use crate::schemas::schema_fixtures::schema_findings;
 const TABLE: &str = "CREATE TABLE items (id int PRIMARY KEY, label text)";
 
 /// Starts a relay, publishes one row, and sets the value's subject to BACKWARD compatibility.
-fn guarded() -> (Scenario, Relay, String) {
-    let scenario = relay_of(TABLE, &[]);
+fn start_with_backward_subject() -> (Scenario, Relay, String) {
+    let scenario = scenario_with_tables(TABLE, &[]);
     let relay = scenario.set("registry.subject", "topic").start();
     scenario.db.execute("INSERT INTO items VALUES (1, 'a')");
     scenario.wait_until_caught_up();
@@ -22,7 +22,7 @@ fn guarded() -> (Scenario, Relay, String) {
 
 #[test]
 fn added_dropped_and_tightened_columns_stay_backward_compatible() {
-    let (scenario, relay, subject) = guarded();
+    let (scenario, relay, subject) = start_with_backward_subject();
     let steps = [
         ("ADD note text", json!({"label": "a", "note": null})),
         ("ADD stock int NOT NULL DEFAULT 3", json!({"label": "a", "note": null, "stock": 3})),
@@ -60,7 +60,7 @@ fn old_row_as_read_with(scenario: &Scenario, reader: u32, record: &Record) -> Va
 #[test]
 fn consumer_of_the_first_schema_reads_deletes_after_a_column_is_tightened() {
     let table = "CREATE TABLE items (id int PRIMARY KEY, name text NOT NULL, city text)";
-    let scenario = relay_of(table, &[("tombstones", json!(false))]);
+    let scenario = scenario_with_tables(table, &[("tombstones", json!(false))]);
     let relay = scenario.set("registry.subject", "topic").start();
     scenario.db.execute("INSERT INTO items VALUES (1, 'a', 'b'), (2, 'c', 'd')");
     let first = records(&scenario, "items")[0].schema_id();
@@ -92,7 +92,7 @@ fn consumer_of_the_first_schema_reads_deletes_after_a_column_is_tightened() {
 
 #[test]
 fn column_that_only_an_old_version_lacks_is_optional_under_a_transitive_mode() {
-    let (scenario, _relay, subject) = guarded();
+    let (scenario, _relay, subject) = start_with_backward_subject();
     scenario.registry.set_compatibility(&subject, "BACKWARD_TRANSITIVE");
     scenario
         .db
@@ -109,8 +109,8 @@ fn column_that_only_an_old_version_lacks_is_optional_under_a_transitive_mode() {
 }
 
 #[test]
-fn key_that_was_widened_while_the_relay_was_away_stays_required() {
-    let (scenario, relay, _) = guarded();
+fn key_that_was_widened_while_the_relay_was_stopped_stays_required() {
+    let (scenario, relay, _) = start_with_backward_subject();
     scenario.registry.set_compatibility(&(topic_of(&scenario, "items") + "-key"), "BACKWARD");
     relay.stop();
     scenario.db.execute("UPDATE items SET label = 'b'");
@@ -125,7 +125,7 @@ fn key_that_was_widened_while_the_relay_was_away_stays_required() {
 
 #[test]
 fn refused_schema_holds_the_change_until_the_subject_takes_it() {
-    let (scenario, _relay, subject) = guarded();
+    let (scenario, _relay, subject) = start_with_backward_subject();
     scenario.db.execute("ALTER TABLE items ALTER label TYPE int USING 5; UPDATE items SET id = 1");
     let reason = letters(&scenario, 1).remove(0);
     assert!(reason.contains(&subject) && reason.contains("compatibility"), "{reason}");
@@ -137,7 +137,7 @@ fn refused_schema_holds_the_change_until_the_subject_takes_it() {
 
 #[test]
 fn outage_pauses_and_a_relay_that_may_not_register_logs_the_schemas_it_wants() {
-    let scenario = relay_of(TABLE, &[("key_format", json!("text"))]);
+    let scenario = scenario_with_tables(TABLE, &[("key_format", json!("text"))]);
     let proxy = HttpProxy::to(&scenario.registry.url());
     scenario.set("registry.url", proxy.url()).set("registry.register", false);
     let relay = Relay::spawn(&mut scenario.command(&["run", "--log-format", "json"]));
@@ -160,7 +160,8 @@ fn outage_pauses_and_a_relay_that_may_not_register_logs_the_schemas_it_wants() {
 
 #[test]
 fn columns_with_one_avro_name_are_refused() {
-    let scenario = relay_of(r#"CREATE TABLE items (id int PRIMARY KEY, "a b" int, a_b int)"#, &[]);
+    let scenario =
+        scenario_with_tables(r#"CREATE TABLE items (id int PRIMARY KEY, "a b" int, a_b int)"#, &[]);
     let _relay = scenario.start();
     scenario.db.execute("INSERT INTO items VALUES (1, 2, 3)");
     let reason = letters(&scenario, 1).remove(0);

@@ -22,7 +22,7 @@ fn rows(scenario: &Scenario, table: &str) -> Vec<Value> {
 
 #[test]
 fn values_that_debezium_loses_arrive_whole() {
-    let scenario = relay_of(
+    let scenario = scenario_with_tables(
         "CREATE TYPE mood AS ENUM ('sad');
          CREATE TYPE pair AS (a int, b text);
          CREATE TYPE public.date AS (a int);
@@ -55,10 +55,10 @@ fn values_that_debezium_loses_arrive_whole() {
 }
 
 #[test]
-fn value_without_a_form_is_a_dead_letter_until_its_setting_is_changed() {
+fn unrepresentable_value_is_a_dead_letter_until_its_setting_is_changed() {
     let table = "CREATE TABLE odd (id int PRIMARY KEY, price numeric(6, 2), list int[],
         far timestamp, length interval)";
-    let scenario = relay_of(table, &bare_json());
+    let scenario = scenario_with_tables(table, &bare_json());
     let relay = scenario.start();
     let cases = [
         ("price", "NaN", "decimals", "string", json!("NAN")),
@@ -88,7 +88,7 @@ fn value_without_a_form_is_a_dead_letter_until_its_setting_is_changed() {
 }
 
 #[test]
-fn untouched_large_value_is_a_placeholder_in_every_type() {
+fn unchanged_toast_value_is_a_placeholder_in_every_type() {
     let columns = [
         (
             "numeric",
@@ -107,7 +107,8 @@ fn untouched_large_value_is_a_placeholder_in_every_type() {
             UNAVAILABLE.bytes().map(|it| it % 2 == 1).collect(),
         ),
     ];
-    let scenario = relay_of("CREATE TABLE wide (id int PRIMARY KEY, version int)", &bare_json());
+    let scenario =
+        scenario_with_tables("CREATE TABLE wide (id int PRIMARY KEY, version int)", &bare_json());
     scenario.db.execute("INSERT INTO wide VALUES (1, 1)");
     for (index, (kind, value, _)) in columns.iter().enumerate() {
         scenario.db.execute(&format!(
@@ -125,8 +126,8 @@ fn untouched_large_value_is_a_placeholder_in_every_type() {
 }
 
 #[test]
-fn old_rows_outlive_their_labels_types_columns_and_tables() {
-    let scenario = relay_of(
+fn old_rows_are_encoded_after_their_labels_types_columns_and_tables_have_changed() {
+    let scenario = scenario_with_tables(
         "CREATE TYPE mood AS ENUM ('sad');
          CREATE DOMAIN count AS int;
          CREATE TABLE old (id int PRIMARY KEY, feeling mood, count count NOT NULL DEFAULT 1,

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 use crate::schemas::schema_fixtures::open_letters;
-use crate::tables::fixtures::{following, topic_of};
+use crate::tables::fixtures::{capturing, topic_of};
 
 const TABLES: &str = include_str!("tables.sql");
 const ROWS: &str = include_str!("rows.sql");
@@ -18,8 +18,8 @@ const ROWS: &str = include_str!("rows.sql");
 const CHANGES: &str = include_str!("changes.sql");
 
 /// A scenario that captures every table in `definitions`, each to a topic of one partition.
-fn relay_of(definitions: &str, settings: &[(&str, Value)]) -> Scenario {
-    let scenario = following(Scenario::new(), &["/public\\..*/"], definitions);
+fn scenario_with_tables(definitions: &str, settings: &[(&str, Value)]) -> Scenario {
+    let scenario = capturing(Scenario::new(), &["/public\\..*/"], definitions);
     scenario.unset("tables.format").set("kafka.topics.partitions", 1);
     for (key, value) in settings {
         scenario.set(&format!("tables.{key}"), value.clone());

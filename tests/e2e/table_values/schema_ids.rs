@@ -8,8 +8,8 @@ use crate::schemas::schema_fixtures::{assert_mentions, proxied, schema_findings}
 const TABLE: &str = "CREATE TABLE orders (id int PRIMARY KEY, total int)";
 
 /// A scenario with bare rows and a topic prefix that is no legal Avro name, and the table's topic.
-fn with_a_hyphen() -> (Scenario, String) {
-    let scenario = relay_of(TABLE, &[("record", json!("row"))]);
+fn with_hyphenated_prefix() -> (Scenario, String) {
+    let scenario = scenario_with_tables(TABLE, &[("record", json!("row"))]);
     scenario.set("tables.topic_prefix", format!("my-{}", scenario.name));
     let topic = format!("my-{}.public.orders", scenario.name);
     (scenario, topic)
@@ -33,7 +33,7 @@ fn key_bytes(schema_id: u32) -> Option<Vec<u8>> {
 
 #[test]
 fn takeover_continues_the_ids_of_schemas_whose_names_debezium_did_not_adjust() {
-    let (scenario, topic) = with_a_hyphen();
+    let (scenario, topic) = with_hyphenated_prefix();
     let fields = json!([
         {"name": "id", "type": "int"},
         {"name": "total", "type": ["null", "int"], "default": null},
@@ -61,7 +61,7 @@ fn takeover_continues_the_ids_of_schemas_whose_names_debezium_did_not_adjust() {
 #[test]
 fn upgrade_keeps_the_id_of_keys_that_were_published_under_the_adjusted_name() {
     for is_debezium_newer in [false, true] {
-        let (scenario, topic) = with_a_hyphen();
+        let (scenario, topic) = with_hyphenated_prefix();
         let register = |namespace: &str| {
             scenario.registry.register(&format!("{topic}-key"), &key_schema(namespace))
         };
@@ -82,7 +82,7 @@ fn upgrade_keeps_the_id_of_keys_that_were_published_under_the_adjusted_name() {
 
 #[test]
 fn key_keeps_its_id_through_a_new_default_and_a_new_type_is_warned_of() {
-    let scenario = relay_of(TABLE, &[]);
+    let scenario = scenario_with_tables(TABLE, &[]);
     let relay = scenario.start();
     scenario.db.execute("INSERT INTO orders VALUES (1, 5)");
     scenario.wait_until_caught_up();
@@ -100,8 +100,8 @@ fn key_keeps_its_id_through_a_new_default_and_a_new_type_is_warned_of() {
 }
 
 #[test]
-fn key_version_that_cannot_be_read_pauses_and_gets_no_successor() {
-    let (scenario, topic) = with_a_hyphen();
+fn unreadable_key_schema_version_pauses_and_is_not_replaced() {
+    let (scenario, topic) = with_hyphenated_prefix();
     let id = scenario.registry.register(&format!("{topic}-key"), &key_schema(&topic));
     let proxy = proxied(&scenario);
     proxy.edit_answers(|asked, status, answer| {

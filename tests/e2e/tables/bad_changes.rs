@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::fixtures::*;
 use crate::harness::*;
-use crate::letters::letter_fixtures::{dlq, each, wait_for_letters};
+use crate::letters::letter_fixtures::{dlq, field_values, wait_for_letters};
 
 /// A scenario whose topic rejects a record with a note of 5,000 bytes.
 fn with_small_topic(rows: &str) -> Scenario {
     let table = "CREATE TABLE notes (id int PRIMARY KEY, version int, note text, secret text);";
-    let scenario = following(Scenario::new(), &["notes"], &format!("{table} {rows}"));
+    let scenario = capturing(Scenario::new(), &["notes"], &format!("{table} {rows}"));
     let topic = topic_of(&scenario, "notes");
     scenario.kafka.create_topic_with(&topic, 1, &[("max.message.bytes", "4000")]);
     scenario.set("tables.exclude_columns", "notes.secret").set("bad_events.policy", "dead-letter");
@@ -37,9 +37,9 @@ fn later_changes_of_a_bad_row_wait_behind_it_even_under_the_dead_letter_policy()
         .db
         .execute("UPDATE notes SET version = 1, note = ''; UPDATE notes SET id = 2, version = 2");
     let letters = wait_for_letters(&scenario, 4);
-    assert_eq!(each(&letters, "type"), ["read", "update", "delete", "tombstone"]);
-    assert_eq!(each(&letters, "kind"), ["record-refused", "held", "held", "held"]);
-    assert_eq!(story(&scenario, "notes", 1)[0][0], json!({"id": 2}));
+    assert_eq!(field_values(&letters, "type"), ["read", "update", "delete", "tombstone"]);
+    assert_eq!(field_values(&letters, "kind"), ["record-refused", "held", "held", "held"]);
+    assert_eq!(change_events(&scenario, "notes", 1)[0][0], json!({"id": 2}));
     let has_secret = "SELECT bool_or(l::text LIKE '%hidden%') FROM postrider.dead_letters l";
     assert!(!scenario.db.is_true(has_secret));
 
@@ -56,7 +56,10 @@ fn later_changes_of_a_bad_row_wait_behind_it_even_under_the_dead_letter_policy()
         (1, "tombstone", None),
     ];
     assert_eq!(versions(&scenario), expected.map(|(id, op, version)| (id, op.to_owned(), version)));
-    assert_eq!(story(&scenario, "notes", 5)[0][3], json!({"id": 1, "version": 0, "note": "short"}));
+    assert_eq!(
+        change_events(&scenario, "notes", 5)[0][3],
+        json!({"id": 1, "version": 0, "note": "short"})
+    );
 }
 
 #[test]

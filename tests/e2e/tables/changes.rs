@@ -9,7 +9,7 @@ const PEOPLE: &str = "CREATE TABLE people (id int PRIMARY KEY, name text, secret
 
 #[test]
 fn inserts_updates_deletes_and_truncates_need_no_outbox() {
-    let scenario = following(Scenario::new(), &["people"], PEOPLE);
+    let scenario = capturing(Scenario::new(), &["people"], PEOPLE);
     scenario.set("tables.exclude_columns", json!(["people.secret"])).set("tables.truncates", true);
     let _relay = scenario.start();
     scenario.db.execute(
@@ -27,7 +27,7 @@ fn inserts_updates_deletes_and_truncates_need_no_outbox() {
         [{"id": 2}],
         [null, "t", null, null],
     ]);
-    assert_eq!(story(&scenario, "people", 8), expected);
+    assert_eq!(change_events(&scenario, "people", 8), expected);
     let records = in_order(&scenario, "people", 8);
     assert_eq!(records[3].header("__debezium.newkey"), Some(r#"{"id":2}"#));
     assert_eq!(records[4].header("__debezium.oldkey"), Some(r#"{"id":1}"#));
@@ -36,7 +36,7 @@ fn inserts_updates_deletes_and_truncates_need_no_outbox() {
 
 #[test]
 fn bare_rows_end_in_a_tombstone_and_an_unpublished_truncate_is_logged() {
-    let scenario = following(Scenario::new(), &["people"], PEOPLE);
+    let scenario = capturing(Scenario::new(), &["people"], PEOPLE);
     scenario.set("tables.record", "row").set("tables.include_columns", json!(["/.*\\.(id|name)/"]));
     let relay = scenario.start();
     scenario
@@ -61,7 +61,7 @@ fn each_replica_identity_gives_a_key_and_no_false_null() {
     });
     let identities = "ALTER TABLE whole REPLICA IDENTITY FULL; ALTER TABLE keyless REPLICA IDENTITY FULL;
         CREATE UNIQUE INDEX code ON indexed (code); ALTER TABLE indexed REPLICA IDENTITY USING INDEX code";
-    let scenario = following(Scenario::new(), &tables, &(sql.concat() + identities));
+    let scenario = capturing(Scenario::new(), &tables, &(sql.concat() + identities));
     scenario.set("tables.tombstones", false);
     let _relay = scenario.start();
     let big = "x".repeat(3000);
@@ -72,21 +72,24 @@ fn each_replica_identity_gives_a_key_and_no_false_null() {
     }
     let row = json!({"id": 1, "code": "a", "big": big});
     let partial = json!({"id": 1, "code": "a", "big": UNAVAILABLE});
-    let lives = |key, before, after, last| {
+    let row_history = |key, before, after, last| {
         json!([[key, "c", null, row], [key, "u", before, after], [key, "d", last, null]])
     };
     let (id, none) = (json!({"id": 1}), json!(null));
     let by_id = json!({"id": 1, "code": "", "big": null});
-    assert_eq!(story(&scenario, "plain", 3), lives(&id, &none, &partial, &by_id));
-    assert_eq!(story(&scenario, "whole", 3), lives(&id, &row, &row, &row));
-    assert_eq!(story(&scenario, "keyless", 3), lives(&none, &row, &row, &row));
+    assert_eq!(change_events(&scenario, "plain", 3), row_history(&id, &none, &partial, &by_id));
+    assert_eq!(change_events(&scenario, "whole", 3), row_history(&id, &row, &row, &row));
+    assert_eq!(change_events(&scenario, "keyless", 3), row_history(&none, &row, &row, &row));
     let (code, by_code) = (json!({"code": "a"}), json!({"id": 0, "code": "a", "big": null}));
-    assert_eq!(story(&scenario, "indexed", 3), lives(&code, &none, &partial, &by_code));
+    assert_eq!(
+        change_events(&scenario, "indexed", 3),
+        row_history(&code, &none, &partial, &by_code)
+    );
 }
 
 #[test]
-fn partitions_come_under_their_root_and_heirs_under_their_own_names() {
-    let scenario = following(
+fn partitions_are_published_under_their_root_table() {
+    let scenario = capturing(
         Scenario::new(),
         &["/public\\.(sales|parent).*/"],
         "CREATE TABLE sales (id int, note text, PRIMARY KEY (id)) PARTITION BY RANGE (id);
@@ -106,14 +109,14 @@ fn partitions_come_under_their_root_and_heirs_under_their_own_names() {
         [{"id": 1}],
         [{"id": 11}, "c", null, {"id": 11, "note": "old"}],
     ]);
-    assert_eq!(story(&scenario, "sales", 4), expected);
-    assert_eq!(story(&scenario, "parent", 1), json!([[{"id": 1}, "r", null, {"id": 1}]]));
+    assert_eq!(change_events(&scenario, "sales", 4), expected);
+    assert_eq!(change_events(&scenario, "parent", 1), json!([[{"id": 1}, "r", null, {"id": 1}]]));
     assert!(!scenario.kafka.topics().contains(&topic_of(&scenario, "sales_1")));
 }
 
 #[test]
-fn rows_keep_the_shape_they_were_written_in_whatever_the_table_is_now() {
-    let scenario = following(Scenario::new(), &["people"], PEOPLE);
+fn rows_keep_the_table_schema_that_they_were_written_with() {
+    let scenario = capturing(Scenario::new(), &["people"], PEOPLE);
     scenario.set("tables.format", "avro").set("tables.key_format", "json");
     scenario.db.execute("ALTER TABLE people REPLICA IDENTITY FULL");
     scenario.start().stop();
@@ -146,7 +149,7 @@ fn tables_and_two_outboxes_share_one_slot_and_an_outbox_needs_no_key() {
         "INSERT INTO second SELECT * FROM outbox; DELETE FROM second; DELETE FROM outbox;
          INSERT INTO people VALUES (1)",
     );
-    assert_eq!(story(&scenario, "people", 1)[0][1], "c");
+    assert_eq!(change_events(&scenario, "people", 1)[0][1], "c");
     assert_eq!(scenario.wait_for_records(2).len(), 2);
     let published = format!(
         "SELECT tablename FROM pg_publication_tables WHERE pubname = '{}'",

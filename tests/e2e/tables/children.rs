@@ -17,16 +17,16 @@ const EVENTS: &str = "
     INSERT INTO events VALUES (1);";
 
 #[test]
-fn the_children_of_a_chosen_table_go_to_its_topic_each_with_a_snapshot() {
-    let chosen_child =
+fn the_children_of_a_captured_table_go_to_its_topic_each_with_a_snapshot() {
+    let captured_child =
         "CREATE TABLE apart (PRIMARY KEY (id)) INHERITS (readings); INSERT INTO apart VALUES (9)";
     let scenario =
-        following(Scenario::new(), &["readings", "apart"], &format!("{READINGS} {chosen_child}"));
+        capturing(Scenario::new(), &["readings", "apart"], &format!("{READINGS} {captured_child}"));
     let relay = scenario.set("delivery", "exactly-once").start();
     wait_for_ids(&scenario, "readings", &[1, 2]);
     scenario.db.execute("UPDATE readings SET version = 1 WHERE id = 2");
     assert_eq!(
-        story(&scenario, "readings", 3)[2],
+        change_events(&scenario, "readings", 3)[2],
         json!([{"id": 2}, "u", null, {"id": 2, "version": 1}])
     );
 
@@ -55,7 +55,7 @@ fn the_children_of_a_chosen_table_go_to_its_topic_each_with_a_snapshot() {
 fn a_child_without_a_replica_identity_is_reported_and_left_out_until_it_has_one() {
     let keyless =
         "CREATE TABLE chunks.keyless () INHERITS (readings); INSERT INTO chunks.keyless VALUES (3)";
-    let scenario = following(Scenario::new(), &["readings"], &format!("{READINGS} {keyless}"));
+    let scenario = capturing(Scenario::new(), &["readings"], &format!("{READINGS} {keyless}"));
     let relay = scenario.start();
     let reason = "its child chunks.keyless has no replica identity";
     let fix = assert_reports_gap(&scenario, &relay, "public.readings", reason);
@@ -71,21 +71,22 @@ fn a_child_without_a_replica_identity_is_reported_and_left_out_until_it_has_one(
 
 #[test]
 fn a_truncate_of_one_child_is_a_gap_and_does_not_empty_the_topic() {
-    let scenario = following(Scenario::new(), &["readings"], READINGS);
+    let scenario = capturing(Scenario::new(), &["readings"], READINGS);
     let relay = scenario.set("tables.truncates", true).start();
     scenario.db.execute("TRUNCATE chunks.one");
     assert_reports_gap(&scenario, &relay, "public.readings", "a part of it was truncated");
     scenario.db.execute("TRUNCATE readings");
     scenario.wait_until_caught_up();
-    let story = story(&scenario, "readings", 3);
-    let operations = story.as_array().unwrap().iter().map(|told| told[1].as_str().unwrap());
+    let change_events = change_events(&scenario, "readings", 3);
+    let operations =
+        change_events.as_array().unwrap().iter().map(|event| event[1].as_str().unwrap());
     assert_eq!(String::from_iter(operations), "rrt");
 }
 
 #[test]
 fn rows_that_were_loaded_while_unlogged_are_published() {
     let table = "CREATE TABLE items (id int PRIMARY KEY, note text); INSERT INTO items VALUES (1)";
-    let scenario = following(Scenario::new(), &["/public\\..*/"], table);
+    let scenario = capturing(Scenario::new(), &["/public\\..*/"], table);
     adopt_publication_of_all_tables(&scenario);
     let relay = scenario.start();
     let load = |id| {
@@ -113,8 +114,8 @@ fn rows_that_were_loaded_while_unlogged_are_published() {
 }
 
 #[test]
-fn a_partition_that_brings_rows_along_gets_a_snapshot_and_a_new_one_needs_none() {
-    let scenario = following(Scenario::new(), &["events"], EVENTS);
+fn a_partition_attached_with_rows_gets_a_snapshot_and_a_new_one_needs_none() {
+    let scenario = capturing(Scenario::new(), &["events"], EVENTS);
     let _relay = scenario.set("delivery", "exactly-once").start();
     scenario.db.execute(
         "CREATE TABLE events_2 PARTITION OF events FOR VALUES FROM (100) TO (200); INSERT INTO events VALUES (100);

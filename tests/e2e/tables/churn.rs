@@ -43,22 +43,22 @@ fn write(db: &Database, seed: u64, commits: &AtomicUsize, is_over: &AtomicBool) 
 }
 
 /// Stops the writers when dropped, so that they also stop if the test fails.
-struct Curtain<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Curtain<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
-fn churned(delivery: Delivery) -> Fold {
-    let scenario = following(Scenario::new(), &["items"], &table());
+fn fold_after_churn(delivery: Delivery) -> Fold {
+    let scenario = capturing(Scenario::new(), &["items"], &table());
     scenario.set("delivery", delivery.name());
     let topic = topic_of(&scenario, "items");
     scenario.kafka.create_topic(&topic, 3);
     let (commits, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let _relay = std::thread::scope(|scope| {
-        let _curtain = Curtain(&is_over);
+        let _stop = StopOnDrop(&is_over);
         let (db, commits, is_over) = (&scenario.db, &commits, &is_over);
         (0..3).for_each(|seed| drop(scope.spawn(move || write(db, seed, commits, is_over))));
         let mut reader = scenario.kafka.reader(&topic, Isolation::Uncommitted);
@@ -67,7 +67,7 @@ fn churned(delivery: Delivery) -> Fold {
             relay.wait_for_log("leading in term");
             while reader.next_within(Duration::ZERO).is_some() {}
             for _ in 0..1500 {
-                reader.next_within(PATIENCE).expect("a record");
+                reader.next_within(WAIT_TIMEOUT).expect("a record");
             }
             relay.kill();
         }
@@ -92,10 +92,10 @@ fn churned(delivery: Delivery) -> Fold {
 
 #[test]
 fn folding_the_topic_gives_the_table_after_writes_and_kills_at_least_once() {
-    churned(Delivery::AtLeastOnce);
+    fold_after_churn(Delivery::AtLeastOnce);
 }
 
 #[test]
-fn folding_the_topic_gives_the_table_and_no_key_steps_back_exactly_once() {
-    assert_eq!(churned(Delivery::ExactlyOnce).steps_back, [""; 0]);
+fn folding_the_topic_gives_the_table_with_no_record_out_of_sequence_exactly_once() {
+    assert_eq!(fold_after_churn(Delivery::ExactlyOnce).out_of_sequence, [""; 0]);
 }

@@ -19,7 +19,7 @@ fn status_the_page_and_the_metrics_show_how_far_each_snapshot_has_got() {
     let sql = r#"CREATE TABLE items (id int PRIMARY KEY, note text); CREATE TABLE "o""dd" (id int PRIMARY KEY);
         INSERT INTO items SELECT n, CASE n WHEN 70 THEN repeat('x', 1100000) END FROM generate_series(1, 200) n;
         INSERT INTO "o""dd" VALUES (1); ANALYZE items"#;
-    let scenario = following(Scenario::new(), &["items", r#""o""dd""#], sql);
+    let scenario = capturing(Scenario::new(), &["items", r#""o""dd""#], sql);
     let relay = scenario.set("bad_events.policy", "stop").spawn();
     relay.wait_for_state("blocked");
     let expected = json!([
@@ -58,7 +58,7 @@ fn doctor_names_what_the_relay_refuses_and_what_would_surprise_consumers() {
         CREATE TABLE coded (id int PRIMARY KEY, code text NOT NULL UNIQUE);
         ALTER TABLE coded REPLICA IDENTITY USING INDEX coded_code_key;
         CREATE TABLE late (id int PRIMARY KEY DEFERRABLE); ALTER TABLE late REPLICA IDENTITY FULL";
-    let scenario = following(Scenario::new(), &["plain", "log", "coded", "late"], sql);
+    let scenario = capturing(Scenario::new(), &["plain", "log", "coded", "late"], sql);
     scenario.set("tables.format", "avro");
     let fix =
         Diagnosis::of(&scenario).finds("error", "tables", "log has no replica identity").to_owned();
@@ -97,7 +97,7 @@ fn doctor_names_what_the_relay_refuses_and_what_would_surprise_consumers() {
 #[test]
 fn what_setup_prints_lets_a_role_without_rights_relay_and_teardown_removes_it() {
     let sql = "CREATE SCHEMA shop; CREATE TABLE shop.items (id int PRIMARY KEY); INSERT INTO shop.items VALUES (1)";
-    let scenario = following(Scenario::new(), &[r"/shop\..*/"], sql);
+    let scenario = capturing(Scenario::new(), &[r"/shop\..*/"], sql);
     let role = scenario.postgres.create_role(Login::Scram, "secret", "");
     scenario.set("postgres.url", scenario.db.as_user(&role, "secret").url());
     Diagnosis::of(&scenario).finds("error", "tables", "may not read column id");
@@ -131,10 +131,10 @@ fn what_setup_prints_lets_a_role_without_rights_relay_and_teardown_removes_it() 
 }
 
 #[test]
-fn what_setup_prints_unseen_never_publishes_a_table_without_an_identity() {
+fn what_setup_prints_offline_never_publishes_a_table_without_a_replica_identity() {
     let sql = r#"CREATE TABLE "a$guard$" (id int PRIMARY KEY); CREATE TABLE log (at int PRIMARY KEY) PARTITION BY LIST (at);
                  CREATE TABLE log_1 PARTITION OF log DEFAULT; ALTER TABLE log_1 REPLICA IDENTITY NOTHING"#;
-    let scenario = following(Scenario::new(), &["a$guard$", "log", "/more.*/"], sql);
+    let scenario = capturing(Scenario::new(), &["a$guard$", "log", "/more.*/"], sql);
     let closed = Port::reserve();
     let mut command = scenario.command(&["setup", "--print"]);
     let script = Relay::run(command.envs([unreachable("postgres", &scenario, &closed)]), "")
@@ -157,7 +157,7 @@ fn what_setup_prints_unseen_never_publishes_a_table_without_an_identity() {
 fn a_changes_letter_shows_its_row_and_takes_no_correction_of_its_key() {
     let sql = "CREATE TABLE notes (id int PRIMARY KEY, note text); ALTER TABLE notes REPLICA IDENTITY FULL;
                INSERT INTO notes VALUES (1, 'first'), (2, 'other')";
-    let scenario = following(Scenario::new(), &["notes"], sql);
+    let scenario = capturing(Scenario::new(), &["notes"], sql);
     scenario.kafka.create_topic_with(
         &topic_of(&scenario, "notes"),
         1,

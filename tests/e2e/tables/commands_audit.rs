@@ -11,7 +11,7 @@ const ITEMS: &str = "CREATE TABLE items (id int PRIMARY KEY, version int DEFAULT
 
 /// Runs `sql` while the relay is stopped, and starts it again. The catalog is edited directly, so
 /// the relay neither sees these changes nor notices a gap.
-fn unseen_by(relay: Relay, scenario: &Scenario, sql: &str) -> Relay {
+fn execute_unseen_by(relay: Relay, scenario: &Scenario, sql: &str) -> Relay {
     scenario.wait_until_caught_up();
     relay.stop();
     let list_in = |name: &str| {
@@ -42,7 +42,7 @@ fn findings(report: &Value) -> Vec<String> {
     found
 }
 
-fn finds_and_mends(settings: &[(&str, &str)]) {
+fn assert_audit_repairs(settings: &[(&str, &str)]) {
     let sql = format!(
         "{ITEMS} ALTER TABLE items ADD amount numeric(9, 2) DEFAULT 1.5, ADD secret text, ALTER note SET STORAGE EXTERNAL;
          UPDATE items SET note = repeat('x', 5000) WHERE id IN (1, 2);
@@ -51,7 +51,7 @@ fn finds_and_mends(settings: &[(&str, &str)]) {
          INSERT INTO odd SELECT '1969-07-20', '2020-01-02 03:04:05.5', '2020-01-02 03:04:05+00', '12:30', -0.05, 1.25,
              '\\x00ff', true, '00000000-0000-0000-0000-000000000007', name FROM unnest(ARRAY['a''é', 'b']) name"
     );
-    let scenario = following(Scenario::new(), &["items", "odd"], &sql);
+    let scenario = capturing(Scenario::new(), &["items", "odd"], &sql);
     scenario.set("tables.exclude_columns", "items.secret");
     for (key, value) in settings {
         scenario.set(key, *value);
@@ -61,7 +61,7 @@ fn finds_and_mends(settings: &[(&str, &str)]) {
         "UPDATE items SET version = 1 WHERE id IN (1, 2); DELETE FROM items WHERE id IN (3, 4);
          ALTER TABLE items ADD later int; UPDATE items SET later = 1, id = 400 WHERE id = 5",
     );
-    let _relay = unseen_by(
+    let _relay = execute_unseen_by(
         relay,
         &scenario,
         "INSERT INTO items VALUES (4), (301); UPDATE items SET version = 7 WHERE id IN (2, 6);
@@ -103,18 +103,18 @@ fn finds_and_mends(settings: &[(&str, &str)]) {
 }
 
 #[test]
-fn audit_finds_and_mends_missing_stale_and_surplus_rows_in_avro() {
-    finds_and_mends(&[("tables.format", "avro"), ("delivery", "exactly-once")]);
+fn audit_finds_and_repairs_missing_stale_and_surplus_rows_in_avro() {
+    assert_audit_repairs(&[("tables.format", "avro"), ("delivery", "exactly-once")]);
 }
 
 #[test]
-fn audit_finds_and_mends_them_in_json_with_schemas() {
-    finds_and_mends(&[("tables.format", "json-with-schema")]);
+fn audit_finds_and_repairs_missing_stale_and_surplus_rows_in_json_with_schemas() {
+    assert_audit_repairs(&[("tables.format", "json-with-schema")]);
 }
 
 #[test]
-fn audit_finds_and_mends_them_in_bare_rows_with_keys_in_text() {
-    finds_and_mends(&[("tables.record", "row"), ("tables.key_format", "text")]);
+fn audit_finds_and_repairs_missing_stale_and_surplus_bare_rows_with_text_keys() {
+    assert_audit_repairs(&[("tables.record", "row"), ("tables.key_format", "text")]);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn ask_for_removal(scenario: &Scenario, key: &Value) {
 
 #[test]
 fn a_removal_leaves_a_row_that_row_security_hides() {
-    let scenario = following(Scenario::new(), &["items"], ITEMS);
+    let scenario = capturing(Scenario::new(), &["items"], ITEMS);
     let role = scenario.postgres.create_role(Login::Scram, "secret", "SUPERUSER REPLICATION");
     scenario.set("postgres.url", scenario.db.as_user(&role, "secret").url());
     let relay = scenario.set("tables.existing_rows", "skip").start();
@@ -192,14 +192,14 @@ fn a_removal_leaves_a_row_that_row_security_hides() {
 }
 
 #[test]
-fn keys_are_looked_up_as_their_types_compare_and_removed_as_their_records_differ() {
+fn keys_are_looked_up_by_type_equality_and_removed_by_record_bytes() {
     let sql = "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext;
                CREATE TABLE people (name ext.citext PRIMARY KEY); INSERT INTO people VALUES ('Ann'), ('Bob');
                CREATE TABLE paths (path ext.ltree PRIMARY KEY); INSERT INTO paths VALUES ('a.b'), ('a.c')";
-    let scenario = following(Scenario::new(), &["people", "paths"], sql);
+    let scenario = capturing(Scenario::new(), &["people", "paths"], sql);
     let relay = scenario.start();
     in_order(&scenario, "paths", 2);
-    let _relay = unseen_by(
+    let _relay = execute_unseen_by(
         relay,
         &scenario,
         "UPDATE people SET name = 'ann' WHERE name::text = 'Ann'; DELETE FROM paths WHERE path::text = 'a.b'",
@@ -215,7 +215,7 @@ fn keys_are_looked_up_as_their_types_compare_and_removed_as_their_records_differ
 
 #[test]
 fn an_audit_that_a_truncate_cuts_short_fails() {
-    let scenario = following(Scenario::new(), &["items"], ITEMS);
+    let scenario = capturing(Scenario::new(), &["items"], ITEMS);
     let relay = scenario.start();
     in_order(&scenario, "items", 300);
     relay.stop();
@@ -232,8 +232,8 @@ fn an_audit_that_a_truncate_cuts_short_fails() {
 }
 
 #[test]
-fn a_removal_leaves_a_row_that_has_come_since_and_holds_nothing_up() {
-    let scenario = following(Scenario::new(), &["items"], ITEMS);
+fn a_removal_skips_a_key_that_has_a_row_and_a_bad_one_blocks_nothing() {
+    let scenario = capturing(Scenario::new(), &["items"], ITEMS);
     let relay = scenario.start();
     let counted = scenario.run(&["resend", "--table", "items", "--dry-run"]).success();
     assert_eq!(counted.stdout, "300 rows to resend.\n");
@@ -249,8 +249,8 @@ fn a_removal_leaves_a_row_that_has_come_since_and_holds_nothing_up() {
     {
         ask_for_removal(&scenario, &key);
     }
-    let told = story(&scenario, "items", 601);
-    assert_eq!([&told[600][0], &told[600][1]], [&json!({"id": 999}), &json!("d")]);
+    let events = change_events(&scenario, "items", 601);
+    assert_eq!([&events[600][0], &events[600][1]], [&json!({"id": 999}), &json!("d")]);
     relay.wait_for_log("cannot remove a key");
     Fold::of(&scenario, "items").assert_equals(&scenario.db, "items");
 }
@@ -259,13 +259,13 @@ fn a_removal_leaves_a_row_that_has_come_since_and_holds_nothing_up() {
 fn trace_finds_a_change_by_its_position_and_a_row_by_its_key() {
     let sql = "CREATE TABLE stock (shop text, item int, amount int, PRIMARY KEY (shop, item));
                INSERT INTO stock SELECT 'a', generate_series(1, 20), 0";
-    let scenario = following(Scenario::new(), &["stock"], sql);
+    let scenario = capturing(Scenario::new(), &["stock"], sql);
     let relay = scenario.set("tables.format", "avro").start();
     scenario
         .db
         .execute("UPDATE stock SET amount = 1 WHERE item = 1; DELETE FROM stock WHERE item = 2");
     let update = in_order(&scenario, "stock", 23).remove(20);
-    let relay = unseen_by(relay, &scenario, "UPDATE stock SET amount = 9 WHERE item = 3");
+    let relay = execute_unseen_by(relay, &scenario, "UPDATE stock SET amount = 9 WHERE item = 3");
     let id = update.header("postrider.position").unwrap();
     let of_row = |key| ["trace", "--table", "stock", "--key", key];
     let expected = json!([

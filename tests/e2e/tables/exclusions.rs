@@ -16,8 +16,8 @@ const PEOPLE: &str = "
     CREATE TABLE staff_1 (PRIMARY KEY (id)) INHERITS (staff);";
 const PLAIN: &str = "CREATE TABLE people (id int PRIMARY KEY, note text, ssn text);";
 
-fn following_all(sql: &str) -> Scenario {
-    following(Scenario::new(), &["/public\\..*/"], &sql.replace("SECRET", SECRET))
+fn capturing_all(sql: &str) -> Scenario {
+    capturing(Scenario::new(), &["/public\\..*/"], &sql.replace("SECRET", SECRET))
 }
 
 #[track_caller]
@@ -52,7 +52,7 @@ fn assert_no_secret(scenario: &Scenario, relay: &Relay) {
 }
 
 /// Creates a table, and waits for its snapshot and for the stream to catch up.
-fn settle(scenario: &Scenario, relay: &Relay) {
+fn wait_for_new_table_snapshot(scenario: &Scenario, relay: &Relay) {
     let table = unique("zz");
     execute(
         scenario,
@@ -70,11 +70,11 @@ fn the_partitions_and_children_of_an_excluded_table_stay_excluded() {
             "INSERT INTO people VALUES ({id}, '', 'SECRET'); INSERT INTO staff_1 VALUES ({id}, '', 'SECRET')"
         )
     };
-    let scenario = following_all(&format!("{PEOPLE} {}", rows(1)));
+    let scenario = capturing_all(&format!("{PEOPLE} {}", rows(1)));
     adopt_publication_of_all_tables(&scenario);
     let relay = scenario.set("tables.exclude", json!(["public.people", "public.staff"])).start();
     execute(&scenario, &rows(2));
-    settle(&scenario, &relay);
+    wait_for_new_table_snapshot(&scenario, &relay);
     assert_no_secret(&scenario, &relay);
 
     relay.stop();
@@ -88,7 +88,7 @@ fn the_partitions_and_children_of_an_excluded_table_stay_excluded() {
         execute(&scenario, sql);
     }
     let relay = scenario.start();
-    settle(&scenario, &relay);
+    wait_for_new_table_snapshot(&scenario, &relay);
     assert_no_secret(&scenario, &relay);
     assert_reports_gap(&scenario, &relay, "public.people_1", "excluded as public.people");
 }
@@ -100,7 +100,7 @@ fn an_excluded_column_stays_excluded_in_partitions_children_and_dead_letters() {
             "INSERT INTO people VALUES ({id}, 'a', 'SECRET'); INSERT INTO staff_1 VALUES ({id}, 'a', 'SECRET')"
         )
     };
-    let scenario = following_all(&format!("{PEOPLE} {}", rows(1)));
+    let scenario = capturing_all(&format!("{PEOPLE} {}", rows(1)));
     adopt_publication_of_all_tables(&scenario);
     let small = [("max.message.bytes", "4000")];
     scenario.kafka.create_topic_with(&topic_of(&scenario, "people_1"), 1, &small);
@@ -113,17 +113,17 @@ fn an_excluded_column_stays_excluded_in_partitions_children_and_dead_letters() {
         &scenario,
         "ALTER TABLE people DETACH PARTITION people_1; INSERT INTO people_1 VALUES (4, 'a', 'SECRET')",
     );
-    settle(&scenario, &relay);
+    wait_for_new_table_snapshot(&scenario, &relay);
     assert_no_secret(&scenario, &relay);
     wait_for_ids(&scenario, "people_1", &[1, 2, 4]);
-    assert_eq!(story(&scenario, "staff_1", 2)[1][3], json!({"id": 2, "note": "a"}));
+    assert_eq!(change_events(&scenario, "staff_1", 2)[1][3], json!({"id": 2, "note": "a"}));
     let audit = scenario.run(&["audit", "--json"]);
     assert!(!audit.stdout.contains(SECRET) && audit.status == 0, "{audit:#?}");
 }
 
 #[test]
 fn a_renamed_table_or_column_stays_excluded_whether_or_not_the_relay_was_running() {
-    let scenario = following_all(&format!(
+    let scenario = capturing_all(&format!(
         "{PLAIN} CREATE TABLE keys (id int PRIMARY KEY, key text); INSERT INTO keys VALUES (1, 'SECRET')"
     ));
     scenario.set("tables.exclude", "public.keys");
@@ -136,7 +136,7 @@ fn a_renamed_table_or_column_stays_excluded_whether_or_not_the_relay_was_running
         &scenario,
         "ALTER TABLE keys RENAME TO keys_old; INSERT INTO keys_old VALUES (2, 'SECRET')",
     );
-    settle(&scenario, &relay);
+    wait_for_new_table_snapshot(&scenario, &relay);
     assert_no_secret(&scenario, &relay);
 
     relay.stop();
@@ -150,7 +150,7 @@ fn a_renamed_table_or_column_stays_excluded_whether_or_not_the_relay_was_running
     );
     execute(&scenario, "INSERT INTO persons VALUES (3, 'a', 'SECRET')");
     let relay = scenario.start();
-    settle(&scenario, &relay);
+    wait_for_new_table_snapshot(&scenario, &relay);
     assert_no_secret(&scenario, &relay);
     wait_for_ids(&scenario, "people", &[1, 2]);
     wait_for_ids(&scenario, "persons", &[1, 2, 3]);
@@ -162,9 +162,9 @@ fn a_renamed_table_or_column_stays_excluded_whether_or_not_the_relay_was_running
 }
 
 #[test]
-fn an_excluded_partition_of_a_chosen_table_is_refused() {
+fn an_excluded_partition_of_a_captured_table_is_refused() {
     let sql = format!("{PEOPLE} INSERT INTO people VALUES (1, '', '{SECRET}')");
-    let scenario = following(Scenario::new(), &["people"], &sql);
+    let scenario = capturing(Scenario::new(), &["people"], &sql);
     let refused = scenario.set("tables.exclude", "public.people_1").run(&["run"]);
     assert_eq!(refused.status, 2, "{refused:#?}");
     assert_mentions(&refused.stderr, &["public.people_1 is excluded", "exclude the whole table"]);
@@ -173,9 +173,9 @@ fn an_excluded_partition_of_a_chosen_table_is_refused() {
 
 #[test]
 fn an_excluded_column_that_joins_the_key_blocks() {
-    let scenario = following_all(&format!("{PLAIN} INSERT INTO people VALUES (1, 'a', 'SECRET')"));
+    let scenario = capturing_all(&format!("{PLAIN} INSERT INTO people VALUES (1, 'a', 'SECRET')"));
     let relay = scenario.set("tables.exclude_columns", "people.ssn").start();
-    settle(&scenario, &relay);
+    wait_for_new_table_snapshot(&scenario, &relay);
     execute(&scenario, "ALTER TABLE people DROP CONSTRAINT people_pkey, ADD PRIMARY KEY (id, ssn)");
     execute(&scenario, "INSERT INTO people VALUES (2, 'a', 'SECRET')");
     relay.wait_until("a block or a record", || {
@@ -187,7 +187,7 @@ fn an_excluded_column_that_joins_the_key_blocks() {
 
 #[test]
 fn a_replay_leaves_out_what_has_since_been_renamed_and_excluded() {
-    let scenario = following_all(&format!("{PLAIN} CREATE TABLE keys (LIKE people INCLUDING ALL)"));
+    let scenario = capturing_all(&format!("{PLAIN} CREATE TABLE keys (LIKE people INCLUDING ALL)"));
     for table in ["people", "keys"] {
         let small = [("max.message.bytes", "4000")];
         scenario.kafka.create_topic_with(&topic_of(&scenario, table), 1, &small);
@@ -209,7 +209,7 @@ fn a_replay_leaves_out_what_has_since_been_renamed_and_excluded() {
     let _relay = scenario.start();
     let replay = dlq(&scenario, &["replay", "--all", "--set", "note=short"]);
     assert_no_secret_in_kafka(&scenario);
-    assert_eq!(story(&scenario, "people", 1)[0][3], json!({"id": 1, "note": "short"}));
+    assert_eq!(change_events(&scenario, "people", 1)[0][3], json!({"id": 1, "note": "short"}));
     let reason = wait_for_letters(&scenario, 1)[0]["reason"].to_string();
     assert!(replay.status == 1 && reason.contains("public.keys is no longer"), "{reason}");
 }

@@ -11,7 +11,7 @@ use crate::harness::*;
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// Runs `sql`, and has the relay publish `tables` as JSON, with no outbox.
-pub fn following(scenario: Scenario, tables: &[&str], sql: &str) -> Scenario {
+pub fn capturing(scenario: Scenario, tables: &[&str], sql: &str) -> Scenario {
     scenario.db.execute(&format!("DROP TABLE outbox; {sql}"));
     scenario.unset("outbox").unset("encoding");
     add_tables(&scenario, tables);
@@ -43,15 +43,15 @@ pub fn in_order(scenario: &Scenario, table: &str, count: usize) -> Vec<Record> {
 
 /// Like `in_order`, with each record as `[key, op, before, after]`, or `[key]` for a tombstone.
 #[track_caller]
-pub fn story(scenario: &Scenario, table: &str, count: usize) -> Value {
-    let told = |record: &Record| {
+pub fn change_events(scenario: &Scenario, table: &str, count: usize) -> Value {
+    let as_event = |record: &Record| {
         let key = record.key_text().map_or(Value::Null, |key| key.parse().unwrap());
         match record.value.as_ref().map(|_| record.value_json()) {
             Some(value) => json!([key, value["op"], value["before"], value["after"]]),
             None => json!([key]),
         }
     };
-    in_order(scenario, table, count).iter().map(told).collect()
+    in_order(scenario, table, count).iter().map(as_event).collect()
 }
 
 /// The rows that a consumer has after applying each of a topic's records in order.
@@ -61,7 +61,7 @@ pub struct Fold {
     rows: BTreeMap<i64, Option<Value>>,
     pub reads: usize,
     /// The records that do not follow from their key's previous record, as after a duplicate.
-    pub steps_back: Vec<String>,
+    pub out_of_sequence: Vec<String>,
 }
 
 impl Fold {
@@ -98,7 +98,7 @@ impl Fold {
         };
         if !follows {
             let (before, after) = (known.as_ref().map(version), version(&row));
-            self.steps_back.push(format!("{} of {id}: {before:?} to {after:?}", value["op"]));
+            self.out_of_sequence.push(format!("{} of {id}: {before:?} to {after:?}", value["op"]));
         }
         self.reads += usize::from(value["op"] == "r");
         self.rows.insert(id, row);
@@ -148,6 +148,6 @@ pub fn wait_for_ids(scenario: &Scenario, table: &str, ids: &[i64]) {
         let rows = Fold::of(scenario, table).rows.into_iter();
         Vec::from_iter(rows.filter_map(|(id, row)| row.map(|_| id)))
     };
-    poll(PATIENCE, || (found() == ids).then_some(()));
+    poll(WAIT_TIMEOUT, || (found() == ids).then_some(()));
     assert_eq!(found(), ids, "the rows in the topic of {table}");
 }

@@ -9,7 +9,7 @@ use crate::schemas::schema_fixtures::assert_mentions;
 
 #[test]
 fn a_table_that_cannot_be_published_safely_is_refused_before_anything_is_created() {
-    let scenario = following(
+    let scenario = capturing(
         Scenario::on(Postgres::private_with(Version::V18, &[]), Kafka::shared()),
         &["good"],
         "CREATE TABLE good (id int PRIMARY KEY, password text);
@@ -53,14 +53,14 @@ fn a_table_that_cannot_be_published_safely_is_refused_before_anything_is_created
 }
 
 #[test]
-fn a_new_table_that_a_pattern_chooses_is_taken_up_once_it_has_an_identity() {
-    let scenario = following(Scenario::new(), &["/public\\.shop_.*/"], "");
+fn a_new_table_that_matches_a_pattern_is_captured_once_it_has_a_replica_identity() {
+    let scenario = capturing(Scenario::new(), &["/public\\.shop_.*/"], "");
     let relay = scenario.start();
     scenario.db.execute("CREATE TABLE shop_a (id int); INSERT INTO shop_a VALUES (1)");
     relay.wait_for_state("blocked");
     relay.wait_for_log("public.shop_a has no replica identity");
     scenario.db.execute("UPDATE shop_a SET id = 2; ALTER TABLE shop_a ADD PRIMARY KEY (id)");
-    assert_eq!(story(&scenario, "shop_a", 1), json!([[{"id": 2}, "r", null, {"id": 2}]]));
+    assert_eq!(change_events(&scenario, "shop_a", 1), json!([[{"id": 2}, "r", null, {"id": 2}]]));
 
     // An excluded table is dropped from the publication, so it may lose its key again.
     relay.stop();
@@ -70,8 +70,8 @@ fn a_new_table_that_a_pattern_chooses_is_taken_up_once_it_has_an_identity() {
 }
 
 #[test]
-fn a_publication_of_someone_elses_is_never_altered_and_a_gap_in_it_is_mended() {
-    let scenario = following(
+fn a_user_managed_publication_is_never_altered_and_a_gap_in_it_is_repaired() {
+    let scenario = capturing(
         Scenario::new(),
         &["people"],
         "CREATE TABLE people (id int PRIMARY KEY, version int); INSERT INTO people VALUES (1, 0);
@@ -89,12 +89,12 @@ fn a_publication_of_someone_elses_is_never_altered_and_a_gap_in_it_is_mended() {
     scenario.db.execute("UPDATE people SET version = 1");
     scenario.db.execute("ALTER PUBLICATION theirs ADD TABLE people");
     relay.wait_for_log("changes may have been missed");
-    assert_eq!(story(&scenario, "people", 2)[1][3], json!({"id": 1, "version": 1}));
+    assert_eq!(change_events(&scenario, "people", 2)[1][3], json!({"id": 1, "version": 1}));
 }
 
 #[test]
 fn no_fix_for_a_narrowed_publication_publishes_more_than_it_says() {
-    let scenario = following(
+    let scenario = capturing(
         Scenario::on(Postgres::private_with(Version::V18, &[]), Kafka::shared()),
         &["people"],
         "CREATE TABLE people (id int PRIMARY KEY, email text, ssn text);
@@ -121,7 +121,7 @@ fn no_fix_for_a_narrowed_publication_publishes_more_than_it_says() {
 #[test]
 fn a_locked_new_table_holds_up_no_other_and_its_first_rows_are_never_skipped() {
     let tables = "CREATE TABLE shop_a (id int PRIMARY KEY); INSERT INTO shop_a VALUES (1)";
-    let scenario = following(Scenario::new(), &["/public\\.shop_.*/"], tables);
+    let scenario = capturing(Scenario::new(), &["/public\\.shop_.*/"], tables);
     scenario.set("tables.existing_rows", "skip");
     scenario.start().stop();
     scenario.db.execute(&tables.replace("shop_a", "shop_b"));
@@ -130,9 +130,9 @@ fn a_locked_new_table_holds_up_no_other_and_its_first_rows_are_never_skipped() {
     let relay = scenario.start();
     relay.wait_for_log("taking up public.shop_b waits for a lock");
     scenario.db.execute("INSERT INTO shop_a VALUES (2)");
-    assert_eq!(story(&scenario, "shop_a", 1), json!([[{"id": 2}, "c", null, {"id": 2}]]));
+    assert_eq!(change_events(&scenario, "shop_a", 1), json!([[{"id": 2}, "c", null, {"id": 2}]]));
     indexer.batch_execute("COMMIT").unwrap();
-    assert_eq!(story(&scenario, "shop_b", 1), json!([[{"id": 1}, "r", null, {"id": 1}]]));
+    assert_eq!(change_events(&scenario, "shop_b", 1), json!([[{"id": 1}, "r", null, {"id": 1}]]));
 }
 
 #[test]

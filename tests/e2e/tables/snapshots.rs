@@ -10,7 +10,7 @@ const ITEMS: &str = "CREATE TABLE items (id int PRIMARY KEY, version int DEFAULT
 fn resumes_after_a_kill(delivery: Delivery) {
     let rows = "INSERT INTO items SELECT n, 0, CASE n WHEN 700 THEN repeat('x', 1100000) END
                 FROM generate_series(2000, 1, -1) n; ANALYZE items";
-    let scenario = following(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
+    let scenario = capturing(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
     scenario.set("delivery", delivery.name()).set("bad_events.policy", "stop");
     let relay = scenario.spawn();
     relay.wait_for_state("blocked");
@@ -26,7 +26,7 @@ fn resumes_after_a_kill(delivery: Delivery) {
     relay.wait_for_log("published the 2000 existing rows of public.items");
     let fold = Fold::of(&scenario, "items");
     fold.assert_equals(&scenario.db, "items");
-    assert_eq!((fold.reads, fold.steps_back), (2000, vec![]));
+    assert_eq!((fold.reads, fold.out_of_sequence), (2000, vec![]));
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn the_first_snapshot_resumes_after_a_kill_exactly_once() {
 
 #[test]
 fn the_first_snapshot_shows_all_tables_as_of_one_moment() {
-    let scenario = following(
+    let scenario = capturing(
         Scenario::new(),
         &["first", "empty", "second"],
         "CREATE TABLE first (id int PRIMARY KEY); CREATE TABLE empty (LIKE first INCLUDING ALL);
@@ -96,7 +96,7 @@ fn tables_join_a_running_relay_only_past_older_transactions_while_its_outbox_flo
     scenario.wait_for_records(3);
     old.batch_execute("COMMIT").unwrap();
     let line = |text| json!([null, "r", null, {"line": text}]);
-    assert_eq!(story(&scenario, "log", 2), json!([line("a"), line("b")]));
+    assert_eq!(change_events(&scenario, "log", 2), json!([line("a"), line("b")]));
     relay.wait_for_state("streaming");
     assert_eq!(Fold::of(&scenario, "items").reads, 2);
 }
@@ -106,14 +106,14 @@ fn a_snapshot_waits_for_a_commit_that_is_in_the_stream_and_not_yet_visible() {
     let settings = [("synchronous_standby_names", "absent"), ("synchronous_commit", "local")];
     let postgres = Postgres::private_with(Version::chosen(), &settings);
     let sql = format!("{ITEMS} INSERT INTO items VALUES (1), (2)");
-    let scenario = following(Scenario::on(postgres, Kafka::shared()), &["items"], &sql);
+    let scenario = capturing(Scenario::on(postgres, Kafka::shared()), &["items"], &sql);
     scenario.set("bad_events.policy", "stop");
     let relay = scenario.start();
     let db = scenario.db.clone();
     let writer = std::thread::spawn(move || {
         db.execute("SET synchronous_commit = on; UPDATE items SET version = 1 WHERE id = 1");
     });
-    assert_eq!(story(&scenario, "items", 3)[2][1], "u");
+    assert_eq!(change_events(&scenario, "items", 3)[2][1], "u");
 
     let publication = publication_of(&scenario);
     scenario.db.execute(&format!(
@@ -121,7 +121,7 @@ fn a_snapshot_waits_for_a_commit_that_is_in_the_stream_and_not_yet_visible() {
     ));
     relay.wait_for_state("snapshotting");
     scenario.db.execute("INSERT INTO items VALUES (3)");
-    assert_eq!(story(&scenario, "items", 4)[3][1], "c");
+    assert_eq!(change_events(&scenario, "items", 4)[3][1], "c");
     scenario.db.execute(
         "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
     );
@@ -129,7 +129,7 @@ fn a_snapshot_waits_for_a_commit_that_is_in_the_stream_and_not_yet_visible() {
     relay.wait_for_state("streaming");
     let fold = Fold::of(&scenario, "items");
     fold.assert_equals(&scenario.db, "items");
-    assert_eq!((fold.reads, fold.steps_back), (5, vec![]));
+    assert_eq!((fold.reads, fold.out_of_sequence), (5, vec![]));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn an_adopted_slot_gets_a_snapshot_unless_it_is_a_takeover() {
         let sql = format!(
             "{ITEMS} INSERT INTO items VALUES (1); CREATE PUBLICATION theirs FOR ALL TABLES"
         );
-        let scenario = following(Scenario::new(), &["items"], &sql);
+        let scenario = capturing(Scenario::new(), &["items"], &sql);
         scenario.set("postgres.publication", "theirs").set("tables.publication", "theirs");
         scenario.set("tables.existing_rows", existing_rows);
         let slot = scenario.slot();
@@ -148,15 +148,19 @@ fn an_adopted_slot_gets_a_snapshot_unless_it_is_a_takeover() {
         scenario.db.execute("INSERT INTO items VALUES (2)");
         let _relay = scenario.start();
         scenario.wait_until_caught_up();
-        let story = story(&scenario, "items", 1);
-        let of_new_row = story.as_array().unwrap().iter().filter(|told| told[0]["id"] == 2);
-        assert_eq!(of_new_row.map(|told| told[1].as_str().unwrap()).collect::<String>(), expected);
+        let change_events = change_events(&scenario, "items", 1);
+        let of_new_row =
+            change_events.as_array().unwrap().iter().filter(|event| event[0]["id"] == 2);
+        assert_eq!(
+            of_new_row.map(|event| event[1].as_str().unwrap()).collect::<String>(),
+            expected
+        );
     }
 }
 
 #[test]
 fn chunks_follow_the_order_of_any_key_and_a_new_key_has_the_table_read_again() {
-    let scenario = following(Scenario::new(), &["/public\\..*/"], "");
+    let scenario = capturing(Scenario::new(), &["/public\\..*/"], "");
     let relay = scenario.start();
     let keys = [
         ("ext.citext", "chr(65 + n % 2 * 32 + n / 4) || n"),
@@ -182,7 +186,7 @@ fn chunks_follow_the_order_of_any_key_and_a_new_key_has_the_table_read_again() {
         relay.wait_for_log(&format!("published the 100 existing rows of public.t{at}"));
     }
     scenario.db.execute("ALTER TABLE t0 DROP CONSTRAINT t0_pkey, ADD PRIMARY KEY (n)");
-    assert_eq!(story(&scenario, "t0", 200)[199][0], json!({"n": 99}));
+    assert_eq!(change_events(&scenario, "t0", 200)[199][0], json!({"n": 99}));
 }
 
 #[test]
@@ -190,7 +194,7 @@ fn a_row_that_moves_behind_the_snapshot_keeps_its_large_value() {
     let rows = "ALTER TABLE items ALTER note SET STORAGE EXTERNAL;
         INSERT INTO items SELECT n, 0, repeat('x', CASE n WHEN 2 THEN 1100000 ELSE 3000 END)
         FROM generate_series(1, 3) n";
-    let scenario = following(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
+    let scenario = capturing(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
     scenario.set("bad_events.policy", "stop").set("delivery", "exactly-once");
     let relay = scenario.spawn();
     in_order(&scenario, "items", 1);
@@ -204,7 +208,7 @@ fn a_row_that_moves_behind_the_snapshot_keeps_its_large_value() {
 fn the_first_rows_of_a_new_table_wait_until_its_key_is_visible() {
     let settings = [("synchronous_standby_names", "absent"), ("synchronous_commit", "local")];
     let postgres = Postgres::private_with(Version::chosen(), &settings);
-    let scenario = following(Scenario::on(postgres, Kafka::shared()), &["/public\\..*/"], "");
+    let scenario = capturing(Scenario::on(postgres, Kafka::shared()), &["/public\\..*/"], "");
     adopt_publication_of_all_tables(&scenario);
     let relay = scenario.start();
     let db = scenario.db.clone();
@@ -224,13 +228,13 @@ fn the_first_rows_of_a_new_table_wait_until_its_key_is_visible() {
     );
     writer.join().unwrap();
     let row = json!({"team": 1, "person": 2});
-    assert_eq!(story(&scenario, "members", 1)[0], json!([row, "c", null, row]));
+    assert_eq!(change_events(&scenario, "members", 1)[0], json!([row, "c", null, row]));
 }
 
 #[test]
 fn rows_that_were_skipped_are_published_once_the_setting_asks_for_them() {
     let scenario =
-        following(Scenario::new(), &["items"], &format!("{ITEMS} INSERT INTO items VALUES (1)"));
+        capturing(Scenario::new(), &["items"], &format!("{ITEMS} INSERT INTO items VALUES (1)"));
     let relay = scenario.set("tables.existing_rows", "skip").start();
     scenario.db.execute("INSERT INTO items VALUES (2)");
     wait_for_ids(&scenario, "items", &[2]);
@@ -244,7 +248,7 @@ fn a_snapshot_that_is_requested_during_a_second_pass_can_have_one_of_its_own() {
     let rows = "ALTER TABLE items ALTER note SET STORAGE EXTERNAL;
         INSERT INTO items SELECT n, 0, repeat('x', CASE n WHEN 4 THEN 1100000 ELSE 3000 END)
         FROM unnest('{1, 3, 4, 5}'::int[]) n";
-    let scenario = following(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
+    let scenario = capturing(Scenario::new(), &["items"], &format!("{ITEMS} {rows}"));
     scenario.set("bad_events.policy", "stop").set("delivery", "exactly-once");
     // Each pass blocks at the row that is too large.
     let run_until = |records| {

@@ -10,7 +10,7 @@ use std::thread;
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use crate::harness::{Folder, PATIENCE, Process, poll};
+use crate::harness::{Folder, Process, WAIT_TIMEOUT, poll};
 
 /// `tests/servers/install` looks for the same programs.
 const PROGRAMS: [&str; 4] =
@@ -86,7 +86,7 @@ impl Browser {
         // Ignore a failed write. If Chromium has exited, the panic below reports it with its log.
         let _ = self.commands.write_all(format!("{command}\0").as_bytes());
         loop {
-            let Ok(mut message) = self.messages.recv_timeout(PATIENCE) else {
+            let Ok(mut message) = self.messages.recv_timeout(WAIT_TIMEOUT) else {
                 panic!("Chromium did not answer {method}:\n{}", self.process.log_tail(20));
             };
             if message["id"] == self.last_id {
@@ -112,9 +112,9 @@ impl Browser {
     /// Waits until the element's text contains `wanted`, and returns all of that text.
     #[track_caller]
     pub fn wait_for_text(&mut self, selector: &str, wanted: &str) -> String {
-        let found = poll(PATIENCE, || Some(self.text(selector)).filter(|t| t.contains(wanted)));
+        let found = poll(WAIT_TIMEOUT, || Some(self.text(selector)).filter(|t| t.contains(wanted)));
         let Some(text) = found else {
-            panic!("{selector} lacks {wanted:?}: {}\n{:?}", self.text("body"), self.complaints());
+            panic!("{selector} lacks {wanted:?}: {}\n{:?}", self.text("body"), self.page_errors());
         };
         text
     }
@@ -156,7 +156,7 @@ impl Browser {
     }
 
     /// Uncaught exceptions, failed requests and whatever the content security policy refused.
-    pub fn complaints(&self) -> Vec<&Value> {
+    pub fn page_errors(&self) -> Vec<&Value> {
         self.events("Runtime.exceptionThrown").chain(self.events("Log.entryAdded")).collect()
     }
 

@@ -88,7 +88,7 @@ pub fn every_metric() -> String {
 }
 
 #[test]
-fn the_docs_list_exactly_the_metrics_there_are_and_nothing_names_another() {
+fn the_docs_list_exactly_the_served_metrics_and_no_file_names_another() {
     let text = every_metric();
     Relay::run(&promtool(&["check", "metrics"]), &text).success();
     let samples = text.lines().filter_map(|line| line.split(['{', ' ']).next());

@@ -17,7 +17,7 @@ fn json_log_has_one_line_for_each_change_of_state_however_often_the_relay_retrie
     scenario.insert(order("a").with_field("customer_id", "a private matter"));
     relay.wait_until("several tries", || registry.requests().len() >= 5);
     registry.heal();
-    let mut hostile = order("b").spoiled();
+    let mut hostile = order("b").invalid();
     hostile.id = "x\"}\n{\"level\":\u{1b}[2J".into();
     scenario.insert(hostile);
     await_metric(&relay, "postrider_dead_letters_open", |open| open == 1.0);

@@ -17,7 +17,7 @@ fn counts_match_what_consumers_get_in_either_delivery_mode() {
     for (round, delivery) in ["at-least-once", "exactly-once"].into_iter().enumerate() {
         let relay = scenario.set("delivery", delivery).start();
         let start = Instant::now();
-        scenario.insert(order(delivery).spoiled());
+        scenario.insert(order(delivery).invalid());
         scenario.insert(order(delivery));
         let mut events: Vec<_> = (0..30).map(|key| order(&format!("c{key}"))).collect();
         events.insert(7, order("r").with_aggregate_type("refund"));
@@ -105,7 +105,7 @@ fn wal_metrics_stay_current_on_a_blocked_relay_and_on_its_standby() {
     await_metric(&leader, "postrider_safe_wal_bytes", |bytes| bytes == f64::INFINITY);
 
     scenario.postgres.reload(&[("max_slot_wal_keep_size", "256MB")]);
-    scenario.insert(order("a").spoiled());
+    scenario.insert(order("a").invalid());
     leader.wait_for_state("blocked");
     let room = await_metric(&leader, "postrider_safe_wal_bytes", f64::is_finite);
     scenario.db.execute("SELECT pg_logical_emit_message(true, 'filler', repeat('x', 8 << 20))");

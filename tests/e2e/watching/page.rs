@@ -56,7 +56,7 @@ fn page_shows_the_relay_traces_events_and_keeps_users_text_as_text() {
     trace(&mut browser, "a&b=c +%", &ids[0]);
 
     assert_eq!(browser.evaluate("document.querySelectorAll('main img').length"), 0);
-    assert_eq!(browser.complaints(), Vec::<&serde_json::Value>::new());
+    assert_eq!(browser.page_errors(), Vec::<&serde_json::Value>::new());
     let own = format!("GET {}", relay.url("/"));
     assert!(browser.requests().iter().all(|request| request.starts_with(&own)));
     for path in ["overview", "letters", "groups", &format!("trace?id={}", ids[0])] {
@@ -91,7 +91,7 @@ fn requests_change_nothing_and_cost_the_servers_a_bounded_amount() {
     let link = Proxy::to(&scenario.postgres.address());
     let relay = scenario.set("postgres.url", scenario.db.at(&[link.address()]).url()).start();
     let id = scenario.insert(order("a"));
-    scenario.insert(order("b").spoiled());
+    scenario.insert(order("b").invalid());
     await_metric(&relay, "postrider_dead_letters_open", |open| open == 1.0);
     let send = |method, path: &str| {
         http::send(method, &relay.url(path), "", Duration::from_secs(40)).unwrap().status

@@ -96,7 +96,7 @@ fn trace_context_reaches_the_consumer_unchanged_and_a_sampled_one_gets_a_span() 
 }
 
 #[test]
-fn a_collector_that_hangs_costs_spans_and_no_events() {
+fn a_collector_that_hangs_loses_spans_but_holds_up_no_event() {
     const EVENTS: f64 = 10_000.0;
     let (scenario, collector) = (Scenario::new(), Collector::start());
     let link = Proxy::to(&collector.acceptor.port.address());

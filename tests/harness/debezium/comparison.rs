@@ -9,7 +9,7 @@ use crate::harness::Record;
 
 const TIMES: [&str; 3] = ["ts_ms", "ts_us", "ts_ns"];
 const IN_SOURCE: [&str; 7] = ["version", "ts_ms", "ts_us", "ts_ns", "sequence", "lsn", "xmin"];
-const MOST_DIFFERENCES_SHOWN: usize = 8;
+const MAX_DIFFERENCES_SHOWN: usize = 8;
 const CONTEXT_CHARACTERS: usize = 120;
 
 /// The records of both sides, each sorted by topic, partition and offset.
@@ -20,7 +20,7 @@ pub struct Comparison {
 }
 
 /// A topic and a partition. The partition is `None` for keyless records, which may go to any.
-type Place = (String, Option<i32>);
+type TopicPartition = (String, Option<i32>);
 
 /// The key, the headers and the value, in an escaped form that keeps every difference.
 type Parts = [String; 3];
@@ -37,22 +37,26 @@ impl Comparison {
             differences.len(),
             self.debezium.len(),
             self.postrider.len(),
-            differences[..differences.len().min(MOST_DIFFERENCES_SHOWN)].join("\n")
+            differences[..differences.len().min(MAX_DIFFERENCES_SHOWN)].join("\n")
         );
         self.debezium.len()
     }
 
     pub fn differences(&self) -> Vec<String> {
-        let theirs = by_place(&self.debezium, |name| name.starts_with("__debezium.context."));
-        let ours = by_place(&self.postrider, |_| false);
+        let theirs = by_partition(&self.debezium, |name| name.starts_with("__debezium.context."));
+        let ours = by_partition(&self.postrider, |_| false);
         let mut differences = Vec::new();
-        for place in theirs.keys().chain(ours.keys()).collect::<BTreeSet<_>>() {
-            let sides = [&theirs, &ours].map(|side| side.get(place).map_or(&[][..], |it| it));
-            let partition = place.1.map_or("no key".into(), |it| format!("partition {it}"));
+        for topic_partition in theirs.keys().chain(ours.keys()).collect::<BTreeSet<_>>() {
+            let sides =
+                [&theirs, &ours].map(|side| side.get(topic_partition).map_or(&[][..], |it| it));
+            let partition =
+                topic_partition.1.map_or("no key".into(), |it| format!("partition {it}"));
             for index in 0..sides[0].len().max(sides[1].len()) {
                 let found = difference(sides[0].get(index), sides[1].get(index));
                 differences.extend(
-                    found.map(|it| format!("{}, {partition}, record {index}{it}", place.0)),
+                    found.map(|it| {
+                        format!("{}, {partition}, record {index}{it}", topic_partition.0)
+                    }),
                 );
             }
         }
@@ -60,22 +64,28 @@ impl Comparison {
     }
 }
 
-fn by_place(records: &[Record], is_masked: fn(&str) -> bool) -> BTreeMap<Place, Vec<Parts>> {
+fn by_partition(
+    records: &[Record],
+    is_masked: fn(&str) -> bool,
+) -> BTreeMap<TopicPartition, Vec<Parts>> {
     let shown = |bytes: Option<&[u8]>| match bytes {
         Some(bytes) => format!("<{}>", bytes.escape_ascii()).replace("\\\"", "\""),
         None => "absent".to_owned(),
     };
-    let mut places: BTreeMap<Place, Vec<Parts>> = BTreeMap::new();
+    let mut partitions: BTreeMap<TopicPartition, Vec<Parts>> = BTreeMap::new();
     for record in records {
         let headers = record.headers.iter().filter(|(name, _)| !is_masked(name));
         let headers = headers.map(|(name, value)| format!("{name:?}={} ", shown(value.as_deref())));
         let value = record.value.as_deref().map(masked);
         let parts = [shown(record.key.as_deref()), headers.collect(), shown(value.as_deref())];
         let partition = record.key.is_some().then_some(record.partition);
-        places.entry((record.topic.clone(), partition)).or_default().push(parts);
+        partitions.entry((record.topic.clone(), partition)).or_default().push(parts);
     }
-    places.iter_mut().filter(|(place, _)| place.1.is_none()).for_each(|(_, parts)| parts.sort());
-    places
+    partitions
+        .iter_mut()
+        .filter(|(topic_partition, _)| topic_partition.1.is_none())
+        .for_each(|(_, parts)| parts.sort());
+    partitions
 }
 
 fn difference(theirs: Option<&Parts>, ours: Option<&Parts>) -> Option<String> {

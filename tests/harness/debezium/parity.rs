@@ -54,14 +54,14 @@ impl Parity {
         let (name, folder) = (connector.name.clone(), Folder::new("pair"));
         let pair =
             Pair { name, connector, folder, variables: Vec::new(), relay: None, parity: self };
-        pair.rigged().start(Worker::shared());
+        pair.instrumented().start(Worker::shared());
         pair
     }
 }
 
 impl Drop for Parity {
     fn drop(&mut self) {
-        self.postgres.discard(&self.db);
+        self.postgres.drop_database_if_shared(&self.db);
     }
 }
 
@@ -76,31 +76,33 @@ pub struct Pair<'a> {
 
 impl Pair<'_> {
     /// The connector as submitted to Debezium, with heartbeats and the routing transform added.
-    fn rigged(&self) -> Connector {
-        let mut rigged = self.connector.clone();
-        let chain = rigged.options.get("transforms").map_or(String::new(), |it| format!("{it},"));
-        rigged.set(&format!(
+    fn instrumented(&self) -> Connector {
+        let mut instrumented = self.connector.clone();
+        let chain =
+            instrumented.options.get("transforms").map_or(String::new(), |it| format!("{it},"));
+        instrumented.set(&format!(
             "transforms={chain}aside
             transforms.aside.type=org.apache.kafka.connect.transforms.RegexRouter
             transforms.aside.regex=(.+)
             transforms.aside.replacement={}$1
             heartbeat.interval.ms=200",
-            self.aside()
+            self.debezium_prefix()
         ));
-        if !rigged.options.contains_key("message.prefix.include.list") {
-            rigged.set(&format!("message.prefix.exclude.list={FENCE}"));
+        if !instrumented.options.contains_key("message.prefix.include.list") {
+            instrumented.set(&format!("message.prefix.exclude.list={FENCE}"));
         }
         // A binary converter fails on a heartbeat unless it has a delegate converter.
         for converter in ["key.converter", "value.converter"] {
-            if rigged.options[converter].starts_with("io.debezium.converters.") {
-                let delegate = rigged.options.entry(format!("{converter}.delegate.converter.type"));
+            if instrumented.options[converter].starts_with("io.debezium.converters.") {
+                let delegate =
+                    instrumented.options.entry(format!("{converter}.delegate.converter.type"));
                 delegate.or_insert("org.apache.kafka.connect.storage.StringConverter".into());
             }
         }
-        rigged
+        instrumented
     }
 
-    fn aside(&self) -> String {
+    fn debezium_prefix(&self) -> String {
         format!("by-{}.", self.name)
     }
 
@@ -152,7 +154,7 @@ impl Pair<'_> {
     #[track_caller]
     pub fn finish(self) -> Comparison {
         self.catch_up();
-        let (kafka, aside) = (&self.parity.kafka, self.aside());
+        let (kafka, debezium_prefix) = (&self.parity.kafka, self.debezium_prefix());
         let is_ours = |topic: &&String| {
             topic.contains(&self.name)
                 && !topic.contains(HEARTBEATS)
@@ -169,7 +171,7 @@ impl Pair<'_> {
         });
         let mut comparison = Comparison::default();
         for record in records {
-            match record.topic.strip_prefix(&aside).map(String::from) {
+            match record.topic.strip_prefix(&debezium_prefix).map(String::from) {
                 Some(topic) => comparison.debezium.push(Record { topic, ..record }),
                 None => comparison.postrider.push(record),
             }

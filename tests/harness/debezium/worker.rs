@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::harness::{Folder, Kafka, PATIENCE, Port, Process, cache, http, installed};
+use crate::harness::{Folder, Kafka, Port, Process, WAIT_TIMEOUT, cache, http, installed};
 
 pub struct Worker {
     pub process: Process,
@@ -59,7 +59,7 @@ impl Worker {
     pub fn call(&self, method: &str, path: &str, json: &str) -> http::Response {
         let is_up = || http::get(&self.url("/connectors")).is_some_and(|it| it.status == 200);
         self.process.wait_until("Kafka Connect to start", is_up);
-        let response = http::send(method, &self.url(path), json, PATIENCE);
+        let response = http::send(method, &self.url(path), json, WAIT_TIMEOUT);
         let response = response.expect("Kafka Connect did not answer");
         assert!(response.status < 300, "Connect refused {method} {path}: {}", response.text());
         response
@@ -77,7 +77,7 @@ impl Worker {
 
     /// Removes a connector and ignores failure, for destructors, which must not panic.
     pub fn try_remove(&self, connector: &str) {
-        http::send("DELETE", &self.url(&format!("/connectors/{connector}")), "", PATIENCE);
+        http::send("DELETE", &self.url(&format!("/connectors/{connector}")), "", WAIT_TIMEOUT);
     }
 
     /// The exceptions that failed the connector's task, without their stack frames.

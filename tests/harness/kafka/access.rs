@@ -48,10 +48,11 @@ impl Kafka {
             &[3 + code(&OPERATIONS, &acl.operation), ALLOW],
         ]
         .concat();
-        let answer = self.ask(CREATE_ACLS, 1, &[&1u32.to_be_bytes(), &binding[..]].concat());
+        let answer =
+            self.send_request(CREATE_ACLS, 1, &[&1u32.to_be_bytes(), &binding[..]].concat());
         assert_eq!(answer[8..10], [0, 0], "the error code for {acl:?}");
         wait_until("the ACL to apply", || {
-            self.ask(DESCRIBE_ACLS, 1, &binding).ends_with(&binding[binding.len() - 2..])
+            self.send_request(DESCRIBE_ACLS, 1, &binding).ends_with(&binding[binding.len() - 2..])
         });
     }
 
@@ -73,13 +74,13 @@ impl Kafka {
                 &compact(&salted),
                 &[no_tags, no_tags],
             ];
-            let answer = self.ask(ALTER_SCRAM_CREDENTIALS, 0, &request.concat());
+            let answer = self.send_request(ALTER_SCRAM_CREDENTIALS, 0, &request.concat());
             assert_eq!(answer[7 + user.len()..][..2], [0, 0], "the error code");
         }
     }
 
     /// Sends a raw request to the first broker, and returns the response after its correlation id.
-    fn ask(&self, key: u16, version: u16, body: &[u8]) -> Vec<u8> {
+    fn send_request(&self, key: u16, version: u16, body: &[u8]) -> Vec<u8> {
         let ids = [0, 0, 0, 1, 0, 0];
         let request = [&key.to_be_bytes()[..], &version.to_be_bytes(), &ids, body].concat();
         let mut broker = TcpStream::connect(self.brokers[0].address()).unwrap();

@@ -9,7 +9,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Kafka;
-use crate::harness::{PATIENCE, wait_for};
+use crate::harness::{WAIT_TIMEOUT, wait_for};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Isolation {
@@ -114,7 +114,7 @@ impl Reader {
     /// Returns the next record, or `None` once every partition's end has been reached.
     #[track_caller]
     fn next_before_end(&mut self) -> Option<Record> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_TIMEOUT;
         while self.ended.len() < self.partitions {
             assert!(Instant::now() < deadline, "cannot read the topic to its end");
             if let Some(record) = self.step(Duration::from_millis(100)) {
@@ -190,7 +190,7 @@ impl Kafka {
         let mut reader = self.reader(topic, Isolation::Committed);
         let mut records = Vec::new();
         while records.len() < count {
-            match reader.next_within(PATIENCE) {
+            match reader.next_within(WAIT_TIMEOUT) {
                 Some(record) => records.push(record),
                 None => panic!("{topic} got {} of {count} records", records.len()),
             }

@@ -12,7 +12,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, FutureProducer, FutureRecord, Producer};
 
 use super::{Kafka, metadata};
-use crate::harness::{PATIENCE, wait_for, wait_until};
+use crate::harness::{WAIT_TIMEOUT, wait_for, wait_until};
 
 impl Kafka {
     #[track_caller]
@@ -119,7 +119,7 @@ impl Kafka {
     pub fn transactional_producer(&self, id: &str) -> BaseProducer {
         let producer: BaseProducer =
             self.client_config().set("transactional.id", id).create().unwrap();
-        producer.init_transactions(PATIENCE).unwrap();
+        producer.init_transactions(WAIT_TIMEOUT).unwrap();
         producer
     }
 
@@ -135,7 +135,7 @@ impl Kafka {
         let producer: FutureProducer = self.client_config().create().unwrap();
         let mut record = FutureRecord::<[u8], [u8]>::to(topic);
         (record.key, record.payload) = (key, value);
-        block_on(producer.send(record, PATIENCE)).unwrap();
+        block_on(producer.send(record, WAIT_TIMEOUT)).unwrap();
     }
 
     /// Waits until every partition serves offset requests. Metadata names a leader shortly before
@@ -159,7 +159,9 @@ impl Kafka {
 }
 
 fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE / 2))
+    AdminOptions::new()
+        .request_timeout(Some(WAIT_TIMEOUT))
+        .operation_timeout(Some(WAIT_TIMEOUT / 2))
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {

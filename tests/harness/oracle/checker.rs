@@ -36,7 +36,7 @@ impl FromStr for Delivery {
 }
 
 /// The result of comparing records with a ledger. Each list contains event ids.
-pub struct Verdict {
+pub struct CheckResult {
     pub delivery: Delivery,
     pub expected: usize,
     pub records: usize,
@@ -52,10 +52,10 @@ pub struct Verdict {
     /// Events that the slot passed before they were in Kafka. Only checked with a
     /// [`SlotWatch`](super::SlotWatch).
     pub confirmed_early: Vec<String>,
-    has_sightings: bool,
+    has_slot_samples: bool,
 }
 
-impl Verdict {
+impl CheckResult {
     pub fn is_clean(&self) -> bool {
         [&self.lost, &self.phantom, &self.out_of_order, &self.corrupted, &self.confirmed_early]
             .iter()
@@ -82,16 +82,16 @@ impl Verdict {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for CheckResult {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let counts = self.findings().map(|(name, ids)| format!("{} {name}", ids.len()));
         // Omits "confirmed early" if there are no slot samples, since it was not checked.
-        let counts = counts[..counts.len() - usize::from(!self.has_sightings)].join(", ");
+        let counts = counts[..counts.len() - usize::from(!self.has_slot_samples)].join(", ");
         write!(formatter, "{} events, {} records: {counts}", self.expected, self.records)
     }
 }
 
-impl fmt::Debug for Verdict {
+impl fmt::Debug for CheckResult {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{}, {self}", self.delivery.name())?;
         for (name, ids) in self.findings().iter().filter(|(_, ids)| !ids.is_empty()) {
@@ -112,12 +112,12 @@ pub struct Checker<'a> {
     ledger: &'a Ledger,
     seen: HashSet<&'a str>,
     keys: HashMap<(String, &'a str), KeyProgress>,
-    verdict: Verdict,
+    result: CheckResult,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(ledger: &'a Ledger, delivery: Delivery) -> Self {
-        let verdict = Verdict {
+        let result = CheckResult {
             delivery,
             expected: ledger.len(),
             records: 0,
@@ -127,37 +127,37 @@ impl<'a> Checker<'a> {
             out_of_order: Vec::new(),
             corrupted: Vec::new(),
             confirmed_early: Vec::new(),
-            has_sightings: !ledger.sightings.is_empty(),
+            has_slot_samples: !ledger.samples.is_empty(),
         };
-        Self { ledger, seen: HashSet::with_capacity(ledger.len()), keys: HashMap::new(), verdict }
+        Self { ledger, seen: HashSet::with_capacity(ledger.len()), keys: HashMap::new(), result }
     }
 
     pub fn observe(&mut self, record: &Record) {
-        self.verdict.records += 1;
+        self.result.records += 1;
         let id = record.header("id").unwrap_or("(no id)");
         let Some((id, entry)) = self.ledger.entries.get_key_value(id) else {
-            return self.verdict.phantom.push(id.into());
+            return self.result.phantom.push(id.into());
         };
-        let holds_id = || {
+        let contains_id = || {
             record.value.iter().flat_map(|it| it.windows(id.len())).any(|it| it == id.as_bytes())
         };
         if record.key.as_deref() != entry.key.as_deref().map(str::as_bytes)
-            || (entry.carries_id && !holds_id())
+            || (entry.carries_id && !contains_id())
         {
-            self.verdict.corrupted.push(id.clone());
+            self.result.corrupted.push(id.clone());
         }
         if !self.seen.insert(id) {
-            return self.verdict.duplicated.push(id.clone());
+            return self.result.duplicated.push(id.clone());
         }
-        let sighting = self.ledger.sighting_past(entry);
-        if sighting.is_some_and(|it| record.offset >= it.ends[record.partition as usize]) {
-            self.verdict.confirmed_early.push(id.clone());
+        let sample = self.ledger.first_sample_past(entry);
+        if sample.is_some_and(|it| record.offset >= it.ends[record.partition as usize]) {
+            self.result.confirmed_early.push(id.clone());
         }
         let Some(key) = &entry.key else { return };
         let first = KeyProgress { partition: record.partition, highest: entry.rank };
         let progress = self.keys.entry((record.topic.clone(), key)).or_insert(first);
         if entry.rank < progress.highest || record.partition != progress.partition {
-            self.verdict.out_of_order.push(id.clone());
+            self.result.out_of_order.push(id.clone());
         }
         progress.highest = progress.highest.max(entry.rank);
     }
@@ -167,7 +167,7 @@ impl<'a> Checker<'a> {
         self.ledger.len() - self.seen.len()
     }
 
-    pub fn verdict(mut self) -> Verdict {
+    pub fn result(mut self) -> CheckResult {
         if self.missing() > 0 {
             let mut lost: Vec<_> = self
                 .ledger
@@ -177,10 +177,10 @@ impl<'a> Checker<'a> {
                 .collect();
             lost.sort_by_key(|(_, entry)| entry.rank);
             let passed =
-                lost.iter().filter(|(_, entry)| self.ledger.sighting_past(entry).is_some());
-            self.verdict.confirmed_early.extend(passed.map(|(id, _)| id.to_string()));
-            self.verdict.lost = lost.into_iter().map(|(id, _)| id.clone()).collect();
+                lost.iter().filter(|(_, entry)| self.ledger.first_sample_past(entry).is_some());
+            self.result.confirmed_early.extend(passed.map(|(id, _)| id.to_string()));
+            self.result.lost = lost.into_iter().map(|(id, _)| id.clone()).collect();
         }
-        self.verdict
+        self.result
     }
 }

@@ -10,7 +10,7 @@ use crate::harness::Record;
 
 const PLACEHOLDER: &str = "__debezium_unavailable_value";
 /// Longer text values are replaced by their hash.
-const LONGEST_TEXT_BYTES: usize = 100;
+const MAX_TEXT_BYTES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mismatch {
@@ -110,9 +110,10 @@ impl Compacted {
     /// `decode` turns a key or an envelope into JSON.
     pub fn apply(&mut self, record: &Record, mut decode: impl FnMut(&[u8]) -> Value) {
         self.offsets.insert(record.partition, record.offset);
-        let place = (record.partition, record.key.clone().expect("a record without a key"));
+        let partition_and_key =
+            (record.partition, record.key.clone().expect("a record without a key"));
         let Some(value) = &record.value else {
-            self.latest.remove(&place);
+            self.latest.remove(&partition_and_key);
             return;
         };
         let mut envelope = decode(value);
@@ -123,8 +124,8 @@ impl Compacted {
         if is_long {
             self.bodies.insert(row["body_id"].to_string(), row["body"].clone());
         }
-        let key = self.key_of(&decode(&place.1));
-        self.latest.insert(place, Latest { key, offset: record.offset, position, row });
+        let key = self.key_of(&decode(&partition_and_key.1));
+        self.latest.insert(partition_and_key, Latest { key, offset: record.offset, position, row });
     }
 
     fn count(&mut self, record: &Record, envelope: &Value, position: &str) {
@@ -159,7 +160,9 @@ impl Compacted {
             let mismatch = match (&row, &records[..]) {
                 (None, _) => Mismatch::Resurrected,
                 (Some(_), []) => Mismatch::Missing,
-                (Some(row), [(partition, latest)]) if self.filled(&latest.row) == *row => {
+                (Some(row), [(partition, latest)])
+                    if self.with_toast_value(&latest.row) == *row =>
+                {
                     is_old(*partition, latest.offset).then_some(Mismatch::NotResent)?
                 }
                 (Some(_), _) => Mismatch::Stale,
@@ -178,7 +181,7 @@ impl Compacted {
         Vec::from_iter(self.key_columns.iter().map(|name| row[name].to_string())).join(",")
     }
 
-    fn filled(&self, row: &Value) -> Value {
+    fn with_toast_value(&self, row: &Value) -> Value {
         let mut row = row.clone();
         if self.allows_placeholders
             && row["body"] == PLACEHOLDER
@@ -191,7 +194,7 @@ impl Compacted {
 }
 
 fn is_long(value: &Value) -> bool {
-    value.as_str().is_some_and(|text| text.len() > LONGEST_TEXT_BYTES)
+    value.as_str().is_some_and(|text| text.len() > MAX_TEXT_BYTES)
 }
 
 fn shortened(mut row: Value) -> Value {

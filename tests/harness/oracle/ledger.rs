@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::{Checker, Delivery, Sighting, Verdict};
-use crate::harness::{Event, Isolation, Kafka, Lsn, PATIENCE, Record};
+use super::{CheckResult, Checker, Delivery, SlotSample};
+use crate::harness::{Event, Isolation, Kafka, Lsn, Record, WAIT_TIMEOUT};
 
 /// Orders the events of one key: by the transaction's commit order, then by the index within it.
 pub(super) type Rank = (u64, u32);
@@ -23,7 +23,7 @@ pub(super) struct Entry {
 pub struct Ledger {
     pub(super) entries: HashMap<String, Entry>,
     /// Sorted by slot position.
-    pub(super) sightings: Vec<Sighting>,
+    pub(super) samples: Vec<SlotSample>,
     last_turn: u64,
 }
 
@@ -60,14 +60,14 @@ impl Ledger {
     }
 
     /// Supplies slot samples, so that the checker also detects events that were confirmed early.
-    pub fn note_sightings(&mut self, sightings: Vec<Sighting>) {
-        self.sightings = sightings;
+    pub fn set_slot_samples(&mut self, samples: Vec<SlotSample>) {
+        self.samples = samples;
     }
 
     /// The first sample in which the slot had passed this event.
-    pub(super) fn sighting_past(&self, entry: &Entry) -> Option<&Sighting> {
+    pub(super) fn first_sample_past(&self, entry: &Entry) -> Option<&SlotSample> {
         let due_at = entry.due_at?;
-        self.sightings.get(self.sightings.partition_point(|sighting| sighting.slot < due_at))
+        self.samples.get(self.samples.partition_point(|sample| sample.slot < due_at))
     }
 
     pub fn len(&self) -> usize {
@@ -84,37 +84,37 @@ impl Ledger {
     }
 
     /// Checks records that have already been read. Each partition's must be in offset order.
-    pub fn check(&self, records: &[Record], delivery: Delivery) -> Verdict {
+    pub fn check(&self, records: &[Record], delivery: Delivery) -> CheckResult {
         let mut checker = Checker::new(self, delivery);
         records.iter().for_each(|record| checker.observe(record));
-        checker.verdict()
+        checker.result()
     }
 
     /// Waits until every event is in `topic`, or the relay `is_done`, or no record arrives before
     /// the timeout. Then checks the whole topic.
-    pub fn judge(
+    pub fn check_topic(
         &self,
         kafka: &Kafka,
         topic: &str,
         delivery: Delivery,
         mut is_done: impl FnMut() -> bool,
-    ) -> Verdict {
+    ) -> CheckResult {
         // A transaction's records become visible a little after its commit is confirmed.
         const MARKER_GRACE: Duration = Duration::from_secs(5);
         let mut reader = kafka.reader(topic, Isolation::Committed);
         let mut arrivals = Checker::new(self, delivery);
-        let (mut quiet_since, mut patience) = (Instant::now(), PATIENCE);
-        while arrivals.missing() > 0 && quiet_since.elapsed() < patience {
+        let (mut quiet_since, mut timeout) = (Instant::now(), WAIT_TIMEOUT);
+        while arrivals.missing() > 0 && quiet_since.elapsed() < timeout {
             if let Some(record) = reader.next_within(Duration::from_millis(500)) {
                 arrivals.observe(&record);
                 quiet_since = Instant::now();
-            } else if patience == PATIENCE && is_done() {
-                (quiet_since, patience) = (Instant::now(), MARKER_GRACE);
+            } else if timeout == WAIT_TIMEOUT && is_done() {
+                (quiet_since, timeout) = (Instant::now(), MARKER_GRACE);
             }
         }
         drop((reader, arrivals));
         let mut checker = Checker::new(self, delivery);
         kafka.scan(topic, Isolation::Committed, |record| checker.observe(&record));
-        checker.verdict()
+        checker.result()
     }
 }

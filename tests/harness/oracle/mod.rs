@@ -7,8 +7,8 @@ mod ledger;
 mod slot_watch;
 mod writers;
 
-pub use checker::{Checker, Delivery, Verdict};
+pub use checker::{CheckResult, Checker, Delivery};
 pub use compacted::{Compacted, Difference, Mismatch, Offsets, RecordCounts};
 pub use ledger::Ledger;
-pub use slot_watch::{Sighting, SlotWatch};
-pub use writers::{Load, Medium, Writers};
+pub use slot_watch::{SlotSample, SlotWatch};
+pub use writers::{EventSource, Load, Writers};

@@ -13,21 +13,21 @@ use crate::harness::{Lsn, Scenario};
 
 const INTERVAL: Duration = Duration::from_millis(300);
 
-pub struct Sighting {
+pub struct SlotSample {
     pub slot: Lsn,
     /// Each partition's high watermark.
     pub ends: Vec<i64>,
 }
 
 pub struct SlotWatch {
-    sightings: Arc<Mutex<Vec<Sighting>>>,
+    samples: Arc<Mutex<Vec<SlotSample>>>,
     /// Locked while a sample is taken.
-    eyes: Arc<Mutex<()>>,
+    sampling_lock: Arc<Mutex<()>>,
 }
 
 impl SlotWatch {
     pub fn start(scenario: &Scenario) -> Self {
-        let watch = Self { sightings: Arc::default(), eyes: Arc::default() };
+        let watch = Self { samples: Arc::default(), sampling_lock: Arc::default() };
         let (db, topic) = (scenario.db.clone(), scenario.topic());
         let partitions = scenario.kafka.partitions(&topic) as i32;
         let mut config = scenario.kafka.client_config();
@@ -37,26 +37,27 @@ impl SlotWatch {
             "SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots WHERE slot_name = '{}'",
             scenario.slot()
         );
-        let (sightings, eyes) = (Arc::downgrade(&watch.sightings), watch.eyes.clone());
+        let (samples, sampling_lock) =
+            (Arc::downgrade(&watch.samples), watch.sampling_lock.clone());
         thread::spawn(move || {
             let mut client = None;
-            let mut look = |highest: Lsn| {
+            let mut take_sample = |highest: Lsn| {
                 let mut connected = client.take().or_else(|| db.try_connect().ok())?;
                 let slot = connected.query_one(&query, &[]).ok()?.get::<_, Option<i64>>(0)? as Lsn;
                 client = Some(connected);
                 if slot <= highest {
                     return None;
                 }
-                let _eyes = eyes.try_lock().ok()?;
+                let _guard = sampling_lock.try_lock().ok()?;
                 let end =
                     |partition| Some(kafka.fetch_watermarks(&topic, partition, INTERVAL).ok()?.1);
-                Some(Sighting { slot, ends: (0..partitions).map(end).collect::<Option<_>>()? })
+                Some(SlotSample { slot, ends: (0..partitions).map(end).collect::<Option<_>>()? })
             };
             let mut highest = 0;
-            while let Some(sightings) = Weak::upgrade(&sightings) {
-                if let Some(sighting) = look(highest) {
-                    highest = sighting.slot;
-                    sightings.lock().unwrap().push(sighting);
+            while let Some(samples) = Weak::upgrade(&samples) {
+                if let Some(sample) = take_sample(highest) {
+                    highest = sample.slot;
+                    samples.lock().unwrap().push(sample);
                 }
                 thread::sleep(INTERVAL);
             }
@@ -66,18 +67,18 @@ impl SlotWatch {
 
     /// Pauses sampling during `action`. A broker that resumes after a freeze reports stale
     /// watermarks until it learns that it is no longer the leader.
-    pub fn looking_away(&self, action: impl FnOnce()) {
-        let _eyes = self.eyes.lock().unwrap();
+    pub fn while_paused(&self, action: impl FnOnce()) {
+        let _guard = self.sampling_lock.lock().unwrap();
         action();
     }
 
     /// The highest slot position sampled.
     pub fn highest(&self) -> Option<Lsn> {
-        self.sightings.lock().unwrap().last().map(|sighting| sighting.slot)
+        self.samples.lock().unwrap().last().map(|sample| sample.slot)
     }
 
-    /// Takes the samples so far, to be passed to the ledger's `note_sightings`.
-    pub fn take(&self) -> Vec<Sighting> {
-        std::mem::take(&mut self.sightings.lock().unwrap())
+    /// Takes the samples so far, to be passed to the ledger's `set_slot_samples`.
+    pub fn take(&self) -> Vec<SlotSample> {
+        std::mem::take(&mut self.samples.lock().unwrap())
     }
 }

@@ -21,14 +21,14 @@ const EMIT_EVENT: &str = include_str!("../../../migrations/emit_event.sql");
 
 /// How events are written to the WAL.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Medium {
+pub enum EventSource {
     /// Rows of `outbox`, with the aggregate type `order`.
     Rows,
     /// Logical messages with the prefix `outbox`, and the aggregate type `message`.
     Messages,
 }
 
-impl Medium {
+impl EventSource {
     fn write_sql(self, events: &[Event]) -> String {
         let emit = |event: &Event| {
             let [key, event_type, payload] = [&event.key, &event.event_type, &event.payload]
@@ -53,7 +53,7 @@ impl Medium {
 
 #[derive(Clone, Debug)]
 pub struct Load {
-    pub medium: Medium,
+    pub source: EventSource,
     /// Also determines the event ids, so two loads on one table need different seeds.
     pub seed: u64,
     pub writers: usize,
@@ -70,7 +70,7 @@ pub struct Load {
 impl Default for Load {
     fn default() -> Self {
         Self {
-            medium: Medium::Rows,
+            source: EventSource::Rows,
             seed: 1,
             writers: 3,
             keys: 20,
@@ -87,13 +87,13 @@ impl Load {
         Self { seed, ..Self::default() }
     }
 
-    fn may_spoil(&self, key: &str) -> bool {
+    fn may_be_invalid(&self, key: &str) -> bool {
         self.bad_share > 0.0 && key["key-".len()..].parse::<usize>().unwrap() < self.bad_keys
     }
 }
 
 #[derive(Default)]
-struct Book {
+struct Outcomes {
     ledger: Ledger,
     /// Transactions whose COMMIT got no response, so their outcome is unknown.
     in_doubt: Vec<Vec<(String, Entry)>>,
@@ -104,7 +104,7 @@ struct Shared {
     load: Load,
     stop: AtomicBool,
     committed: AtomicUsize,
-    book: Mutex<Book>,
+    outcomes: Mutex<Outcomes>,
 }
 
 /// Threads that write multi-row transactions, with rollbacks and savepoints, until `finish`. They
@@ -121,8 +121,8 @@ impl Writers {
              INSERT INTO turns SELECT 'key-' || n FROM generate_series(0, {}) n ON CONFLICT DO NOTHING",
             load.keys - 1
         ));
-        if load.medium == Medium::Messages {
-            let table = load.medium.table();
+        if load.source == EventSource::Messages {
+            let table = load.source.table();
             db.execute(&format!("{EMIT_EVENT} CREATE TABLE IF NOT EXISTS {table} (id uuid)"));
         }
         let mut seeds = Rng::with_seed(load.seed);
@@ -131,7 +131,7 @@ impl Writers {
             load,
             stop: false.into(),
             committed: 0.into(),
-            book: Mutex::default(),
+            outcomes: Mutex::default(),
         });
         let spawn = |_| {
             let (shared, rng) = (shared.clone(), seeds.fork());
@@ -160,13 +160,13 @@ impl Writers {
             wait_until("a writer to stop", || thread.is_finished());
             thread.join().expect("a writer failed");
         }
-        let Book { mut ledger, in_doubt, .. } =
-            std::mem::take(&mut *self.shared.book.lock().unwrap());
+        let Outcomes { mut ledger, in_doubt, .. } =
+            std::mem::take(&mut *self.shared.outcomes.lock().unwrap());
         let firsts: Vec<_> = in_doubt.iter().map(|entries| entries[0].0.as_str()).collect();
         // Taking the lock waits for any commit that is still in progress.
         let query = format!(
             "LOCK turns; SELECT id FROM {} WHERE id = ANY ('{{{}}}')",
-            self.shared.load.medium.table(),
+            self.shared.load.source.table(),
             firsts.join(",")
         );
         let found =
@@ -225,8 +225,8 @@ impl Shared {
             let row = |_| {
                 let key = &keys[rng.usize(..keys.len())];
                 let event = order_with_id(rng.u128(..), key);
-                if rng.f64() < self.load.bad_share && self.load.may_spoil(key) {
-                    event.spoiled()
+                if rng.f64() < self.load.bad_share && self.load.may_be_invalid(key) {
+                    event.invalid()
                 } else {
                     event
                 }
@@ -243,17 +243,17 @@ impl Shared {
             keys.join(",")
         );
         let (before, after) = events.split_at(rng.usize(1..=count));
-        let medium = self.load.medium;
-        sql += &format!("{};", medium.write_sql(before));
+        let source = self.load.source;
+        sql += &format!("{};", source.write_sql(before));
         if rng.u8(..5) == 0 {
-            let undone = medium.write_sql(&rows(rng, 2));
+            let undone = source.write_sql(&rows(rng, 2));
             sql += &format!("SAVEPOINT undone; {undone}; ROLLBACK TO undone;");
         }
         if !after.is_empty() {
-            sql += &format!("SAVEPOINT kept; {}; RELEASE kept;", medium.write_sql(after));
+            sql += &format!("SAVEPOINT kept; {}; RELEASE kept;", source.write_sql(after));
         }
-        if medium == Medium::Messages {
-            sql += &format!("INSERT INTO {} VALUES ('{}');", medium.table(), events[0].id);
+        if source == EventSource::Messages {
+            sql += &format!("INSERT INTO {} VALUES ('{}');", source.table(), events[0].id);
             if rng.u8(..10) == 0 {
                 sql += &ignored_message_sql(&rows(rng, 1)[0], rng.bool());
             }
@@ -272,8 +272,8 @@ impl Shared {
             .filter(|row| row.len() == 2)
             .map(|row| (row.get(0).unwrap(), row.get(1).unwrap().parse().unwrap()))
             .collect();
-        let entry = |(event, place): (&Event, u32)| {
-            let rank = (turns[event.key.as_deref().unwrap()], place);
+        let entry = |(event, index): (&Event, u32)| {
+            let rank = (turns[event.key.as_deref().unwrap()], index);
             (
                 event.id.clone(),
                 Entry { key: event.key.clone(), rank, carries_id: true, due_at: None },
@@ -281,19 +281,19 @@ impl Shared {
         };
         let entries: Vec<_> = plan.events.iter().zip(0..).map(entry).collect();
         let outcome = client.simple_query("COMMIT; SELECT pg_current_wal_lsn() - '0/0'");
-        let mut book = self.book.lock().unwrap();
+        let mut outcomes = self.outcomes.lock().unwrap();
         let answer = match outcome {
             Ok(answer) => answer,
             Err(error) => {
-                book.in_doubt.push(entries);
+                outcomes.in_doubt.push(entries);
                 return Err(error);
             }
         };
         let lsn: Lsn = rows(&answer).next().unwrap().get(0).unwrap().parse().unwrap();
         for (id, mut entry) in entries {
             entry.due_at =
-                Some(lsn).filter(|_| !self.load.may_spoil(entry.key.as_deref().unwrap()));
-            book.ledger.enter(id, entry);
+                Some(lsn).filter(|_| !self.load.may_be_invalid(entry.key.as_deref().unwrap()));
+            outcomes.ledger.enter(id, entry);
         }
         self.committed.fetch_add(plan.events.len(), SeqCst);
         Ok(plan.events.len())

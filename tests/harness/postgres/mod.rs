@@ -113,7 +113,7 @@ impl Postgres {
     pub fn private_with(version: Version, settings: &[(&str, &str)]) -> Arc<Self> {
         let server = Self::empty(version);
         let password = server.folder.write("password", &*PASSWORD);
-        give_to_server(&password);
+        chown_to_server(&password);
         let password = format!("--pwfile={}", password.display());
         let options = ["-Ddata", "-Upostgres", "-Amd5", "-EUTF8", "--locale=C", "--no-sync"];
         server.tool("initdb", &[&options[..], &[&password]].concat());
@@ -126,7 +126,7 @@ impl Postgres {
     /// A server that has no data folder yet.
     fn empty(version: Version) -> Self {
         let (port, folder) = (Port::reserve(), Folder::new("postgres"));
-        give_to_server(&folder);
+        chown_to_server(&folder);
         let mut command = Command::new(version.program("postgres"));
         command.current_dir(&*folder).env("LC_ALL", "C");
         command.args(["-Ddata", "-p", &port.to_string(), "-k"]).arg(&*folder);
@@ -201,7 +201,7 @@ impl Postgres {
 
     /// Drops `db` and its slots if this is the shared server, where a leftover slot would retain
     /// every later test's WAL.
-    pub fn discard(self: &Arc<Self>, db: &Database) {
+    pub fn drop_database_if_shared(self: &Arc<Self>, db: &Database) {
         if !self.is_shared() {
             return;
         }
@@ -280,7 +280,7 @@ impl Postgres {
     }
 }
 
-fn give_to_server(path: &std::path::Path) {
+fn chown_to_server(path: &std::path::Path) {
     if rustix::process::geteuid().is_root() {
         std::os::unix::fs::chown(path, Some(UNPRIVILEGED), Some(UNPRIVILEGED)).unwrap();
     }

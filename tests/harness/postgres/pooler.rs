@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use super::{Postgres, give_to_server};
+use super::{Postgres, chown_to_server};
 use crate::harness::process::Kind;
 use crate::harness::{Folder, Port, Process, cache};
 
@@ -16,7 +16,7 @@ pub struct Pooler {
 impl Pooler {
     /// Starts PgBouncer in front of `server`, accepting the superuser's login. `settings` are extra
     /// lines for `pgbouncer.ini`.
-    pub fn before(server: &Postgres, settings: &str) -> Pooler {
+    pub fn in_front_of(server: &Postgres, settings: &str) -> Pooler {
         let (port, folder) = (Port::reserve(), Folder::new("pgbouncer"));
         let configuration = format!(
             "[databases]\n* = host=127.0.0.1 port={}\n\
@@ -24,9 +24,11 @@ impl Pooler {
              auth_type = md5\nauth_file = users\n{settings}\n",
             server.port()
         );
-        give_to_server(&folder);
-        give_to_server(&folder.write("pgbouncer.ini", configuration));
-        give_to_server(&folder.write("users", format!("\"postgres\" \"{}\"\n", server.password())));
+        chown_to_server(&folder);
+        chown_to_server(&folder.write("pgbouncer.ini", configuration));
+        chown_to_server(
+            &folder.write("users", format!("\"postgres\" \"{}\"\n", server.password())),
+        );
         let installed = cache::installed("pgbouncer");
         let mut command = Command::new(installed.join("pgbouncer"));
         command.current_dir(&*folder).env("LD_LIBRARY_PATH", installed).arg("pgbouncer.ini");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Postgres, Version};
-use crate::harness::{PATIENCE, Process, wait_until, wait_until_within};
+use crate::harness::{Process, WAIT_TIMEOUT, wait_until, wait_until_within};
 
 impl Postgres {
     /// A stopped copy of this server on a port of its own. Starting it is a restore from backup.
@@ -65,7 +65,7 @@ impl Postgres {
     /// Waits until this replica's copy of `slot` is usable. The slot's consumer on `primary` must
     /// keep reading meanwhile.
     pub fn wait_for_synced_slot(&self, primary: &Self, slot: &str) {
-        wait_until_within(3 * PATIENCE, "the replica's copy of the slot", || {
+        wait_until_within(3 * WAIT_TIMEOUT, "the replica's copy of the slot", || {
             // A new copy becomes usable only once the slot has passed a standby snapshot record.
             self.has_synced_slot(slot) || {
                 primary.admin().execute("SELECT pg_log_standby_snapshot()");
@@ -100,7 +100,7 @@ impl Postgres {
         let options = ["-Ddata", "--checkpoint=fast", "--no-sync", "-S", &name, "-d", &source];
         self.tool("pg_basebackup", &options);
         self.folder.write("data/standby.signal", "");
-        super::give_to_server(&self.data_folder().join("standby.signal"));
+        super::chown_to_server(&self.data_folder().join("standby.signal"));
         self.configure(&[
             ("primary_conninfo", &source),
             ("primary_slot_name", &name),

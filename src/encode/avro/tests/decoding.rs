@@ -25,16 +25,16 @@ fn datums_are_shown_as_plain_json() {
         (&map(r#"["null","int"]"#), r#"{"a": 1, "b": null}"#, r#"{"a":1,"b":null}"#),
     ];
     for (schema, json, shown) in cases {
-        let subject = Subject::new(schema);
-        assert_eq!(subject.plan.decode(&subject.encode(json).unwrap()).unwrap(), shown);
+        let fixture = Fixture::new(schema);
+        assert_eq!(fixture.plan.decode(&fixture.encode(json).unwrap()).unwrap(), shown);
     }
 }
 
 #[test]
 fn what_only_other_writers_produce_is_shown_too() {
     let blocks = longs(&[-2, 2, 1, 2, 1, 3, 0]);
-    assert_eq!(Subject::new(&array("int")).plan.decode(&blocks).unwrap(), "[1,2,3]");
-    assert_eq!(Subject::new("double").plan.decode(&f64::NAN.to_le_bytes()).unwrap(), r#""NaN""#);
+    assert_eq!(Fixture::new(&array("int")).plan.decode(&blocks).unwrap(), "[1,2,3]");
+    assert_eq!(Fixture::new("double").plan.decode(&f64::NAN.to_le_bytes()).unwrap(), r#""NaN""#);
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn hostile_datums_are_errors() {
         (&record("Loop", &[("again", "Loop")]), vec![], "too deep"),
     ];
     for (schema, datum, reason) in cases {
-        let error = Subject::new(schema).plan.decode(&datum).unwrap_err().to_string();
+        let error = Fixture::new(schema).plan.decode(&datum).unwrap_err().to_string();
         assert!(error.contains(reason), "{error}");
     }
 }

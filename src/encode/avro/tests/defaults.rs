@@ -1,12 +1,12 @@
 use super::*;
 
 /// Sets the default after parsing, so that the plan validates it and not apache-avro.
-fn compile(field_type: &str, default: &str) -> Result<Subject, String> {
+fn compile(field_type: &str, default: &str) -> Result<Fixture, String> {
     let mut schema = Schema::parse_str(&record("R", &[("f", field_type)])).unwrap();
     let Schema::Record(record) = &mut schema else { unreachable!() };
     record.fields[0].default = Some(serde_json::from_str(default).unwrap());
     let plan = Plan::compile(&schema, &[]).map_err(|error| error.to_string())?;
-    Ok(Subject { schema, plan, options: Options::default() })
+    Ok(Fixture { schema, plan, options: Options::default() })
 }
 
 #[test]

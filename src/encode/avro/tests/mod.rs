@@ -14,28 +14,28 @@ use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
 
-use super::{Misfit, Options, Plan, Scratch};
+use super::{Options, Plan, SchemaMismatch, Scratch};
 
-struct Subject {
+struct Fixture {
     schema: Schema,
     plan: Plan,
     options: Options,
 }
 
-impl Subject {
+impl Fixture {
     /// `schema` is a schema's JSON, or the bare name of a primitive type.
-    fn new(schema: &str) -> Subject {
+    fn new(schema: &str) -> Fixture {
         let schema = Schema::parse_str(&quoted_if_bare(schema)).unwrap();
         let plan = Plan::compile(&schema, &[]).unwrap();
-        Subject { schema, plan, options: Options::default() }
+        Fixture { schema, plan, options: Options::default() }
     }
 
-    fn ignoring_unknown_fields(mut self) -> Subject {
+    fn ignoring_unknown_fields(mut self) -> Fixture {
         self.options.ignore_unknown_fields = true;
         self
     }
 
-    fn encode(&self, json: impl AsRef<[u8]>) -> Result<Vec<u8>, Misfit> {
+    fn encode(&self, json: impl AsRef<[u8]>) -> Result<Vec<u8>, SchemaMismatch> {
         const EARLIER: &[u8] = b"earlier";
         let mut out = EARLIER.to_vec();
         let outcome =
@@ -57,16 +57,16 @@ impl Subject {
     fn accepts(&self, json: &str, expected: Value) -> &Self {
         match self.encode(json) {
             Ok(datum) => assert_eq!(self.read(&datum), expected, "{json}"),
-            Err(misfit) => panic!("{json} was refused: {misfit}"),
+            Err(mismatch) => panic!("{json} was refused: {mismatch}"),
         }
         self
     }
 
     #[track_caller]
     fn refusal(&self, json: &str) -> String {
-        let misfit = self.encode(json).expect_err(json);
-        assert!(!misfit.is_invalid_json(), "{json}: {misfit}");
-        misfit.to_string()
+        let mismatch = self.encode(json).expect_err(json);
+        assert!(!mismatch.is_invalid_json(), "{json}: {mismatch}");
+        mismatch.to_string()
     }
 
     #[track_caller]

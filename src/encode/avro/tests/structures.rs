@@ -1,12 +1,12 @@
 use super::*;
 
-fn order() -> Subject {
+fn order() -> Fixture {
     let item = record("Item", &[("price", &decimal(10, 2))]);
     let currency = r#""string","default":"BRL""#;
     let tags = format!(r#"{},"default":{{}}"#, map("int"));
     let fields =
         [("id", "long"), ("currency", currency), ("items", &array(&item)), ("tags", &tags)];
-    Subject::new(&record("shop.Order", &fields))
+    Fixture::new(&record("shop.Order", &fields))
 }
 
 fn empty_order(currency: &str) -> Value {
@@ -39,7 +39,7 @@ fn only_an_absent_field_takes_its_default() {
 
 #[test]
 fn nullable_field_without_a_default_must_be_present() {
-    Subject::new(&record("R", &[("n", r#"["null","int"]"#)]))
+    Fixture::new(&record("R", &[("n", r#"["null","int"]"#)]))
         .accepts(r#"{"n":null}"#, fields([("n", branch(0, Value::Null))]))
         .accepts(r#"{"n":1}"#, fields([("n", branch(1, Value::Int(1)))]))
         .refuses(&["{}"], "$.n: expected null or int, found no such member");
@@ -54,7 +54,7 @@ fn misspelt_member_is_refused_unless_unknown_ones_are_ignored() {
 
 #[test]
 fn field_aliases_are_for_readers_only() {
-    Subject::new(&record("R", &[("new", r#""int","aliases":["old"]"#)]))
+    Fixture::new(&record("R", &[("new", r#""int","aliases":["old"]"#)]))
         .refuses(&[r#"{"old":1}"#], "$.old");
 }
 
@@ -66,7 +66,7 @@ fn repeated_members_and_keys_are_refused() {
             &[r#"{"tags":{"a":1,"bb":2,"\u0061":1}}"#],
             "$.tags: expected map, found an object with",
         );
-    let nested = Subject::new(&map(&map("int")));
+    let nested = Fixture::new(&map(&map("int")));
     assert!(nested.encode(r#"{"a":{"a":1},"b":{"a":1}}"#).is_ok());
 }
 
@@ -75,10 +75,10 @@ fn long_arrays_and_maps_carry_their_count() {
     for count in [1, 63, 64, 8191, 8192] {
         let numbers: Vec<_> = (0..count).collect();
         let items = numbers.iter().map(|&it| Value::Int(it)).collect();
-        Subject::new(&array("int")).accepts(&format!("{numbers:?}"), Value::Array(items));
+        Fixture::new(&array("int")).accepts(&format!("{numbers:?}"), Value::Array(items));
         let entries: std::collections::HashMap<_, _> =
             (0..count).map(|it| (it.to_string(), it)).collect();
-        Subject::new(&map("int")).accepts(&format!("{entries:?}"), entries.into());
+        Fixture::new(&map("int")).accepts(&format!("{entries:?}"), entries.into());
     }
 }
 
@@ -96,7 +96,7 @@ fn refusal_shows_no_value_and_no_map_key() {
         order().refusal(r#"{"tags":{"ann@example.com":"secret"}}"#),
         "$.tags.*: expected int, found a string"
     );
-    let either = Subject::new(&union(&[&record("R", &[("a", "string")]), &map("int")]));
+    let either = Fixture::new(&union(&[&record("R", &[("a", "string")]), &map("int")]));
     assert!(either.refusal(r#"{"a":"x","ann@example.com":1}"#).starts_with("$.*: "));
 }
 
@@ -112,7 +112,7 @@ fn member_names_in_a_path_are_cut_and_escaped() {
 fn recursive_types_encode() {
     let list = record("List", &[("next", r#"["null","List"],"default":null"#)]);
     let end = fields([("next", branch(0, Value::Null))]);
-    Subject::new(&list).accepts(r#"{"next":{}}"#, fields([("next", branch(1, end))]));
+    Fixture::new(&list).accepts(r#"{"next":{}}"#, fields([("next", branch(1, end))]));
 }
 
 #[test]
@@ -140,14 +140,14 @@ fn shared_types_resolve_in_any_order_and_keep_their_logical_type() {
 #[test]
 fn defaults_cannot_blow_a_small_payload_up_without_bound() {
     let padding = format!(r#""string","default":"{}""#, "x".repeat(100_000));
-    let subject = Subject::new(&array(&record("R", &[("padding", &padding)])));
-    subject.refuses(&[&format!("[{}{{}}]", "{},".repeat(1000))], "at most 16 MiB");
+    let fixture = Fixture::new(&array(&record("R", &[("padding", &padding)])));
+    fixture.refuses(&[&format!("[{}{{}}]", "{},".repeat(1000))], "at most 16 MiB");
 }
 
 #[test]
 fn plans_can_be_shared_between_threads() {
-    let subject = order();
+    let fixture = order();
     let json = r#"{"id":7,"items":[]}"#;
-    let datum = std::thread::scope(|scope| scope.spawn(|| subject.encode(json)).join().unwrap());
-    assert_eq!(subject.read(&datum.unwrap()), empty_order("BRL"));
+    let datum = std::thread::scope(|scope| scope.spawn(|| fixture.encode(json)).join().unwrap());
+    assert_eq!(fixture.read(&datum.unwrap()), empty_order("BRL"));
 }

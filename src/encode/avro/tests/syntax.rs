@@ -5,11 +5,11 @@ use super::*;
 fn escapes_and_surrogate_pairs_are_decoded() {
     let json = r#""a\"\\\/\b\f\n\r\t\u0000\u00E9\ud83d\ude00 é😀 and a longer tail""#;
     let text = "a\"\\/\u{8}\u{c}\n\r\t\0é😀 é😀 and a longer tail";
-    Subject::new("string").accepts(json, text.into());
+    Fixture::new("string").accepts(json, text.into());
 }
 
 #[test]
-fn what_is_not_json_is_invalid_wherever_it_stands() {
+fn malformed_json_is_invalid_at_any_position() {
     let texts: [&[u8]; 30] = [
         b"",
         b" ",
@@ -43,30 +43,30 @@ fn what_is_not_json_is_invalid_wherever_it_stands() {
         b"1\0",
     ];
     let any =
-        Subject::new(&union(&["null", "boolean", "double", "string", &array("int"), &map("int")]));
-    let holder = Subject::new(&record("R", &[("n", "int")])).ignoring_unknown_fields();
+        Fixture::new(&union(&["null", "boolean", "double", "string", &array("int"), &map("int")]));
+    let holder = Fixture::new(&record("R", &[("n", "int")])).ignoring_unknown_fields();
     for text in texts {
         let ignored = [br#"{"n":1,"other":"#, text, b"}"].concat();
-        let after_a_misfit = [br#"{"n":"misfit","other":"#, text, b"}"].concat();
-        for misfit in [
+        let after_a_mismatch = [br#"{"n":"misfit","other":"#, text, b"}"].concat();
+        for mismatch in [
             check_json(text).err(),
             any.encode(text).err(),
             holder.encode(ignored).err(),
-            holder.encode(after_a_misfit).err(),
+            holder.encode(after_a_mismatch).err(),
         ] {
-            assert!(misfit.is_some_and(|it| it.is_invalid_json()), "{}", text.escape_ascii());
+            assert!(mismatch.is_some_and(|it| it.is_invalid_json()), "{}", text.escape_ascii());
         }
     }
 }
 
 #[test]
-fn syntax_error_gives_its_place_and_none_of_the_text() {
-    let misfit = check_json(br#"{"card":"4111"} secret"#).unwrap_err();
-    assert_eq!(misfit.to_string(), "$: expected JSON, found text after the value at byte 16");
+fn syntax_error_gives_its_offset_and_none_of_the_text() {
+    let mismatch = check_json(br#"{"card":"4111"} secret"#).unwrap_err();
+    assert_eq!(mismatch.to_string(), "$: expected JSON, found text after the value at byte 16");
 }
 
 #[test]
-fn check_json_judges_only_syntax_and_depth() {
+fn check_json_checks_only_syntax_and_depth() {
     assert_eq!(check_json(br#" {"a":1e999,"a":[]} "#), Ok(()));
 }
 
@@ -76,7 +76,7 @@ fn nesting_ends_at_128_levels_even_in_ignored_members() {
     let objects = |depth: usize| r#"{"next":"#.repeat(depth) + "null" + &"}".repeat(depth);
     let ignored = |depth: usize| format!(r#"{{"other":{},"next":null}}"#, arrays(depth - 1));
     let list =
-        Subject::new(&record("List", &[("next", r#"["null","List"]"#)])).ignoring_unknown_fields();
+        Fixture::new(&record("List", &[("next", r#"["null","List"]"#)])).ignoring_unknown_fields();
     assert_eq!(check_json(arrays(128).as_bytes()), Ok(()));
     assert_eq!(list.plan.decode(&list.encode(objects(128)).unwrap()), Ok(objects(128)));
     assert_eq!(list.encode(ignored(128)), Ok(vec![0]));

@@ -5,8 +5,8 @@ use super::*;
 /// 2024-02-29T12:00:00Z
 const NOON: i64 = 1_709_208_000;
 
-fn long(name: &str) -> Subject {
-    Subject::new(&logical("long", name))
+fn long(name: &str) -> Fixture {
+    Fixture::new(&logical("long", name))
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn local_timestamps_have_no_offset_and_lose_no_digits() {
 
 #[test]
 fn dates_count_days_from_1970() {
-    Subject::new(&logical("int", "date"))
+    Fixture::new(&logical("int", "date"))
         .accepts(r#""2000-01-01""#, Value::Date(10_957))
         .accepts(r#""1969-12-31""#, Value::Date(-1))
         .accepts("-5", Value::Date(-5))
@@ -106,7 +106,7 @@ fn dates_count_days_from_1970() {
 
 #[test]
 fn times_lie_within_one_day() {
-    Subject::new(&logical("int", "time-millis"))
+    Fixture::new(&logical("int", "time-millis"))
         .accepts(r#""23:59:59.999""#, Value::TimeMillis(86_399_999))
         .accepts(r#""01:30""#, Value::TimeMillis(5_400_000))
         .refuses(&["86400000", "-1"], "out of range")
@@ -120,7 +120,7 @@ fn times_lie_within_one_day() {
 
 #[test]
 fn durations_are_iso_8601_or_their_twelve_bytes() {
-    Subject::new(&fixed("Span", 12, r#","logicalType":"duration""#))
+    Fixture::new(&fixed("Span", 12, r#","logicalType":"duration""#))
         .accepts(r#""P1Y2M1W3DT4H5M6.7S""#, duration(14, 10, 14_706_700))
         .accepts(r#""PT1M""#, duration(0, 0, 60_000))
         .accepts(r#""P4294967295M""#, duration(u32::MAX, 0, 0))

@@ -1,7 +1,7 @@
 use super::*;
 
-fn of(branches: &[&str]) -> Subject {
-    Subject::new(&union(branches))
+fn of(branches: &[&str]) -> Fixture {
+    Fixture::new(&union(branches))
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn first_branch_that_accepts_wins_when_all_lose_something() {
 }
 
 #[test]
-fn cutting_a_timestamp_is_a_loss() {
+fn truncating_a_timestamp_is_a_loss() {
     let fine = "1970-01-01T00:00:00.0015Z";
     of(&[&logical("long", "timestamp-millis"), "string"])
         .accepts(r#""1970-01-01T00:00:00.0010Z""#, branch(0, Value::TimestampMillis(1)))
@@ -44,13 +44,13 @@ fn cutting_a_timestamp_is_a_loss() {
 }
 
 #[test]
-fn smaller_record_does_not_swallow_a_field() {
+fn union_does_not_drop_a_field_to_fit_a_smaller_record() {
     let small = record("Small", &[("a", "int")]);
     let large = record("Large", &[("a", "int"), ("b", "int")]);
     let only_a = || branch(0, fields([("a", Value::Int(1))]));
-    for subject in [of(&[&small, &large]), of(&[&small, &large]).ignoring_unknown_fields()] {
+    for fixture in [of(&[&small, &large]), of(&[&small, &large]).ignoring_unknown_fields()] {
         let both = fields([("a", Value::Int(1)), ("b", Value::Int(2))]);
-        subject.accepts(r#"{"b":2,"a":1}"#, branch(1, both)).accepts(r#"{"a":1}"#, only_a());
+        fixture.accepts(r#"{"b":2,"a":1}"#, branch(1, both)).accepts(r#"{"a":1}"#, only_a());
     }
     of(&[&small, &large]).ignoring_unknown_fields().accepts(r#"{"a":1,"c":3}"#, only_a());
 }
@@ -87,12 +87,12 @@ fn plain_json_has_no_union_wrappers() {
 fn nested_unions_do_not_take_exponential_time() {
     let b = record("B", &[("child", r#"["null","A","B"]"#), ("tag", "double")]);
     let a = record("A", &[("child", &union(&["null", "A", &b])), ("tag", "float")]);
-    let subject = Subject::new(&a);
+    let fixture = Fixture::new(&a);
     let nest = |core: &str, tag: &str| {
         format!("{}{core}{}", r#"{"child":"#.repeat(127), format!(r#","tag":{tag}}}"#).repeat(127))
     };
-    let branches = |tag| subject.encode(nest("null", tag)).unwrap()[..126].to_vec();
+    let branches = |tag| fixture.encode(nest("null", tag)).unwrap()[..126].to_vec();
     assert_eq!(branches("0.1"), [4; 126]);
     assert_eq!(branches("0.1234567890123456789012"), [2; 126]);
-    subject.refuses(&[&nest("true", "1")], "found a boolean");
+    fixture.refuses(&[&nest("true", "1")], "found a boolean");
 }

@@ -1,0 +1,213 @@
+//! A thread for the producer's blocking calls: flush, commit and abort.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::Duration;
+
+use rdkafka::bindings::rd_kafka_flush;
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer as _};
+use rdkafka::types::RDKafkaRespErr;
+
+use super::checkpoint_topic;
+use super::markers::await_markers;
+use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
+use super::written::{OFFSETS_HEADER, WrittenOffsets};
+use crate::model::Fault;
+
+/// How often an idle producer rechecks commit markers that it could not verify.
+const MARKER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const ABORT_DEADLINE: Duration = Duration::from_secs(2);
+/// A flush cannot be cancelled, so it runs in time slices. They grow while the broker is slow.
+const FIRST_FLUSH_SLICE: Duration = Duration::from_millis(2);
+const MAX_FLUSH_SLICE: Duration = Duration::from_millis(100);
+
+/// The checkpoint that ends a transaction. It is sent once the offsets of the transaction's other
+/// records are known.
+pub struct CheckpointRecord {
+    pub topic: String,
+    pub key: String,
+    pub value: Vec<u8>,
+    pub ticket: usize,
+}
+
+enum Command {
+    Flush,
+    Commit(CheckpointRecord),
+    Abort,
+}
+
+#[derive(Default)]
+struct FlushState {
+    is_wanted: AtomicBool,
+    /// Whether a flush command is queued. Under steady load a flush never ends, and further
+    /// commands would pile up behind it.
+    is_queued: AtomicBool,
+}
+
+/// A handle to the thread, which exits once this is dropped and the queued commands have run.
+pub struct CommitThread {
+    /// Holds at most one command of each kind.
+    commands: Sender<Command>,
+    flush_state: Arc<FlushState>,
+}
+
+impl CommitThread {
+    pub fn start(client: Client) -> Self {
+        let (commands, inbound) = channel();
+        let flush_state = Arc::new(FlushState::default());
+        let commit_thread = CommitThread { commands, flush_state: flush_state.clone() };
+        std::thread::spawn(move || serve(&client, &inbound, &flush_state));
+        commit_thread
+    }
+
+    /// Sends queued records at once, however small the batches, until [`Self::stop_flush`] is called.
+    pub fn start_flush(&self) {
+        let FlushState { is_wanted, is_queued } = &*self.flush_state;
+        if !is_wanted.swap(true, SeqCst) && !is_queued.swap(true, SeqCst) {
+            self.send(Command::Flush);
+        }
+    }
+
+    pub fn stop_flush(&self) {
+        self.flush_state.is_wanted.store(false, SeqCst);
+    }
+
+    /// Queues a commit. Its outcome is posted to the producer's context.
+    pub fn commit(&self, last: CheckpointRecord) {
+        self.stop_flush();
+        self.send(Command::Commit(last));
+    }
+
+    pub fn abort(&self) {
+        self.stop_flush();
+        self.send(Command::Abort);
+    }
+
+    fn send(&self, command: Command) {
+        self.commands.send(command).expect("the thread runs for as long as this channel is open");
+    }
+}
+
+/// Stops the flush, which would otherwise keep the client alive and sending.
+impl Drop for CommitThread {
+    fn drop(&mut self) {
+        self.stop_flush();
+    }
+}
+
+fn serve(client: &Client, commands: &Receiver<Command>, flush_state: &FlushState) {
+    let mut unverified = WrittenOffsets::default();
+    let mut has_failed = false;
+    loop {
+        let outcome = match commands.recv_timeout(MARKER_CHECK_INTERVAL) {
+            Ok(Command::Flush) => {
+                flush_while_wanted(flush_state, |slice| flush(client, slice));
+                continue;
+            }
+            Ok(Command::Abort) => {
+                abort(client);
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+            _ if has_failed => continue,
+            Ok(Command::Commit(last)) => commit(client, &last, &mut unverified),
+            Err(RecvTimeoutError::Timeout) if unverified.is_empty() => continue,
+            Err(RecvTimeoutError::Timeout) => match await_markers(&**client, &mut unverified) {
+                Ok(()) => continue,
+                failure => failure,
+            },
+        };
+        has_failed = outcome.is_err();
+        client.context().post_commit_outcome(outcome);
+        if has_failed {
+            abort(client);
+        }
+    }
+}
+
+fn flush_while_wanted(flush_state: &FlushState, mut flush: impl FnMut(Duration) -> bool) {
+    flush_state.is_queued.store(false, SeqCst);
+    let mut slice = FIRST_FLUSH_SLICE;
+    while flush_state.is_wanted.load(SeqCst) && !flush(slice) {
+        slice = (slice * 2).min(MAX_FLUSH_SLICE);
+    }
+}
+
+/// Sends the checkpoint, commits, and waits for the commit markers. `unverified` holds the
+/// committed records whose markers could not be verified yet.
+fn commit(
+    client: &Client,
+    last: &CheckpointRecord,
+    unverified: &mut WrittenOffsets,
+) -> Result<(), Fault> {
+    let context = client.context();
+    confirm_all(client)?;
+    unverified.extend(context.take_written());
+    let own = unverified.0.remove(&last.topic);
+    let header = unverified.to_header();
+    let headers = OwnedHeaders::new().insert(Header { key: OFFSETS_HEADER, value: Some(&header) });
+    let record = BaseRecord::with_opaque_to(&last.topic, last.ticket)
+        .partition(checkpoint_topic::PARTITION)
+        .key(&last.key)
+        .payload(&last.value)
+        .headers(headers);
+    client
+        .send(record)
+        .map_err(|(error, _)| context.fault("cannot queue the checkpoint", &error))?;
+    confirm_all(client)?;
+    // On the checkpoint topic, keep the offsets written before the checkpoint, if any: the last
+    // stable offset stops at the transaction's first record in the partition.
+    unverified.extend(context.take_written());
+    unverified.0.extend(own.map(|own| (last.topic.clone(), own)));
+    client
+        .commit_transaction(TRANSACTION_CALL_DEADLINE)
+        .map_err(|error| context.fault("a Kafka commit was not confirmed", &error))?;
+    context.check_no_late_request()?;
+    await_markers(&**client, unverified)
+}
+
+/// Flushes all records, and fails if any did. It needs no timeout: records time out with their
+/// transaction, and are purged when the producer is dropped.
+pub fn confirm_all(client: &Client) -> Result<(), Fault> {
+    while !flush(client, MAX_FLUSH_SLICE) {}
+    client.context().check_records()
+}
+
+/// An open transaction would block consumers until it timed out or the next leader ended it.
+fn abort(client: &Client) {
+    let _ = client.abort_transaction(ABORT_DEADLINE);
+}
+
+/// Suspends `linger.ms` until every record has a delivery report, and returns whether that took
+/// less than `limit`. rdkafka's `flush` suspends it only for an instant, then sleeps for 100 ms.
+#[allow(unsafe_code)]
+fn flush(client: &Client, limit: Duration) -> bool {
+    // SAFETY: the handle lives as long as `client`, and librdkafka's calls are thread-safe.
+    let outcome = unsafe { rd_kafka_flush(client.client().native_ptr(), limit.as_millis() as i32) };
+    outcome == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_during_a_long_flush_queue_one_command_and_are_not_lost() {
+        let (commands, inbound) = channel();
+        let commit_thread = CommitThread { commands, flush_state: Arc::default() };
+        commit_thread.start_flush();
+        for _ in 0..3 {
+            assert_eq!(inbound.try_iter().count(), 1);
+            flush_while_wanted(&commit_thread.flush_state, |_| {
+                for _record in 0..1000 {
+                    commit_thread.stop_flush();
+                    commit_thread.start_flush();
+                }
+                true
+            });
+        }
+    }
+}

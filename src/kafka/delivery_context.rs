@@ -1,0 +1,195 @@
+//! The producer's context. It passes delivery reports and commit outcomes from the producer's
+//! threads to the relay's thread.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::DeliveryResult;
+use rdkafka::producer::ProducerContext;
+use rdkafka::{ClientContext, Message};
+use tokio::sync::Notify;
+
+use super::connection_errors::{ConnectionErrors, GRANT_ACLS, is_connection_failure};
+use super::written::WrittenOffsets;
+use crate::model::{Delivery, Fault, Side, lock};
+
+/// The ticket of a record that gets a [`DeliveryReport`] only if it fails.
+pub const UNREPORTED: usize = usize::MAX;
+
+/// The delivery report of one record, which is identified by the `ticket` it was sent with.
+#[derive(Clone, Copy)]
+pub struct DeliveryReport {
+    pub ticket: usize,
+    error: Option<RDKafkaErrorCode>,
+}
+
+impl DeliveryReport {
+    pub fn has_ticket(&self) -> bool {
+        self.ticket != UNREPORTED
+    }
+
+    pub fn failure(&self) -> Option<Fault> {
+        let error = self.error?;
+        Some(with_acl_fix(
+            Fault::wait(Side::Kafka, format!("Kafka did not take a record: {error}")),
+            Some(error),
+        ))
+    }
+
+    /// Returns the error if the broker rejected the record's batch because of its contents. Any
+    /// record in the batch may be the cause.
+    pub fn refusal(&self) -> Option<String> {
+        use RDKafkaErrorCode::*;
+        let is_about_content = |error: &RDKafkaErrorCode| {
+            matches!(
+                error,
+                MessageSizeTooLarge
+                    | MessageBatchTooLarge
+                    | InvalidTimestamp
+                    | InvalidRecord
+                    | InvalidDifferentRecord
+            )
+        };
+        self.error.filter(is_about_content).map(|error| error.to_string())
+    }
+}
+
+/// Adds the fix to `fault` if `code` is an authorization error.
+pub fn with_acl_fix(fault: Fault, code: Option<RDKafkaErrorCode>) -> Fault {
+    use RDKafkaErrorCode::*;
+    match code {
+        Some(
+            TopicAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed,
+        ) => fault.fix(GRANT_ACLS),
+        _ => fault,
+    }
+}
+
+pub struct DeliveryContext {
+    reports: Mutex<Vec<DeliveryReport>>,
+    commit_outcome: Mutex<Option<Result<(), Fault>>>,
+    arrived: Notify,
+    failed: AtomicBool,
+    has_lost_coordinator: AtomicBool,
+    /// The offsets written in the open transaction. `None` for a non-transactional producer.
+    written: Option<Mutex<WrittenOffsets>>,
+    connection_errors: ConnectionErrors,
+}
+
+impl DeliveryContext {
+    pub fn new(connection_errors: ConnectionErrors, delivery: Delivery) -> Self {
+        DeliveryContext {
+            reports: Mutex::default(),
+            commit_outcome: Mutex::default(),
+            arrived: Notify::new(),
+            failed: AtomicBool::new(false),
+            has_lost_coordinator: AtomicBool::new(false),
+            written: (delivery == Delivery::ExactlyOnce).then(Mutex::default),
+            connection_errors,
+        }
+    }
+
+    /// Waits until a report or a commit outcome may be ready. Cancel-safe.
+    pub async fn arrival(&self) {
+        self.arrived.notified().await;
+    }
+
+    pub fn take_reports(&self, into: &mut Vec<DeliveryReport>) {
+        std::mem::swap(&mut *lock(&self.reports), into);
+    }
+
+    /// Returns the offsets of the records acknowledged since the last call.
+    pub fn take_written(&self) -> WrittenOffsets {
+        self.written.as_ref().map(|it| std::mem::take(&mut *lock(it))).unwrap_or_default()
+    }
+
+    /// Clears the failures of records that a deliberate abort purged.
+    pub fn forget_failures(&self) {
+        lock(&self.reports).clear();
+        self.failed.store(false, Ordering::Release);
+    }
+
+    /// Fails if any record has failed. Taking the reports does not clear the failure.
+    pub fn check_records(&self) -> Result<(), Fault> {
+        if !self.failed.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        let failure = lock(&self.reports).iter().find_map(DeliveryReport::failure);
+        Err(failure.unwrap_or_else(|| Fault::wait(Side::Kafka, "Kafka did not take a record")))
+    }
+
+    /// Fails if the connection to the coordinator was lost. Call after a transaction has ended.
+    /// librdkafka resends EndTxn on a new connection with the same epoch (it lacks KIP-890), so the
+    /// first copy could arrive late and end the next transaction.
+    pub fn check_no_late_request(&self) -> Result<(), Fault> {
+        if !self.has_lost_coordinator.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        Err(Fault::wait(Side::Kafka, "a connection to Kafka's transaction coordinator was lost")
+            .why("A new producer takes over, so that a delayed request cannot end a later transaction."))
+    }
+
+    pub fn post_commit_outcome(&self, outcome: Result<(), Fault>) {
+        *lock(&self.commit_outcome) = Some(outcome);
+        self.arrived.notify_one();
+    }
+
+    pub fn take_commit_outcome(&self) -> Option<Result<(), Fault>> {
+        lock(&self.commit_outcome).take()
+    }
+
+    pub fn explain(&self, fault: Fault) -> Fault {
+        self.connection_errors.explain(fault)
+    }
+
+    pub fn fault(&self, what: &str, error: &KafkaError) -> Fault {
+        let fault = self.explain(Fault::wait(Side::Kafka, format!("{what}: {error}")));
+        with_acl_fix(fault, error.rdkafka_error_code())
+    }
+}
+
+impl ClientContext for DeliveryContext {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        if is_connection_failure(level, facility) && message.contains("TxnCoordinator") {
+            self.has_lost_coordinator.store(true, Ordering::Release);
+        }
+        self.connection_errors.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.connection_errors.error(error, reason);
+    }
+}
+
+impl ProducerContext for DeliveryContext {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, ticket: usize) {
+        let code =
+            |error: &KafkaError| error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
+        let error = match (result, &self.written) {
+            (Err((error, _)), _) => Some(code(error)),
+            // The checkpoint cannot name this record, so the transaction must not commit.
+            (Ok(record), Some(_)) if record.offset() < 0 => Some(RDKafkaErrorCode::NoOffset),
+            (Ok(record), Some(written)) => {
+                lock(written).add(record.topic(), record.partition(), record.offset());
+                None
+            }
+            (Ok(_), None) => None,
+        };
+        if error.is_some() {
+            self.failed.store(true, Ordering::Release);
+        } else if ticket == UNREPORTED {
+            return;
+        }
+        let mut reports = lock(&self.reports);
+        reports.push(DeliveryReport { ticket, error });
+        if reports.len() == 1 {
+            self.arrived.notify_one();
+        }
+    }
+}
