@@ -162,11 +162,12 @@ fn commit(
     // stable offset stops at the transaction's first record in the partition.
     unverified.extend(context.take_written());
     unverified.0.extend(own.map(|own| (last.topic.clone(), own)));
-    client
-        .commit_transaction(TRANSACTION_CALL_DEADLINE)
-        .map_err(|error| context.fault("a Kafka commit was not confirmed", &error))?;
-    context.check_no_late_request()?;
-    await_markers(&**client, unverified)
+    context.end_transaction(|| {
+        client
+            .commit_transaction(TRANSACTION_CALL_DEADLINE)
+            .map_err(|error| context.fault("a Kafka commit was not confirmed", &error))?;
+        await_markers(&**client, unverified)
+    })
 }
 
 /// Flushes all records, and fails if any did. It needs no timeout: records time out with their

@@ -122,10 +122,16 @@ impl DeliveryContext {
         Err(failure.unwrap_or_else(|| Fault::wait(Side::Kafka, "Kafka did not take a record")))
     }
 
-    /// Fails if the connection to the coordinator was lost. Call after a transaction has ended.
-    /// librdkafka resends EndTxn on a new connection with the same epoch (it lacks KIP-890), so the
-    /// first copy could arrive late and end the next transaction.
-    pub fn check_no_late_request(&self) -> Result<(), Fault> {
+    /// Runs `request`, which ends a transaction, and fails if librdkafka may have sent it twice. It
+    /// retries over a new connection and keeps its epoch (it lacks KIP-890), so the first copy could
+    /// still end the next transaction.
+    pub fn end_transaction(
+        &self,
+        request: impl FnOnce() -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        // An earlier failure, such as at a host's other address, lost no such request.
+        self.has_lost_coordinator.store(false, Ordering::Release);
+        request()?;
         if !self.has_lost_coordinator.load(Ordering::Acquire) {
             return Ok(());
         }
@@ -154,7 +160,9 @@ impl DeliveryContext {
 
 impl ClientContext for DeliveryContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        if is_connection_failure(level, facility) && message.contains("TxnCoordinator") {
+        // After a timeout librdkafka closes the connection itself, and logs no failure.
+        let is_lost = is_connection_failure(level, facility) || facility == "REQTMOUT";
+        if is_lost && message.contains("TxnCoordinator") {
             self.has_lost_coordinator.store(true, Ordering::Release);
         }
         self.connection_errors.log(level, facility, message);
@@ -191,5 +199,23 @@ impl ProducerContext for DeliveryContext {
         if reports.len() == 1 {
             self.arrived.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_connection_lost_during_the_commit_fails_it() {
+        let context = DeliveryContext::new(ConnectionErrors::new(None), Delivery::ExactlyOnce);
+        let fail = || {
+            let line = "[thrd:TxnCoordinator]: Connect to ipv6#[::1]:9092 failed";
+            context.log(RDKafkaLogLevel::Error, "FAIL", line);
+            Ok(())
+        };
+        fail().unwrap();
+        assert_eq!(context.end_transaction(|| Ok(())), Ok(()));
+        assert!(context.end_transaction(fail).is_err());
     }
 }

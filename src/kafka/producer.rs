@@ -214,10 +214,16 @@ impl Producer {
         tokio::time::sleep(ADD_PARTITIONS_TIME).await;
         let client = self.client.clone();
         self.transaction = Transaction::NotBegun;
-        let aborted = blocking(move || client.abort_transaction(TRANSACTION_CALL_DEADLINE));
-        aborted.await.map_err(|error| self.context().fault("cannot end a transaction", &error))?;
+        blocking(move || {
+            let context = client.context();
+            context.end_transaction(|| {
+                let aborted = client.abort_transaction(TRANSACTION_CALL_DEADLINE);
+                aborted.map_err(|error| context.fault("cannot end a transaction", &error))
+            })
+        })
+        .await?;
         self.context().forget_failures();
-        self.context().check_no_late_request()
+        Ok(())
     }
 
     /// Returns whether a commit has succeeded since the last call. After an error, the commit's

@@ -1,7 +1,7 @@
 //! Decides whether a leader in at-least-once mode may still send. No I/O.
 //!
 //! Kafka does not fence such a leader, so its late records could land after its successor's. It
-//! therefore sends only shortly after PostgreSQL has confirmed that it holds the slot, and needs a
+//! therefore sends only shortly after PostgreSQL has confirmed that it still leads, and needs a
 //! new confirmation after a pause. Times are wall-clock, which advances while a host is suspended.
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ const LEASE_MS: i64 = 2000;
 /// 100 ms, and a takeover takes longer than this.
 const PAUSE_MS: i64 = 300;
 
-/// The start time of the last query that confirmed that we hold the slot.
+/// The start time of the last query that confirmed that we still lead.
 #[derive(Clone, Default)]
 pub struct Confirmation(Arc<AtomicI64>);
 

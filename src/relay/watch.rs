@@ -3,6 +3,7 @@
 //! The stream is not enough: it is not read while Kafka is slow, and it does not report that a
 //! table left the publication.
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,15 +11,16 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::coverage::Coverage;
-use super::lease::Confirmation;
+use super::lease::{Confirmation, Lease};
 use super::provision::Provision;
 use super::tables::Selection;
 use crate::config::Config;
-use crate::model::{Exclusions, Fault, Side, Slot, lock};
+use crate::model::{Exclusions, Fault, Side, lock};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, HangUp, slot};
 use crate::telemetry::now_ms;
 
+const CLOCK_INTERVAL: Duration = Duration::from_millis(100);
 const ROUND: Duration = Duration::from_secs(1);
 const ROUNDS_PER_COVERAGE_CHECK: u32 = 2;
 const ROUNDS_PER_SHUTDOWN_CHECK: u32 = 15;
@@ -46,17 +48,34 @@ pub struct WatchContext {
     pub exclusions: Arc<Mutex<Exclusions>>,
 }
 
-/// Fails unless the server process `holder` still has the slot.
-pub async fn confirm_slot_held(
+/// Returns once the `lease` allows sending, and fails if another process may lead by now.
+///
+/// It asks for the lock and not the slot. PostgreSQL frees the slot when the stream ends in an error,
+/// and the leader still has a checkpoint to store then.
+pub async fn await_lease(
+    lease: &mut Lease,
     database: &Database,
-    name: &str,
     holder: i32,
-    confirmation: &Confirmation,
-) -> Result<Slot, Fault> {
-    let asked_ms = now_ms();
-    let slot = slot::find(database, name).await?.filter(|slot| slot.holder == Some(holder));
-    let lost = || Fault::wait(Side::Postgres, format!("PostgreSQL ended our hold on slot {name}"));
-    slot.inspect(|_| confirmation.renew(asked_ms)).ok_or_else(lost)
+    has_unconfirmed_events: impl Fn() -> bool,
+) -> Result<(), Fault> {
+    while !lease.admits(now_ms(), &has_unconfirmed_events) {
+        let asked_ms = now_ms();
+        let mut answer = pin!(slot::is_locked_by(database, holder));
+        // The clock is read meanwhile, so that a slow answer does not count as a pause.
+        let is_locked = loop {
+            match tokio::time::timeout(CLOCK_INTERVAL, &mut answer).await {
+                Ok(is_locked) => break is_locked?,
+                Err(_) => _ = lease.admits(now_ms(), &has_unconfirmed_events),
+            }
+        };
+        if !is_locked {
+            let fault =
+                Fault::wait(Side::Postgres, "PostgreSQL ended the leader's replication connection");
+            return Err(fault);
+        }
+        lease.confirmation.renew(asked_ms);
+    }
+    Ok(())
 }
 
 impl Watch {
@@ -93,8 +112,16 @@ impl WatchContext {
         loop {
             tokio::time::sleep(ROUND).await;
             round = round.wrapping_add(1);
-            let slot =
-                confirm_slot_held(&self.database, name, self.holder, &self.confirmation).await?;
+            let asked_ms = now_ms();
+            let slot = slot::find(&self.database, name).await?;
+            let Some(slot) = slot.filter(|slot| slot.holder == Some(self.holder)) else {
+                let lost = Fault::wait(
+                    Side::Postgres,
+                    format!("PostgreSQL ended our hold on slot {name}"),
+                );
+                return Err(lost);
+            };
+            self.confirmation.renew(asked_ms);
             lock(&self.exclusions).forget_dropped(&slot);
             if round.is_multiple_of(ROUNDS_PER_COVERAGE_CHECK) {
                 let provision = Provision { config: &self.config, database: &self.database };

@@ -15,6 +15,7 @@ use crate::model::{
 use crate::relay::backoff::Backoff;
 use crate::relay::rejected_records::ItemId;
 use crate::relay::topics::MAX_TOPICS;
+use crate::relay::watch::await_lease;
 use crate::telemetry::{State, TopicLabel, now_ms};
 
 const MAX_PAUSE: Duration = Duration::from_secs(5);
@@ -82,8 +83,6 @@ enum SendOutcome {
     Sent,
     /// The record could overtake one in flight, or make a batch too large for its topic.
     NeedsDrain,
-    /// PostgreSQL has to confirm first that we still lead.
-    NoLease,
 }
 
 impl Leader<'_> {
@@ -167,7 +166,6 @@ impl Leader<'_> {
             let (limits, label) = self.prepare_topic(&event.topic).await?;
             match self.try_send(content, event, item_id, limits, label).await {
                 Ok(SendOutcome::Sent) => break,
-                Ok(SendOutcome::NoLease) => Box::pin(self.confirm_leadership()).await?,
                 Ok(SendOutcome::NeedsDrain) => {
                     self.drain().await?;
                     self.topics.note_drained();
@@ -233,8 +231,12 @@ impl Leader<'_> {
             encoded.extra_headers.into_iter().flatten().map(|(name, value)| (name, Some(value))),
         );
         let now_ms = now_ms();
-        if !self.lease.admits(now_ms, || self.sender.has_unconfirmed_events()) {
-            return Ok(SendOutcome::NoLease);
+        let has_unconfirmed = || self.sender.has_unconfirmed_events();
+        // The record is kept meanwhile: encoding it again could take as long as a pause each time.
+        if !self.lease.admits(now_ms, has_unconfirmed) {
+            Box::pin(await_lease(&mut self.lease, &self.database, self.holder, has_unconfirmed))
+                .await
+                .map_err(LeaderExit::Fault)?;
         }
         let timestamp_ms = match event.has_own_timestamp {
             true => event.timestamp_ms,

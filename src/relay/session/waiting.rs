@@ -1,6 +1,5 @@
 //! The leader's waits. Each also handles acks, the watch task's results and the stop signal.
 
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use super::{Leader, LeaderExit};
@@ -39,7 +38,7 @@ impl Leader<'_> {
             () = self.sender.producer().reports_arrived() => {}
         }
         // Checks the lease first: taking the reports would hide what was in flight during a pause.
-        self.has_lease();
+        self.lease.admits(now_ms(), || self.sender.has_unconfirmed_events());
         self.take_reports()?;
         Ok(arrived)
     }
@@ -185,26 +184,10 @@ impl Leader<'_> {
         self.table_work.apply_catalog_state(selection.captured);
     }
 
-    fn has_lease(&mut self) -> bool {
-        self.lease.admits(now_ms(), || self.sender.has_unconfirmed_events())
-    }
-
     /// Waits until the lease is valid. Fails if another process may be the leader by now.
     pub(super) async fn confirm_leadership(&mut self) -> Result<(), LeaderExit> {
-        while !self.has_lease() {
-            let (slot, confirmation) =
-                (&self.relay.config.postgres.slot, self.lease.confirmation.clone());
-            let database = self.database.clone();
-            let mut answer =
-                pin!(watch::confirm_slot_held(&database, slot, self.holder, &confirmation));
-            // Keeps reading the clock, so that a slow answer does not count as a pause.
-            loop {
-                tokio::select! {
-                    outcome = &mut answer => break drop(outcome?),
-                    _ = self.ticker.tick() => drop(self.has_lease()),
-                }
-            }
-        }
-        Ok(())
+        let has_unconfirmed = || self.sender.has_unconfirmed_events();
+        Ok(watch::await_lease(&mut self.lease, &self.database, self.holder, has_unconfirmed)
+            .await?)
     }
 }

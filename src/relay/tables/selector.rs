@@ -22,16 +22,21 @@ impl TableSelector<'_> {
     pub fn tables(&self, by_root: bool) -> Result<Vec<u32>, Fault> {
         let TableSelector { config, tables, hierarchy, .. } = *self;
         tables.named().try_for_each(|name| self.check_named(name))?;
+        let is_named = |table: &Entry| tables.named().any(|name| *name == table.name);
         let is_candidate = |table: &Entry| {
             is_wanted(config, &table.name)
                 && !self.is_excluded(table)
-                && (table.writes_wal || tables.named().any(|name| *name == table.name))
+                && (table.writes_wal || is_named(table))
+        };
+        let is_left_to_partitions = |table: &Entry| match &hierarchy.with_partitions(table)[1..] {
+            // It can have no rows until it gets a partition.
+            [] => table.is_partitioned && !is_named(table),
+            partitions => partitions.iter().any(|it| is_candidate(it)),
         };
         let is_sent_as_another = |table: &Entry| {
             hierarchy.above(table).iter().any(|it| is_reserved(config, &it.name))
                 || by_root && hierarchy.ancestors(table).any(is_candidate)
-                || !by_root
-                    && hierarchy.with_partitions(table)[1..].iter().any(|it| is_candidate(it))
+                || !by_root && is_left_to_partitions(table)
         };
         let mut captured: Vec<_> =
             hierarchy.all().filter(|it| is_candidate(it) && !is_sent_as_another(it)).collect();

@@ -96,7 +96,10 @@ fn teardown_leaves_what_others_use() {
     assert_eq!(scenario.db.number("SELECT count(*) FROM pg_publication_tables"), 2);
     scenario.db.execute("DELETE FROM outbox");
     let sibling = format!("{}b", scenario.name);
+    // Beside a stopped relay on the same outbox, a new name would count as a rename.
+    let relay = scenario.start();
     Relay::run(scenario.command(&["setup"]).env("POSTRIDER_NAME", &sibling), "").success();
+    relay.stop();
 
     // Staging shares production's relay name and Kafka cluster, but has its own database.
     let staging = scenario.postgres.admin().url();

@@ -49,7 +49,7 @@ fn keeps_order_under_writes_and_kills(delivery: Delivery) {
     let mut relay = scenario.start();
     // Each bad event takes a `dlq` command. On a busy machine they would fall behind a faster load.
     let writers = scenario.write(Load { keys: 4, rate: 50, bad_share: 0.03, ..Load::seeded(11) });
-    wait_until("a bad event to discard, and one to mend", || {
+    wait_until("a bad event to discard, and one to fix", || {
         let resolutions =
             "SELECT count(DISTINCT id::text < '6') FROM outbox WHERE payload::text ~ 'plenty'";
         scenario.db.number(resolutions) == 2 && writers.committed() >= 100

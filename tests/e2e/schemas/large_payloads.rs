@@ -131,6 +131,16 @@ fn slow_uploads_of_rows_that_were_read_at_once_do_not_keep_a_kafka_transaction_o
 }
 
 #[test]
+fn an_upload_that_outlasts_the_lease_is_still_published() {
+    let (scenario, storage) = with_storage();
+    let proxy = Proxy::to(&storage.address());
+    scenario.set("large_payloads.endpoint", format!("http://{}", proxy.address()));
+    let _relay = scenario.set("large_payloads.threshold", "10B").start();
+    proxy.delay(Duration::from_millis(400));
+    assert_eq!(publish(&scenario, order("k")).header("postrider.reference"), Some("1"));
+}
+
+#[test]
 fn refused_key_pauses_until_it_is_rotated_and_is_never_logged() {
     let (scenario, _storage) = with_storage();
     scenario.folder.write("secret", "stale-secret-key");

@@ -128,7 +128,7 @@ fn a_locked_new_table_holds_up_no_other_and_its_first_rows_are_never_skipped() {
     let mut indexer = scenario.db.connect();
     indexer.batch_execute("BEGIN; LOCK shop_b IN SHARE MODE").unwrap();
     let relay = scenario.start();
-    relay.wait_for_log("taking up public.shop_b waits for a lock");
+    relay.wait_for_log("capturing public.shop_b waits for a lock");
     scenario.db.execute("INSERT INTO shop_a VALUES (2)");
     assert_eq!(change_events(&scenario, "shop_a", 1), json!([[{"id": 2}, "c", null, {"id": 2}]]));
     indexer.batch_execute("COMMIT").unwrap();

@@ -210,7 +210,8 @@ fn the_first_rows_of_a_new_table_wait_until_its_key_is_visible() {
     let postgres = Postgres::private_with(Version::chosen(), &settings);
     let scenario = capturing(Scenario::on(postgres, Kafka::shared()), &["/public\\..*/"], "");
     adopt_publication_of_all_tables(&scenario);
-    let relay = scenario.start();
+    // A write to the table of dead letters would wait for the standby too.
+    let relay = scenario.set("bad_events.policy", "stop").start();
     let db = scenario.db.clone();
     let writer = std::thread::spawn(move || {
         db.execute(

@@ -88,6 +88,9 @@ pub struct Compacted {
     pub counts: RecordCounts,
 }
 
+/// A key's row in the table, and its latest record in each partition.
+type RowAndRecords<'a> = (Option<Value>, Vec<(i32, &'a Latest)>);
+
 impl Compacted {
     pub fn keyed_by(key_columns: &'static [&'static str]) -> Self {
         Self {
@@ -156,7 +159,7 @@ impl Compacted {
         let is_old = |partition, offset| {
             resent_after.and_then(|offsets| offsets.get(&partition)).is_some_and(|it| offset <= *it)
         };
-        let difference = |(key, (row, mut records)): (_, (Option<Value>, Vec<(i32, &Latest)>))| {
+        let difference = |(key, (row, mut records)): (_, RowAndRecords<'_>)| {
             let mismatch = match (&row, &records[..]) {
                 (None, _) => Mismatch::Resurrected,
                 (Some(_), []) => Mismatch::Missing,
