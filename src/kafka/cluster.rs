@@ -123,13 +123,18 @@ impl Cluster {
         }
     }
 
-    /// Returns the partition count of every topic whose partitions all have leaders.
-    pub(super) async fn available_topics(&self) -> Result<BTreeMap<String, usize>, Fault> {
+    /// Returns each topic's partition count. With `needs_leaders`, leaves out a topic that has a
+    /// partition without a leader.
+    pub(super) async fn available_topics(
+        &self,
+        needs_leaders: bool,
+    ) -> Result<BTreeMap<String, usize>, Fault> {
         let admin = self.admin.clone();
         let metadata = blocking(move || admin.inner().fetch_metadata(None, ANSWER_DEADLINE)).await;
         let metadata = metadata.map_err(|_| self.unreachable("cannot reach Kafka".into()))?;
         let available = metadata.topics().iter().filter(|topic| {
-            topic.error().is_none() && topic.partitions().iter().all(|it| it.leader() >= 0)
+            topic.error().is_none()
+                && (!needs_leaders || topic.partitions().iter().all(|it| it.leader() >= 0))
         });
         Ok(available.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
     }

@@ -12,9 +12,9 @@ use rdkafka::producer::{BaseRecord, Producer as _};
 use rdkafka::types::RDKafkaRespErr;
 
 use super::checkpoint_topic;
-use super::markers::await_markers;
+use super::markers::MarkerCheck;
 use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
-use super::written::{OFFSETS_HEADER, WrittenOffsets};
+use super::written::OFFSETS_HEADER;
 use crate::model::Fault;
 
 /// How often an idle producer rechecks commit markers that it could not verify.
@@ -55,11 +55,11 @@ pub struct CommitThread {
 }
 
 impl CommitThread {
-    pub fn start(client: Client) -> Self {
+    pub fn start(client: Client, markers: MarkerCheck) -> Self {
         let (commands, inbound) = channel();
         let flush_state = Arc::new(FlushState::default());
         let commit_thread = CommitThread { commands, flush_state: flush_state.clone() };
-        std::thread::spawn(move || serve(&client, &inbound, &flush_state));
+        std::thread::spawn(move || serve(&client, markers, &inbound, &flush_state));
         commit_thread
     }
 
@@ -98,8 +98,12 @@ impl Drop for CommitThread {
     }
 }
 
-fn serve(client: &Client, commands: &Receiver<Command>, flush_state: &FlushState) {
-    let mut unverified = WrittenOffsets::default();
+fn serve(
+    client: &Client,
+    mut markers: MarkerCheck,
+    commands: &Receiver<Command>,
+    flush_state: &FlushState,
+) {
     let mut has_failed = false;
     loop {
         let outcome = match commands.recv_timeout(MARKER_CHECK_INTERVAL) {
@@ -113,9 +117,9 @@ fn serve(client: &Client, commands: &Receiver<Command>, flush_state: &FlushState
             }
             Err(RecvTimeoutError::Disconnected) => return,
             _ if has_failed => continue,
-            Ok(Command::Commit(last)) => commit(client, &last, &mut unverified),
-            Err(RecvTimeoutError::Timeout) if unverified.is_empty() => continue,
-            Err(RecvTimeoutError::Timeout) => match await_markers(&**client, &mut unverified) {
+            Ok(Command::Commit(last)) => commit(client, &last, &mut markers),
+            Err(RecvTimeoutError::Timeout) if markers.unverified.is_empty() => continue,
+            Err(RecvTimeoutError::Timeout) => match markers.await_markers(&**client) {
                 Ok(()) => continue,
                 failure => failure,
             },
@@ -136,14 +140,13 @@ fn flush_while_wanted(flush_state: &FlushState, mut flush: impl FnMut(Duration) 
     }
 }
 
-/// Sends the checkpoint, commits, and waits for the commit markers. `unverified` holds the
-/// committed records whose markers could not be verified yet.
+/// Sends the checkpoint, commits, and waits for the commit markers.
 fn commit(
     client: &Client,
     last: &CheckpointRecord,
-    unverified: &mut WrittenOffsets,
+    markers: &mut MarkerCheck,
 ) -> Result<(), Fault> {
-    let context = client.context();
+    let (context, unverified) = (client.context(), &mut markers.unverified);
     confirm_all(client)?;
     unverified.extend(context.take_written());
     let own = unverified.0.remove(&last.topic);
@@ -158,15 +161,13 @@ fn commit(
         .send(record)
         .map_err(|(error, _)| context.fault("cannot queue the checkpoint", &error))?;
     confirm_all(client)?;
-    // On the checkpoint topic, keep the offsets written before the checkpoint, if any: the last
-    // stable offset stops at the transaction's first record in the partition.
-    unverified.extend(context.take_written());
     unverified.0.extend(own.map(|own| (last.topic.clone(), own)));
+    unverified.extend(context.take_written());
     context.end_transaction(|| {
         client
             .commit_transaction(TRANSACTION_CALL_DEADLINE)
             .map_err(|error| context.fault("a Kafka commit was not confirmed", &error))?;
-        await_markers(&**client, unverified)
+        markers.await_markers(&**client)
     })
 }
 

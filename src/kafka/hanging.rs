@@ -33,6 +33,8 @@ pub struct Recovery<'a> {
     pub slot: Lsn,
     /// Topics to check in addition to those named in the checkpoint topic.
     pub more_topics: &'a BTreeSet<String>,
+    /// Called while a transaction stays open. The repair keeps waiting unless it returns an error.
+    pub on_wait: &'a (dyn Fn(Fault) -> Result<(), Fault> + Sync),
 }
 
 /// The checkpoint topic's contents, read when the relay had no open transaction on that topic or on
@@ -84,13 +86,13 @@ impl Recovery<'_> {
         if let Some(ends) = self.open_on_checkpoint_topic(&cluster).await? {
             self.keep_hanging_checkpoint(&restorer, &mut reader, ends).await?;
             let partition = (self.kafka.checkpoint_topic.clone(), checkpoint_topic::PARTITION);
-            abort_on(&mut producer, &cluster, &[(partition, ends)].into()).await?;
+            self.abort_on(&mut producer, &cluster, [(partition, ends)].into()).await?;
         }
         let contents = reader.read_all().await?;
         let partition_states = self.await_partition_states(&cluster, &contents).await?;
         let Some(stored) = contents.newest else { return Ok(partition_states.topics) };
         if stored.written.is_none() {
-            await_other_producers(&cluster, &partition_states.open).await?;
+            self.await_other_producers(&cluster, partition_states.open).await?;
             return Ok(partition_states.topics);
         }
         restorer.check_readable(&partition_states.hanging).await?;
@@ -101,7 +103,7 @@ impl Recovery<'_> {
                 ranges.records()
             );
         }
-        abort_on(&mut producer, &cluster, &partition_states.open).await?;
+        self.abort_on(&mut producer, &cluster, partition_states.open).await?;
         let after = self.await_partition_states(&cluster, &Contents::of(stored.clone())).await?;
         if let Some((topic, partition, _)) = after.hanging.iter().next() {
             return Err(no_marker(topic, partition));
@@ -167,8 +169,9 @@ impl Recovery<'_> {
         let mut written = stored.written.clone().unwrap_or_default();
         let mut counts = BTreeMap::new();
         if !contents.partition_counts.is_empty() {
-            // A topic that is left out here is checked when it is next written to.
-            counts = cluster.available_topics().await?;
+            // A topic without a leader is checked when it is next written to. That would be too late
+            // for an earlier release's commit, whose records no checkpoint names.
+            counts = cluster.available_topics(stored.written.is_some()).await?;
             counts.retain(|topic, _| contents.partition_counts.contains_key(topic));
         }
         for topic in written.0.keys().chain(self.more_topics) {
@@ -186,15 +189,13 @@ impl Recovery<'_> {
         written.retain(|topic, partition, ranges| {
             ends_of(topic, partition).is_some_and(|ends| ends.high >= ranges.end())
         });
-        let stable = |topic: &str, partition| ends_of(topic, partition).map(|ends| ends.stable);
+        let stable = |topic: &str, partition| ends[&(topic.to_owned(), partition)].stable;
+        partition_states.ended = written.take_below(stable);
         partition_states.hidden = (written.iter())
-            .find(|(topic, partition, ranges)| stable(topic, *partition) < Some(ranges.first()))
+            .find(|(topic, partition, ranges)| stable(topic, *partition) < ranges.first())
             .map(|(topic, partition, _)| (topic.to_owned(), partition));
-        (partition_states.hanging, partition_states.ended) = (written.clone(), written);
-        partition_states
-            .hanging
-            .retain(|topic, at, ranges| stable(topic, at) == Some(ranges.first()));
-        partition_states.ended.retain(|topic, at, ranges| stable(topic, at) > Some(ranges.first()));
+        written.retain(|topic, partition, ranges| stable(topic, partition) == ranges.first());
+        partition_states.hanging = written;
         ends.retain(|_, ends| ends.has_open_transaction());
         Ok(PartitionStates { open: ends, ..partition_states })
     }
@@ -223,59 +224,70 @@ impl Recovery<'_> {
             tokio::time::sleep(POLL).await;
         }
     }
+
+    /// Writes abort markers until the `open` transactions have ended. Other producers' transactions
+    /// are unaffected, but are waited for: ours could hang behind one, with this marker lost too.
+    async fn abort_on(
+        &self,
+        producer: &mut Producer,
+        cluster: &Cluster,
+        mut open: BTreeMap<TopicPartition, EndOffsets>,
+    ) -> Result<(), Fault> {
+        // The producer needs a topic's metadata before it can add its partitions to a transaction.
+        for topic in BTreeSet::from_iter(open.keys().map(|(topic, _)| topic)) {
+            cluster.partitions(topic).await?;
+        }
+        while !open.is_empty() {
+            producer.abort_on(open.keys().cloned().collect()).await?;
+            if let Some((topic, partition)) = await_ends(cluster, &mut open).await? {
+                let fault = stays_open(topic, *partition)
+                    .why("Until it ends, the relay cannot tell that none of its own hangs there.")
+                    .fix(find_producer(topic, *partition) + ", and have that producer finish it");
+                (self.on_wait)(fault)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the `open` transactions to end. Used when the checkpoint is from an earlier
+    /// release, and so names no offsets.
+    async fn await_other_producers(
+        &self,
+        cluster: &Cluster,
+        mut open: BTreeMap<TopicPartition, EndOffsets>,
+    ) -> Result<(), Fault> {
+        while let Some((topic, partition)) = await_ends(cluster, &mut open).await? {
+            let fault = stays_open(topic, *partition)
+                .why("If an earlier release of the relay left it, nothing tells whether it was committed.")
+                .fix(format!("{}. If it is the relay's: {LAST_RESORT_FIX}", find_producer(topic, *partition)));
+            (self.on_wait)(fault)?;
+        }
+        Ok(())
+    }
 }
 
-/// Writes an abort marker to each partition. Other producers' transactions are unaffected.
-async fn abort_on(
-    producer: &mut Producer,
+/// Removes each partition from `open` once the transactions that were open on it have ended. On
+/// timeout, returns one that is left.
+async fn await_ends<'a>(
     cluster: &Cluster,
-    partitions: &BTreeMap<TopicPartition, EndOffsets>,
-) -> Result<(), Fault> {
-    if partitions.is_empty() {
-        return Ok(());
-    }
-    // The producer needs a topic's metadata before it can add its partitions to a transaction.
-    for topic in BTreeSet::from_iter(partitions.keys().map(|(topic, _)| topic)) {
-        cluster.partitions(topic).await?;
-    }
-    producer.abort_on(partitions.keys().cloned().collect()).await?;
-    let has_marker = |before: &EndOffsets, now: &EndOffsets| now.high > before.high;
-    match await_each(cluster, partitions, has_marker).await? {
-        Some((topic, partition)) => Err(no_marker(&topic, partition)),
-        None => Ok(()),
-    }
-}
-
-/// Waits for the `open` transactions to end. Used when the checkpoint is from an earlier release,
-/// and so names no offsets.
-async fn await_other_producers(
-    cluster: &Cluster,
-    open: &BTreeMap<TopicPartition, EndOffsets>,
-) -> Result<(), Fault> {
-    let has_ended = |before: &EndOffsets, now: &EndOffsets| now.stable > before.stable;
-    let Some((topic, partition)) = await_each(cluster, open, has_ended).await? else {
-        return Ok(());
-    };
-    Err(Fault::block(format!("a transaction stays open on partition {partition} of topic {topic}"))
-        .why("If an earlier release of the relay left it, nothing tells whether it was committed.")
-        .fix(format!("{}; {LAST_RESORT_FIX}", find_producer(&topic, partition))))
-}
-
-/// Waits for every partition to meet `condition`. On timeout, returns one that does not.
-async fn await_each(
-    cluster: &Cluster,
-    before: &BTreeMap<TopicPartition, EndOffsets>,
-    condition: impl Fn(&EndOffsets, &EndOffsets) -> bool,
-) -> Result<Option<TopicPartition>, Fault> {
+    open: &'a mut BTreeMap<TopicPartition, EndOffsets>,
+) -> Result<Option<&'a TopicPartition>, Fault> {
     let deadline = Instant::now() + TIMEOUT;
     loop {
-        let now = cluster.ends(before.keys().cloned().collect()).await?;
-        let lacking = now.into_iter().find(|(it, now)| !condition(&before[it], now));
-        if lacking.is_none() || Instant::now() > deadline {
-            return Ok(lacking.map(|(partition, _)| partition));
+        let now = cluster.ends(open.keys().cloned().collect()).await?;
+        open.retain(|partition, before| now[partition].stable < before.high);
+        if open.is_empty() || Instant::now() > deadline {
+            return Ok(open.keys().next());
         }
         tokio::time::sleep(POLL).await;
     }
+}
+
+fn stays_open(topic: &str, partition: i32) -> Fault {
+    Fault::wait(
+        Side::Kafka,
+        format!("a transaction stays open on partition {partition} of topic {topic}"),
+    )
 }
 
 fn no_marker(topic: &str, partition: i32) -> Fault {

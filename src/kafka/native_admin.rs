@@ -111,15 +111,21 @@ impl Observer {
     /// Returns this login's authorized operations on the topic, or `None` if the broker does not
     /// report them.
     pub async fn rights(&self, topic: &str) -> Result<Option<Rights>, Fault> {
-        let (observer, doing) = (self.clone(), format!("look up the rights on topic {topic}"));
+        let (observer, topic) = (self.clone(), topic.to_owned());
+        blocking(move || observer.block_for_rights(&topic)).await
+    }
+
+    /// Like [`Self::rights`], for a thread other than the runtime's.
+    pub(super) fn block_for_rights(&self, topic: &str) -> Result<Option<Rights>, Fault> {
+        let doing = format!("look up the rights on topic {topic}");
         let Ok(topic) = CString::new(topic) else { return Ok(None) };
         // SAFETY: librdkafka copies the names, and the description belongs to the event.
-        blocking(move || unsafe {
+        unsafe {
             let topics = Owned(
                 rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1),
                 rd_kafka_TopicCollection_destroy,
             );
-            let event = observer.request(&doing, |client, options, queue| {
+            let event = self.request(&doing, |client, options, queue| {
                 let refusal = rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
                 drop(Owned(refusal, rd_kafka_error_destroy));
                 rd_kafka_DescribeTopics(client, topics.0, options, queue);
@@ -138,8 +144,7 @@ impl Observer {
                 write: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE),
                 delete: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_DELETE),
             }))
-        })
-        .await
+        }
     }
 
     /// Calls `send` to make one request, and waits for its result event.

@@ -11,6 +11,7 @@ use super::client::{self, Shared};
 use super::commit_thread::{self, CheckpointRecord, CommitThread};
 use super::delivery_context::{DeliveryContext, UNREPORTED};
 use super::end_offsets::TopicPartition;
+use super::markers::MarkerCheck;
 use super::next_transaction::NextTransaction;
 use super::settings::{TRANSACTION_TIMEOUT, producer_config};
 use super::{DeliveryReport, ProducerRecord, checkpoint_topic};
@@ -64,7 +65,7 @@ impl Producer {
         let client: Client =
             client::create(kafka, config, |it| DeliveryContext::new(it, delivery))?;
         Ok(Producer {
-            commit_thread: CommitThread::start(client.clone()),
+            commit_thread: CommitThread::start(client.clone(), MarkerCheck::new(kafka)),
             client,
             transaction: match delivery {
                 Delivery::AtLeastOnce => Transaction::Unused,

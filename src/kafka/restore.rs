@@ -1,7 +1,9 @@
 //! Finds a checkpoint's records that were aborted, and writes them again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use rdkafka::error::RDKafkaErrorCode::TopicAuthorizationFailed;
 
 use super::checkpoint_topic::{self, StoredCheckpoint};
 use super::cluster::EndOffsets;
@@ -54,41 +56,37 @@ impl Restorer {
     /// Checks that the records can be read. Call before aborting records that must then be copied.
     pub async fn check_readable(&self, written: &WrittenOffsets) -> Result<(), Fault> {
         for (topic, partitions) in &written.0 {
-            if self.may_read(topic).await != Some(false) {
-                present(&self.uncommitted, topic, partitions).await?;
-                continue;
+            let Some(found) = last_visible(&self.uncommitted, topic, partitions).await? else {
+                return Err(unreadable(topic));
+            };
+            if found.len() < partitions.len() {
+                tracing::error!(
+                    "Kafka has removed records of a hanging transaction from topic {topic}, which \
+                     no consumer may have seen: `postrider audit --repair` sends them again"
+                );
             }
-            return Err(Fault::block(format!(
-                "Kafka lost a marker of a transaction that has records in topic {topic}"
-            ))
-            .why("They may be committed. To end the transaction without losing them, the relay must read them.")
-            .fix(format!("grant this user Read on topic {topic}; the relay then resumes automatically")));
         }
         Ok(())
     }
 
     /// Returns the records in `ended` whose marker was an abort. Skips topics that the relay may
-    /// not read, because it never aborts records there.
+    /// not read, because there it sees each commit's marker before it writes again.
     pub async fn aborted(&self, ended: &WrittenOffsets) -> Result<WrittenOffsets, Fault> {
         let mut aborted = WrittenOffsets::default();
         for (topic, partitions) in &ended.0 {
-            let may_read = self.may_read(topic).await;
-            if may_read == Some(false) {
+            let Some(committed) = last_visible(&self.committed, topic, partitions).await? else {
                 continue;
-            }
-            let visible = match present(&self.committed, topic, partitions).await {
-                Err(fault) if may_read.is_none() => {
-                    tracing::warn!("the last commit was not checked: {fault}");
-                    continue;
-                }
-                visible => visible?,
             };
-            let mut invisible = partitions.clone();
-            invisible.retain(|partition, _| !visible.contains(partition));
-            // The topic's retention may have removed the rest.
-            let kept = present(&self.uncommitted, topic, &invisible).await?;
-            invisible.retain(|partition, _| kept.contains(partition));
-            aborted.0.extend((!invisible.is_empty()).then(|| (topic.clone(), invisible)));
+            // A commit marker covers all earlier records that lack one, so only later ones can be
+            // aborted.
+            let mut invisible = WrittenOffsets([(topic.clone(), partitions.clone())].into());
+            invisible.take_below(|_, partition| committed.get(&partition).map_or(0, |it| it + 1));
+            let Some(partitions) = invisible.0.get(topic) else { continue };
+            // Retention or compaction may have removed them instead.
+            let kept = last_visible(&self.uncommitted, topic, partitions).await?;
+            let kept = kept.ok_or_else(|| unreadable(topic))?;
+            invisible.retain(|_, partition, _| kept.contains_key(&partition));
+            aborted.extend(invisible);
         }
         Ok(aborted)
     }
@@ -127,11 +125,6 @@ impl Restorer {
         }
         Ok(())
     }
-
-    /// Whether this login may read the topic, or `None` if the broker does not report it.
-    async fn may_read(&self, topic: &str) -> Option<bool> {
-        Some(self.committed.rights(topic).await.ok()??.read)
-    }
 }
 
 impl Copy {
@@ -169,25 +162,41 @@ fn offset_ranges(partitions: &Partitions) -> Vec<OffsetRange> {
     offset_ranges.collect()
 }
 
-/// The partitions in which the observer sees any of these records.
-async fn present(
+/// For each partition in which the observer sees any of these records, the last one's offset.
+/// `None` if this login may not read the topic.
+async fn last_visible(
     observer: &Observer,
     topic: &str,
     partitions: &Partitions,
-) -> Result<BTreeSet<i32>, Fault> {
-    let (mut found, ours) = (BTreeSet::new(), Arc::new(BTreeMap::clone(partitions)));
-    // The first record is enough unless compaction has removed it. Then scan the whole range.
+) -> Result<Option<BTreeMap<i32, i64>>, Fault> {
+    // Asking first keeps denied reads out of the broker's log. Without an answer, the read decides.
+    if matches!(observer.rights(topic).await, Ok(Some(rights)) if !rights.read) {
+        return Ok(None);
+    }
+    let (mut found, ours) = (BTreeMap::new(), Arc::new(partitions.clone()));
+    // The last record is enough if it is visible. Otherwise scan the whole range.
     for offsets in [1, i64::MAX] {
         let unseen =
-            offset_ranges(partitions).into_iter().filter(|it| !found.contains(&it.partition));
-        let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.first(offsets))), ours.clone());
-        let visit = move |found: &mut BTreeSet<i32>, record: &ConsumerRecord<'_>| {
+            offset_ranges(partitions).into_iter().filter(|it| !found.contains_key(&it.partition));
+        let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.last(offsets))), ours.clone());
+        let visit = move |found: &mut BTreeMap<i32, i64>, record: &ConsumerRecord<'_>| {
             if ours[&record.partition()].contains(record.offset()) {
-                found.insert(record.partition());
+                found.insert(record.partition(), record.offset());
             }
-            found.len() < ours.len()
+            true
         };
-        found = observer.scan(topic, &unseen, found, visit).await?;
+        found = match observer.try_scan(topic, &unseen, found, visit).await {
+            Err(error) if error.rdkafka_error_code() == Some(TopicAuthorizationFailed) => {
+                return Ok(None);
+            }
+            scanned => scanned.map_err(|error| observer.scan_fault(topic, &error))?,
+        };
     }
-    Ok(found)
+    Ok(Some(found))
+}
+
+fn unreadable(topic: &str) -> Fault {
+    Fault::block(format!("Kafka lost a marker of a transaction that has records in topic {topic}"))
+        .why("They may be committed. To end the transaction without losing them, the relay must read them.")
+        .fix(format!("grant this user Read on topic {topic}; the relay then resumes automatically"))
 }

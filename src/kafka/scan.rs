@@ -59,9 +59,25 @@ impl Observer {
         &self,
         topic: &str,
         offset_ranges: &[OffsetRange],
+        state: S,
+        visit: impl FnMut(&mut S, &ConsumerRecord<'_>) -> bool + Send + 'static,
+    ) -> Result<S, Fault> {
+        let scanned = self.try_scan(topic, offset_ranges, state, visit).await;
+        scanned.map_err(|error| self.scan_fault(topic, &error))
+    }
+
+    pub(super) fn scan_fault(&self, topic: &str, error: &KafkaError) -> Fault {
+        self.fault(&format!("read topic {topic}"), error)
+    }
+
+    /// Like [`Self::scan`], for a caller that needs the error's code.
+    pub(super) async fn try_scan<S: Send + 'static>(
+        &self,
+        topic: &str,
+        offset_ranges: &[OffsetRange],
         mut state: S,
         mut visit: impl FnMut(&mut S, &ConsumerRecord<'_>) -> bool + Send + 'static,
-    ) -> Result<S, Fault> {
+    ) -> KafkaResult<S> {
         let offset_ranges: Vec<_> =
             offset_ranges.iter().copied().filter(|it| it.start < it.end).collect();
         if offset_ranges.is_empty() {
@@ -70,9 +86,7 @@ impl Observer {
         let (observer, topic) = (self.clone(), topic.to_owned());
         blocking(move || {
             let read = observer.read(&topic, &offset_ranges, |record| visit(&mut state, record));
-            read.and(observer.consumer.unassign())
-                .map(|()| state)
-                .map_err(|error| observer.fault(&format!("read topic {topic}"), &error))
+            read.and(observer.consumer.unassign()).map(|()| state)
         })
         .await
     }

@@ -60,12 +60,38 @@ impl WrittenOffsets {
         }
     }
 
-    /// Merges in `later`. For a partition in both, only the `later` ranges are kept, because their
-    /// marker also ends the earlier records.
+    /// Adds the records of a later transaction.
     pub fn extend(&mut self, later: WrittenOffsets) {
         for (topic, partitions) in later.0 {
-            self.0.entry(topic).or_default().extend(partitions);
+            let earlier = self.0.entry(topic).or_default();
+            for (partition, Ranges(ranges)) in partitions {
+                earlier.entry(partition).or_default().0.extend(ranges);
+            }
         }
+    }
+
+    /// Removes and returns the ranges that start below their partition's `offset`.
+    pub fn take_below(&mut self, offset: impl Fn(&str, i32) -> i64) -> WrittenOffsets {
+        let mut below = WrittenOffsets::default();
+        for (topic, partitions) in &mut self.0 {
+            for (partition, Ranges(ranges)) in partitions {
+                let offset = offset(topic, *partition);
+                let taken = ranges.drain(..ranges.partition_point(|(start, _)| *start < offset));
+                below
+                    .0
+                    .entry(topic.clone())
+                    .or_default()
+                    .insert(*partition, Ranges(taken.collect()));
+            }
+        }
+        for offsets in [&mut below, self] {
+            offsets.retain(|_, _, ranges| !ranges.0.is_empty());
+        }
+        below
+    }
+
+    pub fn range_count(&self) -> usize {
+        self.iter().map(|(.., ranges)| ranges.0.len()).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,5 +141,19 @@ mod tests {
         assert_eq!(Vec::from_iter((0..12).filter(|offset| ranges.contains(*offset))), [5, 6, 9]);
         assert_eq!((ranges.first(), ranges.end(), ranges.records()), (5, 10, 3));
         assert!(WrittenOffsets::from_header(VERSION_1.replace(":1,", ":2,").as_bytes()).is_err());
+    }
+
+    #[test]
+    fn a_commit_is_kept_beside_later_ones_until_the_stable_offset_passes_it() {
+        let of = |offsets: &[i64]| {
+            let mut written = WrittenOffsets::default();
+            offsets.iter().for_each(|offset| written.add("orders", 2, *offset));
+            written
+        };
+        let mut unverified = of(&[5, 6]);
+        unverified.extend(of(&[9]));
+        assert_eq!(unverified.take_below(|_, _| 5), of(&[]));
+        assert_eq!(unverified.take_below(|_, _| 9), of(&[5, 6]));
+        assert_eq!(unverified, of(&[9]));
     }
 }

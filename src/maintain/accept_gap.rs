@@ -138,7 +138,9 @@ impl<'a> GapAcceptor<'a> {
             // Hanging transactions are resolved now. The new checkpoint names no offsets, so their
             // records could not be restored later.
             let more_topics = &BTreeSet::new();
-            Recovery { kafka: &config.kafka, slot: Lsn::default(), more_topics }.repair().await?;
+            Recovery { kafka: &config.kafka, slot: Lsn::default(), more_topics, on_wait: &Err }
+                .repair()
+                .await?;
         }
         let stored = reader.read_all().await?.checkpoint();
         let stored = self.or_fresh(stored);

@@ -87,6 +87,7 @@ pub async fn acquire_leadership(
     connector: &Connector,
     database: Database,
     topics_to_check: &BTreeSet<String>,
+    on_wait: &(dyn Fn(Fault) -> Result<(), Fault> + Sync),
 ) -> Result<Option<Leadership>, Fault> {
     let version = catalog::check_server(&database).await?;
     catalog::untested_version_warning(version).inspect(|fault| tracing::warn!("{fault}"));
@@ -161,7 +162,7 @@ pub async fn acquire_leadership(
         return Ok(None);
     }
     let slot = found.map(|slot| slot.confirmed).unwrap_or_default();
-    let recovery = Recovery { kafka: &config.kafka, slot, more_topics: topics_to_check };
+    let recovery = Recovery { kafka: &config.kafka, slot, more_topics: topics_to_check, on_wait };
     let (producer, cluster, Recovered { contents, checked_topics }) =
         recover(config, recovery, (producer, cluster), &mut reader, &peeked).await?;
     let found = slot::find(&database, &context.slot).await?;

@@ -137,6 +137,7 @@ impl Relay {
             &self.connector,
             database,
             &BTreeSet::new(),
+            &Err,
         )
         .await?
         {
@@ -201,6 +202,10 @@ impl Relay {
                 &self.connector,
                 database,
                 &retained.topics_to_check,
+                &|fault| {
+                    self.status.enter(State::Waiting, Some(&fault));
+                    Ok(())
+                },
             )
             .await?
             {

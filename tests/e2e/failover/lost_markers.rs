@@ -229,3 +229,48 @@ fn another_producers_open_transaction_is_left_alone_and_holds_up_no_commit() {
     assert_eq!(theirs.len(), 1);
     Ledger::of(&events).check(&ours, Delivery::ExactlyOnce).assert_clean();
 }
+
+#[test]
+fn a_start_waits_until_every_transaction_that_could_hide_one_of_its_own_has_ended() {
+    let scenario = Scenario::new();
+    let other = scenario.kafka.transactional_producer(&scenario.name);
+    let relay = scenario.set("delivery", "exactly-once").start();
+    let events = [order("before"), order("after")];
+    scenario.insert_all(&events[..1]);
+    scenario.wait_until_caught_up();
+    relay.stop();
+    write_uncommitted(&other, &scenario.topic());
+    scenario.insert_all(&events[1..]);
+
+    let relay = scenario.spawn();
+    relay.wait_until("a wait or a start", || relay.is_in("waiting") || relay.is_in("streaming"));
+    assert!(relay.log().contains("a transaction stays open on partition 0"), "{}", relay.log());
+    other.abort_transaction(WAIT_TIMEOUT).unwrap();
+    Ledger::of(&events).check(&scenario.wait_for_records(2), Delivery::ExactlyOnce).assert_clean();
+}
+
+#[test]
+fn without_read_a_hidden_marker_is_waited_for() {
+    let kafka = Kafka::builder()
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .set("allow.everyone.if.no.acl.found", "true")
+        .start();
+    let scenario = Scenario::on(Postgres::shared(), kafka);
+    let allow = |operation| {
+        scenario.kafka.allow("ANONYMOUS", &Acl::new("topic", &scenario.topic(), false, operation));
+    };
+    let other = scenario.kafka.transactional_producer(&scenario.name);
+    let relay = scenario.set("delivery", "exactly-once").start();
+    let events = Vec::from_iter((0..20).map(|number| order(&format!("key-{}", number % 8))));
+    scenario.insert_all(&events[..10]);
+    scenario.wait_until_caught_up();
+    ["Write", "DescribeConfigs"].into_iter().for_each(allow);
+    write_uncommitted(&other, &scenario.topic());
+
+    scenario.insert_all(&events[10..]);
+    relay.wait_for_log("hides a commit's marker in partition 0");
+    other.abort_transaction(WAIT_TIMEOUT).unwrap();
+    scenario.wait_until_caught_up();
+    allow("Read");
+    Ledger::of(&events).check(&scenario.records(), Delivery::ExactlyOnce).assert_clean();
+}
