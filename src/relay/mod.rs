@@ -3,6 +3,7 @@
 mod backoff;
 mod coverage;
 mod injected_bug;
+mod leader;
 pub mod leadership;
 mod lease;
 mod pace;
@@ -13,7 +14,6 @@ pub mod recovery;
 mod rejected_records;
 mod retention;
 mod sender;
-mod session;
 #[cfg(test)]
 mod simulation;
 pub mod skipped;
@@ -27,9 +27,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backoff::Backoff;
+use leader::{LeaderOutcome, LetterLog};
 use leadership::Leadership;
 use rejected_records::RejectedRecords;
-use session::{LeaderOutcome, LetterLog};
 use tokio::sync::watch::Receiver;
 
 use crate::config::Config;
@@ -141,7 +141,7 @@ impl Relay {
         )
         .await?
         {
-            Some(leadership) => session::initialize(self, &mut self.retained()?, leadership).await,
+            Some(leadership) => leader::initialize(self, &mut self.retained()?, leadership).await,
             None => Err(Fault::failed(
                 "a relay with this name is starting, and creates the slot itself",
             )),
@@ -159,7 +159,7 @@ impl Relay {
             tokio::time::sleep(self.config.shutdown_timeout + CLOSE_GRACE).await;
         };
         tokio::select! {
-            outcome = session::lead(self, retained, leadership) => outcome,
+            outcome = leader::lead(self, retained, leadership) => outcome,
             () = overdue => {
                 tracing::warn!("stopped at the deadline; what is unconfirmed is still in the WAL");
                 Ok(LeaderOutcome::Stopped)
