@@ -59,6 +59,10 @@ impl Selector<(TableName, String)> {
 }
 
 impl Tables {
+    pub fn has_exclusions(&self) -> bool {
+        !self.exclude.is_empty() || !self.exclude_columns.is_empty()
+    }
+
     /// The default name of the tables' publication. "tables_" is a prefix, so that the name cannot
     /// equal that of another relay's outbox publication.
     pub fn own_publication(postgres: &Postgres) -> String {

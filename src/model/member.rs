@@ -38,7 +38,7 @@ impl Member {
         let (name, MemberMark(listing, links, file, toast)) = (&self.name, self.mark);
         let what = match earlier.get(&self.oid) {
             None if self.has_no_earlier_rows => return None,
-            None => "had rows before the publication covered it",
+            None => "may have had rows before the publication covered it",
             Some(MemberMark(old_listing, old_links, ..))
                 if (*old_listing, *old_links) != (listing, links) =>
             {

@@ -45,6 +45,12 @@ impl Gap {
         Gap { closed: Some(at), ..Gap::open(table, reason, fix) }
     }
 
+    /// A gap whose rows were dropped with their table, so that no audit can find them.
+    pub fn dropped(table: &impl ToString, reason: String, at: Cutoff) -> Gap {
+        let fix = "if consumers need those rows, insert them again from a backup";
+        Gap { closed: Some(at), ..Gap::open(table, reason, fix) }
+    }
+
     pub fn as_fault(&self) -> Fault {
         let effect = match self.closed {
             Some(_) => "may be missing from Kafka",

@@ -9,7 +9,7 @@ use super::tables::is_wanted;
 use crate::config::{Config, default_slot_name};
 use crate::dead_letters::migrations::Installed;
 use crate::model::{Fault, TableName};
-use crate::postgres::{Database, presence, publication};
+use crate::postgres::{Database, presence, publication, slot};
 
 #[derive(Default)]
 pub struct Predecessors {
@@ -23,6 +23,7 @@ pub struct Predecessors {
 pub async fn check(config: &Config, database: &Database) -> Result<Predecessors, Fault> {
     let mut found = Predecessors::default();
     let mut slots = idle_slots(config, database).await?;
+    let has_own_slot = slot::find(database, &config.postgres.slot).await?.is_some();
     let relays = relays(config, database).await.unwrap_or_else(|fault| {
         let unknown = Fault::failed("cannot tell whether this relay had another name before");
         found.warnings.push(unknown.why(fault.what));
@@ -38,24 +39,38 @@ pub async fn check(config: &Config, database: &Database) -> Result<Predecessors,
         let work = match (letter_sources.iter().find(|it| is_source(config, it)), slot) {
             (Some(source), _) => format!("open dead letters of {source}"),
             (None, Some(slot)) => format!("slot {slot} for the same tables"),
+            // It may have handed its slot to this relay, and a teardown would then drop ours.
+            (None, None) if has_own_slot => continue,
             (None, None) => {
                 found.warnings.push(may_be_renamed(&format!("relay \"{name}\" is stopped")));
                 continue;
             }
         };
-        return Err(Fault::block(format!(
-            "this is the first start of \"{}\", and the stopped relay \"{name}\" has {work}",
-            config.name
-        ))
-        .why("If that is this relay's old name, its unpublished events would be lost, and its dead letters overtaken.")
-        .fix(format!(
-            "set name back to \"{name}\". To retire that name, run it until it has caught up and \
-             has no open dead letter, then `postrider teardown`. If it is another relay, start it first"
-        )));
+        return Err(unfinished(config, &name, &work));
     }
-    let unread = slots.iter().map(|slot| format!("nobody reads slot {slot}, for the same tables"));
-    found.warnings.extend(unread.map(|what| may_be_renamed(&what)));
+    // These belong to relays without tables of their own, or to ones that have yet to start.
+    for slot in slots {
+        let name = slot.strip_prefix(&default_slot_name("")).unwrap_or(&slot);
+        // Two relays whose slots were both created by a script must not wait for each other.
+        if !has_own_slot && presence::list(database, name).await?.is_empty() {
+            return Err(unfinished(config, name, &format!("slot {slot} for the same tables")));
+        }
+        let unread = format!("nobody reads slot {slot}, for the same tables");
+        found.warnings.push(may_be_renamed(&unread));
+    }
     Ok(found)
+}
+
+fn unfinished(config: &Config, name: &str, work: &str) -> Fault {
+    Fault::block(format!(
+        "this is the first start of \"{}\", and the stopped relay \"{name}\" has {work}",
+        config.name
+    ))
+    .why("If that is this relay's old name, its unpublished events would be lost, and its dead letters overtaken.")
+    .fix(format!(
+        "set name back to \"{name}\". To retire that name, run it until it has caught up and \
+         has no open dead letter, then `postrider teardown`. If it is another relay, start it first"
+    ))
 }
 
 fn may_be_renamed(what: &str) -> Fault {

@@ -15,7 +15,8 @@ use super::changes::CapturedLayout;
 use super::snapshot_rows::RowOrigin;
 use super::{Leader, LeaderExit};
 use crate::capture::changes::key_text;
-use crate::model::{Change, Fault, Lsn, SnapshotMarker, TableSchema};
+use crate::config::Tables;
+use crate::model::{Change, Fault, Lsn, SnapshotMarker, TableSchema, lock};
 use crate::postgres::xid_snapshot::{self, XidSnapshot};
 use crate::postgres::{Database, Snapshot};
 use crate::relay::tables::CapturedTable;
@@ -41,6 +42,9 @@ pub struct Backfill<'a> {
     /// Transactions whose changes this leader has published. A chunk must see them too.
     published: Vec<u32>,
     xid_snapshot: XidSnapshot,
+    /// With exclusions, the LSN that the stream must reach before the first chunk is read. Earlier
+    /// WAL may show that the table or a column had an excluded name.
+    start_lsn: Option<Lsn>,
     chunk: Option<Chunk>,
     chunk_rows: usize,
     waiting_since: Option<Instant>,
@@ -59,9 +63,9 @@ struct Chunk {
 struct WaitReason(&'static str);
 
 impl Backfill<'_> {
-    /// The LSN that the stream must reach before the chunk can be published.
+    /// The LSN that the stream must reach before the snapshot can continue.
     pub fn awaited_lsn(&self) -> Option<Lsn> {
-        self.chunk.as_ref().map(|_| self.xid_snapshot.lsn)
+        self.chunk.as_ref().map(|_| self.xid_snapshot.lsn).or(self.start_lsn)
     }
 
     /// Waits briefly for published transactions to become visible. Under steady writes with a
@@ -81,10 +85,17 @@ impl<'a> Leader<'a> {
         table: CapturedTable,
     ) -> Result<Backfill<'a>, Fault> {
         let database = self.connect_for_chunks().await?;
+        let writers = xid_snapshot::writers(&database, Some(table.oid)).await?;
+        let xid_snapshot = XidSnapshot::take(&database).await?;
+        let has_exclusions = self.relay.config.tables.as_ref().is_some_and(Tables::has_exclusions);
+        if has_exclusions {
+            xid_snapshot.flush_wal(&database).await?;
+        }
         Ok(Backfill {
             published: Vec::new(),
-            writers: xid_snapshot::writers(&database, Some(table.oid)).await?,
-            xid_snapshot: XidSnapshot::take(&database).await?,
+            writers,
+            start_lsn: has_exclusions.then_some(xid_snapshot.lsn),
+            xid_snapshot,
             table,
             database,
             layout: None,
@@ -102,6 +113,11 @@ impl<'a> Leader<'a> {
 
     /// Publishes the chunk that is due, if there is one, and reads the next.
     pub(super) async fn advance(&mut self, mut backfill: Backfill<'a>) -> Result<(), LeaderExit> {
+        backfill.start_lsn.take_if(|lsn| self.sender.progress.read().lsn >= *lsn);
+        if backfill.start_lsn.is_some() {
+            self.table_work.backfill = Some(backfill);
+            return Ok(());
+        }
         if let Some((chunk, layout)) = backfill.chunk.take().zip(backfill.layout.as_mut()) {
             self.publish_chunk(layout, &chunk).await?;
             if chunk.is_last {
@@ -152,6 +168,10 @@ impl<'a> Leader<'a> {
             return Ok(Err(WaitReason(
                 "a transaction that wrote to it; pg_stat_activity shows which",
             )));
+        }
+        let settings = self.relay.config.tables.as_ref();
+        if settings.is_some_and(|it| table.has_new_exclusion(it, &lock(&self.exclusions))) {
+            return Ok(Err(WaitReason("the next scan of the catalog, which applies an exclusion")));
         }
         let source = table.rows_of(database, self.snapshot_member(table));
         let layout = match source.pin().await? {

@@ -10,7 +10,7 @@ use crate::capture::{Layout, Origin};
 use crate::config::Config;
 use crate::model::{
     Change, Cutoff, Fault, FaultKind, Gap, Position, Relation, RelationColumn, Row, Side,
-    SourceInfo,
+    SourceInfo, TableSchema, lock,
 };
 use crate::outbox::{definitions, resends};
 use crate::postgres::horizon::Horizon;
@@ -18,7 +18,7 @@ use crate::postgres::pgoutput::Message;
 use crate::postgres::xid_snapshot::{self, XidSnapshot};
 use crate::postgres::{catalog, table_catalog};
 use crate::relay::rejected_records::ItemId;
-use crate::relay::tables::{Route, Router};
+use crate::relay::tables::{ExcludedPartitions, Route, Router, has_exclusion};
 use crate::telemetry::{State, now_ms};
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(100);
@@ -43,6 +43,7 @@ pub(super) struct Context<'a> {
     message_layouts: Vec<Layout>,
     /// Column types for the resends in this transaction.
     resent_types: Types,
+    excluded_partitions: ExcludedPartitions,
 }
 
 impl Context<'_> {
@@ -53,6 +54,7 @@ impl Context<'_> {
             lineage,
             message_layouts: messages::layouts(config),
             resent_types: Types::default(),
+            excluded_partitions: ExcludedPartitions::default(),
         }
     }
 
@@ -82,12 +84,16 @@ impl<'a> Leader<'a> {
                     self.change(relation, &Change::insert(&row), context).await?
                 }
                 _ => {
+                    context.excluded_partitions.note_described(None);
                     self.insert(relation, &row, context).await?;
                     self.finish_change().await?;
                 }
             },
             Message::Change { relation, change } => self.change(relation, &change, context).await?,
-            Message::Truncate { relations } => Box::pin(self.truncate(&relations, context)).await?,
+            Message::Truncate { relations } => {
+                context.excluded_partitions.note_described(None);
+                Box::pin(self.truncate(&relations, context)).await?
+            }
             Message::Logical { is_transactional: true, prefix, content } => {
                 if let Some(position) = progress.change() {
                     self.message(
@@ -117,6 +123,7 @@ impl<'a> Leader<'a> {
             }
             Message::Relation(relation) => {
                 let oid = relation.oid;
+                context.excluded_partitions.note_described(Some(relation.clone()));
                 context
                     .tables
                     .insert(oid, Box::pin(self.classify(relation, context.source_info.xid)).await?);
@@ -184,13 +191,21 @@ impl<'a> Leader<'a> {
         change: &Change<'_>,
         context: &mut Context<'_>,
     ) -> Result<(), LeaderExit> {
+        if let Some(partition) = context.excluded_partitions.take_partition_of(oid) {
+            Box::pin(self.check_partition(oid, &partition, context)).await?;
+        }
+        let commit_lsn = self.sender.progress.read().lsn;
+        let is_left_out = context.excluded_partitions.is_left_out(oid, commit_lsn);
         match context.tables.get_mut(&oid) {
-            Some(Table::CapturedLayout(table)) if change.has_width(table.width) => {
+            Some(Table::CapturedLayout(table)) if !is_left_out => {
+                if !change.has_width(table.width) {
+                    return Err(undescribed());
+                }
                 let selected = table.indexes.as_ref().map(|indexes| change.select(indexes));
                 self.publish_change(table, selected.as_ref().unwrap_or(change), context.source_info)
                     .await
             }
-            Some(Table::CapturedLayout(_)) | None => Err(undescribed()),
+            None => Err(undescribed()),
             Some(_) => {
                 let positions = if self.checkpoint.source.stream_options.tables {
                     change.positions()
@@ -201,6 +216,45 @@ impl<'a> Leader<'a> {
                 Ok(())
             }
         }
+    }
+
+    /// Leaves out the root's changes if they include those of an excluded table. The router has
+    /// checked that the `partition` is no longer attached in that case.
+    async fn check_partition(
+        &mut self,
+        root: u32,
+        partition: &Relation,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        let Some(Table::CapturedLayout(layout)) = context.tables.get(&root) else { return Ok(()) };
+        let (tables, TableSchema { table, columns, .. }) = (layout.tables, layout.table_schema());
+        let is_published = |name: &str| {
+            tables.keeps_column(table, name) && columns.iter().any(|column| column.name == name)
+        };
+        let (oid, name) = (partition.oid, &partition.table);
+        if !has_exclusion(tables, &lock(&self.exclusions), oid, name, is_published)
+            && !columns
+                .iter()
+                .any(|it| is_published(&it.name) && tables.excludes_column(name, &it.name))
+        {
+            return Ok(());
+        }
+        let horizon = Horizon::take(&self.database).await?;
+        context.excluded_partitions.leave_out(root, horizon.lsn);
+        let reason = format!(
+            "{name} has exclusions and was its partition, so its changes up to now are left out"
+        );
+        self.note_gap(Gap::closed(table, reason, horizon.cutoff()));
+        if tables.snapshots {
+            self.restart_table_snapshot(&table.to_string());
+        }
+        Ok(())
+    }
+
+    fn note_gap(&mut self, gap: Gap) {
+        tracing::warn!("{}", gap.as_fault());
+        self.checkpoint.unpublished.note_gap(gap);
+        self.sender.mark_dirty();
     }
 
     async fn truncate(&mut self, oids: &[u32], context: &Context<'_>) -> Result<(), LeaderExit> {
@@ -232,9 +286,7 @@ impl<'a> Leader<'a> {
             return !table.is_child;
         }
         let reason = "a part of it was truncated, and its topic still has those rows".into();
-        let gap = Gap::closed(name, reason, Cutoff { xid: None, time_ms: now_ms() });
-        tracing::warn!("{}", gap.as_fault());
-        self.checkpoint.unpublished.note_gap(gap);
+        self.note_gap(Gap::closed(name, reason, Cutoff { xid: None, time_ms: now_ms() }));
         false
     }
 
@@ -287,10 +339,11 @@ impl<'a> Leader<'a> {
             }
             Route::NotCaptured => Table::Other,
             Route::Unknown { table, reason } => {
-                let gap = Gap::closed(&table, reason, Cutoff { xid: None, time_ms: now_ms() });
-                tracing::warn!("{}", gap.as_fault());
-                self.checkpoint.unpublished.note_gap(gap);
-                self.sender.mark_dirty();
+                self.note_gap(Gap::dropped(
+                    &table,
+                    reason,
+                    Cutoff { xid: None, time_ms: now_ms() },
+                ));
                 Table::Other
             }
         })
@@ -334,7 +387,8 @@ impl<'a> Leader<'a> {
     /// longer says.
     async fn note_dropped_table(&mut self, dropped: &Relation) -> Result<(), Fault> {
         let has = |it: &RelationColumn| dropped.columns.iter().any(|own| own.name == it.name);
-        for outbox in self.tables.iter().filter(|outbox| outbox.columns.iter().all(has)) {
+        let outboxes = self.tables.iter().filter(|outbox| outbox.columns.iter().all(has));
+        for outbox in Vec::from_iter(outboxes.cloned()) {
             // The stream describes a partition too, but sends its rows under the root's name.
             let entries = table_catalog::entries(&self.database, Some(outbox.oid)).await?;
             if entries.iter().any(|it| it.oid == outbox.oid && it.is_partitioned) {
@@ -344,11 +398,8 @@ impl<'a> Leader<'a> {
                 "{} may have been its child, and was dropped before its rows were read",
                 dropped.table
             );
-            let gap =
-                Gap::closed(&outbox.table, reason, Horizon::take(&self.database).await?.cutoff());
-            tracing::warn!("{}", gap.as_fault());
-            self.checkpoint.unpublished.note_gap(gap);
-            self.sender.mark_dirty();
+            let cutoff = Horizon::take(&self.database).await?.cutoff();
+            self.note_gap(Gap::dropped(&outbox.table, reason, cutoff));
         }
         Ok(())
     }

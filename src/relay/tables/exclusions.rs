@@ -32,7 +32,7 @@ impl<'a> ResolvedExclusions<'a> {
         earlier: Option<(u32, &TableName)>,
     ) -> Result<ResolvedExclusions<'a>, Fault> {
         let mut resolved = ResolvedExclusions { tables, known, columns: HashMap::new() };
-        if tables.exclude.is_empty() && tables.exclude_columns.is_empty() {
+        if !tables.has_exclusions() {
             lock(known).0.clear();
             return Ok(resolved);
         }
@@ -120,12 +120,7 @@ impl<'a> ResolvedExclusions<'a> {
     /// The excluded name that the table or an ancestor has or had. `None` if `tables.include` names
     /// the table, which overrides the exclusion.
     pub fn excluded_as(&self, oid: u32, name: &TableName) -> Option<TableName> {
-        if self.tables.named().any(|it| it == name) {
-            return None;
-        }
-        let known = lock(self.known);
-        let mut names = known.0.get(&oid).into_iter().flat_map(|it| &it.names).chain([name]);
-        names.find(|it| self.tables.excludes(it)).cloned()
+        excluded_as(self.tables, &lock(self.known), oid, name)
     }
 
     pub fn excluded_columns(&self, oid: u32) -> Vec<ColumnHistory> {
@@ -160,6 +155,32 @@ impl<'a> ResolvedExclusions<'a> {
         }
         Ok(())
     }
+}
+
+fn excluded_as(
+    tables: &Tables,
+    known: &Exclusions,
+    oid: u32,
+    name: &TableName,
+) -> Option<TableName> {
+    if tables.named().any(|it| it == name) {
+        return None;
+    }
+    let mut names = known.0.get(&oid).into_iter().flat_map(|it| &it.names).chain([name]);
+    names.find(|it| tables.excludes(it)).cloned()
+}
+
+/// Whether the table is excluded, or has an excluded column under a name that `is_published`.
+pub fn has_exclusion(
+    tables: &Tables,
+    known: &Exclusions,
+    oid: u32,
+    name: &TableName,
+    is_published: impl Fn(&str) -> bool,
+) -> bool {
+    let columns = known.0.get(&oid).into_iter().flat_map(|it| &it.columns);
+    excluded_as(tables, known, oid, name).is_some()
+        || columns.flat_map(|it| &it.names).any(|name| is_published(name))
 }
 
 /// The columns to leave out of a stored change, which uses the names from when it was stored.

@@ -1,6 +1,7 @@
 //! Finds the captured tables, whose changes are published, and keeps their publication up to date.
 
 mod children;
+mod excluded_partitions;
 mod exclusions;
 mod hierarchy;
 mod refusal;
@@ -12,8 +13,9 @@ mod states;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
+pub use excluded_partitions::ExcludedPartitions;
 use exclusions::ResolvedExclusions;
-pub use exclusions::withheld_from_stored;
+pub use exclusions::{has_exclusion, withheld_from_stored};
 use hierarchy::TableHierarchy;
 use postgres_protocol::escape::escape_identifier;
 pub use route::{Route, Router, describe_schema};
@@ -95,6 +97,18 @@ impl CapturedTable {
             .key_names()
             .eq(&self.key_info.key)
             .then(|| table_schema.without(&self.withheld).0))
+    }
+
+    /// Whether the stream has shown an exclusion on the table or a member since it was scanned.
+    pub fn has_new_exclusion(&self, tables: &Tables, known: &Exclusions) -> bool {
+        let is_published = |name: &str| {
+            tables.keeps_column(&self.name, name) && !self.withheld.iter().any(|it| it == name)
+        };
+        let members = (self.members.iter())
+            .filter(|it| self.is_partitioned || self.children.contains(&it.oid))
+            .map(|it| (it.oid, &it.name));
+        let mut sources = members.chain([(self.oid, &self.name)]);
+        sources.any(|(oid, name)| has_exclusion(tables, known, oid, name, is_published))
     }
 
     pub fn rows<'a>(&'a self, database: &'a Database) -> TableRows<'a> {

@@ -2,11 +2,13 @@
 
 use std::sync::Mutex;
 
-use super::exclusions::ResolvedExclusions;
+use super::exclusions::{ResolvedExclusions, has_exclusion};
 use super::hierarchy::TableHierarchy;
 use super::{CapturedTable, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{Exclusions, Fault, Identity, KeyInfo, Relation, Side, TableName, TableSchema};
+use crate::model::{
+    Exclusions, Fault, Identity, KeyInfo, Relation, Side, TableName, TableSchema, lock,
+};
 use crate::postgres::table_catalog::{self, Entry};
 use crate::postgres::{Database, columns};
 
@@ -55,7 +57,7 @@ impl Router<'_> {
         let current = hierarchy.find(oid);
         let is_excluded = resolved.excluded_as(oid, current.map_or(name, |it| &it.name)).is_some();
         if let Some(partition) = current {
-            self.check_root_knows(&hierarchy, &resolved, partition, is_excluded)?;
+            self.check_root_knows(&hierarchy, partition)?;
         }
         let target = match (self.captured_name(relation), current) {
             _ if is_excluded => None,
@@ -99,22 +101,16 @@ impl Router<'_> {
     /// Fails if the last catalog scan missed an exclusion on this partition, so that the next term
     /// scans again first. The stream describes a partition just before its changes, which arrive
     /// under the root's name.
-    fn check_root_knows(
-        &self,
-        hierarchy: &TableHierarchy,
-        resolved: &ResolvedExclusions<'_>,
-        partition: &Entry,
-        is_excluded: bool,
-    ) -> Result<(), Fault> {
+    fn check_root_knows(&self, hierarchy: &TableHierarchy, partition: &Entry) -> Result<(), Fault> {
         let Some(root) = hierarchy.ancestors(partition).find_map(|it| self.last_seen(it.oid))
         else {
             return Ok(());
         };
-        let is_published = |name: &String| {
-            self.tables.keeps_column(&root.name, name) && !root.withheld.contains(name)
+        let is_published = |name: &str| {
+            self.tables.keeps_column(&root.name, name) && !root.withheld.iter().any(|it| it == name)
         };
-        let columns = resolved.excluded_columns(partition.oid);
-        if !is_excluded && !columns.iter().flat_map(|it| &it.names).any(is_published) {
+        let known = lock(self.exclusions);
+        if !has_exclusion(self.tables, &known, partition.oid, &partition.name, is_published) {
             return Ok(());
         }
         Err(Fault::wait(

@@ -243,8 +243,12 @@ fn a_start_waits_until_every_transaction_that_could_hide_one_of_its_own_has_ende
     scenario.insert_all(&events[1..]);
 
     let relay = scenario.spawn();
-    relay.wait_until("a wait or a start", || relay.is_in("waiting") || relay.is_in("streaming"));
-    assert!(relay.log().contains("a transaction stays open on partition 0"), "{}", relay.log());
+    let wait = "a transaction stays open on partition 0";
+    relay.wait_until("a wait or a write", || {
+        let written = scenario.kafka.read_with(&scenario.topic(), Isolation::Uncommitted);
+        relay.log().contains(wait) || written.len() > 2
+    });
+    assert!(relay.log().contains(wait), "{}", relay.log());
     other.abort_transaction(WAIT_TIMEOUT).unwrap();
     Ledger::of(&events).check(&scenario.wait_for_records(2), Delivery::ExactlyOnce).assert_clean();
 }

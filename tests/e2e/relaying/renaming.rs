@@ -42,3 +42,26 @@ fn a_renamed_relay_blocks_until_its_old_name_is_retired() {
     scenario.wait_for_records(4);
     assert_eq!((ids_of(&scenario, "k"), ids_of(&scenario, "j")), (ids, vec![unpublished]));
 }
+
+#[test]
+fn a_rename_is_noticed_without_the_relays_tables() {
+    let scenario = Scenario::new();
+    scenario.set("outbox.existing_rows", "skip").set("bad_events.policy", "stop").start().stop();
+    scenario.insert(order("unpublished"));
+    let relay = scenario.set("name", format!("{}_renamed", scenario.name)).spawn();
+    relay.wait_until("a start or a block", || relay.is_in("streaming") || relay.is_in("blocked"));
+    assert_has(&relay.log(), &[&format!("the stopped relay \"{}\" has slot", scenario.name)]);
+}
+
+#[test]
+fn a_relay_that_keeps_its_slot_under_a_new_name_is_not_told_to_tear_it_down() {
+    let scenario = Scenario::new();
+    scenario.start().stop();
+    let id = scenario.insert(order("unpublished"));
+    scenario
+        .set("postgres.slot", scenario.slot())
+        .set("postgres.publication", scenario.publication());
+    let relay = scenario.set("name", format!("{}_renamed", scenario.name)).start();
+    assert_eq!(scenario.wait_for_records(1)[0].id(), id);
+    assert!(!relay.log().contains("teardown"), "{}", relay.log());
+}

@@ -50,7 +50,7 @@ fn the_first_rows_of_a_new_child_are_reported_and_kept() {
     scenario.db.execute(&format!("CREATE TABLE newer () INHERITS (outbox); {insert}"));
     relay.wait_for_state("blocked");
     scenario.db.execute(&format!("ALTER PUBLICATION {} ADD TABLE newer", scenario.publication()));
-    assert_recoverable(&scenario, &relay, &events, "public.newer had rows before");
+    assert_recoverable(&scenario, &relay, &events, "public.newer may have had rows before");
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn rows_of_an_attached_partition_or_an_unlogged_period_are_reported_and_kept() {
          ALTER TABLE outbox ATTACH PARTITION loaded FOR VALUES IN ('key-0')",
         insert_into("loaded", &events)
     ));
-    assert_recoverable(&scenario, &relay, &events, "public.loaded had rows before");
+    assert_recoverable(&scenario, &relay, &events, "public.loaded may have had rows before");
 
     relay.stop();
     let events = orders(2, 1);

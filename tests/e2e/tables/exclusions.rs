@@ -213,3 +213,48 @@ fn a_replay_leaves_out_what_has_since_been_renamed_and_excluded() {
     let reason = wait_for_letters(&scenario, 1)[0]["reason"].to_string();
     assert!(replay.status == 1 && reason.contains("public.keys is no longer"), "{reason}");
 }
+
+#[test]
+fn an_excluded_table_or_column_stays_excluded_after_a_time_as_a_partition() {
+    let scenario = capturing_all(&format!(
+        "{PEOPLE} CREATE TABLE hidden (LIKE people INCLUDING ALL); CREATE TABLE partly (LIKE hidden INCLUDING ALL)"
+    ));
+    scenario.set("tables.exclude", "public.hidden");
+    scenario.set("tables.exclude_columns", "public.partly.ssn").start().stop();
+    for (id, table) in [(1, "hidden"), (2, "partly")] {
+        for sql in [
+            &format!("ALTER TABLE people ATTACH PARTITION {table} FOR VALUES FROM (100) TO (200)"),
+            &format!("INSERT INTO people VALUES (100, '', 'SECRET'), ({id}, '', '')"),
+            "INSERT INTO people VALUES (101, '', 'SECRET')",
+            &format!("ALTER TABLE people DETACH PARTITION {table}"),
+        ] {
+            execute(&scenario, sql);
+        }
+        let relay = scenario.start();
+        wait_for_new_table_snapshot(&scenario, &relay);
+        assert_no_secret(&scenario, &relay);
+        assert_reports_gap(&scenario, &relay, "public.people", &format!("{table} has exclusions"));
+        execute(&scenario, &format!("INSERT INTO people VALUES ({id}0, '', '')"));
+        wait_for_ids(&scenario, "people", if id == 1 { &[1, 10] } else { &[1, 2, 10, 20] });
+        relay.stop();
+    }
+}
+
+#[test]
+fn a_snapshot_leaves_out_what_had_an_excluded_name_only_in_the_unread_wal() {
+    let scenario = capturing_all("");
+    adopt_publication_of_all_tables(&scenario);
+    scenario.set("tables.exclude", "/public\\.tmp_.*/");
+    scenario.set("tables.exclude_columns", "/.*\\.ssn/").start().stop();
+    for sql in [
+        "CREATE TABLE tmp_keys (id int PRIMARY KEY, key text); INSERT INTO tmp_keys VALUES (1, 'SECRET')",
+        &format!("{PLAIN} INSERT INTO people VALUES (1, 'a', 'SECRET')"),
+        "ALTER TABLE tmp_keys RENAME TO keys; ALTER TABLE people RENAME ssn TO tax_id",
+    ] {
+        execute(&scenario, sql);
+    }
+    let relay = scenario.start();
+    wait_for_new_table_snapshot(&scenario, &relay);
+    assert_no_secret(&scenario, &relay);
+    relay.wait_for_log("published the 1 existing rows of public.people");
+}
