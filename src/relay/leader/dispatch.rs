@@ -244,10 +244,8 @@ impl<'a> Leader<'a> {
         let reason = format!(
             "{name} has exclusions and was its partition, so its changes up to now are left out"
         );
+        // A snapshot alone would not make up for the deletes among them.
         self.note_gap(Gap::closed(table, reason, horizon.cutoff()));
-        if tables.snapshots {
-            self.restart_table_snapshot(&table.to_string());
-        }
         Ok(())
     }
 

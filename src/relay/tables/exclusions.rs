@@ -9,7 +9,9 @@ use std::sync::Mutex;
 use super::hierarchy::TableHierarchy;
 use super::{CapturedTable, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{ColumnHistory, Exclusions, Fault, TableHistory, TableName, TableSchema, lock};
+use crate::model::{
+    ColumnHistory, Exclusions, Fault, Relation, TableHistory, TableName, TableSchema, lock,
+};
 use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Columns, Entry};
 
@@ -21,15 +23,15 @@ pub struct ResolvedExclusions<'a> {
 }
 
 impl<'a> ResolvedExclusions<'a> {
-    /// Adds the names in `hierarchy` to the `known` history. `earlier` is one table's OID and the name
-    /// that the stream has for it.
+    /// Adds the names in `hierarchy` to the `known` history. `earlier` is one table as the stream
+    /// describes it.
     pub async fn resolve(
         config: &Config,
         tables: &'a Tables,
         database: &Database,
         known: &'a Mutex<Exclusions>,
         hierarchy: &TableHierarchy,
-        earlier: Option<(u32, &TableName)>,
+        earlier: Option<&Relation>,
     ) -> Result<ResolvedExclusions<'a>, Fault> {
         let mut resolved = ResolvedExclusions { tables, known, columns: HashMap::new() };
         if !tables.has_exclusions() {
@@ -50,7 +52,7 @@ impl<'a> ResolvedExclusions<'a> {
         let mut entries = Vec::from_iter(hierarchy.all());
         entries.sort_by_cached_key(|it| (!it.has_had_children, hierarchy.above(it).len(), it.oid));
         for entry in entries {
-            let earlier = earlier.filter(|(oid, _)| *oid == entry.oid).map(|(_, name)| name);
+            let earlier = earlier.filter(|relation| relation.oid == entry.oid);
             let history = resolved.history(known, hierarchy, entry, earlier);
             match history.names.is_empty() {
                 true => known.0.remove(&entry.oid),
@@ -65,7 +67,7 @@ impl<'a> ResolvedExclusions<'a> {
         known: &Exclusions,
         hierarchy: &TableHierarchy,
         entry: &Entry,
-        earlier: Option<&TableName>,
+        earlier: Option<&Relation>,
     ) -> TableHistory {
         let no_columns = Columns::default();
         let current = self.columns.get(&entry.oid).unwrap_or(&no_columns);
@@ -78,7 +80,8 @@ impl<'a> ResolvedExclusions<'a> {
         }
 
         let mut history = known.0.get(&entry.oid).cloned().unwrap_or_default();
-        let names = above.iter().map(|it| &it.name).chain([&entry.name]).chain(earlier);
+        let names =
+            above.iter().map(|it| &it.name).chain([&entry.name]).chain(earlier.map(|it| &it.table));
         add_new(&mut history.names, names.chain(inherited.iter().flat_map(|it| &it.names)));
         for (number, name) in &current.names {
             let at =
@@ -96,6 +99,10 @@ impl<'a> ResolvedExclusions<'a> {
             add_new(&mut history.columns[at].names, names);
         }
 
+        if let Some(earlier) = earlier {
+            self.add_former_names(&mut history, earlier, current);
+        }
+
         let TableHistory { names, columns, .. } = &mut history;
         let excludes = |table: &TableName, column: &ColumnHistory| {
             column.names.iter().any(|name| self.tables.excludes_column(table, name))
@@ -108,6 +115,30 @@ impl<'a> ResolvedExclusions<'a> {
             history.shared_columns = all_columns;
         }
         history
+    }
+
+    /// Handles an excluded column name that the stream has and the catalog never showed. The stream
+    /// has no column numbers, so it may now be any column that the stream lacks.
+    fn add_former_names(&self, history: &mut TableHistory, earlier: &Relation, current: &Columns) {
+        let TableHistory { names: table_names, columns, .. } = history;
+        let stream_names = || earlier.columns.iter().map(|column| &column.name);
+        for former in stream_names() {
+            if columns.iter().any(|it| it.names.contains(former))
+                || !table_names.iter().any(|table| self.tables.excludes_column(table, former))
+            {
+                continue;
+            }
+            for column in columns.iter_mut() {
+                let name = current.names.get(&column.number);
+                if let Some(name) = name.filter(|name| stream_names().all(|it| it != *name)) {
+                    tracing::warn!(
+                        "leaving out column {name} of {}, which may have been the excluded {former}",
+                        earlier.table
+                    );
+                    column.names.push(former.clone());
+                }
+            }
+        }
     }
 
     /// Marks the tables that were dropped. `hierarchy` must have every table of the database.

@@ -50,7 +50,7 @@ impl Router<'_> {
         let Router { config, tables, database, exclusions, .. } = *self;
         let (oid, name) = (relation.oid, &relation.table);
         let hierarchy = TableHierarchy::new(table_catalog::entries(database, Some(oid)).await?);
-        let earlier = Some((oid, name));
+        let earlier = Some(relation);
         let resolved =
             ResolvedExclusions::resolve(config, tables, database, exclusions, &hierarchy, earlier)
                 .await?;

@@ -234,6 +234,7 @@ fn an_excluded_table_or_column_stays_excluded_after_a_time_as_a_partition() {
         wait_for_new_table_snapshot(&scenario, &relay);
         assert_no_secret(&scenario, &relay);
         assert_reports_gap(&scenario, &relay, "public.people", &format!("{table} has exclusions"));
+        scenario.run(&["audit", "--repair"]).success();
         execute(&scenario, &format!("INSERT INTO people VALUES ({id}0, '', '')"));
         wait_for_ids(&scenario, "people", if id == 1 { &[1, 10] } else { &[1, 2, 10, 20] });
         relay.stop();
