@@ -105,8 +105,8 @@ impl Router {
         Ok(Inferred::new(json, self.style.message_keeps)?.map(Datum::Inferred))
     }
 
-    /// Adds the converted id, key, value and headers to the event, or sets `bad_event` if that fails.
-    /// Does nothing if `bad_event` is already set.
+    /// Adds the converted id, key, value and headers to the event, or sets `bad_event` if that
+    /// fails. Does nothing if `bad_event` is already set.
     pub fn convert<'a: 'd, 'd>(
         &'a self,
         layout: &'a Layout,

@@ -63,7 +63,8 @@ impl CommitThread {
         commit_thread
     }
 
-    /// Sends queued records at once, however small the batches, until [`Self::stop_flush`] is called.
+    /// Sends queued records at once, however small the batches, until [`Self::stop_flush`] is
+    /// called.
     pub fn start_flush(&self) {
         let FlushState { is_wanted, is_queued } = &*self.flush_state;
         if !is_wanted.swap(true, SeqCst) && !is_queued.swap(true, SeqCst) {

@@ -123,8 +123,8 @@ impl DeliveryContext {
     }
 
     /// Runs `request`, which ends a transaction, and fails if librdkafka may have sent it twice. It
-    /// retries over a new connection and keeps its epoch (it lacks KIP-890), so the first copy could
-    /// still end the next transaction.
+    /// retries over a new connection and keeps its epoch (it lacks KIP-890), so the first copy
+    /// could still end the next transaction.
     pub fn end_transaction(
         &self,
         request: impl FnOnce() -> Result<(), Fault>,

@@ -169,8 +169,8 @@ impl Recovery<'_> {
         let mut written = stored.written.clone().unwrap_or_default();
         let mut counts = BTreeMap::new();
         if !contents.partition_counts.is_empty() {
-            // A topic without a leader is checked when it is next written to. That would be too late
-            // for an earlier release's commit, whose records no checkpoint names.
+            // A topic without a leader is checked when it is next written to. That would be too
+            // late for an earlier release's commit, whose records no checkpoint names.
             counts = cluster.available_topics(stored.written.is_some()).await?;
             counts.retain(|topic, _| contents.partition_counts.contains_key(topic));
         }

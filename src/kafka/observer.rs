@@ -151,8 +151,8 @@ impl Observer {
         Ok(offset_ranges)
     }
 
-    /// Like [`Self::offset_ranges`], but waits until the ranges cover everything written so far. A record
-    /// missing from them is then not merely behind an open transaction.
+    /// Like [`Self::offset_ranges`], but waits until the ranges cover everything written so far. A
+    /// record missing from them is then not merely behind an open transaction.
     pub async fn stable_offset_ranges(
         &self,
         topics: &PartitionsByTopic,
@@ -176,7 +176,8 @@ impl Observer {
         }
     }
 
-    /// Narrows `offset_ranges` to start at their first record with a timestamp of `time_ms` or later.
+    /// Narrows `offset_ranges` to start at their first record with a timestamp of `time_ms` or
+    /// later.
     pub async fn seek(
         &self,
         topic: &str,

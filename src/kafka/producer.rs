@@ -93,7 +93,8 @@ impl Producer {
             .map_err(|error| self.context().fault("cannot start Kafka transactions", &error))
     }
 
-    /// Queues a record, in a transaction if this producer has them. A [`DeliveryReport`] will follow.
+    /// Queues a record, in a transaction if this producer has them. A [`DeliveryReport`] will
+    /// follow.
     pub fn send(
         &mut self,
         producer_record: &ProducerRecord<'_>,

@@ -53,8 +53,8 @@ impl ConsumerRecord<'_> {
 }
 
 impl Observer {
-    /// Calls `visit` on each record in `offset_ranges` until it returns false, then returns `state`. An
-    /// observer and its clones can run only one scan at a time.
+    /// Calls `visit` on each record in `offset_ranges` until it returns false, then returns
+    /// `state`. An observer and its clones can run only one scan at a time.
     pub async fn scan<S: Send + 'static>(
         &self,
         topic: &str,

@@ -143,9 +143,9 @@ impl TokenRefresher {
         }
     }
 
-    /// Sets the client's token. librdkafka rejects only an expired token, which `token_error` reports, and
-    /// characters that `Token` and the configuration rule out. Its error text is not requested,
-    /// because it would quote the token.
+    /// Sets the client's token. librdkafka rejects only an expired token, which `token_error`
+    /// reports, and characters that `Token` and the configuration rule out. Its error text is not
+    /// requested, because it would quote the token.
     #[allow(unsafe_code, reason = "rdkafka sets tokens only from its callback")]
     fn set_token(&self, token: &Token, client: &dyn Native) {
         let c_text = |text: &String| CString::new(text.as_str()).unwrap_or_default();

@@ -191,7 +191,7 @@ impl<'a> Teardown<'a> {
         Ok(())
     }
 
-    /// Plans to drop the publication, or to keep it if there is a `keep_reason` that only we use it.
+    /// Plans to drop the publication, or to keep it if there is a `keep_reason`.
     fn drop_publication(&mut self, name: &str, keep_reason: Option<String>) {
         let sql = format!("DROP PUBLICATION {};", escape_identifier(name));
         match keep_reason {

@@ -146,8 +146,8 @@ impl Pruner<'_> {
 }
 
 /// Whether retention can drop whole partitions. The role must own the table, which must be
-/// range-partitioned by `time_column`. A default partition would rule out a concurrent detach. With a
-/// foreign key, a drop would lock the key's other table, which every insert reads.
+/// range-partitioned by `time_column`. A default partition would rule out a concurrent detach. With
+/// a foreign key, a drop would lock the key's other table, which every insert reads.
 pub async fn can_drop_partitions(
     database: &Database,
     table: &Table<'_>,

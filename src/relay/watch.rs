@@ -50,8 +50,8 @@ pub struct WatchContext {
 
 /// Returns once the `lease` allows sending, and fails if another process may lead by now.
 ///
-/// It asks for the lock and not the slot. PostgreSQL frees the slot when the stream ends in an error,
-/// and the leader still has a checkpoint to store then.
+/// It asks for the lock and not the slot. PostgreSQL frees the slot when the stream ends in an
+/// error, and the leader still has a checkpoint to store then.
 pub async fn await_lease(
     lease: &mut Lease,
     database: &Database,

@@ -32,7 +32,8 @@ impl Flow {
         self.term_has_progressed = false;
     }
 
-    /// Records the leader's report. `has_progressed` is true if it made progress since the last one.
+    /// Records the leader's report. `has_progressed` is true if it made progress since the last
+    /// one.
     pub fn report(
         &mut self,
         state: State,

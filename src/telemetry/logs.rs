@@ -18,8 +18,8 @@ use tracing_subscriber::prelude::*;
 use super::rate_limiter::RateLimiter;
 use crate::model::{Fault, lock, printable};
 
-/// The target for state changes. They are exempt from the rate limit here, since `StateLogFilter` applies
-/// its own.
+/// The target for state changes. They are exempt from the rate limit here, since `StateLogFilter`
+/// applies its own.
 pub(super) const STATE_TARGET: &str = "postrider::state";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

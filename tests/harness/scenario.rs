@@ -82,7 +82,8 @@ impl Scenario {
         scenario
     }
 
-    /// Sets a dotted key of `postrider.toml`, replacing all below it. `json!` gives lists and tables.
+    /// Sets a dotted key of `postrider.toml`, replacing all below it. `json!` gives lists and
+    /// tables.
     pub fn set(&self, key: &str, value: impl Into<Value>) -> &Self {
         self.edit_config(|config| config.set(key, value.into()))
     }

@@ -7,8 +7,8 @@ use super::normalized;
 const ANNOTATIONS: [&str; 5] =
     ["doc", "default", "connect.doc", "connect.default", "avro.java.string"];
 
-/// `normalized` without its own name, defaults, comments and an enum's list of labels. None of those
-/// changes a key's bytes or their meaning.
+/// `normalized` without its own name, defaults, comments and an enum's list of labels. None of
+/// those changes a key's bytes or their meaning.
 pub fn key_layout(normalized: &Value) -> Value {
     let mut layout = normalized.clone();
     if normalized::is_record(&layout) {

@@ -163,8 +163,8 @@ impl<'a> Library<'a> {
         Library { types }
     }
 
-    /// Returns `normalized` with each type defined at its first use and referred to by name after that.
-    /// Every Avro parser reads that order, however many paths lead to a type.
+    /// Returns `normalized` with each type defined at its first use and referred to by name after
+    /// that. Every Avro parser reads that order, however many paths lead to a type.
     pub fn expand(&self, normalized: &Value) -> Result<Value, String> {
         let mut expansion =
             Expansion { library: self, own: definitions(normalized), seen: HashMap::new() };

@@ -221,8 +221,8 @@ impl TableAuditor<'_> {
         digest.map_or(KeyState::Unreadable, |digest| KeyState::Row { digest, mask: 0 })
     }
 
-    /// Rechecks the differences against the table's current rows. Leaves in `key_index` only the keys
-    /// that had no row and still have none.
+    /// Rechecks the differences against the table's current rows. Leaves in `key_index` only the
+    /// keys that had no row and still have none.
     async fn confirm(&mut self, key_index: &mut KeyIndex) -> Result<(), Fault> {
         let row_encoder = self.comparison.row_encoder.clone();
         let mut rows =
@@ -247,8 +247,8 @@ impl TableAuditor<'_> {
         Ok(())
     }
 
-    /// Reports the keys that have no row. `key_index` has only their digests, so this reads the keys
-    /// from the topic again, in batches.
+    /// Reports the keys that have no row. `key_index` has only their digests, so this reads the
+    /// keys from the topic again, in batches.
     async fn report_surplus(
         &mut self,
         offset_ranges: &[OffsetRange],

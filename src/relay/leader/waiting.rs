@@ -19,8 +19,8 @@ impl Leader<'_> {
         self.wait_for_io_or(async |_| std::future::pending::<()>().await).await.map(drop)
     }
 
-    /// Waits like `wait_for_io`, or for `input`. `input` must be cancel-safe, since it is dropped if
-    /// something else happens first.
+    /// Waits like `wait_for_io`, or for `input`. `input` must be cancel-safe, since it is dropped
+    /// if something else happens first.
     pub(super) async fn wait_for_io_or<T>(
         &mut self,
         input: impl AsyncFnOnce(&mut crate::postgres::ChangeStream) -> T,

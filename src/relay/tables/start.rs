@@ -52,8 +52,8 @@ pub async fn adopted_stream_options(
 }
 
 /// Updates a new leader's checkpoint to match the `captured` tables. Returns those to read in the
-/// snapshot that a new slot `exported`. `capture_start` is `None` until the stream options match the
-/// configuration.
+/// snapshot that a new slot `exported`. `capture_start` is `None` until the stream options match
+/// the configuration.
 pub async fn begin(
     config: &Config,
     checkpoint: &mut Checkpoint,

@@ -21,7 +21,8 @@ const SEND_RESENDS: &str = "
     INSERT INTO postrider.resends OVERRIDING SYSTEM VALUE SELECT * FROM waiting_resends ORDER BY number;
     DELETE FROM postrider.resends";
 
-/// The numbers that a checkpoint can contain and that a restore assigns anew, by what they identify.
+/// The numbers that a checkpoint can contain and that a restore assigns anew, by what they
+/// identify.
 const IDENTIFIERS: &str = "
     SELECT 'system', system_identifier::text FROM pg_control_system()
     UNION ALL SELECT 'table ' || oid::regclass, oid::text FROM pg_class WHERE relkind = 'r' AND oid >= 16384

@@ -41,7 +41,8 @@ impl Postgres {
         Arc::new(replica)
     }
 
-    /// Throws this server's data away and makes it a failover replica of `primary`, on its old port.
+    /// Throws this server's data away and makes it a failover replica of `primary`, on its old
+    /// port.
     pub fn rejoin(&self, primary: &Self) {
         self.crash();
         std::fs::remove_dir_all(self.data_folder()).unwrap();
