@@ -88,9 +88,10 @@ impl<'a> TableChecks<'a> {
     pub fn compare(&mut self) -> &[String] {
         let _pause = self.rig.table_writers.pause();
         let known = self.report.lines.len();
+        let mut is_equal = self.wait_until_equal();
+        // Read after the wait: over a half-open link, the old leader warns only after its timeout.
         let warnings = self.rig.relays.lines_with(LATE_RECORDS).len();
         let has_warned = std::mem::replace(&mut self.report.warnings, warnings) < warnings;
-        let mut is_equal = self.wait_until_equal();
         if !is_equal && has_warned {
             self.repair();
             is_equal = self.wait_until_equal();
