@@ -10,9 +10,9 @@ use apache_avro::writer::datum::GenericDatumWriter;
 use divan::counter::BytesCount;
 use divan::{Bencher, black_box};
 use futures_util::FutureExt;
+use postrider::codec::avro::{Options, Plan, Scratch};
+use postrider::codec::{Encoder, TableFormat};
 use postrider::config;
-use postrider::encode::avro::{Options, Plan, Scratch};
-use postrider::encode::{Encoder, TableFormat};
 use postrider::model::{
     Cell, ColumnDefinition, Lsn, Operation, RowChange, SourceInfo, TableName, TableSchema,
 };

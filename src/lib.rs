@@ -1,14 +1,13 @@
 //! The library behind the `postrider` binary. It serves that binary, its tests and its
 //! benchmarks, and is not a public API.
 
-mod capture;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
+pub mod codec;
+#[doc(hidden)]
 pub mod config;
 mod dead_letters;
-#[doc(hidden)]
-pub mod encode;
 mod http;
 mod https;
 mod inspect;
@@ -20,6 +19,7 @@ mod maintain;
 pub mod model;
 mod monitor;
 mod outbox;
+mod plan;
 #[doc(hidden)]
 pub mod postgres;
 mod relay;

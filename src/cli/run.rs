@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use crate::model::Fault;
 use crate::monitor::Monitor;
 use crate::relay::Relay;
-use crate::{capture, config, http};
+use crate::{config, http, plan};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +21,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let stop = stop_on_signal()?;
     let config = config::load(config_file)?;
     tracing::info!("starting: Postrider {}, relay {}", env!("CARGO_PKG_VERSION"), config.name);
-    for warning in config.outboxes.iter().filter_map(capture::tombstone_warning) {
+    for warning in config.outboxes.iter().filter_map(plan::tombstone_warning) {
         tracing::warn!("{warning}");
     }
     let monitor = Monitor::start(&config, http::serve)?;

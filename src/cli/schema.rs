@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{flags, input, output};
+use crate::codec::contracts::{self, Entry, Mode, Report, Selection, Status};
 use crate::config;
-use crate::encode::contracts::{self, Entry, Mode, Report, Selection, Status};
 use crate::model::{Fault, decode_text, printable};
 
 const MAX_SAMPLE_MEBIBYTES: u64 = 256;

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{flags, output};
+use crate::codec::{DecodedAs, Decoder, REFERENCE_HEADER, Reference};
 use crate::config;
-use crate::encode::{DecodedAs, Decoder, REFERENCE_HEADER, Reference};
 use crate::inspect::carries_events;
 use crate::kafka::TailConsumer;
 use crate::model::{Fault, printable};

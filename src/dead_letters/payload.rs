@@ -8,9 +8,9 @@ use std::borrow::Cow;
 use tokio_postgres::types::Type;
 
 use super::StoredLetter;
-use crate::capture::{CHANGE_COLUMN, is_blank, used_columns};
 use crate::config::{Config, Outbox};
 use crate::model::{Fault, RelationColumn, Side};
+use crate::plan::{CHANGE_COLUMN, is_blank, used_columns};
 use crate::postgres::{Database, catalog};
 
 const PAYLOAD_FIX: &str = "give the payload with --payload, or change outbox.columns.payload back";

@@ -17,9 +17,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{KafkaView, Part, Unseen, size};
-use crate::capture::tombstone_warning;
 use crate::config::Config;
 use crate::model::{Delivery, Fault};
+use crate::plan::tombstone_warning;
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 

@@ -1,7 +1,7 @@
 //! Read-only access to one relay's event topics and checkpoint.
 
+use crate::codec::template;
 use crate::config::Config;
-use crate::encode::template;
 use crate::kafka::checkpoint_topic::Reader;
 use crate::kafka::{Observer, OffsetRange, PartitionsByTopic};
 use crate::model::{Checkpoint, Fault};

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::has_own_publication;
-use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, Part, Unseen, size, value_or_unseen};
 use crate::kafka::Observer;
 use crate::model::{Checkpoint, Fault, FaultKind};
 use crate::outbox::resends;
+use crate::plan::RESENDS_TABLE;
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, SlotHealth, backlog, presence, publication, slot};
 

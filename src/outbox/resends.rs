@@ -4,9 +4,9 @@ use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::Type;
 
 use super::Table;
-use crate::capture::{RESENDS_TABLE, RESENT_HEADER, TOPIC_COLUMN};
 use crate::config::Config;
 use crate::model::TableName;
+use crate::plan::{RESENDS_TABLE, RESENT_HEADER, TOPIC_COLUMN};
 
 pub fn table(config: &Config) -> TableName {
     TableName { schema: config.postgres.schema.clone(), name: RESENDS_TABLE.into() }

@@ -4,9 +4,9 @@ use jiff::tz::TimeZone;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::TimeColumn;
-use crate::capture::Layout;
 use crate::config::{Column, Outbox, TopicPart};
 use crate::model::{ColumnDefinition, Cutoff, Fault, Relation, RelationColumn, Side};
+use crate::plan::Layout;
 use crate::postgres::horizon::{COMPARABLE_XIDS, written_before};
 use crate::postgres::{Database, catalog, columns};
 

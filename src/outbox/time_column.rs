@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tokio_postgres::types::Type;
 
-use crate::capture::to_millis;
+use crate::plan::to_millis;
 
 /// The application's clock may be this far ahead of the relay's.
 const SKEW_MS: i64 = 60_000;

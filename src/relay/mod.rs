@@ -32,8 +32,8 @@ use leadership::Leadership;
 use rejected_records::RejectedRecords;
 use tokio::sync::watch::Receiver;
 
+use crate::codec::Encoder;
 use crate::config::Config;
-use crate::encode::Encoder;
 use crate::model::{Fault, FaultKind, Side};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, slot};

@@ -1,10 +1,10 @@
 //! Checks and creates what must exist in PostgreSQL before the stream starts.
 
 use super::coverage::Coverage;
-use crate::capture::{Layout, used_columns};
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
 use crate::model::{Fault, Relation, nearest, with_suggestion};
+use crate::plan::{Layout, used_columns};
 use crate::postgres::horizon::Horizon;
 use crate::postgres::{Database, catalog, members, publication, slot};
 

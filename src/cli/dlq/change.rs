@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::capture::{CHANGE_COLUMN, StoredChange};
 use crate::dead_letters::Corrections;
 use crate::model::{Cell, Fault};
+use crate::plan::{CHANGE_COLUMN, StoredChange};
 
 /// Removes the internal change column from a dead letter's `columns`, and returns it decoded.
 /// Returns `None` if the dead letter is not a table change.

@@ -12,7 +12,6 @@ use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::{Progress, Report, Scope};
-use crate::capture::changes::key_text;
 use crate::config::Config;
 use crate::inspect::EventStatus;
 use crate::inspect::tables::{
@@ -21,6 +20,7 @@ use crate::inspect::tables::{
 };
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::{Cell, Fault};
+use crate::plan::changes::key_text;
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 use crate::relay::tables::CapturedTable;

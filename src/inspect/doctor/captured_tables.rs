@@ -3,8 +3,8 @@
 use super::postgres::Server;
 use super::tables::{Sample, check_may_create};
 use super::{Report, problem};
+use crate::codec::{Registry, TableFormat};
 use crate::config::{Config, Tables};
-use crate::encode::{Registry, TableFormat};
 use crate::inspect::{KafkaView, Part};
 use crate::model::{Fault, topic_name_problem};
 use crate::relay::tables::{CapturedTable, CatalogScan};

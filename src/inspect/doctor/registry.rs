@@ -1,9 +1,9 @@
 //! Checks the schema registry, and compares the local schemas with it.
 
 use super::{Report, problem};
+use crate::codec::Registry;
+use crate::codec::contracts::{self, Entry, Selection, Status};
 use crate::config::{Config, Format, KeyFormat};
-use crate::encode::Registry;
-use crate::encode::contracts::{self, Entry, Selection, Status};
 use crate::inspect::Part;
 use crate::model::{Fault, FaultKind};
 

@@ -5,13 +5,13 @@ use tokio_postgres::types::Type;
 
 use super::postgres::Server;
 use super::{Report, Severity, problem};
-use crate::capture::used_columns;
 use crate::config::{Column, ExistingRows, Format, Outbox, Policy};
 use crate::dead_letters::DeadLetterQuery;
 use crate::dead_letters::migrations::{self, Installed};
 use crate::inspect::time_text;
 use crate::model::Fault;
 use crate::outbox::{Table, pruning};
+use crate::plan::used_columns;
 use crate::postgres::publication;
 use crate::relay::provision::Provision;
 

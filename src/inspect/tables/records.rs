@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use super::{KeyIndex, KeyState, LatestRecord, Mark, RowEncoder};
+use crate::codec::{Decoded, DecodedAs, Decoder, REFERENCE_HEADER};
 use crate::config::Config;
-use crate::encode::{Decoded, DecodedAs, Decoder, REFERENCE_HEADER};
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::{Fault, POSITION_HEADER, Side};
 

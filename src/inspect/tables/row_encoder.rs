@@ -6,10 +6,10 @@ use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use serde_json::value::RawValue;
 use tokio_postgres::SimpleQueryRow;
 
-use crate::capture::changes::key_text;
+use crate::codec::ExpectedRecord;
 use crate::config::Tables;
-use crate::encode::ExpectedRecord;
 use crate::model::{Cell, Fault, TableSchema};
+use crate::plan::changes::key_text;
 use crate::postgres::Database;
 use crate::relay::tables::CapturedTable;
 

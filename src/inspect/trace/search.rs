@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::capture::RESENT_HEADER;
 use crate::config::KeyFormat;
 use crate::inspect::KafkaView;
 use crate::inspect::event_status::CLOCK_MARGINS_MS;
 use crate::inspect::record_identity::{Placement, key_text};
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::Fault;
+use crate::plan::RESENT_HEADER;
 
 pub struct SearchSpec {
     /// The name and value of the header that identifies the record.

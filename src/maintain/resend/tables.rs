@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::{Outcome, Resender};
-use crate::capture::{REMOVAL_MEMBER, Removal};
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, tables};
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::resends;
+use crate::plan::{REMOVAL_MEMBER, Removal};
 use crate::postgres::SlotHealth;
 use crate::relay::tables::CapturedTable;
 

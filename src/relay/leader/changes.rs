@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::publishing::{Content, Item};
 use super::{Leader, LeaderExit};
-use crate::capture::changes;
+use crate::codec::TableFormat;
 use crate::config::Tables;
-use crate::encode::TableFormat;
 use crate::model::{
     Cell, Change, Fault, Operation, Position, Relation, RowChange, SecondPass, Side, SourceInfo,
     TableSchema,
 };
+use crate::plan::changes;
 use crate::relay::rejected_records::ItemId;
 use crate::telemetry::State;
 

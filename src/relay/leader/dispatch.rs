@@ -6,13 +6,13 @@ use std::time::Duration;
 use super::changes::CapturedLayout;
 use super::stored_rows::Types;
 use super::{Leader, LeaderExit, messages};
-use crate::capture::{Layout, Origin};
 use crate::config::Config;
 use crate::model::{
     Change, Cutoff, Fault, FaultKind, Gap, Position, Relation, RelationColumn, Row, Side,
     SourceInfo, TableSchema, lock,
 };
 use crate::outbox::{definitions, resends};
+use crate::plan::{Layout, Origin};
 use crate::postgres::horizon::Horizon;
 use crate::postgres::pgoutput::Message;
 use crate::postgres::xid_snapshot::{self, XidSnapshot};

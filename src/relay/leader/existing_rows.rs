@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 
 use super::{Leader, LeaderExit};
-use crate::capture::{Layout, Origin};
 use crate::model::{Lsn, Position};
 use crate::outbox::definitions;
+use crate::plan::{Layout, Origin};
 use crate::postgres::{Snapshot, catalog};
 use crate::relay::rejected_records::ItemId;
 use crate::telemetry::now_ms;

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::publishing::{Content, Item, PublishError, shown_id};
 use super::{Leader, LeaderExit};
-use crate::capture::StoredChange;
 use crate::config::Policy;
 use crate::dead_letters::{NewLetter, OrderingKey};
 use crate::kafka::ProducerRecord;
 use crate::model::{BadEvent, BadKind, Event, Failure, Fault, Side};
+use crate::plan::StoredChange;
 use crate::relay::rejected_records::ItemId;
 use crate::telemetry::State;
 

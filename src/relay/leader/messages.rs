@@ -2,9 +2,9 @@
 
 use super::publishing::{Content, Item};
 use super::{Leader, LeaderExit};
-use crate::capture::{Captured, Layout, Message, Origin};
 use crate::config::Config;
 use crate::model::{BadEvent, BadKind};
+use crate::plan::{Captured, Layout, Message, Origin};
 use crate::relay::rejected_records::ItemId;
 
 /// Returns a layout for each outbox that takes logical messages.

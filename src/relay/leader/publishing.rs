@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::{Leader, LeaderExit};
-use crate::capture::{Captured, Layout, Origin};
+use crate::codec::TableFormat;
 use crate::config::{Config, Policy};
-use crate::encode::TableFormat;
 use crate::kafka::{Limits, ProducerRecord};
 use crate::model::{
     BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, POSITION_HEADER, Row,
     RowChange, TableName,
 };
+use crate::plan::{Captured, Layout, Origin};
 use crate::relay::backoff::Backoff;
 use crate::relay::rejected_records::ItemId;
 use crate::relay::topics::MAX_TOPICS;

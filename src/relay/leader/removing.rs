@@ -7,9 +7,9 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::changes::CapturedLayout;
 use super::{Leader, LeaderExit};
-use crate::capture::{Origin, Removal, changes};
-use crate::encode::ExpectedRecord;
+use crate::codec::ExpectedRecord;
 use crate::model::{Cell, Change, Fault, Side, SourceInfo, SqlState, TableSchema};
+use crate::plan::{Origin, Removal, changes};
 use crate::relay::rejected_records::ItemId;
 
 impl<'a> Leader<'a> {

@@ -13,9 +13,9 @@ use super::periodic_tasks::REQUESTS_TIME_SLICE;
 use super::publishing::{Content, PublishError};
 use super::stored_rows::Types;
 use super::{Leader, LeaderExit};
-use crate::capture::{Captured, Layout, Message, Origin, StoredChange, changes};
 use crate::dead_letters::{LetterRequest, OrderingKey, OutboxColumns, RequestBatch, StoredLetter};
 use crate::model::{BadEvent, BadKind, Failure, lock};
+use crate::plan::{Captured, Layout, Message, Origin, StoredChange, changes};
 use crate::relay::rejected_records::ItemId;
 use crate::relay::tables::withheld_from_stored;
 

@@ -2,8 +2,8 @@
 
 use super::stored_rows::Types;
 use super::{Leader, LeaderExit};
-use crate::capture::{Layout, Origin, ResendRequest};
 use crate::model::{Relation, Row};
+use crate::plan::{Layout, Origin, ResendRequest};
 use crate::relay::rejected_records::ItemId;
 
 impl Leader<'_> {

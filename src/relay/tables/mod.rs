@@ -24,12 +24,12 @@ pub use start::{adopted_stream_options, begin, check_default_outbox};
 pub use states::{CaptureStart, sync_table_states};
 
 use super::provision::Provision;
-use crate::capture::RESENDS_TABLE;
 use crate::config::{Config, Tables};
 use crate::dead_letters::migrations;
 use crate::model::{
     Exclusions, Fault, Gap, Identity, KeyInfo, Member, Relation, Side, TableName, TableSchema,
 };
+use crate::plan::RESENDS_TABLE;
 use crate::postgres::table_catalog::{self, Entry, Publication, TableDetails};
 use crate::postgres::{Database, TableRows, catalog, members, publication};
 

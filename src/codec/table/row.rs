@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::codec::connect::{Column, Notation, Schema, ValueWriter, legal_name};
 use crate::config::ValueMapping;
-use crate::encode::connect::{Column, Notation, Schema, ValueWriter, legal_name};
 use crate::model::{BadEvent, BadKind, Cell, ColumnDefinition, printable};
 
 /// Which values may be missing from a row.

@@ -1,9 +1,9 @@
 //! Encodes a table's change as a Kafka record.
 
 use super::{Encoder, reset};
-use crate::encode::large::REFERENCE_HEADER;
-use crate::encode::resolver::Resolver;
-use crate::encode::table::{Frame, TableFormat};
+use crate::codec::large::REFERENCE_HEADER;
+use crate::codec::resolver::Resolver;
+use crate::codec::table::{Frame, TableFormat};
 use crate::model::{BadEvent, Failure, Operation, Record, RowChange};
 
 impl Encoder {

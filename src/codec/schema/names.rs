@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::normalized;
-use crate::encode::connect::legal_full_name;
+use crate::codec::connect::legal_full_name;
 
 /// `schema` with the name of each type made legal. The names of fields stay.
 pub fn legal_names(schema: &Value) -> Value {

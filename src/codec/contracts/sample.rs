@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::no_schemas;
+use crate::codec::avro::Scratch;
+use crate::codec::encoder::options;
+use crate::codec::schema::{Catalog, Declared, Files};
 use crate::config::{Config, Encoding};
-use crate::encode::avro::Scratch;
-use crate::encode::encoder::options;
-use crate::encode::schema::{Catalog, Declared, Files};
 use crate::model::Fault;
 
 #[derive(Serialize)]

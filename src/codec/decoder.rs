@@ -246,7 +246,7 @@ fn without_spacing(json: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::encode::built_in::write_wrapped;
+    use crate::codec::built_in::write_wrapped;
 
     #[test]
     fn json_is_put_on_one_line_with_its_numbers_and_strings_untouched() {

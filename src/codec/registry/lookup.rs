@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::http::segment;
 use super::{Registry, RegistryError, SchemaResponse, body, join};
-use crate::encode::schema::{Schema, key_layout, legal_names};
+use crate::codec::schema::{Schema, key_layout, legal_names};
 use crate::model::{Fault, printable};
 
 /// How many recent versions of a value's subject are searched for an equal schema with other text.

@@ -4,8 +4,8 @@
 use std::time::SystemTime;
 
 use super::row::{AllowedMissing, Row};
+use crate::codec::connect::{Kind, Notation, Nullability, Schema, ValueWriter};
 use crate::config::Tables;
-use crate::encode::connect::{Kind, Notation, Nullability, Schema, ValueWriter};
 use crate::model::{BadEvent, Operation, RowChange, SnapshotMarker, SourceInfo, TableSchema};
 
 const SNAPSHOT_VALUES: &str =

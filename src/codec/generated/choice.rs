@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Candidates, compile};
-use crate::encode::registry::{Names, Registry, RegistryError};
-use crate::encode::schema::Schema;
+use crate::codec::registry::{Names, Registry, RegistryError};
+use crate::codec::schema::Schema;
 use crate::model::{Fault, printable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

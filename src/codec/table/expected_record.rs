@@ -1,10 +1,10 @@
-//! Renders a row as [`Decoder`](crate::encode::Decoder) would show its record, without a registry.
+//! Renders a row as [`Decoder`](crate::codec::Decoder) would show its record, without a registry.
 
 use super::Planner;
 use super::row::{AllowedMissing, Row};
+use crate::codec::connect::Kind;
+use crate::codec::{avro, schema};
 use crate::config::{Converter, Tables};
-use crate::encode::connect::Kind;
-use crate::encode::{avro, schema};
 use crate::model::{Cell, TableSchema};
 
 /// Renders the expected JSON of a record's key, or of the row inside its value.

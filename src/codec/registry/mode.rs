@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::http::segment;
 use super::{Registry, RegistryError, body};
-use crate::encode::schema::Schema;
-use crate::encode::schema::evolution::Direction::{self, Backward, Forward};
+use crate::codec::schema::Schema;
+use crate::codec::schema::evolution::Direction::{self, Backward, Forward};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "String")]

@@ -2,10 +2,10 @@
 //! or from columns. The configuration determines which of the registry's subjects these are.
 
 use super::{Entry, Report, Selection, Status};
+use crate::codec::registry::Registry;
+use crate::codec::schema::normalized;
+use crate::codec::template;
 use crate::config::{Config, Converter, Format, KeyFormat, Outbox, SubjectStrategy, Tables};
-use crate::encode::registry::Registry;
-use crate::encode::schema::normalized;
-use crate::encode::template;
 use crate::model::{Fault, TableName};
 
 /// Checks only the write rules, for a configuration without local schemas.

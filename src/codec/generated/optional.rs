@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::encode::connect::{Kind, Schema};
-use crate::encode::schema::normalized;
+use crate::codec::connect::{Kind, Schema};
+use crate::codec::schema::normalized;
 
 /// A table's value schema, and the row in it. For a bare row they are the same.
 pub struct RowSchema {

@@ -6,8 +6,8 @@ use super::converter::{Datum, Envelope, Field, Problem, Writer, column_error};
 use super::inferred::{InferenceError, Inferred};
 use super::json;
 use super::layout::{Captured, Layout, column_index, is_blank};
+use crate::codec::connect::{Column, Notation};
 use crate::config::{DebeziumStyle, HeaderColumn, Outbox, TopicPart};
-use crate::encode::connect::{Column, Notation};
 use crate::model::{
     BadEvent, ColumnDefinition, Converted, EncodedPart, Framing, Header, Relation, Row,
 };

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::inferred::{InferenceError, Inferred};
+use crate::codec::connect::{Column, Kind, Notation, Schema, ValueWriter};
 use crate::config::{Converter, Format, KeyFormat};
-use crate::encode::connect::{Column, Kind, Notation, Schema, ValueWriter};
 use crate::model::{BadEvent, BadKind, Cell, EncodedPart, Framing, lock};
 
 /// Bounds the schema cache. Envelopes have one schema per route and version.

@@ -2,8 +2,8 @@
 
 use schema_registry_converter::schema_registry_common::SubjectNameStrategy as Naming;
 
+use crate::codec::schema::normalized;
 use crate::config::SubjectStrategy;
-use crate::encode::schema::normalized;
 
 pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String {
     name(match strategy {

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Entry, Problem, Report, Selection, Status, no_schemas};
+use crate::codec::built_in::{KEY, WRAPPER, WRAPPER_NAME};
+use crate::codec::registry::{Registry, RegistryError, subject};
+use crate::codec::schema::{Catalog, Files, Schema, normalized};
+use crate::codec::template;
 use crate::config::{Config, Format, KeyFormat, Outbox, SubjectStrategy};
-use crate::encode::built_in::{KEY, WRAPPER, WRAPPER_NAME};
-use crate::encode::registry::{Registry, RegistryError, subject};
-use crate::encode::schema::{Catalog, Files, Schema, normalized};
-use crate::encode::template;
 use crate::model::{Fault, printable};
 
 #[derive(Clone)]

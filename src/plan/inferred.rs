@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::json;
+use crate::codec::connect::{Kind, Notation, Nullability, Schema, ValueWriter};
 use crate::config::KeepOptions;
-use crate::encode::connect::{Kind, Notation, Nullability, Schema, ValueWriter};
 
 const MAX_DEPTH: usize = 128;
 /// Bounds the output and the schema's names, since a small document can inflate either: each object

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::schema::Nullability;
 use super::stack_string::StackString;
-use crate::encode::avro::{Prefix, write_bytes, write_long};
+use crate::codec::avro::{Prefix, write_bytes, write_long};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notation {

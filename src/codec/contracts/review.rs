@@ -2,9 +2,9 @@
 
 use super::assignment::{LocalSchema, assign_subjects};
 use super::{Entry, Mode, Problem, Report, Selection, Status, no_schemas, rules};
+use crate::codec::registry::{Names, Registry, RegistryError};
+use crate::codec::schema::evolution::{Finding, compare};
 use crate::config::Config;
-use crate::encode::registry::{Names, Registry, RegistryError};
-use crate::encode::schema::evolution::{Finding, compare};
 use crate::model::{Fault, FaultKind};
 
 /// Checks local schemas against the registry, and changes nothing. A record without a subject
