@@ -9,13 +9,13 @@ use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use divan::counter::BytesCount;
 use divan::{Bencher, black_box};
-use futures_util::FutureExt;
+use postrider::codec::Encoder;
 use postrider::codec::avro::{Options, Plan, Scratch};
-use postrider::codec::{Encoder, TableFormat};
 use postrider::config;
 use postrider::model::{
     Cell, ColumnDefinition, Lsn, Operation, RowChange, SourceInfo, TableName, TableSchema,
 };
+use postrider::plan::TableFormat;
 use postrider::postgres::pgoutput::{self, Message};
 use serde_json::Value as Json;
 
@@ -164,10 +164,9 @@ fn encode_table_change(bencher: Bencher, format: &str) {
         counterpart: None,
         source_info: SourceInfo { commit_time_us, xid: 767, lsn, last_commit_lsn: Some(lsn) },
     };
-    let mut encoder = Encoder::new(&config).unwrap();
+    let mut encoder = Encoder::new(&config, None);
     bencher.bench_local(|| {
-        let encoding = encoder.encode_change(&format, black_box(&change));
-        black_box(encoding.now_or_never().unwrap().unwrap());
+        black_box(format.encode(&mut encoder, black_box(&change)).unwrap());
     });
 }
 

@@ -19,9 +19,12 @@ mod maintain;
 pub mod model;
 mod monitor;
 mod outbox;
-mod plan;
+#[doc(hidden)]
+pub mod plan;
 #[doc(hidden)]
 pub mod postgres;
+mod registry;
 mod relay;
 mod scaffold;
+mod storage;
 mod telemetry;

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::{flags, input, output};
-use crate::codec::contracts::{self, Entry, Mode, Report, Selection, Status};
 use crate::config;
 use crate::model::{Fault, decode_text, printable};
+use crate::registry::contracts::{self, Entry, Mode, Report, Selection, Status};
 
 const MAX_SAMPLE_MEBIBYTES: u64 = 256;
 

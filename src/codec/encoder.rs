@@ -1,71 +1,62 @@
 //! Encodes an event as a Kafka record.
 
-mod changes;
-
-use std::collections::HashMap;
 use std::sync::Arc;
-
-use tokio::task::JoinSet;
 
 use super::avro::{Options, SchemaMismatch, Scratch, check_json, write_bytes};
 use super::built_in::write_wrapped;
-use super::generated::Candidates;
-use super::large::{REFERENCE_HEADER, Storage};
-use super::registry::Registry;
-use super::resolver::{MAX_BINDINGS, Part, Resolver, WriterSpec};
-use super::watch;
-use super::writer::Writer;
+use super::writer::{EncodeError, Schemas, Writer};
+use super::writer_cache::{Request, Role, WriterCache};
 use crate::config::{Config, Encoding, Format, KeyFormat};
-use crate::model::{BadEvent, BadKind, EncodedPart, Event, Failure, Fault, Framing, Record};
+use crate::model::{BadEvent, BadKind, EncodedPart, Event, Framing, Record};
 
-/// Limit on a topic, event type and schema version combined. It bounds the size of a cache key.
-const MAX_NAME_BYTES: usize = 1_000;
-/// Limit on a schema generated from columns, which is also part of a cache key.
-const MAX_SCHEMA_BYTES: usize = 64 << 10;
 /// A buffer that a large event has grown is shrunk to this size before it is reused.
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
 
 pub struct Encoder {
     outboxes: Vec<(Encoding, Options)>,
-    schemas: Schemas,
-    storage: Option<Storage>,
+    writers: WriterCache,
     reported_changes: u64,
     scratch: Scratch,
     key: Vec<u8>,
     value: Vec<u8>,
-    other_key: Vec<u8>,
-    reference: Vec<u8>,
-    _watchers: JoinSet<()>,
+    header: Vec<u8>,
+}
+
+/// Empty buffers for the parts of one record, and the schemas to write them with.
+pub struct Buffers<'a> {
+    pub key: &'a mut Vec<u8>,
+    pub value: &'a mut Vec<u8>,
+    pub header: &'a mut Vec<u8>,
+    pub schemas: Option<&'a dyn Schemas>,
 }
 
 impl Encoder {
-    /// Reads the schema folders and starts watching them, so it needs a runtime. No network.
-    pub fn new(config: &Config) -> Result<Encoder, Fault> {
+    /// `schemas` may be `None` if no format needs a registry.
+    pub fn new(config: &Config, schemas: Option<Arc<dyn Schemas>>) -> Encoder {
         let encodings = config.outboxes.iter().map(|outbox| &outbox.encoding);
-        let needs_registry = config.section_with_avro().is_some();
-        let mut watchers = JoinSet::new();
-        let resolver = needs_registry.then(|| watch::start(config, &mut watchers)).transpose()?;
-        Ok(Encoder {
+        Encoder {
             outboxes: encodings.map(|encoding| (encoding.clone(), options(encoding))).collect(),
-            schemas: Schemas { resolver, ..Schemas::default() },
-            storage: config.large_payloads.as_ref().map(Storage::new),
+            writers: WriterCache::new(schemas),
             reported_changes: 0,
             scratch: Scratch::default(),
             key: Vec::new(),
             value: Vec::new(),
-            other_key: Vec::new(),
-            reference: Vec::new(),
-            _watchers: watchers,
-        })
+            header: Vec::new(),
+        }
     }
 
-    /// Encodes an event of `config.outboxes[outbox]`. Cancel-safe. Waits only to resolve a schema
-    /// on first use and to upload a large payload, and retries no request.
-    pub async fn encode<'a>(
+    pub(crate) fn buffers(&mut self) -> Buffers<'_> {
+        let Encoder { key, value, header, writers, .. } = self;
+        [&mut *key, value, header].into_iter().for_each(reset);
+        Buffers { key, value, header, schemas: writers.schemas.as_deref() }
+    }
+
+    /// Encodes an event of `config.outboxes[outbox]`.
+    pub(crate) fn encode_event<'a>(
         &'a mut self,
         outbox: usize,
         event: &'a Event<'_>,
-    ) -> Result<Record<'a>, Failure> {
+    ) -> Result<Record<'a>, EncodeError> {
         let (encoding, options) = &self.outboxes[outbox];
         let request = |role| Request { outbox, encoding, event, role };
         reset(&mut self.key);
@@ -87,7 +78,7 @@ impl Encoder {
                 None => Some(payload),
                 Some(schema) => {
                     let request = request(Role::Generated { is_key: false, schema });
-                    Some(self.schemas.frame(&request, payload, &mut self.value).await?)
+                    Some(self.writers.frame(&request, payload, &mut self.value)?)
                 }
             },
             (Some(payload), Format::Json | Format::JsonWithSchema) => {
@@ -95,20 +86,20 @@ impl Encoder {
                 Some(payload)
             }
             (Some(payload), Format::AvroWrapped) => {
-                let writer = self.schemas.writer(&request(Role::Wrapper)).await?;
+                let writer = self.writers.writer(&request(Role::Wrapper))?;
                 self.value.extend_from_slice(&writer.prefix);
                 write_wrapped(payload, &mut self.value);
                 Some(self.value.as_slice())
             }
             (Some(payload), Format::Avro) => {
                 let request = request(Role::Value);
-                let writer = self.schemas.writer(&request).await?;
+                let writer = self.writers.writer(&request)?;
                 self.value.extend_from_slice(&writer.prefix);
                 let written =
                     writer.plan.encode(payload, options, &mut self.scratch, &mut self.value);
                 if let Err(mismatch) = written {
                     let bad = bad_payload(&mismatch, Some(writer));
-                    return Err(self.schemas.classify_failure(&request, bad));
+                    return Err(self.writers.classify_failure(&request, bad).into());
                 }
                 Some(self.value.as_slice())
             }
@@ -119,7 +110,7 @@ impl Encoder {
                 None => None,
                 Some(EncodedPart { bytes, framing: Framing::Avro(schema) }) => {
                     let request = request(Role::Generated { is_key: true, schema });
-                    Some(self.schemas.frame(&request, bytes, &mut self.key).await?)
+                    Some(self.writers.frame(&request, bytes, &mut self.key)?)
                 }
                 Some(written) => Some(&*written.bytes),
             },
@@ -130,25 +121,18 @@ impl Encoder {
                 Some(self.key.as_slice())
             }
             (Some(key), KeyFormat::Avro) => {
-                self.key.extend_from_slice(&self.schemas.writer(&request(Role::Key)).await?.prefix);
+                self.key.extend_from_slice(&self.writers.writer(&request(Role::Key))?.prefix);
                 write_bytes(key.as_bytes(), &mut self.key);
                 Some(self.key.as_slice())
             }
         };
 
-        if let (Some(value), Some(storage)) = (value, &mut self.storage)
-            && storage.exceeds_threshold(value)
-        {
-            self.reference = Box::pin(storage.put(value)).await?;
-            let value = Some(self.reference.as_slice());
-            return Ok(Record { key, value, extra_headers: [None, Some(REFERENCE_HEADER)] });
-        }
-        Ok(Record { key, value, extra_headers: [None; 2] })
+        Ok(Record { key, value, extra_header: None })
     }
 
-    /// Whether a schema has changed since the last call, which may fix bad events. Does no I/O.
+    /// Whether a schema has changed since the last call, which may fix bad events.
     pub fn take_schema_change(&mut self) -> bool {
-        let changes = self.schemas.resolver.as_ref().map_or(0, |resolver| resolver.changes());
+        let changes = self.writers.schemas.as_ref().map_or(0, |schemas| schemas.changes());
         std::mem::replace(&mut self.reported_changes, changes) != changes
     }
 }
@@ -172,142 +156,5 @@ fn bad_payload(mismatch: &SchemaMismatch, writer: Option<&Writer>) -> BadEvent {
             format!("{mismatch} (schema {id} of subject {subject})"),
         ),
         None => BadEvent::new(BadKind::InvalidJson, mismatch.to_string()),
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role<'a> {
-    Key,
-    Wrapper,
-    Value,
-    Generated { is_key: bool, schema: &'a str },
-}
-
-/// The inputs that select a schema for one event's key or value.
-struct Request<'a> {
-    outbox: usize,
-    encoding: &'a Encoding,
-    event: &'a Event<'a>,
-    role: Role<'a>,
-}
-
-impl Request<'_> {
-    /// Writes the writer's cache key. Its parts are separated by bytes that never occur in UTF-8.
-    fn write_cache_key(&self, cache_key: &mut Vec<u8>) -> Result<(), BadEvent> {
-        reset(cache_key);
-        cache_key.extend_from_slice(&self.outbox.to_le_bytes());
-        cache_key.push(match self.role {
-            Role::Key => 0,
-            Role::Wrapper => 1,
-            Role::Value => 2,
-            Role::Generated { is_key, .. } => 3 + u8::from(is_key),
-        });
-        cache_key.extend_from_slice(self.event.topic.as_bytes());
-        if self.role == Role::Value {
-            for (mark, text) in [(0xFE, &self.event.event_type), (0xFF, &self.event.schema_version)]
-            {
-                if let Some(text) = text {
-                    cache_key.push(mark);
-                    cache_key.extend_from_slice(text.as_bytes());
-                }
-            }
-        }
-        if cache_key.len() > MAX_NAME_BYTES {
-            let reason = format!("topic, type and schema version exceed {MAX_NAME_BYTES} bytes");
-            return Err(BadEvent::new(BadKind::InvalidRow, reason));
-        }
-        if let Role::Generated { schema, .. } = self.role {
-            if schema.len() > MAX_SCHEMA_BYTES {
-                let reason = format!("the columns make a schema of over {MAX_SCHEMA_BYTES} bytes");
-                return Err(BadEvent::new(BadKind::InvalidRow, reason));
-            }
-            cache_key.push(0xFD);
-            cache_key.extend_from_slice(schema.as_bytes());
-        }
-        Ok(())
-    }
-
-    fn spec(&self) -> Result<WriterSpec, BadEvent> {
-        let part = match self.role {
-            Role::Key => Part::Key,
-            Role::Wrapper => Part::Wrapper,
-            Role::Generated { is_key, schema } => {
-                Part::Generated(Candidates::only(is_key, schema)?)
-            }
-            Role::Value => {
-                let event_type = self.event.event_type.as_deref();
-                let mapped = self.encoding.types.get(event_type.unwrap_or(&self.event.topic));
-                let record = mapped.map(String::as_str).or(event_type).map(str::to_owned);
-                Part::Value { record, version: self.version()? }
-            }
-        };
-        Ok(WriterSpec { outbox: self.outbox, topic: self.event.topic.to_string(), part })
-    }
-
-    fn version(&self) -> Result<Option<u32>, BadEvent> {
-        let text = self.event.schema_version.as_deref().unwrap_or_default().trim();
-        match text.parse::<i32>() {
-            Ok(version @ 1..) => Ok(Some(version.unsigned_abs())),
-            _ if text.is_empty() => Ok(None),
-            _ => Err(BadEvent::new(
-                BadKind::InvalidRow,
-                "the schema version must be NULL or a whole number from 1 to 2147483647",
-            )),
-        }
-    }
-}
-
-/// A cache of the resolver's writers. A cache hit takes no lock and does not allocate.
-#[derive(Default)]
-struct Schemas {
-    resolver: Option<Arc<Resolver>>,
-    changes: u64,
-    indexes: HashMap<Vec<u8>, usize, foldhash::fast::RandomState>,
-    writers: Vec<Arc<Writer>>,
-    cache_key: Vec<u8>,
-}
-
-impl Schemas {
-    async fn writer(&mut self, request: &Request<'_>) -> Result<&Writer, Failure> {
-        let resolver = self.resolver.as_ref().ok_or_else(Registry::not_configured)?;
-        let changes = resolver.changes();
-        if changes != self.changes || self.writers.len() > MAX_BINDINGS {
-            self.indexes.clear();
-            self.writers.clear();
-            self.changes = changes;
-        }
-        request.write_cache_key(&mut self.cache_key)?;
-        let index = match self.indexes.get(&self.cache_key) {
-            Some(&index) => index,
-            None => {
-                // Boxed, to keep the future of the usual path small.
-                self.writers.push(Box::pin(resolver.resolve(&request.spec()?)).await?);
-                self.indexes.insert(self.cache_key.clone(), self.writers.len() - 1);
-                self.writers.len() - 1
-            }
-        };
-        self.writers[index].rule_guard.check()?;
-        Ok(&self.writers[index])
-    }
-
-    async fn frame<'o>(
-        &mut self,
-        request: &Request<'_>,
-        datum: &[u8],
-        out: &'o mut Vec<u8>,
-    ) -> Result<&'o [u8], Failure> {
-        out.extend_from_slice(&self.writer(request).await?.prefix);
-        out.extend_from_slice(datum);
-        Ok(out)
-    }
-
-    /// Blames a schema mismatch on a registry outage if there is one, since the registry may have a
-    /// newer schema that the event fits. Otherwise the event is bad.
-    fn classify_failure(&self, request: &Request<'_>, bad: BadEvent) -> Failure {
-        let outage = || self.resolver.as_ref()?.outage(&request.spec().ok()?);
-        match (bad.kind == BadKind::SchemaMismatch).then(outage).flatten() {
-            Some(fault) => fault.into(),
-            None => bad.into(),
-        }
     }
 }

@@ -1,24 +1,15 @@
-//! Encodes events and table changes as Kafka records: formats, schemas and the schema registry.
+//! Turns keys and values into bytes and back. Nothing here does I/O.
 
 pub mod avro;
-mod built_in;
+pub(crate) mod built_in;
 pub(crate) mod connect;
-pub(crate) mod contracts;
-mod decoder;
 mod encoder;
-mod generated;
-mod large;
-mod registry;
-mod resolver;
-mod rule_guard;
-mod schema;
-mod table;
-pub(crate) mod template;
-mod watch;
+pub(crate) mod generated;
+pub(crate) mod schema;
 mod writer;
+mod writer_cache;
 
-pub use decoder::{Decoded, DecodedAs, Decoder};
 pub use encoder::Encoder;
-pub use large::{REFERENCE_HEADER, Reference};
-pub(crate) use registry::Registry;
-pub use table::{ExpectedRecord, TableFormat};
+pub(crate) use encoder::{Buffers, options};
+pub use writer::{EncodeError, Part, RuleCheck, RuleGuard, Schemas, Writer, WriterSpec};
+pub(crate) use writer::{MAX_WRITERS, find_writer, no_registry};

@@ -1,10 +1,10 @@
 //! Read-only access to one relay's event topics and checkpoint.
 
-use crate::codec::template;
 use crate::config::Config;
 use crate::kafka::checkpoint_topic::Reader;
 use crate::kafka::{Observer, OffsetRange, PartitionsByTopic};
 use crate::model::{Checkpoint, Fault};
+use crate::plan::template;
 
 /// This many offsets at the checkpoint topic's end include a record, despite transaction markers.
 const LAST_OFFSETS: i64 = 16;

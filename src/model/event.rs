@@ -75,10 +75,13 @@ pub struct Header<'a> {
 pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Headers added by encoding: the other key when a row's key changes, and the marker of a
-    /// reference to a large payload.
-    pub extra_headers: [Option<(&'static str, &'a str)>; 2],
+    /// The header that gives the other key when a row's key changes.
+    pub extra_header: Option<(&'static str, &'a str)>,
 }
+
+/// Marks a record whose value is a reference to a large payload, and gives the reference's format
+/// version.
+pub const REFERENCE_HEADER: (&str, &str) = ("postrider.reference", "1");
 
 /// Why an event can never be published unchanged. The reason contains no part of the payload.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -23,7 +23,8 @@ pub use change::{Change, Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source, StreamOptions};
 pub use column::{ArrayType, ColumnDefinition, DataType};
 pub use event::{
-    BadEvent, BadKind, Converted, EncodedPart, Event, Failure, Framing, Header, Record,
+    BadEvent, BadKind, Converted, EncodedPart, Event, Failure, Framing, Header, REFERENCE_HEADER,
+    Record,
 };
 pub use exclusions::{ColumnHistory, Exclusions, TableHistory};
 pub use fault::{Fault, FaultKind, Side, SqlState};

@@ -7,9 +7,11 @@ use uuid::Uuid;
 
 use super::router::Router;
 use super::{RESENT_HEADER, TOPIC_COLUMN, headers, timestamp};
+use crate::codec::{EncodeError, Encoder};
 use crate::config::{Column, Outbox, Rewrite, TopicPart};
 use crate::model::{
-    BadEvent, BadKind, ColumnDefinition, Event, Fault, Header, Position, Relation, Row, nearest,
+    BadEvent, BadKind, ColumnDefinition, Event, Fault, Header, Position, Record, Relation, Row,
+    nearest,
 };
 
 pub(super) const BYTEA: u32 = 17;
@@ -197,6 +199,15 @@ impl Layout {
         let mut captured = self.assemble(row, self.payload_in(row), origin);
         self.convert(row, &mut captured);
         captured
+    }
+
+    /// Encodes an event that this layout captured.
+    pub fn encode<'a>(
+        &'a self,
+        encoder: &'a mut Encoder,
+        event: &'a Event<'_>,
+    ) -> Result<Record<'a>, EncodeError> {
+        encoder.encode_event(self.outbox, event)
     }
 
     fn convert<'a>(&'a self, row: &Row<'_>, captured: &mut Captured<'a>) {

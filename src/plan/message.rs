@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 
 use serde_json::{Map, Number, Value};
-use tokio_postgres::types::Type;
 
 use super::json;
 use super::layout::{Captured, Layout, Origin, column_index, used_columns};
 use crate::config::Outbox;
 use crate::model::{BadEvent, BadKind, Relation, RelationColumn};
+
+/// The OID of the type `text`.
+const TEXT: u32 = 25;
 
 /// A logical message. Any role can emit one, so it is untrusted and must never fail the stream.
 pub struct Message<'a> {
@@ -72,7 +74,7 @@ impl Layout {
         let mut names = used_columns(outbox);
         names.sort_unstable();
         names.dedup();
-        let columns = names.into_iter().map(|name| RelationColumn::new(name, Type::TEXT.oid()));
+        let columns = names.into_iter().map(|name| RelationColumn::new(name, TEXT));
         let relation = Relation { oid: 0, table: outbox.table.clone(), columns: columns.collect() };
         Layout::new(index, outbox, relation, &[]).expect("it has every column that is named")
     }

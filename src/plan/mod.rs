@@ -1,4 +1,4 @@
-//! Turns an outbox row or a table's change into an event. Nothing here does I/O.
+//! Turns an outbox row or a table's change into a record. Nothing here does I/O.
 
 pub mod changes;
 mod converter;
@@ -10,6 +10,8 @@ mod message;
 mod resent;
 mod router;
 mod stored_change;
+mod table;
+pub mod template;
 mod timestamp;
 
 pub use layout::{Captured, Layout, Origin, is_blank, tombstone_warning, used_columns};
@@ -18,4 +20,5 @@ pub use resent::{
     REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, ResendRequest, TOPIC_COLUMN,
 };
 pub use stored_change::{CHANGE_COLUMN, StoredChange};
+pub use table::{ExpectedRecord, TableFormat};
 pub use timestamp::to_millis;

@@ -1,4 +1,5 @@
-//! The background tasks that notice changes in schema folders and in the registry.
+//! The cache of the registry's results, and the tasks that notice changes in schema folders and in
+//! the registry.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -10,36 +11,60 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::registry::Registry;
+use super::catalog::Catalog;
+use super::client::Registry;
+use super::folder::Files;
 use super::resolver::{OutboxSchemas, Resolver};
-use super::schema::{Catalog, Files};
+use crate::codec::{Schemas, WriterSpec};
 use crate::config::{Config, Format};
-use crate::model::{Fault, lock, printable};
+use crate::model::{Failure, Fault, lock, printable};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A change is applied once two reads this far apart agree, to avoid loading a half-written file.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 const CONCURRENT_RECHECKS: usize = 4;
 
-/// Creates a resolver, and spawns into `tasks` the watchers that keep it up to date.
-pub fn start(config: &Config, tasks: &mut JoinSet<()>) -> Result<Arc<Resolver>, Fault> {
-    let mut folders = HashMap::<&Path, Folder>::new();
-    let mut outboxes = Vec::new();
-    for encoding in config.outboxes.iter().map(|outbox| &outbox.encoding) {
-        let path = encoding.schemas.as_deref().filter(|_| encoding.format == Format::Avro);
-        if let Some(path) = path.filter(|path| !folders.contains_key(path)) {
-            folders.insert(path, Folder::load(path)?);
+pub struct SchemaCache {
+    resolver: Arc<Resolver>,
+    /// Dropping the set stops the watchers.
+    _tasks: JoinSet<()>,
+}
+
+impl SchemaCache {
+    /// Reads the schema folders and starts the watchers, so it needs a runtime. Sends no request.
+    /// `None` if no format needs a registry.
+    pub fn start(config: &Config) -> Result<Option<SchemaCache>, Fault> {
+        if config.section_with_avro().is_none() {
+            return Ok(None);
         }
-        let catalog = path.map(|path| folders[path].catalog.clone());
-        outboxes.push(OutboxSchemas { encoding: encoding.clone(), catalog });
+        let mut folders = HashMap::<&Path, Folder>::new();
+        let mut outboxes = Vec::new();
+        for encoding in config.outboxes.iter().map(|outbox| &outbox.encoding) {
+            let path = encoding.schemas.as_deref().filter(|_| encoding.format == Format::Avro);
+            if let Some(path) = path.filter(|path| !folders.contains_key(path)) {
+                folders.insert(path, Folder::load(path)?);
+            }
+            let catalog = path.map(|path| folders[path].catalog.clone());
+            outboxes.push(OutboxSchemas { encoding: encoding.clone(), catalog });
+        }
+        let resolver = Arc::new(Resolver::new(Registry::required_by(config)?, outboxes));
+        let mut tasks = JoinSet::new();
+        for folder in folders.into_values() {
+            tasks.spawn(folder.watch(resolver.clone()));
+        }
+        tasks.spawn(watch_registry(resolver.clone()));
+        tasks.spawn(watch_rules(resolver.clone()));
+        Ok(Some(SchemaCache { resolver, _tasks: tasks }))
     }
-    let resolver = Arc::new(Resolver::new(Registry::required_by(config)?, outboxes));
-    for folder in folders.into_values() {
-        tasks.spawn(folder.watch(resolver.clone()));
+
+    pub fn schemas(&self) -> Arc<dyn Schemas> {
+        self.resolver.clone()
     }
-    tasks.spawn(watch_registry(resolver.clone()));
-    tasks.spawn(watch_rules(resolver.clone()));
-    Ok(resolver)
+
+    /// Asks the registry for a schema that the encoder needs. Cancel-safe. Retries no request.
+    pub async fn resolve(&self, spec: &WriterSpec) -> Result<(), Failure> {
+        self.resolver.resolve(spec).await.map(drop)
+    }
 }
 
 async fn watch_rules(resolver: Arc<Resolver>) {

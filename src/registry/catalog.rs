@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::normalized::{self, Library};
-use super::{Files, Schema};
+use super::folder::Files;
+use crate::codec::schema::Schema;
+use crate::codec::schema::normalized::{self, Library};
 use crate::model::{Fault, nearest, printable};
 
 const MAX_EARLIER_VERSIONS: usize = 8;

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Candidates, compile};
-use crate::codec::registry::{Names, Registry, RegistryError};
+use super::client::Registry;
+use super::http::RegistryError;
+use super::lookup::{self, Names};
+use super::subject;
+use crate::codec::generated::{Candidates, compile};
 use crate::codec::schema::Schema;
 use crate::model::{Fault, printable};
 
@@ -23,87 +26,86 @@ pub struct Choice {
     pub warning: Option<Fault>,
 }
 
-impl Candidates {
-    /// Chooses the subject. If subjects are named after records, Debezium's uses the name before it
-    /// was made legal for Avro. That subject is used if it exists and the relay's own does not.
-    pub async fn choose_subject(
-        &self,
-        registry: &Registry,
-        topic: &str,
-    ) -> Result<String, RegistryError> {
-        let [own, debeziums] = [&self.record, &self.verbatim_record]
-            .map(|record| self.subject_for(registry.settings.subject, topic, record));
-        let continues = own != debeziums
-            && registry.versions(&own).await?.is_empty()
-            && !registry.versions(&debeziums).await?.is_empty();
-        Ok(if continues { debeziums } else { own })
-    }
-
-    /// Chooses the exact schema if the subject has or accepts it, or else the one with the fewest
-    /// optional columns.
-    pub async fn choose(
-        &self,
-        registry: &Registry,
-        subject: &str,
-        access: Access,
-    ) -> Result<Choice, RegistryError> {
-        let refusal =
-            match self.find_or_register(registry, subject, self.exact.clone(), access).await {
-                Err(refusal @ RegistryError::Refused(_)) => refusal,
-                outcome => return outcome,
-            };
-        let Some(row) = &self.row else { return Err(refusal) };
-        let versions = registry.versions(subject).await?;
-        let mut tried = Vec::new();
-        // Most modes compare with the latest version, and the transitive ones with all.
-        for compared in [&versions[..versions.len().min(1)], &versions] {
-            let history = registry.history(subject, compared).await?;
-            let indexes =
-                row.must_be_optional(history.versions.iter().map(|version| &version.normalized));
-            if indexes != tried {
-                let schema = compile(row.with_optional(&indexes))
-                    .map_err(|bad| RegistryError::Refused(bad.reason))?;
-                match self.find_or_register(registry, subject, schema, access).await {
-                    Ok(choice) => {
-                        let warning = Some(has_optional_columns(subject, &row.names(&indexes)));
-                        return Ok(Choice { optional_fields: indexes, warning, ..choice });
-                    }
-                    Err(RegistryError::Refused(_)) => tried = indexes,
-                    Err(unavailable) => return Err(unavailable),
-                }
-            }
-            if let Some(unknown) = history.missing {
-                return Err(unknown.into());
-            }
-        }
-        Err(refusal)
-    }
-
-    async fn find_or_register(
-        &self,
-        registry: &Registry,
-        subject: &str,
-        schema: Arc<Schema>,
-        access: Access,
-    ) -> Result<Choice, RegistryError> {
-        let (found, warning) = match self.is_key {
-            true => registry.find_key(subject, &schema).await?,
-            false => (registry.find(subject, &schema, Names::Adjusted).await?, None),
-        };
-        let refused = |reason: &str| Err(RegistryError::Refused(reason.into()));
-        let id = match (found, access) {
-            (Some(found), _) => Some(found.id),
-            (None, _) if !registry.settings.register => {
-                return refused("registry.register is false");
-            }
-            (None, Access::Register) => Some(registry.register(subject, &schema).await?),
-            (None, Access::DryRun) if registry.would_register(subject, &schema).await? => None,
-            (None, Access::DryRun) => return refused("it is not compatible"),
-        };
-        Ok(Choice { schema, id, optional_fields: Vec::new(), warning })
-    }
+/// Chooses the subject. If subjects are named after records, Debezium's uses the name before it
+/// was made legal for Avro. That subject is used if it exists and the relay's own does not.
+pub async fn choose_subject(
+    candidates: &Candidates,
+    registry: &Registry,
+    topic: &str,
+) -> Result<String, RegistryError> {
+    let [own, debeziums] = [&candidates.record, &candidates.verbatim_record]
+        .map(|record| subject::of_generated(registry.settings.subject, topic, candidates, record));
+    let continues = own != debeziums
+        && registry.versions(&own).await?.is_empty()
+        && !registry.versions(&debeziums).await?.is_empty();
+    Ok(if continues { debeziums } else { own })
 }
 
+/// Chooses the exact schema if the subject has or accepts it, or else the one with the fewest
+/// optional columns.
+pub async fn choose(
+    candidates: &Candidates,
+    registry: &Registry,
+    subject: &str,
+    access: Access,
+) -> Result<Choice, RegistryError> {
+    let refusal =
+        match find_or_register(candidates, registry, subject, candidates.exact.clone(), access)
+            .await
+        {
+            Err(refusal @ RegistryError::Refused(_)) => refusal,
+            outcome => return outcome,
+        };
+    let Some(row) = &candidates.row else { return Err(refusal) };
+    let versions = registry.versions(subject).await?;
+    let mut tried = Vec::new();
+    // Most modes compare with the latest version, and the transitive ones with all.
+    for compared in [&versions[..versions.len().min(1)], &versions] {
+        let history = lookup::history(registry, subject, compared).await?;
+        let indexes =
+            row.must_be_optional(history.versions.iter().map(|version| &version.normalized));
+        if indexes != tried {
+            let schema = compile(row.with_optional(&indexes))
+                .map_err(|bad| RegistryError::Refused(bad.reason))?;
+            match find_or_register(candidates, registry, subject, schema, access).await {
+                Ok(choice) => {
+                    let warning = Some(has_optional_columns(subject, &row.names(&indexes)));
+                    return Ok(Choice { optional_fields: indexes, warning, ..choice });
+                }
+                Err(RegistryError::Refused(_)) => tried = indexes,
+                Err(unavailable) => return Err(unavailable),
+            }
+        }
+        if let Some(unknown) = history.missing {
+            return Err(unknown.into());
+        }
+    }
+    Err(refusal)
+}
+
+async fn find_or_register(
+    candidates: &Candidates,
+    registry: &Registry,
+    subject: &str,
+    schema: Arc<Schema>,
+    access: Access,
+) -> Result<Choice, RegistryError> {
+    let (found, warning) = match candidates.is_key {
+        true => lookup::find_key(registry, subject, &schema).await?,
+        false => (lookup::find(registry, subject, &schema, Names::Adjusted).await?, None),
+    };
+    let refused = |reason: &str| Err(RegistryError::Refused(reason.into()));
+    let id = match (found, access) {
+        (Some(found), _) => Some(found.id),
+        (None, _) if !registry.settings.register => {
+            return refused("registry.register is false");
+        }
+        (None, Access::Register) => Some(registry.register(subject, &schema).await?),
+        (None, Access::DryRun) if registry.would_register(subject, &schema).await? => None,
+        (None, Access::DryRun) => return refused("it is not compatible"),
+    };
+    Ok(Choice { schema, id, optional_fields: Vec::new(), warning })
+}
 fn has_optional_columns(subject: &str, names: &[&str]) -> Fault {
     Fault::failed(printable(&format!(
         "subject {subject} does not take the exact schema, so these columns are optional in it: {}",

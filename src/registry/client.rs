@@ -1,12 +1,5 @@
 //! The client for a Confluent-compatible schema registry.
 
-mod context;
-mod http;
-mod lookup;
-mod mode;
-mod rules;
-pub mod subject;
-
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,16 +9,13 @@ use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use context::Context;
-pub use http::RegistryError;
-use http::{Http, segment};
-use lookup::Found;
-pub use lookup::Names;
-pub use mode::Mode;
-pub use rules::{RuleCheck, Rules};
-
-use super::schema::normalized::{self, Library};
-use super::schema::{Schema, legal_names};
+use super::context::Context;
+use super::http::{Http, RegistryError, segment};
+use super::mode::Mode;
+use super::rules::Rules;
+use crate::codec::schema::normalized::{self, Library};
+use crate::codec::schema::{Schema, legal_names};
+use crate::codec::{RuleCheck, no_registry};
 use crate::config::{self, Config};
 use crate::model::{Fault, lock, printable};
 
@@ -43,11 +33,36 @@ pub struct Registered {
 
 /// One schema, as the registry describes it.
 #[derive(Deserialize)]
-struct SchemaResponse {
+pub(super) struct SchemaResponse {
     #[serde(flatten)]
-    raw: RawRegisteredSchema,
+    pub raw: RawRegisteredSchema,
     #[serde(default, rename = "ruleSet")]
     rules: Rules,
+}
+
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub id: u32,
+    pub version: u32,
+}
+
+/// The rules that the registry adds to each newly registered schema.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Configured {
+    default_rule_set: Rules,
+    override_rule_set: Rules,
+}
+
+#[derive(Deserialize)]
+struct Level {
+    #[serde(rename = "compatibilityLevel", alias = "compatibility")]
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct CompatibilityResponse {
+    is_compatible: bool,
 }
 
 type VersionCache = HashMap<String, (Instant, Arc<SchemaResponse>)>;
@@ -66,11 +81,7 @@ impl Registry {
     }
 
     pub fn required_by(config: &Config) -> Result<Registry, Fault> {
-        config.registry.as_ref().map(Registry::new).ok_or_else(Registry::not_configured)
-    }
-
-    pub fn not_configured() -> Fault {
-        Fault::config("Avro needs a schema registry").fix("set registry.url")
+        config.registry.as_ref().map(Registry::new).ok_or_else(no_registry)
     }
 
     /// Lists the subjects in the relay's own context.
@@ -127,8 +138,121 @@ impl Registry {
             .ok_or_else(|| self.http.unexpected_response("with no schema id"))?)
     }
 
+    /// The fault for a version that the registry lists but does not return.
+    pub fn missing_version(&self, subject: &str, version: u32) -> Fault {
+        self.http.incomplete(&format!("version {version} of subject {subject}"))
+    }
+
+    pub(super) async fn look_up(
+        &self,
+        subject: &str,
+        schema: &Schema,
+    ) -> Result<Option<SchemaResponse>, RegistryError> {
+        let path = format!("/subjects/{}", segment(subject));
+        self.http.call(Method::POST, &path, body(schema)).await
+    }
+
+    /// The subject's own mode, or else the registry's.
+    pub async fn mode(&self, subject: &str) -> Result<Mode, RegistryError> {
+        for path in config_paths(subject) {
+            if let Some(Level { name: Some(name) }) = self.http.get(&path).await? {
+                return Ok(name
+                    .parse()
+                    .map_err(|_| self.http.unexpected_response("with an unknown mode"))?);
+            }
+        }
+        Err(self.http.unexpected_response("with no compatibility mode").into())
+    }
+
+    pub async fn set_mode(&self, subject: &str, mode: Mode) -> Result<(), RegistryError> {
+        // Some registries treat NONE as deleting the rule, and fail if there is none to delete.
+        if mode.directions.is_empty() && self.mode(subject).await? == mode {
+            return Ok(());
+        }
+        let path = format!("/config/{}", segment(subject));
+        let body = Some(json!({ "compatibility": mode }));
+        let response: Option<Value> = self.http.call(Method::PUT, &path, body).await?;
+        response.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
+    }
+
+    /// Asks the registry whether `schema` is compatible with a version that it has listed.
+    pub async fn accepts(
+        &self,
+        subject: &str,
+        version: u32,
+        schema: &Schema,
+    ) -> Result<bool, RegistryError> {
+        let path = format!("/compatibility/subjects/{}/versions/{version}", segment(subject));
+        let response: Option<CompatibilityResponse> =
+            self.http.call(Method::POST, &path, body(schema)).await?;
+        Ok(response.ok_or_else(|| self.missing_version(subject, version))?.is_compatible)
+    }
+
+    /// Whether the registry finds `schema` compatible with each version that the mode covers.
+    pub async fn would_register(
+        &self,
+        subject: &str,
+        schema: &Schema,
+    ) -> Result<bool, RegistryError> {
+        let mut versions = self.versions(subject).await?;
+        if versions.len() > 1 && !self.mode(subject).await?.is_transitive() {
+            versions.truncate(1);
+        }
+        for version in versions {
+            if !self.accepts(subject, version, schema).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn evaluate_rules(&self, subject: &str, rules: &Rules) -> RuleCheck {
+        rules.evaluate(subject, &self.settings.ignore_rules)
+    }
+
+    /// The id and the rules of the subject's latest version, if it has one.
+    pub async fn latest_rules(&self, subject: &str) -> Result<(Option<u32>, Rules), RegistryError> {
+        let latest = self.version(subject, None).await?;
+        Ok(latest.map(|latest| (latest.raw.id, latest.rules.clone())).unwrap_or_default())
+    }
+
+    pub async fn rules_of(&self, subject: &str, id: u32) -> Result<Rules, RegistryError> {
+        let path = format!("/schemas/ids/{id}?subject={}", segment(subject));
+        let response =
+            self.http.get::<SchemaResponse>(&path).await?.filter(|it| it.raw.schema.is_some());
+        let unknown = || self.http.incomplete(&format!("schema {id} of subject {subject}"));
+        Ok(response.ok_or_else(unknown)?.rules)
+    }
+
+    /// Checks the rules of the latest version and of schema `id` or, without an id, those that a
+    /// new version would get. Returns the warning, if any. A blocking rule is returned as the
+    /// error.
+    pub async fn review_rules(
+        &self,
+        subject: &str,
+        id: Option<u32>,
+    ) -> Result<Option<Fault>, RegistryError> {
+        let (latest_id, latest) = self.latest_rules(subject).await?;
+        let warning = self.evaluate_rules(subject, &latest)?;
+        let more = match id {
+            Some(_) if id == latest_id => Rules::default(),
+            Some(id) => self.rules_of(subject, id).await?,
+            None => self.configured_rules(subject).await?,
+        };
+        Ok(warning.or(self.evaluate_rules(subject, &more)?))
+    }
+
+    async fn configured_rules(&self, subject: &str) -> Result<Rules, RegistryError> {
+        for path in config_paths(subject) {
+            if let Some(found) = self.http.get::<Configured>(&path).await? {
+                return Ok(found.default_rule_set.and(found.override_rule_set));
+            }
+        }
+        Err(self.http.unexpected_response("with no configuration").into())
+    }
+
     /// Fetches one version, or the latest. `None` if it is missing or comes from another context.
-    async fn version(
+    pub(super) async fn version(
         &self,
         subject: &str,
         version: Option<u32>,
@@ -144,13 +268,19 @@ impl Registry {
 
     /// Whether the response is from the relay's context. The subject's name is not compared, since
     /// an alias makes the registry answer with another subject.
-    fn is_own(&self, SchemaResponse { raw, .. }: &SchemaResponse) -> Result<bool, Fault> {
+    pub(super) fn is_own(
+        &self,
+        SchemaResponse { raw, .. }: &SchemaResponse,
+    ) -> Result<bool, Fault> {
         let subject =
             raw.subject.as_ref().ok_or_else(|| self.http.unexpected_response("with no subject"))?;
         Ok(self.context.own_name(subject).is_some())
     }
 
-    fn found(&self, SchemaResponse { raw, .. }: &SchemaResponse) -> Result<Found, Fault> {
+    pub(super) fn found(
+        &self,
+        SchemaResponse { raw, .. }: &SchemaResponse,
+    ) -> Result<Found, Fault> {
         let found = raw.id.zip(raw.version).map(|(id, version)| Found { id, version });
         found.ok_or_else(|| self.http.unexpected_response("with no schema id and version"))
     }
@@ -177,7 +307,7 @@ impl Registry {
     }
 
     /// Returns `root` and then each schema version that it references, once each and normalized.
-    async fn with_references(
+    pub(super) async fn with_references(
         &self,
         root: Arc<SchemaResponse>,
     ) -> Result<Vec<Value>, RegistryError> {
@@ -216,7 +346,7 @@ impl Registry {
 }
 
 /// The first of `schemas`, with the types that it uses from the others inlined.
-fn join(schemas: &[Value]) -> Result<Value, RegistryError> {
+pub(super) fn join(schemas: &[Value]) -> Result<Value, RegistryError> {
     let mut types = HashMap::new();
     for normalized in &schemas[1..] {
         if let Some(name) = normalized::defined_name(normalized)
@@ -226,6 +356,11 @@ fn join(schemas: &[Value]) -> Result<Value, RegistryError> {
         }
     }
     Library::of(schemas).expand(&schemas[0]).map_err(|reason| unusable(&reason))
+}
+
+/// The paths of the subject's configuration and of the registry's global one, in lookup order.
+fn config_paths(subject: &str) -> [String; 2] {
+    [format!("/config/{}?defaultToGlobal=true", segment(subject)), "/config".into()]
 }
 
 fn body(schema: &Schema) -> Option<Value> {

@@ -12,14 +12,14 @@ use schema_registry_converter::schema_registry_common::{BytesResult, get_bytes_r
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::avro::{Plan, check_json};
-use super::built_in::{WRAPPER, read_wrapped};
-use super::large::{Reference, Storage};
-use super::registry::{Registry, unusable};
-use super::schema;
-use super::template;
+use super::client::{Registry, unusable};
+use crate::codec::avro::{Plan, check_json};
+use crate::codec::built_in::{WRAPPER, read_wrapped};
+use crate::codec::{no_registry, schema};
 use crate::config::{Config, Converter, Encoding, Format, KeyFormat, Outbox, TableRecords, Tables};
 use crate::model::{Fault, FaultKind};
+use crate::plan::template;
+use crate::storage::{Reference, Storage};
 
 const MAX_READERS: usize = 1_000;
 /// Failed lookups are cached, so that a registry outage does not cost one timeout per record.
@@ -199,7 +199,7 @@ impl Decoder {
     }
 
     async fn fetch_reader(&self, id: u32) -> Result<Reader, Fault> {
-        let registry = self.registry.as_ref().ok_or_else(Registry::not_configured)?;
+        let registry = self.registry.as_ref().ok_or_else(no_registry)?;
         let unknown = || Fault::failed(format!("the registry has no schema {id}"));
         let (record, normalized) = registry.fetch_id(id).await?.ok_or_else(unknown)?;
         let plan = schema::compile(&normalized.to_string()).map_err(|reason| unusable(&reason))?;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
-use super::normalized;
+use crate::codec::schema::normalized;
 
 const MAX_DEPTH: usize = 256;
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::normalized;
+use crate::codec::schema::normalized;
 
 const ANNOTATIONS: [&str; 5] =
     ["doc", "default", "connect.doc", "connect.default", "avro.java.string"];

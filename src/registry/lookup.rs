@@ -1,21 +1,15 @@
 //! Finding the id that a subject has for a schema.
 
-use reqwest::Method;
 use serde_json::Value;
 
-use super::http::segment;
-use super::{Registry, RegistryError, SchemaResponse, body, join};
-use crate::codec::schema::{Schema, key_layout, legal_names};
+use super::client::{Found, Registry, SchemaResponse, join};
+use super::http::RegistryError;
+use super::key_layout::key_layout;
+use crate::codec::schema::{Schema, legal_names};
 use crate::model::{Fault, printable};
 
 /// How many recent versions of a value's subject are searched for an equal schema with other text.
 const MAX_VERSIONS_COMPARED: usize = 20;
-
-#[derive(Clone, Copy)]
-pub struct Found {
-    pub id: u32,
-    pub version: u32,
-}
 
 /// How registered type names are compared with a schema's names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,94 +48,81 @@ impl History {
     }
 }
 
-impl Registry {
-    /// Finds `schema` in the subject. Another client may have registered it with different spacing,
-    /// or with references where our text has the types inline.
-    pub async fn find(
-        &self,
-        subject: &str,
-        schema: &Schema,
-        names: Names,
-    ) -> Result<Option<Found>, RegistryError> {
-        if let Some(response) = self.look_up(subject, schema).await?
-            && self.is_own(&response)?
-        {
-            return Ok(Some(self.found(&response)?));
-        }
-        let mut versions = self.versions(subject).await?;
-        versions.truncate(MAX_VERSIONS_COMPARED);
-        Ok(self.history(subject, &versions).await?.find(schema, names))
+/// Finds `schema` in the subject. Another client may have registered it with different spacing,
+/// or with references where our text has the types inline.
+pub async fn find(
+    registry: &Registry,
+    subject: &str,
+    schema: &Schema,
+    names: Names,
+) -> Result<Option<Found>, RegistryError> {
+    if let Some(response) = registry.look_up(subject, schema).await?
+        && registry.is_own(&response)?
+    {
+        return Ok(Some(registry.found(&response)?));
     }
+    let mut versions = registry.versions(subject).await?;
+    versions.truncate(MAX_VERSIONS_COMPARED);
+    Ok(history(registry, subject, &versions).await?.find(schema, names))
+}
 
-    /// Finds the schema id for a topic's keys, with a warning if keys may change partitions.
-    ///
-    /// A key's bytes contain the id and determine the partition. Earlier releases always used
-    /// `schema` itself, so that is preferred. Next is the newest version with the same key layout.
-    pub async fn find_key(
-        &self,
-        subject: &str,
-        schema: &Schema,
-    ) -> Result<(Option<Found>, Option<Fault>), RegistryError> {
-        let mut exact = None;
-        if let Some(response) = self.look_up(subject, schema).await? {
-            let found = self.found(&response)?;
-            match (self.is_own(&response)?, self.settings.key_ids_from_other_contexts) {
-                (true, _) => exact = Some(found),
-                (false, Some(true)) => return Ok((Some(found), None)),
-                (false, Some(false)) => {}
-                (false, None) => return Err(in_another_context(subject, &response, found).into()),
-            }
+/// Finds the schema id for a topic's keys, with a warning if keys may change partitions.
+///
+/// A key's bytes contain the id and determine the partition. Earlier releases always used
+/// `schema` itself, so that is preferred. Next is the newest version with the same key layout.
+pub async fn find_key(
+    registry: &Registry,
+    subject: &str,
+    schema: &Schema,
+) -> Result<(Option<Found>, Option<Fault>), RegistryError> {
+    let mut exact = None;
+    if let Some(response) = registry.look_up(subject, schema).await? {
+        let found = registry.found(&response)?;
+        match (registry.is_own(&response)?, registry.settings.key_ids_from_other_contexts) {
+            (true, _) => exact = Some(found),
+            (false, Some(true)) => return Ok((Some(found), None)),
+            (false, Some(false)) => {}
+            (false, None) => return Err(in_another_context(subject, &response, found).into()),
         }
-        let mut versions = self.versions(subject).await?;
-        versions.retain(|version| exact.is_none_or(|exact| *version > exact.version));
-        let history = self.history(subject, &versions).await?;
-        let newest_same_layout = history.find_layout(schema);
-        if let Some(exact) = exact.or_else(|| history.find(schema, Names::Exact)) {
-            let newer =
-                newest_same_layout.filter(|it| it.version > exact.version && it.id != exact.id);
-            return Ok((Some(exact), newer.map(|newer| has_two_ids(subject, exact, newer))));
-        }
-        if let Some(unknown) = history.missing {
-            return Err(unknown.into());
-        }
-        let keys_move = newest_same_layout.is_none() && !versions.is_empty();
-        Ok((newest_same_layout, keys_move.then(|| gets_a_new_id(subject))))
     }
+    let mut versions = registry.versions(subject).await?;
+    versions.retain(|version| exact.is_none_or(|exact| *version > exact.version));
+    let history = history(registry, subject, &versions).await?;
+    let newest_same_layout = history.find_layout(schema);
+    if let Some(exact) = exact.or_else(|| history.find(schema, Names::Exact)) {
+        let newer = newest_same_layout.filter(|it| it.version > exact.version && it.id != exact.id);
+        return Ok((Some(exact), newer.map(|newer| has_two_ids(subject, exact, newer))));
+    }
+    if let Some(unknown) = history.missing {
+        return Err(unknown.into());
+    }
+    let keys_move = newest_same_layout.is_none() && !versions.is_empty();
+    Ok((newest_same_layout, keys_move.then(|| gets_a_new_id(subject))))
+}
 
-    pub async fn history(&self, subject: &str, versions: &[u32]) -> Result<History, RegistryError> {
-        let mut history = History::default();
-        for &version in versions {
-            let Some(response) = self.version(subject, Some(version)).await? else {
-                history.missing = Some(self.missing_version(subject, version));
-                continue;
-            };
-            let found = self.found(&response)?;
-            let read = self.with_references(response).await.and_then(|schemas| {
-                let legal: Vec<_> = schemas.iter().map(legal_names).collect();
-                Ok(Version { found, has_legal_names: legal == schemas, normalized: join(&legal)? })
-            });
-            match read {
-                Ok(version) => history.versions.push(version),
-                Err(RegistryError::Refused(_)) => {}
-                Err(unavailable) => return Err(unavailable),
-            }
+pub async fn history(
+    registry: &Registry,
+    subject: &str,
+    versions: &[u32],
+) -> Result<History, RegistryError> {
+    let mut history = History::default();
+    for &version in versions {
+        let Some(response) = registry.version(subject, Some(version)).await? else {
+            history.missing = Some(registry.missing_version(subject, version));
+            continue;
+        };
+        let found = registry.found(&response)?;
+        let read = registry.with_references(response).await.and_then(|schemas| {
+            let legal: Vec<_> = schemas.iter().map(legal_names).collect();
+            Ok(Version { found, has_legal_names: legal == schemas, normalized: join(&legal)? })
+        });
+        match read {
+            Ok(version) => history.versions.push(version),
+            Err(RegistryError::Refused(_)) => {}
+            Err(unavailable) => return Err(unavailable),
         }
-        Ok(history)
     }
-
-    /// The fault for a version that the registry lists but does not return.
-    pub fn missing_version(&self, subject: &str, version: u32) -> Fault {
-        self.http.incomplete(&format!("version {version} of subject {subject}"))
-    }
-
-    async fn look_up(
-        &self,
-        subject: &str,
-        schema: &Schema,
-    ) -> Result<Option<SchemaResponse>, RegistryError> {
-        let path = format!("/subjects/{}", segment(subject));
-        self.http.call(Method::POST, &path, body(schema)).await
-    }
+    Ok(history)
 }
 
 fn in_another_context(subject: &str, response: &SchemaResponse, Found { id, .. }: Found) -> Fault {

@@ -1,48 +1,30 @@
 //! Resolves events to writers, and follows changes in schema files and in the registry.
 //!
 //! Every registry result is cached, refusals too, so that a flood of bad events costs no requests.
-//! `watch` rechecks the results that can change.
+//! `SchemaCache` rechecks the results that can change.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use tracing::{info, warn};
 
-use super::built_in::{KEY, WRAPPER, WRAPPER_NAME};
-use super::generated::Candidates;
-use super::registry::{Registry, subject};
-use super::schema::{Catalog, Declared, Schema, normalized};
-use super::writer::{Query, Writer, Writers, pinned_version};
+use super::catalog::{Catalog, Declared};
+use super::client::Registry;
+use super::subject;
+use super::writers::{Query, Writers, pinned_version};
+use crate::codec::built_in::{KEY, WRAPPER, WRAPPER_NAME};
+use crate::codec::generated::Candidates;
+use crate::codec::schema::{Schema, normalized};
+use crate::codec::{MAX_WRITERS, Part, Schemas, Writer, WriterSpec};
 use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
-pub const MAX_BINDINGS: usize = 20_000;
+const MAX_BINDINGS: usize = MAX_WRITERS.get();
 const MAX_DUE_IN_USE: usize = 50;
 const MAX_DUE_REFUSED: usize = 25;
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct WriterSpec {
-    pub outbox: usize,
-    pub topic: String,
-    pub part: Part,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Part {
-    Key,
-    Wrapper,
-    /// `record` is `None` if the event has no type, so that only the topic identifies the record.
-    Value {
-        record: Option<String>,
-        version: Option<u32>,
-    },
-    /// A schema generated from columns. No outbox setting applies to it.
-    Generated(Candidates),
-}
 
 /// Where a writer's schema comes from, given the current schema files.
 enum Source<'a> {
@@ -102,29 +84,16 @@ impl Resolver {
         Resolver { writers, outboxes, bindings: Mutex::default(), changes: AtomicU64::new(0) }
     }
 
-    /// A counter that increases whenever a result of `resolve` may have changed.
-    pub fn changes(&self) -> u64 {
-        self.changes.load(Ordering::Acquire)
-    }
-
-    pub fn note_change(&self) {
+    fn note_change(&self) {
         self.changes.fetch_add(1, Ordering::AcqRel);
     }
 
     pub async fn resolve(&self, spec: &WriterSpec) -> Result<Arc<Writer>, Failure> {
-        let catalog = self.catalog(spec);
-        let source = self.source(spec, catalog.as_deref())?;
-        if let Some(binding) =
-            lock(&self.bindings).get(spec).filter(|it| it.is_current_for(&source))
-        {
-            return binding.answer();
+        if let Some(known) = self.writer(spec) {
+            return known;
         }
-        self.bind(spec, &source).await
-    }
-
-    /// The registry outage, if any, that may be hiding a newer schema for `spec`.
-    pub fn outage(&self, spec: &WriterSpec) -> Option<Fault> {
-        lock(&self.bindings).get(spec)?.outage.clone()
+        let catalog = self.catalog(spec);
+        self.bind(spec, &self.source(spec, catalog.as_deref())?).await
     }
 
     /// Schedules a recheck of bindings with a local schema, so that a changed file reaches the
@@ -171,8 +140,7 @@ impl Resolver {
 
     /// Asks whether subjects in use have gained or lost a write rule.
     pub async fn poll_rules(&self) {
-        let Writers { registry, rule_guards, .. } = &self.writers;
-        join_all(rule_guards.due().iter().map(|rule_guard| rule_guard.poll(registry))).await;
+        self.writers.rule_guards.poll(&self.writers.registry).await;
     }
 
     fn catalog(&self, spec: &WriterSpec) -> Option<Arc<Catalog>> {
@@ -258,7 +226,8 @@ impl Resolver {
                 Err(_) => warn!("{reason}"),
             }
             if let Source::Generated { topic, candidates } = source {
-                let subject = candidates.own_subject(self.writers.registry.settings.subject, topic);
+                let subject =
+                    subject::own(self.writers.registry.settings.subject, topic, candidates);
                 let (subject, schema) = (printable(&subject), printable(&candidates.exact.text));
                 warn!(%subject, %schema, "the schema that is wanted");
             }
@@ -333,6 +302,25 @@ impl Resolver {
             bindings.clear();
             self.note_change();
         }
+    }
+}
+
+impl Schemas for Resolver {
+    fn changes(&self) -> u64 {
+        self.changes.load(Ordering::Acquire)
+    }
+
+    fn writer(&self, spec: &WriterSpec) -> Option<Result<Arc<Writer>, Failure>> {
+        let catalog = self.catalog(spec);
+        let source = match self.source(spec, catalog.as_deref()) {
+            Ok(source) => source,
+            Err(bad) => return Some(Err(bad.into())),
+        };
+        lock(&self.bindings).get(spec).filter(|it| it.is_current_for(&source)).map(Binding::answer)
+    }
+
+    fn outage(&self, spec: &WriterSpec) -> Option<Fault> {
+        lock(&self.bindings).get(spec)?.outage.clone()
     }
 }
 

@@ -2,99 +2,66 @@
 //! rule at any time.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tracing::warn;
 
-use super::registry::{Registry, RuleCheck};
-use crate::model::{Fault, lock};
+use super::client::Registry;
+use crate::codec::{RuleCheck, RuleGuard};
+use crate::model::lock;
 
 const POLL_EVERY: Duration = Duration::from_secs(10);
 const POLL_BLOCKED_EVERY: Duration = Duration::from_secs(2);
 /// Limit on the subjects polled per round, since all of a registry's clients may share one quota.
 const MAX_DUE: usize = 5;
 
-/// The result of checking the rules of a subject's latest version, shared by the subject's writers.
-pub struct RuleGuard {
-    subject: String,
-    /// Mirrors `state`, so that the check for each event takes no lock.
-    is_blocked: AtomicBool,
-    state: Mutex<State>,
-}
-
-struct State {
-    rule_check: RuleCheck,
-    poll_at: Instant,
-}
-
-impl RuleGuard {
-    pub fn check(&self) -> Result<(), Fault> {
-        match self.is_blocked.load(Ordering::Acquire) {
-            true => lock(&self.state).rule_check.clone().map(drop),
-            false => Ok(()),
-        }
-    }
-
-    /// Checks the subject's rules again. If the registry fails, the last result is kept.
-    pub async fn poll(&self, registry: &Registry) {
-        let rule_check = match registry.latest_rules(&self.subject).await {
-            Ok((_, rules)) => registry.evaluate_rules(&self.subject, &rules),
-            Err(_) => lock(&self.state).rule_check.clone(),
-        };
-        self.update(rule_check);
-    }
-
-    fn update(&self, rule_check: RuleCheck) {
-        let mut state = lock(&self.state);
-        if let Ok(Some(fault)) | Err(fault) = &rule_check
-            && state.rule_check != rule_check
-        {
-            warn!("{fault}");
-        }
-        self.is_blocked.store(rule_check.is_err(), Ordering::Release);
-        *state = State::new(rule_check);
-    }
-}
-
-impl State {
-    fn new(rule_check: RuleCheck) -> State {
-        let interval = if rule_check.is_ok() { POLL_EVERY } else { POLL_BLOCKED_EVERY };
-        State { rule_check, poll_at: Instant::now() + interval }
-    }
-}
-
-/// Each subject's `RuleGuard`, for as long as a writer uses it.
+/// Each subject's `RuleGuard` and the time of its next poll, for as long as a writer uses it.
 #[derive(Default)]
-pub struct RuleGuards(Mutex<HashMap<String, Weak<RuleGuard>>>);
+pub struct RuleGuards(Mutex<HashMap<String, (Weak<RuleGuard>, Instant)>>);
 
 impl RuleGuards {
     /// Updates the subject's `RuleGuard`, or creates it, and returns it for use by a new writer.
     pub fn update_or_create(&self, subject: &str, rule_check: RuleCheck) -> Arc<RuleGuard> {
         let mut rule_guards = lock(&self.0);
-        if let Some(rule_guard) = rule_guards.get(subject).and_then(Weak::upgrade) {
-            rule_guard.update(rule_check);
-            return rule_guard;
+        let known = rule_guards.get(subject).and_then(|(rule_guard, _)| rule_guard.upgrade());
+        let rule_guard = known.unwrap_or_else(|| Arc::new(RuleGuard::new(rule_check.clone())));
+        if rule_guard.update(&rule_check)
+            && let Ok(Some(fault)) | Err(fault) = &rule_check
+        {
+            warn!("{fault}");
         }
-        let rule_guard = Arc::new(RuleGuard {
-            subject: subject.to_owned(),
-            is_blocked: rule_check.is_err().into(),
-            state: Mutex::new(State::new(rule_check)),
-        });
-        rule_guards.insert(subject.to_owned(), Arc::downgrade(&rule_guard));
+        rule_guards
+            .insert(subject.to_owned(), (Arc::downgrade(&rule_guard), next_poll(&rule_guard)));
         rule_guard
     }
 
+    /// Checks the rules of the subjects that are due. If the registry fails, the last result stays.
+    pub async fn poll(&self, registry: &Registry) {
+        let polls = self.due().into_iter().map(|(subject, rule_guard)| async move {
+            if let Ok((_, rules)) = registry.latest_rules(&subject).await {
+                self.update_or_create(&subject, registry.evaluate_rules(&subject, &rules));
+            } else if let Some((_, poll_at)) = lock(&self.0).get_mut(&subject) {
+                *poll_at = next_poll(&rule_guard);
+            }
+        });
+        join_all(polls).await;
+    }
+
     /// Up to `MAX_DUE` subjects that are due for a poll, most overdue first.
-    pub fn due(&self) -> Vec<Arc<RuleGuard>> {
+    fn due(&self) -> Vec<(String, Arc<RuleGuard>)> {
         let now = Instant::now();
         let mut rule_guards = lock(&self.0);
-        rule_guards.retain(|_, rule_guard| rule_guard.strong_count() > 0);
-        let held = rule_guards.values().filter_map(Weak::upgrade);
-        let mut due: Vec<_> = held.filter(|it| lock(&it.state).poll_at <= now).collect();
-        due.sort_by_cached_key(|it| lock(&it.state).poll_at);
-        due.truncate(MAX_DUE);
-        due
+        rule_guards.retain(|_, (rule_guard, _)| rule_guard.strong_count() > 0);
+        let mut due: Vec<_> = rule_guards.iter().filter(|(_, (_, at))| *at <= now).collect();
+        due.sort_by_key(|(_, (_, at))| *at);
+        let held =
+            due.into_iter().filter_map(|(it, (guard, _))| Some((it.clone(), guard.upgrade()?)));
+        held.take(MAX_DUE).collect()
     }
+}
+
+fn next_poll(rule_guard: &RuleGuard) -> Instant {
+    Instant::now() + if rule_guard.check().is_ok() { POLL_EVERY } else { POLL_BLOCKED_EVERY }
 }

@@ -2,6 +2,7 @@
 
 use schema_registry_converter::schema_registry_common::SubjectNameStrategy as Naming;
 
+use crate::codec::generated::Candidates;
 use crate::codec::schema::normalized;
 use crate::config::SubjectStrategy;
 
@@ -19,6 +20,26 @@ pub fn of_value(strategy: SubjectStrategy, topic: &str, record: &str) -> String 
 /// no record name.
 pub fn of_key(topic: &str) -> String {
     name(Naming::TopicNameStrategy(topic.into(), true))
+}
+
+/// The subject for a generated schema whose record has this name.
+pub fn of_generated(
+    strategy: SubjectStrategy,
+    topic: &str,
+    candidates: &Candidates,
+    record: &str,
+) -> String {
+    match candidates.is_key {
+        true => of_key(topic),
+        // A schema that is not a record has no name to build a subject from.
+        false if record.is_empty() => of_value(SubjectStrategy::Topic, topic, ""),
+        false => of_value(strategy, topic, record),
+    }
+}
+
+/// The subject that the relay uses unless it continues one that Debezium created.
+pub fn own(strategy: SubjectStrategy, topic: &str, candidates: &Candidates) -> String {
+    of_generated(strategy, topic, candidates, &candidates.record)
 }
 
 fn name(naming: Naming) -> String {

@@ -3,34 +3,24 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use schema_registry_converter::schema_registry_common::get_payload;
 use serde_json::Value;
 
-use super::avro::{Plan, write_long};
-use super::generated::{Access, Candidates};
-use super::registry::{Names, Registered, Registry, RegistryError, Rules, subject, unusable};
-use super::rule_guard::{RuleGuard, RuleGuards};
-use super::schema::normalized::{self, Library};
-use super::schema::{self, Schema};
+use super::choice::{Access, choose, choose_subject};
+use super::client::{Registered, Registry, unusable};
+use super::http::RegistryError;
+use super::lookup::{self, Names};
+use super::rule_guards::RuleGuards;
+use super::rules::Rules;
+use super::subject;
+use crate::codec::avro::{Plan, write_long};
+use crate::codec::generated::Candidates;
+use crate::codec::schema::normalized::{self, Library};
+use crate::codec::schema::{self, Schema};
+use crate::codec::{RuleGuard, Writer};
 use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
 const MAX_SHARED_PLANS: usize = 1_000;
-
-/// Everything needed to write a value with one registered schema.
-pub struct Writer {
-    /// A zero byte and the schema's id, then the branch if the schema is a union of records.
-    pub prefix: Vec<u8>,
-    pub plan: Arc<Plan>,
-    pub subject: String,
-    pub id: u32,
-    /// The indexes of a table's required columns that are optional in the schema.
-    pub optional_fields: Vec<usize>,
-    /// Must be checked before each use, since the subject can gain a write rule.
-    pub rule_guard: Arc<RuleGuard>,
-    /// Logged when the writer comes into use.
-    pub warnings: Vec<Fault>,
-}
 
 /// A subject whose latest version has no rule that blocks.
 struct CheckedSubject<'a> {
@@ -70,7 +60,7 @@ impl Writers {
 
     pub async fn look_up(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
         let checked = self.check_subject(subject).await?;
-        let found = self.registry.find(subject, schema, Names::Exact).await;
+        let found = lookup::find(&self.registry, subject, schema, Names::Exact).await;
         let found = found.map_err(failure(subject))?.ok_or_else(|| unregistered(subject))?;
         self.writer(checked, found.id, schema).await
     }
@@ -79,7 +69,7 @@ impl Writers {
     /// read-only subject or login works for schemas that are already registered.
     pub async fn declare(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
         let checked = self.check_subject(subject).await?;
-        let id = match self.registry.find(subject, schema, Names::Exact).await {
+        let id = match lookup::find(&self.registry, subject, schema, Names::Exact).await {
             Ok(Some(found)) => found.id,
             Ok(None) => self.register(subject, schema).await?,
             Err(RegistryError::Refused(_)) if self.registry.settings.register => {
@@ -93,7 +83,7 @@ impl Writers {
     pub async fn declare_key(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
         let checked = self.check_subject(subject).await?;
         let (found, warning) =
-            self.registry.find_key(subject, schema).await.map_err(failure(subject))?;
+            lookup::find_key(&self.registry, subject, schema).await.map_err(failure(subject))?;
         let id = match found {
             Some(found) => found.id,
             None => self.register(subject, schema).await?,
@@ -108,11 +98,11 @@ impl Writers {
         topic: &str,
         candidates: &Candidates,
     ) -> Result<Writer, Failure> {
-        let own = candidates.own_subject(self.registry.settings.subject, topic);
+        let own = subject::own(self.registry.settings.subject, topic, candidates);
         let subject =
-            candidates.choose_subject(&self.registry, topic).await.map_err(failure(&own))?;
+            choose_subject(candidates, &self.registry, topic).await.map_err(failure(&own))?;
         let checked = self.check_subject(&subject).await?;
-        let choice = match candidates.choose(&self.registry, &subject, Access::Register).await {
+        let choice = match choose(candidates, &self.registry, &subject, Access::Register).await {
             Ok(choice) => choice,
             Err(RegistryError::Unavailable(fault)) => return Err(fault.into()),
             Err(RegistryError::Refused(refusal)) => {
@@ -180,12 +170,8 @@ impl Writers {
     ) -> Result<Writer, Fault> {
         Ok(Writer {
             warnings: Vec::from_iter(warning.or(self.registry.evaluate_rules(subject, rules)?)),
-            prefix: get_payload(id, Vec::new()),
-            plan,
-            subject: subject.to_owned(),
-            id,
-            optional_fields: Vec::new(),
             rule_guard,
+            ..Writer::new(subject, id, plan)
         })
     }
 

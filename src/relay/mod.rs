@@ -37,6 +37,8 @@ use crate::config::Config;
 use crate::model::{Fault, FaultKind, Side};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, slot};
+use crate::registry::SchemaCache;
+use crate::storage::Storage;
 use crate::telemetry::{State, Status};
 
 const MAX_PAUSE: Duration = Duration::from_secs(10);
@@ -60,6 +62,8 @@ pub struct Relay {
 /// State that this process keeps from one term to the next.
 struct RetainedState {
     encoder: Encoder,
+    schema_cache: Option<SchemaCache>,
+    storage: Option<Storage>,
     /// Starts out true, since schemas may have changed while the relay was down.
     has_new_schemas: bool,
     rejected_records: RejectedRecords,
@@ -80,8 +84,11 @@ impl Relay {
     }
 
     fn retained(&self) -> Result<RetainedState, Fault> {
+        let schema_cache = SchemaCache::start(&self.config)?;
         Ok(RetainedState {
-            encoder: Encoder::new(&self.config)?,
+            encoder: Encoder::new(&self.config, schema_cache.as_ref().map(SchemaCache::schemas)),
+            schema_cache,
+            storage: self.config.large_payloads.as_ref().map(Storage::new),
             has_new_schemas: true,
             rejected_records: RejectedRecords::default(),
             letter_log: LetterLog::default(),

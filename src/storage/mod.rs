@@ -15,8 +15,6 @@ use crate::config::LargePayloads;
 use crate::model::{Fault, Side, printable};
 
 const FORMAT_VERSION: u32 = 1;
-/// Marks a record whose value is a reference, and gives the reference's format version.
-pub const REFERENCE_HEADER: (&str, &str) = ("postrider.reference", "1");
 const TIMEOUT: &str = "10s";
 /// Larger objects are transferred in parts, so that each request fits in `TIMEOUT`.
 const PART_BYTES: usize = 8 << 20;

@@ -1,15 +1,8 @@
-//! Avro schema files: loading them, resolving their type names, and checking their evolution.
+//! Avro schemas: their text, their normalized form and their compiled plan.
 
-mod catalog;
-pub mod evolution;
-mod folder;
-mod keys;
 mod names;
 pub mod normalized;
 
-pub use catalog::{Catalog, Declared};
-pub use folder::Files;
-pub use keys::key_layout;
 pub use names::legal_names;
 
 use std::sync::Arc;

@@ -3,10 +3,11 @@
 use super::postgres::Server;
 use super::tables::{Sample, check_may_create};
 use super::{Report, problem};
-use crate::codec::{Registry, TableFormat};
 use crate::config::{Config, Tables};
 use crate::inspect::{KafkaView, Part};
 use crate::model::{Fault, topic_name_problem};
+use crate::plan::TableFormat;
+use crate::registry::{Registry, review_table};
 use crate::relay::tables::{CapturedTable, CatalogScan};
 
 /// For each major version, the first minor release that decodes a table's changes from the moment
@@ -140,7 +141,7 @@ async fn check_records(
     }
     let is_registry_down = report.unseen.iter().any(|it| it.part == Part::Registry);
     let registry = server.config.registry.as_ref().filter(|_| !is_registry_down).map(Registry::new);
-    let review = format.review(registry.as_ref()).await;
+    let review = review_table(&format, registry.as_ref()).await;
     if let Some(review) = report.reach(Part::Registry, "registry-connection", review) {
         let fault = review.rejection.map(|(reason, fix)| unpublishable(reason).fix(fix));
         report.error("schemas", fault);

@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use super::tables::Sample;
 use super::topics::{self, Topic};
 use super::{Report, problem, size};
-use crate::codec::template;
 use crate::config::Config;
 use crate::inspect::KafkaView;
 use crate::inspect::record_identity::key_text;
 use crate::kafka::{GRANT_ACLS, OffsetRange, TopicPlan, check_topic_name, checkpoint_topic};
 use crate::model::Fault;
+use crate::plan::template;
 
 /// The minimum number of records that shows how keys are distributed.
 const CROWDING_SAMPLE: i64 = 1000;

@@ -1,11 +1,11 @@
 //! Checks the schema registry, and compares the local schemas with it.
 
 use super::{Report, problem};
-use crate::codec::Registry;
-use crate::codec::contracts::{self, Entry, Selection, Status};
 use crate::config::{Config, Format, KeyFormat};
 use crate::inspect::Part;
 use crate::model::{Fault, FaultKind};
+use crate::registry::Registry;
+use crate::registry::contracts::{self, Entry, Selection, Status};
 
 pub async fn check(config: &Config, report: &mut Report) {
     let encodings = || config.outboxes.iter().map(|outbox| &outbox.encoding);

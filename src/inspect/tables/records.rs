@@ -7,10 +7,10 @@ use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use super::{KeyIndex, KeyState, LatestRecord, Mark, RowEncoder};
-use crate::codec::{Decoded, DecodedAs, Decoder, REFERENCE_HEADER};
 use crate::config::Config;
 use crate::kafka::{ConsumerRecord, OffsetRange};
-use crate::model::{Fault, POSITION_HEADER, Side};
+use crate::model::{Fault, POSITION_HEADER, REFERENCE_HEADER, Side};
+use crate::registry::{Decoded, DecodedAs, Decoder};
 
 pub struct Reader {
     decoder: Decoder,

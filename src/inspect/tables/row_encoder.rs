@@ -6,9 +6,9 @@ use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use serde_json::value::RawValue;
 use tokio_postgres::SimpleQueryRow;
 
-use crate::codec::ExpectedRecord;
 use crate::config::Tables;
 use crate::model::{Cell, Fault, TableSchema};
+use crate::plan::ExpectedRecord;
 use crate::plan::changes::key_text;
 use crate::postgres::Database;
 use crate::relay::tables::CapturedTable;

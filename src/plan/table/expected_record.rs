@@ -1,4 +1,4 @@
-//! Renders a row as [`Decoder`](crate::codec::Decoder) would show its record, without a registry.
+//! Renders a row as its record would be decoded, without a registry.
 
 use super::Planner;
 use super::row::{AllowedMissing, Row};

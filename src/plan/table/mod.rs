@@ -4,32 +4,34 @@ mod envelope;
 mod expected_record;
 mod row;
 
+use std::sync::{Arc, OnceLock};
+
 use envelope::Envelope;
 pub use expected_record::ExpectedRecord;
 use row::{AllowedMissing, Row};
 
-use super::connect::{Column, Notation, Schema, legal_full_name};
-use super::generated::{EXCLUDE_COLUMN_FIX, Generated, Review};
-use super::registry::Registry;
+use crate::codec::connect::{Column, Notation, Schema, legal_full_name};
+use crate::codec::generated::Candidates;
+use crate::codec::{Buffers, EncodeError, Encoder, Part, Schemas, Writer, WriterSpec, find_writer};
 use crate::config::{Converter, Tables};
-use crate::model::{BadEvent, Cell, ColumnDefinition, Fault, RowChange, TableSchema};
+use crate::model::{BadEvent, ColumnDefinition, Operation, Record, RowChange, TableSchema};
 
 pub struct TableFormat {
     table_schema: TableSchema,
     topic: String,
-    pub(super) plan: Result<Plan, BadEvent>,
+    plan: Result<Plan, BadEvent>,
 }
 
-pub(super) struct Plan {
-    pub key: Option<Key>,
+struct Plan {
+    key: Option<Key>,
     value: Value,
-    pub value_frame: Frame,
+    value_frame: Frame,
     /// The value for a delete when there is no envelope. `None` means a tombstone.
-    pub deleted_row: Option<Vec<u8>>,
+    deleted_row: Option<Vec<u8>>,
 }
 
-pub(super) struct Key {
-    pub frame: Frame,
+struct Key {
+    frame: Frame,
     row: Row,
     in_header: Row,
 }
@@ -40,11 +42,11 @@ struct Value {
 }
 
 /// The framing around a datum.
-pub(super) enum Frame {
+enum Frame {
     None,
     /// The JSON that precedes the datum. A `}` follows the datum.
     JsonSchema(Vec<u8>),
-    Avro(Generated),
+    Avro(Result<WriterSpec, BadEvent>, OnceLock<Arc<Writer>>),
 }
 
 impl TableFormat {
@@ -63,55 +65,90 @@ impl TableFormat {
         &self.topic
     }
 
-    /// Reports the problems that publishing the table's changes would run into. Registers nothing.
-    pub(crate) async fn review(&self, registry: Option<&Registry>) -> Result<Review, Fault> {
-        let mut review = Review::default();
-        let plan = match &self.plan {
-            Ok(plan) => plan,
-            Err(bad) => {
-                return Ok(Review {
-                    rejection: Some((bad.reason.clone(), EXCLUDE_COLUMN_FIX)),
-                    ..review
-                });
+    pub fn encode<'a>(
+        &'a self,
+        encoder: &'a mut Encoder,
+        change: &RowChange<'_>,
+    ) -> Result<Record<'a>, EncodeError> {
+        let plan = self.plan.as_ref().map_err(Clone::clone)?;
+        let Buffers { key: key_out, value: value_out, header, schemas } = encoder.buffers();
+
+        let mut record = Record { key: None, value: None, extra_header: None };
+        if let Some((key, cells)) = plan.key.as_ref().zip(change.keyed_row()) {
+            let write = |_: &_, out: &mut _| key.row.write(cells, AllowedMissing::None, out);
+            record.key = Some(key.frame.write(schemas, key_out, write)?);
+            if let Some(counterpart) = change.counterpart {
+                key.in_header.write(counterpart, AllowedMissing::None, header)?;
+                let text = str::from_utf8(header).expect("a header is made of text");
+                let name = match change.operation {
+                    Operation::Create => "__debezium.oldkey",
+                    _ => "__debezium.newkey",
+                };
+                record.extra_header = Some((name, text));
+            }
+        }
+
+        let Value { row, envelope } = &plan.value;
+        record.value = match (envelope, change.after) {
+            _ if change.operation == Operation::Tombstone => None,
+            (None, None) => plan.deleted_row.as_deref(),
+            (None, Some(after)) => {
+                Some(plan.value_frame.write(schemas, value_out, |optional, out| {
+                    row.write_with_optional(after, AllowedMissing::UnchangedValues, optional, out)
+                })?)
+            }
+            (Some(envelope), _) => {
+                Some(plan.value_frame.write(schemas, value_out, |optional, out| {
+                    envelope.write(row, optional, change, out)
+                })?)
             }
         };
-        for frame in plan.key.iter().map(|key| &key.frame).chain([&plan.value_frame]) {
-            if let (Frame::Avro(generated), Some(registry)) = (frame, registry) {
-                generated.review(registry, &mut review).await?;
+        Ok(record)
+    }
+
+    /// The schemas to register, the key's first. Each error is why no change can be encoded.
+    pub fn generated_schemas(&self) -> Result<Vec<&Result<WriterSpec, BadEvent>>, &BadEvent> {
+        let plan = self.plan.as_ref()?;
+        let frames = plan.key.iter().map(|key| &key.frame).chain([&plan.value_frame]);
+        let specs = frames.filter_map(|frame| match frame {
+            Frame::Avro(spec, _) => Some(spec),
+            _ => None,
+        });
+        Ok(specs.collect())
+    }
+}
+
+impl Frame {
+    /// Frames the output of `write`, which receives the indexes of the required fields that are
+    /// optional in the registered schema.
+    fn write<'a>(
+        &self,
+        schemas: Option<&dyn Schemas>,
+        out: &'a mut Vec<u8>,
+        write: impl FnOnce(&[usize], &mut Vec<u8>) -> Result<(), BadEvent>,
+    ) -> Result<&'a [u8], EncodeError> {
+        match self {
+            Frame::None => write(&[], out)?,
+            Frame::JsonSchema(opening) => {
+                out.extend_from_slice(opening);
+                write(&[], out)?;
+                out.push(b'}');
+            }
+            Frame::Avro(spec, known) => {
+                // A refusal is not kept here: `schemas` caches and rechecks it.
+                let writer = match known.get() {
+                    Some(writer) => writer,
+                    None => {
+                        let writer = find_writer(schemas, spec.as_ref().map_err(Clone::clone)?)?;
+                        known.get_or_init(|| writer)
+                    }
+                };
+                writer.rule_guard.check()?;
+                out.extend_from_slice(&writer.prefix);
+                write(&writer.optional_fields, out)?;
             }
         }
-        Ok(review)
-    }
-}
-
-impl Plan {
-    /// `optional` indexes the required columns that are optional in the registered schema.
-    pub fn write_value(
-        &self,
-        optional: &[usize],
-        change: &RowChange,
-        out: &mut Vec<u8>,
-    ) -> Result<(), BadEvent> {
-        let Value { row, envelope } = &self.value;
-        let after = change.after.unwrap_or_default();
-        match envelope {
-            Some(envelope) => envelope.write(row, optional, change, out),
-            None => row.write_with_optional(after, AllowedMissing::UnchangedValues, optional, out),
-        }
-    }
-
-    pub fn has_envelope(&self) -> bool {
-        self.value.envelope.is_some()
-    }
-}
-
-impl Key {
-    pub fn write(&self, cells: &[Cell], out: &mut Vec<u8>) -> Result<(), BadEvent> {
-        self.row.write(cells, AllowedMissing::None, out)
-    }
-
-    pub fn write_header(&self, cells: &[Cell], out: &mut Vec<u8>) -> Result<(), BadEvent> {
-        self.in_header.write(cells, AllowedMissing::None, out)
+        Ok(out)
     }
 }
 
@@ -199,7 +236,13 @@ impl Planner<'_> {
         match converter {
             Converter::Json | Converter::Text => Frame::None,
             Converter::JsonWithSchema => Frame::JsonSchema(schema.json_opening()),
-            Converter::Avro => Frame::Avro(Generated::new(self.topic, schema, row)),
+            Converter::Avro => {
+                let spec = Candidates::of_table(self.topic, schema, row).map(|candidates| {
+                    let part = Part::Generated(candidates.into());
+                    WriterSpec { outbox: 0, topic: self.topic.into(), part }
+                });
+                Frame::Avro(spec, OnceLock::new())
+            }
         }
     }
 }

@@ -9,11 +9,15 @@ use std::sync::Arc;
 
 use super::{Entry, Problem, Report, Selection, Status, no_schemas};
 use crate::codec::built_in::{KEY, WRAPPER, WRAPPER_NAME};
-use crate::codec::registry::{Registry, RegistryError, subject};
-use crate::codec::schema::{Catalog, Files, Schema, normalized};
-use crate::codec::template;
+use crate::codec::schema::{Schema, normalized};
 use crate::config::{Config, Format, KeyFormat, Outbox, SubjectStrategy};
 use crate::model::{Fault, printable};
+use crate::plan::template;
+use crate::registry::catalog::Catalog;
+use crate::registry::client::Registry;
+use crate::registry::folder::Files;
+use crate::registry::http::RegistryError;
+use crate::registry::subject;
 
 #[derive(Clone)]
 pub struct LocalSchema {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use super::registry::Mode;
+pub use super::mode::Mode;
 use crate::model::Fault;
 pub use review::{check, register};
 pub use rules::check_rules;

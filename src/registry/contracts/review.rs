@@ -2,10 +2,12 @@
 
 use super::assignment::{LocalSchema, assign_subjects};
 use super::{Entry, Mode, Problem, Report, Selection, Status, no_schemas, rules};
-use crate::codec::registry::{Names, Registry, RegistryError};
-use crate::codec::schema::evolution::{Finding, compare};
 use crate::config::Config;
 use crate::model::{Fault, FaultKind};
+use crate::registry::client::Registry;
+use crate::registry::evolution::{Finding, compare};
+use crate::registry::http::RegistryError;
+use crate::registry::lookup::{self, Names};
 
 /// Checks local schemas against the registry, and changes nothing. A record without a subject
 /// passes, since it cannot break a consumer.
@@ -90,7 +92,7 @@ async fn apply(
     }
     if entry.status != Status::Unchanged {
         entry.id = Some(registry.register(subject, &local.schema).await?);
-        let found = registry.find(subject, &local.schema, Names::Exact).await?;
+        let found = lookup::find(registry, subject, &local.schema, Names::Exact).await?;
         entry.version = found.map(|found| found.version);
         entry.status = Status::Registered;
     }
@@ -134,9 +136,9 @@ async fn check_compatibility(
     entry.compatibility = new_mode;
     let versions = registry.versions(subject).await?;
     let (found, warning) = match local.record {
-        None => registry.find_key(subject, &local.schema).await?,
+        None => lookup::find_key(registry, subject, &local.schema).await?,
         Some(_) if versions.is_empty() => (None, None),
-        Some(_) => (registry.find(subject, &local.schema, Names::Exact).await?, None),
+        Some(_) => (lookup::find(registry, subject, &local.schema, Names::Exact).await?, None),
     };
     report.warn_of(warning);
     if let Some(found) = found {

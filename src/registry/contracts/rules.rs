@@ -2,11 +2,11 @@
 //! or from columns. The configuration determines which of the registry's subjects these are.
 
 use super::{Entry, Report, Selection, Status};
-use crate::codec::registry::Registry;
 use crate::codec::schema::normalized;
-use crate::codec::template;
 use crate::config::{Config, Converter, Format, KeyFormat, Outbox, SubjectStrategy, Tables};
 use crate::model::{Fault, TableName};
+use crate::plan::template;
+use crate::registry::client::Registry;
 
 /// Checks only the write rules, for a configuration without local schemas.
 pub async fn check_rules(config: &Config) -> Result<Report, Fault> {

@@ -4,10 +4,11 @@ use serde::Serialize;
 
 use super::no_schemas;
 use crate::codec::avro::Scratch;
-use crate::codec::encoder::options;
-use crate::codec::schema::{Catalog, Declared, Files};
+use crate::codec::options;
 use crate::config::{Config, Encoding};
 use crate::model::Fault;
+use crate::registry::catalog::{Catalog, Declared};
+use crate::registry::folder::Files;
 
 #[derive(Serialize)]
 pub struct Validation {

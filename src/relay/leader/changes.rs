@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::publishing::{Content, Item};
 use super::{Leader, LeaderExit};
-use crate::codec::TableFormat;
 use crate::config::Tables;
 use crate::model::{
     Cell, Change, Fault, Operation, Position, Relation, RowChange, SecondPass, Side, SourceInfo,
     TableSchema,
 };
+use crate::plan::TableFormat;
 use crate::plan::changes;
 use crate::relay::rejected_records::ItemId;
 use crate::telemetry::State;

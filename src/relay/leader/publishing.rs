@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::{Leader, LeaderExit};
-use crate::codec::TableFormat;
+use crate::codec::EncodeError;
 use crate::config::{Config, Policy};
 use crate::kafka::{Limits, ProducerRecord};
 use crate::model::{
-    BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, POSITION_HEADER, Row,
-    RowChange, TableName,
+    BadEvent, BadKind, Delivery, Event, Failure, Fault, FaultKind, Operation, POSITION_HEADER,
+    REFERENCE_HEADER, Row, RowChange, TableName,
 };
-use crate::plan::{Captured, Layout, Origin};
+use crate::plan::{Captured, Layout, Origin, TableFormat};
 use crate::relay::backoff::Backoff;
 use crate::relay::rejected_records::ItemId;
 use crate::relay::topics::MAX_TOPICS;
@@ -213,22 +213,45 @@ impl Leader<'_> {
         label: TopicLabel,
     ) -> Result<SendOutcome, PublishError> {
         let encoder = &mut self.retained.encoder;
+        let mut encoded = loop {
+            let encoded = match content {
+                Content::Row { layout, .. } => layout.encode(encoder, event),
+                Content::Change { format, change } => format.encode(encoder, change),
+            };
+            match encoded {
+                Ok(encoded) => break encoded,
+                Err(EncodeError::Failure(failure)) => return Err(failure.into()),
+                Err(EncodeError::NeedsSchema(spec)) => {
+                    let cache = self.retained.schema_cache.as_ref().expect("it gave the schemas");
+                    Box::pin(cache.resolve(&spec)).await?;
+                }
+            }
+        };
+        let (reference, mut reference_header) = (&mut Vec::new(), None);
+        if let (Some(value), Some(storage)) = (encoded.value, &mut self.retained.storage)
+            && storage.exceeds_threshold(value)
+        {
+            *reference = Box::pin(storage.put(value)).await?;
+            (encoded.value, reference_header) =
+                (Some(reference.as_slice()), Some(REFERENCE_HEADER));
+        }
         let mut headers = Vec::with_capacity(event.headers.len() + 3);
-        let (encoded, position) = match content {
-            Content::Row { layout, .. } => {
+        let position = match content {
+            Content::Row { .. } => {
                 headers.push(("id", event.id_header()));
-                (encoder.encode(layout.outbox, event).await?, None)
+                None
             }
-            Content::Change { format, change } => {
-                (encoder.encode_change(format, change).await?, Some(Cow::Borrowed(&*event.id)))
-            }
+            Content::Change { .. } => Some(Cow::Borrowed(&*event.id)),
         };
         let position = (self.relay.config.kafka.position_header)
             .then(|| position.unwrap_or_else(|| event.position.to_string().into()));
         headers.extend(event.headers.iter().map(|header| (&*header.name, header.value.as_deref())));
         headers.extend(position.as_deref().map(|position| (POSITION_HEADER, Some(position))));
         headers.extend(
-            encoded.extra_headers.into_iter().flatten().map(|(name, value)| (name, Some(value))),
+            [encoded.extra_header, reference_header]
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| (name, Some(value))),
         );
         let now_ms = now_ms();
         let has_unconfirmed = || self.sender.has_unconfirmed_events();

@@ -7,8 +7,8 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::changes::CapturedLayout;
 use super::{Leader, LeaderExit};
-use crate::codec::ExpectedRecord;
 use crate::model::{Cell, Change, Fault, Side, SourceInfo, SqlState, TableSchema};
+use crate::plan::ExpectedRecord;
 use crate::plan::{Origin, Removal, changes};
 use crate::relay::rejected_records::ItemId;
 

@@ -1,0 +1,26 @@
+//! The schema registry and the local schema files.
+
+mod cache;
+mod catalog;
+mod choice;
+mod client;
+mod context;
+pub mod contracts;
+mod decoder;
+mod evolution;
+mod folder;
+mod http;
+mod key_layout;
+mod lookup;
+mod mode;
+mod resolver;
+mod rule_guards;
+mod rules;
+mod subject;
+mod table_review;
+mod writers;
+
+pub use cache::SchemaCache;
+pub use client::Registry;
+pub use decoder::{Decoded, DecodedAs, Decoder};
+pub use table_review::review_table;
