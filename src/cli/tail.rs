@@ -9,12 +9,13 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{flags, output};
+use crate::codec::DecodedAs;
 use crate::config;
 use crate::inspect::carries_events;
 use crate::kafka::TailConsumer;
 use crate::model::REFERENCE_HEADER;
 use crate::model::{Fault, printable};
-use crate::registry::{DecodedAs, Decoder};
+use crate::registry::Decoder;
 use crate::storage::Reference;
 
 #[derive(clap::Args)]

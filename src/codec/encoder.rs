@@ -1,25 +1,33 @@
-//! Encodes an event as a Kafka record.
+//! Encodes an outbox's event, and owns the buffers that every record is written to.
 
 use std::sync::Arc;
 
-use super::avro::{Options, SchemaMismatch, Scratch, check_json, write_bytes};
-use super::built_in::write_wrapped;
-use super::writer::{EncodeError, Schemas, Writer};
-use super::writer_cache::{Request, Role, WriterCache};
-use crate::config::{Config, Encoding, Format, KeyFormat};
-use crate::model::{BadEvent, BadKind, EncodedPart, Event, Framing, Record};
+use super::avro::{Options, Scratch};
+use super::formats;
+use super::interface::{Codec, Context, Encoded};
+use super::writer::{EncodeError, Schemas};
+use super::writer_cache::{Role, WriterCache};
+use crate::config::{Config, Encoding, Outbox};
+use crate::model::{EncodedPart, Event, Framing, Record};
 
 /// A buffer that a large event has grown is shrunk to this size before it is reused.
 const MAX_IDLE_BUFFER_BYTES: usize = 4 << 20;
 
 pub struct Encoder {
-    outboxes: Vec<(Encoding, Options)>,
+    outboxes: Vec<OutboxFormat>,
     writers: WriterCache,
     reported_changes: u64,
     scratch: Scratch,
     key: Vec<u8>,
     value: Vec<u8>,
     header: Vec<u8>,
+}
+
+struct OutboxFormat {
+    keys: &'static dyn Codec,
+    values: &'static dyn Codec,
+    encoding: Encoding,
+    options: Options,
 }
 
 /// Empty buffers for the parts of one record, and the schemas to write them with.
@@ -33,9 +41,14 @@ pub struct Buffers<'a> {
 impl Encoder {
     /// `schemas` may be `None` if no format needs a registry.
     pub fn new(config: &Config, schemas: Option<Arc<dyn Schemas>>) -> Encoder {
-        let encodings = config.outboxes.iter().map(|outbox| &outbox.encoding);
+        let outboxes = config.outboxes.iter().map(|Outbox { encoding, .. }| OutboxFormat {
+            keys: formats::of(encoding.key_format),
+            values: formats::of(encoding.format),
+            encoding: encoding.clone(),
+            options: options(encoding),
+        });
         Encoder {
-            outboxes: encodings.map(|encoding| (encoding.clone(), options(encoding))).collect(),
+            outboxes: outboxes.collect(),
             writers: WriterCache::new(schemas),
             reported_changes: 0,
             scratch: Scratch::default(),
@@ -57,77 +70,26 @@ impl Encoder {
         outbox: usize,
         event: &'a Event<'_>,
     ) -> Result<Record<'a>, EncodeError> {
-        let (encoding, options) = &self.outboxes[outbox];
-        let request = |role| Request { outbox, encoding, event, role };
-        reset(&mut self.key);
-        reset(&mut self.value);
+        let OutboxFormat { keys, values, encoding, options } = &self.outboxes[outbox];
+        let (scratch, writers) = (&mut self.scratch, &mut self.writers);
+        let context = &mut Context { outbox, encoding, event, options, scratch, writers };
+        let (key_out, value_out) = (&mut self.key, &mut self.value);
+        reset(key_out);
+        reset(value_out);
 
         let converted = event.converted.as_deref();
-        let (payload, format, schema) = match converted.map(|converted| &converted.value) {
-            None => (event.payload.as_deref(), encoding.format, None),
-            Some(None) => (None, Format::Raw, None),
-            Some(Some(written)) => match &written.framing {
-                Framing::None => (Some(&*written.bytes), Format::Raw, None),
-                Framing::Avro(schema) => (Some(&*written.bytes), Format::Raw, Some(&**schema)),
-                Framing::Declared => (Some(&*written.bytes), Format::Avro, None),
-            },
+        let value = match converted {
+            None => {
+                (event.payload.as_deref()).map(|it| values.encode_payload(it, context, value_out))
+            }
+            Some(it) => it.value.as_ref().map(|it| finish(it, false, *values, context, value_out)),
         };
-        let value = match (payload, format) {
-            (None, _) => None,
-            (Some(payload), Format::Raw) => match schema {
-                None => Some(payload),
-                Some(schema) => {
-                    let request = request(Role::Generated { is_key: false, schema });
-                    Some(self.writers.frame(&request, payload, &mut self.value)?)
-                }
-            },
-            (Some(payload), Format::Json | Format::JsonWithSchema) => {
-                check_json(payload).map_err(|mismatch| bad_payload(&mismatch, None))?;
-                Some(payload)
-            }
-            (Some(payload), Format::AvroWrapped) => {
-                let writer = self.writers.writer(&request(Role::Wrapper))?;
-                self.value.extend_from_slice(&writer.prefix);
-                write_wrapped(payload, &mut self.value);
-                Some(self.value.as_slice())
-            }
-            (Some(payload), Format::Avro) => {
-                let request = request(Role::Value);
-                let writer = self.writers.writer(&request)?;
-                self.value.extend_from_slice(&writer.prefix);
-                let written =
-                    writer.plan.encode(payload, options, &mut self.scratch, &mut self.value);
-                if let Err(mismatch) = written {
-                    let bad = bad_payload(&mismatch, Some(writer));
-                    return Err(self.writers.classify_failure(&request, bad).into());
-                }
-                Some(self.value.as_slice())
-            }
+        let value = value.transpose()?;
+        let key = match converted {
+            None => event.key.as_deref().map(|it| keys.encode_key(it, context, key_out)),
+            Some(it) => it.key.as_ref().map(|it| finish(it, true, *keys, context, key_out)),
         };
-
-        let key = match (event.key.as_deref(), encoding.key_format) {
-            _ if let Some(converted) = converted => match &converted.key {
-                None => None,
-                Some(EncodedPart { bytes, framing: Framing::Avro(schema) }) => {
-                    let request = request(Role::Generated { is_key: true, schema });
-                    Some(self.writers.frame(&request, bytes, &mut self.key)?)
-                }
-                Some(written) => Some(&*written.bytes),
-            },
-            (None, _) => None,
-            (Some(key), KeyFormat::Text) => Some(key.as_bytes()),
-            (Some(key), KeyFormat::Json | KeyFormat::JsonWithSchema) => {
-                serde_json::to_writer(&mut self.key, key).expect("a Vec takes any string");
-                Some(self.key.as_slice())
-            }
-            (Some(key), KeyFormat::Avro) => {
-                self.key.extend_from_slice(&self.writers.writer(&request(Role::Key))?.prefix);
-                write_bytes(key.as_bytes(), &mut self.key);
-                Some(self.key.as_slice())
-            }
-        };
-
-        Ok(Record { key, value, extra_header: None })
+        Ok(Record { key: key.transpose()?, value, extra_header: None })
     }
 
     /// Whether a schema has changed since the last call, which may fix bad events.
@@ -149,12 +111,21 @@ fn reset(buffer: &mut Vec<u8>) {
     buffer.shrink_to(MAX_IDLE_BUFFER_BYTES);
 }
 
-fn bad_payload(mismatch: &SchemaMismatch, writer: Option<&Writer>) -> BadEvent {
-    match writer.filter(|_| !mismatch.is_invalid_json()) {
-        Some(Writer { subject, id, .. }) => BadEvent::new(
-            BadKind::SchemaMismatch,
-            format!("{mismatch} (schema {id} of subject {subject})"),
-        ),
-        None => BadEvent::new(BadKind::InvalidJson, mismatch.to_string()),
+/// Does the step of a converted key or value that needs the registry.
+fn finish<'a: 'c, 'c>(
+    part: &'a EncodedPart,
+    is_key: bool,
+    codec: &dyn Codec,
+    context: &mut Context<'c>,
+    out: &'a mut Vec<u8>,
+) -> Encoded<'a> {
+    match &part.framing {
+        Framing::None => Ok(&part.bytes),
+        Framing::Avro(schema) => {
+            context.write_prefix(Role::Generated { is_key, schema }, out)?;
+            out.extend_from_slice(&part.bytes);
+            Ok(out)
+        }
+        Framing::Declared => codec.encode_payload(&part.bytes, context, out),
     }
 }

@@ -34,16 +34,17 @@ pub fn compile(text: String) -> Result<Arc<Schema>, BadEvent> {
 }
 
 impl Candidates {
-    /// The schema of a table's keys or values. `row` is the schema of the row inside a value, or
-    /// `None` for a key.
+    /// The schema of a table's keys or values, whose Avro form is `text`. `row` is the schema of
+    /// the row inside a value, or `None` for a key.
     pub fn of_table(
         topic: &str,
+        text: &str,
         schema: &connect::Schema,
         row: Option<connect::Schema>,
     ) -> Result<Candidates, BadEvent> {
         let record = schema.name.clone().unwrap_or_default();
         Ok(Candidates {
-            exact: compile(schema.to_avro())?,
+            exact: compile(text.into())?,
             is_key: row.is_none(),
             verbatim_record: format!("{topic}.{}", normalized::short_name(&record)),
             record,

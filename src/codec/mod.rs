@@ -1,15 +1,25 @@
 //! Turns keys and values into bytes and back. Nothing here does I/O.
+//!
+//! Each format is one `Codec` in `formats/`, and `of` maps a configuration value to it.
 
 pub mod avro;
 pub(crate) mod built_in;
 pub(crate) mod connect;
 mod encoder;
+mod formats;
+mod frame;
 pub(crate) mod generated;
+mod interface;
+mod rendered;
 pub(crate) mod schema;
 mod writer;
 mod writer_cache;
 
 pub use encoder::Encoder;
 pub(crate) use encoder::{Buffers, options};
+pub(crate) use formats::{ID_PREFIX_BYTES, of, reader_for, without_schema};
+pub(crate) use frame::{Frame, Framer, TableFrame};
+pub(crate) use interface::{Codec, DatumReader, Reader, SchemaSource};
+pub(crate) use rendered::{DecodedAs, Rendered};
 pub use writer::{EncodeError, Part, RuleCheck, RuleGuard, Schemas, Writer, WriterSpec};
-pub(crate) use writer::{MAX_WRITERS, find_writer, no_registry};
+pub(crate) use writer::{MAX_WRITERS, no_registry};

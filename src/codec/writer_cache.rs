@@ -128,24 +128,10 @@ impl WriterCache {
         Ok(writer)
     }
 
-    pub fn frame<'o>(
-        &mut self,
-        request: &Request<'_>,
-        datum: &[u8],
-        out: &'o mut Vec<u8>,
-    ) -> Result<&'o [u8], EncodeError> {
-        out.extend_from_slice(&self.writer(request)?.prefix);
-        out.extend_from_slice(datum);
-        Ok(out)
-    }
-
     /// Blames a schema mismatch on a registry outage if there is one, since the registry may have a
     /// newer schema that the event fits. Otherwise the event is bad.
-    pub fn classify_failure(&self, request: &Request<'_>, bad: BadEvent) -> Failure {
+    pub fn blame_mismatch(&self, request: &Request<'_>, reason: String) -> Failure {
         let outage = || self.schemas.as_ref()?.outage(&request.spec().ok()?);
-        match (bad.kind == BadKind::SchemaMismatch).then(outage).flatten() {
-            Some(fault) => fault.into(),
-            None => bad.into(),
-        }
+        outage().map_or(BadEvent::new(BadKind::SchemaMismatch, reason).into(), Failure::Fault)
     }
 }

@@ -1,15 +1,17 @@
 //! Writes typed values the way Kafka Connect's converters do.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+
+use lru::LruCache;
 
 use super::inferred::{InferenceError, Inferred};
 use crate::codec::connect::{Column, Kind, Notation, Schema, ValueWriter};
-use crate::config::{Converter, Format, KeyFormat};
+use crate::codec::{Codec, Frame, Framer};
 use crate::model::{BadEvent, BadKind, Cell, EncodedPart, Framing, lock};
 
 /// Bounds the schema cache. Envelopes have one schema per route and version.
-const MAX_CACHED_SCHEMAS: usize = 1_000;
+const MAX_CACHED_SCHEMAS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 /// Bounds a cache key: an envelope's name contains a row's route, which can be of any length.
 const MAX_CACHED_NAME_BYTES: usize = 1_000;
 
@@ -125,37 +127,23 @@ pub struct Envelope<'a> {
 }
 
 /// Writes the keys or the values of one layout.
-pub struct Writer {
-    converter: Converter,
+pub struct Converter {
+    notation: Notation,
+    framer: Option<Framer>,
     passes_bytes: bool,
-    /// Caches the text of each schema that depends only on the columns.
-    schemas: Mutex<HashMap<SchemaKey, Arc<str>>>,
+    /// Caches the frame of each schema that depends only on the columns.
+    frames: Mutex<LruCache<SchemaKey, Frame>>,
 }
 
-impl Writer {
-    pub fn for_keys(format: KeyFormat, passes_bytes: bool) -> Writer {
-        let converter = match format {
-            KeyFormat::Text => Converter::Text,
-            KeyFormat::Json => Converter::Json,
-            KeyFormat::JsonWithSchema => Converter::JsonWithSchema,
-            KeyFormat::Avro => Converter::Avro,
-        };
-        Writer { converter, passes_bytes, schemas: Mutex::default() }
-    }
-
-    pub fn for_values(format: Format, passes_bytes: bool) -> Writer {
-        let converter = match format {
-            Format::Raw => Converter::Text,
-            Format::Json => Converter::Json,
-            Format::JsonWithSchema => Converter::JsonWithSchema,
-            Format::Avro | Format::AvroWrapped => Converter::Avro,
-        };
-        Writer { converter, passes_bytes, schemas: Mutex::default() }
+impl Converter {
+    pub fn new(codec: &dyn Codec, passes_bytes: bool) -> Converter {
+        let frames = Mutex::new(LruCache::sparse(MAX_CACHED_SCHEMAS));
+        Converter { notation: codec.notation(), framer: codec.framer(), passes_bytes, frames }
     }
 
     /// Whether the value is bytes that are passed through unconverted.
     pub fn passes(&self, datum: &Datum<'_>) -> bool {
-        (self.passes_bytes || self.converter == Converter::Text) && datum.is_bytes()
+        (self.passes_bytes || self.notation == Notation::Text) && datum.is_bytes()
     }
 
     /// Writes a single value. `None` is a null key or a tombstone; the JSON converters write null
@@ -166,7 +154,7 @@ impl Writer {
         if self.passes(datum) {
             return Ok(datum.bytes().map_err(column_error)?.map(unframed));
         }
-        if datum.is_null() && matches!(self.converter, Converter::Text | Converter::Avro) {
+        if datum.is_null() && self.notation != Notation::Json {
             return Ok(None);
         }
         self.check(field)?;
@@ -214,11 +202,11 @@ impl Writer {
     }
 
     fn check(&self, field: &Field<'_>) -> Result<(), BadEvent> {
-        let problem = match self.converter {
+        let problem = match self.notation {
             _ if !field.datum.is_nested_json() => return Ok(()),
-            Converter::Json | Converter::JsonWithSchema => return Ok(()),
-            Converter::Text => "is nested JSON, which has no form as text; write it as a string",
-            Converter::Avro => {
+            Notation::Json | Notation::Header | Notation::InHeader => return Ok(()),
+            Notation::Text => "is nested JSON, which has no form as text; write it as a string",
+            Notation::Avro => {
                 "is nested JSON, for which no Avro schema is inferred; write it as a string, or \
                  declare a schema and set outbox.expand"
             }
@@ -226,62 +214,48 @@ impl Writer {
         Err(field.column_error()(problem.into()))
     }
 
-    /// Writes a value with the converter. The schema's text is cached under `key`, if there is one.
+    /// Writes a value with the converter. The frame is cached under `key`, if there is one.
     fn write(
         &self,
         key: Option<SchemaKey>,
         schema: impl FnOnce() -> Result<Schema, BadEvent>,
         write: impl FnOnce(Notation, &mut Vec<u8>) -> Result<(), BadEvent>,
     ) -> Result<EncodedPart, BadEvent> {
-        let (mut bytes, mut framing) = (Vec::new(), Framing::None);
-        match self.converter {
-            Converter::Text => write(Notation::Text, &mut bytes)?,
-            Converter::Json => write(Notation::Json, &mut bytes)?,
-            Converter::JsonWithSchema => {
-                bytes.extend_from_slice(self.schema_text(key, schema)?.as_bytes());
-                write(Notation::Json, &mut bytes)?;
-                bytes.push(b'}');
-            }
-            Converter::Avro => {
-                framing = Framing::Avro(self.schema_text(key, schema)?);
-                write(Notation::Avro, &mut bytes)?;
-            }
-        }
+        let (frame, mut bytes) = (self.frame(key, schema)?, Vec::new());
+        frame.write(&mut bytes, |out| write(self.notation, out))?;
+        let framing = match frame {
+            Frame::Registered(schema) => Framing::Avro(schema),
+            Frame::None | Frame::Embedded { .. } => Framing::None,
+        };
         Ok(EncodedPart { bytes, framing })
     }
 
-    fn schema_text(
+    fn frame(
         &self,
         key: Option<SchemaKey>,
         schema: impl FnOnce() -> Result<Schema, BadEvent>,
-    ) -> Result<Arc<str>, BadEvent> {
-        let mut cache = lock(&self.schemas);
-        if let Some(text) = key.as_ref().and_then(|key| cache.get(key)) {
-            return Ok(text.clone());
+    ) -> Result<Frame, BadEvent> {
+        let Some(framer) = self.framer else { return Ok(Frame::None) };
+        let build = || Ok(framer(&schema()?));
+        match key.filter(|(name, _)| name.len() <= MAX_CACHED_NAME_BYTES) {
+            Some(key) => lock(&self.frames).try_get_or_insert(key, build).cloned(),
+            None => build(),
         }
-        let text: Arc<str> = match self.converter {
-            Converter::Avro => schema()?.to_avro().into(),
-            _ => String::from_utf8_lossy(&schema()?.json_opening()).into(),
-        };
-        if cache.len() >= MAX_CACHED_SCHEMAS {
-            cache.clear();
-        }
-        let key = key.filter(|(name, _)| name.len() <= MAX_CACHED_NAME_BYTES);
-        cache.extend(key.map(|key| (key, text.clone())));
-        Ok(text)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec;
+    use crate::config::Format;
 
     #[test]
     fn the_schema_of_a_huge_route_is_not_cached() {
-        let writer = Writer::for_values(Format::JsonWithSchema, false);
+        let converter = Converter::new(codec::of(Format::JsonWithSchema), false);
         for name in ["order".into(), "x".repeat(MAX_CACHED_NAME_BYTES + 1)] {
-            writer.envelope(Envelope { name, version: None, fields: Vec::new() }).unwrap();
+            converter.envelope(Envelope { name, version: None, fields: Vec::new() }).unwrap();
         }
-        assert_eq!(writer.schemas.lock().unwrap().len(), 1);
+        assert_eq!(converter.frames.lock().unwrap().len(), 1);
     }
 }

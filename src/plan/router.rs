@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::converter::{Datum, Envelope, Field, Problem, Writer, column_error};
+use super::converter::{Converter, Datum, Envelope, Field, Problem, column_error};
 use super::inferred::{InferenceError, Inferred};
 use super::json;
 use super::layout::{Captured, Layout, column_index, is_blank};
+use crate::codec;
 use crate::codec::connect::{Column, Notation};
 use crate::config::{DebeziumStyle, HeaderColumn, Outbox, TopicPart};
 use crate::model::{
@@ -24,8 +25,8 @@ pub(super) struct Router {
     /// The text before and after the route in the envelope's name.
     name: [String; 2],
     has_declared_schemas: bool,
-    keys: Writer,
-    values: Writer,
+    keys: Converter,
+    values: Converter,
 }
 
 /// Returns the typed value of the column at an index. `None` for a member that the message lacks.
@@ -72,8 +73,8 @@ impl Router {
                 None => [format!("{}.{}.", style.schema_prefix, outbox.table), ".Value".into()],
             },
             has_declared_schemas: outbox.has_declared_schemas(),
-            keys: Writer::for_keys(encoding.key_format, encoding.raw_key_bytes),
-            values: Writer::for_values(encoding.format, encoding.raw_value_bytes),
+            keys: Converter::new(codec::of(encoding.key_format), encoding.raw_key_bytes),
+            values: Converter::new(codec::of(encoding.format), encoding.raw_value_bytes),
             style,
         })
     }

@@ -15,8 +15,8 @@ use super::catalog::Catalog;
 use super::client::Registry;
 use super::folder::Files;
 use super::resolver::{OutboxSchemas, Resolver};
-use crate::codec::{Schemas, WriterSpec};
-use crate::config::{Config, Format};
+use crate::codec::{self, SchemaSource, Schemas, WriterSpec};
+use crate::config::Config;
 use crate::model::{Failure, Fault, lock, printable};
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
@@ -40,7 +40,8 @@ impl SchemaCache {
         let mut folders = HashMap::<&Path, Folder>::new();
         let mut outboxes = Vec::new();
         for encoding in config.outboxes.iter().map(|outbox| &outbox.encoding) {
-            let path = encoding.schemas.as_deref().filter(|_| encoding.format == Format::Avro);
+            let is_declared = codec::of(encoding.format).schema_source() == SchemaSource::Declared;
+            let path = encoding.schemas.as_deref().filter(|_| is_declared);
             if let Some(path) = path.filter(|path| !folders.contains_key(path)) {
                 folders.insert(path, Folder::load(path)?);
             }

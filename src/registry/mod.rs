@@ -22,5 +22,5 @@ mod writers;
 
 pub use cache::SchemaCache;
 pub use client::Registry;
-pub use decoder::{Decoded, DecodedAs, Decoder};
+pub use decoder::{Decoded, Decoder};
 pub use table_review::review_table;

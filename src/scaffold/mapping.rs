@@ -1,6 +1,7 @@
 //! Guesses the role of each column in an existing outbox table.
 
 use super::survey::{Column, Table};
+use crate::codec;
 use crate::config::Format;
 use crate::config::spelling::identifier;
 use crate::model::{Fault, printable};
@@ -155,7 +156,7 @@ impl OutboxMapping {
     }
 
     pub fn uses_schemas(&self) -> bool {
-        matches!(self.format, Format::Avro | Format::AvroWrapped)
+        codec::of(self.format).uses_registry()
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
+use crate::codec;
 use crate::config::KeyFormat;
 use crate::inspect::event_status::KeyHistory;
-use crate::inspect::record_identity::key_text;
 use crate::inspect::source_state::Row;
 use crate::kafka::ConsumerRecord;
 
@@ -58,7 +58,7 @@ impl RowTracker {
             self.unfound -= 1;
         }
         if !self.histories.is_empty()
-            && let Some(key) = record.key().map(|key| key_text(format, key))
+            && let Some(key) = record.key().map(|key| codec::of(format).key_text(key))
             && let Some(history) = self.histories.get_mut(&self.digest(topic, key.as_bytes()))
         {
             history.last_record_ms = history.last_record_ms.max(record.timestamp_ms());

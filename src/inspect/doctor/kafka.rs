@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap};
 use super::tables::Sample;
 use super::topics::{self, Topic};
 use super::{Report, problem, size};
+use crate::codec;
 use crate::config::Config;
 use crate::inspect::KafkaView;
-use crate::inspect::record_identity::key_text;
 use crate::kafka::{GRANT_ACLS, OffsetRange, TopicPlan, check_topic_name, checkpoint_topic};
 use crate::model::Fault;
 use crate::plan::template;
@@ -227,7 +227,7 @@ async fn check_crowding(
         &recent,
         HashMap::<String, u32>::new(),
         move |counts, record| {
-            if let Some(key) = record.key().map(|key| key_text(format, key)) {
+            if let Some(key) = record.key().map(|key| codec::of(format).key_text(key)) {
                 *counts
                     .entry(key[..key.floor_char_boundary(MAX_KEY_BYTES_SHOWN)].to_owned())
                     .or_default() += 1;

@@ -1,17 +1,14 @@
 //! Checks the schema registry, and compares the local schemas with it.
 
 use super::{Report, problem};
-use crate::config::{Config, Format, KeyFormat};
+use crate::codec::{self, SchemaSource};
+use crate::config::{Config, Outbox};
 use crate::inspect::Part;
 use crate::model::{Fault, FaultKind};
 use crate::registry::Registry;
 use crate::registry::contracts::{self, Entry, Selection, Status};
 
 pub async fn check(config: &Config, report: &mut Report) {
-    let encodings = || config.outboxes.iter().map(|outbox| &outbox.encoding);
-    let has_built_in =
-        encodings().any(|it| it.format == Format::AvroWrapped || it.key_format == KeyFormat::Avro);
-    let avro = || encodings().filter(|it| it.format == Format::Avro);
     if config.section_with_avro().is_none() {
         return;
     }
@@ -20,7 +17,7 @@ pub async fn check(config: &Config, report: &mut Report) {
     if reached.is_none() {
         return;
     }
-    let checked = match has_built_in || avro().any(|it| it.schemas.is_some()) {
+    let checked = match config.outboxes.iter().any(has_local_schemas) {
         true => contracts::check(config, &Selection::default()).await,
         false => contracts::check_rules(config).await,
     };
@@ -60,6 +57,14 @@ pub async fn check(config: &Config, report: &mut Report) {
             warning.rsplit_once("; ").unwrap_or((warning, "see `postrider schema check`"));
         report.warn("schemas", problem(what).fix(fix));
     }
+}
+
+/// Whether the outbox uses a schema that is built in or read from a file.
+fn has_local_schemas(Outbox { encoding, .. }: &Outbox) -> bool {
+    let source = codec::of(encoding.format).schema_source();
+    source == SchemaSource::BuiltIn
+        || source == SchemaSource::Declared && encoding.schemas.is_some()
+        || codec::of(encoding.key_format).uses_registry()
 }
 
 fn name(entry: &Entry) -> String {

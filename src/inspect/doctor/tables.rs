@@ -5,7 +5,9 @@ use tokio_postgres::types::Type;
 
 use super::postgres::Server;
 use super::{Report, Severity, problem};
-use crate::config::{Column, ExistingRows, Format, Outbox, Policy};
+use crate::codec;
+use crate::codec::connect::Notation;
+use crate::config::{Column, ExistingRows, Outbox, Policy};
 use crate::dead_letters::DeadLetterQuery;
 use crate::dead_letters::migrations::{self, Installed};
 use crate::inspect::time_text;
@@ -118,7 +120,8 @@ async fn check_types(
     let stamps = [&times[..], &texts].concat();
     let versions = [&[Type::INT2, Type::INT4, Type::INT8, Type::NUMERIC][..], &texts].concat();
     let needs_json = table.outbox.has_declared_schemas()
-        || table.outbox.debezium.is_none() && table.outbox.encoding.format == Format::Json;
+        || table.outbox.debezium.is_none()
+            && codec::of(table.outbox.encoding.format).notation() == Notation::Json;
     let for_payload = if needs_json { Severity::Error } else { Severity::Warning };
     let for_age =
         if table.outbox.retention.is_some() { Severity::Error } else { Severity::Warning };

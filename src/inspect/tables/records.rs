@@ -7,10 +7,11 @@ use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use super::{KeyIndex, KeyState, LatestRecord, Mark, RowEncoder};
+use crate::codec::{DecodedAs, without_schema};
 use crate::config::Config;
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::{Fault, POSITION_HEADER, REFERENCE_HEADER, Side};
-use crate::registry::{Decoded, DecodedAs, Decoder};
+use crate::registry::{Decoded, Decoder};
 
 pub struct Reader {
     decoder: Decoder,
@@ -34,12 +35,6 @@ struct Envelope<'a> {
     op: &'a str,
     #[serde(borrow)]
     after: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct WithSchema<'a> {
-    #[serde(borrow)]
-    payload: &'a RawValue,
 }
 
 impl Reader {
@@ -98,12 +93,7 @@ impl Reader {
         let json = decoded
             .json
             .filter(|_| decoded.error.is_none() && decoded.decoded_as != DecodedAs::Base64)?;
-        // Detects Kafka Connect's schema wrapper. A column's value is never a schema, so a bare row
-        // cannot have this prefix.
-        if !json.get().starts_with(r#"{"schema":{"type":"struct""#) {
-            return Some(json.get().to_owned());
-        }
-        Some(serde_json::from_str::<WithSchema>(json.get()).ok()?.payload.get().to_owned())
+        without_schema(json.get()).map(str::to_owned)
     }
 }
 

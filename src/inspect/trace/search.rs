@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::codec;
 use crate::config::KeyFormat;
 use crate::inspect::KafkaView;
 use crate::inspect::event_status::CLOCK_MARGINS_MS;
-use crate::inspect::record_identity::{Placement, key_text};
+use crate::inspect::record_identity::Placement;
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::Fault;
 use crate::plan::RESENT_HEADER;
@@ -98,7 +99,7 @@ impl Search {
         record: &ConsumerRecord<'_>,
     ) -> bool {
         self.records_read += 1;
-        let key = record.key().map(|key| key_text(spec.format, key));
+        let key = record.key().map(|key| codec::of(spec.format).key_text(key));
         if key.is_some() && key.as_deref() == spec.key.as_deref() {
             self.last_of_key_ms = self.last_of_key_ms.max(record.timestamp_ms());
         }

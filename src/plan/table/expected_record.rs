@@ -1,9 +1,9 @@
 //! Renders a row as its record would be decoded, without a registry.
 
-use super::Planner;
+use super::planner::Planner;
 use super::row::{AllowedMissing, Row};
 use crate::codec::connect::Kind;
-use crate::codec::{avro, schema};
+use crate::codec::{self, DatumReader};
 use crate::config::{Converter, Tables};
 use crate::model::{Cell, TableSchema};
 
@@ -12,8 +12,7 @@ pub struct ExpectedRecord {
     /// The names of the fields, in order.
     pub names: Vec<String>,
     row: Row,
-    converter: Converter,
-    plan: Option<avro::Plan>,
+    read: DatumReader,
 }
 
 impl ExpectedRecord {
@@ -32,20 +31,13 @@ impl ExpectedRecord {
         let whole = row.schema("Row");
         let Kind::Struct(fields) = &whole.kind else { return None };
         let names = fields.iter().map(|(name, _)| name.to_string()).collect();
-        let plan = (converter == Converter::Avro).then(|| schema::compile(&whole.to_avro()));
-        Some(ExpectedRecord { names, row, converter, plan: plan.transpose().ok()? })
+        Some(ExpectedRecord { names, row, read: codec::of(converter).datum_reader(&whole)? })
     }
 
     /// Renders a JSON object, or a string for a text key. `None` if a cell does not fit its column.
     pub fn json(&self, cells: &[Cell]) -> Option<String> {
         let mut bytes = Vec::new();
         self.row.write(cells, AllowedMissing::Any, &mut bytes).ok()?;
-        match &self.plan {
-            Some(plan) => plan.decode(&bytes).ok(),
-            None if self.converter == Converter::Text => {
-                serde_json::to_string(str::from_utf8(&bytes).ok()?).ok()
-            }
-            None => String::from_utf8(bytes).ok(),
-        }
+        (self.read)(bytes)
     }
 }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use super::{Entry, Problem, Report, Selection, Status, no_schemas};
 use crate::codec::built_in::{KEY, WRAPPER, WRAPPER_NAME};
 use crate::codec::schema::{Schema, normalized};
-use crate::config::{Config, Format, KeyFormat, Outbox, SubjectStrategy};
+use crate::codec::{self, SchemaSource};
+use crate::config::{Config, Outbox, SubjectStrategy};
 use crate::model::{Fault, printable};
 use crate::plan::template;
 use crate::registry::catalog::Catalog;
@@ -96,7 +97,7 @@ pub async fn assign_subjects(
 /// Whether keys use the built-in Avro string schema. A Debezium-style outbox takes the key's schema
 /// from its column, which only the database knows.
 fn has_string_keys(outbox: &Outbox) -> bool {
-    outbox.encoding.key_format == KeyFormat::Avro && outbox.debezium.is_none()
+    codec::of(outbox.encoding.key_format).uses_registry() && outbox.debezium.is_none()
 }
 
 fn refers_to(outbox: &Outbox, name: &str, local: &LocalSchema) -> bool {
@@ -112,9 +113,9 @@ fn read_locals(
     report: &mut Report,
 ) -> Result<Vec<LocalSchema>, Fault> {
     let encoding = &outbox.encoding;
-    let folder = match (encoding.format, &encoding.schemas) {
-        (Format::Avro, Some(folder)) if outbox.has_declared_schemas() => folder,
-        (Format::AvroWrapped, _) => {
+    let folder = match (codec::of(encoding.format).schema_source(), &encoding.schemas) {
+        (SchemaSource::Declared, Some(folder)) if outbox.has_declared_schemas() => folder,
+        (SchemaSource::BuiltIn, _) => {
             let record = Some(WRAPPER_NAME.to_owned());
             return Ok(vec![LocalSchema {
                 record,
@@ -221,7 +222,8 @@ impl SubjectAssigner<'_> {
     }
 
     fn topic_selects_record(&self) -> bool {
-        self.outbox.columns.event_type.is_none() && self.outbox.encoding.format == Format::Avro
+        self.outbox.columns.event_type.is_none()
+            && codec::of(self.outbox.encoding.format).schema_source() == SchemaSource::Declared
     }
 
     fn is_ours(&self, topic: &str) -> bool {
@@ -295,7 +297,7 @@ impl SubjectAssigner<'_> {
     }
 
     fn warn_of_bypassed_history(&self, report: &mut Report) {
-        if !matches!(self.outbox.encoding.format, Format::Avro | Format::AvroWrapped) {
+        if !codec::of(self.outbox.encoding.format).uses_registry() {
             return;
         }
         for topic in self.topics_ending("-value") {

@@ -3,7 +3,8 @@
 
 use super::{Entry, Report, Selection, Status};
 use crate::codec::schema::normalized;
-use crate::config::{Config, Converter, Format, KeyFormat, Outbox, SubjectStrategy, Tables};
+use crate::codec::{self, SchemaSource};
+use crate::config::{Config, Outbox, SubjectStrategy, Tables};
 use crate::model::{Fault, TableName};
 use crate::plan::template;
 use crate::registry::client::Registry;
@@ -61,10 +62,11 @@ impl Scope<'_> {
         let encoding = &outbox.encoding;
         let is_ours = |topic: &str| self.includes(topic) && template::fits(&outbox.topic, topic);
         if let Some(topic) = subject.strip_suffix("-key") {
-            return encoding.key_format == KeyFormat::Avro && is_ours(topic);
+            return codec::of(encoding.key_format).uses_registry() && is_ours(topic);
         }
         let is_generated = !outbox.has_declared_schemas();
-        if encoding.format != Format::Avro || !is_generated && encoding.schemas.is_some() {
+        let source = codec::of(encoding.format).schema_source();
+        if source != SchemaSource::Declared || !is_generated && encoding.schemas.is_some() {
             return false;
         }
         match (subject.strip_suffix("-value"), self.strategy) {
@@ -88,10 +90,10 @@ impl Scope<'_> {
             })
         };
         if let Some(topic) = subject.strip_suffix("-key") {
-            return tables.records.key_format == Converter::Avro && is_ours(topic);
+            return codec::of(tables.records.key_format).uses_registry() && is_ours(topic);
         }
         let record = if tables.bare_rows { ".Value" } else { ".Envelope" };
-        tables.records.format == Converter::Avro
+        codec::of(tables.records.format).uses_registry()
             && match self.strategy {
                 SubjectStrategy::Topic => subject.strip_suffix("-value").is_some_and(is_ours),
                 SubjectStrategy::Record => subject.strip_suffix(record).is_some_and(is_ours),

@@ -1,0 +1,91 @@
+//! The bytes around a typed value that give its schema.
+
+use std::sync::{Arc, OnceLock};
+
+use super::connect::Schema;
+use super::generated::Candidates;
+use super::writer::{EncodeError, Part, Schemas, Writer, WriterSpec, find_writer};
+use crate::model::BadEvent;
+
+pub type Framer = fn(&Schema) -> Frame;
+
+#[derive(Clone)]
+pub enum Frame {
+    None,
+    /// The record contains its schema.
+    Embedded {
+        opening: Arc<[u8]>,
+        closing: &'static [u8],
+    },
+    /// The record starts with the id that the registry gives this schema.
+    Registered(Arc<str>),
+}
+
+impl Frame {
+    pub fn of(framer: Option<Framer>, schema: &Schema) -> Frame {
+        framer.map_or(Frame::None, |framer| framer(schema))
+    }
+
+    /// Calls `write` between the opening and the closing, if there are any. Writes no schema id.
+    pub fn write(
+        &self,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), BadEvent>,
+    ) -> Result<(), BadEvent> {
+        let Frame::Embedded { opening, closing } = self else { return write(out) };
+        out.extend_from_slice(opening);
+        write(out)?;
+        out.extend_from_slice(closing);
+        Ok(())
+    }
+}
+
+/// The frame of a table's keys or values, which is the same for each change.
+pub struct TableFrame {
+    frame: Frame,
+    /// The schema to register, if the format needs that, or why there is no valid one.
+    pub spec: Option<Result<WriterSpec, BadEvent>>,
+    /// Set on first use. A refusal is not kept here: `Schemas` caches and rechecks it.
+    writer: OnceLock<Arc<Writer>>,
+}
+
+impl TableFrame {
+    /// `row` is the schema of the row inside a value, or `None` for a key.
+    pub fn new(framer: Option<Framer>, topic: &str, schema: &Schema, row: Option<Schema>) -> Self {
+        let frame = Frame::of(framer, schema);
+        let spec = match &frame {
+            Frame::Registered(text) => Some(Candidates::of_table(topic, text, schema, row)),
+            _ => None,
+        };
+        let spec = spec.map(|candidates| {
+            let part = Part::Generated(candidates?.into());
+            Ok(WriterSpec { outbox: 0, topic: topic.into(), part })
+        });
+        TableFrame { frame, spec, writer: OnceLock::new() }
+    }
+
+    /// Frames the output of `write`, which receives the indexes of the required fields that are
+    /// optional in the registered schema.
+    pub fn write<'a>(
+        &self,
+        schemas: Option<&dyn Schemas>,
+        out: &'a mut Vec<u8>,
+        write: impl FnOnce(&[usize], &mut Vec<u8>) -> Result<(), BadEvent>,
+    ) -> Result<&'a [u8], EncodeError> {
+        let Some(spec) = &self.spec else {
+            self.frame.write(out, |out| write(&[], out))?;
+            return Ok(out);
+        };
+        let writer = match self.writer.get() {
+            Some(writer) => writer,
+            None => {
+                let writer = find_writer(schemas, spec.as_ref().map_err(Clone::clone)?)?;
+                self.writer.get_or_init(|| writer)
+            }
+        };
+        writer.rule_guard.check()?;
+        out.extend_from_slice(&writer.prefix);
+        write(&writer.optional_fields, out)?;
+        Ok(out)
+    }
+}
