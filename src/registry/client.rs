@@ -1,9 +1,11 @@
 //! The client for a Confluent-compatible schema registry.
 
 use std::collections::{HashMap, HashSet};
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use reqwest::Method;
 use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
 use serde::Deserialize;
@@ -20,7 +22,7 @@ use crate::config::{self, Config};
 use crate::model::{Fault, lock, printable};
 
 const MAX_REFERENCES: usize = 500;
-const MAX_CACHED_VERSIONS: usize = 1_000;
+const MAX_CACHED_VERSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 /// How long a version is cached. It changes only if it is hard-deleted and its number is reused.
 const VERSION_CACHE_TTL: Duration = Duration::from_secs(30);
 
@@ -65,7 +67,7 @@ struct CompatibilityResponse {
     is_compatible: bool,
 }
 
-type VersionCache = HashMap<String, (Instant, Arc<SchemaResponse>)>;
+type VersionCache = LruCache<String, (Instant, Arc<SchemaResponse>)>;
 
 pub struct Registry {
     http: Http,
@@ -77,7 +79,8 @@ pub struct Registry {
 impl Registry {
     pub fn new(settings: &config::Registry) -> Registry {
         let (http, context) = (Http::new(settings), Context::of_url(&settings.url));
-        Registry { http, context, settings: settings.clone(), versions: Mutex::default() }
+        let versions = Mutex::new(LruCache::sparse(MAX_CACHED_VERSIONS));
+        Registry { http, context, settings: settings.clone(), versions }
     }
 
     pub fn required_by(config: &Config) -> Result<Registry, Fault> {
@@ -297,11 +300,7 @@ impl Registry {
         let is_cacheable =
             |it: &&Arc<SchemaResponse>| it.raw.schema.is_some() && self.is_own(it) == Ok(true);
         if let Some(response) = response.as_ref().filter(is_cacheable) {
-            let mut versions = lock(&self.versions);
-            if versions.len() >= MAX_CACHED_VERSIONS {
-                versions.clear();
-            }
-            versions.insert(path, (Instant::now(), response.clone()));
+            lock(&self.versions).put(path, (Instant::now(), response.clone()));
         }
         Ok(response)
     }

@@ -3,11 +3,11 @@
 //! Every registry result is cached, refusals too, so that a flood of bad events costs no requests.
 //! `SchemaCache` rechecks the results that can change.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use tracing::{info, warn};
 
 use super::catalog::{Catalog, Declared};
@@ -21,7 +21,8 @@ use crate::codec::{MAX_WRITERS, Part, Schemas, Writer, WriterSpec};
 use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
-const MAX_BINDINGS: usize = MAX_WRITERS.get();
+/// A full cache is reduced to this size, so that evictions are rare.
+const BINDINGS_AFTER_EVICTION: usize = MAX_WRITERS.get() / 10 * 9;
 const MAX_DUE_IN_USE: usize = 50;
 const MAX_DUE_REFUSED: usize = 25;
 const RECHECK_AFTER: Duration = Duration::from_secs(2);
@@ -74,14 +75,15 @@ pub struct OutboxSchemas {
 pub struct Resolver {
     writers: Writers,
     outboxes: Vec<OutboxSchemas>,
-    bindings: Mutex<HashMap<WriterSpec, Binding>>,
+    bindings: Mutex<LruCache<WriterSpec, Binding>>,
     changes: AtomicU64,
 }
 
 impl Resolver {
     pub fn new(registry: Registry, outboxes: Vec<OutboxSchemas>) -> Resolver {
         let writers = Writers::new(registry);
-        Resolver { writers, outboxes, bindings: Mutex::default(), changes: AtomicU64::new(0) }
+        let bindings = Mutex::new(LruCache::sparse(MAX_WRITERS));
+        Resolver { writers, outboxes, bindings, changes: AtomicU64::new(0) }
     }
 
     fn note_change(&self) {
@@ -99,7 +101,7 @@ impl Resolver {
     /// Schedules a recheck of bindings with a local schema, so that a changed file reaches the
     /// registry even if no event needs it.
     pub fn files_changed(&self) {
-        for binding in lock(&self.bindings).values_mut() {
+        for (_, binding) in lock(&self.bindings).iter_mut() {
             if binding.local_schema.is_some() {
                 binding.recheck_at.get_or_insert_with(Instant::now);
             }
@@ -123,10 +125,10 @@ impl Resolver {
     pub async fn recheck(&self, spec: &WriterSpec) {
         let catalog = self.catalog(spec);
         let Ok(source) = self.source(spec, catalog.as_deref()) else {
-            lock(&self.bindings).remove(spec);
+            lock(&self.bindings).pop(spec);
             return;
         };
-        if let Some(binding) = lock(&self.bindings).get_mut(spec)
+        if let Some(binding) = lock(&self.bindings).peek_mut(spec)
             && matches!(source, Source::Own { .. })
             && binding.is_current_for(&source)
             && binding.refusal.is_none()
@@ -191,20 +193,20 @@ impl Resolver {
     }
 
     async fn bind(&self, spec: &WriterSpec, source: &Source<'_>) -> Result<Arc<Writer>, Failure> {
-        let has_writer = lock(&self.bindings).get(spec).is_some_and(|it| it.writer.is_ok());
+        let has_writer = lock(&self.bindings).peek(spec).is_some_and(|it| it.writer.is_ok());
         let outcome = self.query_registry(source, has_writer).await;
         let mut bindings = lock(&self.bindings);
         let later = Some(Instant::now() + RECHECK_AFTER);
         let (writer, refusal) = match outcome {
             Ok(outcome) => outcome,
             Err(fault) => {
-                if let Some(binding) = bindings.get_mut(spec) {
+                if let Some(binding) = bindings.peek_mut(spec) {
                     (binding.outage, binding.recheck_at) = (Some(fault.clone()), later);
                 }
                 return Err(fault.into());
             }
         };
-        let old = bindings.remove(spec);
+        let old = bindings.pop(spec);
         let old_writer = old.as_ref().and_then(|old| old.writer.clone().ok());
         if let Ok(new) = &writer
             && old_writer.as_ref().is_none_or(|old| old.prefix != new.prefix)
@@ -240,10 +242,10 @@ impl Resolver {
         let local_schema = source.schema().cloned();
         let recheck_at = later.filter(|_| !is_final);
         let binding = Binding { writer, local_schema, refusal, outage: None, recheck_at };
-        if bindings.len() >= MAX_BINDINGS {
+        if bindings.len() >= MAX_WRITERS.get() {
             self.evict(&mut bindings);
         }
-        bindings.entry(spec.clone()).insert_entry(binding).get().answer()
+        bindings.get_or_insert(spec.clone(), || binding).answer()
     }
 
     /// Returns a writer or the reason for none, and the registry's refusal, if any. Both a writer
@@ -296,10 +298,12 @@ impl Resolver {
 
     /// Evicts refusals first, since unknown event types are the likely cause of a full cache. An
     /// evicted writer is no longer rechecked, so callers are told to drop their copies.
-    fn evict(&self, bindings: &mut HashMap<WriterSpec, Binding>) {
+    fn evict(&self, bindings: &mut LruCache<WriterSpec, Binding>) {
         bindings.retain(|_, binding| binding.writer.is_ok());
-        if bindings.len() >= MAX_BINDINGS / 10 * 9 {
-            bindings.clear();
+        if bindings.len() > BINDINGS_AFTER_EVICTION {
+            while bindings.len() > BINDINGS_AFTER_EVICTION {
+                bindings.pop_lru();
+            }
             self.note_change();
         }
     }
@@ -320,7 +324,7 @@ impl Schemas for Resolver {
     }
 
     fn outage(&self, spec: &WriterSpec) -> Option<Fault> {
-        lock(&self.bindings).get(spec)?.outage.clone()
+        lock(&self.bindings).peek(spec)?.outage.clone()
     }
 }
 

@@ -1,8 +1,9 @@
 //! Builds writers by looking up, registering or fetching schemas in the registry.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
+use lru::LruCache;
 use serde_json::Value;
 
 use super::choice::{Access, choose, choose_subject};
@@ -20,7 +21,7 @@ use crate::codec::{RuleGuard, Writer};
 use crate::config::{Encoding, SubjectStrategy};
 use crate::model::{BadEvent, BadKind, Failure, Fault, lock, printable};
 
-const MAX_SHARED_PLANS: usize = 1_000;
+const MAX_SHARED_PLANS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 
 /// A subject whose latest version has no rule that blocks.
 struct CheckedSubject<'a> {
@@ -50,12 +51,13 @@ pub struct Writers {
     pub registry: Registry,
     pub rule_guards: RuleGuards,
     /// Compiled plans by schema text, since many topics tend to share a few schemas.
-    plans: Mutex<HashMap<String, Arc<Plan>>>,
+    plans: Mutex<LruCache<String, Arc<Plan>>>,
 }
 
 impl Writers {
     pub fn new(registry: Registry) -> Writers {
-        Writers { registry, rule_guards: RuleGuards::default(), plans: Mutex::default() }
+        let plans = Mutex::new(LruCache::sparse(MAX_SHARED_PLANS));
+        Writers { registry, rule_guards: RuleGuards::default(), plans }
     }
 
     pub async fn look_up(&self, subject: &str, schema: &Schema) -> Result<Writer, Failure> {
@@ -246,11 +248,7 @@ impl Writers {
             return Ok(plan.clone());
         }
         let plan = Arc::new(schema::compile(&text)?);
-        let mut plans = lock(&self.plans);
-        if plans.len() >= MAX_SHARED_PLANS {
-            plans.clear();
-        }
-        plans.insert(text, plan.clone());
+        lock(&self.plans).put(text, plan.clone());
         Ok(plan)
     }
 }
