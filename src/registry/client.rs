@@ -16,7 +16,7 @@ use super::http::{Http, RegistryError, segment};
 use super::mode::Mode;
 use super::rules::Rules;
 use crate::codec::schema::normalized::{self, Library};
-use crate::codec::schema::{Schema, legal_names};
+use crate::codec::schema::{AVRO, Schema, legal_names};
 use crate::codec::{RuleCheck, no_registry};
 use crate::config::{self, Config};
 use crate::model::{Fault, lock, printable};
@@ -336,7 +336,7 @@ impl Registry {
     fn normalize(&self, raw: &RawRegisteredSchema) -> Result<Value, RegistryError> {
         let text =
             raw.schema.as_ref().ok_or_else(|| self.http.unexpected_response("with no schema"))?;
-        if let Some(other) = raw.schema_type.as_ref().filter(|kind| *kind != "AVRO") {
+        if let Some(other) = raw.schema_type.as_ref().filter(|kind| *kind != AVRO) {
             return Err(unusable(&format!("it is {other} and not Avro")));
         }
         let json = serde_json::from_str(text).map_err(|error| unusable(&error.to_string()))?;
@@ -363,7 +363,10 @@ fn config_paths(subject: &str) -> [String; 2] {
 }
 
 fn body(schema: &Schema) -> Option<Value> {
-    Some(json!({ "schema": schema.text }))
+    Some(match schema.schema_type {
+        AVRO => json!({ "schema": schema.text }),
+        other => json!({ "schema": schema.text, "schemaType": other }),
+    })
 }
 
 pub fn unusable(reason: &str) -> RegistryError {

@@ -11,8 +11,13 @@ use serde_json::Value;
 
 use super::avro::Plan;
 
+/// The type that a registry assumes for a schema that names none.
+pub const AVRO: &str = "AVRO";
+
 /// A self-contained schema, ready to be registered and to encode with.
 pub struct Schema {
+    /// The registry's name for the language of `text`.
+    pub schema_type: &'static str,
     /// Sent to the registry. Never the canonical form, which drops defaults and logical types.
     pub text: String,
     /// The normalized JSON. See [`normalized`].
@@ -23,7 +28,7 @@ pub struct Schema {
 impl Schema {
     pub fn compile(text: String, normalized: Value) -> Result<Schema, String> {
         let plan = Arc::new(compile(&text)?);
-        Ok(Schema { text, normalized, plan })
+        Ok(Schema { schema_type: AVRO, text, normalized, plan })
     }
 }
 
