@@ -3,18 +3,22 @@
 use std::borrow::Cow;
 
 use jiff::tz::TimeZone;
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::message::MessageRow;
+use super::outbox_columns::{
+    BYTEA, TEXT, column_index, is_blank, named_columns, require, used_columns,
+};
+use super::resent::{RESENT_HEADER, TOPIC_COLUMN};
 use super::router::Router;
-use super::{RESENT_HEADER, TOPIC_COLUMN, headers, timestamp};
+use super::{headers, timestamp};
 use crate::codec::{EncodeError, Encoder};
 use crate::config::{Column, Outbox, Rewrite, TopicPart};
 use crate::model::{
-    BadEvent, BadKind, ColumnDefinition, Event, Fault, Header, Position, Record, Relation, Row,
-    nearest,
+    BadEvent, BadKind, ColumnDefinition, Converted, Event, Fault, Header, Position, Record,
+    Relation, RelationColumn, Row,
 };
-
-pub(super) const BYTEA: u32 = 17;
 
 /// Where a row came from.
 #[derive(Clone, Copy)]
@@ -31,6 +35,19 @@ pub struct Captured<'a> {
     pub bad_event: Option<BadEvent>,
 }
 
+/// A logical message, read with a layout's columns.
+pub struct Message<'a>(MessageRow<'a>);
+
+impl<'a> Message<'a> {
+    pub fn read(layout: &Layout, content: &'a [u8]) -> Message<'a> {
+        Message(MessageRow::read(&layout.relation, content))
+    }
+
+    pub fn corrected(self, layout: &Layout, corrections: &'a Map<String, Value>) -> Self {
+        Message(self.0.corrected(&layout.relation, corrections))
+    }
+}
+
 enum TopicPiece {
     Text(String),
     Column(usize),
@@ -43,10 +60,10 @@ pub struct Layout {
     pub relation: Relation,
     topic: Vec<TopicPiece>,
     rewrite: Option<Rewrite>,
-    pub(super) id: Option<usize>,
-    pub(super) key: Option<usize>,
+    id: Option<usize>,
+    key: Option<usize>,
     event_type: Option<usize>,
-    pub(super) payload: Option<usize>,
+    payload: Option<usize>,
     schema_version: Option<usize>,
     partition: Option<usize>,
     trace_context: Option<usize>,
@@ -54,78 +71,10 @@ pub struct Layout {
     header_object: Option<usize>,
     header_columns: Vec<(usize, String)>,
     zone: TimeZone,
-    pub(super) tombstone_on_empty: bool,
+    tombstone_on_empty: bool,
     /// The columns that the configuration requires.
-    pub(super) required: Vec<usize>,
-    pub(super) router: Option<Box<Router>>,
-}
-
-/// Each column that the outbox reads: the key that names it, its name, and whether it is required.
-fn named_columns(outbox: &Outbox) -> impl Iterator<Item = (&'static str, &str, bool)> {
-    let columns = &outbox.columns;
-    let single = [
-        ("outbox.columns.id", &columns.id),
-        ("outbox.columns.key", &columns.key),
-        ("outbox.columns.type", &columns.event_type),
-        ("outbox.columns.payload", &columns.payload),
-        ("outbox.columns.headers", &columns.headers),
-        ("outbox.columns.created_at", &columns.created_at),
-        ("outbox.columns.timestamp", &columns.timestamp),
-        ("outbox.columns.schema_version", &columns.schema_version),
-        ("outbox.columns.partition", &columns.partition),
-        ("outbox.columns.trace_context", &columns.trace_context),
-    ];
-    let envelope = outbox.debezium.iter().flat_map(|style| &style.envelope);
-    let in_topic = outbox.topic.iter().filter_map(|part| match part {
-        TopicPart::Column(name) => Some(("outbox.topic", name.as_str(), true)),
-        TopicPart::Text(_) => None,
-    });
-    (single.into_iter().filter_map(|(key, column)| Some((key, column.as_ref()?))))
-        .chain(outbox.headers.iter().map(|header| ("outbox.headers", &header.column)))
-        .chain(envelope.map(|field| ("outbox.envelope", &field.column)))
-        .map(|(key, column)| (key, column.name.as_str(), column.required))
-        .chain(in_topic)
-}
-
-pub fn used_columns(outbox: &Outbox) -> Vec<&str> {
-    named_columns(outbox).map(|(_, name, _)| name).collect()
-}
-
-/// Warns about an outbox without a payload column, which is allowed but seldom intended.
-pub fn tombstone_warning(outbox: &Outbox) -> Option<Fault> {
-    outbox.columns.payload.is_none().then(|| {
-        Fault::config(format!(
-            "outbox.columns.payload is false, so every event of {} is a tombstone",
-            outbox.table
-        ))
-        .why("Its record has no value. On a compacted topic that deletes its key.")
-        .fix("name the payload's column in outbox.columns.payload")
-    })
-}
-
-pub(super) fn column_index(relation: &Relation, name: &str) -> Option<usize> {
-    relation.columns.iter().position(|column| column.name == name)
-}
-
-fn require(relation: &Relation, key: &str, name: &str) -> Result<usize, Fault> {
-    column_index(relation, name).ok_or_else(|| {
-        let names = || relation.columns.iter().map(|column| column.name.as_str());
-        let or_none = match key {
-            "outbox.columns.id" => "; with false, audit and resend do not work",
-            "outbox.columns.key" => "; with false, events have no key and no order",
-            "outbox.columns.type" => "; with false, the topic chooses the schema",
-            _ => "",
-        };
-        let fix = match nearest(name, names()) {
-            Some(near) => {
-                format!("did you mean \"{near}\"? Name the right column in {key}{or_none}")
-            }
-            None => format!("name one of its columns in {key}{or_none}"),
-        };
-        Fault::config(format!("{} has no column \"{name}\", which {key} names", relation.table))
-            .why(format!("The WAL carries these: {}.", names().collect::<Vec<_>>().join(", ")))
-            .fix(fix)
-    })
+    required: Vec<usize>,
+    router: Option<Box<Router>>,
 }
 
 impl Layout {
@@ -191,6 +140,15 @@ impl Layout {
         })
     }
 
+    pub fn for_messages(index: usize, outbox: &Outbox) -> Layout {
+        let mut names = used_columns(outbox);
+        names.sort_unstable();
+        names.dedup();
+        let columns = names.into_iter().map(|name| RelationColumn::new(name, TEXT));
+        let relation = Relation { oid: 0, table: outbox.table.clone(), columns: columns.collect() };
+        Layout::new(index, outbox, relation, &[]).expect("it has every column that is named")
+    }
+
     pub fn payload_column(&self) -> Option<usize> {
         self.payload
     }
@@ -211,8 +169,9 @@ impl Layout {
     }
 
     fn convert<'a>(&'a self, row: &Row<'_>, captured: &mut Captured<'a>) {
-        if let Some(router) = &self.router {
-            router.convert(self, row, |at| Ok(Some(router.of_cell(at, row[at]))), captured);
+        if let (Some(router), None) = (&self.router, &captured.bad_event) {
+            let data = |at| Ok(Some(router.of_cell(at, row[at])));
+            captured.bad_event = router.convert(row, data, &mut captured.event).err();
         }
     }
 
@@ -244,7 +203,54 @@ impl Layout {
         captured
     }
 
-    pub(super) fn payload_in<'a>(&self, row: &Row<'a>) -> Option<Cow<'a, [u8]>> {
+    pub fn capture_message<'a>(
+        &'a self,
+        Message(message): &'a Message<'_>,
+        origin: Origin<'_>,
+    ) -> Captured<'a> {
+        let row: Vec<_> = message.row.iter().map(Option::as_deref).collect();
+        let mut captured = self.assemble(&row, self.payload_in(&row), origin);
+        captured.event.message = Some(message.content);
+        let member = |column_index: usize| {
+            let member = message.members[column_index].as_deref();
+            member.filter(|json| self.router.as_ref().is_none_or(|router| router.has_member(json)))
+        };
+        let absent = self
+            .required
+            .iter()
+            .find(|column_index| member(**column_index).is_none())
+            .map(|column_index| {
+                let name = &self.relation.columns[*column_index].name;
+                match message.members[*column_index] {
+                    Some(_) => format!("member {name} is null or empty, and so counts as absent"),
+                    None => format!("the message has no member {name}"),
+                }
+            });
+        if let Some(reason) = message.problem(&self.relation) {
+            captured.bad_event = Some(BadEvent::new(BadKind::InvalidJson, reason));
+        } else if let Some(reason) = absent {
+            captured.bad_event = Some(BadEvent::new(BadKind::InvalidRow, reason));
+        }
+        if let (Some(router), None) = (&self.router, &captured.bad_event) {
+            let data = |column_index| router.of_member(member(column_index));
+            captured.bad_event = router.convert(&row, data, &mut captured.event).err();
+        }
+        captured
+    }
+
+    /// Returns the id and the key as Debezium's style writes them. `None` in the plain style, or if
+    /// they cannot be converted.
+    pub fn id_and_key(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
+        let router = self.router.as_ref()?;
+        let cell = |at| if Some(at) == self.id { id } else { key };
+        router.id_and_key(&|at| Ok(Some(router.of_cell(at, cell(at))))).ok()
+    }
+
+    pub fn null_is_tombstone(&self) -> bool {
+        self.router.as_ref().is_none_or(|router| router.null_is_tombstone())
+    }
+
+    fn payload_in<'a>(&self, row: &Row<'a>) -> Option<Cow<'a, [u8]>> {
         let column_index = self.payload?;
         let text = row.get(column_index).copied().flatten()?;
         let is_dropped = self.tombstone_on_empty && self.router.is_none() && is_blank(text);
@@ -252,7 +258,7 @@ impl Layout {
     }
 
     /// Builds the event, without the conversions of Debezium's style.
-    pub(super) fn assemble<'a>(
+    fn assemble<'a>(
         &'a self,
         row: &Row<'a>,
         payload: Option<Cow<'a, [u8]>>,
@@ -333,7 +339,7 @@ impl Layout {
         Captured { event, bad_event }
     }
 
-    pub(super) fn bad_event(&self, kind: BadKind, column: usize, problem: &str) -> BadEvent {
+    fn bad_event(&self, kind: BadKind, column: usize, problem: &str) -> BadEvent {
         BadEvent::new(kind, format!("column {} {problem}", self.relation.columns[column].name))
     }
 
@@ -343,11 +349,6 @@ impl Layout {
             text.strip_prefix("\\x").filter(|_| is_bytea).and_then(|d| hex::decode(d).ok());
         decoded.map_or(Cow::Borrowed(text.as_bytes()), Cow::Owned)
     }
-}
-
-/// Whether Java's `trim` would leave nothing of `text`.
-pub fn is_blank(text: &str) -> bool {
-    text.bytes().all(|byte| byte <= b' ')
 }
 
 /// Derives an id that is the same each time the row is read, so consumers can detect duplicates.

@@ -7,6 +7,7 @@ mod inferred;
 mod json;
 mod layout;
 mod message;
+mod outbox_columns;
 mod resent;
 mod router;
 mod stored_change;
@@ -14,8 +15,8 @@ mod table;
 pub mod template;
 mod timestamp;
 
-pub use layout::{Captured, Layout, Origin, is_blank, tombstone_warning, used_columns};
-pub use message::Message;
+pub use layout::{Captured, Layout, Message, Origin};
+pub use outbox_columns::{is_blank, tombstone_warning, used_columns};
 pub use resent::{
     REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, ResendRequest, TOPIC_COLUMN,
 };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::layout::BYTEA;
+use super::outbox_columns::{BYTEA, TEXT};
 use crate::config::Outbox;
 use crate::model::{Relation, RelationColumn, Row};
 
@@ -19,8 +19,6 @@ pub const TOPIC_COLUMN: &str = "postrider.topic";
 
 /// The member that makes a request for a captured table a [`Removal`] instead of a snapshot.
 pub const REMOVAL_MEMBER: &str = "postrider.removal.1";
-
-const TEXT: u32 = 25;
 
 /// One of the two records that remove a key from a table's topic.
 #[derive(Serialize, Deserialize)]

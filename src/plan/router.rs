@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use super::converter::{Converter, Datum, Envelope, Field, Problem, column_error};
 use super::inferred::{InferenceError, Inferred};
 use super::json;
-use super::layout::{Captured, Layout, column_index, is_blank};
+use super::outbox_columns::{column_index, is_blank};
 use crate::codec;
 use crate::codec::connect::{Column, Notation};
-use crate::config::{DebeziumStyle, HeaderColumn, Outbox, TopicPart};
+use crate::config::{self, DebeziumStyle, HeaderColumn, Outbox, TopicPart};
 use crate::model::{
-    BadEvent, ColumnDefinition, Converted, EncodedPart, Framing, Header, Relation, Row,
+    BadEvent, ColumnDefinition, Converted, EncodedPart, Event, Framing, Header, Relation, Row,
 };
 
 /// Converts rows as Debezium's event router does. Columns are indexes into the row.
@@ -18,6 +18,10 @@ pub(super) struct Router {
     style: DebeziumStyle,
     /// For each column, its type and whether that is `bytea`.
     columns: Vec<(Column, bool)>,
+    column_names: Vec<String>,
+    id: Option<usize>,
+    key: Option<usize>,
+    payload: Option<usize>,
     headers: Vec<(usize, String)>,
     envelope: Vec<(usize, String)>,
     route: Option<usize>,
@@ -25,6 +29,7 @@ pub(super) struct Router {
     /// The text before and after the route in the envelope's name.
     name: [String; 2],
     has_declared_schemas: bool,
+    tombstone_on_empty: bool,
     keys: Converter,
     values: Converter,
 }
@@ -54,25 +59,28 @@ impl Router {
             };
             listed.iter().filter_map(found).collect()
         };
+        let index_of =
+            |column: &Option<config::Column>| column_index(relation, &column.as_ref()?.name);
         let encoding = &outbox.encoding;
         Some(Router {
             columns: columns.collect(),
+            column_names: relation.columns.iter().map(|column| column.name.clone()).collect(),
+            id: index_of(&outbox.columns.id),
+            key: index_of(&outbox.columns.key),
+            payload: index_of(&outbox.columns.payload),
             headers: column_indexes(&outbox.headers),
             envelope: column_indexes(&style.envelope),
             route: outbox.topic.iter().find_map(|part| match part {
                 TopicPart::Column(name) => column_index(relation, name),
                 TopicPart::Text(_) => None,
             }),
-            version: outbox
-                .columns
-                .schema_version
-                .as_ref()
-                .and_then(|it| column_index(relation, &it.name)),
+            version: index_of(&outbox.columns.schema_version),
             name: match outbox.message_prefix {
                 Some(_) => Default::default(),
                 None => [format!("{}.{}.", style.schema_prefix, outbox.table), ".Value".into()],
             },
             has_declared_schemas: outbox.has_declared_schemas(),
+            tombstone_on_empty: outbox.tombstone_on_empty,
             keys: Converter::new(codec::of(encoding.key_format), encoding.raw_key_bytes),
             values: Converter::new(codec::of(encoding.format), encoding.raw_value_bytes),
             style,
@@ -106,63 +114,53 @@ impl Router {
         Ok(Inferred::new(json, self.style.message_keeps)?.map(Datum::Inferred))
     }
 
-    /// Adds the converted id, key, value and headers to the event, or sets `bad_event` if that
-    /// fails. Does nothing if `bad_event` is already set.
+    /// Adds the converted id, key, value and headers to the event.
     pub fn convert<'a: 'd, 'd>(
         &'a self,
-        layout: &'a Layout,
         row: &Row<'_>,
         data: impl DatumSource<'d>,
-        captured: &mut Captured<'a>,
-    ) {
-        if captured.bad_event.is_some() {
-            return;
-        }
-        let event = &mut captured.event;
-        let mut convert = || {
-            let mut converted = self.id_and_key(layout, &data)?;
-            converted.value = self.value(layout, row, &data)?;
-            for (column_index, name) in &self.headers {
-                if let Some(field) = field(layout, &data, Some(*column_index))? {
-                    let value =
-                        field.datum.to_text(Notation::Header).map_err(field.column_error())?;
-                    event.headers.push(Header { name: name.into(), value: value.map(Cow::Owned) });
-                }
+        event: &mut Event<'a>,
+    ) -> Result<(), BadEvent> {
+        let mut converted = self.id_and_key(&data)?;
+        converted.value = self.value(row, &data)?;
+        for (column_index, name) in &self.headers {
+            if let Some(field) = self.field(&data, Some(*column_index))? {
+                let value = field.datum.to_text(Notation::Header).map_err(field.column_error())?;
+                event.headers.push(Header { name: name.into(), value: value.map(Cow::Owned) });
             }
-            event.converted = Some(Box::new(converted));
-            Ok(())
-        };
-        captured.bad_event = convert().err();
+        }
+        event.converted = Some(Box::new(converted));
+        Ok(())
+    }
+
+    pub fn null_is_tombstone(&self) -> bool {
+        let nulls = vec![None; self.columns.len()];
+        matches!(self.value(&nulls, &|at| Ok(Some(self.of_cell(at, None)))), Ok(None))
     }
 
     /// Converts the id and the key.
-    fn id_and_key<'d>(
-        &self,
-        layout: &'d Layout,
-        data: &impl DatumSource<'d>,
-    ) -> Result<Converted, BadEvent> {
+    pub fn id_and_key<'d>(&'d self, data: &impl DatumSource<'d>) -> Result<Converted, BadEvent> {
         let mut converted = Converted::default();
-        if let Some(id) = field(layout, data, layout.id)? {
+        if let Some(id) = self.field(data, self.id)? {
             converted.id = Some(id.datum.to_text(Notation::Header).map_err(id.column_error())?);
         }
-        if let Some(key) = field(layout, data, layout.key)? {
+        if let Some(key) = self.field(data, self.key)? {
             converted.key = self.keys.one(&key)?;
         }
         Ok(converted)
     }
 
     fn value<'d>(
-        &self,
-        layout: &'d Layout,
+        &'d self,
         row: &Row<'_>,
         data: &impl DatumSource<'d>,
     ) -> Result<Option<EncodedPart>, BadEvent> {
-        let Some(payload) = field(layout, data, layout.payload)? else { return Ok(None) };
+        let Some(payload) = self.field(data, self.payload)? else { return Ok(None) };
         let (datum, column_error) = (&payload.datum, column_error(payload.column));
-        let needs_text = datum.is_string() && (layout.tombstone_on_empty || self.style.expands);
+        let needs_text = datum.is_string() && (self.tombstone_on_empty || self.style.expands);
         let text =
             if needs_text { datum.to_text(Notation::Text).map_err(&column_error)? } else { None };
-        if layout.tombstone_on_empty && (datum.is_null() || text.as_deref().is_some_and(is_blank)) {
+        if self.tombstone_on_empty && (datum.is_null() || text.as_deref().is_some_and(is_blank)) {
             return Ok(None);
         }
         if self.has_declared_schemas && !self.values.passes(datum) {
@@ -170,7 +168,7 @@ impl Router {
                 Some(text) => Some(text.into_bytes()),
                 None if datum.is_bytes() => datum.bytes().map_err(&column_error)?,
                 // Use the original text, since a declared schema keeps every digit.
-                None => layout.payload.and_then(|column_index| row[column_index]).map(Into::into),
+                None => self.payload.and_then(|column_index| row[column_index]).map(Into::into),
             };
             return Ok(json.map(|bytes| EncodedPart { bytes, framing: Framing::Declared }));
         }
@@ -193,57 +191,32 @@ impl Router {
         }
         let mut fields = vec![("payload", payload)];
         for (column_index, name) in &self.envelope {
-            if let Some(field) = field(layout, data, Some(*column_index))? {
+            if let Some(field) = self.field(data, Some(*column_index))? {
                 fields.push((name.as_str(), field));
             }
         }
         let route = self.route.and_then(|column_index| row[column_index]).unwrap_or_default();
         let name = self.name.join(route);
-        self.values
-            .envelope(Envelope { name, version: self.version(layout, row)?, fields })
-            .map(Some)
+        self.values.envelope(Envelope { name, version: self.version(row)?, fields }).map(Some)
     }
 
-    fn version(&self, layout: &Layout, row: &Row<'_>) -> Result<Option<i32>, BadEvent> {
+    fn version(&self, row: &Row<'_>) -> Result<Option<i32>, BadEvent> {
         let Some((column_index, text)) =
             self.version.and_then(|column_index| Some((column_index, row[column_index]?)))
         else {
             return Ok(None);
         };
-        let column_error = column_error(&layout.relation.columns[column_index].name);
+        let column_error = column_error(&self.column_names[column_index]);
         text.parse().map(Some).map_err(|_| column_error("is not a whole number of 32 bits".into()))
     }
-}
 
-fn field<'d>(
-    layout: &'d Layout,
-    data: &impl DatumSource<'d>,
-    column_index: Option<usize>,
-) -> Result<Option<Field<'d>>, BadEvent> {
-    let Some(column_index) = column_index else { return Ok(None) };
-    let column = layout.relation.columns[column_index].name.as_str();
-    Ok(data(column_index).map_err(column_error(column))?.map(|datum| Field { column, datum }))
-}
-
-/// Helpers for finding a row's record in Kafka.
-impl Layout {
-    /// Returns the id and the key as Debezium's style writes them. `None` in the plain style, or if
-    /// they cannot be converted.
-    pub fn id_and_key(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
-        let router = self.router.as_ref()?;
-        let cell = |column_index| if Some(column_index) == self.id { id } else { key };
-        router
-            .id_and_key(self, &|column_index| {
-                Ok(Some(router.of_cell(column_index, cell(column_index))))
-            })
-            .ok()
-    }
-
-    pub fn null_is_tombstone(&self) -> bool {
-        let Some(router) = &self.router else { return true };
-        let nulls = vec![None; self.relation.columns.len()];
-        let value = router
-            .value(self, &nulls, &|column_index| Ok(Some(router.of_cell(column_index, None))));
-        matches!(value, Ok(None))
+    fn field<'d>(
+        &'d self,
+        data: &impl DatumSource<'d>,
+        column_index: Option<usize>,
+    ) -> Result<Option<Field<'d>>, BadEvent> {
+        let Some(column_index) = column_index else { return Ok(None) };
+        let column = self.column_names[column_index].as_str();
+        Ok(data(column_index).map_err(column_error(column))?.map(|datum| Field { column, datum }))
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Entry, Problem, Report, Selection, Status, no_schemas};
+use super::report::{Entry, Problem, Report, Selection, Status, no_schemas};
 use crate::codec::built_in::{KEY, WRAPPER, WRAPPER_NAME};
 use crate::codec::schema::{Schema, normalized};
 use crate::codec::{self, SchemaSource};

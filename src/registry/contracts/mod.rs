@@ -1,133 +1,13 @@
 //! Checks local schema files against the registry, and sample payloads against the files.
 
 mod assignment;
+mod report;
 mod review;
 mod rules;
 mod sample;
 
-use std::path::PathBuf;
-
-use serde::Serialize;
-
 pub use super::mode::Mode;
-use crate::model::Fault;
+pub use report::{Entry, Report, Selection, Status};
 pub use review::{check, register};
 pub use rules::check_rules;
 pub use sample::validate;
-
-/// Limits a check or a registration to some topics and types. An empty list selects all.
-#[derive(Default)]
-pub struct Selection {
-    pub topics: Vec<String>,
-    pub types: Vec<String>,
-}
-
-#[derive(Default, Serialize)]
-pub struct Report {
-    pub ok: bool,
-    pub schemas: Vec<Entry>,
-    pub warnings: Vec<String>,
-}
-
-/// One schema under one subject.
-#[derive(Serialize)]
-pub struct Entry {
-    pub status: Status,
-    pub subject: Option<String>,
-    pub record: Option<String>,
-    /// `None` for a built-in schema.
-    pub file: Option<String>,
-    pub compatibility: Option<Mode>,
-    pub id: Option<u32>,
-    pub version: Option<u32>,
-    pub problems: Vec<Problem>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(into = "&str")]
-pub enum Status {
-    /// The subject has this schema already.
-    Unchanged,
-    /// It would be the subject's next version.
-    Compatible,
-    /// It would be the subject's first version.
-    New,
-    /// This run registered it.
-    Registered,
-    Incompatible,
-    /// The file is not a usable schema.
-    Invalid,
-    /// The record's topic is unknown, so it has no subject.
-    NoSubject,
-    /// The relay would block on an event for this subject.
-    Blocked,
-}
-
-impl From<Status> for &'static str {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::Unchanged => "unchanged",
-            Status::Compatible => "compatible",
-            Status::New => "new",
-            Status::Registered => "registered",
-            Status::Incompatible => "incompatible",
-            Status::Invalid => "invalid",
-            Status::NoSubject => "no-subject",
-            Status::Blocked => "blocked",
-        }
-    }
-}
-
-#[derive(Serialize)]
-pub struct Problem {
-    pub field: Option<String>,
-    /// The newest registered version against which the schema has this problem.
-    pub version: Option<u32>,
-    pub problem: String,
-    pub fix: String,
-}
-
-impl Problem {
-    fn general(problem: impl Into<String>, fix: impl Into<String>) -> Problem {
-        Problem { field: None, version: None, problem: problem.into(), fix: fix.into() }
-    }
-}
-
-impl Entry {
-    fn new(status: Status, record: Option<String>, file: Option<&PathBuf>) -> Entry {
-        Entry {
-            status,
-            subject: None,
-            record,
-            file: file.map(|file| file.display().to_string()),
-            compatibility: None,
-            id: None,
-            version: None,
-            problems: Vec::new(),
-        }
-    }
-
-    fn block(&mut self, fault: Fault) {
-        self.status = Status::Blocked;
-        self.problems.push(Problem::general(fault.what, fault.fix.unwrap_or_default()));
-    }
-}
-
-impl Report {
-    fn warn_of(&mut self, fault: Option<Fault>) {
-        if let Some(Fault { what, fix, .. }) = fault {
-            self.warn(format!("{what}; {}", fix.unwrap_or_default()));
-        }
-    }
-
-    fn warn(&mut self, warning: String) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
-    }
-}
-
-fn no_schemas() -> Fault {
-    Fault::config("there are no local schemas")
-        .fix("point encoding.schemas at a folder with an .avsc file for each event type")
-}

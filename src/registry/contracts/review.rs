@@ -1,13 +1,15 @@
 //! Checking local schemas against their subjects, and registering them.
 
 use super::assignment::{LocalSchema, assign_subjects};
-use super::{Entry, Mode, Problem, Report, Selection, Status, no_schemas, rules};
+use super::report::{Entry, Problem, Report, Selection, Status, no_schemas};
+use super::rules;
 use crate::config::Config;
 use crate::model::{Fault, FaultKind};
 use crate::registry::client::Registry;
 use crate::registry::evolution::{Finding, compare};
 use crate::registry::http::RegistryError;
 use crate::registry::lookup::{self, Names};
+use crate::registry::mode::Mode;
 
 /// Checks local schemas against the registry, and changes nothing. A record without a subject
 /// passes, since it cannot break a consumer.

@@ -1,7 +1,7 @@
 //! Checks the write rules of subjects without a local schema, whose schemas come from the registry
 //! or from columns. The configuration determines which of the registry's subjects these are.
 
-use super::{Entry, Report, Selection, Status};
+use super::report::{Entry, Report, Selection, Status};
 use crate::codec::schema::normalized;
 use crate::codec::{self, SchemaSource};
 use crate::config::{Config, Outbox, SubjectStrategy, Tables};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::no_schemas;
+use super::report::no_schemas;
 use crate::codec::avro::Scratch;
 use crate::codec::options;
 use crate::config::{Config, Encoding};
