@@ -2,6 +2,8 @@
 
 pub mod changes;
 mod converter;
+#[cfg(test)]
+mod encoding_tests;
 mod headers;
 mod inferred;
 mod json;
