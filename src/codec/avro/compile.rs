@@ -10,19 +10,9 @@ use apache_avro::schema::{
 use super::decimal::{Decimal, MAX_DIGITS};
 use super::defaults;
 use super::json::Kind;
-use super::node::{Field, Node, NodeId, NodeType, Positions, Record, Scalar, Union};
+use super::node::{Field, Node, NodeId, NodeType, PlanError, Positions, Record, Scalar, Union};
 use super::time::Temporal;
 use super::time::Unit::{Micros, Millis, Nanos};
-
-#[derive(Debug, thiserror::Error)]
-pub enum PlanError {
-    #[error("type {0} is used but not defined; add the schema that defines it")]
-    UndefinedType(String),
-    #[error("the default of {field} is invalid: {reason}; correct or remove it")]
-    InvalidDefault { field: String, reason: String },
-    #[error("{0} is too wide; give it a scale and a size of at most {MAX_DIGITS}")]
-    DecimalTooWide(String),
-}
 
 pub(super) fn compile(root: &Schema, named: &[Schema]) -> Result<Vec<Node>, PlanError> {
     let mut compiler = Compiler::default();

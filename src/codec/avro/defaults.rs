@@ -6,9 +6,10 @@
 use apache_avro::Schema;
 use serde_json::Value;
 
-use super::node::{Node, NodeId, NodeType, Scalar};
+use super::json::MAX_DEPTH;
+use super::node::{Node, NodeId, NodeType, PlanError, Scalar};
 use super::wire::{write_bytes, write_long, write_sized};
-use super::{MAX_DEPTH, PlanError, decimal, duration, scalar};
+use super::{decimal, duration, scalar};
 
 /// Bounds the values visited plus the bytes written for one default. Defaults may include other
 /// defaults, so a short schema can describe a huge or an infinite one.

@@ -1,7 +1,6 @@
 //! `duration`: months, days and milliseconds, each an unsigned little-endian 32-bit integer.
 
-use super::number::split_digits;
-use super::scalar::Fit;
+use super::number::{Fit, split_digits};
 use super::time::Unit;
 
 pub(super) const SIZE: usize = 12;

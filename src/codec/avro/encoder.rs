@@ -2,15 +2,17 @@
 //!
 //! A record's fields are written in input order, and put in schema order when the record ends.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use super::json::{Kind, Reader, check_json};
-use super::mismatch::{EncodeError, Step};
-use super::node::{Node, NodeId, NodeType, ROOT, Record, Scalar};
-use super::scalar::{self, Fit};
-use super::union::Choices;
-use super::wire::{Prefix, write_bytes};
-use super::{Options, SchemaMismatch};
+use jiff::tz::TimeZone;
+
+use super::json::{Kind, Reader};
+use super::mismatch::{EncodeError, SchemaMismatch, Step, check_json, utf8_reader};
+use super::node::{Node, NodeId, NodeType, ROOT, Record, Scalar, Union};
+use super::number::Fit;
+use super::scalar;
+use super::wire::{Prefix, write_bytes, write_long};
 
 /// Defaults and wide decimals let a datum outgrow its text. It may be this large, plus
 /// `MAX_GROWTH` times the text.
@@ -19,6 +21,16 @@ const MAX_GROWTH: usize = 8;
 
 /// The scratch buffers are freed after a payload or datum larger than this.
 const MAX_RETAINED_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub ignore_unknown_fields: bool,
+    /// For timestamps without an offset. A local time that the zone skips or repeats is refused.
+    pub assume_timezone: Option<TimeZone>,
+}
+
+/// Maps a union and an offset in the text to the chosen branch or, if none fits, the closest one.
+type Choices = HashMap<(NodeId, usize), usize, foldhash::fast::RandomState>;
 
 /// Buffers that are reused from one payload to the next.
 #[derive(Default)]
@@ -29,8 +41,8 @@ pub struct Scratch {
     fields: Vec<Option<Range<usize>>>,
     /// The output range of each key of the open maps.
     keys: Vec<Range<usize>>,
-    pub(super) path: Vec<Step>,
-    pub(super) choices: Choices,
+    path: Vec<Step>,
+    choices: Choices,
 }
 
 pub(super) fn encode(
@@ -44,7 +56,7 @@ pub(super) fn encode(
     let mut encoder = Encoder {
         nodes,
         options,
-        reader: Reader::new(json)?,
+        reader: utf8_reader(json)?,
         max_end: (start + DATUM_ALLOWANCE_BYTES)
             .saturating_add(json.len().saturating_mul(MAX_GROWTH)),
         scratch,
@@ -69,21 +81,21 @@ pub(super) fn encode(
     outcome
 }
 
-pub(super) struct Encoder<'a, 'json> {
+struct Encoder<'a, 'json> {
     nodes: &'a [Node],
     options: &'a Options,
     max_end: usize,
-    pub reader: Reader<'json>,
-    pub scratch: &'a mut Scratch,
-    pub out: &'a mut Vec<u8>,
+    reader: Reader<'json>,
+    scratch: &'a mut Scratch,
+    out: &'a mut Vec<u8>,
     /// Whether anything was lost in the branch that the innermost union is trying.
-    pub fit: Fit,
+    fit: Fit,
     /// Whether a union around this value is trying its branches.
-    pub is_trying_branches: bool,
+    is_trying_branches: bool,
 }
 
 impl Encoder<'_, '_> {
-    pub fn value(&mut self, id: NodeId) -> Result<(), EncodeError> {
+    fn value(&mut self, id: NodeId) -> Result<(), EncodeError> {
         let kind = self.reader.kind()?;
         match (&self.nodes[id].node_type, kind) {
             (NodeType::Scalar(scalar), _) => return self.scalar(id, scalar, kind),
@@ -244,8 +256,79 @@ impl Encoder<'_, '_> {
         }
         Ok(())
     }
+
+    /// Chooses a union's branch: the first that encodes the value without loss, or else the first that
+    /// accepts it.
+    ///
+    /// Branches are tried by encoding with them. Nested unions would make that exponential, so the
+    /// choice for an object is cached while an outer union may read the object again. Each branch in
+    /// the schema is then tried at most once on each object.
+    fn union(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), EncodeError> {
+        match union.candidates[kind as usize][..] {
+            [] => Err(mismatch(id, kind.described())),
+            [only] => self.branch(union, only),
+            _ => self.choose_branch(id, union, kind).map_err(|error| match error {
+                EncodeError::Mismatch { found, .. } if kind != Kind::Object => mismatch(id, found),
+                EncodeError::Mismatch { .. } => {
+                    self.scratch.path.push(Step::ClosestBranch);
+                    error
+                }
+                _ => error,
+            }),
+        }
+    }
+
+    #[inline]
+    fn branch(&mut self, union: &Union, position: usize) -> Result<(), EncodeError> {
+        write_long(position as i64, self.out);
+        self.value(union.branches[position])
+    }
+
+    fn choose_branch(&mut self, id: NodeId, union: &Union, kind: Kind) -> Result<(), EncodeError> {
+        let place = (id, self.reader.offset());
+        if let Some(&position) = self.scratch.choices.get(&place) {
+            return self.branch(union, position);
+        }
+        let (outer_fit, outer_is_trying) = (self.fit, self.is_trying_branches);
+        self.is_trying_branches = true;
+        let best = self.try_branches(union, &union.candidates[kind as usize]);
+        (self.fit, self.is_trying_branches) = (outer_fit, outer_is_trying);
+        let (position, written) = best?;
+        if outer_is_trying && kind == Kind::Object {
+            self.scratch.choices.insert(place, position);
+        }
+        if written { Ok(()) } else { self.branch(union, position) }
+    }
+
+    /// Returns the best branch, and whether it is already written. Only a lossless branch is.
+    fn try_branches(
+        &mut self,
+        union: &Union,
+        candidates: &[usize],
+    ) -> Result<(usize, bool), EncodeError> {
+        let (reader, start) = (self.reader, self.out.len());
+        let mut first_lossy = None;
+        let (mut closest, mut furthest) = (candidates[0], 0);
+        for &position in candidates {
+            self.fit = Fit::Exact;
+            match self.branch(union, position) {
+                Ok(()) if self.fit == Fit::Exact => return Ok((position, true)),
+                Ok(()) => first_lossy = first_lossy.or(Some(position)),
+                Err(EncodeError::Mismatch { .. }) => {
+                    if self.reader.offset() > furthest {
+                        (closest, furthest) = (position, self.reader.offset());
+                    }
+                    self.scratch.path.clear();
+                }
+                Err(error) => return Err(error),
+            }
+            self.reader = reader;
+            self.out.truncate(start);
+        }
+        Ok((first_lossy.unwrap_or(closest), false))
+    }
 }
 
-pub(super) fn mismatch(expected: NodeId, found: &'static str) -> EncodeError {
+fn mismatch(expected: NodeId, found: &'static str) -> EncodeError {
     EncodeError::Mismatch { expected, found }
 }

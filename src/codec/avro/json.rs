@@ -3,7 +3,8 @@
 //! It returns numbers as their original text, and can be rewound, which a union needs in order to
 //! try its branches. serde_json offers neither.
 
-use super::{MAX_DEPTH, SchemaMismatch};
+/// The deepest nesting of arrays and objects in a payload, a default or a decoded datum.
+pub(super) const MAX_DEPTH: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -44,23 +45,6 @@ pub(super) enum JsonError {
     TooDeep,
 }
 
-/// Checks that `json` is one JSON value of bounded depth. Members may repeat.
-pub fn check_json(json: &[u8]) -> Result<(), SchemaMismatch> {
-    let mut reader = Reader::new(json)?;
-    let Err(mut json_error) = reader.skip().and_then(|()| reader.finish()) else {
-        return Ok(());
-    };
-    // The reader stops at `MAX_DEPTH`. serde_json checks the rest, at any depth, without recursion.
-    if json_error == JsonError::TooDeep
-        && let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(json)
-    {
-        json_error =
-            if error.is_eof() { JsonError::EarlyEnd } else { JsonError::UnexpectedCharacter };
-        return Err(SchemaMismatch::unreadable(json_error, None));
-    }
-    Err(SchemaMismatch::unreadable(json_error, Some(reader.at)))
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
     text: &'a str,
@@ -69,13 +53,8 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(json: &'a [u8]) -> Result<Self, SchemaMismatch> {
-        match simdutf8::compat::from_utf8(json) {
-            Ok(text) => Ok(Reader { text, at: 0, depth: 0 }),
-            Err(error) => {
-                Err(SchemaMismatch::unreadable(JsonError::NotUtf8, Some(error.valid_up_to())))
-            }
-        }
+    pub fn new(text: &'a str) -> Self {
+        Reader { text, at: 0, depth: 0 }
     }
 
     pub fn offset(&self) -> usize {

@@ -1,7 +1,6 @@
 //! Errors for a payload that cannot be encoded. Their messages never contain its values.
 
-use super::MAX_DEPTH;
-use super::json::{JsonError, Reader};
+use super::json::{JsonError, MAX_DEPTH, Reader};
 use super::node::{Node, NodeId, NodeType};
 
 /// The most characters of a member's name that a path shows.
@@ -52,7 +51,7 @@ impl SchemaMismatch {
         self.invalid_json
     }
 
-    pub(super) fn unreadable(json_error: JsonError, offset: Option<usize>) -> SchemaMismatch {
+    fn unreadable(json_error: JsonError, offset: Option<usize>) -> SchemaMismatch {
         let found = match json_error {
             JsonError::NotUtf8 => "bytes that are not UTF-8",
             JsonError::EarlyEnd => "an early end",
@@ -114,6 +113,29 @@ impl SchemaMismatch {
         }
         SchemaMismatch { message: format!("{path}: {problem}"), invalid_json: false }
     }
+}
+
+/// Checks that `json` is one JSON value of bounded depth. Members may repeat.
+pub fn check_json(json: &[u8]) -> Result<(), SchemaMismatch> {
+    let mut reader = utf8_reader(json)?;
+    let Err(mut json_error) = reader.skip().and_then(|()| reader.finish()) else {
+        return Ok(());
+    };
+    // The reader stops at `MAX_DEPTH`. serde_json checks the rest, at any depth, without recursion.
+    if json_error == JsonError::TooDeep
+        && let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(json)
+    {
+        json_error =
+            if error.is_eof() { JsonError::EarlyEnd } else { JsonError::UnexpectedCharacter };
+        return Err(SchemaMismatch::unreadable(json_error, None));
+    }
+    Err(SchemaMismatch::unreadable(json_error, Some(reader.offset())))
+}
+
+pub(super) fn utf8_reader(json: &[u8]) -> Result<Reader<'_>, SchemaMismatch> {
+    let text = simdutf8::compat::from_utf8(json);
+    text.map(Reader::new)
+        .map_err(|error| SchemaMismatch::unreadable(JsonError::NotUtf8, Some(error.valid_up_to())))
 }
 
 fn push_name(path: &mut String, name: &str) {

@@ -17,33 +17,20 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 mod time;
-mod union;
 mod wire;
 
-pub use compile::PlanError;
 pub use decode::DecodeError;
-pub use encoder::Scratch;
-pub use json::check_json;
-pub use mismatch::SchemaMismatch;
+pub use encoder::{Options, Scratch};
+pub use mismatch::{SchemaMismatch, check_json};
+pub use node::PlanError;
 pub use wire::{Prefix, write_bytes, write_long};
 
 use apache_avro::Schema;
-use jiff::tz::TimeZone;
-
-/// The deepest nesting of arrays and objects in a payload, a default or a decoded datum.
-const MAX_DEPTH: usize = 128;
 
 /// A schema with its names resolved and its defaults encoded.
 #[derive(Debug)]
 pub struct Plan {
     nodes: Vec<node::Node>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub ignore_unknown_fields: bool,
-    /// For timestamps without an offset. A local time that the zone skips or repeats is refused.
-    pub assume_timezone: Option<TimeZone>,
 }
 
 impl Plan {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::decimal::Decimal;
+use super::decimal::{Decimal, MAX_DIGITS};
 use super::json::Kind;
 use super::time::Temporal;
 
@@ -12,6 +12,16 @@ pub(super) const ROOT: NodeId = 0;
 
 /// The position of each field or symbol. Payloads only look names up, so a quick hash is safe.
 pub(super) type Positions = HashMap<Box<str>, usize, foldhash::fast::RandomState>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error("type {0} is used but not defined; add the schema that defines it")]
+    UndefinedType(String),
+    #[error("the default of {field} is invalid: {reason}; correct or remove it")]
+    InvalidDefault { field: String, reason: String },
+    #[error("{0} is too wide; give it a scale and a size of at most {MAX_DIGITS}")]
+    DecimalTooWide(String),
+}
 
 #[derive(Debug)]
 pub(super) struct Node {

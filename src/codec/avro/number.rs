@@ -7,6 +7,19 @@ pub(super) const OUT_OF_RANGE: &str = "a number out of range";
 /// Exponents are clamped to this, which is beyond every type's range and every text's length.
 const MAX_EXPONENT: i64 = 1 << 48;
 
+/// Whether a value was encoded without loss. Unions prefer a branch that loses nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fit {
+    Exact,
+    Lossy,
+}
+
+impl Fit {
+    pub fn exact_if(exact: bool) -> Fit {
+        if exact { Fit::Exact } else { Fit::Lossy }
+    }
+}
+
 /// The value `±digits × 10^exponent`, where the digits neither start nor end with a zero.
 #[derive(Clone, Copy)]
 pub(super) struct Number<'a> {

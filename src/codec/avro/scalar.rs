@@ -9,22 +9,9 @@ use uuid::fmt::Hyphenated;
 
 use super::json::Kind;
 use super::node::Scalar;
-use super::number::{self, OUT_OF_RANGE};
+use super::number::{self, Fit, OUT_OF_RANGE};
 use super::wire::{write_bytes, write_long, write_sized};
 use super::{decimal, duration};
-
-/// Whether a value was encoded without loss. Unions prefer a branch that loses nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fit {
-    Exact,
-    Lossy,
-}
-
-impl Fit {
-    pub fn exact_if(exact: bool) -> Fit {
-        if exact { Fit::Exact } else { Fit::Lossy }
-    }
-}
 
 /// Writes a JSON number. Detecting digits lost to rounding is slow, so it is done only if
 /// `check_rounding` is set.

@@ -8,8 +8,7 @@ use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use super::number::{OUT_OF_RANGE, split_digits};
-use super::scalar::Fit;
+use super::number::{Fit, OUT_OF_RANGE, split_digits};
 
 const EPOCH: Date = date(1970, 1, 1);
 const DAY_SECONDS: i64 = 86_400;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{MALFORMED, ValueError};
+use super::value_writer::{MALFORMED, ValueError};
 
 const NOT_A_LIST: ValueError = "an array of several dimensions, or one that does not start at 1, \
                         which a list cannot show; tables.arrays = \"text\" carries it";

@@ -1,8 +1,7 @@
 //! Dates and times, over the whole of PostgreSQL's range, which no calendar crate here covers.
 
 use super::stack_string::StackString;
-use super::value_writer::{Notation, ValueWriter};
-use super::{MALFORMED, ValueError};
+use super::value_writer::{MALFORMED, Notation, ValueError, ValueWriter};
 
 pub const TIMESTAMP_OUT_OF_RANGE: ValueError =
     "a timestamp too far from 1970 for 64 bits; tables.times = \"iso\" carries it";

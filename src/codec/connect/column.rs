@@ -3,9 +3,9 @@
 use super::calendar::TIMESTAMP_OUT_OF_RANGE;
 use super::conversion::Conversion;
 use super::number::NOT_FINITE;
-use super::schema::{Nullability, Schema};
-use super::value_writer::{Notation, ValueWriter};
-use super::{ValueError, default, mapping, placeholder};
+use super::schema::Schema;
+use super::value_writer::{Notation, Nullability, ValueError, ValueWriter};
+use super::{default, mapping, placeholder};
 use crate::config::ValueMapping;
 use crate::model::{Cell, ColumnDefinition};
 

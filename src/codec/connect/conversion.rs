@@ -3,9 +3,8 @@
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
 use super::calendar::{self, Unit};
-use super::schema::Nullability;
-use super::value_writer::{Notation, ValueWriter};
-use super::{MALFORMED, ValueError, array, hstore, interval, number};
+use super::value_writer::{MALFORMED, Notation, Nullability, ValueError, ValueWriter};
+use super::{array, hstore, interval, number};
 use crate::config::Binary;
 
 /// A `bytea` of up to this size is decoded without an allocation.

@@ -3,9 +3,7 @@
 use std::borrow::Cow;
 
 use super::array::take_quoted;
-use super::schema::Nullability;
-use super::value_writer::{ValueWriter, write_json_string};
-use super::{MALFORMED, ValueError};
+use super::value_writer::{MALFORMED, Nullability, ValueError, ValueWriter, write_json_string};
 
 pub type Pair<'a> = (Cow<'a, str>, Option<Cow<'a, str>>);
 

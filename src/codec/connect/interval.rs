@@ -1,7 +1,6 @@
 //! `interval`, from PostgreSQL's `iso_8601` style.
 
-use super::value_writer::ValueWriter;
-use super::{MALFORMED, ValueError};
+use super::value_writer::{MALFORMED, ValueError, ValueWriter};
 
 const TOO_LONG: ValueError =
     "an interval too long for 64 bits of microseconds; tables.intervals = \"string\" carries it";

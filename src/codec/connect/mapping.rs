@@ -1,9 +1,8 @@
 //! Maps PostgreSQL types to Connect types.
 
-use super::avro_schema::{DATE, DECIMAL, PRECISION, SCALE, TIME, TIMESTAMP};
 use super::calendar::Unit;
 use super::conversion::Conversion;
-use super::schema::{Kind, Schema};
+use super::schema::{DATE, DECIMAL, Kind, PRECISION, SCALE, Schema, TIME, TIMESTAMP};
 use crate::config::{Binary, Decimals, Times, UnknownTypes, ValueMapping};
 use crate::model::DataType;
 

@@ -4,7 +4,7 @@
 //! A value is converted from PostgreSQL's text straight to bytes, with no intermediate tree.
 
 mod array;
-mod avro_schema;
+mod avro_text;
 mod calendar;
 mod column;
 mod conversion;
@@ -20,13 +20,7 @@ mod stack_string;
 mod tests;
 mod value_writer;
 
-pub use avro_schema::{avro_text, legal_full_name, legal_name};
+pub use avro_text::{avro_text, legal_full_name, legal_name};
 pub use column::Column;
-pub use schema::{Kind, Nullability, Schema};
-pub use value_writer::{Notation, ValueWriter};
-
-/// Why a value cannot be converted to its Connect type. The text completes "column … holds", and
-/// never quotes the value.
-pub type ValueError = &'static str;
-
-const MALFORMED: ValueError = "a value that is not in its type's text form";
+pub use schema::{Kind, Schema};
+pub use value_writer::{Notation, Nullability, ValueWriter};

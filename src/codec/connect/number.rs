@@ -3,8 +3,7 @@
 use num_bigint::{BigInt, Sign};
 
 use super::stack_string::StackString;
-use super::value_writer::{Notation, ValueWriter};
-use super::{MALFORMED, ValueError};
+use super::value_writer::{MALFORMED, Notation, ValueError, ValueWriter};
 
 pub const NOT_FINITE: ValueError = "NaN or an infinity, which no decimal can be; \
                                tables.decimals = \"string\" or \"double\" carries it";

@@ -1,6 +1,22 @@
-//! A Connect schema, and its JSON as `JsonConverter` writes it.
+//! A Connect schema, as `JsonConverter` writes it and as Confluent's `AvroConverter` converts it.
 
-use super::value_writer::{Notation, ValueWriter};
+use std::collections::HashSet;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Map, Value, json};
+
+use super::avro_text::avro_text;
+use super::value_writer::{Notation, Nullability, ValueWriter};
+
+pub const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+pub const DATE: &str = "org.apache.kafka.connect.data.Date";
+pub const TIME: &str = "org.apache.kafka.connect.data.Time";
+pub const TIMESTAMP: &str = "org.apache.kafka.connect.data.Timestamp";
+pub const SCALE: &str = "scale";
+pub const PRECISION: &str = "connect.decimal.precision";
+
+const UNSTATED_PRECISION: u32 = 64;
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -28,14 +44,6 @@ pub enum Kind {
     /// Its keys are strings.
     Map(Box<Schema>),
     Struct(Vec<(String, Schema)>),
-}
-
-/// The position of null in an optional value's Avro union. A default must fit the first branch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Nullability {
-    Required,
-    NullFirst,
-    NullLast,
 }
 
 impl Schema {
@@ -141,6 +149,94 @@ impl Schema {
         write_text("field", field, writer);
         writer.raw(b"}");
     }
+
+    /// The Avro schema, with the converter's attributes in the converter's order. A registry also
+    /// compares `connect.*` attributes, and a key's bytes contain its schema's id.
+    pub fn to_avro(&self) -> String {
+        avro_text(&self.avro("", &mut HashSet::new()))
+    }
+
+    fn avro(&self, namespace: &str, defined: &mut HashSet<String>) -> Value {
+        let base = self.avro_base(namespace, defined);
+        match self.nullability() {
+            Nullability::Required => base,
+            Nullability::NullFirst => json!(["null", base]),
+            Nullability::NullLast => json!([base, "null"]),
+        }
+    }
+
+    fn avro_base(&self, enclosing: &str, defined: &mut HashSet<String>) -> Value {
+        let mut avro = json!({ "type": self.kind.avro_name() });
+        match &self.kind {
+            Kind::Array(items) => avro["items"] = items.avro(enclosing, defined),
+            Kind::Map(values) => avro["values"] = values.avro(enclosing, defined),
+            Kind::Struct(fields) => {
+                let full_name = self.name.as_deref().unwrap_or_default();
+                let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", full_name));
+                if !defined.insert(full_name.into()) {
+                    return if namespace == enclosing { name } else { full_name }.into();
+                }
+                avro["name"] = name.into();
+                if namespace != enclosing {
+                    avro["namespace"] = namespace.into();
+                }
+                let fields = fields.iter().map(|(name, it)| it.field(name, namespace, defined));
+                avro["fields"] = fields.collect();
+            }
+            _ => {}
+        }
+        self.annotate(&mut avro);
+        if avro.as_object().is_some_and(|it| it.len() == 1) { avro["type"].take() } else { avro }
+    }
+
+    fn field(&self, name: &str, namespace: &str, defined: &mut HashSet<String>) -> Value {
+        let mut field = json!({ "name": name, "type": self.avro(namespace, defined) });
+        if let Some(default) = self.avro_default().or(self.optional.then_some(Value::Null)) {
+            field["default"] = default;
+        }
+        field
+    }
+
+    fn annotate(&self, avro: &mut Value) {
+        let mut set = |name: &str, value: Option<Value>| {
+            if let Some(value) = value {
+                avro[name] = value;
+            }
+        };
+        let number = |name| {
+            let (_, value) = self.parameters.iter().find(|(known, _)| *known == name)?;
+            value.parse::<u32>().ok()
+        };
+        let logical_type = match self.name.as_deref() {
+            Some(DECIMAL) => {
+                set("scale", number(SCALE).map(Value::from));
+                set("precision", Some(number(PRECISION).unwrap_or(UNSTATED_PRECISION).into()));
+                Some("decimal")
+            }
+            Some(DATE) => Some("date"),
+            Some(TIME) => Some("time-millis"),
+            Some(TIMESTAMP) => Some("timestamp-millis"),
+            _ => None,
+        };
+        let parameters: Map<_, _> =
+            self.parameters.iter().map(|(name, it)| ((*name).into(), it.as_str().into())).collect();
+        set("connect.doc", self.doc.map(Value::from));
+        set("connect.version", self.version.map(Value::from));
+        set("connect.parameters", (!parameters.is_empty()).then(|| parameters.into()));
+        set("connect.default", self.avro_default());
+        set("connect.name", self.name.as_deref().map(Value::from));
+        set("connect.type", matches!(self.kind, Kind::Int16).then(|| "int16".into()));
+        set("logicalType", logical_type.map(Value::from));
+    }
+
+    fn avro_default(&self) -> Option<Value> {
+        let default: Value = serde_json::from_slice(self.default.as_ref()?).ok()?;
+        if !matches!(self.kind, Kind::Bytes) {
+            return Some(default);
+        }
+        let bytes = STANDARD.decode(default.as_str()?).ok()?;
+        Some(bytes.into_iter().map(char::from).collect::<String>().into())
+    }
 }
 
 fn write_text(name: &str, text: Option<&str>, writer: &mut ValueWriter) {
@@ -151,7 +247,16 @@ fn write_text(name: &str, text: Option<&str>, writer: &mut ValueWriter) {
 }
 
 impl Kind {
-    pub(super) fn json_name(&self) -> &'static str {
+    fn avro_name(&self) -> &'static str {
+        match self {
+            Kind::Int16 | Kind::Int32 => "int",
+            Kind::Int64 => "long",
+            Kind::Struct(_) => "record",
+            _ => self.json_name(),
+        }
+    }
+
+    fn json_name(&self) -> &'static str {
         match self {
             Kind::Boolean => "boolean",
             Kind::Int16 => "int16",

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use num_bigint::BigInt;
 use serde_json::Value;
 
-use super::{Column, Notation, ValueError};
+use super::value_writer::ValueError;
+use super::{Column, Notation};
 use crate::config::{Decimals, Times, ValueMapping};
 use crate::model::{ArrayType, Cell, ColumnDefinition};
 

@@ -5,9 +5,14 @@ use std::fmt::LowerExp;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::schema::Nullability;
 use super::stack_string::StackString;
 use crate::codec::avro::{Prefix, write_bytes, write_long};
+
+/// Why a value cannot be converted to its Connect type. The text completes "column … holds", and
+/// never quotes the value.
+pub type ValueError = &'static str;
+
+pub const MALFORMED: ValueError = "a value that is not in its type's text form";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notation {
@@ -21,6 +26,14 @@ pub enum Notation {
     InHeader,
     /// The output of `StringConverter`, which is Java's `toString`.
     Text,
+}
+
+/// The position of null in an optional value's Avro union. A default must fit the first branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nullability {
+    Required,
+    NullFirst,
+    NullLast,
 }
 
 pub struct ValueWriter<'a> {
