@@ -5,6 +5,7 @@
 pub mod avro;
 pub(crate) mod built_in;
 pub(crate) mod connect;
+mod digits;
 mod encoder;
 mod formats;
 mod frame;

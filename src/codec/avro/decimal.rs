@@ -22,7 +22,7 @@ impl Decimal {
     pub fn write(&self, text: &str, out: &mut Vec<u8>) -> Result<(), &'static str> {
         let number = Number::parse(text).ok_or(NOT_NUMERIC)?;
         let zeros = padding(&number, self.scale as i64)?;
-        if number.digit_count().saturating_add(zeros) > self.precision {
+        if number.unscaled.digit_count().saturating_add(zeros) > self.precision {
             return Err("a number with too many digits");
         }
         with_unscaled(&number, zeros, |bytes| {
@@ -57,29 +57,22 @@ pub(super) fn write_big(text: &str, out: &mut Vec<u8>) -> Result<(), &'static st
 
 /// How many zeros follow the number's digits at this scale.
 fn padding(number: &Number, scale: i64) -> Result<usize, &'static str> {
-    if number.digit_count() == 0 {
+    if number.unscaled.digit_count() == 0 {
         return Ok(0);
     }
     usize::try_from(number.exponent + scale).map_err(|_| "a number with too many fraction digits")
 }
 
-/// Passes the unscaled integer's shortest encoding to `write`. Allocates only above 38 digits.
+/// Passes the unscaled integer to `write`, unless it has more than `MAX_DIGITS`.
 fn with_unscaled<T>(
     number: &Number,
     zeros: usize,
     write: impl FnOnce(&[u8]) -> T,
 ) -> Result<T, &'static str> {
-    if let Some(value) = number.shifted(zeros) {
-        let magnitude_bits = i128::BITS - (value ^ (value >> 127)).leading_zeros();
-        return Ok(write(&value.to_be_bytes()[15 - magnitude_bits as usize / 8..]));
-    }
-    if number.digit_count().saturating_add(zeros) > MAX_DIGITS {
+    if number.unscaled.digit_count().saturating_add(zeros) > MAX_DIGITS {
         return Err(TOO_LONG);
     }
-    let digits: Vec<u8> = number.digits().chain(std::iter::repeat_n(0, zeros)).collect();
-    let sign = if number.negative { Sign::Minus } else { Sign::Plus };
-    let value = BigInt::from_radix_be(sign, &digits, 10).ok_or(NOT_NUMERIC)?;
-    Ok(write(&value.to_signed_bytes_be()))
+    Ok(number.unscaled.with_bytes(zeros, write))
 }
 
 fn sign_extension(first: u8) -> u8 {

@@ -1,7 +1,8 @@
 //! `duration`: months, days and milliseconds, each an unsigned little-endian 32-bit integer.
 
-use super::number::{Fit, split_digits};
+use super::number::Fit;
 use super::time::Unit;
+use crate::codec::digits::split_digits;
 
 pub(super) const SIZE: usize = 12;
 
@@ -39,7 +40,7 @@ fn take(text: &mut &str, designator: char) -> u64 {
 fn seconds_as_millis(text: &str) -> Option<u64> {
     let (whole, rest) = split_digits(text);
     let (fraction, rest) = rest.strip_prefix('.').map_or(("0", rest), split_digits);
-    let (millis, fit) = Unit::Millis.of_fraction(fraction);
+    let (millis, fit) = Unit::Millis.of_fraction(fraction.as_bytes());
     let seconds = u64::from(whole.parse::<u32>().ok()?);
     (rest == "S" && !fraction.is_empty() && fit == Fit::Exact)
         .then_some(seconds * 1000 + millis as u64)

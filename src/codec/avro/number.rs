@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use crate::codec::digits::{Unscaled, split_digits};
+
 pub(super) const OUT_OF_RANGE: &str = "a number out of range";
 
 /// Exponents are clamped to this, which is beyond every type's range and every text's length.
@@ -20,12 +22,11 @@ impl Fit {
     }
 }
 
-/// The value `±digits × 10^exponent`, where the digits neither start nor end with a zero.
+/// The value `±digits × 10^exponent`, where the digits neither start nor end with a zero. Zero has
+/// no digits.
 #[derive(Clone, Copy)]
 pub(super) struct Number<'a> {
-    pub negative: bool,
-    /// The digits, in two pieces because the decimal point may stand between them.
-    pieces: [&'a str; 2],
+    pub unscaled: Unscaled<'a>,
     pub exponent: i64,
     /// The decimal places as written: 2 for `1.50`, -3 for `1e3`.
     pub written_scale: i64,
@@ -34,7 +35,7 @@ pub(super) struct Number<'a> {
 impl<'a> Number<'a> {
     /// Takes JSON's numbers, and also `+1`, `01`, `.5` and `5.`, which a numeric string may hold.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (negative, rest) = split_sign(text);
+        let (is_negative, rest) = split_sign(text);
         let (whole, rest) = split_digits(rest);
         let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), split_digits);
         if whole.is_empty() && fraction.is_empty() {
@@ -57,32 +58,13 @@ impl<'a> Number<'a> {
         if head.is_empty() && tail.is_empty() {
             exponent = 0;
         }
-        Some(Number { negative, pieces: [head, tail], exponent, written_scale })
-    }
-
-    pub fn digit_count(&self) -> usize {
-        self.pieces[0].len() + self.pieces[1].len()
-    }
-
-    /// Each digit as a value from 0 to 9. Zero has none.
-    pub fn digits(&self) -> impl Iterator<Item = u8> {
-        let [head, tail] = self.pieces;
-        head.bytes().chain(tail.bytes()).map(|digit| digit - b'0')
-    }
-
-    /// The signed digits followed by `zeros` zeros, if that makes at most 38 digits.
-    pub fn shifted(&self, zeros: usize) -> Option<i128> {
-        if self.digit_count().saturating_add(zeros) > 38 {
-            return None;
-        }
-        let digits = self.digits().fold(0, |sum, digit| sum * 10 + i128::from(digit));
-        let magnitude = digits * 10_i128.pow(zeros as u32);
-        Some(if self.negative { -magnitude } else { magnitude })
+        let unscaled = Unscaled { is_negative, pieces: [head, tail] };
+        Some(Number { unscaled, exponent, written_scale })
     }
 
     fn to_long(self) -> Result<i64, &'static str> {
         let zeros = usize::try_from(self.exponent).map_err(|_| "a number with a fraction")?;
-        self.shifted(zeros).and_then(|value| value.try_into().ok()).ok_or(OUT_OF_RANGE)
+        self.unscaled.shifted(zeros).and_then(|value| value.try_into().ok()).ok_or(OUT_OF_RANGE)
     }
 
     fn is_spelled_by(&self, text: std::fmt::Arguments) -> bool {
@@ -94,17 +76,13 @@ impl<'a> Number<'a> {
         let text = str::from_utf8(&buffer.get_ref()[..buffer.position() as usize]);
         let other = text.ok().and_then(Number::parse);
         other.is_some_and(|other| {
-            other.exponent == self.exponent && other.digits().eq(self.digits())
+            other.exponent == self.exponent && other.unscaled.digits().eq(self.unscaled.digits())
         })
     }
 }
 
 fn split_sign(text: &str) -> (bool, &str) {
     (text.starts_with('-'), text.strip_prefix(['-', '+']).unwrap_or(text))
-}
-
-pub(super) fn split_digits(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 fn parse_exponent(text: &str) -> Option<i64> {
@@ -129,7 +107,7 @@ pub(super) fn survives_as_double(text: &str, nearest: f64) -> bool {
     if let Ok(whole) = number.to_long() {
         return nearest as i128 == i128::from(whole);
     }
-    let places = number.digit_count().saturating_sub(1);
+    let places = number.unscaled.digit_count().saturating_sub(1);
     (places < f64::DIGITS as usize && nearest.is_normal())
         || number.is_spelled_by(format_args!("{nearest:e}"))
         || (places < 767 && number.is_spelled_by(format_args!("{nearest:.places$e}")))

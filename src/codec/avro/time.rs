@@ -8,7 +8,8 @@ use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, Time, date};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use super::number::{Fit, OUT_OF_RANGE, split_digits};
+use super::number::{Fit, OUT_OF_RANGE};
+use crate::codec::digits::{Cursor, value_of};
 
 const EPOCH: Date = date(1970, 1, 1);
 const DAY_SECONDS: i64 = 86_400;
@@ -31,10 +32,10 @@ impl Unit {
     }
 
     /// Converts the digits after a decimal point to this unit, and reports whether any are lost.
-    pub fn of_fraction(self, digits: &str) -> (i64, Fit) {
+    pub fn of_fraction(self, digits: &[u8]) -> (i64, Fit) {
         let (kept, cut) = digits.split_at(digits.len().min(self as usize));
         let value = value_of(kept) * 10_i64.pow(self as u32 - kept.len() as u32);
-        (value, Fit::exact_if(cut.bytes().all(|digit| digit == b'0')))
+        (value, Fit::exact_if(cut.iter().all(|&digit| digit == b'0')))
     }
 }
 
@@ -57,27 +58,30 @@ impl Temporal {
     }
 
     pub fn parse(self, text: &str, zone: Option<&TimeZone>) -> Result<(i64, Fit), &'static str> {
-        let before_christ = text.strip_suffix(" BC");
-        let mut cursor = Cursor(before_christ.unwrap_or(text));
+        let cursor = &mut Cursor::new(text);
         let (days, unit) = match self {
-            Temporal::Time(unit) if before_christ.is_none() => (0, unit),
+            Temporal::Time(unit) if !cursor.is_bc => (0, unit),
             Temporal::Time(_) => return Err(MALFORMED),
             Temporal::Date => {
-                let days = cursor.days(before_christ.is_some()).filter(|_| cursor.0.is_empty());
+                let days = read_days(cursor).filter(|_| cursor.rest.is_empty());
                 return Ok((days.ok_or(MALFORMED)?, Fit::Exact));
             }
             Temporal::Instant(unit) | Temporal::Local(unit) => {
-                let days = cursor.days(before_christ.is_some()).ok_or(MALFORMED)?;
-                cursor.0 = cursor.0.strip_prefix(['T', 't', ' ']).ok_or(MALFORMED)?;
+                let days = read_days(cursor).ok_or(MALFORMED)?;
+                cursor
+                    .rest
+                    .split_off_first()
+                    .filter(|it| matches!(it, b'T' | b't' | b' '))
+                    .ok_or(MALFORMED)?;
                 (days, unit)
             }
         };
-        let (clock, fraction) = cursor.clock().ok_or(MALFORMED)?;
+        let (clock, fraction) = read_clock(cursor).ok_or(MALFORMED)?;
         let (fraction, fit) = unit.of_fraction(fraction);
         let local = days * DAY_SECONDS + clock;
-        let written_offset = match cursor.0 {
-            "" => None,
-            _ => Some(cursor.offset().ok_or(MALFORMED)?),
+        let written_offset = match cursor.rest {
+            [] => None,
+            _ => Some(read_offset(cursor).ok_or(MALFORMED)?),
         };
         let offset = match (self, written_offset) {
             (Temporal::Instant(_), Some(offset)) => offset,
@@ -124,79 +128,51 @@ fn assumed_offset(local_seconds: i64, zone: Option<&TimeZone>) -> Result<i64, &'
     }
 }
 
-/// Parses ASCII digits. More than 18 may overflow.
-fn value_of(digits: &str) -> i64 {
-    digits.bytes().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
+fn two_digits(cursor: &mut Cursor, max: i64) -> Option<i64> {
+    cursor.number(2..=2).filter(|&value| value <= max)
 }
 
-/// The text that is still to be read.
-struct Cursor<'a>(&'a str);
+/// `:MM` or `:SS`.
+fn after_colon(cursor: &mut Cursor) -> Option<i64> {
+    cursor.number_after(b':', 2..=2).filter(|&value| value < 60)
+}
 
-impl<'a> Cursor<'a> {
-    fn eat(&mut self, mark: char) -> bool {
-        self.0.strip_prefix(mark).map(|rest| self.0 = rest).is_some()
-    }
+/// `YYYY-MM-DD` as days since 1970. PostgreSQL's years have up to seven digits.
+fn read_days(cursor: &mut Cursor) -> Option<i64> {
+    let year = match cursor.number(4..=7)? {
+        0 if cursor.is_bc => return None,
+        year if cursor.is_bc => 1 - year,
+        year => year,
+    };
+    let (month, day) = (cursor.number_after(b'-', 2..=2)?, cursor.number_after(b'-', 2..=2)?);
+    let in_cycle = Date::new(year.rem_euclid(400) as i16, month as i8, day as i8).ok()?;
+    let days =
+        in_cycle.duration_since(EPOCH).as_secs() / DAY_SECONDS + year.div_euclid(400) * CYCLE_DAYS;
+    i32::try_from(days).is_ok().then_some(days)
+}
 
-    fn digits(&mut self) -> &'a str {
-        let digits;
-        (digits, self.0) = split_digits(self.0);
-        digits
+/// `HH:MM`, `HH:MM:SS` or `HH:MM:SS.F`, as seconds and the digits of the fraction.
+fn read_clock<'a>(cursor: &mut Cursor<'a>) -> Option<(i64, &'a [u8])> {
+    let minutes = two_digits(cursor, 23)? * 60 + after_colon(cursor)?;
+    if !cursor.eat(b':') {
+        return Some((minutes * 60, b""));
     }
+    let seconds = minutes * 60 + two_digits(cursor, 59)?;
+    Some((seconds, if cursor.eat(b'.') { cursor.digits(1..=usize::MAX)? } else { b"" }))
+}
 
-    fn two_digits(&mut self, max: i64) -> Option<i64> {
-        let (digits, rest) = self.0.split_at_checked(2)?;
-        self.0 = rest;
-        let value = digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| value_of(digits));
-        value.filter(|&value| value <= max)
+/// Parses the rest of the text as `Z`, `±HH`, `±HHMM`, `±HH:MM` or `±HH:MM:SS`, in seconds.
+fn read_offset(cursor: &mut Cursor) -> Option<i64> {
+    if matches!(cursor.rest, b"Z" | b"z") {
+        return Some(0);
     }
-
-    fn two_digits_after(&mut self, mark: char, max: i64) -> Option<i64> {
-        self.eat(mark).then(|| self.two_digits(max))?
-    }
-
-    /// `YYYY-MM-DD` as days since 1970. PostgreSQL's years have up to seven digits.
-    fn days(&mut self, before_christ: bool) -> Option<i64> {
-        let digits = self.digits();
-        let year = match (4..=7).contains(&digits.len()).then(|| value_of(digits))? {
-            0 if before_christ => return None,
-            year if before_christ => 1 - year,
-            year => year,
-        };
-        let (month, day) = (self.two_digits_after('-', 12)?, self.two_digits_after('-', 31)?);
-        let in_cycle = Date::new(year.rem_euclid(400) as i16, month as i8, day as i8).ok()?;
-        let days = in_cycle.duration_since(EPOCH).as_secs() / DAY_SECONDS
-            + year.div_euclid(400) * CYCLE_DAYS;
-        i32::try_from(days).is_ok().then_some(days)
-    }
-
-    /// `HH:MM`, `HH:MM:SS` or `HH:MM:SS.F`, as seconds and the digits of the fraction.
-    fn clock(&mut self) -> Option<(i64, &'a str)> {
-        let minutes = self.two_digits(23)? * 60 + self.two_digits_after(':', 59)?;
-        if !self.eat(':') {
-            return Some((minutes * 60, ""));
-        }
-        let seconds = minutes * 60 + self.two_digits(59)?;
-        if !self.eat('.') {
-            return Some((seconds, ""));
-        }
-        let fraction = self.digits();
-        (!fraction.is_empty()).then_some((seconds, fraction))
-    }
-
-    /// Parses the rest of the text as `Z`, `±HH`, `±HHMM`, `±HH:MM` or `±HH:MM:SS`, in seconds.
-    fn offset(&mut self) -> Option<i64> {
-        if matches!(self.0, "Z" | "z") {
-            return Some(0);
-        }
-        let sign = if self.eat('-') { -1 } else { self.eat('+').then_some(1)? };
-        let hours = self.two_digits(23)?;
-        let rest = match self.0.len() {
-            0 => 0,
-            2 => self.two_digits(59)? * 60,
-            3 => self.two_digits_after(':', 59)? * 60,
-            6 => self.two_digits_after(':', 59)? * 60 + self.two_digits_after(':', 59)?,
-            _ => return None,
-        };
-        Some(sign * (hours * 3600 + rest))
-    }
+    let (sign, hours) = (cursor.sign()?, two_digits(cursor, 23)?);
+    let rest = match cursor.rest.len() {
+        0 => 0,
+        2 => two_digits(cursor, 59)? * 60,
+        3 => after_colon(cursor)? * 60,
+        6 => after_colon(cursor)? * 60 + after_colon(cursor)?,
+        _ => return None,
+    };
+    Some(sign * (hours * 3600 + rest))
 }

@@ -2,6 +2,7 @@
 
 use super::stack_string::StackString;
 use super::value_writer::{MALFORMED, Notation, ValueError, ValueWriter};
+use crate::codec::digits::{Cursor, value_of};
 
 pub const TIMESTAMP_OUT_OF_RANGE: ValueError =
     "a timestamp too far from 1970 for 64 bits; tables.times = \"iso\" carries it";
@@ -40,7 +41,7 @@ struct Moment {
 pub fn write_date(text: &str, unit: Unit, writer: &mut ValueWriter) -> Result<(), ValueError> {
     let days = match infinity(text, INFINITE_DAYS) {
         Some(days) => days,
-        None => Reader::whole(text, Reader::date)?,
+        None => parse(text, read_date)?,
     };
     match unit {
         Unit::Connect => write_connect(days, Moment { days, micros: 0 }, writer),
@@ -56,7 +57,7 @@ pub fn write_time(
     has_quirks: bool,
     writer: &mut ValueWriter,
 ) -> Result<(), ValueError> {
-    let micros = Reader::whole(text, Reader::time)?;
+    let micros = parse(text, read_time)?;
     match unit {
         Unit::Millis => writer.integer(micros / 1000),
         Unit::Micros => writer.integer(micros),
@@ -69,7 +70,7 @@ pub fn write_time(
 }
 
 pub fn write_zoned_time(text: &str, writer: &mut ValueWriter) -> Result<(), ValueError> {
-    let (micros, offset) = Reader::whole(text, |it| Some((it.time()?, it.offset()?)))?;
+    let (micros, offset) = parse(text, |it| Some((read_time(it)?, read_offset(it)?)))?;
     // In UTC, 24:00:00 is kept and does not wrap to 00:00:00.
     let utc = if offset == 0 { micros } else { (micros - offset).rem_euclid(DAY_US) };
     write_iso(None, Some(utc), None, writer);
@@ -85,7 +86,7 @@ pub fn write_timestamp(
     let infinite_ms = infinity(text, INFINITE_MS);
     let moment = match infinite_ms {
         Some(millis) => Moment::at(millis / DAY_MS, millis % DAY_MS * 1000),
-        None => Reader::whole(text, Reader::moment)?,
+        None => parse(text, read_moment)?,
     };
     let micros = i128::from(moment.days) * i128::from(DAY_US) + i128::from(moment.micros);
     let millis = || infinite_ms.unwrap_or_else(|| moment.days * DAY_MS + moment.micros / 1000);
@@ -114,9 +115,9 @@ pub fn write_zoned_timestamp(
         writer.string(text);
         return Ok(());
     }
-    let moment = Reader::whole(text, |it| {
-        let local = it.moment()?;
-        Some(Moment::at(local.days, local.micros - it.offset()?))
+    let moment = parse(text, |it| {
+        let local = read_moment(it)?;
+        Some(Moment::at(local.days, local.micros - read_offset(it)?))
     })?;
     write_iso(Some(moment.days), Some(moment.micros), Some(digits), writer);
     Ok(())
@@ -136,67 +137,43 @@ impl Moment {
     }
 }
 
-/// Parses dates and times in PostgreSQL's ISO `DateStyle`.
-struct Reader<'a> {
-    rest: &'a [u8],
-    is_bc: bool,
+/// Parses all of `text`, which is in PostgreSQL's ISO `DateStyle`.
+fn parse<T>(text: &str, read: impl FnOnce(&mut Cursor) -> Option<T>) -> Result<T, ValueError> {
+    let mut cursor = Cursor::new(text);
+    read(&mut cursor).filter(|_| cursor.rest.is_empty()).ok_or(MALFORMED)
 }
 
-impl<'a> Reader<'a> {
-    fn whole<T>(text: &'a str, read: impl FnOnce(&mut Self) -> Option<T>) -> Result<T, ValueError> {
-        let bc = text.strip_suffix(" BC");
-        let mut reader = Reader { rest: bc.unwrap_or(text).as_bytes(), is_bc: bc.is_some() };
-        read(&mut reader).filter(|_| reader.rest.is_empty()).ok_or(MALFORMED)
-    }
+fn read_date(cursor: &mut Cursor) -> Option<i64> {
+    let year = cursor.number(1..=7)?;
+    let (month, day) = (cursor.number_after(b'-', 1..=2)?, cursor.number_after(b'-', 1..=2)?);
+    // Counted from March, a year ends with its leap day.
+    let year = if cursor.is_bc { 1 - year } else { year } - i64::from(month <= 2);
+    let of_year = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
+    Some(
+        year.div_euclid(400) * CYCLE_DAYS + days_before(year.rem_euclid(400)) + of_year
+            - EPOCH_DAYS,
+    )
+}
 
-    fn skip(&mut self, byte: u8) -> bool {
-        self.rest.strip_prefix(&[byte]).map(|rest| self.rest = rest).is_some()
+fn read_time(cursor: &mut Cursor) -> Option<i64> {
+    let minutes = cursor.number(1..=2)? * 60 + cursor.number_after(b':', 1..=2)?;
+    let whole = (minutes * 60 + cursor.number_after(b':', 1..=2)?) * SECOND_US;
+    if !cursor.eat(b'.') {
+        return Some(whole);
     }
+    let fraction = cursor.digits(1..=6)?;
+    Some(whole + value_of(fraction) * 10i64.pow(6 - fraction.len() as u32))
+}
 
-    /// Reads a number of 1 to `max_digits` digits.
-    fn number(&mut self, max_digits: usize) -> Option<i64> {
-        let count = self.rest.iter().take(max_digits).take_while(|it| it.is_ascii_digit()).count();
-        let digits = self.rest.split_off(..count).filter(|it| !it.is_empty())?;
-        Some(digits.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')))
-    }
+fn read_moment(cursor: &mut Cursor) -> Option<Moment> {
+    let days = read_date(cursor)?;
+    Some(Moment::at(days, cursor.eat(b' ').then(|| read_time(cursor))??))
+}
 
-    fn two_digits_after(&mut self, byte: u8) -> Option<i64> {
-        self.skip(byte).then(|| self.number(2))?
-    }
-
-    fn date(&mut self) -> Option<i64> {
-        let year = self.number(7)?;
-        let (month, day) = (self.two_digits_after(b'-')?, self.two_digits_after(b'-')?);
-        // Counted from March, a year ends with its leap day.
-        let year = if self.is_bc { 1 - year } else { year } - i64::from(month <= 2);
-        let of_year = (153 * ((month + 9) % 12) + 2) / 5 + day - 1;
-        Some(
-            year.div_euclid(400) * CYCLE_DAYS + days_before(year.rem_euclid(400)) + of_year
-                - EPOCH_DAYS,
-        )
-    }
-
-    fn time(&mut self) -> Option<i64> {
-        let minutes = self.number(2)? * 60 + self.two_digits_after(b':')?;
-        let whole = (minutes * 60 + self.two_digits_after(b':')?) * SECOND_US;
-        if !self.skip(b'.') {
-            return Some(whole);
-        }
-        let before = self.rest.len();
-        let fraction = self.number(6)?;
-        Some(whole + fraction * 10i64.pow((6 + self.rest.len() - before) as u32))
-    }
-
-    fn moment(&mut self) -> Option<Moment> {
-        let days = self.date()?;
-        Some(Moment::at(days, self.skip(b' ').then(|| self.time())??))
-    }
-
-    fn offset(&mut self) -> Option<i64> {
-        let sign = if self.skip(b'-') { -1 } else { self.skip(b'+').then_some(1)? };
-        let minutes = self.number(2)? * 60 + self.two_digits_after(b':').unwrap_or(0);
-        Some(sign * (minutes * 60 + self.two_digits_after(b':').unwrap_or(0)) * SECOND_US)
-    }
+fn read_offset(cursor: &mut Cursor) -> Option<i64> {
+    let sign = cursor.sign()?;
+    let minutes = cursor.number(1..=2)? * 60 + cursor.number_after(b':', 1..=2).unwrap_or(0);
+    Some(sign * (minutes * 60 + cursor.number_after(b':', 1..=2).unwrap_or(0)) * SECOND_US)
 }
 
 fn days_before(year_of_cycle: i64) -> i64 {

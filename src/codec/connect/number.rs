@@ -1,15 +1,11 @@
 //! `numeric` and `money`.
 
-use num_bigint::{BigInt, Sign};
-
 use super::stack_string::StackString;
 use super::value_writer::{MALFORMED, Notation, ValueError, ValueWriter};
+use crate::codec::digits::{Unscaled, split_digits};
 
 pub const NOT_FINITE: ValueError = "NaN or an infinity, which no decimal can be; \
                                tables.decimals = \"string\" or \"double\" carries it";
-
-/// A number with up to this many digits always fits an `i128`.
-const MAX_SMALL_DIGITS: usize = 38;
 
 struct Numeric<'a> {
     is_negative: bool,
@@ -21,8 +17,7 @@ impl<'a> Numeric<'a> {
     /// Parses a `numeric`, and drops the fraction's trailing zeros.
     fn parse(text: &'a str) -> Result<Numeric<'a>, ValueError> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
-        let (whole, rest) =
-            unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
+        let (whole, rest) = split_digits(unsigned);
         let fraction = if rest.is_empty() { Some("") } else { rest.strip_prefix('.') };
         match fraction.filter(|it| !whole.is_empty() && it.bytes().all(|it| it.is_ascii_digit())) {
             Some(fraction) => Ok(Numeric {
@@ -40,22 +35,10 @@ impl<'a> Numeric<'a> {
         scale.checked_sub(self.fraction.len()).ok_or(MALFORMED)
     }
 
-    fn digits(&self, zeros: usize) -> impl Iterator<Item = u8> {
-        let written = self.whole.bytes().chain(self.fraction.bytes());
-        written.map(|digit| digit - b'0').chain(std::iter::repeat_n(0, zeros))
-    }
-
-    /// Writes the unscaled value as the shortest big-endian two's complement.
     fn write_unscaled(&self, zeros: usize, writer: &mut ValueWriter) {
-        if self.whole.len() + self.fraction.len() + zeros <= MAX_SMALL_DIGITS {
-            let size = self.digits(zeros).fold(0, |size, digit| size * 10 + i128::from(digit));
-            let value = if self.is_negative { -size } else { size };
-            let bits = i128::BITS - (value ^ (value >> 127)).leading_zeros();
-            return writer.bytes(&value.to_be_bytes()[15 - bits as usize / 8..]);
-        }
-        let sign = if self.is_negative { Sign::Minus } else { Sign::Plus };
-        let value = BigInt::from_radix_be(sign, &self.digits(zeros).collect::<Vec<_>>(), 10);
-        writer.bytes(&value.expect("the digits were checked").to_signed_bytes_be());
+        let unscaled =
+            Unscaled { is_negative: self.is_negative, pieces: [self.whole, self.fraction] };
+        unscaled.with_bytes(zeros, |bytes| writer.bytes(bytes));
     }
 
     fn plain(&self, zeros: usize) -> String {
