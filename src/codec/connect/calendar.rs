@@ -1,6 +1,6 @@
 //! Dates and times, over the whole of PostgreSQL's range, which no calendar crate here covers.
 
-use super::stack_string::StackString;
+use super::stack_string::{StackString, formatted, push_digits};
 use super::value_writer::{MALFORMED, Notation, ValueError, ValueWriter};
 use crate::codec::digits::{Cursor, value_of};
 
@@ -193,31 +193,31 @@ fn civil(days: i64) -> (i64, u64, u64) {
 
 fn push_date(days: i64, text: &mut StackString) {
     let (year, month, day) = civil(days);
-    text.push(match year {
+    text.push_str(match year {
         ..0 => "-",
         0..10_000 => "",
         10_000.. => "+",
     });
-    text.push_digits(year.unsigned_abs(), 4);
+    push_digits(year.unsigned_abs(), 4, text);
     for part in [month, day] {
-        text.push("-");
-        text.push_digits(part, 2);
+        text.push('-');
+        push_digits(part, 2, text);
     }
 }
 
 /// Appends a time of day. Without `digits`, the fraction has as many digits as it needs.
 fn push_time(micros: i64, digits: Option<u32>, text: &mut StackString) {
     let (seconds, fraction) = ((micros / SECOND_US) as u64, (micros % SECOND_US) as u64);
-    text.push_digits(seconds / 3600, 2);
+    push_digits(seconds / 3600, 2, text);
     for part in [seconds / 60 % 60, seconds % 60] {
-        text.push(":");
-        text.push_digits(part, 2);
+        text.push(':');
+        push_digits(part, 2, text);
     }
     let needed = || (0..6).find(|digits| fraction.is_multiple_of(10u64.pow(6 - digits)));
     let digits = digits.or_else(needed).unwrap_or(6);
     if digits > 0 {
-        text.push(".");
-        text.push_digits(fraction / 10u64.pow(6 - digits), digits as usize);
+        text.push('.');
+        push_digits(fraction / 10u64.pow(6 - digits), digits as usize, text);
     }
 }
 
@@ -225,12 +225,12 @@ fn iso(days: Option<i64>, micros: Option<i64>, digits: Option<u32>) -> StackStri
     let mut text = StackString::new();
     if let Some(days) = days {
         push_date(days, &mut text);
-        text.push(if micros.is_some() { "T" } else { "" });
+        text.push_str(if micros.is_some() { "T" } else { "" });
     }
     if let Some(micros) = micros {
         push_time(micros, digits, &mut text);
     }
-    text.push("Z");
+    text.push('Z');
     text
 }
 
@@ -258,11 +258,8 @@ fn write_connect(number: i64, Moment { days, micros }: Moment, writer: &mut Valu
             let weekday = &"ThuFriSatSunMonTueWed"[3 * days.rem_euclid(7) as usize..][..3];
             let month = &"JanFebMarAprMayJunJulAugSepOctNovDec"[3 * (month as usize - 1)..][..3];
             push_time(micros, Some(0), &mut text);
-            text = StackString::of(format_args!(
-                "{weekday} {month} {day:02} {} UTC {year}",
-                text.as_str()
-            ));
+            text = formatted(format_args!("{weekday} {month} {day:02} {text} UTC {year}"));
         }
     }
-    writer.raw(text.as_str().as_bytes());
+    writer.raw(text.as_bytes());
 }

@@ -1,6 +1,6 @@
 //! `numeric` and `money`.
 
-use super::stack_string::StackString;
+use super::stack_string::{StackString, push_digits};
 use super::value_writer::{MALFORMED, Notation, ValueError, ValueWriter};
 use crate::codec::digits::{Unscaled, split_digits};
 
@@ -115,11 +115,11 @@ pub fn money_as_numeric(text: &str, scale: u8) -> Result<StackString, ValueError
     let cents = digits.try_fold(0u64, |cents, digit| cents.checked_mul(10)?.checked_add(digit));
     let (cents, unit) = cents.zip(10u64.checked_pow(scale.into())).ok_or(MALFORMED)?;
     let mut numeric = StackString::new();
-    numeric.push(if text.contains(['-', '(']) { "-" } else { "" });
-    numeric.push_digits(cents / unit, 1);
+    numeric.push_str(if text.contains(['-', '(']) { "-" } else { "" });
+    push_digits(cents / unit, 1, &mut numeric);
     if scale > 0 {
-        numeric.push(".");
-        numeric.push_digits(cents % unit, scale.into());
+        numeric.push('.');
+        push_digits(cents % unit, scale.into(), &mut numeric);
     }
     Ok(numeric)
 }

@@ -5,7 +5,7 @@ use std::fmt::LowerExp;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::stack_string::StackString;
+use super::stack_string::formatted;
 use crate::codec::avro::{Prefix, write_bytes, write_long};
 
 /// Why a value cannot be converted to its Connect type. The text completes "column … holds", and
@@ -108,11 +108,11 @@ impl<'a> ValueWriter<'a> {
 
     /// Writes a float as Java 19+ does: the fewest digits that identify it, but at least two.
     fn java_number(&mut self, value: impl LowerExp, is_subnormal: bool) {
-        let mut shortest = StackString::of(format_args!("{value:e}"));
-        if is_subnormal && !shortest.as_str().contains('.') {
-            shortest = StackString::of(format_args!("{value:.1e}"));
+        let mut shortest = formatted(format_args!("{value:e}"));
+        if is_subnormal && !shortest.contains('.') {
+            shortest = formatted(format_args!("{value:.1e}"));
         }
-        let Some((digits, exponent)) = shortest.as_str().split_once('e') else {
+        let Some((digits, exponent)) = shortest.split_once('e') else {
             let name = match shortest.as_str() {
                 "inf" => "Infinity",
                 "-inf" => "-Infinity",
@@ -294,9 +294,7 @@ fn write_escape(character: char, out: &mut Vec<u8>) {
         '\r' => b'r',
         _ => {
             for unit in character.encode_utf16(&mut [0; 2]) {
-                out.extend_from_slice(
-                    StackString::of(format_args!("\\u{unit:04X}")).as_str().as_bytes(),
-                );
+                out.extend_from_slice(formatted(format_args!("\\u{unit:04X}")).as_bytes());
             }
             return;
         }
