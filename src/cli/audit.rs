@@ -156,8 +156,7 @@ fn show(report: &Report) -> Result<(), Fault> {
     let shown = report.counts.iter().filter(|(status, count)| {
         **count > 0 || **status == EventStatus::Missing && report.unseen.is_empty()
     });
-    let counts: String =
-        shown.map(|(status, count)| format!(", {count} {}", status.name())).collect();
+    let counts: String = shown.map(|(status, count)| format!(", {count} {status}")).collect();
     if report.rows > 0 || report.tables.is_empty() {
         say(format!("{}{}", counted(report.rows, "row"), counts.replacen(',', ":", 1)))?;
     }

@@ -75,7 +75,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
 
 fn show(trace: &Trace) -> Result<(), Fault> {
     let name = trace.id.as_ref().or(trace.key.as_ref());
-    say(format!("{}: {}", name.map_or("no event", String::as_str), trace.state.name()))?;
+    say(format!("{}: {}", name.map_or("no event", String::as_str), trace.state))?;
     say(format!("  {}", trace.detail))?;
     let row = trace.in_table.map(|is_there| match (is_there, &trace.outbox, &trace.created_at) {
         (true, Some(outbox), Some(time)) => format!("in {outbox}, created {time}"),

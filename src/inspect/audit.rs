@@ -107,7 +107,7 @@ pub async fn audit(
 ) -> Result<Report, Fault> {
     let mut report = Report {
         rows: 0,
-        counts: EventStatus::OF_EVENTS.map(|status| (status, 0)).into(),
+        counts: EventStatus::of_events().map(|status| (status, 0)).collect(),
         missing: Vec::new(),
         records_read: 0,
         tables: Vec::new(),

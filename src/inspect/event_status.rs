@@ -3,14 +3,28 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::source_state::Row;
 use crate::config::KeyFormat;
 use crate::kafka::{Observer, OffsetRange, Settings};
 use crate::model::{Fault, Side};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[serde(into = "&str")]
+#[strum(serialize_all = "kebab-case")]
 pub enum EventStatus {
     Published,
     Pending,
@@ -29,34 +43,10 @@ pub enum EventStatus {
 }
 
 impl EventStatus {
-    pub const OF_EVENTS: [EventStatus; 10] = [
-        EventStatus::Published,
-        EventStatus::Pending,
-        EventStatus::DeadLetter,
-        EventStatus::Held,
-        EventStatus::Discarded,
-        EventStatus::Skipped,
-        EventStatus::Expired,
-        EventStatus::Compacted,
-        EventStatus::Missing,
-        EventStatus::Unknown,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            EventStatus::Published => "published",
-            EventStatus::Pending => "pending",
-            EventStatus::DeadLetter => "dead-letter",
-            EventStatus::Held => "held",
-            EventStatus::Discarded => "discarded",
-            EventStatus::Skipped => "skipped",
-            EventStatus::Expired => "expired",
-            EventStatus::Compacted => "compacted",
-            EventStatus::Missing => "missing",
-            EventStatus::Stale => "stale",
-            EventStatus::Surplus => "surplus",
-            EventStatus::Unknown => "unknown",
-        }
+    /// Every status except those that only a captured table's row can have.
+    pub fn of_events() -> impl Iterator<Item = EventStatus> {
+        let all = EventStatus::VARIANTS.iter().copied();
+        all.filter(|status| !matches!(status, EventStatus::Stale | EventStatus::Surplus))
     }
 
     /// Maps a dead letter's `state` and `kind` to a status. `None` once it is replayed.
@@ -67,12 +57,6 @@ impl EventStatus {
             ("discarded", _) => Some(EventStatus::Discarded),
             _ => None,
         }
-    }
-}
-
-impl From<EventStatus> for &'static str {
-    fn from(status: EventStatus) -> Self {
-        status.name()
     }
 }
 
@@ -184,6 +168,15 @@ impl TopicRetention {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn statuses_keep_their_spelling() {
+        let names: Vec<&str> = EventStatus::VARIANTS.iter().map(Into::into).collect();
+        let expected = "published pending dead-letter held discarded skipped expired compacted \
+                        missing stale surplus unknown";
+        assert_eq!(names.join(" "), expected);
+        assert_eq!(format!("{:7}|", EventStatus::Stale), "stale  |");
+    }
     use crate::kafka::partition_of;
 
     fn status(

@@ -1,8 +1,9 @@
 //! Events, the Kafka records made from them, and the reasons why an event can be bad.
 
 use std::borrow::Cow;
-use std::str::FromStr;
 use std::sync::Arc;
+
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::{Fault, Position};
 
@@ -96,10 +97,12 @@ impl BadEvent {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case", parse_err_ty = String, parse_err_fn = unknown_kind)]
 pub enum BadKind {
     InvalidJson,
     /// The payload or the key does not match its schema.
+    #[strum(serialize = "misfit")]
     SchemaMismatch,
     /// No schema is known for the event's type or version.
     UnknownType,
@@ -116,45 +119,19 @@ pub enum BadKind {
 }
 
 impl BadKind {
-    pub const ALL: [BadKind; 9] = [
-        BadKind::InvalidJson,
-        BadKind::SchemaMismatch,
-        BadKind::UnknownType,
-        BadKind::SchemaRefused,
-        BadKind::InvalidRow,
-        BadKind::InvalidTopic,
-        BadKind::MissingTopic,
-        BadKind::RecordRefused,
-        BadKind::Held,
-    ];
-
     /// The kinds that a new schema may fix.
     pub const AWAITING_SCHEMA: [BadKind; 3] =
         [BadKind::SchemaMismatch, BadKind::UnknownType, BadKind::SchemaRefused];
 
     /// Stored with dead letters and shown to users, so it never changes.
     pub fn name(self) -> &'static str {
-        match self {
-            BadKind::InvalidJson => "invalid-json",
-            BadKind::SchemaMismatch => "misfit",
-            BadKind::UnknownType => "unknown-type",
-            BadKind::SchemaRefused => "schema-refused",
-            BadKind::InvalidRow => "invalid-row",
-            BadKind::InvalidTopic => "invalid-topic",
-            BadKind::MissingTopic => "missing-topic",
-            BadKind::RecordRefused => "record-refused",
-            BadKind::Held => "held",
-        }
+        self.into()
     }
 }
 
-impl FromStr for BadKind {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let known = BadKind::ALL.into_iter().find(|kind| kind.name() == name);
-        known.ok_or_else(|| format!("the kinds are {}", BadKind::ALL.map(BadKind::name).join(", ")))
-    }
+fn unknown_kind(_name: &str) -> String {
+    let names: Vec<_> = BadKind::VARIANTS.iter().map(|kind| kind.name()).collect();
+    format!("the kinds are {}", names.join(", "))
 }
 
 /// Why an event was not published: either the event is bad, or something else failed.
@@ -174,4 +151,12 @@ impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         Failure::Fault(fault)
     }
+}
+
+#[test]
+fn stored_kinds_keep_their_spelling() {
+    let names = "invalid-json, misfit, unknown-type, schema-refused, invalid-row, invalid-topic, \
+                 missing-topic, record-refused, held";
+    assert_eq!("schema-mismatch".parse::<BadKind>(), Err(format!("the kinds are {names}")));
+    assert!(BadKind::VARIANTS.iter().all(|&kind| kind.name().parse() == Ok(kind)));
 }

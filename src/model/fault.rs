@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use strum::{IntoStaticStr, VariantArray};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// A server is down, slow or refusing us. The relay waits; a command exits with 1.
@@ -14,30 +16,15 @@ pub enum FaultKind {
     Failed,
 }
 
-/// The server that a fault is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The server that a fault is about. Its name is a metric label, so it never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Side {
     Postgres,
     Kafka,
     Registry,
     Storage,
     Other,
-}
-
-impl Side {
-    pub const ALL: [Side; 5] =
-        [Side::Postgres, Side::Kafka, Side::Registry, Side::Storage, Side::Other];
-
-    /// Used as a metric label, so it never changes.
-    pub fn name(self) -> &'static str {
-        match self {
-            Side::Postgres => "postgres",
-            Side::Kafka => "kafka",
-            Side::Registry => "registry",
-            Side::Storage => "storage",
-            Side::Other => "other",
-        }
-    }
 }
 
 /// PostgreSQL's five-character error code.
@@ -138,3 +125,9 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+#[test]
+fn sides_keep_their_spelling() {
+    let names: Vec<&str> = Side::VARIANTS.iter().map(Into::into).collect();
+    assert_eq!(names, ["postgres", "kafka", "registry", "storage", "other"]);
+}

@@ -49,8 +49,9 @@ impl<'a> RowChange<'a> {
 }
 
 /// Stored with dead letters, so the names never change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Operation {
     Create,
     Update,
@@ -64,14 +65,7 @@ pub enum Operation {
 impl Operation {
     /// The name that a dead letter stores as its event type.
     pub fn name(self) -> &'static str {
-        match self {
-            Operation::Create => "create",
-            Operation::Update => "update",
-            Operation::Delete => "delete",
-            Operation::Tombstone => "tombstone",
-            Operation::Truncate => "truncate",
-            Operation::Read(_) => "read",
-        }
+        self.into()
     }
 }
 
@@ -97,4 +91,11 @@ pub struct SourceInfo {
     pub lsn: Lsn,
     /// The end LSN of the previous transaction, if this leader has read one.
     pub last_commit_lsn: Option<Lsn>,
+}
+
+#[test]
+fn stored_operations_keep_their_spelling() {
+    use Operation::*;
+    let all = [Create, Update, Delete, Tombstone, Truncate, Read(SnapshotMarker::Last)];
+    assert_eq!(all.map(Operation::name).join(" "), "create update delete tombstone truncate read");
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use strum::VariantArray;
+
 use crate::model::BadKind;
 
 /// Topics past this many share the label [`OTHER_TOPICS`].
@@ -94,7 +96,7 @@ pub struct Counters {
     /// Indexed by label, up to the highest label counted.
     volumes: Vec<Volume>,
     pub latencies: Latencies,
-    bad_events: [u64; BadKind::ALL.len()],
+    bad_events: [u64; BadKind::VARIANTS.len()],
     pub spans_dropped: u64,
 }
 

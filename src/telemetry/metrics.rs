@@ -9,6 +9,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
 
 use super::status::StatusData;
 use super::{State, Status, now_ms};
@@ -80,8 +81,9 @@ impl Scrape {
             ("version", env!("CARGO_PKG_VERSION")),
         ];
         writer.gauges("info", "Which relay this process belongs to", [(identity, 1.0)])?;
-        let is = |state: State| ([("state", state.name())], f64::from(state == facts.state));
-        writer.gauges("state", "1 for the state that this process is in", State::ALL.map(is))?;
+        let is = |&state: &State| ([("state", state.name())], f64::from(state == facts.state));
+        let states = State::VARIANTS.iter().map(is);
+        writer.gauges("state", "1 for the state that this process is in", states)?;
         writer.gauge("leader", "1 while this process leads", facts.term.is_some().into())?;
         writer.counter("leaderships", "Times that this process took the lead", facts.leaderships)
     }
@@ -188,10 +190,11 @@ impl Scrape {
             "Open dead letters at which the relay pauses",
             self.max_open as f64,
         )?;
+        let count = |&kind: &BadKind| ([("kind", kind.name())], facts.counters.bad_events(kind));
         writer.counters(
             "dead_letters",
             "Events that became dead letters",
-            BadKind::ALL.map(|kind| ([("kind", kind.name())], facts.counters.bad_events(kind))),
+            BadKind::VARIANTS.iter().map(count),
         )?;
         let gaps = Vec::from_iter(facts.gaps.iter().map(|(table, end)| (printable(table), end)));
         writer.gauges(
@@ -202,8 +205,8 @@ impl Scrape {
                 ([("table", table.as_str())], age_ms as f64 / 1000.0)
             }),
         )?;
-        let waits = Side::ALL.map(|side| (side.name(), facts.waits[side as usize]));
-        let errors = waits.into_iter().chain([("blocked", facts.blocks)]);
+        let waits = Side::VARIANTS.iter().map(<&str>::from).zip(facts.waits);
+        let errors = waits.chain([("blocked", facts.blocks)]);
         writer.counters(
             "errors",
             "Times that the relay began waiting or was blocked",

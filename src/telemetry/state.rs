@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::logs::STATE_TARGET;
 use super::rate_limiter::RateLimiter;
 use crate::model::Fault;
@@ -10,7 +12,8 @@ use crate::model::Fault;
 const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 const NEW_REASON_INTERVAL: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum State {
     Starting,
     Snapshotting,
@@ -22,26 +25,8 @@ pub enum State {
 }
 
 impl State {
-    pub(super) const ALL: [State; 7] = [
-        State::Starting,
-        State::Snapshotting,
-        State::Streaming,
-        State::Standby,
-        State::Waiting,
-        State::Paused,
-        State::Blocked,
-    ];
-
     pub fn name(self) -> &'static str {
-        match self {
-            State::Starting => "starting",
-            State::Snapshotting => "snapshotting",
-            State::Streaming => "streaming",
-            State::Standby => "standby",
-            State::Waiting => "waiting",
-            State::Paused => "paused",
-            State::Blocked => "blocked",
-        }
+        self.into()
     }
 
     pub fn is_healthy(self) -> bool {
@@ -108,6 +93,15 @@ mod tests {
             log_filter.admits(state, (!state.is_healthy()).then_some(&fault), now).then_some(state)
         };
         (0..3600).filter_map(&mut admitted).collect()
+    }
+
+    #[test]
+    fn states_keep_their_spelling() {
+        let names: Vec<_> = State::VARIANTS.iter().map(|state| state.name()).collect();
+        assert_eq!(
+            names.join(" "),
+            "starting snapshotting streaming standby waiting paused blocked"
+        );
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use strum::VariantArray;
 use tokio::sync::mpsc;
 
 use super::counters::{Counters, TopicLabel, TopicNames, Volume};
@@ -54,7 +55,7 @@ pub struct StatusData {
     pub gaps: BTreeMap<String, Option<i64>>,
     pub partition_changes: u64,
     /// How many times the relay entered the waiting state, indexed by [`Side`].
-    pub waits: [u64; Side::ALL.len()],
+    pub waits: [u64; Side::VARIANTS.len()],
     pub blocks: u64,
     pub spans_exported: u64,
     /// `None` while the slot cannot be queried.

@@ -12,7 +12,7 @@ use crate::model::Fault;
 pub fn show(table: &TableReport) -> Result<(), Fault> {
     let name = &table.table;
     for finding in &table.findings {
-        say(format!("{:7}  {name}  key={}", finding.state.name(), finding.key))?;
+        say(format!("{:7}  {name}  key={}", finding.state, finding.key))?;
     }
     let unlisted = table.differences() - table.findings.len() as u64;
     if unlisted > 0 {
@@ -23,8 +23,7 @@ pub fn show(table: &TableReport) -> Result<(), Fault> {
     }
     let shown =
         table.counts.iter().filter(|(status, count)| **count > 0 || FINDINGS.contains(status));
-    let counts: Vec<_> =
-        shown.map(|(status, count)| format!("{count} {}", status.name())).collect();
+    let counts: Vec<_> = shown.map(|(status, count)| format!("{count} {status}")).collect();
     say(format!("{name} has {}: {}", counted(table.rows, "row"), counts.join(", ")))?;
     if table.unreadable_keys > 0 {
         let records = counted(table.unreadable_keys, "record");

@@ -30,13 +30,17 @@ pub struct Schema {
     pub default: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Debug)]
+/// Converts to the name that `JsonConverter` gives the type.
+#[derive(Clone, Debug, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Boolean,
     Int16,
     Int32,
     Int64,
+    #[strum(serialize = "float")]
     Float32,
+    #[strum(serialize = "double")]
     Float64,
     String,
     Bytes,
@@ -102,7 +106,7 @@ impl Schema {
 
     fn write_json(&self, field: Option<&str>, writer: &mut ValueWriter) {
         writer.raw(b"{\"type\":");
-        writer.string(self.kind.json_name());
+        writer.string((&self.kind).into());
         match &self.kind {
             Kind::Array(items) => {
                 writer.member("items", false);
@@ -252,23 +256,7 @@ impl Kind {
             Kind::Int16 | Kind::Int32 => "int",
             Kind::Int64 => "long",
             Kind::Struct(_) => "record",
-            _ => self.json_name(),
-        }
-    }
-
-    fn json_name(&self) -> &'static str {
-        match self {
-            Kind::Boolean => "boolean",
-            Kind::Int16 => "int16",
-            Kind::Int32 => "int32",
-            Kind::Int64 => "int64",
-            Kind::Float32 => "float",
-            Kind::Float64 => "double",
-            Kind::String => "string",
-            Kind::Bytes => "bytes",
-            Kind::Array(_) => "array",
-            Kind::Map(_) => "map",
-            Kind::Struct(_) => "struct",
+            _ => self.into(),
         }
     }
 }
