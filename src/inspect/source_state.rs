@@ -14,8 +14,6 @@ use crate::postgres::horizon::{Horizon, written_before};
 use crate::postgres::{Database, SlotHealth, Snapshot, backlog};
 
 const POLL: Duration = Duration::from_millis(50);
-/// The most retained WAL that is decoded to inspect the slot. It takes the server some seconds.
-const MAX_WAL_DECODED: u64 = 256 << 20;
 
 /// An outbox row without its payload.
 #[derive(Clone, Debug)]
@@ -121,7 +119,7 @@ impl<'a> SourceState<'a> {
     /// `oldest_needed_xid`, which trails its position by about half a minute.
     async fn decode_backlog(&mut self) {
         let retained = self.slot.as_ref().and_then(|slot| slot.retained_bytes);
-        if retained.is_none_or(|bytes| bytes > MAX_WAL_DECODED) {
+        if retained.is_none_or(|bytes| bytes > backlog::MAX_WAL_DECODED) {
             return;
         }
         let settings = &self.config.postgres;

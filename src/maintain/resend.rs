@@ -20,7 +20,7 @@ use crate::model::{Fault, FaultKind, Lsn};
 use crate::outbox::{Selection, Table, resends};
 use crate::plan::RESENT_HEADER;
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, SlotHealth, publication};
+use crate::postgres::{Database, Params, SlotHealth, publication};
 use crate::relay::provision::Provision;
 
 /// One statement may read and copy a whole table.
@@ -133,8 +133,7 @@ impl<'a> Resender<'a> {
         for (index, condition) in &selected.0 {
             let statement =
                 format!("SELECT count(*) FROM {} WHERE {condition}", self.tables[*index].source());
-            rows +=
-                self.database.query_one("count the rows", &statement, &[]).await?.get::<_, i64>(0);
+            rows += self.database.query_value::<i64>("count the rows", &statement, &[]).await?;
         }
         Ok(rows)
     }
@@ -158,17 +157,17 @@ impl<'a> Resender<'a> {
             let statement =
                 resends::insert_sql(self.config, &self.tables[*index], condition, &mark, to_topic);
             rows += database
-                .query_one(doing, &statement, &[])
+                .query_value::<i64>(doing, &statement, &[])
                 .await
-                .map_err(with_grant_fix)?
-                .get::<_, i64>(0);
+                .map_err(with_grant_fix)?;
         }
         database
             .run(doing, &format!("DELETE FROM {resends}; COMMIT"))
             .await
             .map_err(with_grant_fix)?;
         let done = self.wait_for_relay(timeout).await?;
-        Ok(Outcome { rows, done, dead_letters: self.letters(&mark).await? })
+        let condition = format!("columns ->> '{RESENT_HEADER}' = {}", escape_literal(&mark));
+        Ok(Outcome { rows, done, dead_letters: self.count_letters(&condition, &[]).await? })
     }
 
     fn with_grant_fix(&self, fault: Fault) -> Fault {
@@ -288,17 +287,16 @@ impl<'a> Resender<'a> {
         Ok(false)
     }
 
-    async fn letters(&self, mark: &str) -> Result<i64, Fault> {
+    /// Counts the open dead letters that meet the SQL `condition`.
+    async fn count_letters(&self, condition: &str, params: &Params<'_>) -> Result<i64, Fault> {
         let Some(DeadLetterQuery { source }) =
             DeadLetterQuery::open(&self.database, self.config).await?
         else {
             return Ok(0);
         };
-        let statement = format!(
-            "SELECT count(*) FROM {source} AND closed_at IS NULL AND columns ->> '{RESENT_HEADER}' = {}",
-            escape_literal(mark)
-        );
-        let counted = self.database.query_one("count the dead letters", &statement, &[]).await;
-        Ok(counted.map_err(|fault| fault.why("The rows were sent all the same."))?.get(0))
+        let statement =
+            format!("SELECT count(*) FROM {source} AND closed_at IS NULL AND {condition}");
+        let counted = self.database.query_value("count the dead letters", &statement, params).await;
+        counted.map_err(|fault| fault.why("The rows were sent all the same."))
     }
 }

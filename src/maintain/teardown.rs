@@ -19,8 +19,6 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, SlotHealth, backlog, presence, publication, slot};
 
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// The most retained WAL that is decoded to count unsent events. It takes the server some seconds.
-const MAX_WAL_DECODED: u64 = 256 << 20;
 
 pub struct Removal {
     pub what: String,
@@ -147,7 +145,7 @@ impl<'a> Teardown<'a> {
     /// Counts the unsent events and changes. `None` if that is impossible or would take too long.
     async fn count_unsent(&self, database: &Database, slot: &SlotHealth) -> Option<i64> {
         let config = self.config;
-        if config.reads_messages() || slot.retained_bytes? > MAX_WAL_DECODED {
+        if config.reads_messages() || slot.retained_bytes? > backlog::MAX_WAL_DECODED {
             return None;
         }
         let mut publications = vec![config.postgres.publication.as_str()];

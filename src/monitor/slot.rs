@@ -37,7 +37,7 @@ async fn read_on_one_connection(monitor: &Monitor) -> Result<(), Fault> {
     let database = Database::connect(&monitor.connector).await?.with_deadline(settings.timeout);
     let asked_ms = now_ms();
     let clock = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::int8";
-    let theirs_ms = database.query_one("read the server's clock", clock, &[]).await?.get(0);
+    let theirs_ms = database.query_value("read the server's clock", clock, &[]).await?;
     monitor.status.set_clock_lead(clock_lead_ms(asked_ms, theirs_ms, now_ms()));
 
     let connected_at = Instant::now();

@@ -5,6 +5,9 @@ use postgres_protocol::escape::escape_identifier;
 use super::Database;
 use crate::model::Fault;
 
+/// The most retained WAL that is worth decoding. It takes the server some seconds.
+pub const MAX_WAL_DECODED: u64 = 256 << 20;
+
 /// Returns the oldest transaction with an unsent insert in the flushed WAL.
 pub async fn oldest_unsent_xid(
     database: &Database,

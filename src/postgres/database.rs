@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Row, SimpleQueryMessage, SimpleQueryRow};
 
 use super::connect::{Connector, SqlConnection};
@@ -62,6 +62,16 @@ impl Database {
         params: &Params<'_>,
     ) -> Result<Row, Fault> {
         self.answer(doing, self.sql.query_one(statement, params)).await
+    }
+
+    /// Returns the first column of the only row.
+    pub async fn query_value<T: FromSqlOwned>(
+        &self,
+        doing: &str,
+        statement: &str,
+        params: &Params<'_>,
+    ) -> Result<T, Fault> {
+        Ok(self.query_one(doing, statement, params).await?.get(0))
     }
 
     /// Streams the rows as text. There is no timeout, and read-ahead is small.

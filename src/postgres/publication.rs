@@ -40,7 +40,7 @@ pub fn column_list(columns: &[String]) -> String {
 
 pub async fn exists(database: &Database, name: &str) -> Result<bool, Fault> {
     let statement = "SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = $1::text)";
-    Ok(database.query_one("look up the publication", statement, &[&name]).await?.get(0))
+    database.query_value("look up the publication", statement, &[&name]).await
 }
 
 /// What a publication publishes of one table.

@@ -50,7 +50,7 @@ impl<'a> Server<'a> {
     /// Returns a setting's value, or an empty string if this version lacks the setting.
     pub async fn setting(&self, name: &str) -> Result<String, Fault> {
         let statement = "SELECT coalesce(current_setting($1, true), '')";
-        Ok(self.database.query_one("read the server's settings", statement, &[&name]).await?.get(0))
+        self.database.query_value("read the server's settings", statement, &[&name]).await
     }
 
     pub fn is_slot_held(&self) -> bool {
@@ -113,8 +113,7 @@ impl<'a> Server<'a> {
         let statement = "SELECT rolreplication OR rolsuper OR EXISTS (
                              SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'MEMBER'))
                          FROM pg_roles WHERE rolname = current_user";
-        let may: bool =
-            self.database.query_one("read the role's rights", statement, &[]).await?.get(0);
+        let may: bool = self.database.query_value("read the role's rights", statement, &[]).await?;
         let fault = problem(format!("role {} may not use replication", self.role))
             .fix(self.hosting.allow_replication(&self.role));
         report.error("privileges", (!may).then_some(fault));

@@ -77,14 +77,6 @@ pub async fn check(
     Ok(samples)
 }
 
-async fn query_bool(
-    server: &Server<'_>,
-    question: &str,
-    about: &(dyn tokio_postgres::types::ToSql + Sync),
-) -> Result<bool, Fault> {
-    Ok(server.database.query_one("read the catalog", question, &[about]).await?.get(0))
-}
-
 /// Checks that the relay may create `what`, which needs the CREATE privilege on the database.
 pub async fn check_may_create(
     server: &Server<'_>,
@@ -140,16 +132,14 @@ async fn check_types(
         else {
             continue;
         };
-        let named = server
-            .database
-            .query_one("read the catalog", "SELECT format_type($1, NULL)", &[&column.type_oid])
-            .await?;
+        let statement = "SELECT format_type($1, NULL)";
+        let type_name: String =
+            server.database.query_value("read the catalog", statement, &[&column.type_oid]).await?;
         let (name, wanted) = (escape_identifier(&column.name), types[0].name());
         let fault = problem(format!(
-            "column {} of {} has type {}, which does not suit outbox.columns.{role}",
+            "column {} of {} has type {type_name}, which does not suit outbox.columns.{role}",
             column.name,
-            table.name(),
-            named.get::<_, &str>(0)
+            table.name()
         ))
         .why(format!("It takes {}.", types.iter().map(Type::name).collect::<Vec<_>>().join(", ")))
         .fix(format!(
@@ -304,11 +294,8 @@ async fn check_retention(
         filter += &format!(" --since {}", time_text(cutoff.time_ms).unwrap_or_default());
     }
     let statement = format!("SELECT EXISTS (SELECT FROM {quoted} WHERE {rows})");
-    let has_rows: bool = server
-        .database
-        .query_one(&format!("read the rows of {name}"), &statement, &[])
-        .await?
-        .get(0);
+    let doing = format!("read the rows of {name}");
+    let has_rows: bool = server.database.query_value(&doing, &statement, &[]).await?;
     let kept = problem(format!(
         "outbox.retention keeps the rows of {name} from before a gap that closed at {}",
         time_text(closed_ms).unwrap_or_default()
@@ -339,10 +326,8 @@ async fn sample(server: &Server<'_>, table: &Table<'_>) -> Result<Vec<Sample>, F
         table.topic(),
         table.source()
     );
-    let rows = server
-        .database
-        .query(&format!("read the rows of {}", table.name()), &statement, &[])
-        .await?;
+    let doing = format!("read the rows of {}", table.name());
+    let rows = server.database.query(&doing, &statement, &[]).await?;
     Ok(rows
         .iter()
         .map(|row| Sample { topic: table.rewritten(row.get(0)), largest_payload_bytes: row.get(1) })
@@ -363,7 +348,7 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
              unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege
         WHERE nspname = $1::text
           AND (relname IN ('relays', 'dead_letters') OR relname = 'migrations' AND privilege = 'SELECT')";
-    if !query_bool(server, question, schema).await? {
+    if !database.query_value::<bool>("read the catalog", question, &[schema]).await? {
         let fault = problem(format!(
             "role {} may not use the relay's tables in schema {schema}",
             server.role
@@ -378,7 +363,9 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
     if let Some(sql) = installed.upgrade_sql(schema) {
         let what = format!("the relay's tables in schema {schema}");
         let question = "SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::text AND has_schema_privilege(oid, 'CREATE'))";
-        if config.postgres.create && query_bool(server, question, schema).await? {
+        if config.postgres.create
+            && database.query_value::<bool>("read the catalog", question, &[schema]).await?
+        {
             return Ok(());
         }
         return check_may_create(server, &what, &sql, report).await;

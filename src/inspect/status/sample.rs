@@ -29,14 +29,14 @@ impl PostgresSample {
                 WHERE ARRAY[n.nspname::text, c.relname::text] IN (SELECT parse_ident(unnest($1::text[])))
                 UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid)
             SELECT coalesce(sum(pg_stat_get_tuples_inserted(oid)), 0)::int8 FROM family";
-        let inserted =
-            database.query_one("read the tables' statistics", statement, &[&tables]).await?;
+        let inserted: i64 =
+            database.query_value("read the tables' statistics", statement, &[&tables]).await?;
         Ok(PostgresSample {
             slot: SlotHealth::find(database, &config.postgres.slot).await?,
             at: Instant::now(),
             processes: presence::list(database, &config.name).await?,
             letters: DeadLetterQuery::count_open(database, config).await,
-            written_rows: inserted.get::<_, i64>(0) + changed_rows(config, database).await?,
+            written_rows: inserted + changed_rows(config, database).await?,
         })
     }
 
@@ -69,7 +69,7 @@ async fn changed_rows(config: &Config, database: &Database) -> Result<i64, Fault
                   JOIN pg_class c ON c.oid = inhrelid AND relispartition)
         SELECT coalesce(sum(pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid)
                             + pg_stat_get_tuples_deleted(oid)), 0)::int8 FROM family";
-    Ok(database.query_one("read the tables' statistics", statement, &[&oids]).await?.get(0))
+    database.query_value("read the tables' statistics", statement, &[&oids]).await
 }
 
 pub struct KafkaSample {

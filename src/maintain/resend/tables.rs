@@ -6,7 +6,6 @@ use serde_json::json;
 
 use super::{Outcome, Resender};
 use crate::config::Config;
-use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, tables};
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::resends;
@@ -71,7 +70,7 @@ impl<'a> TableResender<'a> {
         }
         self.0.prepare().await?;
         let doing = "ask for a snapshot";
-        let since: String = database.query_one(doing, "SELECT now()::text", &[]).await?.get(0);
+        let since: String = database.query_value(doing, "SELECT now()::text", &[]).await?;
         let table = resends::table(config).quoted();
         let statement = format!(
             "INSERT INTO {table} (relay, outbox, columns, binary_payload)
@@ -95,7 +94,10 @@ impl<'a> TableResender<'a> {
             }
             _ => false,
         };
-        Ok(Outcome { rows, done, dead_letters: self.letters(&names, &since).await? })
+        let condition =
+            "event_type = 'read' AND outbox = ANY($1) AND stored_at >= $2::text::timestamptz";
+        let dead_letters = self.0.count_letters(condition, &[&names, &since]).await?;
+        Ok(Outcome { rows, done, dead_letters })
     }
 
     /// Waits for the snapshots, and returns whether they are complete. Snapshots of other tables
@@ -122,21 +124,6 @@ impl<'a> TableResender<'a> {
             tokio::time::sleep(CHECKPOINT_POLL).await;
         }
         Ok(false)
-    }
-
-    async fn letters(&self, names: &[String], since: &str) -> Result<i64, Fault> {
-        let Resender { config, database, .. } = &self.0;
-        let Some(DeadLetterQuery { source }) = DeadLetterQuery::open(database, config).await?
-        else {
-            return Ok(0);
-        };
-        let statement = format!(
-            "SELECT count(*) FROM {source} AND closed_at IS NULL AND event_type = 'read'
-               AND outbox = ANY($1) AND stored_at >= $2::text::timestamptz"
-        );
-        let counted =
-            database.query_one("count the dead letters", &statement, &[&names, &since]).await;
-        Ok(counted.map_err(|fault| fault.why("The rows were sent all the same."))?.get(0))
     }
 }
 
