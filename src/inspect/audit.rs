@@ -51,7 +51,7 @@ pub struct Progress {
     pub records: AtomicU64,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Report {
     pub rows: u64,
     /// The number of rows with each status.
@@ -106,14 +106,9 @@ pub async fn audit(
     progress: Arc<Progress>,
 ) -> Result<Report, Fault> {
     let mut report = Report {
-        rows: 0,
         counts: EventStatus::of_events().map(|status| (status, 0)).collect(),
-        missing: Vec::new(),
-        records_read: 0,
-        tables: Vec::new(),
-        unseen: Vec::new(),
         missing_ids: vec![Vec::new(); config.table_outboxes().count()],
-        is_relay_behind: false,
+        ..Report::default()
     };
     // Every filter except the topic applies only to an outbox's rows.
     let takes_tables = Selection { topic: None, ..scope.selection.clone() } == Selection::default();

@@ -10,20 +10,9 @@ use crate::config::KeyFormat;
 use crate::kafka::{Observer, OffsetRange, Settings};
 use crate::model::{Fault, Side};
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Display,
-    IntoStaticStr,
-    VariantArray,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(into = "&str")]
+#[derive(Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum EventStatus {
     Published,
@@ -39,6 +28,7 @@ pub enum EventStatus {
     Stale,
     /// Kafka has a row that its table lacks.
     Surplus,
+    #[default]
     Unknown,
 }
 

@@ -6,7 +6,7 @@ use super::search::Hit;
 use crate::dead_letters::Summary;
 use crate::inspect::{EventStatus, Unseen, time_text};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Trace {
     /// `None` when nothing was found for a correlation id.
     pub id: Option<String>,
@@ -45,26 +45,7 @@ pub struct GroupProgress {
 
 impl Trace {
     pub(super) fn of(id: Option<String>) -> Trace {
-        Trace {
-            id,
-            state: EventStatus::Unknown,
-            detail: String::new(),
-            outbox: None,
-            in_table: None,
-            created_at: None,
-            topic: None,
-            key: None,
-            event_type: None,
-            partition: None,
-            offset: None,
-            timestamp: None,
-            resent: false,
-            dead_letter: None,
-            consumer_groups: Vec::new(),
-            records_read: 0,
-            unseen: Vec::new(),
-            is_cut_short: false,
-        }
+        Trace { id, ..Trace::default() }
     }
 
     pub(super) fn letter_status(&self) -> Option<EventStatus> {

@@ -1,8 +1,8 @@
 //! Why a connection attempt failed, and the fix for each cause.
 
 use std::error::Error;
+use std::io;
 use std::path::PathBuf;
-use std::{fmt, io};
 
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::escape::escape_identifier;
@@ -14,31 +14,40 @@ use crate::model::{Fault, Side, SqlState, printable};
 const BYPASS_POOLER_FIX: &str =
     "point postgres.url at PostgreSQL itself, not at a connection pooler";
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
+    #[error("{0}")]
     Unreachable(String),
+    #[error("the answer is not PostgreSQL's")]
     NotPostgres,
     /// A connection pooler was detected. Holds the evidence.
+    #[error("a connection pooler is in the way: {0}")]
     Pooler(String),
     /// The names of the session settings that lack the requested values.
+    #[error(
+        "the session does not have the relay's value for {0}, so values could be published \
+         wrongly or timeouts fail"
+    )]
     Settings(String),
+    #[error("it is a standby")]
     Standby,
+    #[error("it is read-only")]
     ReadOnly,
+    #[error("the server does not offer TLS")]
     NoTls,
+    #[error("TLS failed: {0}")]
     Tls(String),
+    #[error("its certificate is not trusted: {0}")]
     Certificate(&'static str),
-    File {
-        key: &'static str,
-        path: PathBuf,
-        problem: String,
-    },
+    #[error("cannot use {key} {path}: {problem}")]
+    File { key: &'static str, path: PathBuf, problem: String },
+    #[error("it asks for a password, and none is set")]
     NoPassword,
     /// The client rejected the authentication that the server offered.
+    #[error("{0}")]
     Login(String),
-    Server {
-        sqlstate: String,
-        message: String,
-    },
+    #[error("{message} (SQLSTATE {sqlstate})")]
+    Server { sqlstate: String, message: String },
 }
 
 /// Builds one fault for all hosts tried, with the fix for the most specific error.
@@ -172,33 +181,6 @@ fn server_fix(sqlstate: &str, message: &str, target: &Target) -> String {
         "57P01" | "57P02" | "57P03" => "wait for the server to come up".into(),
         "08P01" => BYPASS_POOLER_FIX.into(),
         _ => "see PostgreSQL's log, and check postgres.url".into(),
-    }
-}
-
-impl fmt::Display for ConnectError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            ConnectError::Unreachable(why) | ConnectError::Login(why) => f.write_str(why),
-            ConnectError::NotPostgres => f.write_str("the answer is not PostgreSQL's"),
-            ConnectError::Pooler(sign) => write!(f, "a connection pooler is in the way: {sign}"),
-            ConnectError::Settings(names) => write!(
-                f,
-                "the session does not have the relay's value for {names}, so values could be \
-                 published wrongly or timeouts fail"
-            ),
-            ConnectError::Standby => f.write_str("it is a standby"),
-            ConnectError::ReadOnly => f.write_str("it is read-only"),
-            ConnectError::NoTls => f.write_str("the server does not offer TLS"),
-            ConnectError::Tls(why) => write!(f, "TLS failed: {why}"),
-            ConnectError::Certificate(why) => write!(f, "its certificate is not trusted: {why}"),
-            ConnectError::File { key, path, problem } => {
-                write!(f, "cannot use {key} {}: {problem}", path.display())
-            }
-            ConnectError::NoPassword => f.write_str("it asks for a password, and none is set"),
-            ConnectError::Server { sqlstate, message } => {
-                write!(f, "{message} (SQLSTATE {sqlstate})")
-            }
-        }
     }
 }
 
