@@ -7,11 +7,13 @@ use num_bigint::{BigInt, Sign};
 /// A number with up to this many digits always fits an `i128`.
 const MAX_SMALL_DIGITS: usize = 38;
 
+#[inline]
 pub fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 /// Parses ASCII digits. More than 18 may overflow.
+#[inline]
 pub fn value_of(digits: &[u8]) -> i64 {
     digits.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'))
 }
@@ -36,6 +38,7 @@ impl Unscaled<'_> {
     }
 
     /// The signed digits followed by `zeros` zeros, if that makes at most 38 digits.
+    #[inline]
     pub fn shifted(&self, zeros: usize) -> Option<i128> {
         if self.digit_count().saturating_add(zeros) > MAX_SMALL_DIGITS {
             return None;
@@ -93,7 +96,12 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub fn number(&mut self, width: RangeInclusive<usize>) -> Option<i64> {
-        self.digits(width).map(value_of)
+        // One pass over the digits, which is measurably faster than `digits` and `value_of`.
+        let digits = self.rest.iter().take(*width.end()).take_while(|it| it.is_ascii_digit());
+        let (count, value) = digits
+            .fold((0, 0), |(count, sum), digit| (count + 1, sum * 10 + i64::from(digit - b'0')));
+        self.rest = &self.rest[count..];
+        (count >= *width.start()).then_some(value)
     }
 
     #[inline]

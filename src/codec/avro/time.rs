@@ -129,12 +129,13 @@ fn assumed_offset(local_seconds: i64, zone: Option<&TimeZone>) -> Result<i64, &'
 }
 
 fn two_digits(cursor: &mut Cursor, max: i64) -> Option<i64> {
-    cursor.number(2..=2).filter(|&value| value <= max)
+    let digits = cursor.rest.split_off(..2).filter(|it| it.iter().all(u8::is_ascii_digit))?;
+    Some(value_of(digits)).filter(|&value| value <= max)
 }
 
 /// `:MM` or `:SS`.
 fn after_colon(cursor: &mut Cursor) -> Option<i64> {
-    cursor.number_after(b':', 2..=2).filter(|&value| value < 60)
+    cursor.eat(b':').then(|| two_digits(cursor, 59))?
 }
 
 /// `YYYY-MM-DD` as days since 1970. PostgreSQL's years have up to seven digits.
