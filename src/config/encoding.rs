@@ -1,13 +1,55 @@
 //! The `[encoding]` section.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
-use super::settings::{Config, Encoding, Format, KeyFormat};
 use super::values::{InvalidValue, Values, invalid};
 use crate::model::Fault;
+
+#[derive(Clone, Debug)]
+pub struct Encoding {
+    pub format: Format,
+    pub key_format: KeyFormat,
+    /// Whether a key of type bytes is passed through unconverted, whatever the format.
+    pub raw_key_bytes: bool,
+    pub raw_value_bytes: bool,
+    /// `None` means that schemas live only in the registry.
+    pub schemas: Option<PathBuf>,
+    /// Maps an event type, or a topic, to a record name.
+    pub types: BTreeMap<String, String>,
+    /// Maps a record name, or a subject, to its version in the registry. The default is the latest.
+    pub versions: BTreeMap<String, u32>,
+    pub ignore_unknown_fields: bool,
+    pub assume_timezone: Option<TimeZone>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Avro,
+    AvroWrapped,
+    Json,
+    /// JSON that includes its Kafka Connect schema.
+    JsonWithSchema,
+    Raw,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFormat {
+    Text,
+    Json,
+    JsonWithSchema,
+    Avro,
+}
+
+impl Encoding {
+    pub(super) fn needs_registry(&self) -> bool {
+        matches!(self.format, Format::Avro | Format::AvroWrapped)
+            || self.key_format == KeyFormat::Avro
+    }
+}
 
 pub fn read(values: Values) -> Result<Encoding, Fault> {
     let formats = [
@@ -46,20 +88,6 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
             .unwrap_or(false),
         assume_timezone: values.parsed("encoding.assume_timezone", time_zone)?,
     })
-}
-
-impl Config {
-    /// The first section whose formats need a schema registry.
-    pub fn section_with_avro(&self) -> Option<&'static str> {
-        let outboxes = self.outboxes.iter().any(|outbox| needs_registry(&outbox.encoding));
-        let tables = self.tables.as_ref().is_some_and(|tables| tables.records.needs_registry());
-        outboxes.then_some("encoding").or(tables.then_some("tables"))
-    }
-}
-
-fn needs_registry(encoding: &Encoding) -> bool {
-    matches!(encoding.format, Format::Avro | Format::AvroWrapped)
-        || encoding.key_format == KeyFormat::Avro
 }
 
 /// Parses a time zone. POSIX forms are rejected, because "UTC+3" would mean three hours west.

@@ -4,10 +4,34 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settings::{Kafka, Topics};
+use super::oauth::{self, OAuth};
+use super::secret::Secret;
 use super::values::Values;
-use super::{kafka_properties, names, oauth};
+use super::{kafka_properties, names};
 use crate::model::Fault;
+
+#[derive(Clone, Debug)]
+pub struct Kafka {
+    pub brokers: String,
+    /// Passed to librdkafka. Any of them may be a secret.
+    pub properties: BTreeMap<String, Secret>,
+    pub oauth: Option<Arc<OAuth>>,
+    pub checkpoint_topic: String,
+    pub transactional_id: String,
+    pub position_header: bool,
+    pub topics: Topics,
+}
+
+#[derive(Clone, Debug)]
+pub struct Topics {
+    pub create: bool,
+    pub partitions: i32,
+    /// `None` chooses by the size of the cluster.
+    pub replication_factor: Option<i32>,
+    pub config: BTreeMap<String, String>,
+    /// How long a topic may be missing before its events are bad.
+    pub missing_after: Duration,
+}
 
 /// Reads `[kafka]`. `brokers` is empty if none are set.
 pub fn read(values: Values, name: &str) -> Result<Kafka, Fault> {

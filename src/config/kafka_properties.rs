@@ -7,8 +7,8 @@ use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaConfRes;
 
 use super::oauth;
-use super::settings::Secret;
-use super::values::{InvalidValue, Values, invalid, reveal};
+use super::secret::{Secret, reveal};
+use super::values::{InvalidValue, Values, invalid};
 use crate::model::{Fault, nearest, printable};
 
 /// A property that the relay controls. Users may set it only to the value that it already has.

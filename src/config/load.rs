@@ -5,9 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::document::{self, Document};
-use super::settings::{BadEvents, Config, Format, Policy, RegistryLogin, Secret, TopicPart};
-use super::values::{Values, invalid, missing, reveal};
-use super::{environment, kafka, names, outbox, services, tables};
+use super::encoding::Format;
+use super::names::{self, TopicPart};
+use super::secret::{Secret, reveal};
+use super::services::{self, RegistryLogin};
+use super::settings::{BadEvents, Config, Policy};
+use super::values::{Values, invalid, missing};
+use super::{environment, kafka, outbox, tables};
 use crate::model::{Delivery, Fault, printable};
 
 pub const DEFAULT_FILE: &str = "postrider.toml";

@@ -2,6 +2,7 @@
 //!
 //! An error names the key and never repeats its value: a secret can be pasted under any key.
 
+mod columns;
 pub mod debezium;
 mod document;
 mod encoding;
@@ -14,6 +15,7 @@ mod names;
 mod oauth;
 mod outbox;
 mod rewrite;
+mod secret;
 mod services;
 mod settings;
 pub mod spelling;
@@ -25,13 +27,20 @@ mod values;
 #[cfg(test)]
 mod tests;
 
+pub use columns::{Column, Columns, HeaderColumn};
+pub use encoding::{Encoding, Format, KeyFormat};
+pub use kafka::{Kafka, Topics};
 pub use keys::KEYS;
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
+pub use names::TopicPart;
 pub use oauth::{OAuth, TokenEndpoint, TokenSource};
-pub use outbox::default_outbox_table;
+pub use outbox::{ExistingRows, Outbox, default_outbox_table};
 pub use rewrite::Rewrite;
-pub use services::default_slot_name;
-pub use settings::*;
+pub use secret::Secret;
+pub use services::{
+    LargePayloads, Otlp, Postgres, Registry, RegistryLogin, SubjectStrategy, Tls, default_slot_name,
+};
+pub use settings::{BadEvents, Config, Policy};
 pub use style::{DebeziumStyle, KeepOptions};
 pub use table_records::{
     Binary, Converter, Decimals, TableRecords, Times, UnknownTypes, ValueMapping,

@@ -1,12 +1,17 @@
 //! Names that PostgreSQL and Kafka must accept.
 
-use super::settings::TopicPart;
 use super::values::{InvalidValue, invalid};
 use crate::model::{TableName, topic_name_problem};
 
 /// PostgreSQL would silently truncate a longer name.
 const MAX_IDENTIFIER_BYTES: usize = 63;
 const TOPIC_RULE: &str = "use letters, digits, '.', '_' and '-', at most 249 of them";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TopicPart {
+    Text(String),
+    Column(String),
+}
 
 /// Parses one identifier, with or without SQL quotes. Its case is kept either way.
 pub fn identifier(text: &str) -> Result<String, InvalidValue> {

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use super::services::http_url;
-use super::settings::{Secret, Tls};
-use super::values::{Values, missing, reveal};
+use super::secret::{Secret, reveal};
+use super::services::{Tls, http_url};
+use super::values::{Values, missing};
 use crate::model::Fault;
 
 const TOKEN: &str = "sasl.oauthbearer.token";

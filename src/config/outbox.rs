@@ -2,41 +2,47 @@
 
 use std::time::Duration;
 
+use super::columns::{self, Columns, HeaderColumn};
 use super::document::Entries;
+use super::encoding::{self, Encoding, Format};
+use super::names::{self, TopicPart};
 use super::rewrite::{Pattern, Rewrite};
-use super::settings::{
-    Column, Columns, Config, ExistingRows, Format, HeaderColumn, Outbox, TopicPart,
-};
-use super::values::{InvalidValue, Values, invalid};
-use super::{Selector, encoding, names, style, tables};
+use super::style::{self, DebeziumStyle};
+use super::tables::{self, Selector};
+use super::values::Values;
 use crate::model::{Fault, TableName, printable};
 
 const EXISTING_ROWS: [(&str, ExistingRows); 2] =
     [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
-const DEFAULT_HEADERS: [&str; 4] = ["type", "correlation_id", "traceparent", "tracestate"];
 const MAX_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
 /// PostgreSQL lets nobody create a schema whose name starts with `pg_`.
 const MESSAGES_SCHEMA: &str = "pg_message";
 
-impl Config {
-    /// The outboxes that are tables. They come first, so each has the same index as in `outboxes`.
-    pub fn table_outboxes(&self) -> impl Iterator<Item = &Outbox> + Clone {
-        self.outboxes.iter().filter(|outbox| outbox.message_prefix.is_none())
-    }
+#[derive(Clone, Debug)]
+pub struct Outbox {
+    /// For an outbox of messages, a placeholder name that no real table can have.
+    pub table: TableName,
+    /// Set for an outbox of logical messages, which has no rows.
+    pub message_prefix: Option<Selector<String>>,
+    pub topic: Vec<TopicPart>,
+    /// Applies to the value of the one column in `topic`.
+    pub topic_rewrite: Option<Rewrite>,
+    pub columns: Columns,
+    pub headers: Vec<HeaderColumn>,
+    pub tombstone_on_empty: bool,
+    /// `None` is the plain style.
+    pub debezium: Option<DebeziumStyle>,
+    pub existing_rows: Option<ExistingRows>,
+    /// The age at which published rows are removed.
+    pub retention: Option<Duration>,
+    pub encoding: Encoding,
+}
 
-    /// Fails a command that works on rows if the relay reads only logical messages.
-    pub fn require_rows(&self, command: &str) -> Result<(), Fault> {
-        if self.table_outboxes().next().is_some() || self.tables.is_some() {
-            if self.reads_messages() {
-                tracing::warn!("{command} leaves out the outboxes of messages, which have no rows");
-            }
-            return Ok(());
-        }
-        Err(Fault::config(format!("{command} works on rows, and an outbox of messages has none"))
-            .why("Once a message is published, only Kafka has it.")
-            .fix("`postrider trace` finds one event; to audit or resend, write events to a table"))
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExistingRows {
+    Publish,
+    Skip,
 }
 
 impl Outbox {
@@ -82,7 +88,7 @@ pub fn read_all(shared: Values, relay: &str, sections: &[Entries]) -> Result<Vec
 }
 
 fn read(values: Values, relay: &str) -> Result<Outbox, Fault> {
-    let mut columns = columns(values)?;
+    let mut columns = columns::read(values)?;
     let retention = retention(values, &mut columns)?;
     let encoding = encoding::read(values)?;
     let debezium = style::read(values, relay, &encoding)?;
@@ -96,7 +102,7 @@ fn read(values: Values, relay: &str) -> Result<Outbox, Fault> {
         topic,
         columns,
         retention,
-        headers: headers(values, debezium.is_some())?,
+        headers: columns::headers(values, debezium.is_some())?,
         tombstone_on_empty: values.boolean("outbox.tombstone_on_empty")?.unwrap_or(false),
         debezium,
         existing_rows: values.choice("outbox.existing_rows", &EXISTING_ROWS)?,
@@ -152,100 +158,4 @@ fn retention(values: Values, columns: &mut Columns) -> Result<Option<Duration>, 
     };
     created_at.required = true;
     values.duration(key, Duration::from_secs(1)..=MAX_RETENTION)
-}
-
-fn required(name: &str) -> Column {
-    Column { name: name.to_owned(), required: true }
-}
-
-fn if_present(name: &str) -> Column {
-    Column { name: name.to_owned(), required: false }
-}
-
-fn columns(values: Values) -> Result<Columns, Fault> {
-    let column = |role: &str, default: Option<Column>| {
-        let key = format!("outbox.columns.{role}");
-        if values.is_false(&key) {
-            return Ok(None);
-        }
-        if values.text(&key).is_err() {
-            return Err(values.fault(
-                &key,
-                "names no column",
-                match role {
-                    "payload" => "write its name in quotes",
-                    _ => "write its name in quotes, or false",
-                },
-            ));
-        }
-        Ok(values.parsed(&key, names::identifier)?.map(|name| required(&name)).or(default))
-    };
-    let is_required = !ignores_missing(values)?;
-    Ok(Columns {
-        id: column("id", Some(required("id")))?,
-        key: column("key", Some(required("aggregateid")))?,
-        event_type: column("type", Some(required("type")))?,
-        payload: column("payload", Some(required("payload")))?,
-        headers: column("headers", Some(if_present("headers")))?,
-        created_at: column("created_at", Some(if_present("created_at")))?,
-        timestamp: column("timestamp", None)?,
-        schema_version: column("schema_version", None)?,
-        partition: column("partition", None)?.map(|it| Column { required: is_required, ..it }),
-        trace_context: column("trace_context", None)?.map(|it| if_present(&it.name)),
-    })
-}
-
-fn headers(values: Values, may_repeat: bool) -> Result<Vec<HeaderColumn>, Fault> {
-    let listed = column_list(values, "outbox.headers", |header, earlier| {
-        if header == "id" && !may_repeat || header.starts_with("postrider.") {
-            Some("takes a name of the relay's own (id, postrider.*)")
-        } else {
-            (!may_repeat && earlier.iter().any(|other| other.header == header))
-                .then_some("repeats an earlier header")
-        }
-    })?;
-    let default = |name: &str| HeaderColumn { column: if_present(name), header: name.into() };
-    Ok(listed.unwrap_or_else(|| DEFAULT_HEADERS.map(default).into()))
-}
-
-/// Reads a list of "column" or "column:name". `name_problem` returns what is wrong with a name.
-pub fn column_list(
-    values: Values,
-    key: &str,
-    name_problem: impl Fn(&str, &[HeaderColumn]) -> Option<&'static str>,
-) -> Result<Option<Vec<HeaderColumn>>, Fault> {
-    if values.is_false(key) {
-        return Ok(Some(Vec::new()));
-    }
-    let Some(items) = values.list(key)? else { return Ok(None) };
-    let required = !ignores_missing(values)?;
-    let mut placed = Vec::new();
-    for (index, item) in items.iter().enumerate() {
-        let read =
-            column_and_name(item).and_then(|(name, header)| match name_problem(&header, &placed) {
-                Some(problem) => invalid(problem, "give it another name, as in \"column:name\""),
-                None => Ok(HeaderColumn { column: Column { name, required }, header }),
-            });
-        placed.push(read.map_err(|invalid| values.item_fault(key, index, invalid))?);
-    }
-    Ok(Some(placed))
-}
-
-fn ignores_missing(values: Values) -> Result<bool, Fault> {
-    let choices = [("reject", false), ("ignore", true)];
-    Ok(values.choice("outbox.missing_columns", &choices)?.unwrap_or(false))
-}
-
-fn column_and_name(item: &str) -> Result<(String, String), InvalidValue> {
-    let form = "write \"column\" or \"column:name\"";
-    let (column, name) = match names::split_unquoted(item, ':')[..] {
-        [column] => (names::identifier(column)?, None),
-        [column, name] => (names::identifier(column)?, Some(name.trim())),
-        _ => return invalid("has more than one colon", form),
-    };
-    let name = name.unwrap_or(&column).to_owned();
-    if name.is_empty() || name.contains(char::is_control) {
-        return invalid("gives no printable name", form);
-    }
-    Ok((column, name))
 }

@@ -8,14 +8,88 @@ use reqwest::Url;
 use reqwest::header::HeaderName;
 
 use super::names;
-use super::settings::{
-    LargePayloads, Otlp, Postgres, Registry, RegistryLogin, Secret, SubjectStrategy, Tls,
-};
-use super::values::{InvalidValue, Values, invalid, missing, reveal};
+use super::secret::{Secret, reveal};
+use super::values::{InvalidValue, Values, invalid, missing};
 use crate::model::Fault;
 
 const DEFAULT_THRESHOLD_BYTES: usize = 512_000;
 const OTLP_PATH: &str = "/v1/traces";
+
+#[derive(Clone, Debug)]
+pub struct Postgres {
+    pub url: Secret,
+    pub password: Option<Secret>,
+    pub slot: String,
+    pub publication: String,
+    pub schema: String,
+    pub create: bool,
+    /// How long either side may stay silent before the other gives up on the connection.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registry {
+    /// Has no credentials and no trailing slash.
+    pub url: String,
+    pub login: Option<RegistryLogin>,
+    pub tls: Tls,
+    pub subject: SubjectStrategy,
+    pub register: bool,
+    /// The registry's write rules that do not block the relay, although it does not run them.
+    pub ignore_rules: Vec<String>,
+    /// Whether a key may use a schema id from another registry context. `None` blocks the relay if
+    /// the registry returns one.
+    pub key_ids_from_other_contexts: Option<bool>,
+}
+
+/// TLS settings for an HTTPS client. All but the password are PEM.
+#[derive(Clone, Debug, Default)]
+pub struct Tls {
+    /// `None` trusts the system's CAs.
+    pub ca: Option<Secret>,
+    pub certificate: Option<Secret>,
+    /// `None` means that the key is in the certificate's file.
+    pub key: Option<Secret>,
+    pub key_password: Option<Secret>,
+}
+
+impl Tls {
+    pub fn parts(&self) -> [Option<&Secret>; 4] {
+        [&self.ca, &self.certificate, &self.key, &self.key_password].map(Option::as_ref)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum RegistryLogin {
+    Basic { username: String, password: Secret },
+    Bearer(Secret),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubjectStrategy {
+    TopicRecord,
+    Topic,
+    Record,
+}
+
+#[derive(Clone, Debug)]
+pub struct LargePayloads {
+    /// Encoded values larger than this go to the bucket.
+    pub threshold_bytes: usize,
+    pub bucket: String,
+    pub prefix: String,
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    /// The key's id and its secret. Without them the usual AWS sources are tried.
+    pub access_key: Option<(String, Secret)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Otlp {
+    /// The URL that spans are posted to, with its path and without credentials.
+    pub url: String,
+    pub headers: BTreeMap<String, Secret>,
+}
 
 pub fn default_slot_name(relay: &str) -> String {
     format!("postrider_{}", relay.replace('-', "_"))

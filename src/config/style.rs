@@ -1,7 +1,7 @@
 //! The keys of an outbox whose records match those of Debezium's event router.
 
-use super::outbox::column_list;
-use super::settings::{Encoding, Format, HeaderColumn, KeyFormat};
+use super::columns::{HeaderColumn, column_list};
+use super::encoding::{Encoding, Format, KeyFormat};
 use super::table_records::{self, ValueMapping};
 use super::values::Values;
 use crate::model::Fault;

@@ -3,7 +3,7 @@
 use regex::{Regex, RegexBuilder};
 
 use super::names;
-use super::settings::Postgres;
+use super::services::Postgres;
 use super::table_records::{self, TableRecords};
 use super::values::{InvalidValue, Values, invalid, missing};
 use crate::model::{Fault, TableName};

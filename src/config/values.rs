@@ -9,7 +9,7 @@ use std::time::Duration;
 use ::config::ValueKind;
 
 use super::document::{Entries, Entry};
-use super::settings::Secret;
+use super::secret::Secret;
 use crate::model::{Fault, nearest};
 
 #[derive(Clone, Copy)]
@@ -240,23 +240,4 @@ fn scalar(value: &ValueKind) -> Result<String, InvalidValue> {
         ValueKind::Array(_) => invalid("is a list", "write one value, without brackets"),
         other => Ok(other.to_string()),
     }
-}
-
-/// Reads a secret while the configuration is loaded. The error omits the path, because the user may
-/// have written the secret itself there.
-pub fn reveal(secret: &Secret) -> Result<String, Fault> {
-    let Secret::File { key, path } = secret else { return secret.reveal() };
-    let problem = match std::fs::metadata(path) {
-        Err(error) => error.to_string(),
-        Ok(found) if !found.is_file() || found.len() > 1 << 20 => "not a small regular file".into(),
-        Ok(_) => match secret.reveal() {
-            Ok(text) if text.is_empty() => "it is empty".into(),
-            Ok(text) => return Ok(text),
-            Err(_) => "permission denied, or not UTF-8 text".into(),
-        },
-    };
-    Err(Fault::config(format!("cannot read the file that {key} names: {problem}")).fix(
-        "name a text file that this user may read; a relative path starts at the configuration \
-         file's folder",
-    ))
 }

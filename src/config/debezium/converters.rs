@@ -3,8 +3,7 @@
 use reqwest::Url;
 
 use super::draft::Draft;
-use super::options::{Options, WORKER, is_reference};
-use super::transforms::is_class;
+use super::options::{Options, WORKER, is_class, is_reference};
 
 const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
 const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";

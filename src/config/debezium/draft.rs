@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use super::Imported;
 use super::options::{Options, has_private_key, is_reference};
 use crate::config::document::Document;
 use crate::config::load::{DEFAULT_FILE, Purpose, build};
@@ -12,6 +11,12 @@ use crate::config::{environment, values};
 use crate::model::{Fault, printable};
 
 const COMMENT_WIDTH: usize = 100;
+
+pub struct Imported {
+    pub toml: String,
+    /// What the user has to do or know. `toml` repeats them as comments.
+    pub notes: Vec<String>,
+}
 
 #[derive(Default)]
 pub struct Section {

@@ -5,8 +5,8 @@ use std::path::Path;
 use java_properties::{LineContent, PropertiesIter};
 use serde_json::{Map, Value};
 
-use super::options::Properties;
-use super::{Request, strimzi, yaml};
+use super::options::{Properties, flat};
+use super::{strimzi, yaml};
 use crate::config::document;
 use crate::model::{Fault, printable};
 
@@ -19,6 +19,14 @@ const NAMES_WITHOUT_DOT: [&str; 5] =
 
 const WORKER_PREFIXES: [&str; 5] =
     ["bootstrap.servers", "key.converter", "value.converter", "producer.", "security.protocol"];
+
+pub struct Request<'a> {
+    pub file: &'a Path,
+    /// The name of the connector to import, if the file has several.
+    pub connector: Option<&'a str>,
+    pub worker: Option<&'a Path>,
+    pub brokers: Option<&'a str>,
+}
 
 #[derive(Default)]
 struct Contents {
@@ -185,20 +193,4 @@ impl Contents {
         }
         Ok(())
     }
-}
-
-/// Converts an object to properties. As in Kafka Connect, numbers and booleans become text, and a
-/// null is an unset option.
-pub fn flat(object: &Value) -> Result<Properties, String> {
-    let mut properties = Properties::new();
-    for (name, value) in object.as_object().into_iter().flatten() {
-        let text = match value {
-            Value::Null => continue,
-            Value::String(text) => text.clone(),
-            Value::Bool(_) | Value::Number(_) => value.to_string(),
-            _ => return Err(format!("gives {name} a list or an object, where text belongs")),
-        };
-        properties.insert(name.clone(), text);
-    }
-    Ok(properties)
 }

@@ -2,6 +2,7 @@
 
 use super::draft::Draft;
 use super::options::{Options, WORKER};
+use super::producer::Producer;
 use super::security;
 use crate::config::spelling::quoted;
 
@@ -15,35 +16,6 @@ const HARMLESS: &str = "
     reconnect. request.timeout.ms retries retry. sasl.kerberos. sasl.login. security.providers send.
     socket. ssl.cipher. ssl.enabled. ssl.keymanager. ssl.protocol ssl.provider ssl.secure.
     ssl.trustmanager. transaction value.serializer";
-
-/// The prefixes under which a producer setting may appear. The first that is set wins.
-pub struct Producer(Vec<String>);
-
-impl Producer {
-    fn new(options: &Options) -> Self {
-        let mut layers = vec!["producer.override.".to_owned(), format!("{WORKER}producer.")];
-        let is_set = |name| layers.iter().any(|layer| options.has(&format!("{layer}{name}")));
-        // The producer uses the worker's brokers, so the worker's own settings apply too.
-        if !is_set("bootstrap.servers") && !is_set("security.protocol") {
-            layers.push(WORKER.into());
-        }
-        Producer(layers)
-    }
-
-    /// Returns the option that takes effect for `setting`, and drops those that it overrides.
-    pub fn option(&self, options: &mut Options, setting: &str) -> String {
-        let names: Vec<_> = self.0.iter().map(|layer| format!("{layer}{setting}")).collect();
-        let first = names.iter().position(|name| options.peek(name).is_some()).unwrap_or(0);
-        for overridden in &names[first + 1..] {
-            options.take(overridden);
-        }
-        names[first].clone()
-    }
-
-    pub fn ignore_all(&self, options: &mut Options, start: &str) {
-        self.0.iter().for_each(|layer| options.ignore_all(&format!("{layer}{start}")));
-    }
-}
 
 pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>) {
     let producer = Producer::new(options);
@@ -63,7 +35,7 @@ pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>
     new_topics(options, draft);
     security::translate(options, draft, &producer);
 
-    let producer = Producer(producer.0[..2].to_vec());
+    let producer = producer.without_worker();
     for setting in PASSED_ON {
         let option = producer.option(options, setting);
         if let Some(value) = options.text(&option) {

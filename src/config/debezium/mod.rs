@@ -13,33 +13,21 @@ mod modes;
 mod options;
 mod outbox;
 mod postgres;
+mod producer;
 mod security;
+mod shared;
 mod sources;
 mod strimzi;
 mod tables;
 mod transforms;
 mod yaml;
 
-use std::path::Path;
-
 use self::draft::Draft;
+pub use self::draft::Imported;
+pub use self::file::Request;
 use self::options::Options;
 use super::spelling;
 use crate::model::Fault;
-
-pub struct Request<'a> {
-    pub file: &'a Path,
-    /// The name of the connector to import, if the file has several.
-    pub connector: Option<&'a str>,
-    pub worker: Option<&'a Path>,
-    pub brokers: Option<&'a str>,
-}
-
-pub struct Imported {
-    pub toml: String,
-    /// What the user has to do or know. `toml` repeats them as comments.
-    pub notes: Vec<String>,
-}
 
 pub fn import(request: &Request) -> Result<Imported, Fault> {
     let (connector, worker) = file::read(request)?;

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
+use serde_json::Value;
+
 use crate::model::{Fault, nearest, printable};
 
 pub type Properties = BTreeMap<String, String>;
@@ -20,6 +22,22 @@ pub struct Options {
     problems: BTreeMap<String, String>,
 }
 
+/// Converts an object to properties. As in Kafka Connect, numbers and booleans become text, and a
+/// null is an unset option.
+pub fn flat(object: &Value) -> Result<Properties, String> {
+    let mut properties = Properties::new();
+    for (name, value) in object.as_object().into_iter().flatten() {
+        let text = match value {
+            Value::Null => continue,
+            Value::String(text) => text.clone(),
+            Value::Bool(_) | Value::Number(_) => value.to_string(),
+            _ => return Err(format!("gives {name} a list or an object, where text belongs")),
+        };
+        properties.insert(name.clone(), text);
+    }
+    Ok(properties)
+}
+
 /// Whether a config provider, a template or a shell fills the value in.
 pub fn is_reference(value: &str) -> bool {
     // Upper case only: "$ConnectionString" is the literal user name for Azure Event Hubs.
@@ -34,6 +52,11 @@ pub fn is_reference(value: &str) -> bool {
 /// Whether PEM text contains a private key, as a certificate bundle may.
 pub fn has_private_key(value: &str) -> bool {
     value.contains("PRIVATE KEY")
+}
+
+/// Compares class names. Kafka Connect also accepts a name without its package.
+pub fn is_class(written: &str, class: &str) -> bool {
+    written == class || class.rsplit('.').next() == Some(written)
 }
 
 impl Options {

@@ -3,9 +3,8 @@
 use super::converters::Format;
 use super::draft::{Draft, Section};
 use super::options::Options;
-use super::sources::Shared;
-use crate::config::Rewrite;
-use crate::config::rewrite::Pattern;
+use super::shared::Shared;
+use crate::config::rewrite::{Pattern, Rewrite};
 use crate::config::spelling::{self, identifier};
 use crate::model::TableName;
 

@@ -3,8 +3,8 @@
 use regex::Regex;
 
 use super::draft::Draft;
-use super::kafka::Producer;
 use super::options::Options;
+use super::producer::Producer;
 
 const SECTION: &str = "kafka.properties";
 const OAUTH: &str = "OAUTHBEARER";

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::file::flat;
-use super::options::Properties;
+use super::options::{Properties, flat};
 
 /// The label that ties a connector to its worker.
 pub const CLUSTER: &str = "strimzi.io/cluster";

@@ -5,7 +5,7 @@ use super::draft::{Draft, Section};
 use super::lists::{self, Pattern};
 use super::options::Options;
 use super::outbox::Router;
-use super::sources::Shared;
+use super::shared::Shared;
 use super::transforms::Transform;
 use crate::model::TableName;
 
@@ -36,42 +36,6 @@ impl TableSelection {
         self.unwrapped = unwrapped;
         self.include.push(item);
     }
-}
-
-/// Reads the options of ExtractNewRecordState.
-pub fn unwrap_keeps_tombstones(options: &mut Options, draft: &mut Draft, prefix: &str) -> bool {
-    for name in ["add.fields", "add.headers", "route.by.field", "drop.fields.header.name"] {
-        options.unsupported(
-            &format!("{prefix}{name}"),
-            "the relay gives the envelope or the row alone",
-        );
-    }
-    for start in ["add.fields.prefix", "add.headers.prefix", "drop.fields."] {
-        options.ignore_all(&format!("{prefix}{start}"));
-    }
-    options.ignore(&format!("{prefix}replace.null.with.default"));
-    let [mode, old_mode, old_flag] =
-        ["delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"]
-            .map(|name| format!("{prefix}{name}"));
-    if options.has(&mode) {
-        options.ignore(&old_mode);
-        options.ignore(&old_flag);
-    } else {
-        draft.note(format!(
-            "{mode} is not set, so deletes are published as in Debezium 3.7. Older releases drop \
-             them unless drop.tombstones is false; for the same, set tables.tombstones = false."
-        ));
-    }
-    // Newer releases ignore the old options, so other values would differ by release.
-    for (option, harmless) in [(old_mode, "drop"), (old_flag, "false")] {
-        if options.text(&option).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
-            let fix = "say what yours does with delete.tombstone.handling.mode";
-            options.refuse(&option, "is read only by older releases of Debezium", fix);
-        }
-    }
-    // delete-to-tombstone is not supported: its tombstone bypasses the converter.
-    let modes = [("tombstone", true), ("drop", false)];
-    options.choice(&mode, &modes).unwrap_or(true)
 }
 
 pub fn translate(

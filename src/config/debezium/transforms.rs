@@ -2,9 +2,8 @@
 
 use super::draft::Draft;
 use super::lists::literal;
-use super::options::Options;
+use super::options::{Options, is_class};
 use super::outbox::Router;
-use super::tables;
 use crate::config::rewrite::Pattern;
 
 const ROUTER: &str = "io.debezium.transforms.outbox.EventRouter";
@@ -34,11 +33,6 @@ struct Step {
 pub struct Chain {
     steps: Vec<Step>,
     pub predicates: Vec<Predicate>,
-}
-
-/// Compares class names. Kafka Connect also accepts a name without its package.
-pub fn is_class(written: &str, class: &str) -> bool {
-    written == class || class.rsplit('.').next() == Some(written)
 }
 
 impl Chain {
@@ -125,9 +119,7 @@ fn transform(options: &mut Options, draft: &mut Draft, prefix: &str) -> Option<T
     if is_class(&class, ROUTER) {
         Some(Transform::Route(Router::read(options, prefix).into()))
     } else if is_class(&class, UNWRAP) {
-        Some(Transform::Unwrap {
-            tombstones: tables::unwrap_keeps_tombstones(options, draft, prefix),
-        })
+        Some(Transform::Unwrap { tombstones: unwrap_keeps_tombstones(options, draft, prefix) })
     } else if is_class(&class, DECODE) {
         let keeps_nulls = options.flag(&format!("{prefix}fields.null.include")).unwrap_or(false);
         Some(Transform::Decode { keeps_nulls })
@@ -139,4 +131,40 @@ fn transform(options: &mut Options, draft: &mut Draft, prefix: &str) -> Option<T
         }
         None
     }
+}
+
+/// Reads the options of ExtractNewRecordState.
+fn unwrap_keeps_tombstones(options: &mut Options, draft: &mut Draft, prefix: &str) -> bool {
+    for name in ["add.fields", "add.headers", "route.by.field", "drop.fields.header.name"] {
+        options.unsupported(
+            &format!("{prefix}{name}"),
+            "the relay gives the envelope or the row alone",
+        );
+    }
+    for start in ["add.fields.prefix", "add.headers.prefix", "drop.fields."] {
+        options.ignore_all(&format!("{prefix}{start}"));
+    }
+    options.ignore(&format!("{prefix}replace.null.with.default"));
+    let [mode, old_mode, old_flag] =
+        ["delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"]
+            .map(|name| format!("{prefix}{name}"));
+    if options.has(&mode) {
+        options.ignore(&old_mode);
+        options.ignore(&old_flag);
+    } else {
+        draft.note(format!(
+            "{mode} is not set, so deletes are published as in Debezium 3.7. Older releases drop \
+             them unless drop.tombstones is false; for the same, set tables.tombstones = false."
+        ));
+    }
+    // Newer releases ignore the old options, so other values would differ by release.
+    for (option, harmless) in [(old_mode, "drop"), (old_flag, "false")] {
+        if options.text(&option).is_some_and(|value| !value.eq_ignore_ascii_case(harmless)) {
+            let fix = "say what yours does with delete.tombstone.handling.mode";
+            options.refuse(&option, "is read only by older releases of Debezium", fix);
+        }
+    }
+    // delete-to-tombstone is not supported: its tombstone bypasses the converter.
+    let modes = [("tombstone", true), ("drop", false)];
+    options.choice(&mode, &modes).unwrap_or(true)
 }
