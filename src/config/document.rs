@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use ::config::{FileFormat, Format, Value, ValueKind};
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
+use toml::{Table, Value};
 
 use super::keys;
 use crate::model::{Fault, decode_text, printable};
@@ -13,7 +15,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Entry {
-    pub value: ValueKind,
+    pub value: Value,
     /// The key, and where it was set, for messages.
     pub shown: String,
     pub from_environment: bool,
@@ -32,12 +34,14 @@ impl Document {
     /// Parses TOML. `source` is the name of the text in error messages.
     pub fn parse(text: &str, source: &str) -> Result<Document, Fault> {
         let text = text.trim_start_matches('\u{FEFF}');
-        // Use only the crate's parser: its builder would read each dotted key as a path.
-        let mut top = FileFormat::Toml
-            .parse(None, text)
-            .map_err(|error| syntax_error(error.downcast_ref(), text, source))?;
+        let parsed = DeTable::parse(text).map_err(|error| syntax_error(&error, text, source))?;
+        // Only a number can fail here, and serde's message would quote it.
+        let mut top = Table::deserialize(Deserializer::from(parsed)).map_err(|_| {
+            Fault::config(format!("{source} has a number that is too large"))
+                .fix("correct it, or put it in quotes if it is text")
+        })?;
         let mut outboxes = Vec::new();
-        if let Some(ValueKind::Array(blocks)) = top.get("outbox").map(|value| &value.kind) {
+        if let Some(Value::Array(blocks)) = top.get("outbox") {
             for (index, block) in blocks.iter().enumerate() {
                 let mut entries = Entries::new();
                 let place = format!(" in [[outbox]] number {}", index + 1);
@@ -48,7 +52,7 @@ impl Document {
                 return Err(Fault::config("outbox is an empty list")
                     .fix("remove it, or give each table an [[outbox]] section"));
             }
-            top.shift_remove("outbox");
+            top.retain(|key, _| key != "outbox");
         }
         let mut entries = Entries::new();
         for (key, value) in &top {
@@ -65,7 +69,7 @@ impl Document {
 
 /// Adds `value` to `entries` under dotted keys. The parser bounds the recursion depth.
 fn flatten(key: &str, value: &Value, place: &str, entries: &mut Entries) -> Result<(), Fault> {
-    if let ValueKind::Table(table) = &value.kind {
+    if let Value::Table(table) = value {
         return table.iter().try_for_each(|(name, value)| {
             flatten(&format!("{key}.{name}"), value, place, entries)
         });
@@ -74,7 +78,7 @@ fn flatten(key: &str, value: &Value, place: &str, entries: &mut Entries) -> Resu
     if !keys::is_known(key) {
         return Err(keys::unknown(key, &shown));
     }
-    let entry = Entry { value: value.kind.clone(), shown, from_environment: false };
+    let entry = Entry { value: value.clone(), shown, from_environment: false };
     match entries.insert(key.to_owned(), entry) {
         Some(earlier) => Err(Fault::config(format!("{} is set twice", earlier.shown))
             .fix("remove one; a dotted key is the same with and without quotes")),
@@ -83,11 +87,7 @@ fn flatten(key: &str, value: &Value, place: &str, entries: &mut Entries) -> Resu
 }
 
 /// Describes a syntax error. The parser's own message quotes the line, which may contain a secret.
-fn syntax_error(error: Option<&toml::de::Error>, text: &str, source: &str) -> Fault {
-    let Some(error) = error else {
-        return Fault::config(format!("{source} has a number that is too large"))
-            .fix("correct it, or put it in quotes if it is text");
-    };
+fn syntax_error(error: &toml::de::Error, text: &str, source: &str) -> Fault {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or(text);
     let line = before.matches('\n').count() + 1;
     let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use ::config::ValueKind;
+use toml::Value;
 
 use super::document::{Document, Entries, Entry};
 use super::keys;
@@ -36,7 +36,7 @@ pub fn apply(
         if value.is_empty() {
             continue;
         }
-        let entry = Entry { value: ValueKind::String(value), shown, from_environment: true };
+        let entry = Entry { value: Value::String(value), shown, from_environment: true };
         if let Some(other) = settings.insert((outbox, key), entry) {
             let variable = printable(&variable);
             return Err(Fault::config(format!("{} is also set by {variable}", other.shown))

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ::config::ValueKind;
+use toml::Value;
 
 use super::document::{Entries, Entry};
 use super::secret::Secret;
@@ -69,7 +69,7 @@ impl<'a> Values<'a> {
     fn read<T>(
         &self,
         key: &str,
-        convert: impl FnOnce(&'a ValueKind) -> Result<T, InvalidValue>,
+        convert: impl FnOnce(&'a Value) -> Result<T, InvalidValue>,
     ) -> Result<Option<T>, Fault> {
         let converted = self.entries.get(key).map(|entry| convert(&entry.value)).transpose();
         converted.map_err(|invalid| self.fault(key, invalid.problem, invalid.fix))
@@ -95,8 +95,8 @@ impl<'a> Values<'a> {
 
     pub fn is_false(&self, key: &str) -> bool {
         self.entries.get(key).is_some_and(|entry| match &entry.value {
-            ValueKind::Boolean(value) => !value,
-            ValueKind::String(text) => text.trim().eq_ignore_ascii_case("false"),
+            Value::Boolean(value) => !value,
+            Value::String(text) => text.trim().eq_ignore_ascii_case("false"),
             _ => false,
         })
     }
@@ -164,13 +164,10 @@ impl<'a> Values<'a> {
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>, Fault> {
         self.read(key, |value| {
             let items: Vec<String> = match value {
-                ValueKind::Array(items) => {
-                    let texts = items.iter().map(|item| text(&item.kind).map(str::to_owned));
-                    texts.collect::<Result<_, _>>()?
-                }
+                Value::Array(items) => items.iter().map(text).collect::<Result<_, _>>()?,
                 other => {
                     let text = text(other)?;
-                    serde_json::from_str(text)
+                    serde_json::from_str(&text)
                         .unwrap_or_else(|_| text.split(',').map(str::to_owned).collect())
                 }
             };
@@ -201,7 +198,7 @@ impl<'a> Values<'a> {
     pub fn secret(&self, key: &str) -> Result<Option<Secret>, Fault> {
         match self.secret_file(key)? {
             Some(file) => Ok(Some(file)),
-            None => self.read(key, |value| Ok(Secret::Text(text(value)?.to_owned()))),
+            None => self.read(key, |value| text(value).map(Secret::Text)),
         }
     }
 
@@ -223,21 +220,26 @@ impl<'a> Values<'a> {
     }
 }
 
-fn text(value: &ValueKind) -> Result<&str, InvalidValue> {
+fn text(value: &Value) -> Result<String, InvalidValue> {
     match value {
-        ValueKind::String(text) if text.trim().is_empty() => {
+        Value::String(text) if text.trim().is_empty() => {
             invalid("is empty", "give it a value, or remove it")
         }
-        ValueKind::String(text) if text.contains('\0') => invalid("holds a zero byte", "remove it"),
-        ValueKind::String(text) => Ok(text),
-        ValueKind::Array(_) => invalid("is a list", "write one value, without brackets"),
+        Value::String(text) if text.contains('\0') => invalid("holds a zero byte", "remove it"),
+        Value::String(_) | Value::Datetime(_) | Value::Array(_) => scalar(value),
         _ => invalid("is not text", "put it in quotes"),
     }
 }
 
-fn scalar(value: &ValueKind) -> Result<String, InvalidValue> {
+fn scalar(value: &Value) -> Result<String, InvalidValue> {
     match value {
-        ValueKind::Array(_) => invalid("is a list", "write one value, without brackets"),
-        other => Ok(other.to_string()),
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
+        Value::Boolean(flag) => Ok(flag.to_string()),
+        Value::Datetime(time) => Ok(time.to_string()),
+        Value::Array(_) | Value::Table(_) => {
+            invalid("is a list", "write one value, without brackets")
+        }
     }
 }
