@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
+use strum::{IntoStaticStr, VariantArray};
 
-use super::values::{InvalidValue, Values, invalid};
+use super::values::{InvalidValue, Values, invalid, variants};
 use crate::model::Fault;
 
 #[derive(Clone, Debug)]
@@ -26,7 +27,8 @@ pub struct Encoding {
     pub assume_timezone: Option<TimeZone>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Format {
     Avro,
     AvroWrapped,
@@ -36,7 +38,8 @@ pub enum Format {
     Raw,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum KeyFormat {
     Text,
     Json,
@@ -52,19 +55,6 @@ impl Encoding {
 }
 
 pub fn read(values: Values) -> Result<Encoding, Fault> {
-    let formats = [
-        ("avro", Format::Avro),
-        ("avro-wrapped", Format::AvroWrapped),
-        ("json", Format::Json),
-        ("json-with-schema", Format::JsonWithSchema),
-        ("raw", Format::Raw),
-    ];
-    let key_formats = [
-        ("text", KeyFormat::Text),
-        ("json", KeyFormat::Json),
-        ("json-with-schema", KeyFormat::JsonWithSchema),
-        ("avro", KeyFormat::Avro),
-    ];
     let mut types = BTreeMap::new();
     for (key, event_type) in values.below("encoding.types") {
         types.extend(values.text(key)?.map(|record| (event_type.to_owned(), record)));
@@ -76,8 +66,8 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
     }
     let [raw_key_bytes, raw_value_bytes] = values.flags("encoding.raw_bytes", ["key", "value"])?;
     Ok(Encoding {
-        format: values.choice("encoding.format", &formats)?.unwrap_or(Format::Avro),
-        key_format: values.choice("encoding.key_format", &key_formats)?.unwrap_or(KeyFormat::Text),
+        format: values.choice("encoding.format", &variants())?.unwrap_or(Format::Avro),
+        key_format: values.choice("encoding.key_format", &variants())?.unwrap_or(KeyFormat::Text),
         raw_key_bytes,
         raw_value_bytes,
         schemas: values.path("encoding.schemas")?,

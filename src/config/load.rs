@@ -10,7 +10,7 @@ use super::names::{self, TopicPart};
 use super::secret::{Secret, reveal};
 use super::services::{self, RegistryLogin};
 use super::settings::{BadEvents, Config, Policy};
-use super::values::{Values, invalid, missing};
+use super::values::{Values, invalid, missing, variants};
 use super::{environment, kafka, outbox, tables};
 use crate::model::{Delivery, Fault, printable};
 
@@ -127,13 +127,8 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
 }
 
 fn bad_events(values: Values) -> Result<BadEvents, Fault> {
-    let policies = [
-        ("hold-key", Policy::HoldKey),
-        ("dead-letter", Policy::DeadLetter),
-        ("stop", Policy::Stop),
-    ];
     Ok(BadEvents {
-        policy: values.choice("bad_events.policy", &policies)?.unwrap_or(Policy::HoldKey),
+        policy: values.choice("bad_events.policy", &variants())?.unwrap_or(Policy::HoldKey),
         max_open: values.number("bad_events.max_open", 1..=1_000_000_000)?.unwrap_or(100_000),
         topic: values.parsed("bad_events.topic", names::topic)?,
     })

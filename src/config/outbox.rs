@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::columns::{self, Columns, HeaderColumn};
 use super::document::Entries;
 use super::encoding::{self, Encoding, Format};
@@ -9,11 +11,9 @@ use super::names::{self, TopicPart};
 use super::rewrite::{Pattern, Rewrite};
 use super::style::{self, DebeziumStyle};
 use super::tables::{self, Selector};
-use super::values::Values;
+use super::values::{Values, variants};
 use crate::model::{Fault, TableName, printable};
 
-const EXISTING_ROWS: [(&str, ExistingRows); 2] =
-    [("publish", ExistingRows::Publish), ("skip", ExistingRows::Skip)];
 const MAX_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
 /// PostgreSQL lets nobody create a schema whose name starts with `pg_`.
@@ -39,7 +39,8 @@ pub struct Outbox {
     pub encoding: Encoding,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ExistingRows {
     Publish,
     Skip,
@@ -105,7 +106,7 @@ fn read(values: Values, relay: &str) -> Result<Outbox, Fault> {
         headers: columns::headers(values, debezium.is_some())?,
         tombstone_on_empty: values.boolean("outbox.tombstone_on_empty")?.unwrap_or(false),
         debezium,
-        existing_rows: values.choice("outbox.existing_rows", &EXISTING_ROWS)?,
+        existing_rows: values.choice("outbox.existing_rows", &variants())?,
         encoding,
     };
     with_messages(values, outbox)

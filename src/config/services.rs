@@ -6,10 +6,11 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::HeaderName;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::names;
 use super::secret::{Secret, reveal};
-use super::values::{InvalidValue, Values, invalid, missing};
+use super::values::{InvalidValue, Values, invalid, missing, variants};
 use crate::model::Fault;
 
 const DEFAULT_THRESHOLD_BYTES: usize = 512_000;
@@ -65,7 +66,8 @@ pub enum RegistryLogin {
     Bearer(Secret),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum SubjectStrategy {
     TopicRecord,
     Topic,
@@ -128,12 +130,7 @@ pub fn postgres(values: Values, name: &str, url: Secret) -> Result<Postgres, Fau
 }
 
 pub fn registry(values: Values) -> Result<Option<Registry>, Fault> {
-    let strategies = [
-        ("topic-record", SubjectStrategy::TopicRecord),
-        ("topic", SubjectStrategy::Topic),
-        ("record", SubjectStrategy::Record),
-    ];
-    let subject = values.choice("registry.subject", &strategies)?;
+    let subject = values.choice("registry.subject", &variants())?;
     let register = values.boolean("registry.register")?;
     let ignore_rules = values.list("registry.ignore_rules")?.unwrap_or_default();
     let key_ids_from_other_contexts = values.boolean("registry.key_ids_from_other_contexts")?;

@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use strum::{IntoStaticStr, VariantArray};
+
 use super::kafka::Kafka;
 use super::outbox::Outbox;
 use super::services::{LargePayloads, Otlp, Postgres, Registry};
@@ -68,7 +70,8 @@ pub struct BadEvents {
     pub topic: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Policy {
     HoldKey,
     DeadLetter,

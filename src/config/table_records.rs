@@ -1,6 +1,8 @@
 //! The keys of `[tables]` that control how a row is encoded.
 
-use super::values::Values;
+use strum::{IntoStaticStr, VariantArray};
+
+use super::values::{Values, variants};
 use crate::model::Fault;
 
 #[derive(Clone, Debug)]
@@ -14,7 +16,8 @@ pub struct TableRecords {
 }
 
 /// The Kafka Connect converter whose output to reproduce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Converter {
     Avro,
     Json,
@@ -39,14 +42,16 @@ pub struct ValueMapping {
     pub unavailable_value: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Decimals {
     Precise,
     String,
     Double,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Times {
     Adaptive,
     AdaptiveTimeMicroseconds,
@@ -56,7 +61,8 @@ pub enum Times {
     Iso,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Binary {
     Bytes,
     Base64,
@@ -64,7 +70,8 @@ pub enum Binary {
     Hex,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum UnknownTypes {
     Text,
     Bytes,
@@ -94,40 +101,12 @@ impl TableRecords {
     }
 }
 
-const CONVERTERS: [(&str, Converter); 4] = [
-    ("avro", Converter::Avro),
-    ("json", Converter::Json),
-    ("json-with-schema", Converter::JsonWithSchema),
-    ("text", Converter::Text),
-];
-
-const DECIMALS: [(&str, Decimals); 3] =
-    [("precise", Decimals::Precise), ("string", Decimals::String), ("double", Decimals::Double)];
-
-const TIMES: [(&str, Times); 6] = [
-    ("adaptive", Times::Adaptive),
-    ("adaptive-time-microseconds", Times::AdaptiveTimeMicroseconds),
-    ("connect", Times::Connect),
-    ("microseconds", Times::Microseconds),
-    ("nanoseconds", Times::Nanoseconds),
-    ("iso", Times::Iso),
-];
-
-const BINARY: [(&str, Binary); 4] = [
-    ("bytes", Binary::Bytes),
-    ("base64", Binary::Base64),
-    ("base64-url", Binary::Base64Url),
-    ("hex", Binary::Hex),
-];
-
-const UNKNOWN_TYPES: [(&str, UnknownTypes); 3] =
-    [("text", UnknownTypes::Text), ("bytes", UnknownTypes::Bytes), ("omit", UnknownTypes::Omit)];
-
 pub fn read(values: Values) -> Result<TableRecords, Fault> {
-    let format = values.choice("tables.format", &CONVERTERS[..3])?.unwrap_or(Converter::Avro);
+    // The last converter, `Text`, is only for keys.
+    let format = values.choice("tables.format", &variants()[..3])?.unwrap_or(Converter::Avro);
     Ok(TableRecords {
         format,
-        key_format: values.choice("tables.key_format", &CONVERTERS)?.unwrap_or(format),
+        key_format: values.choice("tables.key_format", &variants())?.unwrap_or(format),
         avro_schema_names: is_second(values, "tables.schema_names", ["verbatim", "avro"])?,
         avro_field_names: is_second(values, "tables.field_names", ["verbatim", "avro"])?,
         mapping: mapping(values, "tables")?,
@@ -138,14 +117,14 @@ pub fn mapping(values: Values, section: &str) -> Result<ValueMapping, Fault> {
     let key = |name: &str| format!("{section}.{name}");
     let usual = ValueMapping::default();
     Ok(ValueMapping {
-        decimals: values.choice(&key("decimals"), &DECIMALS)?.unwrap_or(usual.decimals),
-        times: values.choice(&key("times"), &TIMES)?.unwrap_or(usual.times),
-        binary: values.choice(&key("binary"), &BINARY)?.unwrap_or(usual.binary),
+        decimals: values.choice(&key("decimals"), &variants())?.unwrap_or(usual.decimals),
+        times: values.choice(&key("times"), &variants())?.unwrap_or(usual.times),
+        binary: values.choice(&key("binary"), &variants())?.unwrap_or(usual.binary),
         intervals_as_strings: is_second(values, &key("intervals"), ["microseconds", "string"])?,
         hstore_as_map: is_second(values, &key("hstore"), ["json", "map"])?,
         arrays_as_text: is_second(values, &key("arrays"), ["list", "text"])?,
         unknown_types: values
-            .choice(&key("unknown_types"), &UNKNOWN_TYPES)?
+            .choice(&key("unknown_types"), &variants())?
             .unwrap_or(usual.unknown_types),
         replace_nulls: values.boolean(&key("replace_nulls"))?.unwrap_or(usual.replace_nulls),
         debezium_quirks: values.boolean(&key("debezium_quirks"))?.unwrap_or(usual.debezium_quirks),

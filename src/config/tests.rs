@@ -272,6 +272,31 @@ fn the_reference_lists_exactly_the_known_keys() {
     }
 }
 
+/// A choice is spelt as its variant is named, so renaming a variant would change the file format.
+#[test]
+fn choices_keep_their_spelling() {
+    for (key, choices) in [
+        ("bad_events.policy", "hold-key dead-letter stop"),
+        ("registry.subject", "topic-record topic record"),
+        ("outbox.existing_rows", "publish skip"),
+        ("encoding.format", "avro avro-wrapped json json-with-schema raw"),
+        ("encoding.key_format", "text json json-with-schema avro"),
+        ("tables.format", "avro json json-with-schema"),
+        ("tables.key_format", "avro json json-with-schema text"),
+        ("tables.decimals", "precise string double"),
+        (
+            "tables.times",
+            "adaptive adaptive-time-microseconds connect microseconds nanoseconds iso",
+        ),
+        ("tables.binary", "bytes base64 base64-url hex"),
+        ("tables.unknown_types", "text bytes omit"),
+    ] {
+        let fault = with(&format!("outbox.table = 'o'\ntables.include = 't'\n{key} = '?'"), &[]);
+        let fix = format!("write one of \"{}\"", choices.replace(' ', "\", \""));
+        assert_eq!(fault.unwrap_err().fix, Some(fix));
+    }
+}
+
 #[test]
 fn every_example_loads() {
     let blocks = REFERENCE.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use strum::VariantArray;
 use toml::Value;
 
 use super::document::{Entries, Entry};
@@ -27,6 +28,11 @@ pub struct InvalidValue {
 
 pub fn invalid<T>(problem: impl Into<String>, fix: impl Into<String>) -> Result<T, InvalidValue> {
     Err(InvalidValue { problem: problem.into(), fix: fix.into() })
+}
+
+/// Pairs each variant of an enum with its name in the configuration, for [`Values::choice`].
+pub fn variants<T: VariantArray + Copy + Into<&'static str>>() -> Vec<(&'static str, T)> {
+    T::VARIANTS.iter().map(|&variant| (variant.into(), variant)).collect()
 }
 
 pub fn variable(key: &str) -> String {

@@ -4,6 +4,7 @@ use reqwest::Url;
 
 use super::draft::Draft;
 use super::options::{Options, WORKER, is_class, is_reference};
+pub use crate::config::table_records::Converter as Format;
 
 const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
 const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
@@ -39,26 +40,6 @@ const AVRO_HARMLESS: &str = "
 
 const SCHEMA_ONLY_OPTIONS: [&str; 3] =
     ["include.schema.comments", "column.propagate.source.type", "datatype.propagate.source.type"];
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
-    Text,
-    Json,
-    JsonWithSchema,
-    Avro,
-}
-
-impl Format {
-    /// The format's name in the relay's configuration.
-    pub fn name(self) -> &'static str {
-        match self {
-            Format::Text => "text",
-            Format::Json => "json",
-            Format::JsonWithSchema => "json-with-schema",
-            Format::Avro => "avro",
-        }
-    }
-}
 
 pub struct Converter {
     /// The option that names the converter's class.

@@ -257,8 +257,8 @@ impl Router {
 
 fn write_encoding(section: &mut Section, shared: &Shared) {
     let (key, value) = (&shared.converters.key, &shared.converters.value);
-    let format = if value.format == Format::Text { "raw" } else { value.format.name() };
-    section.text("encoding.format", format).text("encoding.key_format", key.format.name());
+    let format = if value.format == Format::Text { "raw" } else { value.format.into() };
+    section.text("encoding.format", format).text("encoding.key_format", key.format.into());
     let sides = [("key", key), ("value", value)].into_iter();
     let raw: Vec<_> = sides.filter(|(_, it)| it.passes_bytes).map(|(side, _)| side).collect();
     section.list("encoding.raw_bytes", &raw);

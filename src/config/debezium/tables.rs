@@ -89,7 +89,7 @@ fn write_values(options: &mut Options, section: &mut Section, shared: &Shared) -
         let fix = "the relay can do the JSON and Avro converters";
         options.refuse(&value.option, "is not supported for a table's changes", fix);
     }
-    section.text("format", value.format.name()).text("key_format", key.format.name());
+    section.text("format", value.format.into()).text("key_format", key.format.into());
     section.plain("replace_nulls", value.replaces_nulls).plain("debezium_quirks", true);
     let option = "unavailable.value.placeholder";
     match options.text(option) {
