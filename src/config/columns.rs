@@ -97,23 +97,18 @@ pub fn column_list(
     if values.is_false(key) {
         return Ok(Some(Vec::new()));
     }
-    let Some(items) = values.list(key)? else { return Ok(None) };
     let required = !ignores_missing(values)?;
-    let mut placed = Vec::new();
-    for (index, item) in items.iter().enumerate() {
-        let read =
-            column_and_name(item).and_then(|(name, header)| match name_problem(&header, &placed) {
-                Some(problem) => invalid(problem, "give it another name, as in \"column:name\""),
-                None => Ok(HeaderColumn { column: Column { name, required }, header }),
-            });
-        placed.push(read.map_err(|invalid| values.item_fault(key, index, invalid))?);
-    }
-    Ok(Some(placed))
+    values.parsed_list(key, |item, earlier| {
+        let (name, header) = column_and_name(item)?;
+        match name_problem(&header, earlier) {
+            Some(problem) => invalid(problem, "give it another name, as in \"column:name\""),
+            None => Ok(HeaderColumn { column: Column { name, required }, header }),
+        }
+    })
 }
 
 fn ignores_missing(values: Values) -> Result<bool, Fault> {
-    let choices = [("reject", false), ("ignore", true)];
-    Ok(values.choice("outbox.missing_columns", &choices)?.unwrap_or(false))
+    values.is_second("outbox.missing_columns", ["reject", "ignore"])
 }
 
 fn column_and_name(item: &str) -> Result<(String, String), InvalidValue> {

@@ -73,9 +73,7 @@ pub fn read(values: Values) -> Result<Encoding, Fault> {
         schemas: values.path("encoding.schemas")?,
         types,
         versions,
-        ignore_unknown_fields: values
-            .choice("encoding.unknown_fields", &[("reject", false), ("ignore", true)])?
-            .unwrap_or(false),
+        ignore_unknown_fields: values.is_second("encoding.unknown_fields", ["reject", "ignore"])?,
         assume_timezone: values.parsed("encoding.assume_timezone", time_zone)?,
     })
 }

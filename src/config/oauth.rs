@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::secret::{Secret, reveal};
-use super::services::{Tls, http_url};
+use super::services::{Tls, url_without_login};
 use super::values::{Values, missing};
 use crate::model::Fault;
 
@@ -143,12 +143,8 @@ fn source(properties: &mut Properties<'_>) -> Result<TokenSource, Fault> {
         return Err(Fault::config("kafka.properties asks for OAUTHBEARER, and names no token")
             .fix(format!("set {ENDPOINT} with a client's id and secret, or {TOKEN}_file")));
     };
-    let url = http_url(&url)
+    let url = url_without_login(&url, &format!("{CLIENT_ID} and {CLIENT_SECRET}"))
         .map_err(|invalid| properties.fault(ENDPOINT, &invalid.problem, &invalid.fix))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        let fix = format!("move it to {CLIENT_ID} and {CLIENT_SECRET}");
-        return Err(properties.fault(ENDPOINT, "holds a login", &fix));
-    }
     let ca = match properties.take_text(CA_FILE)?.filter(|path| !["", "probe"].contains(&&**path)) {
         Some(path) => Some(Secret::File { key: key(CA_FILE), path: path.into() }),
         None => properties.all.remove(CA_TEXT),

@@ -123,11 +123,9 @@ fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
         let problem = "is set for an outbox of messages, which has no rows to remove";
         return Err(values.fault("outbox.retention", problem, "remove it"));
     }
-    let message_prefix = values.parsed(key, |text| {
-        match text.strip_prefix('/').and_then(|text| text.strip_suffix('/')) {
-            Some(inner) => tables::pattern(inner).map(Selector::Pattern),
-            None => Ok(Selector::Name(text.to_owned())),
-        }
+    let message_prefix = values.parsed(key, |text| match tables::between_slashes(text) {
+        Some(inner) => tables::pattern(inner).map(Selector::Pattern),
+        None => Ok(Selector::Name(text.to_owned())),
     })?;
     let table = TableName { schema: MESSAGES_SCHEMA.into(), name };
     Ok(Outbox { table, message_prefix, existing_rows: Some(ExistingRows::Skip), ..outbox })

@@ -175,18 +175,14 @@ fn registry_login(values: Values, url: &Url) -> Result<Option<RegistryLogin>, Fa
 }
 
 fn registry_tls(values: Values, url: &Url) -> Result<Tls, Fault> {
-    let file = |key: &str| {
-        let shown = values.shown(key).to_owned();
-        values.path(key).map(|path| path.map(|path| Secret::File { key: shown, path }))
-    };
     if let Some((key, _)) = values.below("registry.tls").find(|_| url.scheme() != "https") {
         let fix = "start registry.url with https://, or remove it";
         return Err(values.fault(key, "is set, but registry.url does not use TLS", fix));
     }
     let tls = Tls {
-        ca: file("registry.tls.ca")?,
-        certificate: file("registry.tls.certificate")?,
-        key: file("registry.tls.key")?,
+        ca: values.file("registry.tls.ca")?,
+        certificate: values.file("registry.tls.certificate")?,
+        key: values.file("registry.tls.key")?,
         key_password: values.secret("registry.tls.key_password")?,
     };
     if tls.certificate.is_none() && (tls.key.is_some() || tls.key_password.is_some()) {
@@ -195,7 +191,7 @@ fn registry_tls(values: Values, url: &Url) -> Result<Tls, Fault> {
     Ok(tls)
 }
 
-pub(super) fn http_url(text: &str) -> Result<Url, InvalidValue> {
+fn http_url(text: &str) -> Result<Url, InvalidValue> {
     let form = "write one address, as in \"https://host:8081\"";
     let url = match Url::parse(text.trim()) {
         Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
@@ -213,6 +209,14 @@ pub(super) fn http_url(text: &str) -> Result<Url, InvalidValue> {
     Ok(url)
 }
 
+/// Parses a URL that may be printed. `login_keys` says where its credentials belong.
+pub fn url_without_login(text: &str, login_keys: &str) -> Result<Url, InvalidValue> {
+    match http_url(text)? {
+        url if url.username().is_empty() && url.password().is_none() => Ok(url),
+        _ => invalid("holds a login", format!("move it to {login_keys}")),
+    }
+}
+
 pub fn large_payloads(values: Values) -> Result<Option<LargePayloads>, Fault> {
     if values.below("large_payloads").next().is_none() {
         return Ok(None);
@@ -220,11 +224,9 @@ pub fn large_payloads(values: Values) -> Result<Option<LargePayloads>, Fault> {
     let (bucket, prefix) = values
         .parsed("large_payloads.url", bucket_and_prefix)?
         .ok_or_else(|| missing("large_payloads.url", "s3://bucket/prefix"))?;
-    let endpoint = values.parsed("large_payloads.endpoint", |text| match http_url(text)? {
-        url if url.username().is_empty() && url.password().is_none() => {
-            Ok(url.as_str().trim_end_matches('/').to_owned())
-        }
-        _ => invalid("holds a login", "move it to access_key_id and secret_access_key"),
+    let endpoint = values.parsed("large_payloads.endpoint", |text| {
+        let url = url_without_login(text, "access_key_id and secret_access_key")?;
+        Ok(url.as_str().trim_end_matches('/').to_owned())
     })?;
     let (id_key, secret_key) = ("large_payloads.access_key_id", "large_payloads.secret_access_key");
     let access_key = match (values.secret(id_key)?, values.secret(secret_key)?) {
@@ -255,12 +257,10 @@ pub fn otlp(values: Values) -> Result<Option<Otlp>, Fault> {
         })?;
         headers.extend(values.secret(plain_key)?.map(|secret| (name.to_string(), secret)));
     }
-    let url = values.parsed("otlp.url", |text| match http_url(text)? {
-        url if url.username().is_empty() && url.password().is_none() => {
-            let base = url.as_str().trim_end_matches('/').trim_end_matches(OTLP_PATH);
-            Ok(format!("{base}{OTLP_PATH}"))
-        }
-        _ => invalid("holds a login", "move it to otlp.headers.authorization"),
+    let url = values.parsed("otlp.url", |text| {
+        let url = url_without_login(text, "otlp.headers.authorization")?;
+        let base = url.as_str().trim_end_matches('/').trim_end_matches(OTLP_PATH);
+        Ok(format!("{base}{OTLP_PATH}"))
     })?;
     match url {
         None if !headers.is_empty() => Err(missing("otlp.url", "http://collector:4318")),

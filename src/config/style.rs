@@ -46,7 +46,7 @@ pub fn read(
     relay: &str,
     encoding: &Encoding,
 ) -> Result<Option<DebeziumStyle>, Fault> {
-    if values.choice("outbox.style", &[("plain", false), ("debezium", true)])? != Some(true) {
+    if !values.is_second("outbox.style", ["plain", "debezium"])? {
         let is_connect = [
             ("encoding.format", encoding.format == Format::JsonWithSchema),
             ("encoding.key_format", encoding.key_format == KeyFormat::JsonWithSchema),

@@ -107,8 +107,8 @@ pub fn read(values: Values) -> Result<TableRecords, Fault> {
     Ok(TableRecords {
         format,
         key_format: values.choice("tables.key_format", &variants())?.unwrap_or(format),
-        avro_schema_names: is_second(values, "tables.schema_names", ["verbatim", "avro"])?,
-        avro_field_names: is_second(values, "tables.field_names", ["verbatim", "avro"])?,
+        avro_schema_names: values.is_second("tables.schema_names", ["verbatim", "avro"])?,
+        avro_field_names: values.is_second("tables.field_names", ["verbatim", "avro"])?,
         mapping: mapping(values, "tables")?,
     })
 }
@@ -120,9 +120,9 @@ pub fn mapping(values: Values, section: &str) -> Result<ValueMapping, Fault> {
         decimals: values.choice(&key("decimals"), &variants())?.unwrap_or(usual.decimals),
         times: values.choice(&key("times"), &variants())?.unwrap_or(usual.times),
         binary: values.choice(&key("binary"), &variants())?.unwrap_or(usual.binary),
-        intervals_as_strings: is_second(values, &key("intervals"), ["microseconds", "string"])?,
-        hstore_as_map: is_second(values, &key("hstore"), ["json", "map"])?,
-        arrays_as_text: is_second(values, &key("arrays"), ["list", "text"])?,
+        intervals_as_strings: values.is_second(&key("intervals"), ["microseconds", "string"])?,
+        hstore_as_map: values.is_second(&key("hstore"), ["json", "map"])?,
+        arrays_as_text: values.is_second(&key("arrays"), ["list", "text"])?,
         unknown_types: values
             .choice(&key("unknown_types"), &variants())?
             .unwrap_or(usual.unknown_types),
@@ -132,8 +132,4 @@ pub fn mapping(values: Values, section: &str) -> Result<ValueMapping, Fault> {
             .text(&key("unavailable_value"))?
             .unwrap_or(usual.unavailable_value),
     })
-}
-
-fn is_second(values: Values, key: &str, [usual, other]: [&str; 2]) -> Result<bool, Fault> {
-    Ok(values.choice(key, &[(usual, false), (other, true)])?.unwrap_or(false))
 }

@@ -133,8 +133,7 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
     let include = selectors(values, "tables.include", names::table)?
         .filter(|include| !include.is_empty())
         .ok_or_else(|| missing("tables.include", "public.customers"))?;
-    let bare_rows =
-        values.choice("tables.record", &[("envelope", false), ("row", true)])?.unwrap_or(false);
+    let bare_rows = values.is_second("tables.record", ["envelope", "row"])?;
     let truncates = values.boolean("tables.truncates")?.unwrap_or(false);
     if truncates && bare_rows {
         let fix = "remove it, or set tables.record = \"envelope\"";
@@ -193,18 +192,17 @@ fn selectors<Name>(
     key: &str,
     name: fn(&str) -> Result<Name, InvalidValue>,
 ) -> Result<Option<Vec<Selector<Name>>>, Fault> {
-    let Some(items) = values.list(key)? else { return Ok(None) };
-    let selectors = items.iter().enumerate().map(|(index, item)| {
-        let selector = match item.strip_prefix('/').and_then(|item| item.strip_suffix('/')) {
-            Some(inner) => pattern(inner).map(Selector::Pattern),
-            None if item.contains('*') && !item.contains('"') => {
-                invalid("has a '*'", "write a pattern between slashes, as in '/public\\..*/'")
-            }
-            None => name(item).map(Selector::Name),
-        };
-        selector.map_err(|invalid| values.item_fault(key, index, invalid))
-    });
-    selectors.collect::<Result<_, _>>().map(Some)
+    values.parsed_list(key, |item, _| match between_slashes(item) {
+        Some(inner) => pattern(inner).map(Selector::Pattern),
+        None if item.contains('*') && !item.contains('"') => {
+            invalid("has a '*'", "write a pattern between slashes, as in '/public\\..*/'")
+        }
+        None => name(item).map(Selector::Name),
+    })
+}
+
+pub fn between_slashes(text: &str) -> Option<&str> {
+    text.strip_prefix('/')?.strip_suffix('/')
 }
 
 pub fn pattern(text: &str) -> Result<Regex, InvalidValue> {

@@ -143,6 +143,11 @@ impl<'a> Values<'a> {
         })
     }
 
+    /// Reads a choice between a default and one other name, and returns whether it is the other.
+    pub fn is_second(&self, key: &str, [default, other]: [&str; 2]) -> Result<bool, Fault> {
+        Ok(self.choice(key, &[(default, false), (other, true)])?.unwrap_or(false))
+    }
+
     pub fn duration(
         &self,
         key: &str,
@@ -182,22 +187,38 @@ impl<'a> Values<'a> {
         })
     }
 
+    /// Reads a list, and passes each item to `parse` with the results for the earlier ones.
+    pub fn parsed_list<T>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str, &[T]) -> Result<T, InvalidValue>,
+    ) -> Result<Option<Vec<T>>, Fault> {
+        let Some(items) = self.list(key)? else { return Ok(None) };
+        let mut parsed = Vec::new();
+        for (index, item) in items.iter().enumerate() {
+            parsed.push(parse(item, &parsed).map_err(|it| self.item_fault(key, index, it))?);
+        }
+        Ok(Some(parsed))
+    }
+
     /// Returns whether the list contains each of `names`.
     pub fn flags<const N: usize>(&self, key: &str, names: [&str; N]) -> Result<[bool; N], Fault> {
-        let items = self.list(key)?.unwrap_or_default();
-        if let Some(index) = items.iter().position(|item| !names.contains(&item.as_str())) {
-            let fix = format!("write any of \"{}\"", names.join("\", \""));
-            return Err(self.item_fault(
-                key,
-                index,
-                InvalidValue { problem: "is not known".into(), fix },
-            ));
-        }
-        Ok(names.map(|name| items.iter().any(|item| item == name)))
+        let fix = format!("write any of \"{}\"", names.join("\", \""));
+        let items =
+            self.parsed_list(key, |item, _| match names.iter().find(|it| **it == item) {
+                Some(name) => Ok(*name),
+                None => invalid("is not known", &fix),
+            })?;
+        Ok(names.map(|name| items.as_ref().is_some_and(|items| items.contains(&name))))
     }
 
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>, Fault> {
         self.parsed(key, |path| Ok(self.folder.join(path)))
+    }
+
+    /// Reads the path of a file whose contents are secret.
+    pub fn file(&self, key: &str) -> Result<Option<Secret>, Fault> {
+        Ok(self.path(key)?.map(|path| Secret::File { key: self.shown(key).to_owned(), path }))
     }
 
     /// Reads a secret from `key`, or from the file that `<key>_file` names.
@@ -213,10 +234,7 @@ impl<'a> Values<'a> {
         let file_key = format!("{key}_file");
         let source = |key| self.entries.get(key).map(|entry: &Entry| entry.from_environment);
         match (source(key), source(&file_key)) {
-            (None, Some(_)) | (Some(false), Some(true)) => {
-                let shown = self.shown(&file_key).to_owned();
-                Ok(self.path(&file_key)?.map(|path| Secret::File { key: shown, path }))
-            }
+            (None, Some(_)) | (Some(false), Some(true)) => self.file(&file_key),
             (_, None) | (Some(true), Some(false)) => Ok(None),
             _ => {
                 let problem = format!("and {} are both set", self.shown(&file_key));

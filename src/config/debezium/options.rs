@@ -138,9 +138,9 @@ impl Options {
         self.choice(name, &[("true", true), ("false", false)])
     }
 
-    /// Refuses every value but these.
-    pub fn allow_only(&mut self, name: &str, values: &[&str]) {
-        self.choice(name, &values.iter().map(|value| (*value, ())).collect::<Vec<_>>());
+    /// Refuses every value but these, and returns the one that is set.
+    pub fn allow_only<'a>(&mut self, name: &str, values: &[&'a str]) -> Option<&'a str> {
+        self.choice(name, &values.iter().map(|value| (*value, *value)).collect::<Vec<_>>())
     }
 
     /// Refuses the option if it is set.

@@ -45,7 +45,7 @@ fn url(options: &mut Options, draft: &mut Draft) -> String {
     }
     let ssl_mode = match options.peek("database.sslmode").is_some_and(is_reference) {
         true => None,
-        false => options.choice("database.sslmode", &SSL_MODES.map(|mode| (mode, mode))),
+        false => options.allow_only("database.sslmode", &SSL_MODES),
     };
     let mut part = |name: &str| {
         let option = format!("database.{name}");

@@ -43,8 +43,7 @@ impl Security<'_> {
 
     fn choice(&mut self, setting: &str, values: &[&'static str]) -> Option<&'static str> {
         let option = self.producer.option(self.options, setting);
-        let choices: Vec<_> = values.iter().map(|value| (*value, *value)).collect();
-        let chosen = self.options.choice(&option, &choices)?;
+        let chosen = self.options.allow_only(&option, values)?;
         self.draft.section(SECTION).text(setting, chosen);
         Some(chosen)
     }
