@@ -16,7 +16,7 @@ use postrider::model::{
     Cell, ColumnDefinition, Lsn, Operation, RowChange, SourceInfo, TableName, TableSchema,
 };
 use postrider::plan::TableFormat;
-use postrider::postgres::pgoutput::{self, Message};
+use postrider::source::pgoutput::{self, Message};
 use serde_json::Value as Json;
 
 const ORDER_ID: &str = "c4ca4238-a0b9-2382-0dcc-509a6f75849b";
@@ -118,7 +118,7 @@ fn parse_pgoutput_transaction(bencher: Bencher, payload: Payload) {
     }
     let bodies = [[&b"B"[..], &[1; 20]].concat(), insert, [&b"C\0"[..], &[1; 24]].concat()];
     let frames = bodies.map(|body| [&b"w"[..], &[0; 24], &body].concat());
-    assert!(matches!(pgoutput::parse(&frames[1]), Ok(Message::Insert { .. })));
+    assert!(matches!(pgoutput::parse(&frames[1]), Ok(Message::Change { .. })));
     bencher.counter(BytesCount::new(frames.iter().map(Vec::len).sum::<usize>())).bench_local(
         || {
             for frame in &frames {
@@ -166,7 +166,7 @@ fn encode_table_change(bencher: Bencher, format: &str) {
     };
     let mut encoder = Encoder::new(&config, None);
     bencher.bench_local(|| {
-        black_box(format.encode(&mut encoder, black_box(&change)).unwrap());
+        black_box(format.encode(&mut encoder, black_box(&change), 0).unwrap());
     });
 }
 

@@ -1,16 +1,19 @@
 //! The library behind the `postrider` binary. It serves that binary, its tests and its
 //! benchmarks, and is not a public API.
 
+mod catalog;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod codec;
+mod commit;
 #[doc(hidden)]
 pub mod config;
 mod dead_letters;
 mod http;
 mod https;
 mod inspect;
+mod item;
 mod kafka;
 #[cfg(test)]
 mod layers;
@@ -21,10 +24,14 @@ mod monitor;
 mod outbox;
 #[doc(hidden)]
 pub mod plan;
-#[doc(hidden)]
-pub mod postgres;
+mod ports;
+mod postgres;
+mod publish;
 mod registry;
 mod relay;
 mod scaffold;
+mod servers;
+#[doc(hidden)]
+pub mod source;
 mod storage;
 mod telemetry;

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use crate::model::Fault;
 use crate::monitor::Monitor;
 use crate::relay::Relay;
+use crate::servers::Servers;
 use crate::{config, http, plan};
 
 #[derive(clap::Args)]
@@ -25,8 +26,13 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         tracing::warn!("{warning}");
     }
     let monitor = Monitor::start(&config, http::serve)?;
-    let outcome =
-        Relay::new(config, monitor.status.clone(), stop, args.exit_on_blocked)?.run().await;
+    let servers = Servers::for_relaying(&config, monitor.status.clone());
+    let relay = async {
+        Relay::new(&config, &servers?, monitor.status.clone(), stop, args.exit_on_blocked)
+            .run()
+            .await
+    };
+    let outcome = relay.await;
     monitor.finish().await;
     outcome?;
     tracing::info!("stopped");

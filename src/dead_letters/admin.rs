@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio_postgres::Row;
 
-use super::OrderingKey;
-use super::letter::position_at;
+use super::columns::position_at;
 use super::migrations::Installed;
-use crate::model::{BadKind, Fault};
+use crate::model::{BadKind, Fault, OrderingKey};
 use crate::postgres::{Database, Params};
 
 /// A dead letter matches if it meets every condition that is set.

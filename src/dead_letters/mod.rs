@@ -11,16 +11,11 @@
 //! `closed_as IS NULL` rules it out.
 
 mod admin;
-mod holds;
-mod letter;
+mod columns;
 pub mod migrations;
-mod payload;
 mod query;
 mod store;
 
 pub use admin::{Corrections, DeadLetterAdmin, Filter, Summary};
-pub use holds::{Holds, OrderingKey};
-pub use letter::{NewLetter, StoredLetter};
-pub use payload::OutboxColumns;
 pub use query::DeadLetterQuery;
-pub use store::{Claim, LetterRequest, RequestBatch, Store};
+pub use store::{Claim, Store};

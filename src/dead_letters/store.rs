@@ -2,17 +2,20 @@
 //!
 //! Each write is one statement, so that a leader that freezes holds no lock.
 
+use std::cell::Cell;
+
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Row;
 
-use super::letter::{escape_to_ascii, position_at};
-use super::{Holds, NewLetter, OrderingKey, StoredLetter};
-use crate::model::{BadEvent, BadKind, Checkpoint, Fault, Lsn, Position, Side};
+use super::columns::{STORED_LETTER, position_at, stored_letter};
+use crate::model::{
+    BATCH_LETTER_BYTES, BATCH_LETTERS, BadEvent, BadKind, Checkpoint, ClosedAs, Fault, Holds,
+    LetterRequest, Lsn, MAX_TOPICS, NewLetter, Position, RequestBatch, Side, StoredLetter,
+    escape_to_ascii,
+};
+use crate::ports::DeadLetterStore;
 use crate::postgres::{Database, Params};
 
-/// Limits on the dead letters buffered for writing, and on those read at once for a replay.
-const BATCH_LETTERS: usize = 1000;
-const BATCH_BYTES: usize = 4 << 20;
 const LOAD_BATCH_LETTERS: i64 = 20_000;
 
 /// Proof of leadership: `holder` is the PID of the backend that holds this leader's advisory lock.
@@ -22,21 +25,6 @@ pub struct Claim<'a> {
     pub checkpoint: &'a Checkpoint,
 }
 
-/// A replay or discard request on a dead letter, at the revision that was read.
-#[derive(Clone, Copy)]
-pub struct LetterRequest {
-    pub number: i64,
-    pub ordering_key: OrderingKey,
-    revision: i32,
-}
-
-/// One batch of pending requests.
-#[derive(Default)]
-pub struct RequestBatch {
-    pub discards: Vec<LetterRequest>,
-    pub replays: Vec<LetterRequest>,
-}
-
 pub struct Store {
     database: Database,
     letters: String,
@@ -44,9 +32,7 @@ pub struct Store {
     relay: String,
     era: i32,
     leader: i64,
-    writes: i64,
-    unwritten: Vec<NewLetter>,
-    unwritten_bytes: usize,
+    writes: Cell<i64>,
 }
 
 impl Store {
@@ -81,19 +67,17 @@ impl Store {
         );
         let params: &Params = &[&checkpoint.relay, &checkpoint.lineage, &holder];
         let row = database.query(doing, &statement, params).await?.pop().ok_or_else(superseded)?;
-        let mut store = Store {
+        let store = Store {
             database,
             letters: format!("{schema}.dead_letters"),
             relays,
             relay: checkpoint.relay.clone(),
             era: row.get(0),
             leader: row.get(1),
-            writes: row.get(2),
-            unwritten: Vec::new(),
-            unwritten_bytes: 0,
+            writes: Cell::new(row.get(2)),
         };
         if !checkpoint.replayed_letters.is_empty() {
-            store.close(&checkpoint.replayed_letters, "replayed").await?;
+            store.close(&checkpoint.replayed_letters, ClosedAs::Replayed).await?;
         }
         if !checkpoint.pending_tables.is_empty() {
             store.delete_letters_of_existing_rows(checkpoint).await?;
@@ -103,10 +87,7 @@ impl Store {
 
     /// Deletes the dead letters of the pending tables' existing rows. Those rows are about to be
     /// read again, and would be stored twice.
-    async fn delete_letters_of_existing_rows(
-        &mut self,
-        checkpoint: &Checkpoint,
-    ) -> Result<(), Fault> {
+    async fn delete_letters_of_existing_rows(&self, checkpoint: &Checkpoint) -> Result<(), Fault> {
         let work = format!(
             "DELETE FROM {} WHERE relay = $1 AND era = $3 AND outbox = ANY($4)
                AND lsn < $5::text::pg_lsn AND EXISTS (SELECT FROM leader)",
@@ -117,9 +98,38 @@ impl Store {
             .await
     }
 
-    /// Loads all open dead letters. Those at or after `position` hold their keys only once the
-    /// stream has passed them.
-    pub async fn load_holds(&self, position: Position) -> Result<Holds, Fault> {
+    /// Runs a query whose first four parameters are the relay and a position in this era.
+    async fn at(
+        &self,
+        position: Position,
+        doing: &str,
+        statement: &str,
+        more: &Params<'_>,
+    ) -> Result<Vec<Row>, Fault> {
+        let (lsn, ordinal) = (position.lsn.to_string(), position.ordinal.cast_signed());
+        let first: &Params = &[&self.relay, &self.era, &lsn, &ordinal];
+        self.database.query(doing, statement, &[first, more].concat()).await
+    }
+
+    /// Runs `work` only if this process is still the leader. It must change nothing unless the
+    /// `leader` CTE has a row. Its parameters start at `$3`.
+    async fn write(&self, doing: &str, work: &str, params: &Params<'_>) -> Result<(), Fault> {
+        let statement = format!(
+            "WITH leader AS (UPDATE {} SET writes = writes + 1 WHERE name = $1 AND leader = $2
+                             RETURNING writes),
+             work AS ({work})
+             SELECT writes FROM leader",
+            self.relays
+        );
+        let first: &Params = &[&self.relay, &self.leader];
+        let rows = self.database.query(doing, &statement, &[first, params].concat()).await?;
+        self.writes.set(rows.first().ok_or_else(superseded)?.get(0));
+        Ok(())
+    }
+}
+
+impl DeadLetterStore for Store {
+    async fn load_holds(&self, position: Position) -> Result<Holds, Fault> {
         let statement = format!(
             "SELECT era, (lsn - '0/0')::int8, ordinal, lane FROM {}
              WHERE relay = $1 AND closed_at IS NULL
@@ -148,8 +158,7 @@ impl Store {
         }
     }
 
-    pub async fn count_open(&mut self) -> Result<u64, Fault> {
-        self.flush().await?;
+    async fn count_open(&self) -> Result<u64, Fault> {
         let statement =
             format!("SELECT count(*) FROM {} WHERE relay = $1 AND closed_at IS NULL", self.letters);
         let row =
@@ -157,9 +166,7 @@ impl Store {
         Ok(row.get::<_, i64>(0).cast_unsigned())
     }
 
-    /// Whether `topic` has an open dead letter before `position`.
-    pub async fn has_open(&mut self, topic: &str, position: Position) -> Result<bool, Fault> {
-        self.flush().await?;
+    async fn has_open(&self, topic: &str, position: Position) -> Result<bool, Fault> {
         let statement = format!(
             "SELECT FROM {} WHERE relay = $1 AND closed_at IS NULL AND topic = $5
                AND (era, lsn, ordinal) < ($2, $3::text::pg_lsn, $4) LIMIT 1",
@@ -168,8 +175,7 @@ impl Store {
         Ok(!self.at(position, "look for dead letters", &statement, &[&topic]).await?.is_empty())
     }
 
-    /// Returns why the event at `position` was dead-lettered, if it was.
-    pub async fn reason_at(&self, position: Position) -> Result<Option<BadEvent>, Fault> {
+    async fn reason_at(&self, position: Position) -> Result<Option<BadEvent>, Fault> {
         let statement = format!(
             "SELECT kind, reason FROM {} WHERE relay = $1 AND (era, lsn, ordinal) = ($2, $3::text::pg_lsn, $4)",
             self.letters
@@ -180,24 +186,11 @@ impl Store {
         }))
     }
 
-    /// The write count, which the checkpoint stores so that lost dead letters can be detected.
-    pub fn writes(&self) -> i64 {
-        self.writes
+    fn writes(&self) -> i64 {
+        self.writes.get()
     }
 
-    pub fn push(&mut self, letter: NewLetter) {
-        self.unwritten_bytes += letter.bytes();
-        self.unwritten.push(letter);
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.unwritten.len() >= BATCH_LETTERS || self.unwritten_bytes >= BATCH_BYTES
-    }
-
-    pub async fn flush(&mut self) -> Result<(), Fault> {
-        if self.unwritten.is_empty() {
-            return Ok(());
-        }
+    async fn insert(&self, new: &[NewLetter]) -> Result<(), Fault> {
         let work = format!(
             "INSERT INTO {} (relay, era, lsn, ordinal, lane, event_id, topic, event_key, event_type,
                              outbox, committed_at, columns, payload, kind, reason)
@@ -212,7 +205,6 @@ impl Store {
         fn each<'a, T>(letters: &'a [NewLetter], field: impl Fn(&'a NewLetter) -> T) -> Vec<T> {
             letters.iter().map(field).collect()
         }
-        let new = &self.unwritten;
         let params: &Params = &[
             &self.era,
             &each(new, |letter| letter.position.lsn.to_string()),
@@ -229,15 +221,10 @@ impl Store {
             &each(new, |letter| letter.kind.name()),
             &each(new, |letter| &letter.reason),
         ];
-        // Keep the batch until the write succeeds, so that no checkpoint passes an unwritten one.
-        self.writes = self.fenced("store dead letters", &work, params).await?;
-        self.unwritten.clear();
-        self.unwritten_bytes = 0;
-        Ok(())
+        self.write("store dead letters", &work, params).await
     }
 
-    /// Returns a batch of the pending requests on dead letters before `position`.
-    pub async fn requests(&self, position: Position) -> Result<RequestBatch, Fault> {
+    async fn requests(&self, position: Position) -> Result<RequestBatch, Fault> {
         let statement = format!(
             "SELECT number, lane, revision, request = 'discard' FROM {}
              WHERE relay = $1 AND request IS NOT NULL AND closed_as IS NULL
@@ -257,8 +244,7 @@ impl Store {
         Ok(batch)
     }
 
-    /// Returns the oldest open dead letters before `position` for the requests' ordering keys.
-    pub async fn letters_to_replay(
+    async fn letters_to_replay(
         &self,
         requested: &[LetterRequest],
         position: Position,
@@ -278,9 +264,8 @@ impl Store {
                  SELECT number, sum(bytes) OVER (ORDER BY era, lsn, ordinal) - bytes AS bytes_before,
                         bool_or(request = 'discard') OVER (PARTITION BY lane ORDER BY era, lsn, ordinal) AS ended
                  FROM first)
-             SELECT {} FROM {letters} JOIN weighed USING (number)
-             WHERE bytes_before < {BATCH_BYTES} AND ended IS NOT TRUE ORDER BY era, lsn, ordinal",
-            StoredLetter::COLUMNS,
+             SELECT {STORED_LETTER} FROM {letters} JOIN weighed USING (number)
+             WHERE bytes_before < {BATCH_LETTER_BYTES} AND ended IS NOT TRUE ORDER BY era, lsn, ordinal",
             letters = self.letters
         );
         let ordering_keys: Vec<_> =
@@ -288,12 +273,10 @@ impl Store {
         let per_key = (BATCH_LETTERS / requested.len().max(1)).max(1) as i64;
         let rows =
             self.at(position, "read dead letters", &statement, &[&ordering_keys, &per_key]).await?;
-        Ok(rows.iter().map(StoredLetter::read).collect())
+        Ok(rows.iter().map(stored_letter).collect())
     }
 
-    /// Closes dead letters as `how` (replayed or discarded), and requests the replay of those that
-    /// were only held behind them.
-    pub async fn close(&mut self, numbers: &[i64], how: &str) -> Result<(), Fault> {
+    async fn close(&self, numbers: &[i64], how: ClosedAs) -> Result<(), Fault> {
         let work = format!(
             "WITH heads AS (
                  SELECT head.number FROM (SELECT DISTINCT lane FROM {letters} WHERE number = ANY($3)) lanes,
@@ -309,13 +292,11 @@ impl Store {
                AND relay = $1 AND closed_as IS NULL AND EXISTS (SELECT FROM leader)",
             letters = self.letters
         );
-        self.write("close dead letters", &work, &[&numbers, &how]).await
+        self.write("close dead letters", &work, &[&numbers, &how.name()]).await
     }
 
-    /// Records why dead letters failed again. Clears the `answered` requests, unless they were
-    /// renewed after they were read.
-    pub async fn record_failures(
-        &mut self,
+    async fn record_failures(
+        &self,
         failed: &[(i64, BadEvent)],
         answered: &[LetterRequest],
     ) -> Result<(), Fault> {
@@ -341,14 +322,7 @@ impl Store {
         .await
     }
 
-    /// Requests the replay of open dead letters of these kinds that are first for their ordering
-    /// key, on one topic or on all. One with corrected columns matches any topic.
-    pub async fn request_replays(
-        &mut self,
-        kinds: &[BadKind],
-        topic: Option<&str>,
-    ) -> Result<(), Fault> {
-        self.flush().await?;
+    async fn request_replays(&self, kinds: &[BadKind], topic: Option<&str>) -> Result<(), Fault> {
         let work = format!(
             "UPDATE {letters} SET request = 'replay', requested_by = NULL, revision = revision + 1
              WHERE number = ANY(ARRAY(
@@ -363,48 +337,14 @@ impl Store {
         self.write("ask for replays", &work, &[&kinds, &topic]).await
     }
 
-    /// Returns up to `limit` topics that have open dead letters because the topic was missing.
-    pub async fn missing_topics(&self, limit: usize) -> Result<Vec<String>, Fault> {
+    async fn missing_topics(&self) -> Result<Vec<String>, Fault> {
         let statement = format!(
-            "SELECT DISTINCT topic FROM {} WHERE relay = $1 AND closed_at IS NULL AND kind = $2 LIMIT {limit}",
+            "SELECT DISTINCT topic FROM {} WHERE relay = $1 AND closed_at IS NULL AND kind = $2 LIMIT {MAX_TOPICS}",
             self.letters
         );
         let params: &Params = &[&self.relay, &BadKind::MissingTopic.name()];
         let rows = self.database.query("load the dead letters", &statement, params).await?;
         Ok(rows.iter().map(|row| row.get(0)).collect())
-    }
-
-    /// Runs a query whose first four parameters are the relay and a position in this era.
-    async fn at(
-        &self,
-        position: Position,
-        doing: &str,
-        statement: &str,
-        more: &Params<'_>,
-    ) -> Result<Vec<Row>, Fault> {
-        let (lsn, ordinal) = (position.lsn.to_string(), position.ordinal.cast_signed());
-        let first: &Params = &[&self.relay, &self.era, &lsn, &ordinal];
-        self.database.query(doing, statement, &[first, more].concat()).await
-    }
-
-    async fn write(&mut self, doing: &str, work: &str, params: &Params<'_>) -> Result<(), Fault> {
-        self.writes = self.fenced(doing, work, params).await?;
-        Ok(())
-    }
-
-    /// Runs `work` only if this process is still the leader, and returns the new write count.
-    /// `work` must change nothing unless the `leader` CTE has a row. Its parameters start at `$3`.
-    async fn fenced(&self, doing: &str, work: &str, params: &Params<'_>) -> Result<i64, Fault> {
-        let statement = format!(
-            "WITH leader AS (UPDATE {} SET writes = writes + 1 WHERE name = $1 AND leader = $2
-                             RETURNING writes),
-             work AS ({work})
-             SELECT writes FROM leader",
-            self.relays
-        );
-        let first: &Params = &[&self.relay, &self.leader];
-        let rows = self.database.query(doing, &statement, &[first, params].concat()).await?;
-        rows.first().map(|row| row.get(0)).ok_or_else(superseded)
     }
 }
 

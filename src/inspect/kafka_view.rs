@@ -5,6 +5,7 @@ use crate::kafka::checkpoint_topic::Reader;
 use crate::kafka::{Observer, OffsetRange, PartitionsByTopic};
 use crate::model::{Checkpoint, Fault};
 use crate::plan::template;
+use crate::ports::CheckpointReader;
 
 /// This many offsets at the checkpoint topic's end include a record, despite transaction markers.
 const LAST_OFFSETS: i64 = 16;

@@ -3,7 +3,7 @@
 use super::source_state::Row;
 use crate::codec::{self, ID_PREFIX_BYTES};
 use crate::config::KeyFormat;
-use crate::kafka::partition_of;
+use crate::model::partition_of;
 use crate::model::{Converted, Framing};
 
 /// The record id and key of a Debezium-style outbox row, which differ from its columns' text.

@@ -7,11 +7,12 @@ use futures_util::{Stream, TryStreamExt};
 use super::EventStatus;
 use super::record_identity::RecordIdentity;
 use crate::config::{Config, ExistingRows};
+use crate::model::XidSnapshot;
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::{ROW, Table, TimeColumn};
 use crate::postgres::connect::Connector;
-use crate::postgres::horizon::{Horizon, written_before};
-use crate::postgres::{Database, SlotHealth, Snapshot, backlog};
+use crate::postgres::xid_snapshot::{self, written_before};
+use crate::postgres::{Database, SlotHealth, backlog, snapshot};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -40,8 +41,8 @@ pub struct SourceState<'a> {
     config: &'a Config,
     /// A connection outside the snapshot.
     pub database: Database,
-    snapshot: Snapshot,
-    horizon: Horizon,
+    snapshot: Database,
+    horizon: XidSnapshot,
     taken_at: Instant,
     has_seen_kafka: bool,
     checkpoint: Option<Checkpoint>,
@@ -64,15 +65,15 @@ impl<'a> SourceState<'a> {
         // Makes the server cancel an abandoned query, or the status page's traces could pile up. A
         // server on Windows refuses this setting.
         let _ = reader.run("prepare to read", "SET client_connection_check_interval = '1s'").await;
-        let snapshot = Snapshot::open(reader, None).await?;
-        let horizon = Horizon::take(snapshot.database()).await?;
+        snapshot::begin(&reader, None).await?;
+        let horizon = xid_snapshot::take(&reader).await?;
         let has_seen_kafka = checkpoint.is_some();
         let checkpoint = checkpoint.flatten().filter(|it| it.relay == config.name);
         let taken_at = Instant::now();
         let mut source_state = SourceState {
             config,
             database,
-            snapshot,
+            snapshot: reader,
             horizon,
             taken_at,
             has_seen_kafka,
@@ -87,7 +88,7 @@ impl<'a> SourceState<'a> {
 
     /// Returns the connection that is inside the snapshot.
     pub fn snapshot_connection(&self) -> &Database {
-        self.snapshot.database()
+        &self.snapshot
     }
 
     /// Waits up to `timeout` for a running relay to pass the snapshot. If it does not, finds out
@@ -183,7 +184,7 @@ impl<'a> SourceState<'a> {
         let (layout, format) = (&table.layout, table.outbox.encoding.key_format);
         let gap_end_ms = self.gap_end_ms(table);
         let doing = format!("read the rows of {}", table.name());
-        let rows = self.snapshot.database().stream(doing, &statement).await?;
+        let rows = self.snapshot.stream(doing, &statement).await?;
         Ok(rows.map_ok(move |row| {
             let text = |column: usize| row.get(column).map(str::to_owned);
             let is_true = |column: usize| row.get(column) == Some("t");

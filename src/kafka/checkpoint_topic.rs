@@ -8,27 +8,27 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 use rdkafka::{Message, Offset, TopicPartitionList};
-use serde::{Deserialize, Serialize};
 
 use super::blocking::blocking;
 use super::client::{Shared, connect};
 use super::connection_errors::ConnectionErrors;
 use super::delivery_context::with_acl_fix;
-use super::written::{OFFSETS_HEADER, WrittenOffsets};
-use super::{Cluster, Producer, ProducerRecord, TopicPlan};
+use super::{Cluster, Producer, TopicPlan};
 use crate::config::Kafka;
-use crate::model::{Checkpoint, Delivery, Failure, Fault, Side};
+use crate::model::checkpoint_topic::{
+    Contents, Latest, PARTITION, StoredCheckpoint, is_checkpoint, record,
+};
+use crate::model::{
+    Checkpoint, Delivery, Failure, Fault, OFFSETS_HEADER, ProducerRecord, Side, WrittenOffsets,
+};
+use crate::ports::{self, Cluster as _, Producer as _};
 
-pub(super) const PARTITION: i32 = 0;
 /// A read fails after this long without progress.
 const TIMEOUT: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(10);
 
 /// The key of barrier records, which are always tombstones.
 const BARRIER_KEY: &str = "barrier";
-
-/// The key that stores each event topic's partition count.
-pub const PARTITION_COUNTS_KEY: &str = "partitions";
 
 /// The topic's settings. Small segments and eager compaction keep it short, because each new leader
 /// reads all of it.
@@ -71,117 +71,29 @@ pub async fn ensure(cluster: &Cluster, kafka: &Kafka) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Returns a key unique to this leader. A frozen leader may have taken the same term.
-pub fn new_key(term: u64) -> String {
-    format!("term-{term}-{:08x}", fastrand::u32(..))
-}
-
-/// Builds a record for the checkpoint topic. A `value` of `None` deletes the key.
-pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> ProducerRecord<'a> {
-    let key = Some(key.as_bytes());
-    ProducerRecord {
-        topic,
-        partition: Some(PARTITION),
-        key,
-        value,
-        headers: &[],
-        timestamp_ms: None,
-    }
-}
-
 /// Builds a tombstone that leaves the topic's contents unchanged.
 pub(super) fn barrier(topic: &str) -> ProducerRecord<'_> {
     record(topic, BARRIER_KEY, None)
 }
 
-/// Whether the key is a checkpoint's. Call only for records that are not tombstones.
-pub(super) fn is_checkpoint(key: &str) -> bool {
-    key != PARTITION_COUNTS_KEY
-}
-
-/// Stores one checkpoint outside any transaction and waits for its ack. Call only when none of the
-/// relay's transactions is hanging.
-pub async fn store(kafka: &Kafka, checkpoint: &Checkpoint) -> Result<(), Fault> {
-    let (key, written) = (new_key(checkpoint.term), Some(WrittenOffsets::default()));
-    StoredCheckpoint { key, checkpoint: checkpoint.clone(), written }.store(kafka).await
-}
-
-/// A checkpoint with its record's key and offsets header.
-#[derive(Clone)]
-pub(super) struct StoredCheckpoint {
-    pub key: String,
-    pub checkpoint: Checkpoint,
-    /// The offsets of the records that may lack commit markers. `None` if the checkpoint was
-    /// written by an earlier release or by a non-transactional producer.
-    pub written: Option<WrittenOffsets>,
-}
-
-impl StoredCheckpoint {
-    pub fn read(key: &str, json: &[u8], offsets: Option<&[u8]>) -> Result<StoredCheckpoint, Fault> {
-        Ok(StoredCheckpoint {
-            key: key.to_owned(),
-            checkpoint: Checkpoint::from_json(json)?,
-            written: offsets.map(WrittenOffsets::from_header).transpose()?,
-        })
-    }
-
-    pub async fn store(&self, kafka: &Kafka) -> Result<(), Fault> {
-        let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
-        let (json, offsets) =
-            (self.checkpoint.to_json(), self.written.as_ref().map(WrittenOffsets::to_header));
-        let header = offsets.as_deref().map(|offsets| (OFFSETS_HEADER, Some(offsets)));
-        let record = record(&kafka.checkpoint_topic, &self.key, Some(&json));
-        producer.send(&ProducerRecord { headers: header.as_slice(), ..record }, 0)?;
-        producer.start_flush();
-        let _ = tokio::time::timeout(TIMEOUT, producer.reports_arrived()).await;
-        let mut reports = Vec::new();
-        producer.take_reports(&mut reports);
-        match reports.first() {
-            Some(report) => report.failure().map_or(Ok(()), Err),
-            None => {
-                Err(producer
-                    .explain(Fault::wait(Side::Kafka, "Kafka does not confirm the checkpoint")))
-            }
+/// Stores one checkpoint outside any transaction and waits for its ack.
+pub async fn store(kafka: &Kafka, stored: &StoredCheckpoint) -> Result<(), Fault> {
+    let mut producer = Producer::new(kafka, Delivery::AtLeastOnce)?;
+    let (json, offsets) =
+        (stored.checkpoint.to_json(), stored.written.as_ref().map(WrittenOffsets::to_header));
+    let header = offsets.as_deref().map(|offsets| (OFFSETS_HEADER, Some(offsets)));
+    let record = record(&kafka.checkpoint_topic, &stored.key, Some(&json));
+    producer.send(&ProducerRecord { headers: header.as_slice(), ..record }, 0)?;
+    producer.start_flush();
+    let _ = tokio::time::timeout(TIMEOUT, producer.reports_arrived()).await;
+    let mut reports = Vec::new();
+    producer.take_reports(&mut reports);
+    match reports.pop() {
+        Some(report) => report.failure.map_or(Ok(()), |failure| Err(failure.fault)),
+        None => {
+            Err(producer.explain(Fault::wait(Side::Kafka, "Kafka does not confirm the checkpoint")))
         }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct PartitionCounts {
-    version: u32,
-    topics: BTreeMap<String, usize>,
-}
-
-pub fn partition_counts_json(topics: &BTreeMap<String, usize>) -> Vec<u8> {
-    serde_json::to_vec(&PartitionCounts { version: 1, topics: topics.clone() })
-        .expect("the keys are text")
-}
-
-/// What the topic holds.
-#[derive(Default)]
-pub struct Contents {
-    pub(super) newest: Option<StoredCheckpoint>,
-    /// The key of each leader's checkpoint.
-    pub keys: Vec<String>,
-    pub partition_counts: BTreeMap<String, usize>,
-}
-
-impl Contents {
-    pub(super) fn of(stored: StoredCheckpoint) -> Contents {
-        Contents { newest: Some(stored), ..Contents::default() }
-    }
-
-    pub fn checkpoint(&self) -> Option<Checkpoint> {
-        self.newest.as_ref().map(|stored| stored.checkpoint.clone())
-    }
-}
-
-/// The last record of one key.
-#[derive(Clone)]
-struct Latest {
-    offset: i64,
-    value: Vec<u8>,
-    offsets: Option<Vec<u8>>,
 }
 
 /// Reads the topic's committed records. Each read resumes where the last one stopped.
@@ -221,28 +133,6 @@ impl Reader {
         Ok(reader)
     }
 
-    /// Reads up to the first open transaction, so a later checkpoint than the one found may exist.
-    pub async fn peek(&mut self) -> Result<Contents, Fault> {
-        let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
-        let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, TIMEOUT)).await;
-        let (start, end) = ends.map_err(|error| read_fault(&self.topic, &error))?;
-        let contents = if start < end { self.read_to(end).await? } else { self.contents()? };
-        if start > 0 && contents.newest.is_none() {
-            let topic = &self.topic;
-            return Err(Fault::block(format!("checkpoint topic {topic} has deleted the checkpoint"))
-                .why("The relay cannot tell what it has published, or whether the slot has a gap.")
-                .fix("recreate the topic with cleanup.policy=compact. The relay then starts from the slot's position, so events may repeat; run `postrider audit --repair` for those that are missing"));
-        }
-        Ok(contents)
-    }
-
-    /// Reads everything written so far, waiting for open transactions to end. It writes a barrier
-    /// record, so read-only commands must use [`peek`](Self::peek).
-    pub async fn read_all(&mut self) -> Result<Contents, Fault> {
-        let barrier = self.write_barrier().await?;
-        self.read_to(barrier + 1).await
-    }
-
     /// Writes a barrier record and returns its offset, which is past all earlier records. Asking
     /// for the end offset is unsafe: a deposed partition leader can report a stale one, but cannot
     /// get a write acknowledged.
@@ -276,28 +166,29 @@ impl Reader {
         let mut latest = self.latest.clone();
         let read = move || read_until(&consumer, &topic, end, &mut latest).map(|()| latest);
         self.latest = blocking(read).await?;
-        self.contents()
+        Contents::read(&self.latest)
+    }
+}
+
+impl ports::CheckpointReader for Reader {
+    async fn peek(&mut self) -> Result<Contents, Fault> {
+        let (topic, consumer) = (self.topic.clone(), self.consumer.clone());
+        let ends = blocking(move || consumer.fetch_watermarks(&topic, PARTITION, TIMEOUT)).await;
+        let (start, end) = ends.map_err(|error| read_fault(&self.topic, &error))?;
+        let contents =
+            if start < end { self.read_to(end).await? } else { Contents::read(&self.latest)? };
+        if start > 0 && contents.newest.is_none() {
+            let topic = &self.topic;
+            return Err(Fault::block(format!("checkpoint topic {topic} has deleted the checkpoint"))
+                .why("The relay cannot tell what it has published, or whether the slot has a gap.")
+                .fix("recreate the topic with cleanup.policy=compact. The relay then starts from the slot's position, so events may repeat; run `postrider audit --repair` for those that are missing"));
+        }
+        Ok(contents)
     }
 
-    fn contents(&self) -> Result<Contents, Fault> {
-        let mut contents = Contents::default();
-        let mut candidates = Vec::new();
-        let mut records = Vec::from_iter(&self.latest);
-        // Of two checkpoints with equal rank, the later must win: it may name other offsets.
-        records.sort_by_key(|(_, record)| record.offset);
-        for (key, Latest { value, offsets, .. }) in records {
-            if is_checkpoint(key) {
-                candidates.push(StoredCheckpoint::read(key, value, offsets.as_deref())?);
-                contents.keys.push(key.clone());
-            } else {
-                // Unreadable counts never block the relay. A topic missing from them is checked for
-                // open transactions later.
-                let counts = serde_json::from_slice::<PartitionCounts>(value);
-                contents.partition_counts = counts.map(|counts| counts.topics).unwrap_or_default();
-            }
-        }
-        contents.newest = candidates.into_iter().max_by_key(|it| it.checkpoint.rank());
-        Ok(contents)
+    async fn read_all(&mut self) -> Result<Contents, Fault> {
+        let barrier = self.write_barrier().await?;
+        self.read_to(barrier + 1).await
     }
 }
 

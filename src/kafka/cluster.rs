@@ -10,11 +10,12 @@ use rdkafka::producer::Producer as _;
 
 use super::blocking::blocking;
 use super::client::{self, Admin};
-use super::end_offsets::{TopicPartition, end_offsets};
+use super::end_offsets::end_offsets;
 use super::producer::Client;
-use super::{GRANT_ACLS, Limits, Producer};
+use super::{GRANT_ACLS, Producer};
 use crate::config::{Kafka, Topics};
-use crate::model::{BadEvent, BadKind, Failure, Fault, Side};
+use crate::model::{BadEvent, BadKind, EndOffsets, Failure, Fault, Limits, Side, TopicPartition};
+use crate::ports::{self, Cluster as _};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const NEW_TOPIC_POLL: Duration = Duration::from_millis(25);
@@ -73,111 +74,20 @@ impl TopicPlan {
     }
 }
 
-/// A partition's last stable offset and high watermark.
-#[derive(Clone, Copy)]
-pub struct EndOffsets {
-    /// The last stable offset, which stops at the first record of an open transaction.
-    pub stable: i64,
-    pub high: i64,
-}
-
-impl EndOffsets {
-    pub fn has_open_transaction(&self) -> bool {
-        self.stable < self.high
-    }
-}
-
-#[derive(Clone)]
 pub struct Cluster {
     /// Metadata is fetched through the producer, to keep its metadata cache current.
     producer: Client,
     admin: Admin,
+    topics: Topics,
 }
 
 impl Cluster {
     pub fn for_producer(producer: &Producer, kafka: &Kafka) -> Result<Self, Fault> {
-        Ok(Cluster { producer: producer.client.clone(), admin: client::admin(kafka)? })
-    }
-
-    /// The topic's number of partitions, or `None` if a broker says that there is no such topic.
-    pub async fn partitions(&self, topic: &str) -> Result<Option<usize>, Fault> {
-        let metadata = self.metadata(topic).await?;
-        let is_answer = |it: &&MetadataTopic| it.error().is_some() || !it.partitions().is_empty();
-        let Some(found) = metadata.topics().first().filter(is_answer) else {
-            return Err(Fault::wait(
-                Side::Kafka,
-                format!("Kafka gave an empty answer about topic {topic}"),
-            ));
-        };
-        match found.error().map(RDKafkaErrorCode::from) {
-            None => Ok(Some(found.partitions().len())),
-            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
-            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => Err(Fault::wait(
-                Side::Kafka,
-                format!("Kafka does not let this user see topic {topic}"),
-            )
-            .fix(GRANT_ACLS)),
-            Some(error) => {
-                Err(Fault::wait(Side::Kafka, format!("cannot look up topic {topic}: {error}")))
-            }
-        }
-    }
-
-    /// Returns each topic's partition count. With `needs_leaders`, leaves out a topic that has a
-    /// partition without a leader.
-    pub(super) async fn available_topics(
-        &self,
-        needs_leaders: bool,
-    ) -> Result<BTreeMap<String, usize>, Fault> {
-        let admin = self.admin.clone();
-        let metadata = blocking(move || admin.inner().fetch_metadata(None, ANSWER_DEADLINE)).await;
-        let metadata = metadata.map_err(|_| self.unreachable("cannot reach Kafka".into()))?;
-        let available = metadata.topics().iter().filter(|topic| {
-            topic.error().is_none()
-                && (!needs_leaders || topic.partitions().iter().all(|it| it.leader() >= 0))
-        });
-        Ok(available.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
-    }
-
-    pub(super) async fn ends(
-        &self,
-        partitions: Vec<TopicPartition>,
-    ) -> Result<BTreeMap<TopicPartition, EndOffsets>, Fault> {
-        let (producer, admin) = (self.producer.clone(), self.admin.clone());
-        let ends = blocking(move || {
-            let asked = || partitions.iter().map(|(topic, partition)| (topic.as_str(), *partition));
-            // High watermarks first. Otherwise a record that arrives between the two requests would
-            // look like an open transaction.
-            let high = end_offsets(&*admin, asked(), ANSWER_DEADLINE)?;
-            let stable = end_offsets(&*producer, asked(), ANSWER_DEADLINE)?;
-            let both = stable.into_iter().zip(high.into_values());
-            Ok(both
-                .map(|((partition, stable), high)| (partition, EndOffsets { stable, high }))
-                .collect())
-        });
-        ends.await.map_err(|error: RDKafkaErrorCode| {
-            self.unreachable(format!("cannot look for open transactions in Kafka: {error}"))
+        Ok(Cluster {
+            producer: producer.client.clone(),
+            admin: client::admin(kafka)?,
+            topics: kafka.topics.clone(),
         })
-    }
-
-    /// Whether any producer has an open transaction on the topic.
-    pub async fn has_open_transaction(
-        &self,
-        topic: &str,
-        partitions: usize,
-    ) -> Result<bool, Fault> {
-        let partitions = (0..partitions as i32).map(|partition| (topic.to_owned(), partition));
-        Ok(self.ends(partitions.collect()).await?.values().any(EndOffsets::has_open_transaction))
-    }
-
-    /// Reads the topic's limits. They are unknown if access is denied, which rdkafka reports as an
-    /// empty list of settings.
-    pub async fn limits(&self, topic: &str) -> Result<Limits, Fault> {
-        let resource = ResourceSpecifier::Topic(topic);
-        let described = self.admin.describe_configs([&resource], &options()).await;
-        let described = described
-            .map_err(|error| self.unreachable(format!("cannot describe topic {topic}: {error}")))?;
-        Ok(described.iter().flatten().next().map(Limits::read).unwrap_or_default())
     }
 
     /// Creates the topic if absent. Returns the partition count once each partition has a leader.
@@ -215,10 +125,92 @@ impl Cluster {
         Ok(self.await_leaders(name).await?)
     }
 
-    /// Waits until each partition's leader answers, and returns the partition count. A broker
-    /// accepts any sequence number from a new producer. If it rejected the first batch while still
-    /// setting up the partition, the second would be written first.
-    pub async fn await_leaders(&self, topic: &str) -> Result<usize, Fault> {
+    async fn metadata(&self, topic: &str) -> Result<Metadata, Fault> {
+        let (producer, topic) = (self.producer.clone(), topic.to_owned());
+        blocking(move || producer.client().fetch_metadata(Some(&topic), ANSWER_DEADLINE))
+            .await
+            .map_err(|_| self.unreachable("cannot reach Kafka".into()))
+    }
+
+    fn unreachable(&self, what: String) -> Fault {
+        self.producer.context().explain(Fault::wait(Side::Kafka, what))
+    }
+}
+
+impl ports::Cluster for Cluster {
+    async fn partitions(&self, topic: &str) -> Result<Option<usize>, Fault> {
+        let metadata = self.metadata(topic).await?;
+        let is_answer = |it: &&MetadataTopic| it.error().is_some() || !it.partitions().is_empty();
+        let Some(found) = metadata.topics().first().filter(is_answer) else {
+            return Err(Fault::wait(
+                Side::Kafka,
+                format!("Kafka gave an empty answer about topic {topic}"),
+            ));
+        };
+        match found.error().map(RDKafkaErrorCode::from) {
+            None => Ok(Some(found.partitions().len())),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Some(RDKafkaErrorCode::TopicAuthorizationFailed) => Err(Fault::wait(
+                Side::Kafka,
+                format!("Kafka does not let this user see topic {topic}"),
+            )
+            .fix(GRANT_ACLS)),
+            Some(error) => {
+                Err(Fault::wait(Side::Kafka, format!("cannot look up topic {topic}: {error}")))
+            }
+        }
+    }
+
+    async fn available_topics(
+        &self,
+        needs_leaders: bool,
+    ) -> Result<BTreeMap<String, usize>, Fault> {
+        let admin = self.admin.clone();
+        let metadata = blocking(move || admin.inner().fetch_metadata(None, ANSWER_DEADLINE)).await;
+        let metadata = metadata.map_err(|_| self.unreachable("cannot reach Kafka".into()))?;
+        let available = metadata.topics().iter().filter(|topic| {
+            topic.error().is_none()
+                && (!needs_leaders || topic.partitions().iter().all(|it| it.leader() >= 0))
+        });
+        Ok(available.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect())
+    }
+
+    async fn ends(
+        &self,
+        partitions: Vec<TopicPartition>,
+    ) -> Result<BTreeMap<TopicPartition, EndOffsets>, Fault> {
+        let (producer, admin) = (self.producer.clone(), self.admin.clone());
+        let ends = blocking(move || {
+            let asked = || partitions.iter().map(|(topic, partition)| (topic.as_str(), *partition));
+            // High watermarks first. Otherwise a record that arrives between the two requests would
+            // look like an open transaction.
+            let high = end_offsets(&*admin, asked(), ANSWER_DEADLINE)?;
+            let stable = end_offsets(&*producer, asked(), ANSWER_DEADLINE)?;
+            let both = stable.into_iter().zip(high.into_values());
+            Ok(both
+                .map(|((partition, stable), high)| (partition, EndOffsets { stable, high }))
+                .collect())
+        });
+        ends.await.map_err(|error: RDKafkaErrorCode| {
+            self.unreachable(format!("cannot look for open transactions in Kafka: {error}"))
+        })
+    }
+
+    async fn limits(&self, topic: &str) -> Result<Limits, Fault> {
+        let resource = ResourceSpecifier::Topic(topic);
+        let described = self.admin.describe_configs([&resource], &options()).await;
+        let described = described
+            .map_err(|error| self.unreachable(format!("cannot describe topic {topic}: {error}")))?;
+        // rdkafka reports a denial as an empty list of settings.
+        let config = described.iter().flatten().next();
+        Ok(Limits::read(|name| config?.get(name)?.value.as_deref()))
+    }
+
+    async fn create_topic(&self, topic: &str) -> Result<usize, Failure> {
+        self.create(&TopicPlan::for_events(topic, &self.topics)).await
+    }
+
+    async fn await_leaders(&self, topic: &str) -> Result<usize, Fault> {
         let deadline = Instant::now() + 2 * ANSWER_DEADLINE;
         while Instant::now() < deadline {
             if let Ok(Some(count)) = self.partitions(topic).await {
@@ -233,17 +225,6 @@ impl Cluster {
             tokio::time::sleep(NEW_TOPIC_POLL).await;
         }
         Err(Fault::wait(Side::Kafka, format!("topic {topic} has a partition without a leader")))
-    }
-
-    async fn metadata(&self, topic: &str) -> Result<Metadata, Fault> {
-        let (producer, topic) = (self.producer.clone(), topic.to_owned());
-        blocking(move || producer.client().fetch_metadata(Some(&topic), ANSWER_DEADLINE))
-            .await
-            .map_err(|_| self.unreachable("cannot reach Kafka".into()))
-    }
-
-    fn unreachable(&self, what: String) -> Fault {
-        self.producer.context().explain(Fault::wait(Side::Kafka, what))
     }
 }
 

@@ -11,11 +11,9 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _};
 use rdkafka::types::RDKafkaRespErr;
 
-use super::checkpoint_topic;
 use super::markers::MarkerCheck;
 use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
-use super::written::OFFSETS_HEADER;
-use crate::model::Fault;
+use crate::model::{Fault, OFFSETS_HEADER, checkpoint_topic};
 
 /// How often an idle producer rechecks commit markers that it could not verify.
 const MARKER_CHECK_INTERVAL: Duration = Duration::from_secs(5);

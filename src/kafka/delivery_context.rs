@@ -12,48 +12,26 @@ use rdkafka::{ClientContext, Message};
 use tokio::sync::Notify;
 
 use super::connection_errors::{ConnectionErrors, GRANT_ACLS, is_connection_failure};
-use super::written::WrittenOffsets;
-use crate::model::{Delivery, Fault, Side, lock};
+use crate::model::{Delivery, DeliveryFailure, DeliveryReport, Fault, Side, WrittenOffsets, lock};
 
 /// The ticket of a record that gets a [`DeliveryReport`] only if it fails.
 pub const UNREPORTED: usize = usize::MAX;
 
-/// The delivery report of one record, which is identified by the `ticket` it was sent with.
-#[derive(Clone, Copy)]
-pub struct DeliveryReport {
-    pub ticket: usize,
-    error: Option<RDKafkaErrorCode>,
-}
-
-impl DeliveryReport {
-    pub fn has_ticket(&self) -> bool {
-        self.ticket != UNREPORTED
-    }
-
-    pub fn failure(&self) -> Option<Fault> {
-        let error = self.error?;
-        Some(with_acl_fix(
-            Fault::wait(Side::Kafka, format!("Kafka did not take a record: {error}")),
-            Some(error),
-        ))
-    }
-
-    /// Returns the error if the broker rejected the record's batch because of its contents. Any
-    /// record in the batch may be the cause.
-    pub fn refusal(&self) -> Option<String> {
-        use RDKafkaErrorCode::*;
-        let is_about_content = |error: &RDKafkaErrorCode| {
-            matches!(
-                error,
-                MessageSizeTooLarge
-                    | MessageBatchTooLarge
-                    | InvalidTimestamp
-                    | InvalidRecord
-                    | InvalidDifferentRecord
-            )
-        };
-        self.error.filter(is_about_content).map(|error| error.to_string())
-    }
+fn delivery_failure(error: RDKafkaErrorCode) -> Box<DeliveryFailure> {
+    use RDKafkaErrorCode::*;
+    let is_about_content = matches!(
+        error,
+        MessageSizeTooLarge
+            | MessageBatchTooLarge
+            | InvalidTimestamp
+            | InvalidRecord
+            | InvalidDifferentRecord
+    );
+    let fault = Fault::wait(Side::Kafka, format!("Kafka did not take a record: {error}"));
+    Box::new(DeliveryFailure {
+        fault: with_acl_fix(fault, Some(error)),
+        refusal: is_about_content.then(|| error.to_string()),
+    })
 }
 
 /// Adds the fix to `fault` if `code` is an authorization error.
@@ -118,7 +96,8 @@ impl DeliveryContext {
         if !self.failed.load(Ordering::Acquire) {
             return Ok(());
         }
-        let failure = lock(&self.reports).iter().find_map(DeliveryReport::failure);
+        let failure =
+            lock(&self.reports).iter().find_map(|it| Some(it.failure.as_ref()?.fault.clone()));
         Err(failure.unwrap_or_else(|| Fault::wait(Side::Kafka, "Kafka did not take a record")))
     }
 
@@ -194,8 +173,10 @@ impl ProducerContext for DeliveryContext {
         } else if ticket == UNREPORTED {
             return;
         }
+        let (ticket, failure) =
+            ((ticket != UNREPORTED).then_some(ticket), error.map(delivery_failure));
         let mut reports = lock(&self.reports);
-        reports.push(DeliveryReport { ticket, error });
+        reports.push(DeliveryReport { ticket, failure });
         if reports.len() == 1 {
             self.arrived.notify_one();
         }

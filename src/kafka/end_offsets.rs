@@ -9,7 +9,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::Native;
 
-pub type TopicPartition = (String, i32);
+use crate::model::TopicPartition;
 
 /// Returns each partition's last stable offset if the client's `isolation.level` is
 /// `read_committed`, or else its high watermark. Blocks, and fails unless every partition answers.

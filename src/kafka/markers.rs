@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use super::Observer;
 use super::client::Native;
 use super::end_offsets::end_offsets;
-use super::written::WrittenOffsets;
 use crate::config::Kafka;
-use crate::model::{Fault, Side};
+use crate::model::{Fault, Side, WrittenOffsets};
 
 /// The wait before the first check. Kafka confirms a commit before it writes the markers. It
 /// rejects a transaction that begins in between, and librdkafka then waits 20 ms.

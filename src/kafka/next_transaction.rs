@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::ProducerRecord;
+use crate::model::ProducerRecord;
 
 /// The buffers shrink to this size after a round that used less. Under load they keep their
 /// capacity, because fresh pages cost more than the copying.

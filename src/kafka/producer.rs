@@ -7,16 +7,18 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
 
 use super::blocking::blocking;
+use super::checkpoint_topic::barrier;
 use super::client::{self, Shared};
 use super::commit_thread::{self, CheckpointRecord, CommitThread};
 use super::delivery_context::{DeliveryContext, UNREPORTED};
-use super::end_offsets::TopicPartition;
 use super::markers::MarkerCheck;
 use super::next_transaction::NextTransaction;
 use super::settings::{TRANSACTION_TIMEOUT, producer_config};
-use super::{DeliveryReport, ProducerRecord, checkpoint_topic};
 use crate::config::Kafka;
-use crate::model::{Delivery, Fault, Side};
+use crate::model::{
+    Delivery, DeliveryReport, Fault, ProducerRecord, Side, TopicPartition, checkpoint_topic,
+};
+use crate::ports::{self, Producer as _};
 
 /// After this long the outcome is unknown, and the stored checkpoint shows what happened.
 pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
@@ -44,13 +46,13 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// Creates a producer. Earlier producers are not fenced until [`Self::fence`].
+    /// Creates a producer. It does not fence earlier ones yet.
     pub fn new(kafka: &Kafka, delivery: Delivery) -> Result<Self, Fault> {
         Producer::with_config(kafka, &producer_config(kafka, delivery)?, delivery)
     }
 
-    /// Creates a transactional producer that sends only when flushed, for [`Self::abort_on`].
-    pub(super) fn for_repair(kafka: &Kafka) -> Result<Self, Fault> {
+    /// Creates a transactional producer that sends only when flushed, for `abort_on`.
+    pub fn for_repair(kafka: &Kafka) -> Result<Self, Fault> {
         let mut config = producer_config(kafka, Delivery::ExactlyOnce)?;
         config.set("linger.ms", (TRANSACTION_TIMEOUT / 2).as_millis().to_string());
         config.set("batch.num.messages", "10000");
@@ -80,26 +82,52 @@ impl Producer {
         self.client.context()
     }
 
-    /// The size up to which records are put into one batch.
-    pub fn batch_bytes(&self) -> usize {
+    pub(super) fn send_unreported(
+        &mut self,
+        producer_record: &ProducerRecord<'_>,
+    ) -> Result<(), Fault> {
+        self.send(producer_record, UNREPORTED)
+    }
+
+    /// Blocks until all records are acknowledged. Do not call it on the async runtime's thread.
+    pub(super) fn block_until_confirmed(&self) -> Result<(), Fault> {
+        commit_thread::confirm_all(&self.client)
+    }
+
+    fn begin(&mut self) -> Result<(), Fault> {
+        let begun = self.client.begin_transaction();
+        begun.map_err(|error| self.context().fault("cannot begin a Kafka transaction", &error))?;
+        self.transaction = Transaction::Open;
+        Ok(())
+    }
+
+    pub(super) async fn commit_and_wait(
+        &mut self,
+        topic: &str,
+        key: &str,
+        json: Vec<u8>,
+    ) -> Result<(), Fault> {
+        self.send_checkpoint(topic, key, json, UNREPORTED)?;
+        while !self.finish_commit()? {
+            self.reports_arrived().await;
+        }
+        Ok(())
+    }
+}
+
+impl ports::Producer for Producer {
+    fn batch_bytes(&self) -> usize {
         self.batch_bytes
     }
 
-    /// Fences earlier producers with our transactional id, and ends their open transaction.
-    pub async fn fence(&self) -> Result<(), Fault> {
+    async fn fence(&self) -> Result<(), Fault> {
         let client = self.client.clone();
         blocking(move || client.init_transactions(TRANSACTION_CALL_DEADLINE))
             .await
             .map_err(|error| self.context().fault("cannot start Kafka transactions", &error))
     }
 
-    /// Queues a record, in a transaction if this producer has them. A [`DeliveryReport`] will
-    /// follow.
-    pub fn send(
-        &mut self,
-        producer_record: &ProducerRecord<'_>,
-        ticket: usize,
-    ) -> Result<(), Fault> {
+    fn send(&mut self, producer_record: &ProducerRecord<'_>, ticket: usize) -> Result<(), Fault> {
         // A record sent after a failed one would overtake it.
         self.context().check_records()?;
         match self.transaction {
@@ -133,36 +161,13 @@ impl Producer {
         })
     }
 
-    pub(super) fn send_unreported(
-        &mut self,
-        producer_record: &ProducerRecord<'_>,
-    ) -> Result<(), Fault> {
-        self.send(producer_record, UNREPORTED)
-    }
-
-    /// Blocks until all records are acknowledged. Do not call it on the async runtime's thread.
-    pub(super) fn block_until_confirmed(&self) -> Result<(), Fault> {
-        commit_thread::confirm_all(&self.client)
-    }
-
-    fn begin(&mut self) -> Result<(), Fault> {
-        let begun = self.client.begin_transaction();
-        begun.map_err(|error| self.context().fault("cannot begin a Kafka transaction", &error))?;
-        self.transaction = Transaction::Open;
-        Ok(())
-    }
-
-    /// Sends queued records without waiting for `linger.ms`. Call it when the input is idle.
-    pub fn start_flush(&mut self) {
+    fn start_flush(&mut self) {
         if self.transaction != Transaction::Committing {
             self.commit_thread.start_flush();
         }
     }
 
-    /// Queues a checkpoint and returns whether a commit follows. A transactional producer commits
-    /// once all records are acknowledged. Records sent after this call go into the next
-    /// transaction.
-    pub fn send_checkpoint(
+    fn send_checkpoint(
         &mut self,
         topic: &str,
         key: &str,
@@ -176,7 +181,7 @@ impl Producer {
             }
             Transaction::NotBegun => self.begin()?,
             // The barrier adds the partition to the transaction early, saving a round trip.
-            Transaction::Open => self.send_unreported(&checkpoint_topic::barrier(topic))?,
+            Transaction::Open => self.send_unreported(&barrier(topic))?,
             Transaction::Committing => unreachable!("a checkpoint was sent during a commit"),
         }
         self.transaction = Transaction::Committing;
@@ -189,22 +194,8 @@ impl Producer {
         Ok(true)
     }
 
-    pub(super) async fn commit_and_wait(
-        &mut self,
-        topic: &str,
-        key: &str,
-        json: Vec<u8>,
-    ) -> Result<(), Fault> {
-        self.send_checkpoint(topic, key, json, UNREPORTED)?;
-        while !self.finish_commit()? {
-            self.reports_arrived().await;
-        }
-        Ok(())
-    }
-
-    /// Makes the coordinator write an abort marker, but no record, to each partition. A queued
-    /// record adds its partition to the transaction, and the abort then purges the record.
-    pub(super) async fn abort_on(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Fault> {
+    async fn abort_on(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Fault> {
+        // A queued record adds its partition to the transaction, and the abort then purges it.
         for (topic, partition) in &partitions {
             let partition = Some(*partition);
             self.send_unreported(&ProducerRecord {
@@ -228,9 +219,7 @@ impl Producer {
         Ok(())
     }
 
-    /// Returns whether a commit has succeeded since the last call. After an error, the commit's
-    /// outcome is unknown.
-    pub fn finish_commit(&mut self) -> Result<bool, Fault> {
+    fn finish_commit(&mut self) -> Result<bool, Fault> {
         let Some(outcome) = self.context().take_commit_outcome() else { return Ok(false) };
         outcome?;
         self.transaction = Transaction::NotBegun;
@@ -240,22 +229,19 @@ impl Producer {
         Ok(true)
     }
 
-    /// Waits until there may be reports to take or a commit to finish. Cancel-safe.
-    pub async fn reports_arrived(&self) {
+    async fn reports_arrived(&self) {
         self.context().arrival().await;
     }
 
-    /// Moves the reports received so far into `into`, which must be empty.
-    pub fn take_reports(&self, into: &mut Vec<DeliveryReport>) {
+    fn take_reports(&self, into: &mut Vec<DeliveryReport>) {
         self.context().take_reports(into);
     }
 
-    pub fn has_unreported_records(&self) -> bool {
+    fn has_unreported_records(&self) -> bool {
         self.client.in_flight_count() > 0
     }
 
-    /// Fails if librdkafka has raised a fatal error, as it does when the producer is fenced.
-    pub fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), Fault> {
         match self.client.client().fatal_error() {
             Some((_, reason)) => {
                 Err(Fault::wait(Side::Kafka, format!("the Kafka producer failed: {reason}")))
@@ -264,7 +250,7 @@ impl Producer {
         }
     }
 
-    pub fn explain(&self, fault: Fault) -> Fault {
+    fn explain(&self, fault: Fault) -> Fault {
         self.context().explain(fault)
     }
 }

@@ -1,16 +1,15 @@
-//! Finds a checkpoint's records that were aborted, and writes them again.
+//! Reads the records of hanging and aborted transactions, and writes them again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rdkafka::error::RDKafkaErrorCode::TopicAuthorizationFailed;
 
-use super::checkpoint_topic::{self, StoredCheckpoint};
-use super::cluster::EndOffsets;
-use super::written::{OFFSETS_HEADER, Partitions, WrittenOffsets};
-use super::{Cluster, ConsumerRecord, Observer, OffsetRange, Producer, ProducerRecord};
+use super::{Cluster, ConsumerRecord, Observer, OffsetRange, Producer};
 use crate::config::Kafka;
-use crate::model::Fault;
+use crate::model::checkpoint_topic::{self, StoredCheckpoint};
+use crate::model::{EndOffsets, Fault, OFFSETS_HEADER, Partitions, ProducerRecord, WrittenOffsets};
+use crate::ports::{self, Cluster as _, Isolation};
 use crate::telemetry::now_ms;
 
 /// Copies are confirmed in batches of about this size, which bounds the producer's queue.
@@ -34,13 +33,11 @@ impl Restorer {
         let committed = Observer::new(kafka)?;
         Ok(Restorer { uncommitted: committed.reading_uncommitted()?, committed })
     }
+}
 
-    /// The last checkpoint at or past the topic's last stable offset.
-    pub async fn last_checkpoint(
-        &self,
-        topic: &str,
-        ends: EndOffsets,
-    ) -> Result<Option<StoredCheckpoint>, Fault> {
+impl ports::Restorer<Producer, Cluster> for Restorer {
+    async fn last_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault> {
+        let topic = &self.committed.kafka.checkpoint_topic;
         let partition = checkpoint_topic::PARTITION;
         let open = [OffsetRange { partition, start: ends.stable, end: ends.high }];
         let last = self.uncommitted.scan(topic, &open, None, |last, record| {
@@ -53,46 +50,44 @@ impl Restorer {
         last.await?.transpose()
     }
 
-    /// Checks that the records can be read. Call before aborting records that must then be copied.
-    pub async fn check_readable(&self, written: &WrittenOffsets) -> Result<(), Fault> {
-        for (topic, partitions) in &written.0 {
-            let Some(found) = last_visible(&self.uncommitted, topic, partitions).await? else {
-                return Err(unreadable(topic));
-            };
-            if found.len() < partitions.len() {
-                tracing::error!(
-                    "Kafka has removed records of a hanging transaction from topic {topic}, which \
-                     no consumer may have seen: `postrider audit --repair` sends them again"
-                );
-            }
+    async fn last_visible(
+        &self,
+        isolation: Isolation,
+        topic: &str,
+        partitions: &Partitions,
+    ) -> Result<Option<BTreeMap<i32, i64>>, Fault> {
+        let observer = match isolation {
+            Isolation::ReadCommitted => &self.committed,
+            Isolation::ReadUncommitted => &self.uncommitted,
+        };
+        // Asking first keeps denied reads out of the broker's log. Without an answer, the read decides.
+        if matches!(observer.rights(topic).await, Ok(Some(rights)) if !rights.read) {
+            return Ok(None);
         }
-        Ok(())
+        let (mut found, ours) = (BTreeMap::new(), Arc::new(partitions.clone()));
+        // The last record is enough if it is visible. Otherwise scan the whole range.
+        for offsets in [1, i64::MAX] {
+            let unseen = offset_ranges(partitions)
+                .into_iter()
+                .filter(|it| !found.contains_key(&it.partition));
+            let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.last(offsets))), ours.clone());
+            let visit = move |found: &mut BTreeMap<i32, i64>, record: &ConsumerRecord<'_>| {
+                if ours[&record.partition()].contains(record.offset()) {
+                    found.insert(record.partition(), record.offset());
+                }
+                true
+            };
+            found = match observer.try_scan(topic, &unseen, found, visit).await {
+                Err(error) if error.rdkafka_error_code() == Some(TopicAuthorizationFailed) => {
+                    return Ok(None);
+                }
+                scanned => scanned.map_err(|error| observer.scan_fault(topic, &error))?,
+            };
+        }
+        Ok(Some(found))
     }
 
-    /// Returns the records in `ended` whose marker was an abort. Skips topics that the relay may
-    /// not read, because there it sees each commit's marker before it writes again.
-    pub async fn aborted(&self, ended: &WrittenOffsets) -> Result<WrittenOffsets, Fault> {
-        let mut aborted = WrittenOffsets::default();
-        for (topic, partitions) in &ended.0 {
-            let Some(committed) = last_visible(&self.committed, topic, partitions).await? else {
-                continue;
-            };
-            // A commit marker covers all earlier records that lack one, so only later ones can be
-            // aborted.
-            let mut invisible = WrittenOffsets([(topic.clone(), partitions.clone())].into());
-            invisible.take_below(|_, partition| committed.get(&partition).map_or(0, |it| it + 1));
-            let Some(partitions) = invisible.0.get(topic) else { continue };
-            // Retention or compaction may have removed them instead.
-            let kept = last_visible(&self.uncommitted, topic, partitions).await?;
-            let kept = kept.ok_or_else(|| unreadable(topic))?;
-            invisible.retain(|_, partition, _| kept.contains_key(&partition));
-            aborted.extend(invisible);
-        }
-        Ok(aborted)
-    }
-
-    /// Copies the records in one transaction, whose checkpoint replaces the `stored` one.
-    pub async fn copy(
+    async fn copy(
         &self,
         producer: Producer,
         cluster: &Cluster,
@@ -160,43 +155,4 @@ fn offset_ranges(partitions: &Partitions) -> Vec<OffsetRange> {
         end: ranges.end(),
     });
     offset_ranges.collect()
-}
-
-/// For each partition in which the observer sees any of these records, the last one's offset.
-/// `None` if this login may not read the topic.
-async fn last_visible(
-    observer: &Observer,
-    topic: &str,
-    partitions: &Partitions,
-) -> Result<Option<BTreeMap<i32, i64>>, Fault> {
-    // Asking first keeps denied reads out of the broker's log. Without an answer, the read decides.
-    if matches!(observer.rights(topic).await, Ok(Some(rights)) if !rights.read) {
-        return Ok(None);
-    }
-    let (mut found, ours) = (BTreeMap::new(), Arc::new(partitions.clone()));
-    // The last record is enough if it is visible. Otherwise scan the whole range.
-    for offsets in [1, i64::MAX] {
-        let unseen =
-            offset_ranges(partitions).into_iter().filter(|it| !found.contains_key(&it.partition));
-        let (unseen, ours) = (Vec::from_iter(unseen.map(|it| it.last(offsets))), ours.clone());
-        let visit = move |found: &mut BTreeMap<i32, i64>, record: &ConsumerRecord<'_>| {
-            if ours[&record.partition()].contains(record.offset()) {
-                found.insert(record.partition(), record.offset());
-            }
-            true
-        };
-        found = match observer.try_scan(topic, &unseen, found, visit).await {
-            Err(error) if error.rdkafka_error_code() == Some(TopicAuthorizationFailed) => {
-                return Ok(None);
-            }
-            scanned => scanned.map_err(|error| observer.scan_fault(topic, &error))?,
-        };
-    }
-    Ok(Some(found))
-}
-
-fn unreadable(topic: &str) -> Fault {
-    Fault::block(format!("Kafka lost a marker of a transaction that has records in topic {topic}"))
-        .why("They may be committed. To end the transaction without losing them, the relay must read them.")
-        .fix(format!("grant this user Read on topic {topic}; the relay then resumes automatically"))
 }

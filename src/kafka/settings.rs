@@ -6,13 +6,10 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
 use crate::config::Kafka;
-use crate::model::{Delivery, Fault};
+use crate::model::{Delivery, Fault, MAX_RECORD_BYTES};
 
 /// The next leader aborts a dead leader's transaction, so this matters only without a standby.
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// By default, brokers close the connection on a larger request.
-pub const MAX_RECORD_BYTES: usize = 100_000_000;
 
 /// Defaults that `kafka.properties` may override. The timeouts detect half-open connections.
 const CONNECTION: [(&str, &str); 8] = [

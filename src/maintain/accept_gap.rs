@@ -6,18 +6,20 @@ mod costs;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use crate::catalog::Provision;
 use crate::config::Config;
 use crate::dead_letters::migrations::Installed;
 use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Reader};
-use crate::kafka::hanging::Recovery;
 use crate::kafka::{Cluster, Producer};
-use crate::model::{Checkpoint, Delivery, Exclusions, Fault, Lsn, Slot};
+use crate::model::checkpoint_topic::StoredCheckpoint;
+use crate::model::{Checkpoint, Delivery, Exclusions, FAILOVER_SINCE_VERSION, Fault, Lsn, Slot};
+use crate::ports::{CheckpointReader, Cluster as _, DeadLetterStore, Replication as _};
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, catalog, slot};
-use crate::relay::leadership::{self, Locked, new_lineage};
-use crate::relay::provision::Provision;
-use crate::relay::recovery::{self, RecoveryContext};
+use crate::postgres::{Database, Replication, catalog, slot};
+use crate::relay::hanging::Recovery;
+use crate::relay::recovery::{self, RecoveryContext, new_lineage};
+use crate::servers::Servers;
 use crate::telemetry::now_ms;
 
 /// How long to wait for the leader lock. A blocked relay takes it briefly on each retry.
@@ -43,7 +45,8 @@ pub struct GapAcceptor<'a> {
     config: &'a Config,
     connector: Connector,
     database: Database,
-    locked: Locked,
+    replication: Replication,
+    context: RecoveryContext,
     cluster: Cluster,
 }
 
@@ -57,8 +60,18 @@ impl<'a> GapAcceptor<'a> {
         let cluster = Cluster::for_producer(&producer, &config.kafka)?;
         let deadline = Instant::now() + LOCK_TIMEOUT;
         while Instant::now() < deadline {
-            if let Some(locked) = leadership::lock(config, &connector, &database).await? {
-                return Ok(Some(GapAcceptor { config, connector, database, locked, cluster }));
+            if let Some((replication, server)) =
+                Replication::lock(&connector, &database, &config.postgres).await?
+            {
+                let context = RecoveryContext::of(config, server);
+                return Ok(Some(GapAcceptor {
+                    config,
+                    connector,
+                    database,
+                    replication,
+                    context,
+                    cluster,
+                }));
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
@@ -91,12 +104,12 @@ impl<'a> GapAcceptor<'a> {
     }
 
     fn is_same_database(&self, stored: &Checkpoint) -> bool {
-        let (then, now) = (&stored.source, &self.locked.context.server);
+        let (then, now) = (&stored.source, &self.context.server);
         (&then.system_id, &then.database) == (&now.system_id, &now.database)
     }
 
     fn is_same_slot(&self, stored: &Checkpoint) -> bool {
-        self.is_same_database(stored) && stored.source.slot == self.locked.context.slot
+        self.is_same_database(stored) && stored.source.slot == self.context.slot
     }
 
     async fn has_letters(&self, stored: &Checkpoint) -> Result<bool, Fault> {
@@ -105,11 +118,11 @@ impl<'a> GapAcceptor<'a> {
     }
 
     fn or_fresh(&self, stored: Option<Checkpoint>) -> Checkpoint {
-        stored.unwrap_or_else(|| self.locked.context.fresh_checkpoint(0, new_lineage()))
+        stored.unwrap_or_else(|| self.context.fresh_checkpoint(0, new_lineage()))
     }
 
     async fn detect_gap(&self, stored: &Checkpoint) -> Result<Option<Gap>, Fault> {
-        let context = &self.locked.context;
+        let context = &self.context;
         context.check_owner(stored)?;
         let found = slot::find(&self.database, &context.slot).await?;
         if let Err(cause) = check(context, stored, found.as_ref()) {
@@ -137,10 +150,16 @@ impl<'a> GapAcceptor<'a> {
         if peeked.is_some_and(|checkpoint| checkpoint.delivery == Delivery::ExactlyOnce) {
             // Hanging transactions are resolved now. The new checkpoint names no offsets, so their
             // records could not be restored later.
-            let more_topics = &BTreeSet::new();
-            Recovery { kafka: &config.kafka, slot: Lsn::default(), more_topics, on_wait: &Err }
-                .repair()
-                .await?;
+            let (env, more_topics) = (&Servers::new(config)?, &BTreeSet::new());
+            Recovery {
+                env,
+                kafka: &config.kafka,
+                slot: Lsn::default(),
+                more_topics,
+                on_wait: &Err,
+            }
+            .repair()
+            .await?;
         }
         let stored = reader.read_all().await?.checkpoint();
         let stored = self.or_fresh(stored);
@@ -159,14 +178,13 @@ impl<'a> GapAcceptor<'a> {
 
         let has_letters = self.has_letters(&stored).await?;
         let mut next = self.next_checkpoint(stored, shown.resume_point).await?;
-        let Locked { replication, context } = &mut self.locked;
+        let (replication, context) = (&mut self.replication, &self.context);
         if shown.resume_point == ResumePoint::WithNewSlot {
             if slot::find(&self.database, &context.slot).await?.is_some() {
                 replication.drop_slot(&context.slot).await?;
             }
-            let failover =
-                catalog::check_server(&self.database).await? >= slot::FAILOVER_SINCE_VERSION;
-            leadership::create_slot(replication, &context.slot, failover).await?;
+            let failover = catalog::check_server(&self.database).await? >= FAILOVER_SINCE_VERSION;
+            replication.create_slot(&context.slot, failover).await?;
         }
         // Up to here a crash leaves the relay blocked. Only the new checkpoint lets it resume.
         if shown.resume_point != ResumePoint::AtCheckpoint {
@@ -182,7 +200,7 @@ impl<'a> GapAcceptor<'a> {
             next.letter_writes = store.writes();
         }
         next.unpublished.close_gap(now_ms());
-        checkpoint_topic::store(&config.kafka, &next).await
+        checkpoint_topic::store(&config.kafka, &StoredCheckpoint::new(&next)).await
     }
 
     /// Builds the next checkpoint from all of `stored` that does not depend on the lost stream.
@@ -191,7 +209,7 @@ impl<'a> GapAcceptor<'a> {
         stored: Checkpoint,
         resume_point: ResumePoint,
     ) -> Result<Checkpoint, Fault> {
-        let (config, context) = (self.config, &self.locked.context);
+        let (config, context) = (self.config, &self.context);
         let is_same_database = self.is_same_database(&stored);
         // Another database has the same dead letters under the same numbers only if it is a copy.
         let has_same_letters = self.has_letters(&stored).await?

@@ -12,16 +12,16 @@ use serde::Serialize;
 
 pub use self::tables::{Request, TableResender};
 use super::has_own_publication;
+use crate::catalog::Provision;
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, Part, Unseen};
-use crate::kafka::check_topic_name;
+use crate::model::check_topic_name;
 use crate::model::{Fault, FaultKind, Lsn};
 use crate::outbox::{Selection, Table, resends};
 use crate::plan::RESENT_HEADER;
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, Params, SlotHealth, publication};
-use crate::relay::provision::Provision;
 
 /// One statement may read and copy a whole table.
 const COPY_DEADLINE: Duration = Duration::from_secs(3600);

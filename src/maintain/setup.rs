@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 pub use tables::TableNeeds;
 
+use crate::catalog::Provision;
 use crate::config::{Config, ExistingRows, Policy, TopicPart};
 use crate::dead_letters::migrations::Installed;
 use crate::kafka::{Cluster, Producer, TopicPlan, checkpoint_topic};
 use crate::model::{Delivery, Failure, Fault};
+use crate::ports::{CheckpointReader, Cluster as _};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog, publication, slot};
 use crate::relay::Relay;
-use crate::relay::provision::Provision;
+use crate::servers::Servers;
 
 /// An object that is missing, and how to create it.
 pub enum Step {
@@ -39,7 +41,7 @@ pub async fn postgres_steps(
         add(what, sql);
     }
     if let Some(database) = database {
-        failover = catalog::check_server(database).await? >= slot::FAILOVER_SINCE_VERSION;
+        failover = catalog::check_server(database).await? >= crate::model::FAILOVER_SINCE_VERSION;
         installed = Installed::find(database, &settings.schema).await?;
         has_slot = slot::find(database, &settings.slot).await?.is_some();
         has_publication |= publication::exists(database, name).await?;
@@ -139,7 +141,8 @@ impl Setup {
             // Uses the code of a first start, which refuses to replace a lost slot.
             Step::Slot { .. } => {
                 let (_never, stop) = tokio::sync::watch::channel(false);
-                Relay::new(self.config.clone(), Arc::default(), stop, true)?.initialize().await
+                let servers = Servers::new(&self.config)?;
+                Relay::new(&self.config, &servers, Arc::default(), stop, true).initialize().await
             }
         }
     }

@@ -63,9 +63,8 @@ pub struct Change<'a> {
 impl<'a> Change<'a> {
     pub const MAX_POSITIONS: usize = 3;
 
-    pub fn insert(row: &Row<'a>) -> Self {
-        let after = row.iter().map(|value| Cell::from(*value)).collect();
-        Change { is_insert: true, before: None, after: Some(after) }
+    pub fn insert(row: Vec<Cell<'a>>) -> Self {
+        Change { is_insert: true, before: None, after: Some(row) }
     }
 
     /// The number of positions that the change takes, one per possible record: a delete, its

@@ -1,42 +1,70 @@
 //! The types that the other modules share. Nothing here does I/O.
 
+mod captured;
 mod change;
 mod checkpoint;
+pub mod checkpoint_topic;
 mod column;
+mod coverage;
 mod event;
 mod exclusions;
 mod fault;
+mod holds;
+mod injected_bug;
 mod key_info;
+mod letter;
+mod limits;
 mod lock;
 mod member;
+mod partitioner;
 mod position;
+mod producer_record;
 mod row_change;
+mod rows;
 mod server;
 mod table;
 mod table_schema;
 mod table_state;
 mod text;
+mod time;
 mod topic;
 mod unpublished;
+mod written;
+mod xid_snapshot;
 
+pub use captured::{CapturedTable, Route, Selection};
 pub use change::{Change, Relation, RelationColumn, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source, StreamOptions};
 pub use column::{ArrayType, ColumnDefinition, DataType};
+pub use coverage::Coverage;
 pub use event::{
     BadEvent, BadKind, Converted, EncodedPart, Event, Failure, Framing, Header, REFERENCE_HEADER,
     Record,
 };
 pub use exclusions::{ColumnHistory, Exclusions, TableHistory};
 pub use fault::{Fault, FaultKind, Side, SqlState};
+pub use holds::{Holds, OrderingKey};
+pub use injected_bug::InjectedBug;
 pub use key_info::{Identity, KeyInfo};
+pub use letter::{
+    BATCH_LETTER_BYTES, BATCH_LETTERS, ClosedAs, LetterRequest, NewLetter, RequestBatch,
+    StoredLetter, escape_to_ascii,
+};
+pub use limits::{Limits, MAX_RECORD_BYTES, MAX_TOPICS, check_topic_name};
 pub use lock::lock;
 pub use member::{Member, MemberMark, MemberMarks};
+pub use partitioner::partition_of;
 pub use position::{Durable, Lsn, POSITION_HEADER, Position};
+pub use producer_record::{DeliveryFailure, DeliveryReport, ProducerRecord, Ticket};
 pub use row_change::{Cell, Operation, RowChange, SnapshotMarker, SourceInfo};
-pub use server::{Server, Slot};
+pub use rows::Rows;
+pub use server::{FAILOVER_SINCE_VERSION, Server, Slot};
 pub use table::TableName;
 pub use table_schema::TableSchema;
 pub use table_state::{PendingSnapshot, SecondPass, SnapshotProgress, TableState};
 pub use text::{decode_text, nearest, printable, with_suggestion};
+pub use time::Time;
 pub use topic::topic_name_problem;
 pub use unpublished::{Cutoff, Gap, Unpublished};
+pub use written::{EndOffsets, OFFSETS_HEADER, Partitions, TopicPartition, WrittenOffsets};
+pub use xid_snapshot::XidSnapshot;

@@ -42,6 +42,16 @@ pub struct RowChange<'a> {
 }
 
 impl<'a> RowChange<'a> {
+    /// `rows` are `before`, `after` and `counterpart`.
+    pub fn of(
+        operation: Operation,
+        rows: &'a [Option<Vec<Cell<'a>>>; 3],
+        source_info: SourceInfo,
+    ) -> Self {
+        let [before, after, counterpart] = rows.each_ref().map(Option::as_deref);
+        RowChange { operation, before, after, counterpart, source_info }
+    }
+
     /// The row that the record's key comes from. A truncate has none.
     pub fn keyed_row(&self) -> Option<&'a [Cell<'a>]> {
         self.after.or(self.before)

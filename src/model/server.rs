@@ -2,6 +2,9 @@
 
 use super::Lsn;
 
+/// The first major version that can synchronize a slot to a replica.
+pub const FAILOVER_SINCE_VERSION: i32 = 17;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Server {
     pub system_id: String,

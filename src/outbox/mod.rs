@@ -2,10 +2,12 @@
 
 pub mod pruning;
 pub mod resends;
+mod retention;
 mod selection;
 mod table;
 mod time_column;
 
+pub use retention::Retention;
 pub use selection::Selection;
-pub use table::{ROW, Table, current_definitions, definitions};
+pub use table::{ROW, Table};
 pub use time_column::TimeColumn;

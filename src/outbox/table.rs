@@ -4,11 +4,12 @@ use jiff::tz::TimeZone;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::TimeColumn;
+use crate::catalog::resolve_types;
 use crate::config::{Column, Outbox, TopicPart};
-use crate::model::{ColumnDefinition, Cutoff, Fault, Relation, RelationColumn, Side};
+use crate::model::{Cutoff, Fault, Relation, RelationColumn};
 use crate::plan::Layout;
-use crate::postgres::horizon::{COMPARABLE_XIDS, written_before};
-use crate::postgres::{Database, catalog, columns};
+use crate::postgres::xid_snapshot::{COMPARABLE_XIDS, written_before};
+use crate::postgres::{Database, catalog};
 
 /// The table's alias in every statement.
 pub const ROW: &str = "o";
@@ -22,38 +23,6 @@ pub struct Table<'a> {
     pub timestamp: Option<TimeColumn>,
 }
 
-/// Returns the column definitions of a Debezium-style outbox. Other styles need none.
-pub async fn definitions(
-    database: &Database,
-    outbox: &Outbox,
-    relation: &Relation,
-) -> Result<Vec<ColumnDefinition>, Fault> {
-    match outbox.debezium {
-        Some(_) => columns::describe(database, relation).await,
-        None => Ok(Vec::new()),
-    }
-}
-
-/// Like [`definitions`], for a row that was stored as text. Uses the table's current schema.
-pub async fn current_definitions(
-    database: &Database,
-    outbox: &Outbox,
-) -> Result<Vec<ColumnDefinition>, Fault> {
-    if outbox.debezium.is_none() {
-        return Ok(Vec::new());
-    }
-    let relation = catalog::describe(database, &outbox.table).await?.ok_or_else(|| {
-        Fault::wait(
-            Side::Other,
-            format!(
-                "table {} does not exist, so the types of its columns cannot be read",
-                outbox.table
-            ),
-        )
-    })?;
-    columns::describe(database, &relation).await
-}
-
 impl<'a> Table<'a> {
     pub async fn describe(database: &Database, outbox: &'a Outbox) -> Result<Table<'a>, Fault> {
         let Some(mut relation) = catalog::describe(database, &outbox.table).await? else {
@@ -61,8 +30,7 @@ impl<'a> Table<'a> {
                 .fix("check outbox.table, and the database in postgres.url"));
         };
         Layout::check(outbox, &relation)?;
-        let definitions = definitions(database, outbox, &relation).await?;
-        catalog::resolve_domains(database, &mut relation).await?;
+        let definitions = resolve_types(database, outbox, &mut relation).await?;
         let layout = Layout::new(0, outbox, relation.clone(), &definitions)?;
         let mut table = Table { outbox, relation, layout, created_at: None, timestamp: None };
         table.created_at = table.time_column(&outbox.columns.created_at);

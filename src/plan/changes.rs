@@ -1,47 +1,81 @@
-//! Turns a change to a table's row into up to three records.
+//! The rules for a captured table's changes: which records each gives, and with which columns.
 
 use std::borrow::Cow;
 
+use super::table::TableFormat;
 use crate::config::Tables;
-use crate::model::{Cell, Change, Event, Operation, Position, RowChange, SourceInfo, TableSchema};
+use crate::model::{Cell, Change, Event, Operation, Position, RowChange, TableSchema};
 
-/// Returns the record, if any, at each of the change's positions, in order.
-pub fn records<'a>(
-    tables: &Tables,
-    table_schema: &TableSchema,
-    change: &'a Change<'a>,
-    source_info: SourceInfo,
-) -> [Option<RowChange<'a>>; Change::MAX_POSITIONS] {
-    let record = |operation, before, after, counterpart| RowChange {
-        operation,
-        before,
-        after,
-        counterpart,
-        source_info,
-    };
-    let (before, after) = (change.before.as_deref(), change.after.as_deref());
-    // Without the envelope, the delete's own record is the tombstone.
-    let removal = |counterpart| {
-        let tombstone = record(Operation::Tombstone, before, None, counterpart);
-        let delete = record(Operation::Delete, before, None, counterpart);
-        [
-            Some(delete).filter(|_| tables.tombstones || !tables.bare_rows),
-            Some(tombstone).filter(|_| tables.tombstones && !tables.bare_rows),
-        ]
-    };
-    match (before, after) {
-        (_, None) => {
-            let [delete, tombstone] = removal(None);
-            [delete, tombstone, None]
+pub(super) struct ChangeRules {
+    pub format: TableFormat,
+    /// The columns that a record's value has.
+    published: Vec<String>,
+    /// The records that remove a key.
+    removal: [Option<Operation>; 2],
+}
+
+impl ChangeRules {
+    pub fn new(tables: &Tables, table_schema: TableSchema) -> Self {
+        let names = table_schema.columns.iter().map(|column| &column.name);
+        let published = names.filter(|name| tables.keeps_column(&table_schema.table, name));
+        ChangeRules {
+            published: published.cloned().collect(),
+            // Without the envelope, the delete's own record is the tombstone.
+            removal: [
+                (tables.tombstones || !tables.bare_rows).then_some(Operation::Delete),
+                (tables.tombstones && !tables.bare_rows).then_some(Operation::Tombstone),
+            ],
+            format: TableFormat::new(tables, table_schema),
         }
-        (Some(old), Some(new)) if table_schema.key.iter().any(|at| old[*at] != new[*at]) => {
-            let [delete, tombstone] = removal(after);
-            [delete, tombstone, Some(record(Operation::Create, None, after, before))]
+    }
+
+    pub fn publishes(&self, column: &str) -> bool {
+        self.published.iter().any(|name| name == column)
+    }
+
+    /// The record, if any, at each of the change's positions.
+    pub fn operations(&self, change: &Change<'_>) -> [Option<Operation>; Change::MAX_POSITIONS] {
+        let ([delete, tombstone], key) = (self.removal, &self.format.table_schema().key);
+        match (&change.before, &change.after) {
+            (_, None) => [delete, tombstone, None],
+            (Some(old), Some(new)) if key.iter().any(|at| old[*at] != new[*at]) => {
+                [delete, tombstone, Some(Operation::Create)]
+            }
+            _ if change.is_insert => [Some(Operation::Create), None, None],
+            _ => [Some(Operation::Update), None, None],
         }
-        _ => {
-            let operation = if change.is_insert { Operation::Create } else { Operation::Update };
-            [Some(record(operation, before, after, None)), None, None]
+    }
+
+    /// Builds the event that the relay sends or dead-letters. Its id is its position.
+    pub fn event<'a>(
+        &'a self,
+        change: &RowChange<'a>,
+        position: Position,
+        time_ms: i64,
+    ) -> Event<'a> {
+        let table_schema = self.format.table_schema();
+        Event {
+            position,
+            id: position.to_string().into(),
+            topic: self.format.topic().into(),
+            key: change.keyed_row().map(|row| key_text(table_schema, |at| row[at].text())),
+            event_type: Some(change.operation.name().into()),
+            timestamp_ms: time_ms,
+            ..Event::default()
         }
+    }
+
+    /// If the row predates a NOT NULL constraint and has NULL in that column, returns a table schema
+    /// in which the column is nullable.
+    pub fn schema_allowing(&self, row: &[Cell<'_>]) -> Option<TableSchema> {
+        let table_schema = self.format.table_schema();
+        let is_violation =
+            |at: &usize| row[*at] == Cell::Null && table_schema.columns[*at].not_null;
+        let violations = || (0..row.len()).filter(is_violation);
+        violations().next()?;
+        let mut nullable = table_schema.clone();
+        violations().for_each(|at| nullable.columns[at].not_null = false);
+        Some(nullable)
     }
 }
 
@@ -59,33 +93,4 @@ pub fn key_text<'a>(
             serde_json::to_string(&values).expect("a list of texts is JSON").into()
         }
     }
-}
-
-/// Builds the event that the relay uses to send or dead-letter the record. Its id is its position.
-pub fn event<'a>(
-    topic: &'a str,
-    table_schema: &TableSchema,
-    change: &RowChange<'a>,
-    position: Position,
-) -> Event<'a> {
-    Event {
-        position,
-        id: position.to_string().into(),
-        topic: topic.into(),
-        key: change.keyed_row().map(|row| key_text(table_schema, |at| row[at].text())),
-        event_type: Some(change.operation.name().into()),
-        timestamp_ms: change.source_info.commit_time_us.div_euclid(1000),
-        ..Event::default()
-    }
-}
-
-/// If the row predates a NOT NULL constraint and has NULL in that column, returns a table schema in
-/// which the column is nullable.
-pub fn with_nullable_columns(table_schema: &TableSchema, row: &[Cell<'_>]) -> Option<TableSchema> {
-    let violations =
-        || (0..row.len()).filter(|at| row[*at] == Cell::Null && table_schema.columns[*at].not_null);
-    violations().next()?;
-    let mut nullable = table_schema.clone();
-    violations().for_each(|at| nullable.columns[at].not_null = false);
-    Some(nullable)
 }

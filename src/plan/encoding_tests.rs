@@ -94,7 +94,7 @@ fn change_is_encoded_in_each_format() {
         let config =
             config(&format!("[tables]\ninclude = ['t']\nformat = 'json'\nkey_format = '{keys}'"));
         let format = TableFormat::new(config.tables.as_ref().unwrap(), table_schema.clone());
-        let bytes = encode(&config, |encoder| format.encode(encoder, &change).map(joined));
+        let bytes = encode(&config, |encoder| format.encode(encoder, &change, 0).map(joined));
         let (key, value) = str::from_utf8(&bytes).unwrap().split_once(' ').unwrap();
         assert!(key.starts_with(start) && key.ends_with(end), "{key}");
         assert!(value.starts_with(r#"{"before":null,"after":{"id":1},"source":{"#), "{value}");

@@ -4,24 +4,33 @@ pub mod changes;
 mod converter;
 #[cfg(test)]
 mod encoding_tests;
+pub mod exclusions;
 mod headers;
 mod inferred;
 mod json;
 mod layout;
+mod letter_payload;
 mod message;
 mod outbox_columns;
+mod planned_row;
 mod resent;
 mod router;
 mod stored_change;
+mod stored_row;
 mod table;
+mod table_plan;
 pub mod template;
 mod timestamp;
 
 pub use layout::{Captured, Layout, Message, Origin};
+pub use letter_payload::OutboxColumns;
 pub use outbox_columns::{is_blank, tombstone_warning, used_columns};
+pub use planned_row::{PlannedRow, ReservedTopics};
 pub use resent::{
     REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, ResendRequest, TOPIC_COLUMN,
 };
 pub use stored_change::{CHANGE_COLUMN, StoredChange};
+pub use stored_row::StoredRow;
 pub use table::{ExpectedRecord, TableFormat};
+pub use table_plan::TablePlan;
 pub use timestamp::to_millis;

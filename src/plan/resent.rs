@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::outbox_columns::{BYTEA, TEXT};
-use crate::config::Outbox;
-use crate::model::{Relation, RelationColumn, Row};
+use super::table::ExpectedRecord;
+use crate::config::Tables;
+use crate::model::{Cell, Relation, TableSchema};
 
 /// The relay's table that carries the requests.
 pub const RESENDS_TABLE: &str = "resends";
@@ -28,18 +28,46 @@ pub struct Removal {
     pub is_tombstone: bool,
 }
 
+impl Removal {
+    /// The key's values in key order. `None` if the table has another key by now.
+    pub fn values(&self, table_schema: &TableSchema) -> Option<Vec<String>> {
+        let values: Option<Vec<_>> =
+            table_schema.key_names().map(|name| self.key.get(name).cloned()).collect();
+        values.filter(|values| !values.is_empty() && values.len() == self.key.len())
+    }
+
+    /// A row with this key, and no other values.
+    pub(super) fn cells(&self, table_schema: &TableSchema) -> Vec<Cell<'_>> {
+        let cell = |name: &String| Cell::from(self.key.get(name).map(String::as_str));
+        table_schema.columns.iter().map(|column| cell(&column.name)).collect()
+    }
+
+    /// Whether a row that was `found` has another record key. In PostgreSQL `Ann` may equal `ann`
+    /// and 1.0 equals 1.00, but in the topic they are different keys.
+    pub fn differs_from(
+        &self,
+        tables: &Tables,
+        table_schema: &TableSchema,
+        found: &[Cell<'_>],
+    ) -> bool {
+        let Some((key, _)) = ExpectedRecord::of(tables, table_schema) else { return false };
+        let keys = key.json(found).zip(key.json(&self.cells(table_schema)));
+        keys.is_some_and(|(own, asked)| own != asked)
+    }
+}
+
 pub struct ResendRequest<'a> {
     pub relay: &'a str,
     pub outbox: &'a str,
-    columns: Map<String, Value>,
-    has_binary_payload: bool,
+    pub(super) columns: Map<String, Value>,
+    pub(super) has_binary_payload: bool,
 }
 
 impl<'a> ResendRequest<'a> {
     /// Parses a row of the resends table. `None` if it is not a valid request.
-    pub fn read(resends: &Relation, row: &Row<'a>) -> Option<ResendRequest<'a>> {
+    pub fn read(resends: &Relation, row: &[Cell<'a>]) -> Option<ResendRequest<'a>> {
         let value =
-            |name: &str| *row.get(resends.columns.iter().position(|it| it.name == name)?)?;
+            |name: &str| row.get(resends.columns.iter().position(|it| it.name == name)?)?.text();
         Some(ResendRequest {
             relay: value("relay")?,
             outbox: value("outbox")?,
@@ -50,17 +78,5 @@ impl<'a> ResendRequest<'a> {
 
     pub fn removal(&self) -> Option<Removal> {
         Removal::deserialize(self.columns.get(REMOVAL_MEMBER)?).ok()
-    }
-
-    /// The request as a row of the outbox's table.
-    pub fn as_row(&self, outbox: &Outbox) -> (Relation, Box<Row<'_>>) {
-        let binary = outbox.columns.payload.as_ref().filter(|_| self.has_binary_payload);
-        let (columns, row): (Vec<_>, Vec<_>) = (self.columns.iter())
-            .map(|(name, value)| {
-                let type_oid = if binary.is_some_and(|it| it.name == *name) { BYTEA } else { TEXT };
-                (RelationColumn::new(name, type_oid), value.as_str())
-            })
-            .unzip();
-        (Relation { oid: 0, table: outbox.table.clone(), columns }, row.into())
     }
 }

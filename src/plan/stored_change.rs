@@ -26,22 +26,21 @@ pub struct StoredChange {
     version: u64,
     #[serde(rename = "shape")]
     pub table_schema: TableSchema,
-    operation: Operation,
+    pub(super) operation: Operation,
     before: StoredRow,
     after: StoredRow,
     counterpart: StoredRow,
     #[serde(rename = "provenance")]
-    source_info: SourceInfo,
+    pub(super) source_info: SourceInfo,
 }
 
 impl StoredChange {
-    /// Returns the dead letter's columns. A column that is not `kept` is stored only if it is in
-    /// the key.
-    pub fn columns(
+    /// A column that is not `kept` is stored only if it is in the key.
+    pub fn new(
         table_schema: &TableSchema,
         change: &RowChange<'_>,
         kept: impl Fn(&str) -> bool,
-    ) -> Vec<(String, Option<String>)> {
+    ) -> StoredChange {
         let is_stored =
             |at: &usize| table_schema.key.contains(at) || kept(&table_schema.columns[*at].name);
         let store = |row: Option<&[Cell<'_>]>| {
@@ -52,7 +51,7 @@ impl StoredChange {
             };
             row.map(|row| row.iter().enumerate().map(cell).collect())
         };
-        let mut stored_change = StoredChange {
+        StoredChange {
             version: FORMAT_VERSION,
             table_schema: table_schema.clone(),
             operation: change.operation,
@@ -60,17 +59,20 @@ impl StoredChange {
             after: store(change.after),
             counterpart: store(change.counterpart),
             source_info: change.source_info,
-        };
-        let mut columns = Vec::new();
-        for (at, cell) in stored_change.keyed_row().iter_mut().enumerate() {
-            let value = match cell {
-                StoredCell::Unchanged { .. } => continue,
-                StoredCell::Text(text) => Some(std::mem::take(text)),
-                StoredCell::Null => None,
-            };
-            columns.push((table_schema.columns[at].name.clone(), value));
         }
-        let rest = serde_json::to_string(&stored_change).expect("it has only text keys");
+    }
+
+    /// Returns the dead letter's columns.
+    pub fn columns(mut self) -> Vec<(String, Option<String>)> {
+        let values = Vec::from_iter(self.keyed_row().iter_mut().map(|cell| match cell {
+            StoredCell::Unchanged { .. } => None,
+            StoredCell::Text(text) => Some(Some(std::mem::take(text))),
+            StoredCell::Null => Some(None),
+        }));
+        let mut columns: Vec<_> = (self.table_schema.columns.iter().zip(values))
+            .filter_map(|(column, value)| Some((column.name.clone(), value?)))
+            .collect();
+        let rest = serde_json::to_string(&self).expect("it has only text keys");
         columns.push((CHANGE_COLUMN.to_owned(), Some(rest)));
         columns
     }
@@ -141,14 +143,7 @@ impl StoredChange {
     }
 
     pub fn change<'a>(&self, rows: &'a [Option<Vec<Cell<'a>>>; 3]) -> RowChange<'a> {
-        let [before, after, counterpart] = rows.each_ref().map(Option::as_deref);
-        RowChange {
-            operation: self.operation,
-            before,
-            after,
-            counterpart,
-            source_info: self.source_info,
-        }
+        RowChange::of(self.operation, rows, self.source_info)
     }
 }
 
@@ -182,7 +177,10 @@ mod tests {
         assert_eq!(change.after.unwrap(), [Cell::Text("2"), Cell::Unchanged, Cell::Null]);
         let expected = [("id", Some("2")), ("note", None), (CHANGE_COLUMN, Some(VERSION_1))];
         let expected = expected.map(|(name, value)| (name.to_owned(), value.map(String::from)));
-        assert_eq!(StoredChange::columns(&stored_change.table_schema, &change, |_| true), expected);
+        assert_eq!(
+            StoredChange::new(&stored_change.table_schema, &change, |_| true).columns(),
+            expected
+        );
     }
 
     #[test]

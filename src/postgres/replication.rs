@@ -1,5 +1,6 @@
 //! Commands on a replication connection, up to the one that starts the stream.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -11,7 +12,9 @@ use super::connect::{Connector, RawConnection};
 use super::wire::{self, ErrorReport};
 use super::{ChangeStream, Database};
 use crate::model::{Fault, Lsn, Server, Side, StreamOptions};
+use crate::{config, ports};
 
+const SLOW_SLOT_CREATION: Duration = Duration::from_secs(3);
 const OBJECT_IN_USE: &str = "55006";
 const SYNTAX_ERROR: &str = "42601";
 const TOO_MANY_SLOTS: &str = "53400";
@@ -41,18 +44,22 @@ impl Replication {
         })
     }
 
-    /// The PID of the backend that serves this connection.
-    pub fn process_id(&self) -> i32 {
-        self.connection.process_id
-    }
-
-    /// Tries to take an advisory lock that excludes other relays until this connection ends. An
-    /// active slot is itself a lock, but not before it exists or before its stream starts.
-    pub async fn try_lock(&mut self, slot: &str) -> Result<bool, Fault> {
-        let key = escape_literal(&format!("postrider slot {slot}"));
+    /// Opens a connection and takes an advisory lock that excludes other relays until it ends.
+    /// `None` if another process has the lock. An active slot is itself a lock, but not before it
+    /// exists or before its stream starts.
+    pub async fn lock(
+        connector: &Connector,
+        existing: &Database,
+        config: &config::Postgres,
+    ) -> Result<Option<(Self, Server)>, Fault> {
+        let mut replication = Replication::open(connector, existing, config.timeout).await?;
+        let key = escape_literal(&format!("postrider slot {}", config.slot));
         let command = format!("SELECT pg_try_advisory_lock(hashtextextended({key}, 0))");
-        let [locked] = self.row("lock the slot", &command).await?;
-        Ok(locked == "t")
+        if replication.row("lock the slot", &command).await? != ["t"] {
+            return Ok(None);
+        }
+        let server = replication.identify().await?;
+        Ok(Some((replication, server)))
     }
 
     pub async fn identify(&mut self) -> Result<Server, Fault> {
@@ -77,46 +84,10 @@ impl Replication {
         Ok(Server { system_id, timeline, database, forks })
     }
 
-    /// Creates the slot and returns the name of its exported snapshot, which sees exactly what the
-    /// slot will not send and lasts until the next command. Waits for open transactions, with no
-    /// timeout.
-    pub async fn create_slot(&mut self, slot: &str, failover: bool) -> Result<String, Fault> {
-        let doing = format!("create replication slot {slot}");
-        let options = if failover { "(SNAPSHOT 'export', FAILOVER)" } else { "EXPORT_SNAPSHOT" };
-        let slot = escape_identifier(slot);
-        let command = format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput {options}");
-        let [_, _, snapshot, _] = only_row(&doing, self.exchange(&command).await?)?;
-        Ok(snapshot)
-    }
-
     pub async fn drop_slot(&mut self, slot: &str) -> Result<(), Fault> {
         let command = format!("DROP_REPLICATION_SLOT {}", escape_identifier(slot));
         let answer = self.exchange_with_timeout(&command).await?;
         answer.map(drop).map_err(|report| refused(&format!("drop slot {slot}"), &report))
-    }
-
-    /// Streams each transaction that commits at or after both `from` and the slot's position.
-    /// `None` means that another process holds the slot.
-    pub async fn start(
-        mut self,
-        slot: &str,
-        stream_options: &StreamOptions,
-        from: Lsn,
-    ) -> Result<Option<ChangeStream>, Fault> {
-        let names: Vec<_> =
-            stream_options.publications.iter().map(|name| escape_identifier(name)).collect();
-        // The replication grammar has no escape strings, so a backslash stands for itself.
-        let names = names.join(",").replace('\'', "''");
-        let messages = if stream_options.messages { ", messages 'true'" } else { "" };
-        let command = format!(
-            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{names}'{messages})",
-            escape_identifier(slot)
-        );
-        match self.exchange_with_timeout(&command).await? {
-            Ok(_) => Ok(Some(ChangeStream::new(self.connection, self.timeout))),
-            Err(report) if report.code == OBJECT_IN_USE => Ok(None),
-            Err(report) => Err(refused(&format!("stream from slot {slot}"), &report)),
-        }
     }
 
     async fn row<const N: usize>(
@@ -149,6 +120,56 @@ impl Replication {
                 Some(_) => {}
                 None => drop(wire::fill(stream, buffer).await?),
             }
+        }
+    }
+}
+
+impl ports::Replication for Replication {
+    type Stream = ChangeStream;
+
+    fn process_id(&self) -> i32 {
+        self.connection.process_id
+    }
+
+    async fn create_slot(&mut self, slot: &str, failover: bool) -> Result<String, Fault> {
+        let doing = format!("create replication slot {slot}");
+        let options = if failover { "(SNAPSHOT 'export', FAILOVER)" } else { "EXPORT_SNAPSHOT" };
+        let name = escape_identifier(slot);
+        let command = format!("CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput {options}");
+        let mut creation = pin!(self.exchange(&command));
+        let answer = match tokio::time::timeout(SLOW_SLOT_CREATION, &mut creation).await {
+            Ok(answer) => answer?,
+            Err(_) => {
+                tracing::warn!(
+                    "creating slot {slot} waits for open transactions to end; pg_stat_activity shows them"
+                );
+                creation.await?
+            }
+        };
+        let [_, _, snapshot, _] = only_row(&doing, answer)?;
+        tracing::info!("created replication slot {slot}");
+        Ok(snapshot)
+    }
+
+    async fn start(
+        mut self,
+        slot: &str,
+        stream_options: &StreamOptions,
+        from: Lsn,
+    ) -> Result<Option<ChangeStream>, Fault> {
+        let names: Vec<_> =
+            stream_options.publications.iter().map(|name| escape_identifier(name)).collect();
+        // The replication grammar has no escape strings, so a backslash stands for itself.
+        let names = names.join(",").replace('\'', "''");
+        let messages = if stream_options.messages { ", messages 'true'" } else { "" };
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names '{names}'{messages})",
+            escape_identifier(slot)
+        );
+        match self.exchange_with_timeout(&command).await? {
+            Ok(_) => Ok(Some(ChangeStream::new(self.connection, self.timeout))),
+            Err(report) if report.code == OBJECT_IN_USE => Ok(None),
+            Err(report) => Err(refused(&format!("stream from slot {slot}"), &report)),
         }
     }
 }

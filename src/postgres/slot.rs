@@ -5,9 +5,6 @@ use postgres_protocol::escape::escape_literal;
 use super::Database;
 use crate::model::{Fault, Lsn, Slot};
 
-/// The first version that can synchronize a slot to a replica.
-pub const FAILOVER_SINCE_VERSION: i32 = 17;
-
 pub async fn find(database: &Database, name: &str) -> Result<Option<Slot>, Fault> {
     let rows = database
         .query(

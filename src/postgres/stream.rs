@@ -9,21 +9,15 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, unconstrained};
 
 use super::connect::{RawConnection, Stream};
-use super::pgoutput::EPOCH_UNIX_MICROS;
 use super::wire::{self, ErrorReport};
 use crate::model::{Durable, Fault, Lsn, Side};
+use crate::ports::{self, StreamError};
+use crate::source::pgoutput::EPOCH_UNIX_MICROS;
 
 /// Limits the rate of status updates. A walsender that is shutting down requests another reply
 /// after each one, endlessly.
 const MIN_STATUS_INTERVAL: Duration = Duration::from_millis(20);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
-
-/// Why a stream ended.
-pub enum StreamError {
-    /// The server cannot decode the next change, and a retry would fail too.
-    Unreadable(String),
-    Fault(Fault),
-}
 
 #[derive(Clone, Copy, Default)]
 struct Status {
@@ -39,15 +33,6 @@ pub struct ChangeStream {
     status_task: JoinHandle<()>,
 }
 
-/// Ends the stream from another task, and so frees the slot and lets the server shut down.
-pub struct HangUp(watch::Sender<Status>);
-
-impl HangUp {
-    pub fn now(&self) {
-        self.0.send_modify(|status| status.hang_up = true);
-    }
-}
-
 impl ChangeStream {
     pub(super) fn new(connection: RawConnection, timeout: Duration) -> Self {
         let (socket, writer) = tokio::io::split(connection.stream);
@@ -60,8 +45,27 @@ impl ChangeStream {
         ChangeStream { socket, buffer: connection.buffer, is_drained: true, status, status_task }
     }
 
-    /// The next frame that has already been read from the socket.
-    pub fn next_frame(&mut self) -> Result<Option<Bytes>, StreamError> {
+    /// Reads in a loop, because TLS returns one message per read.
+    fn read_available(&mut self, mut has_read: bool) -> Result<bool, Fault> {
+        self.is_drained = false;
+        while !(has_read && self.buffer.len() >= wire::READ_BATCH_BYTES) {
+            match unconstrained(wire::fill(&mut self.socket, &mut self.buffer)).now_or_never() {
+                Some(Ok(_)) => has_read = true,
+                // The buffered bytes may give the cause. The next read will fail again.
+                Some(Err(_)) if has_read => break,
+                Some(Err(fault)) => return Err(fault),
+                None => {
+                    self.is_drained = true;
+                    break;
+                }
+            }
+        }
+        Ok(has_read)
+    }
+}
+
+impl ports::ChangeStream for ChangeStream {
+    fn next_frame(&mut self) -> Result<Option<Bytes>, StreamError> {
         while let Some((tag, body)) =
             wire::take_message(&mut self.buffer).map_err(StreamError::Fault)?
         {
@@ -87,42 +91,20 @@ impl ChangeStream {
         Ok(None)
     }
 
-    /// Waits for more bytes. Cancel-safe.
-    pub async fn fill(&mut self) -> Result<(), Fault> {
+    async fn fill(&mut self) -> Result<(), Fault> {
         wire::fill(&mut self.socket, &mut self.buffer).await?;
         self.read_available(true).map(drop)
     }
 
-    /// Reads available bytes without waiting, up to a limit. Returns whether there were any.
-    pub fn try_read(&mut self) -> Result<bool, Fault> {
+    fn try_read(&mut self) -> Result<bool, Fault> {
         self.read_available(false)
     }
 
-    /// Reads in a loop, because TLS returns one message per read.
-    fn read_available(&mut self, mut has_read: bool) -> Result<bool, Fault> {
-        self.is_drained = false;
-        while !(has_read && self.buffer.len() >= wire::READ_BATCH_BYTES) {
-            match unconstrained(wire::fill(&mut self.socket, &mut self.buffer)).now_or_never() {
-                Some(Ok(_)) => has_read = true,
-                // The buffered bytes may give the cause. The next read will fail again.
-                Some(Err(_)) if has_read => break,
-                Some(Err(fault)) => return Err(fault),
-                None => {
-                    self.is_drained = true;
-                    break;
-                }
-            }
-        }
-        Ok(has_read)
-    }
-
-    /// Whether the last read took all that had arrived.
-    pub fn is_drained(&self) -> bool {
+    fn is_drained(&self) -> bool {
         self.is_drained
     }
 
-    /// Lets the server discard the WAL before `position`.
-    pub fn confirm(&self, position: Durable) {
+    fn confirm(&self, position: Durable) {
         self.status.send_if_modified(|status| {
             let before = status.flushed;
             status.flushed = before.max(position.lsn());
@@ -130,17 +112,16 @@ impl ChangeStream {
         });
     }
 
-    pub fn reply(&self) {
+    fn reply(&self) {
         self.status.send_modify(|_| {});
     }
 
-    pub fn hang_up(&self) -> HangUp {
-        HangUp(self.status.clone())
+    fn hang_up(&self) {
+        self.status.send_modify(|status| status.hang_up = true);
     }
 
-    /// Sends a final status update. Waits briefly for the server to read it and release the slot.
-    pub async fn close(mut self) {
-        self.hang_up().now();
+    async fn close(mut self) {
+        self.hang_up();
         // Closing with unread bytes resets the connection, which may discard that status.
         let drain = async {
             while self.fill().await.is_ok() {

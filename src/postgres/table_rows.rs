@@ -4,26 +4,31 @@ use futures_util::Stream;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::SimpleQueryRow;
 
-use super::Database;
-use crate::model::{Fault, Member, TableName, TableSchema};
+use super::{Database, TextRows};
+use crate::model::{CapturedTable, Fault, Member, TableSchema};
 
 /// The rows that go to a table's topic, or only those stored in one partition or child.
 pub struct TableRows<'a> {
-    pub database: &'a Database,
-    pub oid: u32,
-    pub table: &'a TableName,
-    pub is_partitioned: bool,
-    /// The child tables whose changes are published under this table's name.
-    pub children: &'a [u32],
-    pub only: Option<&'a Member>,
+    database: &'a Database,
+    table: &'a CapturedTable,
+    only: Option<&'a Member>,
 }
 
-impl TableRows<'_> {
+impl<'a> TableRows<'a> {
+    pub fn of(database: &'a Database, table: &'a CapturedTable) -> Self {
+        TableRows { database, table, only: None }
+    }
+
+    /// Narrows the rows to those of one `member`, unless that is `None`.
+    pub fn of_member(self, member: Option<u32>) -> Self {
+        TableRows { only: self.table.members.iter().find(|it| Some(it.oid) == member), ..self }
+    }
+
     /// Returns the SQL that follows FROM, up to and including a WHERE clause.
     fn source(&self) -> String {
         let among = |oids: &[u32]| {
             let oids: Vec<_> = oids.iter().map(u32::to_string).collect();
-            format!("{} t WHERE t.tableoid IN ({})", self.table.quoted(), oids.join(", "))
+            format!("{} t WHERE t.tableoid IN ({})", self.table.name.quoted(), oids.join(", "))
         };
         match self.only {
             // Read it directly. A query on the parent would scan the other members too.
@@ -31,11 +36,13 @@ impl TableRows<'_> {
                 format!("ONLY {} t WHERE true", member.name.quoted())
             }
             Some(member) => among(&[member.oid]),
-            None if self.is_partitioned => format!("{} t WHERE true", self.table.quoted()),
-            None if self.children.is_empty() => {
-                format!("ONLY {} t WHERE true", self.table.quoted())
+            None if self.table.is_partitioned => {
+                format!("{} t WHERE true", self.table.name.quoted())
             }
-            None => among(&[&[self.oid], self.children].concat()),
+            None if self.table.children.is_empty() => {
+                format!("ONLY {} t WHERE true", self.table.name.quoted())
+            }
+            None => among(&[&[self.table.oid], &self.table.children[..]].concat()),
         }
     }
 
@@ -43,7 +50,7 @@ impl TableRows<'_> {
     /// rows. Returns `None` if it was rewritten or replaced after the snapshot, which then sees no
     /// rows.
     pub async fn pin(&self) -> Result<Option<bool>, Fault> {
-        let doing = format!("read the rows of {}", self.table);
+        let doing = format!("read the rows of {}", self.table.name);
         let statement = format!("SELECT EXISTS (SELECT FROM {})", self.source());
         let has_rows: bool = self.database.query_one(&doing, &statement, &[]).await?.get(0);
         // `pg_class` is read as of the snapshot, while the functions see the current catalog.
@@ -53,22 +60,24 @@ impl TableRows<'_> {
             SELECT bool_and(relkind <> 'r' OR relfilenode IS NOT DISTINCT FROM pg_relation_filenode(oid))
                    AND to_regclass($2)::oid = $1
             FROM family JOIN pg_class USING (oid)";
-        let name = self.table.quoted();
-        let has_members = self.is_partitioned || !self.children.is_empty();
-        let row =
-            self.database.query_one(&doing, statement, &[&self.oid, &name, &has_members]).await?;
+        let name = self.table.name.quoted();
+        let has_members = self.table.is_partitioned || !self.table.children.is_empty();
+        let row = self
+            .database
+            .query_one(&doing, statement, &[&self.table.oid, &name, &has_members])
+            .await?;
         Ok((row.get::<_, Option<bool>>(0) == Some(true)).then_some(has_rows))
     }
 
     /// Streams the rows whose keys follow `after`. A column that is neither `wanted` nor in the key
     /// is returned as NULL, so that it needs no grant.
-    pub async fn read<F: Fn(&str) -> bool>(
+    pub async fn read(
         &self,
         table_schema: &TableSchema,
-        wanted: F,
+        wanted: impl Fn(&str) -> bool,
         after: &[(String, String)],
         limit: Option<usize>,
-    ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
+    ) -> Result<TextRows, Fault> {
         let (mut statement, key) = self.select(table_schema, wanted);
         if !after.is_empty() {
             statement = self.with_key_condition(&statement, '>', after).await?;
@@ -77,7 +86,8 @@ impl TableRows<'_> {
             statement += &format!(" ORDER BY {key}");
         }
         statement.extend(limit.map(|limit| format!(" LIMIT {limit}")));
-        self.database.stream(format!("read the rows of {}", self.table), &statement).await
+        let doing = format!("read the rows of {}", self.table.name);
+        self.database.stream(doing, &statement).await.map(TextRows::new)
     }
 
     /// Like [`Self::read`], for the row whose key has these `values`. With no values, streams every
@@ -96,12 +106,12 @@ impl TableRows<'_> {
         }
         // A row hidden by a policy must cause an error, not look absent, even outside a snapshot.
         let statement = format!("SET LOCAL row_security = off; {statement}");
-        self.database.stream(format!("read the rows of {}", self.table), &statement).await
+        self.database.stream(format!("read the rows of {}", self.table.name), &statement).await
     }
 
     pub async fn count(&self) -> Result<i64, Fault> {
         let statement = format!("SELECT count(*) FROM {}", self.source());
-        let doing = format!("count the rows of {}", self.table);
+        let doing = format!("count the rows of {}", self.table.name);
         Ok(self.database.query_one(&doing, &statement, &[]).await?.get(0))
     }
 
@@ -142,8 +152,10 @@ impl TableRows<'_> {
             FROM chain JOIN pg_type USING (oid) JOIN pg_namespace n ON n.oid = typnamespace
             WHERE typbasetype = 0 ORDER BY place";
         let names: Vec<_> = key.iter().map(|(name, _)| name).collect();
-        let types =
-            self.database.query("look up a key's types", statement, &[&self.oid, &names]).await?;
+        let types = self
+            .database
+            .query("look up a key's types", statement, &[&self.table.oid, &names])
+            .await?;
         let (columns, values): (Vec<_>, Vec<_>) = (key.iter().zip(&types))
             .map(|((name, value), row)| {
                 let cast = |text: String| format!("{text}::{}", row.get::<_, &str>(0));

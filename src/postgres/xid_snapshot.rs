@@ -3,62 +3,51 @@
 use std::time::{Duration, Instant};
 
 use super::{Database, Params};
-use crate::model::{Fault, Lsn};
+use crate::model::{Fault, Lsn, XidSnapshot};
 
+/// Beyond this many transactions, a row's 32-bit `xmin` no longer tells which came first.
+pub const COMPARABLE_XIDS: u64 = 2_000_000_000;
 /// How long the stream pauses for its latest commits to become visible.
 const VISIBILITY_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// A transaction snapshot, in the 32-bit transaction IDs that the stream uses.
-#[derive(Clone, Debug)]
-pub struct XidSnapshot {
-    pub next_xid: u32,
-    running: Vec<u32>,
-    /// Every visible transaction committed before this LSN.
-    pub lsn: Lsn,
+/// Uses the snapshot of the open transaction on `database`, or else a new one.
+pub async fn take(database: &Database) -> Result<XidSnapshot, Fault> {
+    let statement = "
+        SELECT pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8,
+               ARRAY(SELECT pg_snapshot_xip(s)::text::int8), (pg_current_wal_insert_lsn() - '0/0')::int8,
+               (extract(epoch FROM current_setting('wal_writer_delay')::interval) * 3000)::int8,
+               (extract(epoch FROM clock_timestamp()) * 1000)::int8
+        FROM pg_current_snapshot() s";
+    let row = database.query_one("take a snapshot", statement, &[]).await?;
+    let number = |column| row.get::<_, i64>(column).cast_unsigned();
+    Ok(XidSnapshot {
+        oldest_running_xid: number(0),
+        next_xid: number(1),
+        running: row.get::<_, Vec<i64>>(2).into_iter().map(|xid| xid as u32).collect(),
+        lsn: Lsn(number(3)),
+        flush_delay: Duration::from_millis(number(4)),
+        time_ms: row.get(5),
+    })
 }
 
-impl XidSnapshot {
-    /// Uses the snapshot of the open transaction on `database`, or else a new one.
-    pub async fn take(database: &Database) -> Result<XidSnapshot, Fault> {
-        let statement = "
-            SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8),
-                   (pg_current_wal_insert_lsn() - '0/0')::int8
-            FROM pg_current_snapshot() s";
-        let row = database.query_one("take a snapshot", statement, &[]).await?;
-        Ok(XidSnapshot {
-            next_xid: row.get::<_, i64>(0) as u32,
-            running: row.get::<_, Vec<i64>>(1).into_iter().map(|xid| xid as u32).collect(),
-            lsn: Lsn(row.get::<_, i64>(2).cast_unsigned()),
-        })
-    }
-
-    /// Takes a snapshot in which `xids` have ended. On timeout, returns the last one taken.
-    pub async fn after(database: &Database, xids: &[u32]) -> Result<XidSnapshot, Fault> {
-        let deadline = Instant::now() + VISIBILITY_TIMEOUT;
-        loop {
-            let xid_snapshot = XidSnapshot::take(database).await?;
-            if xids.iter().all(|xid| xid_snapshot.sees(*xid)) || Instant::now() >= deadline {
-                return Ok(xid_snapshot);
-            }
-            tokio::time::sleep(VISIBILITY_TIMEOUT / 100).await;
+/// Takes a snapshot in which `xids` have ended. On timeout, returns the last one taken.
+pub async fn after(database: &Database, xids: &[u32]) -> Result<XidSnapshot, Fault> {
+    let deadline = Instant::now() + VISIBILITY_TIMEOUT;
+    loop {
+        let xid_snapshot = take(database).await?;
+        if xid_snapshot.sees_all(xids) || Instant::now() >= deadline {
+            return Ok(xid_snapshot);
         }
+        tokio::time::sleep(VISIBILITY_TIMEOUT / 100).await;
     }
+}
 
-    /// Whether the transaction had ended at the snapshot. A transaction can reach the stream before
-    /// that, while it waits for a synchronous standby.
-    pub fn sees(&self, xid: u32) -> bool {
-        xid.wrapping_sub(self.next_xid).cast_signed() < 0 && !self.running.contains(&xid)
-    }
-
-    /// Gets the WAL flushed up to this snapshot's LSN, so that the stream can reach it. On a quiet
-    /// server that takes a commit. Call this outside a transaction.
-    pub async fn flush_wal(&self, database: &Database) -> Result<(), Fault> {
-        let statement = format!(
-            "SELECT pg_current_xact_id() WHERE pg_current_wal_flush_lsn() < '{}'",
-            self.lsn
-        );
-        database.run("flush the WAL", &statement).await
-    }
+/// Gets the WAL flushed up to `lsn`, so that the stream can reach it. On a quiet server that takes
+/// a commit. Call this outside a transaction.
+pub async fn flush_wal(database: &Database, lsn: Lsn) -> Result<(), Fault> {
+    let statement =
+        format!("SELECT pg_current_xact_id() WHERE pg_current_wal_flush_lsn() < '{lsn}'");
+    database.run("flush the WAL", &statement).await
 }
 
 /// Returns the open transactions that have written to `table` or its partitions, or with `None` to
@@ -90,15 +79,10 @@ pub async fn is_altering(database: &Database, xid: u32, table: u32) -> Result<bo
     Ok(database.query_one("look for open transactions", statement, params).await?.get(0))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn transaction_numbers_are_compared_across_their_wraparound() {
-        let xid_snapshot = XidSnapshot { next_xid: 5, running: vec![u32::MAX - 1], lsn: Lsn(0) };
-        let seen =
-            [u32::MAX - 2, u32::MAX - 1, u32::MAX, 4, 5, 6].map(|xid| xid_snapshot.sees(xid));
-        assert_eq!(seen, [true, false, true, true, false, false]);
-    }
+/// Returns an SQL condition: the row of `alias` was written by a transaction older than `xid`.
+/// `xid` must be within [`COMPARABLE_XIDS`] of the current one. The condition is never true for a
+/// newer row. It is also false for the few rows so old that their `xmin` has wrapped around.
+pub fn written_before(alias: &str, xid: u32) -> String {
+    // A row that was updated since this statement began has a negative age.
+    format!("age({alias}.xmin) NOT BETWEEN -1000000 AND age('{xid}'::xid)")
 }

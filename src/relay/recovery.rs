@@ -240,6 +240,10 @@ impl RecoveryContext {
     }
 }
 
+pub fn new_lineage() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
 fn rewound(checkpoint: Lsn, wal_end: Lsn) -> Fault {
     Fault::block(format!(
         "the checkpoint, at {checkpoint}, is past the end of the WAL, which was found at {wal_end}"

@@ -1,11 +1,8 @@
 //! Records where an outbox's published events start, when its existing rows are skipped.
 
-use super::coverage::Coverage;
 use crate::config::{Config, ExistingRows, Outbox};
-use crate::model::{Checkpoint, Cutoff, Fault, Gap, Unpublished};
-use crate::postgres::horizon::Horizon;
-use crate::postgres::{Database, catalog};
-use crate::telemetry::now_ms;
+use crate::model::{Checkpoint, Coverage, Cutoff, Fault, Gap, Time, Unpublished};
+use crate::ports::RowReader;
 
 /// Stores each outbox's cutoff in the checkpoint.
 ///
@@ -14,13 +11,14 @@ use crate::telemetry::now_ms;
 /// `is_takeover` means that an earlier reader of the slot was responsible for the existing rows.
 pub async fn record_cutoffs(
     config: &Config,
-    database: &Database,
+    database: &impl RowReader,
     checkpoint: &mut Checkpoint,
     coverage: &Coverage,
     is_takeover: bool,
+    now: Time,
 ) -> Result<(), Fault> {
     follow_renames(checkpoint, coverage);
-    note_left_out(config, &mut checkpoint.unpublished);
+    note_left_out(config, &mut checkpoint.unpublished, now);
     for outbox in config.table_outboxes() {
         let name = outbox.table.to_string();
         let is_new = !checkpoint.unpublished.skipped.contains_key(&name);
@@ -39,7 +37,7 @@ pub async fn record_cutoffs(
                 if outbox.existing_rows.is_none() {
                     warn_of_rows(database, outbox).await;
                 }
-                Some(Horizon::take(database).await?.cutoff())
+                Some(database.xid_snapshot(&[]).await?.cutoff())
             }
             _ => checkpoint.unpublished.cutoff(&name),
         };
@@ -64,19 +62,19 @@ pub fn late_publish_warning(outbox: &Outbox, checkpoint: &Checkpoint) -> Option<
 
 /// Records a gap for each outbox that skips existing rows. Call when this relay has run before and
 /// has lost both its checkpoint and its slot: the rows since then were not skipped on purpose.
-pub fn note_lost_checkpoint(config: &Config, checkpoint: &mut Checkpoint) {
+pub fn note_lost_checkpoint(config: &Config, checkpoint: &mut Checkpoint, now: Time) {
     let skips = |outbox: &&Outbox| outbox.existing_rows == Some(ExistingRows::Skip);
     for name in config.table_outboxes().filter(skips).map(|outbox| outbox.table.to_string()) {
         let reason = "the relay has run before, and its checkpoint and its slot are gone".into();
-        let gap = Gap::closed(&name, reason, Cutoff { xid: None, time_ms: now_ms() });
+        let gap = Gap::closed(&name, reason, Cutoff { xid: None, time_ms: now.unix_ms() });
         tracing::warn!("{}", gap.as_fault());
         checkpoint.unpublished.note_outbox_gap(gap);
         checkpoint.unpublished.skipped.insert(name, None);
     }
 }
 
-async fn warn_of_rows(database: &Database, outbox: &Outbox) {
-    if catalog::count_rows(database, &outbox.table, 1).await != Ok(0) {
+async fn warn_of_rows(database: &impl RowReader, outbox: &Outbox) {
+    if database.has_rows(&outbox.table).await != Ok(false) {
         tracing::warn!(
             "the rows that {} had before the slot covered it are not published, since \
              outbox.existing_rows is not set. `postrider resend` sends them",
@@ -99,7 +97,7 @@ fn follow_renames(checkpoint: &mut Checkpoint, coverage: &Coverage) {
 }
 
 /// Tracks outboxes that were removed from the configuration, and records a gap when one returns.
-fn note_left_out(config: &Config, unpublished: &mut Unpublished) {
+fn note_left_out(config: &Config, unpublished: &mut Unpublished, now: Time) {
     let is_outbox = |name: &String| config.outboxes.iter().any(|it| it.table.to_string() == *name);
     let left_out = unpublished.skipped.keys().filter(|name| !is_outbox(name)).cloned().collect();
     for table in std::mem::replace(&mut unpublished.left_out, left_out) {
@@ -109,7 +107,7 @@ fn note_left_out(config: &Config, unpublished: &mut Unpublished) {
                  Kafka: `postrider audit` finds them, and --repair sends them"
             );
             let (reason, now) =
-                ("the relay ran without it".into(), Cutoff { xid: None, time_ms: now_ms() });
+                ("the relay ran without it".into(), Cutoff { xid: None, time_ms: now.unix_ms() });
             unpublished.note_outbox_gap(Gap::closed(&table, reason, now));
         }
     }

@@ -56,10 +56,6 @@ impl Storage {
         }
     }
 
-    pub fn exceeds_threshold(&self, value: &[u8]) -> bool {
-        value.len() > self.settings.threshold_bytes
-    }
-
     /// Stores `value` and returns the reference to it. The object is named after its SHA-256, so a
     /// replay overwrites the same object, which also resets its age for lifecycle rules.
     pub async fn put(&mut self, value: &[u8]) -> Result<Vec<u8>, Fault> {

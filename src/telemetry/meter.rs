@@ -1,4 +1,4 @@
-//! Collects the metrics of one term. It takes no lock and reads no clock per event; the leader
+//! Collects the metrics of one term. It reads no clock, and takes no lock per event; the leader
 //! merges the counts into the status on each tick.
 
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::counters::{Counters, TopicLabel, Volume};
 use super::span::Tracer;
-use super::{Buffer, Status, now_ms};
-use crate::model::{BadKind, Durable, Event};
+use super::{Buffer, Status};
+use crate::model::{BadKind, Durable, Event, Time};
 
 /// What the meter needs to know about an event between its send and its confirmation.
 #[derive(Clone, Copy)]
@@ -111,11 +111,10 @@ impl Meter {
     }
 
     /// Counts all delivered events as published. Call once consumers can see them.
-    pub fn confirm_delivered(&mut self) {
+    pub fn confirm_delivered(&mut self, now_ms: i64) {
         if self.delivered.is_empty() {
             return;
         }
-        let now_ms = now_ms();
         for Run { commit_time_ms, topic, volume } in self.delivered.drain(..) {
             self.counters.count_published(topic, volume);
             if let Some(time) = commit_time_ms {
@@ -133,8 +132,8 @@ impl Meter {
         self.counters.count_bad(kind);
     }
 
-    pub fn update_status(&mut self, progress: ProgressReport) {
-        let oldest = self.oldest(progress.oldest);
+    pub fn update_status(&mut self, progress: ProgressReport, now: Time) {
+        let oldest = self.oldest(progress.oldest, now);
         let before = self.durable.replace(progress.durable);
         let has_progressed = std::mem::take(&mut self.has_confirmed)
             || before.is_some_and(|before| before != progress.durable);
@@ -144,7 +143,7 @@ impl Meter {
         // Being caught up counts as progress: there is no WAL to read, and no event is left from an
         // earlier term.
         let is_caught_up = oldest.is_none() && facts.slot.is_some_and(|slot| slot.lag_bytes == 0);
-        facts.ticked_at = Instant::now();
+        facts.ticked_at = now.instant;
         facts.flow.report(facts.state, oldest, has_progressed || is_caught_up, facts.ticked_at);
         facts.counters.merge_from(&mut self.counters);
         facts.buffer = progress.buffer;
@@ -153,12 +152,12 @@ impl Meter {
 
     /// Returns when the oldest unconfirmed event was committed or queued. It may be in the
     /// producer's queue, in an open Kafka transaction, or read and not yet sent.
-    fn oldest(&self, queued: Option<(MeteredEvent, Instant)>) -> Option<Instant> {
+    fn oldest(&self, queued: Option<(MeteredEvent, Instant)>, now: Time) -> Option<Instant> {
         let delivered = self.delivered.iter().filter_map(|run| run.commit_time_ms);
         let queued_ms = queued.and_then(|(metered_event, _)| metered_event.commit_time_ms);
         let committed = delivered.chain(queued_ms).chain(self.reading_ms).min().and_then(|time| {
-            let age = Duration::from_millis(age_ms(time, now_ms() + self.clock_lead_ms));
-            Instant::now().checked_sub(age)
+            let age = Duration::from_millis(age_ms(time, now.unix_ms() + self.clock_lead_ms));
+            now.instant.checked_sub(age)
         });
         committed.into_iter().chain(queued.map(|(_, queued_at)| queued_at)).min()
     }
@@ -179,6 +178,7 @@ fn age_ms(then_ms: i64, now_ms: i64) -> u64 {
 mod tests {
     use super::*;
     use crate::model::Position;
+    use crate::telemetry::now_ms;
 
     const HOUR_MS: i64 = 3_600_000;
 
@@ -186,7 +186,11 @@ mod tests {
     /// are in units of 100 s.
     fn readings(meter: &mut Meter) -> (u64, u64, u64) {
         let durable = Durable::checkpointed(Position::default());
-        meter.update_status(ProgressReport { oldest: None, durable, buffer: Buffer::default() });
+        let now = Time { instant: Instant::now(), unix_ns: now_ms() * 1_000_000 };
+        meter.update_status(
+            ProgressReport { oldest: None, durable, buffer: Buffer::default() },
+            now,
+        );
         let facts = meter.status.facts();
         let events = facts.topics().map(|(_, volume)| volume.events).sum();
         let oldest = facts.flow.oldest_unconfirmed(Instant::now());
@@ -206,7 +210,7 @@ mod tests {
         }
         meter.end_transaction();
         assert_eq!(readings(&mut meter), (0, 0, 5));
-        meter.confirm_delivered();
+        meter.confirm_delivered(now_ms());
         assert_eq!(readings(&mut meter), (3, 10, 0));
     }
 }

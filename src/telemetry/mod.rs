@@ -14,6 +14,7 @@ mod status;
 pub use counters::TopicLabel;
 pub use meter::{Meter, MeteredEvent, ProgressReport};
 pub use metrics::ConsumerLag;
+pub use rate_limiter::RateLimiter;
 pub use state::State;
 pub use status::{Buffer, SlotUsage, Status, StatusData};
 

@@ -191,8 +191,8 @@ impl Status {
         self.lock().gaps = by_table;
     }
 
-    pub fn count_partition_changes(&self, changes: u64) {
-        self.lock().partition_changes += changes;
+    pub fn count_partition_change(&self) {
+        self.lock().partition_changes += 1;
     }
 
     pub fn set_slot(&self, slot: Option<SlotUsage>) {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::filter::LetterFilter;
 use super::{Context, change, discard, list};
 use crate::cli::{input, output};
-use crate::dead_letters::{Corrections, DeadLetterAdmin, Filter, OrderingKey, Summary};
+use crate::dead_letters::{Corrections, DeadLetterAdmin, Filter, Summary};
+use crate::model::OrderingKey;
 use crate::model::{Fault, nearest};
 use crate::postgres::slot;
 

@@ -19,11 +19,12 @@ use crate::inspect::tables::{
     key_values,
 };
 use crate::kafka::{ConsumerRecord, OffsetRange};
+use crate::model::CapturedTable;
 use crate::model::{Cell, Fault};
 use crate::plan::changes::key_text;
 use crate::postgres::Database;
+use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
-use crate::relay::tables::CapturedTable;
 
 pub const DEFAULT_MAX_KEYS: u32 = 3_500_000;
 /// The maximum number of surplus keys collected for removal from each table's topic.
@@ -149,7 +150,8 @@ impl TableAuditor<'_> {
             // Rolling back to the savepoint releases the table lock. If kept, the lock would block
             // an ALTER TABLE, and our other connection would queue behind that.
             snapshot.run("read the rows", "SAVEPOINT round").await?;
-            let is_unchanged = self.comparison.table.rows(snapshot).pin().await?.is_some();
+            let is_unchanged =
+                TableRows::of(snapshot, self.comparison.table).pin().await?.is_some();
             if is_unchanged {
                 self.compare(snapshot, &mut key_index).await?;
             }

@@ -3,12 +3,13 @@
 use super::postgres::Server;
 use super::tables::{Sample, check_may_create};
 use super::{Report, problem};
+use crate::catalog::CatalogScan;
 use crate::config::{Config, Tables};
 use crate::inspect::{KafkaView, Part};
+use crate::model::CapturedTable;
 use crate::model::{Fault, topic_name_problem};
 use crate::plan::TableFormat;
 use crate::registry::{Registry, review_table};
-use crate::relay::tables::{CapturedTable, CatalogScan};
 
 /// For each major version, the first minor release that decodes a table's changes from the moment
 /// that it joins a publication.
@@ -130,7 +131,9 @@ async fn check_records(
     table: &CapturedTable,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    let Some(table_schema) = table.table_schema(server.database).await? else { return Ok(()) };
+    let Some(table_schema) = crate::catalog::table_schema(server.database, table).await? else {
+        return Ok(());
+    };
     let format = TableFormat::new(settings, table_schema);
     let unpublishable = |reason: String| {
         problem(format!("the changes of {} would be dead letters: {reason}", table.name))

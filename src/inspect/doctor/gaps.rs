@@ -2,11 +2,12 @@
 
 use super::postgres::Server;
 use super::{Report, problem};
+use crate::catalog::Provision;
+use crate::catalog::predecessors;
 use crate::inspect::now_ms;
 use crate::model::{Delivery, Fault};
 use crate::postgres::{catalog, presence};
-use crate::relay::provision::Provision;
-use crate::relay::{predecessors, skipped};
+use crate::relay::skipped;
 use crate::telemetry::State;
 
 /// If `has_seen_kafka` is false, an absent checkpoint does not mean a first start.

@@ -8,8 +8,9 @@ use super::{Report, problem, size};
 use crate::codec;
 use crate::config::Config;
 use crate::inspect::KafkaView;
-use crate::kafka::{GRANT_ACLS, OffsetRange, TopicPlan, check_topic_name, checkpoint_topic};
+use crate::kafka::{GRANT_ACLS, OffsetRange, TopicPlan, checkpoint_topic};
 use crate::model::Fault;
+use crate::model::check_topic_name;
 use crate::plan::template;
 
 /// The minimum number of records that shows how keys are distributed.

@@ -3,9 +3,9 @@
 use super::hosting::Hosting;
 use super::{Report, Severity, problem};
 use crate::config::Config;
+use crate::model::FAILOVER_SINCE_VERSION;
 use crate::model::{Checkpoint, Fault};
 use crate::postgres::connect::Connector;
-use crate::postgres::slot::FAILOVER_SINCE_VERSION;
 use crate::postgres::{Database, Replication, SlotHealth, catalog, presence};
 use crate::relay::recovery::RecoveryContext;
 

@@ -5,6 +5,7 @@ use tokio_postgres::types::Type;
 
 use super::postgres::Server;
 use super::{Report, Severity, problem};
+use crate::catalog::Provision;
 use crate::codec;
 use crate::codec::connect::Notation;
 use crate::config::{Column, ExistingRows, Outbox, Policy};
@@ -15,7 +16,6 @@ use crate::model::Fault;
 use crate::outbox::{Table, pruning};
 use crate::plan::used_columns;
 use crate::postgres::publication;
-use crate::relay::provision::Provision;
 
 /// How many rows of each outbox are sampled for the topics in use and the largest payload.
 const SAMPLE_ROWS: usize = 2000;

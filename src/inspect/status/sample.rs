@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use super::Rates;
+use crate::catalog::is_wanted;
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
 use crate::kafka::{Observer, OffsetRanges, PartitionsByTopic};
 use crate::model::Fault;
 use crate::postgres::presence::{self, Process};
 use crate::postgres::{Database, SlotHealth, table_catalog};
-use crate::relay::tables::is_wanted;
 
 pub struct PostgresSample {
     at: Instant,

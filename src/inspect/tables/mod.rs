@@ -24,13 +24,15 @@ pub(super) use self::records::{Fold, Reader};
 pub(super) use self::row_encoder::{RowEncoder, cells};
 use super::source_state::SourceState;
 use super::{EventStatus, KafkaView, Part, Unseen};
+use crate::catalog::CatalogScan;
 use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::kafka::{OffsetRange, OffsetRanges};
+use crate::model::CapturedTable;
 use crate::model::{Checkpoint, Fault, FaultKind, Side, TableName, nearest};
 use crate::postgres::Database;
+use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
-use crate::relay::tables::{CapturedTable, CatalogScan};
 
 /// Returns the captured tables with these `names`, or all of them if `names` is empty.
 pub async fn select(
@@ -235,7 +237,7 @@ impl<'m> TableComparison<'m> {
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<'m>, Fault> {
         let (settings, table) = (self.baseline.settings, self.table);
         let is_kept = move |column: &str| settings.keeps_column(&table.name, column);
-        table.rows(database).find(&self.row_encoder.table_schema, is_kept, &[]).await
+        TableRows::of(database, table).find(&self.row_encoder.table_schema, is_kept, &[]).await
     }
 
     /// Returns the status of a row in the snapshot. `row` is `None` if it cannot be encoded, and

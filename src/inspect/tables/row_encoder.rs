@@ -7,11 +7,11 @@ use serde_json::value::RawValue;
 use tokio_postgres::SimpleQueryRow;
 
 use crate::config::Tables;
+use crate::model::CapturedTable;
 use crate::model::{Cell, Fault, TableSchema};
 use crate::plan::ExpectedRecord;
 use crate::plan::changes::key_text;
 use crate::postgres::Database;
-use crate::relay::tables::CapturedTable;
 
 pub(super) type Members<'a> = HashMap<String, &'a RawValue>;
 
@@ -39,7 +39,7 @@ impl RowEncoder {
         if table.key_info.key.is_empty() {
             return Ok(Err("has no key, so its records do not identify the row that they replace"));
         }
-        let Some(table_schema) = table.table_schema(database).await? else {
+        let Some(table_schema) = crate::catalog::table_schema(database, table).await? else {
             return Ok(Err("was dropped or given another key just now"));
         };
         let Some((key, row)) = ExpectedRecord::of(settings, &table_schema) else {

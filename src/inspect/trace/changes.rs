@@ -14,10 +14,11 @@ use crate::inspect::tables::{
 };
 use crate::inspect::{EventStatus, KafkaView, time_text};
 use crate::kafka::{ConsumerRecord, OffsetRange};
+use crate::model::CapturedTable;
 use crate::model::{Fault, POSITION_HEADER, TableSchema};
 use crate::postgres::Database;
+use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
-use crate::relay::tables::CapturedTable;
 
 /// Whether `id` has the form of a change's id, which is its position.
 pub fn is_position(id: &str) -> bool {
@@ -209,7 +210,7 @@ async fn stored_key(
     table_schema: &TableSchema,
     key: &[String],
 ) -> Result<Option<Vec<String>>, Fault> {
-    let mut rows = pin!(table.rows(database).find(table_schema, |_| false, key).await?);
+    let mut rows = pin!(TableRows::of(database, table).find(table_schema, |_| false, key).await?);
     let row = rows.try_next().await?;
     Ok(row.map(|row| {
         table_schema.key.iter().map(|at| row.get(*at).unwrap_or_default().into()).collect()
@@ -225,7 +226,8 @@ async fn find_row(
     key: &[String],
 ) -> Result<Option<Option<String>>, Fault> {
     let is_kept = |column: &str| settings.keeps_column(&table.name, column);
-    let mut rows = pin!(table.rows(database).find(&row_encoder.table_schema, is_kept, key).await?);
+    let mut rows =
+        pin!(TableRows::of(database, table).find(&row_encoder.table_schema, is_kept, key).await?);
     Ok(rows.try_next().await?.map(|row| row_encoder.row.json(&cells(&row))))
 }
 

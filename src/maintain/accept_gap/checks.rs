@@ -9,6 +9,7 @@ use crate::dead_letters::migrations;
 use crate::kafka::checkpoint_topic::Reader;
 use crate::kafka::{GRANT_ACLS, Observer};
 use crate::model::{Checkpoint, Delivery, Fault, Source};
+use crate::ports::CheckpointReader;
 use crate::postgres::Database;
 
 /// Long enough for an idle relay, which stores its progress every three seconds.

@@ -7,11 +7,12 @@ use serde_json::json;
 use super::{Outcome, Resender};
 use crate::config::Config;
 use crate::inspect::{KafkaView, tables};
+use crate::model::CapturedTable;
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::resends;
 use crate::plan::{REMOVAL_MEMBER, Removal};
 use crate::postgres::SlotHealth;
-use crate::relay::tables::CapturedTable;
+use crate::postgres::TableRows;
 
 const CHECKPOINT_POLL: Duration = Duration::from_millis(250);
 const KEYS_PER_STATEMENT: usize = 5000;
@@ -41,7 +42,7 @@ impl<'a> TableResender<'a> {
     pub async fn count(&self, requests: &[Request]) -> Result<i64, Fault> {
         let mut rows = 0;
         for request in requests {
-            rows += request.table.rows(&self.0.database).count().await?;
+            rows += TableRows::of(&self.0.database, &request.table).count().await?;
         }
         Ok(rows)
     }

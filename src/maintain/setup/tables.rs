@@ -2,11 +2,11 @@
 
 use postgres_protocol::escape::escape_literal;
 
+use crate::catalog::CatalogScan;
 use crate::config::{Config, Selector};
 use crate::kafka::TopicPlan;
 use crate::model::{Fault, TableName};
 use crate::postgres::{Database, publication};
-use crate::relay::tables::CatalogScan;
 
 #[derive(Default)]
 pub struct TableNeeds {

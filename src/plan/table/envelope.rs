@@ -1,8 +1,6 @@
 //! Debezium's envelope around a change. One list of members yields both the schema and a template,
 //! in which everything that is constant for a table is already encoded.
 
-use std::time::SystemTime;
-
 use super::row::{AllowedMissing, Row};
 use crate::codec::connect::{Kind, Notation, Nullability, Schema, ValueWriter};
 use crate::config::Tables;
@@ -105,10 +103,9 @@ impl Envelope {
         row: &Row,
         optional: &[usize],
         change: &RowChange,
+        now_ns: i64,
         out: &mut Vec<u8>,
     ) -> Result<(), BadEvent> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let now_ns = i64::try_from(now.as_nanos()).unwrap_or(i64::MAX);
         let SourceInfo { commit_time_us, xid, lsn, .. } = change.source_info;
         let snapshot = snapshot(change.operation).or(self.no_snapshot);
         for (prefix, nullability, variable) in &self.variables {

@@ -35,10 +35,12 @@ impl TableFormat {
         &self.topic
     }
 
+    /// `now_ns` is the time that an envelope gives for its own making.
     pub fn encode<'a>(
         &'a self,
         encoder: &'a mut Encoder,
         change: &RowChange<'_>,
+        now_ns: i64,
     ) -> Result<Record<'a>, EncodeError> {
         let plan = self.plan.as_ref().map_err(Clone::clone)?;
         let Buffers { key: key_out, value: value_out, header, schemas } = encoder.buffers();
@@ -60,7 +62,7 @@ impl TableFormat {
 
         let Value { row, envelope } = &plan.value;
         let write = |optional: &_, out: &mut _| match envelope {
-            Some(envelope) => envelope.write(row, optional, change, out),
+            Some(envelope) => envelope.write(row, optional, change, now_ns, out),
             None => {
                 let after = change.after.unwrap_or_default();
                 row.write_with_optional(after, AllowedMissing::UnchangedValues, optional, out)

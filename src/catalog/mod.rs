@@ -1,0 +1,23 @@
+//! Finds the outboxes and the captured tables in PostgreSQL's catalog, and keeps their publications
+//! up to date.
+
+mod exclusions;
+mod hierarchy;
+mod outbox_columns;
+pub mod predecessors;
+mod provision;
+mod relations;
+mod route;
+mod scan;
+mod selector;
+mod start;
+mod table_schema;
+mod wanted;
+
+pub use outbox_columns::{current_definitions, outbox_columns, resolve_types};
+pub use provision::Provision;
+pub use relations::route;
+pub use scan::CatalogScan;
+pub use start::{adopted_stream_options, check_default_outbox};
+pub use table_schema::table_schema;
+pub use wanted::is_wanted;

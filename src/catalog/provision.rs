@@ -1,0 +1,207 @@
+//! Checks and creates what must exist in PostgreSQL before the stream starts.
+
+use std::sync::Mutex;
+
+use super::scan::CatalogScan;
+use crate::config::{Config, ExistingRows, Outbox, Policy};
+use crate::dead_letters::migrations::Installed;
+use crate::model::{Coverage, Exclusions, Fault, Relation, Selection, nearest, with_suggestion};
+use crate::plan::{Layout, used_columns};
+use crate::postgres::xid_snapshot;
+use crate::postgres::{Database, catalog, members, publication, slot};
+
+/// The error about existing rows stops counting at this number.
+const MAX_ROWS_COUNTED: i64 = 1_000_000;
+/// Long enough for autovacuum to release its lock. An index build does not release it.
+const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms';";
+
+pub struct Provision<'a> {
+    pub config: &'a Config,
+    pub database: &'a Database,
+}
+
+impl Provision<'_> {
+    /// Describes each outbox's table. Once the relay `has_begun`, a missing column is only a
+    /// warning, since the WAL may have rows of an earlier table schema that matches the
+    /// configuration.
+    pub async fn tables(&self, has_begun: bool) -> Result<Vec<Relation>, Fault> {
+        let mut relations = Vec::new();
+        for outbox in self.config.table_outboxes() {
+            let Some(relation) = catalog::describe(self.database, &outbox.table).await? else {
+                return Err(if has_begun {
+                    table_gone(outbox)
+                } else {
+                    self.no_such_table(outbox).await?
+                });
+            };
+            match Layout::check(outbox, &relation) {
+                Err(fault) if has_begun => tracing::warn!("{fault}"),
+                checked => checked?,
+            }
+            relations.push(relation);
+        }
+        Ok(relations)
+    }
+
+    async fn no_such_table(&self, outbox: &Outbox) -> Result<Fault, Fault> {
+        let names = catalog::table_names(self.database).await?;
+        let table = outbox.table.to_string();
+        let in_other_schema =
+            names.iter().find(|name| name.ends_with(&format!(".{}", outbox.table.name)));
+        let near = in_other_schema
+            .map(String::as_str)
+            .or(nearest(&table, names.iter().map(String::as_str)));
+        Ok(Fault::config(format!("outbox.table names {table}, which does not exist"))
+            .fix(with_suggestion(near, "create it; `postrider init` writes a migration for it")))
+    }
+
+    pub fn publication_sql(&self) -> String {
+        let tables = self.config.table_outboxes().map(|outbox| &outbox.table);
+        publication::create_sql(&self.config.postgres.publication, tables)
+    }
+
+    /// Creates the publication if it is missing. Once the relay `has_begun`, blocks instead.
+    pub async fn ensure_publication(&self, has_begun: bool) -> Result<(), Fault> {
+        let name = &self.config.postgres.publication;
+        if publication::exists(self.database, name).await? {
+            return Ok(());
+        }
+        if has_begun {
+            return Err(self.publication_gone());
+        }
+        self.create(&format!("publication {name}"), &self.publication_sql()).await
+    }
+
+    fn publication_gone(&self) -> Fault {
+        Fault::block(format!("publication \"{}\" does not exist", self.config.postgres.publication))
+            .why("Events written now would never reach Kafka.")
+            .fix(self.publication_sql())
+    }
+
+    /// Reads the outboxes' marks. Blocks unless the publication sends every outbox's inserts.
+    pub async fn coverage(&self) -> Result<Coverage, Fault> {
+        let name = &self.config.postgres.publication;
+        let mut found = Coverage::default();
+        for outbox in self.config.table_outboxes() {
+            let Some(coverage) = publication::coverage(self.database, name, &outbox.table).await?
+            else {
+                let has_publication = publication::exists(self.database, name).await?;
+                return Err(if has_publication {
+                    table_gone(outbox)
+                } else {
+                    self.publication_gone()
+                });
+            };
+            let (oid, mark) = (coverage.table_oid, coverage.verify(&used_columns(outbox))?);
+            let members = members::of(self.database, &[oid], name).await?.remove(&oid);
+            found.outboxes.insert(outbox.table.to_string(), (mark, members.unwrap_or_default()));
+        }
+        if !found.outboxes.is_empty() {
+            found.taken = Some(xid_snapshot::take(self.database).await?.cutoff());
+        }
+        Ok(found)
+    }
+
+    /// Updates the captured tables' publication if the relay owns it, and returns the tables.
+    pub async fn ensure_tables(
+        &self,
+        is_in_use: bool,
+        exclusions: &Mutex<Exclusions>,
+    ) -> Result<Selection, Fault> {
+        let Some(mut scan) = CatalogScan::take(self.config, self.database, exclusions).await?
+        else {
+            return Ok(Selection::default());
+        };
+        let is_ours = scan.may_fix_publication(is_in_use);
+        let Some((what, sql)) = scan.own_step()?.filter(|_| is_ours) else {
+            return scan.verify();
+        };
+        self.check_may_create(&what, &sql)?;
+        match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
+            Err(fault) if fault.is_lock_timeout() && scan.has_publication() => {
+                scan.defer_missing();
+                return scan.verify();
+            }
+            outcome => outcome?,
+        }
+        let Some(mut updated) = CatalogScan::take(self.config, self.database, exclusions).await?
+        else {
+            return Ok(Selection::default());
+        };
+        // A table created meanwhile cannot be in the publication yet. The next call adds it.
+        updated.defer_newer_than(&scan);
+        updated.verify()
+    }
+
+    /// Creates or upgrades the dead-letter tables, and returns whether the relay uses them. The
+    /// `stop` policy needs none, but keeps using them if they `were_written`.
+    pub async fn ensure_letter_tables(&self, were_written: bool) -> Result<bool, Fault> {
+        if self.config.bad_events.policy == Policy::Stop && !were_written {
+            return Ok(false);
+        }
+        let schema = &self.config.postgres.schema;
+        if let Some(sql) = Installed::find(self.database, schema).await?.upgrade_sql(schema) {
+            self.create(&format!("the relay's tables in schema {schema}"), &sql).await?;
+        }
+        Ok(true)
+    }
+
+    async fn create(&self, what: &str, sql: &str) -> Result<(), Fault> {
+        self.check_may_create(what, sql)?;
+        self.database.run(&format!("create {what}"), sql).await?;
+        tracing::info!("created {what}");
+        Ok(())
+    }
+
+    pub fn check_may_create(&self, what: &str, sql: &str) -> Result<(), Fault> {
+        if self.config.postgres.create {
+            return Ok(());
+        }
+        Err(Fault::config(format!("the database lacks {what}, and postgres.create is false"))
+            .fix(format!("run `postrider setup`, or this SQL:\n{sql}")))
+    }
+
+    /// The outboxes whose existing rows are published when the slot is created. Empty ones are
+    /// included, since rows may commit before then.
+    pub async fn tables_to_read(&self) -> Result<Vec<String>, Fault> {
+        let mut tables = Vec::new();
+        for outbox in self.config.table_outboxes() {
+            match outbox.existing_rows {
+                Some(ExistingRows::Skip) => continue,
+                Some(ExistingRows::Publish) => {}
+                None => self.check_empty(outbox).await?,
+            }
+            tables.push(outbox.table.to_string());
+        }
+        Ok(tables)
+    }
+
+    pub async fn check_empty(&self, outbox: &Outbox) -> Result<(), Fault> {
+        let count =
+            match catalog::count_rows(self.database, &outbox.table, MAX_ROWS_COUNTED).await? {
+                0 => return Ok(()),
+                1 => "1 row".to_owned(),
+                MAX_ROWS_COUNTED => format!("at least {MAX_ROWS_COUNTED} rows"),
+                rows => format!("{rows} rows"),
+            };
+        let slots = slot::names(self.database).await?;
+        let takeover = match slots.join(", ") {
+            none if none.is_empty() => none,
+            slots => format!(
+                "; or, to take over from a reader that is retired for good, set postgres.slot to its slot: {slots}"
+            ),
+        };
+        Err(Fault::config(format!(
+            "{} already has {count}, and outbox.existing_rows is not set",
+            outbox.table
+        ))
+        .why("A new slot sends only what is committed after its creation.")
+        .fix(format!("set outbox.existing_rows to \"publish\" or \"skip\"{takeover}")))
+    }
+}
+
+fn table_gone(outbox: &Outbox) -> Fault {
+    Fault::block(format!("table {} does not exist", outbox.table))
+        .why("It was dropped or renamed, and events written elsewhere would never reach Kafka.")
+        .fix("set outbox.table to its new name, or create it again and run `postrider setup`")
+}

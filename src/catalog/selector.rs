@@ -1,0 +1,158 @@
+//! Selects the tables to capture, by the configuration's names and patterns. No I/O.
+
+use std::collections::{HashMap, HashSet};
+
+use super::exclusions::ResolvedExclusions;
+use super::hierarchy::TableHierarchy;
+use super::wanted::{is_reserved, is_wanted};
+use crate::config::{Config, Tables};
+use crate::model::{Fault, Gap, TableName, nearest, with_suggestion};
+use crate::postgres::table_catalog::Entry;
+
+pub struct TableSelector<'a> {
+    pub config: &'a Config,
+    pub tables: &'a Tables,
+    pub hierarchy: &'a TableHierarchy,
+    pub resolved: &'a ResolvedExclusions<'a>,
+}
+
+impl TableSelector<'_> {
+    /// The OIDs of the tables to capture. A partition's changes arrive under its root's name if
+    /// `by_root`, and otherwise under its own.
+    pub fn tables(&self, by_root: bool) -> Result<Vec<u32>, Fault> {
+        let TableSelector { config, tables, hierarchy, .. } = *self;
+        tables.named().try_for_each(|name| self.check_named(name))?;
+        let is_named = |table: &Entry| tables.named().any(|name| *name == table.name);
+        let is_candidate = |table: &Entry| {
+            is_wanted(config, &table.name)
+                && !self.is_excluded(table)
+                && (table.writes_wal || is_named(table))
+        };
+        let is_left_to_partitions = |table: &Entry| match &hierarchy.with_partitions(table)[1..] {
+            // It can have no rows until it gets a partition.
+            [] => table.is_partitioned && !is_named(table),
+            partitions => partitions.iter().any(|it| is_candidate(it)),
+        };
+        let is_sent_as_another = |table: &Entry| {
+            hierarchy.above(table).iter().any(|it| is_reserved(config, &it.name))
+                || by_root && hierarchy.ancestors(table).any(is_candidate)
+                || !by_root && is_left_to_partitions(table)
+        };
+        let mut captured: Vec<_> =
+            hierarchy.all().filter(|it| is_candidate(it) && !is_sent_as_another(it)).collect();
+        captured.sort_by_cached_key(|table| (tables.rank(&table.name), table.name.to_string()));
+        self.check_topics(&captured)?;
+        captured.iter().try_for_each(|table| self.check_relatives(table))?;
+        Ok(captured.iter().map(|table| table.oid).collect())
+    }
+
+    /// For each `captured` table, its children that are not captured themselves, are not excluded,
+    /// and have no nearer captured ancestor.
+    pub fn children(&self, captured: &[u32]) -> HashMap<u32, Vec<u32>> {
+        let captured = HashSet::<_>::from_iter(captured);
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for child in self.hierarchy.all().filter(|it| !it.is_partition && !it.parents.is_empty()) {
+            let above = self.hierarchy.above(child);
+            let is_left_out = captured.contains(&child.oid)
+                || self.is_excluded(child)
+                || above.iter().chain([&child]).any(|it| is_reserved(self.config, &it.name));
+            if let Some(parent) = above.iter().find(|it| !is_left_out && captured.contains(&it.oid))
+            {
+                children.entry(parent.oid).or_default().push(child.oid);
+            }
+        }
+        children.values_mut().for_each(|oids| oids.sort_unstable());
+        children
+    }
+
+    /// A gap for each table that matches a pattern, but is excluded by a former name or parent.
+    pub fn formerly_excluded(&self) -> Vec<Gap> {
+        let gap = |table: &Entry| {
+            let earlier = self.resolved.excluded_as(table.oid, &table.name)?;
+            let is_plain = self.hierarchy.above(table).iter().any(|it| self.is_excluded(it));
+            let fix =
+                "add it to tables.exclude, or name it in tables.include if it may be published";
+            let reason =
+                format!("it is or may be what was excluded as {earlier}, or a part of that");
+            (!is_plain).then(|| Gap::open(&table.name, reason, fix))
+        };
+        let wanted = self.hierarchy.all().filter(|it| is_wanted(self.config, &it.name));
+        let mut gaps = Vec::from_iter(wanted.filter_map(gap));
+        gaps.sort_by(|a, b| a.table.cmp(&b.table));
+        gaps
+    }
+
+    fn is_excluded(&self, table: &Entry) -> bool {
+        self.resolved.excluded_as(table.oid, &table.name).is_some()
+    }
+
+    fn check_relatives(&self, table: &Entry) -> Result<(), Fault> {
+        let partitions = self.hierarchy.with_partitions(table);
+        if let Some(partition) = partitions[1..].iter().find(|it| self.is_excluded(it)) {
+            return Err(Fault::config(format!(
+                "{} is excluded, and is a partition of {}",
+                partition.name, table.name
+            ))
+            .why("PostgreSQL sends its rows under that name, with nothing to tell them apart.")
+            .fix("exclude the whole table; or choose the other partitions, under a publication without publish_via_partition_root"));
+        }
+        // A misspelt column would be published, though it was meant to stay private.
+        let relatives =
+            self.hierarchy.above(table).into_iter().chain(self.hierarchy.with_all_below(table));
+        for relative in relatives.filter(|it| it.oid != table.oid) {
+            let Some(current) = self.resolved.columns.get(&relative.oid) else { continue };
+            let columns = || current.names.values().map(String::as_str);
+            let mut named = self.tables.named_columns().filter(|(of, _)| *of == relative.name);
+            if let Some((of, column)) = named.find(|(_, name)| columns().all(|it| it != name)) {
+                return Err(Fault::config(format!(
+                    "[tables] names column {column} of {of}, which has none"
+                ))
+                .fix(with_suggestion(
+                    nearest(column, columns()),
+                    "give the name that it has now",
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_topics(&self, captured: &[&Entry]) -> Result<(), Fault> {
+        let mut topics = HashMap::new();
+        for table in captured {
+            let topic = self.tables.topic(&table.name);
+            if self.config.bad_events.topic.as_ref() == Some(&topic) {
+                return Err(Fault::config(format!(
+                    "bad_events.topic is the topic of {}",
+                    table.name
+                ))
+                .fix("give each its own topic"));
+            }
+            // In Kafka, topic names that differ only in `.` and `_` collide.
+            if let Some(other) = topics.insert(topic.replace('.', "_"), &table.name) {
+                return Err(Fault::config(format!(
+                    "{other} and {} would share topic {topic}",
+                    table.name
+                ))
+                .why("Rows of one would replace those of the other that have the same key.")
+                .fix("leave one out with tables.exclude, and give it to a relay with another tables.topic_prefix"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_named(&self, table: &TableName) -> Result<(), Fault> {
+        if is_reserved(self.config, table) {
+            return Err(Fault::config(format!(
+                "tables.include names {table}, which is an outbox or one of the relay's own"
+            ))
+            .fix("take it out of the list"));
+        }
+        if self.hierarchy.named(table).is_some() {
+            return Ok(());
+        }
+        let names: Vec<_> = self.hierarchy.all().map(|entry| entry.name.to_string()).collect();
+        let near = nearest(&table.to_string(), names.iter().map(String::as_str));
+        Err(Fault::config(format!("tables.include names {table}, which does not exist"))
+            .fix(with_suggestion(near, "create it, or take it out of the list")))
+    }
+}

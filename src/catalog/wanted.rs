@@ -1,0 +1,19 @@
+//! Which table names the configuration selects.
+
+use crate::config::Config;
+use crate::dead_letters::migrations;
+use crate::model::TableName;
+use crate::plan::RESENDS_TABLE;
+
+/// Whether the configuration asks for the changes of a table with this name.
+pub fn is_wanted(config: &Config, table: &TableName) -> bool {
+    config.tables.as_ref().is_some_and(|tables| tables.rank(table).is_some())
+        && !is_reserved(config, table)
+}
+
+/// Whether the table is an outbox or one of the relay's own. No pattern selects those.
+pub fn is_reserved(config: &Config, table: &TableName) -> bool {
+    let is_own = migrations::TABLES.contains(&table.name.as_str()) || table.name == RESENDS_TABLE;
+    table.schema == config.postgres.schema && is_own
+        || config.table_outboxes().any(|outbox| outbox.table == *table)
+}

@@ -1,0 +1,216 @@
+//! The owner of the checkpoint. Nothing else changes it while this process leads.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::progress::{Input, Progress};
+use crate::item::{Ack, FinishedLetter, Receipt, StateChange};
+use crate::model::{
+    Checkpoint, ClosedAs, Coverage, Durable, Exclusions, Gap, InjectedBug, Lsn, Position,
+    SecondPass, Ticket,
+};
+
+/// What the leader is to store next.
+pub enum Step {
+    WriteLetters,
+    /// Send what [`Committer::propose`] returns.
+    WriteCheckpoint,
+    CloseLetters(Vec<FinishedLetter>),
+    ConfirmSlot(Durable),
+}
+
+pub struct Committer {
+    checkpoint: Checkpoint,
+    progress: Progress,
+    /// Changes that enter the checkpoint once it covers the record with that ticket.
+    staged: VecDeque<(Ticket, StateChange)>,
+    has_unwritten_letters: bool,
+    /// A dead letter is closed only after a stored checkpoint has passed it, or its event could be
+    /// read again. That checkpoint names the replayed ones, so that a crash repeats no replay.
+    to_close: Vec<FinishedLetter>,
+    confirmed: Option<Durable>,
+    injected_bug: Option<InjectedBug>,
+}
+
+impl Committer {
+    pub fn new(checkpoint: Checkpoint, injected_bug: Option<InjectedBug>, now: Instant) -> Self {
+        Committer {
+            progress: Progress::new(checkpoint.position, checkpoint.delivery, injected_bug, now),
+            checkpoint,
+            staged: VecDeque::new(),
+            has_unwritten_letters: false,
+            to_close: Vec::new(),
+            confirmed: None,
+            injected_bug,
+        }
+    }
+
+    /// The state that the next checkpoint will have. Its position is that of the last one sent.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    pub fn durable(&self) -> Durable {
+        self.progress.durable()
+    }
+
+    /// Whether a stored checkpoint covers everything so far, and its dead letters are closed.
+    pub fn is_flushed(&self) -> bool {
+        self.progress.is_all_stored() && self.to_close.is_empty()
+    }
+
+    pub fn record(&mut self, receipt: Receipt, now: Instant) {
+        self.progress.sent(receipt, now);
+    }
+
+    pub fn record_letter(&mut self, now: Instant) {
+        self.has_unwritten_letters = true;
+        self.progress.changed(now);
+    }
+
+    pub fn read_to(&mut self, position: Position) {
+        self.progress.read_to(position);
+    }
+
+    pub fn keepalive(&mut self, wal_end: Lsn) {
+        self.progress.keepalive(wal_end);
+    }
+
+    /// Puts the change into the first checkpoint in which it is true.
+    pub fn change(&mut self, change: StateChange, now: Instant) {
+        let is_early = InjectedBug::StateBeforeRecords.is(self.injected_bug);
+        match self.progress.last_uncovered() {
+            Some(ticket) if change.depends_on_records() && !is_early => {
+                self.staged.push_back((ticket, change))
+            }
+            _ => self.apply(change, now),
+        }
+    }
+
+    pub fn ack(&mut self, ack: Ack, now: Instant) {
+        self.progress.ack(ack);
+        while let Some((_, change)) = self.staged.pop_front_if(|(it, _)| self.progress.covers(*it))
+        {
+            self.apply(change, now);
+        }
+    }
+
+    fn apply(&mut self, change: StateChange, now: Instant) {
+        self.progress.changed(now);
+        let Checkpoint { tables, unpublished, .. } = &mut self.checkpoint;
+        match change {
+            StateChange::Gap(gap) => {
+                tracing::warn!("{}", gap.as_fault());
+                unpublished.note_gap(gap);
+            }
+            StateChange::Tables(update) => {
+                (*tables, *unpublished) = (update.states, update.unpublished);
+                self.drop_staged_cursors(&update.restarted);
+            }
+            StateChange::SnapshotRestarted { table, fresh } => {
+                tables.entry(table.clone()).and_modify(|state| state.restart_snapshot(fresh));
+                self.drop_staged_cursors(&[table]);
+            }
+            StateChange::SecondPassDue { table } => {
+                tables.entry(table).and_modify(|state| state.second_pass = Some(SecondPass::Due));
+            }
+            StateChange::CursorMoved { table, progress } => {
+                tables.entry(table).and_modify(|state| state.snapshot = Some(progress));
+            }
+            StateChange::SnapshotFinished { table, rows } => {
+                let Some(state) = tables.get_mut(&table) else { return };
+                if state.snapshot_of.is_none() {
+                    unpublished.forget_closed_gap(&table);
+                }
+                state.finish_pass(rows);
+            }
+            StateChange::OutboxRead { table } => {
+                self.checkpoint.pending_tables.retain(|pending| *pending != table);
+            }
+            StateChange::LetterFinished(letter) => self.to_close.push(letter),
+            StateChange::StreamOptions(options) => self.checkpoint.source.stream_options = options,
+        }
+    }
+
+    /// An earlier pass's cursor must not move the new pass past rows that it has not read.
+    fn drop_staged_cursors(&mut self, restarted: &[String]) {
+        self.staged.retain(|(_, change)| {
+            !matches!(change, StateChange::CursorMoved { table, .. } if restarted.contains(table))
+        });
+    }
+
+    /// Applies what a catalog scan found: the publication's coverage, open gaps and exclusions.
+    pub fn note_catalog(
+        &mut self,
+        (coverage, publication): (&Coverage, &str),
+        open_gaps: &[Gap],
+        exclusions: &Exclusions,
+        now: Instant,
+    ) {
+        let checkpoint = &mut self.checkpoint;
+        let gaps = checkpoint.unpublished.gaps.clone();
+        for gap in checkpoint.unpublished.set_open_gaps(open_gaps) {
+            tracing::warn!("{}", gap.as_fault());
+        }
+        if !coverage.is_noted_in(checkpoint)
+            || *exclusions != checkpoint.exclusions
+            || gaps != checkpoint.unpublished.gaps
+        {
+            for gap in coverage.note_in(checkpoint, publication) {
+                tracing::warn!("{}", gap.as_fault());
+            }
+            checkpoint.exclusions.clone_from(exclusions);
+            self.progress.changed(now);
+        }
+    }
+
+    /// Records that PostgreSQL cannot decode the WAL that follows, which blocks later terms too.
+    pub fn note_unreadable(&mut self, reason: String, now: Instant) {
+        self.checkpoint.unreadable = Some(reason);
+        self.progress.changed(now);
+    }
+
+    pub fn letters_written(&mut self) {
+        self.has_unwritten_letters = false;
+    }
+
+    pub fn letters_closed(&mut self, closed: &[FinishedLetter], now: Instant) {
+        self.to_close.drain(..closed.len());
+        self.progress.changed(now);
+    }
+
+    pub fn checkpoint_is_due(&self, input: Input, now: Instant) -> bool {
+        self.progress.checkpoint_is_due(input, now)
+    }
+
+    /// Returns the same step until it is done, except that a slot is confirmed at once.
+    pub fn poll(&mut self, input: Input, now: Instant) -> Option<Step> {
+        if let Some(durable) = self.progress.for_slot().filter(|it| Some(*it) != self.confirmed) {
+            self.confirmed = Some(durable);
+            return Some(Step::ConfirmSlot(durable));
+        }
+        let is_covered = self.progress.is_all_stored()
+            || InjectedBug::CloseBeforeCheckpoint.is(self.injected_bug);
+        // Closing requests the replay of held letters, so no event may be held meanwhile.
+        if let Some(first) = self.to_close.first()
+            && is_covered
+            && input == Input::AwaitingCheckpoint
+        {
+            let alike = self.to_close.iter().take_while(|letter| letter.how == first.how);
+            return Some(Step::CloseLetters(alike.copied().collect()));
+        }
+        self.checkpoint_is_due(input, now).then_some(match self.has_unwritten_letters {
+            true => Step::WriteLetters,
+            false => Step::WriteCheckpoint,
+        })
+    }
+
+    /// Returns the checkpoint to send now. `letter_writes` is the dead-letter table's write count.
+    pub fn propose(&mut self, letter_writes: i64, now: Instant) -> Vec<u8> {
+        let replayed = self.to_close.iter().filter(|letter| letter.how == ClosedAs::Replayed);
+        self.checkpoint.replayed_letters = replayed.map(|letter| letter.number).collect();
+        self.checkpoint.letter_writes = letter_writes;
+        self.checkpoint.position = self.progress.propose(now);
+        self.checkpoint.to_json()
+    }
+}

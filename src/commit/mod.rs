@@ -1,0 +1,7 @@
+//! Decides what is stored and when: dead letters, then the checkpoint, then the slot. No I/O.
+
+mod committer;
+mod progress;
+
+pub use committer::{Committer, Step};
+pub use progress::Input;

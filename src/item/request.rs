@@ -1,0 +1,186 @@
+//! What the leader asks the servers for, and their answers.
+
+use std::rc::Rc;
+
+use super::state_change::FinishedLetter;
+use crate::codec::WriterSpec;
+use crate::model::{
+    BadEvent, BadKind, CapturedTable, ColumnDefinition, Coverage, Failure, Fault, Gap, Holds,
+    LetterRequest, Limits, Lsn, NewLetter, Position, Relation, Route, Rows, Selection,
+    StoredLetter, XidSnapshot,
+};
+use crate::plan::{OutboxColumns, Removal, TablePlan};
+
+/// Each request is answered by the [`Answer`] of the same name. An outbox is given by its index.
+pub enum Request {
+    /// `captured` is `None` while the stream carries no captured tables.
+    Route {
+        relation: Relation,
+        xid: u32,
+        captured: Option<Rc<[CapturedTable]>>,
+    },
+    XidSnapshot,
+    /// The column definitions for an outbox's resends.
+    Definitions(usize),
+    /// The table's plan, unless the key has a row. `plan` is that of an earlier removal.
+    Removal {
+        table: CapturedTable,
+        plan: Option<Rc<TablePlan>>,
+        removal: Removal,
+    },
+    /// Whether these transactions have ended. `None` means those that are writing now.
+    Writers(Option<Vec<u32>>),
+    Rows(RowQuery),
+    /// The columns for an outbox's dead letters.
+    OutboxColumns(usize),
+    Topic(TopicQuery),
+    Schema(WriterSpec),
+    Upload(Vec<u8>),
+    Letters(LetterQuery),
+    /// Whether this process still has the leader's lock.
+    Lease,
+    /// Whether the walsender has a reason to be silent.
+    SenderIsBusy,
+    /// Whether this process still has the slot. The answer is a `Lease`.
+    Slot {
+        checks_shutdown: bool,
+    },
+    CatalogScan,
+    /// The topics' partition counts. Each comes with whether it was missing.
+    TopicPoll(Vec<(String, bool)>),
+}
+
+pub enum Answer {
+    Route(Relation, Route, Vec<Gap>),
+    XidSnapshot(XidSnapshot),
+    Definitions(usize, Vec<ColumnDefinition>),
+    Removal(Option<Rc<TablePlan>>),
+    /// The transactions, and once they have ended, an LSN that follows them.
+    Writers(Vec<u32>, Option<Lsn>),
+    Rows(RowAnswer),
+    OutboxColumns(usize, Result<(OutboxColumns, Vec<ColumnDefinition>), Fault>),
+    Topic(String, Result<TopicAnswer, Failure>),
+    Schema(Result<(), Failure>),
+    Upload(Result<Vec<u8>, Fault>),
+    LettersInserted,
+    LettersClosed(Vec<FinishedLetter>),
+    ReasonAt(Option<BadEvent>),
+    HasOpenLetters(bool),
+    ReplaysRequested(AutomaticReplay),
+    /// All open dead letters, if the table has another count than we do.
+    Recounted(Option<Holds>),
+    LetterWork(LetterWork),
+    FailuresRecorded,
+    /// This process was the leader at that time or later.
+    Lease {
+        asked_ms: i64,
+    },
+    SenderIsBusy(bool),
+    CatalogScan(Coverage, Selection),
+    TopicPoll(Result<Vec<(String, Option<usize>)>, Fault>),
+}
+
+pub enum RowQuery {
+    /// Starts on an outbox, in the snapshot that the leader began with.
+    Outbox {
+        index: usize,
+        relation: Relation,
+    },
+    /// Starts on a table, in the snapshot that the leader began with.
+    Table {
+        table: CapturedTable,
+        member: Option<u32>,
+    },
+    /// Continues the query that is running.
+    More,
+    /// Prepares an incremental snapshot of the table with this OID.
+    Writers(u32),
+    Chunk(ChunkQuery),
+}
+
+pub struct ChunkQuery {
+    pub table: CapturedTable,
+    pub member: Option<u32>,
+    /// The last chunk's plan, for use if the table's schema is the same.
+    pub plan: Option<Rc<TablePlan>>,
+    pub after: Vec<(String, String)>,
+    /// `None` reads a table that has no key, in one query.
+    pub limit: Option<usize>,
+    /// Transactions that the chunk must see. Those in `published` are about to become visible.
+    pub writers: Vec<u32>,
+    pub published: Vec<u32>,
+}
+
+pub enum RowAnswer {
+    Opened {
+        plan: Rc<TablePlan>,
+        xid_snapshot: XidSnapshot,
+        rows: Rows,
+    },
+    More(Rows),
+    Writers(Vec<u32>, XidSnapshot),
+    /// The table cannot be read just now. The text completes "waits for …".
+    Deferred(&'static str),
+}
+
+pub struct TopicQuery {
+    pub topic: String,
+    pub was_missing: bool,
+    /// Whether an earlier leader may have left a transaction open on it.
+    pub checks_transactions: bool,
+}
+
+pub enum TopicAnswer {
+    Found { partitions: usize, limits: Limits },
+    Missing,
+    HasOpenTransaction,
+}
+
+pub enum LetterQuery {
+    Insert(Rc<Vec<NewLetter>>),
+    /// All were finished in the same way.
+    Close(Vec<FinishedLetter>),
+    ReasonAt(Position),
+    HasOpen {
+        topic: String,
+        before: Position,
+    },
+    RequestReplays(AutomaticReplay),
+    Recount {
+        known: u64,
+        read: Position,
+    },
+    Work {
+        before: Position,
+    },
+    RecordFailures {
+        failed: Vec<(i64, BadEvent)>,
+        answered: Vec<LetterRequest>,
+    },
+}
+
+/// A replay that the relay requests itself, because the cause of some dead letters may be gone.
+#[derive(Clone, PartialEq, Eq)]
+pub struct AutomaticReplay {
+    pub kinds: &'static [BadKind],
+    /// `None` means all topics.
+    pub topic: Option<String>,
+}
+
+impl AutomaticReplay {
+    pub const NEW_SCHEMA: Self = AutomaticReplay { kinds: &BadKind::AWAITING_SCHEMA, topic: None };
+    /// Held letters that are first for their ordering key, as when someone deletes the one before.
+    pub const ORPHANS: Self = AutomaticReplay { kinds: &[BadKind::Held], topic: None };
+
+    pub fn new_topic(topic: String) -> Self {
+        AutomaticReplay { kinds: &[BadKind::MissingTopic], topic: Some(topic) }
+    }
+}
+
+/// One page of operators' requests: discards, or else replays with their dead letters.
+#[derive(Default)]
+pub struct LetterWork {
+    pub discards: Vec<LetterRequest>,
+    pub replays: Vec<LetterRequest>,
+    pub letters: Vec<StoredLetter>,
+}

@@ -1,0 +1,117 @@
+//! The records of the checkpoint topic: one key per leader, and one for partition counts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Checkpoint, Fault, ProducerRecord, WrittenOffsets};
+
+pub const PARTITION: i32 = 0;
+/// The key that stores each event topic's partition count.
+pub const PARTITION_COUNTS_KEY: &str = "partitions";
+
+/// Returns a key unique to this leader. A frozen leader may have taken the same term.
+pub fn new_key(term: u64) -> String {
+    format!("term-{term}-{:08x}", fastrand::u32(..))
+}
+
+/// Builds a record for the checkpoint topic. A `value` of `None` deletes the key.
+pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> ProducerRecord<'a> {
+    let key = Some(key.as_bytes());
+    ProducerRecord {
+        topic,
+        partition: Some(PARTITION),
+        key,
+        value,
+        headers: &[],
+        timestamp_ms: None,
+    }
+}
+
+/// Whether the key is a checkpoint's. Call only for records that are not tombstones.
+pub fn is_checkpoint(key: &str) -> bool {
+    key != PARTITION_COUNTS_KEY
+}
+
+/// A checkpoint with its record's key and offsets header.
+#[derive(Clone)]
+pub struct StoredCheckpoint {
+    pub key: String,
+    pub checkpoint: Checkpoint,
+    /// The offsets of the records that may lack commit markers. `None` if the checkpoint was
+    /// written by an earlier release or by a non-transactional producer.
+    pub written: Option<WrittenOffsets>,
+}
+
+impl StoredCheckpoint {
+    /// A checkpoint that names no offsets. Store it only when none of the relay's transactions is
+    /// hanging.
+    pub fn new(checkpoint: &Checkpoint) -> StoredCheckpoint {
+        let (key, written) = (new_key(checkpoint.term), Some(WrittenOffsets::default()));
+        StoredCheckpoint { key, checkpoint: checkpoint.clone(), written }
+    }
+
+    pub fn read(key: &str, json: &[u8], offsets: Option<&[u8]>) -> Result<StoredCheckpoint, Fault> {
+        Ok(StoredCheckpoint {
+            key: key.to_owned(),
+            checkpoint: Checkpoint::from_json(json)?,
+            written: offsets.map(WrittenOffsets::from_header).transpose()?,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct PartitionCounts {
+    version: u32,
+    topics: BTreeMap<String, usize>,
+}
+
+pub fn partition_counts_json(topics: &BTreeMap<String, usize>) -> Vec<u8> {
+    serde_json::to_vec(&PartitionCounts { version: 1, topics: topics.clone() })
+        .expect("the keys are text")
+}
+
+/// The last record of one key.
+#[derive(Clone)]
+pub struct Latest {
+    pub offset: i64,
+    pub value: Vec<u8>,
+    /// The value of its offsets header.
+    pub offsets: Option<Vec<u8>>,
+}
+
+/// What the topic holds.
+#[derive(Default)]
+pub struct Contents {
+    pub newest: Option<StoredCheckpoint>,
+    /// The key of each leader's checkpoint.
+    pub keys: Vec<String>,
+    pub partition_counts: BTreeMap<String, usize>,
+}
+
+impl Contents {
+    pub fn read(latest: &BTreeMap<String, Latest>) -> Result<Contents, Fault> {
+        let mut contents = Contents::default();
+        let mut candidates = Vec::new();
+        let mut records = Vec::from_iter(latest);
+        // Of two checkpoints with equal rank, the later must win: it may name other offsets.
+        records.sort_by_key(|(_, record)| record.offset);
+        for (key, Latest { value, offsets, .. }) in records {
+            if is_checkpoint(key) {
+                candidates.push(StoredCheckpoint::read(key, value, offsets.as_deref())?);
+                contents.keys.push(key.clone());
+            } else {
+                // Unreadable counts never block the relay. A topic missing from them is checked for
+                // open transactions later.
+                let counts = serde_json::from_slice::<PartitionCounts>(value);
+                contents.partition_counts = counts.map(|counts| counts.topics).unwrap_or_default();
+            }
+        }
+        contents.newest = candidates.into_iter().max_by_key(|it| it.checkpoint.rank());
+        Ok(contents)
+    }
+
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.newest.as_ref().map(|stored| stored.checkpoint.clone())
+    }
+}

@@ -1,0 +1,79 @@
+//! Applies the exclusions that the relay knows of, under every name that a table or a column has had.
+
+use crate::config::Tables;
+use crate::model::{CapturedTable, Exclusions, TableHistory, TableName, TableSchema};
+
+/// The excluded name that the table or an ancestor has or had. `None` if `tables.include` names the
+/// table, which overrides the exclusion.
+pub fn excluded_as(
+    tables: &Tables,
+    known: &Exclusions,
+    oid: u32,
+    name: &TableName,
+) -> Option<TableName> {
+    if tables.named().any(|it| it == name) {
+        return None;
+    }
+    let mut names = known.0.get(&oid).into_iter().flat_map(|it| &it.names).chain([name]);
+    names.find(|it| tables.excludes(it)).cloned()
+}
+
+/// Whether the table is excluded, or has an excluded column under a name that `is_published`.
+pub(super) fn has_exclusion(
+    tables: &Tables,
+    known: &Exclusions,
+    oid: u32,
+    name: &TableName,
+    is_published: impl Fn(&str) -> bool,
+) -> bool {
+    let columns = known.0.get(&oid).into_iter().flat_map(|it| &it.columns);
+    excluded_as(tables, known, oid, name).is_some()
+        || columns.flat_map(|it| &it.names).any(|name| is_published(name))
+}
+
+/// The columns to leave out of a stored change, which uses the names from when it was stored.
+/// `None` if its table is no longer captured, and may be an excluded one under a new name.
+pub(super) fn withheld_from_stored(
+    tables: &Tables,
+    known: &Exclusions,
+    captured: &[CapturedTable],
+    table_schema: &TableSchema,
+) -> Option<Vec<String>> {
+    let Some(table) = captured.iter().find(|it| it.name == table_schema.table) else {
+        let has_name = |it: &TableHistory| it.names.contains(&table_schema.table) && it.is_dropped;
+        return (known.is_empty() || known.0.values().any(has_name)).then(Vec::new);
+    };
+    let excluded = known.0.get(&table.oid).map_or(&[][..], |it| &it.columns);
+    let names = || table_schema.columns.iter().map(|column| &column.name);
+    let is_one_missing = excluded.iter().any(|it| names().all(|name| !it.names.contains(name)));
+    let is_withheld = |name: &&String| {
+        table.withheld.contains(name)
+            || excluded.iter().any(|it| it.names.contains(name))
+            || is_one_missing && !table.key_info.columns.contains(name)
+    };
+    let kept = names().filter(|name| tables.keeps_column(&table_schema.table, name));
+    Some(kept.filter(is_withheld).cloned().collect())
+}
+
+/// Whether `table` publishes rows or columns that are excluded from `member`: the table itself, or
+/// one of its partitions or children.
+pub fn misses_exclusion_of(
+    tables: &Tables,
+    known: &Exclusions,
+    table: &CapturedTable,
+    (oid, member): (u32, &TableName),
+) -> bool {
+    let is_published = |name: &str| {
+        tables.keeps_column(&table.name, name) && !table.withheld.iter().any(|it| it == name)
+    };
+    has_exclusion(tables, known, oid, member, is_published)
+}
+
+/// Whether the stream has shown an exclusion on the table or a member since it was scanned.
+pub fn has_new_exclusion(tables: &Tables, known: &Exclusions, table: &CapturedTable) -> bool {
+    let members = (table.members.iter())
+        .filter(|it| table.is_partitioned || table.children.contains(&it.oid))
+        .map(|it| (it.oid, &it.name));
+    let mut sources = members.chain([(table.oid, &table.name)]);
+    sources.any(|member| misses_exclusion_of(tables, known, table, member))
+}

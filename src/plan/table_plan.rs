@@ -1,0 +1,186 @@
+//! The plan for one definition of an outbox or a captured table: what each of its rows becomes.
+
+use super::changes::ChangeRules;
+use super::exclusions::has_exclusion;
+use super::layout::Layout;
+use super::layout::Message;
+use super::planned_row::{Content, PlannedRow, ReservedTopics};
+use crate::config::{Config, Outbox, Tables};
+use crate::model::{
+    Cell, Change, ColumnDefinition, Exclusions, Fault, Operation, Relation, SourceInfo, TableName,
+    TableSchema,
+};
+
+pub struct TablePlan {
+    /// The outbox or the captured table. A partition's or a child's rows count as its own.
+    table: TableName,
+    pub(super) rules: Rules,
+    stream: StreamColumns,
+}
+
+pub(super) enum Rules {
+    Outbox(Box<Layout>),
+    Table(Box<ChangeRules>),
+}
+
+/// How the rows in the stream differ from those that the rules expect.
+#[derive(Clone, Default)]
+struct StreamColumns {
+    width: usize,
+    /// The index in those rows of each of the plan's columns. `None` if the columns are the same.
+    indexes: Option<Vec<usize>>,
+    /// Whether the old row of an update or a delete has every column.
+    has_whole_old_rows: bool,
+}
+
+impl TablePlan {
+    /// Fails if `relation` lacks a column that every event of `config.outboxes[index]` needs.
+    pub fn for_outbox(
+        index: usize,
+        outbox: &Outbox,
+        relation: Relation,
+        definitions: &[ColumnDefinition],
+    ) -> Result<TablePlan, Fault> {
+        Ok(TablePlan::of_layout(outbox, Layout::new(index, outbox, relation, definitions)?))
+    }
+
+    pub fn for_messages(index: usize, outbox: &Outbox) -> TablePlan {
+        TablePlan::of_layout(outbox, Layout::for_messages(index, outbox))
+    }
+
+    fn of_layout(outbox: &Outbox, layout: Layout) -> TablePlan {
+        let stream = StreamColumns { width: layout.relation.columns.len(), ..Default::default() };
+        TablePlan { table: outbox.table.clone(), rules: Rules::Outbox(Box::new(layout)), stream }
+    }
+
+    /// If the table schema cannot be encoded, each change becomes a bad event.
+    pub fn for_table(tables: &Tables, table_schema: TableSchema) -> TablePlan {
+        TablePlan {
+            table: table_schema.table.clone(),
+            stream: StreamColumns { width: table_schema.columns.len(), ..Default::default() },
+            rules: Rules::Table(Box::new(ChangeRules::new(tables, table_schema))),
+        }
+    }
+
+    /// Adapts the plan to a `relation` in the stream, which has the plan's columns at `indexes`.
+    pub fn in_stream(self, relation: &Relation, indexes: Vec<usize>) -> TablePlan {
+        let width = relation.columns.len();
+        let stream = StreamColumns {
+            width,
+            indexes: Some(indexes).filter(|indexes| !indexes.iter().copied().eq(0..width)),
+            has_whole_old_rows: relation.columns.iter().all(|column| column.is_identity),
+        };
+        TablePlan { stream, ..self }
+    }
+
+    pub fn table(&self) -> &TableName {
+        &self.table
+    }
+
+    pub(super) fn change_rules(&self) -> Option<&ChangeRules> {
+        match &self.rules {
+            Rules::Outbox(_) => None,
+            Rules::Table(rules) => Some(rules),
+        }
+    }
+
+    /// `None` for an outbox.
+    pub fn table_schema(&self) -> Option<&TableSchema> {
+        self.change_rules().map(|rules| rules.format.table_schema())
+    }
+
+    /// Whether a column's values may leave the database. Those of the key do in any case.
+    pub fn publishes(&self, column: &str) -> bool {
+        self.change_rules().is_none_or(|rules| rules.publishes(column))
+    }
+
+    /// Whether the plan would publish rows or columns that are excluded from a partition.
+    pub fn misses_exclusion_of(
+        &self,
+        tables: &Tables,
+        known: &Exclusions,
+        Relation { oid, table, .. }: &Relation,
+    ) -> bool {
+        let Some(table_schema) = self.table_schema() else { return false };
+        let mut names = table_schema.columns.iter().map(|column| &column.name);
+        has_exclusion(tables, known, *oid, table, |name| self.publishes(name))
+            || names.any(|name| self.publishes(name) && tables.excludes_column(table, name))
+    }
+
+    /// Whether the change can give a record. Only an outbox's inserts do.
+    pub fn takes(&self, change: &Change<'_>) -> bool {
+        change.is_insert || self.change_rules().is_some()
+    }
+
+    /// Reduces a change from the stream to the plan's columns. `None` if it has other columns than
+    /// the stream described.
+    pub fn project<'a>(&self, change: Change<'a>) -> Option<Change<'a>> {
+        change.has_width(self.stream.width).then(|| match &self.stream.indexes {
+            Some(indexes) => change.select(indexes),
+            None => change,
+        })
+    }
+
+    /// If the change predates a NOT NULL constraint and has NULL in that column, returns a plan in
+    /// which the column is nullable. Call again on the result, until it is `None`.
+    pub fn allowing_nulls_of(&self, config: &Config, change: &Change<'_>) -> Option<TablePlan> {
+        let rules = self.change_rules()?;
+        let old_row = change.before.iter().filter(|_| self.stream.has_whole_old_rows);
+        let nullable = old_row.chain(&change.after).find_map(|row| rules.schema_allowing(row))?;
+        let plan = TablePlan::for_table(config.tables.as_ref()?, nullable);
+        Some(TablePlan { stream: self.stream.clone(), ..plan })
+    }
+
+    /// The record, if any, at each of the change's positions.
+    pub fn operations(&self, change: &Change<'_>) -> [Option<Operation>; Change::MAX_POSITIONS] {
+        match &self.rules {
+            Rules::Outbox(_) => [change.is_insert.then_some(Operation::Create), None, None],
+            Rules::Table(rules) => rules.operations(change),
+        }
+    }
+
+    /// The row for one of the change's `operations`, for a truncate, or for a snapshot's read.
+    pub fn row<'a>(
+        &'a self,
+        operation: Operation,
+        Change { before, after, .. }: Change<'a>,
+        source_info: SourceInfo,
+    ) -> PlannedRow<'a> {
+        self.planned(match &self.rules {
+            Rules::Outbox(layout) => {
+                let row = after.iter().flatten().copied().map(Cell::text).collect();
+                Content::Row { layout, row, stored_payload: None }
+            }
+            Rules::Table(rules) => {
+                // When the key changes, the row under the other key is the counterpart.
+                let rows = match operation {
+                    Operation::Delete | Operation::Tombstone => [before, None, after],
+                    Operation::Create => [None, after, before],
+                    _ => [before, after, None],
+                };
+                Content::Change { rules, operation, rows, source_info }
+            }
+        })
+    }
+
+    /// The row for a logical message. `None` unless the plan is for messages with this prefix.
+    pub fn message<'a>(
+        &'a self,
+        prefix: &str,
+        content: &'a [u8],
+        reserved: ReservedTopics<'a>,
+    ) -> Option<PlannedRow<'a>> {
+        let Rules::Outbox(layout) = &self.rules else { return None };
+        reserved.config.outboxes[layout.outbox].matches_message_prefix(prefix).then(|| {
+            self.planned(Content::Message {
+                layout,
+                message: Message::read(layout, content),
+                reserved,
+            })
+        })
+    }
+
+    pub(super) fn planned<'a>(&'a self, content: Content<'a>) -> PlannedRow<'a> {
+        PlannedRow { table: &self.table, content, stored_id: None }
+    }
+}

@@ -1,0 +1,239 @@
+//! The ports to PostgreSQL.
+
+use std::sync::Mutex;
+
+use bytes::Bytes;
+
+use super::letters::DeadLetterStore;
+use crate::config::Outbox;
+use crate::model::{
+    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Durable, Exclusions, Fault, Gap, Lsn,
+    Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TableSchema,
+    XidSnapshot,
+};
+use crate::plan::{OutboxColumns, TablePlan};
+
+/// What a leader's start has found or created.
+pub struct Provisioned {
+    pub selection: Selection,
+    pub coverage: Coverage,
+    pub has_letter_tables: bool,
+}
+
+pub struct RouteQuery<'a> {
+    /// The table as the stream describes it, in transaction `xid`.
+    pub relation: &'a Relation,
+    pub xid: u32,
+    pub outboxes: &'a [Relation],
+    /// The result of the last catalog scan. `None` while the stream carries no captured tables.
+    pub captured: Option<&'a [CapturedTable]>,
+    pub exclusions: &'a Mutex<Exclusions>,
+}
+
+/// An SQL connection: the slot, the publications and the tables' definitions.
+pub trait Catalog: RowReader {
+    type Replication: Replication;
+    type Letters: DeadLetterStore;
+    type Retention: Retention;
+
+    /// Checks the server's settings, and returns its major version.
+    async fn check_server(&self) -> Result<i32, Fault>;
+
+    /// Opens a replication connection and takes the leader's lock. `None` if another process has it.
+    async fn lock(&self) -> Result<Option<(Self::Replication, Server)>, Fault>;
+
+    /// Whether the replication connection with this server process still has the lock.
+    async fn is_locked_by(&self, holder: i32) -> Result<bool, Fault>;
+
+    async fn slot(&self) -> Result<Option<Slot>, Fault>;
+
+    async fn slot_has_been_read(&self) -> Result<bool, Fault>;
+
+    fn check_may_create_slot(&self, failover: bool) -> Result<(), Fault>;
+
+    /// Whether the walsender is decoding, and so has a reason to send nothing.
+    async fn sender_is_busy(&self, holder: i32) -> Result<bool, Fault>;
+
+    async fn check_not_shutting_down(&self) -> Result<(), Fault>;
+
+    /// Fails if the configuration has turned off an outbox, perhaps by accident.
+    async fn check_outboxes_kept(&self, last: &Checkpoint) -> Result<(), Fault>;
+
+    /// Call at a first start. Blocks if the relay may be a renamed one with unfinished work, and
+    /// returns whether it has led under its own name before.
+    async fn check_predecessors(&self) -> Result<bool, Fault>;
+
+    /// Describes each outbox's table.
+    async fn outbox_tables(&self, has_begun: bool) -> Result<Vec<Relation>, Fault>;
+
+    /// The outboxes whose existing rows are published when the slot is created.
+    async fn outboxes_to_read(&self) -> Result<Vec<String>, Fault>;
+
+    /// The stream options for a slot that something else created.
+    async fn adopted_stream_options(&self, wanted: &StreamOptions) -> Result<StreamOptions, Fault>;
+
+    /// Creates the publications and the relay's tables, unless `last` shows that they were in use
+    /// and are gone. `are_tables_in_use` says so of the captured tables' publication.
+    async fn provision(
+        &self,
+        last: &Checkpoint,
+        are_tables_in_use: bool,
+        exclusions: &Mutex<Exclusions>,
+    ) -> Result<Provisioned, Fault>;
+
+    /// Checks the publications again, and adds new tables to theirs.
+    async fn scan(&self, exclusions: &Mutex<Exclusions>) -> Result<(Coverage, Selection), Fault>;
+
+    /// Also returns a gap for each table whose rows an unknown relation's may have been.
+    async fn route(&self, query: RouteQuery<'_>) -> Result<(Route, Vec<Gap>), Fault>;
+
+    /// Replaces the relation's domains by their base types, and returns the column definitions that
+    /// the outbox's plan needs.
+    async fn resolve_types(
+        &self,
+        outbox: &Outbox,
+        relation: &mut Relation,
+    ) -> Result<Vec<ColumnDefinition>, Fault>;
+
+    /// The column definitions for a row of the outbox that was stored as text.
+    async fn current_definitions(&self, outbox: &Outbox) -> Result<Vec<ColumnDefinition>, Fault>;
+
+    async fn outbox_columns(&self, outbox: &Outbox) -> Result<OutboxColumns, Fault>;
+
+    /// The dead-letter table's write count for this checkpoint's lineage.
+    async fn letter_writes(&self, checkpoint: &Checkpoint) -> Result<i64, Fault>;
+
+    /// Fences earlier leaders off the dead-letter table. Then closes the dead letters that the
+    /// checkpoint lists as replayed, and deletes those of existing rows that will be read again.
+    async fn claim_letters(&self, holder: i32, last: &Checkpoint) -> Result<Self::Letters, Fault>;
+
+    /// Starts removing old outbox rows. `None` unless an outbox has a retention.
+    fn start_retention(&self, holder: i32, checkpoint: &Checkpoint) -> Option<Self::Retention>;
+}
+
+/// A background task, which stops when this is dropped.
+pub trait Retention {
+    /// Gives the task the leader's checkpoint, for its pending tables and gaps.
+    fn note(&self, checkpoint: &Checkpoint);
+}
+
+/// Rows of a captured table, in key order.
+pub struct TableQuery<'a> {
+    pub table: &'a CapturedTable,
+    /// The partition or child to read. `None` is the whole table.
+    pub member: Option<u32>,
+    /// Columns that the plan does not use are returned as NULL, so that they need no grant.
+    pub plan: &'a TablePlan,
+    /// The key after which to start. Empty for the first row.
+    pub after: &'a [(String, String)],
+    pub limit: Option<usize>,
+}
+
+/// An SQL connection: rows, and which transactions they include.
+pub trait RowReader: Sized {
+    type Rows: RowStream;
+
+    /// Opens another connection to the same server.
+    async fn another(&self) -> Result<Self, Fault>;
+
+    /// Like `another`, for reads that fail with a lock timeout instead of waiting.
+    async fn another_for_chunks(&self) -> Result<Self, Fault>;
+
+    /// Begins a transaction that sees the snapshot which a new slot `exported`, or else a new one.
+    async fn begin(&self, exported: Option<&str>) -> Result<(), Fault>;
+
+    async fn end(&self) -> Result<(), Fault>;
+
+    /// The snapshot of the open transaction, or else a new one. Waits briefly for the `awaited`
+    /// transactions to end first.
+    async fn xid_snapshot(&self, awaited: &[u32]) -> Result<XidSnapshot, Fault>;
+
+    /// The open transactions that have written to the table, or with `None` to any table.
+    async fn writers(&self, table_oid: Option<u32>) -> Result<Vec<u32>, Fault>;
+
+    /// Gets the WAL flushed up to `lsn`, so that the stream can reach it. Call outside a
+    /// transaction.
+    async fn flush_wal(&self, lsn: Lsn) -> Result<(), Fault>;
+
+    async fn has_rows(&self, outbox: &TableName) -> Result<bool, Fault>;
+
+    /// An outbox's rows, oldest first.
+    async fn outbox_rows(&self, outbox: &Outbox, relation: &Relation) -> Result<Self::Rows, Fault>;
+
+    /// Locks the table against rewrites until the transaction ends, and returns whether it has
+    /// rows. `None` if it was rewritten or replaced after the snapshot.
+    async fn pin(&self, table: &CapturedTable, member: Option<u32>) -> Result<Option<bool>, Fault>;
+
+    /// `None` if the table is gone, or its key has changed since the catalog scan.
+    async fn table_schema(&self, table: &CapturedTable) -> Result<Option<TableSchema>, Fault>;
+
+    async fn table_rows(&self, query: TableQuery<'_>) -> Result<Self::Rows, Fault>;
+
+    /// The row that has this key, with only the key's values.
+    async fn find_row(
+        &self,
+        table: &CapturedTable,
+        table_schema: &TableSchema,
+        key: &[String],
+    ) -> Result<Rows, Fault>;
+}
+
+pub trait RowStream {
+    /// Waits for rows until they reach `max_bytes` or the query ends.
+    async fn next_rows(&mut self, max_bytes: usize) -> Result<Rows, Fault>;
+}
+
+/// A replication connection that has the leader's lock.
+pub trait Replication {
+    type Stream: ChangeStream;
+
+    /// The server process behind this connection.
+    fn process_id(&self) -> i32;
+
+    /// Creates the slot and returns the name of its exported snapshot, which sees exactly what the
+    /// slot will not send and lasts until the next command. Waits for open transactions, with no
+    /// timeout.
+    async fn create_slot(&mut self, slot: &str, failover: bool) -> Result<String, Fault>;
+
+    /// Streams each transaction that commits at or after both `from` and the slot's position.
+    /// `None` means that another process holds the slot.
+    async fn start(
+        self,
+        slot: &str,
+        stream_options: &StreamOptions,
+        from: Lsn,
+    ) -> Result<Option<Self::Stream>, Fault>;
+}
+
+/// Why a stream ended.
+pub enum StreamError {
+    /// The server cannot decode the next change, and a retry would fail too.
+    Unreadable(String),
+    Fault(Fault),
+}
+
+/// A running replication stream. It sends status updates on its own, even while it is not read.
+pub trait ChangeStream {
+    /// The next frame that has already been read from the socket.
+    fn next_frame(&mut self) -> Result<Option<Bytes>, StreamError>;
+
+    /// Waits for more bytes. Cancel-safe.
+    async fn fill(&mut self) -> Result<(), Fault>;
+
+    /// Reads available bytes without waiting, up to a limit. Returns whether there were any.
+    fn try_read(&mut self) -> Result<bool, Fault>;
+
+    /// Whether the last read took all that had arrived.
+    fn is_drained(&self) -> bool;
+
+    /// Lets the server discard the WAL before `position`.
+    fn confirm(&self, position: Durable);
+
+    fn reply(&self);
+
+    /// Ends the stream, and so frees the slot and lets the server shut down.
+    fn hang_up(&self);
+
+    /// Sends a final status update. Waits briefly for the server to read it and release the slot.
+    async fn close(self);
+}

@@ -1,0 +1,16 @@
+//! Turns items into records or dead letters, and tracks records until they are confirmed. No I/O.
+
+mod first_records;
+mod lease;
+mod letters;
+mod publisher;
+mod rejected_records;
+mod sink;
+mod topics;
+mod window;
+
+pub use letters::{LetterLog, Letters};
+pub use publisher::Publisher;
+pub use rejected_records::RejectedRecords;
+pub use sink::Sink;
+pub use topics::Topics;

@@ -1,0 +1,354 @@
+//! Publishes one item: queues its record, makes it a dead letter, or says what it has to wait for.
+
+use std::time::{Duration, Instant};
+
+use super::letters::{LetterLog, Letters, shown_id, with_notice};
+use super::rejected_records::RejectedRecords;
+use super::sink::Sink;
+use super::topics::{Topic, Topics};
+use crate::codec::{EncodeError, Encoder};
+use crate::config::{Config, Policy};
+use crate::item::{Item, ItemId, LetterQuery, Need, Outcome, Receipt, Request};
+use crate::model::{
+    BadEvent, BadKind, Event, Failure, Fault, Operation, OrderingKey, POSITION_HEADER,
+    ProducerRecord, REFERENCE_HEADER, Side, Time,
+};
+use crate::plan::Captured;
+use crate::ports::Producer;
+use crate::telemetry::State;
+
+/// An event this old may be near its topic's timestamp limits.
+const LATE_MS: i64 = 5000;
+/// Limits older than this are read again before a late event's timestamp is checked.
+const MAX_TIME_LIMITS_AGE: Duration = Duration::from_secs(60);
+/// Limits older than this are read again before an event is rejected for exceeding them.
+const MAX_LIMITS_AGE: Duration = Duration::from_secs(2);
+const HELD_TRUNCATE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Publisher<'a> {
+    config: &'a Config,
+    pub encoder: &'a mut Encoder,
+    pub rejected_records: &'a mut RejectedRecords,
+    letter_log: &'a mut LetterLog,
+    pub topics: Topics<'a>,
+    pub letters: Letters,
+    pub answers: Answers,
+    /// A record that is being retried alone. Nothing follows it until it is acknowledged.
+    sent_alone: Option<ItemId>,
+    replay_round: Option<Instant>,
+}
+
+/// What is known so far of the item that is being offered.
+#[derive(Default)]
+pub struct Answers {
+    /// Why the last request for it failed.
+    pub failure: Option<Failure>,
+    /// The reference to its uploaded value.
+    pub reference: Option<Vec<u8>>,
+    /// Why an earlier leader made it a dead letter.
+    pub stored_reason: Option<Option<BadEvent>>,
+    pub topic_has_open_letters: Option<bool>,
+    /// Why it is to be a dead letter.
+    verdict: Option<BadEvent>,
+}
+
+/// Why an item was not published in this offer.
+enum Stop {
+    Need(Need),
+    Failure(Failure),
+}
+
+impl<T: Into<Failure>> From<T> for Stop {
+    fn from(failure: T) -> Self {
+        Stop::Failure(failure.into())
+    }
+}
+
+fn need<T>(need: impl Into<Need>) -> Result<T, Stop> {
+    Err(Stop::Need(need.into()))
+}
+
+/// One offer of an item.
+struct Offer<'o, 's, P> {
+    item: &'o Item<'o>,
+    event: &'o Event<'o>,
+    sink: &'o mut Sink<'s, P>,
+    is_flushed: bool,
+    now: Time,
+}
+
+impl<'a> Publisher<'a> {
+    pub fn new(
+        config: &'a Config,
+        (encoder, rejected_records, letter_log): (
+            &'a mut Encoder,
+            &'a mut RejectedRecords,
+            &'a mut LetterLog,
+        ),
+        topics: Topics<'a>,
+        letters: Letters,
+    ) -> Self {
+        Publisher {
+            config,
+            encoder,
+            rejected_records,
+            letter_log,
+            topics,
+            letters,
+            answers: Answers::default(),
+            sent_alone: None,
+            replay_round: None,
+        }
+    }
+
+    pub fn begin_replay_round(&mut self, started: Instant) {
+        self.replay_round = Some(started);
+    }
+
+    /// After a `Wait` other than a retry, the next offer must be of the same item. `is_flushed` says
+    /// that a stored checkpoint covers all earlier items.
+    pub fn offer<P: Producer>(
+        &mut self,
+        item: &Item<'_>,
+        sink: &mut Sink<'_, P>,
+        is_flushed: bool,
+        now: Time,
+    ) -> Outcome {
+        if !sink.has_room() {
+            return Outcome::Wait(Need::Room);
+        }
+        if let Some(item_id) = self.sent_alone {
+            if !sink.is_drained() {
+                return Outcome::Wait(Need::Drain);
+            }
+            self.rejected_records.forget(item_id);
+            self.sent_alone = None;
+        }
+        let Captured { event, bad_event } = item.row.event(item.origin);
+        let offer = &mut Offer { item, event: &event, sink, is_flushed, now };
+        let is_replay = matches!(item.id, ItemId::Letter(_));
+        let result = match is_replay {
+            true => self.send(offer, bad_event).map(Outcome::Sent),
+            false => self.apply_policy(offer, bad_event),
+        };
+        let outcome = match result {
+            Ok(outcome) => outcome,
+            Err(Stop::Need(retry @ Need::Retry(_))) => Outcome::Wait(retry),
+            Err(Stop::Need(need)) => return Outcome::Wait(need),
+            Err(Stop::Failure(failure)) if is_replay => Outcome::Failed(failure),
+            Err(Stop::Failure(Failure::Fault(fault))) => Outcome::Wait(Need::back_off(fault)),
+            Err(Stop::Failure(Failure::Bad(bad))) => {
+                Outcome::Wait(Need::back_off(stopped_by(item, &event, &bad)))
+            }
+        };
+        if let Outcome::DeadLettered(_) | Outcome::Failed(Failure::Bad(_)) = outcome {
+            self.rejected_records.forget(item.id);
+        }
+        self.answers = Answers::default();
+        outcome
+    }
+
+    /// Sends the event unless its key is held, and applies the bad-event policy if that fails.
+    fn apply_policy<P: Producer>(
+        &mut self,
+        offer: &mut Offer<'_, '_, P>,
+        bad_event: Option<BadEvent>,
+    ) -> Result<Outcome, Stop> {
+        let Offer { item, event, .. } = *offer;
+        let has_letter = self.letters.holds.has_letter_at(event.position);
+        if item.row.operation() == Some(Operation::Truncate) && self.letters.holds.open() > 0 {
+            self.check_no_open_letters(item, event)?;
+        }
+        if has_letter {
+            return self.repeat_notice(offer).map(Outcome::DeadLettered);
+        }
+        let policy = item.row.policy(self.config.bad_events.policy);
+        let key = event.key.as_ref().filter(|_| policy != Policy::DeadLetter);
+        let bad = if let Some(verdict) = self.answers.verdict.take() {
+            verdict
+        } else if key.is_some_and(|key| self.letters.holds.is_held(&event.topic, key)) {
+            BadEvent::new(BadKind::Held, "an earlier event with its topic and key is a dead letter")
+        } else {
+            match self.send(offer, bad_event) {
+                Err(Stop::Failure(Failure::Bad(bad))) if policy != Policy::Stop => bad,
+                other => return other.map(Outcome::Sent),
+            }
+        };
+        // No wait separates the notice from the dead letter, so no checkpoint falls between them.
+        let notice = match self.letters.is_full() {
+            true => need(LetterQuery::Insert(self.letters.unwritten())),
+            false => self.send_notice(offer, &bad),
+        };
+        let notice = notice.inspect_err(|_| self.answers.verdict = Some(bad.clone()))?;
+        let ordering_key =
+            key.map_or_else(OrderingKey::unique, |key| OrderingKey::of_key(&event.topic, key));
+        self.letters.push(item.row.to_letter(
+            event,
+            &bad,
+            ordering_key,
+            item.origin.commit_time_ms,
+        ));
+        offer.sink.meter.count_bad(bad.kind);
+        if bad.kind != BadKind::Held {
+            self.letter_log.note(event, &bad, offer.now.instant);
+        }
+        Ok(Outcome::DeadLettered(notice))
+    }
+
+    fn check_no_open_letters(&self, truncate: &Item<'_>, event: &Event<'_>) -> Result<(), Stop> {
+        match self.answers.topic_has_open_letters {
+            None => need(LetterQuery::HasOpen {
+                topic: event.topic.to_string(),
+                before: event.position,
+            }),
+            Some(false) => Ok(()),
+            Some(true) => {
+                let table = truncate.row.table;
+                let what = format!("a truncate of {table} waits for that table's dead letters");
+                let fault = Fault::wait(Side::Other, what)
+                    .why("Replayed after it, they would bring back rows that are gone.")
+                    .fix("replay or discard them with `postrider dlq`");
+                need(Need::retry(State::Paused, fault, HELD_TRUNCATE_CHECK_INTERVAL))
+            }
+        }
+    }
+
+    fn send<P: Producer>(
+        &mut self,
+        offer: &mut Offer<'_, '_, P>,
+        bad_event: Option<BadEvent>,
+    ) -> Result<Receipt, Stop> {
+        let Offer { item, event, is_flushed, now, .. } = *offer;
+        if let Some(failure) = bad_event.map(Failure::Bad).or_else(|| self.answers.failure.take()) {
+            return Err(Stop::Failure(failure));
+        }
+        let content = (&event.topic, &event.key, &event.payload, &item.row);
+        let is_alone = self.rejected_records.must_send_alone(item.id, content, now.instant)?;
+        // Checkpoints first: a refusal ends the term, and earlier records should not be resent.
+        if is_alone && !is_flushed {
+            return need(Need::Checkpoint);
+        }
+        let max_age = match self.replay_round {
+            // The topic may just have been fixed.
+            Some(started) if matches!(item.id, ItemId::Letter(_)) => Some(now.instant - started),
+            _ => (now.unix_ms() - event.timestamp_ms > LATE_MS).then_some(MAX_TIME_LIMITS_AGE),
+        };
+        let topic = self.topic(&event.topic, max_age, now)?;
+        let encoded = item.row.encode(self.encoder, event, now).map_err(|error| match error {
+            EncodeError::Failure(failure) => Stop::Failure(failure),
+            EncodeError::NeedsSchema(spec) => Stop::Need(Request::Schema(spec).into()),
+        })?;
+
+        let position = self.config.kafka.position_header.then(|| item.row.position_text(event));
+        let mut headers = item.row.headers(event);
+        headers.extend(position.as_deref().map(|position| (POSITION_HEADER, Some(position))));
+        headers.extend(encoded.extra_header.map(|(name, value)| (name, Some(value))));
+        let threshold = self.config.large_payloads.as_ref().map(|large| large.threshold_bytes);
+        let mut value = encoded.value;
+        if let Some(large) = value.filter(|value| threshold.is_some_and(|it| value.len() > it)) {
+            let Some(reference) = &self.answers.reference else {
+                return need(Request::Upload(large.to_vec()));
+            };
+            value = Some(reference);
+            headers.push((REFERENCE_HEADER.0, Some(REFERENCE_HEADER.1)));
+        }
+        let record = ProducerRecord {
+            topic: &event.topic,
+            partition: event.partition,
+            key: encoded.key,
+            value,
+            headers: &headers,
+            timestamp_ms: Some(match event.has_own_timestamp {
+                true => event.timestamp_ms,
+                false => topic.limits.safe_time(event.timestamp_ms, now.unix_ms()),
+            }),
+        };
+        let bytes = record.bytes();
+        if let Err(bad) = check_record(&record, bytes, &topic, now) {
+            return match now.instant - topic.read_at > MAX_LIMITS_AGE {
+                true => need(Request::Topic(self.topics.query(&event.topic))),
+                false => Err(bad.into()),
+            };
+        }
+        let receipt =
+            offer.sink.send((&record, bytes), &topic, (item.id, event), now).map_err(Stop::Need)?;
+        self.sent_alone = is_alone.then_some(item.id);
+        Ok(receipt)
+    }
+
+    fn topic(&self, name: &str, max_age: Option<Duration>, now: Time) -> Result<Topic, Stop> {
+        match self.topics.get(name, max_age, now.instant)? {
+            Some(topic) => Ok(topic),
+            None => need(Request::Topic(self.topics.query(name))),
+        }
+    }
+
+    /// Resends the notice for an earlier leader's dead letter, in case it was never delivered.
+    fn repeat_notice<P: Producer>(
+        &mut self,
+        offer: &mut Offer<'_, '_, P>,
+    ) -> Result<Option<Receipt>, Stop> {
+        match self.answers.stored_reason.clone() {
+            Some(Some(bad)) => self.send_notice(offer, &bad),
+            None if self.config.bad_events.topic.is_some() => {
+                need(LetterQuery::ReasonAt(offer.event.position))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn send_notice<P: Producer>(
+        &mut self,
+        offer: &mut Offer<'_, '_, P>,
+        bad: &BadEvent,
+    ) -> Result<Option<Receipt>, Stop> {
+        let Offer { item, event, now, .. } = *offer;
+        let Some(topic) = &self.config.bad_events.topic else { return Ok(None) };
+        let found = match self.answers.failure.take() {
+            Some(failure) => Err(Stop::Failure(failure)),
+            None => self.topic(topic, None, now),
+        };
+        if let Err(Stop::Failure(Failure::Bad(bad))) = found {
+            let what = format!("cannot send a dead letter's notice: {}", bad.reason);
+            let fix = "create the topic that bad_events.topic names, or remove that key";
+            return Err(Fault::wait(Side::Kafka, what).fix(fix).into());
+        }
+        found?;
+        let send = |notice: &ProducerRecord<'_>| offer.sink.send_notice(notice, now);
+        with_notice((&self.config.name, topic), item.row.table, event, bad, send)
+            .map(Some)
+            .map_err(Stop::Need)
+    }
+}
+
+/// Checks what the producer or the broker would report too late, after later records.
+fn check_record(
+    record: &ProducerRecord<'_>,
+    bytes: usize,
+    topic: &Topic,
+    now: Time,
+) -> Result<(), BadEvent> {
+    topic.limits.check_record(record, bytes, now.unix_ms())?;
+    match record.partition {
+        Some(partition) if partition as usize >= topic.partitions => Err(BadEvent::new(
+            BadKind::RecordRefused,
+            format!(
+                "the event is for partition {partition}, and {} has {}, numbered from 0",
+                record.topic, topic.partitions
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn stopped_by(item: &Item<'_>, event: &Event<'_>, bad: &BadEvent) -> Fault {
+    if item.row.operation() == Some(Operation::Truncate) {
+        let table = item.row.table;
+        return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))
+            .why("As a dead letter it would remove newer rows when it is replayed.")
+            .fix("fix the schema or the topic, or set tables.truncates = false if consumers may keep the truncated rows");
+    }
+    Fault::block(format!("event {} cannot be published: {}", shown_id(&event.id), bad.reason))
+        .why("It stays in the WAL, and all later events wait behind it, since bad_events.policy is \"stop\".")
+        .fix("fix the schema or the topic, or set bad_events.policy = \"hold-key\" to keep it as a dead letter")
+}

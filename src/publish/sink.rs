@@ -1,0 +1,275 @@
+//! Queues records with the producer, and tracks them until they are acknowledged.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Instant;
+
+use super::first_records::FirstRecords;
+use super::lease::Lease;
+use super::topics::Topic;
+use super::window::{InFlight, Window};
+use crate::item::{Ack, ItemId, Need, Receipt, Request};
+use crate::model::{
+    Checkpoint, Delivery, DeliveryReport, Durable, Event, Fault, MAX_TOPICS, ProducerRecord,
+    Ticket, Time, checkpoint_topic, partition_of,
+};
+use crate::ports::Producer;
+use crate::telemetry::{Meter, MeteredEvent, ProgressReport};
+
+pub struct Sink<'a, P> {
+    producer: P,
+    delivery: Delivery,
+    checkpoint_topic: &'a str,
+    checkpoint_key: String,
+    window: Window,
+    /// The ticket of the checkpoint that is on its way, and when it was queued.
+    checkpoint: Option<(Ticket, Instant)>,
+    lease: Lease,
+    first_records: FirstRecords,
+    /// Bytes sent since the last drain, for each topic whose size limit is below the batch size.
+    small_topic_bytes: HashMap<String, usize>,
+    reports: Vec<DeliveryReport>,
+    refusals: Vec<(ItemId, String)>,
+    /// The first failure. After it nothing is sent and, above all, nothing is committed.
+    failure: Option<Fault>,
+    pub meter: Meter,
+}
+
+impl<'a, P: Producer> Sink<'a, P> {
+    pub fn new(
+        producer: P,
+        checkpoint: &Checkpoint,
+        checkpoint_topic: &'a str,
+        meter: Meter,
+    ) -> Self {
+        Sink {
+            producer,
+            delivery: checkpoint.delivery,
+            checkpoint_topic,
+            checkpoint_key: checkpoint_topic::new_key(checkpoint.term),
+            window: Window::default(),
+            checkpoint: None,
+            lease: Lease::new(checkpoint.delivery),
+            first_records: FirstRecords::default(),
+            small_topic_bytes: HashMap::new(),
+            reports: Vec::new(),
+            refusals: Vec::new(),
+            failure: None,
+            meter,
+        }
+    }
+
+    pub fn producer(&self) -> &P {
+        &self.producer
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.window.has_room()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.window.is_empty()
+    }
+
+    /// Whether a record may be sent now, as far as leadership goes.
+    pub fn has_lease(&mut self, now: Time) -> bool {
+        self.lease.admits(now.unix_ms(), || self.window.has_unconfirmed_events())
+    }
+
+    pub fn renew_lease(&mut self, asked_ms: i64) {
+        self.lease.renew(asked_ms);
+    }
+
+    /// Whether events were in flight during a pause, with no renewal of the lease since.
+    pub fn may_have_sent_late(&self) -> bool {
+        self.lease.may_have_sent_late
+    }
+
+    /// Queues an event's record of that many `bytes`.
+    pub fn send(
+        &mut self,
+        (record, bytes): (&ProducerRecord<'_>, usize),
+        topic: &Topic,
+        (item_id, event): (ItemId, &Event<'_>),
+        now: Time,
+    ) -> Result<Receipt, Need> {
+        if !self.has_lease(now) {
+            return Err(Request::Lease.into());
+        }
+        if !self.admit(record, bytes, topic, now) {
+            return Err(Need::Drain);
+        }
+        let size = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
+        let (ticket, is_live) = (self.window.next_ticket(), matches!(item_id, ItemId::Change(_)));
+        let metered_event = self.meter.metered_event(ticket, event, topic.label, size, is_live);
+        // After a failure nothing is drained, and the next poll ends the term.
+        self.queue(record, bytes, item_id, Some(metered_event), now).map_err(|_| Need::Drain)
+    }
+
+    /// Counts the record as sent, unless it could overtake one in flight or make a batch too large.
+    fn admit(
+        &mut self,
+        record: &ProducerRecord<'_>,
+        bytes: usize,
+        topic: &Topic,
+        now: Time,
+    ) -> bool {
+        if self.window.is_empty() {
+            self.small_topic_bytes.clear();
+            self.first_records.drained();
+        }
+        // A topic's limit is on a whole batch, and librdkafka has one batch size for all topics.
+        let limit = topic.limits.max_bytes.filter(|limit| *limit < self.producer.batch_bytes());
+        if let Some(limit) = limit {
+            let in_flight = self.small_topic_bytes.get(record.topic).copied().unwrap_or_default();
+            if self.small_topic_bytes.len() >= MAX_TOPICS || in_flight + bytes > limit {
+                return false;
+            }
+        }
+        if let Some(key) = record.key.filter(|_| self.delivery == Delivery::AtLeastOnce) {
+            let partition = record.partition.unwrap_or_else(|| partition_of(key, topic.partitions));
+            let (partitions, now_ms) = (topic.partitions, now.unix_ms());
+            if !self.first_records.admit(record.topic, partitions, partition as usize, now_ms) {
+                return false;
+            }
+        }
+        if limit.is_some() {
+            *self.small_topic_bytes.entry(record.topic.to_owned()).or_default() += bytes;
+        }
+        true
+    }
+
+    pub fn send_notice(&mut self, notice: &ProducerRecord<'_>, now: Time) -> Result<Receipt, Need> {
+        if !self.has_lease(now) {
+            return Err(Request::Lease.into());
+        }
+        self.queue(notice, notice.bytes(), ItemId::Internal, None, now).map_err(|_| Need::Drain)
+    }
+
+    /// Writes or removes a key of the checkpoint topic other than our checkpoint's.
+    pub fn send_key(
+        &mut self,
+        key: &str,
+        value: Option<&[u8]>,
+        now: Time,
+    ) -> Result<Receipt, Fault> {
+        let record = checkpoint_topic::record(self.checkpoint_topic, key, value);
+        self.queue(&record, record.bytes(), ItemId::Internal, None, now)
+    }
+
+    fn queue(
+        &mut self,
+        record: &ProducerRecord<'_>,
+        bytes: usize,
+        item_id: ItemId,
+        metered_event: Option<MeteredEvent>,
+        now: Time,
+    ) -> Result<Receipt, Fault> {
+        self.check()?;
+        let ticket = self.window.next_ticket();
+        self.producer
+            .send(record, ticket)
+            .inspect_err(|fault| self.failure = Some(fault.clone()))?;
+        self.window.push(InFlight { item_id, queued_at: now.instant, bytes, metered_event });
+        Ok(Receipt { ticket, bytes })
+    }
+
+    /// Queues a checkpoint, which ends the Kafka transaction. The last one must have been stored.
+    pub fn commit(&mut self, json: Vec<u8>, now: Time) -> Result<(), Fault> {
+        self.check()?;
+        assert!(self.checkpoint.is_none(), "this checkpoint would be taken for stored too soon");
+        let (ticket, bytes, queued_at) = (self.window.next_ticket(), json.len(), now.instant);
+        (self.producer.send_checkpoint(self.checkpoint_topic, &self.checkpoint_key, json, ticket))
+            .inspect_err(|fault| self.failure = Some(fault.clone()))?;
+        self.window.push(InFlight {
+            item_id: ItemId::Internal,
+            queued_at,
+            bytes,
+            metered_event: None,
+        });
+        self.checkpoint = Some((ticket, queued_at));
+        Ok(())
+    }
+
+    /// Sends what is queued without waiting for its batches to fill.
+    pub fn start_flush(&mut self) {
+        self.producer.start_flush();
+    }
+
+    /// Processes the delivery reports and a finished commit. `None` if there were none.
+    pub fn poll(&mut self, now: Time) -> Result<Option<Ack>, Fault> {
+        // Checks the lease first: taking the reports would hide what was in flight during a pause.
+        self.has_lease(now);
+        // Checks the commit next, so that the reports taken include all of its records.
+        let committed =
+            if self.failure.is_some() { Ok(false) } else { self.producer.finish_commit() };
+        self.producer.take_reports(&mut self.reports);
+        let mut has_checkpoint = committed == Ok(true);
+        let has_news = has_checkpoint || !self.reports.is_empty();
+        self.meter_reports(has_checkpoint, now);
+        // In exactly-once mode, an acknowledged checkpoint can still be aborted.
+        let awaited = self.checkpoint.filter(|_| self.delivery == Delivery::AtLeastOnce);
+        for DeliveryReport { ticket, failure } in self.reports.drain(..) {
+            if let Some(failure) = failure {
+                let item_id = ticket.map(|ticket| self.window.get(ticket).item_id);
+                self.refusals.extend(item_id.zip(failure.refusal));
+                self.failure.get_or_insert(failure.fault);
+            } else if let Some(ticket) = ticket {
+                self.window.confirm(ticket);
+                has_checkpoint |= awaited.is_some_and(|(awaited, _)| awaited == ticket);
+            }
+        }
+        if self.failure.is_none() {
+            self.failure =
+                if has_news { committed.err() } else { committed.and(self.producer.check()).err() };
+        }
+        self.check()?;
+        self.checkpoint.take_if(|_| has_checkpoint);
+        Ok(has_news
+            .then_some(Ack { first_unconfirmed: self.window.first_ticket(), has_checkpoint }))
+    }
+
+    /// Updates the metrics from the reports. A commit can arrive with the first reports of the next
+    /// transaction, whose records are not committed yet.
+    fn meter_reports(&mut self, has_committed: bool, now: Time) {
+        let visible_before = match (self.delivery, self.checkpoint) {
+            (Delivery::AtLeastOnce, _) => Ticket::MAX,
+            (_, Some((ticket, _))) if has_committed => ticket,
+            _ => return self.meter_deliveries(0..Ticket::MAX),
+        };
+        self.meter_deliveries(0..visible_before);
+        self.meter.confirm_delivered(now.unix_ms());
+        self.meter_deliveries(visible_before..Ticket::MAX);
+    }
+
+    fn meter_deliveries(&mut self, tickets: Range<Ticket>) {
+        let delivered = self.reports.iter().filter(|report| report.failure.is_none());
+        for ticket in delivered.filter_map(|it| it.ticket).filter(|it| tickets.contains(it)) {
+            if let Some(metered_event) = self.window.get(ticket).metered_event {
+                self.meter.delivered(ticket, metered_event);
+            }
+        }
+    }
+
+    /// When the oldest unacknowledged record or unfinished commit was queued.
+    pub fn unconfirmed_since(&self) -> Option<Instant> {
+        let record = self.window.unconfirmed().next().map(|record| record.queued_at);
+        record.into_iter().chain(self.checkpoint.map(|(_, since)| since)).min()
+    }
+
+    pub fn update_status(&mut self, durable: Durable, now: Time) {
+        let oldest =
+            self.window.unconfirmed().find_map(|it| Some((it.metered_event?, it.queued_at)));
+        self.meter
+            .update_status(ProgressReport { oldest, durable, buffer: self.window.usage() }, now);
+    }
+
+    pub fn check(&self) -> Result<(), Fault> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Returns the records whose batches the broker refused because of their content.
+    pub fn into_refusals(self) -> Vec<(ItemId, String)> {
+        self.refusals
+    }
+}

@@ -1,0 +1,194 @@
+//! The leader's cache of metadata for the topics that it writes to.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use crate::config::Kafka;
+use crate::item::TopicQuery;
+use crate::model::{BadEvent, BadKind, Failure, Fault, Limits, MAX_TOPICS, Side, check_topic_name};
+use crate::telemetry::{Status, TopicLabel};
+
+/// Every poll checks missing topics. Every fifth also checks known ones.
+const POLLS_PER_FULL_POLL: u32 = 5;
+
+#[derive(Clone, Copy)]
+pub struct Topic {
+    pub limits: Limits,
+    pub label: TopicLabel,
+    pub partitions: usize,
+    pub read_at: Instant,
+}
+
+#[derive(Default)]
+struct MissingTopic {
+    /// When it was first found missing. `None` once the grace period has passed.
+    since: Option<Instant>,
+    read_at: Option<Instant>,
+}
+
+/// Each list holds up to [`MAX_TOPICS`]. A topic beyond that costs a lookup, and is not polled.
+pub struct Topics<'a> {
+    kafka: &'a Kafka,
+    status: &'a Status,
+    known: HashMap<String, Topic, foldhash::fast::RandomState>,
+    missing: HashMap<String, MissingTopic>,
+    partition_counts: BTreeMap<String, usize>,
+    counts_are_stored: bool,
+    /// Topics known to have no open transaction of an earlier leader. `None` if none can exist.
+    checked: Option<BTreeSet<String>>,
+    polls: u32,
+    has_warned_of_limits: bool,
+}
+
+impl<'a> Topics<'a> {
+    /// `awaited` are topics that dead letters wait for.
+    pub fn new(
+        kafka: &'a Kafka,
+        status: &'a Status,
+        partition_counts: BTreeMap<String, usize>,
+        checked: Option<BTreeSet<String>>,
+        awaited: Vec<String>,
+    ) -> Self {
+        Topics {
+            kafka,
+            status,
+            known: HashMap::default(),
+            missing: awaited.into_iter().map(|topic| (topic, MissingTopic::default())).collect(),
+            partition_counts,
+            counts_are_stored: true,
+            checked,
+            polls: 0,
+            has_warned_of_limits: false,
+        }
+    }
+
+    /// The topic's metadata, or `None` unless it was read within `max_age`. A record for a missing
+    /// topic would fail only after later records had been sent.
+    pub fn get(
+        &self,
+        topic: &str,
+        max_age: Option<Duration>,
+        now: Instant,
+    ) -> Result<Option<Topic>, BadEvent> {
+        let is_fresh = |read_at: Option<Instant>| {
+            max_age.is_none_or(|age| read_at.is_some_and(|read_at| now - read_at <= age))
+        };
+        if let Some(known) = self.known.get(topic) {
+            return Ok(is_fresh(Some(known.read_at)).then_some(*known));
+        }
+        check_topic_name(topic)?;
+        if topic == self.kafka.checkpoint_topic {
+            let reason = "the topic is the relay's checkpoint topic";
+            return Err(BadEvent::new(BadKind::InvalidTopic, reason));
+        }
+        match self.missing.get(topic).filter(|_| !self.kafka.topics.create) {
+            Some(MissingTopic { since: None, read_at }) if is_fresh(*read_at) => {
+                Err(missing(topic))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub fn query(&self, topic: &str) -> TopicQuery {
+        TopicQuery {
+            topic: topic.to_owned(),
+            was_missing: self.missing.contains_key(topic),
+            checks_transactions: self.checked.as_ref().is_some_and(|it| !it.contains(topic)),
+        }
+    }
+
+    pub fn note_found(&mut self, topic: String, partitions: usize, limits: Limits, now: Instant) {
+        self.note_partitions(&topic, partitions);
+        if let Some(checked) = &mut self.checked {
+            checked.insert(topic.clone());
+        }
+        if !limits.are_known && !std::mem::replace(&mut self.has_warned_of_limits, true) {
+            tracing::warn!(
+                "cannot read the settings of topic {topic}, so late events get the present time, and \
+                 only the broker finds those that are too large. Fix: grant this user DescribeConfigs"
+            );
+        }
+        if self.known.len() >= MAX_TOPICS && !self.known.contains_key(&topic) {
+            self.known.clear();
+        }
+        let label = self.status.topic_label(&topic);
+        self.known.insert(topic, Topic { limits, label, partitions, read_at: now });
+    }
+
+    /// Records that the topic is missing. Its events count as bad only after a grace period, since
+    /// a broker that has just restarted does not know all topics yet.
+    pub fn note_missing(&mut self, topic: &str, now: Instant) -> Failure {
+        self.known.remove(topic);
+        if self.missing.len() >= MAX_TOPICS && !self.missing.contains_key(topic) {
+            self.missing.clear();
+        }
+        let (grace, new) =
+            (self.kafka.topics.missing_after, MissingTopic { since: Some(now), read_at: None });
+        let entry = self.missing.entry(topic.to_owned()).or_insert(new);
+        entry.read_at = Some(now);
+        entry.since.take_if(|since| now - *since >= grace);
+        if entry.since.is_none() {
+            return missing(topic).into();
+        }
+        Fault::wait(Side::Kafka, format!("topic {topic} does not exist"))
+            .why(format!("Its events count as bad after {}.", humantime::format_duration(grace)))
+            .fix("create it, or set kafka.topics.create = true")
+            .into()
+    }
+
+    fn note_partitions(&mut self, topic: &str, count: usize) {
+        let before = self.partition_counts.get(topic).copied();
+        if before == Some(count) || before.is_none() && self.partition_counts.len() >= MAX_TOPICS {
+            return;
+        }
+        if let Some(before) = before {
+            self.status.count_partition_change();
+            tracing::error!(
+                "the partition count of topic {topic} changed from {before} to {count}. Keys now go to \
+                 other partitions, so consumers can see a key's new events before its older ones"
+            );
+        }
+        self.partition_counts.insert(topic.to_owned(), count);
+        self.counts_are_stored = false;
+    }
+
+    /// The partition counts, if they have changed since they were last taken.
+    pub fn unstored_counts(&mut self) -> Option<&BTreeMap<String, usize>> {
+        (!std::mem::replace(&mut self.counts_are_stored, true)).then_some(&self.partition_counts)
+    }
+
+    /// The topics for the next background poll, each with whether it is missing.
+    pub fn next_poll(&mut self) -> Vec<(String, bool)> {
+        self.polls += 1;
+        let is_full = self.polls.is_multiple_of(POLLS_PER_FULL_POLL);
+        let known = self.known.keys().filter(|topic| is_full && !self.missing.contains_key(*topic));
+        let mut topics: Vec<_> = (self.missing.keys().map(|topic| (topic.clone(), true)))
+            .chain(known.map(|topic| (topic.clone(), false)))
+            .collect();
+        topics.sort_unstable();
+        topics
+    }
+
+    /// Applies the partition counts that a poll found, and returns the topics that have appeared.
+    pub fn note_poll(&mut self, found: Vec<(String, Option<usize>)>) -> Vec<String> {
+        let mut appeared = Vec::new();
+        for (topic, count) in found {
+            let Some(count) = count else {
+                self.known.remove(&topic);
+                continue;
+            };
+            self.note_partitions(&topic, count);
+            if let Some(known) = self.known.get_mut(&topic) {
+                known.partitions = count;
+            }
+            if self.missing.remove(&topic).is_some() {
+                appeared.push(topic);
+            }
+        }
+        appeared
+    }
+}
+
+fn missing(topic: &str) -> BadEvent {
+    BadEvent::new(BadKind::MissingTopic, format!("topic {topic} does not exist"))
+}

@@ -1,0 +1,111 @@
+//! Finds the outboxes and tables whose existing rows a new leader publishes ahead of the stream.
+
+use std::time::Duration;
+
+use crate::config::{Config, ExistingRows};
+use crate::model::{CapturedTable, Checkpoint, Fault, Relation, Side, TableName, Time};
+use crate::ports::{Clock, RowReader};
+use crate::source::{CaptureStart, table_update};
+
+/// How long one attempt waits for the transactions that are writing to an outbox.
+const WRITERS_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Updates a new leader's checkpoint to match the `captured` tables. `capture_start` is `None` until
+/// the stream options match the configuration.
+pub fn update_tables(
+    config: &Config,
+    checkpoint: &mut Checkpoint,
+    captured: &[CapturedTable],
+    capture_start: Option<CaptureStart>,
+    now: Time,
+) {
+    let Some((tables, capture_start)) = config.tables.as_ref().zip(capture_start) else {
+        // Forgets the tables that are no longer captured. Their changes are skipped from here on.
+        return checkpoint
+            .tables
+            .retain(|name, _| captured.iter().any(|it| it.name.to_string() == *name));
+    };
+    let is_known = |name: &TableName| {
+        captured.iter().any(|it| it.name == *name)
+            || checkpoint.exclusions.0.values().any(|it| it.names.contains(name))
+    };
+    for (table, _) in tables.named_columns().filter(|(of, _)| !is_known(of)) {
+        tracing::warn!(
+            "[tables] names a column of {table}, and no such table is published; is it misspelt?"
+        );
+    }
+    let update = table_update(checkpoint, captured, tables, capture_start, now.unix_ms());
+    (checkpoint.tables, checkpoint.unpublished) = (update.states, update.unpublished);
+}
+
+/// Returns the pending tables that have rows in the snapshot that a new slot `exported`. Those
+/// without rows are no longer pending.
+pub async fn tables(
+    exported: &impl RowReader,
+    checkpoint: &mut Checkpoint,
+    captured: &[CapturedTable],
+) -> Result<Vec<CapturedTable>, Fault> {
+    let mut with_rows = Vec::new();
+    for table in captured {
+        let state = checkpoint.tables.get_mut(&table.name.to_string());
+        let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
+        match exported.pin(table, None).await? {
+            Some(true) => with_rows.push(table.clone()),
+            Some(false) => state.snapshot = None,
+            // The table was rewritten or replaced since. It is read later, in another snapshot.
+            None => {}
+        }
+    }
+    Ok(with_rows)
+}
+
+/// Returns the pending outboxes that have rows to publish, and keeps only those pending. After a
+/// crash the slot's own `snapshot` is gone, and a new one is opened, which overlaps with the stream.
+pub async fn outboxes<D: RowReader>(
+    config: &Config,
+    clock: &impl Clock,
+    database: &D,
+    relations: &[Relation],
+    checkpoint: &mut Checkpoint,
+    snapshot: &mut Option<D>,
+) -> Result<Vec<(usize, Relation)>, Fault> {
+    let pending = std::mem::take(&mut checkpoint.pending_tables);
+    let is_pending = |(_, it): &(usize, &Relation)| pending.contains(&it.table.to_string());
+    let pending = Vec::from_iter(relations.iter().enumerate().filter(is_pending));
+    if snapshot.is_none() && !pending.is_empty() {
+        for (_, outbox) in &pending {
+            await_writers(clock, database, outbox).await?;
+        }
+        snapshot.insert(database.another().await?).begin(None).await?;
+    }
+    let mut with_rows = Vec::new();
+    for (index, outbox) in pending {
+        if let Some(snapshot) = snapshot
+            && config.outboxes[index].existing_rows != Some(ExistingRows::Skip)
+            && snapshot.has_rows(&outbox.table).await?
+        {
+            checkpoint.pending_tables.push(outbox.table.to_string());
+            with_rows.push((index, outbox.clone()));
+        }
+    }
+    Ok(with_rows)
+}
+
+/// Waits for the transactions that are writing to the outbox. A row written before the outbox
+/// joined the publication is not in the stream, so the snapshot has to see it.
+async fn await_writers(
+    clock: &impl Clock,
+    database: &impl RowReader,
+    outbox: &Relation,
+) -> Result<(), Fault> {
+    let writers = database.writers(Some(outbox.oid)).await?;
+    let deadline = clock.now().instant + WRITERS_TIMEOUT;
+    while clock.now().instant < deadline {
+        if database.xid_snapshot(&writers).await?.sees_all(&writers) {
+            return Ok(());
+        }
+    }
+    let what =
+        format!("the existing rows of {} wait for a transaction that wrote to it", outbox.table);
+    Err(Fault::wait(Side::Other, what).fix("let it end; pg_stat_activity shows it"))
+}

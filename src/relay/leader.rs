@@ -1,0 +1,499 @@
+//! The leader's loop during one term. It is the only place that waits while this process leads.
+//!
+//! Each turn publishes items until one has to wait, stores what the Committer says is due, and then
+//! waits for the next event. Any failure ends the term, and the next one starts from the checkpoint.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::watch::Receiver;
+
+use super::leadership::{Leadership, Stream};
+use super::lookups::Lookups;
+use super::pipeline::{Pipeline, RetainedState};
+use super::recovery;
+use super::requests::Requests;
+use super::snapshot_reader::SnapshotReader;
+use super::stream_reader::StreamReader;
+use crate::commit::{Input, Step};
+use crate::config::Config;
+use crate::item::{Answer, AutomaticReplay, LetterQuery, Need, Request};
+use crate::model::checkpoint_topic::{PARTITION_COUNTS_KEY, partition_counts_json};
+use crate::model::{Fault, FaultKind, Side, Time};
+use crate::ports::{
+    Catalog, ChangeStream, DeadLetterStore, Env, Producer, Retention, StreamError, within,
+};
+use crate::telemetry::{State, Status};
+
+/// The interval of the timer, and the longest that items are published without a wait.
+const TICK: Duration = Duration::from_millis(100);
+/// The stream is not read while Kafka is slow, and does not tell that a table left the publication.
+/// So the slot, the catalog and the topics are polled. These are their intervals, in ticks.
+const SLOT_TICKS: u32 = 10;
+const CATALOG_TICKS: u32 = 20;
+const TOPIC_TICKS: u32 = 20;
+const SHUTDOWN_TICKS: u32 = 150;
+/// A broker that is this slow counts as down. One that has answered since counts as up.
+const STALL: Duration = Duration::from_secs(3);
+/// The stall that ends the term. It is long because the producer retries without duplicates.
+const MAX_STALL: Duration = Duration::from_secs(120);
+/// After a failure in PostgreSQL, how long records in flight get to reach a checkpoint.
+const WIND_DOWN_DEADLINE: Duration = Duration::from_secs(3);
+/// How long to wait for a failed producer's remaining delivery reports.
+const LAST_REPORTS_DEADLINE: Duration = Duration::from_secs(1);
+const LAST_REPORTS_POLL: Duration = Duration::from_millis(5);
+
+/// What is fixed for the life of the process.
+pub struct Process<'a, E> {
+    pub config: &'a Config,
+    pub env: &'a E,
+    pub status: Arc<Status>,
+    pub stop: Receiver<bool>,
+    pub exit_on_blocked: bool,
+}
+
+/// How a term ended, if not with a fault.
+pub enum LeaderOutcome {
+    Stopped,
+    /// The checkpoint has new stream options, or a topic needs a recovery.
+    Restarting,
+}
+
+enum Exit {
+    Stop,
+    Restart,
+    Fault(Fault),
+}
+
+impl From<Fault> for Exit {
+    fn from(fault: Fault) -> Self {
+        Exit::Fault(fault)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// This term's first checkpoint is being stored. Readers then ignore older terms.
+    Starting,
+    Leading,
+    /// A last checkpoint is being stored, so that the next term repeats nothing.
+    Ending,
+}
+
+/// What the next item waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wait {
+    Nothing,
+    Answer,
+    Wal,
+    Timer,
+    Room,
+    Drain,
+    Checkpoint,
+}
+
+struct Leader<'a, E: Env> {
+    process: &'a Process<'a, E>,
+    lookups: &'a Lookups<'a, E>,
+    pipeline: Pipeline<'a, E::Producer>,
+    reader: StreamReader<Stream<E>>,
+    requests: Requests<'a, E>,
+    retention: Option<<E::Database as Catalog>::Retention>,
+    stop: Receiver<bool>,
+    timer: LocalBoxFuture<'a, ()>,
+    ticks: u32,
+    phase: Phase,
+    wait: Wait,
+    last_ack: Instant,
+    kafka_unreachable: Option<Fault>,
+}
+
+/// Leads until asked to stop, or until the fault that it returns. Unless it `is_relaying`, it stops
+/// after the term's first checkpoint.
+pub async fn lead<E: Env>(
+    process: &Process<'_, E>,
+    retained: &mut RetainedState,
+    leadership: Leadership<E>,
+    is_relaying: bool,
+) -> Result<LeaderOutcome, Fault> {
+    let Process { config, env, ref status, .. } = *process;
+    let Leadership { database, holder, cluster, letters, outboxes, start, .. } = leadership;
+    let retention = database.start_retention(holder, &start.checkpoint);
+    let snapshot_reader = SnapshotReader::new(leadership.snapshot).into();
+    let exclusions = start.checkpoint.exclusions.clone().into();
+    let lookups = &Lookups {
+        config,
+        env,
+        database,
+        cluster,
+        letters,
+        snapshot_reader,
+        holder,
+        outboxes,
+        exclusions,
+    };
+    let (state, now) = ((retained, &lookups.exclusions), env.now());
+    let mut leader = Leader {
+        process,
+        lookups,
+        pipeline: Pipeline::new(
+            (config, status),
+            state,
+            (start, leadership.producer),
+            env.injected_bug(),
+            now,
+        ),
+        reader: StreamReader::new(leadership.stream, now.instant),
+        requests: Requests::new(lookups),
+        retention,
+        stop: process.stop.clone(),
+        timer: env.sleep(TICK).boxed_local(),
+        ticks: 0,
+        phase: Phase::Starting,
+        wait: Wait::Checkpoint,
+        last_ack: now.instant,
+        kafka_unreachable: None,
+    };
+    let exit = leader.start_and_run(&leadership.earlier_keys, is_relaying).await.err();
+    leader.end(exit.unwrap_or(Exit::Stop)).await
+}
+
+impl<E: Env> Leader<'_, E> {
+    async fn start_and_run(
+        &mut self,
+        earlier_keys: &[String],
+        is_relaying: bool,
+    ) -> Result<(), Exit> {
+        self.run().await?;
+        for key in earlier_keys {
+            self.pipeline.send_key(key, None, self.process.env.now())?;
+        }
+        if is_relaying {
+            let checkpoint = self.pipeline.committer.checkpoint();
+            tracing::info!("leading in term {}, from {}", checkpoint.term, checkpoint.position.lsn);
+            (self.phase, self.wait) = (Phase::Leading, Wait::Nothing);
+            self.publish()?;
+            self.report(self.process.env.now());
+            self.run().await?;
+        }
+        Ok(())
+    }
+
+    /// The loop. It returns once the first or the last checkpoint is stored, or the term has to end.
+    async fn run(&mut self) -> Result<(), Exit> {
+        loop {
+            if self.phase == Phase::Leading {
+                self.publish()?;
+            }
+            self.commit()?;
+            if self.phase != Phase::Leading && self.is_ready() {
+                // Asking for the lease tells whether a pause has let another process take over.
+                if !self.pipeline.sink.may_have_sent_late() {
+                    return Ok(());
+                }
+                self.requests.start(Request::Lease);
+            }
+            self.wait().await?;
+        }
+    }
+
+    /// Whether the next step may be tried.
+    fn is_ready(&self) -> bool {
+        let Pipeline { sink, committer, .. } = &self.pipeline;
+        !self.requests.hold_items()
+            && match self.wait {
+                Wait::Room => sink.has_room(),
+                Wait::Drain => sink.is_drained(),
+                Wait::Checkpoint => committer.is_flushed(),
+                Wait::Nothing | Wait::Answer | Wait::Wal | Wait::Timer => true,
+            }
+    }
+
+    /// Publishes items until one has to wait, a checkpoint is due, or a tick has passed.
+    fn publish(&mut self) -> Result<(), Exit> {
+        if !self.is_ready() {
+            return Ok(());
+        }
+        let mut now = self.process.env.now();
+        let had_obstacle = self.pipeline.sources.obstacle().is_some();
+        let wait = self.run_steps(&mut now);
+        self.pipeline.end_steps(now);
+        self.wait = wait?;
+        if had_obstacle != self.pipeline.sources.obstacle().is_some() {
+            self.report(now);
+        }
+        Ok(())
+    }
+
+    fn run_steps(&mut self, now: &mut Time) -> Result<Wait, Exit> {
+        let deadline = now.instant + TICK;
+        loop {
+            match self.pipeline.step(*now)? {
+                None => {
+                    *now = self.process.env.now();
+                    let is_due =
+                        self.pipeline.committer.checkpoint_is_due(self.busy_input(), now.instant);
+                    if is_due || now.instant >= deadline {
+                        return Ok(Wait::Nothing);
+                    }
+                }
+                Some(Need::Wal) => {
+                    let Pipeline { sources, committer, .. } = &mut self.pipeline;
+                    match self.reader.next_frame(sources.wal.commit_time_ms(), now.instant) {
+                        Ok(Some(frame)) => sources.push_frame(frame),
+                        Ok(None) => return Ok(Wait::Wal),
+                        Err(StreamError::Fault(fault)) => return Err(fault.into()),
+                        Err(StreamError::Unreadable(reason)) => {
+                            let fault = recovery::unreadable(&reason);
+                            committer.note_unreadable(reason, now.instant);
+                            return Err(fault.into());
+                        }
+                    }
+                }
+                Some(Need::Reply) => self.reader.stream.reply(),
+                Some(Need::Retry(obstacle)) => {
+                    if obstacle.fault.kind != FaultKind::Wait && self.process.exit_on_blocked {
+                        return Err(Fault { kind: FaultKind::Block, ..obstacle.fault }.into());
+                    }
+                    self.pipeline.sources.pause(*obstacle, now.instant);
+                }
+                Some(Need::Request(request)) => {
+                    self.request(*request);
+                    return Ok(Wait::Answer);
+                }
+                Some(Need::Restart) => return Err(Exit::Restart),
+                Some(Need::Timer) => return Ok(Wait::Timer),
+                Some(Need::Room) => return Ok(Wait::Room),
+                Some(Need::Drain) => return Ok(Wait::Drain),
+                Some(Need::Checkpoint) => return Ok(Wait::Checkpoint),
+            }
+        }
+    }
+
+    /// Starts a request. One on the dead-letter table must find all letters there, so any unwritten
+    /// ones are stored first, and it is then asked for again.
+    fn request(&mut self, request: Request) {
+        let unwritten = self.pipeline.publisher.letters.unwritten();
+        self.requests.start(match request {
+            Request::Letters(_) if !unwritten.is_empty() => {
+                Request::Letters(LetterQuery::Insert(unwritten))
+            }
+            request => request,
+        });
+    }
+
+    fn busy_input(&self) -> Input {
+        if self.pipeline.sources.snapshots.is_reading_whole_table() {
+            Input::WholeTable
+        } else {
+            Input::Busy
+        }
+    }
+
+    /// Carries out the Committer's steps, up to the first that needs a request.
+    fn commit(&mut self) -> Result<(), Fault> {
+        let now = self.process.env.now();
+        let input = match self.wait {
+            Wait::Checkpoint => Input::AwaitingCheckpoint,
+            Wait::Timer => Input::Idle,
+            Wait::Wal if self.reader.is_idle() => Input::Idle,
+            _ => self.busy_input(),
+        };
+        let Pipeline { publisher, sink, committer, .. } = &mut self.pipeline;
+        sink.check()?;
+        let request = loop {
+            match committer.poll(input, now.instant) {
+                None => return Ok(()),
+                Some(Step::ConfirmSlot(durable)) => self.reader.stream.confirm(durable),
+                Some(Step::WriteLetters) => {
+                    break Request::Letters(LetterQuery::Insert(publisher.letters.unwritten()));
+                }
+                Some(Step::CloseLetters(letters)) => {
+                    break Request::Letters(LetterQuery::Close(letters));
+                }
+                Some(Step::WriteCheckpoint) if !sink.has_lease(now) => break Request::Lease,
+                Some(Step::WriteCheckpoint) => {
+                    let letter_writes =
+                        self.lookups.letters.as_ref().map_or(0, DeadLetterStore::writes);
+                    sink.commit(committer.propose(letter_writes, now.instant), now)?;
+                }
+            }
+        };
+        self.request(request);
+        Ok(())
+    }
+
+    /// Waits for the stop signal, an answer, the timer, the stream or an ack.
+    async fn wait(&mut self) -> Result<(), Exit> {
+        let env = self.process.env;
+        let (wait, pause) = match self.wait {
+            _ if self.requests.hold_items() => (Wait::Answer, None),
+            Wait::Wal => (Wait::Wal, self.reader.take_pause()),
+            Wait::Timer => (Wait::Timer, None),
+            // Under load nothing else lets the other tasks run.
+            _ if self.is_ready() => (Wait::Nothing, Some(Duration::ZERO)),
+            wait => (wait, None),
+        };
+        match wait {
+            Wait::Nothing | Wait::Answer => {}
+            Wait::Wal if !self.reader.wants_flush() => {}
+            _ => self.pipeline.sink.start_flush(),
+        }
+        if let Some(pause) = pause {
+            env.block(pause).await;
+        }
+        // The stream comes late, since under load it is always ready and would starve the rest.
+        tokio::select! {
+            biased;
+            _ = self.stop.wait_for(|stop| *stop).map(drop), if self.phase != Phase::Ending => {
+                return Err(Exit::Stop);
+            }
+            answer = self.requests.answer() => self.take_answer(answer?)?,
+            () = &mut self.timer => self.tick()?,
+            read = self.reader.read(env.now().instant), if wait == Wait::Wal => read?,
+            () = std::future::ready(()), if wait == Wait::Nothing => {}
+            () = self.pipeline.sink.producer().reports_arrived() => {}
+        }
+        let now = env.now();
+        if let Some(ack) = self.pipeline.sink.poll(now)? {
+            (self.last_ack, self.kafka_unreachable) = (now.instant, None);
+            self.pipeline.committer.ack(ack, now.instant);
+        }
+        Ok(())
+    }
+
+    fn take_answer(&mut self, answer: Answer) -> Result<(), Exit> {
+        let now = self.process.env.now();
+        match &answer {
+            // This process may have been the one that was paused, so the socket is read once more.
+            Answer::SenderIsBusy(is_busy) if !self.reader.end_silence()? && !is_busy => {
+                let what = "the replication connection to PostgreSQL has gone silent";
+                return Err(Fault::wait(Side::Postgres, what).into());
+            }
+            Answer::TopicPoll(found) => {
+                let is_quiet = now.instant - self.last_ack > STALL;
+                self.kafka_unreachable = found.as_ref().err().filter(|_| is_quiet).cloned();
+            }
+            _ => {}
+        }
+        if self.pipeline.answer(answer, now) { Ok(()) } else { Err(Exit::Restart) }
+    }
+
+    fn tick(&mut self) -> Result<(), Fault> {
+        let Process { config, env, .. } = *self.process;
+        let now = env.now();
+        self.timer = env.sleep(TICK).boxed_local();
+        if let Some(fault) =
+            self.stall(MAX_STALL, now).filter(|_| now.instant - self.last_ack > MAX_STALL)
+        {
+            return Err(fault);
+        }
+        self.report(now);
+        if self.phase == Phase::Ending {
+            return Ok(());
+        }
+        self.ticks = self.ticks.wrapping_add(1);
+        let (ticks, Pipeline { sources, publisher, committer, .. }) =
+            (self.ticks, &mut self.pipeline);
+        if ticks.is_multiple_of(SLOT_TICKS) {
+            self.requests
+                .start(Request::Slot { checks_shutdown: ticks.is_multiple_of(SHUTDOWN_TICKS) });
+            self.retention.iter().for_each(|retention| retention.note(committer.checkpoint()));
+        }
+        if ticks.is_multiple_of(CATALOG_TICKS) {
+            self.requests.start(Request::CatalogScan);
+        }
+        if ticks.is_multiple_of(TOPIC_TICKS) {
+            self.requests.start(Request::TopicPoll(publisher.topics.next_poll()));
+        }
+        if self.wait == Wait::Wal && self.reader.is_silent_for(config.postgres.timeout, now.instant)
+        {
+            self.requests.start(Request::SenderIsBusy);
+        }
+        if publisher.encoder.take_schema_change() {
+            sources.replays.request(AutomaticReplay::NEW_SCHEMA);
+        }
+        if let Ok(mut reader) = self.lookups.snapshot_reader.try_lock()
+            && sources.snapshots.is_idle()
+        {
+            reader.close();
+        }
+        match publisher.topics.unstored_counts().map(partition_counts_json) {
+            Some(json) => self.pipeline.send_key(PARTITION_COUNTS_KEY, Some(&json), now),
+            None => Ok(()),
+        }
+    }
+
+    /// The fault to report if a record or a commit has been unconfirmed for this long.
+    fn stall(&self, duration: Duration, now: Time) -> Option<Fault> {
+        let sink = &self.pipeline.sink;
+        sink.unconfirmed_since().filter(|since| now.instant - *since > duration)?;
+        Some(sink.producer().explain(Fault::wait(Side::Kafka, "Kafka is not confirming records")))
+    }
+
+    /// Brings the status up to date.
+    fn report(&mut self, now: Time) {
+        let kafka = self.stall(STALL, now).or_else(|| self.kafka_unreachable.clone());
+        let (status, Pipeline { sources, publisher, sink, committer, .. }) =
+            (&self.process.status, &mut self.pipeline);
+        let checkpoint = committer.checkpoint();
+        status.set_dead_letters(publisher.letters.holds.open());
+        status.set_snapshots(checkpoint.pending_snapshots().collect());
+        status.set_gaps(checkpoint.unpublished.reported_gaps(now.unix_ms()));
+        sink.update_status(committer.durable(), now);
+        match (sources.obstacle(), kafka, &sources.switch) {
+            _ if self.phase == Phase::Ending => {}
+            (Some(obstacle), ..) => status.enter(obstacle.state, Some(&obstacle.fault)),
+            (None, Some(fault), _) => status.enter(State::Waiting, Some(&fault)),
+            _ if self.phase == Phase::Starting => {}
+            (.., Some(switch)) => status.enter(State::Snapshotting, switch.reason().as_ref()),
+            _ if checkpoint.is_snapshotting() => status.enter(State::Snapshotting, None),
+            _ => status.enter(State::Streaming, None),
+        }
+    }
+
+    /// Ends the term, with a last checkpoint if the producer still works.
+    async fn end(mut self, exit: Exit) -> Result<LeaderOutcome, Fault> {
+        let Process { config, env, .. } = *self.process;
+        (self.phase, self.wait) = (Phase::Ending, Wait::Checkpoint);
+        self.requests.wind_down();
+        let (deadline, exit) = match exit {
+            Exit::Stop => (config.shutdown_timeout, Ok(LeaderOutcome::Stopped)),
+            Exit::Restart => (WIND_DOWN_DEADLINE, Ok(LeaderOutcome::Restarting)),
+            Exit::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
+        };
+        if exit.as_ref().is_err_and(|fault| fault.kind == FaultKind::Wait) {
+            self.reader.stream.hang_up();
+        }
+        let is_flushed = matches!(within(env, deadline, self.run()).await, Some(Ok(())));
+        let Pipeline { mut sink, publisher, committer, .. } = self.pipeline;
+        if sink.may_have_sent_late() && config.tables.is_some() {
+            tracing::error!(
+                "this process was paused with records on their way, and then lost its leadership. \
+                 They may have landed behind newer ones: run `postrider audit --repair` for the \
+                 tables. delivery = \"exactly-once\" rules this out"
+            );
+        }
+        if exit.is_ok() && !is_flushed {
+            tracing::warn!(
+                "stopped with events unconfirmed; they are still in the WAL, and the next start sends them"
+            );
+        }
+        // Each record of a refused batch has a report, and the next term retries those alone.
+        let deadline = env.now().instant + LAST_REPORTS_DEADLINE;
+        while sink.check().is_err()
+            && sink.producer().has_unreported_records()
+            && env.now().instant < deadline
+        {
+            env.sleep(LAST_REPORTS_POLL).await;
+        }
+        let _ = sink.poll(env.now());
+        sink.update_status(committer.durable(), env.now());
+        // Drops the producer first: it must not send its queued records while the stream closes.
+        publisher.rejected_records.add_refusals(sink.into_refusals(), env.now().instant);
+        self.reader.stream.close().await;
+        exit
+    }
+}

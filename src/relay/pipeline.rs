@@ -1,0 +1,238 @@
+//! Connects Sources, Publisher, Sink and Committer: it moves one item at a time through them, and
+//! hands each answer to the one that asked. No I/O.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use super::leadership::StartState;
+use crate::codec::{Encoder, Schemas};
+use crate::commit::Committer;
+use crate::config::{Config, Tables};
+use crate::item::{Answer, AutomaticReplay, Mark, Need, Next, Outcome, TopicAnswer};
+use crate::model::{Coverage, Exclusions, Fault, InjectedBug, Selection, Time, lock};
+use crate::ports::Producer;
+use crate::publish::{LetterLog, Letters, Publisher, RejectedRecords, Sink, Topics};
+use crate::source::{Context, Downstream, ReplaySource, SnapshotSource, Sources};
+use crate::telemetry::{Meter, Status};
+
+/// State that this process keeps from one term to the next.
+pub struct RetainedState {
+    encoder: Encoder,
+    pub rejected_records: RejectedRecords,
+    letter_log: LetterLog,
+    automatic_replays: Vec<AutomaticReplay>,
+    /// Topics on which an open transaction was found. Every later recovery checks them.
+    pub topics_to_check: BTreeSet<String>,
+}
+
+impl RetainedState {
+    pub fn new(config: &Config, schemas: Option<Arc<dyn Schemas>>, now: Time) -> Self {
+        RetainedState {
+            encoder: Encoder::new(config, schemas),
+            rejected_records: RejectedRecords::default(),
+            letter_log: LetterLog::new(now.instant),
+            // Schemas may have changed while the relay was down.
+            automatic_replays: vec![AutomaticReplay::NEW_SCHEMA],
+            topics_to_check: BTreeSet::new(),
+        }
+    }
+}
+
+pub struct Pipeline<'a, P> {
+    pub sources: Sources<'a>,
+    pub publisher: Publisher<'a>,
+    pub sink: Sink<'a, P>,
+    pub committer: Committer,
+    topics_to_check: &'a mut BTreeSet<String>,
+}
+
+impl<'a, P: Producer> Pipeline<'a, P> {
+    pub fn new(
+        (config, status): (&'a Config, &'a Arc<Status>),
+        (retained, exclusions): (&'a mut RetainedState, &'a Mutex<Exclusions>),
+        (start, producer): (StartState, P),
+        injected_bug: Option<InjectedBug>,
+        now: Time,
+    ) -> Self {
+        let RetainedState {
+            encoder,
+            rejected_records,
+            letter_log,
+            automatic_replays,
+            topics_to_check,
+        } = retained;
+        let StartState { checkpoint, selection, .. } = start;
+        let (captured, lineage) =
+            (selection.captured.as_slice().into(), checkpoint.lineage.clone());
+        let topics = Topics::new(
+            &config.kafka,
+            status,
+            start.partition_counts,
+            start.checked_topics,
+            start.awaited_topics,
+        );
+        let meter = Meter::new(status, checkpoint.term);
+        let mut pipeline = Pipeline {
+            sources: Sources::new(
+                Context { config, exclusions, captured, lineage, injected_bug },
+                &checkpoint,
+                start.wanted_options,
+                SnapshotSource::new(start.first_snapshot, now.instant),
+                ReplaySource::new(automatic_replays, now.instant),
+            ),
+            publisher: Publisher::new(
+                config,
+                (encoder, rejected_records, letter_log),
+                topics,
+                Letters::new(start.holds),
+            ),
+            sink: Sink::new(producer, &checkpoint, &config.kafka.checkpoint_topic, meter),
+            committer: Committer::new(checkpoint, injected_bug, now.instant),
+            topics_to_check,
+        };
+        pipeline.note_catalog(&start.coverage, selection, now);
+        pipeline
+    }
+
+    /// Handles the next item or mark, or returns what that has to wait for.
+    pub fn step(&mut self, now: Time) -> Result<Option<Need>, Fault> {
+        let Pipeline { sources, publisher, sink, committer, .. } = self;
+        let (checkpoint, is_flushed) = (committer.checkpoint(), committer.is_flushed());
+        let downstream =
+            Downstream { checkpoint, is_flushed, holds: &publisher.letters.holds, now };
+        let mut need = None;
+        let outcome = match sources.peek(&downstream)? {
+            Next::Wait(need) => return Ok(Some(need)),
+            Next::Item(item) => Some(publisher.offer(&item, sink, is_flushed, now)),
+            Next::Mark(mark) => {
+                match mark {
+                    Mark::Begin { commit_time_ms } => sink.meter.begin_transaction(commit_time_ms),
+                    Mark::Commit => sink.meter.end_transaction(),
+                    Mark::Keepalive { wal_end, wants_reply } => {
+                        committer.keepalive(wal_end);
+                        need = wants_reply.then_some(Need::Reply);
+                    }
+                    Mark::ReplayRound(started) => publisher.begin_replay_round(started),
+                    Mark::State(change) => committer.change(change, now.instant),
+                    Mark::NoRecord => {}
+                }
+                None
+            }
+        };
+        match outcome {
+            None => {}
+            Some(Outcome::Wait(need)) => return Ok(Some(need)),
+            Some(Outcome::Failed(failure)) => sources.fail(failure, now.instant),
+            Some(Outcome::Sent(receipt)) => {
+                committer.record(receipt, now.instant);
+                sources
+                    .advance()
+                    .into_iter()
+                    .for_each(|change| committer.change(change, now.instant));
+            }
+            Some(Outcome::DeadLettered(notice)) => {
+                notice.into_iter().for_each(|receipt| committer.record(receipt, now.instant));
+                committer.record_letter(now.instant);
+                sources.advance();
+            }
+        }
+        committer.read_to(sources.read());
+        publisher.letters.holds.advance_to(sources.read());
+        Ok(need)
+    }
+
+    /// Call after the last of a run of steps, so that no checkpoint lacks a snapshot's cursor.
+    pub fn end_steps(&mut self, now: Time) {
+        if let Some(cursor) = self.sources.snapshots.take_cursor() {
+            self.committer.change(cursor, now.instant);
+        }
+    }
+
+    /// Writes or removes a key of the checkpoint topic other than our checkpoint's.
+    pub fn send_key(&mut self, key: &str, value: Option<&[u8]>, now: Time) -> Result<(), Fault> {
+        self.committer.record(self.sink.send_key(key, value, now)?, now.instant);
+        Ok(())
+    }
+
+    /// Returns whether the term can continue. If not, a recovery has to end a transaction first.
+    pub fn answer(&mut self, answer: Answer, now: Time) -> bool {
+        let Pipeline { sources, publisher, sink, committer, .. } = self;
+        let (config, answers) = (sources.context.config, &mut publisher.answers);
+        match answer {
+            Answer::Route(relation, route, gaps) => {
+                sources.wal.note_route(config, &relation, route, gaps)
+            }
+            Answer::XidSnapshot(xid_snapshot) => sources.wal.note_xid_snapshot(&xid_snapshot),
+            Answer::Definitions(outbox, definitions) => {
+                sources.wal.resends.note_definitions(outbox, definitions)
+            }
+            Answer::Removal(plan) => sources.wal.resends.note_removal(plan),
+            Answer::Writers(writers, ended_before) => {
+                if let Some(switch) = &mut sources.switch {
+                    switch.note_writers(writers, ended_before, now.instant);
+                }
+            }
+            Answer::Rows(rows) => {
+                let has_exclusions = config.tables.as_ref().is_some_and(Tables::has_exclusions);
+                sources.snapshots.note_rows(rows, has_exclusions, now);
+            }
+            Answer::OutboxColumns(outbox, columns) => sources.replays.note_columns(outbox, columns),
+            Answer::ReplaysRequested(replay) => sources.replays.note_requested(&replay),
+            Answer::LetterWork(work) => sources.replays.note_work(work, now.instant),
+            Answer::FailuresRecorded => sources.replays.note_failures_recorded(),
+            Answer::Recounted(holds) => {
+                sources.replays.note_recount(now.instant);
+                if let Some(holds) = holds {
+                    publisher.letters.holds = holds;
+                    sources.replays.request(AutomaticReplay::ORPHANS);
+                }
+            }
+            Answer::Topic(topic, Ok(TopicAnswer::Found { partitions, limits })) => {
+                publisher.topics.note_found(topic, partitions, limits, now.instant);
+            }
+            Answer::Topic(topic, Ok(TopicAnswer::Missing)) => {
+                answers.failure = Some(publisher.topics.note_missing(&topic, now.instant));
+            }
+            // If its abort marker was lost, our next commit would publish its records.
+            Answer::Topic(topic, Ok(TopicAnswer::HasOpenTransaction)) => {
+                self.topics_to_check.insert(topic);
+                return false;
+            }
+            Answer::Topic(_, Err(failure)) => answers.failure = Some(failure),
+            Answer::Schema(outcome) => answers.failure = outcome.err(),
+            Answer::Upload(Ok(reference)) => answers.reference = Some(reference),
+            Answer::Upload(Err(fault)) => answers.failure = Some(fault.into()),
+            Answer::ReasonAt(reason) => answers.stored_reason = Some(reason),
+            Answer::HasOpenLetters(has_open) => answers.topic_has_open_letters = Some(has_open),
+            Answer::LettersInserted => {
+                publisher.letters.note_written();
+                committer.letters_written();
+            }
+            Answer::LettersClosed(letters) => {
+                let holds = &mut publisher.letters.holds;
+                letters.iter().for_each(|letter| holds.remove(letter.ordering_key));
+                committer.letters_closed(&letters, now.instant);
+                let (how, count) = (letters[0].how.name(), letters.len());
+                tracing::info!("{how} {count} dead letters; {} are open", holds.open());
+            }
+            Answer::Lease { asked_ms } => sink.renew_lease(asked_ms),
+            Answer::CatalogScan(coverage, selection) => {
+                self.note_catalog(&coverage, selection, now)
+            }
+            Answer::TopicPoll(found) => {
+                for topic in publisher.topics.note_poll(found.unwrap_or_default()) {
+                    sources.replays.request(AutomaticReplay::new_topic(topic));
+                }
+            }
+            Answer::SenderIsBusy(_) => {}
+        }
+        true
+    }
+
+    fn note_catalog(&mut self, coverage: &Coverage, selection: Selection, now: Time) {
+        let Context { config, exclusions, .. } = self.sources.context;
+        let coverage = (coverage, config.postgres.publication.as_str());
+        self.committer.note_catalog(coverage, &selection.open_gaps, &lock(exclusions), now.instant);
+        self.sources.note_tables(selection.captured);
+    }
+}

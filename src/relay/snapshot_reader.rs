@@ -1,0 +1,153 @@
+//! Runs the snapshot source's queries, on a connection of its own.
+
+use std::rc::Rc;
+
+use crate::config::Config;
+use crate::item::{ChunkQuery, RowAnswer, RowQuery};
+use crate::model::{CapturedTable, Fault, XidSnapshot};
+use crate::plan::TablePlan;
+use crate::ports::{Catalog, RowStream, TableQuery};
+use crate::source::CHUNK_BYTES;
+
+/// The rows of one long query are passed on in batches of this size.
+const BATCH_BYTES: usize = 64 << 10;
+const CHANGING: &str = "it to stop changing";
+
+pub struct SnapshotReader<D: Catalog> {
+    /// At first the connection that is inside the leader's first snapshot, later one for chunks.
+    connection: Option<D>,
+    rows: Option<D::Rows>,
+}
+
+impl<D: Catalog> SnapshotReader<D> {
+    pub fn new(first_snapshot: Option<D>) -> Self {
+        SnapshotReader { connection: first_snapshot, rows: None }
+    }
+
+    /// Closes the connection, which releases its snapshot and its locks.
+    pub fn close(&mut self) {
+        (self.rows, self.connection) = (None, None);
+    }
+
+    fn connection(&self) -> &D {
+        self.connection.as_ref().expect("a pass starts in the first snapshot, or with `Writers`")
+    }
+
+    /// `database` is the leader's connection, which is outside any snapshot.
+    pub async fn answer(
+        &mut self,
+        config: &Config,
+        database: &D,
+        query: RowQuery,
+    ) -> Result<RowAnswer, Fault> {
+        match query {
+            RowQuery::Outbox { index, mut relation } => {
+                let outbox = &config.outboxes[index];
+                let definitions = database.resolve_types(outbox, &mut relation).await?;
+                let plan = TablePlan::for_outbox(index, outbox, relation.clone(), &definitions)?;
+                let rows = self.connection().outbox_rows(outbox, &relation).await?;
+                let rows = self.rows.insert(rows).next_rows(BATCH_BYTES).await?;
+                Ok(RowAnswer::Opened {
+                    plan: Rc::new(plan),
+                    xid_snapshot: XidSnapshot::default(),
+                    rows,
+                })
+            }
+            RowQuery::Table { table, member } => {
+                let xid_snapshot = self.connection().xid_snapshot(&[]).await?;
+                self.open(config, (&table, member), None, (&[], None), xid_snapshot).await
+            }
+            RowQuery::More => {
+                let rows =
+                    self.rows.as_mut().expect("more rows are asked for only of a running query");
+                rows.next_rows(BATCH_BYTES).await.map(RowAnswer::More)
+            }
+            RowQuery::Writers(table_oid) => {
+                self.close();
+                let connection = self.connection.insert(database.another_for_chunks().await?);
+                let writers = connection.writers(Some(table_oid)).await?;
+                let xid_snapshot = connection.xid_snapshot(&[]).await?;
+                if config.tables.as_ref().is_some_and(|tables| tables.has_exclusions()) {
+                    connection.flush_wal(xid_snapshot.lsn).await?;
+                }
+                Ok(RowAnswer::Writers(writers, xid_snapshot))
+            }
+            RowQuery::Chunk(query) => self.chunk(config, database, query).await,
+        }
+    }
+
+    async fn chunk(
+        &mut self,
+        config: &Config,
+        database: &D,
+        query: ChunkQuery,
+    ) -> Result<RowAnswer, Fault> {
+        // Under steady writes with a synchronous standby, the newest commit is seldom visible yet.
+        if !query.published.is_empty() {
+            self.connection().xid_snapshot(&query.published).await?;
+        }
+        self.connection().begin(None).await?;
+        let answer = match self.open_chunk(config, &query).await {
+            Err(fault) if fault.is_lock_timeout() => RowAnswer::Deferred("a lock on it"),
+            answer => answer?,
+        };
+        match &answer {
+            RowAnswer::Opened { .. } if query.limit.is_none() => return Ok(answer),
+            // Reconnects, since the rest of the query's rows could take long to arrive.
+            RowAnswer::Opened { rows, .. } if !rows.is_last => {
+                self.close();
+                self.connection = Some(database.another_for_chunks().await?);
+            }
+            _ => {
+                self.rows = None;
+                self.connection().end().await?;
+            }
+        }
+        if let RowAnswer::Opened { xid_snapshot, .. } = &answer {
+            self.connection().flush_wal(xid_snapshot.lsn).await?;
+        }
+        Ok(answer)
+    }
+
+    async fn open_chunk(
+        &mut self,
+        config: &Config,
+        query: &ChunkQuery,
+    ) -> Result<RowAnswer, Fault> {
+        let ChunkQuery { table, member, plan, after, limit, writers, published } = query;
+        let xid_snapshot = self.connection().xid_snapshot(&[]).await?;
+        if !(xid_snapshot.sees_all(writers) && xid_snapshot.sees_all(published)) {
+            return Ok(RowAnswer::Deferred(
+                "a transaction that wrote to it; pg_stat_activity shows which",
+            ));
+        }
+        if self.connection().pin(table, *member).await?.is_none() {
+            return Ok(RowAnswer::Deferred(CHANGING));
+        }
+        self.open(config, (table, *member), plan.clone(), (after, *limit), xid_snapshot).await
+    }
+
+    /// Starts reading a table. Reuses the `earlier` plan if the table's schema is the same.
+    async fn open(
+        &mut self,
+        config: &Config,
+        (table, member): (&CapturedTable, Option<u32>),
+        earlier: Option<Rc<TablePlan>>,
+        (after, limit): (&[(String, String)], Option<usize>),
+        xid_snapshot: XidSnapshot,
+    ) -> Result<RowAnswer, Fault> {
+        let table_schema = self.connection().table_schema(table).await?;
+        let Some((table_schema, tables)) = table_schema.zip(config.tables.as_ref()) else {
+            return Ok(RowAnswer::Deferred(CHANGING));
+        };
+        let plan = (earlier.filter(|plan| plan.table_schema() == Some(&table_schema)))
+            .unwrap_or_else(|| Rc::new(TablePlan::for_table(tables, table_schema)));
+        let rows = self
+            .connection()
+            .table_rows(TableQuery { table, member, plan: &plan, after, limit })
+            .await?;
+        let max_bytes = if limit.is_some() { CHUNK_BYTES } else { BATCH_BYTES };
+        let rows = self.rows.insert(rows).next_rows(max_bytes).await?;
+        Ok(RowAnswer::Opened { plan, xid_snapshot, rows })
+    }
+}

@@ -1,0 +1,218 @@
+//! The ports to PostgreSQL, on a real SQL connection.
+
+use std::sync::{Arc, Mutex};
+
+use crate::catalog::{self, Provision, predecessors};
+use crate::config::{Config, Outbox};
+use crate::dead_letters::{Claim, Store};
+use crate::model::{
+    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Lsn, Relation,
+    Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TableSchema, XidSnapshot,
+};
+use crate::outbox::Retention;
+use crate::plan::OutboxColumns;
+use crate::ports::{Catalog, Provisioned, RouteQuery, RowReader, RowStream, TableQuery};
+use crate::postgres::catalog::{check_server, count_rows, untested_version_warning};
+use crate::postgres::connect::Connector;
+use crate::postgres::{Database, Replication, TableRows, TextRows, slot, snapshot, xid_snapshot};
+
+/// The lock timeout is short because the stream is not read while a chunk is.
+const CHUNK_SETTINGS: &str = "SET lock_timeout = '50ms'; SET idle_session_timeout = 0";
+
+pub struct Connection {
+    pub config: Arc<Config>,
+    pub connector: Connector,
+    pub database: Database,
+}
+
+impl Connection {
+    fn provisioner(&self) -> Provision<'_> {
+        Provision { config: &self.config, database: &self.database }
+    }
+}
+
+impl Catalog for Connection {
+    type Replication = Replication;
+    type Letters = Store;
+    type Retention = Retention;
+
+    async fn check_server(&self) -> Result<i32, Fault> {
+        let version = check_server(&self.database).await?;
+        untested_version_warning(version).inspect(|fault| tracing::warn!("{fault}"));
+        Ok(version)
+    }
+
+    async fn lock(&self) -> Result<Option<(Replication, Server)>, Fault> {
+        Replication::lock(&self.connector, &self.database, &self.config.postgres).await
+    }
+
+    async fn is_locked_by(&self, holder: i32) -> Result<bool, Fault> {
+        slot::is_locked_by(&self.database, holder).await
+    }
+
+    async fn slot(&self) -> Result<Option<Slot>, Fault> {
+        slot::find(&self.database, &self.config.postgres.slot).await
+    }
+
+    async fn slot_has_been_read(&self) -> Result<bool, Fault> {
+        slot::has_been_read(&self.database, &self.config.postgres.slot).await
+    }
+
+    fn check_may_create_slot(&self, failover: bool) -> Result<(), Fault> {
+        let name = &self.config.postgres.slot;
+        let sql = slot::create_sql(name, failover);
+        self.provisioner().check_may_create(&format!("replication slot {name}"), &sql)
+    }
+
+    async fn sender_is_busy(&self, holder: i32) -> Result<bool, Fault> {
+        slot::sender_is_busy(&self.database, holder).await
+    }
+
+    async fn check_not_shutting_down(&self) -> Result<(), Fault> {
+        self.database.check_not_shutting_down(&self.connector).await
+    }
+
+    async fn check_outboxes_kept(&self, last: &Checkpoint) -> Result<(), Fault> {
+        catalog::check_default_outbox(&self.config, &self.database, last).await
+    }
+
+    async fn check_predecessors(&self) -> Result<bool, Fault> {
+        let predecessors = predecessors::check(&self.config, &self.database).await?;
+        predecessors.warnings.iter().for_each(|fault| tracing::warn!("{fault}"));
+        Ok(predecessors.has_own_name)
+    }
+
+    async fn outbox_tables(&self, has_begun: bool) -> Result<Vec<Relation>, Fault> {
+        self.provisioner().tables(has_begun).await
+    }
+
+    async fn outboxes_to_read(&self) -> Result<Vec<String>, Fault> {
+        self.provisioner().tables_to_read().await
+    }
+
+    async fn adopted_stream_options(&self, wanted: &StreamOptions) -> Result<StreamOptions, Fault> {
+        catalog::adopted_stream_options(&self.config, &self.database, wanted).await
+    }
+
+    async fn provision(
+        &self,
+        last: &Checkpoint,
+        are_tables_in_use: bool,
+        exclusions: &Mutex<Exclusions>,
+    ) -> Result<Provisioned, Fault> {
+        let provision = self.provisioner();
+        let selection = provision.ensure_tables(are_tables_in_use, exclusions).await?;
+        provision.ensure_publication(last.has_begun()).await?;
+        let coverage = provision.coverage().await?;
+        let has_letter_tables = provision.ensure_letter_tables(last.letter_writes > 0).await?;
+        Ok(Provisioned { selection, coverage, has_letter_tables })
+    }
+
+    async fn scan(&self, exclusions: &Mutex<Exclusions>) -> Result<(Coverage, Selection), Fault> {
+        let provision = self.provisioner();
+        Ok((provision.coverage().await?, provision.ensure_tables(true, exclusions).await?))
+    }
+
+    async fn route(&self, query: RouteQuery<'_>) -> Result<(Route, Vec<Gap>), Fault> {
+        catalog::route(&self.config, &self.database, query).await
+    }
+
+    async fn resolve_types(
+        &self,
+        outbox: &Outbox,
+        relation: &mut Relation,
+    ) -> Result<Vec<ColumnDefinition>, Fault> {
+        catalog::resolve_types(&self.database, outbox, relation).await
+    }
+
+    async fn current_definitions(&self, outbox: &Outbox) -> Result<Vec<ColumnDefinition>, Fault> {
+        catalog::current_definitions(&self.database, outbox).await
+    }
+
+    async fn outbox_columns(&self, outbox: &Outbox) -> Result<OutboxColumns, Fault> {
+        catalog::outbox_columns(&self.database, &self.config, outbox).await
+    }
+
+    async fn letter_writes(&self, checkpoint: &Checkpoint) -> Result<i64, Fault> {
+        Store::writes_for(&self.database, &self.config.postgres.schema, checkpoint).await
+    }
+
+    async fn claim_letters(&self, holder: i32, checkpoint: &Checkpoint) -> Result<Store, Fault> {
+        let claim = Claim { schema: &self.config.postgres.schema, holder, checkpoint };
+        Store::claim(self.database.another(&self.connector).await?, claim).await
+    }
+
+    fn start_retention(&self, holder: i32, checkpoint: &Checkpoint) -> Option<Retention> {
+        Retention::start(&self.config, &self.connector, holder, checkpoint)
+    }
+}
+
+impl RowReader for Connection {
+    type Rows = TextRows;
+
+    async fn another(&self) -> Result<Self, Fault> {
+        let database = self.database.another(&self.connector).await?;
+        Ok(Connection { config: self.config.clone(), connector: self.connector.clone(), database })
+    }
+
+    async fn another_for_chunks(&self) -> Result<Self, Fault> {
+        let connection = self.another().await?;
+        connection.database.run("prepare a snapshot", CHUNK_SETTINGS).await?;
+        Ok(connection)
+    }
+
+    async fn begin(&self, exported: Option<&str>) -> Result<(), Fault> {
+        snapshot::begin(&self.database, exported).await
+    }
+
+    async fn end(&self) -> Result<(), Fault> {
+        self.database.run("end a snapshot", "ROLLBACK").await
+    }
+
+    async fn xid_snapshot(&self, awaited: &[u32]) -> Result<XidSnapshot, Fault> {
+        xid_snapshot::after(&self.database, awaited).await
+    }
+
+    async fn writers(&self, table_oid: Option<u32>) -> Result<Vec<u32>, Fault> {
+        xid_snapshot::writers(&self.database, table_oid).await
+    }
+
+    async fn flush_wal(&self, lsn: Lsn) -> Result<(), Fault> {
+        xid_snapshot::flush_wal(&self.database, lsn).await
+    }
+
+    async fn has_rows(&self, outbox: &TableName) -> Result<bool, Fault> {
+        Ok(count_rows(&self.database, outbox, 1).await? > 0)
+    }
+
+    async fn outbox_rows(&self, outbox: &Outbox, relation: &Relation) -> Result<TextRows, Fault> {
+        let [created_at, id] = [&outbox.columns.created_at, &outbox.columns.id]
+            .map(|column| column.as_ref().map(|column| column.name.as_str()));
+        snapshot::outbox_rows(&self.database, relation, created_at, id).await
+    }
+
+    async fn pin(&self, table: &CapturedTable, member: Option<u32>) -> Result<Option<bool>, Fault> {
+        TableRows::of(&self.database, table).of_member(member).pin().await
+    }
+
+    async fn table_schema(&self, table: &CapturedTable) -> Result<Option<TableSchema>, Fault> {
+        catalog::table_schema(&self.database, table).await
+    }
+
+    async fn table_rows(&self, query: TableQuery<'_>) -> Result<TextRows, Fault> {
+        let TableQuery { table, member, plan, after, limit } = query;
+        let table_schema = plan.table_schema().expect("the plan is a captured table's");
+        let rows = TableRows::of(&self.database, table).of_member(member);
+        rows.read(table_schema, |column| plan.publishes(column), after, limit).await
+    }
+
+    async fn find_row(
+        &self,
+        table: &CapturedTable,
+        table_schema: &TableSchema,
+        key: &[String],
+    ) -> Result<Rows, Fault> {
+        let rows = TableRows::of(&self.database, table).find(table_schema, |_| false, key).await?;
+        TextRows::new(rows).next_rows(1).await
+    }
+}

@@ -1,0 +1,42 @@
+//! What the sources know besides their own state.
+
+use std::rc::Rc;
+use std::sync::Mutex;
+
+use crate::config::Config;
+use crate::model::{CapturedTable, Checkpoint, Exclusions, Holds, InjectedBug, Position, Time};
+use crate::plan::{Origin, ReservedTopics};
+
+/// What all sources share.
+pub struct Context<'a> {
+    pub config: &'a Config,
+    /// Catalog lookups add to them, and the checkpoint stores them.
+    pub exclusions: &'a Mutex<Exclusions>,
+    /// The result of the last catalog scan that has been applied.
+    pub captured: Rc<[CapturedTable]>,
+    pub lineage: String,
+    pub injected_bug: Option<InjectedBug>,
+}
+
+impl Context<'_> {
+    pub fn origin(&self, position: Position, commit_time_ms: i64) -> Origin<'_> {
+        Origin { position, commit_time_ms, lineage: &self.lineage }
+    }
+
+    pub fn reserved_topics(&self) -> ReservedTopics<'_> {
+        ReservedTopics { config: self.config, captured: &self.captured }
+    }
+
+    pub fn captured_table(&self, name: &str) -> Option<&CapturedTable> {
+        self.captured.iter().find(|table| table.name.to_string() == name)
+    }
+}
+
+/// What the Publisher and the Committer hold at the time of a peek.
+pub struct Downstream<'a> {
+    pub checkpoint: &'a Checkpoint,
+    /// Whether a [`Need::Checkpoint`](crate::item::Need::Checkpoint) is met.
+    pub is_flushed: bool,
+    pub holds: &'a Holds,
+    pub now: Time,
+}

@@ -1,0 +1,24 @@
+//! The sources of items: the WAL, snapshots and replays, and the order among them. No I/O.
+
+mod backoff;
+mod chunks;
+mod context;
+mod excluded_partitions;
+mod numbering;
+mod pass;
+pub mod pgoutput;
+mod replay;
+mod resends;
+mod snapshot;
+mod sources;
+mod switch;
+mod table_states;
+mod wal;
+
+pub(crate) use backoff::Backoff;
+pub(crate) use chunks::CHUNK_BYTES;
+pub(crate) use context::{Context, Downstream};
+pub(crate) use replay::ReplaySource;
+pub(crate) use snapshot::{FirstSnapshot, SnapshotSource};
+pub(crate) use sources::Sources;
+pub(crate) use table_states::{CaptureStart, table_update};

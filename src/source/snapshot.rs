@@ -1,0 +1,248 @@
+//! The source of existing rows. It makes one pass over one outbox or table at a time.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::chunks::Chunks;
+use super::context::{Context, Downstream};
+use super::pass::{LOG_INTERVAL, Mode, Pass, Stage};
+use crate::config::Tables;
+use crate::item::{Mark, Need, Next, Request, RowAnswer, StateChange};
+use crate::model::{
+    CapturedTable, Change, InjectedBug, Lsn, Position, Relation, SourceInfo, TableName,
+    TableSchema, Time, lock,
+};
+use crate::plan::exclusions::has_new_exclusion;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// Of a position's 48-bit ordinal, this many bits count the leader's rows. The rest are its term.
+const ROW_BITS: u32 = 36;
+const TERM_BITS: u32 = 12;
+
+/// What is read in the snapshot that the leader begins with, ahead of the whole stream.
+#[derive(Default)]
+pub struct FirstSnapshot {
+    /// Each with its index in the configuration.
+    pub outboxes: Vec<(usize, Relation)>,
+    pub tables: Vec<CapturedTable>,
+}
+
+pub struct SnapshotSource {
+    first: VecDeque<Mode>,
+    pass: Option<Pass>,
+    /// When to look for work next. `None` when no table is pending.
+    next_attempt: Option<Instant>,
+    /// How many rows this leader has published, of outboxes and of tables.
+    published: [u64; 2],
+}
+
+impl SnapshotSource {
+    pub fn new(FirstSnapshot { outboxes, tables }: FirstSnapshot, now: Instant) -> Self {
+        let count = tables.len();
+        let outboxes =
+            outboxes.into_iter().map(|(index, relation)| Mode::Outbox { index, relation });
+        let tables = (1..).zip(tables).map(|(number, table)| Mode::First {
+            table,
+            is_first: number == 1,
+            is_last: number == count,
+        });
+        let first = outboxes.chain(tables).collect();
+        SnapshotSource { first, pass: None, next_attempt: Some(now), published: [0; 2] }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pass.is_none() && self.first.is_empty()
+    }
+
+    pub fn is_reading_whole_table(&self) -> bool {
+        self.pass.as_ref().is_some_and(|pass| pass.stage == Stage::InQuery)
+    }
+
+    /// Whether the stream must wait for this source.
+    pub fn is_publishing(&self) -> bool {
+        !self.first.is_empty()
+            || self
+                .pass
+                .as_ref()
+                .is_some_and(|it| it.stage != Stage::Waiting || it.overtaken.is_some())
+    }
+
+    /// Whether there is work, given that the stream is between two transactions at `read`.
+    pub fn is_due(&self, read: Lsn, now: Instant, bug: Option<InjectedBug>) -> bool {
+        let is_reached =
+            |chunks: &Chunks| read >= chunks.awaited_lsn || InjectedBug::ChunkBeforeStream.is(bug);
+        self.next_attempt.is_some_and(|at| now >= at)
+            && self.pass.as_ref().and_then(Pass::chunks).is_none_or(is_reached)
+    }
+
+    /// The table whose changes `note_change` must hear of.
+    pub fn chunked_table(&self) -> Option<&TableName> {
+        self.pass.as_ref().filter(|pass| pass.chunks().is_some())?.table().map(|table| &table.name)
+    }
+
+    /// Drops the pass if its table was restarted or is now read in another way, and looks for work.
+    pub fn note_tables(&mut self, restarted: &[String], captured: &[CapturedTable], now: Instant) {
+        let is_same = |table: &CapturedTable| captured.iter().any(|now| now.is_read_like(table));
+        self.pass
+            .take_if(|pass| restarted.contains(&pass.name) || !pass.table().is_some_and(is_same));
+        self.next_attempt.get_or_insert(now);
+    }
+
+    /// Call before publishing a change of the chunked table, or with `None` before a truncate.
+    pub fn note_change(
+        &mut self,
+        change_schema: &TableSchema,
+        change: Option<&Change<'_>>,
+        xid: u32,
+    ) {
+        let Some(Pass {
+            mode: Mode::Incremental { table, chunks: Some(chunks) },
+            rows,
+            plan,
+            overtaken,
+            ..
+        }) = &mut self.pass
+        else {
+            return;
+        };
+        if !chunks.note_change(xid) {
+            return;
+        }
+        let change = change.filter(|_| change_schema.key_names().eq(&table.key_info.key));
+        match (change, rows.as_ref().zip(plan.as_ref().and_then(|plan| plan.table_schema()))) {
+            _ if chunks.awaits_too_many() => self.pass = None,
+            (Some(change), Some(chunk)) => {
+                *overtaken = chunks.take_overtaken(chunk, (change, change_schema))
+            }
+            // The rows that this makes stale are unknown, so the chunk is read again.
+            _ => *rows = None,
+        }
+    }
+
+    pub fn peek<'s>(
+        &'s mut self,
+        context: &'s Context<'_>,
+        downstream: &Downstream<'_>,
+        read: Lsn,
+    ) -> Next<'s> {
+        if let Some(next) = self.prepare(context, downstream) {
+            return next;
+        }
+        let pass = self.pass.as_mut().expect("`prepare` has found a row");
+        let term = downstream.checkpoint.term;
+        let position = match pass.mode {
+            // An outbox's rows have no LSN, so the term is used. It is below any real LSN and
+            // differs in each attempt, so two rows never share a position or an id derived from it.
+            Mode::Outbox { .. } => Position { lsn: Lsn(term), ordinal: self.published[0] },
+            // One byte before the current or next transaction. Commit LSNs are even, so none
+            // collides. The term separates it from an earlier leader's rows.
+            _ => Position {
+                lsn: Lsn(read.0.saturating_sub(1)),
+                ordinal: (term % (1 << TERM_BITS)) << ROW_BITS
+                    | ((self.published[1] + 1) % (1 << ROW_BITS)),
+            },
+        };
+        Next::Item(pass.item(context, position))
+    }
+
+    /// Returns what comes next, unless that is a row.
+    fn prepare(
+        &mut self,
+        context: &Context<'_>,
+        downstream: &Downstream<'_>,
+    ) -> Option<Next<'static>> {
+        let now = downstream.now.instant;
+        let Some(pass) = &mut self.pass else {
+            let is_pending = |table: &&CapturedTable| {
+                let state = downstream.checkpoint.tables.get(&table.name.to_string());
+                state.is_some_and(|state| state.snapshot.is_some())
+            };
+            let mode = self.first.pop_front().or_else(|| {
+                let table = context.captured.iter().find(is_pending)?.clone();
+                Some(Mode::Incremental { table, chunks: None })
+            });
+            self.next_attempt = mode.as_ref().map(|_| now);
+            self.pass = mode.map(|mode| Pass::new(mode, context, downstream));
+            return Some(Next::Mark(Mark::NoRecord));
+        };
+        if pass.stage == Stage::Finished {
+            if !downstream.is_flushed {
+                return Some(Next::Wait(Need::Checkpoint));
+            }
+            tracing::info!("published the {} existing rows of {}", pass.cursor.rows, pass.name);
+            self.pass = None;
+            return Some(Next::Mark(Mark::NoRecord));
+        }
+        if pass.has_row() {
+            return None;
+        }
+        if let Some(rows) = pass.rows.take() {
+            return Some(pass.end_rows(rows.is_last, now));
+        }
+        let has_new_exclusion = |tables: &Tables| {
+            pass.table().is_some_and(|it| has_new_exclusion(tables, &lock(context.exclusions), it))
+        };
+        if pass.stage == Stage::Waiting
+            && pass.chunks().is_some()
+            && context.config.tables.as_ref().is_some_and(has_new_exclusion)
+        {
+            self.defer("the next scan of the catalog, which applies an exclusion", now);
+            return Some(Next::Mark(Mark::NoRecord));
+        }
+        Some(Next::Wait(Request::Rows(pass.query()).into()))
+    }
+
+    fn defer(&mut self, cause: &str, now: Instant) {
+        self.next_attempt = Some(now + RETRY_INTERVAL);
+        // A table that has changed since the leader's first snapshot is read later, in chunks.
+        self.pass.take_if(|pass| matches!(pass.mode, Mode::First { .. }));
+        if let Some(pass) = self.pass.as_mut().filter(|pass| now >= pass.logged_at + LOG_INTERVAL) {
+            pass.logged_at = now;
+            tracing::warn!("the snapshot of {} waits for {cause}", pass.name);
+        }
+    }
+
+    pub fn note_rows(&mut self, answer: RowAnswer, has_exclusions: bool, now: Time) {
+        let Some(pass) = &mut self.pass else { return };
+        let rows = match answer {
+            RowAnswer::Deferred(cause) => return self.defer(cause, now.instant),
+            RowAnswer::Writers(writers, xid_snapshot) => {
+                if let Mode::Incremental { chunks, .. } = &mut pass.mode {
+                    *chunks = Some(Box::new(Chunks::new(writers, xid_snapshot, has_exclusions)));
+                }
+                return;
+            }
+            RowAnswer::More(rows) => rows,
+            RowAnswer::Opened { plan, xid_snapshot, mut rows } => {
+                let (xid, lsn) = (xid_snapshot.next_xid as u32, xid_snapshot.lsn);
+                (pass.plan, pass.source_info) =
+                    (Some(plan), SourceInfo { xid, lsn, ..Default::default() });
+                match &mut pass.mode {
+                    Mode::Incremental { table, chunks: Some(chunks) }
+                        if !table.key_info.key.is_empty() =>
+                    {
+                        chunks.note_chunk(&mut rows, xid_snapshot)
+                    }
+                    _ => pass.stage = Stage::InQuery,
+                }
+                rows
+            }
+        };
+        pass.source_info.commit_time_us = now.unix_ns.div_euclid(1000);
+        (pass.rows, pass.next_row) = (Some(rows), 0);
+    }
+
+    /// Passes the row that was peeked.
+    pub fn advance(&mut self) {
+        let Some(pass) = &mut self.pass else { return };
+        self.published[usize::from(pass.table().is_some())] += 1;
+        if pass.overtaken.take().is_none() {
+            pass.move_cursor();
+        }
+    }
+
+    /// The cursor, if it has moved since it was last taken.
+    pub fn take_cursor(&mut self) -> Option<StateChange> {
+        self.pass.as_mut()?.take_cursor()
+    }
+}

@@ -1,0 +1,230 @@
+//! Decides which source goes next.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::backoff::Backoff;
+use super::context::{Context, Downstream};
+use super::replay::ReplaySource;
+use super::snapshot::SnapshotSource;
+use super::switch::Switch;
+use super::table_states::{CaptureStart, table_update};
+use super::wal::{WalNext, WalSource};
+use crate::item::{Mark, Need, Next, Obstacle, StateChange};
+use crate::model::{
+    CapturedTable, Checkpoint, Failure, Fault, InjectedBug, Position, Side, StreamOptions,
+};
+use crate::telemetry::State;
+
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+const MAX_OPEN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Replay,
+    Snapshot,
+    Wal,
+    Switch,
+    NewTables,
+    /// An obstacle's pause has not ended.
+    Paused,
+    TooManyLetters,
+}
+
+pub struct Sources<'a> {
+    pub context: Context<'a>,
+    pub wal: WalSource,
+    pub snapshots: SnapshotSource,
+    pub replays: ReplaySource<'a>,
+    pub switch: Option<Switch>,
+    /// The stream's current frame.
+    frame: Bytes,
+    /// A newer catalog scan. It is applied only between transactions.
+    new_tables: Option<Vec<CapturedTable>>,
+    /// The source of the item that was peeked and has not been passed.
+    peeked: Option<Turn>,
+    /// What holds back everything but replays, and the end of its pause.
+    obstacle: Option<(Obstacle, Instant)>,
+    backoff: Backoff,
+}
+
+impl<'a> Sources<'a> {
+    /// `wanted` are the stream options that the configuration asks for.
+    pub fn new(
+        context: Context<'a>,
+        checkpoint: &Checkpoint,
+        wanted: StreamOptions,
+        snapshots: SnapshotSource,
+        replays: ReplaySource<'a>,
+    ) -> Self {
+        Sources {
+            wal: WalSource::new(context.config, checkpoint.position),
+            context,
+            snapshots,
+            replays,
+            switch: Switch::between(&checkpoint.source.stream_options, wanted),
+            frame: Bytes::new(),
+            new_tables: None,
+            peeked: None,
+            obstacle: None,
+            backoff: Backoff::up_to(MAX_PAUSE),
+        }
+    }
+
+    /// Everything before this position is processed.
+    pub fn read(&self) -> Position {
+        self.wal.read()
+    }
+
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        self.obstacle.as_ref().map(|(obstacle, _)| obstacle)
+    }
+
+    /// Call in answer to [`Need::Wal`].
+    pub fn push_frame(&mut self, frame: Bytes) {
+        self.frame = frame;
+        self.wal.begin_message();
+    }
+
+    pub fn note_tables(&mut self, captured: Vec<CapturedTable>) {
+        self.new_tables = (*captured != *self.context.captured).then_some(captured);
+    }
+
+    fn choose(&mut self, downstream: &Downstream<'_>) -> Turn {
+        let (read, now) = (self.wal.read(), downstream.now.instant);
+        let is_paused = self.obstacle.as_ref().is_some_and(|(_, until)| now < *until);
+        let is_full = downstream.holds.open() >= self.context.config.bad_events.max_open;
+        // A replay ends the Kafka transaction, so it avoids splitting a database transaction.
+        let may_replay = is_paused
+            || !is_full
+                && (read.is_between_transactions() || self.snapshots.is_reading_whole_table());
+        let is_replay_due = self.replays.is_due(downstream.holds, now) && may_replay;
+        if self.replays.is_serving() || is_replay_due {
+            Turn::Replay
+        } else if is_paused {
+            Turn::Paused
+        } else if is_full {
+            Turn::TooManyLetters
+        } else if self.snapshots.is_publishing() {
+            Turn::Snapshot
+        } else if self.wal.is_in_message() || !read.is_between_transactions() {
+            Turn::Wal
+        } else if let Some(switch) = &self.switch {
+            if switch.is_due(read.lsn, downstream) { Turn::Switch } else { Turn::Wal }
+        } else if self.new_tables.is_some() {
+            Turn::NewTables
+        } else if self.snapshots.is_due(read.lsn, now, self.context.injected_bug) {
+            Turn::Snapshot
+        } else {
+            Turn::Wal
+        }
+    }
+
+    /// Returns the same item until it is passed or paused. A mark is returned once.
+    pub fn peek(&mut self, downstream: &Downstream<'_>) -> Result<Next<'_>, Fault> {
+        let turn = self.peeked.unwrap_or_else(|| self.choose(downstream));
+        let (read, now) = (self.wal.read(), downstream.now);
+        let next = match turn {
+            Turn::Replay => self.replays.peek(&self.context, downstream, read),
+            Turn::Snapshot => self.snapshots.peek(&self.context, downstream, read.lsn),
+            Turn::Wal if !self.wal.is_in_message() => {
+                // Frees the read buffer for reuse.
+                self.frame = Bytes::new();
+                Next::Wait(Need::Wal)
+            }
+            Turn::Wal => {
+                let (context, chunked) = (&self.context, self.snapshots.chunked_table());
+                match self.wal.peek(&self.frame, context, downstream, chunked)? {
+                    WalNext::Next(next) => next,
+                    WalNext::Changing { .. }
+                        if InjectedBug::StaleSnapshotRow.is(context.injected_bug) =>
+                    {
+                        Next::Mark(Mark::NoRecord)
+                    }
+                    WalNext::Changing { table_schema, change, xid } => {
+                        self.snapshots.note_change(table_schema, change.as_ref(), xid);
+                        Next::Mark(Mark::NoRecord)
+                    }
+                    WalNext::SnapshotRequested(table) => {
+                        self.snapshots.note_tables(
+                            std::slice::from_ref(&table),
+                            &context.captured,
+                            now.instant,
+                        );
+                        let fresh =
+                            context.captured_table(&table).map(CapturedTable::fresh_snapshot);
+                        StateChange::SnapshotRestarted { table, fresh: fresh.unwrap_or_default() }
+                            .into()
+                    }
+                }
+            }
+            Turn::Switch => match &mut self.switch {
+                Some(switch) => switch.next(&self.context, downstream),
+                None => Next::Mark(Mark::NoRecord),
+            },
+            Turn::NewTables => {
+                match self.new_tables.take().zip(self.context.config.tables.as_ref()) {
+                    Some((captured, tables)) => {
+                        let start = CaptureStart::Later;
+                        let update = table_update(
+                            downstream.checkpoint,
+                            &captured,
+                            tables,
+                            start,
+                            now.unix_ms(),
+                        );
+                        self.snapshots.note_tables(&update.restarted, &captured, now.instant);
+                        self.wal.resends.forget_removal_plan();
+                        self.context.captured = captured.into();
+                        StateChange::Tables(Box::new(update)).into()
+                    }
+                    None => Next::Mark(Mark::NoRecord),
+                }
+            }
+            Turn::Paused => Next::Wait(Need::Timer),
+            Turn::TooManyLetters => {
+                let fault = too_many_letters(self.context.config.bad_events.max_open);
+                Next::Wait(Need::retry(State::Paused, fault, MAX_OPEN_CHECK_INTERVAL))
+            }
+        };
+        match next {
+            Next::Item(_) => self.peeked = Some(turn),
+            Next::Mark(_) | Next::Wait(Need::Wal) if turn != Turn::Replay => self.obstacle = None,
+            _ => {}
+        }
+        Ok(next)
+    }
+
+    /// Passes the item that was peeked, which has been sent or dead-lettered. Returns what that
+    /// changes in the checkpoint, apart from its position and a snapshot's cursor.
+    pub fn advance(&mut self) -> Option<StateChange> {
+        match self.peeked.take() {
+            Some(Turn::Replay) => return self.replays.advance(),
+            Some(Turn::Snapshot) => self.snapshots.advance(),
+            _ => self.wal.advance(),
+        }
+        self.obstacle = None;
+        self.backoff.reset();
+        None
+    }
+
+    /// Passes the dead letter that was peeked, which stays open.
+    pub fn fail(&mut self, failure: Failure, now: Instant) {
+        self.peeked = None;
+        self.replays.fail(failure, now);
+    }
+
+    /// Call in answer to [`Need::Retry`]. Replays continue meanwhile, since they may be the fix.
+    pub fn pause(&mut self, obstacle: Obstacle, now: Instant) {
+        let pause = obstacle.pause.unwrap_or_else(|| self.backoff.pause());
+        (self.peeked, self.obstacle) = (None, Some((obstacle, now + pause)));
+    }
+}
+
+fn too_many_letters(max_open: u64) -> Fault {
+    let what = format!("the open dead letters have reached bad_events.max_open, {max_open}");
+    Fault::wait(Side::Other, what)
+        .why("All events wait, so that a bad deploy cannot copy the whole stream into the table.")
+        .fix("fix the cause and run `postrider dlq replay --all`, or discard some")
+}

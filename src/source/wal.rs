@@ -1,0 +1,456 @@
+//! The source of the changes in the replication stream.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::context::{Context, Downstream};
+use super::excluded_partitions::ExcludedPartitions;
+use super::numbering::Numbering;
+use super::pgoutput::{self, Message};
+use super::resends::{Resend, Resends};
+use crate::config::Config;
+use crate::item::{Item, ItemId, Mark, Need, Next, Request, StateChange};
+use crate::model::{
+    Cell, Change, Cutoff, Fault, FaultKind, Gap, Operation, Position, Relation, Route, Side,
+    SourceInfo, TableName, TableSchema, XidSnapshot, lock,
+};
+use crate::plan::{PlannedRow, RESENDS_TABLE, StoredRow, TablePlan};
+use crate::telemetry::State;
+
+const VISIBILITY_POLL: Duration = Duration::from_millis(100);
+const BLOCKED_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+
+pub enum WalNext<'a> {
+    Next(Next<'a>),
+    /// The table that is being snapshotted has a change, whose items follow. `None` is a truncate.
+    Changing {
+        table_schema: &'a TableSchema,
+        change: Option<Change<'a>>,
+        xid: u32,
+    },
+    SnapshotRequested(String),
+}
+
+const NO_RECORD: WalNext<'_> = WalNext::Next(Next::Mark(Mark::NoRecord));
+
+fn wait<'a>(need: impl Into<Need>) -> WalNext<'a> {
+    WalNext::Next(Next::Wait(need.into()))
+}
+
+/// How the relay treats the rows of one table in the stream.
+enum Table {
+    /// `is_child` says that they are an inheritance child's rows of a captured table.
+    Planned {
+        plan: TablePlan,
+        is_child: bool,
+    },
+    /// An outbox, at a time when it lacked a column that the configuration needs.
+    UnusableOutbox(Fault),
+    Resends(Relation),
+    Other,
+}
+
+/// How far the current message has been handled. A message can take several positions.
+#[derive(Default)]
+struct Cursor {
+    is_open: bool,
+    passed: usize,
+    /// The positions to pass with the item that was peeked, and whether they end the message.
+    on_advance: (usize, bool),
+    has_announced_change: bool,
+    /// Whether the catalog has just said that it cannot describe the message's table yet.
+    awaits_definition: bool,
+    stored_row: Option<StoredRow>,
+}
+
+pub struct WalSource {
+    numbering: Numbering,
+    cursor: Cursor,
+    /// One entry for each table that the stream has described.
+    tables: HashMap<u32, Table, foldhash::fast::RandomState>,
+    message_plans: Vec<TablePlan>,
+    source_info: SourceInfo,
+    /// The timestamp for the records of the transaction that is being read.
+    commit_time_ms: i64,
+    pub resends: Resends,
+    excluded_partitions: ExcludedPartitions,
+    /// The root table whose changes are to be left out up to now, and the partition at fault.
+    leaving_out: Option<(u32, TableName, TableName)>,
+    /// Gaps to report before the next message.
+    gaps: Vec<Gap>,
+}
+
+impl WalSource {
+    pub fn new(config: &Config, checkpoint: Position) -> Self {
+        let outboxes = config.outboxes.iter().enumerate();
+        let of_messages = outboxes.filter(|(_, outbox)| outbox.message_prefix.is_some());
+        WalSource {
+            numbering: Numbering::new(checkpoint),
+            cursor: Cursor::default(),
+            tables: HashMap::default(),
+            message_plans: of_messages.map(|(at, it)| TablePlan::for_messages(at, it)).collect(),
+            source_info: SourceInfo::default(),
+            commit_time_ms: 0,
+            resends: Resends::default(),
+            excluded_partitions: ExcludedPartitions::default(),
+            leaving_out: None,
+            gaps: Vec::new(),
+        }
+    }
+
+    pub fn read(&self) -> Position {
+        self.numbering.read()
+    }
+
+    pub fn commit_time_ms(&self) -> i64 {
+        self.commit_time_ms
+    }
+
+    /// Whether `peek` still needs the last frame.
+    pub fn is_in_message(&self) -> bool {
+        self.cursor.is_open || !self.gaps.is_empty()
+    }
+
+    pub fn begin_message(&mut self) {
+        self.cursor = Cursor { is_open: true, ..Cursor::default() };
+    }
+
+    /// Passes the item that was peeked.
+    pub fn advance(&mut self) {
+        let (positions, is_last) = self.cursor.on_advance;
+        self.pass(positions, is_last);
+    }
+
+    fn pass(&mut self, positions: usize, is_last: bool) {
+        self.numbering.pass(positions);
+        self.cursor.passed += positions;
+        self.cursor.is_open = !is_last;
+        self.cursor.has_announced_change = false;
+    }
+
+    /// `frame` is the current message's. `snapshotting` is the table whose changes are announced.
+    pub fn peek<'s>(
+        &'s mut self,
+        frame: &'s [u8],
+        context: &'s Context<'_>,
+        downstream: &Downstream<'_>,
+        snapshotting: Option<&TableName>,
+    ) -> Result<WalNext<'s>, Fault> {
+        if let Some(gap) = self.gaps.pop() {
+            return Ok(WalNext::Next(StateChange::Gap(gap).into()));
+        }
+        let message = pgoutput::parse(frame).map_err(|malformed| {
+            Fault::block(format!("PostgreSQL sent {malformed}"))
+                .fix("report this, with the versions of PostgreSQL and Postrider")
+        })?;
+        self.source_info.lsn = pgoutput::record_lsn(frame).unwrap_or_default();
+        let mark = match message {
+            Message::Change { relation, change } => {
+                return self.change(relation, change, context, downstream, snapshotting);
+            }
+            Message::Truncate { relations } => {
+                return self.truncate(&relations, context, downstream, snapshotting);
+            }
+            Message::Logical { is_transactional: true, prefix, content } => {
+                return Ok(self.message(prefix, content, context));
+            }
+            Message::Relation(relation) => return Ok(self.describe(relation, context, downstream)),
+            Message::Begin { commit_lsn, commit_time_us, xid } => {
+                self.numbering.begin(commit_lsn);
+                self.resends.begin_transaction();
+                self.source_info = SourceInfo { commit_time_us, xid, ..self.source_info };
+                self.commit_time_ms = commit_time_us.div_euclid(1000);
+                Mark::Begin { commit_time_ms: self.commit_time_ms }
+            }
+            // With a replication origin, the commit time is the year 2000 unless the writer set it.
+            Message::Origin => {
+                self.commit_time_ms = downstream.now.unix_ms();
+                Mark::Begin { commit_time_ms: self.commit_time_ms }
+            }
+            Message::Commit { end_lsn } => {
+                self.numbering.commit(end_lsn);
+                self.source_info.last_commit_lsn = Some(end_lsn);
+                Mark::Commit
+            }
+            Message::Keepalive { wal_end, wants_reply } => {
+                self.numbering.keepalive(wal_end);
+                Mark::Keepalive { wal_end, wants_reply }
+            }
+            // A message outside a transaction has no position, and may have been rolled back.
+            Message::Logical { .. } | Message::Type => Mark::NoRecord,
+        };
+        self.cursor.is_open = false;
+        Ok(WalNext::Next(Next::Mark(mark)))
+    }
+
+    fn describe(
+        &mut self,
+        relation: Relation,
+        context: &Context<'_>,
+        downstream: &Downstream<'_>,
+    ) -> WalNext<'static> {
+        let TableName { schema, name } = &relation.table;
+        if *schema == context.config.postgres.schema && name == RESENDS_TABLE {
+            self.add_table(&relation, Table::Resends(relation.clone()));
+            return NO_RECORD;
+        }
+        if std::mem::take(&mut self.cursor.awaits_definition) {
+            let what =
+                format!("the commit that created or altered {} is not visible yet", relation.table);
+            let fault = Fault::wait(Side::Postgres, what)
+                .why("It waits for a synchronous standby, and the table's rows wait for its definition.")
+                .fix("check the standbys in synchronous_standby_names, which must not name the relay");
+            return wait(Need::retry(State::Waiting, fault, VISIBILITY_POLL));
+        }
+        let has_tables = downstream.checkpoint.source.stream_options.tables;
+        let (xid, captured) = (self.source_info.xid, has_tables.then(|| context.captured.clone()));
+        wait(Request::Route { relation, xid, captured })
+    }
+
+    pub fn note_route(
+        &mut self,
+        config: &Config,
+        relation: &Relation,
+        route: Route,
+        gaps: Vec<Gap>,
+    ) {
+        let table = match (route, &config.tables) {
+            (Route::NotVisible, _) => return self.cursor.awaits_definition = true,
+            (Route::Outbox { index, relation, definitions }, _) => {
+                match TablePlan::for_outbox(index, &config.outboxes[index], relation, &definitions)
+                {
+                    Ok(plan) => Table::Planned { plan, is_child: false },
+                    Err(fault) => Table::UnusableOutbox(Fault {
+                        kind: FaultKind::Block,
+                        what: format!("the next row was written while {}", fault.what),
+                        ..fault
+                    }),
+                }
+            }
+            (Route::Captured { table_schema, indexes, is_child }, Some(tables)) => {
+                let plan = TablePlan::for_table(tables, table_schema).in_stream(relation, indexes);
+                Table::Planned { plan, is_child }
+            }
+            (Route::Captured { .. } | Route::Ignored, _) => Table::Other,
+        };
+        self.add_table(relation, table);
+        self.gaps = gaps;
+    }
+
+    fn add_table(&mut self, relation: &Relation, table: Table) {
+        self.tables.insert(relation.oid, table);
+        self.excluded_partitions.note_described(Some(relation.clone()));
+        self.cursor.is_open = false;
+    }
+
+    fn change<'s>(
+        &'s mut self,
+        oid: u32,
+        change: Change<'s>,
+        context: &'s Context<'_>,
+        downstream: &Downstream<'_>,
+        snapshotting: Option<&TableName>,
+    ) -> Result<WalNext<'s>, Fault> {
+        if let Some(partition) = self.excluded_partitions.take_partition_of(oid) {
+            self.check_partition(oid, partition, context);
+        }
+        if self.leaving_out.is_some() {
+            return Ok(wait(Request::XidSnapshot));
+        }
+        let has_tables = downstream.checkpoint.source.stream_options.tables;
+        let (passed, positions) =
+            (self.cursor.passed, if has_tables { change.positions() } else { 1 });
+        let left = positions - passed;
+        let is_wanted = self.numbering.position(left - 1).is_some()
+            && !self.excluded_partitions.is_left_out(oid, self.numbering.read().lsn);
+        let Cursor { is_open, on_advance, has_announced_change, stored_row, .. } = &mut self.cursor;
+        let mut skip = |numbering: &mut Numbering| {
+            numbering.pass(left);
+            *is_open = false;
+            Ok(NO_RECORD)
+        };
+        let plan = match self.tables.get_mut(&oid).ok_or_else(undescribed)? {
+            Table::Planned { plan, .. } if is_wanted && plan.takes(&change) => plan,
+            // Only a change of the configuration can fix this.
+            Table::UnusableOutbox(fault) if is_wanted && change.is_insert => {
+                return Ok(wait(Need::retry(
+                    State::Blocked,
+                    fault.clone(),
+                    BLOCKED_CHECK_INTERVAL,
+                )));
+            }
+            Table::Resends(resends) if is_wanted && change.is_insert => {
+                let origin = context.origin(self.numbering.read(), self.commit_time_ms);
+                let row = match stored_row.take() {
+                    Some(row) => row,
+                    None => match self.resends.serve(
+                        context,
+                        resends,
+                        &change.after.unwrap_or_default(),
+                        origin,
+                    ) {
+                        Resend::Row(row) => row,
+                        Resend::Wait(need) => return Ok(wait(need)),
+                        Resend::Nothing => return skip(&mut self.numbering),
+                        Resend::Snapshot(table) => {
+                            return skip(&mut self.numbering)
+                                .map(|_| WalNext::SnapshotRequested(table));
+                        }
+                    },
+                };
+                *on_advance = (1, true);
+                let row = stored_row.insert(row).planned(context.reserved_topics());
+                return Ok(item(context, origin.position, self.commit_time_ms, row));
+            }
+            _ => return skip(&mut self.numbering),
+        };
+        let change = plan.project(change).ok_or_else(undescribed)?;
+        while let Some(nullable) = plan.allowing_nulls_of(context.config, &change) {
+            *plan = nullable;
+        }
+        let (plan, source_info) = (&*plan, self.source_info);
+        if let Some(table_schema) = plan.table_schema().filter(|it| Some(&it.table) == snapshotting)
+            && passed == 0
+            && !std::mem::replace(has_announced_change, true)
+        {
+            return Ok(WalNext::Changing {
+                table_schema,
+                change: Some(change),
+                xid: source_info.xid,
+            });
+        }
+        let operations = plan.operations(&change);
+        if operations[2].is_some() && needs_second_pass(plan.table(), &change, downstream) {
+            return Ok(WalNext::Next(
+                StateChange::SecondPassDue { table: plan.table().to_string() }.into(),
+            ));
+        }
+        let mut records = (0..left).filter_map(|ahead| {
+            Some((ahead, operations[passed + ahead]?, self.numbering.position(ahead)?))
+        });
+        let Some((ahead, operation, position)) = records.next() else {
+            return skip(&mut self.numbering);
+        };
+        *on_advance = if records.next().is_some() { (ahead + 1, false) } else { (left, true) };
+        Ok(item(context, position, self.commit_time_ms, plan.row(operation, change, source_info)))
+    }
+
+    /// Leaves out the root's changes if they include those of an excluded table. The catalog lookup
+    /// has checked that the `partition` is no longer attached in that case.
+    fn check_partition(&mut self, root: u32, partition: Relation, context: &Context<'_>) {
+        if let Some(Table::Planned { plan, .. }) = self.tables.get(&root)
+            && let Some(tables) = &context.config.tables
+            && plan.misses_exclusion_of(tables, &lock(context.exclusions), &partition)
+        {
+            self.leaving_out = Some((root, plan.table().clone(), partition.table));
+        }
+    }
+
+    pub fn note_xid_snapshot(&mut self, now: &XidSnapshot) {
+        let Some((root, table, name)) = self.leaving_out.take() else { return };
+        self.excluded_partitions.leave_out(root, now.lsn);
+        let reason = format!(
+            "{name} has exclusions and was its partition, so its changes up to now are left out"
+        );
+        // A snapshot alone would not make up for the deletes among them.
+        self.gaps.push(Gap::closed(&table, reason, now.cutoff()));
+    }
+
+    /// Handles the next of the truncated tables. Each takes a position.
+    fn truncate<'s>(
+        &'s mut self,
+        oids: &[u32],
+        context: &'s Context<'_>,
+        downstream: &Downstream<'_>,
+        snapshotting: Option<&TableName>,
+    ) -> Result<WalNext<'s>, Fault> {
+        self.excluded_partitions.note_described(None);
+        let has_tables = downstream.checkpoint.source.stream_options.tables;
+        let Some(oid) = oids.get(self.cursor.passed).filter(|_| has_tables) else {
+            self.pass(usize::from(!has_tables), true);
+            return Ok(NO_RECORD);
+        };
+        let mut next = NO_RECORD;
+        if let Table::Planned { plan, is_child } = self.tables.get(oid).ok_or_else(undescribed)?
+            && let Some(table_schema) = plan.table_schema()
+        {
+            // A truncate's record empties the whole topic. So it is sent once, and only if all
+            // children are truncated too.
+            let name = plan.table();
+            let captured = context.captured.iter().find(|it| it.name == *name);
+            let is_whole = match captured.filter(|it| it.has_had_children && !it.is_partitioned) {
+                Some(it) => it.children.iter().chain([&it.oid]).all(|oid| oids.contains(oid)),
+                None => !is_child,
+            };
+            if !is_whole {
+                let reason =
+                    "a part of it was truncated, and its topic still has those rows".into();
+                let now = Cutoff { xid: None, time_ms: downstream.now.unix_ms() };
+                next = WalNext::Next(StateChange::Gap(Gap::closed(name, reason, now)).into());
+            } else if let Some(position) = self.numbering.position(0).filter(|_| !is_child) {
+                if snapshotting == Some(name)
+                    && !std::mem::replace(&mut self.cursor.has_announced_change, true)
+                {
+                    return Ok(WalNext::Changing {
+                        table_schema,
+                        change: None,
+                        xid: self.source_info.xid,
+                    });
+                }
+                if context.config.tables.as_ref().is_some_and(|tables| tables.truncates) {
+                    self.cursor.on_advance = (1, false);
+                    let no_rows = Change { is_insert: false, before: None, after: None };
+                    let row = plan.row(Operation::Truncate, no_rows, self.source_info);
+                    return Ok(item(context, position, self.commit_time_ms, row));
+                }
+                tracing::warn!(
+                    "{name} was truncated, and its topic does not say so: tables.truncates is false"
+                );
+            }
+        }
+        self.numbering.pass(1);
+        (self.cursor.passed, self.cursor.has_announced_change) = (self.cursor.passed + 1, false);
+        Ok(next)
+    }
+
+    fn message<'s>(
+        &'s mut self,
+        prefix: &[u8],
+        content: &'s [u8],
+        context: &'s Context<'_>,
+    ) -> WalNext<'s> {
+        let (prefix, reserved) = (String::from_utf8_lossy(prefix), context.reserved_topics());
+        if let Some(position) = self.numbering.position(0)
+            && let Some(row) =
+                self.message_plans.iter().find_map(|it| it.message(&prefix, content, reserved))
+        {
+            self.cursor.on_advance = (1, true);
+            return item(context, position, self.commit_time_ms, row);
+        }
+        self.numbering.pass(1);
+        self.cursor.is_open = false;
+        NO_RECORD
+    }
+}
+
+fn item<'a>(
+    context: &'a Context<'_>,
+    position: Position,
+    commit_time_ms: i64,
+    row: PlannedRow<'a>,
+) -> WalNext<'a> {
+    let origin = context.origin(position, commit_time_ms);
+    WalNext::Next(Next::Item(Item { id: ItemId::Change(position), origin, row }))
+}
+
+/// Whether a row has moved to another key without its TOASTed values, during a snapshot that may
+/// have passed that key.
+fn needs_second_pass(table: &TableName, change: &Change<'_>, downstream: &Downstream<'_>) -> bool {
+    let state = || downstream.checkpoint.tables.get(&table.to_string());
+    change.after.as_ref().is_some_and(|row| row.contains(&Cell::Unchanged))
+        && state().is_some_and(|state| state.snapshot.is_some() && state.second_pass.is_none())
+}
+
+fn undescribed() -> Fault {
+    Fault::wait(Side::Other, "PostgreSQL sent a row that fits no table it has described")
+}
