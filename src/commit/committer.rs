@@ -55,7 +55,7 @@ impl Committer {
     }
 
     /// Whether a stored checkpoint covers everything so far, and its dead letters are closed.
-    pub fn is_flushed(&self) -> bool {
+    pub fn is_checkpointed(&self) -> bool {
         self.progress.is_all_stored() && self.to_close.is_empty()
     }
 
@@ -212,5 +212,51 @@ impl Committer {
         self.checkpoint.letter_writes = letter_writes;
         self.checkpoint.position = self.progress.propose(now);
         self.checkpoint.to_json()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Delivery, OrderingKey};
+
+    const AWAITING: Input = Input::AwaitingCheckpoint;
+
+    fn propose(committer: &mut Committer, now: Instant) -> Checkpoint {
+        Checkpoint::from_json(&committer.propose(0, now)).unwrap()
+    }
+
+    #[test]
+    fn the_end_of_a_snapshot_enters_the_checkpoint_once_its_rows_are_confirmed() {
+        let (now, table) = (Instant::now(), "public.outbox".to_owned());
+        let pending_tables = vec![table.clone()];
+        let checkpoint =
+            Checkpoint { pending_tables, ..Checkpoint::example(Delivery::AtLeastOnce) };
+        let mut committer = Committer::new(checkpoint, None, now);
+        committer.record(Receipt { ticket: 0, bytes: 1 }, now);
+        committer.change(StateChange::OutboxRead { table }, now);
+        assert_eq!(propose(&mut committer, now).pending_tables, ["public.outbox"]);
+        committer.ack(Ack { first_unconfirmed: 2, has_checkpoint: true }, now);
+        assert!(propose(&mut committer, now).pending_tables.is_empty());
+    }
+
+    #[test]
+    fn letters_are_written_before_the_checkpoint_and_closed_after_it() {
+        let now = Instant::now();
+        let mut committer = Committer::new(Checkpoint::example(Delivery::ExactlyOnce), None, now);
+        let (ordering_key, how) = (OrderingKey::unique(), ClosedAs::Replayed);
+        committer.change(
+            StateChange::LetterFinished(FinishedLetter { number: 9, ordering_key, how }),
+            now,
+        );
+        committer.record_letter(now);
+        assert!(matches!(committer.poll(AWAITING, now), Some(Step::WriteLetters)));
+        committer.letters_written();
+        assert!(matches!(committer.poll(AWAITING, now), Some(Step::WriteCheckpoint)));
+        assert_eq!(propose(&mut committer, now).replayed_letters, [9]);
+        assert!(committer.poll(AWAITING, now).is_none());
+        committer.ack(Ack { first_unconfirmed: 1, has_checkpoint: true }, now);
+        assert!(matches!(committer.poll(AWAITING, now), Some(Step::ConfirmSlot(_))));
+        assert!(matches!(committer.poll(AWAITING, now), Some(Step::CloseLetters(_))));
     }
 }

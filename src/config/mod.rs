@@ -46,3 +46,10 @@ pub use table_records::{
     Binary, Converter, Decimals, TableRecords, Times, UnknownTypes, ValueMapping,
 };
 pub use tables::{Selector, Tables};
+
+/// A configuration for unit tests, with these settings and servers that are never reached.
+#[cfg(test)]
+pub fn example(settings: &str) -> Config {
+    let servers = "postgres.url = 'host=db'\nkafka.brokers = 'k:9092'\nregistry.url = 'http://r'";
+    parse(&format!("name = 'shop'\n{servers}\n{settings}")).unwrap()
+}

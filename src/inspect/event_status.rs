@@ -167,7 +167,7 @@ mod tests {
         assert_eq!(names.join(" "), expected);
         assert_eq!(format!("{:7}|", EventStatus::Stale), "stale  |");
     }
-    use crate::kafka::partition_of;
+    use crate::model::partition_of;
 
     fn status(
         retention: &TopicRetention,

@@ -36,8 +36,17 @@ pub enum ItemId {
         row: u64,
     },
     Letter(i64),
+    /// A dead letter of an outbox's snapshot that is still under way. A restart of the snapshot
+    /// stores it again under a new number, so this is its ordinal.
+    ExistingRowLetter(u64),
     /// A checkpoint or a notice.
     Internal,
+}
+
+impl ItemId {
+    pub fn is_letter(self) -> bool {
+        matches!(self, ItemId::Letter(_) | ItemId::ExistingRowLetter(_))
+    }
 }
 
 /// What a source has next.
@@ -94,8 +103,7 @@ pub struct Ack {
 pub enum Need {
     /// The stream's next frame.
     Wal,
-    /// The end of a pause.
-    Timer,
+    PauseEnd,
     /// Room in the window of unconfirmed records.
     Room,
     /// Acks for all records.
@@ -103,7 +111,7 @@ pub enum Need {
     /// A stored checkpoint that covers everything so far, with its dead letters closed.
     Checkpoint,
     /// A status update to the walsender.
-    Reply,
+    StatusUpdate,
     /// A pause, after which the same step is tried again.
     Retry(Box<Obstacle>),
     Request(Box<Request>),

@@ -11,7 +11,7 @@ use crate::model::{
 };
 use crate::plan::{OutboxColumns, Removal, TablePlan};
 
-/// Each request is answered by the [`Answer`] of the same name. An outbox is given by its index.
+/// What a component asks the Leader to do. Each gets one [`Answer`]. An outbox is given by its index.
 pub enum Request {
     /// `captured` is `None` while the stream carries no captured tables.
     Route {
@@ -70,7 +70,7 @@ pub enum Answer {
     /// All open dead letters, if the table has another count than we do.
     Recounted(Option<Holds>),
     LetterWork(LetterWork),
-    FailuresRecorded,
+    FailuresRecorded(Vec<i64>),
     /// This process was the leader at that time or later.
     Lease {
         asked_ms: i64,
@@ -120,7 +120,8 @@ pub enum RowAnswer {
     More(Rows),
     Writers(Vec<u32>, XidSnapshot),
     /// The table cannot be read just now. The text completes "waits for …".
-    Deferred(&'static str),
+    /// The snapshot, if one was taken, shows which writers no longer need to be awaited.
+    Deferred(&'static str, Option<XidSnapshot>),
 }
 
 pub struct TopicQuery {

@@ -42,9 +42,8 @@ impl ports::Restorer<Producer, Cluster> for Restorer {
         let open = [OffsetRange { partition, start: ends.stable, end: ends.high }];
         let last = self.uncommitted.scan(topic, &open, None, |last, record| {
             let key = String::from_utf8_lossy(record.key().unwrap_or_default());
-            if let Some(json) = record.value().filter(|_| checkpoint_topic::is_checkpoint(&key)) {
-                *last = Some(StoredCheckpoint::read(&key, json, record.header(OFFSETS_HEADER)));
-            }
+            let (json, offsets) = (record.value(), record.header(OFFSETS_HEADER));
+            *last = StoredCheckpoint::read_transactional(&key, json, offsets).or(last.take());
             true
         });
         last.await?.transpose()

@@ -142,6 +142,21 @@ mod tests {
 
     const VERSION_1: &str = r#"{"version":1,"relay":"shop","term":7,"lineage":"5f2c","delivery":"exactly-once","source":{"system_id":"7412345678901234567","timeline":2,"database":"shop","slot":"postrider_shop","publications":["postrider_shop"],"messages":false},"position":{"lsn":"1/A0","ordinal":3},"pending_tables":["public.outbox"],"coverage":{"public.outbox":"1.2.3"},"unreadable":null,"letter_writes":4,"replayed_letters":[9]}"#;
 
+    impl Checkpoint {
+        /// A checkpoint with nothing pending, for other modules' tests.
+        pub fn example(delivery: Delivery) -> Checkpoint {
+            let stored = Checkpoint::from_json(VERSION_1.as_bytes()).unwrap();
+            let (position, pending_tables) = (Position::at(Lsn(2)), Vec::new());
+            Checkpoint {
+                delivery,
+                position,
+                pending_tables,
+                replayed_letters: Vec::new(),
+                ..stored
+            }
+        }
+    }
+
     #[test]
     fn version_1_is_read_whole_and_written_back_unchanged() {
         let checkpoint = Checkpoint::from_json(VERSION_1.as_bytes()).unwrap();

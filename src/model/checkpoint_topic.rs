@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Checkpoint, Fault, ProducerRecord, WrittenOffsets};
+use super::{Checkpoint, Delivery, Fault, ProducerRecord, WrittenOffsets};
 
 pub const PARTITION: i32 = 0;
 /// The key that stores each event topic's partition count.
@@ -44,6 +44,19 @@ pub struct StoredCheckpoint {
 }
 
 impl StoredCheckpoint {
+    /// Reads a record that may be in a hanging transaction. `None` if it is no checkpoint, or if an
+    /// at-least-once leader wrote it behind that transaction.
+    pub fn read_transactional(
+        key: &str,
+        json: Option<&[u8]>,
+        offsets: Option<&[u8]>,
+    ) -> Option<Result<Self, Fault>> {
+        let read = StoredCheckpoint::read(key, json.filter(|_| is_checkpoint(key))?, offsets);
+        let is_outside =
+            read.as_ref().is_ok_and(|it| it.checkpoint.delivery == Delivery::AtLeastOnce);
+        (!is_outside).then_some(read)
+    }
+
     /// A checkpoint that names no offsets. Store it only when none of the relay's transactions is
     /// hanging.
     pub fn new(checkpoint: &Checkpoint) -> StoredCheckpoint {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{Layout, TableFormat};
 use crate::codec::{EncodeError, Encoder, Schemas, Writer, WriterSpec};
-use crate::config::{self, Config};
+use crate::config::{Config, example as config};
 use crate::model::{
     Cell, ColumnDefinition, Event, Failure, Fault, Lsn, Operation, Record, RowChange, SourceInfo,
     TableName, TableSchema, lock,
@@ -28,11 +28,6 @@ impl Schemas for Resolved {
     fn outage(&self, _: &WriterSpec) -> Option<Fault> {
         None
     }
-}
-
-fn config(settings: &str) -> Config {
-    let servers = "postgres.url = 'host=db'\nkafka.brokers = 'k:9092'\nregistry.url = 'http://r'";
-    config::parse(&format!("name = 'shop'\n{servers}\n{settings}")).unwrap()
 }
 
 fn joined(record: Record<'_>) -> Vec<u8> {

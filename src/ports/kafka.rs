@@ -100,7 +100,7 @@ pub enum Isolation {
 
 /// Reads the records of hanging and aborted transactions, and writes them again.
 pub trait Restorer<P, C> {
-    /// The last checkpoint at or past the checkpoint topic's last stable offset.
+    /// The last exactly-once checkpoint at or past the checkpoint topic's last stable offset.
     async fn last_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault>;
 
     /// For each partition in which a consumer sees any of these records, the last one's offset.

@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use crate::model::{
     BATCH_LETTER_BYTES, BATCH_LETTERS, BadEvent, Event, Holds, NewLetter, ProducerRecord, TableName,
 };
-use crate::telemetry::RateLimiter;
 
 /// Fields are cut to this length, so that a notice fits its topic whatever the event contained.
 const MAX_NOTICE_FIELD_BYTES: usize = 1024;
 /// Ids are cut to this length in messages, since the application can write any length.
 const MAX_ID_SHOWN: usize = 200;
-const LOG_BURST: u32 = 10;
-const LOG_REFILL: Duration = Duration::from_secs(60);
+const LOGGED_PER_INTERVAL: u32 = 10;
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Letters {
     pub holds: Holds,
@@ -49,21 +48,24 @@ impl Letters {
 
 /// Limits how many dead letters are logged.
 pub struct LetterLog {
-    limiter: RateLimiter,
-    is_silent: bool,
+    interval_start: Instant,
+    letters: u32,
 }
 
 impl LetterLog {
     pub fn new(now: Instant) -> Self {
-        LetterLog { limiter: RateLimiter::with_rate(LOG_BURST, LOG_REFILL, now), is_silent: false }
+        LetterLog { interval_start: now, letters: 0 }
     }
 
     pub(super) fn note(&mut self, event: &Event<'_>, bad: &BadEvent, now: Instant) {
-        let was_silent = std::mem::replace(&mut self.is_silent, !self.limiter.take(now));
-        if !self.is_silent {
+        if now - self.interval_start > LOG_INTERVAL {
+            *self = LetterLog::new(now);
+        }
+        self.letters = self.letters.saturating_add(1);
+        if self.letters <= LOGGED_PER_INTERVAL {
             let (id, kind) = (shown_id(&event.id), bad.kind.name());
             tracing::warn!("event {id} is a dead letter ({kind}): {}", bad.reason);
-        } else if !was_silent {
+        } else if self.letters == LOGGED_PER_INTERVAL + 1 {
             tracing::warn!(
                 "more dead letters follow, and are not logged for a minute; `postrider dlq list` has all"
             );

@@ -6,6 +6,8 @@ mod letters;
 mod publisher;
 mod rejected_records;
 mod sink;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod window;
 

@@ -49,23 +49,23 @@ pub struct Answers {
     pub stored_reason: Option<Option<BadEvent>>,
     pub topic_has_open_letters: Option<bool>,
     /// Why it is to be a dead letter.
-    verdict: Option<BadEvent>,
+    bad_event: Option<BadEvent>,
 }
 
 /// Why an item was not published in this offer.
-enum Stop {
+enum NotSent {
     Need(Need),
     Failure(Failure),
 }
 
-impl<T: Into<Failure>> From<T> for Stop {
+impl<T: Into<Failure>> From<T> for NotSent {
     fn from(failure: T) -> Self {
-        Stop::Failure(failure.into())
+        NotSent::Failure(failure.into())
     }
 }
 
-fn need<T>(need: impl Into<Need>) -> Result<T, Stop> {
-    Err(Stop::Need(need.into()))
+fn need<T>(need: impl Into<Need>) -> Result<T, NotSent> {
+    Err(NotSent::Need(need.into()))
 }
 
 /// One offer of an item.
@@ -73,7 +73,7 @@ struct Offer<'o, 's, P> {
     item: &'o Item<'o>,
     event: &'o Event<'o>,
     sink: &'o mut Sink<'s, P>,
-    is_flushed: bool,
+    is_checkpointed: bool,
     now: Time,
 }
 
@@ -105,13 +105,13 @@ impl<'a> Publisher<'a> {
         self.replay_round = Some(started);
     }
 
-    /// After a `Wait` other than a retry, the next offer must be of the same item. `is_flushed` says
+    /// After a `Wait` other than a retry, the next offer must be of the same item. `is_checkpointed` says
     /// that a stored checkpoint covers all earlier items.
     pub fn offer<P: Producer>(
         &mut self,
         item: &Item<'_>,
         sink: &mut Sink<'_, P>,
-        is_flushed: bool,
+        is_checkpointed: bool,
         now: Time,
     ) -> Outcome {
         if !sink.has_room() {
@@ -125,23 +125,23 @@ impl<'a> Publisher<'a> {
             self.sent_alone = None;
         }
         let Captured { event, bad_event } = item.row.event(item.origin);
-        let offer = &mut Offer { item, event: &event, sink, is_flushed, now };
-        let is_replay = matches!(item.id, ItemId::Letter(_));
+        let offer = &mut Offer { item, event: &event, sink, is_checkpointed, now };
+        let is_replay = item.id.is_letter();
         let result = match is_replay {
             true => self.send(offer, bad_event).map(Outcome::Sent),
             false => self.apply_policy(offer, bad_event),
         };
         let outcome = match result {
             Ok(outcome) => outcome,
-            Err(Stop::Need(retry @ Need::Retry(_))) => Outcome::Wait(retry),
-            Err(Stop::Need(need)) => return Outcome::Wait(need),
-            Err(Stop::Failure(failure)) if is_replay => Outcome::Failed(failure),
-            Err(Stop::Failure(Failure::Fault(fault))) => Outcome::Wait(Need::back_off(fault)),
-            Err(Stop::Failure(Failure::Bad(bad))) => {
+            Err(NotSent::Need(retry @ Need::Retry(_))) => Outcome::Wait(retry),
+            Err(NotSent::Need(need)) => return Outcome::Wait(need),
+            Err(NotSent::Failure(failure)) if is_replay => Outcome::Failed(failure),
+            Err(NotSent::Failure(Failure::Fault(fault))) => Outcome::Wait(Need::back_off(fault)),
+            Err(NotSent::Failure(Failure::Bad(bad))) => {
                 Outcome::Wait(Need::back_off(stopped_by(item, &event, &bad)))
             }
         };
-        if let Outcome::DeadLettered(_) | Outcome::Failed(Failure::Bad(_)) = outcome {
+        if let Outcome::DeadLettered(_) = outcome {
             self.rejected_records.forget(item.id);
         }
         self.answers = Answers::default();
@@ -153,7 +153,7 @@ impl<'a> Publisher<'a> {
         &mut self,
         offer: &mut Offer<'_, '_, P>,
         bad_event: Option<BadEvent>,
-    ) -> Result<Outcome, Stop> {
+    ) -> Result<Outcome, NotSent> {
         let Offer { item, event, .. } = *offer;
         let has_letter = self.letters.holds.has_letter_at(event.position);
         if item.row.operation() == Some(Operation::Truncate) && self.letters.holds.open() > 0 {
@@ -164,13 +164,13 @@ impl<'a> Publisher<'a> {
         }
         let policy = item.row.policy(self.config.bad_events.policy);
         let key = event.key.as_ref().filter(|_| policy != Policy::DeadLetter);
-        let bad = if let Some(verdict) = self.answers.verdict.take() {
-            verdict
+        let bad = if let Some(bad) = self.answers.bad_event.take() {
+            bad
         } else if key.is_some_and(|key| self.letters.holds.is_held(&event.topic, key)) {
             BadEvent::new(BadKind::Held, "an earlier event with its topic and key is a dead letter")
         } else {
             match self.send(offer, bad_event) {
-                Err(Stop::Failure(Failure::Bad(bad))) if policy != Policy::Stop => bad,
+                Err(NotSent::Failure(Failure::Bad(bad))) if policy != Policy::Stop => bad,
                 other => return other.map(Outcome::Sent),
             }
         };
@@ -179,7 +179,7 @@ impl<'a> Publisher<'a> {
             true => need(LetterQuery::Insert(self.letters.unwritten())),
             false => self.send_notice(offer, &bad),
         };
-        let notice = notice.inspect_err(|_| self.answers.verdict = Some(bad.clone()))?;
+        let notice = notice.inspect_err(|_| self.answers.bad_event = Some(bad.clone()))?;
         let ordering_key =
             key.map_or_else(OrderingKey::unique, |key| OrderingKey::of_key(&event.topic, key));
         self.letters.push(item.row.to_letter(
@@ -195,7 +195,7 @@ impl<'a> Publisher<'a> {
         Ok(Outcome::DeadLettered(notice))
     }
 
-    fn check_no_open_letters(&self, truncate: &Item<'_>, event: &Event<'_>) -> Result<(), Stop> {
+    fn check_no_open_letters(&self, truncate: &Item<'_>, event: &Event<'_>) -> Result<(), NotSent> {
         match self.answers.topic_has_open_letters {
             None => need(LetterQuery::HasOpen {
                 topic: event.topic.to_string(),
@@ -217,26 +217,30 @@ impl<'a> Publisher<'a> {
         &mut self,
         offer: &mut Offer<'_, '_, P>,
         bad_event: Option<BadEvent>,
-    ) -> Result<Receipt, Stop> {
-        let Offer { item, event, is_flushed, now, .. } = *offer;
+    ) -> Result<Receipt, NotSent> {
+        let Offer { item, event, is_checkpointed, now, .. } = *offer;
         if let Some(failure) = bad_event.map(Failure::Bad).or_else(|| self.answers.failure.take()) {
-            return Err(Stop::Failure(failure));
+            return Err(NotSent::Failure(failure));
         }
         let content = (&event.topic, &event.key, &event.payload, &item.row);
         let is_alone = self.rejected_records.must_send_alone(item.id, content, now.instant)?;
         // Checkpoints first: a refusal ends the term, and earlier records should not be resent.
-        if is_alone && !is_flushed {
+        if is_alone && !is_checkpointed {
             return need(Need::Checkpoint);
         }
         let max_age = match self.replay_round {
             // The topic may just have been fixed.
-            Some(started) if matches!(item.id, ItemId::Letter(_)) => Some(now.instant - started),
+            Some(started) if item.id.is_letter() => Some(now.instant - started),
             _ => (now.unix_ms() - event.timestamp_ms > LATE_MS).then_some(MAX_TIME_LIMITS_AGE),
         };
         let topic = self.topic(&event.topic, max_age, now)?;
+        // Asked before encoding, which can take so long that it counts as a pause each time.
+        if !offer.sink.has_lease(now) {
+            return need(Request::Lease);
+        }
         let encoded = item.row.encode(self.encoder, event, now).map_err(|error| match error {
-            EncodeError::Failure(failure) => Stop::Failure(failure),
-            EncodeError::NeedsSchema(spec) => Stop::Need(Request::Schema(spec).into()),
+            EncodeError::Failure(failure) => NotSent::Failure(failure),
+            EncodeError::NeedsSchema(spec) => NotSent::Need(Request::Schema(spec).into()),
         })?;
 
         let position = self.config.kafka.position_header.then(|| item.row.position_text(event));
@@ -270,13 +274,15 @@ impl<'a> Publisher<'a> {
                 false => Err(bad.into()),
             };
         }
-        let receipt =
-            offer.sink.send((&record, bytes), &topic, (item.id, event), now).map_err(Stop::Need)?;
+        let receipt = offer
+            .sink
+            .send((&record, bytes), &topic, (item.id, event), now)
+            .map_err(NotSent::Need)?;
         self.sent_alone = is_alone.then_some(item.id);
         Ok(receipt)
     }
 
-    fn topic(&self, name: &str, max_age: Option<Duration>, now: Time) -> Result<Topic, Stop> {
+    fn topic(&self, name: &str, max_age: Option<Duration>, now: Time) -> Result<Topic, NotSent> {
         match self.topics.get(name, max_age, now.instant)? {
             Some(topic) => Ok(topic),
             None => need(Request::Topic(self.topics.query(name))),
@@ -287,7 +293,7 @@ impl<'a> Publisher<'a> {
     fn repeat_notice<P: Producer>(
         &mut self,
         offer: &mut Offer<'_, '_, P>,
-    ) -> Result<Option<Receipt>, Stop> {
+    ) -> Result<Option<Receipt>, NotSent> {
         match self.answers.stored_reason.clone() {
             Some(Some(bad)) => self.send_notice(offer, &bad),
             None if self.config.bad_events.topic.is_some() => {
@@ -301,14 +307,14 @@ impl<'a> Publisher<'a> {
         &mut self,
         offer: &mut Offer<'_, '_, P>,
         bad: &BadEvent,
-    ) -> Result<Option<Receipt>, Stop> {
+    ) -> Result<Option<Receipt>, NotSent> {
         let Offer { item, event, now, .. } = *offer;
         let Some(topic) = &self.config.bad_events.topic else { return Ok(None) };
         let found = match self.answers.failure.take() {
-            Some(failure) => Err(Stop::Failure(failure)),
+            Some(failure) => Err(NotSent::Failure(failure)),
             None => self.topic(topic, None, now),
         };
-        if let Err(Stop::Failure(Failure::Bad(bad))) = found {
+        if let Err(NotSent::Failure(Failure::Bad(bad))) = found {
             let what = format!("cannot send a dead letter's notice: {}", bad.reason);
             let fix = "create the topic that bad_events.topic names, or remove that key";
             return Err(Fault::wait(Side::Kafka, what).fix(fix).into());
@@ -317,7 +323,7 @@ impl<'a> Publisher<'a> {
         let send = |notice: &ProducerRecord<'_>| offer.sink.send_notice(notice, now);
         with_notice((&self.config.name, topic), item.row.table, event, bad, send)
             .map(Some)
-            .map_err(Stop::Need)
+            .map_err(NotSent::Need)
     }
 }
 

@@ -18,22 +18,21 @@ fn is_existing_row(item_id: ItemId) -> bool {
     matches!(item_id, ItemId::ExistingRow { .. } | ItemId::TableRow { .. })
 }
 
-enum RecordState {
-    /// The record was in a refused batch. `sent` is the hash of its content once it is sent alone.
-    Suspected {
-        sent: Option<u64>,
-    },
-    Refused {
-        content: u64,
-        reason: String,
-        at: Instant,
-    },
+struct Refusal {
+    /// The content may change under the same id: a corrected dead letter, or another row.
+    content_hash: u64,
+    reason: String,
+    at: Instant,
 }
 
-/// The records of refused batches: at most those in flight at the failures since the last success.
+/// The records of refused batches: at most those in flight at the failures since the last success,
+/// and the refused rows of snapshots.
 #[derive(Default)]
 pub struct RejectedRecords {
-    states: HashMap<ItemId, RecordState>,
+    /// Records of a refused batch, each with the hash of its content once it is sent alone.
+    suspected: HashMap<ItemId, Option<u64>>,
+    /// Records that were refused when sent alone.
+    refused: HashMap<ItemId, Refusal>,
     has_new_refusals: bool,
 }
 
@@ -44,13 +43,14 @@ impl RejectedRecords {
         for (item_id, reason) in
             refusals.into_iter().filter(|(item_id, _)| *item_id != ItemId::Internal)
         {
-            let state = match self.states.get(&item_id) {
-                Some(&RecordState::Suspected { sent: Some(content) }) if was_alone => {
-                    RecordState::Refused { content, reason, at: now }
+            match self.suspected.remove(&item_id) {
+                Some(Some(content_hash)) if was_alone => {
+                    self.refused.insert(item_id, Refusal { content_hash, reason, at: now });
                 }
-                _ => RecordState::Suspected { sent: None },
-            };
-            self.states.insert(item_id, state);
+                _ => {
+                    self.suspected.insert(item_id, None);
+                }
+            }
             self.has_new_refusals = true;
         }
     }
@@ -68,38 +68,31 @@ impl RejectedRecords {
         content: impl Hash,
         now: Instant,
     ) -> Result<bool, BadEvent> {
-        if self.states.is_empty() {
+        let refusal = self.refused.get(&item_id);
+        if refusal.is_none() && !self.suspected.contains_key(&item_id) {
             return Ok(false);
         }
-        let Some(state) = self.states.get_mut(&item_id) else { return Ok(false) };
-        // The content may have changed under the same id: a corrected dead letter, or another row.
         let mut hasher = DefaultHasher::new();
         content.hash(&mut hasher);
-        let current_hash = hasher.finish();
-        match state {
-            RecordState::Refused { content, reason, at }
-                if *content == current_hash
-                    && (now - *at < REFUSAL_TTL || is_existing_row(item_id)) =>
-            {
-                Err(BadEvent::new(
-                    BadKind::RecordRefused,
-                    format!("the broker refused the record: {reason}"),
-                ))
-            }
-            _ => {
-                *state = RecordState::Suspected { sent: Some(current_hash) };
-                Ok(true)
-            }
+        let content_hash = hasher.finish();
+        let still_holds = |it: &&Refusal| {
+            it.content_hash == content_hash
+                && (now - it.at < REFUSAL_TTL || is_existing_row(item_id))
+        };
+        if let Some(Refusal { reason, .. }) = refusal.filter(still_holds) {
+            let reason = format!("the broker refused the record: {reason}");
+            return Err(BadEvent::new(BadKind::RecordRefused, reason));
         }
+        self.suspected.insert(item_id, Some(content_hash));
+        Ok(true)
     }
 
-    /// Call once the item is published or dead-lettered. The refusal of a snapshot's row is kept,
-    /// since the row may be read again.
+    /// Call once the item is published or dead-lettered. A refusal is kept if a snapshot may come
+    /// across it again: otherwise two refused rows would restart the snapshot for each other.
     pub fn forget(&mut self, item_id: ItemId) {
-        let is_needed_again = is_existing_row(item_id)
-            && matches!(self.states.get(&item_id), Some(RecordState::Refused { .. }));
-        if !is_needed_again {
-            self.states.remove(&item_id);
+        self.suspected.remove(&item_id);
+        if !is_existing_row(item_id) && !matches!(item_id, ItemId::ExistingRowLetter(_)) {
+            self.refused.remove(&item_id);
         }
     }
 }

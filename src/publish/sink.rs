@@ -175,7 +175,7 @@ impl<'a, P: Producer> Sink<'a, P> {
     }
 
     /// Queues a checkpoint, which ends the Kafka transaction. The last one must have been stored.
-    pub fn commit(&mut self, json: Vec<u8>, now: Time) -> Result<(), Fault> {
+    pub fn send_checkpoint(&mut self, json: Vec<u8>, now: Time) -> Result<(), Fault> {
         self.check()?;
         assert!(self.checkpoint.is_none(), "this checkpoint would be taken for stored too soon");
         let (ticket, bytes, queued_at) = (self.window.next_ticket(), json.len(), now.instant);

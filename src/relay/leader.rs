@@ -88,7 +88,7 @@ enum Wait {
     Nothing,
     Answer,
     Wal,
-    Timer,
+    PauseEnd,
     Room,
     Drain,
     Checkpoint,
@@ -187,6 +187,11 @@ impl<E: Env> Leader<'_, E> {
             if self.phase == Phase::Leading {
                 self.publish()?;
             }
+            // A leader that has been replaced must not wait for its records to be delivered.
+            if self.phase == Phase::Ending && !self.pipeline.sink.has_lease(self.process.env.now())
+            {
+                self.requests.start(Request::Lease);
+            }
             self.commit()?;
             if self.phase != Phase::Leading && self.is_ready() {
                 // Asking for the lease tells whether a pause has let another process take over.
@@ -202,12 +207,12 @@ impl<E: Env> Leader<'_, E> {
     /// Whether the next step may be tried.
     fn is_ready(&self) -> bool {
         let Pipeline { sink, committer, .. } = &self.pipeline;
-        !self.requests.hold_items()
+        !self.requests.blocks_items()
             && match self.wait {
                 Wait::Room => sink.has_room(),
                 Wait::Drain => sink.is_drained(),
-                Wait::Checkpoint => committer.is_flushed(),
-                Wait::Nothing | Wait::Answer | Wait::Wal | Wait::Timer => true,
+                Wait::Checkpoint => committer.is_checkpointed(),
+                Wait::Nothing | Wait::Answer | Wait::Wal | Wait::PauseEnd => true,
             }
     }
 
@@ -252,7 +257,7 @@ impl<E: Env> Leader<'_, E> {
                         }
                     }
                 }
-                Some(Need::Reply) => self.reader.stream.reply(),
+                Some(Need::StatusUpdate) => self.reader.stream.reply(),
                 Some(Need::Retry(obstacle)) => {
                     if obstacle.fault.kind != FaultKind::Wait && self.process.exit_on_blocked {
                         return Err(Fault { kind: FaultKind::Block, ..obstacle.fault }.into());
@@ -264,7 +269,7 @@ impl<E: Env> Leader<'_, E> {
                     return Ok(Wait::Answer);
                 }
                 Some(Need::Restart) => return Err(Exit::Restart),
-                Some(Need::Timer) => return Ok(Wait::Timer),
+                Some(Need::PauseEnd) => return Ok(Wait::PauseEnd),
                 Some(Need::Room) => return Ok(Wait::Room),
                 Some(Need::Drain) => return Ok(Wait::Drain),
                 Some(Need::Checkpoint) => return Ok(Wait::Checkpoint),
@@ -297,7 +302,7 @@ impl<E: Env> Leader<'_, E> {
         let now = self.process.env.now();
         let input = match self.wait {
             Wait::Checkpoint => Input::AwaitingCheckpoint,
-            Wait::Timer => Input::Idle,
+            Wait::PauseEnd => Input::Idle,
             Wait::Wal if self.reader.is_idle() => Input::Idle,
             _ => self.busy_input(),
         };
@@ -317,7 +322,7 @@ impl<E: Env> Leader<'_, E> {
                 Some(Step::WriteCheckpoint) => {
                     let letter_writes =
                         self.lookups.letters.as_ref().map_or(0, DeadLetterStore::writes);
-                    sink.commit(committer.propose(letter_writes, now.instant), now)?;
+                    sink.send_checkpoint(committer.propose(letter_writes, now.instant), now)?;
                 }
             }
         };
@@ -329,9 +334,9 @@ impl<E: Env> Leader<'_, E> {
     async fn wait(&mut self) -> Result<(), Exit> {
         let env = self.process.env;
         let (wait, pause) = match self.wait {
-            _ if self.requests.hold_items() => (Wait::Answer, None),
+            _ if self.requests.blocks_items() => (Wait::Answer, None),
             Wait::Wal => (Wait::Wal, self.reader.take_pause()),
-            Wait::Timer => (Wait::Timer, None),
+            Wait::PauseEnd => (Wait::PauseEnd, None),
             // Under load nothing else lets the other tasks run.
             _ if self.is_ready() => (Wait::Nothing, Some(Duration::ZERO)),
             wait => (wait, None),
@@ -378,7 +383,14 @@ impl<E: Env> Leader<'_, E> {
             }
             _ => {}
         }
-        if self.pipeline.answer(answer, now) { Ok(()) } else { Err(Exit::Restart) }
+        if !self.pipeline.answer(answer, now) {
+            return Err(Exit::Restart);
+        }
+        if let Some(counts) = self.pipeline.publisher.topics.unstored_counts() {
+            let json = partition_counts_json(counts);
+            self.pipeline.send_key(PARTITION_COUNTS_KEY, Some(&json), now)?;
+        }
+        Ok(())
     }
 
     fn tick(&mut self) -> Result<(), Fault> {
@@ -400,7 +412,12 @@ impl<E: Env> Leader<'_, E> {
         if ticks.is_multiple_of(SLOT_TICKS) {
             self.requests
                 .start(Request::Slot { checks_shutdown: ticks.is_multiple_of(SHUTDOWN_TICKS) });
-            self.retention.iter().for_each(|retention| retention.note(committer.checkpoint()));
+            // The end of a snapshot is in the checkpoint before it is stored, and frees its rows.
+            if let Some(retention) =
+                self.retention.as_ref().filter(|_| !sources.snapshots.is_publishing())
+            {
+                retention.note(committer.checkpoint());
+            }
         }
         if ticks.is_multiple_of(CATALOG_TICKS) {
             self.requests.start(Request::CatalogScan);
@@ -420,10 +437,7 @@ impl<E: Env> Leader<'_, E> {
         {
             reader.close();
         }
-        match publisher.topics.unstored_counts().map(partition_counts_json) {
-            Some(json) => self.pipeline.send_key(PARTITION_COUNTS_KEY, Some(&json), now),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// The fault to report if a record or a commit has been unconfirmed for this long.
@@ -467,7 +481,7 @@ impl<E: Env> Leader<'_, E> {
         if exit.as_ref().is_err_and(|fault| fault.kind == FaultKind::Wait) {
             self.reader.stream.hang_up();
         }
-        let is_flushed = matches!(within(env, deadline, self.run()).await, Some(Ok(())));
+        let is_checkpointed = matches!(within(env, deadline, self.run()).await, Some(Ok(())));
         let Pipeline { mut sink, publisher, committer, .. } = self.pipeline;
         if sink.may_have_sent_late() && config.tables.is_some() {
             tracing::error!(
@@ -476,7 +490,7 @@ impl<E: Env> Leader<'_, E> {
                  tables. delivery = \"exactly-once\" rules this out"
             );
         }
-        if exit.is_ok() && !is_flushed {
+        if exit.is_ok() && !is_checkpointed {
             tracing::warn!(
                 "stopped with events unconfirmed; they are still in the WAL, and the next start sends them"
             );

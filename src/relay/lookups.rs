@@ -243,7 +243,7 @@ impl<E: Env> Lookups<'_, E> {
             }
             LetterQuery::RecordFailures { failed, answered } => {
                 store.record_failures(&failed, &answered).await?;
-                Answer::FailuresRecorded
+                Answer::FailuresRecorded(failed.iter().map(|(number, _)| *number).collect())
             }
         })
     }

@@ -8,7 +8,7 @@ use super::leadership::StartState;
 use crate::codec::{Encoder, Schemas};
 use crate::commit::Committer;
 use crate::config::{Config, Tables};
-use crate::item::{Answer, AutomaticReplay, Mark, Need, Next, Outcome, TopicAnswer};
+use crate::item::{Answer, AutomaticReplay, ItemId, Mark, Need, Next, Outcome, TopicAnswer};
 use crate::model::{Coverage, Exclusions, Fault, InjectedBug, Selection, Time, lock};
 use crate::ports::Producer;
 use crate::publish::{LetterLog, Letters, Publisher, RejectedRecords, Sink, Topics};
@@ -97,20 +97,20 @@ impl<'a, P: Producer> Pipeline<'a, P> {
     /// Handles the next item or mark, or returns what that has to wait for.
     pub fn step(&mut self, now: Time) -> Result<Option<Need>, Fault> {
         let Pipeline { sources, publisher, sink, committer, .. } = self;
-        let (checkpoint, is_flushed) = (committer.checkpoint(), committer.is_flushed());
+        let (checkpoint, is_checkpointed) = (committer.checkpoint(), committer.is_checkpointed());
         let downstream =
-            Downstream { checkpoint, is_flushed, holds: &publisher.letters.holds, now };
+            Downstream { checkpoint, is_checkpointed, holds: &publisher.letters.holds, now };
         let mut need = None;
         let outcome = match sources.peek(&downstream)? {
             Next::Wait(need) => return Ok(Some(need)),
-            Next::Item(item) => Some(publisher.offer(&item, sink, is_flushed, now)),
+            Next::Item(item) => Some(publisher.offer(&item, sink, is_checkpointed, now)),
             Next::Mark(mark) => {
                 match mark {
                     Mark::Begin { commit_time_ms } => sink.meter.begin_transaction(commit_time_ms),
                     Mark::Commit => sink.meter.end_transaction(),
                     Mark::Keepalive { wal_end, wants_reply } => {
                         committer.keepalive(wal_end);
-                        need = wants_reply.then_some(Need::Reply);
+                        need = wants_reply.then_some(Need::StatusUpdate);
                     }
                     Mark::ReplayRound(started) => publisher.begin_replay_round(started),
                     Mark::State(change) => committer.change(change, now.instant),
@@ -179,7 +179,13 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             Answer::OutboxColumns(outbox, columns) => sources.replays.note_columns(outbox, columns),
             Answer::ReplaysRequested(replay) => sources.replays.note_requested(&replay),
             Answer::LetterWork(work) => sources.replays.note_work(work, now.instant),
-            Answer::FailuresRecorded => sources.replays.note_failures_recorded(),
+            // Forgotten any sooner, two refused letters could keep ending each other's round.
+            Answer::FailuresRecorded(numbers) => {
+                numbers
+                    .into_iter()
+                    .for_each(|it| publisher.rejected_records.forget(ItemId::Letter(it)));
+                sources.replays.note_failures_recorded();
+            }
             Answer::Recounted(holds) => {
                 sources.replays.note_recount(now.instant);
                 if let Some(holds) = holds {

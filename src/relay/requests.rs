@@ -19,7 +19,7 @@ enum Kind {
     Letters,
     Lease,
     /// Anything else that an item waits for.
-    Input,
+    Item,
     Slot,
     CatalogScan,
     TopicPoll,
@@ -43,19 +43,19 @@ impl<'a, E: Env> Requests<'a, E> {
             Request::Slot { .. } => Kind::Slot,
             Request::CatalogScan => Kind::CatalogScan,
             Request::TopicPoll(_) => Kind::TopicPoll,
-            _ => Kind::Input,
+            _ => Kind::Item,
         };
         self.under_way[kind as usize]
             .get_or_insert_with(|| self.lookups.answer(request).boxed_local());
     }
 
-    pub fn hold_items(&self) -> bool {
-        self.under_way[..=Kind::Input as usize].iter().any(Option::is_some)
+    pub fn blocks_items(&self) -> bool {
+        self.under_way[..=Kind::Item as usize].iter().any(Option::is_some)
     }
 
     /// Drops the requests that a last checkpoint does not depend on.
     pub fn wind_down(&mut self) {
-        self.under_way[Kind::Input as usize..].fill_with(|| None);
+        self.under_way[Kind::Item as usize..].fill_with(|| None);
     }
 
     /// Waits for any request to be answered. Cancel-safe.

@@ -83,12 +83,14 @@ impl<D: Catalog> SnapshotReader<D> {
         query: ChunkQuery,
     ) -> Result<RowAnswer, Fault> {
         // Under steady writes with a synchronous standby, the newest commit is seldom visible yet.
-        if !query.published.is_empty() {
-            self.connection().xid_snapshot(&query.published).await?;
-        }
+        let seen = match query.published.is_empty() {
+            true => None,
+            false => Some(self.connection().xid_snapshot(&query.published).await?),
+        };
         self.connection().begin(None).await?;
         let answer = match self.open_chunk(config, &query).await {
-            Err(fault) if fault.is_lock_timeout() => RowAnswer::Deferred("a lock on it"),
+            Err(fault) if fault.is_lock_timeout() => RowAnswer::Deferred("a lock on it", seen),
+            Ok(RowAnswer::Deferred(cause, _)) => RowAnswer::Deferred(cause, seen),
             answer => answer?,
         };
         match &answer {
@@ -119,10 +121,11 @@ impl<D: Catalog> SnapshotReader<D> {
         if !(xid_snapshot.sees_all(writers) && xid_snapshot.sees_all(published)) {
             return Ok(RowAnswer::Deferred(
                 "a transaction that wrote to it; pg_stat_activity shows which",
+                None,
             ));
         }
         if self.connection().pin(table, *member).await?.is_none() {
-            return Ok(RowAnswer::Deferred(CHANGING));
+            return Ok(RowAnswer::Deferred(CHANGING, None));
         }
         self.open(config, (table, *member), plan.clone(), (after, *limit), xid_snapshot).await
     }
@@ -138,7 +141,7 @@ impl<D: Catalog> SnapshotReader<D> {
     ) -> Result<RowAnswer, Fault> {
         let table_schema = self.connection().table_schema(table).await?;
         let Some((table_schema, tables)) = table_schema.zip(config.tables.as_ref()) else {
-            return Ok(RowAnswer::Deferred(CHANGING));
+            return Ok(RowAnswer::Deferred(CHANGING, None));
         };
         let plan = (earlier.filter(|plan| plan.table_schema() == Some(&table_schema)))
             .unwrap_or_else(|| Rc::new(TablePlan::for_table(tables, table_schema)));

@@ -48,8 +48,7 @@ async fn report_until_failure(
         while connected_at.elapsed() < CONNECTION_LIFE {
             let (facts, now) = (status.facts(), Instant::now());
             let lag = facts.flow.oldest_unconfirmed(now).max(facts.flow.stalled_for(now));
-            let (current, lag) =
-                ((facts.state, facts.reason), (lag.as_millis() / 100) as f64 / 10.0);
+            let (current, lag) = (status.state(), (lag.as_millis() / 100) as f64 / 10.0);
             let interval = if lag == reported_lag { HEARTBEAT } else { LAG_INTERVAL };
             if reported.as_ref() != Some(&current) || reported_at.elapsed() >= interval {
                 let (state, fault) = &current;

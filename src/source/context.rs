@@ -36,7 +36,7 @@ impl Context<'_> {
 pub struct Downstream<'a> {
     pub checkpoint: &'a Checkpoint,
     /// Whether a [`Need::Checkpoint`](crate::item::Need::Checkpoint) is met.
-    pub is_flushed: bool,
+    pub is_checkpointed: bool,
     pub holds: &'a Holds,
     pub now: Time,
 }

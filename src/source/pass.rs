@@ -59,7 +59,9 @@ pub struct Pass {
     pub next_row: usize,
     /// A chunk's row that goes out of turn, ahead of a newer change.
     pub overtaken: Option<usize>,
-    pub logged_at: Instant,
+    logged_at: Instant,
+    /// The start of an unbroken wait for the table, or the last warning of it.
+    pub deferred_since: Option<Instant>,
 }
 
 impl Pass {
@@ -101,6 +103,7 @@ impl Pass {
             next_row: 0,
             overtaken: None,
             logged_at: downstream.now.instant,
+            deferred_since: None,
         }
     }
 

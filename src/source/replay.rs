@@ -108,11 +108,14 @@ impl<'a> ReplaySource<'a> {
             .and_then(|it| it.letters.front().zip(it.row.as_ref()))
             .expect("`prepare` has made a row");
         let origin = context.origin(letter.position, letter.commit_time_ms);
-        Next::Item(Item {
-            id: ItemId::Letter(letter.number),
-            origin,
-            row: row.planned(context.reserved_topics()),
-        })
+        let checkpoint = downstream.checkpoint;
+        let is_read_again = checkpoint.pending_tables.contains(&letter.outbox)
+            && letter.position.lsn < checkpoint.position.lsn;
+        let id = match is_read_again {
+            true => ItemId::ExistingRowLetter(letter.position.ordinal),
+            false => ItemId::Letter(letter.number),
+        };
+        Next::Item(Item { id, origin, row: row.planned(context.reserved_topics()) })
     }
 
     /// Returns what comes next, unless that is a dead letter's row.
@@ -169,7 +172,7 @@ impl<'a> ReplaySource<'a> {
                 LetterQuery::RecordFailures { failed: round.failed.clone(), answered }.into(),
             ));
         }
-        if round.has_progress && !downstream.is_flushed {
+        if round.has_progress && !downstream.is_checkpointed {
             return Some(Next::Wait(Need::Checkpoint));
         }
         let has_time = self.serving_since.is_some_and(|since| now < since + TIME_SLICE);

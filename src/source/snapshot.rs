@@ -32,8 +32,9 @@ pub struct SnapshotSource {
     pass: Option<Pass>,
     /// When to look for work next. `None` when no table is pending.
     next_attempt: Option<Instant>,
-    /// How many rows this leader has published, of outboxes and of tables.
-    published: [u64; 2],
+    /// How many rows this leader has published. They are numbered for their positions.
+    outbox_rows: u64,
+    table_rows: u64,
 }
 
 impl SnapshotSource {
@@ -47,7 +48,7 @@ impl SnapshotSource {
             is_last: number == count,
         });
         let first = outboxes.chain(tables).collect();
-        SnapshotSource { first, pass: None, next_attempt: Some(now), published: [0; 2] }
+        SnapshotSource { first, pass: None, next_attempt: Some(now), outbox_rows: 0, table_rows: 0 }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -133,13 +134,13 @@ impl SnapshotSource {
         let position = match pass.mode {
             // An outbox's rows have no LSN, so the term is used. It is below any real LSN and
             // differs in each attempt, so two rows never share a position or an id derived from it.
-            Mode::Outbox { .. } => Position { lsn: Lsn(term), ordinal: self.published[0] },
+            Mode::Outbox { .. } => Position { lsn: Lsn(term), ordinal: self.outbox_rows },
             // One byte before the current or next transaction. Commit LSNs are even, so none
             // collides. The term separates it from an earlier leader's rows.
             _ => Position {
                 lsn: Lsn(read.0.saturating_sub(1)),
                 ordinal: (term % (1 << TERM_BITS)) << ROW_BITS
-                    | ((self.published[1] + 1) % (1 << ROW_BITS)),
+                    | ((self.table_rows + 1) % (1 << ROW_BITS)),
             },
         };
         Next::Item(pass.item(context, position))
@@ -166,7 +167,7 @@ impl SnapshotSource {
             return Some(Next::Mark(Mark::NoRecord));
         };
         if pass.stage == Stage::Finished {
-            if !downstream.is_flushed {
+            if !downstream.is_checkpointed {
                 return Some(Next::Wait(Need::Checkpoint));
             }
             tracing::info!("published the {} existing rows of {}", pass.cursor.rows, pass.name);
@@ -196,8 +197,9 @@ impl SnapshotSource {
         self.next_attempt = Some(now + RETRY_INTERVAL);
         // A table that has changed since the leader's first snapshot is read later, in chunks.
         self.pass.take_if(|pass| matches!(pass.mode, Mode::First { .. }));
-        if let Some(pass) = self.pass.as_mut().filter(|pass| now >= pass.logged_at + LOG_INTERVAL) {
-            pass.logged_at = now;
+        let Some(pass) = &mut self.pass else { return };
+        if now >= *pass.deferred_since.get_or_insert(now) + LOG_INTERVAL {
+            pass.deferred_since = Some(now);
             tracing::warn!("the snapshot of {} waits for {cause}", pass.name);
         }
     }
@@ -205,7 +207,14 @@ impl SnapshotSource {
     pub fn note_rows(&mut self, answer: RowAnswer, has_exclusions: bool, now: Time) {
         let Some(pass) = &mut self.pass else { return };
         let rows = match answer {
-            RowAnswer::Deferred(cause) => return self.defer(cause, now.instant),
+            RowAnswer::Deferred(cause, seen) => {
+                if let (Mode::Incremental { chunks: Some(chunks), .. }, Some(seen)) =
+                    (&mut pass.mode, seen)
+                {
+                    chunks.published.retain(|xid| !seen.sees(*xid));
+                }
+                return self.defer(cause, now.instant);
+            }
             RowAnswer::Writers(writers, xid_snapshot) => {
                 if let Mode::Incremental { chunks, .. } = &mut pass.mode {
                     *chunks = Some(Box::new(Chunks::new(writers, xid_snapshot, has_exclusions)));
@@ -229,13 +238,16 @@ impl SnapshotSource {
             }
         };
         pass.source_info.commit_time_us = now.unix_ns.div_euclid(1000);
-        (pass.rows, pass.next_row) = (Some(rows), 0);
+        (pass.rows, pass.next_row, pass.deferred_since) = (Some(rows), 0, None);
     }
 
     /// Passes the row that was peeked.
     pub fn advance(&mut self) {
         let Some(pass) = &mut self.pass else { return };
-        self.published[usize::from(pass.table().is_some())] += 1;
+        match pass.table() {
+            Some(_) => self.table_rows += 1,
+            None => self.outbox_rows += 1,
+        }
         if pass.overtaken.take().is_none() {
             pass.move_cursor();
         }

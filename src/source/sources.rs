@@ -121,7 +121,7 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// Returns the same item until it is passed or paused. A mark is returned once.
+    /// Returns the same item until `advance`, `fail` or `pause` is called. A mark is returned once.
     pub fn peek(&mut self, downstream: &Downstream<'_>) -> Result<Next<'_>, Fault> {
         let turn = self.peeked.unwrap_or_else(|| self.choose(downstream));
         let (read, now) = (self.wal.read(), downstream.now);
@@ -182,7 +182,7 @@ impl<'a> Sources<'a> {
                     None => Next::Mark(Mark::NoRecord),
                 }
             }
-            Turn::Paused => Next::Wait(Need::Timer),
+            Turn::Paused => Next::Wait(Need::PauseEnd),
             Turn::TooManyLetters => {
                 let fault = too_many_letters(self.context.config.bad_events.max_open);
                 Next::Wait(Need::retry(State::Paused, fault, MAX_OPEN_CHECK_INTERVAL))
@@ -227,4 +227,58 @@ fn too_many_letters(max_open: u64) -> Fault {
     Fault::wait(Side::Other, what)
         .why("All events wait, so that a bad deploy cannot copy the whole stream into the table.")
         .fix("fix the cause and run `postrider dlq replay --all`, or discard some")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+    use crate::config;
+    use crate::item::Request;
+    use crate::model::{Delivery, Holds, Lsn, OrderingKey, Time};
+    use crate::source::FirstSnapshot;
+
+    #[test]
+    fn a_replay_waits_for_the_end_of_the_database_transaction() {
+        let config = config::example("outbox.table = 'public.outbox'");
+        let (checkpoint, exclusions) =
+            (Checkpoint::example(Delivery::ExactlyOnce), Mutex::default());
+        let (now, mut automatic) = (Time { instant: Instant::now(), unix_ns: 0 }, Vec::new());
+        let context = Context {
+            config: &config,
+            exclusions: &exclusions,
+            captured: [].into(),
+            lineage: String::new(),
+            injected_bug: None,
+        };
+        let mut sources = Sources::new(
+            context,
+            &checkpoint,
+            checkpoint.source.stream_options.clone(),
+            SnapshotSource::new(FirstSnapshot::default(), now.instant),
+            ReplaySource::new(&mut automatic, now.instant),
+        );
+        let (no_holds, mut holds) = (Holds::default(), Holds::default());
+        holds.add(OrderingKey::unique());
+        let with =
+            |holds| Downstream { checkpoint: &checkpoint, is_checkpointed: true, holds, now };
+        let frame = |parts: &[&[u8]]| [b"w", &[0; 24][..], &parts.concat()].concat().into();
+        let (commit, end) = (0x1000u64.to_be_bytes(), 0x1008u64.to_be_bytes());
+
+        while !matches!(sources.peek(&with(&no_holds)), Ok(Next::Wait(Need::Wal))) {}
+        sources.push_frame(frame(&[b"B", &commit, &[0; 12]]));
+        assert!(matches!(sources.peek(&with(&no_holds)), Ok(Next::Mark(Mark::Begin { .. }))));
+        sources.push_frame(frame(&[b"M\x01", &commit, b"other\0", &[0; 4]]));
+        assert!(matches!(sources.peek(&with(&no_holds)), Ok(Next::Mark(Mark::NoRecord))));
+
+        assert!(matches!(sources.peek(&with(&holds)), Ok(Next::Wait(Need::Wal))));
+        sources.push_frame(frame(&[b"C\0", &commit, &end, &[0; 8]]));
+        assert!(matches!(sources.peek(&with(&holds)), Ok(Next::Mark(Mark::Commit))));
+        assert_eq!(sources.read(), Position::at(Lsn(0x1008)));
+        let Ok(Next::Wait(Need::Request(request))) = sources.peek(&with(&holds)) else {
+            panic!("the dead letters were not asked for");
+        };
+        assert!(matches!(*request, Request::Letters(_)));
+    }
 }

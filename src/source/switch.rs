@@ -58,14 +58,14 @@ impl Switch {
     }
 
     pub fn next(&mut self, context: &Context<'_>, downstream: &Downstream<'_>) -> Next<'static> {
-        let Downstream { checkpoint, is_flushed, now, .. } = *downstream;
+        let Downstream { checkpoint, is_checkpointed, now, .. } = *downstream;
         let joins_tables = self.wanted.tables && !checkpoint.source.stream_options.tables;
         match (&self.stage, context.config.tables.as_ref().filter(|_| joins_tables)) {
             (Stage::Start, _) => Next::Wait(Request::Writers(None).into()),
             (Stage::AwaitingWriters { writers, .. }, _) => {
                 Next::Wait(Request::Writers(Some(writers.clone())).into())
             }
-            (Stage::AwaitingStream(_) | Stage::Restarting, _) if !is_flushed => {
+            (Stage::AwaitingStream(_) | Stage::Restarting, _) if !is_checkpointed => {
                 Next::Wait(Need::Checkpoint)
             }
             (Stage::AwaitingStream(_), Some(tables)) => {

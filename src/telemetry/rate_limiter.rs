@@ -3,28 +3,22 @@
 use std::time::{Duration, Instant};
 
 const BURST: u32 = 40;
+/// After a burst, one line is allowed this often.
 const REFILL: Duration = Duration::from_secs(30);
 
 pub struct RateLimiter {
-    burst: u32,
-    /// After a burst, one line is allowed this often.
-    refill: Duration,
     /// When the full burst will be available again.
     full_at: Instant,
 }
 
 impl RateLimiter {
     pub fn new(now: Instant) -> Self {
-        RateLimiter::with_rate(BURST, REFILL, now)
-    }
-
-    pub fn with_rate(burst: u32, refill: Duration, now: Instant) -> Self {
-        RateLimiter { burst, refill, full_at: now }
+        RateLimiter { full_at: now }
     }
 
     pub fn take(&mut self, now: Instant) -> bool {
-        let full_at = self.full_at.max(now) + self.refill;
-        let is_allowed = full_at <= now + self.refill * self.burst;
+        let full_at = self.full_at.max(now) + REFILL;
+        let is_allowed = full_at <= now + REFILL * BURST;
         if is_allowed {
             self.full_at = full_at;
         }
