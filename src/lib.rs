@@ -31,6 +31,8 @@ mod registry;
 mod relay;
 mod scaffold;
 mod servers;
+#[cfg(test)]
+mod sim;
 #[doc(hidden)]
 pub mod source;
 mod storage;

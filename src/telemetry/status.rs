@@ -155,6 +155,11 @@ impl Status {
         self.lock().clone()
     }
 
+    pub fn state(&self) -> (State, Option<Fault>) {
+        let facts = self.lock();
+        (facts.state, facts.reason.clone())
+    }
+
     /// Sets the state. It may be called repeatedly: only changes and periodic reminders are logged.
     pub fn enter(&self, state: State, reason: Option<&Fault>) {
         let now = Instant::now();
