@@ -1,5 +1,5 @@
 //! Checks the dependencies between the folders of `src/` against the table in
-//! `docs/architecture.md`.
+//! `docs/architecture.md`, and that the core neither waits nor reads a clock by itself.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,6 +19,21 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
 }
 
+fn src() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
+/// Each Rust file at or below `path`, with its text.
+fn sources(path: &Path) -> Vec<(PathBuf, String)> {
+    match path.extension() {
+        _ if path.is_dir() => entries(path).flat_map(|entry| sources(&entry)).collect(),
+        Some(extension) if extension == "rs" => {
+            vec![(path.into(), fs::read_to_string(path).unwrap())]
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Returns the first segment of each `crate::` path, including those in `crate::{a, b::c}`.
 fn roots_named_in(source: &str) -> Vec<&str> {
     let paths = Regex::new(r"crate::(\{[^;]*|\w+)").unwrap();
@@ -36,20 +51,33 @@ fn paths_are_read_alone_and_in_groups() {
 
 #[test]
 fn dependencies_point_down_the_table() {
-    let (layers, source) = (layers(), Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
-    for folder in entries(&source).filter(|path| path.is_dir()) {
+    let layers = layers();
+    for folder in entries(&src()).filter(|path| path.is_dir()) {
         let place = layers.iter().position(|layer| folder.ends_with(layer));
         let place = place.unwrap_or_else(|| panic!("the table lacks {}", folder.display()));
-        let mut pending = vec![folder];
-        while let Some(path) = pending.pop() {
-            if path.is_dir() {
-                pending.extend(entries(&path));
-            } else if path.extension().is_some_and(|extension| extension == "rs") {
-                for root in roots_named_in(&fs::read_to_string(&path).unwrap()) {
-                    let is_above = layers[..place].contains(&root);
-                    assert!(!is_above, "{} uses {root}, which is above it", path.display());
-                }
+        for (path, text) in sources(&folder) {
+            for root in roots_named_in(&text) {
+                let is_above = layers[..place].contains(&root);
+                assert!(!is_above, "{} uses {root}, which is above it", path.display());
             }
+        }
+    }
+}
+
+#[test]
+fn the_core_reaches_time_only_through_its_ports() {
+    let clock =
+        r"(Instant|SystemTime)::now|\bnow_ms\(\)|\.elapsed\(\)|thread::|tokio::(time|spawn|task)";
+    let synchronous = format!(r"{clock}|tokio::|\basync\b");
+    let components = ["source", "publish", "commit", "item", "plan", "codec"];
+    let rules = components.map(|it| (it, &*synchronous)).into_iter().chain([("relay", clock)]);
+    for (folder, forbidden) in rules {
+        let forbidden = Regex::new(forbidden).unwrap();
+        for (path, text) in sources(&src().join(folder)) {
+            let is_test = path.strip_prefix(src()).unwrap().to_string_lossy().contains("tests");
+            let without_tests = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let found = forbidden.find(without_tests).filter(|_| !is_test);
+            assert_eq!(found.map(|it| it.as_str()), None, "in {}", path.display());
         }
     }
 }
