@@ -6,7 +6,7 @@ use super::scan::CatalogScan;
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
 use crate::model::{Coverage, Exclusions, Fault, Relation, Selection, nearest, with_suggestion};
-use crate::plan::{Layout, used_columns};
+use crate::plan::{TablePlan, used_columns};
 use crate::postgres::xid_snapshot;
 use crate::postgres::{Database, catalog, members, publication, slot};
 
@@ -34,7 +34,7 @@ impl Provision<'_> {
                     self.no_such_table(outbox).await?
                 });
             };
-            match Layout::check(outbox, &relation) {
+            match TablePlan::check_outbox(outbox, &relation) {
                 Err(fault) if has_begun => tracing::warn!("{fault}"),
                 checked => checked?,
             }

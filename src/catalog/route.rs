@@ -12,7 +12,7 @@ use crate::model::{
     CapturedTable, Cutoff, Exclusions, Fault, Gap, Identity, KeyInfo, Relation, Route, Side,
     TableName, lock,
 };
-use crate::plan::exclusions::misses_exclusion_of;
+use crate::plan::exclusions::{keeps_column, misses_exclusion_of};
 use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Entry};
 use crate::telemetry::now_ms;
@@ -212,7 +212,7 @@ impl Router<'_> {
         let current = resolved.columns.get(&relation.oid);
         let is_unknown = |name| current.is_some_and(|it| !it.names.values().any(|it| it == name));
         let mut withheld = Vec::new();
-        for name in names().filter(|name| self.tables.keeps_column(&target.table, name)) {
+        for name in names().filter(|name| keeps_column(self.tables, &target.table, name)) {
             if is_excluded(name) {
                 withheld.push(name.clone());
             } else if is_one_missing && is_unknown(name) {

@@ -7,6 +7,7 @@ use super::hierarchy::TableHierarchy;
 use super::wanted::{is_reserved, is_wanted};
 use crate::config::{Config, Tables};
 use crate::model::{Fault, Gap, TableName, nearest, with_suggestion};
+use crate::plan::topic_of;
 use crate::postgres::table_catalog::Entry;
 
 pub struct TableSelector<'a> {
@@ -119,7 +120,7 @@ impl TableSelector<'_> {
     fn check_topics(&self, captured: &[&Entry]) -> Result<(), Fault> {
         let mut topics = HashMap::new();
         for table in captured {
-            let topic = self.tables.topic(&table.name);
+            let topic = topic_of(self.tables, &table.name);
             if self.config.bad_events.topic.as_ref() == Some(&topic) {
                 return Err(Fault::config(format!(
                     "bad_events.topic is the topic of {}",

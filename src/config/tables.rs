@@ -98,31 +98,13 @@ impl Tables {
         })
     }
 
-    /// Whether a column is in a record's value. Key columns are in the record's key regardless.
-    pub fn keeps_column(&self, table: &TableName, column: &str) -> bool {
+    pub fn includes_column(&self, table: &TableName, column: &str) -> bool {
         let matches = |selector: &Selector<(TableName, String)>| selector.matches(table, column);
         self.include_columns.as_ref().is_none_or(|selectors| selectors.iter().any(matches))
-            && !self.excludes_column(table, column)
     }
 
     pub fn excludes_column(&self, table: &TableName, column: &str) -> bool {
         self.exclude_columns.iter().any(|selector| selector.matches(table, column))
-    }
-
-    /// Returns the table's topic. Characters that are illegal in a topic name become `_`.
-    pub fn topic(&self, table: &TableName) -> String {
-        self.topic_characters(table).collect()
-    }
-
-    pub fn is_topic_of(&self, table: &TableName, topic: &str) -> bool {
-        self.topic_characters(table).eq(topic.chars())
-    }
-
-    fn topic_characters<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = char> {
-        let legal =
-            |it: char| if it.is_ascii_alphanumeric() || ".-".contains(it) { it } else { '_' };
-        let parts: [&str; 5] = [&self.topic_prefix, ".", &table.schema, ".", &table.name];
-        parts.into_iter().flat_map(str::chars).map(legal)
     }
 }
 

@@ -181,7 +181,7 @@ impl<'a> SourceState<'a> {
             table.text_of(&columns.partition),
             table.source(),
         );
-        let (layout, format) = (&table.layout, table.outbox.encoding.key_format);
+        let (plan, format) = (&table.plan, table.outbox.encoding.key_format);
         let gap_end_ms = self.gap_end_ms(table);
         let doing = format!("read the rows of {}", table.name());
         let rows = self.snapshot.stream(doing, &statement).await?;
@@ -201,7 +201,7 @@ impl<'a> SourceState<'a> {
                 explanation: is_true(7)
                     .then_some(EventStatus::Skipped)
                     .or(is_true(8).then_some(EventStatus::Pending)),
-                id_and_key: layout
+                id_and_key: plan
                     .id_and_key(row.get(0), row.get(2))
                     .map(|it| RecordIdentity::new(format, it)),
                 partition: row.get(9).and_then(|text| text.parse().ok()),

@@ -7,7 +7,7 @@ use super::TimeColumn;
 use crate::catalog::resolve_types;
 use crate::config::{Column, Outbox, TopicPart};
 use crate::model::{Cutoff, Fault, Relation, RelationColumn};
-use crate::plan::Layout;
+use crate::plan::TablePlan;
 use crate::postgres::xid_snapshot::{COMPARABLE_XIDS, written_before};
 use crate::postgres::{Database, catalog};
 
@@ -17,7 +17,7 @@ pub const ROW: &str = "o";
 pub struct Table<'a> {
     pub outbox: &'a Outbox,
     pub relation: Relation,
-    pub layout: Layout,
+    pub plan: TablePlan,
     pub created_at: Option<TimeColumn>,
     /// The column that gives records their timestamps.
     pub timestamp: Option<TimeColumn>,
@@ -29,10 +29,10 @@ impl<'a> Table<'a> {
             return Err(Fault::failed(format!("table {} does not exist", outbox.table))
                 .fix("check outbox.table, and the database in postgres.url"));
         };
-        Layout::check(outbox, &relation)?;
+        TablePlan::check_outbox(outbox, &relation)?;
         let definitions = resolve_types(database, outbox, &mut relation).await?;
-        let layout = Layout::new(0, outbox, relation.clone(), &definitions)?;
-        let mut table = Table { outbox, relation, layout, created_at: None, timestamp: None };
+        let plan = TablePlan::for_outbox(0, outbox, relation.clone(), &definitions)?;
+        let mut table = Table { outbox, relation, plan, created_at: None, timestamp: None };
         table.created_at = table.time_column(&outbox.columns.created_at);
         table.timestamp = table.time_column(&outbox.columns.timestamp);
         Ok(table)
@@ -110,7 +110,7 @@ impl<'a> Table<'a> {
         };
         format!(
             "CASE WHEN {column} IS NULL THEN {} ELSE {is_blank} END",
-            self.layout.null_is_tombstone()
+            self.plan.null_is_tombstone()
         )
     }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::exclusions::keeps_column;
 use super::table::TableFormat;
 use crate::config::Tables;
 use crate::model::{Cell, Change, Event, Operation, Position, RowChange, TableSchema};
@@ -17,7 +18,7 @@ pub(super) struct ChangeRules {
 impl ChangeRules {
     pub fn new(tables: &Tables, table_schema: TableSchema) -> Self {
         let names = table_schema.columns.iter().map(|column| &column.name);
-        let published = names.filter(|name| tables.keeps_column(&table_schema.table, name));
+        let published = names.filter(|name| keeps_column(tables, &table_schema.table, name));
         ChangeRules {
             published: published.cloned().collect(),
             // Without the envelope, the delete's own record is the tombstone.
@@ -31,6 +32,10 @@ impl ChangeRules {
 
     pub fn publishes(&self, column: &str) -> bool {
         self.published.iter().any(|name| name == column)
+    }
+
+    pub fn publishes_deletes(&self) -> bool {
+        self.removal.iter().any(Option::is_some)
     }
 
     /// The record, if any, at each of the change's positions.

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use super::{Layout, TableFormat};
+use super::layout::Layout;
+use super::table::TableFormat;
 use crate::codec::{EncodeError, Encoder, Schemas, Writer, WriterSpec};
 use crate::config::{Config, example as config};
 use crate::model::{

@@ -3,6 +3,11 @@
 use crate::config::Tables;
 use crate::model::{CapturedTable, Exclusions, TableHistory, TableName, TableSchema};
 
+/// Whether a column is in a record's value. Key columns are in the record's key regardless.
+pub fn keeps_column(tables: &Tables, table: &TableName, column: &str) -> bool {
+    tables.includes_column(table, column) && !tables.excludes_column(table, column)
+}
+
 /// The excluded name that the table or an ancestor has or had. `None` if `tables.include` names the
 /// table, which overrides the exclusion.
 pub fn excluded_as(
@@ -51,7 +56,7 @@ pub(super) fn withheld_from_stored(
             || excluded.iter().any(|it| it.names.contains(name))
             || is_one_missing && !table.key_info.columns.contains(name)
     };
-    let kept = names().filter(|name| tables.keeps_column(&table_schema.table, name));
+    let kept = names().filter(|name| keeps_column(tables, &table_schema.table, name));
     Some(kept.filter(is_withheld).cloned().collect())
 }
 
@@ -64,7 +69,7 @@ pub fn misses_exclusion_of(
     (oid, member): (u32, &TableName),
 ) -> bool {
     let is_published = |name: &str| {
-        tables.keeps_column(&table.name, name) && !table.withheld.iter().any(|it| it == name)
+        keeps_column(tables, &table.name, name) && !table.withheld.iter().any(|it| it == name)
     };
     has_exclusion(tables, known, oid, member, is_published)
 }

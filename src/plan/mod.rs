@@ -19,10 +19,11 @@ mod stored_change;
 mod stored_row;
 mod table;
 mod table_plan;
+mod table_topic;
 pub mod template;
 mod timestamp;
 
-pub use layout::{Captured, Layout, Message, Origin};
+pub use layout::{Captured, Origin};
 pub use letter_payload::OutboxColumns;
 pub use outbox_columns::{is_blank, tombstone_warning, used_columns};
 pub use planned_row::{PlannedRow, ReservedTopics};
@@ -31,6 +32,9 @@ pub use resent::{
 };
 pub use stored_change::{CHANGE_COLUMN, StoredChange};
 pub use stored_row::StoredRow;
-pub use table::{ExpectedRecord, TableFormat};
+pub use table::ExpectedRecord;
+// Only for the benchmarks. Everything else goes through `TablePlan`.
+pub use table::TableFormat;
 pub use table_plan::TablePlan;
+pub use table_topic::{table_in_topic, topic_of};
 pub use timestamp::to_millis;

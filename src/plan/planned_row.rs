@@ -7,6 +7,7 @@ use super::changes::ChangeRules;
 use super::layout::Message;
 use super::layout::{Captured, Layout, Origin};
 use super::stored_change::StoredChange;
+use super::table_topic::is_topic_of;
 use crate::codec::{EncodeError, Encoder};
 use crate::config::{Config, Policy};
 use crate::model::{
@@ -53,7 +54,7 @@ impl ReservedTopics<'_> {
     fn check(self, captured: &mut Captured<'_>) {
         let topic = &*captured.event.topic;
         let is_of_table = self.config.tables.as_ref().is_some_and(|tables| {
-            self.captured.iter().any(|table| tables.is_topic_of(&table.name, topic))
+            self.captured.iter().any(|table| is_topic_of(tables, &table.name, topic))
         });
         if is_of_table || self.config.bad_events.topic.as_deref() == Some(topic) {
             let use_of_it = if is_of_table { "a table's changes" } else { "dead letters' notices" };

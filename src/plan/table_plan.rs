@@ -2,13 +2,14 @@
 
 use super::changes::ChangeRules;
 use super::exclusions::has_exclusion;
-use super::layout::Layout;
-use super::layout::Message;
+use super::layout::{Layout, Message};
 use super::planned_row::{Content, PlannedRow, ReservedTopics};
+use super::table::ExpectedRecord;
+use crate::codec::WriterSpec;
 use crate::config::{Config, Outbox, Tables};
 use crate::model::{
-    Cell, Change, ColumnDefinition, Exclusions, Fault, Operation, Relation, SourceInfo, TableName,
-    TableSchema,
+    BadEvent, Cell, Change, ColumnDefinition, Converted, Exclusions, Fault, Operation, Relation,
+    SourceInfo, TableName, TableSchema,
 };
 
 pub struct TablePlan {
@@ -34,6 +35,11 @@ struct StreamColumns {
 }
 
 impl TablePlan {
+    /// Checks that an outbox's table has every column that the configuration requires.
+    pub fn check_outbox(outbox: &Outbox, relation: &Relation) -> Result<(), Fault> {
+        Layout::check(outbox, relation)
+    }
+
     /// Fails if `relation` lacks a column that every event of `config.outboxes[index]` needs.
     pub fn for_outbox(
         index: usize,
@@ -92,6 +98,34 @@ impl TablePlan {
     /// Whether a column's values may leave the database. Those of the key do in any case.
     pub fn publishes(&self, column: &str) -> bool {
         self.change_rules().is_none_or(|rules| rules.publishes(column))
+    }
+
+    /// Whether deleting a row gives a record.
+    pub fn publishes_deletes(&self) -> bool {
+        self.change_rules().is_some_and(ChangeRules::publishes_deletes)
+    }
+
+    /// Renders a table's keys and rows as their records would be decoded. `None` for an outbox, or
+    /// if the rows cannot be encoded.
+    pub fn expected_records(&self, tables: &Tables) -> Option<(ExpectedRecord, ExpectedRecord)> {
+        ExpectedRecord::of(tables, self.table_schema()?)
+    }
+
+    /// The schemas to register for a table, the key's first. Each error is why no change can be
+    /// encoded.
+    pub fn generated_schemas(&self) -> Result<Vec<&Result<WriterSpec, BadEvent>>, &BadEvent> {
+        self.change_rules().map_or(Ok(Vec::new()), |rules| rules.format.generated_schemas())
+    }
+
+    /// The id and key of an outbox row's record, if they differ from these texts of its columns.
+    pub fn id_and_key(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
+        let Rules::Outbox(layout) = &self.rules else { return None };
+        layout.id_and_key(id, key)
+    }
+
+    /// Whether an outbox row with a NULL payload gives a tombstone.
+    pub fn null_is_tombstone(&self) -> bool {
+        matches!(&self.rules, Rules::Outbox(layout) if layout.null_is_tombstone())
     }
 
     /// Whether the plan would publish rows or columns that are excluded from a partition.

@@ -6,7 +6,7 @@ use super::http::RegistryError;
 use crate::codec::generated::Candidates;
 use crate::codec::{Part, WriterSpec};
 use crate::model::{Fault, FaultKind};
-use crate::plan::TableFormat;
+use crate::plan::TablePlan;
 
 const EXCLUDE_COLUMN_FIX: &str = "rename the column, or leave it out with tables.exclude_columns";
 
@@ -18,12 +18,9 @@ pub struct Review {
     pub warnings: Vec<Fault>,
 }
 
-pub async fn review_table(
-    format: &TableFormat,
-    registry: Option<&Registry>,
-) -> Result<Review, Fault> {
+pub async fn review_table(plan: &TablePlan, registry: Option<&Registry>) -> Result<Review, Fault> {
     let mut review = Review::default();
-    let specs = match format.generated_schemas() {
+    let specs = match plan.generated_schemas() {
         Ok(specs) => specs,
         Err(bad) => {
             return Ok(Review {

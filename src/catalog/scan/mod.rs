@@ -13,6 +13,7 @@ use super::hierarchy::TableHierarchy;
 use super::selector::TableSelector;
 use crate::config::{Config, Tables};
 use crate::model::{CapturedTable, Exclusions, Fault, Gap, Identity, Member, Selection, Side};
+use crate::plan::exclusions::keeps_column;
 use crate::postgres::table_catalog::{self, Entry, Publication, TableDetails};
 use crate::postgres::{Database, catalog, members, publication};
 
@@ -125,7 +126,7 @@ impl<'a> CatalogScan<'a> {
 
     /// Whether a column of a captured table is in its records' values.
     fn keeps_column(&self, table: &Entry, column: &str) -> bool {
-        self.tables.keeps_column(&table.name, column)
+        keeps_column(self.tables, &table.name, column)
             && !self.excluded_columns[&table.oid].iter().any(|name| name == column)
     }
 
@@ -274,7 +275,7 @@ impl<'a> CatalogScan<'a> {
         let leaves: HashSet<_> = leaves.chain(children.iter().copied()).collect();
         let members = self.members.get(&table.oid).into_iter().flatten();
         let (facts, excluded) = (&self.facts[&table.oid], &self.excluded_columns[&table.oid]);
-        let withheld = excluded.iter().filter(|name| self.tables.keeps_column(&table.name, name));
+        let withheld = excluded.iter().filter(|name| keeps_column(self.tables, &table.name, name));
         CapturedTable {
             oid: table.oid,
             name: table.name.clone(),

@@ -22,6 +22,7 @@ use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::CapturedTable;
 use crate::model::{Cell, Fault};
 use crate::plan::changes::key_text;
+use crate::plan::topic_of;
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
@@ -86,7 +87,8 @@ pub async fn audit(
         let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
         let mut captured = tables::select(config, &database, &scope.tables).await?;
         let topic = scope.selection.topic.as_ref();
-        captured.retain(|table| topic.is_none_or(|topic| *topic == settings.topic(&table.name)));
+        captured
+            .retain(|table| topic.is_none_or(|topic| *topic == topic_of(settings, &table.name)));
         if captured.is_empty() {
             return Ok(());
         }
@@ -94,7 +96,7 @@ pub async fn audit(
         for table in &captured {
             let mut own = TableReport {
                 table: table.name.to_string(),
-                topic: settings.topic(&table.name),
+                topic: topic_of(settings, &table.name),
                 skipped: None,
                 rows: 0,
                 counts: FINDINGS.map(|status| (status, 0)).into(),

@@ -3,12 +3,12 @@
 use super::postgres::Server;
 use super::tables::{Sample, check_may_create};
 use super::{Report, problem};
-use crate::catalog::CatalogScan;
+use crate::catalog::{CatalogScan, table_schema};
 use crate::config::{Config, Tables};
 use crate::inspect::{KafkaView, Part};
 use crate::model::CapturedTable;
 use crate::model::{Fault, topic_name_problem};
-use crate::plan::TableFormat;
+use crate::plan::{TablePlan, topic_of};
 use crate::registry::{Registry, review_table};
 
 /// For each major version, the first minor release that decodes a table's changes from the moment
@@ -131,20 +131,20 @@ async fn check_records(
     table: &CapturedTable,
     report: &mut Report,
 ) -> Result<(), Fault> {
-    let Some(table_schema) = crate::catalog::table_schema(server.database, table).await? else {
+    let Some(table_schema) = table_schema(server.database, table).await? else {
         return Ok(());
     };
-    let format = TableFormat::new(settings, table_schema);
+    let plan = TablePlan::for_table(settings, table_schema);
     let unpublishable = |reason: String| {
         problem(format!("the changes of {} would be dead letters: {reason}", table.name))
     };
-    if let Some(flaw) = topic_name_problem(format.topic()) {
+    if let Some(flaw) = topic_name_problem(&topic_of(settings, plan.table())) {
         let fault = unpublishable(format!("its topic's name {flaw}"));
         report.error("topics", fault.fix("leave it out with tables.exclude; or shorten tables.topic_prefix, which moves every table to a new topic"));
     }
     let is_registry_down = report.unseen.iter().any(|it| it.part == Part::Registry);
     let registry = server.config.registry.as_ref().filter(|_| !is_registry_down).map(Registry::new);
-    let review = review_table(&format, registry.as_ref()).await;
+    let review = review_table(&plan, registry.as_ref()).await;
     if let Some(review) = report.reach(Part::Registry, "registry-connection", review) {
         let fault = review.rejection.map(|(reason, fix)| unpublishable(reason).fix(fix));
         report.error("schemas", fault);
@@ -157,8 +157,10 @@ async fn check_records(
 /// Returns a sample for each table's topic, so that it gets the same checks as other topics.
 pub fn samples(config: &Config, tables: &[CapturedTable]) -> Vec<Sample> {
     let Some(settings) = &config.tables else { return Vec::new() };
-    let sample =
-        |it: &CapturedTable| Sample { topic: settings.topic(&it.name), largest_payload_bytes: 0 };
+    let sample = |it: &CapturedTable| Sample {
+        topic: topic_of(settings, &it.name),
+        largest_payload_bytes: 0,
+    };
     tables.iter().map(sample).collect()
 }
 
@@ -171,7 +173,7 @@ pub async fn check_compaction(
 ) -> Result<(), Fault> {
     let Some(settings) = &config.tables else { return Ok(()) };
     for table in tables {
-        let (name, topic) = (&table.name, settings.topic(&table.name));
+        let (name, topic) = (&table.name, topic_of(settings, &table.name));
         let (what, fix) = match table.key_info.key.is_empty() {
             true => (format!("the records of {name} have"), "give the table a primary key"),
             false if settings.truncates => (

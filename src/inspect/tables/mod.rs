@@ -30,6 +30,7 @@ use crate::dead_letters::DeadLetterQuery;
 use crate::kafka::{OffsetRange, OffsetRanges};
 use crate::model::CapturedTable;
 use crate::model::{Checkpoint, Fault, FaultKind, Side, TableName, nearest};
+use crate::plan::topic_of;
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
@@ -91,7 +92,7 @@ impl<'a> Baseline<'a> {
     ) -> Result<Baseline<'a>, Fault> {
         let connector = Connector::new(&config.postgres, &config.name)?;
         let (kafka, before) = KafkaView::with_checkpoint(config).await?;
-        let topics: Vec<_> = tables.iter().map(|table| settings.topic(&table.name)).collect();
+        let topics: Vec<_> = tables.iter().map(|table| topic_of(settings, &table.name)).collect();
         let topics = kafka.only(|topic| topics.iter().any(|it| it == topic));
         let offset_ranges_before = kafka.observer.offset_ranges(&topics).await?;
         let mut source_state =
@@ -110,7 +111,7 @@ impl<'a> Baseline<'a> {
         &'m self,
         table: &'m CapturedTable,
     ) -> Result<Result<TableComparison<'m>, &'static str>, Fault> {
-        let (name, topic) = (table.name.to_string(), self.settings.topic(&table.name));
+        let (name, topic) = (table.name.to_string(), topic_of(self.settings, &table.name));
         let states = self.checkpoints.each_ref().map(|it| it.as_ref()?.tables.get(&name));
         // Only the checkpoint has the earlier names of an excluded column.
         let mut published = table.clone();
@@ -235,9 +236,9 @@ impl<'m> TableComparison<'m> {
         &self,
         database: &Database,
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<'m>, Fault> {
-        let (settings, table) = (self.baseline.settings, self.table);
-        let is_kept = move |column: &str| settings.keeps_column(&table.name, column);
-        TableRows::of(database, table).find(&self.row_encoder.table_schema, is_kept, &[]).await
+        let row_encoder = self.row_encoder.clone();
+        let is_kept = move |column: &str| row_encoder.plan.publishes(column);
+        TableRows::of(database, self.table).find(&self.row_encoder.table_schema, is_kept, &[]).await
     }
 
     /// Returns the status of a row in the snapshot. `row` is `None` if it cannot be encoded, and
@@ -268,11 +269,9 @@ impl<'m> TableComparison<'m> {
 
     /// Returns the status of a key that has a row in Kafka but none in the snapshot.
     pub fn absent_row_status(&self, key: &str, last: &LatestRecord) -> EventStatus {
-        let Tables { bare_rows, tombstones, .. } = self.baseline.settings;
         let status = match last.key_state {
             KeyState::Unreadable => EventStatus::Unknown,
-            // With these settings, a delete produces no record.
-            _ if *bare_rows && !tombstones => EventStatus::Skipped,
+            _ if !self.row_encoder.plan.publishes_deletes() => EventStatus::Skipped,
             _ => EventStatus::Surplus,
         };
         self.explanation(key, Some(last)).unwrap_or(status)

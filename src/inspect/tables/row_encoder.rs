@@ -1,4 +1,4 @@
-//! Encodes a table's rows with the current settings, and computes digests to compare with records.
+//! Encodes a table's rows by its plan, and computes digests to compare with records.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
@@ -6,16 +6,18 @@ use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use serde_json::value::RawValue;
 use tokio_postgres::SimpleQueryRow;
 
+use crate::catalog::table_schema;
 use crate::config::Tables;
 use crate::model::CapturedTable;
 use crate::model::{Cell, Fault, TableSchema};
-use crate::plan::ExpectedRecord;
 use crate::plan::changes::key_text;
+use crate::plan::{ExpectedRecord, TablePlan};
 use crate::postgres::Database;
 
 pub(super) type Members<'a> = HashMap<String, &'a RawValue>;
 
 pub struct RowEncoder {
+    pub plan: TablePlan,
     pub table_schema: TableSchema,
     pub key: ExpectedRecord,
     pub row: ExpectedRecord,
@@ -39,10 +41,11 @@ impl RowEncoder {
         if table.key_info.key.is_empty() {
             return Ok(Err("has no key, so its records do not identify the row that they replace"));
         }
-        let Some(table_schema) = crate::catalog::table_schema(database, table).await? else {
+        let Some(table_schema) = table_schema(database, table).await? else {
             return Ok(Err("was dropped or given another key just now"));
         };
-        let Some((key, row)) = ExpectedRecord::of(settings, &table_schema) else {
+        let plan = TablePlan::for_table(settings, table_schema.clone());
+        let Some((key, row)) = plan.expected_records(settings) else {
             return Ok(Err("has columns that cannot be encoded, as `doctor` explains"));
         };
         // Only variable-length columns are considered. The placeholder of any other column would be
@@ -62,7 +65,14 @@ impl RowEncoder {
             (text != nulls.get(name)?.get()).then(|| text.to_owned())
         };
         let placeholders = row.names.iter().map(placeholder).collect();
-        Ok(Ok(RowEncoder { table_schema, key, row, placeholders, hasher: RandomState::new() }))
+        Ok(Ok(RowEncoder {
+            plan,
+            table_schema,
+            key,
+            row,
+            placeholders,
+            hasher: RandomState::new(),
+        }))
     }
 
     /// Returns a row with `values` in its key columns and NULL in the others.

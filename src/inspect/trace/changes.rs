@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::{Query, RELAY_TIMEOUT, Trace};
-use crate::config::{Config, Tables};
+use crate::config::Config;
 use crate::dead_letters::{DeadLetterAdmin, Filter};
 use crate::inspect::kafka_view::carries_changes;
 use crate::inspect::tables::{
@@ -16,6 +16,7 @@ use crate::inspect::{EventStatus, KafkaView, time_text};
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::CapturedTable;
 use crate::model::{Fault, POSITION_HEADER, TableSchema};
+use crate::plan::topic_of;
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
@@ -60,7 +61,7 @@ pub async fn name_row(
 ) -> Result<(), Fault> {
     let Some(settings) = &config.tables else { return Ok(()) };
     let tables = tables::select(config, database, &[]).await?;
-    let own = tables.iter().find(|table| Some(settings.topic(&table.name)) == trace.topic);
+    let own = tables.iter().find(|table| Some(topic_of(settings, &table.name)) == trace.topic);
     let Some(table) = own else { return Ok(()) };
     trace.outbox = Some(table.name.to_string());
     if let (Ok(row_encoder), Some(key)) =
@@ -101,7 +102,7 @@ async fn follow_row(
     let values =
         read_key(&database, table, &row_encoder.table_schema, query.key.as_deref()).await?;
     trace.outbox = Some(table.name.to_string());
-    trace.topic = Some(settings.topic(&table.name));
+    trace.topic = Some(topic_of(settings, &table.name));
     let stored = stored_key(&database, table, &row_encoder.table_schema, &values).await?;
     trace.in_table = Some(stored.is_some());
     let values = stored.unwrap_or(values);
@@ -113,14 +114,8 @@ async fn follow_row(
     let mut comparison = baseline.compare_table(table).await?.map_err(untraceable)?;
     add_letter(config, &baseline.source_state.database, trace).await?;
     let row_encoder = comparison.row_encoder.clone();
-    let row = find_row(
-        settings,
-        baseline.source_state.snapshot_connection(),
-        table,
-        &row_encoder,
-        &values,
-    )
-    .await?;
+    let row =
+        find_row(baseline.source_state.snapshot_connection(), table, &row_encoder, &values).await?;
     trace.in_table = Some(row.is_some());
     let key = row_encoder.key.json(&row_encoder.key_cells(&values));
     let key = row_encoder.digest_key(key.as_deref().unwrap_or(&text));
@@ -219,13 +214,12 @@ async fn stored_key(
 
 /// Returns the row as JSON, if it exists. The inner `None` means that it cannot be encoded.
 async fn find_row(
-    settings: &Tables,
     database: &Database,
     table: &CapturedTable,
     row_encoder: &RowEncoder,
     key: &[String],
 ) -> Result<Option<Option<String>>, Fault> {
-    let is_kept = |column: &str| settings.keeps_column(&table.name, column);
+    let is_kept = |column: &str| row_encoder.plan.publishes(column);
     let mut rows =
         pin!(TableRows::of(database, table).find(&row_encoder.table_schema, is_kept, key).await?);
     Ok(rows.try_next().await?.map(|row| row_encoder.row.json(&cells(&row))))

@@ -6,6 +6,7 @@ use crate::catalog::CatalogScan;
 use crate::config::{Config, Selector};
 use crate::kafka::TopicPlan;
 use crate::model::{Fault, TableName};
+use crate::plan::topic_of;
 use crate::postgres::{Database, publication};
 
 #[derive(Default)]
@@ -42,7 +43,7 @@ impl TableNeeds {
 
     pub fn topics(&self, config: &Config) -> Vec<TopicPlan> {
         let Some(settings) = &config.tables else { return Vec::new() };
-        let plan = |table| TopicPlan::for_events(&settings.topic(table), &config.kafka.topics);
+        let plan = |table| TopicPlan::for_events(&topic_of(settings, table), &config.kafka.topics);
         self.names.iter().map(plan).collect()
     }
 }

@@ -6,6 +6,7 @@ use crate::codec::connect::Kind;
 use crate::codec::{self, DatumReader};
 use crate::config::{Converter, Tables};
 use crate::model::{Cell, TableSchema};
+use crate::plan::table_topic::topic_of;
 
 /// Renders the expected JSON of a record's key, or of the row inside its value.
 pub struct ExpectedRecord {
@@ -17,11 +18,12 @@ pub struct ExpectedRecord {
 
 impl ExpectedRecord {
     /// Returns one for the key and one for the row. `None` if the table's rows cannot be encoded.
-    pub fn of(
+    pub(in crate::plan) fn of(
         tables: &Tables,
         table_schema: &TableSchema,
     ) -> Option<(ExpectedRecord, ExpectedRecord)> {
-        let planner = Planner { tables, table_schema, topic: &tables.topic(&table_schema.table) };
+        let planner =
+            Planner { tables, table_schema, topic: &topic_of(tables, &table_schema.table) };
         let (key, (value, _)) = (planner.key().ok()?, planner.value().ok()?);
         ExpectedRecord::new(key.row, tables.records.key_format)
             .zip(ExpectedRecord::new(value.row, tables.records.format))

@@ -12,6 +12,7 @@ use row::AllowedMissing;
 use crate::codec::{Buffers, EncodeError, Encoder, WriterSpec};
 use crate::config::Tables;
 use crate::model::{BadEvent, Operation, Record, RowChange, TableSchema};
+use crate::plan::table_topic::topic_of;
 
 pub struct TableFormat {
     table_schema: TableSchema,
@@ -22,7 +23,7 @@ pub struct TableFormat {
 impl TableFormat {
     /// Builds the plan. If the table schema cannot be encoded, each change becomes a bad event.
     pub fn new(tables: &Tables, table_schema: TableSchema) -> TableFormat {
-        let topic = tables.topic(&table_schema.table);
+        let topic = topic_of(tables, &table_schema.table);
         let plan = Planner { tables, table_schema: &table_schema, topic: &topic }.plan();
         TableFormat { table_schema, topic, plan }
     }

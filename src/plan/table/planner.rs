@@ -6,6 +6,7 @@ use crate::codec::connect::{Column, Notation, Schema, legal_full_name};
 use crate::codec::{self, Codec, Frame, TableFrame};
 use crate::config::Tables;
 use crate::model::{BadEvent, ColumnDefinition, TableSchema};
+use crate::plan::exclusions::keeps_column;
 
 pub struct Plan {
     pub key: Option<Key>,
@@ -71,7 +72,7 @@ impl Planner<'_> {
     pub fn value(&self) -> Result<(Value, Schema), BadEvent> {
         let (tables, codec) = (self.tables, codec::of(self.tables.records.format));
         let kept = self.table_schema.columns.iter().enumerate().filter(|(_, column)| {
-            tables.keeps_column(&self.table_schema.table, &column.name)
+            keeps_column(tables, &self.table_schema.table, &column.name)
                 && !Column::new(column, &tables.records.mapping).is_omitted()
         });
         let row = self.row(kept, codec, codec.notation())?;

@@ -6,7 +6,7 @@ use crate::codec::schema::normalized;
 use crate::codec::{self, SchemaSource};
 use crate::config::{Config, Outbox, SubjectStrategy, Tables};
 use crate::model::{Fault, TableName};
-use crate::plan::template;
+use crate::plan::{table_in_topic, template};
 use crate::registry::client::Registry;
 
 /// Checks only the write rules, for a configuration without local schemas.
@@ -83,7 +83,7 @@ impl Scope<'_> {
 
     fn serves_table(&self, subject: &str, tables: &Tables) -> bool {
         let is_ours = |topic: &str| {
-            let rest = topic.strip_prefix(&tables.topic_prefix).and_then(|it| it.strip_prefix('.'));
+            let rest = table_in_topic(tables, topic);
             rest.and_then(|rest| rest.split_once('.')).is_some_and(|(schema, name)| {
                 let table = TableName { schema: schema.into(), name: name.into() };
                 self.includes(topic) && tables.rank(&table).is_some()
