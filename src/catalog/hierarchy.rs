@@ -97,6 +97,12 @@ impl TableHierarchy {
     }
 }
 
+/// The table as publication SQL names it. ONLY omits inheritance children, which may have no
+/// replica identity. Partitions are still included.
+pub fn listed(table: &Entry) -> String {
+    format!("ONLY {}", table.name.quoted())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,8 +1,10 @@
 //! Decides which inheritance children of a captured table are published to its topic. No I/O.
 
+use std::collections::HashMap;
+
 use postgres_protocol::escape::escape_identifier;
 
-use super::{CatalogScan, listed};
+use crate::catalog::hierarchy::{TableHierarchy, listed};
 use crate::model::{Gap, Identity};
 use crate::postgres::table_catalog::{Entry, Publication, TableDetails};
 
@@ -10,11 +12,11 @@ use crate::postgres::table_catalog::{Entry, Publication, TableDetails};
 pub const STRICT_ON_GENERATED_SINCE_VERSION: i32 = 18;
 
 /// Why a child's changes are not published, and the fix.
-pub struct Obstacle(&'static str, String);
+struct Obstacle(&'static str, String);
 
 /// Why the child cannot be in any publication, if so. A child inherits no primary key, and
 /// PostgreSQL refuses UPDATE and DELETE on a published table without a replica identity.
-pub fn own_obstacle(
+fn own_obstacle(
     child: &Entry,
     own: &TableDetails,
     key: &[String],
@@ -50,27 +52,33 @@ pub fn own_obstacle(
     }
 }
 
-impl CatalogScan<'_> {
+/// The children whose changes would go to one captured table's topic.
+pub struct Children<'a> {
+    pub table: &'a Entry,
+    pub oids: &'a [u32],
+    pub hierarchy: &'a TableHierarchy,
+    pub facts: &'a HashMap<u32, TableDetails>,
+    pub version: i32,
+    pub publication_name: &'a str,
+    pub publication: Option<&'a Publication>,
+}
+
+impl<'a> Children<'a> {
     /// The table's children that can be added to a publication.
-    pub(super) fn publishable_children(&self, table: &Entry) -> impl Iterator<Item = &Entry> {
-        let key = &self.facts[&table.oid].key_info.key;
-        let children = self.children.get(&table.oid).into_iter().flatten();
+    pub fn publishable(self) -> impl Iterator<Item = &'a Entry> {
+        let key = &self.facts[&self.table.oid].key_info.key;
         let is_publishable =
-            |it: &&Entry| own_obstacle(it, &self.facts[&it.oid], key, self.version).is_none();
-        children.map(|oid| self.hierarchy.get(*oid)).filter(is_publishable)
+            move |it: &&Entry| own_obstacle(it, &self.facts[&it.oid], key, self.version).is_none();
+        self.oids.iter().map(|oid| self.hierarchy.get(*oid)).filter(is_publishable)
     }
 
     /// The children whose changes are published, and a gap if there are others.
-    pub(super) fn published_children(
-        &self,
-        table: &Entry,
-        will_add: bool,
-    ) -> (Vec<u32>, Option<Gap>) {
-        let key = &self.facts[&table.oid].key_info.key;
+    pub fn published(&self, will_add: bool) -> (Vec<u32>, Option<Gap>) {
+        let key = &self.facts[&self.table.oid].key_info.key;
         let (mut published, mut others) = (Vec::new(), Vec::new());
-        for child in self.children.get(&table.oid).into_iter().flatten() {
+        for child in self.oids {
             let child = self.hierarchy.get(*child);
-            let publication = self.publication.as_ref().filter(|_| !(will_add && child.is_ours));
+            let publication = self.publication.filter(|_| !(will_add && child.is_ours));
             let obstacle = own_obstacle(child, &self.facts[&child.oid], key, self.version)
                 .or_else(|| self.publication_obstacle(child, publication?));
             match obstacle {
@@ -83,7 +91,7 @@ impl CatalogScan<'_> {
                 0 => String::new(),
                 more => format!(", and {more} more children are left out too"),
             };
-            Gap::open(&table.name, format!("its child {} {problem}{more}", child.name), fix)
+            Gap::open(&self.table.name, format!("its child {} {problem}{more}", child.name), fix)
         });
         (published, gap)
     }
@@ -91,7 +99,7 @@ impl CatalogScan<'_> {
     fn publication_obstacle(&self, child: &Entry, publication: &Publication) -> Option<Obstacle> {
         let own = publication.listings.get(&child.oid);
         if self.hierarchy.listing(child, publication).is_none() {
-            let name = escape_identifier(&self.tables.publication);
+            let name = escape_identifier(self.publication_name);
             let fix = format!(
                 "have its owner run: ALTER PUBLICATION {name} ADD TABLE {};",
                 listed(child)

@@ -8,8 +8,10 @@ use std::sync::Mutex;
 
 use postgres_protocol::escape::escape_identifier;
 
+use self::children::Children;
+use self::refusal::TableCheck;
 use super::exclusions::ResolvedExclusions;
-use super::hierarchy::TableHierarchy;
+use super::hierarchy::{TableHierarchy, listed};
 use super::selector::TableSelector;
 use crate::config::{Config, Tables};
 use crate::model::{CapturedTable, Exclusions, Fault, Gap, Identity, Member, Selection, Side};
@@ -114,20 +116,38 @@ impl<'a> CatalogScan<'a> {
             }
             scan.excluded_columns.insert(*oid, names.into_iter().collect());
         }
-        scan.entries().try_for_each(|table| scan.check_table(table))?;
+        scan.entries().try_for_each(|table| scan.checks(table).check_definition())?;
         Ok(Some(scan))
     }
 
     /// The table, and its partitions or the children whose changes would go to its topic.
     fn member_oids(&self, table: &Entry) -> Vec<u32> {
         let partitions = self.hierarchy.with_partitions(table).into_iter().map(|it| it.oid);
-        partitions.chain(self.children.get(&table.oid).into_iter().flatten().copied()).collect()
+        partitions.chain(self.children(table).oids.iter().copied()).collect()
     }
 
-    /// Whether a column of a captured table is in its records' values.
-    fn keeps_column(&self, table: &Entry, column: &str) -> bool {
-        keeps_column(self.tables, &table.name, column)
-            && !self.excluded_columns[&table.oid].iter().any(|name| name == column)
+    fn children<'s>(&'s self, table: &'s Entry) -> Children<'s> {
+        Children {
+            table,
+            oids: self.children.get(&table.oid).map_or(&[], Vec::as_slice),
+            hierarchy: &self.hierarchy,
+            facts: &self.facts,
+            version: self.version,
+            publication_name: &self.tables.publication,
+            publication: self.publication.as_ref(),
+        }
+    }
+
+    fn checks<'s>(&'s self, table: &'s Entry) -> TableCheck<'s> {
+        TableCheck {
+            table,
+            excluded_columns: &self.excluded_columns[&table.oid],
+            tables: self.tables,
+            hierarchy: &self.hierarchy,
+            facts: &self.facts,
+            version: self.version,
+            needs_rows: self.needs_rows,
+        }
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -143,7 +163,8 @@ impl<'a> CatalogScan<'a> {
 
     /// The captured tables, and the children that can be published with them.
     fn with_children(&self) -> impl Iterator<Item = &Entry> {
-        self.entries().flat_map(|table| [table].into_iter().chain(self.publishable_children(table)))
+        self.entries()
+            .flat_map(|table| [table].into_iter().chain(self.children(table).publishable()))
     }
 
     /// Whether the relay runs the SQL of [`Self::step`] itself. A publication that disappears once
@@ -245,7 +266,7 @@ impl<'a> CatalogScan<'a> {
             .fix(sql));
         };
         let captured = self.entries().map(|table| {
-            let listing = self.check_coverage(table, publication)?;
+            let listing = self.checks(table).check_coverage(publication)?;
             let key_mark = &self.facts[&table.oid].key_mark;
             let mark = format!("{}.{}.{listing}.{key_mark}", table.oid, publication.mark);
             Ok(CapturedTable { mark, ..self.describe(table) })
@@ -259,7 +280,7 @@ impl<'a> CatalogScan<'a> {
     /// The gaps for tables and children that are left out. `will_add` means that the relay is about
     /// to add to the publication the children that it may add.
     pub fn open_gaps(&self, will_add: bool) -> Vec<Gap> {
-        let of_children = self.entries().filter_map(|it| self.published_children(it, will_add).1);
+        let of_children = self.entries().filter_map(|it| self.children(it).published(will_add).1);
         of_children.chain(self.formerly_excluded.iter().cloned()).collect()
     }
 
@@ -269,7 +290,7 @@ impl<'a> CatalogScan<'a> {
     }
 
     fn describe(&self, table: &Entry) -> CapturedTable {
-        let (children, _) = self.published_children(table, false);
+        let (children, _) = self.children(table).published(false);
         let partitions = self.hierarchy.with_partitions(table);
         let leaves = partitions.iter().filter(|member| !member.is_partitioned).map(|it| it.oid);
         let leaves: HashSet<_> = leaves.chain(children.iter().copied()).collect();
@@ -291,10 +312,4 @@ impl<'a> CatalogScan<'a> {
             withheld: withheld.cloned().collect(),
         }
     }
-}
-
-/// The table as publication SQL names it. ONLY omits inheritance children, which may have no
-/// replica identity. Partitions are still included.
-fn listed(table: &Entry) -> String {
-    format!("ONLY {}", table.name.quoted())
 }

@@ -1,21 +1,43 @@
 //! Checks that a table's changes can be published, and explains why not. No I/O.
 
+use std::collections::HashMap;
+
 use postgres_protocol::escape::escape_identifier;
 
 use super::children::STRICT_ON_GENERATED_SINCE_VERSION;
-use super::{CatalogScan, listed};
-use crate::catalog::hierarchy::TableHierarchy;
+use crate::catalog::hierarchy::{TableHierarchy, listed};
+use crate::config::Tables;
 use crate::model::{Fault, Identity, TableName, nearest, with_suggestion};
+use crate::plan::exclusions::keeps_column;
 use crate::postgres::publication::{OTHER_READERS, column_list};
-use crate::postgres::table_catalog::{Entry, Publication};
+use crate::postgres::table_catalog::{Entry, Publication, TableDetails};
 
 const WOULD_FAIL: &str =
     "In a publication of its changes, PostgreSQL refuses its UPDATE and DELETE.";
 
-impl CatalogScan<'_> {
+/// The checks on one captured table.
+pub struct TableCheck<'a> {
+    pub table: &'a Entry,
+    /// Every name of a column that is excluded from the table or from a member.
+    pub excluded_columns: &'a [String],
+    pub tables: &'a Tables,
+    pub hierarchy: &'a TableHierarchy,
+    pub facts: &'a HashMap<u32, TableDetails>,
+    pub version: i32,
+    pub needs_rows: bool,
+}
+
+impl TableCheck<'_> {
+    /// Whether a column is in the records' values.
+    fn keeps_column(&self, column: &str) -> bool {
+        keeps_column(self.tables, &self.table.name, column)
+            && !self.excluded_columns.iter().any(|name| name == column)
+    }
+
     /// Checks the table's definition. Call before the table is added to any publication.
-    pub(super) fn check_table(&self, table: &Entry) -> Result<(), Fault> {
-        self.check_named_columns(table)?;
+    pub fn check_definition(&self) -> Result<(), Fault> {
+        let table = self.table;
+        self.check_named_columns()?;
         let root = &self.facts[&table.oid];
         if let Some(column) =
             root.key_info.key.iter().find(|it| root.generated_columns.contains(it))
@@ -25,12 +47,12 @@ impl CatalogScan<'_> {
                 table.name
             ))
             .why("The WAL does not carry its values.")
-            .fix(self.or_leave_out(table, "give it a key of plain columns,")));
+            .fix(self.or_leave_out("give it a key of plain columns,")));
         }
         if table.is_partitioned && root.primary_key.is_empty() {
             return Err(Fault::config(format!("{} is partitioned, and has no primary key", table.name))
                 .why("A new partition would have no replica identity, and PostgreSQL would refuse its UPDATE and DELETE.")
-                .fix(self.or_leave_out(table, "give it one,")));
+                .fix(self.or_leave_out("give it one,")));
         }
         if root.has_row_security && self.needs_rows {
             return Err(Fault::config(format!(
@@ -38,19 +60,14 @@ impl CatalogScan<'_> {
                 table.name
             ))
             .why("A snapshot would lack the rows that it hides.")
-            .fix(self.or_leave_out(
-                table,
-                "Kafka gets the changes of every row, whatever the policies say. If all rows may be \
+            .fix(self.or_leave_out("Kafka gets the changes of every row, whatever the policies say. If all rows may be \
                  published, give the role BYPASSRLS;",
             )));
         }
-        self.hierarchy
-            .with_partitions(table)
-            .iter()
-            .try_for_each(|it| self.check_member(table, it))?;
+        self.hierarchy.with_partitions(table).iter().try_for_each(|it| self.check_member(it))?;
         let is_needed = |column: &&String| {
             root.key_info.key.contains(column)
-                || root.key_info.columns.contains(column) && self.keeps_column(table, column)
+                || root.key_info.columns.contains(column) && self.keeps_column(column)
         };
         match root.forbidden_columns.iter().find(is_needed) {
             Some(column) if self.needs_rows => Err(Fault::config(format!(
@@ -68,7 +85,8 @@ impl CatalogScan<'_> {
     }
 
     /// Checks that each configured column exists. A misspelt name would publish a private column.
-    fn check_named_columns(&self, table: &Entry) -> Result<(), Fault> {
+    fn check_named_columns(&self) -> Result<(), Fault> {
+        let table = self.table;
         let facts = &self.facts[&table.oid];
         let columns =
             || facts.key_info.columns.iter().chain(&facts.generated_columns).map(String::as_str);
@@ -86,8 +104,9 @@ impl CatalogScan<'_> {
         ))
     }
 
-    /// Checks the WAL logging and replica identity of `member`: `table` or one of its partitions.
-    fn check_member(&self, table: &Entry, member: &Entry) -> Result<(), Fault> {
+    /// Checks the WAL logging and replica identity of `member`: the table or one of its partitions.
+    fn check_member(&self, member: &Entry) -> Result<(), Fault> {
+        let table = self.table;
         let (name, alter) = (&member.name, format!("ALTER TABLE {}", member.name.quoted()));
         let (root, own) = (&self.facts[&table.oid].key_info, &self.facts[&member.oid]);
         let identity = &own.key_info.identity;
@@ -102,7 +121,7 @@ impl CatalogScan<'_> {
         let fault = if !member.writes_wal {
             Fault::config(format!("{name} writes no WAL"))
                 .why("Its changes would never reach Kafka. SET LOGGED locks the table while it rewrites it.")
-                .fix(self.or_leave_out(table, &format!("{alter} SET LOGGED;")))
+                .fix(self.or_leave_out(&format!("{alter} SET LOGGED;")))
         } else if *identity == Identity::Nothing {
             let fix = match own.primary_key.is_empty() {
                 true => format!("give it a primary key, or {alter} REPLICA IDENTITY FULL;"),
@@ -112,16 +131,15 @@ impl CatalogScan<'_> {
             };
             Fault::config(format!("{name} has no replica identity"))
                 .why(WOULD_FAIL)
-                .fix(self.or_leave_out(table, &fix))
+                .fix(self.or_leave_out(&fix))
         } else if let Some(column) =
             generated.filter(|_| self.version >= STRICT_ON_GENERATED_SINCE_VERSION)
         {
             Fault::config(format!("the replica identity of {name} has generated column {column}"))
                 .why(WOULD_FAIL)
-                .fix(self.or_leave_out(
-                    table,
-                    &format!("{alter} REPLICA IDENTITY DEFAULT; with a primary key,"),
-                ))
+                .fix(self.or_leave_out(&format!(
+                    "{alter} REPLICA IDENTITY DEFAULT; with a primary key,"
+                )))
         } else if *identity != root.identity && *identity != Identity::Full {
             Fault::config(format!(
                 "partition {name} has another replica identity than {}",
@@ -135,7 +153,8 @@ impl CatalogScan<'_> {
         Err(fault)
     }
 
-    fn or_leave_out(&self, table: &Entry, fix: &str) -> String {
+    fn or_leave_out(&self, fix: &str) -> String {
+        let table = self.table;
         let is_named = self.tables.named().any(|name| *name == table.name);
         let how =
             if is_named { "take it out of tables.include" } else { "add it to tables.exclude" };
@@ -143,12 +162,8 @@ impl CatalogScan<'_> {
     }
 
     /// Blocks unless the publication sends all of the table's changes. Returns its `listing`.
-    pub(super) fn check_coverage(
-        &self,
-        table: &Entry,
-        publication: &Publication,
-    ) -> Result<u32, Fault> {
-        let name = &table.name;
+    pub fn check_coverage(&self, publication: &Publication) -> Result<u32, Fault> {
+        let (table, name) = (self.table, &self.table.name);
         let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.tables.publication));
         let add = format!("{alter} ADD TABLE {};", listed(table));
         let add_again = |columns: Option<Vec<String>>| {
@@ -176,7 +191,7 @@ impl CatalogScan<'_> {
         let key_info = &self.facts[&table.oid].key_info;
         let own = publication.listings.get(&table.oid);
         let left_out = own.and_then(|own| own.columns.as_ref()).and_then(|published| {
-            let is_used = |it: &&String| key_info.key.contains(it) || self.keeps_column(table, it);
+            let is_used = |it: &&String| key_info.key.contains(it) || self.keeps_column(it);
             key_info.columns.iter().filter(is_used).find(|column| !published.contains(column))
         });
 
