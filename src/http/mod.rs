@@ -15,6 +15,7 @@ use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
 
 use crate::monitor::Monitor;
+use crate::telemetry::metrics_text;
 
 /// Lets the page load only its own files and data. Trusted Types make the browser refuse to parse
 /// any string as markup.
@@ -60,6 +61,6 @@ fn probe_response(passes: bool, body: &str) -> (StatusCode, String) {
 }
 
 async fn metrics(State(monitor): Shared) -> impl IntoResponse {
-    let text = monitor.status.metrics(&monitor.config, monitor.consumer_lags());
+    let text = metrics_text(&monitor.status, &monitor.config, monitor.consumer_lags());
     ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
 }

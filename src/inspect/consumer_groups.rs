@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use crate::kafka::{CommittedOffset, Group, Observer, OffsetRange, PartitionsByTopic};
+use crate::kafka::{
+    CommittedOffset, Group, Observer, OffsetRange, PartitionsByTopic, committed_offsets,
+    list_groups,
+};
 use crate::model::Fault;
 
 /// Each group on the cluster costs a request, whichever topics it reads.
@@ -38,7 +41,7 @@ pub async fn lags(observer: &Observer, topics: &PartitionsByTopic) -> Result<Vec
     if topics.is_empty() {
         return Ok(Vec::new());
     }
-    let groups = observer.groups().await?;
+    let groups = list_groups(observer).await?;
     if groups.len() > MAX_GROUPS {
         return Err(Fault::failed(format!(
             "the cluster has more than {MAX_GROUPS} consumer groups"
@@ -80,7 +83,7 @@ async fn commits_on(
     group: Group,
     topics: &PartitionsByTopic,
 ) -> Result<(Group, Vec<CommittedOffset>), Fault> {
-    let mut committed_offsets = observer.committed_offsets(&group.name).await?;
+    let mut committed_offsets = committed_offsets(observer, &group.name).await?;
     committed_offsets.retain(|commit| topics.contains_key(&commit.topic));
     Ok((group, committed_offsets))
 }

@@ -14,51 +14,50 @@ use crate::model::{Delivery, Fault};
 /// Nearly 25 days, and the most that librdkafka takes. Brokers allow 15 minutes by default.
 const REFUSED_TRANSACTION_TIMEOUT_MS: i32 = i32::MAX - 100;
 
-impl Observer {
-    /// Validates the plan without creating the topic. Returns the cluster's error, if any.
-    pub async fn validate_topic(&self, plan: &TopicPlan) -> Result<Option<String>, Fault> {
-        let (_, refusal) = (plan.submit(&self.admin, options().validate_only(true)).await)
-            .map_err(|error| self.fault(&format!("try out topic {}", plan.name), &error))?;
-        Ok(refusal
-            .filter(|error| *error != RDKafkaErrorCode::TopicAlreadyExists)
-            .map(|error| error.to_string()))
-    }
+/// Validates the plan without creating the topic. Returns the cluster's error, if any.
+pub async fn validate_topic(
+    observer: &Observer,
+    plan: &TopicPlan,
+) -> Result<Option<String>, Fault> {
+    let (_, refusal) = (plan.submit(&observer.admin, options().validate_only(true)).await)
+        .map_err(|error| observer.fault(&format!("try out topic {}", plan.name), &error))?;
+    Ok(refusal
+        .filter(|error| *error != RDKafkaErrorCode::TopicAlreadyExists)
+        .map(|error| error.to_string()))
+}
 
-    /// Checks the ACL by initializing transactions with an excessive timeout. A broker checks the
-    /// ACL and then the timeout, so it fences no producer unless it allows any timeout.
-    pub async fn may_use_transactional_id(&self) -> Result<bool, Fault> {
-        let mut config = producer_config(&self.kafka, Delivery::ExactlyOnce)?;
-        config.set("transaction.timeout.ms", REFUSED_TRANSACTION_TIMEOUT_MS.to_string());
-        let context =
-            |connection_errors| DeliveryContext::new(connection_errors, Delivery::ExactlyOnce);
-        let producer: Client = client::create(&self.kafka, &config, context)?;
-        blocking(move || {
-            let Err(error) = producer.init_transactions(TRANSACTION_CALL_DEADLINE) else {
-                return Ok(true);
-            };
-            match error.rdkafka_error_code() {
-                Some(RDKafkaErrorCode::InvalidTransactionTimeout) => Ok(true),
-                Some(RDKafkaErrorCode::TransactionalIdAuthorizationFailed) => Ok(false),
-                _ => Err(producer.context().fault("cannot try out Kafka transactions", &error)),
-            }
-        })
-        .await
-    }
-
-    pub async fn delete_topic(&self, topic: &str) -> Result<(), Fault> {
-        let doing = format!("delete topic {topic}");
-        let outcomes = self.admin.delete_topics(&[topic], &options()).await;
-        match outcomes
-            .map_err(|error| self.fault(&doing, &error))?
-            .into_iter()
-            .find_map(Result::err)
-        {
-            None | Some((_, RDKafkaErrorCode::UnknownTopicOrPartition)) => Ok(()),
-            Some((_, error)) => Err(Fault::failed(format!("cannot {doing}: {error}"))
-                .why("While it is there, a new relay of this name blocks on the old checkpoint.")
-                .fix(format!(
-                    "have an administrator run `kafka-topics.sh --delete --topic {topic}`"
-                ))),
+/// Checks the ACL by initializing transactions with an excessive timeout. A broker checks the
+/// ACL and then the timeout, so it fences no producer unless it allows any timeout.
+pub async fn may_use_transactional_id(observer: &Observer) -> Result<bool, Fault> {
+    let mut config = producer_config(&observer.kafka, Delivery::ExactlyOnce)?;
+    config.set("transaction.timeout.ms", REFUSED_TRANSACTION_TIMEOUT_MS.to_string());
+    let context =
+        |connection_errors| DeliveryContext::new(connection_errors, Delivery::ExactlyOnce);
+    let producer: Client = client::create(&observer.kafka, &config, context)?;
+    blocking(move || {
+        let Err(error) = producer.init_transactions(TRANSACTION_CALL_DEADLINE) else {
+            return Ok(true);
+        };
+        match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::InvalidTransactionTimeout) => Ok(true),
+            Some(RDKafkaErrorCode::TransactionalIdAuthorizationFailed) => Ok(false),
+            _ => Err(producer.context().fault("cannot try out Kafka transactions", &error)),
         }
+    })
+    .await
+}
+
+pub async fn delete_topic(observer: &Observer, topic: &str) -> Result<(), Fault> {
+    let doing = format!("delete topic {topic}");
+    let outcomes = observer.admin.delete_topics(&[topic], &options()).await;
+    match outcomes
+        .map_err(|error| observer.fault(&doing, &error))?
+        .into_iter()
+        .find_map(Result::err)
+    {
+        None | Some((_, RDKafkaErrorCode::UnknownTopicOrPartition)) => Ok(()),
+        Some((_, error)) => Err(Fault::failed(format!("cannot {doing}: {error}"))
+            .why("While it is there, a new relay of this name blocks on the old checkpoint.")
+            .fix(format!("have an administrator run `kafka-topics.sh --delete --topic {topic}`"))),
     }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::Observer;
 use super::client::Native;
 use super::end_offsets::end_offsets;
+use super::native_admin::block_for_rights;
 use crate::config::Kafka;
 use crate::model::{Fault, Side, WrittenOffsets};
 
@@ -70,7 +71,7 @@ impl MarkerCheck {
                 return Err(format!("Kafka confirmed a commit, and {place} has no marker for it"));
             }
             if !readable.contains_key(topic) {
-                let rights = Observer::new(kafka).and_then(|it| it.block_for_rights(topic));
+                let rights = Observer::new(kafka).and_then(|it| block_for_rights(&it, topic));
                 let may_read = rights.map_err(|fault| fault.what)?.is_some_and(|it| it.read);
                 readable.insert(topic.to_owned(), may_read);
             }

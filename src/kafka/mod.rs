@@ -21,11 +21,12 @@ mod tail_consumer;
 mod token;
 mod token_refresher;
 
+pub use admin_requests::{delete_topic, may_use_transactional_id, validate_topic};
 pub use cluster::{Cluster, DEFAULT_REPLICAS, TopicPlan};
 pub use connection_errors::GRANT_ACLS;
-pub use native_admin::{CommittedOffset, Group};
-pub use observer::{Observer, OffsetRange, OffsetRanges, Partition, PartitionsByTopic, Settings};
+pub use native_admin::{CommittedOffset, Group, committed_offsets, list_groups, topic_rights};
+pub use observer::{Observer, OffsetRanges, Partition, PartitionsByTopic, Settings};
 pub use producer::Producer;
 pub use restore::Restorer;
-pub use scan::ConsumerRecord;
+pub use scan::{ConsumerRecord, OffsetRange};
 pub use tail_consumer::TailConsumer;

@@ -44,135 +44,133 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-impl Observer {
-    /// The consumer groups that this login may see.
-    pub async fn groups(&self) -> Result<Vec<Group>, Fault> {
-        let observer = self.clone();
-        // SAFETY: the listings belong to the event, which outlives the copies made of them.
-        blocking(move || unsafe {
-            let doing = "list the consumer groups";
-            let event = observer.request(doing, |client, options, queue| {
-                rd_kafka_ListConsumerGroups(client, options, queue);
-            })?;
-            let result = rd_kafka_event_ListConsumerGroups_result(event.0);
-            if let Some(error) =
-                list(|count| rd_kafka_ListConsumerGroups_result_errors(result, count)).first()
-            {
-                check(doing, *error)?;
-            }
-            let listings = list(|count| rd_kafka_ListConsumerGroups_result_valid(result, count));
-            let groups = listings.iter().map(|&listing| Group {
-                name: text(rd_kafka_ConsumerGroupListing_group_id(listing)),
-                state: text(rd_kafka_consumer_group_state_name(
-                    rd_kafka_ConsumerGroupListing_state(listing),
-                )),
-            });
-            Ok(groups.collect())
-        })
-        .await
-    }
-
-    /// The group's committed offsets, on all topics.
-    pub async fn committed_offsets(&self, group: &str) -> Result<Vec<CommittedOffset>, Fault> {
-        let (observer, doing) = (self.clone(), format!("read the offsets of group {group}"));
-        let Ok(group) = CString::new(group) else { return Ok(Vec::new()) };
-        // SAFETY: librdkafka copies the request, and the results belong to the event.
-        blocking(move || unsafe {
-            let mut asked = Owned(
-                rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), null()),
-                rd_kafka_ListConsumerGroupOffsets_destroy,
-            );
-            let event = observer.request(&doing, |client, options, queue| {
-                rd_kafka_ListConsumerGroupOffsets(client, &raw mut asked.0, 1, options, queue);
-            })?;
-            let result = rd_kafka_event_ListConsumerGroupOffsets_result(event.0);
-            let mut committed_offsets = Vec::new();
-            for &found in
-                list(|count| rd_kafka_ListConsumerGroupOffsets_result_groups(result, count))
-            {
-                check(&doing, rd_kafka_group_result_error(found))?;
-                let Some(partitions) = rd_kafka_group_result_partitions(found).as_ref() else {
-                    continue;
-                };
-                let committed = slice(partitions.elems, partitions.cnt as usize).iter();
-                committed_offsets.extend(committed.filter(|it| it.offset >= 0).map(|it| {
-                    CommittedOffset {
-                        topic: text(it.topic),
-                        partition: it.partition,
-                        offset: it.offset,
-                    }
-                }));
-            }
-            Ok(committed_offsets)
-        })
-        .await
-    }
-
-    /// Returns this login's authorized operations on the topic, or `None` if the broker does not
-    /// report them.
-    pub async fn rights(&self, topic: &str) -> Result<Option<Rights>, Fault> {
-        let (observer, topic) = (self.clone(), topic.to_owned());
-        blocking(move || observer.block_for_rights(&topic)).await
-    }
-
-    /// Like [`Self::rights`], for a thread other than the runtime's.
-    pub(super) fn block_for_rights(&self, topic: &str) -> Result<Option<Rights>, Fault> {
-        let doing = format!("look up the rights on topic {topic}");
-        let Ok(topic) = CString::new(topic) else { return Ok(None) };
-        // SAFETY: librdkafka copies the names, and the description belongs to the event.
-        unsafe {
-            let topics = Owned(
-                rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1),
-                rd_kafka_TopicCollection_destroy,
-            );
-            let event = self.request(&doing, |client, options, queue| {
-                let refusal = rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
-                drop(Owned(refusal, rd_kafka_error_destroy));
-                rd_kafka_DescribeTopics(client, topics.0, options, queue);
-            })?;
-            let result = rd_kafka_event_DescribeTopics_result(event.0);
-            let described = list(|count| rd_kafka_DescribeTopics_result_topics(result, count));
-            let Some(&described) = described.first() else { return Ok(None) };
-            check(&doing, rd_kafka_TopicDescription_error(described))?;
-            let mut count = 0;
-            let first = rd_kafka_TopicDescription_authorized_operations(described, &raw mut count);
-            // Read as integers, because a newer broker may return an operation that the enum lacks.
-            let allowed = slice(first.cast::<u32>(), count);
-            let allows = |operation: rd_kafka_AclOperation_t| allowed.contains(&(operation as u32));
-            Ok((!allowed.is_empty()).then(|| Rights {
-                read: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ),
-                write: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE),
-                delete: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_DELETE),
-            }))
+/// The consumer groups that this login may see.
+pub async fn list_groups(observer: &Observer) -> Result<Vec<Group>, Fault> {
+    let observer = observer.clone();
+    // SAFETY: the listings belong to the event, which outlives the copies made of them.
+    blocking(move || unsafe {
+        let doing = "list the consumer groups";
+        let event = request(&observer, doing, |client, options, queue| {
+            rd_kafka_ListConsumerGroups(client, options, queue);
+        })?;
+        let result = rd_kafka_event_ListConsumerGroups_result(event.0);
+        if let Some(error) =
+            list(|count| rd_kafka_ListConsumerGroups_result_errors(result, count)).first()
+        {
+            check(doing, *error)?;
         }
-    }
+        let listings = list(|count| rd_kafka_ListConsumerGroups_result_valid(result, count));
+        let groups = listings.iter().map(|&listing| Group {
+            name: text(rd_kafka_ConsumerGroupListing_group_id(listing)),
+            state: text(rd_kafka_consumer_group_state_name(rd_kafka_ConsumerGroupListing_state(
+                listing,
+            ))),
+        });
+        Ok(groups.collect())
+    })
+    .await
+}
 
-    /// Calls `send` to make one request, and waits for its result event.
-    fn request(
-        &self,
-        doing: &str,
-        send: impl FnOnce(*mut rd_kafka_t, *mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
-    ) -> Result<Owned<rd_kafka_event_t>, Fault> {
-        let client = self.admin.inner().native_ptr();
-        let deadline_ms = ANSWER_DEADLINE.as_millis() as c_int;
-        // SAFETY: `self` keeps the client alive, and a request holds its own queue reference.
-        unsafe {
-            let queue = Owned(rd_kafka_queue_new(client), rd_kafka_queue_destroy);
-            let options = Owned(
-                rd_kafka_AdminOptions_new(client, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY),
-                rd_kafka_AdminOptions_destroy,
-            );
-            rd_kafka_AdminOptions_set_request_timeout(options.0, deadline_ms, null_mut(), 0);
-            send(client, options.0, queue.0);
-            let event =
-                Owned(rd_kafka_queue_poll(queue.0, 2 * deadline_ms), rd_kafka_event_destroy);
-            if event.0.is_null() {
-                return Err(refused(doing, "no answer"));
-            }
-            match RDKafkaErrorCode::from(rd_kafka_event_error(event.0)) {
-                RDKafkaErrorCode::NoError => Ok(event),
-                _ => Err(refused(doing, &text(rd_kafka_event_error_string(event.0)))),
-            }
+/// The group's committed offsets, on all topics.
+pub async fn committed_offsets(
+    observer: &Observer,
+    group: &str,
+) -> Result<Vec<CommittedOffset>, Fault> {
+    let (observer, doing) = (observer.clone(), format!("read the offsets of group {group}"));
+    let Ok(group) = CString::new(group) else { return Ok(Vec::new()) };
+    // SAFETY: librdkafka copies the request, and the results belong to the event.
+    blocking(move || unsafe {
+        let mut asked = Owned(
+            rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), null()),
+            rd_kafka_ListConsumerGroupOffsets_destroy,
+        );
+        let event = request(&observer, &doing, |client, options, queue| {
+            rd_kafka_ListConsumerGroupOffsets(client, &raw mut asked.0, 1, options, queue);
+        })?;
+        let result = rd_kafka_event_ListConsumerGroupOffsets_result(event.0);
+        let mut committed_offsets = Vec::new();
+        for &found in list(|count| rd_kafka_ListConsumerGroupOffsets_result_groups(result, count)) {
+            check(&doing, rd_kafka_group_result_error(found))?;
+            let Some(partitions) = rd_kafka_group_result_partitions(found).as_ref() else {
+                continue;
+            };
+            let committed = slice(partitions.elems, partitions.cnt as usize).iter();
+            committed_offsets.extend(committed.filter(|it| it.offset >= 0).map(|it| {
+                CommittedOffset {
+                    topic: text(it.topic),
+                    partition: it.partition,
+                    offset: it.offset,
+                }
+            }));
+        }
+        Ok(committed_offsets)
+    })
+    .await
+}
+
+/// Returns this login's authorized operations on the topic, or `None` if the broker does not
+/// report them.
+pub async fn topic_rights(observer: &Observer, topic: &str) -> Result<Option<Rights>, Fault> {
+    let (observer, topic) = (observer.clone(), topic.to_owned());
+    blocking(move || block_for_rights(&observer, &topic)).await
+}
+
+/// Like [`topic_rights`], for a thread other than the runtime's.
+pub(super) fn block_for_rights(observer: &Observer, topic: &str) -> Result<Option<Rights>, Fault> {
+    let doing = format!("look up the rights on topic {topic}");
+    let Ok(topic) = CString::new(topic) else { return Ok(None) };
+    // SAFETY: librdkafka copies the names, and the description belongs to the event.
+    unsafe {
+        let topics = Owned(
+            rd_kafka_TopicCollection_of_topic_names([topic.as_ptr()].as_mut_ptr(), 1),
+            rd_kafka_TopicCollection_destroy,
+        );
+        let event = request(observer, &doing, |client, options, queue| {
+            let refusal = rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
+            drop(Owned(refusal, rd_kafka_error_destroy));
+            rd_kafka_DescribeTopics(client, topics.0, options, queue);
+        })?;
+        let result = rd_kafka_event_DescribeTopics_result(event.0);
+        let described = list(|count| rd_kafka_DescribeTopics_result_topics(result, count));
+        let Some(&described) = described.first() else { return Ok(None) };
+        check(&doing, rd_kafka_TopicDescription_error(described))?;
+        let mut count = 0;
+        let first = rd_kafka_TopicDescription_authorized_operations(described, &raw mut count);
+        // Read as integers, because a newer broker may return an operation that the enum lacks.
+        let allowed = slice(first.cast::<u32>(), count);
+        let allows = |operation: rd_kafka_AclOperation_t| allowed.contains(&(operation as u32));
+        Ok((!allowed.is_empty()).then(|| Rights {
+            read: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_READ),
+            write: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE),
+            delete: allows(rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_DELETE),
+        }))
+    }
+}
+
+/// Calls `send` to make one request, and waits for its result event.
+fn request(
+    observer: &Observer,
+    doing: &str,
+    send: impl FnOnce(*mut rd_kafka_t, *mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
+) -> Result<Owned<rd_kafka_event_t>, Fault> {
+    let client = observer.admin.inner().native_ptr();
+    let deadline_ms = ANSWER_DEADLINE.as_millis() as c_int;
+    // SAFETY: `observer` keeps the client alive, and a request holds its own queue reference.
+    unsafe {
+        let queue = Owned(rd_kafka_queue_new(client), rd_kafka_queue_destroy);
+        let options = Owned(
+            rd_kafka_AdminOptions_new(client, rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY),
+            rd_kafka_AdminOptions_destroy,
+        );
+        rd_kafka_AdminOptions_set_request_timeout(options.0, deadline_ms, null_mut(), 0);
+        send(client, options.0, queue.0);
+        let event = Owned(rd_kafka_queue_poll(queue.0, 2 * deadline_ms), rd_kafka_event_destroy);
+        if event.0.is_null() {
+            return Err(refused(doing, "no answer"));
+        }
+        match RDKafkaErrorCode::from(rd_kafka_event_error(event.0)) {
+            RDKafkaErrorCode::NoError => Ok(event),
+            _ => Err(refused(doing, &text(rd_kafka_event_error_string(event.0)))),
         }
     }
 }

@@ -14,6 +14,7 @@ use super::blocking::blocking;
 use super::client::{self, Admin, Shared};
 use super::cluster::options;
 use super::connection_errors::{ConnectionErrors, GRANT_ACLS};
+use super::scan::{self, ConsumerRecord, OffsetRange};
 use crate::config::Kafka;
 use crate::model::{Fault, Side};
 
@@ -44,28 +45,6 @@ pub struct Partition {
     pub in_sync: usize,
 }
 
-/// The offsets that a `read_committed` consumer can read in one partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OffsetRange {
-    pub partition: i32,
-    pub start: i64,
-    pub end: i64,
-}
-
-impl OffsetRange {
-    pub fn offsets(self) -> i64 {
-        self.end - self.start
-    }
-
-    pub fn first(self, offsets: i64) -> OffsetRange {
-        OffsetRange { end: self.end.min(self.start.saturating_add(offsets)), ..self }
-    }
-
-    pub fn last(self, offsets: i64) -> OffsetRange {
-        OffsetRange { start: self.start.max(self.end - offsets), ..self }
-    }
-}
-
 /// Each topic's partitions, in the order of their ids.
 pub type PartitionsByTopic = BTreeMap<String, Vec<Partition>>;
 pub type OffsetRanges = BTreeMap<String, Vec<OffsetRange>>;
@@ -88,7 +67,7 @@ impl Settings {
 #[derive(Clone)]
 pub struct Observer {
     pub(super) kafka: Arc<Kafka>,
-    pub(super) consumer: Client,
+    consumer: Client,
     pub(super) admin: Admin,
 }
 
@@ -191,6 +170,45 @@ impl Observer {
             OffsetRange { start: first.map_or(range.end, |first| *first.min(&range.end)), ..*range }
         });
         Ok(narrowed.collect())
+    }
+
+    /// Calls `visit` on each record in `offset_ranges` until it returns false, then returns
+    /// `state`. An observer and its clones can run only one scan at a time.
+    pub async fn scan<S: Send + 'static>(
+        &self,
+        topic: &str,
+        offset_ranges: &[OffsetRange],
+        state: S,
+        visit: impl FnMut(&mut S, &ConsumerRecord<'_>) -> bool + Send + 'static,
+    ) -> Result<S, Fault> {
+        let scanned = self.try_scan(topic, offset_ranges, state, visit).await;
+        scanned.map_err(|error| self.scan_fault(topic, &error))
+    }
+
+    pub(super) fn scan_fault(&self, topic: &str, error: &KafkaError) -> Fault {
+        self.fault(&format!("read topic {topic}"), error)
+    }
+
+    /// Like [`Self::scan`], for a caller that needs the error's code.
+    pub(super) async fn try_scan<S: Send + 'static>(
+        &self,
+        topic: &str,
+        offset_ranges: &[OffsetRange],
+        mut state: S,
+        mut visit: impl FnMut(&mut S, &ConsumerRecord<'_>) -> bool + Send + 'static,
+    ) -> KafkaResult<S> {
+        let offset_ranges: Vec<_> =
+            offset_ranges.iter().copied().filter(|it| it.start < it.end).collect();
+        if offset_ranges.is_empty() {
+            return Ok(state);
+        }
+        let (consumer, topic) = (self.consumer.clone(), topic.to_owned());
+        blocking(move || {
+            let read =
+                scan::read(&consumer, &topic, &offset_ranges, |record| visit(&mut state, record));
+            read.and(consumer.unassign()).map(|()| state)
+        })
+        .await
     }
 
     async fn offsets(

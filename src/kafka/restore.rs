@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rdkafka::error::RDKafkaErrorCode::TopicAuthorizationFailed;
 
+use super::native_admin::topic_rights;
 use super::{Cluster, ConsumerRecord, Observer, OffsetRange, Producer};
 use crate::config::Kafka;
 use crate::model::checkpoint_topic::{self, StoredCheckpoint};
@@ -60,7 +61,7 @@ impl ports::Restorer<Producer, Cluster> for Restorer {
             Isolation::ReadUncommitted => &self.uncommitted,
         };
         // Asking first keeps denied reads out of the broker's log. Without an answer, the read decides.
-        if matches!(observer.rights(topic).await, Ok(Some(rights)) if !rights.read) {
+        if matches!(topic_rights(observer, topic).await, Ok(Some(rights)) if !rights.read) {
             return Ok(None);
         }
         let (mut found, ours) = (BTreeMap::new(), Arc::new(partitions.clone()));

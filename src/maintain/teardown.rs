@@ -1,17 +1,19 @@
 //! The `teardown` command: removes a relay's objects from its database and its Kafka cluster. The
 //! outbox and the event topics stay.
 
+mod removal;
 mod rights;
 
 use std::time::{Duration, Instant};
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
+use self::removal::{Action, Removal};
 use super::has_own_publication;
 use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, Part, Unseen, size, value_or_unseen};
-use crate::kafka::Observer;
+use crate::kafka::delete_topic;
 use crate::model::{Checkpoint, Fault, FaultKind};
 use crate::outbox::resends;
 use crate::plan::RESENDS_TABLE;
@@ -19,18 +21,6 @@ use crate::postgres::connect::Connector;
 use crate::postgres::{Database, SlotHealth, backlog, presence, publication, slot};
 
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-
-pub struct Removal {
-    pub what: String,
-    action: Action,
-}
-
-enum Action {
-    /// A rollback does not undo this SQL.
-    Slot(String),
-    Sql(String),
-    Topic(Observer),
-}
 
 /// What a teardown would do.
 pub struct Teardown<'a> {
@@ -96,6 +86,15 @@ impl<'a> Teardown<'a> {
         Ok(Teardown { database, ..plan })
     }
 
+    /// Fails if a step would be refused. Otherwise returns a note on each step that is uncertain.
+    pub async fn check_rights(&self) -> Result<Vec<String>, Fault> {
+        let Some(database) = &self.database else { return Ok(Vec::new()) };
+        if let Some(fault) = &self.kafka_refusal {
+            return Err(fault.clone().why(rights::UNCHANGED));
+        }
+        rights::check(self.config, database, &self.removals).await
+    }
+
     pub async fn remove(&self, removal: &Removal) -> Result<(), Fault> {
         let Some(database) = &self.database else { return Ok(()) };
         // A relay may have started while the operator was reading the plan.
@@ -110,7 +109,7 @@ impl<'a> Teardown<'a> {
                 })
             }
             Action::Topic(observer) => {
-                observer.delete_topic(&self.config.kafka.checkpoint_topic).await
+                delete_topic(observer, &self.config.kafka.checkpoint_topic).await
             }
         }
     }

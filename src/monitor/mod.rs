@@ -10,21 +10,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use history::History;
-use queries::TraceRunner;
+use queries::{Job, TraceRunner, fetch_groups, fetch_letters, keep_groups_fresh, run_traces};
 use query_cache::QueryCache;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::LocalSet;
 
 use crate::config::Config;
 use crate::dead_letters::Summary;
 use crate::inspect::consumer_groups::GroupLag;
-use crate::model::{Fault, Side};
+use crate::model::Fault;
 use crate::postgres::connect::Connector;
-use crate::telemetry::Status;
 use crate::telemetry::otlp::Exporter;
+use crate::telemetry::{ConsumerLag, Status};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-const QUERY_DEADLINE: Duration = Duration::from_secs(30);
+/// A lag that was measured longer ago than this is left out of the metrics.
+const MAX_LAG_AGE: Duration = Duration::from_secs(30);
 /// How long exporting the last spans may delay the exit.
 const LAST_SPANS_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -77,7 +78,14 @@ impl Monitor {
             if let Some(address) = monitor.config.http_listen {
                 let [for_slot, for_history] = [monitor.clone(), monitor.clone()];
                 tasks.spawn_local(serve(address, monitor.clone()));
-                tasks.spawn_local(slot::keep_reading(for_slot));
+                tasks.spawn_local(async move {
+                    slot::keep_reading(
+                        &for_slot.config.postgres,
+                        &for_slot.connector,
+                        &for_slot.status,
+                    )
+                    .await
+                });
                 tasks.spawn_local(async move {
                     for_history.history.record_samples(&for_history.status).await
                 });
@@ -95,6 +103,29 @@ impl Monitor {
         tokio::spawn(send_heartbeats(status.clone()));
         Ok(MonitorHandle { status, stop, stopped })
     }
+
+    /// Returns the cached lags, since the metrics never wait for a server.
+    pub fn consumer_lags(&self) -> Vec<ConsumerLag> {
+        let answer =
+            self.groups.newer_than(MAX_LAG_AGE).filter(|_| self.config.consumer_lag_metric);
+        let lag = |it: &GroupLag| ConsumerLag {
+            group: it.group.clone(),
+            topic: it.topic.clone(),
+            records: it.lag,
+        };
+        answer.as_deref().into_iter().flatten().flatten().map(lag).collect()
+    }
+
+    async fn serve_queries(&self, traces: mpsc::Receiver<Job>) {
+        let Monitor { config, status, groups, letters, connector, .. } = self;
+        tokio::join!(
+            groups.serve_requests(async |kept| fetch_groups(config, kept).await),
+            letters
+                .serve_requests(async |_: &mut ()| fetch_letters(config, status, connector).await),
+            keep_groups_fresh(config, status, groups),
+            run_traces(config, traces),
+        );
+    }
 }
 
 impl MonitorHandle {
@@ -109,13 +140,4 @@ async fn send_heartbeats(status: Arc<Status>) {
         status.heartbeat();
         tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
-}
-
-async fn within_deadline<T>(query: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-    tokio::time::timeout(QUERY_DEADLINE, query).await.unwrap_or_else(|_| {
-        Err(Fault::wait(
-            Side::Other,
-            format!("there was no answer in {} s", QUERY_DEADLINE.as_secs()),
-        ))
-    })
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::within_deadline;
-use crate::model::Fault;
+use crate::model::{Fault, Side};
 
+const QUERY_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// After this long without a request, the client that is kept between fetches is dropped.
 const IDLE: Duration = Duration::from_secs(60);
@@ -60,4 +60,15 @@ impl<T> QueryCache<T> {
             }
         }
     }
+}
+
+pub(super) async fn within_deadline<T>(
+    query: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    tokio::time::timeout(QUERY_DEADLINE, query).await.unwrap_or_else(|_| {
+        Err(Fault::wait(
+            Side::Other,
+            format!("there was no answer in {} s", QUERY_DEADLINE.as_secs()),
+        ))
+    })
 }

@@ -1,13 +1,13 @@
 //! Polls the slot's lag and retained WAL. It runs in every state of the relay, since the disk fills
 //! up when nothing is published.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Monitor;
+use crate::config::Postgres;
 use crate::model::{Fault, Lsn};
+use crate::postgres::connect::Connector;
 use crate::postgres::{Database, SlotHealth};
-use crate::telemetry::{SlotUsage, now_ms};
+use crate::telemetry::{SlotUsage, Status, now_ms};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(3);
@@ -16,15 +16,15 @@ const CONNECTION_LIFE: Duration = Duration::from_secs(15);
 /// A warning is logged after this many consecutive failures while the relay itself is healthy.
 const FAILURES_TO_LOG: u32 = 3;
 
-pub async fn keep_reading(monitor: Arc<Monitor>) {
+pub async fn keep_reading(settings: &Postgres, connector: &Connector, status: &Status) {
     let mut failures = 0;
     loop {
-        let Err(fault) = read_on_one_connection(&monitor).await else {
+        let Err(fault) = read_on_one_connection(settings, connector, status).await else {
             failures = 0;
             continue;
         };
-        monitor.status.set_slot(None);
-        failures = if monitor.status.facts().state.is_healthy() { failures + 1 } else { 0 };
+        status.set_slot(None);
+        failures = if status.facts().state.is_healthy() { failures + 1 } else { 0 };
         if failures == FAILURES_TO_LOG {
             tracing::warn!("the metrics lack the slot's lag and retained WAL: {fault}");
         }
@@ -32,20 +32,23 @@ pub async fn keep_reading(monitor: Arc<Monitor>) {
     }
 }
 
-async fn read_on_one_connection(monitor: &Monitor) -> Result<(), Fault> {
-    let settings = &monitor.config.postgres;
-    let database = Database::connect(&monitor.connector).await?.with_deadline(settings.timeout);
+async fn read_on_one_connection(
+    settings: &Postgres,
+    connector: &Connector,
+    status: &Status,
+) -> Result<(), Fault> {
+    let database = Database::connect(connector).await?.with_deadline(settings.timeout);
     let asked_ms = now_ms();
     let clock = "SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::int8";
     let theirs_ms = database.query_value("read the server's clock", clock, &[]).await?;
-    monitor.status.set_clock_lead(clock_lead_ms(asked_ms, theirs_ms, now_ms()));
+    status.set_clock_lead(clock_lead_ms(asked_ms, theirs_ms, now_ms()));
 
     let connected_at = Instant::now();
     while connected_at.elapsed() < CONNECTION_LIFE {
         let slot = SlotHealth::find(&database, &settings.slot).await?;
         // A slot that is being created has no position yet.
         let slot = slot.filter(|slot| slot.confirmed != Lsn::default());
-        monitor.status.set_slot(slot.map(|slot| SlotUsage {
+        status.set_slot(slot.map(|slot| SlotUsage {
             lag_bytes: slot.lag_bytes(),
             retained_bytes: slot.retained_bytes.unwrap_or(0),
             safe_bytes: match slot.is_lost() {

@@ -23,24 +23,22 @@ pub struct ConsumerLag {
     pub records: i64,
 }
 
-impl Status {
-    /// Renders the metrics in Prometheus's text format.
-    pub fn metrics(&self, config: &Config, consumer_lags: Vec<ConsumerLag>) -> String {
-        let scrape = Scrape {
-            facts: self.facts(),
-            relay: config.name.clone(),
-            slot: config.postgres.slot.clone(),
-            delivery: serde_json::json!(config.delivery).as_str().unwrap_or_default().to_owned(),
-            max_open: config.bad_events.max_open,
-            has_spans: self.spans.is_some(),
-            consumer_lags,
-        };
-        let mut registry = Registry::with_prefix("postrider");
-        registry.register_collector(Box::new(scrape));
-        let mut text = String::new();
-        prometheus_text::encode(&mut text, &registry).expect("a String takes any text");
-        text
-    }
+/// Renders the metrics in Prometheus's text format.
+pub fn metrics_text(status: &Status, config: &Config, consumer_lags: Vec<ConsumerLag>) -> String {
+    let scrape = Scrape {
+        facts: status.facts(),
+        relay: config.name.clone(),
+        slot: config.postgres.slot.clone(),
+        delivery: serde_json::json!(config.delivery).as_str().unwrap_or_default().to_owned(),
+        max_open: config.bad_events.max_open,
+        has_spans: status.spans.is_some(),
+        consumer_lags,
+    };
+    let mut registry = Registry::with_prefix("postrider");
+    registry.register_collector(Box::new(scrape));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("a String takes any text");
+    text
 }
 
 struct Scrape {

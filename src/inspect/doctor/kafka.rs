@@ -8,7 +8,10 @@ use super::{Report, problem, size};
 use crate::codec;
 use crate::config::Config;
 use crate::inspect::KafkaView;
-use crate::kafka::{GRANT_ACLS, OffsetRange, TopicPlan, checkpoint_topic};
+use crate::kafka::{
+    GRANT_ACLS, OffsetRange, TopicPlan, checkpoint_topic, may_use_transactional_id, topic_rights,
+    validate_topic,
+};
 use crate::model::Fault;
 use crate::model::check_topic_name;
 use crate::plan::template;
@@ -57,7 +60,7 @@ pub async fn check(
 /// a broker that allows any transaction timeout, the probe would fence that leader.
 pub async fn check_transactional_id(config: &Config, kafka: &KafkaView<'_>, report: &mut Report) {
     let id = &config.kafka.transactional_id;
-    match kafka.observer.may_use_transactional_id().await {
+    match may_use_transactional_id(&kafka.observer).await {
         Ok(may) => {
             let denied =
                 problem(format!("this user lacks the right Write on transactional id {id}"));
@@ -83,7 +86,7 @@ async fn check_absent(
         TopicPlan::for_events(name, &config.kafka.topics)
     };
     let fault = if is_own || config.kafka.topics.create {
-        kafka.observer.validate_topic(&plan).await?.map(|objection| {
+        validate_topic(&kafka.observer, &plan).await?.map(|objection| {
             problem(format!(
                 "topic {name} does not exist, and the relay cannot create it: {objection}"
             ))
@@ -121,7 +124,7 @@ async fn check_rights(
             .incomplete
             .extend((name == config.kafka.checkpoint_topic).then_some("checkpoint-topic"));
     }
-    let Some(rights) = kafka.observer.rights(name).await? else {
+    let Some(rights) = topic_rights(&kafka.observer, name).await? else {
         let rights_unknown = problem("the brokers do not tell this user's rights on topics")
             .why("The rights Read and Write were not checked.")
             .fix("compare its ACLs with those that `postrider setup --print` prints");

@@ -7,7 +7,7 @@ use postgres_protocol::escape::escape_identifier;
 use crate::config::Config;
 use crate::dead_letters::migrations;
 use crate::kafka::checkpoint_topic::Reader;
-use crate::kafka::{GRANT_ACLS, Observer};
+use crate::kafka::{GRANT_ACLS, Observer, may_use_transactional_id, topic_rights};
 use crate::model::{Checkpoint, Delivery, Fault, Source};
 use crate::ports::CheckpointReader;
 use crate::postgres::Database;
@@ -27,10 +27,10 @@ pub async fn kafka_rights(config: &Config, stored: &Checkpoint) -> Result<(), Fa
             .fix(GRANT_ACLS))
     };
     // If the broker reports no rights, a denial shows at the barrier write, before any change.
-    if observer.rights(topic).await?.is_some_and(|rights| !rights.write) {
+    if topic_rights(&observer, topic).await?.is_some_and(|rights| !rights.write) {
         return denied(format!("topic {topic}"));
     }
-    if stored.delivery == Delivery::ExactlyOnce && !observer.may_use_transactional_id().await? {
+    if stored.delivery == Delivery::ExactlyOnce && !may_use_transactional_id(&observer).await? {
         return denied(format!("transactional id {}", config.kafka.transactional_id));
     }
     Ok(())
