@@ -13,6 +13,14 @@ use crate::model::{Fault, nearest, printable};
 
 const MAX_EARLIER_VERSIONS: usize = 8;
 
+/// Why a name does not select one record.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}; {fix}")]
+pub struct NoRecord {
+    pub problem: String,
+    pub fix: &'static str,
+}
+
 #[derive(Clone)]
 pub struct Declared {
     /// The record's full name, with its namespace.
@@ -116,26 +124,28 @@ impl Catalog {
     }
 
     /// The record with this name or full name, or why there is none.
-    pub fn find(&self, name: &str) -> Result<&Declared, String> {
+    pub fn find(&self, name: &str) -> Result<&Declared, NoRecord> {
         if let Some(record) = self.records.get(name) {
             return Ok(record);
         }
         let matching = self.records().filter(|record| normalized::matches_name(&record.name, name));
         match matching.collect::<Vec<_>>()[..] {
             [record] => Ok(record),
-            [first, second, ..] => Err(format!(
-                "{name} could be {} or {}; map it to one of them in encoding.types",
-                first.name, second.name
-            )),
+            [first, second, ..] => Err(NoRecord {
+                problem: format!("{name} could be {} or {}", first.name, second.name),
+                fix: "map it to one of them in encoding.types",
+            }),
             [] => {
                 let known = self.records.keys().map(|known| normalized::short_name(known));
                 let hint = nearest(name, known).map(|near| format!(" (the nearest is {near})"));
-                Err(format!(
-                    "no schema file declares a record named \"{}\"{}; \
-                     add one, or map the name in encoding.types",
-                    printable(name),
-                    hint.unwrap_or_default()
-                ))
+                Err(NoRecord {
+                    problem: format!(
+                        "no schema file declares a record named \"{}\"{}",
+                        printable(name),
+                        hint.unwrap_or_default()
+                    ),
+                    fix: "add one, or map the name in encoding.types",
+                })
             }
         }
     }
@@ -240,7 +250,7 @@ mod tests {
     #[test]
     fn short_name_in_two_namespaces_is_not_guessed() {
         let catalog = files(&[&record("a.Order", "int"), &record("b.Order", "int")]);
-        let reason = Catalog::load(&catalog).unwrap().find("Order").err().unwrap();
+        let reason = Catalog::load(&catalog).unwrap().find("Order").err().unwrap().problem;
         assert!(reason.contains("a.Order or b.Order"), "{reason}");
     }
 

@@ -178,7 +178,7 @@ impl Resolver {
             let query = Query { topic, record, version, encoding };
             return Ok(Source::Registry { query, declared: None });
         };
-        let declared = catalog.find(name).map_err(unknown)?;
+        let declared = catalog.find(name).map_err(|reason| unknown(reason.to_string()))?;
         let subject = subject::of_value(strategy, topic, &declared.name);
         let record = Some(declared.name.as_str());
         Ok(match version.or(pinned_version(encoding, &subject, record)) {

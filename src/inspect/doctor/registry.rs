@@ -6,7 +6,7 @@ use crate::config::{Config, Outbox};
 use crate::inspect::Part;
 use crate::model::{Fault, FaultKind};
 use crate::registry::Registry;
-use crate::registry::contracts::{self, Entry, Selection, Status};
+use crate::registry::contracts::{self, Entry, Selection, Status, WarningKind};
 
 pub async fn check(config: &Config, report: &mut Report) {
     if config.section_with_avro().is_none() {
@@ -48,14 +48,12 @@ pub async fn check(config: &Config, report: &mut Report) {
             report.error("schemas", fault.fix("run `postrider schema register`"));
         }
     }
-    // Skips two warnings. The one on registry.register is reported as an error above, and the one
-    // on --topic concerns other relays' subjects.
-    let is_relevant =
-        |warning: &&String| !["registry.register", "--topic"].iter().any(|it| warning.contains(it));
-    for warning in checked.warnings.iter().filter(is_relevant) {
-        let (what, fix) =
-            warning.rsplit_once("; ").unwrap_or((warning, "see `postrider schema check`"));
-        report.warn("schemas", problem(what).fix(fix));
+    for warning in checked.warnings {
+        match warning.kind {
+            // The first is reported as an error above, and the second concerns other relays.
+            WarningKind::Unregistered | WarningKind::ForeignSubject => {}
+            WarningKind::Other => report.warn("schemas", problem(warning.problem).fix(warning.fix)),
+        }
     }
 }
 

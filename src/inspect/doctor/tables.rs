@@ -180,7 +180,8 @@ async fn check_publication(
     let name = &server.config.postgres.publication;
     if let Some(coverage) = publication::coverage(server.database, name, &outbox.table).await? {
         let fault = coverage.verify(&used_columns(outbox)).err();
-        // Skips the fault for an unlogged table, which has been reported already.
+        // Reports each fix once. One statement can fix an unlogged table in two checks, or a
+        // publication for several tables.
         report.error(
             "publication",
             fault.filter(|it| {

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::report::{Entry, Problem, Report, Selection, Status, no_schemas};
+use super::report::{Entry, Problem, Report, Selection, Status, WarningKind, no_schemas};
 use crate::codec::built_in::{KEY, WRAPPER, WRAPPER_NAME};
 use crate::codec::schema::{Schema, normalized};
 use crate::codec::{self, SchemaSource};
 use crate::config::{Config, Outbox, SubjectStrategy};
 use crate::model::{Fault, printable};
 use crate::plan::template;
-use crate::registry::catalog::Catalog;
+use crate::registry::catalog::{Catalog, NoRecord};
 use crate::registry::client::Registry;
 use crate::registry::folder::Files;
 use crate::registry::http::RegistryError;
@@ -135,8 +135,9 @@ fn read_locals(
         }
     }
     for (name, record) in &encoding.types {
-        if let Err(reason) = catalog.find(record) {
-            report.warn(format!("encoding.types maps {name} to {record}, but {reason}"));
+        if let Err(NoRecord { problem, fix }) = catalog.find(record) {
+            let problem = format!("encoding.types maps {name} to {record}, but {problem}");
+            report.warn(WarningKind::Other, problem, fix);
         }
     }
     let locals = catalog.records().filter_map(|declared| {
@@ -260,10 +261,13 @@ impl SubjectAssigner<'_> {
             && topics.is_empty()
             && self.named.is_empty()
         {
-            report.warn(format!(
-                "subject {elsewhere} is left out, since its topic does not fit outbox.topic; \
-                 name the topic with --topic if it is yours"
-            ));
+            report.warn(
+                WarningKind::ForeignSubject,
+                format!(
+                    "subject {elsewhere} is left out, since its topic does not fit outbox.topic"
+                ),
+                "name the topic with --topic if it is yours",
+            );
         }
         topics
     }
@@ -301,11 +305,14 @@ impl SubjectAssigner<'_> {
             return;
         }
         for topic in self.topics_ending("-value") {
-            report.warn(format!(
-                "subject {topic}-value exists, but registry.subject bypasses its history, so \
-                 new events are not checked against what the topic's consumers expect; \
-                 set registry.subject = \"topic\" to continue that history"
-            ));
+            report.warn(
+                WarningKind::Other,
+                format!(
+                    "subject {topic}-value exists, but registry.subject bypasses its history, so \
+                     new events are not checked against what the topic's consumers expect"
+                ),
+                "set registry.subject = \"topic\" to continue that history",
+            );
         }
     }
 }

@@ -7,7 +7,7 @@ mod rules;
 mod sample;
 
 pub use super::mode::Mode;
-pub use report::{Entry, Report, Selection, Status};
+pub use report::{Entry, Report, Selection, Status, WarningKind};
 pub use review::{check, register};
 pub use rules::check_rules;
 pub use sample::validate;

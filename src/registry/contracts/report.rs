@@ -1,8 +1,9 @@
 //! What a check covers, and what it found.
 
+use std::fmt;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::model::Fault;
 use crate::registry::mode::Mode;
@@ -18,7 +19,36 @@ pub struct Selection {
 pub struct Report {
     pub ok: bool,
     pub schemas: Vec<Entry>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
+}
+
+/// In JSON it is one line of text.
+#[derive(PartialEq, Eq)]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub problem: String,
+    pub fix: String,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum WarningKind {
+    /// A subject lacks a local schema, and the relay may not register it.
+    Unregistered,
+    /// A subject was left out because it seems to be another relay's.
+    ForeignSubject,
+    Other,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.problem, self.fix)
+    }
+}
+
+impl Serialize for Warning {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// One schema under one subject.
@@ -108,11 +138,12 @@ impl Entry {
 impl Report {
     pub(super) fn warn_of(&mut self, fault: Option<Fault>) {
         if let Some(Fault { what, fix, .. }) = fault {
-            self.warn(format!("{what}; {}", fix.unwrap_or_default()));
+            self.warn(WarningKind::Other, what, &fix.unwrap_or_default());
         }
     }
 
-    pub(super) fn warn(&mut self, warning: String) {
+    pub(super) fn warn(&mut self, kind: WarningKind, problem: String, fix: &str) {
+        let warning = Warning { kind, problem, fix: fix.into() };
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }

@@ -1,7 +1,7 @@
 //! Checking local schemas against their subjects, and registering them.
 
 use super::assignment::{LocalSchema, assign_subjects};
-use super::report::{Entry, Problem, Report, Selection, Status, no_schemas};
+use super::report::{Entry, Problem, Report, Selection, Status, WarningKind, no_schemas};
 use super::rules;
 use crate::config::Config;
 use crate::model::{Fault, FaultKind};
@@ -23,10 +23,11 @@ pub async fn check(config: &Config, selection: &Selection) -> Result<Report, Fau
     for (subject, local) in assigned.iter().flatten() {
         let entry = check_schema(&registry, subject, local, None, &mut report).await?;
         if !registry.settings.register && matches!(entry.status, Status::New | Status::Compatible) {
-            report.warn(format!(
-                "subject {subject} lacks this schema, and registry.register is false; \
-                 run `postrider schema register` before the deploy"
-            ));
+            report.warn(
+                WarningKind::Unregistered,
+                format!("subject {subject} lacks this schema, and registry.register is false"),
+                "run `postrider schema register` before the deploy",
+            );
         }
         report.schemas.push(entry);
     }
@@ -157,10 +158,11 @@ async fn check_compatibility(
     }
     entry.status = Status::Compatible;
     if mode.directions.is_empty() {
-        report.warn(format!(
-            "subject {subject} has compatibility NONE, so any change passes; \
-             set a mode with `postrider schema register --compatibility BACKWARD`"
-        ));
+        report.warn(
+            WarningKind::Other,
+            format!("subject {subject} has compatibility NONE, so any change passes"),
+            "set a mode with `postrider schema register --compatibility BACKWARD`",
+        );
         return Ok(());
     }
     for &version in if mode.is_transitive() { &versions } else { &versions[..1] } {
@@ -170,7 +172,11 @@ async fn check_compatibility(
             let found = compare(&old.normalized, &local.schema.normalized, direction);
             found.breaks.into_iter().for_each(|finding| add_finding(entry, finding, version));
             for Finding { field, problem, fix } in found.hazards {
-                report.warn(format!("subject {subject}: {field} {problem}; {fix}"));
+                report.warn(
+                    WarningKind::Other,
+                    format!("subject {subject}: {field} {problem}"),
+                    &fix,
+                );
             }
         }
     }

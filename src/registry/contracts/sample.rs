@@ -50,7 +50,7 @@ fn find<'a>(catalogs: &'a [(&Encoding, Catalog)], event_type: &str) -> Found<'a>
     for (encoding, catalog) in catalogs {
         match catalog.find(encoding.types.get(event_type).map_or(event_type, String::as_str)) {
             Ok(record) => return Ok((encoding, record)),
-            Err(reason) => fault = Fault::config(reason),
+            Err(reason) => fault = Fault::config(reason.to_string()),
         }
     }
     Err(fault)
