@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
 
+use self::page::Shared;
 use crate::monitor::Monitor;
 use crate::telemetry::metrics_text;
 
@@ -22,8 +23,6 @@ use crate::telemetry::metrics_text;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
-
-type Shared = State<Arc<Monitor>>;
 
 pub async fn serve(address: SocketAddr, monitor: Arc<Monitor>) {
     let routes = page::routes()

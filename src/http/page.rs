@@ -14,7 +14,6 @@ use axum::routing::get;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::Shared;
 use crate::dead_letters::Summary;
 use crate::inspect::consumer_groups::GroupLag;
 use crate::inspect::trace::{Trace, TraceTarget};
@@ -38,6 +37,8 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/page/main.js", SCRIPT, include_str!("page/main.js")),
     ("/page/overview.js", SCRIPT, include_str!("page/overview.js")),
 ];
+
+pub type Shared = State<Arc<Monitor>>;
 
 pub fn routes() -> Router<Arc<Monitor>> {
     let files = FILES.into_iter().fold(Router::new(), |routes, (path, kind, text)| {

@@ -4,21 +4,23 @@
 //! was not found. In between, only digests are kept in memory.
 
 mod row_tracker;
+mod scope;
 pub mod tables;
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use futures_util::TryStreamExt;
 use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 
 use self::row_tracker::RowTracker;
-use super::event_status::{CLOCK_MARGINS_MS, TopicRetention, unknown_settings};
-use super::source_state::{Row, SourceState};
+pub use self::scope::{Progress, Scope};
+use super::outbox_row::Row;
+use super::source_state::SourceState;
+use super::topic_retention::{CLOCK_MARGINS_MS, TopicRetention, unknown_settings};
 use super::{EventStatus, KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
@@ -33,24 +35,6 @@ use crate::postgres::connect::Connector;
 const MAX_ROWS: u64 = 16_000_000;
 const MAX_TOPICS: usize = 10_000;
 pub const MAX_REPAIRS: usize = 1_000_000;
-
-pub struct Scope {
-    pub selection: Selection,
-    /// How long to wait for a running relay to get past the rows.
-    pub timeout: Duration,
-    pub max_listed: usize,
-    /// The captured tables to audit. Empty means all of them, and the outboxes too.
-    pub tables: Vec<String>,
-    /// The maximum number of a table's keys in memory at one time.
-    pub max_keys: usize,
-}
-
-/// Counters for a progress display.
-#[derive(Default)]
-pub struct Progress {
-    pub rows: AtomicU64,
-    pub records: AtomicU64,
-}
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -125,7 +109,7 @@ pub async fn audit(
         audit_outboxes(config, scope, progress.clone(), &mut report).await?;
     }
     if takes_tables {
-        tables::audit(config, scope, &progress, &mut report).await?;
+        tables::audit(config, scope, &progress, &mut report.tables, &mut report.unseen).await?;
     }
     Ok(report)
 }

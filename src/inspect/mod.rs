@@ -5,10 +5,11 @@ pub mod consumer_groups;
 pub mod doctor;
 mod event_status;
 mod kafka_view;
-mod record_identity;
+mod outbox_row;
 mod source_state;
 pub mod status;
 pub mod tables;
+mod topic_retention;
 pub mod trace;
 
 use serde::Serialize;

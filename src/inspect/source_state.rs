@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::{Stream, TryStreamExt};
 
 use super::EventStatus;
-use super::record_identity::RecordIdentity;
+use super::outbox_row::{RecordIdentity, Row};
 use crate::config::{Config, ExistingRows};
 use crate::model::XidSnapshot;
 use crate::model::{Checkpoint, Fault};
@@ -15,27 +15,6 @@ use crate::postgres::xid_snapshot::{self, written_before};
 use crate::postgres::{Database, SlotHealth, backlog, snapshot};
 
 const POLL: Duration = Duration::from_millis(50);
-
-/// An outbox row without its payload.
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub id: String,
-    /// `None` if a column that the topic needs is NULL.
-    pub topic: Option<String>,
-    pub key: Option<String>,
-    pub event_type: Option<String>,
-    pub created_ms: Option<i64>,
-    /// A lower bound for the timestamp of the row's record, provided that the clocks agree.
-    pub time_ms: Option<i64>,
-    pub is_tombstone: bool,
-    /// Whether the row may be in a gap, so that the relay passed it without reading it.
-    pub may_be_in_gap: bool,
-    /// `Skipped` or `Pending` if Kafka is not expected to have the row.
-    pub explanation: Option<EventStatus>,
-    pub id_and_key: Option<RecordIdentity>,
-    /// The value of the row's partition column.
-    pub partition: Option<i32>,
-}
 
 pub struct SourceState<'a> {
     config: &'a Config,

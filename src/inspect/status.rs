@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use self::sample::Rates;
 use self::sample::{KafkaSample, PostgresSample};
 use super::consumer_groups::{self, GroupLag};
 use super::{KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
@@ -58,15 +59,6 @@ pub struct Leader {
     pub address: Option<String>,
     pub application_name: String,
     pub server_pid: i32,
-}
-
-/// All rates are per second.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Rates {
-    pub wal_bytes_in: Option<f64>,
-    pub wal_bytes_out: Option<f64>,
-    pub rows_in: Option<f64>,
-    pub records_out: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -2,22 +2,21 @@
 
 mod changes;
 mod outcome;
+mod query;
 mod search;
-
-use std::collections::BTreeSet;
-use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
 pub use self::changes::trace_row;
-pub use self::outcome::{GroupProgress, Trace};
+pub use self::outcome::Trace;
+use self::outcome::add_groups;
+use self::query::RELAY_TIMEOUT;
+pub use self::query::{DEFAULT_MAX_RECORDS, Query, TraceTarget};
 use self::search::{Search, SearchSpec};
-use super::event_status::{KeyHistory, TopicRetention, unknown_settings};
-use super::record_identity::Placement;
-use super::source_state::{Row, SourceState};
-use super::{
-    EventStatus, KafkaView, Part, Unseen, consumer_groups, now_ms, time_text, value_or_unseen,
-};
+use super::outbox_row::{Placement, Row};
+use super::source_state::SourceState;
+use super::topic_retention::{KeyHistory, TopicRetention, unknown_settings};
+use super::{EventStatus, KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::{Config, KeyFormat};
 use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
 use crate::model::{Fault, POSITION_HEADER};
@@ -25,34 +24,8 @@ use crate::outbox::{Selection, Table};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
-pub const DEFAULT_MAX_RECORDS: u64 = 200_000;
 /// The maximum number of events that a trace by correlation id returns.
 pub const MAX_EVENTS: usize = 100;
-/// Long enough for an idle relay, which stores its progress every three seconds.
-const RELAY_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug)]
-pub enum TraceTarget {
-    Id(String),
-    Correlation(String),
-}
-
-#[derive(Clone, Debug)]
-pub struct Query {
-    pub target: TraceTarget,
-    /// Where to look for an event that is not in the table.
-    pub topic: Option<String>,
-    pub key: Option<String>,
-    pub since_ms: Option<i64>,
-    /// The maximum number of records to read for each event.
-    pub max_records: u64,
-}
-
-impl Query {
-    pub fn new(target: TraceTarget) -> Query {
-        Query { target, topic: None, key: None, since_ms: None, max_records: DEFAULT_MAX_RECORDS }
-    }
-}
 
 /// Returns a trace for each matching event, and at least one. Fails only on a wrong configuration.
 pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
@@ -367,22 +340,5 @@ impl<'a> Tracer<'a> {
     fn unless_kafka_fails<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
         self.kafka.take_if(|_| outcome.is_err());
         value_or_unseen(Part::Kafka, outcome, &mut self.unseen)
-    }
-}
-
-async fn add_groups(kafka: &KafkaView<'_>, traces: &mut [Trace], unseen: &mut Vec<Unseen>) {
-    let published = traces.iter().filter(|trace| trace.offset.is_some());
-    let topics: BTreeSet<_> = published.filter_map(|trace| trace.topic.as_deref()).collect();
-    let topics = kafka.only(|topic| topics.contains(topic));
-    let lags = consumer_groups::lags(&kafka.observer, &topics).await;
-    for lag in value_or_unseen(Part::ConsumerGroups, lags, unseen).unwrap_or_default() {
-        for trace in traces.iter_mut().filter(|it| it.topic.as_ref() == Some(&lag.topic)) {
-            let own = lag.partitions.iter().find(|it| Some(it.partition) == trace.partition);
-            trace.consumer_groups.extend(own.map(|own| GroupProgress {
-                group: lag.group.clone(),
-                committed: own.committed,
-                passed: own.committed > trace.offset,
-            }));
-        }
     }
 }

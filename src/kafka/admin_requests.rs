@@ -4,11 +4,10 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::Producer as _;
 
 use super::blocking::blocking;
-use super::cluster::options;
+use super::client::{self, Client, TRANSACTION_CALL_DEADLINE, options};
 use super::delivery_context::DeliveryContext;
-use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
 use super::settings::producer_config;
-use super::{Observer, TopicPlan, client};
+use super::{Observer, TopicPlan};
 use crate::model::{Delivery, Fault};
 
 /// Nearly 25 days, and the most that librdkafka takes. Brokers allow 15 minutes by default.

@@ -16,7 +16,7 @@ use super::delivery_context::with_acl_fix;
 use super::{Cluster, Producer, TopicPlan};
 use crate::config::Kafka;
 use crate::model::checkpoint_topic::{
-    Contents, Latest, PARTITION, StoredCheckpoint, is_checkpoint, record,
+    BARRIER_KEY, Contents, Latest, PARTITION, StoredCheckpoint, is_checkpoint, record,
 };
 use crate::model::{
     Checkpoint, Delivery, Failure, Fault, OFFSETS_HEADER, ProducerRecord, Side, WrittenOffsets,
@@ -26,9 +26,6 @@ use crate::ports::{self, Cluster as _, Producer as _};
 /// A read fails after this long without progress.
 const TIMEOUT: Duration = Duration::from_secs(8);
 const POLL: Duration = Duration::from_millis(10);
-
-/// The key of barrier records, which are always tombstones.
-const BARRIER_KEY: &str = "barrier";
 
 /// The topic's settings. Small segments and eager compaction keep it short, because each new leader
 /// reads all of it.
@@ -69,11 +66,6 @@ pub async fn ensure(cluster: &Cluster, kafka: &Kafka) -> Result<(), Fault> {
             .fix("check kafka.checkpoint_topic. Only if nothing else uses the topic, set its cleanup.policy to compact"));
     }
     Ok(())
-}
-
-/// Builds a tombstone that leaves the topic's contents unchanged.
-pub(super) fn barrier(topic: &str) -> ProducerRecord<'_> {
-    record(topic, BARRIER_KEY, None)
 }
 
 /// Stores one checkpoint outside any transaction and waits for its ack.

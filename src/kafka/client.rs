@@ -1,8 +1,9 @@
 //! Creates every Kafka client, so that all authenticate the same way.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use rdkafka::admin::AdminClient;
+use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, StreamConsumer};
 use rdkafka::error::KafkaError;
@@ -13,18 +14,19 @@ use rdkafka::{ClientConfig, ClientContext};
 use super::blocking::Detached;
 use super::connection_errors::ConnectionErrors;
 use super::delivery_context::DeliveryContext;
+use super::native::Native;
 use super::settings::client_config;
 use super::token_refresher::TokenRefresher;
 use crate::config::Kafka;
 use crate::model::Fault;
 
+pub const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
+/// After this long the outcome is unknown, and the stored checkpoint shows what happened.
+pub const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
+
 pub type Shared<T> = Arc<Detached<T>>;
 pub type Admin = Shared<AdminClient<ConnectionErrors>>;
-
-/// Gives access to the librdkafka handle of any kind of client.
-pub trait Native: Send + Sync {
-    fn handle(&self) -> *mut RDKafka;
-}
+pub type Client = Shared<ThreadedProducer<DeliveryContext>>;
 
 macro_rules! native {
     ($($client:ty => $inner:ident),*) => {$(
@@ -64,6 +66,12 @@ pub fn admin(kafka: &Kafka) -> Result<Admin, Fault> {
     // Makes this client return high watermarks. The producer returns last stable offsets.
     config.set("isolation.level", "read_uncommitted");
     create(kafka, &config, |connection_errors| connection_errors)
+}
+
+pub fn options() -> AdminOptions {
+    AdminOptions::new()
+        .request_timeout(Some(ANSWER_DEADLINE))
+        .operation_timeout(Some(ANSWER_DEADLINE))
 }
 
 pub fn create<C, T>(

@@ -9,15 +9,13 @@ use rdkafka::metadata::{Metadata, MetadataTopic};
 use rdkafka::producer::Producer as _;
 
 use super::blocking::blocking;
-use super::client::{self, Admin};
+use super::client::{self, ANSWER_DEADLINE, Admin, Client, options};
 use super::end_offsets::end_offsets;
-use super::producer::Client;
 use super::{GRANT_ACLS, Producer};
 use crate::config::{Kafka, Topics};
 use crate::model::{BadEvent, BadKind, EndOffsets, Failure, Fault, Limits, Side, TopicPartition};
 use crate::ports::{self, Cluster as _};
 
-const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const NEW_TOPIC_POLL: Duration = Duration::from_millis(25);
 pub const DEFAULT_REPLICAS: i32 = 3;
 
@@ -226,10 +224,4 @@ impl ports::Cluster for Cluster {
         }
         Err(Fault::wait(Side::Kafka, format!("topic {topic} has a partition without a leader")))
     }
-}
-
-pub(super) fn options() -> AdminOptions {
-    AdminOptions::new()
-        .request_timeout(Some(ANSWER_DEADLINE))
-        .operation_timeout(Some(ANSWER_DEADLINE))
 }

@@ -11,8 +11,8 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer as _};
 use rdkafka::types::RDKafkaRespErr;
 
+use super::client::{Client, TRANSACTION_CALL_DEADLINE};
 use super::markers::MarkerCheck;
-use super::producer::{Client, TRANSACTION_CALL_DEADLINE};
 use crate::model::{Fault, OFFSETS_HEADER, checkpoint_topic};
 
 /// How often an idle producer rechecks commit markers that it could not verify.

@@ -7,7 +7,7 @@ use rdkafka::bindings::rd_kafka_offsets_for_times;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::Native;
+use super::native::Native;
 
 use crate::model::TopicPartition;
 

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::Observer;
-use super::client::Native;
 use super::end_offsets::end_offsets;
+use super::native::Native;
 use super::native_admin::block_for_rights;
 use crate::config::Kafka;
 use crate::model::{Fault, Side, WrittenOffsets};

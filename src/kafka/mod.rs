@@ -10,6 +10,7 @@ mod connection_errors;
 mod delivery_context;
 mod end_offsets;
 mod markers;
+mod native;
 mod native_admin;
 mod next_transaction;
 mod observer;

@@ -9,7 +9,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::Observer;
 use super::blocking::blocking;
-use super::observer::ANSWER_DEADLINE;
+use super::client::ANSWER_DEADLINE;
 use crate::model::{Fault, Side};
 
 pub struct Group {

@@ -11,14 +11,12 @@ use rdkafka::metadata::MetadataTopic;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::blocking::blocking;
-use super::client::{self, Admin, Shared};
-use super::cluster::options;
+use super::client::{self, ANSWER_DEADLINE, Admin, Shared, options};
 use super::connection_errors::{ConnectionErrors, GRANT_ACLS};
 use super::scan::{self, ConsumerRecord, OffsetRange};
 use crate::config::Kafka;
 use crate::model::{Fault, Side};
 
-pub(super) const ANSWER_DEADLINE: Duration = Duration::from_secs(5);
 const OPEN_TRANSACTION_DEADLINE: Duration = Duration::from_secs(10);
 
 const SETTINGS: [(&str, &str); 9] = [

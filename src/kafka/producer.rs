@@ -4,30 +4,25 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig};
 
 use super::blocking::blocking;
-use super::checkpoint_topic::barrier;
-use super::client::{self, Shared};
+use super::client::{self, Client, TRANSACTION_CALL_DEADLINE};
 use super::commit_thread::{self, CheckpointRecord, CommitThread};
 use super::delivery_context::{DeliveryContext, UNREPORTED};
 use super::markers::MarkerCheck;
 use super::next_transaction::NextTransaction;
 use super::settings::{TRANSACTION_TIMEOUT, producer_config};
 use crate::config::Kafka;
+use crate::model::checkpoint_topic::barrier;
 use crate::model::{
     Delivery, DeliveryReport, Fault, ProducerRecord, Side, TopicPartition, checkpoint_topic,
 };
 use crate::ports::{self, Producer as _};
 
-/// After this long the outcome is unknown, and the stored checkpoint shows what happened.
-pub(super) const TRANSACTION_CALL_DEADLINE: Duration = Duration::from_secs(15);
-
 /// The wait for partitions to be added to a transaction. librdkafka does not report when they are,
 /// so the caller checks for the markers.
 const ADD_PARTITIONS_TIME: Duration = Duration::from_millis(500);
-
-pub(super) type Client = Shared<ThreadedProducer<DeliveryContext>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Transaction {

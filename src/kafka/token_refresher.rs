@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
 
-use super::client::Native;
+use super::native::Native;
 use super::token::Token;
 use crate::config::{OAuth, TokenSource};
 use crate::https::Https;

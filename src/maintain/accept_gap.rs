@@ -6,6 +6,7 @@ mod costs;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+pub use self::costs::ResumePoint;
 use crate::catalog::Provision;
 use crate::config::Config;
 use crate::dead_letters::migrations::Installed;
@@ -13,7 +14,9 @@ use crate::dead_letters::{Claim, Store};
 use crate::kafka::checkpoint_topic::{self, Reader};
 use crate::kafka::{Cluster, Producer};
 use crate::model::checkpoint_topic::StoredCheckpoint;
-use crate::model::{Checkpoint, Delivery, Exclusions, FAILOVER_SINCE_VERSION, Fault, Lsn, Slot};
+use crate::model::{
+    Checkpoint, Delivery, Exclusions, FAILOVER_SINCE_VERSION, Fault, Lsn, Position, Slot,
+};
 use crate::ports::{CheckpointReader, Cluster as _, DeadLetterStore, Replication as _};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, Replication, catalog, slot};
@@ -30,14 +33,6 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Gap {
     pub cause: Fault,
     pub resume_point: ResumePoint,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ResumePoint {
-    /// The stream is intact, and only dead letters are lost.
-    AtCheckpoint,
-    AtSlot,
-    WithNewSlot,
 }
 
 /// Connections to PostgreSQL and Kafka. Holds the leader lock, so that no relay starts meanwhile.
@@ -189,8 +184,7 @@ impl<'a> GapAcceptor<'a> {
         // Up to here a crash leaves the relay blocked. Only the new checkpoint lets it resume.
         if shown.resume_point != ResumePoint::AtCheckpoint {
             let found = slot::find(&self.database, &context.slot).await?;
-            next.position =
-                found.map(|slot| crate::model::Position::at(slot.confirmed)).unwrap_or_default();
+            next.position = found.map(|slot| Position::at(slot.confirmed)).unwrap_or_default();
         }
         if has_letters {
             // Under the stop policy, only this count tells the relay that it has dead letters.

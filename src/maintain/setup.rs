@@ -10,6 +10,7 @@ use crate::catalog::Provision;
 use crate::config::{Config, ExistingRows, Policy, TopicPart};
 use crate::dead_letters::migrations::Installed;
 use crate::kafka::{Cluster, Producer, TopicPlan, checkpoint_topic};
+use crate::model::FAILOVER_SINCE_VERSION;
 use crate::model::{Delivery, Failure, Fault};
 use crate::ports::{CheckpointReader, Cluster as _};
 use crate::postgres::connect::Connector;
@@ -41,7 +42,7 @@ pub async fn postgres_steps(
         add(what, sql);
     }
     if let Some(database) = database {
-        failover = catalog::check_server(database).await? >= crate::model::FAILOVER_SINCE_VERSION;
+        failover = catalog::check_server(database).await? >= FAILOVER_SINCE_VERSION;
         installed = Installed::find(database, &settings.schema).await?;
         has_slot = slot::find(database, &settings.slot).await?.is_some();
         has_publication |= publication::exists(database, name).await?;

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Delivery, Fault, ProducerRecord, WrittenOffsets};
 
+/// The key of barrier records, which are always tombstones.
+pub const BARRIER_KEY: &str = "barrier";
+
 pub const PARTITION: i32 = 0;
 /// The key that stores each event topic's partition count.
 pub const PARTITION_COUNTS_KEY: &str = "partitions";
@@ -26,6 +29,11 @@ pub fn record<'a>(topic: &'a str, key: &'a str, value: Option<&'a [u8]>) -> Prod
         headers: &[],
         timestamp_ms: None,
     }
+}
+
+/// Builds a tombstone that leaves the topic's contents unchanged.
+pub fn barrier(topic: &str) -> ProducerRecord<'_> {
+    record(topic, BARRIER_KEY, None)
 }
 
 /// Whether the key is a checkpoint's. Call only for records that are not tombstones.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::cli::report::{self, counted, say};
+use crate::cli::resend;
 use crate::config::Config;
 use crate::inspect::EventStatus;
 use crate::inspect::audit::tables::{FINDINGS, MAX_REMOVALS, TableReport};
@@ -75,7 +76,7 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
             .fix("`postrider audit --repair` publishes those tables again, and deletes the surplus keys from their topics")),
         };
     };
-    crate::cli::resend::conclude(outcome)?;
+    resend::conclude(outcome)?;
     if !outcome.done {
         return Err(Fault::failed("the relay has not yet completed the snapshots")
             .fix("follow them with `postrider status`, and check with `postrider audit`"));

@@ -1,6 +1,7 @@
 //! The warning and the confirmation prompt of `postrider dlq discard`.
 
-use super::{Context, list};
+use super::context::Context;
+use super::list;
 use crate::cli::output;
 use crate::cli::report::counted;
 use crate::dead_letters::Summary;

@@ -5,8 +5,9 @@ use std::io::IsTerminal;
 use base64::Engine;
 use serde_json::{Value, json};
 
+use super::change;
+use super::context::Context;
 use super::filter::LetterFilter;
-use super::{Context, change};
 use crate::cli::output;
 use crate::dead_letters::Summary;
 use crate::model::{Fault, printable};

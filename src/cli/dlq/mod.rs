@@ -1,6 +1,7 @@
 //! `postrider dlq`
 
 mod change;
+mod context;
 mod discard;
 mod filter;
 mod list;
@@ -8,8 +9,9 @@ mod request;
 
 use std::path::Path;
 
-use crate::config::{self, Config};
-use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
+use self::context::Context;
+use crate::config;
+use crate::dead_letters::DeadLetterAdmin;
 use crate::model::Fault;
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
@@ -33,23 +35,6 @@ enum Command {
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
     Discard(request::DiscardArgs),
-}
-
-struct Context<'a> {
-    config: &'a Config,
-    database: &'a Database,
-    /// `None` if the relay's own tables do not exist.
-    admin: Option<DeadLetterAdmin<'a>>,
-    json: bool,
-}
-
-impl Context<'_> {
-    async fn list(&self, filter: &Filter, limit: Option<i64>) -> Result<Vec<Summary>, Fault> {
-        match &self.admin {
-            Some(admin) => admin.list(filter, limit).await,
-            None => Ok(Vec::new()),
-        }
-    }
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {

@@ -4,12 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::context::Context;
 use super::filter::LetterFilter;
-use super::{Context, change, discard, list};
+use super::{change, discard, list};
 use crate::cli::{input, output};
 use crate::dead_letters::{Corrections, DeadLetterAdmin, Filter, Summary};
 use crate::model::OrderingKey;
 use crate::model::{Fault, nearest};
+use crate::plan::used_columns;
 use crate::postgres::slot;
 
 /// PostgreSQL's size limit for one value.
@@ -154,7 +156,7 @@ async fn check_corrections(
     let fixed: Vec<_> = fixed.flatten().map(|column| column.name.as_str()).collect();
     let of_table = change::column_names(&stored);
     let known: Vec<_> = (stored.as_object().into_iter().flatten().map(|(name, _)| name.as_str()))
-        .chain(outbox.into_iter().flat_map(crate::plan::used_columns))
+        .chain(outbox.into_iter().flat_map(used_columns))
         .chain(of_table.iter().map(String::as_str))
         .collect();
     let id_column = outbox.and_then(|outbox| outbox.columns.id.as_ref());

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 
 use crate::codec;
 use crate::config::KeyFormat;
-use crate::inspect::event_status::KeyHistory;
-use crate::inspect::source_state::Row;
+use crate::inspect::outbox_row::Row;
+use crate::inspect::topic_retention::KeyHistory;
 use crate::kafka::ConsumerRecord;
 
 /// Identifies rows by a 64-bit digest of topic and id, with a new random hash key in each run. The

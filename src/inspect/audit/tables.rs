@@ -11,13 +11,13 @@ use std::sync::atomic::Ordering;
 use futures_util::TryStreamExt;
 use serde::Serialize;
 
-use super::{Progress, Report, Scope};
+use super::scope::{Progress, Scope};
 use crate::config::Config;
-use crate::inspect::EventStatus;
 use crate::inspect::tables::{
     self, Baseline, Fold, KeyIndex, KeyShard, KeyState, LatestRecord, Mark, TableComparison, cells,
     key_values,
 };
+use crate::inspect::{EventStatus, Unseen};
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::CapturedTable;
 use crate::model::{Cell, Fault};
@@ -75,12 +75,13 @@ impl TableReport {
     }
 }
 
-/// Audits the captured tables and adds to `report`. Fails only on a wrong configuration or usage.
+/// Audits the captured tables and adds to `reports`. Fails only on a wrong configuration or usage.
 pub async fn audit(
     config: &Config,
     scope: &Scope,
     progress: &Progress,
-    report: &mut Report,
+    reports: &mut Vec<TableReport>,
+    unseen: &mut Vec<Unseen>,
 ) -> Result<(), Fault> {
     let Some(settings) = &config.tables else { return Ok(()) };
     let outcome = async {
@@ -106,7 +107,7 @@ pub async fn audit(
                 removals: Vec::new(),
                 captured: table.clone(),
             };
-            let listed: usize = report.tables.iter().map(|it| it.findings.len()).sum();
+            let listed: usize = reports.iter().map(|it| it.findings.len()).sum();
             match baseline.compare_table(table).await? {
                 Ok(comparison) => {
                     let (max_listed, report) = (scope.max_listed - listed, &mut own);
@@ -115,14 +116,14 @@ pub async fn audit(
                 }
                 Err(obstacle) => own.skipped = Some(format!("it {obstacle}")),
             }
-            report.tables.push(own);
+            reports.push(own);
         }
         Ok::<_, Fault>(())
     };
     if let Err(fault) = outcome.await {
-        let unseen = tables::as_unseen(fault)?;
-        if report.unseen.iter().all(|known| known.part != unseen.part) {
-            report.unseen.push(unseen);
+        let failed = tables::as_unseen(fault)?;
+        if unseen.iter().all(|known| known.part != failed.part) {
+            unseen.push(failed);
         }
     }
     Ok(())

@@ -1,8 +1,8 @@
 //! Checks the captured tables: their keys, publication, topics and schemas.
 
 use super::postgres::Server;
+use super::report::{Report, problem};
 use super::tables::{Sample, check_may_create};
-use super::{Report, problem};
 use crate::catalog::{CatalogScan, table_schema};
 use crate::config::{Config, Tables};
 use crate::inspect::{KafkaView, Part};

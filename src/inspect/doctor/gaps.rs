@@ -1,7 +1,7 @@
 //! Checks for rows that Kafka may lack although the relay runs, and for possible causes.
 
 use super::postgres::Server;
-use super::{Report, problem};
+use super::report::{Report, problem};
 use crate::catalog::Provision;
 use crate::catalog::predecessors;
 use crate::inspect::now_ms;

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::report::{Report, problem};
 use super::tables::Sample;
 use super::topics::{self, Topic};
-use super::{Report, problem, size};
 use crate::codec;
 use crate::config::Config;
 use crate::inspect::KafkaView;
+use crate::inspect::size;
 use crate::kafka::{
     GRANT_ACLS, OffsetRange, TopicPlan, checkpoint_topic, may_use_transactional_id, topic_rights,
     validate_topic,

@@ -1,7 +1,7 @@
 //! Checks who may write logical messages.
 
 use super::postgres::Server;
-use super::{Report, problem};
+use super::report::{Report, problem};
 use crate::model::Fault;
 
 pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<(), Fault> {

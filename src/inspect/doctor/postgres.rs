@@ -1,11 +1,12 @@
 //! Checks the PostgreSQL server: its settings, the login, its standbys and the relay's processes.
 
 use super::hosting::Hosting;
-use super::{Report, Severity, problem};
+use super::report::{Report, Severity, problem};
 use crate::config::Config;
 use crate::model::FAILOVER_SINCE_VERSION;
 use crate::model::{Checkpoint, Fault};
 use crate::postgres::connect::Connector;
+use crate::postgres::slot;
 use crate::postgres::{Database, Replication, SlotHealth, catalog, presence};
 use crate::relay::recovery::RecoveryContext;
 
@@ -134,7 +135,7 @@ impl<'a> Server<'a> {
         };
         let Some(stored) = self.checkpoint else { return Ok(()) };
         let context = RecoveryContext::of(config, server);
-        let Ok(slot) = crate::postgres::slot::find(self.database, &context.slot).await else {
+        let Ok(slot) = slot::find(self.database, &context.slot).await else {
             return Ok(());
         };
         let judged = match &slot {

@@ -1,6 +1,6 @@
 //! Checks the schema registry, and compares the local schemas with it.
 
-use super::{Report, problem};
+use super::report::{Report, problem};
 use crate::codec::{self, SchemaSource};
 use crate::config::{Config, Outbox};
 use crate::inspect::Part;

@@ -6,7 +6,8 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::hosting::Hosting;
 use super::postgres::Server;
-use super::{Report, problem, size};
+use super::report::{Report, problem};
+use crate::inspect::size;
 use crate::model::Fault;
 use crate::postgres::{SlotHealth, slot};
 

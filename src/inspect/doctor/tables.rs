@@ -4,7 +4,7 @@ use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::types::Type;
 
 use super::postgres::Server;
-use super::{Report, Severity, problem};
+use super::report::{Report, Severity, problem};
 use crate::catalog::Provision;
 use crate::codec;
 use crate::codec::connect::Notation;
@@ -15,7 +15,7 @@ use crate::inspect::time_text;
 use crate::model::Fault;
 use crate::outbox::{Table, pruning};
 use crate::plan::used_columns;
-use crate::postgres::publication;
+use crate::postgres::{publication, slot};
 
 /// How many rows of each outbox are sampled for the topics in use and the largest payload.
 const SAMPLE_ROWS: usize = 2000;
@@ -68,7 +68,7 @@ pub async fn check(
     }
     if server.slot.is_none() && !has_begun {
         let name = &config.postgres.slot;
-        let sql = crate::postgres::slot::create_sql(name, false);
+        let sql = slot::create_sql(name, false);
         report
             .require("slot", provision.check_may_create(&format!("replication slot {name}"), &sql));
     }

@@ -1,6 +1,6 @@
 //! Checks that topics accept writes now, and keep them if a broker fails. Nothing here does I/O.
 
-use super::{Report, Severity, problem};
+use super::report::{Report, Severity, problem};
 use crate::kafka::{Partition, Settings};
 
 const SAFE_REPLICAS: usize = 3;

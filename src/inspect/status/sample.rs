@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::Rates;
+use serde::Serialize;
+
 use crate::catalog::is_wanted;
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
@@ -10,6 +11,15 @@ use crate::kafka::{Observer, OffsetRanges, PartitionsByTopic};
 use crate::model::Fault;
 use crate::postgres::presence::{self, Process};
 use crate::postgres::{Database, SlotHealth, table_catalog};
+
+/// All rates are per second.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Rates {
+    pub wal_bytes_in: Option<f64>,
+    pub wal_bytes_out: Option<f64>,
+    pub rows_in: Option<f64>,
+    pub records_out: Option<f64>,
+}
 
 pub struct PostgresSample {
     at: Instant,

@@ -23,6 +23,7 @@ pub(super) use self::keys::key_values;
 pub(super) use self::records::{Fold, Reader};
 pub(super) use self::row_encoder::{RowEncoder, cells};
 use super::source_state::SourceState;
+use super::topic_retention::unknown_settings;
 use super::{EventStatus, KafkaView, Part, Unseen};
 use crate::catalog::CatalogScan;
 use crate::config::{Config, Tables};
@@ -224,7 +225,7 @@ impl<'m> TableComparison<'m> {
         if now.values().flatten().any(|range| range.start > 0) {
             let policy = kafka.observer.settings(&self.topic).await?;
             if policy.0.is_empty() {
-                return Err(super::event_status::unknown_settings(&self.topic));
+                return Err(unknown_settings(&self.topic));
             }
             self.has_lost_records = policy.has("cleanup.policy", "delete");
         }

@@ -5,7 +5,8 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::{Query, RELAY_TIMEOUT, Trace};
+use super::outcome::{Trace, add_groups};
+use super::query::{Query, RELAY_TIMEOUT};
 use crate::config::Config;
 use crate::dead_letters::{DeadLetterAdmin, Filter};
 use crate::inspect::kafka_view::carries_changes;
@@ -141,7 +142,7 @@ async fn follow_row(
         trace.timestamp = time_text(last.time_ms);
         read_record(config, &baseline.kafka, trace).await?;
         let mut unseen = Vec::new();
-        super::add_groups(&baseline.kafka, std::slice::from_mut(trace), &mut unseen).await;
+        add_groups(&baseline.kafka, std::slice::from_mut(trace), &mut unseen).await;
         trace.unseen = unseen;
     }
     Ok(())

@@ -1,10 +1,14 @@
 //! The result of tracing one event.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::search::Hit;
 use crate::dead_letters::Summary;
-use crate::inspect::{EventStatus, Unseen, time_text};
+use crate::inspect::{
+    EventStatus, KafkaView, Part, Unseen, consumer_groups, time_text, value_or_unseen,
+};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Trace {
@@ -68,6 +72,28 @@ impl Trace {
             timestamp: timestamp_ms.and_then(time_text),
             resent: is_resent,
             ..self
+        }
+    }
+}
+
+/// Adds how far each consumer group has got to the traces of published events.
+pub(super) async fn add_groups(
+    kafka: &KafkaView<'_>,
+    traces: &mut [Trace],
+    unseen: &mut Vec<Unseen>,
+) {
+    let published = traces.iter().filter(|trace| trace.offset.is_some());
+    let topics: BTreeSet<_> = published.filter_map(|trace| trace.topic.as_deref()).collect();
+    let topics = kafka.only(|topic| topics.contains(topic));
+    let lags = consumer_groups::lags(&kafka.observer, &topics).await;
+    for lag in value_or_unseen(Part::ConsumerGroups, lags, unseen).unwrap_or_default() {
+        for trace in traces.iter_mut().filter(|it| it.topic.as_ref() == Some(&lag.topic)) {
+            let own = lag.partitions.iter().find(|it| Some(it.partition) == trace.partition);
+            trace.consumer_groups.extend(own.map(|own| GroupProgress {
+                group: lag.group.clone(),
+                committed: own.committed,
+                passed: own.committed > trace.offset,
+            }));
         }
     }
 }

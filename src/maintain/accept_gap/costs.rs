@@ -1,8 +1,15 @@
 //! The consequences of accepting a gap, in sentences for the operator.
 
-use super::ResumePoint;
 use crate::config::Config;
 use crate::model::Source;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ResumePoint {
+    /// The stream is intact, and only dead letters are lost.
+    AtCheckpoint,
+    AtSlot,
+    WithNewSlot,
+}
 
 pub fn of(config: &Config, resume_point: ResumePoint) -> Vec<String> {
     let mut costs = Vec::new();

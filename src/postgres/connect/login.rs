@@ -13,7 +13,6 @@ use tokio::task::AbortHandle;
 use tokio_postgres::Client;
 use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
 
-use super::RawConnection;
 use super::error::ConnectError;
 use super::settings::SessionSettings;
 use super::stream::{Negotiated, Stream};
@@ -21,6 +20,14 @@ use super::target::{Host, Target};
 
 /// No message of a login comes near this size.
 const MAX_MESSAGE_BYTES: i32 = 64 * 1024;
+
+/// A replication connection that is logged in and ready for a command.
+pub struct RawConnection {
+    pub stream: Stream,
+    /// Bytes that were read but not yet parsed.
+    pub buffer: BytesMut,
+    pub process_id: i32,
+}
 
 pub struct Login<'a> {
     target: &'a Target,

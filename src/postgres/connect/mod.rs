@@ -1,5 +1,6 @@
 //! Connections to PostgreSQL, ordinary and for replication, by libpq's rules for hosts and TLS.
 
+mod advice;
 mod connection_string;
 mod error;
 mod login;
@@ -16,13 +17,13 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::BytesMut;
 use tokio::task::AbortHandle;
 use tokio_postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
 
 pub use connection_string::without_passwords;
 use error::ConnectError;
 use login::Login;
+pub use login::RawConnection;
 use settings::SessionSettings;
 use stream::Server;
 pub use stream::Stream;
@@ -54,14 +55,6 @@ pub struct SqlConnection {
     server: Server,
 }
 
-/// A replication connection that is logged in and ready for a command.
-pub struct RawConnection {
-    pub stream: Stream,
-    /// Bytes that were read but not yet parsed.
-    pub buffer: BytesMut,
-    pub process_id: i32,
-}
-
 impl Connector {
     pub fn new(settings: &config::Postgres, relay_name: &str) -> Result<Connector, Fault> {
         let connector = Connector {
@@ -90,7 +83,7 @@ impl Connector {
                 Err(error) => errors.push((host, error)),
             }
         }
-        Err(error::fault("connect to PostgreSQL", &target, &errors))
+        Err(advice::fault("connect to PostgreSQL", &target, &errors))
     }
 
     /// Another ordinary connection to the same server as `existing`.
@@ -101,7 +94,7 @@ impl Connector {
         let target = self.target()?;
         let server = &existing.server;
         within(target.connect_timeout, primary(&target, server)).await.map_err(|error| {
-            error::fault("connect to PostgreSQL", &target, &[(server.host.clone(), error)])
+            advice::fault("connect to PostgreSQL", &target, &[(server.host.clone(), error)])
         })
     }
 
@@ -119,7 +112,7 @@ impl Connector {
         });
         within(target.connect_timeout, attempt).await.map_err(|error| {
             let doing = "open a replication connection to PostgreSQL";
-            error::fault(doing, &target, &[(server.host.clone(), error)])
+            advice::fault(doing, &target, &[(server.host.clone(), error)])
         })
     }
 

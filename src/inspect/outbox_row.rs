@@ -1,6 +1,6 @@
-//! What identifies an outbox row's record: its id header, its key and its partition.
+//! An outbox row, and what identifies its record: its id header, its key and its partition.
 
-use super::source_state::Row;
+use super::EventStatus;
 use crate::codec::{self, ID_PREFIX_BYTES};
 use crate::config::KeyFormat;
 use crate::model::partition_of;
@@ -37,6 +37,27 @@ impl RecordIdentity {
         };
         RecordIdentity { id: id.flatten(), key, placement }
     }
+}
+
+/// An outbox row without its payload.
+#[derive(Clone, Debug)]
+pub struct Row {
+    pub id: String,
+    /// `None` if a column that the topic needs is NULL.
+    pub topic: Option<String>,
+    pub key: Option<String>,
+    pub event_type: Option<String>,
+    pub created_ms: Option<i64>,
+    /// A lower bound for the timestamp of the row's record, provided that the clocks agree.
+    pub time_ms: Option<i64>,
+    pub is_tombstone: bool,
+    /// Whether the row may be in a gap, so that the relay passed it without reading it.
+    pub may_be_in_gap: bool,
+    /// `Skipped` or `Pending` if Kafka is not expected to have the row.
+    pub explanation: Option<EventStatus>,
+    pub id_and_key: Option<RecordIdentity>,
+    /// The value of the row's partition column.
+    pub partition: Option<i32>,
 }
 
 impl Row {
