@@ -10,6 +10,7 @@ use crate::config::{Config, ExistingRows};
 use crate::model::XidSnapshot;
 use crate::model::{Checkpoint, Fault};
 use crate::outbox::{ROW, Table, TimeColumn};
+use crate::plan::template;
 use crate::postgres::connect::Connector;
 use crate::postgres::xid_snapshot::{self, written_before};
 use crate::postgres::{Database, SlotHealth, backlog, snapshot};
@@ -170,7 +171,7 @@ impl<'a> SourceState<'a> {
             let [created_ms, stamp_ms] = [0, 1].map(|at| time_columns[at]?.read(row.get(4 + at)?));
             Row {
                 id: text(0).unwrap_or_default(),
-                topic: row.get(1).map(|topic| table.rewritten(topic)),
+                topic: row.get(1).map(|topic| template::rewritten(table.outbox, topic)),
                 key: text(2),
                 event_type: text(3),
                 created_ms,

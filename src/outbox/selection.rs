@@ -5,6 +5,7 @@ use postgres_protocol::escape::escape_literal;
 use super::Table;
 use crate::config::Column;
 use crate::model::Fault;
+use crate::plan::template;
 use crate::postgres::Database;
 
 /// Limits the distinct topic values that are read to find those that rewrite to a given topic.
@@ -80,7 +81,9 @@ impl Selection {
             .fix("choose the rows by key, type or time"));
         }
         let routes = rows.iter().filter_map(|row| row.get::<_, Option<String>>(0));
-        Ok(Some(routes.filter(|route| table.rewritten(route) == *topic).collect()))
+        Ok(Some(
+            routes.filter(|route| template::rewritten(table.outbox, route) == *topic).collect(),
+        ))
     }
 
     /// Builds the SQL condition for a WHERE clause.

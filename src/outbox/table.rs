@@ -78,7 +78,7 @@ impl<'a> Table<'a> {
         self.find(column).map_or_else(|| "NULL::text".into(), |column| Table::text(&column.name))
     }
 
-    /// SQL for a row's topic before [`Table::rewritten`] is applied. It is NULL if any of its
+    /// SQL for a row's topic before `template::rewritten` is applied. It is NULL if any of its
     /// columns is NULL.
     pub fn topic(&self) -> String {
         let parts = self.outbox.topic.iter().map(|part| match part {
@@ -86,18 +86,6 @@ impl<'a> Table<'a> {
             TopicPart::Column(name) => Table::text(name),
         });
         format!("({})", parts.collect::<Vec<_>>().join(" || "))
-    }
-
-    /// Applies the outbox's topic rewrite to a value of [`Table::topic`].
-    pub fn rewritten(&self, topic: &str) -> String {
-        let Some(rewrite) = &self.outbox.topic_rewrite else { return topic.into() };
-        let bytes = |part: Option<&TopicPart>| match part {
-            Some(TopicPart::Text(text)) => text.len(),
-            _ => 0,
-        };
-        let (start, rest) = topic.split_at(bytes(self.outbox.topic.first()));
-        let (value, end) = rest.split_at(rest.len() - bytes(self.outbox.topic.last()));
-        format!("{start}{}{end}", rewrite.apply(value))
     }
 
     /// A SQL condition that is true for the rows that become tombstones.

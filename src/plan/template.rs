@@ -1,6 +1,6 @@
 //! Matches topics against an outbox's topic template, without a row.
 
-use crate::config::TopicPart;
+use crate::config::{Outbox, TopicPart};
 
 /// The template's only topic, or `None` if the template contains a column.
 pub fn only_topic(template: &[TopicPart]) -> Option<String> {
@@ -27,6 +27,18 @@ pub fn fits(template: &[TopicPart], topic: &str) -> bool {
         };
     }
     ends.contains(&topic.len())
+}
+
+/// Applies the outbox's topic rewrite to a topic that was filled in from its template.
+pub fn rewritten(outbox: &Outbox, topic: &str) -> String {
+    let Some(rewrite) = &outbox.topic_rewrite else { return topic.into() };
+    let bytes = |part: Option<&TopicPart>| match part {
+        Some(TopicPart::Text(text)) => text.len(),
+        _ => 0,
+    };
+    let (start, rest) = topic.split_at(bytes(outbox.topic.first()));
+    let (value, end) = rest.split_at(rest.len() - bytes(outbox.topic.last()));
+    format!("{start}{}{end}", rewrite.apply(value))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::dead_letters::migrations::{self, Installed};
 use crate::inspect::time_text;
 use crate::model::Fault;
 use crate::outbox::{Table, pruning};
-use crate::plan::used_columns;
+use crate::plan::{template, used_columns};
 use crate::postgres::{publication, slot};
 
 /// How many rows of each outbox are sampled for the topics in use and the largest payload.
@@ -331,7 +331,10 @@ async fn sample(server: &Server<'_>, table: &Table<'_>) -> Result<Vec<Sample>, F
     let rows = server.database.query(&doing, &statement, &[]).await?;
     Ok(rows
         .iter()
-        .map(|row| Sample { topic: table.rewritten(row.get(0)), largest_payload_bytes: row.get(1) })
+        .map(|row| Sample {
+            topic: template::rewritten(table.outbox, row.get(0)),
+            largest_payload_bytes: row.get(1),
+        })
         .collect())
 }
 
