@@ -12,7 +12,7 @@ use tokio::sync::watch::Receiver;
 
 use super::leadership::{Leadership, Stream};
 use super::lookups::Lookups;
-use super::pipeline::{Pipeline, RetainedState};
+use super::pipeline::{Pipeline, RetainedState, Stepped};
 use super::recovery;
 use super::requests::Requests;
 use super::snapshot_reader::SnapshotReader;
@@ -29,6 +29,8 @@ use crate::telemetry::{State, Status};
 
 /// The interval of the timer, and the longest that items are published without a wait.
 const TICK: Duration = Duration::from_millis(100);
+/// A mark takes less time than reading the clock, so up to this many share one reading.
+const MARKS_PER_CLOCK_READ: u32 = 64;
 /// The stream is not read while Kafka is slow, and does not tell that a table left the publication.
 /// So the slot, the catalog and the topics are polled. These are their intervals, in ticks.
 const SLOT_TICKS: u32 = 10;
@@ -234,17 +236,27 @@ impl<E: Env> Leader<'_, E> {
 
     fn run_steps(&mut self, now: &mut Time) -> Result<Wait, Exit> {
         let deadline = now.instant + TICK;
+        let mut marks = 0;
         loop {
             match self.pipeline.step(*now)? {
-                None => {
-                    *now = self.process.env.now();
+                Stepped::Mark
+                    if marks < MARKS_PER_CLOCK_READ
+                        && !self
+                            .pipeline
+                            .committer
+                            .checkpoint_is_due(self.busy_input(), now.instant) =>
+                {
+                    marks += 1
+                }
+                Stepped::Mark | Stepped::Item => {
+                    (*now, marks) = (self.process.env.now(), 0);
                     let is_due =
                         self.pipeline.committer.checkpoint_is_due(self.busy_input(), now.instant);
                     if is_due || now.instant >= deadline {
                         return Ok(Wait::Nothing);
                     }
                 }
-                Some(Need::Wal) => {
+                Stepped::Wait(Need::Wal) => {
                     let Pipeline { sources, committer, .. } = &mut self.pipeline;
                     match self.reader.next_frame(sources.wal.commit_time_ms(), now.instant) {
                         Ok(Some(frame)) => sources.push_frame(frame),
@@ -257,22 +269,22 @@ impl<E: Env> Leader<'_, E> {
                         }
                     }
                 }
-                Some(Need::StatusUpdate) => self.reader.stream.reply(),
-                Some(Need::Retry(obstacle)) => {
+                Stepped::Wait(Need::StatusUpdate) => self.reader.stream.reply(),
+                Stepped::Wait(Need::Retry(obstacle)) => {
                     if obstacle.fault.kind != FaultKind::Wait && self.process.exit_on_blocked {
                         return Err(Fault { kind: FaultKind::Block, ..obstacle.fault }.into());
                     }
                     self.pipeline.sources.pause(*obstacle, now.instant);
                 }
-                Some(Need::Request(request)) => {
+                Stepped::Wait(Need::Request(request)) => {
                     self.request(*request);
                     return Ok(Wait::Answer);
                 }
-                Some(Need::Restart) => return Err(Exit::Restart),
-                Some(Need::PauseEnd) => return Ok(Wait::PauseEnd),
-                Some(Need::Room) => return Ok(Wait::Room),
-                Some(Need::Drain) => return Ok(Wait::Drain),
-                Some(Need::Checkpoint) => return Ok(Wait::Checkpoint),
+                Stepped::Wait(Need::Restart) => return Err(Exit::Restart),
+                Stepped::Wait(Need::PauseEnd) => return Ok(Wait::PauseEnd),
+                Stepped::Wait(Need::Room) => return Ok(Wait::Room),
+                Stepped::Wait(Need::Drain) => return Ok(Wait::Drain),
+                Stepped::Wait(Need::Checkpoint) => return Ok(Wait::Checkpoint),
             }
         }
     }

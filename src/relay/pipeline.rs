@@ -38,6 +38,13 @@ impl RetainedState {
     }
 }
 
+/// What one step has handled.
+pub enum Stepped {
+    Item,
+    Mark,
+    Wait(Need),
+}
+
 pub struct Pipeline<'a, P> {
     pub sources: Sources<'a>,
     pub publisher: Publisher<'a>,
@@ -95,14 +102,14 @@ impl<'a, P: Producer> Pipeline<'a, P> {
     }
 
     /// Handles the next item or mark, or returns what that has to wait for.
-    pub fn step(&mut self, now: Time) -> Result<Option<Need>, Fault> {
+    pub fn step(&mut self, now: Time) -> Result<Stepped, Fault> {
         let Pipeline { sources, publisher, sink, committer, .. } = self;
         let (checkpoint, is_checkpointed) = (committer.checkpoint(), committer.is_checkpointed());
         let downstream =
             Downstream { checkpoint, is_checkpointed, holds: &publisher.letters.holds, now };
-        let mut need = None;
+        let mut stepped = Stepped::Mark;
         let outcome = match sources.peek(&downstream)? {
-            Next::Wait(need) => return Ok(Some(need)),
+            Next::Wait(need) => return Ok(Stepped::Wait(need)),
             Next::Item(item) => Some(publisher.offer(&item, sink, is_checkpointed, now)),
             Next::Mark(mark) => {
                 match mark {
@@ -110,7 +117,9 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                     Mark::Commit => sink.meter.end_transaction(),
                     Mark::Keepalive { wal_end, wants_reply } => {
                         committer.keepalive(wal_end);
-                        need = wants_reply.then_some(Need::StatusUpdate);
+                        if wants_reply {
+                            stepped = Stepped::Wait(Need::StatusUpdate);
+                        }
                     }
                     Mark::ReplayRound(started) => publisher.begin_replay_round(started),
                     Mark::State(change) => committer.change(change, now.instant),
@@ -119,26 +128,29 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                 None
             }
         };
-        match outcome {
-            None => {}
-            Some(Outcome::Wait(need)) => return Ok(Some(need)),
-            Some(Outcome::Failed(failure)) => sources.fail(failure, now.instant),
-            Some(Outcome::Sent(receipt)) => {
-                committer.record(receipt, now.instant);
-                sources
-                    .advance()
-                    .into_iter()
-                    .for_each(|change| committer.change(change, now.instant));
-            }
-            Some(Outcome::DeadLettered(notice)) => {
-                notice.into_iter().for_each(|receipt| committer.record(receipt, now.instant));
-                committer.record_letter(now.instant);
-                sources.advance();
-            }
+        if let Some(outcome) = outcome {
+            stepped = Stepped::Item;
+            let change = match outcome {
+                Outcome::Wait(need) => return Ok(Stepped::Wait(need)),
+                Outcome::Failed(failure) => {
+                    sources.fail(failure, now.instant);
+                    None
+                }
+                Outcome::Sent(receipt) => {
+                    committer.record(receipt, now.instant);
+                    sources.advance()
+                }
+                Outcome::DeadLettered(notice) => {
+                    notice.into_iter().for_each(|receipt| committer.record(receipt, now.instant));
+                    committer.record_letter(now.instant);
+                    sources.advance()
+                }
+            };
+            change.into_iter().for_each(|change| committer.change(change, now.instant));
         }
         committer.read_to(sources.read());
         publisher.letters.holds.advance_to(sources.read());
-        Ok(need)
+        Ok(stepped)
     }
 
     /// Call after the last of a run of steps, so that no checkpoint lacks a snapshot's cursor.

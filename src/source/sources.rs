@@ -202,7 +202,10 @@ impl<'a> Sources<'a> {
         match self.peeked.take() {
             Some(Turn::Replay) => return self.replays.advance(),
             Some(Turn::Snapshot) => self.snapshots.advance(),
-            _ => self.wal.advance(),
+            Some(Turn::Wal) => self.wal.advance(),
+            Some(Turn::Switch | Turn::NewTables | Turn::Paused | Turn::TooManyLetters) | None => {
+                unreachable!("no item was peeked")
+            }
         }
         self.obstacle = None;
         self.backoff.reset();

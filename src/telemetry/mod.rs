@@ -14,7 +14,6 @@ mod status;
 pub use counters::TopicLabel;
 pub use meter::{Meter, MeteredEvent, ProgressReport};
 pub use metrics::{ConsumerLag, metrics_text};
-pub use rate_limiter::RateLimiter;
 pub use state::State;
 pub use status::{Buffer, SlotUsage, Status, StatusData};
 
