@@ -102,8 +102,9 @@ impl TableRecords {
 }
 
 pub fn read(values: Values) -> Result<TableRecords, Fault> {
-    // The last converter, `Text`, is only for keys.
-    let format = values.choice("tables.format", &variants()[..3])?.unwrap_or(Converter::Avro);
+    let mut for_values = variants();
+    for_values.retain(|(_, converter)| *converter != Converter::Text);
+    let format = values.choice("tables.format", &for_values)?.unwrap_or(Converter::Avro);
     Ok(TableRecords {
         format,
         key_format: values.choice("tables.key_format", &variants())?.unwrap_or(format),
