@@ -72,6 +72,7 @@ impl Committer {
         self.progress.read_to(position);
     }
 
+    /// Has no effect, except under [`InjectedBug::ConfirmKeepaliveEarly`].
     pub fn keepalive(&mut self, wal_end: Lsn) {
         self.progress.keepalive(wal_end);
     }
@@ -183,7 +184,8 @@ impl Committer {
         self.progress.checkpoint_is_due(input, now)
     }
 
-    /// Returns the same step until it is done, except that a slot is confirmed at once.
+    /// Returns the same step until the leader reports it done. `ConfirmSlot` is returned only once
+    /// for each position.
     pub fn poll(&mut self, input: Input, now: Instant) -> Option<Step> {
         if let Some(durable) = self.progress.for_slot().filter(|it| Some(*it) != self.confirmed) {
             self.confirmed = Some(durable);
@@ -191,7 +193,8 @@ impl Committer {
         }
         let is_covered = self.progress.is_all_stored()
             || InjectedBug::CloseBeforeCheckpoint.is(self.injected_bug);
-        // Closing requests the replay of held letters, so no event may be held meanwhile.
+        // Closing requests the replay of the letters held behind these, and would miss one that is
+        // added meanwhile. So it happens only while the sources wait.
         if let Some(first) = self.to_close.first()
             && is_covered
             && input == Input::AwaitingCheckpoint

@@ -39,7 +39,7 @@ pub enum ItemId {
     /// A dead letter of an outbox's snapshot that is still under way. A restart of the snapshot
     /// stores it again under a new number, so this is its ordinal.
     ExistingRowLetter(u64),
-    /// A checkpoint or a notice.
+    /// A dead letter's notice, or any record of the checkpoint topic.
     Internal,
 }
 

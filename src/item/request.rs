@@ -11,7 +11,8 @@ use crate::model::{
 };
 use crate::plan::{OutboxColumns, Removal, TablePlan};
 
-/// What a component asks the Leader to do. Each gets one [`Answer`]. An outbox is given by its index.
+/// A call to a server, for a component or for the Leader's own polling. Each gets one [`Answer`].
+/// An outbox is given by its index.
 pub enum Request {
     /// `captured` is `None` while the stream carries no captured tables.
     Route {
@@ -22,7 +23,8 @@ pub enum Request {
     XidSnapshot,
     /// The column definitions for an outbox's resends.
     Definitions(usize),
-    /// The table's plan, unless the key has a row. `plan` is that of an earlier removal.
+    /// Looks up a key that is to be removed. The answer has the table's plan if no row has that
+    /// key. `plan` is reused from an earlier removal.
     Removal {
         table: CapturedTable,
         plan: Option<Rc<TablePlan>>,
@@ -40,7 +42,7 @@ pub enum Request {
     /// Whether this process still has the leader's lock.
     Lease,
     /// Whether the walsender has a reason to be silent.
-    SenderIsBusy,
+    WalsenderIsBusy,
     /// Whether this process still has the slot. The answer is a `Lease`.
     Slot {
         checks_shutdown: bool,
@@ -75,7 +77,7 @@ pub enum Answer {
     Lease {
         asked_ms: i64,
     },
-    SenderIsBusy(bool),
+    WalsenderIsBusy(bool),
     CatalogScan(Coverage, Selection),
     TopicPoll(Result<Vec<(String, Option<usize>)>, Fault>),
 }
@@ -171,7 +173,7 @@ pub struct AutomaticReplay {
 impl AutomaticReplay {
     pub const NEW_SCHEMA: Self = AutomaticReplay { kinds: &BadKind::AWAITING_SCHEMA, topic: None };
     /// Held letters that are first for their ordering key, as when someone deletes the one before.
-    pub const ORPHANS: Self = AutomaticReplay { kinds: &[BadKind::Held], topic: None };
+    pub const NO_LONGER_HELD: Self = AutomaticReplay { kinds: &[BadKind::Held], topic: None };
 
     pub fn new_topic(topic: String) -> Self {
         AutomaticReplay { kinds: &[BadKind::MissingTopic], topic: Some(topic) }

@@ -168,11 +168,11 @@ impl ports::Producer for Producer {
         key: &str,
         json: Vec<u8>,
         ticket: usize,
-    ) -> Result<bool, Fault> {
+    ) -> Result<(), Fault> {
         match self.transaction {
             Transaction::Unused => {
                 let record = checkpoint_topic::record(topic, key, Some(&json));
-                return self.send(&record, ticket).map(|()| false);
+                return self.send(&record, ticket);
             }
             Transaction::NotBegun => self.begin()?,
             // The barrier adds the partition to the transaction early, saving a round trip.
@@ -186,7 +186,7 @@ impl ports::Producer for Producer {
             value: json,
             ticket,
         });
-        Ok(true)
+        Ok(())
     }
 
     async fn abort_on(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Fault> {

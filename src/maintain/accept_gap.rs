@@ -20,7 +20,7 @@ use crate::model::{
 use crate::ports::{CheckpointReader, Cluster as _, DeadLetterStore, Replication as _};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, Replication, catalog, slot};
-use crate::relay::hanging::Recovery;
+use crate::relay::hanging::HangingTransactions;
 use crate::relay::recovery::{self, RecoveryContext, new_lineage};
 use crate::servers::Servers;
 use crate::telemetry::now_ms;
@@ -146,7 +146,7 @@ impl<'a> GapAcceptor<'a> {
             // Hanging transactions are resolved now. The new checkpoint names no offsets, so their
             // records could not be restored later.
             let (env, more_topics) = (&Servers::new(config)?, &BTreeSet::new());
-            Recovery {
+            HangingTransactions {
                 env,
                 kafka: &config.kafka,
                 slot: Lsn::default(),

@@ -8,7 +8,7 @@ use super::table::ExpectedRecord;
 use crate::codec::WriterSpec;
 use crate::config::{Config, Outbox, Tables};
 use crate::model::{
-    BadEvent, Cell, Change, ColumnDefinition, Converted, Exclusions, Fault, Operation, Relation,
+    BadEvent, Change, ColumnDefinition, Converted, Exclusions, Fault, Operation, Relation,
     SourceInfo, TableName, TableSchema,
 };
 
@@ -182,7 +182,7 @@ impl TablePlan {
     ) -> PlannedRow<'a> {
         self.planned(match &self.rules {
             Rules::Outbox(layout) => {
-                let row = after.iter().flatten().copied().map(Cell::text).collect();
+                let row = after.unwrap_or_default().iter().map(|cell| cell.text()).collect();
                 Content::Row { layout, row, stored_payload: None }
             }
             Rules::Table(rules) => {

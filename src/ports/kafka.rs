@@ -23,7 +23,7 @@ pub trait Producer {
     /// Sends queued records without waiting for their batches to fill.
     fn start_flush(&mut self);
 
-    /// Queues a checkpoint and returns whether a commit follows. A transactional producer sends it
+    /// Queues a checkpoint. A transactional producer sends it
     /// once all records are acknowledged, with their offsets, and commits. Later records go into
     /// the next transaction, which begins once the commit's markers are written.
     fn send_checkpoint(
@@ -32,7 +32,7 @@ pub trait Producer {
         key: &str,
         json: Vec<u8>,
         ticket: Ticket,
-    ) -> Result<bool, Fault>;
+    ) -> Result<(), Fault>;
 
     /// Returns whether a commit has succeeded since the last call. After an error, the commit's
     /// outcome is unknown.

@@ -1,5 +1,5 @@
-//! What the relay needs from the outside. `servers` implements it on PostgreSQL and Kafka, and the
-//! simulator in memory.
+//! What the relay needs from the outside. `servers`, `kafka`, `postgres` and `dead_letters`
+//! implement it on real servers, and `sim` in memory.
 
 mod kafka;
 mod letters;
@@ -24,7 +24,7 @@ pub trait Clock {
 
     async fn sleep(&self, duration: Duration);
 
-    /// Pauses without waking for input, then lets other tasks run.
+    /// Blocks the whole thread for this long, then yields to other tasks.
     async fn block(&self, duration: Duration);
 }
 

@@ -52,7 +52,7 @@ pub trait Catalog: RowReader {
     fn check_may_create_slot(&self, failover: bool) -> Result<(), Fault>;
 
     /// Whether the walsender is decoding, and so has a reason to send nothing.
-    async fn sender_is_busy(&self, holder: i32) -> Result<bool, Fault>;
+    async fn walsender_is_busy(&self, holder: i32) -> Result<bool, Fault>;
 
     async fn check_not_shutting_down(&self) -> Result<(), Fault>;
 
@@ -84,7 +84,8 @@ pub trait Catalog: RowReader {
     /// Checks the publications again, and adds new tables to theirs.
     async fn scan(&self, exclusions: &Mutex<Exclusions>) -> Result<(Coverage, Selection), Fault>;
 
-    /// Also returns a gap for each table whose rows an unknown relation's may have been.
+    /// Decides how the relation's rows are published. If it cannot be identified, also returns a
+    /// gap for each table that its rows may belong to.
     async fn route(&self, query: RouteQuery<'_>) -> Result<(Route, Vec<Gap>), Fault>;
 
     /// Replaces the relation's domains by their base types, and returns the column definitions that
@@ -162,7 +163,11 @@ pub trait RowReader: Sized {
 
     /// Locks the table against rewrites until the transaction ends, and returns whether it has
     /// rows. `None` if it was rewritten or replaced after the snapshot.
-    async fn pin(&self, table: &CapturedTable, member: Option<u32>) -> Result<Option<bool>, Fault>;
+    async fn lock_table(
+        &self,
+        table: &CapturedTable,
+        member: Option<u32>,
+    ) -> Result<Option<bool>, Fault>;
 
     /// `None` if the table is gone, or its key has changed since the catalog scan.
     async fn table_schema(&self, table: &CapturedTable) -> Result<Option<TableSchema>, Fault>;
@@ -229,10 +234,10 @@ pub trait ChangeStream {
     /// Lets the server discard the WAL before `position`.
     fn confirm(&self, position: Durable);
 
-    fn reply(&self);
+    fn send_status_update(&self);
 
     /// Ends the stream, and so frees the slot and lets the server shut down.
-    fn hang_up(&self);
+    fn disconnect(&self);
 
     /// Sends a final status update. Waits briefly for the server to read it and release the slot.
     async fn close(self);

@@ -64,7 +64,7 @@ pub async fn names(database: &Database) -> Result<Vec<String>, Fault> {
 
 /// Whether the walsender is busy rather than waiting on the client. It sends nothing while it
 /// decodes a large transaction on other tables.
-pub async fn sender_is_busy(database: &Database, process_id: i32) -> Result<bool, Fault> {
+pub async fn walsender_is_busy(database: &Database, process_id: i32) -> Result<bool, Fault> {
     let statement = "SELECT EXISTS (SELECT FROM pg_stat_activity
                      WHERE pid = $1 AND wait_event_type IS DISTINCT FROM 'Client')";
     Ok(database.query_one("look at the walsender", statement, &[&process_id]).await?.get(0))

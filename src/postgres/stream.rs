@@ -22,7 +22,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Default)]
 struct Status {
     flushed: Lsn,
-    hang_up: bool,
+    disconnect: bool,
 }
 
 pub struct ChangeStream {
@@ -112,16 +112,16 @@ impl ports::ChangeStream for ChangeStream {
         });
     }
 
-    fn reply(&self) {
+    fn send_status_update(&self) {
         self.status.send_modify(|_| {});
     }
 
-    fn hang_up(&self) {
-        self.status.send_modify(|status| status.hang_up = true);
+    fn disconnect(&self) {
+        self.status.send_modify(|status| status.disconnect = true);
     }
 
     async fn close(mut self) {
-        self.hang_up();
+        self.disconnect();
         // Closing with unread bytes resets the connection, which may discard that status.
         let drain = async {
             while self.fill().await.is_ok() {
@@ -172,7 +172,7 @@ async fn send_status_updates(
         };
         let status = *updates.borrow_and_update();
         socket.write_all(&status_update(status.flushed, wants_reply)).await?;
-        if status.hang_up {
+        if status.disconnect {
             socket.write_all(b"X\0\0\0\x04").await?;
             return socket.shutdown().await;
         }

@@ -4,7 +4,7 @@ mod first_records;
 mod lease;
 mod letters;
 mod publisher;
-mod rejected_records;
+mod refused_records;
 mod sink;
 #[cfg(test)]
 mod tests;
@@ -13,6 +13,6 @@ mod window;
 
 pub use letters::{LetterLog, Letters};
 pub use publisher::Publisher;
-pub use rejected_records::RejectedRecords;
+pub use refused_records::RefusedRecords;
 pub use sink::Sink;
 pub use topics::Topics;

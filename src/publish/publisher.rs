@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::letters::{LetterLog, Letters, shown_id, with_notice};
-use super::rejected_records::RejectedRecords;
+use super::refused_records::RefusedRecords;
 use super::sink::Sink;
 use super::topics::{Topic, Topics};
 use crate::codec::{EncodeError, Encoder};
@@ -28,7 +28,7 @@ const HELD_TRUNCATE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Publisher<'a> {
     config: &'a Config,
     pub encoder: &'a mut Encoder,
-    pub rejected_records: &'a mut RejectedRecords,
+    pub refused_records: &'a mut RefusedRecords,
     letter_log: &'a mut LetterLog,
     pub topics: Topics<'a>,
     pub letters: Letters,
@@ -80,9 +80,9 @@ struct Offer<'o, 's, P> {
 impl<'a> Publisher<'a> {
     pub fn new(
         config: &'a Config,
-        (encoder, rejected_records, letter_log): (
+        (encoder, refused_records, letter_log): (
             &'a mut Encoder,
-            &'a mut RejectedRecords,
+            &'a mut RefusedRecords,
             &'a mut LetterLog,
         ),
         topics: Topics<'a>,
@@ -91,7 +91,7 @@ impl<'a> Publisher<'a> {
         Publisher {
             config,
             encoder,
-            rejected_records,
+            refused_records,
             letter_log,
             topics,
             letters,
@@ -121,7 +121,7 @@ impl<'a> Publisher<'a> {
             if !sink.is_drained() {
                 return Outcome::Wait(Need::Drain);
             }
-            self.rejected_records.forget(item_id);
+            self.refused_records.forget(item_id);
             self.sent_alone = None;
         }
         let Captured { event, bad_event } = item.row.event(item.origin);
@@ -142,7 +142,7 @@ impl<'a> Publisher<'a> {
             }
         };
         if let Outcome::DeadLettered(_) = outcome {
-            self.rejected_records.forget(item.id);
+            self.refused_records.forget(item.id);
         }
         self.answers = Answers::default();
         outcome
@@ -223,7 +223,7 @@ impl<'a> Publisher<'a> {
             return Err(NotSent::Failure(failure));
         }
         let content = (&event.topic, &event.key, &event.payload, &item.row);
-        let is_alone = self.rejected_records.must_send_alone(item.id, content, now.instant)?;
+        let is_alone = self.refused_records.must_send_alone(item.id, content, now.instant)?;
         // Checkpoints first: a refusal ends the term, and earlier records should not be resent.
         if is_alone && !is_checkpointed {
             return need(Need::Checkpoint);
@@ -234,7 +234,8 @@ impl<'a> Publisher<'a> {
             _ => (now.unix_ms() - event.timestamp_ms > LATE_MS).then_some(MAX_TIME_LIMITS_AGE),
         };
         let topic = self.topic(&event.topic, max_age, now)?;
-        // Asked before encoding, which can take so long that it counts as a pause each time.
+        // The Sink checks the lease too, but a slow encoding counts as a pause of the process, and
+        // would end each new lease before that check.
         if !offer.sink.has_lease(now) {
             return need(Request::Lease);
         }

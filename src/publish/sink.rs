@@ -102,7 +102,8 @@ impl<'a, P: Producer> Sink<'a, P> {
         let size = record.key.map_or(0, <[u8]>::len) + record.value.map_or(0, <[u8]>::len);
         let (ticket, is_live) = (self.window.next_ticket(), matches!(item_id, ItemId::Change(_)));
         let metered_event = self.meter.metered_event(ticket, event, topic.label, size, is_live);
-        // After a failure nothing is drained, and the next poll ends the term.
+        // The failure is stored. `Need::Drain` only stops the items until the next poll ends the
+        // term.
         self.queue(record, bytes, item_id, Some(metered_event), now).map_err(|_| Need::Drain)
     }
 
@@ -177,7 +178,7 @@ impl<'a, P: Producer> Sink<'a, P> {
     /// Queues a checkpoint, which ends the Kafka transaction. The last one must have been stored.
     pub fn send_checkpoint(&mut self, json: Vec<u8>, now: Time) -> Result<(), Fault> {
         self.check()?;
-        assert!(self.checkpoint.is_none(), "this checkpoint would be taken for stored too soon");
+        assert!(self.checkpoint.is_none(), "the previous checkpoint is still in flight");
         let (ticket, bytes, queued_at) = (self.window.next_ticket(), json.len(), now.instant);
         (self.producer.send_checkpoint(self.checkpoint_topic, &self.checkpoint_key, json, ticket))
             .inspect_err(|fault| self.failure = Some(fault.clone()))?;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{LetterLog, Letters, Publisher, RejectedRecords, Sink, Topics};
+use super::{LetterLog, Letters, Publisher, RefusedRecords, Sink, Topics};
 use crate::codec::Encoder;
 use crate::config;
 use crate::item::{Item, ItemId, Need, Outcome};
@@ -39,9 +39,9 @@ impl Producer for Notes {
 
     fn start_flush(&mut self) {}
 
-    fn send_checkpoint(&mut self, _: &str, _: &str, _: Vec<u8>, _: Ticket) -> Result<bool, Fault> {
+    fn send_checkpoint(&mut self, _: &str, _: &str, _: Vec<u8>, _: Ticket) -> Result<(), Fault> {
         self.keys.push("checkpoint".into());
-        Ok(true)
+        Ok(())
     }
 
     fn finish_commit(&mut self) -> Result<bool, Fault> {
@@ -102,10 +102,10 @@ fn a_bad_event_holds_its_key_and_a_wait_consumes_nothing() {
         }
     };
     let (mut encoder, mut log) = (Encoder::new(&config, None), LetterLog::new(now.instant));
-    let (mut rejected, mut sink) = (RejectedRecords::default(), sink(&status));
+    let (mut refused, mut sink) = (RefusedRecords::default(), sink(&status));
     let mut publisher = Publisher::new(
         &config,
-        (&mut encoder, &mut rejected, &mut log),
+        (&mut encoder, &mut refused, &mut log),
         Topics::new(&config.kafka, &status, Default::default(), None, Vec::new()),
         Letters::new(Holds::default()),
     );

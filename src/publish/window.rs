@@ -7,7 +7,8 @@ use crate::item::ItemId;
 use crate::model::Ticket;
 use crate::telemetry::{Buffer, MeteredEvent};
 
-/// The limit on unacknowledged bytes. One record may exceed it.
+/// The limit on bytes from the oldest unacknowledged record on, including acknowledged ones after
+/// it. One record may exceed it.
 const WINDOW_BYTES: usize = 12 << 20;
 /// The memory that librdkafka and the window use per record, besides its bytes.
 const BOOKKEEPING_BYTES: usize = 512;

@@ -49,7 +49,7 @@ pub async fn tables(
     for table in captured {
         let state = checkpoint.tables.get_mut(&table.name.to_string());
         let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
-        match exported.pin(table, None).await? {
+        match exported.lock_table(table, None).await? {
             Some(true) => with_rows.push(table.clone()),
             Some(false) => state.snapshot = None,
             // The table was rewritten or replaced since. It is read later, in another snapshot.

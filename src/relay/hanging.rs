@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(100);
 const LAST_RESORT_FIX: &str = "to resume anyway, name a new kafka.checkpoint_topic and then run \
                            `postrider audit --repair`; events may repeat";
 
-pub struct Recovery<'a, E> {
+pub struct HangingTransactions<'a, E> {
     pub env: &'a E,
     pub kafka: &'a Kafka,
     /// The slot's confirmed LSN, which advances only to committed checkpoints.
@@ -56,7 +56,7 @@ struct PartitionStates {
     hidden: Option<TopicPartition>,
 }
 
-impl<E: Env> Recovery<'_, E> {
+impl<E: Env> HangingTransactions<'_, E> {
     /// Reads the checkpoint topic. Call after fencing. `None` means [`Self::repair`] is needed.
     pub async fn read(
         &self,
@@ -301,8 +301,8 @@ async fn check_readable<E: Env>(
     Ok(())
 }
 
-/// Returns the records in `ended` whose marker was an abort. Skips topics that the relay may
-/// not read, because there it sees each commit's marker before it writes again.
+/// Returns the records in `ended` whose marker was an abort. Skips topics without Read access: on
+/// those, the relay waits for each commit's marker before it writes again.
 async fn aborted<E: Env>(
     restorer: &E::Restorer,
     ended: &WrittenOffsets,

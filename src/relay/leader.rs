@@ -36,8 +36,10 @@ const MARKS_PER_CLOCK_READ: u32 = 64;
 const SLOT_TICKS: u32 = 10;
 const CATALOG_TICKS: u32 = 20;
 const TOPIC_TICKS: u32 = 20;
+/// How often the slot's poll also checks whether PostgreSQL is shutting down.
 const SHUTDOWN_TICKS: u32 = 150;
-/// A broker that is this slow counts as down. One that has answered since counts as up.
+/// Kafka is reported as down when a record has been unacknowledged this long, or when a poll of the
+/// topics fails this long after the last ack.
 const STALL: Duration = Duration::from_secs(3);
 /// The stall that ends the term. It is long because the producer retries without duplicates.
 const MAX_STALL: Duration = Duration::from_secs(120);
@@ -59,7 +61,8 @@ pub struct Process<'a, E> {
 /// How a term ended, if not with a fault.
 pub enum LeaderOutcome {
     Stopped,
-    /// The checkpoint has new stream options, or a topic needs a recovery.
+    /// The checkpoint has new stream options, or a topic has an open transaction that the next
+    /// start must check.
     Restarting,
 }
 
@@ -121,8 +124,8 @@ pub async fn lead<E: Env>(
     is_relaying: bool,
 ) -> Result<LeaderOutcome, Fault> {
     let Process { config, env, ref status, .. } = *process;
-    let Leadership { database, holder, cluster, letters, outboxes, start, .. } = leadership;
-    let retention = database.start_retention(holder, &start.checkpoint);
+    let Leadership { database, walsender_pid, cluster, letters, outboxes, start, .. } = leadership;
+    let retention = database.start_retention(walsender_pid, &start.checkpoint);
     let snapshot_reader = SnapshotReader::new(leadership.snapshot).into();
     let exclusions = start.checkpoint.exclusions.clone().into();
     let lookups = &Lookups {
@@ -132,7 +135,7 @@ pub async fn lead<E: Env>(
         cluster,
         letters,
         snapshot_reader,
-        holder,
+        walsender_pid,
         outboxes,
         exclusions,
     };
@@ -269,7 +272,7 @@ impl<E: Env> Leader<'_, E> {
                         }
                     }
                 }
-                Stepped::Wait(Need::StatusUpdate) => self.reader.stream.reply(),
+                Stepped::Wait(Need::StatusUpdate) => self.reader.stream.send_status_update(),
                 Stepped::Wait(Need::Retry(obstacle)) => {
                     if obstacle.fault.kind != FaultKind::Wait && self.process.exit_on_blocked {
                         return Err(Fault { kind: FaultKind::Block, ..obstacle.fault }.into());
@@ -385,7 +388,7 @@ impl<E: Env> Leader<'_, E> {
         let now = self.process.env.now();
         match &answer {
             // This process may have been the one that was paused, so the socket is read once more.
-            Answer::SenderIsBusy(is_busy) if !self.reader.end_silence()? && !is_busy => {
+            Answer::WalsenderIsBusy(is_busy) if !self.reader.end_silence()? && !is_busy => {
                 let what = "the replication connection to PostgreSQL has gone silent";
                 return Err(Fault::wait(Side::Postgres, what).into());
             }
@@ -439,7 +442,7 @@ impl<E: Env> Leader<'_, E> {
         }
         if self.wait == Wait::Wal && self.reader.is_silent_for(config.postgres.timeout, now.instant)
         {
-            self.requests.start(Request::SenderIsBusy);
+            self.requests.start(Request::WalsenderIsBusy);
         }
         if publisher.encoder.take_schema_change() {
             sources.replays.request(AutomaticReplay::NEW_SCHEMA);
@@ -491,7 +494,7 @@ impl<E: Env> Leader<'_, E> {
             Exit::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
         };
         if exit.as_ref().is_err_and(|fault| fault.kind == FaultKind::Wait) {
-            self.reader.stream.hang_up();
+            self.reader.stream.disconnect();
         }
         let is_checkpointed = matches!(within(env, deadline, self.run()).await, Some(Ok(())));
         let Pipeline { mut sink, publisher, committer, .. } = self.pipeline;
@@ -518,7 +521,7 @@ impl<E: Env> Leader<'_, E> {
         let _ = sink.poll(env.now());
         sink.update_status(committer.durable(), env.now());
         // Drops the producer first: it must not send its queued records while the stream closes.
-        publisher.rejected_records.add_refusals(sink.into_refusals(), env.now().instant);
+        publisher.refused_records.add_refusals(sink.into_refusals(), env.now().instant);
         self.reader.stream.close().await;
         exit
     }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use super::hanging::{Recovered, Recovery};
+use super::hanging::{HangingTransactions, Recovered};
 use super::recovery::{self, RecoveryContext, new_lineage};
 use super::{first_snapshot, skipped};
 use crate::config::Config;
@@ -29,7 +29,7 @@ pub struct Leadership<E: Env> {
     pub database: E::Database,
     pub stream: Stream<E>,
     /// The server process behind `stream`.
-    pub holder: i32,
+    pub walsender_pid: i32,
     pub producer: E::Producer,
     pub cluster: E::Cluster,
     /// `None` if the relay has no dead-letter table.
@@ -98,7 +98,7 @@ pub async fn acquire_leadership<E: Env>(
         peeked.pending_tables = database.outboxes_to_read().await?;
     }
     let is_adoption = is_first_start && found.is_some();
-    let is_takeover = is_adoption && database.slot_has_been_read().await?;
+    let had_earlier_reader = is_adoption && database.slot_has_been_read().await?;
     if found.is_none() {
         peeked.source.stream_options = context.stream_options.clone();
     } else if is_adoption {
@@ -124,19 +124,19 @@ pub async fn acquire_leadership<E: Env>(
         tracing::info!("adopting replication slot {} where it stands", context.slot);
     }
 
-    let holder = replication.process_id();
+    let walsender_pid = replication.process_id();
     let started = replication.start(&context.slot, &stream_options, peeked.position.lsn);
     let Some(stream) = started.await? else { return Ok(None) };
-    if !database.is_locked_by(holder).await? {
+    if !database.is_locked_by(walsender_pid).await? {
         return Ok(None);
     }
     let slot = found.map(|slot| slot.confirmed).unwrap_or_default();
-    let recovery = Recovery { env, kafka: &config.kafka, slot, more_topics, on_wait };
+    let hanging = HangingTransactions { env, kafka: &config.kafka, slot, more_topics, on_wait };
     let (producer, cluster, Recovered { contents, checked_topics }) =
-        recover(config, recovery, (producer, cluster), &mut reader, &peeked).await?;
+        recover(config, hanging, (producer, cluster), &mut reader, &peeked).await?;
     let found = database.slot().await?;
     // Since we still lead, any later leader fences after us and reads at least what we have read.
-    let (Some(found), true) = (found, database.is_locked_by(holder).await?) else {
+    let (Some(found), true) = (found, database.is_locked_by(walsender_pid).await?) else {
         return Ok(None);
     };
     let stored = contents.checkpoint().unwrap_or_else(|| peeked.clone());
@@ -162,8 +162,15 @@ pub async fn acquire_leadership<E: Env>(
     checkpoint.exclusions = lock(&exclusions).clone();
 
     let as_of = snapshot.as_ref().unwrap_or(&database);
-    skipped::record_cutoffs(config, as_of, &mut checkpoint, &coverage, is_takeover, env.now())
-        .await?;
+    skipped::record_cutoffs(
+        config,
+        as_of,
+        &mut checkpoint,
+        &coverage,
+        had_earlier_reader,
+        env.now(),
+    )
+    .await?;
     let capture_start = (stream_options == context.stream_options).then_some(capture_start);
     first_snapshot::update_tables(
         config,
@@ -194,7 +201,7 @@ pub async fn acquire_leadership<E: Env>(
     let (mut letters, mut holds, mut awaited_topics) = (None, Holds::default(), Vec::new());
     if has_letter_tables || checkpoint.letter_writes > 0 {
         recovery::check_letters(&checkpoint, database.letter_writes(&checkpoint).await?)?;
-        let store = letters.insert(database.claim_letters(holder, &checkpoint).await?);
+        let store = letters.insert(database.claim_letters(walsender_pid, &checkpoint).await?);
         holds = store.load_holds(checkpoint.position).await?;
         awaited_topics = store.missing_topics().await?;
     }
@@ -213,7 +220,7 @@ pub async fn acquire_leadership<E: Env>(
     Ok(Some(Leadership {
         database,
         stream,
-        holder,
+        walsender_pid,
         producer,
         cluster,
         letters,
@@ -228,12 +235,12 @@ pub async fn acquire_leadership<E: Env>(
 /// Returns the producer and the cluster to continue with.
 async fn recover<E: Env>(
     config: &Config,
-    recovery: Recovery<'_, E>,
+    hanging: HangingTransactions<'_, E>,
     (producer, cluster): (E::Producer, E::Cluster),
     reader: &mut E::Reader,
     last: &Checkpoint,
 ) -> Result<(E::Producer, E::Cluster, Recovered), Fault> {
-    let env = recovery.env;
+    let env = hanging.env;
     // Ends any transaction that the previous leader left open, even if this one uses none.
     let fence = async |producer: &E::Producer, cluster: &E::Cluster| {
         match (config.delivery, last.delivery) {
@@ -245,10 +252,10 @@ async fn recover<E: Env>(
         cluster.partitions(&config.kafka.checkpoint_topic).await
     };
     fence(&producer, &cluster).await?;
-    if let Some(recovered) = recovery.read(&cluster, reader).await? {
+    if let Some(recovered) = hanging.read(&cluster, reader).await? {
         return Ok((producer, cluster, recovered));
     }
-    let checked_topics = recovery.repair().await?;
+    let checked_topics = hanging.repair().await?;
     // The repair has fenced our producer too.
     let (producer, cluster) = env.producer(config.delivery)?;
     fence(&producer, &cluster).await?;

@@ -19,11 +19,11 @@ pub struct Lookups<'a, E: Env> {
     pub env: &'a E,
     pub database: E::Database,
     pub cluster: E::Cluster,
-    /// `None` under the `stop` policy, where nothing asks for it.
+    /// `None` if the relay has no dead-letter table. Nothing asks for it then.
     pub letters: Option<<E::Database as Catalog>::Letters>,
     pub snapshot_reader: tokio::sync::Mutex<SnapshotReader<E::Database>>,
     /// The server process through which this leader holds the slot.
-    pub holder: i32,
+    pub walsender_pid: i32,
     pub outboxes: Vec<Relation>,
     pub exclusions: Mutex<Exclusions>,
 }
@@ -94,7 +94,7 @@ impl<E: Env> Lookups<'_, E> {
             // an error, and the leader still has a checkpoint to store then.
             Request::Lease => {
                 let asked_ms = env.now().unix_ms();
-                if !database.is_locked_by(self.holder).await? {
+                if !database.is_locked_by(self.walsender_pid).await? {
                     let what = "PostgreSQL ended the leader's replication connection";
                     return Err(Fault::wait(Side::Postgres, what));
                 }
@@ -102,7 +102,8 @@ impl<E: Env> Lookups<'_, E> {
             }
             Request::Slot { checks_shutdown } => {
                 let asked_ms = env.now().unix_ms();
-                let Some(slot) = database.slot().await?.filter(|it| it.holder == Some(self.holder))
+                let Some(slot) =
+                    database.slot().await?.filter(|it| it.holder == Some(self.walsender_pid))
                 else {
                     let what =
                         format!("PostgreSQL ended our hold on slot {}", config.postgres.slot);
@@ -114,8 +115,8 @@ impl<E: Env> Lookups<'_, E> {
                 }
                 Answer::Lease { asked_ms }
             }
-            Request::SenderIsBusy => {
-                Answer::SenderIsBusy(database.sender_is_busy(self.holder).await?)
+            Request::WalsenderIsBusy => {
+                Answer::WalsenderIsBusy(database.walsender_is_busy(self.walsender_pid).await?)
             }
             Request::CatalogScan => {
                 let (coverage, selection) = database.scan(exclusions).await?;

@@ -11,14 +11,14 @@ use crate::config::{Config, Tables};
 use crate::item::{Answer, AutomaticReplay, ItemId, Mark, Need, Next, Outcome, TopicAnswer};
 use crate::model::{Coverage, Exclusions, Fault, InjectedBug, Selection, Time, lock};
 use crate::ports::Producer;
-use crate::publish::{LetterLog, Letters, Publisher, RejectedRecords, Sink, Topics};
+use crate::publish::{LetterLog, Letters, Publisher, RefusedRecords, Sink, Topics};
 use crate::source::{Context, Downstream, ReplaySource, SnapshotSource, Sources};
 use crate::telemetry::{Meter, Status};
 
 /// State that this process keeps from one term to the next.
 pub struct RetainedState {
     encoder: Encoder,
-    pub rejected_records: RejectedRecords,
+    pub refused_records: RefusedRecords,
     letter_log: LetterLog,
     automatic_replays: Vec<AutomaticReplay>,
     /// Topics on which an open transaction was found. Every later recovery checks them.
@@ -29,7 +29,7 @@ impl RetainedState {
     pub fn new(config: &Config, schemas: Option<Arc<dyn Schemas>>, now: Time) -> Self {
         RetainedState {
             encoder: Encoder::new(config, schemas),
-            rejected_records: RejectedRecords::default(),
+            refused_records: RefusedRecords::default(),
             letter_log: LetterLog::new(now.instant),
             // Schemas may have changed while the relay was down.
             automatic_replays: vec![AutomaticReplay::NEW_SCHEMA],
@@ -63,7 +63,7 @@ impl<'a, P: Producer> Pipeline<'a, P> {
     ) -> Self {
         let RetainedState {
             encoder,
-            rejected_records,
+            refused_records,
             letter_log,
             automatic_replays,
             topics_to_check,
@@ -89,7 +89,7 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             ),
             publisher: Publisher::new(
                 config,
-                (encoder, rejected_records, letter_log),
+                (encoder, refused_records, letter_log),
                 topics,
                 Letters::new(start.holds),
             ),
@@ -191,18 +191,19 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             Answer::OutboxColumns(outbox, columns) => sources.replays.note_columns(outbox, columns),
             Answer::ReplaysRequested(replay) => sources.replays.note_requested(&replay),
             Answer::LetterWork(work) => sources.replays.note_work(work, now.instant),
-            // Forgotten any sooner, two refused letters could keep ending each other's round.
+            // A refusal is forgotten only once the failure is stored. Otherwise two refused dead
+            // letters could be retried in turn forever, each ending the term.
             Answer::FailuresRecorded(numbers) => {
                 numbers
                     .into_iter()
-                    .for_each(|it| publisher.rejected_records.forget(ItemId::Letter(it)));
+                    .for_each(|it| publisher.refused_records.forget(ItemId::Letter(it)));
                 sources.replays.note_failures_recorded();
             }
             Answer::Recounted(holds) => {
                 sources.replays.note_recount(now.instant);
                 if let Some(holds) = holds {
                     publisher.letters.holds = holds;
-                    sources.replays.request(AutomaticReplay::ORPHANS);
+                    sources.replays.request(AutomaticReplay::NO_LONGER_HELD);
                 }
             }
             Answer::Topic(topic, Ok(TopicAnswer::Found { partitions, limits })) => {
@@ -242,7 +243,7 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                     sources.replays.request(AutomaticReplay::new_topic(topic));
                 }
             }
-            Answer::SenderIsBusy(_) => {}
+            Answer::WalsenderIsBusy(_) => {}
         }
         true
     }

@@ -59,7 +59,7 @@ impl<'a, E: Env> Relay<'a, E> {
                 Err(fault) => fault,
             };
             let was_stable = env.now().instant - since > STABLE_TERM;
-            if was_stable || retained.rejected_records.take_has_new_refusals() {
+            if was_stable || retained.refused_records.take_has_new_refusals() {
                 backoff.reset();
             }
             match fault.kind {

@@ -8,13 +8,13 @@ use crate::ports::RowReader;
 ///
 /// `database` is in the new slot's snapshot, if there is one. Otherwise the cutoff is now, which
 /// may be after the slot's start. Rows in between are published, but retention never removes them.
-/// `is_takeover` means that an earlier reader of the slot was responsible for the existing rows.
+/// `had_earlier_reader` means that an earlier reader of the slot was responsible for the existing rows.
 pub async fn record_cutoffs(
     config: &Config,
     database: &impl RowReader,
     checkpoint: &mut Checkpoint,
     coverage: &Coverage,
-    is_takeover: bool,
+    had_earlier_reader: bool,
     now: Time,
 ) -> Result<(), Fault> {
     follow_renames(checkpoint, coverage);
@@ -24,7 +24,7 @@ pub async fn record_cutoffs(
         let is_new = !checkpoint.unpublished.skipped.contains_key(&name);
         let is_pending = checkpoint.pending_tables.contains(&name);
         let cutoff = match outbox.existing_rows {
-            Some(ExistingRows::Publish) if is_new && !is_pending && !is_takeover => {
+            Some(ExistingRows::Publish) if is_new && !is_pending && !had_earlier_reader => {
                 tracing::warn!(
                     "the slot is older than the outbox {name}, so a row that was written since it \
                      joined the publication is published twice"

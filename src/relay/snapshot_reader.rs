@@ -124,7 +124,7 @@ impl<D: Catalog> SnapshotReader<D> {
                 None,
             ));
         }
-        if self.connection().pin(table, *member).await?.is_none() {
+        if self.connection().lock_table(table, *member).await?.is_none() {
             return Ok(RowAnswer::Deferred(CHANGING, None));
         }
         self.open(config, (table, *member), plan.clone(), (after, *limit), xid_snapshot).await

@@ -16,7 +16,7 @@ pub struct StreamReader<S> {
     pub stream: S,
     pace: Pace,
     started: Instant,
-    /// When the server sent the last frame, until the pace has been told.
+    /// The server's send time of the last frame, until it is passed to `Pace::note`.
     sent_at_us: Option<i64>,
     state: State,
 }

@@ -64,8 +64,8 @@ impl Catalog for Connection {
         self.provisioner().check_may_create(&format!("replication slot {name}"), &sql)
     }
 
-    async fn sender_is_busy(&self, holder: i32) -> Result<bool, Fault> {
-        slot::sender_is_busy(&self.database, holder).await
+    async fn walsender_is_busy(&self, holder: i32) -> Result<bool, Fault> {
+        slot::walsender_is_busy(&self.database, holder).await
     }
 
     async fn check_not_shutting_down(&self) -> Result<(), Fault> {
@@ -191,7 +191,11 @@ impl RowReader for Connection {
         snapshot::outbox_rows(&self.database, relation, created_at, id).await
     }
 
-    async fn pin(&self, table: &CapturedTable, member: Option<u32>) -> Result<Option<bool>, Fault> {
+    async fn lock_table(
+        &self,
+        table: &CapturedTable,
+        member: Option<u32>,
+    ) -> Result<Option<bool>, Fault> {
         TableRows::of(&self.database, table).of_member(member).pin().await
     }
 

@@ -12,7 +12,7 @@ use crate::model::{BadKind, ClosedAs, Lsn};
 
 #[derive(Debug, PartialEq)]
 pub enum Violation {
-    /// The relay has let go of an event that no consumer will see, and that has no dead letter.
+    /// An event is neither committed in Kafka nor a dead letter, though the slot has passed it.
     Lost(usize),
     Duplicated(usize),
     OutOfOrder(usize),
@@ -38,7 +38,7 @@ fn visible<'a>(world: &'a World, topics: &'a [&str]) -> impl Iterator<Item = &'a
 }
 
 /// The events with a dead letter that is open or was discarded.
-fn set_aside(world: &World) -> impl Iterator<Item = usize> {
+fn open_or_discarded(world: &World) -> impl Iterator<Item = usize> {
     let letters = world.letters.letters.values();
     letters
         .filter(|letter| letter.closed != Some(ClosedAs::Replayed))
@@ -59,7 +59,7 @@ pub fn check_slot(world: &World, before: Lsn) -> Result<(), Violation> {
         EVENT_TOPICS.iter().filter_map(|topic| world.kafka.topics.get(*topic)).flatten();
     let committed =
         partitions.flat_map(|it| &it.log).filter(|(_, status)| *status == Status::Committed);
-    for event in committed.map(|(record, _)| event_id(record)).chain(set_aside(world)) {
+    for event in committed.map(|(record, _)| event_id(record)).chain(open_or_discarded(world)) {
         events.remove(&event);
     }
     events.first().map_or(Ok(()), |event| Err(Violation::Lost(*event)))
@@ -70,11 +70,12 @@ pub fn check_slot(world: &World, before: Lsn) -> Result<(), Violation> {
 pub fn check_events(world: &World, is_done: bool) -> Result<(), Violation> {
     let kept =
         BTreeSet::from_iter(world.postgres.changes(None).filter_map(|change| change.event()));
-    let discarded = BTreeSet::from_iter(set_aside(world));
+    let unpublished = BTreeSet::from_iter(open_or_discarded(world));
     // Without held keys, a dead letter's event is overtaken.
-    let lettered = world.letters.letters.values().filter(|_| !world.scenario.holds_keys);
-    let mut unordered =
-        BTreeSet::from_iter(lettered.filter_map(|letter| letter.event()).chain(set_aside(world)));
+    let dead_lettered = world.letters.letters.values().filter(|_| !world.scenario.holds_keys);
+    let mut unordered = BTreeSet::from_iter(
+        dead_lettered.filter_map(|letter| letter.event()).chain(open_or_discarded(world)),
+    );
     unordered.extend(&world.letters.ever_discarded);
     // A snapshot that is newer than the slot has rows that follow a resend still in the stream.
     let resends = world.postgres.changes(None).filter(|change| change.table() != OUTBOX);
@@ -96,7 +97,7 @@ pub fn check_events(world: &World, is_done: bool) -> Result<(), Violation> {
             return Err(Violation::OutOfOrder(id));
         }
     }
-    match kept.iter().find(|id| is_done && !seen.contains(id) && !discarded.contains(id)) {
+    match kept.iter().find(|id| is_done && !seen.contains(id) && !unpublished.contains(id)) {
         Some(lost) => Err(Violation::Lost(*lost)),
         None => Ok(()),
     }
@@ -172,7 +173,7 @@ pub fn hard_cases(world: &World) -> impl Iterator<Item = HardCase> {
     let hard_cases = [
         was_held.then_some(HardCase::HeldLetterReplayed),
         was_overtaken.then_some(HardCase::RowOvertaken),
-        world.kafka.has_committed_unknowingly.then_some(HardCase::CommittedUnknowingly),
+        world.kafka.has_lost_commit_response.then_some(HardCase::CommitResponseLost),
     ];
     hard_cases.into_iter().flatten()
 }

@@ -86,7 +86,7 @@ impl Partition {
 pub enum Commit {
     AwaitingRecords { key: String, json: Vec<u8>, ticket: Ticket },
     AwaitingCheckpoint,
-    OnTheWire,
+    EndTxnSent,
     AwaitingMarkers,
     Done(Result<(), Fault>),
 }
@@ -127,7 +127,7 @@ impl Producer {
         });
         match self.commit {
             None | Some(Commit::Done(_)) => {}
-            Some(Commit::OnTheWire) if rng.bool() => {}
+            Some(Commit::EndTxnSent) if rng.bool() => {}
             Some(_) => self.commit = Some(Commit::Done(Err(fault))),
         }
     }
@@ -151,7 +151,7 @@ pub struct Kafka {
     /// A topic whose partitions have no leader, so that its records stay queued.
     pub offline_topic: Option<&'static str>,
     pub down_until: Duration,
-    pub has_committed_unknowingly: bool,
+    pub has_lost_commit_response: bool,
     /// Whether a record has landed behind a later producer's. Only transactions rule that out.
     pub has_late_records: bool,
 }
@@ -241,7 +241,7 @@ impl Kafka {
         let producer = &mut self.producers[id];
         if is_fenced && !matches!(producer.commit, Some(Commit::AwaitingMarkers)) {
             producer.queues.clear();
-            if let Some(commit @ Commit::OnTheWire) = &mut producer.commit {
+            if let Some(commit @ Commit::EndTxnSent) = &mut producer.commit {
                 *commit = Commit::AwaitingCheckpoint;
             }
             return producer.fail("the producer was fenced", rng);
@@ -258,9 +258,9 @@ impl Kafka {
                 producer.queues.insert((CHECKPOINT_TOPIC.into(), 0), [record].into());
                 Commit::AwaitingCheckpoint
             }
-            Some(Commit::AwaitingCheckpoint) => Commit::OnTheWire,
-            Some(Commit::OnTheWire) => {
-                self.has_committed_unknowingly |= producer.failure.is_some();
+            Some(Commit::AwaitingCheckpoint) => Commit::EndTxnSent,
+            Some(Commit::EndTxnSent) => {
+                self.has_lost_commit_response |= producer.failure.is_some();
                 producer.commit = Some(
                     producer
                         .failure

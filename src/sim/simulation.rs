@@ -195,7 +195,7 @@ impl Simulation {
                     world.kafka.serve(id, &mut world.rng);
                     let may_fail = world.has_faults() && world.rng.u8(..60) == 0;
                     let producer = &mut world.kafka.producers[id];
-                    if may_fail && matches!(producer.commit, Some(Commit::OnTheWire)) {
+                    if may_fail && matches!(producer.commit, Some(Commit::EndTxnSent)) {
                         producer.fail("the commit's outcome is unknown", &mut world.rng);
                     }
                     world.schedule_producer(id);
@@ -274,11 +274,11 @@ impl Simulation {
         let mut guard = self.world.borrow_mut();
         let world = &mut *guard;
         let (choice, short, long) = (world.rng.u8(..43), world.up_to_ms(500), world.up_to_ms(7000));
-        let is_told = world.rng.u8(..4) > 0;
+        let closes_socket = world.rng.u8(..4) > 0;
         let name = match choice {
             0..9 => {
                 drop(guard);
-                self.crash(number, is_told);
+                self.crash(number, closes_socket);
                 "crash"
             }
             9..12 => {
@@ -291,7 +291,7 @@ impl Simulation {
                     world.schedule(if choice < 15 { short } else { long }, Step::Thaw(number));
                 }
                 if choice > 17 {
-                    world.end_walsender(is_told);
+                    world.end_walsender(closes_socket);
                 }
                 "freeze"
             }
@@ -304,11 +304,11 @@ impl Simulation {
                 "fail the producer"
             }
             26..31 => {
-                world.end_walsender(is_told);
+                world.end_walsender(closes_socket);
                 "end the walsender"
             }
             31..35 => {
-                world.end_walsender(is_told);
+                world.end_walsender(closes_socket);
                 world.postgres.restart(world.now + short);
                 if world.scenario.may_lose_wal {
                     world.postgres.promote(world.rng.usize(..12));
@@ -327,7 +327,8 @@ impl Simulation {
                 "take a topic offline"
             }
             _ => {
-                world.kafka.down_until = world.now + if is_told { short } else { long };
+                world.kafka.down_until =
+                    world.now + if world.rng.u8(..4) > 0 { short } else { long };
                 "take Kafka down"
             }
         };

@@ -86,7 +86,7 @@ fn no_schedule_loses_or_reorders_an_event_in_at_least_once_mode() {
 fn no_schedule_loses_repeats_or_reorders_an_event_in_exactly_once_mode() {
     every_schedule_passes(
         Modes::ExactlyOnce,
-        &[CommittedUnknowingly, RestoredAfterLostMarker, StaleCheckpointSent],
+        &[CommitResponseLost, RestoredAfterLostMarker, StaleCheckpointSent],
     );
 }
 

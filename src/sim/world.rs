@@ -42,7 +42,7 @@ pub enum Step {
 pub enum HardCase {
     ResumedInsideTransaction,
     StaleCheckpointSent,
-    CommittedUnknowingly,
+    CommitResponseLost,
     BlockedAtFork,
     RestoredAfterLostMarker,
     HeldLetterReplayed,
@@ -136,9 +136,9 @@ impl World {
     }
 
     /// Ends the walsender, which frees the lock and the slot. The client may not be told.
-    pub fn end_walsender(&mut self, is_told: bool) {
+    pub fn end_walsender(&mut self, closes_socket: bool) {
         if let Some(walsender) = self.postgres.walsender.take() {
-            self.postgres.sockets[walsender.pid as usize].is_closed = is_told;
+            self.postgres.sockets[walsender.pid as usize].is_closed = closes_socket;
             self.processes[walsender.client].lost_lock_at = Some(self.now);
             self.wake(walsender.client, self.now);
         }

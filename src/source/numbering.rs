@@ -25,7 +25,7 @@ impl Numbering {
     }
 
     /// Call once these positions' records are sent, dead-lettered or ignored.
-    pub fn pass(&mut self, positions: usize) {
+    pub fn advance_by(&mut self, positions: usize) {
         self.next.ordinal += positions as u64;
     }
 
@@ -59,7 +59,7 @@ mod tests {
     fn a_keepalive_counts_only_between_transactions_and_never_goes_back() {
         let mut numbering = Numbering::new(at(1, 0));
         numbering.begin(Lsn(10));
-        numbering.pass(1);
+        numbering.advance_by(1);
         numbering.keepalive(Lsn(11));
         assert_eq!(numbering.read(), at(10, 1));
         numbering.commit(Lsn(20));

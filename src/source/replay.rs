@@ -69,7 +69,7 @@ impl<'a> ReplaySource<'a> {
             round: None,
             last_wait: None,
         };
-        source.request(AutomaticReplay::ORPHANS);
+        source.request(AutomaticReplay::NO_LONGER_HELD);
         source
     }
 

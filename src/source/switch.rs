@@ -15,7 +15,8 @@ pub struct Switch {
     stage: Stage,
 }
 
-/// The steps of a switch. PostgreSQL cannot decode a change for a publication newer than it.
+/// The steps of a switch. PostgreSQL cannot decode a change with a publication that was created
+/// after that change.
 enum Stage {
     Start,
     AwaitingWriters { writers: Vec<u32>, next_poll: Instant },
@@ -26,7 +27,8 @@ enum Stage {
 
 impl Switch {
     pub fn between(now: &StreamOptions, wanted: StreamOptions) -> Option<Switch> {
-        // Turns messages on without waiting for a publication: any passed meanwhile are lost.
+        // Logical messages are turned on first, without waiting for a new publication. Those that
+        // the stream passes while they are off are lost.
         let wanted = match wanted.messages && !now.messages {
             true => StreamOptions { messages: true, ..now.clone() },
             false => wanted,

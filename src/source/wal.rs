@@ -74,7 +74,8 @@ pub struct WalSource {
     commit_time_ms: i64,
     pub resends: Resends,
     excluded_partitions: ExcludedPartitions,
-    /// The root table whose changes are to be left out up to now, and the partition at fault.
+    /// Set while waiting for the LSN up to which a root table's changes are left out: the root's
+    /// OID and name, and the excluded partition's name.
     leaving_out: Option<(u32, TableName, TableName)>,
     /// Gaps to report before the next message.
     gaps: Vec<Gap>,
@@ -118,11 +119,11 @@ impl WalSource {
     /// Passes the item that was peeked.
     pub fn advance(&mut self) {
         let (positions, is_last) = self.cursor.on_advance;
-        self.pass(positions, is_last);
+        self.advance_by(positions, is_last);
     }
 
-    fn pass(&mut self, positions: usize, is_last: bool) {
-        self.numbering.pass(positions);
+    fn advance_by(&mut self, positions: usize, is_last: bool) {
+        self.numbering.advance_by(positions);
         self.cursor.passed += positions;
         self.cursor.is_open = !is_last;
         self.cursor.has_announced_change = false;
@@ -265,7 +266,7 @@ impl WalSource {
             && !self.excluded_partitions.is_left_out(oid, self.numbering.read().lsn);
         let Cursor { is_open, on_advance, has_announced_change, stored_row, .. } = &mut self.cursor;
         let mut skip = |numbering: &mut Numbering| {
-            numbering.pass(left);
+            numbering.advance_by(left);
             *is_open = false;
             Ok(NO_RECORD)
         };
@@ -367,7 +368,7 @@ impl WalSource {
         self.excluded_partitions.note_described(None);
         let has_tables = downstream.checkpoint.source.stream_options.tables;
         let Some(oid) = oids.get(self.cursor.passed).filter(|_| has_tables) else {
-            self.pass(usize::from(!has_tables), true);
+            self.advance_by(usize::from(!has_tables), true);
             return Ok(NO_RECORD);
         };
         let mut next = NO_RECORD;
@@ -408,7 +409,7 @@ impl WalSource {
                 );
             }
         }
-        self.numbering.pass(1);
+        self.numbering.advance_by(1);
         (self.cursor.passed, self.cursor.has_announced_change) = (self.cursor.passed + 1, false);
         Ok(next)
     }
@@ -427,7 +428,7 @@ impl WalSource {
             self.cursor.on_advance = (1, true);
             return item(context, position, self.commit_time_ms, row);
         }
-        self.numbering.pass(1);
+        self.numbering.advance_by(1);
         self.cursor.is_open = false;
         NO_RECORD
     }

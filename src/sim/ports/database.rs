@@ -146,7 +146,7 @@ impl Catalog for SimDatabase {
         Ok(())
     }
 
-    async fn sender_is_busy(&self, _: i32) -> Result<bool, Fault> {
+    async fn walsender_is_busy(&self, _: i32) -> Result<bool, Fault> {
         self.query(|_| false).await
     }
 
@@ -330,7 +330,11 @@ impl RowReader for SimDatabase {
         Ok(self.stream(rows.await?))
     }
 
-    async fn pin(&self, table: &CapturedTable, _: Option<u32>) -> Result<Option<bool>, Fault> {
+    async fn lock_table(
+        &self,
+        table: &CapturedTable,
+        _: Option<u32>,
+    ) -> Result<Option<bool>, Fault> {
         self.read(|World { postgres, .. }, snapshot| {
             if table.oid == LOG {
                 return Some(postgres.changes(Some(snapshot)).any(|change| change.table() == LOG));

@@ -84,7 +84,7 @@ impl Producer for SimProducer {
         key: &str,
         json: Vec<u8>,
         ticket: Ticket,
-    ) -> Result<bool, Fault> {
+    ) -> Result<(), Fault> {
         let mut world = self.host.world();
         let kafka::Producer { is_transactional, has_open_transaction, .. } =
             world.kafka.producers[self.id];
@@ -96,7 +96,7 @@ impl Producer for SimProducer {
         drop(world);
         if !is_transactional {
             let record = Record::checkpoint(key, json, None);
-            return self.queue((topic.into(), 0), Some(ticket), record).map(|()| false);
+            return self.queue((topic.into(), 0), Some(ticket), record);
         }
         self.check()?;
         if has_open_transaction {
@@ -107,7 +107,7 @@ impl Producer for SimProducer {
         producer.commit = Some(Commit::AwaitingRecords { key: key.into(), json, ticket });
         producer.has_open_transaction = false;
         world.schedule_producer(self.id);
-        Ok(true)
+        Ok(())
     }
 
     fn finish_commit(&mut self) -> Result<bool, Fault> {

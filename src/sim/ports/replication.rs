@@ -109,9 +109,9 @@ impl ChangeStream for SimReplication {
         self.host.world().schedule_soon(Step::Confirm(self.pid, self.flushed.get()));
     }
 
-    fn reply(&self) {}
+    fn send_status_update(&self) {}
 
-    fn hang_up(&self) {
+    fn disconnect(&self) {
         let mut world = self.host.world();
         if world.postgres.is_locked_by(self.pid) {
             world.end_walsender(true);
@@ -127,7 +127,7 @@ impl ChangeStream for SimReplication {
 impl Drop for SimReplication {
     fn drop(&mut self) {
         if !self.host.has_crashed() {
-            self.hang_up();
+            self.disconnect();
         }
     }
 }

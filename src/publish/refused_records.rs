@@ -28,7 +28,7 @@ struct Refusal {
 /// The records of refused batches: at most those in flight at the failures since the last success,
 /// and the refused rows of snapshots.
 #[derive(Default)]
-pub struct RejectedRecords {
+pub struct RefusedRecords {
     /// Records of a refused batch, each with the hash of its content once it is sent alone.
     suspected: HashMap<ItemId, Option<u64>>,
     /// Records that were refused when sent alone.
@@ -36,7 +36,7 @@ pub struct RejectedRecords {
     has_new_refusals: bool,
 }
 
-impl RejectedRecords {
+impl RefusedRecords {
     /// Adds the records that the broker refused before the producer was dropped.
     pub fn add_refusals(&mut self, refusals: Vec<(ItemId, String)>, now: Instant) {
         let was_alone = refusals.len() == 1;
