@@ -28,6 +28,8 @@ use crate::telemetry::{State, Status};
 
 const PROCESSES: usize = 3;
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// A leader that is busy has stored a checkpoint within this time.
+const CHECKPOINT_DELAY: Duration = Duration::from_millis(1500);
 /// Once the faults have ended, the relays have this long to catch up. It is long because a record
 /// that the broker refuses can cost each process two terms.
 const RECOVERY_TIME: Duration = Duration::from_secs(900);
@@ -84,7 +86,9 @@ impl Simulation {
             .into_iter()
             .for_each(|it| world.schedule_soon(it));
         if world.rng.u8(..8) == 0 {
-            let outage = world.up_to_ms(3000);
+            // A checkpoint is stored with the snapshot's rows unconfirmed, and faults follow.
+            let outage = CHECKPOINT_DELAY + world.up_to_ms(2000);
+            (0..PROCESSES).for_each(|number| world.schedule(outage, Step::Fault(number)));
             world.kafka.offline_topic = Some(ITEMS_TOPIC);
             world.schedule(outage, Step::ElectLeaders);
         }
