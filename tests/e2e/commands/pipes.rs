@@ -4,7 +4,9 @@ use crate::harness::{Process, Scenario, order, shell};
 
 /// Runs a command with stdout and stderr on a pipe that has no reader. Returns its exit status.
 fn run_with_closed_pipe(scenario: &Scenario, arguments: &[&str]) -> i32 {
-    let script = format!("exec 3> >(:); wait $!; exec postrider {} >&3 2>&3", arguments.join(" "));
+    // `wait` fails if Bash has already reaped the reader.
+    let script =
+        format!("exec 3> >(:); wait $! || :; exec postrider {} >&3 2>&3", arguments.join(" "));
     Process::run(&shell(&scenario.folder, &script)).status
 }
 
