@@ -155,6 +155,19 @@ groups:
           summary: Rows of {{ $labels.table }} may be missing from Kafka (relay {{ $labels.relay }}).
           runbook_url: docs/runbook.md#postridergap
 
+      - alert: PostriderTableSuspended
+        expr: |
+          max by (relay, table) (
+            postrider_table_suspended
+            * on (job, instance) group_left (relay) postrider_info
+          ) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Changes of {{ $labels.table }} are not published (relay {{ $labels.relay }}).
+          runbook_url: docs/runbook.md#postridertablesuspended
+
       - alert: PostriderFlapping
         expr: |
           sum by (relay) (

@@ -12,6 +12,7 @@ mod scan;
 mod selector;
 mod start;
 mod table_schema;
+pub mod trouble;
 mod wanted;
 
 pub use outbox_columns::{current_definitions, outbox_columns, resolve_types};
@@ -20,4 +21,5 @@ pub use relations::route;
 pub use scan::CatalogScan;
 pub use start::{adopted_stream_options, check_default_outbox};
 pub use table_schema::table_schema;
+pub use trouble::Trouble;
 pub use wanted::is_wanted;

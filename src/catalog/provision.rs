@@ -2,11 +2,15 @@
 
 use std::sync::Mutex;
 
-use super::scan::CatalogScan;
+use super::scan::{CatalogScan, PublicationSql};
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
-use crate::model::{Coverage, Exclusions, Fault, Relation, Selection, nearest, with_suggestion};
+use crate::model::{
+    Checkpoint, Coverage, Exclusions, Fault, FaultKind, Published, Relation, Selection, SqlState,
+    nearest, with_suggestion,
+};
 use crate::plan::{TablePlan, used_columns};
+use crate::postgres::connect::Connector;
 use crate::postgres::xid_snapshot;
 use crate::postgres::{Database, catalog, members, publication, slot};
 
@@ -102,35 +106,79 @@ impl Provision<'_> {
         Ok(found)
     }
 
+    /// Adds the outboxes that the `last` checkpoint does not know to the relay's own publication.
+    /// One that it knows has been taken out, and rows may have been missed, so that blocks.
+    pub async fn add_new_outboxes(&self, last: &Checkpoint) -> Result<(), Fault> {
+        let (config, name) = (self.config, &self.config.postgres.publication);
+        for outbox in config.table_outboxes().filter(|it| self.may_add_outbox(it, last)) {
+            let coverage = publication::coverage(self.database, name, &outbox.table).await?;
+            if coverage.is_some_and(|it| !it.listed) {
+                let sql = publication::add_table_sql(name, &outbox.table);
+                let what = format!("{} in publication {name}", outbox.table);
+                match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
+                    // The role may not. The check of the coverage blocks, with the SQL.
+                    Err(fault) if fault.kind == FaultKind::Config => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn may_add_outbox(&self, outbox: &Outbox, last: &Checkpoint) -> bool {
+        let is_known = last.coverage.contains_key(&outbox.table.to_string());
+        !is_known && self.config.has_own_publication() && self.config.postgres.create
+    }
+
     /// Updates the captured tables' publication if the relay owns it, and returns the tables.
     pub async fn ensure_tables(
         &self,
         is_in_use: bool,
         exclusions: &Mutex<Exclusions>,
+        published: Option<&Published>,
     ) -> Result<Selection, Fault> {
-        let Some(mut scan) = CatalogScan::take(self.config, self.database, exclusions).await?
-        else {
-            return Ok(Selection::default());
-        };
-        let is_ours = scan.may_fix_publication(is_in_use);
-        let Some((what, sql)) = scan.own_step()?.filter(|_| is_ours) else {
-            return scan.verify();
-        };
-        self.check_may_create(&what, &sql)?;
-        match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
-            Err(fault) if fault.is_lock_timeout() && scan.has_publication() => {
-                scan.defer_missing();
-                return scan.verify();
-            }
-            outcome => outcome?,
+        let take =
+            async || CatalogScan::take(self.config, self.database, exclusions, published).await;
+        let Some(mut scan) = take().await? else { return Ok(Selection::default()) };
+        let step = scan.own_step()?;
+        if let Some((what, sql)) = step.all().filter(|_| scan.may_fix_publication(is_in_use)) {
+            scan.check(scan.troubles())?;
+            self.check_may_create(&what, &sql)?;
+            self.alter_publication(&step, scan.has_publication()).await?;
+            let earlier =
+                std::mem::replace(&mut scan, take().await?.expect("[tables] is configured"));
+            scan.defer_missing(&earlier, &Vec::from_iter(step.added.iter().map(|(oid, _)| *oid)));
         }
-        let Some(mut updated) = CatalogScan::take(self.config, self.database, exclusions).await?
-        else {
-            return Ok(Selection::default());
-        };
-        // A table created meanwhile cannot be in the publication yet. The next call adds it.
-        updated.defer_newer_than(&scan);
-        updated.verify()
+        let selection = scan.verify()?;
+        Ok(Selection { lsn: xid_snapshot::take(self.database).await?.lsn, ..selection })
+    }
+
+    /// The statements may wait for a lock, so they get a connection that no event waits for. Each
+    /// is a transaction, so that a locked table keeps no other from being taken out.
+    async fn alter_publication(&self, step: &PublicationSql, exists: bool) -> Result<(), Fault> {
+        let connector = Connector::new(&self.config.postgres, &self.config.name)?;
+        let database = &self.database.another(&connector).await?;
+        for sql in step.drop.iter().chain(&step.add) {
+            match database
+                .run(&format!("create {}", step.what), &format!("{LOCK_TIMEOUT} {sql}"))
+                .await
+            {
+                Ok(()) if exists => tracing::info!("ran {sql}"),
+                Ok(()) => tracing::info!("created {}", step.what),
+                Err(fault) if exists && fault.is_lock_timeout() => {
+                    for (_, table) in step.added.iter().filter(|_| Some(sql) == step.add.as_ref()) {
+                        tracing::warn!(
+                            "capturing {table} waits for a lock on a table; pg_locks shows it"
+                        );
+                    }
+                }
+                // A table was renamed or dropped since the scan. The next one finds it.
+                Err(fault) if exists && fault.sqlstate.is_some_and(SqlState::is_missing_object) => {
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(())
     }
 
     /// Creates or upgrades the dead-letter tables, and returns whether the relay uses them. The

@@ -10,10 +10,11 @@ use crate::postgres::{Database, catalog, table_catalog, xid_snapshot};
 pub async fn route(
     config: &Config,
     database: &Database,
-    RouteQuery { relation, xid, outboxes, captured, exclusions }: RouteQuery<'_>,
+    RouteQuery { relation, xid, outboxes, captured, past, exclusions }: RouteQuery<'_>,
 ) -> Result<(Route, Vec<Gap>), Fault> {
+    let now = xid_snapshot::take(database).await?;
     // A commit is streamed but invisible while it waits for a synchronous standby.
-    if !xid_snapshot::take(database).await?.sees(xid)
+    if !now.sees(xid)
         && xid_snapshot::is_altering(database, xid, relation.oid).await?
         && !xid_snapshot::after(database, &[xid]).await?.sees(xid)
     {
@@ -42,7 +43,7 @@ pub async fn route(
         );
         return Ok((Route::Ignored, gaps));
     };
-    let router = Router { config, tables, database, exclusions, captured };
+    let router = Router { config, tables, database, exclusions, captured, past, lsn: now.lsn };
     Ok((router.route(relation, &mut gaps).await?, gaps))
 }
 

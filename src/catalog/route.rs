@@ -9,12 +9,12 @@ use super::table_schema::describe_schema;
 use super::wanted::is_wanted;
 use crate::config::{Config, Tables};
 use crate::model::{
-    CapturedTable, Cutoff, Exclusions, Fault, Gap, Identity, KeyInfo, Relation, Route, Side,
-    TableName, lock,
+    CapturedRoute, CapturedTable, Cutoff, Exclusions, Fault, Gap, KeyInfo, KeyVersion, Lsn,
+    Relation, RelationKey, ReplicaIdentity, Route, Side, TableName, TablePast, lock, unknown_key,
 };
 use crate::plan::exclusions::{keeps_column, misses_exclusion_of};
-use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Entry};
+use crate::postgres::{Database, xid_snapshot};
 use crate::telemetry::now_ms;
 
 pub struct Router<'a> {
@@ -24,13 +24,18 @@ pub struct Router<'a> {
     pub exclusions: &'a Mutex<Exclusions>,
     /// The captured tables at the last catalog scan, which may be older or newer than the relation.
     pub captured: &'a [CapturedTable],
+    pub past: &'a TablePast,
+    /// Taken before the catalog is read.
+    pub lsn: Lsn,
 }
 
 /// The table whose topic a relation's changes go to.
 struct Target {
     /// The relation under that table's name and OID, with only that table's columns.
     relation: Relation,
-    key_info: Option<KeyInfo>,
+    key: RelationKey,
+    /// The numbers of the columns that the table has now.
+    numbers: Vec<i16>,
     indexes: Vec<usize>,
 }
 
@@ -49,42 +54,53 @@ impl Router<'_> {
         if let Some(partition) = current {
             self.check_root_knows(&hierarchy, partition)?;
         }
-        let target = match (self.captured_name(relation), current) {
+        // The stream has the name that the table had when the change was made.
+        let target = match (is_wanted(config, name), current) {
             _ if is_excluded => None,
-            (Some(table), None) if self.may_be_excluded(&resolved, relation) => {
+            (true, None) if self.may_be_excluded(&resolved, relation) => {
                 let reason = "it was dropped before the relay saw it, and may have been a partition or a child of a table with exclusions";
-                gaps.push(gap_until_now(&table, reason.into()));
+                gaps.push(gap_until_now(name, reason.into()));
                 None
             }
-            (Some(table), _) => {
-                Some(self.own_target(Relation { table, ..relation.clone() }).await?)
-            }
-            (None, Some(child)) => {
+            (true, _) => Some(self.own_target(relation).await?),
+            (false, Some(child)) => {
                 self.parent_target(&hierarchy, &resolved, child, relation).await?
             }
-            (None, None) => {
+            (false, None) => {
                 gaps.extend(self.gap_of_dropped_child(relation));
                 None
             }
         };
-        let Some(Target { relation: own, key_info, indexes }) = target else {
+        let Some(Target { relation: own, key, numbers, indexes }) = target else {
             return Ok(Route::Ignored);
         };
-        let table_schema = describe_schema(database, &own, key_info.as_ref()).await?;
+        let key = match key {
+            RelationKey::Known(key) => key,
+            RelationKey::Replaced(change) => return Ok(Route::NeedsKey(own.table, change)),
+            // Without a replica identity the table had no key.
+            RelationKey::Unknown
+                if own.identity != ReplicaIdentity::Full && !self.past.may_skip =>
+            {
+                Vec::new()
+            }
+            RelationKey::Unknown => {
+                return Ok(Route::Unreadable(own.table.clone(), unknown_key(&own.table)));
+            }
+        };
+        let table_schema = describe_schema(database, &own, key, &self.past.types).await?;
         let key = Vec::from_iter(table_schema.key_names().map(String::as_str));
-        resolved.check_key(oid, &table_schema.table, &key)?;
+        if let Err(fault) = resolved.check_key(oid, &own.table, &key) {
+            return Ok(Route::Unreadable(own.table, fault));
+        }
         let withheld = self.withheld(&resolved, relation, &own);
         let (table_schema, kept) = table_schema.without(&withheld);
-        let indexes = kept.into_iter().map(|at| indexes[at]).collect();
-        Ok(Route::Captured { table_schema, indexes, is_child: own.oid != oid })
-    }
-
-    /// The captured table's name for the relation. The stream uses the name at the time of writing.
-    fn captured_name(&self, relation: &Relation) -> Option<TableName> {
-        if is_wanted(self.config, &relation.table) {
-            return Some(relation.table.clone());
-        }
-        self.last_seen(relation.oid).map(|table| table.name.clone())
+        Ok(Route::Captured(Box::new(CapturedRoute {
+            table_schema,
+            indexes: kept.into_iter().map(|at| indexes[at]).collect(),
+            is_child: own.oid != oid,
+            column_numbers: numbers,
+            lsn: self.lsn,
+        })))
     }
 
     fn last_seen(&self, oid: u32) -> Option<&CapturedTable> {
@@ -134,13 +150,35 @@ impl Router<'_> {
         Some(gap_until_now(&parent.name, reason))
     }
 
-    async fn own_target(&self, relation: Relation) -> Result<Target, Fault> {
-        let facts =
-            table_catalog::facts(self.database, &[relation.oid]).await?.remove(&relation.oid);
-        let last_seen = || self.captured.iter().find(|it| it.name == relation.table);
-        let key_info =
-            facts.map(|it| it.key_info).or_else(|| last_seen().map(|it| it.key_info.clone()));
-        Ok(Target { indexes: (0..relation.columns.len()).collect(), relation, key_info })
+    async fn own_target(&self, relation: &Relation) -> Result<Target, Fault> {
+        let oids = [relation.oid];
+        let facts = table_catalog::facts(self.database, &oids, &self.tables.publication)
+            .await?
+            .remove(&oids[0]);
+        let (mut versions, current) =
+            (self.past.keys.clone(), facts.as_ref().map(|it| &it.current_key));
+        let newest = |columns| KeyVersion { columns, until: Lsn(u64::MAX), replaced_by: None };
+        if let Some(scanned) = self.past.scanned_key.clone() {
+            versions.push(match current.filter(|it| it.columns != scanned) {
+                Some(current) => KeyVersion {
+                    until: xid_snapshot::take(self.database).await?.lsn,
+                    replaced_by: current.replaced(&scanned),
+                    columns: scanned,
+                },
+                None => newest(scanned),
+            });
+        }
+        versions.extend(current.map(|it| newest(it.columns.clone())));
+        let (columns, numbers) =
+            facts.map(|it| (it.key_info.columns, it.numbers)).unwrap_or_default();
+        let key = (self.past.chosen_key.clone())
+            .map_or_else(|| RelationKey::of(relation, &versions, &columns), RelationKey::Known);
+        Ok(Target {
+            indexes: (0..relation.columns.len()).collect(),
+            relation: relation.clone(),
+            key,
+            numbers,
+        })
     }
 
     /// The target for an inheritance child. `None` unless it has a captured ancestor, and its
@@ -160,7 +198,9 @@ impl Router<'_> {
         else {
             return Ok(None);
         };
-        let mut facts = table_catalog::facts(self.database, &[parent.oid, child.oid]).await?;
+        let mut facts =
+            table_catalog::facts(self.database, &[parent.oid, child.oid], &self.tables.publication)
+                .await?;
         let (Some(parents), Some(own)) = (facts.remove(&parent.oid), facts.remove(&child.oid))
         else {
             return Err(Fault::wait(
@@ -182,11 +222,15 @@ impl Router<'_> {
         let mut indexes = Vec::from_iter((0..relation.columns.len()).filter(is_inherited));
         indexes
             .sort_by_key(|at| columns.iter().position(|it| it == name(at)).unwrap_or(usize::MAX));
-        let mut inherited = Vec::from_iter(indexes.iter().map(|at| relation.columns[*at].clone()));
-        inherited.iter_mut().for_each(|column| column.is_identity = key.contains(&column.name));
+        let inherited = Vec::from_iter(indexes.iter().map(|at| relation.columns[*at].clone()));
+        let key = key
+            .iter()
+            .filter_map(|name| inherited.iter().position(|it| it.name == *name))
+            .collect();
         Ok(has_key.then(|| Target {
-            relation: Relation { oid: parent.oid, table: parent.name.clone(), columns: inherited },
-            key_info: Some(KeyInfo { columns, identity: Identity::Columns(key.clone()), key }),
+            relation: Relation::new(parent.oid, parent.name.clone(), inherited),
+            key: RelationKey::Known(key),
+            numbers: parents.numbers,
             indexes,
         }))
     }

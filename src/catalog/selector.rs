@@ -4,9 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::exclusions::ResolvedExclusions;
 use super::hierarchy::TableHierarchy;
+use super::trouble::{Effect, Trouble};
 use super::wanted::{is_reserved, is_wanted};
 use crate::config::{Config, Tables};
-use crate::model::{Fault, Gap, TableName, nearest, with_suggestion};
+use crate::model::{Fault, Gap, Published, TableName, nearest, with_suggestion};
 use crate::plan::topic_of;
 use crate::postgres::table_catalog::Entry;
 
@@ -22,8 +23,13 @@ impl TableSelector<'_> {
     /// `by_root`, and otherwise under its own.
     pub fn tables(&self, by_root: bool) -> Result<Vec<u32>, Fault> {
         let TableSelector { config, tables, hierarchy, .. } = *self;
-        tables.named().try_for_each(|name| self.check_named(name))?;
-        let is_named = |table: &Entry| tables.named().any(|name| *name == table.name);
+        if let Some(table) = tables.named().find(|name| is_reserved(config, name)) {
+            return Err(Fault::config(format!(
+                "tables.include names {table}, which is an outbox or one of the relay's own"
+            ))
+            .fix("take it out of the list"));
+        }
+        let is_named = |table: &Entry| tables.is_named(&table.name);
         let is_candidate = |table: &Entry| {
             is_wanted(config, &table.name)
                 && !self.is_excluded(table)
@@ -42,9 +48,17 @@ impl TableSelector<'_> {
         let mut captured: Vec<_> =
             hierarchy.all().filter(|it| is_candidate(it) && !is_sent_as_another(it)).collect();
         captured.sort_by_cached_key(|table| (tables.rank(&table.name), table.name.to_string()));
-        self.check_topics(&captured)?;
-        captured.iter().try_for_each(|table| self.check_relatives(table))?;
         Ok(captured.iter().map(|table| table.oid).collect())
+    }
+
+    /// What is wrong with choosing these tables.
+    pub fn troubles(&self, chosen: &[u32], published: &Published) -> Vec<Trouble> {
+        let chosen = Vec::from_iter(chosen.iter().map(|oid| self.hierarchy.get(*oid)));
+        let of_relatives = chosen.iter().filter_map(|table| {
+            let fault = self.check_relatives(table).err()?;
+            Some(Trouble::new(&table.name, Effect::Unpublishable, fault))
+        });
+        self.topic_troubles(&chosen, published).into_iter().chain(of_relatives).collect()
     }
 
     /// For each `captured` table, its children that are not captured themselves, are not excluded,
@@ -117,43 +131,64 @@ impl TableSelector<'_> {
         Ok(())
     }
 
-    fn check_topics(&self, captured: &[&Entry]) -> Result<(), Fault> {
-        let mut topics = HashMap::new();
-        for table in captured {
-            let topic = topic_of(self.tables, &table.name);
+    /// Of the tables that would share a topic, one that is already published keeps it.
+    fn topic_troubles(&self, chosen: &[&Entry], published: &Published) -> Vec<Trouble> {
+        let (mut troubles, mut topics) = (Vec::new(), HashMap::new());
+        let is_published = |table: &TableName| published.tables.contains_key(&table.to_string());
+        let (old, new): (Vec<_>, Vec<_>) =
+            chosen.iter().map(|it| &it.name).partition(|it| is_published(it));
+        for table in old.into_iter().chain(new) {
+            let topic = topic_of(self.tables, table);
             if self.config.bad_events.topic.as_ref() == Some(&topic) {
-                return Err(Fault::config(format!(
-                    "bad_events.topic is the topic of {}",
-                    table.name
-                ))
-                .fix("give each its own topic"));
+                let fault = Fault::config(format!("bad_events.topic is the topic of {table}"));
+                troubles.push(Trouble::new(
+                    table,
+                    Effect::Unpublishable,
+                    fault.fix("give each its own topic"),
+                ));
             }
             // In Kafka, topic names that differ only in `.` and `_` collide.
-            if let Some(other) = topics.insert(topic.replace('.', "_"), &table.name) {
-                return Err(Fault::config(format!(
-                    "{other} and {} would share topic {topic}",
-                    table.name
-                ))
-                .why("Rows of one would replace those of the other that have the same key.")
-                .fix("leave one out with tables.exclude, and give it to a relay with another tables.topic_prefix"));
+            let first = *topics.entry(topic.replace('.', "_")).or_insert(table);
+            if first != table {
+                let fault = Fault::config(format!("{first} and {table} would share topic {topic}"))
+                    .why("Rows of one would replace those of the other that have the same key.")
+                    .fix("leave one out with tables.exclude, and give it to a relay with another tables.topic_prefix; \
+                          or set tables.topic_names = \"unicode\", which renames every topic that has a `_`");
+                troubles.push(Trouble::new(table, Effect::Unpublishable, fault));
             }
         }
-        Ok(())
+        troubles
     }
 
-    fn check_named(&self, table: &TableName) -> Result<(), Fault> {
-        if is_reserved(self.config, table) {
-            return Err(Fault::config(format!(
-                "tables.include names {table}, which is an outbox or one of the relay's own"
+    /// The names in `tables.include` that no table has.
+    pub fn missing(&self) -> impl Iterator<Item = &TableName> {
+        self.tables.named().filter(|name| self.hierarchy.named(name).is_none())
+    }
+
+    /// `kind` is what has that name instead, if anything.
+    pub fn trouble_of_missing(
+        &self,
+        table: &TableName,
+        kind: Option<String>,
+        published: &Published,
+    ) -> Trouble {
+        let fault = match kind {
+            Some(kind) => Fault::config(format!("tables.include names {table}, which is {kind}"))
+                .why("PostgreSQL publishes only the changes of tables.")
+                .fix("name the tables that its rows come from, or take it out of the list"),
+            None if published.tables.contains_key(&table.to_string()) => Fault::config(format!(
+                "tables.include names {table}, which does not exist"
             ))
-            .fix("take it out of the list"));
-        }
-        if self.hierarchy.named(table).is_some() {
-            return Ok(());
-        }
-        let names: Vec<_> = self.hierarchy.all().map(|entry| entry.name.to_string()).collect();
-        let near = nearest(&table.to_string(), names.iter().map(String::as_str));
-        Err(Fault::config(format!("tables.include names {table}, which does not exist"))
-            .fix(with_suggestion(near, "create it, or take it out of the list")))
+            .why("It was dropped or renamed.")
+            .fix("put its new name into the list, create it again, or take it out of the list"),
+            None => {
+                let names: Vec<_> =
+                    self.hierarchy.all().map(|entry| entry.name.to_string()).collect();
+                let near = nearest(&table.to_string(), names.iter().map(String::as_str));
+                Fault::config(format!("tables.include names {table}, which does not exist"))
+                    .fix(with_suggestion(near, "create it, or take it out of the list"))
+            }
+        };
+        Trouble::new(table, Effect::Missing, fault)
     }
 }

@@ -66,6 +66,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         max_listed: args.limit as usize,
         tables: args.table,
         max_keys: args.max_keys as usize,
+        removals: None,
     };
     let progress = Arc::new(Progress::default());
     let line =
@@ -96,7 +97,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     let mut snapshots = Ok(None);
     if repairs {
-        snapshots = tables::repair(&config, &report.tables, args.wait).await;
+        snapshots = tables::repair(&config, &report.tables, (args.wait, scope.max_keys)).await;
     }
     if args.json {
         output::json(&Document {

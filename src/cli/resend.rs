@@ -7,7 +7,9 @@ use super::output;
 use super::report::{self, counted, say};
 use super::rows::Rows;
 use crate::config;
-use crate::maintain::resend::{Outcome, Resender, SelectedRows, TableResender, check_destination};
+use crate::maintain::resend::{
+    Outcome, Request, Resender, SelectedRows, TableResender, check_destination,
+};
 use crate::model::Fault;
 use crate::outbox::Selection;
 
@@ -51,8 +53,10 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     if !args.table.is_empty() {
         let config = config::load(config_file)?;
         let resender = TableResender::connect(&config).await?;
-        let requests = resender.select(&args.table).await?;
-        let rows = resender.count(&requests).await?;
+        let tables = resender.select(&args.table).await?;
+        let rows = resender.count(&tables).await?;
+        let requests =
+            Vec::from_iter(tables.iter().map(|it| Request::snapshot(it.name.to_string())));
         let sent = resender.send(&requests, rows, args.options.wait);
         let sent = report::with_progress(sent, || "taking the snapshot".into());
         let warning = "Consumers get each row again, as it is now.";

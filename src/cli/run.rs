@@ -5,6 +5,7 @@ use std::path::Path;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use crate::maintain::stale_keys;
 use crate::model::Fault;
 use crate::monitor::Monitor;
 use crate::relay::Relay;
@@ -28,6 +29,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let monitor = Monitor::start(&config, http::serve)?;
     let servers = Servers::for_relaying(&config, monitor.status.clone());
     let relay = async {
+        stale_keys::start_removing(&config, monitor.status.clone())?;
         Relay::new(&config, &servers?, monitor.status.clone(), stop, args.exit_on_blocked)
             .run()
             .await

@@ -113,6 +113,13 @@ fn show(report: &Report) -> Result<(), Fault> {
         field("gap", Some(format!("{} ({time}): {}", gap.table, gap.reason)))?;
         field("  fix", Some(&gap.fix))?;
     }
+    for suspended in report.suspended_tables.iter().flatten() {
+        field("suspended", Some(format!("{}: {}", suspended.table, suspended.reason)))?;
+        suspended.fix.lines().try_for_each(|fix| field("  fix", Some(fix)))?;
+    }
+    for stale in report.stale_keys.iter().flatten() {
+        field("stale keys", Some(format!("{} may have some: {}", stale.table, stale.reason)))?;
+    }
     for lag in report.consumer_groups.iter().flatten() {
         field(
             "group",

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use schema_registry_converter::schema_registry_common::get_payload;
+
 use super::connect::Schema;
 use super::generated::Candidates;
 use super::writer::{EncodeError, Part, Schemas, Writer, WriterSpec, find_writer};
@@ -62,6 +64,19 @@ impl TableFrame {
             Ok(WriterSpec { outbox: 0, topic: topic.into(), part })
         });
         TableFrame { frame, spec, writer: OnceLock::new() }
+    }
+
+    /// Frames the output of `write` without the registry. `schema_id` is used if the format has one.
+    pub fn write_with_id(
+        &self,
+        schema_id: u32,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), BadEvent>,
+    ) -> Result<(), BadEvent> {
+        if self.spec.is_some() {
+            out.extend(get_payload(schema_id, Vec::new()));
+        }
+        self.frame.write(out, write)
     }
 
     /// Frames the output of `write`, which receives the indexes of the required fields that are

@@ -1,13 +1,14 @@
 //! The owner of the checkpoint. Nothing else changes it while this process leads.
 
 use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
 use std::time::Instant;
 
 use super::progress::{Input, Progress};
 use crate::item::{Ack, FinishedLetter, Receipt, StateChange};
 use crate::model::{
-    Checkpoint, ClosedAs, Coverage, Durable, Exclusions, Gap, InjectedBug, Lsn, Position,
-    SecondPass, Ticket,
+    Checkpoint, ClosedAs, Coverage, Divergence, Durable, Exclusions, Gap, InjectedBug, Lsn,
+    Position, SecondPass, Ticket,
 };
 
 /// What the leader is to store next.
@@ -98,15 +99,37 @@ impl Committer {
 
     fn apply(&mut self, change: StateChange, now: Instant) {
         self.progress.changed(now);
-        let Checkpoint { tables, unpublished, .. } = &mut self.checkpoint;
+        let Checkpoint { tables, unpublished, diverged, suspended, .. } = &mut self.checkpoint;
         match change {
             StateChange::Gap(gap) => {
                 tracing::warn!("{}", gap.as_fault());
                 unpublished.note_gap(gap);
             }
             StateChange::Tables(update) => {
-                (*tables, *unpublished) = (update.states, update.unpublished);
-                self.drop_staged_cursors(&update.restarted);
+                let restarted = update.apply_to(&mut self.checkpoint);
+                self.drop_staged_cursors(&restarted);
+            }
+            StateChange::Diverged { table, divergence } => {
+                diverged.entry(table).or_default().insert(divergence);
+            }
+            StateChange::Suspended { table, suspension, has_skipped } => {
+                if has_skipped {
+                    diverged.entry(table.clone()).or_default().insert(Divergence::SkippedChanges);
+                }
+                if let Entry::Vacant(entry) = suspended.entry(table) {
+                    tracing::warn!("{}", suspension.of(entry.key()).as_fault());
+                    entry.insert(suspension);
+                }
+            }
+            StateChange::Resumed { table } => {
+                tracing::info!("{table} is no longer suspended");
+                suspended.remove(&table);
+            }
+            StateChange::StaleKeysRemoved { table, since } => {
+                let stale_keys = tables.get_mut(&table).map(|state| &mut state.stale_keys);
+                if stale_keys.and_then(|it| it.take_if(|it| it.since == since)).is_some() {
+                    tracing::info!("the topic of {table} has no stale keys now");
+                }
             }
             StateChange::SnapshotRestarted { table, fresh } => {
                 tables.entry(table.clone()).and_modify(|state| state.restart_snapshot(fresh));

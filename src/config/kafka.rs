@@ -30,7 +30,8 @@ pub struct Topics {
     pub replication_factor: Option<i32>,
     pub config: BTreeMap<String, String>,
     /// How long a topic may be missing before its events are bad.
-    pub missing_after: Duration,
+    /// `None` unless it is configured.
+    pub missing_after: Option<Duration>,
 }
 
 /// Reads `[kafka]`. `brokers` is empty if none are set.
@@ -98,8 +99,9 @@ fn topics(values: Values) -> Result<Topics, Fault> {
         partitions: values.number("kafka.topics.partitions", 1..=100_000)?.unwrap_or(6),
         replication_factor,
         config,
-        missing_after: values
-            .duration("kafka.topics.missing_after", Duration::ZERO..=Duration::from_hours(7 * 24))?
-            .unwrap_or(Duration::from_secs(30)),
+        missing_after: values.duration(
+            "kafka.topics.missing_after",
+            Duration::ZERO..=Duration::from_hours(7 * 24),
+        )?,
     })
 }

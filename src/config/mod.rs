@@ -43,7 +43,7 @@ pub use services::{
 pub use settings::{BadEvents, Config, Policy};
 pub use style::{DebeziumStyle, KeepOptions};
 pub use table_records::{
-    Binary, Converter, Decimals, TableRecords, Times, UnknownTypes, ValueMapping,
+    Binary, Converter, Decimals, Names, TableRecords, Times, UnknownTypes, ValueMapping,
 };
 pub use tables::{Selector, Tables};
 

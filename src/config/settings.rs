@@ -32,6 +32,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether the outboxes' publication has the default name. PostgreSQL does not record which
+    /// program created a publication, so only that name shows it to be the relay's.
+    pub fn has_own_publication(&self) -> bool {
+        self.postgres.publication == super::services::default_slot_name(&self.name)
+    }
+
     pub fn reads_messages(&self) -> bool {
         self.outboxes.iter().any(|outbox| outbox.message_prefix.is_some())
     }
@@ -76,4 +82,11 @@ pub enum Policy {
     HoldKey,
     DeadLetter,
     Stop,
+}
+
+impl BadEvents {
+    /// With this many open dead letters, a table that may be suspended makes no more of them.
+    pub fn max_open_for_tables(&self) -> u64 {
+        self.max_open.div_ceil(10)
+    }
 }

@@ -9,10 +9,23 @@ use crate::model::Fault;
 pub struct TableRecords {
     pub format: Converter,
     pub key_format: Converter,
-    /// Whether schema names are made legal for Avro in the other formats too.
-    pub avro_schema_names: bool,
-    pub avro_field_names: bool,
+    pub schema_names: Names,
+    pub field_names: Names,
+    /// Whether a character that Kafka forbids in a topic's name becomes its code, instead of `_`.
+    pub unicode_topic_names: bool,
     pub mapping: ValueMapping,
+}
+
+/// What becomes of the characters that Avro forbids in a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Names {
+    /// They stay, except in Avro itself.
+    Verbatim,
+    /// Each becomes `_`.
+    Avro,
+    /// Each becomes `_u` and its code, and so does `_`.
+    AvroUnicode,
 }
 
 /// The Kafka Connect converter whose output to reproduce.
@@ -108,8 +121,9 @@ pub fn read(values: Values) -> Result<TableRecords, Fault> {
     Ok(TableRecords {
         format,
         key_format: values.choice("tables.key_format", &variants())?.unwrap_or(format),
-        avro_schema_names: values.is_second("tables.schema_names", ["verbatim", "avro"])?,
-        avro_field_names: values.is_second("tables.field_names", ["verbatim", "avro"])?,
+        schema_names: values.choice("tables.schema_names", &variants())?.unwrap_or(Names::Verbatim),
+        field_names: values.choice("tables.field_names", &variants())?.unwrap_or(Names::Verbatim),
+        unicode_topic_names: values.is_second("tables.topic_names", ["underscore", "unicode"])?,
         mapping: mapping(values, "tables")?,
     })
 }

@@ -30,6 +30,10 @@ pub struct Tables {
     pub bare_rows: bool,
     pub tombstones: bool,
     pub truncates: bool,
+    /// Whether a table that cannot be captured is suspended, instead of blocking the relay.
+    pub suspends: bool,
+    /// Whether the relay removes the keys that a migration leaves in a topic.
+    pub removes_stale_keys: bool,
     pub records: TableRecords,
 }
 
@@ -89,6 +93,10 @@ impl Tables {
         })
     }
 
+    pub fn is_named(&self, table: &TableName) -> bool {
+        self.named().any(|name| name == table)
+    }
+
     /// The columns that are included or excluded by name, each with its table.
     pub fn named_columns(&self) -> impl Iterator<Item = &(TableName, String)> {
         let selectors = self.include_columns.iter().flatten().chain(&self.exclude_columns);
@@ -143,6 +151,8 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
         bare_rows,
         tombstones: values.boolean("tables.tombstones")?.unwrap_or(true),
         truncates,
+        suspends: values.is_second("tables.on_trouble", ["block", "suspend"])?,
+        removes_stale_keys: values.is_second("tables.stale_keys", ["report", "remove"])?,
         records: table_records::read(values)?,
     }))
 }

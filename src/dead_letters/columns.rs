@@ -12,7 +12,7 @@ use crate::model::{Lsn, OrderingKey, Position, StoredLetter};
 pub const STORED_LETTER: &str = "number, (lsn - '0/0')::int8, ordinal, lane,
     event_id, outbox, (extract(epoch FROM committed_at) * 1000)::int8,
     (columns::jsonb || corrected_columns)::text, coalesce(corrected_payload, payload),
-    corrected_payload IS NOT NULL";
+    corrected_payload IS NOT NULL, ARRAY(SELECT jsonb_object_keys(corrected_columns))";
 
 pub fn stored_letter(row: &Row) -> StoredLetter {
     StoredLetter {
@@ -25,6 +25,7 @@ pub fn stored_letter(row: &Row) -> StoredLetter {
         columns: serde_json::from_str(row.get(7)).unwrap_or_default(),
         payload: row.get(8),
         has_corrected_payload: row.get(9),
+        corrected_columns: row.get(10),
     }
 }
 

@@ -67,9 +67,7 @@ async fn overview(State(monitor): Shared) -> Response {
     };
     let reason = |fault: &Fault| {
         let (why, fix) = (fault.why.as_deref().map(sanitize), fault.fix.as_deref());
-        // A fix may be SQL to copy, so it keeps its line breaks and is not truncated.
-        let fix = fix.map(|fix| fix.lines().map(printable).collect::<Vec<_>>().join("\n"));
-        json!({"what": sanitize(&fault.what), "why": why, "fix": fix})
+        json!({"what": sanitize(&fault.what), "why": why, "fix": fix.map(sanitize_fix)})
     };
     let overview = json!({
         "relay": config.name,
@@ -88,6 +86,9 @@ async fn overview(State(monitor): Shared) -> Response {
         "topics": topics.collect::<Value>(),
         "snapshots": facts.snapshots.iter().map(|it| {
             json!({"table": sanitize(&it.table), "rows": it.rows, "estimated_rows": it.estimated_rows})
+        }).collect::<Value>(),
+        "suspended_tables": facts.suspended_tables.iter().map(|it| {
+            json!({"table": sanitize(&it.table), "reason": sanitize(&it.reason), "fix": sanitize_fix(&it.fix)})
         }).collect::<Value>(),
         "history": {
             "step_seconds": STEP.as_secs(),
@@ -178,4 +179,9 @@ fn respond(status: StatusCode, body: &Value) -> Response {
 fn sanitize(text: &str) -> String {
     let end = text.floor_char_boundary(MAX_TEXT_BYTES);
     printable(&text[..end]) + if end < text.len() { "…" } else { "" }
+}
+
+/// A fix may be SQL to copy, so it keeps its line breaks and is not truncated.
+fn sanitize_fix(fix: &str) -> String {
+    Vec::from_iter(fix.lines().map(printable)).join("\n")
 }

@@ -5,6 +5,7 @@
 
 mod row_tracker;
 mod scope;
+mod surplus;
 pub mod tables;
 
 use std::collections::{BTreeMap, HashMap};

@@ -12,7 +12,7 @@ use super::consumer_groups::{self, GroupLag};
 use super::{KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::Config;
 use crate::kafka::Observer;
-use crate::model::{Checkpoint, Delivery, Fault, Gap, PendingSnapshot};
+use crate::model::{Checkpoint, Delivery, Fault, Gap, PendingSnapshot, SuspendedTable};
 use crate::postgres::connect::Connector;
 use crate::postgres::presence::Process;
 use crate::postgres::{Database, Holder};
@@ -47,6 +47,8 @@ pub struct Report {
     pub checkpoint: Option<CheckpointSummary>,
     pub snapshots: Option<Vec<PendingSnapshot>>,
     pub gaps: Option<Vec<GapSummary>>,
+    pub suspended_tables: Option<Vec<SuspendedTable>>,
+    pub stale_keys: Option<Vec<StaleKeysSummary>>,
     pub consumer_groups: Option<Vec<GroupLag>>,
     pub unseen: Vec<Unseen>,
 }
@@ -84,6 +86,13 @@ impl GapSummary {
         let Gap { table, reason, fix, closed } = gap.clone();
         GapSummary { table, reason, fix, closed_at: closed.and_then(|it| time_text(it.time_ms)) }
     }
+}
+
+/// A table whose topic may have keys that belong to no row.
+#[derive(Clone, Debug, Serialize)]
+pub struct StaleKeysSummary {
+    pub table: String,
+    pub reason: String,
 }
 
 /// Produces successive reports over the same connections. Rates are measured since the last one.
@@ -149,6 +158,17 @@ impl<'a> Reporter<'a> {
         report.snapshots = facts.checkpoint.as_ref().map(|it| it.pending_snapshots().collect());
         report.gaps = (facts.checkpoint.as_ref())
             .map(|it| it.unpublished.reported_gaps(now_ms()).map(GapSummary::of).collect());
+        report.suspended_tables =
+            facts.checkpoint.as_ref().map(|it| it.suspended_tables().collect());
+        report.stale_keys = facts.checkpoint.as_ref().map(|checkpoint| {
+            let tables = checkpoint.stale_keys();
+            tables
+                .map(|(table, it)| StaleKeysSummary {
+                    table: table.clone(),
+                    reason: format!("it {}", it.reason),
+                })
+                .collect()
+        });
         report.checkpoint = facts.checkpoint.map(|checkpoint| CheckpointSummary {
             lsn: checkpoint.position.lsn.to_string(),
             term: checkpoint.term,

@@ -11,7 +11,7 @@ pub use request::{
 };
 pub use state_change::{FinishedLetter, StateChange, TableUpdate};
 
-use crate::model::{Failure, Fault, FaultKind, Lsn, Position, Ticket};
+use crate::model::{BadEvent, Failure, Fault, FaultKind, Lsn, Position, Ticket};
 use crate::plan::{Origin, PlannedRow};
 use crate::telemetry::State;
 
@@ -79,6 +79,14 @@ pub enum Outcome {
     DeadLettered(Option<Receipt>),
     /// A replay did not succeed, and its dead letter stays open.
     Failed(Failure),
+    /// The row was only a repair, and cannot be sent.
+    Skipped,
+    /// A truncate of this table cannot be sent, and must not hold up the others.
+    SkippedTruncate(String),
+    /// The item would be one more of many dead letters, so this table is suspended instead.
+    Suspended(String, BadEvent),
+    /// No row of this snapshot can be published just now.
+    Postponed(BadEvent),
     /// Nothing was queued or stored, so the item can be offered again.
     Wait(Need),
 }

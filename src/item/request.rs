@@ -1,24 +1,26 @@
 //! What the leader asks the servers for, and their answers.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::state_change::FinishedLetter;
 use crate::codec::WriterSpec;
 use crate::model::{
     BadEvent, BadKind, CapturedTable, ColumnDefinition, Coverage, Failure, Fault, Gap, Holds,
-    LetterRequest, Limits, Lsn, NewLetter, Position, Relation, Route, Rows, Selection,
-    StoredLetter, XidSnapshot,
+    LetterRequest, Limits, Lsn, NewLetter, Position, Published, Relation, Route, Rows, Selection,
+    StoredLetter, TablePast, XidSnapshot,
 };
 use crate::plan::{OutboxColumns, Removal, TablePlan};
 
 /// A call to a server, for a component or for the Leader's own polling. Each gets one [`Answer`].
 /// An outbox is given by its index.
 pub enum Request {
-    /// `captured` is `None` while the stream carries no captured tables.
+    /// `selection` is `None` while the stream carries no captured tables.
     Route {
         relation: Relation,
         xid: u32,
-        captured: Option<Rc<[CapturedTable]>>,
+        selection: Option<Rc<Selection>>,
+        past: TablePast,
     },
     XidSnapshot,
     /// The column definitions for an outbox's resends.
@@ -47,7 +49,7 @@ pub enum Request {
     Slot {
         checks_shutdown: bool,
     },
-    CatalogScan,
+    CatalogScan(Published),
     /// The topics' partition counts. Each comes with whether it was missing.
     TopicPoll(Vec<(String, bool)>),
 }
@@ -124,6 +126,8 @@ pub enum RowAnswer {
     /// The table cannot be read just now. The text completes "waits for …".
     /// The snapshot, if one was taken, shows which writers no longer need to be awaited.
     Deferred(&'static str, Option<XidSnapshot>),
+    /// The table cannot be read until something is fixed.
+    Blocked(Fault),
 }
 
 pub struct TopicQuery {
@@ -131,11 +135,19 @@ pub struct TopicQuery {
     pub was_missing: bool,
     /// Whether an earlier leader may have left a transaction open on it.
     pub checks_transactions: bool,
+    /// Whether to create it if it is missing.
+    pub creates: bool,
+    /// Whether to list the topics if it is missing, which saves a lookup for each of many others.
+    pub lists: bool,
 }
 
 pub enum TopicAnswer {
-    Found { partitions: usize, limits: Limits },
-    Missing,
+    Found {
+        partitions: usize,
+        limits: Limits,
+    },
+    /// With the topics that exist, if those were asked for.
+    Missing(Option<BTreeMap<String, usize>>),
     HasOpenTransaction,
 }
 

@@ -1,19 +1,50 @@
 //! The changes to the checkpoint that a source can ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{
-    ClosedAs, Gap, OrderingKey, SnapshotProgress, StreamOptions, TableState, Unpublished,
+    Checkpoint, ClosedAs, Divergence, FormerDefinitions, Gap, Lsn, OrderingKey, SnapshotProgress,
+    StreamOptions, Suspension, TableState, Unpublished,
 };
 
 pub enum StateChange {
     Gap(Gap),
     Tables(Box<TableUpdate>),
-    SnapshotRestarted { table: String, fresh: SnapshotProgress },
-    SecondPassDue { table: String },
-    CursorMoved { table: String, progress: SnapshotProgress },
-    SnapshotFinished { table: String, rows: u64 },
-    OutboxRead { table: String },
+    Diverged {
+        table: String,
+        divergence: Divergence,
+    },
+    /// `has_skipped` says that the first change has already been passed over.
+    Suspended {
+        table: String,
+        suspension: Suspension,
+        has_skipped: bool,
+    },
+    Resumed {
+        table: String,
+    },
+    StaleKeysRemoved {
+        table: String,
+        since: Lsn,
+    },
+    SnapshotRestarted {
+        table: String,
+        fresh: SnapshotProgress,
+    },
+    SecondPassDue {
+        table: String,
+    },
+    CursorMoved {
+        table: String,
+        progress: SnapshotProgress,
+    },
+    SnapshotFinished {
+        table: String,
+        rows: u64,
+    },
+    OutboxRead {
+        table: String,
+    },
     LetterFinished(FinishedLetter),
     StreamOptions(StreamOptions),
 }
@@ -26,6 +57,9 @@ impl StateChange {
             self,
             StateChange::Gap(_)
                 | StateChange::Tables(_)
+                | StateChange::Diverged { .. }
+                | StateChange::Suspended { .. }
+                | StateChange::Resumed { .. }
                 | StateChange::SnapshotRestarted { .. }
                 | StateChange::SecondPassDue { .. }
         )
@@ -37,8 +71,21 @@ pub struct TableUpdate {
     pub states: BTreeMap<String, TableState>,
     /// With any gaps that the scan has shown.
     pub unpublished: Unpublished,
+    pub suspended: BTreeMap<String, Suspension>,
+    pub diverged: BTreeMap<String, BTreeSet<Divergence>>,
+    pub former: FormerDefinitions,
     /// The tables whose snapshot was restarted or abandoned.
     pub restarted: Vec<String>,
+}
+
+impl TableUpdate {
+    /// Returns the `restarted` tables.
+    pub fn apply_to(self, checkpoint: &mut Checkpoint) -> Vec<String> {
+        (checkpoint.tables, checkpoint.unpublished) = (self.states, self.unpublished);
+        (checkpoint.suspended, checkpoint.diverged) = (self.suspended, self.diverged);
+        checkpoint.former = self.former;
+        self.restarted
+    }
 }
 
 /// A dead letter that has been replayed or discarded, and is still to be closed.

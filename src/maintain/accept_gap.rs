@@ -167,7 +167,9 @@ impl<'a> GapAcceptor<'a> {
         // The publications come first: a slot created before them would leave a new gap.
         let provision = Provision { config, database: &self.database };
         provision.tables(false).await?;
-        provision.ensure_tables(false, &stored.exclusions.clone().into()).await?;
+        provision
+            .ensure_tables(false, &stored.exclusions.clone().into(), Some(&stored.published()))
+            .await?;
         provision.ensure_publication(false).await?;
         provision.coverage().await?;
 
@@ -240,6 +242,8 @@ impl<'a> GapAcceptor<'a> {
             next.exclusions = Exclusions::default();
         }
         if !is_same_system {
+            // Their LSNs mean nothing on another server.
+            (next.suspended, next.former) = Default::default();
             next.unpublished.forget_xids();
         }
         let skips_rows = config.tables.as_ref().is_some_and(|tables| !tables.snapshots);

@@ -11,7 +11,6 @@ use postgres_protocol::escape::escape_literal;
 use serde::Serialize;
 
 pub use self::tables::{Request, TableResender};
-use super::has_own_publication;
 use crate::catalog::Provision;
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
@@ -223,7 +222,7 @@ impl<'a> Resender<'a> {
         let (name, table) = (&config.postgres.publication, resends::table(config));
         let what = format!("{table} in publication {name}");
         let sql = publication::add_table_sql(name, &table);
-        if !has_own_publication(config) {
+        if !config.has_own_publication() {
             return Err(Fault::config(format!("a resend needs {what}, which others may read"))
                 .why("A subscriber that lacks the table would stop. Nothing was sent.")
                 .fix(format!("if no other reader would mind, run this once: {sql}")));

@@ -6,6 +6,7 @@ use postgres_protocol::escape::escape_identifier;
 use crate::config::{Config, Policy, TopicPart};
 use crate::dead_letters::migrations;
 use crate::model::{Delivery, TableName};
+use crate::plan::topic_prefix;
 
 /// The operations to allow on the resource with this name, or with this name prefix.
 #[derive(PartialEq)]
@@ -32,7 +33,9 @@ pub fn grants(config: &Config, tables: &[TableName], role: &str) -> String {
         }
         lines.push(format!("GRANT {rights} ON {} TO {grantee};", table.quoted()));
     }
-    if config.bad_events.policy != Policy::Stop {
+    if config.bad_events.policy != Policy::Stop
+        || config.tables.as_ref().is_some_and(|it| it.removes_stale_keys)
+    {
         lines.push(migrations::grant_sql(&config.postgres.schema, role));
     }
     lines.join("\n")
@@ -61,7 +64,13 @@ pub fn acls(config: &Config) -> Vec<Acl> {
         [TopicPart::Text(start), rest @ ..] => topic(start, !rest.is_empty()),
         _ => topic("*", false),
     }));
-    acls.extend(config.tables.iter().map(|it| topic(&format!("{}.", it.topic_prefix), true)));
+    if let Some(tables) = &config.tables {
+        let mut acl = topic(&format!("{}.", topic_prefix(tables)), true);
+        if tables.removes_stale_keys && !acl.operations.contains(&"Read") {
+            acl.operations.push("Read");
+        }
+        acls.push(acl);
+    }
     acls.extend(config.bad_events.topic.iter().map(|name| topic(name, false)));
     if config.delivery == Delivery::ExactlyOnce {
         let (name, operations) = (kafka.transactional_id.clone(), vec!["Describe", "Write"]);

@@ -12,6 +12,7 @@ use crate::dead_letters::migrations::Installed;
 use crate::kafka::{Cluster, Producer, TopicPlan, checkpoint_topic};
 use crate::model::FAILOVER_SINCE_VERSION;
 use crate::model::{Delivery, Failure, Fault};
+use crate::outbox::resends;
 use crate::ports::{CheckpointReader, Cluster as _};
 use crate::postgres::connect::Connector;
 use crate::postgres::{Database, catalog, publication, slot};
@@ -62,10 +63,20 @@ pub async fn postgres_steps(
         let tables = config.table_outboxes().map(|outbox| &outbox.table);
         add(format!("publication {name}"), publication::create_sql(name, tables));
     }
-    if let Some(sql) =
-        installed.upgrade_sql(&settings.schema).filter(|_| config.bad_events.policy != Policy::Stop)
-    {
+    let removes_keys = config.tables.as_ref().is_some_and(|tables| tables.removes_stale_keys);
+    let needs_tables = removes_keys || config.bad_events.policy != Policy::Stop;
+    if let Some(sql) = installed.upgrade_sql(&settings.schema).filter(|_| needs_tables) {
         add(format!("the relay's tables in schema {}", settings.schema), sql);
+    }
+    if removes_keys && config.has_own_publication() {
+        let table = resends::table(config);
+        let coverage = match database {
+            Some(database) => publication::coverage(database, name, &table).await?,
+            None => None,
+        };
+        if coverage.is_none_or(|found| !found.listed) {
+            add(format!("{table} in publication {name}"), publication::add_table_sql(name, &table));
+        }
     }
     if !has_slot {
         steps.push(Step::Slot { sql: slot::create_sql(&settings.slot, failover) });
@@ -151,7 +162,7 @@ impl Setup {
     /// Fails if the publication has a problem that only its owner should fix.
     pub async fn verify(&self) -> Result<(), Fault> {
         let provision = Provision { config: &self.config, database: &self.database };
-        provision.ensure_tables(true, &Default::default()).await?;
+        provision.ensure_tables(true, &Default::default(), None).await?;
         provision.coverage().await.map(drop)
     }
 }

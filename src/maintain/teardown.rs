@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use self::removal::{Action, Removal};
-use super::has_own_publication;
 use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, Part, Unseen, size, value_or_unseen};
@@ -181,7 +180,7 @@ impl<'a> Teardown<'a> {
             slot::names(database).await?.into_iter().find(|it| *it != config.postgres.slot);
         let keep_reason = match other_slot {
             _ if has_other_tables => Some("it has other tables too".to_owned()),
-            _ if has_own_publication(config) => None,
+            _ if config.has_own_publication() => None,
             slot => slot.map(|slot| format!("slot {slot} may use it")),
         };
         self.drop_publication(name, keep_reason);

@@ -1,7 +1,8 @@
 //! The captured tables, and where the rows of a table in the stream go.
 
 use super::{
-    ColumnDefinition, Gap, KeyInfo, Member, Relation, SnapshotProgress, TableName, TableSchema,
+    CatalogColumn, ColumnDefinition, CurrentKey, Fault, Gap, KeyChange, KeyInfo, Lsn, Member,
+    Relation, SnapshotProgress, SuspendedTable, TableName, TableSchema,
 };
 
 /// A table whose changes are published. The publication sends all of them.
@@ -12,8 +13,18 @@ pub struct CapturedTable {
     pub is_partitioned: bool,
     pub key_info: KeyInfo,
     pub primary_key: Vec<String>,
+    pub current_key: CurrentKey,
     /// A catalog fingerprint. It changes if changes may have been missed, or if the key changed.
     pub mark: String,
+    /// The key's columns and the others that are published, by number.
+    pub columns: Vec<CatalogColumn>,
+    /// The highest column number so far, and that of a dropped column.
+    pub last_column: i16,
+    pub last_dropped_column: i16,
+    /// The table's `relfilenode`, which a rewrite changes.
+    pub file: u32,
+    /// What keeps the relay's role from reading the table's rows.
+    pub snapshot_obstacle: Option<Fault>,
     pub estimated_rows: u64,
     pub has_had_children: bool,
     /// The children whose changes go to its topic.
@@ -26,17 +37,33 @@ pub struct CapturedTable {
 }
 
 /// The result of a catalog scan.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Selection {
     pub captured: Vec<CapturedTable>,
+    /// Each with whether it exists.
+    pub suspended: Vec<(SuspendedTable, bool)>,
     /// Rows that the configuration asks for, but that are not published.
     pub open_gaps: Vec<Gap>,
+    /// Read after the catalog. A change that commits from here on is newer than the scan.
+    pub lsn: Lsn,
+}
+
+impl Selection {
+    pub fn table(&self, name: &TableName) -> Option<&CapturedTable> {
+        self.captured.iter().find(|table| table.name == *name)
+    }
 }
 
 impl CapturedTable {
     pub fn is_read_like(&self, other: &CapturedTable) -> bool {
         (self.oid, &self.key_info, &self.withheld) == (other.oid, &other.key_info, &other.withheld)
             && Member::marks(&self.members) == Member::marks(&other.members)
+    }
+
+    /// The key's columns, in key order.
+    pub fn key(&self) -> impl Iterator<Item = &CatalogColumn> {
+        let column = |name: &String| self.columns.iter().find(|it| it.definition.name == *name);
+        self.key_info.key.iter().filter_map(column)
     }
 
     pub fn fresh_snapshot(&self) -> SnapshotProgress {
@@ -52,13 +79,24 @@ pub enum Route {
         relation: Relation,
         definitions: Vec<ColumnDefinition>,
     },
-    /// `indexes` has, for each column of the table schema, its index in the stream's rows.
-    Captured {
-        table_schema: TableSchema,
-        indexes: Vec<usize>,
-        is_child: bool,
-    },
+    Captured(Box<CapturedRoute>),
+    /// The table's key was replaced around this time, and the route depends on which one applies.
+    NeedsKey(TableName, KeyChange),
+    /// The changes are those of a captured table, and cannot be published.
+    Unreadable(TableName, Fault),
     Ignored,
     /// The commit that created or altered it is not visible yet, so the catalog would be wrong.
     NotVisible,
+}
+
+pub struct CapturedRoute {
+    pub table_schema: TableSchema,
+    /// For each column of the table schema, its index in the stream's rows.
+    pub indexes: Vec<usize>,
+    /// Whether the rows are those of an inheritance child.
+    pub is_child: bool,
+    /// The numbers of the columns that the table has now.
+    pub column_numbers: Vec<i16>,
+    /// The catalog was read after this.
+    pub lsn: Lsn,
 }

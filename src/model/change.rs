@@ -9,7 +9,17 @@ use super::{Cell, TableName};
 pub struct Relation {
     pub oid: u32,
     pub table: TableName,
+    pub identity: ReplicaIdentity,
     pub columns: Vec<RelationColumn>,
+}
+
+/// The table's `REPLICA IDENTITY` setting. Only the replication stream gives another than `Default`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplicaIdentity {
+    Default,
+    Index,
+    Full,
+    Nothing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +34,10 @@ pub struct RelationColumn {
 }
 
 impl Relation {
+    pub fn new(oid: u32, table: TableName, columns: Vec<RelationColumn>) -> Relation {
+        Relation { oid, table, identity: ReplicaIdentity::Default, columns }
+    }
+
     /// The columns that order rows by age: `created_at`, then `id` if it is an integer.
     pub fn ordering(
         &self,

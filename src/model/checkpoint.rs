@@ -1,11 +1,12 @@
 //! The checkpoint: how far the relay has published, and what that position depends on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Exclusions, Fault, Lsn, MemberMarks, PendingSnapshot, Position, TableState, Unpublished,
+    Divergence, Exclusions, Fault, FormerDefinitions, Lsn, MemberMarks, PendingSnapshot, Position,
+    Published, StaleKeys, SuspendedTable, Suspension, TableState, Unpublished,
 };
 
 /// Version 2 has the same fields as version 1. It is written when messages or tables take up
@@ -76,6 +77,14 @@ pub struct Checkpoint {
     pub tables: BTreeMap<String, TableState>,
     #[serde(default, skip_serializing_if = "Exclusions::is_empty")]
     pub exclusions: Exclusions,
+    /// A table that was published before its suspension keeps its entry in `tables`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub suspended: BTreeMap<String, Suspension>,
+    /// A table's entry stays until a catalog scan finds that it can be captured.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub diverged: BTreeMap<String, BTreeSet<Divergence>>,
+    #[serde(default, skip_serializing_if = "FormerDefinitions::is_empty")]
+    pub former: FormerDefinitions,
 }
 
 #[derive(Serialize)]
@@ -98,12 +107,29 @@ impl Checkpoint {
 
     /// Whether existing rows are still to be published.
     pub fn is_snapshotting(&self) -> bool {
-        !self.pending_tables.is_empty() || self.tables.values().any(|it| it.snapshot.is_some())
+        !self.pending_tables.is_empty() || self.pending_snapshots().next().is_some()
     }
 
+    /// The snapshot of a suspended table does not count.
     pub fn pending_snapshots(&self) -> impl Iterator<Item = PendingSnapshot> {
         (self.tables.iter())
+            .filter(|(table, it)| it.snapshot.is_some() && !self.suspended.contains_key(*table))
             .filter_map(|(table, it)| Some(PendingSnapshot::new(table, it.snapshot.as_ref()?)))
+    }
+
+    pub fn suspended_tables(&self) -> impl Iterator<Item = SuspendedTable> {
+        self.suspended.iter().map(|(table, suspension)| suspension.of(table))
+    }
+
+    pub fn stale_keys(&self) -> impl Iterator<Item = (&String, &StaleKeys)> {
+        self.tables.iter().filter_map(|(table, it)| Some((table, it.stale_keys.as_ref()?)))
+    }
+
+    pub fn published(&self) -> Published {
+        Published {
+            has_begun: self.has_begun() && self.source.stream_options.tables,
+            tables: self.tables.iter().map(|(name, it)| (name.clone(), it.oid())).collect(),
+        }
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -42,6 +42,30 @@ pub struct ArrayType {
     pub delimiter: char,
 }
 
+/// Types from this OID on were created by users or by extensions, and can be dropped.
+pub const FIRST_USER_OID: u32 = 16384;
+
+/// A column of a captured table at a catalog scan.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CatalogColumn {
+    /// The column's `attnum`, which survives a rename.
+    pub number: i16,
+    pub type_oid: u32,
+    pub definition: ColumnDefinition,
+    /// The transaction that last altered it.
+    pub xid: u32,
+    /// Whether the rows that were there when it was added got a value.
+    pub has_initial_value: bool,
+    /// The OID of each label of its enum, with the transaction that last named it.
+    pub labels: Vec<(u32, u32)>,
+}
+
+impl CatalogColumn {
+    pub fn has_user_type(&self) -> bool {
+        self.type_oid >= FIRST_USER_OID
+    }
+}
+
 impl ColumnDefinition {
     /// A nullable column of a type that needs no catalog, such as `int4`.
     pub fn built_in(name: &str, type_name: &str) -> ColumnDefinition {

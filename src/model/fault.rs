@@ -44,6 +44,11 @@ impl SqlState {
         self.0.starts_with(b"22")
     }
 
+    /// A table is undefined, or so is its entry in a publication.
+    pub fn is_missing_object(self) -> bool {
+        [b"42P01", b"42704"].contains(&&self.0)
+    }
+
     /// Class 42: a statement is invalid, names something that does not exist, or lacks a privilege.
     pub fn is_syntax_or_access_error(self) -> bool {
         self.0.starts_with(b"42")
@@ -93,6 +98,11 @@ impl Fault {
 
     pub fn is_data_exception(&self) -> bool {
         self.sqlstate.is_some_and(SqlState::is_data_exception)
+    }
+
+    /// Whether a value or a name is invalid, or a privilege is missing. The connection is sound.
+    pub fn is_about_statement(&self) -> bool {
+        self.sqlstate.is_some_and(|it| it.is_data_exception() || it.is_syntax_or_access_error())
     }
 
     pub fn is_lock_timeout(&self) -> bool {

@@ -91,6 +91,7 @@ pub struct StoredLetter {
     pub columns: Map<String, Value>,
     pub payload: Option<Vec<u8>>,
     pub has_corrected_payload: bool,
+    pub corrected_columns: Vec<String>,
 }
 
 /// A replay or discard request on a dead letter, at the revision that was read.

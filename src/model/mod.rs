@@ -6,11 +6,14 @@ mod checkpoint;
 pub mod checkpoint_topic;
 mod column;
 mod coverage;
+mod definition;
 mod event;
 mod exclusions;
 mod fault;
+mod former;
 mod holds;
 mod injected_bug;
+mod key_history;
 mod key_info;
 mod letter;
 mod limits;
@@ -28,23 +31,29 @@ mod table_state;
 mod text;
 mod time;
 mod topic;
+mod trouble;
 mod unpublished;
 mod written;
 mod xid_snapshot;
 
-pub use captured::{CapturedTable, Route, Selection};
-pub use change::{Change, Relation, RelationColumn, Row};
+pub use captured::{CapturedRoute, CapturedTable, Route, Selection};
+pub use change::{Change, Relation, RelationColumn, ReplicaIdentity, Row};
 pub use checkpoint::{Checkpoint, Delivery, Source, StreamOptions};
-pub use column::{ArrayType, ColumnDefinition, DataType};
-pub use coverage::Coverage;
+pub use column::{ArrayType, CatalogColumn, ColumnDefinition, DataType, FIRST_USER_OID};
+pub use coverage::{Coverage, is_unbroken};
+pub use definition::{ColumnsMark, Definition, RowsChanged, digest, form};
 pub use event::{
     BadEvent, BadKind, Converted, EncodedPart, Event, Failure, Framing, Header, REFERENCE_HEADER,
     Record,
 };
 pub use exclusions::{ColumnHistory, Exclusions, TableHistory};
 pub use fault::{Fault, FaultKind, Side, SqlState};
+pub use former::{FormerDefinitions, TablePast};
 pub use holds::{Holds, OrderingKey};
 pub use injected_bug::InjectedBug;
+pub use key_history::{
+    CurrentKey, KeyChange, KeyColumn, KeyVersion, RelationKey, has_same_columns, unknown_key,
+};
 pub use key_info::{Identity, KeyInfo};
 pub use letter::{
     BATCH_LETTER_BYTES, BATCH_LETTERS, ClosedAs, LetterRequest, NewLetter, RequestBatch,
@@ -65,6 +74,7 @@ pub use table_state::{PendingSnapshot, SecondPass, SnapshotProgress, TableState}
 pub use text::{decode_text, nearest, printable, with_suggestion};
 pub use time::Time;
 pub use topic::topic_name_problem;
+pub use trouble::{Divergence, Published, StaleKeys, SuspendedTable, Suspension};
 pub use unpublished::{Cutoff, Gap, Unpublished};
 pub use written::{EndOffsets, OFFSETS_HEADER, Partitions, TopicPartition, WrittenOffsets};
 pub use xid_snapshot::XidSnapshot;

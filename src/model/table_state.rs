@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::MemberMarks;
+use super::{Definition, MemberMarks, StaleKeys};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableState {
@@ -31,13 +31,32 @@ pub struct TableState {
     /// Whether `existing_rows = "skip"` has left the table's existing rows unpublished.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_skipped_rows: bool,
+    /// `None` in a checkpoint from an earlier release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition: Option<Definition>,
+    /// The columns that were dropped since the last snapshot, and that records may still have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped_columns: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale_keys: Option<StaleKeys>,
 }
 
 impl TableState {
+    /// The table's OID, which starts its mark.
+    pub fn oid(&self) -> u32 {
+        self.mark.split('.').next().and_then(|oid| oid.parse().ok()).unwrap_or_default()
+    }
+
+    /// Whether a snapshot of the whole table is still to publish its first row.
+    pub fn awaits_whole_snapshot(&self) -> bool {
+        self.snapshot_of.is_none() && self.snapshot.as_ref().is_some_and(|it| it.rows == 0)
+    }
+
     /// Restarts the snapshot from the first row of the whole table.
     pub fn restart_snapshot(&mut self, fresh: SnapshotProgress) {
         (self.snapshot, self.second_pass, self.snapshot_of) = (Some(fresh), None, None);
         self.queued_members.clear();
+        self.dropped_columns.clear();
         self.has_skipped_rows = false;
     }
 

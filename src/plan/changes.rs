@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use super::exclusions::keeps_column;
 use super::table::TableFormat;
+use crate::codec::connect::visit_array;
 use crate::config::Tables;
-use crate::model::{Cell, Change, Event, Operation, Position, RowChange, TableSchema};
+use crate::model::{Cell, Change, DataType, Event, Operation, Position, RowChange, TableSchema};
 
 pub(super) struct ChangeRules {
     pub format: TableFormat,
@@ -13,6 +14,8 @@ pub(super) struct ChangeRules {
     published: Vec<String>,
     /// The records that remove a key.
     removal: [Option<Operation>; 2],
+    /// The indexes of the columns that hold an enum's labels.
+    enums: Vec<usize>,
 }
 
 impl ChangeRules {
@@ -21,6 +24,9 @@ impl ChangeRules {
         let published = names.filter(|name| keeps_column(tables, &table_schema.table, name));
         ChangeRules {
             published: published.cloned().collect(),
+            enums: (0..table_schema.columns.len())
+                .filter(|at| table_schema.columns[*at].data_type.labels.is_some())
+                .collect(),
             // Without the envelope, the delete's own record is the tombstone.
             removal: [
                 (tables.tombstones || !tables.bare_rows).then_some(Operation::Delete),
@@ -36,6 +42,25 @@ impl ChangeRules {
 
     pub fn publishes_deletes(&self) -> bool {
         self.removal.iter().any(Option::is_some)
+    }
+
+    /// Whether the change has a label that its enum did not have when the plan was made.
+    pub fn has_new_label(&self, change: &Change<'_>) -> bool {
+        let is_new = |at: usize, text: &str| {
+            let DataType { labels, array, .. } = &self.format.table_schema().columns[at].data_type;
+            let is_new = |label: &str| labels.iter().flatten().all(|known| known != label);
+            let Some(array) = array else { return is_new(text) };
+            let mut has_new = false;
+            let _malformed = visit_array(text, array.delimiter, true, |label| {
+                has_new |= label.is_some_and(is_new);
+                Ok(())
+            });
+            has_new
+        };
+        let rows = || change.before.iter().chain(&change.after);
+        self.enums
+            .iter()
+            .any(|at| rows().any(|row| row[*at].text().is_some_and(|it| is_new(*at, it))))
     }
 
     /// The record, if any, at each of the change's positions.

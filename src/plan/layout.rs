@@ -145,7 +145,7 @@ impl Layout {
         names.sort_unstable();
         names.dedup();
         let columns = names.into_iter().map(|name| RelationColumn::new(name, TEXT));
-        let relation = Relation { oid: 0, table: outbox.table.clone(), columns: columns.collect() };
+        let relation = Relation::new(0, outbox.table.clone(), columns.collect());
         Layout::new(index, outbox, relation, &[]).expect("it has every column that is named")
     }
 

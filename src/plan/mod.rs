@@ -28,13 +28,13 @@ pub use letter_payload::OutboxColumns;
 pub use outbox_columns::{is_blank, tombstone_warning, used_columns};
 pub use planned_row::{PlannedRow, ReservedTopics};
 pub use resent::{
-    REMOVAL_MEMBER, RESENDS_TABLE, RESENT_HEADER, Removal, ResendRequest, TOPIC_COLUMN,
+    RESENDS_TABLE, RESENT_HEADER, Removal, ResendRequest, TOPIC_COLUMN, TableRequest, Tombstone,
 };
 pub use stored_change::{CHANGE_COLUMN, StoredChange};
 pub use stored_row::StoredRow;
-pub use table::ExpectedRecord;
+pub use table::{ExpectedRecord, key_mark};
 // Only for the benchmarks. Everything else goes through `TablePlan`.
 pub use table::TableFormat;
 pub use table_plan::TablePlan;
-pub use table_topic::{table_in_topic, topic_of};
+pub use table_topic::{table_in_topic, topic_of, topic_prefix};
 pub use timestamp::to_millis;

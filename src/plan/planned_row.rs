@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use super::changes::ChangeRules;
 use super::layout::Message;
 use super::layout::{Captured, Layout, Origin};
+use super::resent::Tombstone;
 use super::stored_change::StoredChange;
 use super::table_topic::is_topic_of;
 use crate::codec::{EncodeError, Encoder};
@@ -40,6 +41,10 @@ pub(super) enum Content<'a> {
         operation: Operation,
         rows: [Option<Vec<Cell<'a>>>; 3],
         source_info: SourceInfo,
+    },
+    Tombstone {
+        rules: &'a ChangeRules,
+        tombstone: &'a Tombstone,
     },
 }
 
@@ -83,6 +88,15 @@ impl PlannedRow<'_> {
                 let event = rules.event(&change, origin.position, origin.commit_time_ms);
                 Captured { event, bad_event: None }
             }
+            Content::Tombstone { rules, tombstone } => {
+                let change =
+                    RowChange::of(Operation::Tombstone, &[None, None, None], SourceInfo::default());
+                let event = rules.event(&change, origin.position, origin.commit_time_ms);
+                Captured {
+                    event: Event { partition: Some(tombstone.partition), ..event },
+                    bad_event: None,
+                }
+            }
         };
         if let Some(id) = self.stored_id {
             captured.event.id = Cow::Borrowed(id);
@@ -105,6 +119,9 @@ impl PlannedRow<'_> {
                 &RowChange::of(*operation, rows, *source_info),
                 now.unix_ns,
             ),
+            Content::Tombstone { tombstone, .. } => {
+                Ok(Record { key: Some(&tombstone.key), value: None, extra_header: None })
+            }
         }
     }
 
@@ -127,15 +144,20 @@ impl PlannedRow<'_> {
     pub fn operation(&self) -> Option<Operation> {
         match self.content {
             Content::Change { operation, .. } => Some(operation),
+            Content::Tombstone { .. } => Some(Operation::Tombstone),
             Content::Row { .. } | Content::Message { .. } => None,
         }
     }
 
+    /// Whether the row is no event, and only removes a stale key that the next audit finds again.
+    pub fn is_optional(&self) -> bool {
+        matches!(self.content, Content::Tombstone { .. })
+    }
+
     /// The bad-event policy for this row. A table's change holds its key, so that an old row never
-    /// overwrites a newer one. A truncate has no single key to hold, so it stops the relay.
+    /// overwrites a newer one.
     pub fn policy(&self, configured: Policy) -> Policy {
         match (self.operation(), configured) {
-            (Some(Operation::Truncate), _) => Policy::Stop,
             (Some(_), Policy::DeadLetter) => Policy::HoldKey,
             (_, policy) => policy,
         }
@@ -157,7 +179,7 @@ impl PlannedRow<'_> {
                     .collect()
             }
             // The dead letter's payload is the message itself.
-            Content::Message { .. } => Vec::new(),
+            Content::Message { .. } | Content::Tombstone { .. } => Vec::new(),
             Content::Change { rules, operation, rows, source_info } => {
                 let change = RowChange::of(*operation, rows, *source_info);
                 let is_kept = |column: &str| rules.publishes(column);

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::table::ExpectedRecord;
 use crate::config::Tables;
-use crate::model::{Cell, Relation, TableSchema};
+use crate::model::{Cell, Lsn, Relation, TableSchema};
 
 /// The relay's table that carries the requests.
 pub const RESENDS_TABLE: &str = "resends";
@@ -17,11 +17,28 @@ pub const RESENT_HEADER: &str = "postrider.resent";
 /// The column that overrides the event's topic.
 pub const TOPIC_COLUMN: &str = "postrider.topic";
 
-/// The member that makes a request for a captured table a [`Removal`] instead of a snapshot.
-pub const REMOVAL_MEMBER: &str = "postrider.removal.1";
+/// A request about a captured table, other than for a snapshot. It is the only member of `columns`.
+#[derive(Serialize, Deserialize)]
+pub enum TableRequest {
+    #[serde(rename = "postrider.removal.1")]
+    Removal(Removal),
+    #[serde(rename = "postrider.tombstone.1")]
+    Tombstone(Tombstone),
+    /// The topic no longer has the stale keys that were noticed at this LSN.
+    #[serde(rename = "postrider.removed.1")]
+    StaleKeysRemoved(Lsn),
+}
+
+/// Removes a key that no row can have, by its bytes and its partition.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tombstone {
+    #[serde(with = "hex")]
+    pub key: Vec<u8>,
+    pub partition: i32,
+}
 
 /// One of the two records that remove a key from a table's topic.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Removal {
     /// Each key column, with its value as text.
     pub key: BTreeMap<String, String>,
@@ -34,6 +51,14 @@ impl Removal {
         let values: Option<Vec<_>> =
             table_schema.key_names().map(|name| self.key.get(name).cloned()).collect();
         values.filter(|values| !values.is_empty() && values.len() == self.key.len())
+    }
+
+    /// Whether one of the key's values is not a label of its column's enum.
+    pub fn has_unknown_label(&self, table_schema: &TableSchema) -> bool {
+        table_schema.columns.iter().any(|column| {
+            let labels = column.data_type.labels.as_ref().zip(self.key.get(&column.name));
+            labels.is_some_and(|(labels, value)| !labels.contains(value))
+        })
     }
 
     /// A row with this key, and no other values.
@@ -76,7 +101,7 @@ impl<'a> ResendRequest<'a> {
         })
     }
 
-    pub fn removal(&self) -> Option<Removal> {
-        Removal::deserialize(self.columns.get(REMOVAL_MEMBER)?).ok()
+    pub fn table_request(&self) -> Option<TableRequest> {
+        TableRequest::deserialize(&self.columns).ok()
     }
 }

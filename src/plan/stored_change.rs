@@ -11,7 +11,7 @@ use crate::model::{Cell, DataType, Operation, RowChange, SourceInfo, TableSchema
 pub const CHANGE_COLUMN: &str = "postrider.change";
 const FORMAT_VERSION: u64 = 1;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 enum StoredCell {
     Text(String),
@@ -117,6 +117,23 @@ impl StoredChange {
             .filter(|(_, cell)| matches!(cell, StoredCell::Unchanged { .. }))
             .filter(move |(column, _)| !is_update || is_always_small(&column.data_type))
             .map(|(column, _)| column.name.as_str())
+    }
+
+    /// Applies the `corrected` columns to an update's old row too, where that has a value that no
+    /// record `can_carry`.
+    pub fn correct_old_row(
+        &mut self,
+        corrected: &[String],
+        can_carry: impl Fn(usize, Cell<'_>) -> bool,
+    ) {
+        let (Some(before), Some(after)) = (&mut self.before, &self.after) else { return };
+        for (at, column) in self.table_schema.columns.iter().enumerate() {
+            let is_bad =
+                matches!(&before[at], StoredCell::Text(text) if !can_carry(at, Cell::Text(text)));
+            if is_bad && corrected.contains(&column.name) {
+                before[at] = after[at].clone();
+            }
+        }
     }
 
     /// Removes the named columns, except key columns.

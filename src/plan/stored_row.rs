@@ -11,13 +11,13 @@ use super::exclusions::withheld_from_stored;
 use super::layout::Message;
 use super::letter_payload::OutboxColumns;
 use super::planned_row::{Content, PlannedRow, ReservedTopics};
-use super::resent::{Removal, ResendRequest};
+use super::resent::{Removal, ResendRequest, Tombstone};
 use super::stored_change::StoredChange;
 use super::table_plan::{Rules, TablePlan};
-use crate::config::{Config, Outbox};
+use crate::config::{Config, Outbox, Tables};
 use crate::model::{
     BadEvent, BadKind, CapturedTable, Change, ColumnDefinition, Exclusions, Fault, Relation,
-    RelationColumn, RowChange, SourceInfo, StoredLetter,
+    RelationColumn, RowChange, SourceInfo, StoredLetter, TableName, TableSchema,
 };
 
 pub struct StoredRow {
@@ -37,6 +37,7 @@ enum Values {
         corrections: Map<String, Value>,
     },
     Change(Box<StoredChange>),
+    Tombstone(Tombstone),
 }
 
 fn invalid(reason: impl Into<String>) -> BadEvent {
@@ -54,7 +55,7 @@ fn outbox_row<'a>(
         (RelationColumn::new(name, data_type.oid()), value.as_str().map(String::from))
     };
     let (columns, row) = values.map(column).unzip();
-    (Relation { oid: 0, table: outbox.table.clone(), columns }, row)
+    (Relation::new(0, outbox.table.clone(), columns), row)
 }
 
 impl StoredRow {
@@ -84,6 +85,18 @@ impl StoredRow {
         let stored =
             StoredChange::new(table_schema, &RowChange::of(operation, &rows, source), |_| true);
         Some(StoredRow { plan, values: Values::Change(Box::new(stored)), id: None })
+    }
+
+    pub fn of_tombstone(tables: &Tables, table: &TableName, tombstone: Tombstone) -> StoredRow {
+        // The record needs only the table's topic.
+        let table_schema = TableSchema {
+            database: String::new(),
+            table: table.clone(),
+            columns: Vec::new(),
+            key: Vec::new(),
+        };
+        let plan = Rc::new(TablePlan::for_table(tables, table_schema));
+        StoredRow { plan, values: Values::Tombstone(tombstone), id: None }
     }
 
     pub fn of_message_letter(
@@ -138,7 +151,7 @@ impl StoredRow {
                 "{name} is no longer among the tables, and may have been renamed to one with exclusions"
             )));
         };
-        let stored = stored.without(&withheld);
+        let mut stored = stored.without(&withheld);
         let mut plan = (earlier.map(|earlier| earlier.plan))
             .filter(|plan| plan.table_schema() == Some(&stored.table_schema))
             .unwrap_or_else(|| Rc::new(TablePlan::for_table(tables, stored.table_schema.clone())));
@@ -146,6 +159,11 @@ impl StoredRow {
             return Err(invalid(format!(
                 "column {column} was left out when the change was stored; give it with --set"
             )));
+        }
+        if let Some(rules) = plan.change_rules() {
+            stored.correct_old_row(&letter.corrected_columns, |at, cell| {
+                rules.format.can_write(at, cell)
+            });
         }
         let [_, after, _] = stored.rows();
         if let Some(nullable) =
@@ -170,6 +188,9 @@ impl StoredRow {
             (Rules::Table(rules), Values::Change(stored)) => {
                 let StoredChange { operation, source_info, .. } = **stored;
                 Content::Change { rules, operation, rows: stored.rows(), source_info }
+            }
+            (Rules::Table(rules), Values::Tombstone(tombstone)) => {
+                Content::Tombstone { rules, tombstone }
             }
             _ => unreachable!("each constructor makes the plan for its values"),
         };

@@ -8,7 +8,7 @@ use super::table::ExpectedRecord;
 use crate::codec::WriterSpec;
 use crate::config::{Config, Outbox, Tables};
 use crate::model::{
-    BadEvent, Change, ColumnDefinition, Converted, Exclusions, Fault, Operation, Relation,
+    BadEvent, Cell, Change, ColumnDefinition, Converted, Exclusions, Fault, Operation, Relation,
     SourceInfo, TableName, TableSchema,
 };
 
@@ -117,6 +117,16 @@ impl TablePlan {
         self.change_rules().map_or(Ok(Vec::new()), |rules| rules.format.generated_schemas())
     }
 
+    /// A row's key in its record. `schema_id` is used if the format has one.
+    pub fn key_bytes(&self, row: &[Cell<'_>], schema_id: u32) -> Option<Vec<u8>> {
+        self.change_rules()?.format.key_bytes(row, schema_id)
+    }
+
+    /// Whether a projected change has a label that its enum did not have when the plan was made.
+    pub fn has_new_label(&self, change: &Change<'_>) -> bool {
+        self.change_rules().is_some_and(|rules| rules.has_new_label(change))
+    }
+
     /// The id and key of an outbox row's record, if they differ from these texts of its columns.
     pub fn id_and_key(&self, id: Option<&str>, key: Option<&str>) -> Option<Converted> {
         let Rules::Outbox(layout) = &self.rules else { return None };
@@ -139,11 +149,6 @@ impl TablePlan {
         let mut names = table_schema.columns.iter().map(|column| &column.name);
         has_exclusion(tables, known, *oid, table, |name| self.publishes(name))
             || names.any(|name| self.publishes(name) && tables.excludes_column(table, name))
-    }
-
-    /// Whether the change can give a record. Only an outbox's inserts do.
-    pub fn takes(&self, change: &Change<'_>) -> bool {
-        change.is_insert || self.change_rules().is_some()
     }
 
     /// Reduces a change from the stream to the plan's columns. `None` if it has other columns than

@@ -8,8 +8,8 @@ use super::letters::DeadLetterStore;
 use crate::config::Outbox;
 use crate::model::{
     CapturedTable, Checkpoint, ColumnDefinition, Coverage, Durable, Exclusions, Fault, Gap, Lsn,
-    Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TableSchema,
-    XidSnapshot,
+    Published, Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TablePast,
+    TableSchema, XidSnapshot,
 };
 use crate::plan::{OutboxColumns, TablePlan};
 
@@ -27,6 +27,7 @@ pub struct RouteQuery<'a> {
     pub outboxes: &'a [Relation],
     /// The result of the last catalog scan. `None` while the stream carries no captured tables.
     pub captured: Option<&'a [CapturedTable]>,
+    pub past: &'a TablePast,
     pub exclusions: &'a Mutex<Exclusions>,
 }
 
@@ -82,7 +83,11 @@ pub trait Catalog: RowReader {
     ) -> Result<Provisioned, Fault>;
 
     /// Checks the publications again, and adds new tables to theirs.
-    async fn scan(&self, exclusions: &Mutex<Exclusions>) -> Result<(Coverage, Selection), Fault>;
+    async fn scan(
+        &self,
+        exclusions: &Mutex<Exclusions>,
+        published: &Published,
+    ) -> Result<(Coverage, Selection), Fault>;
 
     /// Decides how the relation's rows are published. If it cannot be identified, also returns a
     /// gap for each table that its rows may belong to.
@@ -169,7 +174,7 @@ pub trait RowReader: Sized {
         member: Option<u32>,
     ) -> Result<Option<bool>, Fault>;
 
-    /// `None` if the table is gone, or its key has changed since the catalog scan.
+    /// `None` if the table is gone, or one of its columns has changed since the catalog scan.
     async fn table_schema(&self, table: &CapturedTable) -> Result<Option<TableSchema>, Fault>;
 
     async fn table_rows(&self, query: TableQuery<'_>) -> Result<Self::Rows, Fault>;

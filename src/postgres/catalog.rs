@@ -1,7 +1,7 @@
 //! Catalog queries about the server and its tables.
 
 use super::Database;
-use crate::model::{Fault, Relation, RelationColumn, TableName};
+use crate::model::{FIRST_USER_OID, Fault, Relation, RelationColumn, TableName};
 
 const OLDEST_VERSION: i32 = 14;
 const NEWEST_VERSION: i32 = 18;
@@ -44,32 +44,51 @@ pub async fn check_server(database: &Database) -> Result<i32, Fault> {
     Ok(version)
 }
 
-/// The table as the stream would describe it now, which leaves out generated columns.
+/// The table as the stream would describe it now, without its generated columns.
 pub async fn describe(database: &Database, table: &TableName) -> Result<Option<Relation>, Fault> {
+    describe_with(database, table, &[]).await
+}
+
+/// Like `describe`, with those of the generated columns that are among the `published` ones.
+pub async fn describe_with(
+    database: &Database,
+    table: &TableName,
+    published: &[String],
+) -> Result<Option<Relation>, Fault> {
     let rows = database
         .query(
             "look up a table",
             "SELECT c.oid, a.attname::text, a.atttypid, a.atttypmod
              FROM pg_class c
              JOIN pg_namespace n ON n.oid = c.relnamespace
-             JOIN pg_attribute a ON a.attrelid = c.oid
+             LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+                 AND (a.attgenerated = '' OR a.attname = ANY($3::text[]))
              WHERE n.nspname = $1::text AND c.relname = $2::text AND c.relkind IN ('r', 'p')
-               AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = ''
              ORDER BY a.attnum",
-            &[&table.schema, &table.name],
+            &[&table.schema, &table.name, &published],
         )
         .await?;
-    let column = |row: &tokio_postgres::Row| RelationColumn {
-        type_modifier: row.get(3),
-        ..RelationColumn::new(row.get::<_, &str>(1), row.get(2))
+    let column = |row: &tokio_postgres::Row| {
+        let column = RelationColumn::new(row.get::<_, Option<&str>>(1)?, row.get(2));
+        Some(RelationColumn { type_modifier: row.get(3), ..column })
     };
-    let columns = rows.iter().map(column).collect();
-    Ok(rows.first().map(|row| Relation { oid: row.get(0), table: table.clone(), columns }))
+    let columns = rows.iter().filter_map(column).collect();
+    Ok(rows.first().map(|row| Relation::new(row.get(0), table.clone(), columns)))
+}
+
+/// What the relation with this name is, if it exists and is no table.
+pub async fn other_kind(database: &Database, name: &TableName) -> Result<Option<String>, Fault> {
+    let statement = "
+        SELECT CASE relkind WHEN 'v' THEN 'a view' WHEN 'm' THEN 'a materialized view' WHEN 'f' THEN 'a foreign table'
+                            WHEN 'S' THEN 'a sequence' WHEN 'c' THEN 'a type' ELSE 'an index' END
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = $1::text AND relname = $2::text AND relkind NOT IN ('r', 'p')";
+    let rows = database.query("look up a table", statement, &[&name.schema, &name.name]).await?;
+    Ok(rows.first().map(|row| row.get(0)))
 }
 
 /// Replaces each domain by its base type, which determines the text form of its values.
 pub async fn resolve_domains(database: &Database, relation: &mut Relation) -> Result<(), Fault> {
-    const FIRST_USER_OID: u32 = 16384;
     for column in relation.columns.iter_mut().filter(|column| column.type_oid >= FIRST_USER_OID) {
         let bases = database
             .query(

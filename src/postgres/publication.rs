@@ -7,6 +7,11 @@ use crate::model::{Fault, TableName};
 
 pub const OTHER_READERS: &str = "A change of the publication also applies to its other readers.";
 
+/// An SQL expression for the owner and the options of publication `p`, as they end a mark.
+pub(super) const SETTINGS: &str =
+    "concat(p.pubowner, '.', p.pubinsert, p.pubupdate, p.pubdelete, p.pubtruncate,
+    p.pubviaroot, to_jsonb(p) ->> 'pubgencols')";
+
 /// Returns SQL for an insert-only publication. Publishing deletes would make DELETE fail on a table
 /// without a key.
 pub fn create_sql<'a>(name: &str, tables: impl IntoIterator<Item = &'a TableName>) -> String {
@@ -63,7 +68,8 @@ pub struct Coverage {
 }
 
 // `to_jsonb` lets one query read view columns that exist only in later versions.
-const COVERAGE: &str = "
+fn coverage_sql() -> String {
+    format!("
     WITH RECURSIVE target AS (
         SELECT c.oid, c.relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE n.nspname = $2::text AND c.relname = $3::text AND c.relkind IN ('r', 'p')),
@@ -77,7 +83,8 @@ const COVERAGE: &str = "
         LEFT JOIN pg_publication_tables t
             ON t.pubname = $1::text AND t.schemaname = n.nspname AND t.tablename = c.relname)
     SELECT concat_ws('.', target.oid, p.oid, p.xmin,
-               (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = target.oid)),
+               (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = target.oid))
+               || '/' || {SETTINGS},
            array_remove(ARRAY[CASE WHEN p.pubinsert THEN 'insert' END, CASE WHEN p.pubupdate THEN 'update' END,
                CASE WHEN p.pubdelete THEN 'delete' END, CASE WHEN p.pubtruncate THEN 'truncate' END], NULL),
            own.listing IS NOT NULL,
@@ -90,7 +97,8 @@ const COVERAGE: &str = "
            (SELECT min(name) FROM members WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p'),
            (SELECT min(name) FROM members WHERE NOT relispartition AND listing IS NULL),
            target.oid
-    FROM target JOIN members own USING (oid), pg_publication p WHERE p.pubname = $1::text";
+    FROM target JOIN members own USING (oid), pg_publication p WHERE p.pubname = $1::text")
+}
 
 /// `None` when the table or the publication does not exist.
 pub async fn coverage(
@@ -99,7 +107,11 @@ pub async fn coverage(
     table: &TableName,
 ) -> Result<Option<Coverage>, Fault> {
     let rows = database
-        .query("check the publication", COVERAGE, &[&publication, &table.schema, &table.name])
+        .query(
+            "check the publication",
+            &coverage_sql(),
+            &[&publication, &table.schema, &table.name],
+        )
         .await?;
     Ok(rows.first().map(|row| Coverage {
         publication: publication.to_owned(),

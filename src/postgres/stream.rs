@@ -1,5 +1,6 @@
 //! A running replication stream: frames in, status updates out.
 
+use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::{BufMut, Bytes, BytesMut};
@@ -8,7 +9,7 @@ use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, unconstrained};
 
-use super::connect::{RawConnection, Stream};
+use super::connect::{RawConnection, Stream, Window};
 use super::wire::{self, ErrorReport};
 use crate::model::{Durable, Fault, Lsn, Side};
 use crate::ports::{self, StreamError};
@@ -27,6 +28,7 @@ struct Status {
 
 pub struct ChangeStream {
     socket: ReadHalf<Stream>,
+    window: Option<Rc<Window>>,
     buffer: BytesMut,
     is_drained: bool,
     status: watch::Sender<Status>,
@@ -34,7 +36,8 @@ pub struct ChangeStream {
 }
 
 impl ChangeStream {
-    pub(super) fn new(connection: RawConnection, timeout: Duration) -> Self {
+    pub(super) fn new(mut connection: RawConnection, timeout: Duration) -> Self {
+        let window = connection.stream.window.take().map(Rc::new);
         let (socket, writer) = tokio::io::split(connection.stream);
         let (status, updates) = watch::channel(Status::default());
         let interval = (timeout / 4).min(Duration::from_secs(1));
@@ -42,7 +45,14 @@ impl ChangeStream {
             // The reading side also sees a broken socket, and reports it.
             let _ = send_status_updates(writer, updates, interval).await;
         });
-        ChangeStream { socket, buffer: connection.buffer, is_drained: true, status, status_task }
+        ChangeStream {
+            socket,
+            window,
+            buffer: connection.buffer,
+            is_drained: true,
+            status,
+            status_task,
+        }
     }
 
     /// Reads in a loop, because TLS returns one message per read.
@@ -92,11 +102,15 @@ impl ports::ChangeStream for ChangeStream {
     }
 
     async fn fill(&mut self) -> Result<(), Fault> {
+        let window = self.window.clone();
+        let _narrowed = window.as_deref().map(Window::narrow);
         wire::fill(&mut self.socket, &mut self.buffer).await?;
         self.read_available(true).map(drop)
     }
 
     fn try_read(&mut self) -> Result<bool, Fault> {
+        let window = self.window.clone();
+        let _narrowed = window.as_deref().map(Window::narrow);
         self.read_available(false)
     }
 

@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Database;
-use crate::model::{Fault, Identity, KeyInfo, TableName};
+use super::publication::SETTINGS;
+use crate::model::{CurrentKey, Fault, Identity, KeyColumn, KeyInfo, TableName};
 
 pub struct Entry {
     pub oid: u32,
@@ -84,6 +85,16 @@ pub async fn columns(database: &Database, oids: &[u32]) -> Result<HashMap<u32, C
 pub struct TableDetails {
     pub key_info: KeyInfo,
     pub primary_key: Vec<String>,
+    pub current_key: CurrentKey,
+    pub has_deferrable_key: bool,
+    /// The number of each of the columns in `key_info`.
+    pub numbers: Vec<i16>,
+    pub last_column: i16,
+    pub last_dropped_column: i16,
+    /// The columns that gave the existing rows a value when they were added.
+    pub filled_columns: Vec<String>,
+    pub file: u32,
+    /// The generated columns that the publication does not send.
     pub generated_columns: Vec<String>,
     /// The columns that our role may not SELECT.
     pub forbidden_columns: Vec<String>,
@@ -94,13 +105,22 @@ pub struct TableDetails {
     pub estimated_rows: u64,
 }
 
+// From PostgreSQL 18 a publication can send stored generated columns: those in a table's column
+// list if it has one, or else all. `to_jsonb` reads what earlier versions lack.
 const FACTS: &str = "
-    WITH columns AS NOT MATERIALIZED (
-        SELECT attrelid, attnum, attname::text AS name, attnotnull, attgenerated <> '' AS generated,
+    WITH publication AS MATERIALIZED (
+        SELECT oid, to_jsonb(p) ->> 'pubgencols' AS generated FROM pg_publication p WHERE pubname = $2::text),
+    columns AS NOT MATERIALIZED (
+        SELECT attrelid, attnum, attname::text AS name, attnotnull, atthasmissing,
+               CASE attgenerated WHEN '' THEN false WHEN 's' THEN NOT coalesce(
+                   (SELECT coalesce((SELECT nullif(to_jsonb(r) -> 'prattrs', 'null') @> to_jsonb(attnum)
+                                     FROM pg_publication_rel r WHERE (prpubid, prrelid) = (p.oid, attrelid)),
+                                    generated = 's')
+                    FROM publication p WHERE generated IS NOT NULL), false) ELSE true END AS generated,
                concat_ws(':', attnum, atttypid, attcollation) AS mark
         FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped),
     keys AS NOT MATERIALIZED (
-        SELECT i.*, k.names, k.not_null FROM pg_index i, LATERAL (
+        SELECT i.*, i.xmin AS xid, k.names, k.not_null FROM pg_index i, LATERAL (
             SELECT array_agg(name ORDER BY place) AS names, bool_and(attnotnull) AS not_null
             FROM unnest(i.indkey::int2[]) WITH ORDINALITY AS parts (attnum, place)
             JOIN columns USING (attnum) WHERE attrelid = i.indrelid AND place <= i.indnkeyatts) k
@@ -116,12 +136,23 @@ const FACTS: &str = "
            (SELECT names FROM keys WHERE indrelid = c.oid AND indimmediate AND not_null
                ORDER BY (SELECT relname FROM pg_class WHERE oid = indexrelid) LIMIT 1),
            ARRAY(SELECT mark FROM columns WHERE attrelid = c.oid AND NOT generated ORDER BY attnum),
-           row_security_active(c.oid)
+           row_security_active(c.oid), c.relnatts, c.relfilenode,
+           ARRAY(SELECT attnum FROM columns WHERE attrelid = c.oid AND NOT generated ORDER BY attnum),
+           ARRAY(SELECT name FROM columns WHERE attrelid = c.oid AND atthasmissing),
+           coalesce((SELECT max(attnum) FROM pg_attribute WHERE attrelid = c.oid AND attisdropped), 0::int2),
+           coalesce((SELECT xmin FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
+                    (SELECT xid FROM keys WHERE indrelid = c.oid AND indimmediate AND not_null
+                     ORDER BY (SELECT relname FROM pg_class WHERE oid = indexrelid) LIMIT 1), '0')::text::int8,
+           EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND NOT indimmediate)
     FROM pg_class c WHERE c.oid = ANY($1)";
 
 /// Returns each table's keys, columns and access restrictions. Omits tables that no longer exist.
-pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, TableDetails>, Fault> {
-    let rows = database.query("look up the tables' keys", FACTS, &[&oids]).await?;
+pub async fn facts(
+    database: &Database,
+    oids: &[u32],
+    publication: &str,
+) -> Result<HashMap<u32, TableDetails>, Fault> {
+    let rows = database.query("look up the tables' keys", FACTS, &[&oids, &publication]).await?;
     let facts = |row: &tokio_postgres::Row| {
         let [primary_key, index, unique] =
             [6, 7, 8].map(|at| row.get::<_, Option<Vec<String>>>(at));
@@ -139,11 +170,28 @@ pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Tab
         };
         let (columns, marks): (Vec<String>, Vec<&str>) = (row.get(3), row.get(9));
         let mark = |name| Some(marks[columns.iter().position(|column| column == name)?]);
+        let numbers: Vec<i16> = row.get(13);
+        let key_column = |name: &String| {
+            let index = columns.iter().position(|column| column == name)?;
+            Some(KeyColumn(numbers[index], index, name.clone()))
+        };
+        let current_key = CurrentKey {
+            columns: key.iter().filter_map(key_column).collect(),
+            is_primary: primary_key.as_ref() == Some(&key),
+            xid: row.get::<_, i64>(16) as u32,
+        };
         TableDetails {
             key_mark: key.iter().filter_map(mark).collect::<Vec<_>>().join("."),
             has_row_security: row.get::<_, Option<bool>>(10) == Some(true),
             key_info: KeyInfo { columns, identity, key },
             primary_key: primary_key.unwrap_or_default(),
+            current_key,
+            has_deferrable_key: row.get(17),
+            numbers,
+            last_column: row.get(11),
+            last_dropped_column: row.get(15),
+            filled_columns: row.get(14),
+            file: row.get(12),
             generated_columns: row.get(4),
             forbidden_columns: row.get(5),
             estimated_rows: row.get::<_, i64>(2).cast_unsigned(),
@@ -156,6 +204,9 @@ pub async fn facts(database: &Database, oids: &[u32]) -> Result<HashMap<u32, Tab
 pub struct Publication {
     /// A fingerprint that changes when the publication is recreated or its options are altered.
     pub mark: String,
+    /// Its owner and its options, as they end a table's mark.
+    pub settings: String,
+    pub is_ours: bool,
     pub is_for_all_tables: bool,
     /// The values of the `publish` option.
     pub operations: Vec<String>,
@@ -181,12 +232,13 @@ pub async fn publication(
     version: i32,
 ) -> Result<Option<Publication>, Fault> {
     let doing = "look up the tables' publication";
-    let statement = "
+    let statement = format!("
         SELECT oid, concat_ws('.', oid, xmin), puballtables, pubviaroot,
                array_remove(ARRAY[CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
-                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL)
-        FROM pg_publication p WHERE pubname = $1::text";
-    let Some(row) = database.query(doing, statement, &[&name]).await?.pop() else {
+                   CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL),
+               {SETTINGS}, pg_has_role(pubowner, 'USAGE')
+        FROM pg_publication p WHERE pubname = $1::text");
+    let Some(row) = database.query(doing, &statement, &[&name]).await?.pop() else {
         return Ok(None);
     };
     let oid: u32 = row.get(0);
@@ -207,6 +259,8 @@ pub async fn publication(
         if version >= 15 { database.query(doing, statement, &[&oid]).await? } else { Vec::new() };
     Ok(Some(Publication {
         mark: row.get(1),
+        settings: row.get(5),
+        is_ours: row.get(6),
         is_for_all_tables: row.get(2),
         sends_by_root: row.get(3),
         operations: row.get(4),

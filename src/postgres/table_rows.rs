@@ -12,11 +12,13 @@ pub struct TableRows<'a> {
     database: &'a Database,
     table: &'a CapturedTable,
     only: Option<&'a Member>,
+    /// Otherwise `find` fails at once on a locked table.
+    pub waits_for_locks: bool,
 }
 
 impl<'a> TableRows<'a> {
     pub fn of(database: &'a Database, table: &'a CapturedTable) -> Self {
-        TableRows { database, table, only: None }
+        TableRows { database, table, only: None, waits_for_locks: true }
     }
 
     /// Narrows the rows to those of one `member`, unless that is `None`.
@@ -105,7 +107,9 @@ impl<'a> TableRows<'a> {
             statement = self.with_key_condition(&statement, '=', &key).await?;
         }
         // A row hidden by a policy must cause an error, not look absent, even outside a snapshot.
-        let statement = format!("SET LOCAL row_security = off; {statement}");
+        let lock_timeout =
+            if self.waits_for_locks { "" } else { "SET LOCAL lock_timeout = '1ms';" };
+        let statement = format!("SET LOCAL row_security = off; {lock_timeout} {statement}");
         self.database.stream(format!("read the rows of {}", self.table.name), &statement).await
     }
 
@@ -148,7 +152,8 @@ impl<'a> TableRows<'a> {
                 UNION ALL
                 SELECT place, typbasetype FROM chain JOIN pg_type USING (oid) WHERE typbasetype <> 0)
             SELECT format('%I.%I', nspname, typname), current_schemas(false)::text[],
-                   CASE WHEN nspname <> ALL(current_schemas(true)) THEN nspname::text END
+                   CASE WHEN nspname <> ALL(current_schemas(true)) THEN nspname::text END,
+                   has_schema_privilege(n.oid, 'USAGE')
             FROM chain JOIN pg_type USING (oid) JOIN pg_namespace n ON n.oid = typnamespace
             WHERE typbasetype = 0 ORDER BY place";
         let names: Vec<_> = key.iter().map(|(name, _)| name).collect();
@@ -156,6 +161,9 @@ impl<'a> TableRows<'a> {
             .database
             .query("look up a key's types", statement, &[&self.table.oid, &names])
             .await?;
+        if types.iter().any(|row| !row.get::<_, bool>(3)) {
+            return Ok(format!("{select} AND {}", compared_as_arrays(operator, key)));
+        }
         let (columns, values): (Vec<_>, Vec<_>) = (key.iter().zip(&types))
             .map(|((name, value), row)| {
                 let cast = |text: String| format!("{text}::{}", row.get::<_, &str>(0));
@@ -173,4 +181,16 @@ impl<'a> TableRows<'a> {
         let path: Vec<_> = on_path.into_iter().chain(off_path).map(escape_identifier).collect();
         Ok(format!("SET LOCAL search_path = {}; {narrowed}", path.join(", ")))
     }
+}
+
+/// A condition on the key that names no type and none of its operators, for a role that may not use
+/// their schema. Arrays compare as ORDER BY does, but no index finds the first match.
+fn compared_as_arrays(operator: char, key: &[(String, String)]) -> String {
+    let side = |value: &dyn Fn(&str) -> String| {
+        let array = |(name, text): &(String, String)| {
+            format!("ARRAY[coalesce({}, t.{})]", value(text), escape_identifier(name))
+        };
+        Vec::from_iter(key.iter().map(array)).join(", ")
+    };
+    format!("({}) {operator} ({})", side(&|_| "NULL".into()), side(&escape_literal))
 }

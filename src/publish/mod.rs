@@ -15,4 +15,4 @@ pub use letters::{LetterLog, Letters};
 pub use publisher::Publisher;
 pub use refused_records::RefusedRecords;
 pub use sink::Sink;
-pub use topics::Topics;
+pub use topics::{MANY_TOPICS, Topics};

@@ -11,7 +11,7 @@ use crate::config::{Config, Policy};
 use crate::item::{Item, ItemId, LetterQuery, Need, Outcome, Receipt, Request};
 use crate::model::{
     BadEvent, BadKind, Event, Failure, Fault, Operation, OrderingKey, POSITION_HEADER,
-    ProducerRecord, REFERENCE_HEADER, Side, Time,
+    ProducerRecord, REFERENCE_HEADER, Side, SnapshotMarker, Time,
 };
 use crate::plan::Captured;
 use crate::ports::Producer;
@@ -156,11 +156,24 @@ impl<'a> Publisher<'a> {
     ) -> Result<Outcome, NotSent> {
         let Offer { item, event, .. } = *offer;
         let has_letter = self.letters.holds.has_letter_at(event.position);
-        if item.row.operation() == Some(Operation::Truncate) && self.letters.holds.open() > 0 {
-            self.check_no_open_letters(item, event)?;
+        if item.row.operation() == Some(Operation::Truncate) {
+            return self.send_truncate(offer, bad_event);
         }
         if has_letter {
             return self.repeat_notice(offer).map(Outcome::DeadLettered);
+        }
+        if item.row.is_optional() {
+            return match self.send(offer, bad_event) {
+                Err(NotSent::Failure(Failure::Bad(bad))) => {
+                    tracing::warn!(
+                        "cannot remove a key from topic {}: {}",
+                        event.topic,
+                        bad.reason
+                    );
+                    Ok(Outcome::Skipped)
+                }
+                other => other.map(Outcome::Sent),
+            };
         }
         let policy = item.row.policy(self.config.bad_events.policy);
         let key = event.key.as_ref().filter(|_| policy != Policy::DeadLetter);
@@ -170,10 +183,21 @@ impl<'a> Publisher<'a> {
             BadEvent::new(BadKind::Held, "an earlier event with its topic and key is a dead letter")
         } else {
             match self.send(offer, bad_event) {
+                // Every row would fail alike, and fill the dead-letter table.
+                Err(NotSent::Failure(Failure::Bad(bad)))
+                    if matches!(bad.kind, BadKind::MissingTopic | BadKind::SchemaRefused)
+                        && item.row.operation()
+                            == Some(Operation::Read(SnapshotMarker::Incremental)) =>
+                {
+                    return Ok(Outcome::Postponed(bad));
+                }
                 Err(NotSent::Failure(Failure::Bad(bad))) if policy != Policy::Stop => bad,
                 other => return other.map(Outcome::Sent),
             }
         };
+        if self.suspends_table(item, event) {
+            return Ok(Outcome::Suspended(item.row.table.to_string(), bad));
+        }
         // No wait separates the notice from the dead letter, so no checkpoint falls between them.
         let notice = match self.letters.is_full() {
             true => need(LetterQuery::Insert(self.letters.unwritten())),
@@ -195,22 +219,52 @@ impl<'a> Publisher<'a> {
         Ok(Outcome::DeadLettered(notice))
     }
 
-    fn check_no_open_letters(&self, truncate: &Item<'_>, event: &Event<'_>) -> Result<(), NotSent> {
-        match self.answers.topic_has_open_letters {
+    /// Whether the item's table is suspended, instead of adding to dead letters that would in the end
+    /// pause the relay. The first snapshot is read only once, so its rows stay dead letters.
+    fn suspends_table(&self, item: &Item<'_>, event: &Event<'_>) -> bool {
+        let (Some(tables), Some(operation)) = (&self.config.tables, item.row.operation()) else {
+            return false;
+        };
+        let is_first_snapshot =
+            matches!(operation, Operation::Read(it) if it != SnapshotMarker::Incremental);
+        self.letters.holds.open() >= self.config.bad_events.max_open_for_tables()
+            && !is_first_snapshot
+            && (tables.suspends
+                || !tables.is_named(item.row.table) && !self.topics.was_used(&event.topic))
+    }
+
+    /// A truncate has no key to hold, so it never becomes a dead letter.
+    fn send_truncate<P: Producer>(
+        &mut self,
+        offer: &mut Offer<'_, '_, P>,
+        bad_event: Option<BadEvent>,
+    ) -> Result<Outcome, NotSent> {
+        let (table, event) = (offer.item.row.table, offer.event);
+        let may_skip = self.config.tables.as_ref().is_some_and(|tables| tables.suspends);
+        let has_letters = match self.answers.topic_has_open_letters {
+            _ if self.letters.holds.open() == 0 => false,
+            Some(has_letters) => has_letters,
             None => need(LetterQuery::HasOpen {
                 topic: event.topic.to_string(),
                 before: event.position,
-            }),
-            Some(false) => Ok(()),
-            Some(true) => {
-                let table = truncate.row.table;
+            })?,
+        };
+        let reason = match has_letters {
+            true if may_skip => "the table has open dead letters".into(),
+            true => {
                 let what = format!("a truncate of {table} waits for that table's dead letters");
                 let fault = Fault::wait(Side::Other, what)
                     .why("Replayed after it, they would bring back rows that are gone.")
                     .fix("replay or discard them with `postrider dlq`");
-                need(Need::retry(State::Paused, fault, HELD_TRUNCATE_CHECK_INTERVAL))
+                return need(Need::retry(State::Paused, fault, HELD_TRUNCATE_CHECK_INTERVAL));
             }
-        }
+            false => match self.send(offer, bad_event) {
+                Err(NotSent::Failure(Failure::Bad(bad))) if may_skip => bad.reason,
+                other => return other.map(Outcome::Sent),
+            },
+        };
+        tracing::warn!("skipping a truncate of {table}: {reason}");
+        Ok(Outcome::SkippedTruncate(table.to_string()))
     }
 
     fn send<P: Producer>(
@@ -233,7 +287,7 @@ impl<'a> Publisher<'a> {
             Some(started) if item.id.is_letter() => Some(now.instant - started),
             _ => (now.unix_ms() - event.timestamp_ms > LATE_MS).then_some(MAX_TIME_LIMITS_AGE),
         };
-        let topic = self.topic(&event.topic, max_age, now)?;
+        let topic = self.topic(&event.topic, (item.id, max_age), now)?;
         // The Sink checks the lease too, but a slow encoding counts as a pause of the process, and
         // would end each new lease before that check.
         if !offer.sink.has_lease(now) {
@@ -271,7 +325,7 @@ impl<'a> Publisher<'a> {
         let bytes = record.bytes();
         if let Err(bad) = check_record(&record, bytes, &topic, now) {
             return match now.instant - topic.read_at > MAX_LIMITS_AGE {
-                true => need(Request::Topic(self.topics.query(&event.topic))),
+                true => need(Request::Topic(self.topics.query(&event.topic, item.id, now.instant))),
                 false => Err(bad.into()),
             };
         }
@@ -283,10 +337,15 @@ impl<'a> Publisher<'a> {
         Ok(receipt)
     }
 
-    fn topic(&self, name: &str, max_age: Option<Duration>, now: Time) -> Result<Topic, NotSent> {
-        match self.topics.get(name, max_age, now.instant)? {
+    fn topic(
+        &mut self,
+        name: &str,
+        (item, max_age): (ItemId, Option<Duration>),
+        now: Time,
+    ) -> Result<Topic, NotSent> {
+        match self.topics.get(name, (item, max_age), now.instant)? {
             Some(topic) => Ok(topic),
-            None => need(Request::Topic(self.topics.query(name))),
+            None => need(Request::Topic(self.topics.query(name, item, now.instant))),
         }
     }
 
@@ -313,7 +372,7 @@ impl<'a> Publisher<'a> {
         let Some(topic) = &self.config.bad_events.topic else { return Ok(None) };
         let found = match self.answers.failure.take() {
             Some(failure) => Err(NotSent::Failure(failure)),
-            None => self.topic(topic, None, now),
+            None => self.topic(topic, (ItemId::Internal, None), now),
         };
         if let Err(NotSent::Failure(Failure::Bad(bad))) = found {
             let what = format!("cannot send a dead letter's notice: {}", bad.reason);
@@ -353,7 +412,7 @@ fn stopped_by(item: &Item<'_>, event: &Event<'_>, bad: &BadEvent) -> Fault {
         let table = item.row.table;
         return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))
             .why("As a dead letter it would remove newer rows when it is replayed.")
-            .fix("fix the schema or the topic, or set tables.truncates = false if consumers may keep the truncated rows");
+            .fix("fix the schema or the topic, or set tables.on_trouble = \"suspend\" to skip it");
     }
     Fault::block(format!("event {} cannot be published: {}", shown_id(&event.id), bad.reason))
         .why("It stays in the WAL, and all later events wait behind it, since bad_events.policy is \"stop\".")

@@ -90,7 +90,7 @@ fn a_bad_event_holds_its_key_and_a_wait_consumes_nothing() {
     let (outbox, status, now) = (&config.outboxes[0], Arc::default(), now());
     let columns = ["id", "aggregatetype", "aggregateid", "type", "payload"];
     let columns = columns.map(|name| RelationColumn::new(name, 25)).into();
-    let relation = Relation { oid: 1, table: outbox.table.clone(), columns };
+    let relation = Relation::new(1, outbox.table.clone(), columns);
     let plan = TablePlan::for_outbox(0, outbox, relation, &[]).unwrap();
     let item = |ordinal, key, payload| {
         let position = Position { lsn: Lsn(0x1000), ordinal };
@@ -106,7 +106,7 @@ fn a_bad_event_holds_its_key_and_a_wait_consumes_nothing() {
     let mut publisher = Publisher::new(
         &config,
         (&mut encoder, &mut refused, &mut log),
-        Topics::new(&config.kafka, &status, Default::default(), None, Vec::new()),
+        Topics::new(&config, &status, Default::default(), None, Vec::new()),
         Letters::new(Holds::default()),
     );
 

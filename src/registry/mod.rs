@@ -23,4 +23,4 @@ mod writers;
 pub use cache::SchemaCache;
 pub use client::Registry;
 pub use decoder::{Decoded, Decoder};
-pub use table_review::review_table;
+pub use table_review::{key_schema_id, review_table};

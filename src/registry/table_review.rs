@@ -44,6 +44,29 @@ pub async fn review_table(plan: &TablePlan, registry: Option<&Registry>) -> Resu
     Ok(review)
 }
 
+/// The schema id in the table's keys. It is `None` if they have none, or none is registered yet. The
+/// inner error is why the registry refuses their schema.
+pub async fn key_schema_id(
+    plan: &TablePlan,
+    registry: Option<&Registry>,
+) -> Result<Result<Option<u32>, String>, Fault> {
+    let specs = plan.generated_schemas().unwrap_or_default();
+    let Some((Ok(WriterSpec { topic, part: Part::Generated(candidates), .. }), registry)) =
+        specs.first().zip(registry)
+    else {
+        return Ok(Ok(None));
+    };
+    if !candidates.is_key {
+        return Ok(Ok(None));
+    }
+    let subject = choose_subject(candidates, registry, topic).await?;
+    match choose(candidates, registry, &subject, Access::DryRun).await {
+        Ok(choice) => Ok(Ok(choice.id)),
+        Err(RegistryError::Refused(_)) => Ok(Err(rejection(registry, &subject).0)),
+        Err(RegistryError::Unavailable(fault)) => Err(fault),
+    }
+}
+
 async fn review_schema(
     candidates: &Candidates,
     topic: &str,

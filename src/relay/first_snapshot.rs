@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::config::{Config, ExistingRows};
-use crate::model::{CapturedTable, Checkpoint, Fault, Relation, Side, TableName, Time};
-use crate::ports::{Clock, RowReader};
+use crate::config::{Config, ExistingRows, Policy};
+use crate::model::{CapturedTable, Checkpoint, Fault, Relation, Selection, Side, TableName, Time};
+use crate::plan::topic_of;
+use crate::ports::{Clock, Cluster, RowReader};
 use crate::source::{CaptureStart, table_update};
 
 /// How long one attempt waits for the transactions that are writing to an outbox.
@@ -15,18 +16,28 @@ const WRITERS_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn update_tables(
     config: &Config,
     checkpoint: &mut Checkpoint,
-    captured: &[CapturedTable],
+    selection: &Selection,
     capture_start: Option<CaptureStart>,
     now: Time,
 ) {
     let Some((tables, capture_start)) = config.tables.as_ref().zip(capture_start) else {
         // Forgets the tables that are no longer captured. Their changes are skipped from here on.
-        return checkpoint
-            .tables
-            .retain(|name, _| captured.iter().any(|it| it.name.to_string() == *name));
+        let is_suspended =
+            |name: &String| selection.suspended.iter().any(|(it, _)| it.table == *name);
+        let is_kept = |name: &String| {
+            is_suspended(name) || selection.captured.iter().any(|it| it.name.to_string() == *name)
+        };
+        checkpoint.tables.retain(|name, _| is_kept(name));
+        checkpoint.diverged.retain(|name, _| is_kept(name));
+        checkpoint.suspended.retain(|name, _| is_suspended(name));
+        if config.tables.is_none() {
+            checkpoint.former = Default::default();
+        }
+        return;
     };
     let is_known = |name: &TableName| {
-        captured.iter().any(|it| it.name == *name)
+        selection.table(name).is_some()
+            || selection.suspended.iter().any(|(it, _)| it.table == name.to_string())
             || checkpoint.exclusions.0.values().any(|it| it.names.contains(name))
     };
     for (table, _) in tables.named_columns().filter(|(of, _)| !is_known(of)) {
@@ -34,22 +45,33 @@ pub fn update_tables(
             "[tables] names a column of {table}, and no such table is published; is it misspelt?"
         );
     }
-    let update = table_update(checkpoint, captured, tables, capture_start, now.unix_ms());
-    (checkpoint.tables, checkpoint.unpublished) = (update.states, update.unpublished);
+    table_update(checkpoint, (selection, None), tables, capture_start, now.unix_ms())
+        .apply_to(checkpoint);
 }
 
 /// Returns the pending tables that have rows in the snapshot that a new slot `exported`. Those
 /// without rows are no longer pending.
 pub async fn tables(
-    exported: &impl RowReader,
+    config: &Config,
+    (exported, cluster): (&impl RowReader, &impl Cluster),
     checkpoint: &mut Checkpoint,
     captured: &[CapturedTable],
 ) -> Result<Vec<CapturedTable>, Fault> {
+    let Some(tables) = &config.tables else { return Ok(Vec::new()) };
+    // Otherwise the stream waits for a missing topic.
+    let topics = &config.kafka.topics;
+    let leaves_missing = !topics.create
+        && topics.missing_after.is_none()
+        && config.bad_events.policy != Policy::Stop;
     let mut with_rows = Vec::new();
     for table in captured {
         let state = checkpoint.tables.get_mut(&table.name.to_string());
         let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
         match exported.lock_table(table, None).await? {
+            // Its rows would all be dead letters. It is read once the topic exists.
+            Some(true)
+                if leaves_missing
+                    && cluster.partitions(&topic_of(tables, &table.name)).await == Ok(None) => {}
             Some(true) => with_rows.push(table.clone()),
             Some(false) => state.snapshot = None,
             // The table was rewritten or replaced since. It is read later, in another snapshot.

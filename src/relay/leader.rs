@@ -435,7 +435,7 @@ impl<E: Env> Leader<'_, E> {
             }
         }
         if ticks.is_multiple_of(CATALOG_TICKS) {
-            self.requests.start(Request::CatalogScan);
+            self.requests.start(Request::CatalogScan(committer.checkpoint().published()));
         }
         if ticks.is_multiple_of(TOPIC_TICKS) {
             self.requests.start(Request::TopicPoll(publisher.topics.next_poll()));
@@ -469,7 +469,7 @@ impl<E: Env> Leader<'_, E> {
             (&self.process.status, &mut self.pipeline);
         let checkpoint = committer.checkpoint();
         status.set_dead_letters(publisher.letters.holds.open());
-        status.set_snapshots(checkpoint.pending_snapshots().collect());
+        status.set_tables(checkpoint);
         status.set_gaps(checkpoint.unpublished.reported_gaps(now.unix_ms()));
         sink.update_status(committer.durable(), now);
         match (sources.obstacle(), kafka, &sources.switch) {
@@ -478,7 +478,9 @@ impl<E: Env> Leader<'_, E> {
             (None, Some(fault), _) => status.enter(State::Waiting, Some(&fault)),
             _ if self.phase == Phase::Starting => {}
             (.., Some(switch)) => status.enter(State::Snapshotting, switch.reason().as_ref()),
-            _ if checkpoint.is_snapshotting() => status.enter(State::Snapshotting, None),
+            _ if checkpoint.is_snapshotting() => {
+                status.enter(State::Snapshotting, sources.snapshots.reason())
+            }
             _ => status.enter(State::Streaming, None),
         }
     }

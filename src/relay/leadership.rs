@@ -172,17 +172,17 @@ pub async fn acquire_leadership<E: Env>(
     )
     .await?;
     let capture_start = (stream_options == context.stream_options).then_some(capture_start);
-    first_snapshot::update_tables(
-        config,
-        &mut checkpoint,
-        &selection.captured,
-        capture_start,
-        env.now(),
-    );
+    first_snapshot::update_tables(config, &mut checkpoint, &selection, capture_start, env.now());
     let first_snapshot = FirstSnapshot {
         tables: match snapshot.as_ref().filter(|_| capture_start.is_some()) {
             Some(exported) => {
-                first_snapshot::tables(exported, &mut checkpoint, &selection.captured).await?
+                first_snapshot::tables(
+                    config,
+                    (exported, &cluster),
+                    &mut checkpoint,
+                    &selection.captured,
+                )
+                .await?
             }
             None => Vec::new(),
         },

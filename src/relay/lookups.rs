@@ -7,11 +7,11 @@ use super::snapshot_reader::SnapshotReader;
 use crate::config::Config;
 use crate::item::{Answer, LetterQuery, LetterWork, Request, TopicAnswer, TopicQuery};
 use crate::model::{
-    CapturedTable, EndOffsets, Exclusions, Failure, Fault, Relation, RequestBatch, Side, SqlState,
-    lock,
+    CapturedTable, EndOffsets, Exclusions, Failure, Fault, Relation, RequestBatch, Side, lock,
 };
 use crate::plan::{Removal, TablePlan};
 use crate::ports::{Catalog, Cluster, DeadLetterStore, Env, RouteQuery, RowReader, within};
+use crate::publish::MANY_TOPICS;
 
 /// A term's connections, other than the stream and the producer.
 pub struct Lookups<'a, E: Env> {
@@ -33,9 +33,16 @@ impl<E: Env> Lookups<'_, E> {
     pub async fn answer(&self, request: Request) -> Result<Answer, Fault> {
         let Lookups { config, env, database, outboxes, exclusions, .. } = self;
         Ok(match request {
-            Request::Route { relation, xid, captured } => {
-                let captured = captured.as_deref();
-                let query = RouteQuery { relation: &relation, xid, outboxes, captured, exclusions };
+            Request::Route { relation, xid, selection, past } => {
+                let captured = selection.as_ref().map(|it| &*it.captured);
+                let query = RouteQuery {
+                    relation: &relation,
+                    xid,
+                    outboxes,
+                    captured,
+                    past: &past,
+                    exclusions,
+                };
                 let (route, gaps) = database.route(query).await?;
                 Answer::Route(relation, route, gaps)
             }
@@ -48,11 +55,7 @@ impl<E: Env> Lookups<'_, E> {
                 .unless_row_exists(&table, plan, &removal)
                 .await
             {
-                // A value or a name is invalid for the table, or a privilege is missing.
-                Err(fault)
-                    if fault.is_data_exception()
-                        || fault.sqlstate.is_some_and(SqlState::is_syntax_or_access_error) =>
-                {
+                Err(fault) if fault.is_about_statement() || fault.is_lock_timeout() => {
                     tracing::warn!("cannot remove a key from the topic of {}: {fault}", table.name);
                     Answer::Removal(None)
                 }
@@ -118,8 +121,8 @@ impl<E: Env> Lookups<'_, E> {
             Request::WalsenderIsBusy => {
                 Answer::WalsenderIsBusy(database.walsender_is_busy(self.walsender_pid).await?)
             }
-            Request::CatalogScan => {
-                let (coverage, selection) = database.scan(exclusions).await?;
+            Request::CatalogScan(published) => {
+                let (coverage, selection) = database.scan(exclusions, &published).await?;
                 Answer::CatalogScan(coverage, selection)
             }
             Request::TopicPoll(topics) => Answer::TopicPoll(self.poll_topics(topics).await),
@@ -145,13 +148,18 @@ impl<E: Env> Lookups<'_, E> {
             return Ok(None);
         };
         let lookup = self.database.find_row(table, table_schema, &key);
-        let Some(found) =
-            within(self.env, self.config.postgres.timeout, lookup).await.transpose()?
-        else {
-            return Err(Fault::wait(
-                Side::Other,
-                format!("cannot look for a row of {name}, which may be locked"),
-            ));
+        let found = match within(self.env, self.config.postgres.timeout, lookup).await {
+            // No row has a label that has since been renamed.
+            Some(Err(fault))
+                if fault.is_data_exception() && removal.has_unknown_label(table_schema) =>
+            {
+                return Ok(plan);
+            }
+            Some(found) => found?,
+            None => {
+                let what = format!("cannot look for a row of {name}, which may be locked");
+                return Err(Fault::wait(Side::Other, what));
+            }
         };
         let is_absent =
             found.count() == 0 || removal.differs_from(tables, table_schema, &found.cells(0));
@@ -163,8 +171,11 @@ impl<E: Env> Lookups<'_, E> {
         let partitions = match cluster.partitions(topic).await? {
             Some(_) if query.was_missing => cluster.await_leaders(topic).await?,
             Some(count) => count,
-            None if self.config.kafka.topics.create => cluster.create_topic(topic).await?,
-            None => return Ok(TopicAnswer::Missing),
+            None if query.creates => cluster.create_topic(topic).await?,
+            None if query.lists => {
+                return Ok(TopicAnswer::Missing(Some(cluster.available_topics(false).await?)));
+            }
+            None => return Ok(TopicAnswer::Missing(None)),
         };
         if query.checks_transactions {
             let all = (0..partitions as i32).map(|partition| (topic.clone(), partition));
@@ -181,12 +192,27 @@ impl<E: Env> Lookups<'_, E> {
         topics: Vec<(String, bool)>,
     ) -> Result<Vec<(String, Option<usize>)>, Fault> {
         self.cluster.partitions(&self.config.kafka.checkpoint_topic).await?;
-        let mut found = Vec::new();
+        let (cluster, creates) = (&self.cluster, self.config.kafka.topics.create);
+        let listing = match topics.iter().filter(|(_, was_missing)| *was_missing).count() {
+            ..MANY_TOPICS => None,
+            _ => Some(cluster.available_topics(false).await?),
+        };
+        let (mut found, mut appeared) = (Vec::new(), 0);
         for (topic, was_missing) in topics {
-            let count = match self.cluster.partitions(&topic).await {
-                Ok(Some(_)) if was_missing => self.cluster.await_leaders(&topic).await.map(Some),
-                other => other,
+            let is_absent = listing.as_ref().is_some_and(|it| !it.contains_key(&topic));
+            if was_missing && (appeared == MANY_TOPICS || is_absent && !creates) {
+                continue;
+            }
+            let count = match cluster.partitions(&topic).await {
+                Ok(Some(_)) if was_missing => cluster.await_leaders(&topic).await.map(Some).ok(),
+                Ok(None) if was_missing && creates => match cluster.create_topic(&topic).await {
+                    // The replay of its dead letters finds what is wrong with it.
+                    Err(Failure::Bad(_)) => Some(Some(0)),
+                    created => created.map(Some).ok(),
+                },
+                other => other.ok(),
             };
+            appeared += usize::from(was_missing && count.flatten().is_some());
             found.extend(count.map(|count| (topic, count)));
         }
         Ok(found)

@@ -8,7 +8,9 @@ use super::leadership::StartState;
 use crate::codec::{Encoder, Schemas};
 use crate::commit::Committer;
 use crate::config::{Config, Tables};
-use crate::item::{Answer, AutomaticReplay, ItemId, Mark, Need, Next, Outcome, TopicAnswer};
+use crate::item::{
+    Answer, AutomaticReplay, ItemId, Mark, Need, Next, Outcome, StateChange, TopicAnswer,
+};
 use crate::model::{Coverage, Exclusions, Fault, InjectedBug, Selection, Time, lock};
 use crate::ports::Producer;
 use crate::publish::{LetterLog, Letters, Publisher, RefusedRecords, Sink, Topics};
@@ -69,10 +71,15 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             topics_to_check,
         } = retained;
         let StartState { checkpoint, selection, .. } = start;
-        let (captured, lineage) =
-            (selection.captured.as_slice().into(), checkpoint.lineage.clone());
+        let context = Context {
+            config,
+            exclusions,
+            selection: selection.clone().into(),
+            lineage: checkpoint.lineage.clone(),
+            injected_bug,
+        };
         let topics = Topics::new(
-            &config.kafka,
+            config,
             status,
             start.partition_counts,
             start.checked_topics,
@@ -81,7 +88,7 @@ impl<'a, P: Producer> Pipeline<'a, P> {
         let meter = Meter::new(status, checkpoint.term);
         let mut pipeline = Pipeline {
             sources: Sources::new(
-                Context { config, exclusions, captured, lineage, injected_bug },
+                context,
                 &checkpoint,
                 start.wanted_options,
                 SnapshotSource::new(start.first_snapshot, now.instant),
@@ -136,6 +143,21 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                     sources.fail(failure, now.instant);
                     None
                 }
+                Outcome::Postponed(bad) => {
+                    let cursor = sources.snapshots.take_cursor();
+                    sources.postpone(bad, now.instant);
+                    cursor
+                }
+                Outcome::Suspended(table, bad) => {
+                    sources
+                        .snapshots
+                        .take_cursor()
+                        .into_iter()
+                        .for_each(|it| committer.change(it, now.instant));
+                    Some(sources.suspend(table, bad, now.instant))
+                }
+                Outcome::Skipped => sources.advance(),
+                Outcome::SkippedTruncate(table) => Some(sources.skip_change_of(table)),
                 Outcome::Sent(receipt) => {
                     committer.record(receipt, now.instant);
                     sources.advance()
@@ -171,9 +193,12 @@ impl<'a, P: Producer> Pipeline<'a, P> {
         let Pipeline { sources, publisher, sink, committer, .. } = self;
         let (config, answers) = (sources.context.config, &mut publisher.answers);
         match answer {
-            Answer::Route(relation, route, gaps) => {
-                sources.wal.note_route(config, &relation, route, gaps)
-            }
+            Answer::Route(relation, route, gaps) => sources.wal.note_route(
+                relation,
+                (route, gaps),
+                &sources.context,
+                committer.checkpoint(),
+            ),
             Answer::XidSnapshot(xid_snapshot) => sources.wal.note_xid_snapshot(&xid_snapshot),
             Answer::Definitions(outbox, definitions) => {
                 sources.wal.resends.note_definitions(outbox, definitions)
@@ -189,7 +214,10 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                 sources.snapshots.note_rows(rows, has_exclusions, now);
             }
             Answer::OutboxColumns(outbox, columns) => sources.replays.note_columns(outbox, columns),
-            Answer::ReplaysRequested(replay) => sources.replays.note_requested(&replay),
+            Answer::ReplaysRequested(replay) => {
+                replay.topic.iter().for_each(|topic| publisher.topics.release(topic));
+                sources.replays.note_requested(&replay, now.instant);
+            }
             Answer::LetterWork(work) => sources.replays.note_work(work, now.instant),
             // A refusal is forgotten only once the failure is stored. Otherwise two refused dead
             // letters could be retried in turn forever, each ending the term.
@@ -209,7 +237,8 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             Answer::Topic(topic, Ok(TopicAnswer::Found { partitions, limits })) => {
                 publisher.topics.note_found(topic, partitions, limits, now.instant);
             }
-            Answer::Topic(topic, Ok(TopicAnswer::Missing)) => {
+            Answer::Topic(topic, Ok(TopicAnswer::Missing(listing))) => {
+                listing.into_iter().for_each(|it| publisher.topics.note_listing(it, now.instant));
                 answers.failure = Some(publisher.topics.note_missing(&topic, now.instant));
             }
             // If its abort marker was lost, our next commit would publish its records.
@@ -240,7 +269,11 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             }
             Answer::TopicPoll(found) => {
                 for topic in publisher.topics.note_poll(found.unwrap_or_default()) {
-                    sources.replays.request(AutomaticReplay::new_topic(topic));
+                    sources.note_topic(&topic, now.instant);
+                    match publisher.letters.holds.is_empty() {
+                        true => publisher.topics.release(&topic),
+                        false => sources.replays.request(AutomaticReplay::new_topic(topic)),
+                    }
                 }
             }
             Answer::WalsenderIsBusy(_) => {}
@@ -252,6 +285,16 @@ impl<'a, P: Producer> Pipeline<'a, P> {
         let Context { config, exclusions, .. } = self.sources.context;
         let coverage = (coverage, config.postgres.publication.as_str());
         self.committer.note_catalog(coverage, &selection.open_gaps, &lock(exclusions), now.instant);
-        self.sources.note_tables(selection.captured);
+        // Half the limit, so that the next dead letter does not suspend them again.
+        if self.publisher.letters.holds.open() <= config.bad_events.max_open_for_tables() / 2 {
+            let suspended = self.committer.checkpoint().suspended.iter();
+            for table in Vec::from_iter(
+                suspended.filter(|(_, it)| it.awaits_letters).map(|(it, _)| it.clone()),
+            ) {
+                self.sources.snapshots.retry(&table, now.instant);
+                self.committer.change(StateChange::Resumed { table }, now.instant);
+            }
+        }
+        self.sources.note_tables(selection, self.committer.checkpoint());
     }
 }

@@ -72,6 +72,9 @@ impl RecoveryContext {
             unpublished: Default::default(),
             tables: Default::default(),
             exclusions: Default::default(),
+            suspended: Default::default(),
+            diverged: Default::default(),
+            former: Default::default(),
         }
     }
 

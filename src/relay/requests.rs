@@ -41,7 +41,7 @@ impl<'a, E: Env> Requests<'a, E> {
             Request::Letters(_) => Kind::Letters,
             Request::Lease => Kind::Lease,
             Request::Slot { .. } => Kind::Slot,
-            Request::CatalogScan => Kind::CatalogScan,
+            Request::CatalogScan(_) => Kind::CatalogScan,
             Request::TopicPoll(_) => Kind::TopicPoll,
             _ => Kind::Item,
         };

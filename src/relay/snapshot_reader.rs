@@ -90,6 +90,8 @@ impl<D: Catalog> SnapshotReader<D> {
         self.connection().begin(None).await?;
         let answer = match self.open_chunk(config, &query).await {
             Err(fault) if fault.is_lock_timeout() => RowAnswer::Deferred("a lock on it", seen),
+            // A privilege is missing, or the table was altered since the scan.
+            Err(fault) if fault.is_about_statement() => RowAnswer::Blocked(fault),
             Ok(RowAnswer::Deferred(cause, _)) => RowAnswer::Deferred(cause, seen),
             answer => answer?,
         };

@@ -6,8 +6,9 @@ use crate::catalog::{self, Provision, predecessors};
 use crate::config::{Config, Outbox};
 use crate::dead_letters::{Claim, Store};
 use crate::model::{
-    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Lsn, Relation,
-    Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TableSchema, XidSnapshot,
+    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Lsn, Published,
+    Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TableSchema,
+    XidSnapshot,
 };
 use crate::outbox::Retention;
 use crate::plan::OutboxColumns;
@@ -101,16 +102,25 @@ impl Catalog for Connection {
         exclusions: &Mutex<Exclusions>,
     ) -> Result<Provisioned, Fault> {
         let provision = self.provisioner();
-        let selection = provision.ensure_tables(are_tables_in_use, exclusions).await?;
+        let selection =
+            provision.ensure_tables(are_tables_in_use, exclusions, Some(&last.published())).await?;
         provision.ensure_publication(last.has_begun()).await?;
+        provision.add_new_outboxes(last).await?;
         let coverage = provision.coverage().await?;
         let has_letter_tables = provision.ensure_letter_tables(last.letter_writes > 0).await?;
         Ok(Provisioned { selection, coverage, has_letter_tables })
     }
 
-    async fn scan(&self, exclusions: &Mutex<Exclusions>) -> Result<(Coverage, Selection), Fault> {
+    async fn scan(
+        &self,
+        exclusions: &Mutex<Exclusions>,
+        published: &Published,
+    ) -> Result<(Coverage, Selection), Fault> {
         let provision = self.provisioner();
-        Ok((provision.coverage().await?, provision.ensure_tables(true, exclusions).await?))
+        Ok((
+            provision.coverage().await?,
+            provision.ensure_tables(true, exclusions, Some(published)).await?,
+        ))
     }
 
     async fn route(&self, query: RouteQuery<'_>) -> Result<(Route, Vec<Gap>), Fault> {
@@ -216,7 +226,10 @@ impl RowReader for Connection {
         table_schema: &TableSchema,
         key: &[String],
     ) -> Result<Rows, Fault> {
-        let rows = TableRows::of(&self.database, table).find(table_schema, |_| false, key).await?;
+        let mut rows = TableRows::of(&self.database, table);
+        // All events wait for this lookup, and the relay asks again for a key that it has to skip.
+        rows.waits_for_locks = !self.config.tables.as_ref().is_some_and(|it| it.removes_stale_keys);
+        let rows = rows.find(table_schema, |_| false, key).await?;
         TextRows::new(rows).next_rows(1).await
     }
 }

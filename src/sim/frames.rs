@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes};
 
 use crate::model::{Lsn, Relation, RelationColumn, TableName};
-use crate::plan::{REMOVAL_MEMBER, Removal};
+use crate::plan::{Removal, TableRequest};
 use crate::source::pgoutput::EPOCH_UNIX_MICROS;
 
 /// The wall clock at the start of every schedule, since 1970.
@@ -98,7 +98,7 @@ pub fn relation(oid: u32) -> Relation {
         ..RelationColumn::new(*name, 25)
     };
     let table = TableName { schema: schema.into(), name: name.into() };
-    Relation { oid, table, columns: columns.iter().enumerate().map(column).collect() }
+    Relation::new(oid, table, columns.iter().enumerate().map(column).collect())
 }
 
 pub struct Transaction {
@@ -148,7 +148,7 @@ pub fn keepalive(wal_end: Lsn) -> Bytes {
     [&b"k"[..], &wal_end.0.to_be_bytes(), &[0; 9]].concat().into()
 }
 
-fn describe(Relation { oid, table, columns }: &Relation) -> Vec<u8> {
+fn describe(Relation { oid, table, columns, .. }: &Relation) -> Vec<u8> {
     let mut message = [&b"R"[..], &oid.to_be_bytes()].concat();
     message.extend(format!("{}\0{}\0d", table.schema, table.name).bytes());
     message.put_u16(columns.len() as u16);
@@ -180,7 +180,7 @@ fn encode(change: Change, events: &[Event]) -> Vec<u8> {
         Change::SnapshotRequest => message(b'I', &[request("public.items", "{}".into())]),
         Change::Removal { key, is_tombstone } => {
             let removal = Removal { key: [("id".into(), key.to_string())].into(), is_tombstone };
-            let columns = serde_json::json!({ REMOVAL_MEMBER: removal });
+            let columns = serde_json::json!(TableRequest::Removal(removal));
             message(b'I', &[request("public.items", columns.to_string())])
         }
         Change::Item { old_key, new } => match (old_key, new) {

@@ -35,6 +35,7 @@ impl Letter {
             columns: serde_json::from_str(&self.stored.columns).unwrap(),
             payload: self.corrected_payload.clone().or_else(|| self.stored.payload.clone()),
             has_corrected_payload: self.corrected_payload.is_some(),
+            corrected_columns: Vec::new(),
         }
     }
 }

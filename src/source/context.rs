@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::Mutex;
 
 use crate::config::Config;
-use crate::model::{CapturedTable, Checkpoint, Exclusions, Holds, InjectedBug, Position, Time};
+use crate::model::{
+    CapturedTable, Checkpoint, Exclusions, Holds, InjectedBug, Position, Selection, Time,
+};
 use crate::plan::{Origin, ReservedTopics};
 
 /// What all sources share.
@@ -13,7 +15,7 @@ pub struct Context<'a> {
     /// Catalog lookups add to them, and the checkpoint stores them.
     pub exclusions: &'a Mutex<Exclusions>,
     /// The result of the last catalog scan that has been applied.
-    pub captured: Rc<[CapturedTable]>,
+    pub selection: Rc<Selection>,
     pub lineage: String,
     pub injected_bug: Option<InjectedBug>,
 }
@@ -24,11 +26,11 @@ impl Context<'_> {
     }
 
     pub fn reserved_topics(&self) -> ReservedTopics<'_> {
-        ReservedTopics { config: self.config, captured: &self.captured }
+        ReservedTopics { config: self.config, captured: &self.selection.captured }
     }
 
     pub fn captured_table(&self, name: &str) -> Option<&CapturedTable> {
-        self.captured.iter().find(|table| table.name.to_string() == name)
+        self.selection.captured.iter().find(|table| table.name.to_string() == name)
     }
 }
 

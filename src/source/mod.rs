@@ -1,16 +1,21 @@
 //! The sources of items: the WAL, snapshots and replays, and the order among them. No I/O.
 
 mod backoff;
+mod captured_relation;
 mod chunks;
 mod context;
 mod excluded_partitions;
+mod migration;
 mod numbering;
 mod pass;
 pub mod pgoutput;
+mod postponed;
 mod replay;
 mod resends;
 mod snapshot;
 mod sources;
+mod stream_tables;
+mod suspensions;
 mod switch;
 mod table_states;
 mod wal;

@@ -77,7 +77,7 @@ impl Pass {
                 let state = downstream.checkpoint.tables.get(&name);
                 cursor = state.and_then(|state| state.snapshot.clone()).unwrap_or_default();
                 member = state.and_then(|state| state.snapshot_of);
-                tracing::info!("publishing the existing rows of {name}; {} are done", cursor.rows);
+
                 let (columns, key) =
                     (cursor.last_key.iter().map(|(column, _)| column), &table.key_info.key);
                 if key.is_empty() || !columns.eq(key) {

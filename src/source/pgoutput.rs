@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::model::{Cell, Change, Lsn, Relation, RelationColumn, TableName};
+use crate::model::{Cell, Change, Lsn, Relation, RelationColumn, ReplicaIdentity, TableName};
 
 /// PostgreSQL counts time from the year 2000.
 pub const EPOCH_UNIX_MICROS: i64 = 946_684_800_000_000;
@@ -97,12 +97,7 @@ fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
             if reader.u8()? != b'N' {
                 return Err(Malformed("an insert without a new row"));
             }
-            let row = parse_row(reader)?;
-            // Treating an unchanged TOAST value as NULL would publish a tombstone.
-            if row.contains(&Cell::Unchanged) {
-                return Err(Malformed("an inserted value that is neither text nor NULL"));
-            }
-            Ok(Message::Change { relation, change: Change::insert(row) })
+            Ok(Message::Change { relation, change: Change::insert(parse_row(reader)?) })
         }
         kind @ (b'U' | b'D') => {
             let relation = reader.u32()?;
@@ -129,7 +124,12 @@ fn parse_output<'a>(reader: &mut Reader<'a>) -> Result<Message<'a>, Malformed> {
 fn parse_relation(reader: &mut Reader<'_>) -> Result<Relation, Malformed> {
     let oid = reader.u32()?;
     let table = TableName { schema: reader.name()?, name: reader.name()? };
-    let _replica_identity = reader.u8()?;
+    let identity = match reader.u8()? {
+        b'f' => ReplicaIdentity::Full,
+        b'i' => ReplicaIdentity::Index,
+        b'n' => ReplicaIdentity::Nothing,
+        _ => ReplicaIdentity::Default,
+    };
     let columns = (0..reader.u16()?)
         .map(|_| {
             Ok(RelationColumn {
@@ -140,7 +140,7 @@ fn parse_relation(reader: &mut Reader<'_>) -> Result<Relation, Malformed> {
             })
         })
         .collect::<Result<_, _>>()?;
-    Ok(Relation { oid, table, columns })
+    Ok(Relation { oid, table, identity, columns })
 }
 
 fn parse_change<'a>(reader: &mut Reader<'a>, is_update: bool) -> Result<Change<'a>, Malformed> {
@@ -251,6 +251,7 @@ mod tests {
         let relation = Relation {
             oid: 9,
             table: TableName { schema: "app".into(), name: "outbox".into() },
+            identity: ReplicaIdentity::Default,
             columns: vec![RelationColumn { is_identity: true, ..RelationColumn::new("id", 25) }],
         };
         let change = |before, after| Message::Change {
@@ -276,9 +277,14 @@ mod tests {
         }
     }
 
+    /// PostgreSQL sends this for an update that brings a row into a publication's row filter.
     #[test]
-    fn an_unchanged_toast_value_is_never_null() {
-        assert!(parse(&frame(&[b"I\0\0\0\x09N\0\x01u"])).is_err());
+    fn an_insert_can_have_an_unchanged_toast_value() {
+        let change = Change::insert(vec![Cell::Unchanged]);
+        assert_eq!(
+            parse(&frame(&[b"I\0\0\0\x09N\0\x01u"])),
+            Ok(Message::Change { relation: 9, change })
+        );
     }
 
     #[test]

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::context::{Context, Downstream};
+use crate::config::Policy;
 use crate::item::{
     AutomaticReplay, FinishedLetter, Item, ItemId, LetterQuery, LetterWork, Mark, Need, Next,
     Request, StateChange,
@@ -20,6 +21,9 @@ use crate::plan::{OutboxColumns, StoredRow};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// How long requests are served before the stream is read again.
 const TIME_SLICE: Duration = Duration::from_secs(1);
+/// The same once a missing topic has appeared, so that its new events follow its dead letters. Under
+/// the `dead-letter` policy no key is held to keep that order, so there is no limit.
+const NEW_TOPIC_TIME_SLICE: Duration = Duration::from_secs(5);
 /// The delay after a round made no progress. An attempt can stall the stream for a whole timeout.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 /// A letter that was deleted or closed with SQL holds its key until the next recount.
@@ -35,6 +39,7 @@ pub struct ReplaySource<'a> {
     next_recount: Instant,
     /// The start of the time slice in which requests are being served.
     serving_since: Option<Instant>,
+    has_new_topic: bool,
     round: Option<Round>,
     /// Why a replay last had to wait, so that each reason is logged once.
     last_wait: Option<String>,
@@ -66,6 +71,7 @@ impl<'a> ReplaySource<'a> {
             next_poll: now,
             next_recount: now + RECOUNT_INTERVAL,
             serving_since: None,
+            has_new_topic: false,
             round: None,
             last_wait: None,
         };
@@ -175,11 +181,17 @@ impl<'a> ReplaySource<'a> {
         if round.has_progress && !downstream.is_checkpointed {
             return Some(Next::Wait(Need::Checkpoint));
         }
-        let has_time = self.serving_since.is_some_and(|since| now < since + TIME_SLICE);
+        let has_time = self.serving_since.is_some_and(|since| match self.has_new_topic {
+            true => {
+                now < since + NEW_TOPIC_TIME_SLICE
+                    || context.config.bad_events.policy == Policy::DeadLetter
+            }
+            false => now < since + TIME_SLICE,
+        });
         if !(round.has_progress && has_time && downstream.holds.open() > 0) {
             let is_stuck = !round.has_progress && !round.waiting_keys.is_empty();
             self.next_poll = now + if is_stuck { RETRY_DELAY } else { POLL_INTERVAL };
-            self.serving_since = None;
+            (self.serving_since, self.has_new_topic) = (None, false);
         }
         self.round = None;
         Some(Next::Mark(Mark::NoRecord))
@@ -222,8 +234,11 @@ impl<'a> ReplaySource<'a> {
         }
     }
 
-    pub fn note_requested(&mut self, replay: &AutomaticReplay) {
+    pub fn note_requested(&mut self, replay: &AutomaticReplay, now: Instant) {
         self.automatic.retain(|other| other != replay);
+        if replay.topic.is_some() {
+            (self.next_poll, self.has_new_topic) = (now, true);
+        }
     }
 
     pub fn note_recount(&mut self, now: Instant) {
@@ -281,7 +296,13 @@ impl Round {
             },
             None => {
                 let exclusions = &lock(context.exclusions);
-                StoredRow::of_change_letter(config, exclusions, &context.captured, letter, earlier)?
+                StoredRow::of_change_letter(
+                    config,
+                    exclusions,
+                    &context.selection.captured,
+                    letter,
+                    earlier,
+                )?
             }
         };
         self.row = Some((letter.number, row));

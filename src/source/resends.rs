@@ -8,14 +8,15 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::context::Context;
-use crate::item::{Need, Request};
+use crate::item::{Need, Request, StateChange};
 use crate::model::{Cell, ColumnDefinition, Relation, SourceInfo};
-use crate::plan::{Origin, Removal, ResendRequest, StoredRow, TablePlan};
+use crate::plan::{Origin, Removal, ResendRequest, StoredRow, TablePlan, TableRequest};
 
 pub enum Resend {
     Row(StoredRow),
     /// A new snapshot of the table with this name.
     Snapshot(String),
+    Note(StateChange),
     Wait(Need),
     Nothing,
 }
@@ -61,8 +62,19 @@ impl Resends {
         let name = request.outbox;
         if request.relay != context.config.name {
             return Resend::Nothing;
-        } else if let Some(removal) = request.removal() {
-            return self.remove(context, name, removal, origin);
+        } else if let Some(request) = request.table_request() {
+            return match request {
+                TableRequest::Removal(removal) => self.remove(context, name, removal, origin),
+                TableRequest::Tombstone(tombstone) => {
+                    let table = context.config.tables.as_ref().zip(context.captured_table(name));
+                    table.map_or(Resend::Nothing, |(tables, table)| {
+                        Resend::Row(StoredRow::of_tombstone(tables, &table.name, tombstone))
+                    })
+                }
+                TableRequest::StaleKeysRemoved(since) => {
+                    Resend::Note(StateChange::StaleKeysRemoved { table: name.to_owned(), since })
+                }
+            };
         } else if context.captured_table(name).is_some() {
             self.removal_plan = None;
             return Resend::Snapshot(name.to_owned());

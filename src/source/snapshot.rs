@@ -6,15 +6,20 @@ use std::time::{Duration, Instant};
 use super::chunks::Chunks;
 use super::context::{Context, Downstream};
 use super::pass::{LOG_INTERVAL, Mode, Pass, Stage};
+use super::postponed::Postponed;
 use crate::config::Tables;
 use crate::item::{Mark, Need, Next, Request, RowAnswer, StateChange};
 use crate::model::{
-    CapturedTable, Change, InjectedBug, Lsn, Position, Relation, SourceInfo, TableName,
-    TableSchema, Time, lock,
+    BadEvent, BadKind, CapturedTable, Change, Fault, InjectedBug, Lsn, Position, Relation, Side,
+    SourceInfo, TableName, TableSchema, Time, lock,
 };
 use crate::plan::exclusions::has_new_exclusion;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// The pause before a snapshot that needs a fix is tried again.
+const POSTPONEMENT: Duration = Duration::from_secs(3);
+/// The same for a missing topic. The poll of the topics ends this pause early.
+const TOPIC_POSTPONEMENT: Duration = Duration::from_secs(600);
 /// Of a position's 48-bit ordinal, this many bits count the leader's rows. The rest are its term.
 const ROW_BITS: u32 = 36;
 const TERM_BITS: u32 = 12;
@@ -30,6 +35,7 @@ pub struct FirstSnapshot {
 pub struct SnapshotSource {
     first: VecDeque<Mode>,
     pass: Option<Pass>,
+    postponed: Postponed,
     /// When to look for work next. `None` when no table is pending.
     next_attempt: Option<Instant>,
     /// How many rows this leader has published. They are numbered for their positions.
@@ -48,7 +54,14 @@ impl SnapshotSource {
             is_last: number == count,
         });
         let first = outboxes.chain(tables).collect();
-        SnapshotSource { first, pass: None, next_attempt: Some(now), outbox_rows: 0, table_rows: 0 }
+        SnapshotSource {
+            first,
+            pass: None,
+            postponed: Postponed::default(),
+            next_attempt: Some(now),
+            outbox_rows: 0,
+            table_rows: 0,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -86,7 +99,73 @@ impl SnapshotSource {
         let is_same = |table: &CapturedTable| captured.iter().any(|now| now.is_read_like(table));
         self.pass
             .take_if(|pass| restarted.contains(&pass.name) || !pass.table().is_some_and(is_same));
-        self.next_attempt.get_or_insert(now);
+        restarted.iter().for_each(|table| self.postponed.retry(table, now));
+        self.look_for_work(now);
+    }
+
+    /// Ends the table's pass, if that is the one under way.
+    pub fn abandon(&mut self, table: &str, now: Instant) {
+        self.pass.take_if(|pass| pass.name == table);
+        self.look_for_work(now);
+    }
+
+    pub fn retry(&mut self, table: &str, now: Instant) {
+        self.postponed.retry(table, now);
+        self.look_for_work(now);
+    }
+
+    fn look_for_work(&mut self, now: Instant) {
+        if self.pass.is_none() {
+            self.next_attempt = Some(now);
+        }
+    }
+
+    /// What a snapshot is waiting for, if it needs a fix.
+    pub fn reason(&self) -> Option<&Fault> {
+        self.postponed.reason()
+    }
+
+    /// Ends the pass, whose rows would all become dead letters.
+    pub fn postpone_for(&mut self, BadEvent { kind, reason }: BadEvent, now: Instant) {
+        let (side, fix, pause) = match kind {
+            BadKind::MissingTopic => {
+                (Side::Kafka, "create it, or set kafka.topics.create = true", TOPIC_POSTPONEMENT)
+            }
+            _ => (
+                Side::Registry,
+                "`postrider doctor` says how to fix the table's schema",
+                POSTPONEMENT,
+            ),
+        };
+        self.postpone(Fault::wait(side, reason).fix(fix), pause, now);
+    }
+
+    fn postpone(&mut self, cause: Fault, pause: Duration, now: Instant) {
+        if let Some(pass) = self.pass.take() {
+            self.postponed.add(pass.name, cause, pause, now);
+        }
+        self.next_attempt = Some(now);
+    }
+
+    /// The first table whose snapshot is pending and not postponed.
+    fn next_table(&mut self, context: &Context<'_>, downstream: &Downstream<'_>) -> Option<Mode> {
+        let (states, now) = (&downstream.checkpoint.tables, downstream.now.instant);
+        let is_pending = |name: &str| {
+            states.get(name).is_some_and(|it| it.snapshot.is_some())
+                && !downstream.checkpoint.suspended.contains_key(name)
+        };
+        self.postponed.retain(is_pending);
+        for table in &context.selection.captured {
+            let name = table.name.to_string();
+            if !is_pending(&name) || self.postponed.is_waiting(&name, now) {
+                continue;
+            }
+            match &table.snapshot_obstacle {
+                Some(obstacle) => self.postponed.add(name, obstacle.clone(), POSTPONEMENT, now),
+                None => return Some(Mode::Incremental { table: table.clone(), chunks: None }),
+            }
+        }
+        None
     }
 
     /// Call before publishing a change of the chunked table, or with `None` before a truncate.
@@ -154,16 +233,20 @@ impl SnapshotSource {
     ) -> Option<Next<'static>> {
         let now = downstream.now.instant;
         let Some(pass) = &mut self.pass else {
-            let is_pending = |table: &&CapturedTable| {
-                let state = downstream.checkpoint.tables.get(&table.name.to_string());
-                state.is_some_and(|state| state.snapshot.is_some())
-            };
-            let mode = self.first.pop_front().or_else(|| {
-                let table = context.captured.iter().find(is_pending)?.clone();
-                Some(Mode::Incremental { table, chunks: None })
-            });
-            self.next_attempt = mode.as_ref().map(|_| now);
+            let mode = self.first.pop_front().or_else(|| self.next_table(context, downstream));
+            self.next_attempt = mode.as_ref().map(|_| now).or_else(|| self.postponed.next_retry());
             self.pass = mode.map(|mode| Pass::new(mode, context, downstream));
+            if let Some(pass) = self
+                .pass
+                .as_ref()
+                .filter(|it| it.table().is_some() && !self.postponed.has(&it.name))
+            {
+                tracing::info!(
+                    "publishing the existing rows of {}; {} are done",
+                    pass.name,
+                    pass.cursor.rows
+                );
+            }
             return Some(Next::Mark(Mark::NoRecord));
         };
         if pass.stage == Stage::Finished {
@@ -171,6 +254,7 @@ impl SnapshotSource {
                 return Some(Next::Wait(Need::Checkpoint));
             }
             tracing::info!("published the {} existing rows of {}", pass.cursor.rows, pass.name);
+            self.postponed.remove(&pass.name);
             self.pass = None;
             return Some(Next::Mark(Mark::NoRecord));
         }
@@ -221,6 +305,7 @@ impl SnapshotSource {
                 }
                 return;
             }
+            RowAnswer::Blocked(fault) => return self.postpone(fault, POSTPONEMENT, now.instant),
             RowAnswer::More(rows) => rows,
             RowAnswer::Opened { plan, xid_snapshot, mut rows } => {
                 let (xid, lsn) = (xid_snapshot.next_xid as u32, xid_snapshot.lsn);
@@ -244,6 +329,7 @@ impl SnapshotSource {
     /// Passes the row that was peeked.
     pub fn advance(&mut self) {
         let Some(pass) = &mut self.pass else { return };
+        self.postponed.remove(&pass.name);
         match pass.table() {
             Some(_) => self.table_rows += 1,
             None => self.outbox_rows += 1,

@@ -8,13 +8,16 @@ use super::backoff::Backoff;
 use super::context::{Context, Downstream};
 use super::replay::ReplaySource;
 use super::snapshot::SnapshotSource;
+use super::suspensions::for_letters;
 use super::switch::Switch;
 use super::table_states::{CaptureStart, table_update};
 use super::wal::{WalNext, WalSource};
 use crate::item::{Mark, Need, Next, Obstacle, StateChange};
 use crate::model::{
-    CapturedTable, Checkpoint, Failure, Fault, InjectedBug, Position, Side, StreamOptions,
+    BadEvent, CapturedTable, Checkpoint, Divergence, Failure, Fault, InjectedBug, Position,
+    Selection, Side, StreamOptions,
 };
+use crate::plan::topic_of;
 use crate::telemetry::State;
 
 const MAX_PAUSE: Duration = Duration::from_secs(5);
@@ -41,7 +44,9 @@ pub struct Sources<'a> {
     /// The stream's current frame.
     frame: Bytes,
     /// A newer catalog scan. It is applied only between transactions.
-    new_tables: Option<Vec<CapturedTable>>,
+    new_tables: Option<Selection>,
+    /// Whether the scan that is under way may be older than a divergence.
+    is_scan_outdated: bool,
     /// The source of the item that was peeked and has not been passed.
     peeked: Option<Turn>,
     /// What holds back everything but replays, and the end of its pause.
@@ -66,6 +71,7 @@ impl<'a> Sources<'a> {
             switch: Switch::between(&checkpoint.source.stream_options, wanted),
             frame: Bytes::new(),
             new_tables: None,
+            is_scan_outdated: false,
             peeked: None,
             obstacle: None,
             backoff: Backoff::up_to(MAX_PAUSE),
@@ -87,8 +93,24 @@ impl<'a> Sources<'a> {
         self.wal.begin_message();
     }
 
-    pub fn note_tables(&mut self, captured: Vec<CapturedTable>) {
-        self.new_tables = (*captured != *self.context.captured).then_some(captured);
+    pub fn note_tables(&mut self, selection: Selection, checkpoint: &Checkpoint) {
+        let known = &self.context.selection;
+        let is_news = (&selection.captured, &selection.suspended)
+            != (&known.captured, &known.suspended)
+            || checkpoint.diverged.keys().any(|table| !checkpoint.suspended.contains_key(table))
+            || checkpoint.former.has_expired(checkpoint.position.lsn);
+        let is_outdated = std::mem::take(&mut self.is_scan_outdated);
+        self.new_tables = (is_news && !is_outdated).then_some(selection);
+    }
+
+    /// Call when a missing topic has appeared.
+    pub fn note_topic(&mut self, topic: &str, now: Instant) {
+        let Some(tables) = &self.context.config.tables else { return };
+        for table in
+            self.context.selection.captured.iter().filter(|it| topic_of(tables, &it.name) == topic)
+        {
+            self.snapshots.retry(&table.name.to_string(), now);
+        }
     }
 
     fn choose(&mut self, downstream: &Downstream<'_>) -> Turn {
@@ -136,7 +158,12 @@ impl<'a> Sources<'a> {
             Turn::Wal => {
                 let (context, chunked) = (&self.context, self.snapshots.chunked_table());
                 match self.wal.peek(&self.frame, context, downstream, chunked)? {
-                    WalNext::Next(next) => next,
+                    WalNext::Next(next) => {
+                        if let Next::Mark(Mark::State(StateChange::Diverged { .. })) = next {
+                            (self.new_tables, self.is_scan_outdated) = (None, true);
+                        }
+                        next
+                    }
                     WalNext::Changing { .. }
                         if InjectedBug::StaleSnapshotRow.is(context.injected_bug) =>
                     {
@@ -149,7 +176,7 @@ impl<'a> Sources<'a> {
                     WalNext::SnapshotRequested(table) => {
                         self.snapshots.note_tables(
                             std::slice::from_ref(&table),
-                            &context.captured,
+                            &context.selection.captured,
                             now.instant,
                         );
                         let fresh =
@@ -165,18 +192,25 @@ impl<'a> Sources<'a> {
             },
             Turn::NewTables => {
                 match self.new_tables.take().zip(self.context.config.tables.as_ref()) {
-                    Some((captured, tables)) => {
-                        let start = CaptureStart::Later;
+                    Some((selection, tables)) => {
+                        let earlier =
+                            std::mem::replace(&mut self.context.selection, selection.into());
+                        let (selection, start) = (&*self.context.selection, CaptureStart::Later);
+                        let scans = (selection, Some(&*earlier));
                         let update = table_update(
                             downstream.checkpoint,
-                            &captured,
+                            scans,
                             tables,
                             start,
                             now.unix_ms(),
                         );
-                        self.snapshots.note_tables(&update.restarted, &captured, now.instant);
+                        self.snapshots.note_tables(
+                            &update.restarted,
+                            &selection.captured,
+                            now.instant,
+                        );
+                        self.wal.tables.note_scan(&earlier, selection);
                         self.wal.resends.forget_removal_plan();
-                        self.context.captured = captured.into();
                         StateChange::Tables(Box::new(update)).into()
                     }
                     None => Next::Mark(Mark::NoRecord),
@@ -212,10 +246,35 @@ impl<'a> Sources<'a> {
         None
     }
 
+    /// Passes the change that was peeked, and returns the note that calls for a snapshot.
+    pub fn skip_change_of(&mut self, table: String) -> StateChange {
+        self.advance();
+        (self.new_tables, self.is_scan_outdated) = (None, true);
+        StateChange::Diverged { table, divergence: Divergence::SkippedChanges }
+    }
+
+    /// Passes the change that was peeked, or leaves its snapshot for later.
+    pub fn suspend(&mut self, table: String, bad: BadEvent, now: Instant) -> StateChange {
+        let (suspension, has_skipped) =
+            (for_letters(&bad, self.read().lsn), self.peeked == Some(Turn::Wal));
+        if has_skipped {
+            self.advance();
+        }
+        self.peeked = None;
+        self.snapshots.abandon(&table, now);
+        StateChange::Suspended { table, suspension, has_skipped }
+    }
+
     /// Passes the dead letter that was peeked, which stays open.
     pub fn fail(&mut self, failure: Failure, now: Instant) {
         self.peeked = None;
         self.replays.fail(failure, now);
+    }
+
+    /// Leaves the snapshot whose row was peeked for later.
+    pub fn postpone(&mut self, bad: BadEvent, now: Instant) {
+        self.peeked = None;
+        self.snapshots.postpone_for(bad, now);
     }
 
     /// Call in answer to [`Need::Retry`]. Replays continue meanwhile, since they may be the fix.
@@ -251,7 +310,7 @@ mod tests {
         let context = Context {
             config: &config,
             exclusions: &exclusions,
-            captured: [].into(),
+            selection: Default::default(),
             lineage: String::new(),
             injected_bug: None,
         };

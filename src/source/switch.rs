@@ -73,8 +73,13 @@ impl Switch {
             (Stage::AwaitingStream(_), Some(tables)) => {
                 self.stage = Stage::ChangingOptions;
                 let start = CaptureStart::Beginning;
-                let update =
-                    table_update(checkpoint, &context.captured, tables, start, now.unix_ms());
+                let update = table_update(
+                    checkpoint,
+                    (&context.selection, None),
+                    tables,
+                    start,
+                    now.unix_ms(),
+                );
                 StateChange::Tables(Box::new(update)).into()
             }
             (Stage::AwaitingStream(_) | Stage::ChangingOptions, _) => {

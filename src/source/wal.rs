@@ -1,24 +1,26 @@
 //! The source of the changes in the replication stream.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use super::captured_relation::{
+    BLOCKED_CHECK_INTERVAL, CapturedRelation, ChangeAt, Reading, Verdict, diverged,
+};
 use super::context::{Context, Downstream};
 use super::excluded_partitions::ExcludedPartitions;
 use super::numbering::Numbering;
 use super::pgoutput::{self, Message};
 use super::resends::{Resend, Resends};
+use super::stream_tables::{StreamTables, Table, note_other_name, route_request, undescribed};
 use crate::config::Config;
 use crate::item::{Item, ItemId, Mark, Need, Next, Request, StateChange};
 use crate::model::{
-    Cell, Change, Cutoff, Fault, FaultKind, Gap, Operation, Position, Relation, Route, Side,
-    SourceInfo, TableName, TableSchema, XidSnapshot, lock,
+    Cell, Change, Checkpoint, Cutoff, Divergence, Fault, Gap, Lsn, Operation, Position, Relation,
+    Route, Side, SourceInfo, TableName, TableSchema, XidSnapshot, lock,
 };
 use crate::plan::{PlannedRow, RESENDS_TABLE, StoredRow, TablePlan};
 use crate::telemetry::State;
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(100);
-const BLOCKED_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum WalNext<'a> {
     Next(Next<'a>),
@@ -37,19 +39,6 @@ fn wait<'a>(need: impl Into<Need>) -> WalNext<'a> {
     WalNext::Next(Next::Wait(need.into()))
 }
 
-/// How the relay treats the rows of one table in the stream.
-enum Table {
-    /// `is_child` says that they are an inheritance child's rows of a captured table.
-    Planned {
-        plan: TablePlan,
-        is_child: bool,
-    },
-    /// An outbox, at a time when it lacked a column that the configuration needs.
-    UnusableOutbox(Fault),
-    Resends(Relation),
-    Other,
-}
-
 /// How far the current message has been handled. A message can take several positions.
 #[derive(Default)]
 struct Cursor {
@@ -60,14 +49,15 @@ struct Cursor {
     has_announced_change: bool,
     /// Whether the catalog has just said that it cannot describe the message's table yet.
     awaits_definition: bool,
+    /// Set if a change has asked for its table's route again, with whether it chose the key.
+    routes_again: Option<bool>,
     stored_row: Option<StoredRow>,
 }
 
 pub struct WalSource {
     numbering: Numbering,
     cursor: Cursor,
-    /// One entry for each table that the stream has described.
-    tables: HashMap<u32, Table, foldhash::fast::RandomState>,
+    pub tables: StreamTables,
     message_plans: Vec<TablePlan>,
     source_info: SourceInfo,
     /// The timestamp for the records of the transaction that is being read.
@@ -77,8 +67,8 @@ pub struct WalSource {
     /// Set while waiting for the LSN up to which a root table's changes are left out: the root's
     /// OID and name, and the excluded partition's name.
     leaving_out: Option<(u32, TableName, TableName)>,
-    /// Gaps to report before the next message.
-    gaps: Vec<Gap>,
+    /// What the checkpoint is to take before the stream goes on.
+    notes: Vec<StateChange>,
 }
 
 impl WalSource {
@@ -88,14 +78,14 @@ impl WalSource {
         WalSource {
             numbering: Numbering::new(checkpoint),
             cursor: Cursor::default(),
-            tables: HashMap::default(),
+            tables: StreamTables::default(),
             message_plans: of_messages.map(|(at, it)| TablePlan::for_messages(at, it)).collect(),
             source_info: SourceInfo::default(),
             commit_time_ms: 0,
             resends: Resends::default(),
             excluded_partitions: ExcludedPartitions::default(),
             leaving_out: None,
-            gaps: Vec::new(),
+            notes: Vec::new(),
         }
     }
 
@@ -109,7 +99,7 @@ impl WalSource {
 
     /// Whether `peek` still needs the last frame.
     pub fn is_in_message(&self) -> bool {
-        self.cursor.is_open || !self.gaps.is_empty()
+        self.cursor.is_open || !self.notes.is_empty()
     }
 
     pub fn begin_message(&mut self) {
@@ -137,8 +127,9 @@ impl WalSource {
         downstream: &Downstream<'_>,
         snapshotting: Option<&TableName>,
     ) -> Result<WalNext<'s>, Fault> {
-        if let Some(gap) = self.gaps.pop() {
-            return Ok(WalNext::Next(StateChange::Gap(gap).into()));
+        if let Some(note) = self.notes.pop() {
+            self.notes.extend(repair_of(&note, self.numbering.read().lsn, context, downstream));
+            return Ok(WalNext::Next(note.into()));
         }
         let message = pgoutput::parse(frame).map_err(|malformed| {
             Fault::block(format!("PostgreSQL sent {malformed}"))
@@ -192,9 +183,20 @@ impl WalSource {
     ) -> WalNext<'static> {
         let TableName { schema, name } = &relation.table;
         if *schema == context.config.postgres.schema && name == RESENDS_TABLE {
-            self.add_table(&relation, Table::Resends(relation.clone()));
+            self.tables.insert(relation.oid, Table::Resends(relation.clone()));
+            self.end_description(relation);
             return NO_RECORD;
         }
+        self.ask_route(relation, None, context, downstream)
+    }
+
+    fn ask_route(
+        &mut self,
+        relation: Relation,
+        chosen_key: Option<Vec<usize>>,
+        context: &Context<'_>,
+        downstream: &Downstream<'_>,
+    ) -> WalNext<'static> {
         if std::mem::take(&mut self.cursor.awaits_definition) {
             let what =
                 format!("the commit that created or altered {} is not visible yet", relation.table);
@@ -203,45 +205,68 @@ impl WalSource {
                 .fix("check the standbys in synchronous_standby_names, which must not name the relay");
             return wait(Need::retry(State::Waiting, fault, VISIBILITY_POLL));
         }
-        let has_tables = downstream.checkpoint.source.stream_options.tables;
-        let (xid, captured) = (self.source_info.xid, has_tables.then(|| context.captured.clone()));
-        wait(Request::Route { relation, xid, captured })
+        let transaction = (self.source_info.xid, self.numbering.read().lsn);
+        wait(route_request(relation, transaction, chosen_key, context, downstream.checkpoint))
     }
 
     pub fn note_route(
         &mut self,
-        config: &Config,
-        relation: &Relation,
-        route: Route,
-        gaps: Vec<Gap>,
+        relation: Relation,
+        (route, gaps): (Route, Vec<Gap>),
+        context: &Context<'_>,
+        checkpoint: &Checkpoint,
     ) {
-        let table = match (route, &config.tables) {
-            (Route::NotVisible, _) => return self.cursor.awaits_definition = true,
-            (Route::Outbox { index, relation, definitions }, _) => {
-                match TablePlan::for_outbox(index, &config.outboxes[index], relation, &definitions)
-                {
-                    Ok(plan) => Table::Planned { plan, is_child: false },
-                    Err(fault) => Table::UnusableOutbox(Fault {
-                        kind: FaultKind::Block,
-                        what: format!("the next row was written while {}", fault.what),
-                        ..fault
-                    }),
-                }
-            }
-            (Route::Captured { table_schema, indexes, is_child }, Some(tables)) => {
-                let plan = TablePlan::for_table(tables, table_schema).in_stream(relation, indexes);
-                Table::Planned { plan, is_child }
-            }
-            (Route::Captured { .. } | Route::Ignored, _) => Table::Other,
-        };
-        self.add_table(relation, table);
-        self.gaps = gaps;
+        if let Route::NotVisible = route {
+            return self.cursor.awaits_definition = true;
+        }
+        let routes_again = self.cursor.routes_again.take();
+        if routes_again.is_none() {
+            self.end_description(relation.clone());
+        }
+        let (oid, commit_lsn) = (relation.oid, self.numbering.read().lsn);
+        self.notes.extend(note_other_name(&relation, commit_lsn, context, checkpoint));
+        self.tables.note_route(context.config, relation, route, routes_again == Some(true));
+        if let Ok(table) = self.tables.get(oid)
+            && commit_lsn < context.selection.lsn
+        {
+            table.follow_rename(&context.selection);
+        }
+        self.notes.extend(gaps.into_iter().map(StateChange::Gap));
     }
 
-    fn add_table(&mut self, relation: &Relation, table: Table) {
-        self.tables.insert(relation.oid, table);
-        self.excluded_partitions.note_described(Some(relation.clone()));
+    fn end_description(&mut self, relation: Relation) {
+        self.excluded_partitions.note_described(Some(relation));
         self.cursor.is_open = false;
+    }
+
+    /// Whether a change, or with `None` a truncate, may be published as far as its table goes. The
+    /// inner error is what has to come first.
+    fn admits(
+        &mut self,
+        (oid, change): (u32, Option<&Change<'_>>),
+        context: &Context<'_>,
+        downstream: &Downstream<'_>,
+    ) -> Result<Result<bool, WalNext<'static>>, Fault> {
+        let Table::Captured(captured) = self.tables.get(oid)? else { return Ok(Ok(true)) };
+        let (commit_lsn, xid) = (self.numbering.read().lsn, self.source_info.xid);
+        let verdict = match self.cursor.routes_again {
+            Some(_) => Verdict::Route,
+            None => {
+                captured.judge(ChangeAt { change, commit_lsn, xid }, context, downstream.checkpoint)
+            }
+        };
+        Ok(match verdict {
+            Verdict::Publish => Ok(true),
+            Verdict::Skip => Ok(false),
+            Verdict::Note(note) => Err(WalNext::Next(note.into())),
+            Verdict::Wait(need) => Err(wait(need)),
+            Verdict::Route => {
+                let (relation, chosen_key) =
+                    (captured.relation.clone(), captured.chosen_key(commit_lsn));
+                self.cursor.routes_again = Some(chosen_key.is_some());
+                Err(self.ask_route(relation, chosen_key, context, downstream))
+            }
+        })
     }
 
     fn change<'s>(
@@ -253,7 +278,8 @@ impl WalSource {
         snapshotting: Option<&TableName>,
     ) -> Result<WalNext<'s>, Fault> {
         if let Some(partition) = self.excluded_partitions.take_partition_of(oid) {
-            self.check_partition(oid, partition, context);
+            self.check_partition(oid, partition, context, downstream)?;
+            return Ok(NO_RECORD);
         }
         if self.leaving_out.is_some() {
             return Ok(wait(Request::XidSnapshot));
@@ -262,17 +288,36 @@ impl WalSource {
         let (passed, positions) =
             (self.cursor.passed, if has_tables { change.positions() } else { 1 });
         let left = positions - passed;
-        let is_wanted = self.numbering.position(left - 1).is_some()
+        let mut is_wanted = self.numbering.position(left - 1).is_some()
             && !self.excluded_partitions.is_left_out(oid, self.numbering.read().lsn);
+        if is_wanted && passed == 0 {
+            match self.admits((oid, Some(&change)), context, downstream)? {
+                Ok(is_admitted) => is_wanted = is_admitted,
+                Err(first) => return Ok(first),
+            }
+        }
         let Cursor { is_open, on_advance, has_announced_change, stored_row, .. } = &mut self.cursor;
         let mut skip = |numbering: &mut Numbering| {
             numbering.advance_by(left);
             *is_open = false;
             Ok(NO_RECORD)
         };
-        let plan = match self.tables.get_mut(&oid).ok_or_else(undescribed)? {
-            Table::Planned { plan, .. } if is_wanted && plan.takes(&change) => plan,
-            // Only a change of the configuration can fix this.
+        let commit_lsn = self.numbering.read().lsn;
+        let (plan, expires_at) = match self.tables.get(oid)? {
+            Table::Outbox(plan) if is_wanted && change.is_insert => {
+                if change.after.as_ref().is_some_and(|row| row.contains(&Cell::Unchanged)) {
+                    self.notes.push(incomplete_row(plan.table(), downstream));
+                    return skip(&mut self.numbering);
+                }
+                (&mut **plan, None)
+            }
+            Table::Captured(captured) if is_wanted => match &mut **captured {
+                CapturedRelation { reading: Reading::Planned(planned), expires_at, .. } => (
+                    &mut planned.plan,
+                    (commit_lsn >= planned.lsn && passed == 0).then_some(expires_at),
+                ),
+                _ => return skip(&mut self.numbering),
+            },
             Table::UnusableOutbox(fault) if is_wanted && change.is_insert => {
                 return Ok(wait(Need::retry(
                     State::Blocked,
@@ -293,6 +338,9 @@ impl WalSource {
                         Resend::Row(row) => row,
                         Resend::Wait(need) => return Ok(wait(need)),
                         Resend::Nothing => return skip(&mut self.numbering),
+                        Resend::Note(note) => {
+                            return skip(&mut self.numbering).map(|_| WalNext::Next(note.into()));
+                        }
                         Resend::Snapshot(table) => {
                             return skip(&mut self.numbering)
                                 .map(|_| WalNext::SnapshotRequested(table));
@@ -306,6 +354,11 @@ impl WalSource {
             _ => return skip(&mut self.numbering),
         };
         let change = plan.project(change).ok_or_else(undescribed)?;
+        // The stream does not describe a table again for a new label.
+        if let Some(expires_at) = expires_at.filter(|_| plan.has_new_label(&change)) {
+            *expires_at = Lsn(0);
+            return Ok(NO_RECORD);
+        }
         while let Some(nullable) = plan.allowing_nulls_of(context.config, &change) {
             *plan = nullable;
         }
@@ -338,13 +391,29 @@ impl WalSource {
 
     /// Leaves out the root's changes if they include those of an excluded table. The catalog lookup
     /// has checked that the `partition` is no longer attached in that case.
-    fn check_partition(&mut self, root: u32, partition: Relation, context: &Context<'_>) {
-        if let Some(Table::Planned { plan, .. }) = self.tables.get(&root)
-            && let Some(tables) = &context.config.tables
-            && plan.misses_exclusion_of(tables, &lock(context.exclusions), &partition)
-        {
-            self.leaving_out = Some((root, plan.table().clone(), partition.table));
+    fn check_partition(
+        &mut self,
+        root: u32,
+        partition: Relation,
+        context: &Context<'_>,
+        downstream: &Downstream<'_>,
+    ) -> Result<(), Fault> {
+        let Table::Captured(captured) = self.tables.get(root)? else { return Ok(()) };
+        let first_change = (partition.oid, self.numbering.read().lsn);
+        self.notes.extend(captured.note_partition(first_change, context, downstream.checkpoint));
+        let misses_exclusion =
+            context.config.tables.as_ref().is_some_and(|tables| match &captured.reading {
+                Reading::Planned(it) => {
+                    it.plan.misses_exclusion_of(tables, &lock(context.exclusions), &partition)
+                }
+                // There is no plan to compare yet.
+                Reading::NeedsKey => tables.has_exclusions(),
+                Reading::Unreadable(_) | Reading::Ignored => false,
+            });
+        if misses_exclusion {
+            self.leaving_out = Some((root, captured.table.clone(), partition.table));
         }
+        Ok(())
     }
 
     pub fn note_xid_snapshot(&mut self, now: &XidSnapshot) {
@@ -354,7 +423,7 @@ impl WalSource {
             "{name} has exclusions and was its partition, so its changes up to now are left out"
         );
         // A snapshot alone would not make up for the deletes among them.
-        self.gaps.push(Gap::closed(&table, reason, now.cutoff()));
+        self.notes.push(StateChange::Gap(Gap::closed(&table, reason, now.cutoff())));
     }
 
     /// Handles the next of the truncated tables. Each takes a position.
@@ -371,14 +440,21 @@ impl WalSource {
             self.advance_by(usize::from(!has_tables), true);
             return Ok(NO_RECORD);
         };
-        let mut next = NO_RECORD;
-        if let Table::Planned { plan, is_child } = self.tables.get(oid).ok_or_else(undescribed)?
-            && let Some(table_schema) = plan.table_schema()
+        let is_wanted = self.numbering.position(0).is_some();
+        let is_admitted = is_wanted
+            && match self.admits((*oid, None), context, downstream)? {
+                Ok(is_admitted) => is_admitted,
+                Err(first) => return Ok(first),
+            };
+        if let Table::Captured(captured) = self.tables.get(*oid)?
+            && let Reading::Planned(planned) = &captured.reading
+            && let Some(table_schema) = planned.plan.table_schema().filter(|_| is_admitted)
         {
+            let (plan, is_child) = (&planned.plan, planned.is_child);
             // A truncate's record empties the whole topic. So it is sent once, and only if all
             // children are truncated too.
             let name = plan.table();
-            let captured = context.captured.iter().find(|it| it.name == *name);
+            let captured = context.selection.table(name);
             let is_whole = match captured.filter(|it| it.has_had_children && !it.is_partitioned) {
                 Some(it) => it.children.iter().chain([&it.oid]).all(|oid| oids.contains(oid)),
                 None => !is_child,
@@ -387,7 +463,7 @@ impl WalSource {
                 let reason =
                     "a part of it was truncated, and its topic still has those rows".into();
                 let now = Cutoff { xid: None, time_ms: downstream.now.unix_ms() };
-                next = WalNext::Next(StateChange::Gap(Gap::closed(name, reason, now)).into());
+                self.notes.push(StateChange::Gap(Gap::closed(name, reason, now)));
             } else if let Some(position) = self.numbering.position(0).filter(|_| !is_child) {
                 if snapshotting == Some(name)
                     && !std::mem::replace(&mut self.cursor.has_announced_change, true)
@@ -407,11 +483,19 @@ impl WalSource {
                 tracing::warn!(
                     "{name} was truncated, and its topic does not say so: tables.truncates is false"
                 );
+                let (name, checkpoint) = (name.to_string(), downstream.checkpoint);
+                self.notes.extend(diverged(
+                    &name,
+                    Divergence::Truncate,
+                    position.lsn,
+                    context,
+                    checkpoint,
+                ));
             }
         }
         self.numbering.advance_by(1);
         (self.cursor.passed, self.cursor.has_announced_change) = (self.cursor.passed + 1, false);
-        Ok(next)
+        Ok(NO_RECORD)
     }
 
     fn message<'s>(
@@ -452,6 +536,22 @@ fn needs_second_pass(table: &TableName, change: &Change<'_>, downstream: &Downst
         && state().is_some_and(|state| state.snapshot.is_some() && state.second_pass.is_none())
 }
 
-fn undescribed() -> Fault {
-    Fault::wait(Side::Other, "PostgreSQL sent a row that fits no table it has described")
+/// A relay that removes stale keys also repairs a table's gaps, as it does skipped changes.
+fn repair_of(
+    note: &StateChange,
+    commit_lsn: Lsn,
+    context: &Context<'_>,
+    downstream: &Downstream<'_>,
+) -> Option<StateChange> {
+    let StateChange::Gap(Gap { table, .. }) = note else { return None };
+    context.captured_table(table)?;
+    context.config.tables.as_ref().filter(|tables| tables.removes_stale_keys)?;
+    diverged(table, Divergence::SkippedChanges, commit_lsn, context, downstream.checkpoint)
+}
+
+/// A row filter turns an update into an insert, which lacks the large values that it left unchanged.
+fn incomplete_row(outbox: &TableName, downstream: &Downstream<'_>) -> StateChange {
+    let reason = "a row passed a row filter by an update, and came without its large values".into();
+    let now = Cutoff { xid: None, time_ms: downstream.now.unix_ms() };
+    StateChange::Gap(Gap::closed(outbox, reason, now))
 }

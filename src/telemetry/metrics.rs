@@ -203,6 +203,19 @@ impl Scrape {
                 ([("table", table.as_str())], age_ms as f64 / 1000.0)
             }),
         )?;
+        let suspended =
+            Vec::from_iter(facts.suspended_tables.iter().map(|it| printable(&it.table)));
+        writer.gauges(
+            "table_suspended",
+            "1 for each table whose changes are not published until it is fixed",
+            suspended.iter().map(|table| ([("table", table.as_str())], 1.0)),
+        )?;
+        let stale = Vec::from_iter(facts.stale_keys.iter().map(|(table, _)| printable(table)));
+        writer.gauges(
+            "table_stale_keys",
+            "1 for each table whose topic may have keys that belong to no row",
+            stale.iter().map(|table| ([("table", table.as_str())], 1.0)),
+        )?;
         let waits = Side::VARIANTS.iter().map(<&str>::from).zip(facts.waits);
         let errors = waits.chain([("blocked", facts.blocks)]);
         writer.counters(

@@ -11,7 +11,9 @@ use super::counters::{Counters, TopicLabel, TopicNames, Volume};
 use super::flow::Flow;
 use super::span::Span;
 use super::state::{State, StateLogFilter};
-use crate::model::{Fault, Gap, PendingSnapshot, Side, lock};
+use crate::model::{
+    Checkpoint, Fault, Gap, PendingSnapshot, Side, StaleKeys, SuspendedTable, lock,
+};
 
 const MAX_STALL_WHILE_READY: Duration = Duration::from_secs(30);
 /// Liveness fails after this long without a heartbeat. No task on the relay's thread runs for long
@@ -51,6 +53,9 @@ pub struct StatusData {
     pub buffer: Buffer,
     pub dead_letters: u64,
     pub snapshots: Vec<PendingSnapshot>,
+    pub suspended_tables: Vec<SuspendedTable>,
+    /// The tables whose topics may have stale keys, apart from those that are suspended.
+    pub stale_keys: Vec<(String, StaleKeys)>,
     /// For each table that has a gap, when it closed. `None` while it is open.
     pub gaps: BTreeMap<String, Option<i64>>,
     pub partition_changes: u64,
@@ -100,6 +105,8 @@ impl StatusData {
             // Only the leader reports these.
             self.dead_letters = 0;
             self.snapshots.clear();
+            self.suspended_tables.clear();
+            self.stale_keys.clear();
             self.gaps.clear();
         }
         self.flow.enter(state, now);
@@ -133,6 +140,8 @@ impl Status {
             buffer: Buffer::default(),
             dead_letters: 0,
             snapshots: Vec::new(),
+            suspended_tables: Vec::new(),
+            stale_keys: Vec::new(),
             gaps: BTreeMap::new(),
             partition_changes: 0,
             waits: Default::default(),
@@ -182,8 +191,13 @@ impl Status {
         self.lock().dead_letters = open;
     }
 
-    pub fn set_snapshots(&self, snapshots: Vec<PendingSnapshot>) {
-        self.lock().snapshots = snapshots;
+    pub fn set_tables(&self, checkpoint: &Checkpoint) {
+        let stale_keys =
+            checkpoint.stale_keys().filter(|(table, _)| !checkpoint.suspended.contains_key(*table));
+        let mut facts = self.lock();
+        facts.snapshots = checkpoint.pending_snapshots().collect();
+        facts.suspended_tables = checkpoint.suspended_tables().collect();
+        facts.stale_keys = stale_keys.map(|(table, it)| (table.clone(), it.clone())).collect();
     }
 
     pub fn set_gaps<'a>(&self, gaps: impl Iterator<Item = &'a Gap>) {

@@ -1,26 +1,34 @@
 //! Finds the captured tables, whose changes are published, and keeps their publication up to date.
 
 mod children;
+mod coverage;
+mod publication_sql;
 mod refusal;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
-use postgres_protocol::escape::escape_identifier;
-
 use self::children::Children;
+use self::coverage::check_coverage;
+pub use self::publication_sql::PublicationSql;
 use self::refusal::TableCheck;
 use super::exclusions::ResolvedExclusions;
-use super::hierarchy::{TableHierarchy, listed};
+use super::hierarchy::TableHierarchy;
 use super::selector::TableSelector;
+use super::trouble::{self, Effect, Trouble};
 use crate::config::{Config, Tables};
-use crate::model::{CapturedTable, Exclusions, Fault, Gap, Identity, Member, Selection, Side};
+use crate::model::{
+    CapturedTable, CatalogColumn, ColumnDefinition, Exclusions, Fault, Gap, Identity, Member,
+    Published, Selection, Side, TableName,
+};
 use crate::plan::exclusions::keeps_column;
 use crate::postgres::table_catalog::{self, Entry, Publication, TableDetails};
-use crate::postgres::{Database, catalog, members, publication};
+use crate::postgres::{Database, catalog, columns, members};
 
 /// The limit on captured tables, since the checkpoint has an entry for each.
 const MAX_TABLES: usize = 2000;
+/// A scan is several queries, and starts again if a table is dropped between two of them.
+const ATTEMPTS: usize = 5;
 
 /// A catalog scan: the tables at one moment, compared with the configuration.
 pub struct CatalogScan<'a> {
@@ -31,11 +39,18 @@ pub struct CatalogScan<'a> {
     hierarchy: TableHierarchy,
     /// The captured tables, in the order of `tables.include`, then by name.
     captured: Vec<u32>,
+    /// The tables that the configuration chooses and that cannot be captured.
+    troubled: Vec<u32>,
+    troubles: Vec<Trouble>,
+    /// What is wrong with captured tables whose changes still flow.
+    warnings: Vec<Trouble>,
+    published: Published,
     /// For each captured table, the children whose changes would go to its topic.
     children: HashMap<u32, Vec<u32>>,
     /// Covers the captured tables, their partitions and children, and the outboxes.
     facts: HashMap<u32, TableDetails>,
     members: HashMap<u32, Vec<Member>>,
+    columns: HashMap<u32, Vec<CatalogColumn>>,
     /// For each captured table, every name of a column that is excluded from it or from a member.
     excluded_columns: HashMap<u32, Vec<String>>,
     formerly_excluded: Vec<Gap>,
@@ -43,15 +58,16 @@ pub struct CatalogScan<'a> {
 }
 
 impl<'a> CatalogScan<'a> {
-    /// Scans the catalog, and updates the `exclusions` from it. `None` without `[tables]`. Fails if
-    /// a table cannot be published safely.
+    /// Scans the catalog, and updates the `exclusions` from it. `None` without `[tables]`. Without
+    /// a checkpoint to tell what is `published`, that is taken from the publication.
     pub async fn take(
         config: &'a Config,
         database: &Database,
         exclusions: &Mutex<Exclusions>,
+        published: Option<&Published>,
     ) -> Result<Option<Self>, Fault> {
         let needs_rows = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
-        CatalogScan::new(config, database, exclusions, needs_rows).await
+        CatalogScan::new(config, database, (exclusions, published), needs_rows).await
     }
 
     /// Scans the catalog for a command, whose role need not be able to read every table.
@@ -59,16 +75,32 @@ impl<'a> CatalogScan<'a> {
         config: &'a Config,
         database: &Database,
     ) -> Result<Option<Self>, Fault> {
-        CatalogScan::new(config, database, &Mutex::default(), false).await
+        CatalogScan::new(config, database, (&Mutex::default(), None), false).await
     }
 
     async fn new(
         config: &'a Config,
         database: &Database,
-        exclusions: &Mutex<Exclusions>,
+        known: (&Mutex<Exclusions>, Option<&Published>),
         needs_rows: bool,
     ) -> Result<Option<Self>, Fault> {
         let Some(tables) = &config.tables else { return Ok(None) };
+        for _ in 0..ATTEMPTS {
+            if let Some(scan) =
+                CatalogScan::attempt((config, tables), database, known, needs_rows).await?
+            {
+                return Ok(Some(scan));
+            }
+        }
+        Err(Fault::wait(Side::Other, "a table was dropped while it was being looked up"))
+    }
+
+    async fn attempt(
+        (config, tables): (&'a Config, &'a Tables),
+        database: &Database,
+        (exclusions, published): (&Mutex<Exclusions>, Option<&Published>),
+        needs_rows: bool,
+    ) -> Result<Option<Self>, Fault> {
         let version = catalog::check_server(database).await?;
         let publication =
             table_catalog::publication(database, &tables.publication, version).await?;
@@ -78,46 +110,125 @@ impl<'a> CatalogScan<'a> {
                 .await?;
         resolved.note_dropped(&hierarchy);
         let selector = TableSelector { config, tables, hierarchy: &hierarchy, resolved: &resolved };
-        let captured = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
-        if captured.len() > MAX_TABLES {
-            return Err(Fault::config(format!("tables.include chooses {} tables", captured.len()))
+        let chosen = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
+        if chosen.len() > MAX_TABLES {
+            return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
                 .fix(format!("share them out among relays, with at most {MAX_TABLES} to each")));
+        }
+        let published =
+            published.cloned().unwrap_or_else(|| listed_in(publication.as_ref(), &hierarchy));
+        let mut troubles = selector.troubles(&chosen, &published);
+        for name in selector.missing() {
+            troubles.push(selector.trouble_of_missing(
+                name,
+                catalog::other_kind(database, name).await?,
+                &published,
+            ));
         }
         let mut scan = CatalogScan {
             config,
             tables,
             needs_rows,
             version,
-            children: selector.children(&captured),
+            children: selector.children(&chosen),
             formerly_excluded: selector.formerly_excluded(),
-            members: members::of(database, &captured, &tables.publication).await?,
+            members: members::of(database, &chosen, &tables.publication).await?,
+            columns: columns::of_tables(database, &chosen).await?,
             hierarchy,
-            captured,
+            captured: chosen,
+            troubled: Vec::new(),
+            troubles,
+            warnings: Vec::new(),
+            published,
             facts: HashMap::new(),
             excluded_columns: HashMap::new(),
             publication,
         };
         let listed = scan.entries().chain(scan.shared_outboxes());
         let oids: Vec<_> = listed.flat_map(|table| scan.member_oids(table)).collect();
-        scan.facts = table_catalog::facts(database, &oids).await?;
-        if oids.iter().any(|oid| !scan.facts.contains_key(oid)) {
-            return Err(Fault::wait(
-                Side::Other,
-                "a table was dropped while it was being looked up",
-            ));
+        scan.facts = table_catalog::facts(database, &oids, &tables.publication).await?;
+        if oids.iter().any(|oid| !scan.facts.contains_key(oid)) || !scan.is_consistent() {
+            return Ok(None);
         }
-        for oid in &scan.captured {
-            let table = scan.hierarchy.get(*oid);
-            let key = Vec::from_iter(scan.facts[oid].key_info.key.iter().map(String::as_str));
+        scan.check_definitions(&resolved);
+        Ok(Some(scan))
+    }
+
+    /// Whether no column was added, dropped or renamed between two of the queries.
+    fn is_consistent(&self) -> bool {
+        self.captured.iter().all(|oid| {
+            let TableDetails { key_info, numbers, generated_columns, .. } = &self.facts[oid];
+            let columns = self
+                .columns
+                .get(oid)
+                .into_iter()
+                .flatten()
+                .map(|it| (&it.number, &it.definition.name));
+            columns
+                .filter(|(_, name)| !generated_columns.contains(name))
+                .eq(numbers.iter().zip(&key_info.columns))
+        })
+    }
+
+    /// Moves the tables that cannot be captured to `troubled`.
+    fn check_definitions(&mut self, resolved: &ResolvedExclusions<'_>) {
+        for oid in &self.captured {
+            let table = self.hierarchy.get(*oid);
+            let key = Vec::from_iter(self.facts[oid].key_info.key.iter().map(String::as_str));
             let mut names = BTreeSet::new();
-            for holder in scan.member_oids(table) {
-                resolved.check_key(holder, &table.name, &key)?;
+            for holder in self.member_oids(table) {
+                let exposed = resolved.check_key(holder, &table.name, &key).err();
+                self.troubles
+                    .extend(exposed.map(|it| Trouble::new(&table.name, Effect::Unpublishable, it)));
                 names.extend(resolved.excluded_columns(holder).into_iter().flat_map(|it| it.names));
             }
-            scan.excluded_columns.insert(*oid, names.into_iter().collect());
+            self.excluded_columns.insert(*oid, names.into_iter().collect());
         }
-        scan.entries().try_for_each(|table| scan.checks(table).check_definition())?;
-        Ok(Some(scan))
+        let found = Vec::from_iter(self.entries().flat_map(|table| self.checks(table).troubles()));
+        let (warnings, troubles): (Vec<_>, Vec<_>) = found
+            .into_iter()
+            .partition(|it| it.lets_changes_flow() && self.is_published(&it.table));
+        self.warnings = warnings;
+        self.troubles.extend(troubles);
+        let names = HashSet::<_>::from_iter(self.troubles.iter().map(|it| it.table.to_string()));
+        let is_troubled = |oid: &u32| names.contains(&self.hierarchy.get(*oid).name.to_string());
+        (self.troubled, self.captured) = self.captured.iter().copied().partition(is_troubled);
+    }
+
+    fn is_published(&self, table: &TableName) -> bool {
+        self.published.tables.contains_key(&table.to_string())
+    }
+
+    /// Whether trouble with this table blocks the relay. One that a pattern finds later is only
+    /// suspended, since no consumer depends on it yet.
+    fn blocks_on(&self, table: &TableName) -> bool {
+        !self.tables.suspends
+            && (!self.published.has_begun
+                || self.is_published(table)
+                || self.tables.is_named(table))
+    }
+
+    pub fn blocks(&self, trouble: &Trouble) -> bool {
+        // A dropped table has no changes to lose. A renamed one has.
+        let oid = self.published.tables.get(&trouble.table.to_string());
+        let is_dropped = trouble.effect == Effect::Missing
+            && oid.is_some_and(|oid| self.hierarchy.find(*oid).is_none());
+        self.blocks_on(&trouble.table) && !is_dropped
+    }
+
+    /// What keeps tables from being captured, whatever the publication has.
+    pub fn troubles(&self) -> &[Trouble] {
+        &self.troubles
+    }
+
+    pub fn warnings(&self) -> &[Trouble] {
+        &self.warnings
+    }
+
+    /// Fails with all of the `troubles` that block the relay.
+    pub fn check(&self, troubles: &[Trouble]) -> Result<(), Fault> {
+        trouble::as_one(&Vec::from_iter(troubles.iter().filter(|it| self.blocks(it))))
+            .map_or(Ok(()), Err)
     }
 
     /// The table, and its partitions or the children whose changes would go to its topic.
@@ -147,6 +258,7 @@ impl<'a> CatalogScan<'a> {
             facts: &self.facts,
             version: self.version,
             needs_rows: self.needs_rows,
+            publication: self.publication.as_ref(),
         }
     }
 
@@ -161,14 +273,14 @@ impl<'a> CatalogScan<'a> {
         outboxes.filter_map(|outbox| self.hierarchy.named(&outbox.table))
     }
 
-    /// The captured tables, and the children that can be published with them.
-    fn with_children(&self) -> impl Iterator<Item = &Entry> {
-        self.entries()
-            .flat_map(|table| [table].into_iter().chain(self.children(table).publishable()))
+    /// The table, and the children that can be published with it.
+    fn with_children(&self, oid: u32) -> impl Iterator<Item = &Entry> {
+        let table = self.hierarchy.get(oid);
+        [table].into_iter().chain(self.children(table).publishable())
     }
 
-    /// Whether the relay runs the SQL of [`Self::step`] itself. A publication that disappears once
-    /// it `is_in_use` is not recreated automatically.
+    /// Whether the relay changes the publication itself. One that disappears once it `is_in_use`
+    /// is not recreated automatically.
     pub fn may_fix_publication(&self, is_in_use: bool) -> bool {
         match self.publication {
             Some(_) => self.tables.owns_publication && self.config.postgres.create,
@@ -176,20 +288,24 @@ impl<'a> CatalogScan<'a> {
         }
     }
 
-    /// What the publication lacks, and the SQL that fixes it.
-    pub fn step(&self) -> Result<Option<(String, String)>, Fault> {
-        self.step_for(|_| true)
+    /// What the publication lacks, for a role with all rights.
+    pub fn step(&self) -> Result<PublicationSql, Fault> {
+        self.step_for(|_| true, true)
     }
 
-    /// Like `step`, without children that only another role can add. They are a gap until then.
-    pub(super) fn own_step(&self) -> Result<Option<(String, String)>, Fault> {
-        self.step_for(|table| table.is_ours || self.captured.contains(&table.oid))
+    /// Like `step`, with only what the relay's role can do, or must do for the relay to run.
+    pub fn own_step(&self) -> Result<PublicationSql, Fault> {
+        let is_ours = self.publication.as_ref().is_none_or(|it| it.is_ours);
+        let is_needed =
+            |table: &Entry| self.captured.contains(&table.oid) && self.blocks_on(&table.name);
+        self.step_for(|table| is_ours && table.is_ours || is_needed(table), is_ours)
     }
 
     fn step_for(
         &self,
         may_add: impl Fn(&Entry) -> bool,
-    ) -> Result<Option<(String, String)>, Fault> {
+        may_drop: bool,
+    ) -> Result<PublicationSql, Fault> {
         let name = &self.tables.publication;
         let is_missing = |table: &&Entry| {
             self.publication.as_ref().is_none_or(|it| self.hierarchy.listing(table, it).is_none())
@@ -198,29 +314,26 @@ impl<'a> CatalogScan<'a> {
         if let Some(outbox) = outboxes.find(|it| self.lacks_identity(it)) {
             return Err(refusal::outbox_without_identity(&outbox.name, name));
         }
-        let missing = self.with_children().filter(|it| is_missing(it) && may_add(it));
+        let captured = || self.captured.iter().flat_map(|oid| self.with_children(*oid));
+        let missing = captured().filter(|it| is_missing(it) && may_add(it));
         let Some(publication) = &self.publication else {
-            let tables: Vec<_> = missing.chain(self.shared_outboxes()).map(listed).collect();
-            let sql = publication::create_for_changes_sql(name, &tables);
-            return Ok(Some((format!("publication {name}"), sql)));
+            return Ok(PublicationSql::create(name, missing.chain(self.shared_outboxes())));
         };
-        let missing: Vec<_> = missing.map(listed).collect();
-        let wanted: HashSet<_> = self.with_children().map(|table| table.oid).collect();
+        // A suspended table stays, so that it needs no snapshot unless it changes meanwhile.
+        let stays = |oid: &&u32| {
+            let name = &self.hierarchy.get(**oid).name;
+            !self
+                .troubles
+                .iter()
+                .any(|it| it.table == *name && matches!(it.effect, Effect::WritesFail { .. }))
+        };
+        let suspended = self.troubled.iter().filter(stays).flat_map(|oid| self.with_children(*oid));
+        let wanted: HashSet<_> = captured().chain(suspended).map(|table| table.oid).collect();
         // Removes unwanted tables: dropping the key of a published table makes its updates fail.
-        let unwanted: Vec<_> = (publication.listings.keys())
-            .filter(|oid| self.tables.owns_publication && !wanted.contains(oid))
-            .filter_map(|oid| self.hierarchy.find(*oid).map(listed))
-            .collect();
-        let alter = |(verb, tables): (&str, Vec<String>)| {
-            let publication = escape_identifier(name);
-            (!tables.is_empty()).then(|| {
-                format!("ALTER PUBLICATION {publication} {verb} TABLE {};", tables.join(", "))
-            })
-        };
-        let sql: Vec<_> =
-            [("DROP", unwanted), ("ADD", missing)].into_iter().filter_map(alter).collect();
-        Ok((!sql.is_empty())
-            .then(|| (format!("the list of tables in publication {name}"), sql.join("\n"))))
+        let unwanted = (publication.listings.keys())
+            .filter(|oid| may_drop && self.tables.owns_publication && !wanted.contains(oid))
+            .filter_map(|oid| self.hierarchy.find(*oid));
+        Ok(PublicationSql::alter(name, unwanted, missing))
     }
 
     fn lacks_identity(&self, table: &Entry) -> bool {
@@ -233,47 +346,51 @@ impl<'a> CatalogScan<'a> {
         self.publication.is_some()
     }
 
-    /// Continues without the tables that an `earlier` scan did not capture.
-    pub(super) fn defer_newer_than(&mut self, earlier: &CatalogScan<'_>) {
-        self.captured.retain(|oid| earlier.captured.contains(oid));
-    }
-
-    /// Continues without the tables that the publication lacks.
-    pub(super) fn defer_missing(&mut self) {
+    /// Continues without the tables that a later scan will add to the publication: those that are
+    /// newer than the `earlier` scan, and those whose addition was `attempted` in vain.
+    pub(super) fn defer_missing(&mut self, earlier: &CatalogScan<'_>, attempted: &[u32]) {
         let Some(publication) = &self.publication else { return };
         self.captured.retain(|oid| {
-            let table = self.hierarchy.get(*oid);
-            let is_listed = self.hierarchy.listing(table, publication).is_some();
-            if !is_listed {
-                tracing::warn!(
-                    "capturing {} waits for a lock on a table; pg_locks shows it",
-                    table.name
-                );
-            }
-            is_listed
+            self.hierarchy.listing(self.hierarchy.get(*oid), publication).is_some()
+                || earlier.captured.contains(oid) && !attempted.contains(oid)
         });
     }
 
-    /// Blocks unless the publication sends every change of every captured table.
+    /// All troubles, with those of the tables whose changes the publication does not send.
+    pub fn all_troubles(&self) -> Vec<Trouble> {
+        let of_coverage = self.publication.iter().flat_map(|publication| {
+            self.entries()
+                .filter_map(|table| Some(*check_coverage(&self.checks(table), publication).err()?))
+        });
+        self.troubles.iter().cloned().chain(of_coverage).collect()
+    }
+
+    /// Returns the captured and the suspended tables, or the troubles that block the relay.
     pub fn verify(&self) -> Result<Selection, Fault> {
+        let troubles = self.all_troubles();
+        self.check(&troubles)?;
         let Some(publication) = &self.publication else {
-            let sql = self.step()?.map(|(_, sql)| sql).unwrap_or_default();
             return Err(Fault::block(format!(
                 "publication \"{}\" does not exist",
                 self.tables.publication
             ))
             .why("Changes made now would never reach Kafka.")
-            .fix(sql));
+            .fix(self.step()?.all().map(|(_, sql)| sql).unwrap_or_default()));
         };
-        let captured = self.entries().map(|table| {
-            let listing = self.checks(table).check_coverage(publication)?;
-            let key_mark = &self.facts[&table.oid].key_mark;
-            let mark = format!("{}.{}.{listing}.{key_mark}", table.oid, publication.mark);
-            Ok(CapturedTable { mark, ..self.describe(table) })
+        let captured = self.entries().filter_map(|table| {
+            let listing = check_coverage(&self.checks(table), publication).ok()?;
+            let (key_mark, Publication { mark, settings, .. }) =
+                (&self.facts[&table.oid].key_mark, publication);
+            let mark = format!("{}.{mark}.{listing}.{key_mark}/{settings}", table.oid);
+            Some(CapturedTable { mark, ..self.describe(table) })
         });
+        let troubles = Vec::from_iter(&troubles);
         Ok(Selection {
-            captured: captured.collect::<Result<_, Fault>>()?,
+            captured: captured.collect(),
+            suspended: trouble::by_table(&troubles),
+
             open_gaps: self.open_gaps(false),
+            lsn: Default::default(),
         })
     }
 
@@ -297,13 +414,31 @@ impl<'a> CatalogScan<'a> {
         let members = self.members.get(&table.oid).into_iter().flatten();
         let (facts, excluded) = (&self.facts[&table.oid], &self.excluded_columns[&table.oid]);
         let withheld = excluded.iter().filter(|name| keeps_column(self.tables, &table.name, name));
+        let checks = self.checks(table);
+        let is_used =
+            |CatalogColumn { definition: ColumnDefinition { name, .. }, .. }: &&CatalogColumn| {
+                facts.key_info.columns.contains(name)
+                    && (facts.key_info.key.contains(name) || checks.keeps_column(name))
+            };
+        let mut columns = Vec::from_iter(
+            self.columns.get(&table.oid).into_iter().flatten().filter(is_used).cloned(),
+        );
+        for filled in leaves.iter().flat_map(|leaf| &self.facts[leaf].filled_columns) {
+            columns.iter_mut().for_each(|it| it.has_initial_value |= it.definition.name == *filled);
+        }
         CapturedTable {
             oid: table.oid,
             name: table.name.clone(),
             is_partitioned: table.is_partitioned,
             key_info: facts.key_info.clone(),
             primary_key: facts.primary_key.clone(),
+            current_key: facts.current_key.clone(),
             mark: String::new(),
+            columns,
+            last_column: facts.last_column,
+            last_dropped_column: facts.last_dropped_column,
+            file: facts.file,
+            snapshot_obstacle: checks.snapshot_obstacle(),
             estimated_rows: leaves.iter().map(|leaf| self.facts[leaf].estimated_rows).sum(),
             has_had_children: table.has_had_children,
             children,
@@ -312,4 +447,11 @@ impl<'a> CatalogScan<'a> {
             withheld: withheld.cloned().collect(),
         }
     }
+}
+
+/// What a relay that uses this publication has probably published.
+fn listed_in(publication: Option<&Publication>, hierarchy: &TableHierarchy) -> Published {
+    let Some(publication) = publication else { return Published::default() };
+    let listed = hierarchy.all().filter(|table| hierarchy.listing(table, publication).is_some());
+    Published { has_begun: true, tables: listed.map(|it| (it.name.to_string(), it.oid)).collect() }
 }

@@ -31,8 +31,8 @@ fn costs(report: &Report) -> Vec<String> {
         costs.push(REORDERING_WARNING.into());
     }
     for table in report.tables.iter().filter(|table| table.differences() > 0) {
-        if !table.removals.is_empty() {
-            let keys = counted(table.removals.len() as u64, "key");
+        if table.removable > 0 {
+            let keys = counted(table.removable, "key");
             costs.push(format!("A repair will delete {keys} from topic {}.", table.topic));
         }
         let rows = counted(table.rows, "row");

@@ -6,9 +6,11 @@ use crate::cli::report::{self, counted, say};
 use crate::cli::resend;
 use crate::config::Config;
 use crate::inspect::EventStatus;
-use crate::inspect::audit::tables::{FINDINGS, MAX_REMOVALS, TableReport};
+use crate::inspect::audit::tables::{FINDINGS, KeyRemoval, TableReport};
 use crate::maintain::resend::{Outcome, Request, TableResender};
+use crate::maintain::stale_keys;
 use crate::model::Fault;
+use crate::plan::TableRequest;
 
 pub fn show(table: &TableReport) -> Result<(), Fault> {
     let name = &table.table;
@@ -27,35 +29,57 @@ pub fn show(table: &TableReport) -> Result<(), Fault> {
     let counts: Vec<_> = shown.map(|(status, count)| format!("{count} {status}")).collect();
     say(format!("{name} has {}: {}", counted(table.rows, "row"), counts.join(", ")))?;
     if table.unreadable_keys > 0 {
-        let records = counted(table.unreadable_keys, "record");
-        say(format!("  Its topic has {records} with a key that cannot be read."))?;
+        let keys = counted(table.unreadable_keys, "key");
+        say(format!("  Its topic has {keys} that cannot be read."))?;
     }
     Ok(())
 }
 
-/// Requests a new snapshot of each table that differs from its topic. Returns `None` if none does.
+/// Removes the surplus keys of each table that differs from its topic, and requests a new snapshot
+/// of it. Returns `None` if none does.
 pub async fn repair(
     config: &Config,
     tables: &[TableReport],
-    wait: Duration,
+    (wait, max_keys): (Duration, usize),
 ) -> Result<Option<Outcome>, Fault> {
-    let differing = || tables.iter().filter(|table| table.differences() > 0);
-    let request =
-        |it: &TableReport| Request { table: it.captured.clone(), removals: it.removals.clone() };
-    let requests: Vec<_> = differing().map(request).collect();
-    if requests.is_empty() {
+    let differs = |table: &&TableReport| table.differences() > 0;
+    let concerned = Vec::from_iter(
+        tables.iter().filter(|it| differs(it) || it.resolved_stale_keys().is_some()),
+    );
+    if concerned.is_empty() {
         return Ok(None);
     }
-    let rows = differing().map(|table| table.rows.cast_signed()).sum();
-    let resender = TableResender::connect(config).await?;
+    let (resender, mut requests) = (TableResender::connect(config).await?, Vec::new());
+    for table in concerned {
+        let mut before_snapshot = Vec::new();
+        if table.removable > table.removals.len() as u64 {
+            let removal = stale_keys::remove(config, &resender, (&table.table, max_keys), |_| true);
+            let removed =
+                report::with_progress(removal, || format!("removing keys from {}", table.topic))
+                    .await?;
+            before_snapshot.extend(removed.last_removal.iter().flat_map(KeyRemoval::requests));
+        } else {
+            before_snapshot.extend(table.removals.iter().flat_map(KeyRemoval::requests));
+        }
+        before_snapshot.extend(table.resolved_stale_keys().map(TableRequest::StaleKeysRemoved));
+        requests.push(Request {
+            table: table.table.clone(),
+            before_snapshot,
+            has_snapshot: differs(&table),
+        });
+    }
+    if requests.iter().all(|it| !it.has_snapshot) {
+        return resender.submit(&requests, wait).await.map(|_| None);
+    }
+    let rows = tables.iter().filter(differs).map(|table| table.rows.cast_signed()).sum();
     let sent = resender.send(&requests, rows, wait);
     report::with_progress(sent, || "taking the snapshots".into()).await.map(Some)
 }
 
-/// Fails if a table was skipped. Tables without a key are exempt, since they cannot be audited.
+/// Fails if a table was skipped that could be compared with its topic.
 pub fn require_all_audited(tables: &[TableReport]) -> Result<(), Fault> {
-    let mut keyed = tables.iter().filter(|it| !it.captured.key_info.key.is_empty());
-    match keyed.find_map(|it| Some((&it.table, it.skipped.as_ref()?))) {
+    let mut required = tables.iter().filter(|it| !it.is_exempt);
+    match required.find_map(|it| Some((&it.table, it.skipped.as_ref()?))) {
         Some((table, reason)) => {
             Err(Fault::failed(format!("{table} was not audited: {reason}")).fix("audit it again"))
         }
@@ -81,16 +105,10 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
         return Err(Fault::failed("the relay has not yet completed the snapshots")
             .fix("follow them with `postrider status`, and check with `postrider audit`"));
     }
-    let Some(left) =
-        tables.iter().find(|it| it.count(EventStatus::Surplus) > it.removals.len() as u64)
-    else {
-        return Ok(());
-    };
-    let fault = Fault::failed(format!("topic {} still has surplus keys", left.topic));
-    Err(match left.removals.len() {
-        MAX_REMOVALS => fault.why(format!("One run removes {MAX_REMOVALS}.")).fix("run it again"),
-        _ => fault
-            .why("These keys do not match the table's current key, or cannot be decoded.")
-            .fix("if consumers no longer need the keys that are listed as JSON, delete them by writing tombstones with Kafka's own tools"),
-    })
+    match tables.iter().find(|it| it.count(EventStatus::Surplus) > it.removable) {
+        Some(left) => Err(Fault::failed(format!("topic {} still has surplus keys", left.topic))
+            .why("They do not match the table's current key, so only a tombstone removes them, and tables.tombstones is false.")
+            .fix("if consumers can take tombstones, set it to true and repair again")),
+        None => Ok(()),
+    }
 }

@@ -20,6 +20,27 @@ pub fn legal_full_name(name: &str) -> String {
     name.split('.').map(legal_name).collect::<Vec<_>>().join(".")
 }
 
+/// Adjusts a field's name as Debezium's `avro_unicode` does. No two names become the same.
+pub fn unicode_name(name: &str) -> String {
+    escaped(name, |at, it| it.is_ascii_alphabetic() || at > 0 && it.is_ascii_digit())
+}
+
+/// Like `unicode_name`, for a schema's name with its namespace.
+pub fn unicode_full_name(name: &str) -> String {
+    name.split('.').map(unicode_name).collect::<Vec<_>>().join(".")
+}
+
+/// Replaces each character that `is_kept` refuses at its index by `_u` and its UTF-16 code. As in
+/// Debezium, only a code of one or two digits is padded, with two zeros.
+pub fn escaped(name: &str, is_kept: impl Fn(usize, u8) -> bool) -> String {
+    let escape = |(at, unit): (usize, u16)| match u8::try_from(unit) {
+        Ok(byte) if is_kept(at, byte) => char::from(byte).to_string(),
+        Ok(byte) => format!("_u00{byte:x}"),
+        Err(_) => format!("_u{unit:x}"),
+    };
+    name.encode_utf16().enumerate().map(escape).collect()
+}
+
 /// Serializes a schema as ASCII, so that it can be copied from a log.
 pub fn avro_text(schema: &Value) -> String {
     let mut text = String::new();

@@ -20,7 +20,10 @@ mod stack_string;
 mod tests;
 mod value_writer;
 
-pub use avro_text::{avro_text, legal_full_name, legal_name};
+pub use array::visit as visit_array;
+pub use avro_text::{
+    avro_text, escaped, legal_full_name, legal_name, unicode_full_name, unicode_name,
+};
 pub use column::Column;
 pub use schema::{Kind, Schema};
 pub use value_writer::{Notation, Nullability, ValueWriter};

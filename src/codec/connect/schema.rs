@@ -214,7 +214,9 @@ impl Schema {
         let logical_type = match self.name.as_deref() {
             Some(DECIMAL) => {
                 set("scale", number(SCALE).map(Value::from));
-                set("precision", Some(number(PRECISION).unwrap_or(UNSTATED_PRECISION).into()));
+                // PostgreSQL allows a scale above the precision, and Avro does not.
+                let precision = number(PRECISION).unwrap_or(UNSTATED_PRECISION);
+                set("precision", Some(precision.max(number(SCALE).unwrap_or_default()).into()));
                 Some("decimal")
             }
             Some(DATE) => Some("date"),

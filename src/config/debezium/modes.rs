@@ -6,7 +6,8 @@ use super::options::Options;
 /// pair is the default of both.
 type ModeOption = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
 
-const NAME_MODES: &[(&str, &str)] = &[("none", "verbatim"), ("avro", "avro")];
+const NAME_MODES: &[(&str, &str)] =
+    &[("none", "verbatim"), ("avro", "avro"), ("avro_unicode", "avro-unicode")];
 pub const TYPE_OPTIONS: [ModeOption; 5] = [
     (
         "decimal.handling.mode",
@@ -38,6 +39,14 @@ pub const TYPE_OPTIONS: [ModeOption; 5] = [
     ("interval.handling.mode", "intervals", &[("numeric", "microseconds"), ("string", "string")]),
     ("hstore.handling.mode", "hstore", &[("json", "json"), ("map", "map")]),
 ];
+pub const TOPIC_OPTION: ModeOption = (
+    "topic.naming.strategy",
+    "topic_names",
+    &[
+        ("io.debezium.schema.SchemaTopicNamingStrategy", "underscore"),
+        ("io.debezium.schema.SchemaUnicodeTopicNamingStrategy", "unicode"),
+    ],
+);
 pub const NAME_OPTIONS: [ModeOption; 2] = [
     ("schema.name.adjustment.mode", "schema_names", NAME_MODES),
     ("field.name.adjustment.mode", "field_names", NAME_MODES),

@@ -16,6 +16,7 @@ pub struct Shared<'a> {
     pub converters: Converters,
     pub type_modes: Vec<Mode>,
     pub name_modes: Vec<Mode>,
+    pub has_predicates: bool,
 }
 
 impl<'a> Shared<'a> {
@@ -26,6 +27,7 @@ impl<'a> Shared<'a> {
         publication: Option<&'a str>,
     ) -> Self {
         Shared {
+            has_predicates: options.has("predicates"),
             topic_prefix,
             publication,
             snapshots: snapshots(options, draft) && publication.is_some(),

@@ -3,6 +3,7 @@
 use super::converters::Format;
 use super::draft::{Draft, Section};
 use super::lists::{self, Pattern};
+use super::modes;
 use super::options::Options;
 use super::outbox::Router;
 use super::shared::Shared;
@@ -71,7 +72,12 @@ pub fn translate(
     } else if !shared.skipped.iter().any(|operation| operation == "t") {
         section.plain("truncates", true);
     }
-    for mode in shared.type_modes.iter().chain(&shared.name_modes) {
+    // Routers and predicates match topics by their default names.
+    let topic_mode = match shared.has_predicates || !outboxes.is_empty() {
+        true => Vec::new(),
+        false => modes::read(options, &[modes::TOPIC_OPTION]),
+    };
+    for mode in shared.type_modes.iter().chain(&shared.name_modes).chain(&topic_mode) {
         section.text(mode.key, mode.value);
     }
     if write_values(options, section, shared) {

@@ -1,7 +1,7 @@
 /** Shows what the relay has in memory: its state, its figures, the charts and the topics. */
 
 import { Chart } from "./chart.js";
-import { find, note, show, table } from "./dom.js";
+import { find, make, note, show, table } from "./dom.js";
 import { bytes, count, duration, UNKNOWN } from "./format.js";
 
 /**
@@ -20,6 +20,7 @@ import { bytes, count, duration, UNKNOWN } from "./format.js";
  * @property {{open: number, limit: number}} dead_letters
  * @property {{name: string, events: number, bytes: number, rate: number}[]} topics
  * @property {{table: string, rows: number, estimated_rows: number | null}[]} snapshots
+ * @property {{table: string, reason: string, fix: string}[]} suspended_tables
  * @property {{step_seconds: number, rate: Series, p50: Series, p99: Series, lag: Series}} history
  */
 
@@ -119,10 +120,39 @@ function showSnapshots(snapshots) {
   show(find("#snapshots div"), progress);
 }
 
+/** @param {Overview["suspended_tables"]} tables */
+function showSuspended(tables) {
+  find("#suspended").hidden = tables.length === 0;
+  const entries = tables.map((it) =>
+    make(
+      "article",
+      "",
+      make("h3", "code", it.table),
+      make("p", "", capitalized(it.reason)),
+      make("p", "fix", `Fix: ${it.fix}`),
+    ),
+  );
+  show(find("#suspended div"), ...entries);
+}
+
+/**
+ * @param {Overview} overview
+ * @returns {[tone: string, meaning: string]}
+ */
+function meaningOf({ state, reason, suspended_tables: suspended }) {
+  const [tone, meaning] = STATES[state] ?? ["", ""];
+  if (state === "snapshotting" && reason) return ["warn", "Changes go to Kafka meanwhile."];
+  if (suspended.length === 0 || !["streaming", "snapshotting"].includes(state)) {
+    return [tone, meaning];
+  }
+  const tables = suspended.length === 1 ? "1 table is" : `${count(suspended.length)} tables are`;
+  return ["warn", `${tables} suspended. Everything else goes to Kafka as it commits.`];
+}
+
 /** @param {Overview} overview */
 export function showOverview(overview) {
   const { state, reason, term, history } = overview;
-  const [tone, meaning] = STATES[state] ?? ["", ""];
+  const [tone, meaning] = meaningOf(overview);
   const trouble = tone === "calm" ? null : reason;
   document.body.classList.remove("is-stale");
   show(find("#relay"), overview.relay);
@@ -134,6 +164,7 @@ export function showOverview(overview) {
     why: trouble ? (trouble.why ?? meaning) : "",
     fix: trouble?.fix ? `Fix: ${trouble.fix}` : "",
   });
+  showSuspended(overview.suspended_tables);
   showFigures(overview);
   showSnapshots(overview.snapshots);
   charts.rate.update([history.rate], history.step_seconds);

@@ -3,6 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use tokio::sync::mpsc::Sender;
+
+use super::surplus::KeyRemoval;
 use crate::outbox::Selection;
 
 pub struct Scope {
@@ -14,6 +17,8 @@ pub struct Scope {
     pub tables: Vec<String>,
     /// The maximum number of a table's keys in memory at one time.
     pub max_keys: usize,
+    /// Gets all of the tables' removals, in batches. Without it a report keeps the first batch.
+    pub removals: Option<Sender<Vec<KeyRemoval>>>,
 }
 
 /// Counters for a progress display.

@@ -12,15 +12,16 @@ use futures_util::TryStreamExt;
 use serde::Serialize;
 
 use super::scope::{Progress, Scope};
-use crate::config::Config;
+pub use super::surplus::KeyRemoval;
+use super::surplus::{self, BATCH_KEYS};
+use crate::config::{Config, Tables};
 use crate::inspect::tables::{
-    self, Baseline, Fold, KeyIndex, KeyShard, KeyState, LatestRecord, Mark, TableComparison, cells,
-    key_values,
+    self, Baseline, Fold, KeyIndex, KeyShard, KeyState, LatestRecord, Mark, Selected,
+    TableComparison, cells,
 };
-use crate::inspect::{EventStatus, Unseen};
-use crate::kafka::{ConsumerRecord, OffsetRange};
-use crate::model::CapturedTable;
-use crate::model::{Cell, Fault};
+use crate::inspect::{EventStatus, KafkaView, Unseen};
+use crate::kafka::OffsetRange;
+use crate::model::{Cell, Fault, Lsn, TableName};
 use crate::plan::changes::key_text;
 use crate::plan::topic_of;
 use crate::postgres::Database;
@@ -28,8 +29,6 @@ use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
 
 pub const DEFAULT_MAX_KEYS: u32 = 3_500_000;
-/// The maximum number of surplus keys collected for removal from each table's topic.
-pub const MAX_REMOVALS: usize = 100_000;
 pub const FINDINGS: [EventStatus; 3] =
     [EventStatus::Missing, EventStatus::Stale, EventStatus::Surplus];
 
@@ -45,11 +44,20 @@ pub struct TableReport {
     pub findings: Vec<Finding>,
     pub unreadable_keys: u64,
     pub records_read: u64,
-    /// The column values of each surplus key that could be decoded.
+    /// The first batch of the `removable` keys.
     #[serde(skip)]
-    pub removals: Vec<Vec<String>>,
+    pub removals: Vec<KeyRemoval>,
     #[serde(skip)]
-    pub captured: CapturedTable,
+    pub removable: u64,
+    /// Whether the relay had published all of the table, so that no difference is only pending.
+    #[serde(skip)]
+    pub is_settled: bool,
+    /// The stale keys that the checkpoint had noted before the audit.
+    #[serde(skip)]
+    pub stale_keys_since: Option<Lsn>,
+    /// Whether the audit is complete without the table, which has no key or was never published.
+    #[serde(skip)]
+    pub is_exempt: bool,
 }
 
 #[derive(Serialize)]
@@ -59,6 +67,31 @@ pub struct Finding {
 }
 
 impl TableReport {
+    fn new(settings: &Tables, table: &TableName, is_exempt: bool) -> TableReport {
+        TableReport {
+            table: table.to_string(),
+            topic: topic_of(settings, table),
+            skipped: None,
+            rows: 0,
+            counts: FINDINGS.map(|status| (status, 0)).into(),
+            findings: Vec::new(),
+            unreadable_keys: 0,
+            records_read: 0,
+            removals: Vec::new(),
+            removable: 0,
+            is_settled: false,
+            stale_keys_since: None,
+            is_exempt,
+        }
+    }
+
+    /// The checkpoint's note of stale keys, if it no longer holds once the removable keys are gone.
+    pub fn resolved_stale_keys(&self) -> Option<Lsn> {
+        let is_complete = self.skipped.is_none() && self.is_settled;
+        self.stale_keys_since
+            .filter(|_| is_complete && self.count(EventStatus::Surplus) == self.removable)
+    }
+
     pub fn count(&self, status: EventStatus) -> u64 {
         self.counts.get(&status).copied().unwrap_or(0)
     }
@@ -86,33 +119,40 @@ pub async fn audit(
     let Some(settings) = &config.tables else { return Ok(()) };
     let outcome = async {
         let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
-        let mut captured = tables::select(config, &database, &scope.tables).await?;
+        let Selected { mut captured, mut troubled } =
+            tables::select_with_troubled(config, &database, &scope.tables).await?;
         let topic = scope.selection.topic.as_ref();
-        captured
-            .retain(|table| topic.is_none_or(|topic| *topic == topic_of(settings, &table.name)));
+        let is_chosen =
+            |table: &TableName| topic.is_none_or(|topic| *topic == topic_of(settings, table));
+        captured.retain(|table| is_chosen(&table.name));
+        troubled.retain(|(table, _)| is_chosen(table));
+        if !troubled.is_empty() {
+            let published =
+                KafkaView::with_checkpoint(config).await?.1.map(|it| it.tables).unwrap_or_default();
+            for (table, fault) in troubled {
+                let is_exempt =
+                    !settings.is_named(&table) && !published.contains_key(&table.to_string());
+                reports.push(TableReport {
+                    skipped: Some(fault.to_string()),
+                    ..TableReport::new(settings, &table, is_exempt)
+                });
+            }
+        }
         if captured.is_empty() {
             return Ok(());
         }
         let baseline = Baseline::take(config, settings, database, &captured, scope.timeout).await?;
         for table in &captured {
-            let mut own = TableReport {
-                table: table.name.to_string(),
-                topic: topic_of(settings, &table.name),
-                skipped: None,
-                rows: 0,
-                counts: FINDINGS.map(|status| (status, 0)).into(),
-                findings: Vec::new(),
-                unreadable_keys: 0,
-                records_read: 0,
-                removals: Vec::new(),
-                captured: table.clone(),
-            };
+            let mut own = TableReport::new(settings, &table.name, table.key_info.key.is_empty());
             let listed: usize = reports.iter().map(|it| it.findings.len()).sum();
             match baseline.compare_table(table).await? {
                 Ok(comparison) => {
+                    (own.is_settled, own.stale_keys_since) =
+                        (comparison.is_settled(), comparison.stale_keys_since);
                     let (max_listed, report) = (scope.max_listed - listed, &mut own);
-                    let auditor = TableAuditor { config, comparison, progress, max_listed, report };
-                    auditor.run(scope.max_keys).await?;
+                    TableAuditor { config, scope, comparison, progress, max_listed, report }
+                        .run()
+                        .await?;
                 }
                 Err(obstacle) => own.skipped = Some(format!("it {obstacle}")),
             }
@@ -131,6 +171,7 @@ pub async fn audit(
 
 struct TableAuditor<'a> {
     config: &'a Config,
+    scope: &'a Scope,
     comparison: TableComparison<'a>,
     progress: &'a Progress,
     max_listed: usize,
@@ -138,15 +179,16 @@ struct TableAuditor<'a> {
 }
 
 impl TableAuditor<'_> {
-    async fn run(mut self, max_keys: usize) -> Result<(), Fault> {
+    async fn run(mut self) -> Result<(), Fault> {
         let snapshot = self.comparison.baseline.source_state.snapshot_connection();
         let mut shards = vec![KeyShard::default()];
         while let Some(shard) = shards.pop() {
             let offset_ranges = self.comparison.offset_ranges().await?;
-            let Fold { mut key_index, records_read, unreadable_keys, .. } =
-                self.comparison.fold(&offset_ranges, KeyIndex::new(shard, max_keys)).await?;
+            let Fold { mut key_index, records_read, .. } = self
+                .comparison
+                .fold(&offset_ranges, KeyIndex::new(shard, self.scope.max_keys))
+                .await?;
             self.progress.records.fetch_add(records_read, Ordering::Relaxed);
-            self.report.unreadable_keys = unreadable_keys;
             self.report.records_read += records_read;
             shards.append(&mut key_index.deferred);
 
@@ -192,8 +234,7 @@ impl TableAuditor<'_> {
         while let Some(row) = rows.try_next().await? {
             let cells = cells(&row);
             let text = key_text(&row_encoder.table_schema, |at| row.get(at));
-            let key =
-                row_encoder.digest_key(row_encoder.key.json(&cells).as_deref().unwrap_or(&text));
+            let key = self.comparison.key_of(&cells);
             if !key_index.shard.has(key) {
                 continue;
             }
@@ -234,8 +275,9 @@ impl TableAuditor<'_> {
             pin!(self.comparison.rows(&self.comparison.baseline.source_state.database).await?);
         while let Some(row) = rows.try_next().await? {
             let cells = cells(&row);
-            let key = row_encoder.key.json(&cells).map(|key| row_encoder.digest_key(&key));
-            let Some(then) = key.and_then(|key| key_index.keys.remove(&key)) else { continue };
+            let Some(then) = key_index.keys.remove(&self.comparison.key_of(&cells)) else {
+                continue;
+            };
             let status = match then.mark {
                 Mark::Unmatched | Mark::Counted => continue,
                 _ if then.key_state != self.key_state_of(row_encoder.row.json(&cells)) => {
@@ -252,53 +294,35 @@ impl TableAuditor<'_> {
         Ok(())
     }
 
-    /// Reports the keys that have no row. `key_index` has only their digests, so this reads the
-    /// keys from the topic again, in batches.
     async fn report_surplus(
         &mut self,
         offset_ranges: &[OffsetRange],
         mut key_index: KeyIndex,
     ) -> Result<(), Fault> {
-        let TableComparison { baseline, topic, row_encoder, .. } = &self.comparison;
-        let mut reader = tables::Reader::new(self.config, topic)?;
-        let mut is_cut_short = true;
-        while is_cut_short {
-            let scan_encoder = row_encoder.clone();
-            let visit =
-                move |(reader, key_index, found): &mut (tables::Reader, KeyIndex, Vec<_>),
-                      record: &ConsumerRecord<'_>| {
-                    if let Some(key) = reader.key(record) {
-                        found.extend(
-                            key_index
-                                .keys
-                                .remove(&scan_encoder.digest_key(&key))
-                                .map(|it| (key, it)),
-                        );
-                    }
-                    reader.can_continue()
-                        && !key_index.keys.is_empty()
-                        && found.len() < MAX_REMOVALS
-                };
-            let scan = baseline.kafka.observer.scan(
-                topic,
-                offset_ranges,
-                (reader, key_index, Vec::new()),
-                visit,
-            );
-            let found;
-            (reader, key_index, found) = scan.await?;
-            reader.check_outage()?;
-            is_cut_short = found.len() == MAX_REMOVALS;
-            for (key, last) in found {
-                let values = key_values(row_encoder, &key);
-                let text = values.as_ref().map_or(key, |values| row_encoder.key_text(values));
-                let status = self.comparison.absent_row_status(&text, &last);
-                self.report.add(status, &text, self.max_listed);
-                if status == EventStatus::Surplus && self.report.removals.len() < MAX_REMOVALS {
-                    self.report.removals.extend(values);
+        loop {
+            let batch;
+            (key_index, batch) =
+                surplus::next_batch(self.config, &self.comparison, offset_ranges, key_index)
+                    .await?;
+            let is_last = batch.len() < BATCH_KEYS || key_index.keys.is_empty();
+            let mut removals = Vec::new();
+            for absent in batch {
+                self.report.add(absent.status, &absent.text, self.max_listed);
+                self.report.unreadable_keys += u64::from(absent.is_unreadable);
+                removals.extend(absent.removal);
+            }
+            self.report.removable += removals.len() as u64;
+            match &self.scope.removals {
+                // A receiver that has gone has its own error to report.
+                Some(receiver) => drop(receiver.send(removals).await),
+                None => {
+                    removals.truncate(BATCH_KEYS - self.report.removals.len());
+                    self.report.removals.append(&mut removals);
                 }
             }
+            if is_last {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 }

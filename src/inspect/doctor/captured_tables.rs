@@ -3,11 +3,11 @@
 use super::postgres::Server;
 use super::report::{Report, problem};
 use super::tables::{Sample, check_may_create};
-use crate::catalog::{CatalogScan, table_schema};
+use crate::catalog::trouble::Effect;
+use crate::catalog::{CatalogScan, Trouble, table_schema, trouble};
 use crate::config::{Config, Tables};
 use crate::inspect::{KafkaView, Part};
-use crate::model::CapturedTable;
-use crate::model::{Fault, topic_name_problem};
+use crate::model::{CapturedTable, Checkpoint, Fault, topic_name_problem};
 use crate::plan::{TablePlan, topic_of};
 use crate::registry::{Registry, review_table};
 
@@ -15,19 +15,22 @@ use crate::registry::{Registry, review_table};
 /// that it joins a publication.
 const FIXED_IN: [(u32, u32); 4] = [(14, 19), (15, 14), (16, 10), (17, 6)];
 
-/// Checks the captured tables and returns them. Returns none if the relay would refuse one.
+/// Checks the captured tables and returns those that can be captured.
 pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<Vec<CapturedTable>, Fault> {
     let Server { config, database, .. } = *server;
     let Some(settings) = &config.tables else { return Ok(Vec::new()) };
     let exclusions = server.checkpoint.map(|it| it.exclusions.clone()).unwrap_or_default();
-    let scan = CatalogScan::take(config, database, &exclusions.into()).await;
+    let published = server.checkpoint.map(Checkpoint::published);
+    let scan = CatalogScan::take(config, database, &exclusions.into(), published.as_ref()).await;
     let Some(scan) = report.require("tables", scan).flatten() else { return Ok(Vec::new()) };
     let tables = scan.found();
     let none = problem("tables.include chooses no table")
         .fix("check its patterns, which match the whole of schema.table");
-    report.warn("tables", tables.is_empty().then_some(none));
+    report.warn("tables", (tables.is_empty() && scan.troubles().is_empty()).then_some(none));
+    report.error("tables", scan.check(scan.troubles()).err());
     check_release(server, report).await?;
     let will_add = check_publication(server, settings, &scan, report).await?;
+    check_suspensions(server, settings, &scan, will_add, report);
     for gap in scan.open_gaps(will_add) {
         report.warn("gaps", gap.as_fault());
     }
@@ -58,17 +61,70 @@ async fn check_publication(
     scan: &CatalogScan<'_>,
     report: &mut Report,
 ) -> Result<bool, Fault> {
-    let Some(step) = report.require("publication", scan.step()) else { return Ok(false) };
+    let Some(step) = report.require("publication", scan.own_step()) else { return Ok(false) };
     let is_in_use = server.checkpoint.is_some_and(|checkpoint| {
         checkpoint.has_begun()
             && checkpoint.source.stream_options.publications.contains(&settings.publication)
     });
-    let Some((what, sql)) = step.filter(|_| scan.may_fix_publication(is_in_use)) else {
-        report.error("publication", scan.verify().err());
+    let Some((what, sql)) = step.all().filter(|_| scan.may_fix_publication(is_in_use)) else {
+        let of_publication = &scan.all_troubles()[scan.troubles().len()..];
+        let fault = scan
+            .check(of_publication)
+            .err()
+            .or_else(|| scan.check(scan.troubles()).ok().and(scan.verify().err()));
+        report.error("publication", fault);
         return Ok(false);
     };
     check_may_create(server, &what, &sql, report).await?;
     Ok(server.config.postgres.create)
+}
+
+/// Reports the tables whose trouble does not block the relay.
+fn check_suspensions(
+    server: &Server<'_>,
+    settings: &Tables,
+    scan: &CatalogScan<'_>,
+    will_add: bool,
+    report: &mut Report,
+) {
+    const CHECK: &str = "suspended-tables";
+    let troubles = if will_add { scan.troubles().to_vec() } else { scan.all_troubles() };
+    let suspended = Vec::from_iter(troubles.iter().filter(|it| !scan.blocks(it)));
+    for Trouble { table, fault, effect, .. } in &suspended {
+        let fault =
+            Fault { what: format!("{table} is suspended: {}", fault.what), ..fault.clone() };
+        match effect {
+            Effect::WritesFail { is_published: true } => report.error(CHECK, fault),
+            _ => report.warn(CHECK, fault),
+        }
+    }
+    for (table, suspension) in server.checkpoint.iter().flat_map(|it| &it.suspended) {
+        report.warn(CHECK, suspension.awaits_letters.then(|| suspension.of(table).as_fault()));
+    }
+    let all = problem(format!("{} problems keep tables suspended", suspended.len())).fix(format!(
+        "run this script, and decide on what its comments say:\n{}",
+        trouble::script(&suspended)
+    ));
+    report.warn(CHECK, (suspended.len() > 1).then_some(all));
+    scan.warnings().iter().for_each(|it| report.warn("tables", it.fault.clone()));
+    let beside_outbox = problem("trouble with one captured table would stop the outbox too")
+        .why("tables.on_trouble is \"block\", so a migration such as a dropped key blocks the whole relay.")
+        .fix("set tables.on_trouble = \"suspend\", unless consumers need every single change of the tables");
+    report.warn(
+        "on-trouble",
+        (!settings.suspends && !server.config.outboxes.is_empty()).then_some(beside_outbox),
+    );
+    for (table, stale) in server
+        .checkpoint
+        .iter()
+        .flat_map(|it| it.stale_keys())
+        .filter(|_| !settings.removes_stale_keys)
+    {
+        let fault =
+            problem(format!("the topic of {table} may have stale keys: it {}", stale.reason))
+                .fix("`postrider audit --repair` removes them, and ends this warning");
+        report.warn("stale-keys", fault);
+    }
 }
 
 async fn check_catalog(

@@ -99,6 +99,19 @@ pub async fn check_may_create(
     Ok(())
 }
 
+/// Whether the role owns both the publication and the outbox, as adding it takes.
+async fn may_alter_publication(server: &Server<'_>, outbox: &Outbox) -> Result<bool, Fault> {
+    let statement = "
+        SELECT pg_has_role(pubowner, 'USAGE') AND pg_has_role(relowner, 'USAGE')
+        FROM pg_publication, pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE pubname = $1::text AND nspname = $2::text AND relname = $3::text";
+    let (name, table) = (&server.config.postgres.publication, &outbox.table);
+    server
+        .database
+        .query_value("read the role's rights", statement, &[name, &table.schema, &table.name])
+        .await
+}
+
 async fn check_types(
     server: &Server<'_>,
     table: &Table<'_>,
@@ -179,7 +192,10 @@ async fn check_publication(
 ) -> Result<(), Fault> {
     let name = &server.config.postgres.publication;
     if let Some(coverage) = publication::coverage(server.database, name, &outbox.table).await? {
-        let fault = coverage.verify(&used_columns(outbox)).err();
+        let provision = Provision { config: server.config, database: server.database };
+        let may_add = server.checkpoint.is_some_and(|last| provision.may_add_outbox(outbox, last));
+        let will_add = may_add && !coverage.listed && may_alter_publication(server, outbox).await?;
+        let fault = coverage.verify(&used_columns(outbox)).err().filter(|_| !will_add);
         // Reports each fix once. One statement can fix an unlogged table in two checks, or a
         // publication for several tables.
         report.error(

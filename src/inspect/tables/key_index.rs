@@ -70,21 +70,17 @@ impl KeyIndex {
         self.keys.len() < self.max_keys
     }
 
-    /// Adds a record, and returns whether it is now its key's latest.
-    ///
-    /// Records of one partition arrive in order. If the partition count has changed, a key can be
-    /// in two partitions, and then the timestamps decide.
-    pub fn add_record(&mut self, key: u64, new: LatestRecord) -> bool {
+    /// Adds a key's next record.
+    pub fn add_record(&mut self, key: u64, new: LatestRecord) {
         if let Some(known) = self.keys.get_mut(&key) {
-            let is_recent = known.is_recent || new.is_recent;
-            let is_later = known.partition == new.partition || new.time_ms > known.time_ms;
-            *known = LatestRecord { is_recent, ..if is_later { new } else { *known } };
-            return is_later;
+            return *known = LatestRecord { is_recent: known.is_recent || new.is_recent, ..new };
         }
         while !self.has_room() && self.shard.has(key) {
             self.halve();
         }
-        self.shard.has(key) && self.keys.insert(key, new).is_none()
+        if self.shard.has(key) {
+            self.keys.insert(key, new);
+        }
     }
 
     fn halve(&mut self) {
@@ -117,11 +113,11 @@ impl KeyIndex {
 mod tests {
     use super::*;
 
-    fn record(partition: i32, time_ms: i64) -> LatestRecord {
+    fn record(time_ms: i64) -> LatestRecord {
         LatestRecord {
             key_state: KeyState::Deleted,
             time_ms,
-            partition,
+            partition: 0,
             is_recent: false,
             mark: Mark::Unmatched,
         }
@@ -137,7 +133,7 @@ mod tests {
             for (time_ms, key) in
                 [1, 2].into_iter().flat_map(|at| keys.iter().map(move |k| (at, k)))
             {
-                key_index.add_record(*key, record(0, time_ms));
+                key_index.add_record(*key, record(time_ms));
                 assert!(key_index.keys.len() <= 50);
             }
             assert!(key_index.keys.values().all(|last| last.time_ms == 2));
@@ -147,15 +143,6 @@ mod tests {
         keys.sort_unstable();
         taken.sort_unstable();
         assert_eq!(keys, taken);
-    }
-
-    #[test]
-    fn latest_is_by_offset_within_a_partition_and_by_time_across_partitions() {
-        let mut key_index = KeyIndex::new(KeyShard::default(), 1);
-        let records = [(0, 5), (0, 4), (1, 3), (1, 6)];
-        let is_last =
-            records.map(|(partition, time_ms)| key_index.add_record(9, record(partition, time_ms)));
-        assert_eq!(is_last, [true, true, false, true]);
     }
 
     /// The memory figure in the manual depends on this size.

@@ -6,6 +6,7 @@
 
 mod key_index;
 mod keys;
+mod record_keys;
 mod records;
 mod row_encoder;
 
@@ -20,6 +21,7 @@ use tokio_postgres::SimpleQueryRow;
 
 pub(super) use self::key_index::{KeyIndex, KeyShard, KeyState, LatestRecord, Mark};
 pub(super) use self::keys::key_values;
+pub(super) use self::record_keys::RecordKeys;
 pub(super) use self::records::{Fold, Reader};
 pub(super) use self::row_encoder::{RowEncoder, cells};
 use super::source_state::SourceState;
@@ -29,12 +31,24 @@ use crate::catalog::CatalogScan;
 use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::kafka::{OffsetRange, OffsetRanges};
-use crate::model::CapturedTable;
-use crate::model::{Checkpoint, Fault, FaultKind, Side, TableName, nearest};
-use crate::plan::topic_of;
+use crate::model::{
+    CapturedTable, Cell, Checkpoint, Fault, FaultKind, Lsn, Side, TableName, TableState,
+    has_same_columns, nearest,
+};
+use crate::plan::changes::key_text;
+use crate::plan::{key_mark, topic_of};
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
+use crate::registry::{Registry, key_schema_id};
+
+/// The tables that a command is about.
+#[derive(Default)]
+pub struct Selected {
+    pub captured: Vec<CapturedTable>,
+    /// Those that cannot be captured, each with the reason.
+    pub troubled: Vec<(TableName, Fault)>,
+}
 
 /// Returns the captured tables with these `names`, or all of them if `names` is empty.
 pub async fn select(
@@ -42,11 +56,30 @@ pub async fn select(
     database: &Database,
     names: &[String],
 ) -> Result<Vec<CapturedTable>, Fault> {
-    let mut tables =
-        CatalogScan::take_for_command(config, database).await?.map_or(Vec::new(), |it| it.found());
+    Ok(select_with_troubled(config, database, names).await?.captured)
+}
+
+/// Like `select`. A table that cannot be captured is an error only if it is among the `names`.
+pub async fn select_with_troubled(
+    config: &Config,
+    database: &Database,
+    names: &[String],
+) -> Result<Selected, Fault> {
+    let scan = CatalogScan::take_for_command(config, database).await?;
+    let mut tables = scan.as_ref().map_or(Vec::new(), CatalogScan::found);
+    let troubles = scan.iter().flat_map(CatalogScan::troubles);
+    let mut troubled = Vec::from_iter(troubles.map(|it| (it.table.clone(), it.fault.clone())));
     let has_name = |table: &TableName, name: &String| {
         table.to_string() == *name || table.schema == "public" && table.name == *name
     };
+    if let Some((_, fault)) =
+        troubled.iter().find(|(table, _)| names.iter().any(|it| has_name(table, it)))
+    {
+        return Err(fault.clone());
+    }
+    troubled.retain(|_| names.is_empty());
+    troubled.sort_by_cached_key(|(table, _)| table.to_string());
+    troubled.dedup_by(|a, b| a.0 == b.0);
     if let Some(name) = names.iter().find(|it| !tables.iter().any(|t| has_name(&t.name, it))) {
         let known: Vec<_> = tables.iter().map(|table| table.name.to_string()).collect();
         let whole = if name.contains('.') { name.clone() } else { format!("public.{name}") };
@@ -57,7 +90,7 @@ pub async fn select(
             })));
     }
     tables.retain(|table| names.is_empty() || names.iter().any(|it| has_name(&table.name, it)));
-    Ok(tables)
+    Ok(Selected { captured: tables, troubled })
 }
 
 /// Converts a server's failure to an [`Unseen`]. A wrong configuration or usage stays an error.
@@ -111,9 +144,14 @@ impl<'a> Baseline<'a> {
     pub async fn compare_table<'m>(
         &'m self,
         table: &'m CapturedTable,
-    ) -> Result<Result<TableComparison<'m>, &'static str>, Fault> {
+    ) -> Result<Result<TableComparison<'m>, String>, Fault> {
         let (name, topic) = (table.name.to_string(), topic_of(self.settings, &table.name));
         let states = self.checkpoints.each_ref().map(|it| it.as_ref()?.tables.get(&name));
+        if let Some(suspension) =
+            self.checkpoints[1].as_ref().and_then(|it| it.suspended.get(&name))
+        {
+            return Ok(Err(format!("is suspended: {}", suspension.reason)));
+        }
         // Only the checkpoint has the earlier names of an excluded column.
         let mut published = table.clone();
         published.withheld.extend(states.iter().flatten().flat_map(|it| it.withheld.clone()));
@@ -125,17 +163,39 @@ impl<'a> Baseline<'a> {
         .await?
         {
             Ok(row_encoder) => Arc::new(row_encoder),
-            Err(obstacle) => return Ok(Err(obstacle)),
+            Err(obstacle) => return Ok(Err(obstacle.into())),
         };
         if !self.kafka.topics.contains_key(&topic) {
             self.kafka.observer.check_absent(&topic).await?;
         }
+        let registry = self.config.registry.as_ref().map(Registry::new);
+        let schema_id = key_schema_id(&row_encoder.plan, registry.as_ref()).await;
+        let schema_id = match schema_id.map_err(|fault| fault.about(Side::Registry))? {
+            Ok(schema_id) => schema_id,
+            Err(refusal) => {
+                return Ok(Err(format!("has a key that cannot be published: {refusal}")));
+            }
+        };
+        // The relay has yet to notice a migration that this command sees.
+        let key = key_mark(self.settings, table.key().map(|it| &it.definition));
+        let is_migrating = |state: &&TableState| {
+            state.oid() != table.oid
+                || state.definition.as_ref().is_some_and(|it| {
+                    it.1 != key || !has_same_columns(&it.0, &table.current_key.columns)
+                })
+        };
         Ok(Ok(TableComparison {
+            record_keys: RecordKeys::new(
+                schema_id,
+                self.kafka.topics.get(&topic).map_or(0, Vec::len),
+            ),
+            stale_keys_since: states[0].and_then(|it| Some(it.stale_keys.as_ref()?.since)),
             baseline: self,
             table,
             // Read before Kafka, so that a dead letter replayed meanwhile is in one or the other.
             letters: self.letters(&name, &row_encoder).await?,
-            is_behind: !self.source_state.is_passed || states.iter().any(Option::is_none),
+            is_behind: !self.source_state.is_passed
+                || states.iter().any(|it| it.as_ref().is_none_or(is_migrating)),
             is_snapshotting: states.iter().flatten().any(|state| state.snapshot.is_some()),
             has_lost_records: false,
             row_encoder,
@@ -188,7 +248,10 @@ pub(super) struct TableComparison<'m> {
     pub baseline: &'m Baseline<'m>,
     pub table: &'m CapturedTable,
     pub row_encoder: Arc<RowEncoder>,
+    pub record_keys: RecordKeys,
     pub topic: String,
+    /// The stale keys that the checkpoint had noted before the snapshot.
+    pub stale_keys_since: Option<Lsn>,
     letters: HashMap<u64, LetterStatus>,
     is_behind: bool,
     is_snapshotting: bool,
@@ -196,6 +259,21 @@ pub(super) struct TableComparison<'m> {
 }
 
 impl<'m> TableComparison<'m> {
+    /// Whether the relay had published all of the table, so that any difference counts.
+    pub fn is_settled(&self) -> bool {
+        !self.is_behind
+            && !self.is_snapshotting
+            && self.letters.values().all(|it| it.closed_commit_ms.is_some())
+    }
+
+    /// The digest of the row's key. One that cannot be encoded gets a digest that no record has.
+    pub fn key_of(&self, cells: &[Cell<'_>]) -> u64 {
+        let RowEncoder { plan, table_schema, .. } = &*self.row_encoder;
+        let unencodable =
+            || self.row_encoder.digest_key(&key_text(table_schema, |at| cells[at].text()));
+        self.record_keys.of_row(plan, cells).unwrap_or_else(unencodable)
+    }
+
     /// Returns the topic's current offset ranges, after waiting for open transactions.
     pub async fn offset_ranges(&self) -> Result<Vec<OffsetRange>, Fault> {
         let kafka = &self.baseline.kafka;
@@ -213,7 +291,12 @@ impl<'m> TableComparison<'m> {
         let Baseline { config, settings, kafka, offset_ranges_before, .. } = self.baseline;
         let before = offset_ranges_before.get(&self.topic).map_or(&[][..], Vec::as_slice);
         let reader = Reader::new(config, &self.topic)?;
-        let mut fold = Fold::new(reader, self.row_encoder.clone(), before, key_index);
+        let mut fold = Fold::new(
+            reader,
+            (self.row_encoder.clone(), self.record_keys.clone()),
+            before,
+            key_index,
+        );
         if settings.truncates {
             fold =
                 kafka.observer.scan(&self.topic, offset_ranges, fold, Fold::note_truncate).await?;
@@ -268,13 +351,25 @@ impl<'m> TableComparison<'m> {
         })
     }
 
-    /// Returns the status of a key that has a row in Kafka but none in the snapshot.
-    pub fn absent_row_status(&self, key: &str, last: &LatestRecord) -> EventStatus {
+    /// Returns the status of a key that has a row in Kafka but none in the snapshot. `is_former`
+    /// says that the relay no longer writes such keys.
+    pub fn absent_row_status(
+        &self,
+        key: &str,
+        last: &LatestRecord,
+        is_former: bool,
+    ) -> EventStatus {
         let status = match last.key_state {
-            KeyState::Unreadable => EventStatus::Unknown,
+            KeyState::Unreadable if !is_former => EventStatus::Unknown,
             _ if !self.row_encoder.plan.publishes_deletes() => EventStatus::Skipped,
+            // Its row may have no other record yet.
+            _ if is_former && self.is_snapshotting => EventStatus::Pending,
             _ => EventStatus::Surplus,
         };
+        // A dead letter with the same values is about the key that the row has now.
+        if is_former && !self.is_behind {
+            return status;
+        }
         self.explanation(key, Some(last)).unwrap_or(status)
     }
 

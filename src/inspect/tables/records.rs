@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
-use super::{KeyIndex, KeyState, LatestRecord, Mark, RowEncoder};
+use super::{KeyIndex, KeyState, LatestRecord, Mark, RecordKeys, RowEncoder};
 use crate::codec::{DecodedAs, without_schema};
 use crate::config::Config;
 use crate::kafka::{ConsumerRecord, OffsetRange};
@@ -122,11 +122,10 @@ pub struct Fold {
     pub reader: Reader,
     pub key_index: KeyIndex,
     pub records_read: u64,
-    /// The number of records whose key cannot be decoded. They are compared with no row.
-    pub unreadable_keys: u64,
     /// The offset of the record that most recently became its key's latest.
     pub last_offset: i64,
     row_encoder: Arc<RowEncoder>,
+    record_keys: RecordKeys,
     /// The partitions' offset ranges from before the snapshot.
     before: Vec<OffsetRange>,
     truncate: Option<Truncate>,
@@ -135,7 +134,7 @@ pub struct Fold {
 impl Fold {
     pub(super) fn new(
         reader: Reader,
-        row_encoder: Arc<RowEncoder>,
+        (row_encoder, record_keys): (Arc<RowEncoder>, RecordKeys),
         before: &[OffsetRange],
         key_index: KeyIndex,
     ) -> Fold {
@@ -143,7 +142,7 @@ impl Fold {
             reader,
             key_index,
             records_read: 0,
-            unreadable_keys: 0,
+            record_keys,
             last_offset: 0,
             row_encoder,
             before: before.to_vec(),
@@ -172,15 +171,12 @@ impl Fold {
 
     pub(super) fn apply(&mut self, record: &ConsumerRecord<'_>) -> bool {
         self.records_read += 1;
-        match self.reader.key(record).map(|key| self.row_encoder.digest_key(&key)) {
-            Some(key) if self.key_index.shard.has(key) => {
-                let last = self.read(record);
-                if self.key_index.add_record(key, last) {
-                    self.last_offset = record.offset();
-                }
-            }
-            Some(_) => {}
-            None => self.unreadable_keys += u64::from(record.key().is_some()),
+        if let Some(key) =
+            self.record_keys.of_record(record).filter(|key| self.key_index.shard.has(*key))
+        {
+            let last = self.read(record);
+            self.key_index.add_record(key, last);
+            self.last_offset = record.offset();
         }
         self.reader.can_continue()
     }

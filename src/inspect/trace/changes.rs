@@ -96,7 +96,7 @@ async fn follow_row(
     let (Some(settings), [table]) = (&config.tables, &captured[..]) else {
         return Err(Fault::config(format!("several tables go by the name {table}")));
     };
-    let untraceable = |obstacle| {
+    let untraceable = |obstacle: &str| {
         Fault::config(format!("{} {obstacle}", table.name)).fix("trace a change by its id")
     };
     let row_encoder = RowEncoder::take(settings, &database, table).await?.map_err(untraceable)?;
@@ -112,14 +112,13 @@ async fn follow_row(
     add_letter(config, &database, trace).await?;
 
     let baseline = Baseline::take(config, settings, database, &captured, RELAY_TIMEOUT).await?;
-    let mut comparison = baseline.compare_table(table).await?.map_err(untraceable)?;
+    let mut comparison = baseline.compare_table(table).await?.map_err(|it| untraceable(&it))?;
     add_letter(config, &baseline.source_state.database, trace).await?;
     let row_encoder = comparison.row_encoder.clone();
     let row =
         find_row(baseline.source_state.snapshot_connection(), table, &row_encoder, &values).await?;
     trace.in_table = Some(row.is_some());
-    let key = row_encoder.key.json(&row_encoder.key_cells(&values));
-    let key = row_encoder.digest_key(key.as_deref().unwrap_or(&text));
+    let key = comparison.key_of(&row_encoder.key_cells(&values));
 
     let all = comparison.offset_ranges().await?;
     let share = (query.max_records / all.len().max(1) as u64).try_into().unwrap_or(i64::MAX);
@@ -130,7 +129,7 @@ async fn follow_row(
     let status = match (&row, last) {
         (Some(row), _) => comparison.row_status(&text, row.as_deref(), last, &fold.key_index),
         (None, Some(last)) if last.key_state == KeyState::Deleted => EventStatus::Published,
-        (None, Some(last)) => comparison.absent_row_status(&text, last),
+        (None, Some(last)) => comparison.absent_row_status(&text, last, false),
         (None, None) => EventStatus::Unknown,
     };
     let is_guess = last.is_none() && newest != all && status != EventStatus::Pending;

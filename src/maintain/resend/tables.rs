@@ -2,25 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::{Outcome, Resender};
 use crate::config::Config;
 use crate::inspect::{KafkaView, tables};
-use crate::model::CapturedTable;
-use crate::model::{Checkpoint, Fault};
+use crate::model::{CapturedTable, Checkpoint, Fault};
 use crate::outbox::resends;
-use crate::plan::{REMOVAL_MEMBER, Removal};
-use crate::postgres::SlotHealth;
-use crate::postgres::TableRows;
+use crate::plan::TableRequest;
+use crate::postgres::{SlotHealth, TableRows};
 
 const CHECKPOINT_POLL: Duration = Duration::from_millis(250);
-const KEYS_PER_STATEMENT: usize = 5000;
+const REQUESTS_PER_STATEMENT: usize = 10_000;
+const DOING: &str = "ask for a snapshot";
 
 pub struct Request {
-    pub table: CapturedTable,
-    /// The column values of each key to delete from the topic, unless it has a row by then.
-    pub removals: Vec<Vec<String>>,
+    pub table: String,
+    pub before_snapshot: Vec<TableRequest>,
+    pub has_snapshot: bool,
+}
+
+impl Request {
+    pub fn snapshot(table: String) -> Request {
+        Request { table, before_snapshot: Vec::new(), has_snapshot: true }
+    }
 }
 
 pub struct TableResender<'a>(Resender<'a>);
@@ -34,21 +37,50 @@ impl<'a> TableResender<'a> {
         self.0.check().await
     }
 
-    pub async fn select(&self, names: &[String]) -> Result<Vec<Request>, Fault> {
-        let captured = tables::select(self.0.config, &self.0.database, names).await?;
-        Ok(captured.into_iter().map(|table| Request { table, removals: Vec::new() }).collect())
+    pub async fn select(&self, names: &[String]) -> Result<Vec<CapturedTable>, Fault> {
+        tables::select(self.0.config, &self.0.database, names).await
     }
 
-    pub async fn count(&self, requests: &[Request]) -> Result<i64, Fault> {
+    pub async fn count(&self, tables: &[CapturedTable]) -> Result<i64, Fault> {
         let mut rows = 0;
-        for request in requests {
-            rows += TableRows::of(&self.0.database, &request.table).count().await?;
+        for table in tables {
+            rows += TableRows::of(&self.0.database, table).count().await?;
         }
         Ok(rows)
     }
 
-    /// Makes all requests in one transaction, then waits for the relay. Stops waiting after
-    /// `timeout` without progress. `rows` is only copied to the outcome.
+    pub async fn has_open_letters(&self, table: &str) -> Result<bool, Fault> {
+        Ok(self.0.count_letters("outbox = $1", &[&table]).await? > 0)
+    }
+
+    /// Makes all requests in one transaction, and returns whether the relay has read them. Stops
+    /// waiting after `timeout` without progress.
+    pub async fn submit(&self, requests: &[Request], timeout: Duration) -> Result<bool, Fault> {
+        let Resender { config, database, .. } = &self.0;
+        self.0.prepare().await?;
+        let table = resends::table(config).quoted();
+        let statement = format!(
+            "INSERT INTO {table} (relay, outbox, columns, binary_payload)
+             SELECT $1, $2, request::json, false FROM unnest($3::text[]) request"
+        );
+        let asked = async {
+            database.run(DOING, "BEGIN; SET LOCAL synchronous_commit = on").await?;
+            for Request { table, before_snapshot, has_snapshot } in requests {
+                let json = |it| serde_json::to_string(it).expect("a request has only text keys");
+                let batches = before_snapshot
+                    .chunks(REQUESTS_PER_STATEMENT)
+                    .map(|it| Vec::from_iter(it.iter().map(json)));
+                for rows in batches.chain(has_snapshot.then(|| vec!["{}".to_owned()])) {
+                    database.query(DOING, &statement, &[&config.name, table, &rows]).await?;
+                }
+            }
+            database.run(DOING, &format!("DELETE FROM {table}; COMMIT")).await
+        };
+        asked.await.map_err(|fault| self.0.with_grant_fix(fault))?;
+        self.0.wait_for_relay(timeout).await
+    }
+
+    /// Like `submit`, and also waits for the snapshots. `rows` is only copied to the outcome.
     pub async fn send(
         &self,
         requests: &[Request],
@@ -56,7 +88,7 @@ impl<'a> TableResender<'a> {
         timeout: Duration,
     ) -> Result<Outcome, Fault> {
         let Resender { config, database, .. } = &self.0;
-        let names: Vec<_> = requests.iter().map(|it| it.table.name.to_string()).collect();
+        let names: Vec<_> = requests.iter().map(|it| it.table.clone()).collect();
         // If Kafka cannot be read, the request is still made, but its progress cannot be followed.
         let kafka_result = KafkaView::with_checkpoint(config).await.inspect_err(|fault| {
             tracing::warn!("cannot tell whether the relay publishes these tables: {fault}");
@@ -69,30 +101,15 @@ impl<'a> TableResender<'a> {
                 .why("Nothing was sent.")
                 .fix("start it with this configuration"));
         }
-        self.0.prepare().await?;
-        let doing = "ask for a snapshot";
-        let since: String = database.query_value(doing, "SELECT now()::text", &[]).await?;
-        let table = resends::table(config).quoted();
-        let statement = format!(
-            "INSERT INTO {table} (relay, outbox, columns, binary_payload)
-             SELECT $1, $2, request::json, false FROM unnest($3::text[]) request"
-        );
-        let asked = async {
-            database.run(doing, "BEGIN; SET LOCAL synchronous_commit = on").await?;
-            for (request, name) in requests.iter().zip(&names) {
-                let removals = request.removals.chunks(KEYS_PER_STATEMENT);
-                let removals = removals.map(|keys| removal_rows(&request.table, keys));
-                for rows in removals.chain([vec!["{}".to_owned()]]) {
-                    database.query(doing, &statement, &[&config.name, name, &rows]).await?;
-                }
-            }
-            database.run(doing, &format!("DELETE FROM {table}; COMMIT")).await
-        };
-        asked.await.map_err(|fault| self.0.with_grant_fix(fault))?;
+        let mut suspended = checkpoint.iter().flatten().flat_map(Checkpoint::suspended_tables);
+        if let Some(table) = suspended.find(|it| names.contains(&it.table)) {
+            return Err(table.as_fault().why("Nothing was sent."));
+        }
+        let since: String = database.query_value(DOING, "SELECT now()::text", &[]).await?;
+        let is_read =
+            self.submit(requests, if kafka.is_some() { timeout } else { Duration::ZERO }).await?;
         let done = match &kafka {
-            Some(kafka) if self.0.wait_for_relay(timeout).await? => {
-                self.wait_for_snapshots(kafka, &names, timeout).await?
-            }
+            Some(kafka) if is_read => self.wait_for_snapshots(kafka, &names, timeout).await?,
             _ => false,
         };
         let condition =
@@ -126,13 +143,4 @@ impl<'a> TableResender<'a> {
         }
         Ok(false)
     }
-}
-
-/// Returns two request rows for each key, a delete and a tombstone, since a row has one position.
-fn removal_rows(table: &CapturedTable, keys: &[Vec<String>]) -> Vec<String> {
-    let row = |values: &Vec<String>, is_tombstone| {
-        let key = table.key_info.key.iter().cloned().zip(values.iter().cloned()).collect();
-        json!({REMOVAL_MEMBER: Removal { key, is_tombstone }}).to_string()
-    };
-    keys.iter().flat_map(|values| [row(values, false), row(values, true)]).collect()
 }

@@ -25,8 +25,9 @@ impl TableNeeds {
         let Some(scan) = CatalogScan::take_for_command(config, database).await? else {
             return Ok(TableNeeds::default());
         };
+        scan.check(scan.troubles())?;
         let tables = scan.found().into_iter().map(|table| table.name).collect();
-        Ok(TableNeeds { names: tables, step: scan.step()?, is_partial: false })
+        Ok(TableNeeds { names: tables, step: scan.step()?.all(), is_partial: false })
     }
 
     fn assume(config: &Config) -> TableNeeds {

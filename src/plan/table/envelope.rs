@@ -126,7 +126,8 @@ impl Envelope {
             match *variable {
                 Variable::Before => {
                     let cells = change.before.unwrap_or_default();
-                    row.write_with_optional(cells, AllowedMissing::Any, optional, out)?;
+                    row.write_with_optional(cells, AllowedMissing::Any, optional, out)
+                        .map_err(in_old_row)?;
                 }
                 Variable::After => {
                     let cells = change.after.unwrap_or_default();
@@ -219,4 +220,8 @@ fn op_code(operation: Operation) -> &'static str {
         Operation::Truncate => "t",
         Operation::Read(_) => "r",
     }
+}
+
+fn in_old_row(BadEvent { kind, reason }: BadEvent) -> BadEvent {
+    BadEvent::new(kind, format!("in the old row, {reason}; or `dlq replay --set` replaces it"))
 }

@@ -6,12 +6,13 @@ mod planner;
 mod row;
 
 pub use expected_record::ExpectedRecord;
+pub use planner::key_mark;
 use planner::{Plan, Planner, Value};
 use row::AllowedMissing;
 
 use crate::codec::{Buffers, EncodeError, Encoder, WriterSpec};
 use crate::config::Tables;
-use crate::model::{BadEvent, Operation, Record, RowChange, TableSchema};
+use crate::model::{BadEvent, Cell, Operation, Record, RowChange, TableSchema};
 use crate::plan::table_topic::topic_of;
 
 pub struct TableFormat {
@@ -75,6 +76,17 @@ impl TableFormat {
             _ => Some(plan.value_frame.write(schemas, value_out, write)?),
         };
         Ok(record)
+    }
+
+    /// The key's bytes, with this id if the format has one. `None` if the key cannot be encoded.
+    pub fn key_bytes(&self, cells: &[Cell<'_>], schema_id: u32) -> Option<Vec<u8>> {
+        let (key, mut bytes) = (self.plan.as_ref().ok()?.key.as_ref()?, Vec::new());
+        let write = |out: &mut _| key.row.write(cells, AllowedMissing::None, out);
+        key.frame.write_with_id(schema_id, &mut bytes, write).ok().map(|()| bytes)
+    }
+
+    pub fn can_write(&self, column: usize, cell: Cell<'_>) -> bool {
+        self.plan.as_ref().is_ok_and(|plan| plan.value.row.can_write(column, cell))
     }
 
     /// The schemas to register, the key's first. Each error is why no change can be encoded.

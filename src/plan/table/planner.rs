@@ -2,10 +2,10 @@
 
 use super::envelope::Envelope;
 use super::row::Row;
-use crate::codec::connect::{Column, Notation, Schema, legal_full_name};
+use crate::codec::connect::{Column, Notation, Schema, legal_full_name, unicode_full_name};
 use crate::codec::{self, Codec, Frame, TableFrame};
-use crate::config::Tables;
-use crate::model::{BadEvent, ColumnDefinition, TableSchema};
+use crate::config::{Names, Tables};
+use crate::model::{BadEvent, ColumnDefinition, TableSchema, digest};
 use crate::plan::exclusions::keeps_column;
 
 pub struct Plan {
@@ -93,15 +93,42 @@ impl Planner<'_> {
         notation: Notation,
     ) -> Result<Row, BadEvent> {
         let records = &self.tables.records;
-        let legal_names = codec.notation() == Notation::Avro || records.avro_field_names;
-        Row::new(columns, &records.mapping, notation, legal_names)
+        Row::new(columns, &records.mapping, notation, names_in(codec, records.field_names))
     }
 
     fn name(&self, codec: &dyn Codec, last_part: &str) -> String {
         let name = format!("{}.{last_part}", self.topic);
-        if codec.notation() != Notation::Avro && !self.tables.records.avro_schema_names {
-            return name;
+        match names_in(codec, self.tables.records.schema_names) {
+            Names::Verbatim => name,
+            Names::Avro => legal_full_name(&name),
+            Names::AvroUnicode => unicode_full_name(&name),
         }
-        legal_full_name(&name)
     }
+}
+
+fn names_in(codec: &dyn Codec, configured: Names) -> Names {
+    match (configured, codec.notation()) {
+        (Names::Verbatim, Notation::Avro) => Names::Avro,
+        (names, _) => names,
+    }
+}
+
+/// A digest of all that decides the bytes of a key with these columns, apart from their values.
+pub fn key_mark<'c>(tables: &Tables, key: impl Iterator<Item = &'c ColumnDefinition>) -> u32 {
+    let (records, codec) = (&tables.records, codec::of(tables.records.key_format));
+    // A registry has one id for key schemas that differ only in defaults and labels.
+    let has_own_schema = codec.framer().is_some() && !codec.uses_registry();
+    let mut columns = Vec::from_iter(key.cloned());
+    for column in &mut columns {
+        column.not_null = true;
+        if !has_own_schema {
+            (column.default, column.data_type.labels) =
+                (None, column.data_type.labels.as_ref().map(|_| Vec::new()));
+        }
+    }
+    let names = names_in(codec, records.field_names);
+    let row = Row::new(columns.iter().enumerate(), &records.mapping, codec.notation(), names);
+    let name: &str = if has_own_schema { records.schema_names.into() } else { "" };
+    let schema = row.map(|row| row.schema(name).json_opening()).unwrap_or_default();
+    digest([<&str>::from(records.key_format).as_bytes(), &schema].concat())
 }

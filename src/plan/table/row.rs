@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::codec::connect::{Column, Notation, Schema, ValueWriter, legal_name};
-use crate::config::ValueMapping;
+use crate::codec::connect::{Column, Notation, Schema, ValueWriter, legal_name, unicode_name};
+use crate::config::{Names, ValueMapping};
 use crate::model::{BadEvent, BadKind, Cell, ColumnDefinition, printable};
 
 /// Which values may be missing from a row.
@@ -32,23 +32,26 @@ struct Field {
 }
 
 impl Row {
-    /// `columns` are paired with their indexes in the table. With `legal_names`, their names are
-    /// made legal for Avro.
+    /// `columns` are paired with their indexes in the table.
     pub fn new<'a>(
         columns: impl Iterator<Item = (usize, &'a ColumnDefinition)>,
         mapping: &ValueMapping,
         notation: Notation,
-        legal_names: bool,
+        names: Names,
     ) -> Result<Row, BadEvent> {
         let mut taken = HashMap::new();
         let mut fields = Vec::new();
         for (index, definition) in columns {
             let column_name = definition.name.clone();
-            let name = if legal_names { legal_name(&column_name) } else { column_name.clone() };
+            let name = match names {
+                Names::Verbatim => column_name.clone(),
+                Names::Avro => legal_name(&column_name),
+                Names::AvroUnicode => unicode_name(&column_name),
+            };
             if let Some(other) = taken.insert(name.clone(), &definition.name) {
                 let reason = format!(
                     "columns \"{other}\" and \"{column_name}\" are both {name} as Avro names; \
-                     leave one out with tables.exclude_columns"
+                     set tables.field_names = \"avro-unicode\", or leave one out with tables.exclude_columns"
                 );
                 return Err(BadEvent::new(BadKind::SchemaRefused, printable(&reason)));
             }
@@ -58,6 +61,12 @@ impl Row {
             fields.push(Field { index, column_name, name, prefix, column });
         }
         Ok(Row { notation, fields })
+    }
+
+    /// Whether the column at this index in the table can have that value in a record.
+    pub fn can_write(&self, index: usize, cell: Cell) -> bool {
+        let field = self.fields.iter().find(|field| field.index == index);
+        field.is_none_or(|it| it.column.write(self.notation, cell, &mut Vec::new()).is_ok())
     }
 
     pub fn schema(&self, name: &str) -> Schema {

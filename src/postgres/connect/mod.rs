@@ -10,7 +10,6 @@ mod settings;
 mod stream;
 mod target;
 mod tls;
-#[cfg(target_os = "linux")]
 mod window;
 
 use std::ops::{Deref, DerefMut};
@@ -28,6 +27,7 @@ use settings::SessionSettings;
 use stream::Server;
 pub use stream::Stream;
 use target::{Host, Target};
+pub use window::Window;
 
 use crate::config;
 use crate::model::{Fault, FaultKind, lock};

@@ -18,6 +18,7 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use super::error::ConnectError;
 use super::target::{Host, Target};
 use super::tls::{self, TlsMode};
+use super::window::Window;
 
 /// One address of a host. A host name can resolve to several servers.
 #[derive(Clone)]
@@ -54,6 +55,7 @@ pub struct Stream {
     socket: Pin<Box<dyn Socket>>,
     encrypted: bool,
     pub(super) channel_binding: Option<Vec<u8>>,
+    pub window: Option<Window>,
 }
 
 /// Opens a stream and passes it to `log_in`. With `sslmode` `allow` or `prefer`, a rejected attempt
@@ -105,10 +107,9 @@ async fn open_tcp(
     }
     #[cfg(target_os = "linux")]
     SockRef::from(&socket).set_tcp_user_timeout(target.tcp_user_timeout)?;
-    #[cfg(target_os = "linux")]
-    super::window::narrow_if_near(&socket)?;
+    let window = Window::if_near(&socket);
     if !with_tls {
-        return Ok(Stream::plain(socket));
+        return Ok(Stream { window, ..Stream::plain(socket) });
     }
     if !target.tls.direct {
         let mut request = BytesMut::new();
@@ -117,19 +118,21 @@ async fn open_tcp(
         // Read exactly one byte: anything after it must go through the TLS handshake.
         match socket.read_u8().await? {
             b'S' => {}
-            b'N' if target.tls.mode < TlsMode::Require => return Ok(Stream::plain(socket)),
+            b'N' if target.tls.mode < TlsMode::Require => {
+                return Ok(Stream { window, ..Stream::plain(socket) });
+            }
             b'N' => return Err(ConnectError::NoTls),
             _ => return Err(ConnectError::NotPostgres),
         }
     }
     let socket = target.tls.handshake(socket, &host.name).await?;
     let channel_binding = tls::channel_binding(socket.ssl());
-    Ok(Stream { socket: Box::pin(socket), encrypted: true, channel_binding })
+    Ok(Stream { socket: Box::pin(socket), encrypted: true, channel_binding, window })
 }
 
 impl Stream {
     fn plain(socket: impl Socket + 'static) -> Stream {
-        Stream { socket: Box::pin(socket), encrypted: false, channel_binding: None }
+        Stream { socket: Box::pin(socket), encrypted: false, channel_binding: None, window: None }
     }
 }
 

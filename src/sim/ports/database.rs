@@ -10,9 +10,9 @@ use super::letters::SimLetters;
 use super::replication::SimReplication;
 use crate::config::Outbox;
 use crate::model::{
-    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Identity,
-    KeyInfo, Lsn, Relation, Route, Rows, Selection, Server, Side, Slot, StreamOptions, TableName,
-    TableSchema, XidSnapshot,
+    CapturedRoute, CapturedTable, CatalogColumn, Checkpoint, ColumnDefinition, Coverage,
+    Exclusions, Fault, Gap, Identity, KeyInfo, Lsn, Published, Relation, Route, Rows, Selection,
+    Server, Side, Slot, StreamOptions, TableName, TableSchema, XidSnapshot,
 };
 use crate::plan::OutboxColumns;
 use crate::ports::{Catalog, Provisioned, Retention, RouteQuery, RowReader, RowStream, TableQuery};
@@ -31,8 +31,22 @@ pub struct SimDatabase {
 fn captured(oid: u32) -> CapturedTable {
     let Relation { table, columns, .. } = relation(oid);
     let key = if oid == ITEMS { vec!["id".to_owned()] } else { Vec::new() };
+    let column = |(number, definition)| CatalogColumn {
+        number,
+        type_oid: 23,
+        definition,
+        xid: 0,
+        has_initial_value: false,
+        labels: Vec::new(),
+    };
     let columns = columns.into_iter().map(|column| column.name).collect();
     CapturedTable {
+        columns: (1..).zip(table_schema(oid).columns).map(column).collect(),
+        current_key: Default::default(),
+        last_column: i16::MAX,
+        last_dropped_column: 0,
+        file: oid,
+        snapshot_obstacle: None,
         oid,
         name: table,
         is_partitioned: false,
@@ -92,7 +106,7 @@ impl SimDatabase {
 
     fn selection(&self) -> Selection {
         let oids = [ITEMS, LOG].into_iter().filter(|_| self.has_tables);
-        Selection { captured: oids.map(captured).collect(), open_gaps: Vec::new() }
+        Selection { captured: oids.map(captured).collect(), ..Selection::default() }
     }
 
     fn stream(&self, rows: VecDeque<Vec<String>>) -> SimRows {
@@ -198,7 +212,11 @@ impl Catalog for SimDatabase {
         })
     }
 
-    async fn scan(&self, _: &Mutex<Exclusions>) -> Result<(Coverage, Selection), Fault> {
+    async fn scan(
+        &self,
+        _: &Mutex<Exclusions>,
+        _: &Published,
+    ) -> Result<(Coverage, Selection), Fault> {
         self.query(|_| (Coverage::default(), self.selection())).await
     }
 
@@ -208,7 +226,14 @@ impl Catalog for SimDatabase {
             _ if oid == OUTBOX => Route::Outbox { index: 0, relation, definitions: Vec::new() },
             Some(_) if self.has_tables => {
                 let indexes = (0..relation.columns.len()).collect();
-                Route::Captured { table_schema: table_schema(oid), indexes, is_child: false }
+                let (column_numbers, lsn) = Default::default();
+                Route::Captured(Box::new(CapturedRoute {
+                    table_schema: table_schema(oid),
+                    indexes,
+                    is_child: false,
+                    column_numbers,
+                    lsn,
+                }))
             }
             _ => Route::Ignored,
         };

@@ -119,11 +119,13 @@ fn no_json_field_disappears() {
         ask(command, arguments, &[]);
     }
 
-    // A snapshot that waits for its topic, and a server that cannot be reached.
+    // A snapshot that waits for its topic, a new key, a suspended table, and a server that cannot be
+    // reached.
     relay.stop();
     scenario.db.execute("CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)");
-    scenario.set("tables.include", json!(["items", "late"]));
-    scenario.set("kafka.topics.create", false).set("kafka.topics.missing_after", "1h");
+    scenario.db.execute("ALTER TABLE items RENAME id TO item_id");
+    scenario.set("tables.include", json!(["items", "late", "absent"]));
+    scenario.set("kafka.topics.create", false).set("tables.on_trouble", "suspend");
     let relay = scenario.spawn();
     relay.wait_for_log("public.late does not exist");
     let closed = Port::reserve();

@@ -45,7 +45,7 @@ fn a_missing_topic_is_created_where_that_is_turned_on() {
 }
 
 #[test]
-fn a_missing_topic_is_waited_for_by_default_and_nothing_overtakes_its_event() {
+fn a_missing_topic_is_waited_for_where_that_is_set_and_nothing_overtakes_its_event() {
     let scenario = Scenario::new();
     let relay = scenario.set("kafka.topics.missing_after", "10m").start();
     let ids = scenario.insert_all(&[order("key").with_aggregate_type("refund"), order("key")]);

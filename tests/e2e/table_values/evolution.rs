@@ -32,7 +32,9 @@ fn added_dropped_and_tightened_columns_stay_backward_compatible() {
     ];
     for (index, (alteration, mut expected)) in steps.into_iter().enumerate() {
         scenario.db.execute(&format!("ALTER TABLE items {alteration}; UPDATE items SET id = 1"));
-        let record = records(&scenario, "items").remove(index + 1);
+        let mut updates = records(&scenario, "items");
+        updates.retain(|it| scenario.decode(it)["op"] == "u");
+        let record = updates.remove(index);
         expected["id"] = json!(1);
         assert_eq!(scenario.decode(&record)["after"], expected, "{alteration}");
         // SET NOT NULL leaves the schema as it was.
@@ -101,7 +103,8 @@ fn column_that_only_an_old_version_lacks_is_optional_under_a_transitive_mode() {
     scenario.db.execute("ALTER TABLE items ALTER stock DROP DEFAULT");
     assert_eq!(schema_findings(&scenario, "error"), "");
     scenario.db.execute("UPDATE items SET id = 1");
-    let record = records(&scenario, "items").remove(2);
+    let is_update = |it: &Record| scenario.decode(it)["op"] == "u";
+    let record = records(&scenario, "items").into_iter().rfind(is_update).unwrap();
     assert_eq!(scenario.decode(&record)["after"], json!({"id": 1, "label": "a", "stock": 3}));
     let schema: Value = scenario.registry.schema(record.schema_id()).parse().unwrap();
     let types = [0, 2].map(|at| &schema["fields"][0]["type"][1]["fields"][at]["type"]);
@@ -127,7 +130,8 @@ fn key_that_was_widened_while_the_relay_was_stopped_stays_required() {
 fn refused_schema_holds_the_change_until_the_subject_takes_it() {
     let (scenario, _relay, subject) = start_with_backward_subject();
     scenario.db.execute("ALTER TABLE items ALTER label TYPE int USING 5; UPDATE items SET id = 1");
-    let reason = letters(&scenario, 1).remove(0);
+    // The rewrite brings a snapshot, whose row is held behind the update.
+    let reason = letters(&scenario, 2).remove(0);
     assert!(reason.contains(&subject) && reason.contains("compatibility"), "{reason}");
 
     scenario.registry.set_compatibility(&subject, "NONE");

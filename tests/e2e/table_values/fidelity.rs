@@ -147,7 +147,7 @@ fn old_rows_are_encoded_after_their_labels_types_columns_and_tables_have_changed
     let _relay = scenario.start();
     assert_eq!(
         scenario.decode(&records(&scenario, "old")[0]),
-        json!({"id": 1, "feeling": "sad", "count": "1", "changed": 2, "filled": null})
+        json!({"id": 1, "feeling": "sad", "count": 1, "changed": 2, "filled": null})
     );
     assert_eq!(
         scenario.decode(&records(&scenario, "gone")[0]),

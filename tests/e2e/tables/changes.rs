@@ -126,8 +126,10 @@ fn rows_keep_the_table_schema_that_they_were_written_with() {
          ALTER TABLE people RENAME id TO number; INSERT INTO people VALUES (2, 'b', 7)",
     );
     let _relay = scenario.start();
-    let records = in_order(&scenario, "people", 3);
-    let seen = records.iter().map(|it| json!([it.key_text(), scenario.decode(it)["after"]]));
+    let records = in_order(&scenario, "people", 5);
+    // The renamed key brings a snapshot too.
+    let changes = records.iter().filter(|it| scenario.decode(it)["op"] != "r");
+    let seen = changes.map(|it| json!([it.key_text(), scenario.decode(it)["after"]]));
     let expected = [
         json!([r#"{"id":1}"#, {"id": 1, "name": null, "secret": "s"}]),
         json!([r#"{"id":1}"#, {"id": 1, "name": "a", "secret": "s"}]),

@@ -77,9 +77,9 @@ fn fold_after_churn(delivery: Delivery) -> Fold {
         db.execute(&format!(
             "ALTER PUBLICATION {publication} SET (publish = 'insert, update, delete')"
         ));
-        relay.wait_for_log("changes may have been missed");
+        relay.wait_for_log("publication was changed");
         relay.wait_until("the second snapshot", || {
-            relay.log().rsplit("may have been missed").next().unwrap().contains("published the")
+            relay.log().rsplit("publication was changed").next().unwrap().contains("published the")
         });
         relay
     });

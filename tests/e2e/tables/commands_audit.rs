@@ -145,10 +145,9 @@ fn audit_finds_nothing_in_rows_that_change_meanwhile_or_that_kafka_need_not_have
     let truncate = records.iter().find(|it| it.key.is_none()).unwrap();
     let last = records.iter().rfind(|it| it.partition != truncate.partition).unwrap();
     expire(&scenario, &topic, last.partition, last.offset);
-    scenario.kafka.produce(&topic, Some(b"\xFF"), Some(b"stranger"));
     let report = json(&scenario, &["audit", "--table", "items"], 0);
     assert!(report["tables"][0]["counts"]["expired"].as_u64() > Some(0), "{report:#}");
-    assert_eq!([&report["rows"], &report["tables"][0]["unreadable_keys"]], [0, 1]);
+    assert_eq!(report["rows"], 0);
 
     relay.stop();
     scenario.db.execute("UPDATE items SET version = -1; DELETE FROM items WHERE id > 100");
@@ -164,13 +163,18 @@ fn audit_finds_nothing_in_rows_that_change_meanwhile_or_that_kafka_need_not_have
     );
 }
 
-fn ask_for_removal(scenario: &Scenario, key: &Value) {
-    let request = json!({"postrider.removal.1": {"key": key, "is_tombstone": false}});
-    scenario.db.execute(&format!(
-        "INSERT INTO postrider.resends (relay, outbox, columns, binary_payload)
-         VALUES ('{}', 'public.items', '{request}', false)",
-        scenario.name
-    ));
+#[test]
+fn a_key_that_cannot_be_decoded_is_surplus_and_is_removed_by_its_bytes() {
+    let scenario = capturing(Scenario::new(), &["items"], ITEMS);
+    let _relay = scenario.start();
+    let topic = topic_of(&scenario, "items");
+    scenario.kafka.produce(&topic, Some(b"\xFF"), Some(b"stranger"));
+    let report = json(&scenario, &["audit", "--repair"], 0);
+    assert_eq!(findings(&report), ["items surplus \\xff"]);
+    assert_eq!(report["tables"][0]["unreadable_keys"], 1);
+    let mut records = scenario.kafka.read(&topic);
+    records.retain(|it| it.key.as_deref() == Some(b"\xFF"));
+    assert_eq!((records[1].partition, &records[1].value), (records[0].partition, &None));
 }
 
 #[test]

@@ -151,3 +151,13 @@ pub fn wait_for_ids(scenario: &Scenario, table: &str, ids: &[i64]) {
     poll(WAIT_TIMEOUT, || (found() == ids).then_some(()));
     assert_eq!(found(), ids, "the rows in the topic of {table}");
 }
+
+/// Asks the relay to remove a key of `items`, as `audit --repair` does.
+pub fn ask_for_removal(scenario: &Scenario, key: &Value) {
+    let request = json!({"postrider.removal.1": {"key": key, "is_tombstone": false}});
+    scenario.db.execute(&format!(
+        "INSERT INTO postrider.resends (relay, outbox, columns, binary_payload)
+         VALUES ('{}', 'public.items', '{request}', false)",
+        scenario.name
+    ));
+}

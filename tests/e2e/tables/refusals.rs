@@ -57,8 +57,7 @@ fn a_new_table_that_matches_a_pattern_is_captured_once_it_has_a_replica_identity
     let scenario = capturing(Scenario::new(), &["/public\\.shop_.*/"], "");
     let relay = scenario.start();
     scenario.db.execute("CREATE TABLE shop_a (id int); INSERT INTO shop_a VALUES (1)");
-    relay.wait_for_state("blocked");
-    relay.wait_for_log("public.shop_a has no replica identity");
+    relay.wait_for_log("public.shop_a is suspended: public.shop_a has no replica identity");
     scenario.db.execute("UPDATE shop_a SET id = 2; ALTER TABLE shop_a ADD PRIMARY KEY (id)");
     assert_eq!(change_events(&scenario, "shop_a", 1), json!([[{"id": 2}, "r", null, {"id": 2}]]));
 
@@ -88,7 +87,7 @@ fn a_user_managed_publication_is_never_altered_and_a_gap_in_it_is_repaired() {
     scenario.db.execute("ALTER PUBLICATION theirs DROP TABLE people");
     scenario.db.execute("UPDATE people SET version = 1");
     scenario.db.execute("ALTER PUBLICATION theirs ADD TABLE people");
-    relay.wait_for_log("changes may have been missed");
+    relay.wait_for_log("publication was changed");
     assert_eq!(change_events(&scenario, "people", 2)[1][3], json!({"id": 1, "version": 1}));
 }
 

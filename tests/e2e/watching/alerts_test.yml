@@ -108,6 +108,7 @@ tests:
       - { series: 'postrider_oldest_unconfirmed_seconds{job="p",instance="a"}', values: 90x20 0x70 }
       - { series: 'postrider_dead_letters_open{job="p",instance="a"}', values: 3x20 0x70 }
       - { series: 'postrider_gap_age_seconds{job="p",instance="a",table="t"}', values: 84000+60x90 }
+      - { series: 'postrider_table_suspended{job="p",instance="a",table="t"}', values: 1x20 stale }
       - { series: 'postrider_leaderships_total{job="p",instance="a"}', values: 0+1x20 20x70 }
       - { series: 'postrider_partition_count_changes_total{job="p",instance="a"}', values: 1x90 }
       - { series: 'postrider_consumer_lag_records{group="mail",topic="t"}', values: 50000x20 0x70 }
@@ -118,6 +119,7 @@ tests:
           - { labels: '{alertname="PostriderEventsLate",relay="shop"}', value: 1 }
           - { labels: '{alertname="PostriderDeadLetters",relay="shop"}', value: 1 }
           - { labels: '{alertname="PostriderGap",relay="shop"}', value: 1 }
+          - { labels: '{alertname="PostriderTableSuspended",relay="shop"}', value: 1 }
           - { labels: '{alertname="PostriderFlapping",relay="shop"}', value: 1 }
           - { labels: '{alertname="PostriderPartitionCountChanged",relay="shop"}', value: 1 }
           - { labels: '{alertname="PostriderConsumerLagging"}', value: 1 }

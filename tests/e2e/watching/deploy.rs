@@ -70,7 +70,7 @@ pub fn every_metric() -> String {
     commit_offset(&scenario, &group, 0, 0);
     scenario.kafka.produce(&topic, None, Some(b"earlier"));
     scenario.insert_all(&[order("a"), order("b")]);
-    scenario.set("tables.include", "/public.late/").set("kafka.topics.missing_after", "1h");
+    scenario.set("tables.include", "/public.late.*/");
     let relay = scenario.set("outbox.existing_rows", "publish").start();
     await_metric(&relay, &published(&topic), |count| count == 2.0);
     await_metric(&relay, "postrider_slot_lag_bytes", |_| true);
@@ -84,6 +84,9 @@ pub fn every_metric() -> String {
         "CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1); ANALYZE late",
     );
     await_metric(&relay, "postrider_snapshot_estimated_rows{table=\"public.late\"}", |_| true);
+    scenario.db.execute("ALTER TABLE late RENAME id TO late_id; CREATE TABLE late_copy (id int)");
+    await_metric(&relay, "postrider_table_stale_keys{table=\"public.late\"}", |_| true);
+    await_metric(&relay, "postrider_table_suspended{table=\"public.late_copy\"}", |_| true);
     relay.get("/metrics").unwrap().text()
 }
 

@@ -1,6 +1,6 @@
 //! Probes, metrics, logs and the status page.
 
-mod browser;
+pub mod browser;
 mod deploy;
 mod logs;
 mod metrics;
