@@ -12,6 +12,7 @@ mod harness_checks;
 mod installing;
 mod letters;
 mod manual;
+mod migrations;
 mod moving;
 mod relaying;
 mod routing;

@@ -3,6 +3,7 @@
 mod crashes;
 mod first_start;
 mod gaps;
+mod missing_topics;
 mod outages;
 mod renaming;
 mod setup;
