@@ -13,9 +13,9 @@ use postrider::codec::Encoder;
 use postrider::codec::avro::{Options, Plan, Scratch};
 use postrider::config;
 use postrider::model::{
-    Cell, ColumnDefinition, Lsn, Operation, RowChange, SourceInfo, TableName, TableSchema,
+    Cell, ColumnDefinition, Lsn, Operation, Position, RowChange, SourceInfo, TableName, TableSchema,
 };
-use postrider::plan::TableFormat;
+use postrider::plan::{Occasion, TableFormat};
 use postrider::source::pgoutput::{self, Message};
 use serde_json::Value as Json;
 
@@ -148,12 +148,9 @@ fn encode_table_change(bencher: Bencher, format: &str) {
          tables = {{ include = ['customers'], format = '{format}' }}"
     ))
     .unwrap();
-    let table_schema = TableSchema {
-        database: "shop".into(),
-        table: TableName { schema: "public".into(), name: "customers".into() },
-        columns: columns.map(|(name, kind, _)| ColumnDefinition::built_in(name, kind)).into(),
-        key: vec![0],
-    };
+    let table = TableName { schema: "public".into(), name: "customers".into() };
+    let definitions = columns.map(|(name, kind, _)| ColumnDefinition::built_in(name, kind));
+    let table_schema = TableSchema::new("shop".into(), table, definitions.into(), vec![0]);
     let format = TableFormat::new(config.tables.as_ref().unwrap(), table_schema);
     let (cells, lsn) = (columns.map(|(.., text)| Cell::Text(text)), Lsn(55_932_648));
     let commit_time_us = 1_772_368_200_250_113;
@@ -162,11 +159,18 @@ fn encode_table_change(bencher: Bencher, format: &str) {
         before: None,
         after: Some(&cells),
         counterpart: None,
-        source_info: SourceInfo { commit_time_us, xid: 767, lsn, last_commit_lsn: Some(lsn) },
+        source_info: SourceInfo {
+            commit_time_us,
+            xid: 767,
+            lsn,
+            last_commit_lsn: Some(lsn),
+            transaction: None,
+        },
     };
+    let occasion = Occasion { change: &change, position: Position::at(lsn), now_ns: 0 };
     let mut encoder = Encoder::new(&config, None);
     bencher.bench_local(|| {
-        black_box(format.encode(&mut encoder, black_box(&change), 0).unwrap());
+        black_box(format.encode(&mut encoder, format.topic(), black_box(&occasion)).unwrap());
     });
 }
 

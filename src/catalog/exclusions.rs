@@ -1,7 +1,8 @@
 //! Keeps excluded tables and columns excluded, under whatever name their rows arrive.
 //!
 //! The configuration excludes by name, and names change. So an exclusion applies to every name that
-//! the relay has seen for the table, its ancestors or the column.
+//! the relay has seen for the table, its ancestors or the column. So does a mask or a row filter,
+//! except that a masked column is left out under any other name.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -9,8 +10,12 @@ use std::sync::Mutex;
 use super::hierarchy::TableHierarchy;
 use super::wanted::is_wanted;
 use crate::config::{Config, Tables};
-use crate::model::{ColumnHistory, Exclusions, Fault, Relation, TableHistory, TableName, lock};
-use crate::plan::exclusions::excluded_as;
+use crate::model::{
+    ColumnHistory, Exclusions, Fault, Relation, Relatives, TableHistory, TableName, TableSchema,
+    lock,
+};
+use crate::plan::Shape;
+use crate::plan::exclusions::{excluded_as, exposed_key};
 use crate::postgres::Database;
 use crate::postgres::table_catalog::{self, Columns, Entry};
 
@@ -104,11 +109,13 @@ impl<'a> ResolvedExclusions<'a> {
 
         let TableHistory { names, columns, .. } = &mut history;
         let excludes = |table: &TableName, column: &ColumnHistory| {
-            column.names.iter().any(|name| self.tables.excludes_column(table, name))
+            column.names.iter().any(|name| self.tables.hides_column(table, name))
         };
         columns.retain(|column| names.iter().any(|table| excludes(table, column)));
         names.retain(|it| {
-            self.tables.excludes(it) || columns.iter().any(|column| excludes(it, column))
+            self.tables.excludes(it)
+                || self.tables.filters(it)
+                || columns.iter().any(|column| excludes(it, column))
         });
         if entry.has_had_children {
             history.shared_columns = all_columns;
@@ -123,7 +130,7 @@ impl<'a> ResolvedExclusions<'a> {
         let stream_names = || earlier.columns.iter().map(|column| &column.name);
         for former in stream_names() {
             if columns.iter().any(|it| it.names.contains(former))
-                || !table_names.iter().any(|table| self.tables.excludes_column(table, former))
+                || !table_names.iter().any(|table| self.tables.hides_column(table, former))
             {
                 continue;
             }
@@ -155,6 +162,47 @@ impl<'a> ResolvedExclusions<'a> {
 
     pub fn excluded_columns(&self, oid: u32) -> Vec<ColumnHistory> {
         lock(self.known).0.get(&oid).map(|it| it.columns.clone()).unwrap_or_default()
+    }
+
+    /// The other names under which a rule may apply to the table that has or had this `name`.
+    pub fn relatives(
+        &self,
+        (oid, name): (u32, &TableName),
+        ancestors: Vec<TableName>,
+    ) -> Relatives {
+        if self.tables.rules.is_empty() {
+            return Relatives::default();
+        }
+        let mut former =
+            lock(self.known).0.get(&oid).map(|it| it.names.clone()).unwrap_or_default();
+        former.retain(|it| it != name && !ancestors.contains(it));
+        Relatives { ancestors, former }
+    }
+
+    /// Whether a column is published under a mask, and has never been an excluded one.
+    pub fn is_masked(&self, oid: u32, shape: &Shape<'_>, column: &str) -> bool {
+        let is_excluded = |TableHistory { names, columns, .. }: &TableHistory| {
+            let own = columns.iter().filter(|it| it.names.iter().any(|name| name == column));
+            own.flat_map(|it| &it.names)
+                .any(|name| names.iter().any(|table| self.tables.excludes_column(table, name)))
+        };
+        shape.mask(column).is_some() && !lock(self.known).0.get(&oid).is_some_and(is_excluded)
+    }
+
+    /// Blocks if a column of the key is among the `withheld` ones, and may be masked under another name.
+    pub fn check_masked_key(
+        &self,
+        oid: u32,
+        schema: &TableSchema,
+        withheld: &[String],
+    ) -> Result<(), Fault> {
+        let Some(column) = exposed_key(self.tables, &lock(self.known), oid, schema, withheld)
+        else {
+            return Ok(());
+        };
+        Err(Fault::block(format!("column {column} is in the key of {}, and may be a masked one under a new name", schema.table))
+            .why("Every record's key would publish it.")
+            .fix(format!("add {column} = \"hash\" to the rule's masks, or take the mask out if it may be published")))
     }
 
     /// Whether a dropped table that was never seen may have held excluded rows or columns.

@@ -50,6 +50,10 @@ impl TableHierarchy {
         self.reachable(table, |it| &it.parents).split_off(1)
     }
 
+    pub fn names_above(&self, table: &Entry) -> Vec<TableName> {
+        self.above(table).iter().map(|it| it.name.clone()).collect()
+    }
+
     /// The table first, then its partitions at every level.
     pub fn with_partitions<'a>(&'a self, table: &'a Entry) -> Vec<&'a Entry> {
         if table.is_partitioned { self.with_all_below(table) } else { vec![table] }

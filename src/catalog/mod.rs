@@ -4,6 +4,7 @@
 mod exclusions;
 mod hierarchy;
 mod outbox_columns;
+mod outbox_patterns;
 pub mod predecessors;
 mod provision;
 mod relations;
@@ -16,6 +17,7 @@ pub mod trouble;
 mod wanted;
 
 pub use outbox_columns::{current_definitions, outbox_columns, resolve_types};
+pub use outbox_patterns::{MatchedOutboxes, with_matched_outboxes};
 pub use provision::Provision;
 pub use relations::route;
 pub use scan::CatalogScan;

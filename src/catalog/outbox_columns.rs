@@ -5,16 +5,16 @@ use crate::model::{ColumnDefinition, Fault, Relation, Side};
 use crate::plan::OutboxColumns;
 use crate::postgres::{Database, catalog, columns};
 
-/// Replaces the relation's domains by their base types. Returns the column definitions of a
-/// Debezium-style outbox. Other styles need none.
+/// Replaces the relation's domains by their base types. Returns the column definitions, if
+/// the outbox's records depend on them.
 pub async fn resolve_types(
     database: &Database,
     outbox: &Outbox,
     relation: &mut Relation,
 ) -> Result<Vec<ColumnDefinition>, Fault> {
-    let definitions = match outbox.debezium {
-        Some(_) => columns::describe(database, relation).await?,
-        None => Vec::new(),
+    let definitions = match outbox.needs_types() {
+        true => columns::describe(database, relation).await?,
+        false => Vec::new(),
     };
     catalog::resolve_domains(database, relation).await?;
     Ok(definitions)
@@ -25,7 +25,7 @@ pub async fn current_definitions(
     database: &Database,
     outbox: &Outbox,
 ) -> Result<Vec<ColumnDefinition>, Fault> {
-    if outbox.debezium.is_none() {
+    if !outbox.needs_types() {
         return Ok(Vec::new());
     }
     let relation = catalog::describe(database, &outbox.table).await?.ok_or_else(|| {

@@ -6,11 +6,12 @@ use super::scan::{CatalogScan, PublicationSql};
 use crate::config::{Config, ExistingRows, Outbox, Policy};
 use crate::dead_letters::migrations::Installed;
 use crate::model::{
-    Checkpoint, Coverage, Exclusions, Fault, FaultKind, Published, Relation, Selection, SqlState,
-    nearest, with_suggestion,
+    Checkpoint, Coverage, Exclusions, Fault, FaultKind, Published, Relation, Selection, Side,
+    SqlState, nearest, with_suggestion,
 };
 use crate::plan::{TablePlan, used_columns};
 use crate::postgres::connect::Connector;
+use crate::postgres::row_filter::{self, FilterQuery};
 use crate::postgres::xid_snapshot;
 use crate::postgres::{Database, catalog, members, publication, slot};
 
@@ -42,9 +43,78 @@ impl Provision<'_> {
                 Err(fault) if has_begun => tracing::warn!("{fault}"),
                 checked => checked?,
             }
+            self.check_filter(outbox, relation.oid, None).await?;
             relations.push(relation);
         }
         Ok(relations)
+    }
+
+    /// Returns whether the publication's entry has `outbox.where` as its filter.
+    async fn check_filter(
+        &self,
+        outbox: &Outbox,
+        oid: u32,
+        listing: Option<u32>,
+    ) -> Result<bool, Fault> {
+        let Some(filter) = outbox.filter.clone() else { return Ok(false) };
+        let Provision { config, database } = *self;
+        if let Some(tables) = &config.tables
+            && (tables.publication == config.postgres.publication
+                || publication::coverage(database, &tables.publication, &outbox.table)
+                    .await?
+                    .is_some_and(|it| it.listed))
+        {
+            return Err(Fault::config(format!("{} has a row filter, and tables.publication has the table too", outbox.table))
+                .why("The stream gets every row that either publication sends, and one that sends updates allows a filter only on the replica identity.")
+                .fix("name a publication without the outbox in tables.publication, or remove that key"));
+        }
+        let query = FilterQuery { oid, table: outbox.table.clone(), filter, listing };
+        let checked =
+            row_filter::check(database, vec![query], catalog::check_server(database).await?)
+                .await?;
+        Ok(checked.into_values().next().transpose()?.is_some_and(|it| it.is_listed))
+    }
+
+    /// What the publication sends of the outbox. `None` if either does not exist.
+    pub async fn coverage_of(
+        &self,
+        outbox: &Outbox,
+    ) -> Result<Option<publication::Coverage>, Fault> {
+        let mut coverage =
+            publication::coverage(self.database, &self.config.postgres.publication, &outbox.table)
+                .await?;
+        if let Some((coverage, filter)) = coverage.as_mut().zip(outbox.filter.clone()) {
+            let listing = coverage.listing.filter(|_| coverage.filtered);
+            coverage.wanted_filter =
+                Some((filter, self.check_filter(outbox, coverage.table_oid, listing).await?));
+        }
+        Ok(coverage)
+    }
+
+    /// The SQL that adds the outbox to the publication, or gives it its filter there.
+    pub async fn outbox_sql(
+        &self,
+        outbox: &Outbox,
+        may_add: bool,
+    ) -> Result<Option<String>, Fault> {
+        Ok(match self.coverage_of(outbox).await? {
+            Some(it) if !it.listed && may_add => Some(publication::add_table_sql(
+                &self.config.postgres.publication,
+                &outbox.table,
+                outbox.filter.as_ref(),
+            )),
+            Some(it)
+                if it.lacks_filter()
+                    && it.listing.is_some()
+                    && self.config.has_own_publication() =>
+            {
+                Some(publication::in_one_statement(&format!(
+                    "BEGIN {} END",
+                    it.add_again_sql(None)
+                )))
+            }
+            _ => None,
+        })
     }
 
     async fn no_such_table(&self, outbox: &Outbox) -> Result<Fault, Fault> {
@@ -60,8 +130,7 @@ impl Provision<'_> {
     }
 
     pub fn publication_sql(&self) -> String {
-        let tables = self.config.table_outboxes().map(|outbox| &outbox.table);
-        publication::create_sql(&self.config.postgres.publication, tables)
+        publication::create_sql(&self.config.postgres.publication, self.config.table_outboxes())
     }
 
     /// Creates the publication if it is missing. Once the relay `has_begun`, blocks instead.
@@ -87,8 +156,7 @@ impl Provision<'_> {
         let name = &self.config.postgres.publication;
         let mut found = Coverage::default();
         for outbox in self.config.table_outboxes() {
-            let Some(coverage) = publication::coverage(self.database, name, &outbox.table).await?
-            else {
+            let Some(coverage) = self.coverage_of(outbox).await? else {
                 let has_publication = publication::exists(self.database, name).await?;
                 return Err(if has_publication {
                     table_gone(outbox)
@@ -107,13 +175,12 @@ impl Provision<'_> {
     }
 
     /// Adds the outboxes that the `last` checkpoint does not know to the relay's own publication.
-    /// One that it knows has been taken out, and rows may have been missed, so that blocks.
+    /// One that it knows has been taken out, and rows may have been missed, so that blocks. Also
+    /// applies a new `outbox.where`.
     pub async fn add_new_outboxes(&self, last: &Checkpoint) -> Result<(), Fault> {
         let (config, name) = (self.config, &self.config.postgres.publication);
-        for outbox in config.table_outboxes().filter(|it| self.may_add_outbox(it, last)) {
-            let coverage = publication::coverage(self.database, name, &outbox.table).await?;
-            if coverage.is_some_and(|it| !it.listed) {
-                let sql = publication::add_table_sql(name, &outbox.table);
+        for outbox in config.table_outboxes().filter(|_| config.postgres.create) {
+            if let Some(sql) = self.outbox_sql(outbox, self.may_add_outbox(outbox, last)).await? {
                 let what = format!("{} in publication {name}", outbox.table);
                 match self.create(&what, &format!("{LOCK_TIMEOUT} {sql}")).await {
                     // The role may not. The check of the coverage blocks, with the SQL.
@@ -128,6 +195,18 @@ impl Provision<'_> {
     pub fn may_add_outbox(&self, outbox: &Outbox, last: &Checkpoint) -> bool {
         let is_known = last.coverage.contains_key(&outbox.table.to_string());
         !is_known && self.config.has_own_publication() && self.config.postgres.create
+    }
+
+    /// Fails on a rule that is for no table.
+    pub async fn check_rules(&self, last: &Checkpoint) -> Result<(), Fault> {
+        if self.config.tables.as_ref().is_none_or(|tables| tables.rules.is_empty()) {
+            return Ok(());
+        }
+        let exclusions = last.exclusions.clone().into();
+        let scan =
+            CatalogScan::take(self.config, self.database, &exclusions, Some(&last.published()))
+                .await?;
+        scan.and_then(|scan| scan.stray_rule).map_or(Ok(()), Err)
     }
 
     /// Updates the captured tables' publication if the relay owns it, and returns the tables.
@@ -225,13 +304,12 @@ impl Provision<'_> {
     }
 
     pub async fn check_empty(&self, outbox: &Outbox) -> Result<(), Fault> {
-        let count =
-            match catalog::count_rows(self.database, &outbox.table, MAX_ROWS_COUNTED).await? {
-                0 => return Ok(()),
-                1 => "1 row".to_owned(),
-                MAX_ROWS_COUNTED => format!("at least {MAX_ROWS_COUNTED} rows"),
-                rows => format!("{rows} rows"),
-            };
+        let count = match catalog::count_rows(self.database, outbox, MAX_ROWS_COUNTED).await? {
+            0 => return Ok(()),
+            1 => "1 row".to_owned(),
+            MAX_ROWS_COUNTED => format!("at least {MAX_ROWS_COUNTED} rows"),
+            rows => format!("{rows} rows"),
+        };
         let slots = slot::names(self.database).await?;
         let takeover = match slots.join(", ") {
             none if none.is_empty() => none,
@@ -249,6 +327,12 @@ impl Provision<'_> {
 }
 
 fn table_gone(outbox: &Outbox) -> Fault {
+    if outbox.is_matched {
+        return Fault::wait(
+            Side::Other,
+            format!("outbox {} has just been dropped or renamed", outbox.table),
+        );
+    }
     Fault::block(format!("table {} does not exist", outbox.table))
         .why("It was dropped or renamed, and events written elsewhere would never reach Kafka.")
         .fix("set outbox.table to its new name, or create it again and run `postrider setup`")

@@ -2,8 +2,9 @@
 
 use super::outbox_columns::resolve_types;
 use super::route::Router;
-use crate::config::Config;
+use crate::config::{Config, Outbox};
 use crate::model::{Fault, Gap, Relation, RelationColumn, Route};
+use crate::plan::TablePlan;
 use crate::ports::RouteQuery;
 use crate::postgres::{Database, catalog, table_catalog, xid_snapshot};
 
@@ -31,6 +32,16 @@ pub async fn route(
         }
         outbox = names.into_iter().find_map(by_name);
     }
+    // A table that a pattern has yet to find, or that is gone by now.
+    let is_match = |it: &Outbox| {
+        it.matches_table(&relation.table) && TablePlan::check_outbox(it, relation).is_ok()
+    };
+    outbox = outbox.or_else(|| {
+        config
+            .outboxes
+            .iter()
+            .position(|it| is_match(it) && (it.filter.is_none() || config.has_own_publication()))
+    });
     if let Some(index) = outbox {
         let mut relation = relation.clone();
         let definitions = resolve_types(database, &config.outboxes[index], &mut relation).await?;

@@ -12,6 +12,7 @@ use crate::model::{
     CapturedRoute, CapturedTable, Cutoff, Exclusions, Fault, Gap, KeyInfo, KeyVersion, Lsn,
     Relation, RelationKey, ReplicaIdentity, Route, Side, TableName, TablePast, lock, unknown_key,
 };
+use crate::plan::Shape;
 use crate::plan::exclusions::{keeps_column, misses_exclusion_of};
 use crate::postgres::table_catalog::{self, Entry};
 use crate::postgres::{Database, xid_snapshot};
@@ -87,12 +88,27 @@ impl Router<'_> {
                 return Ok(Route::Unreadable(own.table.clone(), unknown_key(&own.table)));
             }
         };
-        let table_schema = describe_schema(database, &own, key, &self.past.types).await?;
-        let key = Vec::from_iter(table_schema.key_names().map(String::as_str));
-        if let Err(fault) = resolved.check_key(oid, &own.table, &key) {
+        let mut table_schema = describe_schema(database, &own, key, &self.past.types).await?;
+        let ancestors = match hierarchy.find(own.oid) {
+            Some(table) => hierarchy.names_above(table),
+            None => {
+                self.last_seen(own.oid).map(|it| it.relatives.ancestors.clone()).unwrap_or_default()
+            }
+        };
+        table_schema.relatives = resolved.relatives((own.oid, &own.table), ancestors);
+        let shape = Shape::of(tables, &table_schema);
+        let is_exposed = |name: &str| !resolved.is_masked(oid, &shape, name);
+        let key = Vec::from_iter(
+            table_schema.key_names().map(String::as_str).filter(|it| is_exposed(it)),
+        );
+        let mut withheld = self.withheld(&resolved, relation, &own);
+        withheld.retain(|name| is_exposed(name));
+        let checked = resolved.check_key(oid, &own.table, &key);
+        if let Err(fault) =
+            checked.and_then(|()| resolved.check_masked_key(oid, &table_schema, &withheld))
+        {
             return Ok(Route::Unreadable(own.table, fault));
         }
-        let withheld = self.withheld(&resolved, relation, &own);
         let (table_schema, kept) = table_schema.without(&withheld);
         Ok(Route::Captured(Box::new(CapturedRoute {
             table_schema,
@@ -247,7 +263,7 @@ impl Router<'_> {
         let is_excluded = |name: &String| {
             excluded.iter().any(|it| it.names.contains(name))
                 || of_target.contains(name)
-                || self.tables.excludes_column(&relation.table, name)
+                || self.tables.hides_column(&relation.table, name)
         };
         let names = || relation.columns.iter().map(|column| &column.name);
         // The stream has no column numbers. If an excluded column is not found by name, it may be

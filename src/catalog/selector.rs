@@ -6,19 +6,65 @@ use super::exclusions::ResolvedExclusions;
 use super::hierarchy::TableHierarchy;
 use super::trouble::{Effect, Trouble};
 use super::wanted::{is_reserved, is_wanted};
-use crate::config::{Config, Tables};
-use crate::model::{Fault, Gap, Published, TableName, nearest, with_suggestion};
-use crate::plan::topic_of;
+use crate::config::{Config, Rule, Selector, Tables};
+use crate::model::{Fault, Gap, Published, Relatives, TableName, nearest, with_suggestion};
+use crate::plan::Shape;
 use crate::postgres::table_catalog::Entry;
 
 pub struct TableSelector<'a> {
     pub config: &'a Config,
     pub tables: &'a Tables,
+    pub database: &'a str,
     pub hierarchy: &'a TableHierarchy,
     pub resolved: &'a ResolvedExclusions<'a>,
 }
 
-impl TableSelector<'_> {
+impl<'a> TableSelector<'a> {
+    pub fn relatives(&self, table: &Entry) -> Relatives {
+        self.resolved.relatives((table.oid, &table.name), self.hierarchy.names_above(table))
+    }
+
+    pub fn shape(&self, table: &Entry) -> Shape<'a> {
+        Shape::new(self.tables, self.database, &table.name, &self.relatives(table))
+    }
+
+    /// Fails on a rule that is for none of the `chosen` tables. A misspelt name would publish what the
+    /// rule is meant to hide.
+    pub fn check_rules(&self, chosen: &[u32], published: &Published) -> Result<(), Fault> {
+        if self.tables.rules.is_empty() {
+            return Ok(());
+        }
+        let mut names = Vec::from_iter(self.tables.named().cloned());
+        for table in chosen.iter().map(|oid| self.hierarchy.get(*oid)) {
+            let Relatives { ancestors, former } = self.relatives(table);
+            names.extend(
+                self.hierarchy
+                    .with_all_below(table)
+                    .iter()
+                    .map(|it| it.name.clone())
+                    .chain(ancestors)
+                    .chain(former),
+            );
+        }
+        let is_stray = |selector: &&Selector<TableName>| match selector {
+            Selector::Name(name) if published.tables.contains_key(&name.to_string()) => false,
+            _ => !names.iter().any(|name| selector.matches(name)),
+        };
+        let mut rules = self.tables.rules.iter().filter(|rule| !rule.is_optional);
+        let Some((Rule { number, .. }, stray)) =
+            rules.find_map(|rule| Some((rule, rule.matches.iter().find(is_stray)?)))
+        else {
+            return Ok(());
+        };
+        let (stray, names) =
+            (stray.to_string(), Vec::from_iter(names.iter().map(TableName::to_string)));
+        let fix = "name a table that tables.include chooses. If the table comes later, set optional = true";
+        Err(Fault::config(format!(
+            "[[tables.rules]] number {number} matches {stray}, and no such table is published"
+        ))
+        .fix(with_suggestion(nearest(&stray, names.iter().map(String::as_str)), fix)))
+    }
+
     /// The OIDs of the tables to capture. A partition's changes arrive under its root's name if
     /// `by_root`, and otherwise under its own.
     pub fn tables(&self, by_root: bool) -> Result<Vec<u32>, Fault> {
@@ -111,6 +157,20 @@ impl TableSelector<'_> {
             .why("PostgreSQL sends its rows under that name, with nothing to tell them apart.")
             .fix("exclude the whole table; or choose the other partitions, under a publication without publish_via_partition_root"));
         }
+        let below = self.hierarchy.with_all_below(table);
+        let has_own_filter = |it: &&&Entry| {
+            (table.is_partitioned || self.tables.rank(&it.name).is_none())
+                && self.shape(it).filter() != self.shape(table).filter()
+        };
+        if let Some(member) =
+            below[1..].iter().filter(|_| !self.tables.rules.is_empty()).find(has_own_filter)
+        {
+            return Err(Fault::config(format!(
+                "{} has a row filter of its own, and its rows go out as those of {}",
+                member.name, table.name
+            ))
+            .fix(format!("give the filter to {}", table.name)));
+        }
         // A misspelt column would be published, though it was meant to stay private.
         let relatives =
             self.hierarchy.above(table).into_iter().chain(self.hierarchy.with_all_below(table));
@@ -135,12 +195,17 @@ impl TableSelector<'_> {
     fn topic_troubles(&self, chosen: &[&Entry], published: &Published) -> Vec<Trouble> {
         let (mut troubles, mut topics) = (Vec::new(), HashMap::new());
         let is_published = |table: &TableName| published.tables.contains_key(&table.to_string());
-        let (old, new): (Vec<_>, Vec<_>) =
-            chosen.iter().map(|it| &it.name).partition(|it| is_published(it));
-        for table in old.into_iter().chain(new) {
-            let topic = topic_of(self.tables, table);
-            if self.config.bad_events.topic.as_ref() == Some(&topic) {
-                let fault = Fault::config(format!("bad_events.topic is the topic of {table}"));
+        let (old, new): (Vec<&Entry>, Vec<_>) =
+            chosen.iter().partition(|it| is_published(&it.name));
+        for entry in old.into_iter().chain(new) {
+            let (table, routing) = (&entry.name, self.shape(entry).routing);
+            let topic = &routing.topic;
+            let reserved = [
+                ("bad_events.topic", &self.config.bad_events.topic),
+                ("tables.transaction_topic", &self.tables.transaction_topic),
+            ];
+            if let Some((key, _)) = reserved.iter().find(|(_, it)| it.as_ref() == Some(topic)) {
+                let fault = Fault::config(format!("{key} is the topic of {table}"));
                 troubles.push(Trouble::new(
                     table,
                     Effect::Unpublishable,
@@ -148,8 +213,16 @@ impl TableSelector<'_> {
                 ));
             }
             // In Kafka, topic names that differ only in `.` and `_` collide.
-            let first = *topics.entry(topic.replace('.', "_")).or_insert(table);
-            if first != table {
+            let (first, spelling, has_plain_keys) =
+                topics.entry(topic.replace('.', "_")).or_insert((table, topic.clone(), false));
+            let collides =
+                spelling != topic || !routing.may_share && std::mem::replace(has_plain_keys, true);
+            if collides && routing.is_routed() {
+                let fault = Fault::config(format!("{first} and {table} would share topic {topic}"))
+                    .why("Rows of one would replace those of the other that have the same key.")
+                    .fix("set key.table_field in the rule that gives the topic, or unique_keys = true if their keys never collide");
+                troubles.push(Trouble::new(table, Effect::Unpublishable, fault));
+            } else if collides {
                 let fault = Fault::config(format!("{first} and {table} would share topic {topic}"))
                     .why("Rows of one would replace those of the other that have the same key.")
                     .fix("leave one out with tables.exclude, and give it to a relay with another tables.topic_prefix; \

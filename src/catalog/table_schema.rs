@@ -30,6 +30,7 @@ pub async fn table_schema(
             .iter()
             .any(|it| it.name == then.name && form(&it.data_type) == form(&then.data_type))
     });
+    let table_schema = TableSchema { relatives: table.relatives.clone(), ..table_schema };
     Ok(is_unaltered.then(|| table_schema.without(&table.withheld).0))
 }
 
@@ -46,5 +47,5 @@ pub async fn describe_schema(
     // Key columns are NOT NULL, even if retyped or renamed since. An optional field would change
     // the key's bytes, and register a schema version that the next one is not compatible with.
     key.iter().for_each(|at| columns[*at].not_null = true);
-    Ok(TableSchema { database: name.get(0), table: relation.table.clone(), columns, key })
+    Ok(TableSchema::new(name.get(0), relation.table.clone(), columns, key))
 }

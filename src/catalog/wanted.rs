@@ -13,7 +13,14 @@ pub fn is_wanted(config: &Config, table: &TableName) -> bool {
 
 /// Whether the table is an outbox or one of the relay's own. No pattern selects those.
 pub fn is_reserved(config: &Config, table: &TableName) -> bool {
-    let is_own = migrations::TABLES.contains(&table.name.as_str()) || table.name == RESENDS_TABLE;
-    table.schema == config.postgres.schema && is_own
-        || config.table_outboxes().any(|outbox| outbox.table == *table)
+    is_relays_own(config, table)
+        || config
+            .outboxes
+            .iter()
+            .any(|outbox| outbox.table == *table || outbox.matches_table(table))
+}
+
+pub fn is_relays_own(config: &Config, table: &TableName) -> bool {
+    table.schema == config.postgres.schema
+        && (migrations::TABLES.contains(&table.name.as_str()) || table.name == RESENDS_TABLE)
 }

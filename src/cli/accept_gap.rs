@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use super::configuration;
 use super::flags::ConfirmArgs;
 use super::output;
-use crate::config;
 use crate::maintain::accept_gap::{GapAcceptor, ResumePoint};
 use crate::model::{Fault, printable};
 
 pub async fn run(args: ConfirmArgs, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load(config_file).await?;
     // Release the connections and locks while the user decides, and check again afterwards.
     let gap = match GapAcceptor::connect_and_lock(&config).await? {
         Some(acceptor) => acceptor.find_gap().await?,

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::configuration;
 use super::report::{self, counted, say};
 use super::rows::Rows;
 use super::{output, resend};
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::inspect::EventStatus;
 use crate::inspect::audit::tables::DEFAULT_MAX_KEYS;
 use crate::inspect::audit::{self, MAX_REPAIRS, Progress, Report, Scope};
@@ -59,7 +60,7 @@ struct Document<'a> {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load(config_file).await?;
     let scope = Scope {
         selection: args.rows.into(),
         timeout: args.wait,

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::configuration;
 use super::output;
 use super::report::{self, counted, say};
-use crate::config;
 use crate::inspect::doctor::{self, Finding, Report, Severity};
 use crate::model::Fault;
 
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load_if_reachable(config_file).await?;
     let report = report::with_progress(doctor::run_checks(&config, args.long_transaction), || {
         "checking".into()
     })

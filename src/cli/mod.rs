@@ -3,6 +3,7 @@
 mod accept_gap;
 mod audit;
 mod completions;
+mod configuration;
 mod dlq;
 mod doctor;
 mod flags;
@@ -11,6 +12,7 @@ mod init;
 mod input;
 mod man;
 mod output;
+mod preview;
 mod report;
 mod resend;
 mod rows;
@@ -59,6 +61,8 @@ enum Command {
     ImportDebezium(import_debezium::Args),
     /// Create what the relay needs, or print it for an administrator to run
     Setup(setup::Args),
+    /// Print the records that rows would become, and publish nothing
+    Preview(preview::Args),
     /// Print events, decoded
     Tail(tail::Args),
     /// Check, register and try out schemas
@@ -119,6 +123,7 @@ async fn dispatch(cli: Cli) -> Result<(), Fault> {
         Command::Init(args) => init::run(args, file).await,
         Command::ImportDebezium(args) => import_debezium::run(&args),
         Command::Setup(args) => setup::run(args, file).await,
+        Command::Preview(args) => preview::run(args, file).await,
         Command::Tail(args) => tail::run(args, file).await,
         Command::Schema(args) => schema::run(args, file).await,
         Command::Dlq(args) => dlq::run(args, file).await,

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::configuration;
 use super::output;
 use super::report::{self, counted, say};
 use super::rows::Rows;
-use crate::config;
 use crate::maintain::resend::{
     Outcome, Request, Resender, SelectedRows, TableResender, check_destination,
 };
@@ -51,7 +51,7 @@ struct SendOptions {
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     if !args.table.is_empty() {
-        let config = config::load(config_file)?;
+        let config = configuration::load(config_file).await?;
         let resender = TableResender::connect(&config).await?;
         let tables = resender.select(&args.table).await?;
         let rows = resender.count(&tables).await?;
@@ -69,7 +69,7 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
             "give ids, or --since, --until, --topic, --key or --type; or --table for a snapshot",
         ));
     }
-    let config = config::load(config_file)?;
+    let config = configuration::load(config_file).await?;
     if config.tables.is_some() && config.table_outboxes().next().is_none() {
         return Err(Fault::config(
             "ids and filters choose an outbox's rows, and this relay has none",

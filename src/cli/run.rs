@@ -5,6 +5,8 @@ use std::path::Path;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use crate::config::Config;
+use crate::maintain::outbox_patterns::follow_patterns;
 use crate::maintain::stale_keys;
 use crate::model::Fault;
 use crate::monitor::Monitor;
@@ -27,12 +29,18 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
         tracing::warn!("{warning}");
     }
     let monitor = Monitor::start(&config, http::serve)?;
-    let servers = Servers::for_relaying(&config, monitor.status.clone());
     let relay = async {
         stale_keys::start_removing(&config, monitor.status.clone())?;
-        Relay::new(&config, &servers?, monitor.status.clone(), stop, args.exit_on_blocked)
-            .run()
-            .await
+        let relay = async |config: &Config, stop| {
+            let servers = Servers::for_relaying(config, monitor.status.clone())?;
+            Relay::new(config, &servers, monitor.status.clone(), stop, args.exit_on_blocked)
+                .run()
+                .await
+        };
+        match config.outbox_patterns().next() {
+            Some(_) => follow_patterns(&config, &monitor.status, stop, relay).await,
+            None => relay(&config, stop).await,
+        }
     };
     let outcome = relay.await;
     monitor.finish().await;

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::configuration;
 use super::output;
-use crate::config::{self, Config, ExistingRows};
+use crate::config::{Config, ExistingRows};
 use crate::kafka::{DEFAULT_REPLICAS, TopicPlan};
 use crate::maintain::rights::{self, Acl};
 use crate::maintain::setup::{self, Setup, Step, TableNeeds};
@@ -22,7 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let mut config = config::load(config_file)?;
+    let mut config = configuration::load_if_reachable(config_file).await?;
     if args.print {
         // Turn snapshots off, since the role may be unable to read the tables until the script
         // runs.

@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
+use super::configuration;
 use super::output;
 use super::report::{self, field, say};
-use crate::config;
 use crate::inspect::size;
 use crate::inspect::status::{Leader, Rates, Report, Reporter};
 use crate::model::Fault;
@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load_if_reachable(config_file).await?;
     let mut monitor = Reporter::new(&config)?;
     loop {
         let report = monitor.report().await;

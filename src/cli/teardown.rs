@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
+use super::configuration;
 use super::flags::ConfirmArgs;
 use super::output;
 use super::report::{self, say};
-use crate::config;
 use crate::maintain::teardown::Teardown;
 use crate::model::Fault;
 
 pub async fn run(args: ConfirmArgs, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load(config_file).await?;
     let teardown = Teardown::plan(&config).await?;
     let asks = !args.yes && !args.dry_run && !teardown.removals.is_empty();
     for removal in teardown.removals.iter().filter(|_| asks || args.dry_run) {

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use super::configuration;
 use super::report::{self, field, say};
 use super::{output, time};
-use crate::config;
 use crate::inspect::trace::{self, DEFAULT_MAX_RECORDS, Query, Trace, TraceTarget};
 use crate::model::Fault;
 
@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load_if_reachable(config_file).await?;
     let is_by_id = args.correlation_id.is_none();
     let target = args.id.map_or_else(
         || TraceTarget::Correlation(args.correlation_id.unwrap_or_default()),

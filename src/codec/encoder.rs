@@ -20,6 +20,7 @@ pub struct Encoder {
     scratch: Scratch,
     key: Vec<u8>,
     value: Vec<u8>,
+    /// For a header, or for a value that encloses another.
     header: Vec<u8>,
 }
 
@@ -64,11 +65,13 @@ impl Encoder {
         Buffers { key, value, header, schemas: writers.schemas.as_deref() }
     }
 
-    /// Encodes an event of `config.outboxes[outbox]`.
+    /// Encodes an event of `config.outboxes[outbox]`. `enclose` writes the record's value around the
+    /// encoded one.
     pub(crate) fn encode_event<'a>(
         &'a mut self,
         outbox: usize,
         event: &'a Event<'_>,
+        enclose: Option<impl FnOnce(&[u8], &mut Vec<u8>)>,
     ) -> Result<Record<'a>, EncodeError> {
         let OutboxFormat { keys, values, encoding, options } = &self.outboxes[outbox];
         let (scratch, writers) = (&mut self.scratch, &mut self.writers);
@@ -79,12 +82,19 @@ impl Encoder {
 
         let converted = event.converted.as_deref();
         let value = match converted {
-            None => {
-                (event.payload.as_deref()).map(|it| values.encode_payload(it, context, value_out))
-            }
+            None => event
+                .wrapped
+                .as_deref()
+                .or(event.payload.as_deref())
+                .map(|it| values.encode_payload(it, context, value_out)),
             Some(it) => it.value.as_ref().map(|it| finish(it, false, *values, context, value_out)),
         };
-        let value = value.transpose()?;
+        let mut value = value.transpose()?;
+        if let Some((enclose, inner)) = enclose.zip(value) {
+            reset(&mut self.header);
+            enclose(inner, &mut self.header);
+            value = Some(&self.header);
+        }
         let key = match converted {
             None => event.key.as_deref().map(|it| keys.encode_key(it, context, key_out)),
             Some(it) => it.key.as_ref().map(|it| finish(it, true, *keys, context, key_out)),

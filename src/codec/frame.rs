@@ -83,7 +83,7 @@ impl TableFrame {
     /// optional in the registered schema.
     pub fn write<'a>(
         &self,
-        schemas: Option<&dyn Schemas>,
+        (schemas, topic): (Option<&dyn Schemas>, &str),
         out: &'a mut Vec<u8>,
         write: impl FnOnce(&[usize], &mut Vec<u8>) -> Result<(), BadEvent>,
     ) -> Result<&'a [u8], EncodeError> {
@@ -91,11 +91,15 @@ impl TableFrame {
             self.frame.write(out, |out| write(&[], out))?;
             return Ok(out);
         };
-        let writer = match self.writer.get() {
+        let (spec, other) = (spec.as_ref().map_err(Clone::clone)?, OnceLock::new());
+        // Each topic has subjects of its own, and only the frame's own topic has its writer kept.
+        let kept = if spec.topic == topic { &self.writer } else { &other };
+        let writer = match kept.get() {
             Some(writer) => writer,
             None => {
-                let writer = find_writer(schemas, spec.as_ref().map_err(Clone::clone)?)?;
-                self.writer.get_or_init(|| writer)
+                let writer =
+                    find_writer(schemas, &WriterSpec { topic: topic.into(), ..spec.clone() })?;
+                kept.get_or_init(|| writer)
             }
         };
         writer.rule_guard.check()?;

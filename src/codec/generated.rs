@@ -42,9 +42,10 @@ impl Candidates {
         schema: &connect::Schema,
         row: Option<connect::Schema>,
     ) -> Result<Candidates, BadEvent> {
-        let record = schema.name.clone().unwrap_or_default();
+        let exact = compile(text.into())?;
+        let record = normalized::defined_name(&exact.normalized).unwrap_or_default();
         Ok(Candidates {
-            exact: compile(text.into())?,
+            exact,
             is_key: row.is_none(),
             verbatim_record: format!("{topic}.{}", normalized::short_name(&record)),
             record,

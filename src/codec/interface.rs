@@ -26,6 +26,15 @@ pub trait Codec: Sync {
         self.schema_source() != SchemaSource::None
     }
 
+    /// The media type of an outbox's values.
+    fn content_type(&self) -> &'static str {
+        match self.notation() {
+            Notation::Json => "application/json",
+            _ if self.uses_registry() => "application/avro",
+            _ => "application/octet-stream",
+        }
+    }
+
     /// Encodes an outbox's payload. Returns `payload` itself, or `out`, which starts out empty.
     fn encode_payload<'a>(
         &self,

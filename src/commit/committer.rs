@@ -121,6 +121,9 @@ impl Committer {
                     entry.insert(suspension);
                 }
             }
+            StateChange::TransactionBegun(commit_lsn) => {
+                self.checkpoint.begun_transaction = Some(commit_lsn)
+            }
             StateChange::Resumed { table } => {
                 tracing::info!("{table} is no longer suspended");
                 suspended.remove(&table);

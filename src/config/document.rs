@@ -28,6 +28,7 @@ pub struct Document {
     pub shared: Entries,
     /// Has at least one element.
     pub outboxes: Vec<Entries>,
+    pub rules: Vec<Entries>,
 }
 
 impl Document {
@@ -40,20 +41,18 @@ impl Document {
             Fault::config(format!("{source} has a number that is too large"))
                 .fix("correct it, or put it in quotes if it is text")
         })?;
-        let mut outboxes = Vec::new();
-        if let Some(Value::Array(blocks)) = top.get("outbox") {
-            for (index, block) in blocks.iter().enumerate() {
-                let mut entries = Entries::new();
-                let place = format!(" in [[outbox]] number {}", index + 1);
-                flatten("outbox", block, if blocks.len() > 1 { &place } else { "" }, &mut entries)?;
-                outboxes.push(entries);
-            }
-            if outboxes.is_empty() {
-                return Err(Fault::config("outbox is an empty list")
-                    .fix("remove it, or give each table an [[outbox]] section"));
-            }
-            top.retain(|key, _| key != "outbox");
+        let outboxes = sections(&mut top, "outbox", "outbox")?;
+        if outboxes.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Fault::config("outbox is an empty list")
+                .fix("remove it, or give each table an [[outbox]] section"));
         }
+        let mut outboxes = outboxes.unwrap_or_default();
+        let rules = match top.get_mut("tables") {
+            Some(Value::Table(tables)) => {
+                sections(tables, "rules", "tables.rules")?.unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
         let mut entries = Entries::new();
         for (key, value) in &top {
             flatten(key, value, "", &mut entries)?;
@@ -63,8 +62,25 @@ impl Document {
         if outboxes.is_empty() || !outbox.is_empty() {
             outboxes.push(outbox);
         }
-        Ok(Document { shared, outboxes })
+        Ok(Document { shared, outboxes, rules })
     }
+}
+
+/// Takes the `[[key]]` sections out of `parent`, whose member `name` they are.
+fn sections(parent: &mut Table, name: &str, key: &str) -> Result<Option<Vec<Entries>>, Fault> {
+    let Some(Value::Array(blocks)) = parent.get(name) else { return Ok(None) };
+    let mut sections = Vec::new();
+    for (index, block) in blocks.iter().enumerate() {
+        let place = format!(" in [[{key}]] number {}", index + 1);
+        flatten(
+            key,
+            block,
+            if blocks.len() > 1 { &place } else { "" },
+            sections.push_mut(Entries::new()),
+        )?;
+    }
+    parent.retain(|member, _| member != name);
+    Ok(Some(sections))
 }
 
 /// Adds `value` to `entries` under dotted keys. The parser bounds the recursion depth.

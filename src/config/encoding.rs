@@ -55,15 +55,9 @@ impl Encoding {
 }
 
 pub fn read(values: Values) -> Result<Encoding, Fault> {
-    let mut types = BTreeMap::new();
-    for (key, event_type) in values.below("encoding.types") {
-        types.extend(values.text(key)?.map(|record| (event_type.to_owned(), record)));
-    }
-    let mut versions = BTreeMap::new();
-    for (key, record) in values.below("encoding.versions") {
-        let version = values.number(key, 1..=i32::MAX.unsigned_abs())?;
-        versions.extend(version.map(|version| (record.to_owned(), version)));
-    }
+    let types = values.map("encoding.types", |key| values.text(key))?;
+    let versions =
+        values.map("encoding.versions", |key| values.number(key, 1..=i32::MAX.unsigned_abs()))?;
     let [raw_key_bytes, raw_value_bytes] = values.flags("encoding.raw_bytes", ["key", "value"])?;
     Ok(Encoding {
         format: values.choice("encoding.format", &variants())?.unwrap_or(Format::Avro),

@@ -84,6 +84,7 @@ fn key_of(path: &str) -> (Option<usize>, String) {
     let key = as_written.to_ascii_lowercase();
     let key = match keys::map_of(&key) {
         Some(map) if map.starts_with("kafka.") => format!("{map}{}", kafka_name(&key[map.len()..])),
+        Some(map) if map == "outbox.columns." => key,
         // Event types and record names are case-sensitive.
         Some(map) => format!("{map}{}", &as_written[map.len()..]),
         None => key,

@@ -19,6 +19,8 @@ pub struct Kafka {
     pub checkpoint_topic: String,
     pub transactional_id: String,
     pub position_header: bool,
+    /// Whether the first record for a topic is compared with the last one that is there.
+    pub checks_takeover: bool,
     pub topics: Topics,
 }
 
@@ -53,6 +55,7 @@ pub fn read(values: Values, name: &str) -> Result<Kafka, Fault> {
             .text("kafka.transactional_id")?
             .unwrap_or_else(|| format!("postrider.{name}")),
         position_header: values.boolean("kafka.position_header")?.unwrap_or(true),
+        checks_takeover: values.boolean("kafka.check_takeover")?.unwrap_or(false),
         topics: topics(values)?,
     })
 }

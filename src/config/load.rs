@@ -88,7 +88,7 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
     let deliveries =
         [("at-least-once", Delivery::AtLeastOnce), ("exactly-once", Delivery::ExactlyOnce)];
     let postgres = services::postgres(values, &name, url.unwrap_or(Secret::Text(String::new())))?;
-    let tables = tables::read(values, &name, &postgres)?;
+    let tables = tables::read(values, &document.rules, &name, &postgres)?;
     // The default outbox applies only if the relay would otherwise have nothing to publish.
     let has_outbox = tables.is_none() || document.outboxes.iter().any(|keys| !keys.is_empty());
     let config = Config {

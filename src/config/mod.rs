@@ -2,20 +2,28 @@
 //!
 //! An error names the key and never repeats its value: a secret can be pasted under any key.
 
+mod cloudevents;
 mod columns;
 pub mod debezium;
 mod document;
 mod encoding;
 mod environment;
+mod fields;
 mod kafka;
 mod kafka_properties;
 mod keys;
 mod load;
+mod masks;
+mod members;
 mod names;
 mod oauth;
 mod outbox;
+mod record_options;
+mod release;
 mod rewrite;
+mod rules;
 mod secret;
+mod selector;
 mod services;
 mod settings;
 pub mod spelling;
@@ -27,16 +35,24 @@ mod values;
 #[cfg(test)]
 mod tests;
 
+pub use cloudevents::CloudEvents;
 pub use columns::{Column, Columns, HeaderColumn};
 pub use encoding::{Encoding, Format, KeyFormat};
+pub use fields::{AddedField, Cast, FieldEdits, Metadata};
 pub use kafka::{Kafka, Topics};
 pub use keys::KEYS;
 pub use load::{DEFAULT_FILE, load, load_for_schemas, parse};
+pub use masks::{Mask, MaskKey};
+pub use members::{Decode, Derived, DerivedFrom};
 pub use names::TopicPart;
 pub use oauth::{OAuth, TokenEndpoint, TokenSource};
-pub use outbox::{ExistingRows, Outbox, default_outbox_table};
+pub use outbox::{ExistingRows, Outbox, WrappedMember, default_outbox_table};
+pub use record_options::{Deletes, RecordKind, RecordOptions};
+pub use release::Release;
 pub use rewrite::Rewrite;
+pub use rules::{KeyColumns, NewTopic, Route, Rule};
 pub use secret::Secret;
+pub use selector::{Selector, pattern_text};
 pub use services::{
     LargePayloads, Otlp, Postgres, Registry, RegistryLogin, SubjectStrategy, Tls, default_slot_name,
 };
@@ -45,7 +61,7 @@ pub use style::{DebeziumStyle, KeepOptions};
 pub use table_records::{
     Binary, Converter, Decimals, Names, TableRecords, Times, UnknownTypes, ValueMapping,
 };
-pub use tables::{Selector, Tables};
+pub use tables::Tables;
 
 /// A configuration for unit tests, with these settings and servers that are never reached.
 #[cfg(test)]

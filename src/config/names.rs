@@ -51,6 +51,13 @@ pub fn table(text: &str) -> Result<TableName, InvalidValue> {
     }
 }
 
+pub fn field(text: &str) -> Result<String, InvalidValue> {
+    match text.contains(char::is_control) {
+        true => invalid("has a control character", "write a printable name"),
+        false => Ok(text.to_owned()),
+    }
+}
+
 pub fn slot(text: &str) -> Result<String, InvalidValue> {
     let is_legal = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
     if text.len() > MAX_IDENTIFIER_BYTES || !text.bytes().all(is_legal) {

@@ -1,16 +1,19 @@
 //! An `[outbox]` section: a table or a message prefix, and how its rows or messages become events.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use regex::Regex;
 use strum::{IntoStaticStr, VariantArray};
 
+use super::cloudevents::{self, CloudEvents};
 use super::columns::{self, Columns, HeaderColumn};
 use super::document::Entries;
 use super::encoding::{self, Encoding, Format};
 use super::names::{self, TopicPart};
-use super::rewrite::{Pattern, Rewrite};
+use super::rewrite::Rewrite;
+use super::selector::{self, Selector, pattern_text};
 use super::style::{self, DebeziumStyle};
-use super::tables::{self, Selector};
 use super::values::{Values, variants};
 use crate::model::{Fault, TableName, printable};
 
@@ -18,18 +21,31 @@ const MAX_RETENTION: Duration = Duration::from_secs(20 * 31_557_600);
 
 /// PostgreSQL lets nobody create a schema whose name starts with `pg_`.
 const MESSAGES_SCHEMA: &str = "pg_message";
+const PATTERNS_SCHEMA: &str = "pg_pattern";
 
 #[derive(Clone, Debug)]
 pub struct Outbox {
-    /// For an outbox of messages, a placeholder name that no real table can have.
+    /// For an outbox of messages, or a pattern, a placeholder name that no real table can have.
     pub table: TableName,
     /// Set for an outbox of logical messages, which has no rows.
     pub message_prefix: Option<Selector<String>>,
+    /// Set for a section that stands for each table with such a name.
+    pub table_pattern: Option<Regex>,
+    /// Whether a pattern has found the table.
+    pub is_matched: bool,
+    /// A PostgreSQL row filter.
+    pub filter: Option<String>,
     pub topic: Vec<TopicPart>,
     /// Applies to the value of the one column in `topic`.
     pub topic_rewrite: Option<Rewrite>,
     pub columns: Columns,
     pub headers: Vec<HeaderColumn>,
+    pub constant_headers: BTreeMap<String, String>,
+    /// Whether a timestamp in a header is written as RFC 3339.
+    pub has_rfc3339_headers: bool,
+    /// If not empty, the value is a JSON object with these members.
+    pub wrap: Vec<WrappedMember>,
+    pub cloudevents: Option<CloudEvents>,
     pub tombstone_on_empty: bool,
     /// `None` is the plain style.
     pub debezium: Option<DebeziumStyle>,
@@ -37,6 +53,15 @@ pub struct Outbox {
     /// The age at which published rows are removed.
     pub retention: Option<Duration>,
     pub encoding: Encoding,
+}
+
+#[derive(Clone, Debug)]
+pub struct WrappedMember {
+    pub name: String,
+    /// `None` is the event's payload.
+    pub column: Option<String>,
+    /// Whether the text is taken as JSON. Otherwise it becomes a string.
+    pub is_json: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
@@ -47,6 +72,25 @@ pub enum ExistingRows {
 }
 
 impl Outbox {
+    /// Whether it is one table, and neither a pattern nor an outbox of messages.
+    pub fn is_table(&self) -> bool {
+        self.message_prefix.is_none() && self.table_pattern.is_none()
+    }
+
+    pub fn matches_table(&self, table: &TableName) -> bool {
+        self.table_pattern.as_ref().is_some_and(|pattern| pattern.is_match(&table.to_string()))
+    }
+
+    /// The outbox for a table that this one's pattern matches.
+    pub fn for_table(&self, table: TableName) -> Outbox {
+        Outbox { table, table_pattern: None, is_matched: true, ..self.clone() }
+    }
+
+    /// Whether its records depend on its columns' types.
+    pub fn needs_types(&self) -> bool {
+        self.debezium.is_some() || self.has_rfc3339_headers
+    }
+
     pub fn matches_message_prefix(&self, prefix: &str) -> bool {
         self.message_prefix.as_ref().is_some_and(|selector| match selector {
             Selector::Name(name) => name == prefix,
@@ -84,32 +128,108 @@ pub fn read_all(shared: Values, relay: &str, sections: &[Entries]) -> Result<Vec
         }
         outboxes.push(outbox);
     }
-    outboxes.sort_by_key(|outbox| outbox.message_prefix.is_some());
+    outboxes.sort_by_key(|outbox| !outbox.is_table());
     Ok(outboxes)
 }
 
 fn read(values: Values, relay: &str) -> Result<Outbox, Fault> {
-    let mut columns = columns::read(values)?;
+    let table = values.parsed("outbox.table", |text| match selector::between_slashes(text) {
+        Some(inner) => selector::pattern(inner).map(Selector::Pattern),
+        None => names::table(text).map(Selector::Name),
+    })?;
+    let (table, table_pattern) = match table {
+        Some(Selector::Pattern(it)) => {
+            (TableName { schema: PATTERNS_SCHEMA.into(), name: pattern_text(&it).into() }, Some(it))
+        }
+        Some(Selector::Name(name)) => (name, None),
+        None => (default_outbox_table(), None),
+    };
+    let mut columns = columns::read(values, table_pattern.is_some())?;
     let retention = retention(values, &mut columns)?;
     let encoding = encoding::read(values)?;
-    let debezium = style::read(values, relay, &encoding)?;
-    let topic = values.parsed("outbox.topic", names::topic_template)?.unwrap_or_else(|| {
-        vec![TopicPart::Text("outbox.event.".into()), TopicPart::Column("aggregatetype".into())]
-    });
+    let debezium = style::read(values, relay, &encoding, &columns)?;
+    let topic = columns.topic(values)?;
     let outbox = Outbox {
-        table: values.parsed("outbox.table", names::table)?.unwrap_or_else(default_outbox_table),
+        table,
         message_prefix: None,
+        table_pattern,
+        is_matched: false,
+        filter: values.text("outbox.where")?,
         topic_rewrite: topic_rewrite(values, &topic)?,
         topic,
-        columns,
         retention,
-        headers: columns::headers(values, debezium.is_some())?,
+        headers: columns.headers(values, debezium.is_some())?,
+        constant_headers: constant_headers(values)?,
+        has_rfc3339_headers: values.is_second("outbox.header_times", ["postgres", "rfc3339"])?,
+        wrap: wrap(values, &columns)?,
+        cloudevents: cloudevents::read(values, relay, &columns)?,
+        columns,
         tombstone_on_empty: values.boolean("outbox.tombstone_on_empty")?.unwrap_or(false),
         debezium,
         existing_rows: values.choice("outbox.existing_rows", &variants())?,
         encoding,
     };
+    check_combinations(values, &outbox)?;
     with_messages(values, outbox)
+}
+
+fn check_combinations(values: Values, outbox: &Outbox) -> Result<(), Fault> {
+    let plain_only = [
+        ("outbox.wrap", !outbox.wrap.is_empty()),
+        ("outbox.header_times", outbox.has_rfc3339_headers),
+    ];
+    if let Some((key, _)) =
+        plain_only.into_iter().find(|(_, is_set)| *is_set && outbox.debezium.is_some())
+    {
+        return Err(values.fault(
+            key,
+            "is for the plain style of records",
+            "remove it, or outbox.style",
+        ));
+    }
+    let in_topic = outbox.topic.iter().filter_map(|part| match part {
+        TopicPart::Column(name) => Some(name),
+        TopicPart::Text(_) => None,
+    });
+    let listed =
+        outbox.headers.iter().chain(outbox.debezium.iter().flat_map(|style| &style.envelope));
+    let in_use = in_topic
+        .chain(listed.map(|it| &it.column.name))
+        .chain(outbox.wrap.iter().flat_map(|it| &it.column));
+    outbox.columns.check_further_names(values, &Vec::from_iter(in_use))
+}
+
+fn constant_headers(values: Values) -> Result<BTreeMap<String, String>, Fault> {
+    let section = "outbox.constant_headers";
+    let is_taken = |name: &str| {
+        name == "id" || name.starts_with("postrider.") || name.contains(char::is_control)
+    };
+    match values.below(section).find(|(_, name)| is_taken(name)) {
+        Some((key, _)) => Err(values.fault(
+            key,
+            "is not a name that a header may have",
+            "choose a printable one, other than id and postrider.*",
+        )),
+        None => values.map(section, |key| values.scalar(key)),
+    }
+}
+
+fn wrap(values: Values, columns: &Columns) -> Result<Vec<WrappedMember>, Fault> {
+    let members =
+        values.map("outbox.wrap", |key| values.choice(key, &[("text", false), ("json", true)]))?;
+    if !members.is_empty() && !members.contains_key("payload") {
+        return Err(values.fault(
+            "outbox.wrap",
+            "leaves the payload out",
+            "add payload = \"text\" or payload = \"json\"",
+        ));
+    }
+    let member = |(name, is_json): (String, bool)| WrappedMember {
+        column: (name != "payload").then(|| columns.resolve(&name)),
+        name,
+        is_json,
+    };
+    Ok(members.into_iter().map(member).collect())
 }
 
 fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
@@ -123,8 +243,19 @@ fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
         let problem = "is set for an outbox of messages, which has no rows to remove";
         return Err(values.fault("outbox.retention", problem, "remove it"));
     }
-    let message_prefix = values.parsed(key, |text| match tables::between_slashes(text) {
-        Some(inner) => tables::pattern(inner).map(Selector::Pattern),
+    let of_tables = [
+        ("outbox.where", outbox.filter.is_some()),
+        ("outbox.header_times", outbox.has_rfc3339_headers),
+    ];
+    if let Some((key, _)) = of_tables.into_iter().find(|(_, is_set)| *is_set) {
+        return Err(values.fault(
+            key,
+            "is set for an outbox of messages, which has no columns",
+            "remove it",
+        ));
+    }
+    let message_prefix = values.parsed(key, |text| match selector::between_slashes(text) {
+        Some(inner) => selector::pattern(inner).map(Selector::Pattern),
         None => Ok(Selector::Name(text.to_owned())),
     })?;
     let table = TableName { schema: MESSAGES_SCHEMA.into(), name };
@@ -132,17 +263,15 @@ fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
 }
 
 fn topic_rewrite(values: Values, topic: &[TopicPart]) -> Result<Option<Rewrite>, Fault> {
-    let (key, partner) = ("outbox.topic_pattern", "outbox.topic_replacement");
-    let alone = |key, other| values.fault(key, format!("is set without {other}"), "set both");
-    let Some(pattern) = values.parsed(key, Pattern::new)? else {
-        return values.text(partner)?.map_or(Ok(None), |_| Err(alone(partner, key)));
-    };
-    if topic.iter().filter(|part| matches!(part, TopicPart::Column(_))).count() != 1 {
+    let key = "outbox.topic_pattern";
+    let rewrite = Rewrite::read(values, key, "outbox.topic_replacement")?;
+    if rewrite.is_some()
+        && topic.iter().filter(|part| matches!(part, TopicPart::Column(_))).count() != 1
+    {
         let fix = "name exactly one in outbox.topic, as in \"{aggregatetype}\"";
         return Err(values.fault(key, "rewrites the value of one column", fix));
     }
-    let rewrite = values.parsed(partner, |text| Rewrite::new(pattern, text))?;
-    rewrite.map(Some).ok_or_else(|| alone(key, partner))
+    Ok(rewrite)
 }
 
 /// Reads `outbox.retention`. If it is set, the `created_at` column becomes required.

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::tables::MAX_PATTERN_BYTES;
-use super::values::{InvalidValue, invalid};
+use super::names::TopicPart;
+use super::selector::MAX_PATTERN_BYTES;
+use super::values::{InvalidValue, Values, invalid};
+use crate::model::Fault;
 
 const POSIX_CLASSES: [&str; 7] = ["Lower", "Upper", "Alpha", "Digit", "Alnum", "Punct", "XDigit"];
 /// Longer values are not rewritten: capturing groups is slow, and a message's value can be 1 GB.
@@ -113,13 +115,40 @@ impl Rewrite {
             };
             let Some(piece) = piece else {
                 return invalid(
-                    "names a group that outbox.topic_pattern lacks, or ends in a backslash",
+                    "names a group that the pattern lacks, or ends in a backslash",
                     "write a group as $1 or ${name}",
                 );
             };
             replacement.push(piece);
         }
         Ok(Rewrite { pattern, replacement })
+    }
+
+    /// Reads the key of a pattern and that of its replacement.
+    pub fn read(values: Values, key: &str, partner: &str) -> Result<Option<Rewrite>, Fault> {
+        let alone = |key, other| values.fault(key, format!("is set without {other}"), "set both");
+        let Some(pattern) = values.parsed(key, Pattern::new)? else {
+            return values.text(partner)?.map_or(Ok(None), |_| Err(alone(partner, key)));
+        };
+        let rewrite = values.parsed(partner, |text| Rewrite::new(pattern, text))?;
+        rewrite.map(Some).ok_or_else(|| alone(key, partner))
+    }
+
+    pub fn matches(&self, value: &str) -> bool {
+        self.pattern.matches(value)
+    }
+
+    /// A template that every rewritten value fits.
+    pub fn template(&self) -> Vec<TopicPart> {
+        let mut parts = Vec::new();
+        for piece in &self.replacement {
+            match (piece, parts.last_mut()) {
+                (Piece::Text(character), Some(TopicPart::Text(text))) => text.push(*character),
+                (Piece::Text(character), _) => parts.push(TopicPart::Text(character.to_string())),
+                (Piece::Group(_), _) => parts.push(TopicPart::Column(String::new())),
+            }
+        }
+        parts
     }
 
     /// Rewrites `value`. It is returned unchanged if the pattern does not match all of it, or if it

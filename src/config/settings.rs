@@ -44,12 +44,24 @@ impl Config {
 
     /// The outboxes that are tables. They come first, so each has the same index as in `outboxes`.
     pub fn table_outboxes(&self) -> impl Iterator<Item = &Outbox> + Clone {
-        self.outboxes.iter().filter(|outbox| outbox.message_prefix.is_none())
+        self.outboxes.iter().filter(|outbox| outbox.is_table())
+    }
+
+    pub fn outbox_patterns(&self) -> impl Iterator<Item = &Outbox> {
+        self.outboxes.iter().filter(|outbox| outbox.table_pattern.is_some())
+    }
+
+    /// Adds the outboxes that its patterns have found.
+    pub fn with_outboxes(&self, found: Vec<Outbox>) -> Config {
+        let mut config = self.clone();
+        config.outboxes.extend(found);
+        config.outboxes.sort_by_key(|outbox| !outbox.is_table());
+        config
     }
 
     /// Fails a command that works on rows if the relay reads only logical messages.
     pub fn require_rows(&self, command: &str) -> Result<(), Fault> {
-        if self.table_outboxes().next().is_some() || self.tables.is_some() {
+        if self.outboxes.iter().any(|it| it.message_prefix.is_none()) || self.tables.is_some() {
             if self.reads_messages() {
                 tracing::warn!("{command} leaves out the outboxes of messages, which have no rows");
             }

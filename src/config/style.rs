@@ -1,6 +1,6 @@
 //! The keys of an outbox whose records match those of Debezium's event router.
 
-use super::columns::{HeaderColumn, column_list};
+use super::columns::{Columns, HeaderColumn};
 use super::encoding::{Encoding, Format, KeyFormat};
 use super::table_records::{self, ValueMapping};
 use super::values::Values;
@@ -45,6 +45,7 @@ pub fn read(
     values: Values,
     relay: &str,
     encoding: &Encoding,
+    columns: &Columns,
 ) -> Result<Option<DebeziumStyle>, Fault> {
     if !values.is_second("outbox.style", ["plain", "debezium"])? {
         let is_connect = [
@@ -64,11 +65,12 @@ pub fn read(
     }
     let kept = values.flags("outbox.expand_keeps", KEPT)?;
     let style = DebeziumStyle {
-        envelope: column_list(values, "outbox.envelope", |field, earlier| {
-            (field == "payload" || earlier.iter().any(|other| other.header == field))
-                .then_some("repeats a field's name")
-        })?
-        .unwrap_or_default(),
+        envelope: columns
+            .list(values, "outbox.envelope", |field, earlier| {
+                (field == "payload" || earlier.iter().any(|other| other.header == field))
+                    .then_some("repeats a field's name")
+            })?
+            .unwrap_or_default(),
         schema_prefix: values.text("outbox.schema_prefix")?.unwrap_or_else(|| relay.into()),
         expands: values.boolean("outbox.expand")?.unwrap_or(false),
         payload_keeps: KeepOptions { nulls: kept[0], empty_arrays: kept[1] },

@@ -2,6 +2,7 @@
 
 use strum::{IntoStaticStr, VariantArray};
 
+use super::release::Release;
 use super::values::{Values, variants};
 use crate::model::Fault;
 
@@ -13,6 +14,8 @@ pub struct TableRecords {
     pub field_names: Names,
     /// Whether a character that Kafka forbids in a topic's name becomes its code, instead of `_`.
     pub unicode_topic_names: bool,
+    /// The release whose envelope the records have.
+    pub release: Release,
     pub mapping: ValueMapping,
 }
 
@@ -118,12 +121,17 @@ pub fn read(values: Values) -> Result<TableRecords, Fault> {
     let mut for_values = variants();
     for_values.retain(|(_, converter)| *converter != Converter::Text);
     let format = values.choice("tables.format", &for_values)?.unwrap_or(Converter::Avro);
+    let key = "tables.debezium_version";
+    let release = values.scalar(key)?.map_or(Ok(Release::NEWEST), |text| text.parse());
+    let release =
+        release.map_err(|fix: String| values.fault(key, "is not a known release", fix))?;
     Ok(TableRecords {
         format,
         key_format: values.choice("tables.key_format", &variants())?.unwrap_or(format),
         schema_names: values.choice("tables.schema_names", &variants())?.unwrap_or(Names::Verbatim),
         field_names: values.choice("tables.field_names", &variants())?.unwrap_or(Names::Verbatim),
         unicode_topic_names: values.is_second("tables.topic_names", ["underscore", "unicode"])?,
+        release,
         mapping: mapping(values, "tables")?,
     })
 }

@@ -1,15 +1,16 @@
 //! The `[tables]` section: which tables are captured.
 
-use regex::{Regex, RegexBuilder};
-
+use super::document::Entries;
+use super::masks::MaskKey;
 use super::names;
+use super::record_options::RecordOptions;
+use super::rules::Rule;
+use super::secret::reveal;
+use super::selector::Selector;
 use super::services::Postgres;
 use super::table_records::{self, TableRecords};
 use super::values::{InvalidValue, Values, invalid, missing};
 use crate::model::{Fault, TableName};
-
-/// Bounds the compiled size of one pattern.
-pub const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Tables {
@@ -26,9 +27,12 @@ pub struct Tables {
     pub snapshots: bool,
     /// Whether existing rows are skipped at a first start on a slot that another reader has used.
     pub takes_over: bool,
-    /// Whether a record contains only the row, without the envelope.
-    pub bare_rows: bool,
-    pub tombstones: bool,
+    /// They apply to the tables for which no rule sets them.
+    pub options: RecordOptions,
+    pub rules: Vec<Rule>,
+    pub mask_key: MaskKey,
+    /// Set if changes have their place in their transaction. It gets the BEGIN and END records.
+    pub transaction_topic: Option<String>,
     pub truncates: bool,
     /// Whether a table that cannot be captured is suspended, instead of blocking the relay.
     pub suspends: bool,
@@ -37,34 +41,24 @@ pub struct Tables {
     pub records: TableRecords,
 }
 
-#[derive(Clone, Debug)]
-pub enum Selector<Name> {
-    Name(Name),
-    /// Matches the whole of a dotted name, ignoring case.
-    Pattern(Regex),
-}
-
-impl Selector<TableName> {
-    fn matches(&self, table: &TableName) -> bool {
-        match self {
-            Selector::Name(name) => name == table,
-            Selector::Pattern(pattern) => pattern.is_match(&table.to_string()),
-        }
-    }
-}
-
-impl Selector<(TableName, String)> {
-    fn matches(&self, table: &TableName, column: &str) -> bool {
-        match self {
-            Selector::Name(name) => (&name.0, name.1.as_str()) == (table, column),
-            Selector::Pattern(pattern) => pattern.is_match(&format!("{table}.{column}")),
-        }
-    }
-}
-
 impl Tables {
+    /// Whether any table, column or row is kept private, by an exclusion, a mask or a filter.
     pub fn has_exclusions(&self) -> bool {
-        !self.exclude.is_empty() || !self.exclude_columns.is_empty()
+        !self.exclude.is_empty()
+            || !self.exclude_columns.is_empty()
+            || self.rules.iter().any(|rule| rule.filter.is_some() || !rule.masks.is_empty())
+    }
+
+    pub fn filters(&self, table: &TableName) -> bool {
+        self.rules.iter().any(|rule| rule.filter.is_some() && rule.matches(table))
+    }
+
+    pub fn masks_column(&self, table: &TableName, column: &str) -> bool {
+        self.rules.iter().any(|rule| rule.mask(table, column).is_some() && rule.matches(table))
+    }
+
+    pub fn hides_column(&self, table: &TableName, column: &str) -> bool {
+        self.excludes_column(table, column) || self.masks_column(table, column)
     }
 
     /// The default name of the tables' publication. "tables_" is a prefix, so that the name cannot
@@ -116,16 +110,38 @@ impl Tables {
     }
 }
 
-pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Tables>, Fault> {
-    if values.below("tables").next().is_none() {
+pub fn read(
+    values: Values,
+    rules: &[Entries],
+    name: &str,
+    postgres: &Postgres,
+) -> Result<Option<Tables>, Fault> {
+    if values.below("tables").next().is_none() && rules.is_empty() {
         return Ok(None);
     }
-    let include = selectors(values, "tables.include", names::table)?
+    let include = Selector::list(values, "tables.include", names::table)?
         .filter(|include| !include.is_empty())
         .ok_or_else(|| missing("tables.include", "public.customers"))?;
-    let bare_rows = values.is_second("tables.record", ["envelope", "row"])?;
+    let records = table_records::read(values)?;
+    let options = RecordOptions::read(values, "tables", records.release)?;
+    // A `[tables.rules]` section, or the environment, gives one more rule.
+    let last = values.below("tables.rules").next().map(|_| values.entries);
+    let rule =
+        |(number, entries)| Rule::read(Values { entries, ..values }, number, records.release);
+    let rules: Vec<_> = (1..).zip(rules.iter().chain(last)).map(rule).collect::<Result<_, _>>()?;
+    if options.deletes.is_some()
+        && options.has_envelope()
+        && rules.iter().all(|it| it.options.has_envelope())
+    {
+        return Err(values.fault(
+            "tables.deletes",
+            "is for records without the envelope",
+            "set tables.record = \"row\"",
+        ));
+    }
+    let topic_prefix = values.parsed("tables.topic_prefix", names::topic)?.unwrap_or(name.into());
     let truncates = values.boolean("tables.truncates")?.unwrap_or(false);
-    if truncates && bare_rows {
+    if truncates && !options.has_envelope() {
         let fix = "remove it, or set tables.record = \"envelope\"";
         return Err(values.fault("tables.truncates", "needs the envelope: it has no row", fix));
     }
@@ -140,21 +156,45 @@ pub fn read(values: Values, name: &str, postgres: &Postgres) -> Result<Option<Ta
     let exclude_columns = excluded_columns(values, &include)?;
     Ok(Some(Tables {
         include,
-        exclude: selectors(values, "tables.exclude", names::table)?.unwrap_or_default(),
-        include_columns: selectors(values, "tables.include_columns", column)?,
+        exclude: Selector::list(values, "tables.exclude", names::table)?.unwrap_or_default(),
+        include_columns: Selector::list(values, "tables.include_columns", column)?,
         exclude_columns,
         owns_publication: publication.is_none(),
         publication: publication.map_or_else(own_publication, Ok)?,
-        topic_prefix: values.parsed("tables.topic_prefix", names::topic)?.unwrap_or(name.into()),
+        transaction_topic: transaction_topic(values, &topic_prefix)?,
+        topic_prefix,
         snapshots,
         takes_over,
-        bare_rows,
-        tombstones: values.boolean("tables.tombstones")?.unwrap_or(true),
+        options,
+        mask_key: mask_key(values, &rules)?,
+        rules,
         truncates,
         suspends: values.is_second("tables.on_trouble", ["block", "suspend"])?,
         removes_stale_keys: values.is_second("tables.stale_keys", ["report", "remove"])?,
-        records: table_records::read(values)?,
+        records,
     }))
+}
+
+fn mask_key(values: Values, rules: &[Rule]) -> Result<MaskKey, Fault> {
+    let is_needed = rules.iter().flat_map(|rule| &rule.masks).any(|(_, mask)| mask.is_hash());
+    match values.secret("tables.mask_key")? {
+        _ if !is_needed => Ok(MaskKey::default()),
+        Some(secret) => reveal(&secret).map(MaskKey),
+        None => Err(Fault::config("a rule hashes a column, and tables.mask_key is not set")
+            .why("Without a secret key, anyone could hash a guess and compare.")
+            .fix("put a long random text into a file, and name it in tables.mask_key_file")),
+    }
+}
+
+fn transaction_topic(values: Values, topic_prefix: &str) -> Result<Option<String>, Fault> {
+    let key = "tables.transaction_topic";
+    let is_on = values.boolean("tables.transaction_metadata")?.unwrap_or(false);
+    match values.parsed(key, names::topic)? {
+        Some(_) if !is_on => {
+            Err(values.fault(key, "has no effect", "set tables.transaction_metadata = true"))
+        }
+        topic => Ok(is_on.then(|| topic.unwrap_or_else(|| format!("{topic_prefix}.transaction")))),
+    }
 }
 
 /// Reads `tables.exclude_columns`, and rejects a column whose table is not included. Otherwise a
@@ -164,7 +204,7 @@ fn excluded_columns(
     include: &[Selector<TableName>],
 ) -> Result<Vec<Selector<(TableName, String)>>, Fault> {
     let key = "tables.exclude_columns";
-    let columns = selectors(values, key, column)?.unwrap_or_default();
+    let columns = Selector::list(values, key, column)?.unwrap_or_default();
     let is_stray = |selector: &Selector<(TableName, String)>| match selector {
         Selector::Name((table, _)) => !include.iter().any(|selector| selector.matches(table)),
         Selector::Pattern(_) => false,
@@ -177,37 +217,6 @@ fn excluded_columns(
             .into(),
     };
     Err(values.item_fault(key, index, invalid))
-}
-
-fn selectors<Name>(
-    values: Values,
-    key: &str,
-    name: fn(&str) -> Result<Name, InvalidValue>,
-) -> Result<Option<Vec<Selector<Name>>>, Fault> {
-    values.parsed_list(key, |item, _| match between_slashes(item) {
-        Some(inner) => pattern(inner).map(Selector::Pattern),
-        None if item.contains('*') && !item.contains('"') => {
-            invalid("has a '*'", "write a pattern between slashes, as in '/public\\..*/'")
-        }
-        None => name(item).map(Selector::Name),
-    })
-}
-
-pub fn between_slashes(text: &str) -> Option<&str> {
-    text.strip_prefix('/')?.strip_suffix('/')
-}
-
-pub fn pattern(text: &str) -> Result<Regex, InvalidValue> {
-    let compile = |text: &str| {
-        RegexBuilder::new(text).case_insensitive(true).size_limit(MAX_PATTERN_BYTES).build()
-    };
-    // Compile it unanchored first, or "a)|(b" would escape the anchors.
-    compile(text).and_then(|_| compile(&format!("^(?:{text})$"))).or_else(|_| {
-        invalid(
-            "is not a regular expression that the relay reads",
-            "check its brackets; look-around and back-references are not supported",
-        )
-    })
 }
 
 fn column(text: &str) -> Result<(TableName, String), InvalidValue> {

@@ -1,6 +1,7 @@
 //! Typed access to the flattened keys. Environment variables are text, so every type can be given
 //! as text.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -66,10 +67,26 @@ impl<'a> Values<'a> {
     }
 
     /// Returns each key under `section`, both in full and without the section.
-    pub fn below(&self, section: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+    pub fn below<'s>(
+        &self,
+        section: &'s str,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a, 's> {
         self.entries.keys().filter_map(move |key| {
             Some((key.as_str(), key.strip_prefix(section)?.strip_prefix('.')?))
         })
+    }
+
+    /// Reads each key under `section` with `read`.
+    pub fn map<T>(
+        &self,
+        section: &str,
+        read: impl Fn(&str) -> Result<Option<T>, Fault>,
+    ) -> Result<BTreeMap<String, T>, Fault> {
+        let mut map = BTreeMap::new();
+        for (key, name) in self.below(section) {
+            map.extend(read(key)?.map(|value| (name.to_owned(), value)));
+        }
+        Ok(map)
     }
 
     fn read<T>(

@@ -4,7 +4,7 @@ use crate::config::Config;
 use crate::kafka::checkpoint_topic::Reader;
 use crate::kafka::{Observer, OffsetRange, PartitionsByTopic};
 use crate::model::{Checkpoint, Fault};
-use crate::plan::{table_in_topic, template};
+use crate::plan::{may_be_table_topic, template};
 use crate::ports::CheckpointReader;
 
 /// This many offsets at the checkpoint topic's end include a record, despite transaction markers.
@@ -25,8 +25,7 @@ pub fn carries_events(config: &Config, topic: &str) -> bool {
 
 /// Whether `topic` is named like a captured table's topic.
 pub fn carries_changes(config: &Config, topic: &str) -> bool {
-    let table = config.tables.as_ref().and_then(|it| table_in_topic(it, topic));
-    table.is_some_and(|table| table.contains('.'))
+    config.tables.as_ref().is_some_and(|tables| may_be_table_topic(tables, topic))
 }
 
 pub struct KafkaView<'a> {

@@ -6,8 +6,8 @@ mod state_change;
 use std::time::{Duration, Instant};
 
 pub use request::{
-    Answer, AutomaticReplay, ChunkQuery, LetterQuery, LetterWork, Request, RowAnswer, RowQuery,
-    TopicAnswer, TopicQuery,
+    Answer, AutomaticReplay, ChunkQuery, LetterQuery, LetterWork, Request, RereadQuery, RowAnswer,
+    RowQuery, TopicAnswer, TopicQuery,
 };
 pub use state_change::{FinishedLetter, StateChange, TableUpdate};
 
@@ -26,6 +26,8 @@ pub struct Item<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ItemId {
     Change(Position),
+    /// A transaction's BEGIN or END, which precedes that position.
+    Boundary(Position),
     ExistingRow {
         outbox: usize,
         row: u64,

@@ -7,8 +7,8 @@ use super::state_change::FinishedLetter;
 use crate::codec::WriterSpec;
 use crate::model::{
     BadEvent, BadKind, CapturedTable, ColumnDefinition, Coverage, Failure, Fault, Gap, Holds,
-    LetterRequest, Limits, Lsn, NewLetter, Position, Published, Relation, Route, Rows, Selection,
-    StoredLetter, TablePast, XidSnapshot,
+    LastRecord, LetterRequest, Limits, Lsn, NewLetter, Position, Published, Relation, Route, Rows,
+    Selection, StoredLetter, TablePast, TableSchema, XidSnapshot,
 };
 use crate::plan::{OutboxColumns, Removal, TablePlan};
 
@@ -32,6 +32,9 @@ pub enum Request {
         plan: Option<Rc<TablePlan>>,
         removal: Removal,
     },
+    Reread(RereadQuery),
+    /// The last record of a topic that another producer may have written.
+    LastRecord(String),
     /// Whether these transactions have ended. `None` means those that are writing now.
     Writers(Option<Vec<u32>>),
     Rows(RowQuery),
@@ -59,6 +62,8 @@ pub enum Answer {
     XidSnapshot(XidSnapshot),
     Definitions(usize, Vec<ColumnDefinition>),
     Removal(Option<Rc<TablePlan>>),
+    Reread(Result<Rows, Fault>),
+    LastRecord(Result<LastRecord, Fault>),
     /// The transactions, and once they have ended, an LSN that follows them.
     Writers(Vec<u32>, Option<Lsn>),
     Rows(RowAnswer),
@@ -82,6 +87,15 @@ pub enum Answer {
     WalsenderIsBusy(bool),
     CatalogScan(Coverage, Selection),
     TopicPoll(Result<Vec<(String, Option<usize>)>, Fault>),
+}
+
+/// Reads some columns of the row with this key, once transaction `xid` is visible.
+pub struct RereadQuery {
+    pub table: CapturedTable,
+    pub table_schema: TableSchema,
+    pub key: Vec<String>,
+    pub columns: Vec<String>,
+    pub xid: u32,
 }
 
 pub enum RowQuery {

@@ -45,6 +45,7 @@ pub enum StateChange {
     OutboxRead {
         table: String,
     },
+    TransactionBegun(Lsn),
     LetterFinished(FinishedLetter),
     StreamOptions(StreamOptions),
 }

@@ -1,6 +1,7 @@
 //! Looks up and creates topics.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -11,9 +12,12 @@ use rdkafka::producer::Producer as _;
 use super::blocking::blocking;
 use super::client::{self, ANSWER_DEADLINE, Admin, Client, options};
 use super::end_offsets::end_offsets;
+use super::observer::Observer;
 use super::{GRANT_ACLS, Producer};
 use crate::config::{Kafka, Topics};
-use crate::model::{BadEvent, BadKind, EndOffsets, Failure, Fault, Limits, Side, TopicPartition};
+use crate::model::{
+    BadEvent, BadKind, EndOffsets, Failure, Fault, LastRecord, Limits, Side, TopicPartition,
+};
 use crate::ports::{self, Cluster as _};
 
 const NEW_TOPIC_POLL: Duration = Duration::from_millis(25);
@@ -76,7 +80,9 @@ pub struct Cluster {
     /// Metadata is fetched through the producer, to keep its metadata cache current.
     producer: Client,
     admin: Admin,
-    topics: Topics,
+    kafka: Kafka,
+    /// Made when a topic is first read.
+    observer: OnceLock<Observer>,
 }
 
 impl Cluster {
@@ -84,7 +90,8 @@ impl Cluster {
         Ok(Cluster {
             producer: producer.client.clone(),
             admin: client::admin(kafka)?,
-            topics: kafka.topics.clone(),
+            kafka: kafka.clone(),
+            observer: OnceLock::new(),
         })
     }
 
@@ -204,8 +211,16 @@ impl ports::Cluster for Cluster {
         Ok(Limits::read(|name| config?.get(name)?.value.as_deref()))
     }
 
+    async fn last_record(&self, topic: &str) -> Result<LastRecord, Fault> {
+        let observer = match self.observer.get() {
+            Some(observer) => observer,
+            None => Observer::new(&self.kafka).map(|new| self.observer.get_or_init(|| new))?,
+        };
+        observer.last_record(topic, self.partitions(topic).await?.unwrap_or(0)).await
+    }
+
     async fn create_topic(&self, topic: &str) -> Result<usize, Failure> {
-        self.create(&TopicPlan::for_events(topic, &self.topics)).await
+        self.create(&TopicPlan::for_events(topic, &self.kafka.topics)).await
     }
 
     async fn await_leaders(&self, topic: &str) -> Result<usize, Fault> {

@@ -15,10 +15,12 @@ use super::client::{self, ANSWER_DEADLINE, Admin, Shared, options};
 use super::connection_errors::{ConnectionErrors, GRANT_ACLS};
 use super::scan::{self, ConsumerRecord, OffsetRange};
 use crate::config::Kafka;
-use crate::model::{Fault, Side};
+use crate::model::{Fault, LastRecord, Side};
 
 const OPEN_TRANSACTION_DEADLINE: Duration = Duration::from_secs(10);
 
+/// This many offsets at a partition's end include a value, despite markers and tombstones.
+const LAST_OFFSETS: i64 = 16;
 const SETTINGS: [(&str, &str); 9] = [
     // librdkafka requires a group id even for manual assignment. The group is never joined.
     ("group.id", "postrider-observer"),
@@ -181,6 +183,40 @@ impl Observer {
     ) -> Result<S, Fault> {
         let scanned = self.try_scan(topic, offset_ranges, state, visit).await;
         scanned.map_err(|error| self.scan_fault(topic, &error))
+    }
+
+    pub(super) async fn last_record(
+        &self,
+        topic: &str,
+        partitions: usize,
+    ) -> Result<LastRecord, Fault> {
+        let all =
+            Vec::from_iter((0..partitions as i32).map(|partition| (topic.to_owned(), partition)));
+        let starts = self.look_up(all.clone(), Offset::Beginning).await?;
+        let ends = self.look_up(all, Offset::End).await?;
+        let range = |(at, end): ((String, i32), i64)| {
+            OffsetRange { partition: at.1, start: starts.get(&at).copied().unwrap_or(0), end }
+                .last(LAST_OFFSETS)
+        };
+        let keep_newest = |(time, last): &mut (Option<i64>, LastRecord),
+                           record: &ConsumerRecord<'_>| {
+            if let Some(value) = record.value().filter(|_| record.timestamp_ms() >= *time) {
+                *time = record.timestamp_ms();
+                *last = LastRecord::Found { key: record.key().map(Vec::from), value: value.into() };
+            }
+            true
+        };
+        let ranges = Vec::from_iter(ends.into_iter().map(range));
+        match self.try_scan(topic, &ranges, (None, LastRecord::None), keep_newest).await {
+            Ok((_, last)) => Ok(last),
+            Err(error)
+                if error.rdkafka_error_code()
+                    == Some(RDKafkaErrorCode::TopicAuthorizationFailed) =>
+            {
+                Ok(LastRecord::Denied)
+            }
+            Err(error) => Err(self.scan_fault(topic, &error)),
+        }
     }
 
     pub(super) fn scan_fault(&self, topic: &str, error: &KafkaError) -> Fault {

@@ -221,7 +221,7 @@ impl<'a> Resender<'a> {
         let (config, database) = (self.config, &self.database);
         let (name, table) = (&config.postgres.publication, resends::table(config));
         let what = format!("{table} in publication {name}");
-        let sql = publication::add_table_sql(name, &table);
+        let sql = publication::add_table_sql(name, &table, None);
         if !config.has_own_publication() {
             return Err(Fault::config(format!("a resend needs {what}, which others may read"))
                 .why("A subscriber that lacks the table would stop. Nothing was sent.")
@@ -255,7 +255,7 @@ impl<'a> Resender<'a> {
         if !coverage().await?.listed {
             // Checks again, since the table may have been created only now.
             self.check().await?;
-            let sql = publication::add_table_sql(name, &table);
+            let sql = publication::add_table_sql(name, &table, None);
             let added = database.run(&format!("put {table} in publication {name}"), &sql).await;
             added.map_err(|fault| {
                 fault.fix(format!("have an administrator run this once: {sql}"))

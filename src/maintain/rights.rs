@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_identifier;
 use crate::config::{Config, Policy, TopicPart};
 use crate::dead_letters::migrations;
 use crate::model::{Delivery, TableName};
-use crate::plan::topic_prefix;
+use crate::plan::{routed_topics, topic_prefix};
 
 /// The operations to allow on the resource with this name, or with this name prefix.
 #[derive(PartialEq)]
@@ -50,8 +50,11 @@ pub fn acls(config: &Config) -> Vec<Acl> {
         is_prefix: false,
         operations: [writing.as_slice(), &["Read"]].concat(),
     };
-    // Read is needed to restore the records of a transaction whose marker a broker has lost.
-    writing.extend((config.delivery == Delivery::ExactlyOnce).then_some("Read"));
+    // Read is needed to restore the records of a transaction whose marker a broker has lost,
+    // and to compare records at a takeover.
+    writing.extend(
+        (config.delivery == Delivery::ExactlyOnce || kafka.checks_takeover).then_some("Read"),
+    );
     writing.extend(kafka.topics.create.then_some("Create"));
     let topic = |name: &str, is_prefix| Acl {
         resource: "topic",
@@ -60,16 +63,24 @@ pub fn acls(config: &Config) -> Vec<Acl> {
         operations: writing.clone(),
     };
     let mut acls = vec![own];
-    acls.extend(config.outboxes.iter().map(|outbox| match outbox.topic.as_slice() {
+    let of_template = |template: &[TopicPart]| match template {
         [TopicPart::Text(start), rest @ ..] => topic(start, !rest.is_empty()),
         _ => topic("*", false),
-    }));
+    };
+    acls.extend(config.outboxes.iter().map(|outbox| of_template(&outbox.topic)));
     if let Some(tables) = &config.tables {
-        let mut acl = topic(&format!("{}.", topic_prefix(tables)), true);
-        if tables.removes_stale_keys && !acl.operations.contains(&"Read") {
-            acl.operations.push("Read");
+        let own = topic(&format!("{}.", topic_prefix(tables)), true);
+        let routed = Vec::from_iter(
+            routed_topics(tables)
+                .map(|it| of_template(&it))
+                .filter(|it| !it.name.starts_with(&own.name)),
+        );
+        for mut acl in [own].into_iter().chain(routed) {
+            if tables.removes_stale_keys && !acl.operations.contains(&"Read") {
+                acl.operations.push("Read");
+            }
+            acls.push(acl);
         }
-        acls.push(acl);
     }
     acls.extend(config.bad_events.topic.iter().map(|name| topic(name, false)));
     if config.delivery == Delivery::ExactlyOnce {

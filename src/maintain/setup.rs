@@ -47,21 +47,14 @@ pub async fn postgres_steps(
         installed = Installed::find(database, &settings.schema).await?;
         has_slot = slot::find(database, &settings.slot).await?.is_some();
         has_publication |= publication::exists(database, name).await?;
-        for table in config.table_outboxes().map(|outbox| &outbox.table) {
-            if publication::coverage(database, name, table)
-                .await?
-                .is_some_and(|found| !found.listed)
-            {
-                add(
-                    format!("{table} in publication {name}"),
-                    publication::add_table_sql(name, table),
-                );
+        for outbox in config.table_outboxes() {
+            if let Some(sql) = (Provision { config, database }).outbox_sql(outbox, true).await? {
+                add(format!("{} in publication {name}", outbox.table), sql);
             }
         }
     }
     if !has_publication {
-        let tables = config.table_outboxes().map(|outbox| &outbox.table);
-        add(format!("publication {name}"), publication::create_sql(name, tables));
+        add(format!("publication {name}"), publication::create_sql(name, config.table_outboxes()));
     }
     let removes_keys = config.tables.as_ref().is_some_and(|tables| tables.removes_stale_keys);
     let needs_tables = removes_keys || config.bad_events.policy != Policy::Stop;
@@ -75,7 +68,10 @@ pub async fn postgres_steps(
             None => None,
         };
         if coverage.is_none_or(|found| !found.listed) {
-            add(format!("{table} in publication {name}"), publication::add_table_sql(name, &table));
+            add(
+                format!("{table} in publication {name}"),
+                publication::add_table_sql(name, &table, None),
+            );
         }
     }
     if !has_slot {
@@ -132,9 +128,9 @@ impl Setup {
         if slot.is_some() && !has_begun(&cluster, &config).await? {
             leaves_slot = config.tables.as_ref().is_some_and(|tables| tables.snapshots);
             for outbox in
-                config.outboxes.iter().filter(|o| o.existing_rows != Some(ExistingRows::Skip))
+                config.table_outboxes().filter(|o| o.existing_rows != Some(ExistingRows::Skip))
             {
-                leaves_slot |= catalog::count_rows(&database, &outbox.table, 1).await? > 0;
+                leaves_slot |= catalog::count_rows(&database, outbox, 1).await? > 0;
             }
         }
         steps.extend(slot.filter(|_| !leaves_slot));

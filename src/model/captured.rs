@@ -2,7 +2,7 @@
 
 use super::{
     CatalogColumn, ColumnDefinition, CurrentKey, Fault, Gap, KeyChange, KeyInfo, Lsn, Member,
-    Relation, SnapshotProgress, SuspendedTable, TableName, TableSchema,
+    Relation, Relatives, SnapshotProgress, SuspendedTable, TableName, TableSchema,
 };
 
 /// A table whose changes are published. The publication sends all of them.
@@ -10,6 +10,10 @@ use super::{
 pub struct CapturedTable {
     pub oid: u32,
     pub name: TableName,
+    pub database: String,
+    pub relatives: Relatives,
+    pub topic: String,
+    pub filter: Option<RowFilter>,
     pub is_partitioned: bool,
     pub key_info: KeyInfo,
     pub primary_key: Vec<String>,
@@ -32,8 +36,17 @@ pub struct CapturedTable {
     /// The table, its partitions and those children. Empty if only its publication entry matters.
     pub members: Vec<Member>,
     pub has_excluded_columns: bool,
-    /// Columns that are excluded under another name, or as those of a related table.
+    /// Columns that are excluded or masked under another name, or as those of a related table, and
+    /// those that the publication's column list leaves out.
     pub withheld: Vec<String>,
+}
+
+/// Chooses the rows of a table that are published.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RowFilter {
+    Configured(String),
+    /// The filter of the publication's entry with this OID. Reading its text locks the table.
+    OfListing(u32),
 }
 
 /// The result of a catalog scan.
@@ -57,6 +70,7 @@ impl Selection {
 impl CapturedTable {
     pub fn is_read_like(&self, other: &CapturedTable) -> bool {
         (self.oid, &self.key_info, &self.withheld) == (other.oid, &other.key_info, &other.withheld)
+            && (&self.relatives, &self.filter) == (&other.relatives, &other.filter)
             && Member::marks(&self.members) == Member::marks(&other.members)
     }
 
@@ -64,6 +78,15 @@ impl CapturedTable {
     pub fn key(&self) -> impl Iterator<Item = &CatalogColumn> {
         let column = |name: &String| self.columns.iter().find(|it| it.definition.name == *name);
         self.key_info.key.iter().filter_map(column)
+    }
+
+    /// The table schema of its published columns.
+    pub fn schema(&self) -> TableSchema {
+        let columns = self.columns.iter().map(|it| it.definition.clone()).collect();
+        let schema =
+            TableSchema::new(self.database.clone(), self.name.clone(), columns, Vec::new());
+        let key = self.key_info.key.iter().filter_map(|name| schema.index_of(name)).collect();
+        TableSchema { key, relatives: self.relatives.clone(), ..schema }
     }
 
     pub fn fresh_snapshot(&self) -> SnapshotProgress {

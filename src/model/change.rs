@@ -65,7 +65,7 @@ impl RelationColumn {
 pub type Row<'a> = [Option<&'a str>];
 
 /// An insert, an update or a delete.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Change<'a> {
     pub is_insert: bool,
     /// The old row. An update has it only if a replica identity column changed, or under

@@ -85,6 +85,13 @@ pub struct Checkpoint {
     pub diverged: BTreeMap<String, BTreeSet<Divergence>>,
     #[serde(default, skip_serializing_if = "FormerDefinitions::is_empty")]
     pub former: FormerDefinitions,
+    /// The commit LSN of a transaction whose BEGIN record was published ahead of a checkpoint, and
+    /// its first change was not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begun_transaction: Option<Lsn>,
+    /// The patterns of `outbox.table` that are in use. A table that one finds from now on is new.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outbox_patterns: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -129,6 +136,12 @@ impl Checkpoint {
         Published {
             has_begun: self.has_begun() && self.source.stream_options.tables,
             tables: self.tables.iter().map(|(name, it)| (name.clone(), it.oid())).collect(),
+            filtered: self
+                .tables
+                .values()
+                .filter(|it| it.rules.is_filtered)
+                .map(TableState::oid)
+                .collect(),
         }
     }
 

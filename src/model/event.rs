@@ -31,6 +31,8 @@ pub struct Event<'a> {
     pub message: Option<&'a [u8]>,
     /// In Debezium's style, the values that replace the id, key and payload in the record.
     pub converted: Option<Box<Converted>>,
+    /// The JSON object that `outbox.wrap` puts in the payload's place.
+    pub wrapped: Option<Vec<u8>>,
 }
 
 impl Event<'_> {

@@ -34,6 +34,9 @@ pub struct SqlState([u8; 5]);
 impl SqlState {
     pub const CANNOT_CONNECT_NOW: SqlState = SqlState(*b"57P03");
     pub const LOCK_NOT_AVAILABLE: SqlState = SqlState(*b"55P03");
+    pub const INSUFFICIENT_PRIVILEGE: SqlState = SqlState(*b"42501");
+    pub const UNDEFINED_COLUMN: SqlState = SqlState(*b"42703");
+    pub const FEATURE_NOT_SUPPORTED: SqlState = SqlState(*b"0A000");
 
     pub fn parse(code: &str) -> Option<SqlState> {
         code.as_bytes().try_into().ok().map(SqlState)

@@ -46,3 +46,11 @@ pub struct DeliveryFailure {
     /// the batch may be the cause.
     pub refusal: Option<String>,
 }
+
+/// The newest record in a topic that has a value.
+#[derive(Clone)]
+pub enum LastRecord {
+    Found { key: Option<Vec<u8>>, value: Vec<u8> },
+    None,
+    Denied,
+}

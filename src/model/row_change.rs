@@ -101,6 +101,17 @@ pub struct SourceInfo {
     pub lsn: Lsn,
     /// The end LSN of the previous transaction, if this leader has read one.
     pub last_commit_lsn: Option<Lsn>,
+    /// `None` unless `tables.transaction_metadata` is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transaction: Option<TransactionPlace>,
+}
+
+/// A change's number among the published changes of its transaction, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TransactionPlace {
+    pub commit_lsn: Lsn,
+    pub among_all: u64,
+    pub in_table: u64,
 }
 
 #[test]

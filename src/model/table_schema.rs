@@ -1,5 +1,7 @@
 //! The table schema that records are encoded with. It is stored with dead letters.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{ColumnDefinition, TableName};
@@ -12,9 +14,49 @@ pub struct TableSchema {
     pub columns: Vec<ColumnDefinition>,
     /// Indexes into `columns`, in key order. Empty for a table without a key.
     pub key: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Relatives::is_empty")]
+    pub relatives: Relatives,
+    /// In a dead letter, each column whose values are already masked, with its mask.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub masked: BTreeMap<String, String>,
+}
+
+/// The names besides its own under which a rule may apply to a table.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Relatives {
+    /// The tables that it is a partition of, or inherits from.
+    pub ancestors: Vec<TableName>,
+    /// Names that it or an ancestor had. Only masks and filters apply under these.
+    pub former: Vec<TableName>,
+}
+
+impl Relatives {
+    fn is_empty(&self) -> bool {
+        self.ancestors.is_empty() && self.former.is_empty()
+    }
 }
 
 impl TableSchema {
+    pub fn new(
+        database: String,
+        table: TableName,
+        columns: Vec<ColumnDefinition>,
+        key: Vec<usize>,
+    ) -> Self {
+        TableSchema {
+            database,
+            table,
+            columns,
+            key,
+            relatives: Relatives::default(),
+            masked: BTreeMap::new(),
+        }
+    }
+
+    pub fn index_of(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|it| it.name == column)
+    }
+
     pub fn key_names(&self) -> impl Iterator<Item = &String> {
         self.key.iter().map(|at| &self.columns[*at].name)
     }

@@ -39,6 +39,28 @@ pub struct TableState {
     pub dropped_columns: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stale_keys: Option<StaleKeys>,
+    #[serde(default, skip_serializing_if = "RulesMark::is_empty")]
+    pub rules: RulesMark,
+}
+
+/// What the rules did to the table's records when it was last scanned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RulesMark {
+    /// A digest of the topic, if a rule chose it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<u32>,
+    /// A digest of the masks, names and types that rules gave its columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<u32>,
+    /// Whether the publication's filter on it came from a rule.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_filtered: bool,
+}
+
+impl RulesMark {
+    fn is_empty(&self) -> bool {
+        *self == RulesMark::default()
+    }
 }
 
 impl TableState {

@@ -45,6 +45,8 @@ pub struct Published {
     pub has_begun: bool,
     /// The OID that each table had when it was last published.
     pub tables: BTreeMap<String, u32>,
+    /// The OIDs of the tables whose filter came from a rule.
+    pub filtered: Vec<u32>,
 }
 
 /// What the stream has shown of a table, and the next catalog scan has to take into account.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::query_cache::{QueryCache, within_deadline};
+use crate::catalog::with_matched_outboxes;
 use crate::config::Config;
 use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
 use crate::inspect::KafkaView;
@@ -101,7 +102,8 @@ pub(super) async fn fetch_letters(
 pub(super) async fn run_traces(config: &Config, mut jobs: mpsc::Receiver<Job>) {
     while let Some(Job { target, answer, permit }) = jobs.recv().await {
         let query = Query { max_records: MAX_RECORDS_TRACED, ..Query::new(target) };
-        let traces = within_deadline(trace::find(config, &query)).await;
+        let find = async { trace::find(&with_matched_outboxes(config).await?, &query).await };
+        let traces = within_deadline(find).await;
         drop(permit);
         let _ = answer.send(traces);
     }

@@ -21,17 +21,19 @@ pub fn insert_sql(
     mark: &str,
     to_topic: Option<&str>,
 ) -> String {
-    let own = from
-        .relation
-        .columns
-        .iter()
-        .map(|column| (column.name.as_str(), Table::text(&column.name)));
+    let own =
+        from.relation.columns.iter().map(|column| (column.name.as_str(), from.text(&column.name)));
     let added = [(RESENT_HEADER, Some(mark)), (TOPIC_COLUMN, to_topic)];
     let added = added.into_iter().filter_map(|(name, value)| Some((name, escape_literal(value?))));
     let (names, values): (Vec<_>, Vec<_>) =
         own.chain(added).map(|(name, value)| (escape_literal(name), value)).unzip();
-    let is_binary =
-        from.find(&from.outbox.columns.payload).is_some_and(|it| it.type_oid == Type::BYTEA.oid());
+    let is_binary = from
+        .outbox
+        .columns
+        .payload
+        .as_ref()
+        .and_then(|it| from.named(from.outbox.columns.source_of(&it.name)))
+        .is_some_and(|it| it.type_oid == Type::BYTEA.oid());
     format!(
         "WITH copied AS (
              INSERT INTO {} (relay, outbox, columns, binary_payload)

@@ -189,6 +189,7 @@ fn removable(
 ) -> String {
     let unpublished = &checkpoint.unpublished;
     let mut conditions = vec![
+        table.filter(),
         format!("{} < {}", time_column.sql, time_column.literal(cutoff_ms)),
         written_before(ROW, horizon.oldest_running_xid as u32),
         format!("NOT ({})", table.precedes(unpublished.cutoff(&table.name()), horizon.next_xid)),

@@ -89,18 +89,18 @@ impl Selection {
     /// Builds the SQL condition for a WHERE clause.
     pub fn condition(&self, table: &Table<'_>) -> Result<String, Fault> {
         let columns = &table.outbox.columns;
-        let mut conditions = vec!["true".to_owned()];
+        let mut conditions = vec![table.filter()];
         if let Some(ids) = &self.ids {
             // Untyped literals take the column's type, so its index can be used.
             let list: Vec<_> = ids.iter().map(|id| escape_literal(id)).collect();
             conditions.push(match table.find(&columns.id).filter(|_| !list.is_empty()) {
-                Some(column) => format!("{} IN ({})", Table::sql(&column.name), list.join(", ")),
+                Some(column) => format!("{} IN ({})", table.sql(&column.name), list.join(", ")),
                 None => "false".into(),
             });
         }
         let equals = |column: &Option<Column>, value: &str| match table.find(column) {
             Some(column) => {
-                format!("{}::text = {}", Table::sql(&column.name), escape_literal(value))
+                format!("{}::text = {}", table.sql(&column.name), escape_literal(value))
             }
             None => "false".into(),
         };
@@ -114,13 +114,16 @@ impl Selection {
         if let Some(id) = &self.correlation_id {
             let own = table.outbox.headers.iter().find(|it| it.header == Self::CORRELATION_HEADER);
             let own = own.map(|it| it.column.clone()).filter(|it| table.named(&it.name).is_some());
-            let object = table.find(&columns.headers).filter(|column| column.is_json());
+            let object = table
+                .find(&columns.headers)
+                .filter(|it| it.is_json() || columns.derived(&it.name).is_some());
             // If the id has its own column, skip the JSON headers: searching both would rule out
             // the column's index.
             conditions.push(match object.filter(|_| own.is_none()) {
                 Some(object) => {
-                    let (object, member) = (Table::sql(&object.name), Self::CORRELATION_HEADER);
-                    format!("{object} ->> '{member}' = {}", escape_literal(id))
+                    let cast = if object.is_json() { "" } else { "::json" };
+                    let (object, member) = (table.sql(&object.name), Self::CORRELATION_HEADER);
+                    format!("{object}{cast} ->> '{member}' = {}", escape_literal(id))
                 }
                 None => equals(&own, id),
             });

@@ -2,17 +2,19 @@
 
 use jiff::tz::TimeZone;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
+use tokio_postgres::types::Type;
 
 use super::TimeColumn;
 use crate::catalog::resolve_types;
-use crate::config::{Column, Outbox, TopicPart};
+use crate::config::{Column, Decode, DerivedFrom, Outbox, TopicPart};
 use crate::model::{Cutoff, Fault, Relation, RelationColumn};
 use crate::plan::TablePlan;
 use crate::postgres::xid_snapshot::{COMPARABLE_XIDS, written_before};
-use crate::postgres::{Database, catalog};
+use crate::postgres::{Database, catalog, row_filter};
 
 /// The table's alias in every statement.
 pub const ROW: &str = "o";
+const IS_JSON_SINCE_VERSION: i32 = 16;
 
 pub struct Table<'a> {
     pub outbox: &'a Outbox,
@@ -21,6 +23,8 @@ pub struct Table<'a> {
     pub created_at: Option<TimeColumn>,
     /// The column that gives records their timestamps.
     pub timestamp: Option<TimeColumn>,
+    /// The values that the outbox uses like columns, each with its SQL.
+    derived: Vec<(RelationColumn, String)>,
 }
 
 impl<'a> Table<'a> {
@@ -32,7 +36,25 @@ impl<'a> Table<'a> {
         TablePlan::check_outbox(outbox, &relation)?;
         let definitions = resolve_types(database, outbox, &mut relation).await?;
         let plan = TablePlan::for_outbox(0, outbox, relation.clone(), &definitions)?;
-        let mut table = Table { outbox, relation, plan, created_at: None, timestamp: None };
+        let version = if outbox.columns.derived.is_empty() {
+            0
+        } else {
+            catalog::check_server(database).await?
+        };
+        let derived = outbox.columns.derived.iter().filter_map(|it| {
+            Some((
+                RelationColumn::new(&it.name, Type::TEXT.oid()),
+                derived_sql(&it.from, &relation, version)?,
+            ))
+        });
+        let mut table = Table {
+            derived: derived.collect(),
+            outbox,
+            relation,
+            plan,
+            created_at: None,
+            timestamp: None,
+        };
         table.created_at = table.time_column(&outbox.columns.created_at);
         table.timestamp = table.time_column(&outbox.columns.timestamp);
         Ok(table)
@@ -41,7 +63,7 @@ impl<'a> Table<'a> {
     fn time_column(&self, column: &Option<Column>) -> Option<TimeColumn> {
         let RelationColumn { name, type_oid, .. } = self.find(column)?;
         let zone = self.outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC);
-        TimeColumn::new(name, Table::sql(name), *type_oid, zone)
+        TimeColumn::new(name, self.sql(name), *type_oid, zone)
     }
 
     pub fn name(&self) -> String {
@@ -59,23 +81,37 @@ impl<'a> Table<'a> {
     }
 
     pub fn named(&self, name: &str) -> Option<&RelationColumn> {
-        self.relation.columns.iter().find(|column| column.name == name)
+        self.relation
+            .columns
+            .iter()
+            .chain(self.derived.iter().map(|(column, _)| column))
+            .find(|column| column.name == name)
     }
 
-    pub fn sql(column: &str) -> String {
-        format!("{ROW}.{}", escape_identifier(column))
+    pub fn sql(&self, column: &str) -> String {
+        let derived = self.derived.iter().find(|(it, _)| it.name == column);
+        derived
+            .map_or_else(|| format!("{ROW}.{}", escape_identifier(column)), |(_, sql)| sql.clone())
+    }
+
+    /// A SQL condition that is true for the rows that are events.
+    pub fn filter(&self) -> String {
+        self.outbox
+            .filter
+            .as_ref()
+            .map_or("true".into(), |filter| format!("{} IS TRUE", row_filter::condition(filter)))
     }
 
     /// SQL for the column's text as the WAL gives it. A cast to text formats some types
     /// differently.
-    pub fn text(column: &str) -> String {
-        let column = Table::sql(column);
+    pub fn text(&self, column: &str) -> String {
+        let column = self.sql(column);
         format!("CASE WHEN num_nulls({column}) = 0 THEN format('%s', {column}) END")
     }
 
     /// Like [`Table::text`], for a configured column. It is NULL if the table lacks the column.
     pub fn text_of(&self, column: &Option<Column>) -> String {
-        self.find(column).map_or_else(|| "NULL::text".into(), |column| Table::text(&column.name))
+        self.find(column).map_or_else(|| "NULL::text".into(), |column| self.text(&column.name))
     }
 
     /// SQL for a row's topic before `template::rewritten` is applied. It is NULL if any of its
@@ -83,7 +119,7 @@ impl<'a> Table<'a> {
     pub fn topic(&self) -> String {
         let parts = self.outbox.topic.iter().map(|part| match part {
             TopicPart::Text(text) => format!("{}::text", escape_literal(text)),
-            TopicPart::Column(name) => Table::text(name),
+            TopicPart::Column(name) => self.text(name),
         });
         format!("({})", parts.collect::<Vec<_>>().join(" || "))
     }
@@ -91,7 +127,7 @@ impl<'a> Table<'a> {
     /// A SQL condition that is true for the rows that become tombstones.
     pub fn is_tombstone(&self) -> String {
         let Some(payload) = self.find(&self.outbox.columns.payload) else { return "true".into() };
-        let column = Table::sql(&payload.name);
+        let column = self.sql(&payload.name);
         let is_blank = match self.outbox.tombstone_on_empty {
             true => format!(r"{column}::text ~ E'^[\\x01-\\x20]*$'"),
             false => "false".into(),
@@ -108,7 +144,7 @@ impl<'a> Table<'a> {
             self.outbox.columns.created_at.as_ref().map(|column| column.name.as_str()),
             self.outbox.columns.id.as_ref().map(|column| column.name.as_str()),
         );
-        let columns: String = columns.map(|name| Table::sql(name) + ", ").collect();
+        let columns: String = columns.map(|name| self.sql(name) + ", ").collect();
         format!("{columns}{ROW}.tableoid, {ROW}.ctid")
     }
 
@@ -143,4 +179,40 @@ impl<'a> Table<'a> {
                 .fix("name a timestamptz, timestamp, date or bigint (milliseconds) column in outbox.columns.created_at")
         })
     }
+}
+
+/// SQL for a derived value's text. Base64 is not decoded. `None` if the table lacks its column.
+fn derived_sql(from: &DerivedFrom, relation: &Relation, version: i32) -> Option<String> {
+    let (column, paths, decode) = match from {
+        DerivedFrom::Schema => {
+            return Some(format!("{}::text", escape_literal(&relation.table.schema)));
+        }
+        DerivedFrom::Table => {
+            return Some(format!("{}::text", escape_literal(&relation.table.name)));
+        }
+        DerivedFrom::Member { column, paths, decode } => (column, paths, decode),
+    };
+    let column = relation.columns.iter().find(|it| it.name == *column)?;
+    let own = format!("{ROW}.{}", escape_identifier(&column.name));
+    let text = if column.type_oid == Type::BYTEA.oid() {
+        format!("convert_from({own}, 'UTF8')")
+    } else {
+        format!("{own}::text")
+    };
+    let document = match version {
+        _ if column.is_json() => own,
+        IS_JSON_SINCE_VERSION.. => format!("CASE WHEN {own} IS JSON THEN {text}::json END"),
+        _ => format!("{text}::json"),
+    };
+    let member = |path: &Vec<String>| {
+        let path = format!(
+            "ARRAY[{}]",
+            Vec::from_iter(path.iter().map(|name| escape_literal(name))).join(", ")
+        );
+        match decode {
+            Decode::Json => format!("nullif(({document} #> {path})::text, 'null')"),
+            Decode::Text | Decode::Base64 => format!("{document} #>> {path}"),
+        }
+    };
+    Some(format!("coalesce({})", Vec::from_iter(paths.iter().map(member)).join(", ")))
 }

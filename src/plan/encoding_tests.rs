@@ -61,25 +61,28 @@ fn event_is_encoded_in_each_format() {
     ] {
         let config = config(&format!("[encoding]\nkey_format = '{keys}'\nformat = '{values}'"));
         let layout = Layout::for_messages(0, &config.outboxes[0]);
-        let bytes = encode(&config, |encoder| layout.encode(encoder, &event).map(joined));
+        let bytes = encode(&config, |encoder| layout.encode(encoder, Vec::new, &event).map(joined));
         assert_eq!(str::from_utf8(&bytes), Ok(expected));
     }
 }
 
 #[test]
 fn change_is_encoded_in_each_format() {
-    let table_schema = TableSchema {
-        database: "shop".into(),
-        table: TableName { schema: "public".into(), name: "t".into() },
-        columns: vec![ColumnDefinition::built_in("id", "int4")],
-        key: vec![0],
-    };
+    let table = TableName { schema: "public".into(), name: "t".into() };
+    let columns = vec![ColumnDefinition::built_in("id", "int4")];
+    let table_schema = TableSchema::new("shop".into(), table, columns, vec![0]);
     let change = RowChange {
         operation: Operation::Create,
         before: None,
         after: Some(&[Cell::Text("1")]),
         counterpart: None,
-        source_info: SourceInfo { commit_time_us: 0, xid: 1, lsn: Lsn(1), last_commit_lsn: None },
+        source_info: SourceInfo {
+            commit_time_us: 0,
+            xid: 1,
+            lsn: Lsn(1),
+            last_commit_lsn: None,
+            transaction: None,
+        },
     };
     for (keys, start, end) in [
         ("text", "Struct{id=1}", ""),
@@ -90,7 +93,10 @@ fn change_is_encoded_in_each_format() {
         let config =
             config(&format!("[tables]\ninclude = ['t']\nformat = 'json'\nkey_format = '{keys}'"));
         let format = TableFormat::new(config.tables.as_ref().unwrap(), table_schema.clone());
-        let bytes = encode(&config, |encoder| format.encode(encoder, &change, 0).map(joined));
+        let occasion = super::Occasion { change: &change, position: Default::default(), now_ns: 0 };
+        let bytes = encode(&config, |encoder| {
+            format.encode(encoder, format.topic(), &occasion).map(joined)
+        });
         let (key, value) = str::from_utf8(&bytes).unwrap().split_once(' ').unwrap();
         assert!(key.starts_with(start) && key.ends_with(end), "{key}");
         assert!(value.starts_with(r#"{"before":null,"after":{"id":1},"source":{"#), "{value}");

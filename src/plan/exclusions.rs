@@ -1,5 +1,8 @@
 //! Applies the exclusions that the relay knows of, under every name that a table or a column has had.
+//!
+//! A masked column counts as excluded under any name that its mask does not cover.
 
+use super::shape::Shape;
 use crate::config::Tables;
 use crate::model::{CapturedTable, Exclusions, TableHistory, TableName, TableSchema};
 
@@ -37,7 +40,8 @@ pub(super) fn has_exclusion(
 }
 
 /// The columns to leave out of a stored change, which uses the names from when it was stored.
-/// `None` if its table is no longer captured, and may be an excluded one under a new name.
+/// `None` if its table is no longer captured, and may be an excluded one under a new name, or if its
+/// key would expose a masked column.
 pub(super) fn withheld_from_stored(
     tables: &Tables,
     known: &Exclusions,
@@ -56,8 +60,29 @@ pub(super) fn withheld_from_stored(
             || excluded.iter().any(|it| it.names.contains(name))
             || is_one_missing && !table.key_info.columns.contains(name)
     };
-    let kept = names().filter(|name| keeps_column(tables, &table_schema.table, name));
-    Some(kept.filter(is_withheld).cloned().collect())
+    let shape = Shape::of(tables, table_schema);
+    let is_exposed = |name: &&String| {
+        keeps_column(tables, &table_schema.table, name)
+            && shape.mask(name).is_none()
+            && !table_schema.masked.contains_key(*name)
+    };
+    let withheld = Vec::from_iter(names().filter(is_exposed).filter(is_withheld).cloned());
+    exposed_key(tables, known, table.oid, table_schema, &withheld).is_none().then_some(withheld)
+}
+
+/// A column of the key that is among the `withheld` ones, and may be a masked one. A key keeps all of
+/// its columns, so it cannot be left out.
+pub fn exposed_key<'a>(
+    tables: &Tables,
+    known: &Exclusions,
+    oid: u32,
+    table_schema: &'a TableSchema,
+    withheld: &[String],
+) -> Option<&'a String> {
+    let TableHistory { names, columns, .. } = known.0.get(&oid)?;
+    let is_masked = |column: &String| names.iter().any(|table| tables.masks_column(table, column));
+    let has_masks = columns.iter().flat_map(|column| &column.names).any(is_masked);
+    table_schema.key_names().find(|name| has_masks && withheld.contains(name))
 }
 
 /// Whether `table` publishes rows or columns that are excluded from `member`: the table itself, or
@@ -68,8 +93,11 @@ pub fn misses_exclusion_of(
     table: &CapturedTable,
     (oid, member): (u32, &TableName),
 ) -> bool {
+    let shape = Shape::new(tables, &table.database, &table.name, &table.relatives);
     let is_published = |name: &str| {
-        keeps_column(tables, &table.name, name) && !table.withheld.iter().any(|it| it == name)
+        keeps_column(tables, &table.name, name)
+            && !table.withheld.iter().any(|it| it == name)
+            && shape.mask(name).is_none()
     };
     has_exclusion(tables, known, oid, member, is_published)
 }

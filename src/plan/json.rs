@@ -24,6 +24,25 @@ pub fn members(json: &str) -> Option<Vec<Member<'_>>> {
     reader.end().ok().map(|()| members)
 }
 
+/// The value at a path of members' names and items' indexes. Of members with the same name, the last
+/// counts. The outer `None` means that `json` is not valid.
+pub fn find<'a>(json: &'a str, path: &[String]) -> Option<Option<&'a str>> {
+    let Some((step, rest)) = path.split_first() else { return Some(Some(json)) };
+    let inner = match json.trim_ascii_start().as_bytes().first() {
+        Some(b'{') => {
+            members(json)?.into_iter().rfind(|(name, _)| name == step).map(|(_, value)| value)
+        }
+        _ => {
+            let mut items = serde_json::from_str::<&RawValue>(json).ok()?.get();
+            let index = step.parse().ok().filter(|_| take_bracket(&mut items, '['));
+            let next =
+                || (!take_bracket(&mut items, ']')).then(|| take_value(&mut items)).flatten();
+            index.and_then(|index| std::iter::from_fn(next).nth(index))
+        }
+    };
+    inner.map_or(Some(None), |inner| find(inner, rest))
+}
+
 /// The value that `text` starts with.
 pub fn first_value(text: &str) -> Option<&str> {
     let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text));

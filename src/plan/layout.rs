@@ -3,21 +3,24 @@
 use std::borrow::Cow;
 
 use jiff::tz::TimeZone;
-use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::cloudevents::Binding;
+use super::derived::{DerivedColumns, DerivedValues, owned};
 use super::message::MessageRow;
 use super::outbox_columns::{
-    BYTEA, TEXT, column_index, is_blank, named_columns, require, used_columns,
+    BYTEA, TEXT, column_index, is_blank, require, source_columns, used_columns,
 };
-use super::resent::{RESENT_HEADER, TOPIC_COLUMN};
+use super::outbox_headers::OutboxHeaders;
+use super::resent::TOPIC_COLUMN;
 use super::router::Router;
-use super::{headers, timestamp};
+use super::timestamp;
+use super::wrap::Wrap;
 use crate::codec::{EncodeError, Encoder};
 use crate::config::{Column, Outbox, Rewrite, TopicPart};
 use crate::model::{
-    BadEvent, BadKind, ColumnDefinition, Converted, Event, Fault, Header, Position, Record,
-    Relation, RelationColumn, Row,
+    BadEvent, BadKind, ColumnDefinition, Converted, Event, Fault, Position, Record, Relation,
+    RelationColumn, Row,
 };
 
 /// Where a row came from.
@@ -35,19 +38,6 @@ pub struct Captured<'a> {
     pub bad_event: Option<BadEvent>,
 }
 
-/// A logical message, read with a layout's columns.
-pub struct Message<'a>(MessageRow<'a>);
-
-impl<'a> Message<'a> {
-    pub fn read(layout: &Layout, content: &'a [u8]) -> Message<'a> {
-        Message(MessageRow::read(&layout.relation, content))
-    }
-
-    pub fn corrected(self, layout: &Layout, corrections: &'a Map<String, Value>) -> Self {
-        Message(self.0.corrected(&layout.relation, corrections))
-    }
-}
-
 enum TopicPiece {
     Text(String),
     Column(usize),
@@ -57,7 +47,9 @@ enum TopicPiece {
 pub struct Layout {
     /// The outbox's index in the configuration.
     pub outbox: usize,
+    /// The table's columns, and then the derived ones.
     pub relation: Relation,
+    derived: DerivedColumns,
     topic: Vec<TopicPiece>,
     rewrite: Option<Rewrite>,
     id: Option<usize>,
@@ -66,10 +58,11 @@ pub struct Layout {
     payload: Option<usize>,
     schema_version: Option<usize>,
     partition: Option<usize>,
-    trace_context: Option<usize>,
     timestamp: Option<usize>,
-    header_object: Option<usize>,
-    header_columns: Vec<(usize, String)>,
+    created_at: Option<usize>,
+    headers: OutboxHeaders,
+    wrap: Option<Wrap>,
+    cloudevents: Option<Binding>,
     zone: TimeZone,
     tombstone_on_empty: bool,
     /// The columns that the configuration requires.
@@ -80,7 +73,7 @@ pub struct Layout {
 impl Layout {
     /// Checks that the table has every column that the configuration requires.
     pub fn check(outbox: &Outbox, relation: &Relation) -> Result<(), Fault> {
-        named_columns(outbox)
+        source_columns(outbox)
             .filter(|(_, _, required)| *required)
             .try_for_each(|(key, name, _)| require(relation, key, name).map(drop))
     }
@@ -91,9 +84,10 @@ impl Layout {
     pub fn new(
         index: usize,
         outbox: &Outbox,
-        relation: Relation,
+        mut relation: Relation,
         definitions: &[ColumnDefinition],
     ) -> Result<Layout, Fault> {
+        let derived = DerivedColumns::add_to(&mut relation, outbox);
         let essential = |key, column: &Option<Column>| {
             column.as_ref().map(|column| require(&relation, key, &column.name)).transpose()
         };
@@ -104,19 +98,12 @@ impl Layout {
                 require(&relation, "outbox.topic", name).map(TopicPiece::Column)
             }
         });
-        // In Debezium's style the router writes the headers.
-        let plain_headers = outbox.headers.iter().filter(|_| outbox.debezium.is_none());
-        let header_columns = plain_headers.filter_map(|header| {
-            Some((column_index(&relation, &header.column.name)?, header.header.clone()))
-        });
-        let resent =
-            column_index(&relation, RESENT_HEADER).map(|at| (at, RESENT_HEADER.to_owned()));
         let other_topic = column_index(&relation, TOPIC_COLUMN);
         let topic = match other_topic {
             Some(column) => vec![TopicPiece::Column(column)],
             None => topic.collect::<Result<_, _>>()?,
         };
-        let required = named_columns(outbox).filter(|(_, _, required)| *required);
+        let required = source_columns(outbox).filter(|(_, _, required)| *required);
         let columns = &outbox.columns;
         Ok(Layout {
             outbox: index,
@@ -128,10 +115,12 @@ impl Layout {
             rewrite: outbox.topic_rewrite.clone().filter(|_| other_topic.is_none()),
             schema_version: optional(&columns.schema_version),
             partition: optional(&columns.partition),
-            trace_context: optional(&columns.trace_context),
             timestamp: optional(&columns.timestamp),
-            header_object: optional(&columns.headers),
-            header_columns: header_columns.chain(resent).collect(),
+            created_at: optional(&columns.created_at),
+            headers: OutboxHeaders::new(outbox, &relation, definitions),
+            wrap: Wrap::new(outbox, &relation)?,
+            cloudevents: Binding::new(outbox),
+            derived,
             zone: outbox.encoding.assume_timezone.clone().unwrap_or(TimeZone::UTC),
             tombstone_on_empty: outbox.tombstone_on_empty,
             required: required.filter_map(|(_, name, _)| column_index(&relation, name)).collect(),
@@ -149,70 +138,81 @@ impl Layout {
         Layout::new(index, outbox, relation, &[]).expect("it has every column that is named")
     }
 
+    /// The table's own columns.
+    pub fn own_columns(&self) -> &[RelationColumn] {
+        &self.relation.columns[..self.relation.columns.len() - self.derived.len()]
+    }
+
     pub fn payload_column(&self) -> Option<usize> {
         self.payload
     }
 
-    pub fn capture<'a>(&'a self, row: &Row<'a>, origin: Origin<'_>) -> Captured<'a> {
-        let mut captured = self.assemble(row, self.payload_in(row), origin);
-        self.convert(row, &mut captured);
-        captured
-    }
-
-    /// Encodes an event that this layout captured.
-    pub fn encode<'a>(
-        &'a self,
-        encoder: &'a mut Encoder,
-        event: &'a Event<'_>,
-    ) -> Result<Record<'a>, EncodeError> {
-        encoder.encode_event(self.outbox, event)
-    }
-
-    fn convert<'a>(&'a self, row: &Row<'_>, captured: &mut Captured<'a>) {
-        if let (Some(router), None) = (&self.router, &captured.bad_event) {
-            let data = |at| Ok(Some(router.of_cell(at, row[at])));
-            captured.bad_event = router.convert(row, data, &mut captured.event).err();
-        }
-    }
-
-    /// Like `capture`, for a row whose payload was stored separately, as in [`Event::payload`].
-    pub fn recapture<'a>(
+    /// The derived values of a row. `stored_payload` stands for its payload column, if that is set.
+    pub fn derive<'a>(
         &'a self,
         row: &Row<'a>,
-        payload: Option<&'a [u8]>,
+        stored_payload: Option<Option<&'a [u8]>>,
+    ) -> DerivedValues<'a> {
+        self.derived.values(&self.relation, stored_payload.is_some(), |column| match stored_payload
+        {
+            Some(payload) if Some(column) == self.payload => payload.map(Cow::Borrowed),
+            _ => row[column].map(|text| self.bytes(column, text)),
+        })
+    }
+
+    /// The derived values of a message. They are owned, since the message is stored beside them.
+    pub fn derive_from_message<'a>(&self, message: &MessageRow<'_>) -> DerivedValues<'a> {
+        let DerivedValues { texts, json, bad_event } = self.derive(&message.texts(), None);
+        let copy = |values: Vec<Option<Cow<'_, str>>>| {
+            values.into_iter().map(|it| it.map(owned)).collect()
+        };
+        DerivedValues { texts: copy(texts), json: copy(json), bad_event }
+    }
+
+    /// `row` has the table's own columns. A dead letter has a `stored_payload`, as in [`Event::payload`].
+    pub fn capture<'a>(
+        &'a self,
+        (row, derived): (&Row<'a>, &'a DerivedValues<'_>),
+        stored_payload: Option<Option<&'a [u8]>>,
         origin: Origin<'_>,
     ) -> Captured<'a> {
-        let mut captured = self.assemble(row, payload.map(Cow::Borrowed), origin);
-        let (Some(router), Some(column_index), Some(bytes)) = (&self.router, self.payload, payload)
-        else {
-            self.convert(row, &mut captured);
-            return captured;
-        };
-        match router.cell_text(column_index, bytes) {
-            Ok(text) => {
-                let mut whole = row.to_vec();
-                whole[column_index] = Some(&text);
-                self.convert(&whole, &mut captured);
-            }
-            Err(problem) => {
-                captured.bad_event.get_or_insert_with(|| {
-                    self.bad_event(BadKind::InvalidRow, column_index, problem)
-                });
-            }
+        let row = &*with_derived(row, derived);
+        let payload =
+            stored_payload.map_or_else(|| self.payload_in(row), |it| it.map(Cow::Borrowed));
+        let mut captured = self.assemble(row, payload, origin);
+        if derived.bad_event.is_some() {
+            captured.bad_event.clone_from(&derived.bad_event);
         }
-        captured
+        if let (Some(router), None) = (&self.router, &captured.bad_event) {
+            let convert = |row: &Row<'_>, event| {
+                router.convert(row, |at| Ok(Some(router.of_cell(at, row[at]))), event)
+            };
+            let converted = match self.payload.zip(stored_payload.flatten()) {
+                None => convert(row, &mut captured.event),
+                Some((column, bytes)) => (router.cell_text(column, bytes))
+                    .map_err(|problem| self.bad_event(BadKind::InvalidRow, column, problem))
+                    .and_then(|text| {
+                        let mut whole = row.to_vec();
+                        whole[column] = Some(&text);
+                        convert(&whole, &mut captured.event)
+                    }),
+            };
+            captured.bad_event = converted.err();
+        }
+        self.finish(row, captured)
     }
 
     pub fn capture_message<'a>(
         &'a self,
-        Message(message): &'a Message<'_>,
+        (message, derived): (&'a MessageRow<'_>, &'a DerivedValues<'_>),
         origin: Origin<'_>,
     ) -> Captured<'a> {
-        let row: Vec<_> = message.row.iter().map(Option::as_deref).collect();
-        let mut captured = self.assemble(&row, self.payload_in(&row), origin);
+        let own = message.texts();
+        let row = &*with_derived(&own, derived);
+        let mut captured = self.assemble(row, self.payload_in(row), origin);
         captured.event.message = Some(message.content);
         let member = |column_index: usize| {
-            let member = message.members[column_index].as_deref();
+            let member = message.members.iter().chain(&derived.json).nth(column_index)?.as_deref();
             member.filter(|json| self.router.as_ref().is_none_or(|router| router.has_member(json)))
         };
         let absent = self
@@ -226,16 +226,63 @@ impl Layout {
                     None => format!("the message has no member {name}"),
                 }
             });
-        if let Some(reason) = message.problem(&self.relation) {
+        if let Some(reason) = message.problem(self.own_columns()) {
             captured.bad_event = Some(BadEvent::new(BadKind::InvalidJson, reason));
         } else if let Some(reason) = absent {
             captured.bad_event = Some(BadEvent::new(BadKind::InvalidRow, reason));
+        } else if derived.bad_event.is_some() {
+            captured.bad_event.clone_from(&derived.bad_event);
         }
         if let (Some(router), None) = (&self.router, &captured.bad_event) {
             let data = |column_index| router.of_member(member(column_index));
-            captured.bad_event = router.convert(&row, data, &mut captured.event).err();
+            captured.bad_event = router.convert(row, data, &mut captured.event).err();
         }
-        captured
+        self.finish(row, captured)
+    }
+
+    /// Applies `outbox.wrap` and `outbox.cloudevents`.
+    fn finish<'a>(
+        &self,
+        row: &Row<'_>,
+        Captured { mut event, mut bad_event }: Captured<'a>,
+    ) -> Captured<'a> {
+        if let (Some((wrap, payload)), None) =
+            (self.wrap.as_ref().zip(event.payload.as_deref()), &bad_event)
+        {
+            match wrap.write(row, payload) {
+                Ok(object) => event.wrapped = Some(object),
+                Err(bad) => bad_event = Some(bad),
+            }
+        }
+        if let (Some(binding), None) = (&self.cloudevents, &bad_event) {
+            let time_ms = self.occurred_ms(row, &event);
+            bad_event = binding.add_headers(&mut event, time_ms).err();
+        }
+        Captured { event, bad_event }
+    }
+
+    /// When the event happened. A column's time comes first, since a resend has a later commit.
+    fn occurred_ms(&self, row: &Row<'_>, event: &Event<'_>) -> i64 {
+        let created_at =
+            self.created_at.and_then(|at| row[at]).filter(|_| !event.has_own_timestamp);
+        created_at
+            .and_then(|text| timestamp::to_millis(text, &self.zone))
+            .unwrap_or(event.timestamp_ms)
+    }
+
+    /// Encodes the event that this layout captured from `row`.
+    pub fn encode<'a>(
+        &'a self,
+        encoder: &'a mut Encoder,
+        row: impl FnOnce() -> Vec<Option<&'a str>>,
+        event: &'a Event<'_>,
+    ) -> Result<Record<'a>, EncodeError> {
+        let enclose = self.cloudevents.as_ref().filter(|it| it.is_structured()).map(|binding| {
+            |data: &[u8], out: &mut Vec<u8>| {
+                binding.write(event, self.occurred_ms(&row(), event), data, out)
+            }
+        });
+        encoder.encode_event(self.outbox, event, enclose)
     }
 
     /// Returns the id and the key as Debezium's style writes them. `None` in the plain style, or if
@@ -288,23 +335,9 @@ impl Layout {
             reject(BadKind::InvalidRow, column, "is NULL, and the event needs an id");
         }
 
-        let mut headers: Vec<_> = (self.header_columns.iter())
-            .filter_map(|(column, name)| {
-                Some(Header { name: name.into(), value: Some(value(Some(*column))?.into()) })
-            })
-            .collect();
-        if let Some((column, json)) = self.header_object.zip(value(self.header_object))
-            && let Err(problem) = headers::append(json, &mut headers)
-        {
-            reject(BadKind::InvalidRow, column, problem);
-        }
-
-        if let Some((column, properties)) = self.trace_context.zip(value(self.trace_context))
-            && let Err(problem) = headers::append_trace(properties, &mut headers)
-        {
-            reject(BadKind::InvalidRow, column, problem);
-        }
-
+        let headers = self
+            .headers
+            .of(row, &self.zone, |column, problem| reject(BadKind::InvalidRow, column, problem));
         let mut partition = None;
         if let Some((column, text)) = self.partition.zip(value(self.partition)) {
             partition = text.parse().ok().filter(|number| *number >= 0);
@@ -335,6 +368,7 @@ impl Layout {
             partition,
             message: None,
             converted: None,
+            wrapped: None,
         };
         Captured { event, bad_event }
     }
@@ -348,6 +382,13 @@ impl Layout {
         let decoded =
             text.strip_prefix("\\x").filter(|_| is_bytea).and_then(|d| hex::decode(d).ok());
         decoded.map_or(Cow::Borrowed(text.as_bytes()), Cow::Owned)
+    }
+}
+
+fn with_derived<'r, 'a>(row: &'r Row<'a>, derived: &'a DerivedValues<'_>) -> Cow<'r, Row<'a>> {
+    match derived.texts.is_empty() {
+        true => row.into(),
+        false => row.iter().copied().chain(derived.texts.iter().map(Option::as_deref)).collect(),
     }
 }
 

@@ -27,6 +27,13 @@ impl OutboxColumns {
         self.columns.iter().find(|column| column.name == name)
     }
 
+    /// A dead letter has every column as text. A member of a `bytea` is in the bytes.
+    pub(super) fn restore_binary_type(&self, stored: &mut RelationColumn) {
+        if self.find(&stored.name).is_some_and(|column| column.type_oid == Type::BYTEA.oid()) {
+            stored.type_oid = Type::BYTEA.oid();
+        }
+    }
+
     /// The current name of the column that `letter` stored as its payload.
     fn payload_column_of(&self, letter: &StoredLetter) -> Option<&str> {
         let is_published = |name| self.published.as_ref().is_none_or(|list| list.contains(name));
@@ -45,7 +52,7 @@ impl OutboxColumns {
     }
 
     /// Returns the payload of a row of `outbox`, or `None` for a tombstone. The error says why the
-    /// dead letter must stay open.
+    /// dead letter must stay open. The payload must not be a member.
     pub fn payload_of<'a>(
         &self,
         letter: &'a StoredLetter,

@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Number, Value};
 
 use super::json;
-use super::outbox_columns::column_index;
-use crate::model::Relation;
+use crate::model::RelationColumn;
 
 /// A logical message. Any role can emit one, so it is untrusted and must never fail the stream.
 pub struct MessageRow<'a> {
@@ -18,23 +17,29 @@ pub struct MessageRow<'a> {
 }
 
 impl<'a> MessageRow<'a> {
-    pub fn read(relation: &Relation, content: &'a [u8]) -> Self {
-        let columns = &relation.columns;
+    pub fn read(columns: &[RelationColumn], content: &'a [u8]) -> Self {
         let empty = vec![None; columns.len()];
         let members = simdutf8::basic::from_utf8(content).ok().and_then(json::members);
         let is_object = members.is_some();
         let mut message = MessageRow { content, members: empty.clone(), row: empty, is_object };
         for (name, value) in members.into_iter().flatten() {
-            let Some(column_index) = column_index(relation, &name) else { continue };
+            let Some(column_index) = columns.iter().position(|it| it.name == name) else {
+                continue;
+            };
             message.members[column_index] = Some(value.into());
             message.row[column_index] = json::as_text(value).flatten();
         }
         message
     }
 
+    /// The text of each column.
+    pub fn texts(&self) -> Vec<Option<&str>> {
+        self.row.iter().map(Option::as_deref).collect()
+    }
+
     /// Returns why the message is invalid. It checks the current members, since a correction may
     /// have fixed one.
-    pub fn problem(&self, relation: &Relation) -> Option<String> {
+    pub fn problem(&self, columns: &[RelationColumn]) -> Option<String> {
         if !self.is_object {
             return Some(
                 "the message is not a JSON object in UTF-8, of up to a million members".into(),
@@ -43,15 +48,21 @@ impl<'a> MessageRow<'a> {
         let column_index = self.members.iter().zip(&self.row).position(|(member, text)| {
             text.is_none() && member.as_deref().is_some_and(|json| json.starts_with('"'))
         })?;
-        Some(format!("member {} has half a surrogate pair", relation.columns[column_index].name))
+        Some(format!("member {} has half a surrogate pair", columns[column_index].name))
     }
 
     /// Applies corrections to the members. Each new value is a string, unless a number replaces a
     /// number.
-    pub fn corrected(mut self, relation: &Relation, corrections: &'a Map<String, Value>) -> Self {
+    pub fn corrected(
+        mut self,
+        columns: &[RelationColumn],
+        corrections: &'a Map<String, Value>,
+    ) -> Self {
         let is_number = |json: &str| json.parse::<Number>().is_ok();
         for (name, value) in corrections {
-            let Some(column_index) = column_index(relation, name) else { continue };
+            let Some(column_index) = columns.iter().position(|it| it.name == *name) else {
+                continue;
+            };
             let was_number = self.members[column_index].as_deref().is_some_and(is_number);
             let number = value.as_str().filter(|text| was_number && is_number(text));
             self.members[column_index] =

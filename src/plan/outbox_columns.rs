@@ -1,13 +1,14 @@
 //! The columns that an outbox's settings name.
 
-use crate::config::{Outbox, TopicPart};
+use crate::config::{DerivedFrom, Outbox, TopicPart};
 use crate::model::{Fault, Relation, nearest};
 
 /// The OIDs of two column types.
 pub const BYTEA: u32 = 17;
 pub const TEXT: u32 = 25;
 
-/// Each column that the outbox reads: the key that names it, its name, and whether it is required.
+/// Each column that the outbox uses, derived ones included: the key that names it, its name, and
+/// whether it is required.
 pub fn named_columns(outbox: &Outbox) -> impl Iterator<Item = (&'static str, &str, bool)> {
     let columns = &outbox.columns;
     let single = [
@@ -32,10 +33,22 @@ pub fn named_columns(outbox: &Outbox) -> impl Iterator<Item = (&'static str, &st
         .chain(envelope.map(|field| ("outbox.envelope", &field.column)))
         .map(|(key, column)| (key, column.name.as_str(), column.required))
         .chain(in_topic)
+        .chain(
+            outbox.wrap.iter().filter_map(|it| Some(("outbox.wrap", it.column.as_deref()?, true))),
+        )
+}
+
+/// Like `named_columns`, with the table's own columns in place of the derived ones.
+pub fn source_columns(outbox: &Outbox) -> impl Iterator<Item = (&'static str, &str, bool)> {
+    named_columns(outbox).filter_map(|(key, name, required)| match outbox.columns.derived(name) {
+        None => Some((key, name, required)),
+        Some(DerivedFrom::Member { column, .. }) => Some((key, column.as_str(), required)),
+        Some(DerivedFrom::Schema | DerivedFrom::Table) => None,
+    })
 }
 
 pub fn used_columns(outbox: &Outbox) -> Vec<&str> {
-    named_columns(outbox).map(|(_, name, _)| name).collect()
+    source_columns(outbox).map(|(_, name, _)| name).collect()
 }
 
 /// Warns about an outbox without a payload column, which is allowed but seldom intended.

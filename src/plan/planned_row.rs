@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 use super::changes::ChangeRules;
-use super::layout::Message;
+use super::derived::DerivedValues;
 use super::layout::{Captured, Layout, Origin};
+use super::message::MessageRow;
 use super::resent::Tombstone;
-use super::stored_change::StoredChange;
-use super::table_topic::is_topic_of;
+use super::table::{Boundary, Occasion, TransactionFormat};
 use crate::codec::{EncodeError, Encoder};
 use crate::config::{Config, Policy};
 use crate::model::{
@@ -28,11 +28,13 @@ pub(super) enum Content<'a> {
     Row {
         layout: &'a Layout,
         row: Vec<Option<&'a str>>,
+        derived: DerivedValues<'a>,
         stored_payload: Option<Option<&'a [u8]>>,
     },
     Message {
         layout: &'a Layout,
-        message: Message<'a>,
+        message: MessageRow<'a>,
+        derived: DerivedValues<'a>,
         reserved: ReservedTopics<'a>,
     },
     /// `rows` are the `before`, `after` and `counterpart` of a [`RowChange`].
@@ -46,6 +48,33 @@ pub(super) enum Content<'a> {
         rules: &'a ChangeRules,
         tombstone: &'a Tombstone,
     },
+    Transaction {
+        format: &'a TransactionFormat,
+        boundary: Boundary<'a>,
+    },
+}
+
+impl<'a> Content<'a> {
+    pub fn of_row(
+        layout: &'a Layout,
+        row: Vec<Option<&'a str>>,
+        stored_payload: Option<Option<&'a [u8]>>,
+    ) -> Self {
+        Content::Row { layout, derived: layout.derive(&row, stored_payload), row, stored_payload }
+    }
+
+    pub fn of_message(
+        layout: &'a Layout,
+        message: MessageRow<'a>,
+        reserved: ReservedTopics<'a>,
+    ) -> Self {
+        Content::Message {
+            layout,
+            derived: layout.derive_from_message(&message),
+            message,
+            reserved,
+        }
+    }
 }
 
 /// The topics that no logical message may name, since any role may write one.
@@ -59,7 +88,8 @@ impl ReservedTopics<'_> {
     fn check(self, captured: &mut Captured<'_>) {
         let topic = &*captured.event.topic;
         let is_of_table = self.config.tables.as_ref().is_some_and(|tables| {
-            self.captured.iter().any(|table| is_topic_of(tables, &table.name, topic))
+            tables.transaction_topic.as_deref() == Some(topic)
+                || self.captured.iter().any(|table| table.topic == topic)
         });
         if is_of_table || self.config.bad_events.topic.as_deref() == Some(topic) {
             let use_of_it = if is_of_table { "a table's changes" } else { "dead letters' notices" };
@@ -71,31 +101,53 @@ impl ReservedTopics<'_> {
     }
 }
 
-impl PlannedRow<'_> {
-    pub fn event(&self, origin: Origin<'_>) -> Captured<'_> {
+impl<'a> PlannedRow<'a> {
+    pub fn of_boundary(format: &'a TransactionFormat, boundary: Boundary<'a>) -> Self {
+        PlannedRow {
+            table: &format.name,
+            content: Content::Transaction { format, boundary },
+            stored_id: None,
+        }
+    }
+
+    pub fn event(&self, origin: Origin<'_>, now: Time) -> Captured<'_> {
+        let Origin { position, commit_time_ms, .. } = origin;
         let mut captured = match &self.content {
-            Content::Row { layout, row, stored_payload: None } => layout.capture(row, origin),
-            Content::Row { layout, row, stored_payload: Some(payload) } => {
-                layout.recapture(row, *payload, origin)
+            Content::Row { layout, row, derived, stored_payload } => {
+                layout.capture((row, derived), *stored_payload, origin)
             }
-            Content::Message { layout, message, reserved } => {
-                let mut captured = layout.capture_message(message, origin);
+            Content::Message { layout, message, derived, reserved } => {
+                let mut captured = layout.capture_message((message, derived), origin);
                 reserved.check(&mut captured);
                 captured
             }
             Content::Change { rules, operation, rows, source_info } => {
-                let change = RowChange::of(*operation, rows, *source_info);
-                let event = rules.event(&change, origin.position, origin.commit_time_ms);
-                Captured { event, bad_event: None }
+                let change = &RowChange::of(*operation, rows, *source_info);
+                let occasion = Occasion { change, position, now_ns: now.unix_ns };
+                Captured { event: rules.event(change, &occasion, commit_time_ms), bad_event: None }
             }
             Content::Tombstone { rules, tombstone } => {
-                let change =
-                    RowChange::of(Operation::Tombstone, &[None, None, None], SourceInfo::default());
-                let event = rules.event(&change, origin.position, origin.commit_time_ms);
-                Captured {
-                    event: Event { partition: Some(tombstone.partition), ..event },
-                    bad_event: None,
-                }
+                let event = Event {
+                    position,
+                    id: position.to_string().into(),
+                    topic: rules.format.topic().into(),
+                    event_type: Some(Operation::Tombstone.name().into()),
+                    timestamp_ms: commit_time_ms,
+                    partition: Some(tombstone.partition),
+                    ..Event::default()
+                };
+                Captured { event, bad_event: None }
+            }
+            Content::Transaction { format, boundary } => {
+                let event = Event {
+                    position,
+                    id: position.to_string().into(),
+                    topic: format.topic.as_str().into(),
+                    event_type: Some(boundary.status().into()),
+                    timestamp_ms: commit_time_ms,
+                    ..Event::default()
+                };
+                Captured { event, bad_event: None }
             }
         };
         if let Some(id) = self.stored_id {
@@ -111,27 +163,40 @@ impl PlannedRow<'_> {
         now: Time,
     ) -> Result<Record<'e>, EncodeError> {
         match &self.content {
-            Content::Row { layout, .. } | Content::Message { layout, .. } => {
-                layout.encode(encoder, event)
+            Content::Row { layout, row, .. } => layout.encode(encoder, || row.clone(), event),
+            Content::Message { layout, message, .. } => {
+                layout.encode(encoder, || message.texts(), event)
             }
-            Content::Change { rules, operation, rows, source_info } => rules.format.encode(
-                encoder,
-                &RowChange::of(*operation, rows, *source_info),
-                now.unix_ns,
-            ),
+            Content::Change { rules, operation, rows, source_info } => {
+                let change = &RowChange::of(*operation, rows, *source_info);
+                rules.format.encode(
+                    encoder,
+                    &event.topic,
+                    &Occasion { change, position: event.position, now_ns: now.unix_ns },
+                )
+            }
+            Content::Transaction { format, boundary } => format.encode(encoder, boundary),
             Content::Tombstone { tombstone, .. } => {
                 Ok(Record { key: Some(&tombstone.key), value: None, extra_header: None })
             }
         }
     }
 
-    /// The record's headers, with room for the relay's own.
-    pub fn headers<'e>(&self, event: &'e Event<'_>) -> Vec<(&'e str, Option<&'e str>)> {
-        let mut headers = Vec::with_capacity(event.headers.len() + 3);
-        if self.operation().is_none() {
-            headers.push(("id", event.id_header()));
+    /// The record's headers. `own` are the relay's, which a table's added headers follow as in Debezium.
+    pub fn headers<'e>(
+        &self,
+        event: &'e Event<'_>,
+        own: [Option<(&'e str, &'e str)>; 2],
+    ) -> Vec<(&'e str, Option<&'e str>)> {
+        let mut headers = Vec::with_capacity(event.headers.len() + 4);
+        let own = own.into_iter().flatten().map(|(name, value)| (name, Some(value)));
+        let of_event = event.headers.iter().map(|header| (&*header.name, header.value.as_deref()));
+        match self.content {
+            Content::Row { .. } | Content::Message { .. } => {
+                headers.extend([("id", event.id_header())].into_iter().chain(of_event).chain(own))
+            }
+            _ => headers.extend(own.chain(of_event)),
         }
-        headers.extend(event.headers.iter().map(|header| (&*header.name, header.value.as_deref())));
         headers
     }
 
@@ -145,13 +210,18 @@ impl PlannedRow<'_> {
         match self.content {
             Content::Change { operation, .. } => Some(operation),
             Content::Tombstone { .. } => Some(Operation::Tombstone),
-            Content::Row { .. } | Content::Message { .. } => None,
+            Content::Row { .. } | Content::Message { .. } | Content::Transaction { .. } => None,
         }
     }
 
     /// Whether the row is no event, and only removes a stale key that the next audit finds again.
     pub fn is_optional(&self) -> bool {
         matches!(self.content, Content::Tombstone { .. })
+    }
+
+    /// Whether it is a transaction's BEGIN or END, which has no position of its own.
+    pub fn is_boundary(&self) -> bool {
+        matches!(self.content, Content::Transaction { .. })
     }
 
     /// The bad-event policy for this row. A table's change holds its key, so that an old row never
@@ -179,12 +249,11 @@ impl PlannedRow<'_> {
                     .collect()
             }
             // The dead letter's payload is the message itself.
-            Content::Message { .. } | Content::Tombstone { .. } => Vec::new(),
+            Content::Message { .. } | Content::Tombstone { .. } | Content::Transaction { .. } => {
+                Vec::new()
+            }
             Content::Change { rules, operation, rows, source_info } => {
-                let change = RowChange::of(*operation, rows, *source_info);
-                let is_kept = |column: &str| rules.publishes(column);
-                of_change =
-                    StoredChange::new(rules.format.table_schema(), &change, is_kept).columns();
+                of_change = rules.stored(&RowChange::of(*operation, rows, *source_info)).columns();
                 of_change.iter().map(|(name, value)| (name.as_str(), value.as_deref())).collect()
             }
         };
@@ -195,8 +264,10 @@ impl PlannedRow<'_> {
 /// Hashes what the record's value depends on besides the event.
 impl Hash for PlannedRow<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        if let Content::Change { rows, .. } = &self.content {
-            rows.hash(state);
+        match &self.content {
+            Content::Change { rows, .. } => rows.hash(state),
+            Content::Transaction { boundary, .. } => boundary.hash(state),
+            _ => {}
         }
     }
 }

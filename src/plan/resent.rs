@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::table::ExpectedRecord;
+use super::table::ExpectedRecords;
 use crate::config::Tables;
 use crate::model::{Cell, Lsn, Relation, TableSchema};
 
@@ -75,7 +75,9 @@ impl Removal {
         table_schema: &TableSchema,
         found: &[Cell<'_>],
     ) -> bool {
-        let Some((key, _)) = ExpectedRecord::of(tables, table_schema) else { return false };
+        let Ok(ExpectedRecords { key, .. }) = ExpectedRecords::of(tables, table_schema) else {
+            return false;
+        };
         let keys = key.json(found).zip(key.json(&self.cells(table_schema)));
         keys.is_some_and(|(own, asked)| own != asked)
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::converter::{Converter, Datum, Envelope, Field, Problem, column_error};
 use super::inferred::{InferenceError, Inferred};
 use super::json;
-use super::outbox_columns::{column_index, is_blank};
+use super::outbox_columns::{BYTEA, column_index, is_blank};
 use crate::codec;
 use crate::codec::connect::{Column, Notation};
 use crate::config::{self, DebeziumStyle, HeaderColumn, Outbox, TopicPart};
@@ -47,7 +47,10 @@ impl Router {
     ) -> Option<Router> {
         let style = outbox.debezium.clone()?;
         let columns = relation.columns.iter().map(|column| {
-            let text = ColumnDefinition::built_in(&column.name, "text");
+            let text = ColumnDefinition::built_in(
+                &column.name,
+                if column.type_oid == BYTEA { "bytea" } else { "text" },
+            );
             let definition = definitions.iter().find(|it| it.name == column.name).unwrap_or(&text);
             let is_bytea =
                 definition.data_type.name == "bytea" && definition.data_type.array.is_none();
@@ -77,7 +80,10 @@ impl Router {
             version: index_of(&outbox.columns.schema_version),
             name: match outbox.message_prefix {
                 Some(_) => Default::default(),
-                None => [format!("{}.{}.", style.schema_prefix, outbox.table), ".Value".into()],
+                None if outbox.is_table() => {
+                    [format!("{}.{}.", style.schema_prefix, outbox.table), ".Value".into()]
+                }
+                None => [format!("{}.{}.", style.schema_prefix, relation.table), ".Value".into()],
             },
             has_declared_schemas: outbox.has_declared_schemas(),
             tombstone_on_empty: outbox.tombstone_on_empty,

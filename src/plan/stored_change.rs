@@ -19,6 +19,16 @@ enum StoredCell {
     Null,
 }
 
+impl StoredCell {
+    fn borrowed(&self) -> Cell<'_> {
+        match self {
+            StoredCell::Text(text) => Cell::Text(text),
+            StoredCell::Unchanged { .. } => Cell::Unchanged,
+            StoredCell::Null => Cell::Null,
+        }
+    }
+}
+
 type StoredRow = Option<Vec<StoredCell>>;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +69,18 @@ impl StoredChange {
             after: store(change.after),
             counterpart: store(change.counterpart),
             source_info: change.source_info,
+        }
+    }
+
+    /// Replaces each cell for which `new` has a text. It is given the column's index.
+    pub(super) fn replace_cells(&mut self, new: impl Fn(usize, Cell<'_>) -> Option<String>) {
+        for row in [&mut self.before, &mut self.after, &mut self.counterpart].into_iter().flatten()
+        {
+            for (at, cell) in row.iter_mut().enumerate() {
+                if let Some(text) = new(at, cell.borrowed()) {
+                    *cell = StoredCell::Text(text);
+                }
+            }
         }
     }
 
@@ -149,14 +171,8 @@ impl StoredChange {
 
     /// Returns the rows that [`Self::change`] borrows.
     pub fn rows(&self) -> [Option<Vec<Cell<'_>>>; 3] {
-        [&self.before, &self.after, &self.counterpart].map(|row| {
-            let cells = row.as_ref()?.iter().map(|cell| match cell {
-                StoredCell::Text(text) => Cell::Text(text),
-                StoredCell::Unchanged { .. } => Cell::Unchanged,
-                StoredCell::Null => Cell::Null,
-            });
-            Some(cells.collect())
-        })
+        [&self.before, &self.after, &self.counterpart]
+            .map(|row| Some(row.as_ref()?.iter().map(StoredCell::borrowed).collect()))
     }
 
     pub fn change<'a>(&self, rows: &'a [Option<Vec<Cell<'a>>>; 3]) -> RowChange<'a> {

@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 use tokio_postgres::types::Type;
 
 use super::exclusions::withheld_from_stored;
-use super::layout::Message;
 use super::letter_payload::OutboxColumns;
+use super::message::MessageRow;
 use super::planned_row::{Content, PlannedRow, ReservedTopics};
 use super::resent::{Removal, ResendRequest, Tombstone};
 use super::stored_change::StoredChange;
@@ -17,7 +17,7 @@ use super::table_plan::{Rules, TablePlan};
 use crate::config::{Config, Outbox, Tables};
 use crate::model::{
     BadEvent, BadKind, CapturedTable, Change, ColumnDefinition, Exclusions, Fault, Relation,
-    RelationColumn, RowChange, SourceInfo, StoredLetter, TableName, TableSchema,
+    RelationColumn, RowChange, SourceInfo, StoredLetter, TableSchema,
 };
 
 pub struct StoredRow {
@@ -65,8 +65,8 @@ impl StoredRow {
         definitions: &[ColumnDefinition],
     ) -> Result<StoredRow, Fault> {
         let binary = outbox.columns.payload.as_ref().filter(|_| request.has_binary_payload);
-        let (relation, row) =
-            outbox_row(outbox, request.columns.iter(), binary.map(|it| &*it.name));
+        let binary = binary.map(|it| outbox.columns.source_of(&it.name));
+        let (relation, row) = outbox_row(outbox, request.columns.iter(), binary);
         let plan = Rc::new(TablePlan::for_outbox(index, outbox, relation, definitions)?);
         Ok(StoredRow { plan, values: Values::Row { row, payload: None }, id: None })
     }
@@ -87,14 +87,11 @@ impl StoredRow {
         Some(StoredRow { plan, values: Values::Change(Box::new(stored)), id: None })
     }
 
-    pub fn of_tombstone(tables: &Tables, table: &TableName, tombstone: Tombstone) -> StoredRow {
+    pub fn of_tombstone(tables: &Tables, table: &CapturedTable, tombstone: Tombstone) -> StoredRow {
         // The record needs only the table's topic.
-        let table_schema = TableSchema {
-            database: String::new(),
-            table: table.clone(),
-            columns: Vec::new(),
-            key: Vec::new(),
-        };
+        let table_schema =
+            TableSchema::new(table.database.clone(), table.name.clone(), Vec::new(), Vec::new());
+        let table_schema = TableSchema { relatives: table.relatives.clone(), ..table_schema };
         let plan = Rc::new(TablePlan::for_table(tables, table_schema));
         StoredRow { plan, values: Values::Tombstone(tombstone), id: None }
     }
@@ -117,14 +114,24 @@ impl StoredRow {
         letter: &StoredLetter,
         (columns, definitions): &(OutboxColumns, Vec<ColumnDefinition>),
     ) -> Result<StoredRow, BadEvent> {
-        let payload = columns.payload_of(letter, outbox).map_err(invalid)?.map(Cow::into_owned);
-        let payload_column = outbox.columns.payload.as_ref().map(|it| (&it.name, &Value::Null));
-        let (relation, row) = outbox_row(outbox, letter.columns.iter().chain(payload_column), None);
+        let (payload, payload_column) = match &outbox.columns.payload {
+            Some(column) if outbox.columns.derived(&column.name).is_some() => {
+                (letter.has_corrected_payload.then(|| letter.payload.clone()), None)
+            }
+            column => {
+                let payload =
+                    columns.payload_of(letter, outbox).map_err(invalid)?.map(Cow::into_owned);
+                (Some(payload), column.as_ref().map(|it| (&it.name, &Value::Null)))
+            }
+        };
+        let (mut relation, row) =
+            outbox_row(outbox, letter.columns.iter().chain(payload_column), None);
+        relation.columns.iter_mut().for_each(|column| columns.restore_binary_type(column));
         let plan =
             TablePlan::for_outbox(index, outbox, relation, definitions).map_err(|fault| {
                 invalid(format!("when the row was written, {}; give it with --set", fault.what))
             })?;
-        let values = Values::Row { row, payload: Some(payload) };
+        let values = Values::Row { row, payload };
         Ok(StoredRow { plan: Rc::new(plan), values, id: Some(letter.event_id.clone()) })
     }
 
@@ -144,11 +151,15 @@ impl StoredRow {
             .ok_or_else(|| {
                 invalid(format!("{name} is no longer among the outboxes or the tables"))
             })?;
+        let mut stored = stored;
+        if let Some(table) = captured.iter().find(|it| it.name == stored.table_schema.table) {
+            stored.table_schema.relatives.clone_from(&table.relatives);
+        }
         let Some(withheld) =
             withheld_from_stored(tables, exclusions, captured, &stored.table_schema)
         else {
             return Err(invalid(format!(
-                "{name} is no longer among the tables, and may have been renamed to one with exclusions"
+                "{name} is no longer among the tables, or has a masked key under another name, and may expose what a rule hides"
             )));
         };
         let mut stored = stored.without(&withheld);
@@ -176,14 +187,18 @@ impl StoredRow {
 
     pub fn planned<'a>(&'a self, reserved: ReservedTopics<'a>) -> PlannedRow<'a> {
         let content = match (&self.plan.rules, &self.values) {
-            (Rules::Outbox(layout), Values::Row { row, payload }) => Content::Row {
+            (Rules::Outbox(layout), Values::Row { row, payload }) => Content::of_row(
                 layout,
-                row: row.iter().map(Option::as_deref).collect(),
-                stored_payload: payload.as_ref().map(Option::as_deref),
-            },
+                row.iter().map(Option::as_deref).collect(),
+                payload.as_ref().map(Option::as_deref),
+            ),
             (Rules::Outbox(layout), Values::Message { content, corrections }) => {
-                let message = Message::read(layout, content).corrected(layout, corrections);
-                Content::Message { layout, message, reserved }
+                let columns = layout.own_columns();
+                Content::of_message(
+                    layout,
+                    MessageRow::read(columns, content).corrected(columns, corrections),
+                    reserved,
+                )
             }
             (Rules::Table(rules), Values::Change(stored)) => {
                 let StoredChange { operation, source_info, .. } = **stored;

@@ -1,10 +1,13 @@
 //! The plan for one definition of an outbox or a captured table: what each of its rows becomes.
 
+use std::borrow::Cow;
+
 use super::changes::ChangeRules;
 use super::exclusions::has_exclusion;
-use super::layout::{Layout, Message};
+use super::layout::Layout;
+use super::message::MessageRow;
 use super::planned_row::{Content, PlannedRow, ReservedTopics};
-use super::table::ExpectedRecord;
+use super::table::{ExpectedRecords, UNENCODABLE};
 use crate::codec::WriterSpec;
 use crate::config::{Config, Outbox, Tables};
 use crate::model::{
@@ -55,8 +58,11 @@ impl TablePlan {
     }
 
     fn of_layout(outbox: &Outbox, layout: Layout) -> TablePlan {
-        let stream = StreamColumns { width: layout.relation.columns.len(), ..Default::default() };
-        TablePlan { table: outbox.table.clone(), rules: Rules::Outbox(Box::new(layout)), stream }
+        let stream = StreamColumns { width: layout.own_columns().len(), ..Default::default() };
+        let table =
+            if outbox.table_pattern.is_some() { &layout.relation.table } else { &outbox.table }
+                .clone();
+        TablePlan { table, rules: Rules::Outbox(Box::new(layout)), stream }
     }
 
     /// If the table schema cannot be encoded, each change becomes a bad event.
@@ -105,10 +111,49 @@ impl TablePlan {
         self.change_rules().is_some_and(ChangeRules::publishes_deletes)
     }
 
-    /// Renders a table's keys and rows as their records would be decoded. `None` for an outbox, or
-    /// if the rows cannot be encoded.
-    pub fn expected_records(&self, tables: &Tables) -> Option<(ExpectedRecord, ExpectedRecord)> {
-        ExpectedRecord::of(tables, self.table_schema()?)
+    /// Whether a column's values leave the database only under a mask.
+    pub fn masks(&self, column: &str) -> bool {
+        self.change_rules().is_some_and(|rules| rules.masks(column))
+    }
+
+    pub fn has_masked_key(&self) -> bool {
+        self.table_schema().is_some_and(|it| it.key_names().any(|name| self.masks(name)))
+    }
+
+    /// A table's key as a dead letter stores it, under its masks.
+    pub fn key_text<'a>(&self, row: &[Cell<'a>]) -> Cow<'a, str> {
+        self.change_rules().map(|rules| rules.key_text(row)).unwrap_or_default()
+    }
+
+    pub fn publishes_truncates(&self) -> bool {
+        self.change_rules().is_some_and(|rules| rules.publishes_truncates)
+    }
+
+    /// The published columns of a projected change that are to be read from the table. A row filter
+    /// turns an update into an insert, whose consumer has no earlier value to keep.
+    pub fn columns_to_reread(&self, change: &Change<'_>) -> Vec<String> {
+        let Some(rules) = self.change_rules().filter(|it| it.rereads || change.is_insert) else {
+            return Vec::new();
+        };
+        let cells = change.after.iter().flatten().zip(&rules.format.table_schema().columns);
+        let unchanged = cells
+            .filter(|(cell, column)| **cell == Cell::Unchanged && rules.publishes(&column.name));
+        unchanged.map(|(_, column)| column.name.clone()).collect()
+    }
+
+    /// Whether a table's column at this index can have that value in a record.
+    pub fn can_write(&self, column: usize, cell: Cell<'_>) -> bool {
+        self.change_rules().is_some_and(|rules| rules.format.can_write(column, cell))
+    }
+
+    /// How to compare a table's rows with its records. The error follows the table's name.
+    pub fn expected_records(&self, tables: &Tables) -> Result<ExpectedRecords, &'static str> {
+        ExpectedRecords::of(tables, self.table_schema().ok_or("is an outbox")?)
+    }
+
+    /// Whether the table has no key, or rules that leave its records without their rows' keys or values.
+    pub fn is_beyond_audit(&self, tables: &Tables) -> bool {
+        self.expected_records(tables).is_err_and(|obstacle| obstacle != UNENCODABLE)
     }
 
     /// The schemas to register for a table, the key's first. Each error is why no change can be
@@ -147,8 +192,9 @@ impl TablePlan {
     ) -> bool {
         let Some(table_schema) = self.table_schema() else { return false };
         let mut names = table_schema.columns.iter().map(|column| &column.name);
-        has_exclusion(tables, known, *oid, table, |name| self.publishes(name))
-            || names.any(|name| self.publishes(name) && tables.excludes_column(table, name))
+        let is_exposed = |name: &str| self.publishes(name) && !self.masks(name);
+        has_exclusion(tables, known, *oid, table, is_exposed)
+            || names.any(|name| is_exposed(name) && tables.hides_column(table, name))
     }
 
     /// Reduces a change from the stream to the plan's columns. `None` if it has other columns than
@@ -188,7 +234,7 @@ impl TablePlan {
         self.planned(match &self.rules {
             Rules::Outbox(layout) => {
                 let row = after.unwrap_or_default().iter().map(|cell| cell.text()).collect();
-                Content::Row { layout, row, stored_payload: None }
+                Content::of_row(layout, row, None)
             }
             Rules::Table(rules) => {
                 // When the key changes, the row under the other key is the counterpart.
@@ -211,11 +257,11 @@ impl TablePlan {
     ) -> Option<PlannedRow<'a>> {
         let Rules::Outbox(layout) = &self.rules else { return None };
         reserved.config.outboxes[layout.outbox].matches_message_prefix(prefix).then(|| {
-            self.planned(Content::Message {
+            self.planned(Content::of_message(
                 layout,
-                message: Message::read(layout, content),
+                MessageRow::read(layout.own_columns(), content),
                 reserved,
-            })
+            ))
         })
     }
 

@@ -1,20 +1,18 @@
-//! Parses the column that sets a record's timestamp.
+//! Parses the times in an outbox's columns.
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-/// Returns milliseconds since 1970, from such a number or from a time as text. A time without an
-/// offset is read in `zone`.
+/// Parses a time. One without an offset is read in `zone`.
+pub fn parse(text: &str, zone: &TimeZone) -> Option<Timestamp> {
+    let local = || zone.to_ambiguous_timestamp(text.parse::<DateTime>().ok()?).unambiguous().ok();
+    text.parse().ok().or_else(local)
+}
+
+/// Returns milliseconds since 1970, from such a number or from a time as text.
 pub fn to_millis(text: &str, zone: &TimeZone) -> Option<i64> {
-    let local = || {
-        let time: DateTime = text.parse().ok()?;
-        zone.to_ambiguous_timestamp(time).unambiguous().ok()
-    };
-    let millis = text
-        .parse()
-        .ok()
-        .or_else(|| text.parse::<Timestamp>().ok().or_else(local).map(Timestamp::as_millisecond))?;
+    let millis = text.parse().ok().or_else(|| parse(text, zone).map(Timestamp::as_millisecond))?;
     // Kafka has no times before 1970, and librdkafka treats zero as "now".
     (millis > 0).then_some(millis)
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::model::checkpoint_topic::{Contents, StoredCheckpoint};
 use crate::model::{
-    DeliveryReport, EndOffsets, Failure, Fault, Limits, Partitions, ProducerRecord, Ticket,
-    TopicPartition, WrittenOffsets,
+    DeliveryReport, EndOffsets, Failure, Fault, LastRecord, Limits, Partitions, ProducerRecord,
+    Ticket, TopicPartition, WrittenOffsets,
 };
 
 /// Queueing never blocks. A producer is never reused after a failure, and dropping it purges what
@@ -72,6 +72,8 @@ pub trait Cluster {
 
     /// Reads the topic's limits. They are unknown if access is denied.
     async fn limits(&self, topic: &str) -> Result<Limits, Fault>;
+
+    async fn last_record(&self, topic: &str) -> Result<LastRecord, Fault>;
 
     /// Creates a topic for events if it is absent, then does what `await_leaders` does.
     async fn create_topic(&self, topic: &str) -> Result<usize, Failure>;

@@ -8,7 +8,7 @@ use super::letters::DeadLetterStore;
 use crate::config::Outbox;
 use crate::model::{
     CapturedTable, Checkpoint, ColumnDefinition, Coverage, Durable, Exclusions, Fault, Gap, Lsn,
-    Published, Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TablePast,
+    Published, Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TablePast,
     TableSchema, XidSnapshot,
 };
 use crate::plan::{OutboxColumns, TablePlan};
@@ -161,7 +161,7 @@ pub trait RowReader: Sized {
     /// transaction.
     async fn flush_wal(&self, lsn: Lsn) -> Result<(), Fault>;
 
-    async fn has_rows(&self, outbox: &TableName) -> Result<bool, Fault>;
+    async fn has_rows(&self, outbox: &Outbox) -> Result<bool, Fault>;
 
     /// An outbox's rows, oldest first.
     async fn outbox_rows(&self, outbox: &Outbox, relation: &Relation) -> Result<Self::Rows, Fault>;
@@ -179,12 +179,13 @@ pub trait RowReader: Sized {
 
     async fn table_rows(&self, query: TableQuery<'_>) -> Result<Self::Rows, Fault>;
 
-    /// The row that has this key, with only the key's values.
+    /// The row that has this key, with only the values of the key and of the `wanted` columns.
     async fn find_row(
         &self,
         table: &CapturedTable,
         table_schema: &TableSchema,
         key: &[String],
+        wanted: &[String],
     ) -> Result<Rows, Fault>;
 }
 

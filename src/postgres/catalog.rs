@@ -1,6 +1,7 @@
 //! Catalog queries about the server and its tables.
 
 use super::Database;
+use crate::config::Outbox;
 use crate::model::{FIRST_USER_OID, Fault, Relation, RelationColumn, TableName};
 
 const OLDEST_VERSION: i32 = 14;
@@ -138,9 +139,11 @@ pub async fn table_names(database: &Database) -> Result<Vec<String>, Fault> {
 }
 
 /// Counts rows up to `limit`, because the table may be huge.
-pub async fn count_rows(database: &Database, table: &TableName, limit: i64) -> Result<i64, Fault> {
+pub async fn count_rows(database: &Database, outbox: &Outbox, limit: i64) -> Result<i64, Fault> {
+    let (table, filter) = (&outbox.table, super::row_filter::clause(outbox.filter.as_ref()));
     let doing = format!("count the rows of {table}");
-    let statement = format!("SELECT count(*) FROM (SELECT FROM {} LIMIT $1) rows", table.quoted());
+    let statement =
+        format!("SELECT count(*) FROM (SELECT FROM {}{filter} LIMIT $1) rows", table.quoted());
     Ok(database.query_one(&doing, &statement, &[&limit]).await?.get(0))
 }
 

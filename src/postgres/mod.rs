@@ -9,6 +9,7 @@ pub(crate) mod members;
 pub(crate) mod presence;
 pub(crate) mod publication;
 mod replication;
+pub(crate) mod row_filter;
 pub(crate) mod slot;
 mod slot_health;
 pub(crate) mod snapshot;

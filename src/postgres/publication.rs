@@ -2,7 +2,8 @@
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::Database;
+use super::{Database, row_filter};
+use crate::config::Outbox;
 use crate::model::{Fault, TableName};
 
 pub const OTHER_READERS: &str = "A change of the publication also applies to its other readers.";
@@ -14,8 +15,10 @@ pub(super) const SETTINGS: &str =
 
 /// Returns SQL for an insert-only publication. Publishing deletes would make DELETE fail on a table
 /// without a key.
-pub fn create_sql<'a>(name: &str, tables: impl IntoIterator<Item = &'a TableName>) -> String {
-    let tables: Vec<_> = tables.into_iter().map(TableName::quoted).collect();
+pub fn create_sql<'a>(name: &str, outboxes: impl Iterator<Item = &'a Outbox>) -> String {
+    let tables = Vec::from_iter(
+        outboxes.map(|it| it.table.quoted() + &row_filter::clause(it.filter.as_ref())),
+    );
     create_with(name, &tables, "publish = 'insert', ")
 }
 
@@ -33,8 +36,23 @@ fn create_with(name: &str, tables: &[String], options: &str) -> String {
     )
 }
 
-pub fn add_table_sql(name: &str, table: &TableName) -> String {
-    format!("ALTER PUBLICATION {} ADD TABLE {};", escape_identifier(name), table.quoted())
+pub fn add_table_sql(name: &str, table: &TableName, filter: Option<&String>) -> String {
+    format!(
+        "ALTER PUBLICATION {} ADD TABLE {}{};",
+        escape_identifier(name),
+        table.quoted(),
+        row_filter::clause(filter)
+    )
+}
+
+/// A DO statement, which succeeds or fails as a whole even in psql.
+pub fn in_one_statement(body: &str) -> String {
+    // A table's name may contain any dollar-quote tag.
+    let mut tag = "$guard$".to_owned();
+    while body.contains(&tag) {
+        tag.insert(1, '_');
+    }
+    format!("DO {tag}\n{body}\n{tag};")
 }
 
 /// Returns the column list that follows a table's name in a publication.
@@ -59,12 +77,17 @@ pub struct Coverage {
     operations: Vec<String>,
     pub listed: bool,
     needs_root_option: bool,
-    filtered: bool,
+    pub filtered: bool,
+    /// The OID of the table's own entry in the publication.
+    pub listing: Option<u32>,
+    /// The filter that the configuration asks for, and whether the publication has it.
+    pub wanted_filter: Option<(String, bool)>,
     /// `None` before version 15, where a publication has every column.
     columns: Option<Vec<String>>,
     table_columns: Vec<String>,
     unlogged: Option<String>,
     unlisted_child: Option<String>,
+    child_with_other_filter: Option<String>,
 }
 
 // `to_jsonb` lets one query read view columns that exist only in later versions.
@@ -96,7 +119,9 @@ fn coverage_sql() -> String {
                  WHERE attrelid = target.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
            (SELECT min(name) FROM members WHERE relkind = 'f' OR relkind = 'r' AND relpersistence <> 'p'),
            (SELECT min(name) FROM members WHERE NOT relispartition AND listing IS NULL),
-           target.oid
+           target.oid, (SELECT oid FROM pg_publication_rel WHERE prpubid = p.oid AND prrelid = target.oid),
+        (SELECT min(name) FROM members WHERE NOT relispartition AND listing IS NOT NULL
+            AND listing ->> 'rowfilter' IS DISTINCT FROM own.listing ->> 'rowfilter')
     FROM target JOIN members own USING (oid), pg_publication p WHERE p.pubname = $1::text")
 }
 
@@ -126,6 +151,9 @@ pub async fn coverage(
         table_columns: row.get(6),
         unlogged: row.get(7),
         unlisted_child: row.get(8),
+        listing: row.get(10),
+        wanted_filter: None,
+        child_with_other_filter: row.get(11),
     }))
 }
 
@@ -139,18 +167,32 @@ impl Coverage {
             .fix(fix))
     }
 
+    /// Takes the table out and adds it with the wanted filter, and with one `more` column.
+    pub fn add_again_sql(&self, more: Option<&String>) -> String {
+        let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.publication));
+        // Keep the column list, which may be what keeps private data out of the stream.
+        let listed = self.columns.iter().flatten().chain(more).cloned().collect::<Vec<_>>();
+        let is_whole = self.table_columns.iter().all(|column| listed.contains(column));
+        let list = if is_whole { String::new() } else { column_list(&listed) };
+        let (table, filter) =
+            (self.table.quoted(), self.wanted_filter.as_ref().map(|(filter, _)| filter));
+        format!(
+            "{alter} DROP TABLE {table}; {alter} ADD TABLE {table}{list}{};",
+            row_filter::clause(filter)
+        )
+    }
+
+    pub fn lacks_filter(&self) -> bool {
+        self.listed && matches!(self.wanted_filter, Some((_, false)))
+    }
+
     fn problem(&self, used: &[&str]) -> Option<(String, String)> {
         let Coverage { table, .. } = self;
         let alter = format!("ALTER PUBLICATION {}", escape_identifier(&self.publication));
-        let add = add_table_sql(&self.publication, table);
-        // Keep the column list, which may be what keeps private data out of the stream.
-        let add_again = |more: Option<&String>| {
-            let listed = self.columns.iter().flatten().chain(more).cloned().collect::<Vec<_>>();
-            let is_whole = self.table_columns.iter().all(|column| listed.contains(column));
-            let list = if is_whole { String::new() } else { column_list(&listed) };
-            let table = table.quoted();
-            format!("BEGIN; {alter} DROP TABLE {table}; {alter} ADD TABLE {table}{list}; COMMIT;")
-        };
+        let filter = self.wanted_filter.as_ref().map(|(filter, _)| filter);
+        let (add, clause) =
+            (add_table_sql(&self.publication, table, filter), row_filter::clause(filter));
+        let add_again = |more| format!("BEGIN; {} COMMIT;", self.add_again_sql(more));
         let is_left_out = |column: &&String| {
             used.contains(&column.as_str())
                 && self.columns.as_ref().is_some_and(|published| !published.contains(column))
@@ -173,11 +215,22 @@ impl Coverage {
                 format!("does not publish inserts into {table}"),
                 format!("{alter} SET (publish = 'insert{others}');"),
             )
-        } else if self.filtered {
+        } else if self.lacks_filter() {
+            let caution = match self.operations.len() {
+                1 => "",
+                _ => {
+                    "give the table a replica identity with the filter's columns, or its UPDATE and DELETE fail. Then: "
+                }
+            };
+            (
+                format!("does not have outbox.where as its row filter on {table}"),
+                format!("{caution}{}", add_again(None)),
+            )
+        } else if self.filtered && filter.is_none() {
             (
                 format!("has a row filter on {table}"),
                 format!(
-                    "write private rows to another table. Only if the rows that the filter hides \
+                    "put the filter into outbox.where. Only if the rows that the filter hides \
                      may be published: {}",
                     add_again(None)
                 ),
@@ -191,11 +244,20 @@ impl Coverage {
                     add_again(Some(column))
                 ),
             )
+        } else if let Some(child) = &self.child_with_other_filter {
+            (
+                format!(
+                    "has another row filter on {child} than on {table}, which it inherits from"
+                ),
+                format!(
+                    "BEGIN; {alter} DROP TABLE {child}; {alter} ADD TABLE {child}{clause}; COMMIT;"
+                ),
+            )
         } else {
             let child = self.unlisted_child.as_ref()?;
             (
                 format!("does not publish inserts into {child}, which inherits from {table}"),
-                format!("{alter} ADD TABLE {child};"),
+                format!("{alter} ADD TABLE {child}{clause};"),
             )
         })
     }

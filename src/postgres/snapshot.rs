@@ -2,7 +2,8 @@
 
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
-use super::{Database, TextRows};
+use super::{Database, TextRows, row_filter};
+use crate::config::Outbox;
 use crate::model::{Fault, Relation};
 
 /// Begins a transaction that sees the database as of one moment: that of the snapshot which a new
@@ -24,17 +25,21 @@ pub async fn begin(database: &Database, exported: Option<&str>) -> Result<(), Fa
 pub async fn outbox_rows(
     database: &Database,
     relation: &Relation,
-    created_at: Option<&str>,
-    id: Option<&str>,
+    outbox: &Outbox,
+    limit: Option<usize>,
 ) -> Result<TextRows, Fault> {
+    let [created_at, id] = [&outbox.columns.created_at, &outbox.columns.id]
+        .map(|column| column.as_ref().map(|column| column.name.as_str()));
     let order: String =
         relation.ordering(created_at, id).map(|name| escape_identifier(name) + ", ").collect();
     let columns: Vec<_> = relation.columns.iter().map(|c| escape_identifier(&c.name)).collect();
-    let statement = format!(
-        "SELECT {} FROM {} ORDER BY {order}tableoid, ctid",
+    let mut statement = format!(
+        "SELECT {} FROM {}{} ORDER BY {order}tableoid, ctid",
         columns.join(", "),
-        relation.table.quoted()
+        relation.table.quoted(),
+        row_filter::clause(outbox.filter.as_ref())
     );
+    statement.extend(limit.map(|limit| format!(" LIMIT {limit}")));
     let doing = format!("read the rows of {}", relation.table);
     database.stream(doing, &statement).await.map(TextRows::new)
 }

@@ -222,6 +222,8 @@ pub struct Publication {
 pub struct Listing {
     pub oid: u32,
     pub is_filtered: bool,
+    /// The columns that its row filter reads.
+    pub filter_columns: Vec<String>,
     pub columns: Option<Vec<String>>,
 }
 
@@ -247,12 +249,22 @@ pub async fn publication(
         SELECT prrelid, oid, to_jsonb(r) ->> 'prqual' IS NOT NULL,
                (SELECT array_agg(attname::text) FROM pg_attribute
                 WHERE attrelid = prrelid AND to_jsonb(r) -> 'prattrs' @> to_jsonb(attnum)),
-               to_jsonb(r) @> '{\"prexcept\": true}'
+               to_jsonb(r) @> '{\"prexcept\": true}',
+            ARRAY(SELECT attname::text FROM pg_attribute
+                WHERE attrelid = prrelid AND to_jsonb(r) ->> 'prqual' ~ format(':varattno %s ', attnum))
         FROM pg_publication_rel r WHERE prpubid = $1";
     let rows = database.query(doing, statement, &[&oid]).await?;
     let (exceptions, listings): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.get(4));
     let listing = |row: &tokio_postgres::Row| {
-        (row.get(0), Listing { oid: row.get(1), is_filtered: row.get(2), columns: row.get(3) })
+        (
+            row.get(0),
+            Listing {
+                oid: row.get(1),
+                is_filtered: row.get(2),
+                filter_columns: row.get(5),
+                columns: row.get(3),
+            },
+        )
     };
     let statement = "SELECT pnnspid, oid FROM pg_publication_namespace WHERE pnpubid = $1";
     let schemas =

@@ -4,8 +4,8 @@ use futures_util::Stream;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use tokio_postgres::SimpleQueryRow;
 
-use super::{Database, TextRows};
-use crate::model::{CapturedTable, Fault, Member, TableSchema};
+use super::{Database, TextRows, row_filter};
+use crate::model::{CapturedTable, Fault, Member, RowFilter, Side, TableSchema};
 
 /// The rows that go to a table's topic, or only those stored in one partition or child.
 pub struct TableRows<'a> {
@@ -27,7 +27,28 @@ impl<'a> TableRows<'a> {
     }
 
     /// Returns the SQL that follows FROM, up to and including a WHERE clause.
-    fn source(&self) -> String {
+    async fn source(&self) -> Result<String, Fault> {
+        let filter = match &self.table.filter {
+            None => return Ok(self.unfiltered()),
+            Some(RowFilter::Configured(filter)) => Some(filter.clone()),
+            Some(RowFilter::OfListing(listing)) => {
+                row_filter::of_listing(self.database, *listing).await?
+            }
+        };
+        let changed = || {
+            Fault::wait(
+                Side::Other,
+                format!("the row filter of {} has just changed", self.table.name),
+            )
+        };
+        Ok(format!(
+            "{} AND {}",
+            self.unfiltered(),
+            row_filter::condition(&filter.ok_or_else(changed)?)
+        ))
+    }
+
+    fn unfiltered(&self) -> String {
         let among = |oids: &[u32]| {
             let oids: Vec<_> = oids.iter().map(u32::to_string).collect();
             format!("{} t WHERE t.tableoid IN ({})", self.table.name.quoted(), oids.join(", "))
@@ -53,7 +74,7 @@ impl<'a> TableRows<'a> {
     /// rows.
     pub async fn pin(&self) -> Result<Option<bool>, Fault> {
         let doing = format!("read the rows of {}", self.table.name);
-        let statement = format!("SELECT EXISTS (SELECT FROM {})", self.source());
+        let statement = format!("SELECT EXISTS (SELECT FROM {})", self.source().await?);
         let has_rows: bool = self.database.query_one(&doing, &statement, &[]).await?.get(0);
         // `pg_class` is read as of the snapshot, while the functions see the current catalog.
         let statement = "
@@ -80,7 +101,7 @@ impl<'a> TableRows<'a> {
         after: &[(String, String)],
         limit: Option<usize>,
     ) -> Result<TextRows, Fault> {
-        let (mut statement, key) = self.select(table_schema, wanted);
+        let (mut statement, key) = self.select(table_schema, wanted).await?;
         if !after.is_empty() {
             statement = self.with_key_condition(&statement, '>', after).await?;
         }
@@ -100,7 +121,7 @@ impl<'a> TableRows<'a> {
         wanted: F,
         values: &[String],
     ) -> Result<impl Stream<Item = Result<SimpleQueryRow, Fault>> + use<F>, Fault> {
-        let (mut statement, _) = self.select(table_schema, wanted);
+        let (mut statement, _) = self.select(table_schema, wanted).await?;
         if !values.is_empty() {
             let key: Vec<_> =
                 table_schema.key_names().cloned().zip(values.iter().cloned()).collect();
@@ -114,17 +135,17 @@ impl<'a> TableRows<'a> {
     }
 
     pub async fn count(&self) -> Result<i64, Fault> {
-        let statement = format!("SELECT count(*) FROM {}", self.source());
+        let statement = format!("SELECT count(*) FROM {}", self.source().await?);
         let doing = format!("count the rows of {}", self.table.name);
         Ok(self.database.query_one(&doing, &statement, &[]).await?.get(0))
     }
 
     /// Returns a SELECT of all rows, and the list of key columns.
-    fn select(
+    async fn select(
         &self,
         table_schema: &TableSchema,
         wanted: impl Fn(&str) -> bool,
-    ) -> (String, String) {
+    ) -> Result<(String, String), Fault> {
         let column = |at: usize| format!("t.{}", escape_identifier(&table_schema.columns[at].name));
         let is_read =
             |at: &usize| table_schema.key.contains(at) || wanted(&table_schema.columns[*at].name);
@@ -132,7 +153,7 @@ impl<'a> TableRows<'a> {
             .map(|at| if is_read(&at) { column(at) } else { "NULL".into() })
             .collect();
         let key = table_schema.key.iter().copied().map(column).collect::<Vec<_>>().join(", ");
-        (format!("SELECT {} FROM {}", columns.join(", "), self.source()), key)
+        Ok((format!("SELECT {} FROM {}", columns.join(", "), self.source().await?), key))
     }
 
     /// Adds a condition to `select` that compares each row's key with `key` by `operator`. It must

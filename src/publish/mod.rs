@@ -6,6 +6,7 @@ mod letters;
 mod publisher;
 mod refused_records;
 mod sink;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod topics;

@@ -5,15 +5,16 @@ use std::time::{Duration, Instant};
 use super::letters::{LetterLog, Letters, shown_id, with_notice};
 use super::refused_records::RefusedRecords;
 use super::sink::Sink;
+use super::takeover::{self, Compared};
 use super::topics::{Topic, Topics};
 use crate::codec::{EncodeError, Encoder};
 use crate::config::{Config, Policy};
 use crate::item::{Item, ItemId, LetterQuery, Need, Outcome, Receipt, Request};
 use crate::model::{
-    BadEvent, BadKind, Event, Failure, Fault, Operation, OrderingKey, POSITION_HEADER,
+    BadEvent, BadKind, Event, Failure, Fault, LastRecord, Operation, OrderingKey, POSITION_HEADER,
     ProducerRecord, REFERENCE_HEADER, Side, SnapshotMarker, Time,
 };
-use crate::plan::Captured;
+use crate::plan::{Captured, table_in_topic};
 use crate::ports::Producer;
 use crate::telemetry::State;
 
@@ -48,6 +49,7 @@ pub struct Answers {
     /// Why an earlier leader made it a dead letter.
     pub stored_reason: Option<Option<BadEvent>>,
     pub topic_has_open_letters: Option<bool>,
+    pub last_record: Option<LastRecord>,
     /// Why it is to be a dead letter.
     bad_event: Option<BadEvent>,
 }
@@ -124,7 +126,7 @@ impl<'a> Publisher<'a> {
             self.refused_records.forget(item_id);
             self.sent_alone = None;
         }
-        let Captured { event, bad_event } = item.row.event(item.origin);
+        let Captured { event, bad_event } = item.row.event(item.origin, now);
         let offer = &mut Offer { item, event: &event, sink, is_checkpointed, now };
         let is_replay = item.id.is_letter();
         let result = match is_replay {
@@ -155,6 +157,9 @@ impl<'a> Publisher<'a> {
         bad_event: Option<BadEvent>,
     ) -> Result<Outcome, NotSent> {
         let Offer { item, event, .. } = *offer;
+        if item.row.is_boundary() {
+            return self.send(offer, bad_event).map(Outcome::Sent);
+        }
         let has_letter = self.letters.holds.has_letter_at(event.position);
         if item.row.operation() == Some(Operation::Truncate) {
             return self.send_truncate(offer, bad_event);
@@ -298,10 +303,29 @@ impl<'a> Publisher<'a> {
             EncodeError::NeedsSchema(spec) => NotSent::Need(Request::Schema(spec).into()),
         })?;
 
-        let position = self.config.kafka.position_header.then(|| item.row.position_text(event));
-        let mut headers = item.row.headers(event);
-        headers.extend(position.as_deref().map(|position| (POSITION_HEADER, Some(position))));
-        headers.extend(encoded.extra_header.map(|(name, value)| (name, Some(value))));
+        if topic.is_unchecked {
+            let Some(last) = &self.answers.last_record else {
+                return need(Request::LastRecord(event.topic.to_string()));
+            };
+            let is_tables_own =
+                |tables| table_in_topic(tables, &event.topic).is_some_and(|it| it.contains('.'));
+            let has_fields = item.row.operation().is_some_and(|it| it != Operation::Truncate)
+                && self.config.tables.as_ref().is_some_and(is_tables_own);
+            if takeover::check(
+                &event.topic,
+                last,
+                &encoded,
+                if has_fields { Compared::Fields } else { Compared::Encoding },
+            )? {
+                self.topics.note_checked(&event.topic);
+            }
+        }
+        let has_position = self.config.kafka.position_header && !item.row.is_boundary();
+        let position = has_position.then(|| item.row.position_text(event));
+        let mut headers = item.row.headers(
+            event,
+            [position.as_deref().map(|position| (POSITION_HEADER, position)), encoded.extra_header],
+        );
         let threshold = self.config.large_payloads.as_ref().map(|large| large.threshold_bytes);
         let mut value = encoded.value;
         if let Some(large) = value.filter(|value| threshold.is_some_and(|it| value.len() > it)) {
@@ -408,6 +432,14 @@ fn check_record(
 }
 
 fn stopped_by(item: &Item<'_>, event: &Event<'_>, bad: &BadEvent) -> Fault {
+    if item.row.is_boundary() {
+        return Fault::block(format!(
+            "a transaction's BEGIN or END cannot be published: {}",
+            bad.reason
+        ))
+        .why("As a dead letter it would come after the changes that it stands for.")
+        .fix("create or fix the topic and its schemas, or turn tables.transaction_metadata off");
+    }
     if item.row.operation() == Some(Operation::Truncate) {
         let table = item.row.table;
         return Fault::block(format!("a truncate of {table} cannot be published: {}", bad.reason))

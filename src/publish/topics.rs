@@ -26,6 +26,8 @@ pub struct Topic {
     pub label: TopicLabel,
     pub partitions: usize,
     pub read_at: Instant,
+    /// Whether `kafka.check_takeover` has yet to compare its last record.
+    pub is_unchecked: bool,
 }
 
 #[derive(Default)]
@@ -162,6 +164,8 @@ impl<'a> Topics<'a> {
 
     pub fn note_found(&mut self, topic: String, partitions: usize, limits: Limits, now: Instant) {
         self.note_partitions(&topic, partitions);
+        let is_unchecked =
+            self.is_unchecked(&topic) && self.known.get(&topic).is_none_or(|it| it.is_unchecked);
         if let Some(checked) = &mut self.checked {
             checked.insert(topic.clone());
         }
@@ -175,7 +179,7 @@ impl<'a> Topics<'a> {
             self.known.clear();
         }
         let label = self.status.topic_label(&topic);
-        self.known.insert(topic, Topic { limits, label, partitions, read_at: now });
+        self.known.insert(topic, Topic { limits, label, partitions, read_at: now, is_unchecked });
     }
 
     /// Records that the topic is missing. Its events count as bad once its grace period is over.
@@ -202,7 +206,26 @@ impl<'a> Topics<'a> {
             .into()
     }
 
+    fn is_unchecked(&self, topic: &str) -> bool {
+        self.config.kafka.checks_takeover && !self.was_used(topic)
+    }
+
+    /// Call once the topic has passed `kafka.check_takeover`. Only then does it count as used.
+    pub fn note_checked(&mut self, topic: &str) {
+        if let Some(known) = self.known.get_mut(topic) {
+            known.is_unchecked = false;
+            let count = known.partitions;
+            self.store_count(topic, count);
+        }
+    }
+
     fn note_partitions(&mut self, topic: &str, count: usize) {
+        if !self.is_unchecked(topic) {
+            self.store_count(topic, count);
+        }
+    }
+
+    fn store_count(&mut self, topic: &str, count: usize) {
         let before = self.partition_counts.get(topic).copied();
         if before == Some(count) || before.is_none() && self.partition_counts.len() >= MAX_TOPICS {
             return;

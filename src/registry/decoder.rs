@@ -15,7 +15,7 @@ use crate::codec::connect::Notation;
 use crate::codec::{self, DecodedAs, Reader, Rendered, no_registry};
 use crate::config::{Config, Encoding, Outbox, TableRecords, Tables};
 use crate::model::{Fault, FaultKind};
-use crate::plan::{table_in_topic, template};
+use crate::plan::{may_be_table_topic, template};
 use crate::storage::{Reference, Storage};
 
 const MAX_READERS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
@@ -111,7 +111,7 @@ impl Decoder {
         tables_test: fn(&TableRecords) -> bool,
     ) -> bool {
         let outboxes = self.outboxes.iter().filter(|outbox| template::fits(&outbox.topic, topic));
-        let tables = self.tables.iter().filter(|tables| table_in_topic(tables, topic).is_some());
+        let tables = self.tables.iter().filter(|tables| may_be_table_topic(tables, topic));
         let results = outboxes.map(|outbox| outbox_test(&outbox.encoding));
         let results = results.chain(tables.map(|tables| tables_test(&tables.records)));
         results.reduce(|a, b| a && b).unwrap_or(false)

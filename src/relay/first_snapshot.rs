@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use crate::config::{Config, ExistingRows, Policy};
 use crate::model::{CapturedTable, Checkpoint, Fault, Relation, Selection, Side, TableName, Time};
-use crate::plan::topic_of;
 use crate::ports::{Clock, Cluster, RowReader};
 use crate::source::{CaptureStart, table_update};
 
@@ -57,7 +56,6 @@ pub async fn tables(
     checkpoint: &mut Checkpoint,
     captured: &[CapturedTable],
 ) -> Result<Vec<CapturedTable>, Fault> {
-    let Some(tables) = &config.tables else { return Ok(Vec::new()) };
     // Otherwise the stream waits for a missing topic.
     let topics = &config.kafka.topics;
     let leaves_missing = !topics.create
@@ -69,9 +67,7 @@ pub async fn tables(
         let Some(state) = state.filter(|state| state.snapshot.is_some()) else { continue };
         match exported.lock_table(table, None).await? {
             // Its rows would all be dead letters. It is read once the topic exists.
-            Some(true)
-                if leaves_missing
-                    && cluster.partitions(&topic_of(tables, &table.name)).await == Ok(None) => {}
+            Some(true) if leaves_missing && cluster.partitions(&table.topic).await == Ok(None) => {}
             Some(true) => with_rows.push(table.clone()),
             Some(false) => state.snapshot = None,
             // The table was rewritten or replaced since. It is read later, in another snapshot.
@@ -103,8 +99,9 @@ pub async fn outboxes<D: RowReader>(
     let mut with_rows = Vec::new();
     for (index, outbox) in pending {
         if let Some(snapshot) = snapshot
-            && config.outboxes[index].existing_rows != Some(ExistingRows::Skip)
-            && snapshot.has_rows(&outbox.table).await?
+            && (config.outboxes[index].is_matched
+                || config.outboxes[index].existing_rows != Some(ExistingRows::Skip))
+            && snapshot.has_rows(&config.outboxes[index]).await?
         {
             checkpoint.pending_tables.push(outbox.table.to_string());
             with_rows.push((index, outbox.clone()));

@@ -5,9 +5,10 @@ use std::sync::Mutex;
 
 use super::snapshot_reader::SnapshotReader;
 use crate::config::Config;
-use crate::item::{Answer, LetterQuery, LetterWork, Request, TopicAnswer, TopicQuery};
+use crate::item::{Answer, LetterQuery, LetterWork, Request, RereadQuery, TopicAnswer, TopicQuery};
 use crate::model::{
-    CapturedTable, EndOffsets, Exclusions, Failure, Fault, Relation, RequestBatch, Side, lock,
+    CapturedTable, EndOffsets, Exclusions, Failure, Fault, Relation, RequestBatch, Rows, Side,
+    SqlState, lock,
 };
 use crate::plan::{Removal, TablePlan};
 use crate::ports::{Catalog, Cluster, DeadLetterStore, Env, RouteQuery, RowReader, within};
@@ -61,6 +62,10 @@ impl<E: Env> Lookups<'_, E> {
                 }
                 plan => Answer::Removal(plan?),
             },
+            Request::Reread(query) => Answer::Reread(self.reread(&query).await?),
+            Request::LastRecord(topic) => {
+                Answer::LastRecord(self.cluster.last_record(&topic).await)
+            }
             Request::Writers(known) => {
                 let writers = match known {
                     Some(writers) => writers,
@@ -129,6 +134,36 @@ impl<E: Env> Lookups<'_, E> {
         })
     }
 
+    /// The inner error is a reason to try again.
+    async fn reread(&self, query: &RereadQuery) -> Result<Result<Rows, Fault>, Fault> {
+        let RereadQuery { table, table_schema, key, columns, xid } = query;
+        let waiting = |cause| {
+            Fault::wait(
+                Side::Other,
+                format!("reading a large value of {} again waits for {cause}", table.name),
+            )
+        };
+        // Until then the table has the value from before the transaction.
+        if !self.database.xid_snapshot(&[*xid]).await?.sees(*xid) {
+            return Ok(Err(waiting("its commit to reach a synchronous standby")));
+        }
+        let lookup = self.database.find_row(table, table_schema, key, columns);
+        Ok(
+            match within(self.env, self.config.postgres.timeout, lookup)
+                .await
+                .ok_or_else(|| waiting("PostgreSQL"))?
+            {
+                Err(fault) if fault.is_lock_timeout() => Err(waiting("a lock on the table")),
+                Err(fault) if fault.sqlstate == Some(SqlState::INSUFFICIENT_PRIVILEGE) => {
+                    Err(fault)
+                }
+                // The table or the column is gone, or the key has another type.
+                Err(fault) if fault.is_about_statement() => Ok(Rows::default()),
+                row => Ok(row?),
+            },
+        )
+    }
+
     async fn unless_row_exists(
         &self,
         table: &CapturedTable,
@@ -147,7 +182,7 @@ impl<E: Env> Lookups<'_, E> {
             tracing::warn!("cannot remove a key from the topic of {name}: its key has changed");
             return Ok(None);
         };
-        let lookup = self.database.find_row(table, table_schema, &key);
+        let lookup = self.database.find_row(table, table_schema, &key, &[]);
         let found = match within(self.env, self.config.postgres.timeout, lookup).await {
             // No row has a label that has since been renamed.
             Some(Err(fault))

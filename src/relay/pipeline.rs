@@ -175,10 +175,12 @@ impl<'a, P: Producer> Pipeline<'a, P> {
         Ok(stepped)
     }
 
-    /// Call after the last of a run of steps, so that no checkpoint lacks a snapshot's cursor.
+    /// Call after the last of a run of steps, so that no checkpoint lacks a snapshot's cursor, or
+    /// repeats a transaction's BEGIN record.
     pub fn end_steps(&mut self, now: Time) {
-        if let Some(cursor) = self.sources.snapshots.take_cursor() {
-            self.committer.change(cursor, now.instant);
+        let begun = self.sources.wal.transaction.as_mut().and_then(|it| it.take_note());
+        for change in self.sources.snapshots.take_cursor().into_iter().chain(begun) {
+            self.committer.change(change, now.instant);
         }
     }
 
@@ -204,6 +206,9 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                 sources.wal.resends.note_definitions(outbox, definitions)
             }
             Answer::Removal(plan) => sources.wal.resends.note_removal(plan),
+            Answer::Reread(row) => sources.wal.note_reread(row),
+            Answer::LastRecord(Ok(last)) => answers.last_record = Some(last),
+            Answer::LastRecord(Err(fault)) => answers.failure = Some(fault.into()),
             Answer::Writers(writers, ended_before) => {
                 if let Some(switch) = &mut sources.switch {
                     switch.note_writers(writers, ended_before, now.instant);

@@ -75,6 +75,8 @@ impl RecoveryContext {
             suspended: Default::default(),
             diverged: Default::default(),
             former: Default::default(),
+            begun_transaction: None,
+            outbox_patterns: Vec::new(),
         }
     }
 

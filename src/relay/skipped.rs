@@ -23,7 +23,18 @@ pub async fn record_cutoffs(
         let name = outbox.table.to_string();
         let is_new = !checkpoint.unpublished.skipped.contains_key(&name);
         let is_pending = checkpoint.pending_tables.contains(&name);
+        // A new table's first rows are written before a pattern can find it.
+        let has_known_pattern = |it: &Outbox| {
+            it.matches_table(&outbox.table) && checkpoint.outbox_patterns.contains(&it.table.name)
+        };
+        let is_later_match =
+            outbox.is_matched && is_new && config.outbox_patterns().any(has_known_pattern);
         let cutoff = match outbox.existing_rows {
+            _ if outbox.is_matched && is_pending => None,
+            _ if is_later_match => {
+                checkpoint.pending_tables.push(name.clone());
+                None
+            }
             Some(ExistingRows::Publish) if is_new && !is_pending && !had_earlier_reader => {
                 tracing::warn!(
                     "the slot is older than the outbox {name}, so a row that was written since it \
@@ -44,6 +55,7 @@ pub async fn record_cutoffs(
         checkpoint.unpublished.skipped.insert(name, cutoff);
         late_publish_warning(outbox, checkpoint).inspect(|fault| tracing::warn!("{fault}"));
     }
+    checkpoint.outbox_patterns = config.outbox_patterns().map(|it| it.table.name.clone()).collect();
     Ok(())
 }
 
@@ -74,7 +86,7 @@ pub fn note_lost_checkpoint(config: &Config, checkpoint: &mut Checkpoint, now: T
 }
 
 async fn warn_of_rows(database: &impl RowReader, outbox: &Outbox) {
-    if database.has_rows(&outbox.table).await != Ok(false) {
+    if database.has_rows(outbox).await != Ok(false) {
         tracing::warn!(
             "the rows that {} had before the slot covered it are not published, since \
              outbox.existing_rows is not set. `postrider resend` sends them",
@@ -99,6 +111,11 @@ fn follow_renames(checkpoint: &mut Checkpoint, coverage: &Coverage) {
 /// Tracks outboxes that were removed from the configuration, and records a gap when one returns.
 fn note_left_out(config: &Config, unpublished: &mut Unpublished, now: Time) {
     let is_outbox = |name: &String| config.outboxes.iter().any(|it| it.table.to_string() == *name);
+    // A table that a pattern no longer finds is gone, and the next with its name is a new one.
+    let was_matched = |name: &String| {
+        config.outbox_patterns().flat_map(|it| &it.table_pattern).any(|it| it.is_match(name))
+    };
+    unpublished.skipped.retain(|name, _| is_outbox(name) || !was_matched(name));
     let left_out = unpublished.skipped.keys().filter(|name| !is_outbox(name)).cloned().collect();
     for table in std::mem::replace(&mut unpublished.left_out, left_out) {
         if is_outbox(&table) {

@@ -1,5 +1,6 @@
 //! The ports to PostgreSQL, on a real SQL connection.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::catalog::{self, Provision, predecessors};
@@ -7,8 +8,7 @@ use crate::config::{Config, Outbox};
 use crate::dead_letters::{Claim, Store};
 use crate::model::{
     CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Lsn, Published,
-    Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableName, TableSchema,
-    XidSnapshot,
+    Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableSchema, XidSnapshot,
 };
 use crate::outbox::Retention;
 use crate::plan::OutboxColumns;
@@ -24,6 +24,8 @@ pub struct Connection {
     pub config: Arc<Config>,
     pub connector: Connector,
     pub database: Database,
+    /// Whether this process has found a table for each rule. One that is dropped later is no error.
+    pub has_checked_rules: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -102,6 +104,10 @@ impl Catalog for Connection {
         exclusions: &Mutex<Exclusions>,
     ) -> Result<Provisioned, Fault> {
         let provision = self.provisioner();
+        if !self.has_checked_rules.load(Ordering::Relaxed) {
+            provision.check_rules(last).await?;
+            self.has_checked_rules.store(true, Ordering::Relaxed);
+        }
         let selection =
             provision.ensure_tables(are_tables_in_use, exclusions, Some(&last.published())).await?;
         provision.ensure_publication(last.has_begun()).await?;
@@ -162,7 +168,12 @@ impl RowReader for Connection {
 
     async fn another(&self) -> Result<Self, Fault> {
         let database = self.database.another(&self.connector).await?;
-        Ok(Connection { config: self.config.clone(), connector: self.connector.clone(), database })
+        Ok(Connection {
+            config: self.config.clone(),
+            connector: self.connector.clone(),
+            database,
+            has_checked_rules: self.has_checked_rules.clone(),
+        })
     }
 
     async fn another_for_chunks(&self) -> Result<Self, Fault> {
@@ -191,14 +202,12 @@ impl RowReader for Connection {
         xid_snapshot::flush_wal(&self.database, lsn).await
     }
 
-    async fn has_rows(&self, outbox: &TableName) -> Result<bool, Fault> {
+    async fn has_rows(&self, outbox: &Outbox) -> Result<bool, Fault> {
         Ok(count_rows(&self.database, outbox, 1).await? > 0)
     }
 
     async fn outbox_rows(&self, outbox: &Outbox, relation: &Relation) -> Result<TextRows, Fault> {
-        let [created_at, id] = [&outbox.columns.created_at, &outbox.columns.id]
-            .map(|column| column.as_ref().map(|column| column.name.as_str()));
-        snapshot::outbox_rows(&self.database, relation, created_at, id).await
+        snapshot::outbox_rows(&self.database, relation, outbox, None).await
     }
 
     async fn lock_table(
@@ -225,11 +234,16 @@ impl RowReader for Connection {
         table: &CapturedTable,
         table_schema: &TableSchema,
         key: &[String],
+        wanted: &[String],
     ) -> Result<Rows, Fault> {
         let mut rows = TableRows::of(&self.database, table);
         // All events wait for this lookup, and the relay asks again for a key that it has to skip.
-        rows.waits_for_locks = !self.config.tables.as_ref().is_some_and(|it| it.removes_stale_keys);
-        let rows = rows.find(table_schema, |_| false, key).await?;
+        rows.waits_for_locks = wanted.is_empty()
+            && !self.config.tables.as_ref().is_some_and(|it| it.removes_stale_keys);
+        let wanted = wanted.to_vec();
+        let rows = rows
+            .find(table_schema, move |column| wanted.iter().any(|it| it == column), key)
+            .await?;
         TextRows::new(rows).next_rows(1).await
     }
 }

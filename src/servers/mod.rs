@@ -4,6 +4,7 @@ mod connection;
 mod state_reporter;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime};
 
 use connection::Connection;
@@ -29,6 +30,7 @@ pub struct Servers {
     schema_cache: Option<SchemaCache>,
     storage: Option<Mutex<Storage>>,
     tasks: JoinSet<()>,
+    has_checked_rules: Arc<AtomicBool>,
 }
 
 impl Servers {
@@ -40,6 +42,7 @@ impl Servers {
             schema_cache: None,
             storage: config.large_payloads.as_ref().map(|it| Mutex::new(Storage::new(it))),
             tasks: JoinSet::new(),
+            has_checked_rules: Arc::default(),
         })
     }
 
@@ -109,6 +112,7 @@ impl Env for Servers {
         Ok(Connection {
             config: self.config.clone(),
             connector: self.connector.clone(),
+            has_checked_rules: self.has_checked_rules.clone(),
             database: database.with_deadline(self.config.postgres.timeout),
         })
     }

@@ -198,6 +198,7 @@ impl CapturedRelation {
 
 fn is_defined_like(a: &CapturedTable, b: &CapturedTable) -> bool {
     a.current_key == b.current_key
+        && a.relatives == b.relatives
         && a.columns.iter().map(|it| &it.definition).eq(b.columns.iter().map(|it| &it.definition))
 }
 
@@ -214,8 +215,8 @@ impl Planned {
         let (tables, own) = context.config.tables.as_ref().zip(self.plan.table_schema())?;
         let scanned = context.selection.table(&own.table)?;
         let definition = checkpoint.tables.get(&own.table.to_string())?.definition.as_ref()?;
-        let key = own.key.iter().map(|at| &own.columns[*at]);
-        if !self.is_child && relation.oid != scanned.oid || key_mark(tables, key) != definition.1 {
+
+        if !self.is_child && relation.oid != scanned.oid || key_mark(tables, own) != definition.1 {
             return Some(Divergence::OtherKey);
         }
         let column = |name: &String| own.columns.iter().find(|it| it.name == *name);

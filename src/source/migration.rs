@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::model::{
-    CapturedTable, CatalogColumn, Definition, Divergence, MemberMark, RowsChanged, TableState,
-    has_same_columns, is_unbroken,
+    CapturedTable, CatalogColumn, Definition, Divergence, MemberMark, RowsChanged, RulesMark,
+    TableState, has_same_columns, is_unbroken,
 };
 
 /// Each reason completes a sentence that starts with the table's name.
@@ -29,7 +29,7 @@ impl Migration {
     /// `earlier` is the table at the last scan, if this leader made that.
     pub fn find(
         state: &TableState,
-        (table, definition): (&CapturedTable, &Definition),
+        (table, definition, rules): (&CapturedTable, &Definition, RulesMark),
         earlier: Option<&CapturedTable>,
         divergences: &BTreeSet<Divergence>,
     ) -> Migration {
@@ -42,6 +42,8 @@ impl Migration {
         };
         let broken = if !is_unbroken(&state.mark, &table.mark) {
             Some("or its publication was changed or replaced")
+        } else if rules.topic != state.rules.topic {
+            Some("has another topic")
         } else if has_new_key {
             Some(NEW_KEY)
         } else if divergences.contains(&Divergence::SkippedChanges) {
@@ -76,7 +78,9 @@ impl Migration {
         Migration {
             broken,
             rows_changed: (changed.map(RowsChanged::text))
-                .or(had_other_columns.then_some("had other columns for a time")),
+                .or(had_other_columns.then_some("had other columns for a time"))
+                .or((rules.columns != state.rules.columns)
+                    .then_some("has other rules for its columns")),
             stale_keys: broken
                 .or(has_new_key_values.then_some("may have other values in its key"))
                 .or(has_lost_member.then_some(LOST_PARTITION))

@@ -11,6 +11,7 @@ mod pass;
 pub mod pgoutput;
 mod postponed;
 mod replay;
+mod reread;
 mod resends;
 mod snapshot;
 mod sources;
@@ -18,6 +19,7 @@ mod stream_tables;
 mod suspensions;
 mod switch;
 mod table_states;
+mod transaction;
 mod wal;
 
 pub(crate) use backoff::Backoff;

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::chunks::Chunks;
 use super::context::{Context, Downstream};
+use crate::config::MaskKey;
 use crate::item::{ChunkQuery, Item, ItemId, Mark, Next, RowQuery, StateChange};
 use crate::model::{
     CapturedTable, Change, Operation, Position, Relation, Rows, SnapshotMarker, SnapshotProgress,
     SourceInfo,
 };
-use crate::plan::TablePlan;
+use crate::plan::mask::{decrypt_cursor, encrypt_cursor};
+use crate::plan::{Shape, TablePlan};
 
 /// How often a pass logs its progress, or what it waits for.
 pub const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -53,6 +55,8 @@ pub struct Pass {
     /// Up to the last row that was published in key order.
     pub cursor: SnapshotProgress,
     has_cursor_moved: bool,
+    /// Set if the key is masked, so that the checkpoint must not have the cursor in the clear.
+    cursor_key: Option<MaskKey>,
     pub plan: Option<Rc<TablePlan>>,
     pub source_info: SourceInfo,
     pub rows: Option<Rows>,
@@ -67,6 +71,7 @@ pub struct Pass {
 impl Pass {
     pub fn new(mode: Mode, context: &Context<'_>, downstream: &Downstream<'_>) -> Pass {
         let (name, mut cursor, member);
+        let mut cursor_key = None;
         match &mode {
             Mode::Outbox { index, .. } => {
                 name = context.config.outboxes[*index].table.to_string();
@@ -77,6 +82,14 @@ impl Pass {
                 let state = downstream.checkpoint.tables.get(&name);
                 cursor = state.and_then(|state| state.snapshot.clone()).unwrap_or_default();
                 member = state.and_then(|state| state.snapshot_of);
+                if let Some(tables) = &context.config.tables {
+                    let shape = Shape::new(tables, &table.database, &table.name, &table.relatives);
+                    if table.key_info.key.iter().any(|column| shape.mask(column).is_some()) {
+                        cursor.last_key =
+                            decrypt_cursor(&tables.mask_key, &cursor.last_key).unwrap_or_default();
+                        cursor_key = Some(tables.mask_key.clone());
+                    }
+                }
 
                 let (columns, key) =
                     (cursor.last_key.iter().map(|(column, _)| column), &table.key_info.key);
@@ -97,6 +110,7 @@ impl Pass {
             member,
             cursor,
             has_cursor_moved: false,
+            cursor_key,
             plan: None,
             source_info: SourceInfo::default(),
             rows: None,
@@ -221,7 +235,13 @@ impl Pass {
     pub fn take_cursor(&mut self) -> Option<StateChange> {
         std::mem::take(&mut self.has_cursor_moved).then(|| StateChange::CursorMoved {
             table: self.name.clone(),
-            progress: self.cursor.clone(),
+            progress: match &self.cursor_key {
+                Some(key) => SnapshotProgress {
+                    last_key: encrypt_cursor(key, &self.cursor.last_key),
+                    ..self.cursor
+                },
+                None => self.cursor.clone(),
+            },
         })
     }
 

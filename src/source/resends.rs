@@ -68,7 +68,7 @@ impl Resends {
                 TableRequest::Tombstone(tombstone) => {
                     let table = context.config.tables.as_ref().zip(context.captured_table(name));
                     table.map_or(Resend::Nothing, |(tables, table)| {
-                        Resend::Row(StoredRow::of_tombstone(tables, &table.name, tombstone))
+                        Resend::Row(StoredRow::of_tombstone(tables, table, tombstone))
                     })
                 }
                 TableRequest::StaleKeysRemoved(since) => {

@@ -17,7 +17,6 @@ use crate::model::{
     BadEvent, CapturedTable, Checkpoint, Divergence, Failure, Fault, InjectedBug, Position,
     Selection, Side, StreamOptions,
 };
-use crate::plan::topic_of;
 use crate::telemetry::State;
 
 const MAX_PAUSE: Duration = Duration::from_secs(5);
@@ -105,10 +104,7 @@ impl<'a> Sources<'a> {
 
     /// Call when a missing topic has appeared.
     pub fn note_topic(&mut self, topic: &str, now: Instant) {
-        let Some(tables) = &self.context.config.tables else { return };
-        for table in
-            self.context.selection.captured.iter().filter(|it| topic_of(tables, &it.name) == topic)
-        {
+        for table in self.context.selection.captured.iter().filter(|it| it.topic == topic) {
             self.snapshots.retry(&table.name.to_string(), now);
         }
     }

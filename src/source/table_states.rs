@@ -10,7 +10,7 @@ use crate::model::{
     CapturedTable, Checkpoint, ColumnsMark, Cutoff, Definition, Divergence, Gap, KeyVersion, Lsn,
     Member, Selection, StaleKeys, TableState, Unpublished,
 };
-use crate::plan::key_mark;
+use crate::plan::{Shape, key_mark};
 
 /// When the relay starts to capture a table.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +60,8 @@ pub fn table_update(
         if checkpoint.suspended.contains_key(&name) && !is_suspended {
             tracing::info!("{name} is no longer suspended");
         }
-        let key = key_mark(tables, table.key().map(|it| &it.definition));
+        let schema = table.schema();
+        let (key, rules) = (key_mark(tables, &schema), Shape::of(tables, &schema).mark(&schema));
         let definition = Definition(table.current_key.columns.clone(), key, ColumnsMark::of(table));
         let divergences =
             if is_suspended { None } else { diverged.remove(&name) }.unwrap_or_default();
@@ -69,7 +70,7 @@ pub fn table_update(
                 keep_key(&state, Some(table));
                 let earlier = earlier.get(&table.oid).copied();
                 let migration =
-                    Migration::find(&state, (table, &definition), earlier, &divergences);
+                    Migration::find(&state, (table, &definition, rules), earlier, &divergences);
                 let dropped = state.definition.as_ref().and_then(|it| it.2.dropped(table, earlier));
                 state.dropped_columns.extend(dropped.into_iter().flatten().cloned());
                 let is_restarted = update.apply(&mut state, table, &migration);
@@ -89,7 +90,7 @@ pub fn table_update(
                 (state, true)
             }
         };
-        (state.mark, state.definition) = (table.mark.clone(), Some(definition));
+        (state.mark, state.definition, state.rules) = (table.mark.clone(), Some(definition), rules);
         (state.members, state.withheld) =
             (Some(Member::marks(&table.members)), table.withheld.clone());
         // Records without a key can be neither audited nor removed.

@@ -9,19 +9,22 @@ use super::context::{Context, Downstream};
 use super::excluded_partitions::ExcludedPartitions;
 use super::numbering::Numbering;
 use super::pgoutput::{self, Message};
+use super::reread::Reread;
 use super::resends::{Resend, Resends};
 use super::stream_tables::{StreamTables, Table, note_other_name, route_request, undescribed};
+use super::transaction::{TransactionMetadata, events};
 use crate::config::Config;
 use crate::item::{Item, ItemId, Mark, Need, Next, Request, StateChange};
 use crate::model::{
     Cell, Change, Checkpoint, Cutoff, Divergence, Fault, Gap, Lsn, Operation, Position, Relation,
-    Route, Side, SourceInfo, TableName, TableSchema, XidSnapshot, lock,
+    Route, Rows, Side, SourceInfo, TableName, TableSchema, XidSnapshot, lock,
 };
 use crate::plan::{PlannedRow, RESENDS_TABLE, StoredRow, TablePlan};
 use crate::telemetry::State;
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(100);
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost an allocation for each row")]
 pub enum WalNext<'a> {
     Next(Next<'a>),
     /// The table that is being snapshotted has a change, whose items follow. `None` is a truncate.
@@ -52,6 +55,11 @@ struct Cursor {
     /// Set if a change has asked for its table's route again, with whether it chose the key.
     routes_again: Option<bool>,
     stored_row: Option<StoredRow>,
+    reread: Reread,
+    /// The last of the message's changes that the transaction's counts include. A truncate has several.
+    counted: Option<usize>,
+    /// Set if the item that was peeked is a BEGIN record, or with its end LSN an END record.
+    boundary: Option<Option<Lsn>>,
 }
 
 pub struct WalSource {
@@ -63,6 +71,7 @@ pub struct WalSource {
     /// The timestamp for the records of the transaction that is being read.
     commit_time_ms: i64,
     pub resends: Resends,
+    pub transaction: Option<TransactionMetadata>,
     excluded_partitions: ExcludedPartitions,
     /// Set while waiting for the LSN up to which a root table's changes are left out: the root's
     /// OID and name, and the excluded partition's name.
@@ -83,6 +92,7 @@ impl WalSource {
             source_info: SourceInfo::default(),
             commit_time_ms: 0,
             resends: Resends::default(),
+            transaction: config.tables.as_ref().and_then(TransactionMetadata::new),
             excluded_partitions: ExcludedPartitions::default(),
             leaving_out: None,
             notes: Vec::new(),
@@ -106,8 +116,21 @@ impl WalSource {
         self.cursor = Cursor { is_open: true, ..Cursor::default() };
     }
 
+    pub fn note_reread(&mut self, row: Result<Rows, Fault>) {
+        self.cursor.reread.note_row(row);
+    }
+
     /// Passes the item that was peeked.
     pub fn advance(&mut self) {
+        if let Some(transaction) = &mut self.transaction {
+            let boundary = self.cursor.boundary.take();
+            transaction.is_ahead = boundary == Some(None);
+            if let Some(end_lsn) = boundary {
+                transaction.is_open = end_lsn.is_none();
+                // Passes the commit at once, so that no checkpoint falls between it and the END record.
+                return end_lsn.into_iter().for_each(|it| self.numbering.commit(it));
+            }
+        }
         let (positions, is_last) = self.cursor.on_advance;
         self.advance_by(positions, is_last);
     }
@@ -131,6 +154,7 @@ impl WalSource {
             self.notes.extend(repair_of(&note, self.numbering.read().lsn, context, downstream));
             return Ok(WalNext::Next(note.into()));
         }
+        self.cursor.boundary = None;
         let message = pgoutput::parse(frame).map_err(|malformed| {
             Fault::block(format!("PostgreSQL sent {malformed}"))
                 .fix("report this, with the versions of PostgreSQL and Postrider")
@@ -150,6 +174,9 @@ impl WalSource {
             Message::Begin { commit_lsn, commit_time_us, xid } => {
                 self.numbering.begin(commit_lsn);
                 self.resends.begin_transaction();
+                if let Some(transaction) = &mut self.transaction {
+                    transaction.begin(commit_lsn, downstream.checkpoint.begun_transaction);
+                }
                 self.source_info = SourceInfo { commit_time_us, xid, ..self.source_info };
                 self.commit_time_ms = commit_time_us.div_euclid(1000);
                 Mark::Begin { commit_time_ms: self.commit_time_ms }
@@ -160,6 +187,20 @@ impl WalSource {
                 Mark::Begin { commit_time_ms: self.commit_time_ms }
             }
             Message::Commit { end_lsn } => {
+                if let Some((transaction, position)) = self
+                    .transaction
+                    .as_ref()
+                    .filter(|it| it.is_open)
+                    .zip(self.numbering.position(0))
+                {
+                    self.cursor.boundary = Some(Some(end_lsn));
+                    return Ok(WalNext::Next(Next::Item(transaction.boundary(
+                        context,
+                        position,
+                        self.source_info,
+                        self.commit_time_ms,
+                    ))));
+                }
                 self.numbering.commit(end_lsn);
                 self.source_info.last_commit_lsn = Some(end_lsn);
                 Mark::Commit
@@ -296,7 +337,19 @@ impl WalSource {
                 Err(first) => return Ok(first),
             }
         }
-        let Cursor { is_open, on_advance, has_announced_change, stored_row, .. } = &mut self.cursor;
+        if self.transaction.is_some() && self.numbering.position(left - 1).is_none() {
+            self.count_again(oid, Some(&change), downstream)?;
+        }
+        let Cursor {
+            is_open,
+            on_advance,
+            has_announced_change,
+            stored_row,
+            reread,
+            counted,
+            boundary,
+            ..
+        } = &mut self.cursor;
         let mut skip = |numbering: &mut Numbering| {
             numbering.advance_by(left);
             *is_open = false;
@@ -353,7 +406,7 @@ impl WalSource {
             }
             _ => return skip(&mut self.numbering),
         };
-        let change = plan.project(change).ok_or_else(undescribed)?;
+        let mut change = plan.project(change).ok_or_else(undescribed)?;
         // The stream does not describe a table again for a new label.
         if let Some(expires_at) = expires_at.filter(|_| plan.has_new_label(&change)) {
             *expires_at = Lsn(0);
@@ -362,7 +415,7 @@ impl WalSource {
         while let Some(nullable) = plan.allowing_nulls_of(context.config, &change) {
             *plan = nullable;
         }
-        let (plan, source_info) = (&*plan, self.source_info);
+        let (plan, mut source_info) = (&*plan, self.source_info);
         if let Some(table_schema) = plan.table_schema().filter(|it| Some(&it.table) == snapshotting)
             && passed == 0
             && !std::mem::replace(has_announced_change, true)
@@ -386,7 +439,61 @@ impl WalSource {
             return skip(&mut self.numbering);
         };
         *on_advance = if records.next().is_some() { (ahead + 1, false) } else { (left, true) };
+        if let Err(need) = reread.fill(plan, &mut change, source_info.xid, context) {
+            return Ok(wait(need));
+        }
+        if let Some(transaction) =
+            self.transaction.as_mut().filter(|_| plan.table_schema().is_some())
+        {
+            // A change that is resumed halfway has had its BEGIN record.
+            if !transaction.is_open && self.numbering.position(0).is_some() {
+                *boundary = Some(None);
+                return Ok(WalNext::Next(Next::Item(transaction.boundary(
+                    context,
+                    position,
+                    source_info,
+                    self.commit_time_ms,
+                ))));
+            }
+            if counted.replace(0).is_none() {
+                transaction.count(plan.table(), events(operations));
+            }
+            let precedes_create = operations[2].is_some() && operation != Operation::Create;
+            source_info.transaction = Some(transaction.place(plan.table(), precedes_create.into()));
+        }
         Ok(item(context, position, self.commit_time_ms, plan.row(operation, change, source_info)))
+    }
+
+    /// Counts a change, or with `None` a truncate, that an earlier leader has published.
+    fn count_again(
+        &mut self,
+        oid: u32,
+        change: Option<&Change<'_>>,
+        downstream: &Downstream<'_>,
+    ) -> Result<(), Fault> {
+        let commit_lsn = self.numbering.read().lsn;
+        if let (Some(transaction), Table::Captured(captured)) =
+            (&mut self.transaction, self.tables.get(oid)?)
+            && downstream
+                .checkpoint
+                .suspended
+                .get(&captured.table.to_string())
+                .is_none_or(|it| commit_lsn < it.since)
+        {
+            let count = match (&captured.reading, change) {
+                (Reading::Planned(it), Some(change)) => it
+                    .plan
+                    .project(change.clone())
+                    .map_or(0, |change| events(it.plan.operations(&change))),
+                (Reading::Planned(it), None) => {
+                    (it.plan.publishes_truncates() && !it.is_child).into()
+                }
+                (Reading::NeedsKey, _) => 1,
+                (Reading::Ignored | Reading::Unreadable(_), _) => 0,
+            };
+            transaction.count(&captured.table, count);
+        }
+        Ok(())
     }
 
     /// Leaves out the root's changes if they include those of an excluded table. The catalog lookup
@@ -441,6 +548,9 @@ impl WalSource {
             return Ok(NO_RECORD);
         };
         let is_wanted = self.numbering.position(0).is_some();
+        if !is_wanted {
+            self.count_again(*oid, None, downstream)?;
+        }
         let is_admitted = is_wanted
             && match self.admits((*oid, None), context, downstream)? {
                 Ok(is_admitted) => is_admitted,
@@ -474,14 +584,32 @@ impl WalSource {
                         xid: self.source_info.xid,
                     });
                 }
-                if context.config.tables.as_ref().is_some_and(|tables| tables.truncates) {
+                if plan.publishes_truncates() {
+                    let mut source_info = self.source_info;
+                    if let Some(transaction) = &mut self.transaction {
+                        if !transaction.is_open {
+                            self.cursor.boundary = Some(None);
+                            return Ok(WalNext::Next(Next::Item(transaction.boundary(
+                                context,
+                                position,
+                                source_info,
+                                self.commit_time_ms,
+                            ))));
+                        }
+                        if self.cursor.counted.replace(self.cursor.passed)
+                            != Some(self.cursor.passed)
+                        {
+                            transaction.count(name, 1);
+                        }
+                        source_info.transaction = Some(transaction.place(name, 0));
+                    }
                     self.cursor.on_advance = (1, false);
                     let no_rows = Change { is_insert: false, before: None, after: None };
-                    let row = plan.row(Operation::Truncate, no_rows, self.source_info);
+                    let row = plan.row(Operation::Truncate, no_rows, source_info);
                     return Ok(item(context, position, self.commit_time_ms, row));
                 }
                 tracing::warn!(
-                    "{name} was truncated, and its topic does not say so: tables.truncates is false"
+                    "{name} was truncated, and its topic does not say so: tables.truncates is false, or its records have no envelope"
                 );
                 let (name, checkpoint) = (name.to_string(), downstream.checkpoint);
                 self.notes.extend(diverged(

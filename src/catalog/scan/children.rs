@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use postgres_protocol::escape::escape_identifier;
 
-use crate::catalog::hierarchy::{TableHierarchy, listed};
+use super::filters::{Filters, listing_of};
+use crate::catalog::hierarchy::TableHierarchy;
 use crate::model::{Gap, Identity};
 use crate::postgres::table_catalog::{Entry, Publication, TableDetails};
 
@@ -58,23 +59,35 @@ pub struct Children<'a> {
     pub oids: &'a [u32],
     pub hierarchy: &'a TableHierarchy,
     pub facts: &'a HashMap<u32, TableDetails>,
+    pub filters: &'a Filters,
     pub version: i32,
     pub publication_name: &'a str,
     pub publication: Option<&'a Publication>,
 }
 
 impl<'a> Children<'a> {
+    /// The columns that a child's replica identity needs. None means all.
+    fn identity(&self) -> Vec<String> {
+        let key = &self.facts[&self.table.oid].key_info.key;
+        let of_filter = self
+            .filters
+            .columns(self.table)
+            .iter()
+            .filter(|it| !key.is_empty() && !key.contains(it));
+        key.iter().chain(of_filter).cloned().collect()
+    }
+
     /// The table's children that can be added to a publication.
     pub fn publishable(self) -> impl Iterator<Item = &'a Entry> {
-        let key = &self.facts[&self.table.oid].key_info.key;
+        let key = self.identity();
         let is_publishable =
-            move |it: &&Entry| own_obstacle(it, &self.facts[&it.oid], key, self.version).is_none();
+            move |it: &&Entry| own_obstacle(it, &self.facts[&it.oid], &key, self.version).is_none();
         self.oids.iter().map(|oid| self.hierarchy.get(*oid)).filter(is_publishable)
     }
 
     /// The children whose changes are published, and a gap if there are others.
     pub fn published(&self, will_add: bool) -> (Vec<u32>, Option<Gap>) {
-        let key = &self.facts[&self.table.oid].key_info.key;
+        let key = &self.identity();
         let (mut published, mut others) = (Vec::new(), Vec::new());
         for child in self.oids {
             let child = self.hierarchy.get(*child);
@@ -102,12 +115,21 @@ impl<'a> Children<'a> {
             let name = escape_identifier(self.publication_name);
             let fix = format!(
                 "have its owner run: ALTER PUBLICATION {name} ADD TABLE {};",
-                listed(child)
+                self.filters.listed(child, None)
             );
             return Some(Obstacle("is not in the publication", fix));
         }
         let fix = "choose it in tables.include, or leave it out with tables.exclude".into();
-        own.is_some_and(|it| it.is_filtered || it.columns.is_some())
-            .then_some(Obstacle("has a row filter or a column list in the publication", fix))
+        let is_narrowed = match self.filters.configured(child) {
+            Some(_) => self.filters.differs(child),
+            None => own
+                .into_iter()
+                .chain(listing_of(self.table, Some(publication)))
+                .any(|it| it.is_filtered),
+        };
+        (is_narrowed || own.is_some_and(|it| it.columns.is_some())).then_some(Obstacle(
+            "has a row filter or a column list in the publication that may not be its parent's",
+            fix,
+        ))
     }
 }

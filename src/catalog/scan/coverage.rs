@@ -2,11 +2,12 @@
 
 use postgres_protocol::escape::escape_identifier;
 
+use super::filters::listing_of;
 use super::refusal::TableCheck;
 use crate::catalog::hierarchy::{TableHierarchy, listed};
 use crate::catalog::trouble::{Effect, Trouble};
 use crate::model::Fault;
-use crate::postgres::publication::{OTHER_READERS, column_list};
+use crate::postgres::publication::OTHER_READERS;
 use crate::postgres::table_catalog::Publication;
 
 /// Fails unless the publication sends all of the table's changes. Returns its `listing`.
@@ -16,11 +17,10 @@ pub fn check_coverage(
 ) -> Result<u32, Box<Trouble>> {
     let (table, name) = (check.table, &check.table.name);
     let alter = format!("ALTER PUBLICATION {}", escape_identifier(&check.tables.publication));
-    let add = format!("{alter} ADD TABLE {};", listed(table));
+    let add = format!("{alter} ADD TABLE {};", check.filters.listed(table, None));
     let add_again = |columns: Option<Vec<String>>| {
-        let list = columns.as_deref().map(column_list).unwrap_or_default();
-        let table = listed(table);
-        format!("BEGIN; {alter} DROP TABLE {table}; {alter} ADD TABLE {table}{list}; COMMIT;")
+        let (table, entry) = (listed(table), check.filters.listed(table, columns.as_ref()));
+        format!("BEGIN; {alter} DROP TABLE {table}; {alter} ADD TABLE {entry}; COMMIT;")
     };
     let trouble = |problem: String, why: &str, fix: String| {
         let fault = Fault::block(format!("publication \"{}\" {problem}", check.tables.publication));
@@ -39,9 +39,9 @@ pub fn check_coverage(
     let mut ancestors = check.hierarchy.ancestors(table);
     let listed_root = ancestors.find(|it| TableHierarchy::own_listing(it, publication).is_some());
     let key_info = &check.facts[&table.oid].key_info;
-    let own = publication.listings.get(&table.oid);
+    let own = listing_of(table, Some(publication));
     let left_out = own.and_then(|own| own.columns.as_ref()).and_then(|published| {
-        let is_used = |it: &&String| key_info.key.contains(it) || check.keeps_column(it);
+        let is_used = |it: &&String| key_info.key.contains(it) || check.is_included_by_name(it);
         key_info.columns.iter().filter(is_used).find(|column| !published.contains(column))
     });
 
@@ -70,16 +70,19 @@ pub fn check_coverage(
             root.name
         );
         block(format!("sends the rows of {name} under the name of {}", root.name), fix)
-    } else if own.is_some_and(|own| own.is_filtered) {
-        let why = format!(
-            "The relay cannot apply the filter, so a snapshot would publish the rows that it hides. {OTHER_READERS}"
+    } else if check.filters.differs(table) {
+        let fix = match own {
+            Some(own) => add_again(own.columns.clone()),
+            None => "remove tables.publication, so that the relay makes one of its own: only a table that is listed by name can have a filter".into(),
+        };
+        let why =
+            format!("The stream would have other rows than the rules choose. {OTHER_READERS}");
+        let trouble = trouble(
+            format!("does not have the row filter that the rules give {name}"),
+            &why,
+            fix.clone(),
         );
-        let fix = format!(
-            "if rows that the filter hides must stay private, take {name} out of tables.include \
-                 or add it to tables.exclude. Only if every row may be published: {}",
-            add_again(own.and_then(|own| own.columns.clone()))
-        );
-        block_as(format!("has a row filter on {name}"), &why, fix)
+        Err(Box::new(trouble.with_sql(own.map(|_| fix))))
     } else if let Some(column) = left_out {
         let why =
             format!("A snapshot would have the column, and changes would not. {OTHER_READERS}");
@@ -87,10 +90,9 @@ pub fn check_coverage(
             true => format!(
                 "it is in the key, so to keep it private leave {name} out with tables.exclude"
             ),
-            false => format!(
-                "to keep it private, add {name}.{column} to tables.exclude_columns, or list the \
-                     columns to publish in tables.include_columns"
-            ),
+            false => {
+                format!("to keep it private, take {name}.{column} out of tables.include_columns")
+            }
         };
         let mut columns = own.and_then(|own| own.columns.clone());
         columns.iter_mut().for_each(|columns| columns.push(column.clone()));

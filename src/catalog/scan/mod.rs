@@ -2,6 +2,7 @@
 
 mod children;
 mod coverage;
+mod filters;
 mod publication_sql;
 mod refusal;
 
@@ -10,6 +11,7 @@ use std::sync::Mutex;
 
 use self::children::Children;
 use self::coverage::check_coverage;
+use self::filters::{Filters, listing_of};
 pub use self::publication_sql::PublicationSql;
 use self::refusal::TableCheck;
 use super::exclusions::ResolvedExclusions;
@@ -19,9 +21,10 @@ use super::trouble::{self, Effect, Trouble};
 use crate::config::{Config, Tables};
 use crate::model::{
     CapturedTable, CatalogColumn, ColumnDefinition, Exclusions, Fault, Gap, Identity, Member,
-    Published, Selection, Side, TableName,
+    Published, Relatives, Selection, Side, TableName,
 };
 use crate::plan::exclusions::keeps_column;
+use crate::plan::{Shape, check_rules};
 use crate::postgres::table_catalog::{self, Entry, Publication, TableDetails};
 use crate::postgres::{Database, catalog, columns, members};
 
@@ -55,6 +58,11 @@ pub struct CatalogScan<'a> {
     excluded_columns: HashMap<u32, Vec<String>>,
     formerly_excluded: Vec<Gap>,
     publication: Option<Publication>,
+    database: String,
+    relatives: HashMap<u32, Relatives>,
+    filters: Filters,
+    /// The fault of a rule that is for no table.
+    pub stray_rule: Option<Fault>,
 }
 
 impl<'a> CatalogScan<'a> {
@@ -109,7 +117,16 @@ impl<'a> CatalogScan<'a> {
             ResolvedExclusions::resolve(config, tables, database, exclusions, &hierarchy, None)
                 .await?;
         resolved.note_dropped(&hierarchy);
-        let selector = TableSelector { config, tables, hierarchy: &hierarchy, resolved: &resolved };
+        let name: String = database
+            .query_value("look up the database", "SELECT current_database()::text", &[])
+            .await?;
+        let selector = TableSelector {
+            config,
+            tables,
+            database: &name,
+            hierarchy: &hierarchy,
+            resolved: &resolved,
+        };
         let chosen = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
         if chosen.len() > MAX_TABLES {
             return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
@@ -125,12 +142,26 @@ impl<'a> CatalogScan<'a> {
                 &published,
             ));
         }
+        let children = selector.children(&chosen);
         let mut scan = CatalogScan {
+            filters: Filters::read(
+                (database, version),
+                &selector,
+                (&chosen, &children),
+                publication.as_ref(),
+                &published,
+            )
+            .await?,
+            relatives: chosen
+                .iter()
+                .map(|oid| (*oid, selector.relatives(hierarchy.get(*oid))))
+                .collect(),
+            stray_rule: selector.check_rules(&chosen, &published).err(),
             config,
             tables,
             needs_rows,
             version,
-            children: selector.children(&chosen),
+            children,
             formerly_excluded: selector.formerly_excluded(),
             members: members::of(database, &chosen, &tables.publication).await?,
             columns: columns::of_tables(database, &chosen).await?,
@@ -143,6 +174,7 @@ impl<'a> CatalogScan<'a> {
             facts: HashMap::new(),
             excluded_columns: HashMap::new(),
             publication,
+            database: name,
         };
         let listed = scan.entries().chain(scan.shared_outboxes());
         let oids: Vec<_> = listed.flat_map(|table| scan.member_oids(table)).collect();
@@ -174,17 +206,41 @@ impl<'a> CatalogScan<'a> {
     fn check_definitions(&mut self, resolved: &ResolvedExclusions<'_>) {
         for oid in &self.captured {
             let table = self.hierarchy.get(*oid);
-            let key = Vec::from_iter(self.facts[oid].key_info.key.iter().map(String::as_str));
-            let mut names = BTreeSet::new();
+            let (shape, key_info) = (self.shape(table), &self.facts[oid].key_info);
+            let listed =
+                listing_of(table, self.publication.as_ref()).and_then(|it| it.columns.as_ref());
+            let unlisted =
+                key_info.columns.iter().filter(|name| listed.is_some_and(|it| !it.contains(name)));
+            let mut names = BTreeSet::from_iter(unlisted.cloned());
             for holder in self.member_oids(table) {
+                let is_exposed = |name: &str| !resolved.is_masked(holder, &shape, name);
+                let key = Vec::from_iter(
+                    key_info.key.iter().map(String::as_str).filter(|it| is_exposed(it)),
+                );
                 let exposed = resolved.check_key(holder, &table.name, &key).err();
                 self.troubles
                     .extend(exposed.map(|it| Trouble::new(&table.name, Effect::Unpublishable, it)));
-                names.extend(resolved.excluded_columns(holder).into_iter().flat_map(|it| it.names));
+                names.extend(
+                    resolved
+                        .excluded_columns(holder)
+                        .into_iter()
+                        .flat_map(|it| it.names)
+                        .filter(|it| is_exposed(it)),
+                );
             }
             self.excluded_columns.insert(*oid, names.into_iter().collect());
         }
-        let found = Vec::from_iter(self.entries().flat_map(|table| self.checks(table).troubles()));
+        let of_rules = |table: &Entry| {
+            Some(Trouble::new(
+                &table.name,
+                Effect::Unpublishable,
+                self.check_rules(table, resolved).err()?,
+            ))
+        };
+        let found =
+            Vec::from_iter(self.entries().flat_map(|table| {
+                self.checks(table).troubles().into_iter().chain(of_rules(table))
+            }));
         let (warnings, troubles): (Vec<_>, Vec<_>) = found
             .into_iter()
             .partition(|it| it.lets_changes_flow() && self.is_published(&it.table));
@@ -193,6 +249,33 @@ impl<'a> CatalogScan<'a> {
         let names = HashSet::<_>::from_iter(self.troubles.iter().map(|it| it.table.to_string()));
         let is_troubled = |oid: &u32| names.contains(&self.hierarchy.get(*oid).name.to_string());
         (self.troubled, self.captured) = self.captured.iter().copied().partition(is_troubled);
+    }
+
+    fn check_rules(&self, table: &Entry, resolved: &ResolvedExclusions<'_>) -> Result<(), Fault> {
+        if self.tables.rules.is_empty() {
+            return Ok(());
+        }
+        let (described, facts) = (self.describe(table), &self.facts[&table.oid]);
+        let all_columns = Vec::from_iter(
+            facts.key_info.columns.iter().chain(&facts.generated_columns).map(String::as_str),
+        );
+        let schema = described.schema();
+        check_rules(&self.shape(table), &schema, &facts.key_info, &all_columns)?;
+        self.member_oids(table)
+            .into_iter()
+            .try_for_each(|oid| resolved.check_masked_key(oid, &schema, &described.withheld))
+    }
+
+    fn shape(&self, table: &Entry) -> Shape<'a> {
+        Shape::new(self.tables, &self.database, &table.name, &self.relatives[&table.oid])
+    }
+
+    /// The topic that a table with this name has, or would have.
+    pub fn topic_of(&self, name: &TableName) -> String {
+        let relatives = self.hierarchy.named(name).and_then(|it| self.relatives.get(&it.oid));
+        Shape::new(self.tables, &self.database, name, relatives.unwrap_or(&Relatives::default()))
+            .routing
+            .topic
     }
 
     fn is_published(&self, table: &TableName) -> bool {
@@ -243,6 +326,7 @@ impl<'a> CatalogScan<'a> {
             oids: self.children.get(&table.oid).map_or(&[], Vec::as_slice),
             hierarchy: &self.hierarchy,
             facts: &self.facts,
+            filters: &self.filters,
             version: self.version,
             publication_name: &self.tables.publication,
             publication: self.publication.as_ref(),
@@ -256,6 +340,7 @@ impl<'a> CatalogScan<'a> {
             tables: self.tables,
             hierarchy: &self.hierarchy,
             facts: &self.facts,
+            filters: &self.filters,
             version: self.version,
             needs_rows: self.needs_rows,
             publication: self.publication.as_ref(),
@@ -315,9 +400,17 @@ impl<'a> CatalogScan<'a> {
             return Err(refusal::outbox_without_identity(&outbox.name, name));
         }
         let captured = || self.captured.iter().flat_map(|oid| self.with_children(*oid));
-        let missing = captured().filter(|it| is_missing(it) && may_add(it));
+        let has_other_filter = |table: &Entry| {
+            self.filters.differs(table) && listing_of(table, self.publication.as_ref()).is_some()
+        };
+        let missing =
+            captured().filter(|it| (is_missing(it) || has_other_filter(it)) && may_add(it));
         let Some(publication) = &self.publication else {
-            return Ok(PublicationSql::create(name, missing.chain(self.shared_outboxes())));
+            return Ok(PublicationSql::create(
+                name,
+                &self.filters,
+                missing.chain(self.shared_outboxes()),
+            ));
         };
         // A suspended table stays, so that it needs no snapshot unless it changes meanwhile.
         let stays = |oid: &&u32| {
@@ -333,7 +426,7 @@ impl<'a> CatalogScan<'a> {
         let unwanted = (publication.listings.keys())
             .filter(|oid| may_drop && self.tables.owns_publication && !wanted.contains(oid))
             .filter_map(|oid| self.hierarchy.find(*oid));
-        Ok(PublicationSql::alter(name, unwanted, missing))
+        Ok(PublicationSql::alter((name, publication), &self.filters, unwanted, missing))
     }
 
     fn lacks_identity(&self, table: &Entry) -> bool {
@@ -426,7 +519,14 @@ impl<'a> CatalogScan<'a> {
         for filled in leaves.iter().flat_map(|leaf| &self.facts[leaf].filled_columns) {
             columns.iter_mut().for_each(|it| it.has_initial_value |= it.definition.name == *filled);
         }
+        let shape = self.shape(table);
         CapturedTable {
+            has_excluded_columns: !excluded.is_empty()
+                || facts.key_info.columns.iter().any(|it| shape.mask(it).is_some()),
+            database: self.database.clone(),
+            relatives: self.relatives[&table.oid].clone(),
+            topic: shape.routing.topic,
+            filter: self.filters.of(table, self.publication.as_ref()),
             oid: table.oid,
             name: table.name.clone(),
             is_partitioned: table.is_partitioned,
@@ -443,7 +543,6 @@ impl<'a> CatalogScan<'a> {
             has_had_children: table.has_had_children,
             children,
             members: members.filter(|member| leaves.contains(&member.oid)).cloned().collect(),
-            has_excluded_columns: !excluded.is_empty(),
             withheld: withheld.cloned().collect(),
         }
     }
@@ -453,5 +552,9 @@ impl<'a> CatalogScan<'a> {
 fn listed_in(publication: Option<&Publication>, hierarchy: &TableHierarchy) -> Published {
     let Some(publication) = publication else { return Published::default() };
     let listed = hierarchy.all().filter(|table| hierarchy.listing(table, publication).is_some());
-    Published { has_begun: true, tables: listed.map(|it| (it.name.to_string(), it.oid)).collect() }
+    Published {
+        has_begun: true,
+        tables: listed.map(|it| (it.name.to_string(), it.oid)).collect(),
+        filtered: Vec::new(),
+    }
 }

@@ -2,10 +2,11 @@
 
 use postgres_protocol::escape::escape_identifier;
 
+use super::filters::Filters;
 use crate::catalog::hierarchy::listed;
 use crate::model::TableName;
-use crate::postgres::publication;
-use crate::postgres::table_catalog::Entry;
+use crate::postgres::publication::{self, in_one_statement};
+use crate::postgres::table_catalog::{Entry, Publication};
 
 pub struct PublicationSql {
     /// What the statements create, for messages.
@@ -18,15 +19,20 @@ pub struct PublicationSql {
 }
 
 impl PublicationSql {
-    pub(super) fn create<'a>(name: &str, tables: impl Iterator<Item = &'a Entry>) -> Self {
+    pub(super) fn create<'a>(
+        name: &str,
+        filters: &Filters,
+        tables: impl Iterator<Item = &'a Entry>,
+    ) -> Self {
         let (listed, added): (Vec<_>, _) =
-            tables.map(|it| (listed(it), (it.oid, it.name.clone()))).unzip();
+            tables.map(|it| (filters.listed(it, None), (it.oid, it.name.clone()))).unzip();
         let add = Some(publication::create_for_changes_sql(name, &listed));
         PublicationSql { what: format!("publication {name}"), drop: None, add, added }
     }
 
     pub(super) fn alter<'a>(
-        name: &str,
+        (name, publication): (&str, &Publication),
+        filters: &Filters,
         unwanted: impl Iterator<Item = &'a Entry>,
         missing: impl Iterator<Item = &'a Entry>,
     ) -> Self {
@@ -36,11 +42,22 @@ impl PublicationSql {
                 format!("ALTER PUBLICATION {publication} {verb} TABLE {};", tables.join(", "))
             })
         };
-        let (missing, added) = missing.map(|it| (listed(it), (it.oid, it.name.clone()))).unzip();
+        let (mut again, mut entries, mut added) = (Vec::new(), Vec::new(), Vec::new());
+        for table in missing {
+            let listing = publication.listings.get(&table.oid);
+            again.extend(listing.map(|_| listed(table)));
+            entries.push(filters.listed(table, listing.and_then(|it| it.columns.as_ref())));
+            added.push((table.oid, table.name.clone()));
+        }
+        // A new filter replaces the entry in one transaction, so that no change is left out.
+        let add = alter("ADD", entries).map(|add| match alter("DROP", again) {
+            Some(drop) => in_one_statement(&format!("BEGIN {drop} {add} END")),
+            None => add,
+        });
         PublicationSql {
             what: format!("the list of tables in publication {name}"),
             drop: alter("DROP", unwanted.map(listed).collect()),
-            add: alter("ADD", missing),
+            add,
             added,
         }
     }

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use postgres_protocol::escape::escape_identifier;
 
 use super::children::STRICT_ON_GENERATED_SINCE_VERSION;
+use super::filters::{Filters, listing_of};
 use crate::catalog::hierarchy::{TableHierarchy, listed};
 use crate::catalog::trouble::{Effect, Trouble};
-use crate::config::Tables;
+use crate::config::{Selector, Tables};
 use crate::model::{Fault, Identity, TableName, nearest, with_suggestion};
 use crate::plan::exclusions::keeps_column;
 use crate::postgres::table_catalog::{Entry, Publication, TableDetails};
@@ -23,6 +24,7 @@ pub struct TableCheck<'a> {
     pub tables: &'a Tables,
     pub hierarchy: &'a TableHierarchy,
     pub facts: &'a HashMap<u32, TableDetails>,
+    pub filters: &'a Filters,
     pub version: i32,
     pub needs_rows: bool,
     pub publication: Option<&'a Publication>,
@@ -35,13 +37,21 @@ impl TableCheck<'_> {
             && !self.excluded_columns.iter().any(|name| name == column)
     }
 
+    pub fn is_included_by_name(&self, column: &str) -> bool {
+        let is_own = |it: &Selector<(TableName, String)>| {
+            matches!(it, Selector::Name(_)) && it.matches(&self.table.name, column)
+        };
+        self.tables.include_columns.iter().flatten().any(is_own)
+            && keeps_column(self.tables, &self.table.name, column)
+    }
+
     /// What is wrong with the table's definition. Call before it is added to any publication.
     pub fn troubles(&self) -> Vec<Trouble> {
         let (table, root) = (self.table, &self.facts[&self.table.oid]);
         let members = self.hierarchy.with_partitions(table);
         let mut troubles = Vec::from_iter(members.iter().flat_map(|it| self.member_troubles(it)));
         let mut add = |effect, fault| troubles.push(Trouble::new(&table.name, effect, fault));
-        if let Err(fault) = self.check_named_columns() {
+        if let Err(fault) = self.check_named_columns().and_then(|()| self.check_filter()) {
             add(Effect::Unpublishable, fault);
         }
         if let Some(column) =
@@ -94,6 +104,65 @@ impl TableCheck<'_> {
         let fault =
             Fault::config(format!("the relay's role may not read column {column} of {name}"));
         Some(fault.why("Its existing rows could not be published.").fix(fix))
+    }
+
+    /// PostgreSQL joins the filters of the stream's publications with OR, and refuses two column lists.
+    fn check_filter(&self) -> Result<(), Fault> {
+        let (table, configured) = (self.table, self.filters.configured(self.table));
+        configured.cloned().transpose()?;
+        let is_narrowed = configured.is_some()
+            || listing_of(table, self.publication)
+                .is_some_and(|it| it.is_filtered || it.columns.is_some());
+        let has_rows = |other: &Publication| {
+            self.hierarchy
+                .with_all_below(table)
+                .iter()
+                .any(|it| self.hierarchy.listing(it, other).is_some())
+        };
+        match is_narrowed && self.filters.other.as_ref().is_some_and(has_rows) {
+            true => Err(Fault::config(format!(
+                "{} has a row filter or a column list, and postgres.publication has the table too",
+                table.name
+            ))
+            .why("The stream reads both publications, and gets every row that either one sends.")
+            .fix(
+                "take the table out of that publication, or name another in postgres.publication",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// A filter may read only the replica identity, and a column list must have all of it.
+    fn filter_trouble(&self, member: &Entry, full: Option<String>) -> Option<Trouble> {
+        let (name, identity) = (&member.name, &self.facts[&member.oid].key_info.identity);
+        let is_outside = |column: &&String| matches!(identity, Identity::Columns(columns) if !columns.contains(column));
+        let what = |column| {
+            format!(
+                "the row filter of {name} reads column {column}, which is not in its replica identity"
+            )
+        };
+        let fix = full.clone().unwrap_or("give it a replica identity with that column,".into());
+        let listing = listing_of(self.table, self.publication);
+        if let Some(column) = listing.and_then(|it| it.filter_columns.iter().find(is_outside)) {
+            return Some(self.writes_fail(member, what(column), &fix).with_sql(full));
+        }
+        if let Some(column) = self.filters.columns(self.table).iter().find(is_outside) {
+            let fault = Fault::config(what(column))
+                .why(WOULD_FAIL)
+                .fix(format!("{fix} or filter by its key"));
+            return Some(
+                Trouble::new(&self.table.name, Effect::Unpublishable, fault).with_sql(full),
+            );
+        }
+        let listed = listing?.columns.as_ref()?;
+        let what = match identity {
+            Identity::Columns(columns) => {
+                format!("leaves out column {}", columns.iter().find(|it| !listed.contains(it))?)
+            }
+            Identity::Full | Identity::Nothing => "is not allowed beside the whole row".into(),
+        };
+        let what = format!("the column list of {name} {what} of its replica identity");
+        Some(self.writes_fail(member, what, "give it a replica identity of listed columns,"))
     }
 
     /// Checks that each configured column exists. A misspelt name would publish a private column.
@@ -176,6 +245,8 @@ impl TableCheck<'_> {
             .why("Columns missing from this partition's old rows would be published as NULL.")
             .fix(format!("{alter} REPLICA IDENTITY FULL;"));
             troubles.push(Trouble::new(&table.name, Effect::Unpublishable, fault).with_sql(full));
+        } else {
+            troubles.extend(self.filter_trouble(member, full));
         }
         troubles
     }

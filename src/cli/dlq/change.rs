@@ -63,6 +63,12 @@ pub fn check_corrections(columns: &Value, corrections: &Corrections) -> Result<(
         return Err(refuse(CHANGE_COLUMN)
             .why("It is the relay's own record of the change, and no column of the table."));
     }
+    let mut masked = stored_change.iter().flat_map(|it| it.table_schema.masked.keys());
+    if let Some(column) = masked.find(|column| corrections.columns.contains_key(*column)) {
+        return Err(refuse(column)
+            .why("It is masked, and the dead letter would hold the value in the clear.")
+            .fix("change the row in the table, and discard the letter"));
+    }
     let mut key =
         stored_change.iter().flat_map(|stored_change| stored_change.table_schema.key_names());
     match key.find(|column| corrections.columns.contains_key(*column)) {

@@ -10,7 +10,7 @@ mod request;
 use std::path::Path;
 
 use self::context::Context;
-use crate::config;
+use crate::cli::configuration;
 use crate::dead_letters::DeadLetterAdmin;
 use crate::model::Fault;
 use crate::postgres::Database;
@@ -38,7 +38,7 @@ enum Command {
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let config = config::load(config_file)?;
+    let config = configuration::load(config_file).await?;
     let database = Database::connect(&Connector::new(&config.postgres, &config.name)?).await?;
     let admin = DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await?;
     let context = Context { config: &config, database: &database, admin, json: args.json };

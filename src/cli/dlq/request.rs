@@ -157,6 +157,7 @@ async fn check_corrections(
     let of_table = change::column_names(&stored);
     let known: Vec<_> = (stored.as_object().into_iter().flatten().map(|(name, _)| name.as_str()))
         .chain(outbox.into_iter().flat_map(used_columns))
+        .chain(outbox.into_iter().flat_map(|it| &it.columns.derived).map(|it| it.name.as_str()))
         .chain(of_table.iter().map(String::as_str))
         .collect();
     let id_column = outbox.and_then(|outbox| outbox.columns.id.as_ref());

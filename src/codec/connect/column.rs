@@ -1,12 +1,13 @@
 //! A column's schema, and the writer of its values.
 
 use super::calendar::TIMESTAMP_OUT_OF_RANGE;
+use super::cast::Casting;
 use super::conversion::Conversion;
 use super::number::NOT_FINITE;
-use super::schema::Schema;
+use super::schema::{Kind, Schema};
 use super::value_writer::{Notation, Nullability, ValueError, ValueWriter};
 use super::{default, mapping, placeholder};
-use crate::config::ValueMapping;
+use crate::config::{Cast, ValueMapping};
 use crate::model::{Cell, ColumnDefinition};
 
 #[derive(Clone, Debug)]
@@ -17,6 +18,8 @@ pub struct Column {
     is_omitted: bool,
     /// The default's text, if a NULL is to be written as the default.
     instead_of_null: Option<String>,
+    /// The text of the default in its schema.
+    default: Option<String>,
     has_quirks: bool,
     placeholder: String,
 }
@@ -29,23 +32,53 @@ impl Column {
         let has_quirks = mapping.debezium_quirks;
         let default = default::text(definition, &conversion);
         schema.optional = !definition.not_null;
-        schema.default = default.as_deref().and_then(|text| {
-            let mut json = Vec::new();
-            conversion
-                .write(text, has_quirks, &mut ValueWriter::new(Notation::Json, &mut json))
-                .ok()?;
-            Some(json)
-        });
+        schema.default = as_json(default.as_deref(), &conversion, has_quirks);
+        let default = default.filter(|_| schema.default.is_some());
         let takes_default = mapping.replace_nulls || definition.not_null;
         Column {
             conversion,
             nullability: schema.nullability(),
             is_omitted,
-            instead_of_null: default.filter(|_| schema.default.is_some() && takes_default),
+            instead_of_null: default.clone().filter(|_| takes_default),
+            default,
             schema,
             has_quirks,
             placeholder: mapping.unavailable_value.clone(),
         }
+    }
+
+    /// A column for a value that the relay computes: a string, or else a 64-bit integer.
+    pub fn of_schema(schema: Schema) -> Column {
+        let is_string = matches!(schema.kind, Kind::String);
+        let definition = ColumnDefinition::built_in("", if is_string { "text" } else { "int8" });
+        Column {
+            nullability: schema.nullability(),
+            schema,
+            ..Column::new(&definition, &ValueMapping::default())
+        }
+    }
+
+    /// `None` if its type cannot be cast to that one.
+    pub fn cast(self, to: Cast) -> Option<Column> {
+        let (casting, kind) = Casting::new(self.conversion, &self.schema, to)?;
+        let conversion = Conversion::Cast(casting.into());
+        let default = as_json(self.default.as_deref(), &conversion, self.has_quirks);
+        let schema = Schema { optional: self.schema.optional, default, ..Schema::of(kind) };
+        Some(Column { nullability: schema.nullability(), schema, conversion, ..self })
+    }
+
+    pub fn add_parameter(&mut self, name: &'static str, value: String) {
+        self.schema.parameters.push((name, value));
+    }
+
+    /// The text of the value that a NULL is written as, unless it stays null.
+    pub fn text_for_null(&self) -> Option<&str> {
+        self.instead_of_null.as_deref().or((!self.schema.optional).then(|| self.zero()))
+    }
+
+    /// The text of the type's zero value.
+    pub fn zero(&self) -> &'static str {
+        self.conversion.zero()
     }
 
     pub fn schema(&self) -> &Schema {
@@ -60,6 +93,10 @@ impl Column {
     /// Whether the cell is written as null.
     pub fn is_null(&self, cell: Cell) -> bool {
         cell == Cell::Null && self.schema.optional && self.instead_of_null.is_none()
+    }
+
+    pub fn can_write(&self, cell: Cell) -> bool {
+        self.write(Notation::Json, cell, &mut Vec::new()).is_ok()
     }
 
     /// In a required column, a NULL is written as the default or else as the type's zero. After an
@@ -99,4 +136,10 @@ impl Column {
             }
         }
     }
+}
+
+fn as_json(text: Option<&str>, conversion: &Conversion, has_quirks: bool) -> Option<Vec<u8>> {
+    let mut json = Vec::new();
+    conversion.write(text?, has_quirks, &mut ValueWriter::new(Notation::Json, &mut json)).ok()?;
+    Some(json)
 }

@@ -3,6 +3,7 @@
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
 use super::calendar::{self, Unit};
+use super::cast::Casting;
 use super::value_writer::{MALFORMED, Notation, Nullability, ValueError, ValueWriter};
 use super::{array, hstore, interval, number};
 use crate::config::Binary;
@@ -46,6 +47,7 @@ pub enum Conversion {
     HstoreJson,
     HstoreMap,
     Point,
+    Cast(Box<Casting>),
     Array {
         element: Box<Conversion>,
         nullability: Nullability,
@@ -95,6 +97,7 @@ impl Conversion {
             Conversion::IntervalString => interval::write_string(text, writer)?,
             Conversion::HstoreJson => hstore::write_json(&hstore::parse(text)?, writer),
             Conversion::HstoreMap => hstore::write_map(&hstore::parse(text)?, writer),
+            Conversion::Cast(ref casting) => casting.write(text, has_quirks, writer)?,
             Conversion::Point => write_point(text, writer).ok_or(MALFORMED)?,
             Conversion::Array { ref element, nullability, delimiter } => {
                 let mut writer = writer.inner();
@@ -143,6 +146,7 @@ impl Conversion {
             Conversion::ZonedTime => "00:00:00+00",
             Conversion::ZonedTimestamp { .. } => "1970-01-01 00:00:00+00",
             Conversion::IntervalMicros | Conversion::IntervalString => "PT0S",
+            Conversion::Cast(casting) => casting.from.zero(),
             Conversion::Point => "(0,0)",
             Conversion::Array { .. } => "{}",
             _ => "0",

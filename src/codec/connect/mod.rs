@@ -6,6 +6,7 @@
 mod array;
 mod avro_text;
 mod calendar;
+mod cast;
 mod column;
 mod conversion;
 mod default;

@@ -17,6 +17,8 @@ pub const SCALE: &str = "scale";
 pub const PRECISION: &str = "connect.decimal.precision";
 
 const UNSTATED_PRECISION: u32 = 64;
+/// What Confluent's converter calls the record for a struct without a name.
+const UNNAMED_RECORD: &str = "io.confluent.connect.avro.ConnectDefault";
 
 #[derive(Clone, Debug)]
 pub struct Schema {
@@ -35,6 +37,7 @@ pub struct Schema {
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Boolean,
+    Int8,
     Int16,
     Int32,
     Int64,
@@ -76,6 +79,10 @@ impl Schema {
         Schema { parameters, ..Schema::of(Kind::String).named("io.debezium.data.Enum", 1) }
     }
 
+    pub fn timestamp() -> Schema {
+        Schema::of(Kind::Int64).named(TIMESTAMP, 1)
+    }
+
     pub fn optional(self) -> Schema {
         Schema { optional: true, ..self }
     }
@@ -86,6 +93,12 @@ impl Schema {
 
     pub fn versioned(self, version: i32) -> Schema {
         Schema { version: Some(version), ..self }
+    }
+
+    /// Empty unless it is a struct.
+    pub fn field_names(&self) -> impl Iterator<Item = &String> {
+        let fields = if let Kind::Struct(fields) = &self.kind { &fields[..] } else { &[] };
+        fields.iter().map(|(name, _)| name)
     }
 
     pub fn nullability(&self) -> Nullability {
@@ -175,7 +188,7 @@ impl Schema {
             Kind::Array(items) => avro["items"] = items.avro(enclosing, defined),
             Kind::Map(values) => avro["values"] = values.avro(enclosing, defined),
             Kind::Struct(fields) => {
-                let full_name = self.name.as_deref().unwrap_or_default();
+                let full_name = self.name.as_deref().unwrap_or(UNNAMED_RECORD);
                 let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", full_name));
                 if !defined.insert(full_name.into()) {
                     return if namespace == enclosing { name } else { full_name }.into();
@@ -231,7 +244,10 @@ impl Schema {
         set("connect.parameters", (!parameters.is_empty()).then(|| parameters.into()));
         set("connect.default", self.avro_default());
         set("connect.name", self.name.as_deref().map(Value::from));
-        set("connect.type", matches!(self.kind, Kind::Int16).then(|| "int16".into()));
+        set(
+            "connect.type",
+            matches!(self.kind, Kind::Int8 | Kind::Int16).then(|| <&str>::from(&self.kind).into()),
+        );
         set("logicalType", logical_type.map(Value::from));
     }
 
@@ -255,7 +271,7 @@ fn write_text(name: &str, text: Option<&str>, writer: &mut ValueWriter) {
 impl Kind {
     fn avro_name(&self) -> &'static str {
         match self {
-            Kind::Int16 | Kind::Int32 => "int",
+            Kind::Int8 | Kind::Int16 | Kind::Int32 => "int",
             Kind::Int64 => "long",
             Kind::Struct(_) => "record",
             _ => self.into(),

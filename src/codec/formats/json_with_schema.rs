@@ -56,7 +56,7 @@ impl Codec for JsonWithSchema {
 /// and the configuration does not, since a topic keeps records from earlier settings.
 pub fn without_schema(json: &str) -> Option<&str> {
     // A column's value is never a schema, so a bare row cannot have this prefix.
-    match json.starts_with(r#"{"schema":{"type":"struct""#) {
+    match json.starts_with(r#"{"schema":{"type":""#) {
         true => payload(json.as_bytes()),
         false => Some(json),
     }

@@ -4,7 +4,8 @@ use regex::Regex;
 
 use super::draft::Draft;
 use super::options::Options;
-use crate::config::{rewrite, tables};
+use crate::config::rewrite;
+use crate::config::selector::{self, is_one_group};
 use crate::model::TableName;
 
 #[derive(Clone)]
@@ -17,7 +18,7 @@ pub struct Pattern {
 impl Pattern {
     fn new(java: &str) -> Option<Pattern> {
         let text = rewrite::translate(without_anchors(java))?;
-        Some(Pattern { regex: tables::pattern(&text).ok()?, text })
+        Some(Pattern { regex: selector::pattern(&text).ok()?, text })
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -45,10 +46,6 @@ impl Pattern {
         let has_one_branch = !rest.contains('|') || rest.starts_with('(') && is_one_group(rest);
         literal(schema.trim_end_matches('\\')).filter(|_| is_separator && has_one_branch)
     }
-}
-
-fn is_one_group(text: &str) -> bool {
-    text.matches('(').count() == 1 && text.rsplit(')').next().is_some_and(|it| !it.contains('|'))
 }
 
 fn without_anchors(pattern: &str) -> &str {

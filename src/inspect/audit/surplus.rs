@@ -5,7 +5,7 @@ use crate::inspect::EventStatus;
 use crate::inspect::tables::{KeyIndex, LatestRecord, Reader, TableComparison, key_values};
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::Fault;
-use crate::plan::{Removal, TableRequest, Tombstone};
+use crate::plan::{Removal, Shape, TableRequest, Tombstone};
 
 /// The most keys in one batch.
 pub const BATCH_KEYS: usize = 100_000;
@@ -51,6 +51,7 @@ struct Found {
 }
 
 /// Takes a batch of keys out of `key_index`. That has only their digests, so this reads the topic.
+/// A key stays if its records do not say which table they are of.
 pub async fn next_batch(
     config: &Config,
     comparison: &TableComparison<'_>,
@@ -58,11 +59,14 @@ pub async fn next_batch(
     key_index: KeyIndex,
 ) -> Result<(KeyIndex, Vec<AbsentRow>), Fault> {
     let TableComparison { baseline, topic, .. } = comparison;
-    let record_keys = comparison.record_keys.clone();
+    let (record_keys, row_encoder) =
+        (comparison.record_keys.clone(), comparison.row_encoder.clone());
     let visit = move |(reader, key_index, found): &mut (Reader, KeyIndex, Vec<Found>),
                       record: &ConsumerRecord<'_>| {
-        if let Some((digest, last)) =
-            record_keys.of_record(record).and_then(|it| key_index.keys.remove_entry(&it))
+        if let Some(digest) =
+            record_keys.of_record(record).filter(|it| key_index.keys.contains_key(it))
+            && let Some(is_own) = reader.is_of(record, &row_encoder)
+            && let Some(last) = key_index.keys.remove(&digest).filter(|_| is_own)
         {
             let key = record.key().unwrap_or_default().to_vec();
             let tombstone = Tombstone { key, partition: record.partition() };
@@ -74,7 +78,9 @@ pub async fn next_batch(
     let (reader, key_index, found) =
         baseline.kafka.observer.scan(topic, offset_ranges, state, visit).await?;
     reader.check_outage()?;
-    let has_tombstones = config.tables.as_ref().is_some_and(|it| it.tombstones);
+    let has_tombstones = config.tables.as_ref().is_some_and(|it| {
+        Shape::of(it, &comparison.row_encoder.table_schema).options.has_tombstones()
+    });
     Ok((key_index, found.into_iter().map(|it| describe(comparison, it, has_tombstones)).collect()))
 }
 
@@ -84,7 +90,8 @@ fn describe(comparison: &TableComparison<'_>, found: Found, has_tombstones: bool
     let is_unreadable = json.is_none();
     let text = values.as_ref().map(|it| row_encoder.key_text(it)).or(json);
     let text = text.unwrap_or_else(|| format!("\\x{}", hex::encode(&tombstone.key)));
-    let is_confusable = values.is_some();
+    // A hashed key cannot be looked up, so its row may have come back by the time it is removed.
+    let is_confusable = values.is_some() || row_encoder.plan.has_masked_key();
     let current = values.filter(|it| comparison.key_of(&row_encoder.key_cells(it)) == digest);
     let status = comparison.absent_row_status(&text, &last, current.is_none());
     let removal = match current {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::scope::{Progress, Scope};
 pub use super::surplus::KeyRemoval;
 use super::surplus::{self, BATCH_KEYS};
-use crate::config::{Config, Tables};
+use crate::config::Config;
 use crate::inspect::tables::{
     self, Baseline, Fold, KeyIndex, KeyShard, KeyState, LatestRecord, Mark, Selected,
     TableComparison, cells,
@@ -22,8 +22,7 @@ use crate::inspect::tables::{
 use crate::inspect::{EventStatus, KafkaView, Unseen};
 use crate::kafka::OffsetRange;
 use crate::model::{Cell, Fault, Lsn, TableName};
-use crate::plan::changes::key_text;
-use crate::plan::topic_of;
+use crate::plan::TablePlan;
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
@@ -55,7 +54,8 @@ pub struct TableReport {
     /// The stale keys that the checkpoint had noted before the audit.
     #[serde(skip)]
     pub stale_keys_since: Option<Lsn>,
-    /// Whether the audit is complete without the table, which has no key or was never published.
+    /// Whether the audit is complete without the table, which was never published, or whose
+    /// records do not identify its rows.
     #[serde(skip)]
     pub is_exempt: bool,
 }
@@ -67,10 +67,10 @@ pub struct Finding {
 }
 
 impl TableReport {
-    fn new(settings: &Tables, table: &TableName, is_exempt: bool) -> TableReport {
+    fn new(table: &TableName, topic: &str, is_exempt: bool) -> TableReport {
         TableReport {
             table: table.to_string(),
-            topic: topic_of(settings, table),
+            topic: topic.into(),
             skipped: None,
             rows: 0,
             counts: FINDINGS.map(|status| (status, 0)).into(),
@@ -122,19 +122,18 @@ pub async fn audit(
         let Selected { mut captured, mut troubled } =
             tables::select_with_troubled(config, &database, &scope.tables).await?;
         let topic = scope.selection.topic.as_ref();
-        let is_chosen =
-            |table: &TableName| topic.is_none_or(|topic| *topic == topic_of(settings, table));
-        captured.retain(|table| is_chosen(&table.name));
-        troubled.retain(|(table, _)| is_chosen(table));
+        let is_chosen = |own: &String| topic.is_none_or(|topic| topic == own);
+        captured.retain(|table| is_chosen(&table.topic));
+        troubled.retain(|(_, topic, _)| is_chosen(topic));
         if !troubled.is_empty() {
             let published =
                 KafkaView::with_checkpoint(config).await?.1.map(|it| it.tables).unwrap_or_default();
-            for (table, fault) in troubled {
+            for (table, topic, fault) in troubled {
                 let is_exempt =
                     !settings.is_named(&table) && !published.contains_key(&table.to_string());
                 reports.push(TableReport {
                     skipped: Some(fault.to_string()),
-                    ..TableReport::new(settings, &table, is_exempt)
+                    ..TableReport::new(&table, &topic, is_exempt)
                 });
             }
         }
@@ -143,7 +142,9 @@ pub async fn audit(
         }
         let baseline = Baseline::take(config, settings, database, &captured, scope.timeout).await?;
         for table in &captured {
-            let mut own = TableReport::new(settings, &table.name, table.key_info.key.is_empty());
+            let is_exempt =
+                TablePlan::for_table(settings, table.schema()).is_beyond_audit(settings);
+            let mut own = TableReport::new(&table.name, &table.topic, is_exempt);
             let listed: usize = reports.iter().map(|it| it.findings.len()).sum();
             match baseline.compare_table(table).await? {
                 Ok(comparison) => {
@@ -220,7 +221,7 @@ impl TableAuditor<'_> {
     }
 
     fn add(&mut self, status: EventStatus, cells: &[Cell<'_>]) {
-        let key = key_text(&self.comparison.row_encoder.table_schema, |at| cells[at].text());
+        let key = self.comparison.row_encoder.plan.key_text(cells);
         self.report.add(status, &key, self.max_listed);
     }
 
@@ -233,7 +234,7 @@ impl TableAuditor<'_> {
         let mut rows = pin!(self.comparison.rows(snapshot).await?);
         while let Some(row) = rows.try_next().await? {
             let cells = cells(&row);
-            let text = key_text(&row_encoder.table_schema, |at| row.get(at));
+            let text = row_encoder.plan.key_text(&cells);
             let key = self.comparison.key_of(&cells);
             if !key_index.shard.has(key) {
                 continue;
@@ -321,6 +322,10 @@ impl TableAuditor<'_> {
                 }
             }
             if is_last {
+                if !key_index.keys.is_empty() && self.comparison.row_encoder.may_share_topic() {
+                    let note = "its topic may have other tables' keys, and its records do not say whose they are, so deleted rows were not looked for";
+                    (self.report.skipped, self.report.is_exempt) = (Some(note.into()), true);
+                }
                 return Ok(());
             }
         }

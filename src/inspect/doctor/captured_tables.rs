@@ -7,8 +7,8 @@ use crate::catalog::trouble::Effect;
 use crate::catalog::{CatalogScan, Trouble, table_schema, trouble};
 use crate::config::{Config, Tables};
 use crate::inspect::{KafkaView, Part};
-use crate::model::{CapturedTable, Checkpoint, Fault, topic_name_problem};
-use crate::plan::{TablePlan, topic_of};
+use crate::model::{CapturedTable, Checkpoint, Fault, Identity, topic_name_problem};
+use crate::plan::{Shape, TablePlan};
 use crate::registry::{Registry, review_table};
 
 /// For each major version, the first minor release that decodes a table's changes from the moment
@@ -28,6 +28,7 @@ pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<Vec<Captu
         .fix("check its patterns, which match the whole of schema.table");
     report.warn("tables", (tables.is_empty() && scan.troubles().is_empty()).then_some(none));
     report.error("tables", scan.check(scan.troubles()).err());
+    report.error("tables", scan.stray_rule.clone());
     check_release(server, report).await?;
     let will_add = check_publication(server, settings, &scan, report).await?;
     check_suspensions(server, settings, &scan, will_add, report);
@@ -37,6 +38,7 @@ pub async fn check(server: &Server<'_>, report: &mut Report) -> Result<Vec<Captu
     for table in &tables {
         check_catalog(server, settings, table, will_add, report).await?;
         check_records(server, settings, table, report).await?;
+        check_placeholders(server, settings, table, report).await?;
     }
     Ok(tables)
 }
@@ -194,7 +196,7 @@ async fn check_records(
     let unpublishable = |reason: String| {
         problem(format!("the changes of {} would be dead letters: {reason}", table.name))
     };
-    if let Some(flaw) = topic_name_problem(&topic_of(settings, plan.table())) {
+    if let Some(flaw) = topic_name_problem(&table.topic) {
         let fault = unpublishable(format!("its topic's name {flaw}"));
         report.error("topics", fault.fix("leave it out with tables.exclude; or shorten tables.topic_prefix, which moves every table to a new topic"));
     }
@@ -210,14 +212,38 @@ async fn check_records(
     Ok(())
 }
 
+/// A sink stores a flat record as it is, so a placeholder would overwrite the value.
+async fn check_placeholders(
+    server: &Server<'_>,
+    settings: &Tables,
+    table: &CapturedTable,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let options = Shape::new(settings, &table.database, &table.name, &table.relatives).options;
+    if options.has_envelope()
+        || options.rereads.is_some()
+        || table.key_info.identity == Identity::Full
+    {
+        return Ok(());
+    }
+    let statement = "SELECT EXISTS (SELECT FROM pg_class WHERE reltoastrelid <> 0 AND pg_relation_size(reltoastrelid) > 0
+        AND (oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1::oid::regclass))))";
+    let has_large_values: bool =
+        server.database.query_value("read the catalog", statement, &[&table.oid]).await?;
+    let fault = problem(format!("{} has large values, and its records have no envelope", table.name))
+        .why("An update that leaves one unchanged gives a placeholder, which a sink would store.")
+        .fix(format!("set unchanged_values = \"reread\", or \"placeholder\" to end this warning; or ALTER TABLE {} REPLICA IDENTITY FULL;", table.name.quoted()));
+    report.warn("tables", has_large_values.then_some(fault));
+    Ok(())
+}
+
 /// Returns a sample for each table's topic, so that it gets the same checks as other topics.
 pub fn samples(config: &Config, tables: &[CapturedTable]) -> Vec<Sample> {
-    let Some(settings) = &config.tables else { return Vec::new() };
-    let sample = |it: &CapturedTable| Sample {
-        topic: topic_of(settings, &it.name),
-        largest_payload_bytes: 0,
-    };
-    tables.iter().map(sample).collect()
+    let topics = tables
+        .iter()
+        .map(|table| &table.topic)
+        .chain(config.tables.iter().flat_map(|it| &it.transaction_topic));
+    topics.map(|topic| Sample { topic: topic.clone(), largest_payload_bytes: 0 }).collect()
 }
 
 /// Checks for compacted topics that would get a record without a key, which the broker refuses.
@@ -229,7 +255,7 @@ pub async fn check_compaction(
 ) -> Result<(), Fault> {
     let Some(settings) = &config.tables else { return Ok(()) };
     for table in tables {
-        let (name, topic) = (&table.name, topic_of(settings, &table.name));
+        let (name, topic) = (&table.name, table.topic.clone());
         let (what, fix) = match table.key_info.key.is_empty() {
             true => (format!("the records of {name} have"), "give the table a primary key"),
             false if settings.truncates => (

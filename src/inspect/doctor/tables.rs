@@ -34,7 +34,7 @@ pub async fn check(
 ) -> Result<Vec<Sample>, Fault> {
     let Server { config, database, .. } = *server;
     let provision = Provision { config, database };
-    report.require("outbox-table", provision.tables(false).await);
+    let are_sound = report.require("outbox-table", provision.tables(false).await).is_some();
     let has_begun = server.checkpoint.is_some_and(|it| it.has_begun());
     let has_publication = publication::exists(database, &config.postgres.publication).await?;
     if !has_publication && (has_begun || server.slot.is_some()) {
@@ -57,7 +57,9 @@ pub async fn check(
             check_publication(server, outbox, report).await?;
         }
         let is_first_start = has_seen_kafka && server.checkpoint.is_none() && server.slot.is_none();
-        if !check_rights(server, &table, is_first_start, has_publication, report).await? {
+        if !check_rights(server, &table, is_first_start, has_publication, report).await?
+            || outbox.filter.is_some() && !are_sound
+        {
             continue;
         }
         if is_first_start && outbox.existing_rows.is_none() {
@@ -191,10 +193,13 @@ async fn check_publication(
     report: &mut Report,
 ) -> Result<(), Fault> {
     let name = &server.config.postgres.publication;
-    if let Some(coverage) = publication::coverage(server.database, name, &outbox.table).await? {
-        let provision = Provision { config: server.config, database: server.database };
+    let provision = Provision { config: server.config, database: server.database };
+    // A filter's own fault is reported with the table.
+    if let Ok(Some(coverage)) = provision.coverage_of(outbox).await {
         let may_add = server.checkpoint.is_some_and(|last| provision.may_add_outbox(outbox, last));
-        let will_add = may_add && !coverage.listed && may_alter_publication(server, outbox).await?;
+        let will_add = server.config.postgres.create
+            && provision.outbox_sql(outbox, may_add).await?.is_some()
+            && may_alter_publication(server, outbox).await?;
         let fault = coverage.verify(&used_columns(outbox)).err().filter(|_| !will_add);
         // Reports each fix once. One statement can fix an unlogged table in two checks, or a
         // publication for several tables.
@@ -331,17 +336,18 @@ async fn check_retention(
 async fn sample(server: &Server<'_>, table: &Table<'_>) -> Result<Vec<Sample>, Fault> {
     let bytes = match table.find(&table.outbox.columns.payload) {
         Some(column) if column.type_oid == Type::BYTEA.oid() => {
-            format!("octet_length({})", Table::sql(&column.name))
+            format!("octet_length({})", table.sql(&column.name))
         }
-        Some(column) => format!("octet_length({}::text)", Table::sql(&column.name)),
+        Some(column) => format!("octet_length({}::text)", table.sql(&column.name)),
         None => "0".into(),
     };
     let statement = format!(
         "SELECT topic, coalesce(max(bytes), 0)::int8
-         FROM (SELECT {} AS topic, {bytes} AS bytes FROM {} LIMIT {SAMPLE_ROWS}) sample
+         FROM (SELECT {} AS topic, {bytes} AS bytes FROM {} WHERE {} LIMIT {SAMPLE_ROWS}) sample
          WHERE topic IS NOT NULL GROUP BY topic",
         table.topic(),
-        table.source()
+        table.source(),
+        table.filter()
     );
     let doing = format!("read the rows of {}", table.name());
     let rows = server.database.query(&doing, &statement, &[]).await?;

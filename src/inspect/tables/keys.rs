@@ -18,9 +18,15 @@ const NANOSECONDS_PER_DAY: i128 = 86_400_000_000_000;
 /// Returns the values of the key's columns. `None` if they cannot be recovered.
 pub fn key_values(row_encoder: &RowEncoder, key: &str) -> Option<Vec<String>> {
     let table_schema = &row_encoder.table_schema;
-    let guesses: Vec<_> = (parts(&row_encoder.key.names, key)?.iter().zip(&table_schema.key))
-        .map(|(part, at)| guesses(&table_schema.columns[*at].data_type, part))
-        .collect();
+    let parts = match row_encoder.key.is_bare() {
+        true => vec![serde_json::from_str(key).unwrap_or_else(|_| key.to_owned())],
+        false => parts(&row_encoder.key.names, key)?,
+    };
+    let of_column = |at: &usize| {
+        let field = row_encoder.key.columns.iter().position(|column| *column == Some(*at))?;
+        Some(guesses(&table_schema.columns[*at].data_type, parts.get(field)?))
+    };
+    let guesses = table_schema.key.iter().map(of_column).collect::<Option<Vec<_>>>()?;
     let tries = guesses.iter().fold(1, |tries: usize, it| tries.saturating_mul(it.len()));
     (0..tries.min(MAX_TRIES)).find_map(|mut number| {
         let mut values = Vec::new();
@@ -30,6 +36,18 @@ pub fn key_values(row_encoder: &RowEncoder, key: &str) -> Option<Vec<String>> {
         }
         (row_encoder.key.json(&row_encoder.key_cells(&values))? == key).then_some(values)
     })
+}
+
+/// Whether a key's field has this value. `None` if it has no such field.
+pub(super) fn has_field(key: &str, name: &str, value: &str) -> Option<bool> {
+    match serde_json::from_str::<String>(key) {
+        Ok(text) => text
+            .contains(&format!("{name}="))
+            .then(|| [',', '}'].iter().any(|end| text.contains(&format!("{name}={value}{end}")))),
+        Err(_) => {
+            Some(serde_json::from_str::<String>(members(key)?.get(name)?.get()).ok()? == value)
+        }
+    }
 }
 
 /// Splits a JSON key into its fields' values. Strings are unquoted, and other values kept as is.

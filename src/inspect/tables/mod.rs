@@ -35,8 +35,7 @@ use crate::model::{
     CapturedTable, Cell, Checkpoint, Fault, FaultKind, Lsn, Side, TableName, TableState,
     has_same_columns, nearest,
 };
-use crate::plan::changes::key_text;
-use crate::plan::{key_mark, topic_of};
+use crate::plan::key_mark;
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
@@ -46,8 +45,8 @@ use crate::registry::{Registry, key_schema_id};
 #[derive(Default)]
 pub struct Selected {
     pub captured: Vec<CapturedTable>,
-    /// Those that cannot be captured, each with the reason.
-    pub troubled: Vec<(TableName, Fault)>,
+    /// Those that cannot be captured, each with its topic and the reason.
+    pub troubled: Vec<(TableName, String, Fault)>,
 }
 
 /// Returns the captured tables with these `names`, or all of them if `names` is empty.
@@ -67,20 +66,19 @@ pub async fn select_with_troubled(
 ) -> Result<Selected, Fault> {
     let scan = CatalogScan::take_for_command(config, database).await?;
     let mut tables = scan.as_ref().map_or(Vec::new(), CatalogScan::found);
-    let troubles = scan.iter().flat_map(CatalogScan::troubles);
-    let mut troubled = Vec::from_iter(troubles.map(|it| (it.table.clone(), it.fault.clone())));
-    let has_name = |table: &TableName, name: &String| {
-        table.to_string() == *name || table.schema == "public" && table.name == *name
-    };
-    if let Some((_, fault)) =
-        troubled.iter().find(|(table, _)| names.iter().any(|it| has_name(table, it)))
+    let troubles = scan.iter().flat_map(|scan| scan.troubles().iter().map(move |it| (scan, it)));
+    let mut troubled = Vec::from_iter(
+        troubles.map(|(scan, it)| (it.table.clone(), scan.topic_of(&it.table), it.fault.clone())),
+    );
+    if let Some((.., fault)) =
+        troubled.iter().find(|(table, ..)| names.iter().any(|it| table.is_called(it)))
     {
         return Err(fault.clone());
     }
     troubled.retain(|_| names.is_empty());
-    troubled.sort_by_cached_key(|(table, _)| table.to_string());
+    troubled.sort_by_cached_key(|(table, ..)| table.to_string());
     troubled.dedup_by(|a, b| a.0 == b.0);
-    if let Some(name) = names.iter().find(|it| !tables.iter().any(|t| has_name(&t.name, it))) {
+    if let Some(name) = names.iter().find(|it| !tables.iter().any(|t| t.name.is_called(it))) {
         let known: Vec<_> = tables.iter().map(|table| table.name.to_string()).collect();
         let whole = if name.contains('.') { name.clone() } else { format!("public.{name}") };
         let near = nearest(&whole, known.iter().map(String::as_str));
@@ -89,7 +87,7 @@ pub async fn select_with_troubled(
                 format!("did you mean {near}?")
             })));
     }
-    tables.retain(|table| names.is_empty() || names.iter().any(|it| has_name(&table.name, it)));
+    tables.retain(|table| names.is_empty() || names.iter().any(|it| table.name.is_called(it)));
     Ok(Selected { captured: tables, troubled })
 }
 
@@ -126,8 +124,7 @@ impl<'a> Baseline<'a> {
     ) -> Result<Baseline<'a>, Fault> {
         let connector = Connector::new(&config.postgres, &config.name)?;
         let (kafka, before) = KafkaView::with_checkpoint(config).await?;
-        let topics: Vec<_> = tables.iter().map(|table| topic_of(settings, &table.name)).collect();
-        let topics = kafka.only(|topic| topics.iter().any(|it| it == topic));
+        let topics = kafka.only(|topic| tables.iter().any(|it| it.topic == topic));
         let offset_ranges_before = kafka.observer.offset_ranges(&topics).await?;
         let mut source_state =
             SourceState::gather(config, &connector, database, Some(before.clone())).await?;
@@ -145,7 +142,7 @@ impl<'a> Baseline<'a> {
         &'m self,
         table: &'m CapturedTable,
     ) -> Result<Result<TableComparison<'m>, String>, Fault> {
-        let (name, topic) = (table.name.to_string(), topic_of(self.settings, &table.name));
+        let (name, topic) = (table.name.to_string(), table.topic.clone());
         let states = self.checkpoints.each_ref().map(|it| it.as_ref()?.tables.get(&name));
         if let Some(suspension) =
             self.checkpoints[1].as_ref().and_then(|it| it.suspended.get(&name))
@@ -177,7 +174,7 @@ impl<'a> Baseline<'a> {
             }
         };
         // The relay has yet to notice a migration that this command sees.
-        let key = key_mark(self.settings, table.key().map(|it| &it.definition));
+        let key = key_mark(self.settings, &table.schema());
         let is_migrating = |state: &&TableState| {
             state.oid() != table.oid
                 || state.definition.as_ref().is_some_and(|it| {
@@ -268,9 +265,8 @@ impl<'m> TableComparison<'m> {
 
     /// The digest of the row's key. One that cannot be encoded gets a digest that no record has.
     pub fn key_of(&self, cells: &[Cell<'_>]) -> u64 {
-        let RowEncoder { plan, table_schema, .. } = &*self.row_encoder;
-        let unencodable =
-            || self.row_encoder.digest_key(&key_text(table_schema, |at| cells[at].text()));
+        let plan = &self.row_encoder.plan;
+        let unencodable = || self.row_encoder.digest_key(&plan.key_text(cells));
         self.record_keys.of_row(plan, cells).unwrap_or_else(unencodable)
     }
 

@@ -3,38 +3,33 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 use tokio::runtime::Handle;
 
+use super::keys::has_field;
+use super::row_encoder::RecordOrigin;
 use super::{KeyIndex, KeyState, LatestRecord, Mark, RecordKeys, RowEncoder};
 use crate::codec::{DecodedAs, without_schema};
 use crate::config::Config;
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::{Fault, POSITION_HEADER, REFERENCE_HEADER, Side};
+use crate::plan::ValueContent;
 use crate::registry::{Decoded, Decoder};
 
 pub struct Reader {
     decoder: Decoder,
     runtime: Handle,
     topic: String,
-    has_envelopes: bool,
+    topic_prefix: String,
     /// A registry failure. It stops the scan, since every record would then appear unreadable.
     outage: Option<Fault>,
-}
-
-/// A record's decoded value.
-pub struct Content {
-    /// Named like a dead letter's event type. `None` for a bare row, which has no operation.
-    pub operation: Option<&'static str>,
-    /// `None` if the record deletes the row.
-    row: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
     op: &'a str,
-    #[serde(borrow)]
-    after: Option<&'a RawValue>,
+    #[serde(rename = "source")]
+    _source: IgnoredAny,
 }
 
 impl Reader {
@@ -45,7 +40,12 @@ impl Reader {
             decoder: Decoder::new(&tables_alone)?,
             runtime: Handle::current(),
             topic: topic.into(),
-            has_envelopes: config.tables.as_ref().is_some_and(|tables| !tables.bare_rows),
+            topic_prefix: config
+                .tables
+                .as_ref()
+                .map(|it| it.topic_prefix.clone())
+                .unwrap_or_default(),
+
             outage: None,
         })
     }
@@ -64,28 +64,45 @@ impl Reader {
         self.payload(decoded)
     }
 
-    /// Decodes the record's value. `None` if it cannot be decoded.
-    pub fn content(&mut self, record: &ConsumerRecord<'_>) -> Option<Content> {
-        if record.value().is_none() {
-            return Some(Content { operation: Some("tombstone"), row: None });
-        }
+    fn value(&mut self, record: &ConsumerRecord<'_>) -> Option<String> {
         let is_reference = record.header(REFERENCE_HEADER.0).is_some();
         let decoding = self.decoder.value(&self.topic, record.value(), is_reference);
         let decoded = self.runtime.block_on(decoding);
-        let json = self.payload(decoded)?;
-        if !self.has_envelopes {
-            return Some(Content { operation: None, row: Some(json).filter(|it| it != "null") });
+        self.payload(decoded)
+    }
+
+    /// `None` if the record's value cannot be decoded.
+    fn content(&mut self, record: &ConsumerRecord<'_>, table: &RowEncoder) -> Option<ValueContent> {
+        match record.value() {
+            None => Some(ValueContent::default()),
+            Some(_) => table.values.read(&self.value(record)?),
         }
-        let Envelope { op, after } = serde_json::from_str(&json).ok()?;
-        let operation = match op {
-            "c" => "create",
-            "u" => "update",
-            "d" => "delete",
-            "r" => "read",
-            "t" => "truncate",
-            _ => return None,
-        };
-        Some(Content { operation: Some(operation), row: after.map(|row| row.get().to_owned()) })
+    }
+
+    /// Named like a dead letter's event type. `None` for a record without the envelope.
+    pub fn operation(&mut self, record: &ConsumerRecord<'_>) -> Option<&'static str> {
+        if record.value().is_none() {
+            return Some("tombstone");
+        }
+        let json = self.value(record)?;
+        let operations =
+            [("c", "create"), ("u", "update"), ("d", "delete"), ("r", "read"), ("t", "truncate")];
+        let Envelope { op, .. } = serde_json::from_str(&json).ok()?;
+        operations.into_iter().find(|(code, _)| *code == op).map(|(_, name)| name)
+    }
+
+    /// Whether the record is the table's. `None` if it does not say.
+    pub fn is_of(&mut self, record: &ConsumerRecord<'_>, table: &RowEncoder) -> Option<bool> {
+        if let RecordOrigin::Topic = table.origin {
+            return Some(true);
+        }
+        if let (RecordOrigin::KeyField(name, value), Some(key)) = (&table.origin, self.key(record))
+            && let Some(is_own) = has_field(&key, name, value)
+        {
+            return Some(is_own);
+        }
+        let (prefix, source) = self.content(record, table)?.source?;
+        Some(source == *table.plan.table() && prefix == self.topic_prefix)
     }
 
     fn payload(&mut self, decoded: Decoded) -> Option<String> {
@@ -157,7 +174,8 @@ impl Fold {
 
     pub(super) fn note_truncate(&mut self, record: &ConsumerRecord<'_>) -> bool {
         if record.key().is_none()
-            && self.reader.content(record).is_some_and(|it| it.operation == Some("truncate"))
+            && self.reader.content(record, &self.row_encoder).is_some_and(|it| it.is_truncate)
+            && self.reader.is_of(record, &self.row_encoder) == Some(true)
             && self.truncate.as_ref().is_none_or(|known| known.follows(record) != Some(true))
         {
             self.truncate = Some(Truncate {
@@ -200,7 +218,9 @@ impl Fold {
     }
 
     fn key_state(&mut self, record: &ConsumerRecord<'_>) -> Option<KeyState> {
-        let Some(row) = self.reader.content(record)?.row else { return Some(KeyState::Deleted) };
+        let Some(row) = self.reader.content(record, &self.row_encoder)?.row else {
+            return Some(KeyState::Deleted);
+        };
         let (digest, mask) = self.row_encoder.digest_record(&row)?;
         Some(KeyState::Row { digest, mask: self.key_index.intern_mask(mask)? })
     }

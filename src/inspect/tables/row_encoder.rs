@@ -10,17 +10,28 @@ use crate::catalog::table_schema;
 use crate::config::Tables;
 use crate::model::CapturedTable;
 use crate::model::{Cell, Fault, TableSchema};
-use crate::plan::changes::key_text;
-use crate::plan::{ExpectedRecord, TablePlan};
+use crate::plan::{ExpectedRecord, ExpectedRecords, Shape, TablePlan, ValueLayout};
 use crate::postgres::Database;
 
 pub(super) type Members<'a> = HashMap<String, &'a RawValue>;
+
+/// What tells a table's records from others in its topic.
+pub enum RecordOrigin {
+    /// The topic has no others.
+    Topic,
+    /// The name and the value of a field in the key.
+    KeyField(String, String),
+    /// The envelope's source. A flat record has none.
+    Source,
+}
 
 pub struct RowEncoder {
     pub plan: TablePlan,
     pub table_schema: TableSchema,
     pub key: ExpectedRecord,
     pub row: ExpectedRecord,
+    pub values: ValueLayout,
+    pub origin: RecordOrigin,
     /// For each field, the placeholder for a TOASTed value that an update left unchanged.
     placeholders: Vec<Option<String>>,
     /// Has a new random key in each run.
@@ -45,8 +56,15 @@ impl RowEncoder {
             return Ok(Err("was dropped or given another key just now"));
         };
         let plan = TablePlan::for_table(settings, table_schema.clone());
-        let Some((key, row)) = plan.expected_records(settings) else {
-            return Ok(Err("has columns that cannot be encoded, as `doctor` explains"));
+        let ExpectedRecords { key, row, values } = match plan.expected_records(settings) {
+            Ok(expected) => expected,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        let routing = Shape::of(settings, &table_schema).routing;
+        let origin = match routing.table_field.filter(|(name, _)| key.names.contains(name)) {
+            Some((name, value)) => RecordOrigin::KeyField(name, value),
+            None if routing.may_share => RecordOrigin::Source,
+            None => RecordOrigin::Topic,
         };
         // Only variable-length columns are considered. The placeholder of any other column would be
         // an ordinary value, such as 0.
@@ -70,6 +88,8 @@ impl RowEncoder {
             table_schema,
             key,
             row,
+            values,
+            origin,
             placeholders,
             hasher: RandomState::new(),
         }))
@@ -86,8 +106,11 @@ impl RowEncoder {
 
     /// Formats a key in the form that a dead letter stores.
     pub fn key_text(&self, values: &[String]) -> String {
-        let cells = self.key_cells(values);
-        key_text(&self.table_schema, |at| cells[at].text()).into_owned()
+        self.plan.key_text(&self.key_cells(values)).into_owned()
+    }
+
+    pub fn may_share_topic(&self) -> bool {
+        !matches!(self.origin, RecordOrigin::Topic)
     }
 
     pub fn digest_key(&self, key: &str) -> u64 {

@@ -17,7 +17,6 @@ use crate::inspect::{EventStatus, KafkaView, time_text};
 use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::CapturedTable;
 use crate::model::{Fault, POSITION_HEADER, TableSchema};
-use crate::plan::topic_of;
 use crate::postgres::Database;
 use crate::postgres::TableRows;
 use crate::postgres::connect::Connector;
@@ -42,7 +41,11 @@ pub async fn read_record(
     };
     let visit = |(reader, found): &mut (Reader, Option<_>), record: &ConsumerRecord<'_>| {
         let id = record.header(POSITION_HEADER).map(|id| String::from_utf8_lossy(id).into_owned());
-        *found = Some((id, reader.content(record).and_then(|it| it.operation), reader.key(record)));
+        // A rule's topic can look like an outbox's, whose records have an id.
+        *found = record
+            .header("id")
+            .is_none()
+            .then(|| (id, reader.operation(record), reader.key(record)));
         false
     };
     let (range, state) =
@@ -62,14 +65,24 @@ pub async fn name_row(
 ) -> Result<(), Fault> {
     let Some(settings) = &config.tables else { return Ok(()) };
     let tables = tables::select(config, database, &[]).await?;
-    let own = tables.iter().find(|table| Some(topic_of(settings, &table.name)) == trace.topic);
-    let Some(table) = own else { return Ok(()) };
-    trace.outbox = Some(table.name.to_string());
-    if let (Ok(row_encoder), Some(key)) =
-        (RowEncoder::take(settings, database, table).await?, &mut trace.key)
-        && let Some(values) = key_values(&row_encoder, key)
-    {
-        *key = row_encoder.key_text(&values);
+    let own =
+        Vec::from_iter(tables.iter().filter(|table| Some(&table.topic) == trace.topic.as_ref()));
+    if let [table] = own[..] {
+        trace.outbox = Some(table.name.to_string());
+    }
+    let mut fitting = Vec::new();
+    for table in own {
+        if let (Ok(row_encoder), Some(key)) =
+            (RowEncoder::take(settings, database, table).await?, &trace.key)
+        {
+            fitting.extend(
+                key_values(&row_encoder, key).map(|values| (table, row_encoder.key_text(&values))),
+            );
+        }
+    }
+    // Of the tables that share a topic, only one has a key with its table's field.
+    if let [(table, key)] = &fitting[..] {
+        (trace.outbox, trace.key) = (Some(table.name.to_string()), Some(key.clone()));
     }
     Ok(())
 }
@@ -103,7 +116,7 @@ async fn follow_row(
     let values =
         read_key(&database, table, &row_encoder.table_schema, query.key.as_deref()).await?;
     trace.outbox = Some(table.name.to_string());
-    trace.topic = Some(topic_of(settings, &table.name));
+    trace.topic = Some(table.topic.clone());
     let stored = stored_key(&database, table, &row_encoder.table_schema, &values).await?;
     trace.in_table = Some(stored.is_some());
     let values = stored.unwrap_or(values);

@@ -6,7 +6,7 @@ use crate::codec::schema::normalized;
 use crate::codec::{self, SchemaSource};
 use crate::config::{Config, Outbox, SubjectStrategy, Tables};
 use crate::model::{Fault, TableName};
-use crate::plan::{table_in_topic, template};
+use crate::plan::{routed_topics, table_in_topic, template};
 use crate::registry::client::Registry;
 
 /// Checks only the write rules, for a configuration without local schemas.
@@ -87,18 +87,25 @@ impl Scope<'_> {
             rest.and_then(|rest| rest.split_once('.')).is_some_and(|(schema, name)| {
                 let table = TableName { schema: schema.into(), name: name.into() };
                 self.includes(topic) && tables.rank(&table).is_some()
-            })
+            }) || self.includes(topic) && routed_topics(tables).any(|it| template::fits(&it, topic))
         };
         if let Some(topic) = subject.strip_suffix("-key") {
             return codec::of(tables.records.key_format).uses_registry() && is_ours(topic);
         }
-        let record = if tables.bare_rows { ".Value" } else { ".Envelope" };
+        let kinds = [&tables.options]
+            .into_iter()
+            .chain(tables.rules.iter().map(|it| &it.options).filter(|it| it.kind.is_some()));
+        let mut records =
+            kinds.map(|options| if options.has_envelope() { ".Envelope" } else { ".Value" });
         codec::of(tables.records.format).uses_registry()
             && match self.strategy {
                 SubjectStrategy::Topic => subject.strip_suffix("-value").is_some_and(is_ours),
-                SubjectStrategy::Record => subject.strip_suffix(record).is_some_and(is_ours),
+                SubjectStrategy::Record => {
+                    records.any(|record| subject.strip_suffix(record).is_some_and(is_ours))
+                }
                 SubjectStrategy::TopicRecord => {
-                    subject.ends_with(record) && topics_in(subject).any(is_ours)
+                    records.any(|record| subject.ends_with(record))
+                        && topics_in(subject).any(is_ours)
                 }
             }
     }

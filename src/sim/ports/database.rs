@@ -12,7 +12,7 @@ use crate::config::Outbox;
 use crate::model::{
     CapturedRoute, CapturedTable, CatalogColumn, Checkpoint, ColumnDefinition, Coverage,
     Exclusions, Fault, Gap, Identity, KeyInfo, Lsn, Published, Relation, Route, Rows, Selection,
-    Server, Side, Slot, StreamOptions, TableName, TableSchema, XidSnapshot,
+    Server, Side, Slot, StreamOptions, TableSchema, XidSnapshot,
 };
 use crate::plan::OutboxColumns;
 use crate::ports::{Catalog, Provisioned, Retention, RouteQuery, RowReader, RowStream, TableQuery};
@@ -48,6 +48,10 @@ fn captured(oid: u32) -> CapturedTable {
         file: oid,
         snapshot_obstacle: None,
         oid,
+        database: "shop".into(),
+        relatives: Default::default(),
+        topic: format!("shop.{table}"),
+        filter: None,
         name: table,
         is_partitioned: false,
         key_info: KeyInfo { columns, identity: Identity::Full, key: key.clone() },
@@ -66,12 +70,7 @@ fn table_schema(oid: u32) -> TableSchema {
     let Relation { table, columns, .. } = relation(oid);
     let columns =
         columns.iter().map(|column| ColumnDefinition::built_in(&column.name, "int4")).collect();
-    TableSchema {
-        database: "shop".into(),
-        table,
-        columns,
-        key: Vec::from_iter((oid == ITEMS).then_some(0)),
-    }
+    TableSchema::new("shop".into(), table, columns, Vec::from_iter((oid == ITEMS).then_some(0)))
 }
 
 impl SimDatabase {
@@ -336,7 +335,7 @@ impl RowReader for SimDatabase {
         self.query(|world| world.schedule_soon(Step::Send)).await
     }
 
-    async fn has_rows(&self, _: &TableName) -> Result<bool, Fault> {
+    async fn has_rows(&self, _: &Outbox) -> Result<bool, Fault> {
         self.read(|world, it| world.postgres.changes(Some(it)).any(|it| it.table() == OUTBOX)).await
     }
 
@@ -399,6 +398,7 @@ impl RowReader for SimDatabase {
         _: &CapturedTable,
         _: &TableSchema,
         key: &[String],
+        _: &[String],
     ) -> Result<Rows, Fault> {
         let key: u32 = key[0].parse().unwrap();
         let found =

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::host::Host;
 use crate::model::checkpoint_topic::{Contents, StoredCheckpoint};
 use crate::model::{
-    Checkpoint, Delivery, DeliveryReport, EndOffsets, Failure, Fault, Limits, OFFSETS_HEADER,
-    Partitions, ProducerRecord, Side, Ticket, TopicPartition, WrittenOffsets, partition_of,
+    Checkpoint, Delivery, DeliveryReport, EndOffsets, Failure, Fault, LastRecord, Limits,
+    OFFSETS_HEADER, Partitions, ProducerRecord, Side, Ticket, TopicPartition, WrittenOffsets,
+    partition_of,
 };
 use crate::ports::{CheckpointReader, Cluster, Isolation, Producer, Restorer};
 use crate::sim::kafka::{self, Commit, Record, Status};
@@ -185,6 +186,10 @@ impl SimKafka {
 }
 
 impl Cluster for SimKafka {
+    async fn last_record(&self, _: &str) -> Result<LastRecord, Fault> {
+        unreachable!("no scenario sets kafka.check_takeover")
+    }
+
     async fn partitions(&self, topic: &str) -> Result<Option<usize>, Fault> {
         self.read(|kafka| kafka.topics.get(topic).map(Vec::len)).await
     }

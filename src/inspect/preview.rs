@@ -1,0 +1,198 @@
+//! The records that existing rows would become, by the plans that the relay uses.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::catalog::{self, CatalogScan, Provision, trouble};
+use crate::codec::connect::Notation;
+use crate::codec::{self, Codec, DecodedAs, EncodeError, Encoder, Rendered};
+use crate::config::Config;
+use crate::model::{
+    CapturedTable, Change, Failure, Fault, Lsn, Operation, POSITION_HEADER, Position, Relation,
+    Side, SnapshotMarker, SourceInfo, TableName, Time, nearest, with_suggestion,
+};
+use crate::plan::{Captured, Origin, PlannedRow, TablePlan};
+use crate::ports::RowStream;
+use crate::postgres::{Database, TableRows, TextRows, snapshot};
+use crate::registry::DryRunSchemas;
+use crate::telemetry::now_ms;
+
+const BATCH_BYTES: usize = 1 << 20;
+
+/// An outbox or a captured table.
+pub enum Subject {
+    Outbox { index: usize, relation: Relation },
+    Table(Box<CapturedTable>),
+}
+
+impl Subject {
+    pub fn name(&self) -> &TableName {
+        match self {
+            Subject::Outbox { relation, .. } => &relation.table,
+            Subject::Table(table) => &table.name,
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Preview {
+    pub table: String,
+    pub topic: String,
+    pub key: Option<Box<RawValue>>,
+    pub key_encoding: DecodedAs,
+    /// In order, and a name may repeat.
+    pub headers: Vec<(String, Option<String>)>,
+    pub value: Option<Box<RawValue>>,
+    pub value_encoding: DecodedAs,
+    /// Why the row would be a bad event.
+    pub error: Option<String>,
+}
+
+/// Checks the configuration against the catalog, and returns what has one of the `names`, or all.
+pub async fn subjects(
+    config: &Config,
+    database: &Database,
+    names: &[String],
+) -> Result<Vec<Subject>, Fault> {
+    let is_chosen =
+        |table: &TableName| names.is_empty() || names.iter().any(|it| table.is_called(it));
+    let relations = Provision { config, database }.tables(false).await?.into_iter().enumerate();
+    let mut subjects =
+        Vec::from_iter(relations.map(|(index, relation)| Subject::Outbox { index, relation }));
+    if let Some(scan) = CatalogScan::take_for_command(config, database).await? {
+        scan.stray_rule.clone().map_or(Ok(()), Err)?;
+        let troubles = Vec::from_iter(scan.troubles().iter().filter(|it| is_chosen(&it.table)));
+        trouble::as_one(&troubles).map_or(Ok(()), Err)?;
+        subjects.extend(scan.found().into_iter().map(|table| Subject::Table(table.into())));
+    }
+    let is_unknown = |name: &&String| !subjects.iter().any(|it| it.name().is_called(name));
+    if let Some(name) = names.iter().find(is_unknown) {
+        let known = Vec::from_iter(subjects.iter().map(|it| it.name().to_string()));
+        let whole = if name.contains('.') { name.clone() } else { format!("public.{name}") };
+        let near = nearest(&whole, known.iter().map(String::as_str));
+        return Err(Fault::config(format!("the relay does not publish {name}"))
+            .fix(with_suggestion(near, "name an outbox, or a table that tables.include chooses")));
+    }
+    subjects.retain(|it| is_chosen(it.name()));
+    Ok(subjects)
+}
+
+pub struct Previewer<'a> {
+    config: &'a Config,
+    database: &'a Database,
+    schemas: Arc<DryRunSchemas>,
+    encoder: Encoder,
+}
+
+impl<'a> Previewer<'a> {
+    pub async fn new(config: &'a Config, database: &'a Database) -> Result<Self, Fault> {
+        snapshot::begin(database, None).await?;
+        let schemas = Arc::new(DryRunSchemas::new(config)?);
+        let encoder = Encoder::new(config, Some(schemas.clone()));
+        Ok(Previewer { config, database, schemas, encoder })
+    }
+
+    /// Passes the records of the first `limit` rows to `show`, and returns their number.
+    pub async fn run(
+        &mut self,
+        subject: &Subject,
+        limit: usize,
+        mut show: impl FnMut(Preview) -> Result<(), Fault>,
+    ) -> Result<u64, Fault> {
+        let (plan, key_codec, mut stream) = self.open(subject, limit).await?;
+        let mut ordinal = 0;
+        loop {
+            let rows = stream.next_rows(BATCH_BYTES).await?;
+            for cells in (0..rows.count()).map(|row| rows.cells(row)) {
+                let now = Time { instant: Instant::now(), unix_ns: now_ms() * 1_000_000 };
+                let source_info = SourceInfo {
+                    commit_time_us: now.unix_ns / 1000,
+                    xid: 0,
+                    lsn: Lsn::default(),
+                    last_commit_lsn: None,
+                    transaction: None,
+                };
+                let read = Operation::Read(SnapshotMarker::Within);
+                let row = plan.row(read, Change::insert(cells), source_info);
+                ordinal += 1;
+                let position = Position { lsn: source_info.lsn, ordinal };
+                show(self.record(&row, key_codec, position, now).await?)?;
+            }
+            if rows.is_last {
+                return Ok(ordinal);
+            }
+        }
+    }
+
+    /// Returns the subject's plan, the format of its keys, and its rows.
+    async fn open(
+        &self,
+        subject: &Subject,
+        limit: usize,
+    ) -> Result<(TablePlan, &'static dyn Codec, TextRows), Fault> {
+        let Previewer { config, database, .. } = *self;
+        match subject {
+            Subject::Outbox { index, relation } => {
+                let (outbox, mut relation) = (&config.outboxes[*index], relation.clone());
+                let definitions = catalog::resolve_types(database, outbox, &mut relation).await?;
+                let rows = snapshot::outbox_rows(database, &relation, outbox, Some(limit)).await?;
+                let plan = TablePlan::for_outbox(*index, outbox, relation, &definitions)?;
+                Ok((plan, codec::of(outbox.encoding.key_format), rows))
+            }
+            Subject::Table(table) => {
+                let tables = config.tables.as_ref().expect("a table is captured by [tables]");
+                let schema = catalog::table_schema(database, table).await?.ok_or_else(|| {
+                    Fault::wait(Side::Other, format!("{} was altered just now", table.name))
+                        .fix("run the command again")
+                })?;
+                let plan = TablePlan::for_table(tables, schema.clone());
+                let is_read = |column: &str| plan.publishes(column);
+                let rows = TableRows::of(database, table);
+                let rows = rows.read(&schema, is_read, &[], Some(limit)).await?;
+                Ok((plan, codec::of(tables.records.key_format), rows))
+            }
+        }
+    }
+
+    async fn record(
+        &mut self,
+        row: &PlannedRow<'_>,
+        key_codec: &dyn Codec,
+        position: Position,
+        now: Time,
+    ) -> Result<Preview, Fault> {
+        let origin = Origin { position, commit_time_ms: now.unix_ms(), lineage: "" };
+        let Captured { event, bad_event } = row.event(origin, now);
+        let (table, topic) = (row.table.to_string(), event.topic.to_string());
+        let preview = Preview { table, topic, ..Preview::default() };
+        if let Some(bad) = bad_event {
+            return Ok(Preview { error: Some(bad.reason), ..preview });
+        }
+        let record = loop {
+            match row.encode(&mut self.encoder, &event, now) {
+                Ok(record) => break record,
+                Err(EncodeError::NeedsSchema(spec)) => self.schemas.resolve(spec).await,
+                Err(EncodeError::Failure(Failure::Fault(fault))) => return Err(fault),
+                Err(EncodeError::Failure(Failure::Bad(bad))) => {
+                    return Ok(Preview { error: Some(bad.reason), ..preview });
+                }
+            }
+        };
+        let render = |bytes: Option<&[u8]>, plain: fn(&[u8]) -> Rendered| {
+            let rendered = bytes.map(|it| self.schemas.render(it).unwrap_or_else(|| plain(it)));
+            rendered.map_or((None, DecodedAs::Null), |it| (it.json, it.decoded_as))
+        };
+        let is_json = key_codec.notation() == Notation::Json;
+        let (key, key_encoding) =
+            render(record.key, if is_json { Rendered::json_or_text } else { Rendered::text });
+        let (value, value_encoding) = render(record.value, Rendered::json_or_text);
+        let position = row.position_text(&event);
+        let own = self.config.kafka.position_header.then_some((POSITION_HEADER, &*position));
+        let headers = row.headers(&event, [own, record.extra_header]).into_iter();
+        let headers = headers.map(|(name, value)| (name.into(), value.map(Into::into))).collect();
+        Ok(Preview { key, key_encoding, headers, value, value_encoding, ..preview })
+    }
+}
