@@ -128,7 +128,7 @@ fn syntax_error(error: &toml::de::Error, text: &str, source: &str) -> Fault {
         .fix(fix)
 }
 
-pub fn read_text(path: &Path, source: &str) -> Result<String, Fault> {
+pub fn read_bytes(path: &Path, source: &str) -> Result<Vec<u8>, Fault> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -140,7 +140,11 @@ pub fn read_text(path: &Path, source: &str) -> Result<String, Fault> {
         return Err(Fault::config(format!("{source} is larger than 1 MiB"))
             .fix("point --config at a configuration file"));
     }
-    decode_text(bytes)
+    Ok(bytes)
+}
+
+pub fn read_text(path: &Path, source: &str) -> Result<String, Fault> {
+    decode_text(read_bytes(path, source)?)
         .filter(|text| !text.contains('\0'))
         .ok_or_else(|| Fault::config(format!("{source} is not UTF-8 text")).fix("save it as UTF-8"))
 }

@@ -58,6 +58,7 @@ pub const KEYS: &[&str] = &[
     "tables.include_columns",
     "tables.exclude_columns",
     "tables.publication",
+    "tables.only_in_publication",
     "tables.topic_prefix",
     "tables.existing_rows",
     "tables.record",

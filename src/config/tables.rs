@@ -22,6 +22,8 @@ pub struct Tables {
     pub publication: String,
     /// Whether the publication is named after the relay, which may then add and drop its tables.
     pub owns_publication: bool,
+    /// Whether a pattern takes only the tables that the publication has.
+    pub is_only_in_publication: bool,
     pub topic_prefix: String,
     /// Whether to publish the rows that a table already has when capture starts.
     pub snapshots: bool,
@@ -123,7 +125,9 @@ pub fn read(
         .filter(|include| !include.is_empty())
         .ok_or_else(|| missing("tables.include", "public.customers"))?;
     let records = table_records::read(values)?;
-    let options = RecordOptions::read(values, "tables", records.release)?;
+    let mut options = RecordOptions::read(values, "tables", records.release)?;
+    options.kind.get_or_insert_default();
+    options.rereads.get_or_insert_default();
     // A `[tables.rules]` section, or the environment, gives one more rule.
     let last = values.below("tables.rules").next().map(|_| values.entries);
     let rule =
@@ -149,6 +153,15 @@ pub fn read(
     let (snapshots, takes_over) =
         values.choice("tables.existing_rows", &ways)?.unwrap_or(ways[0].1);
     let publication = values.parsed("tables.publication", names::identifier)?;
+    let key = "tables.only_in_publication";
+    let is_only_in_publication = values.boolean(key)?.unwrap_or(false);
+    if is_only_in_publication && publication.is_none() {
+        return Err(values.fault(
+            key,
+            "needs a publication that you keep",
+            "set tables.publication",
+        ));
+    }
     let own_publication = || {
         names::identifier(&Tables::own_publication(postgres))
             .map_err(|_| missing("tables.publication", "shop_tables"))
@@ -159,6 +172,7 @@ pub fn read(
         exclude: Selector::list(values, "tables.exclude", names::table)?.unwrap_or_default(),
         include_columns: Selector::list(values, "tables.include_columns", column)?,
         exclude_columns,
+        is_only_in_publication,
         owns_publication: publication.is_none(),
         publication: publication.map_or_else(own_publication, Ok)?,
         transaction_topic: transaction_topic(values, &topic_prefix)?,

@@ -199,7 +199,7 @@ fn not_json(text: &str, error: &serde_json::Error) -> String {
     let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
     let culprit = line.get(error.column().saturating_sub(1)..).and_then(|rest| rest.chars().next());
     let hint = match culprit {
-        Some('/' | '#') => "; put comments in a \"doc\"".to_owned(),
+        Some('#') => "; comments start with // or /*".to_owned(),
         Some('`') => "; remove the Markdown fence".to_owned(),
         Some(odd) if !matches!(odd, ' '..='~') => {
             format!(", at the character U+{:04X}", odd as u32)
@@ -273,11 +273,9 @@ mod tests {
 
     #[test]
     fn invisible_character_or_comment_is_named_as_the_cause() {
-        for (text, cause) in [
-            ("{\n\"é\":\u{A0}1}", "U+00A0"),
-            ("{ // note\n}", "comments"),
-            ("```json\n{}", "fence"),
-        ] {
+        for (text, cause) in
+            [("{\n\"é\":\u{A0}1}", "U+00A0"), ("{ # note\n}", "comments"), ("```json\n{}", "fence")]
+        {
             let fault = Catalog::load(&files(&[text])).err().unwrap();
             assert!(fault.what.contains(cause), "{fault}");
         }

@@ -5,6 +5,8 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use json_comments::CommentSettings;
+
 use crate::model::{Fault, decode_text, printable};
 
 const MAX_ENTRIES: usize = 20_000;
@@ -68,8 +70,14 @@ fn read_file(path: &Path, remaining_bytes: &mut u64) -> io::Result<String> {
     let too_much = || io::Error::other("the folder's schemas add up to more than 16 MB");
     *remaining_bytes = remaining_bytes.checked_sub(length as u64).ok_or_else(too_much)?;
     let text = decode_text(bytes).ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
+    // Avro's own parser allows comments, and not every registry does.
+    let mut bare = String::new();
+    let stripped =
+        CommentSettings::c_style().strip_comments(text.as_bytes()).read_to_string(&mut bare);
+    // The JSON parser says where the text is wrong.
+    let bare = if stripped.is_ok() { bare } else { text };
     // Line endings differ between checkouts, and some registries treat that as a different schema.
-    Ok(text.replace("\r\n", "\n").trim().to_owned())
+    Ok(bare.replace("\r\n", "\n").trim().to_owned())
 }
 
 #[cfg(test)]

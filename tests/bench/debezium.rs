@@ -39,6 +39,18 @@ const FOR_TABLE: &str = "
     value.converter=org.apache.kafka.connect.json.JsonConverter
     value.converter.schemas.enable=false";
 
+/// `Rig` gives Postrider the rule that does the same.
+const SHAPED: &str = r"
+    column.mask.hash.v2.SHA-256.with.salt.bench=public.orders.address
+    transforms=route,flat
+    transforms.route.type=org.apache.kafka.connect.transforms.RegexRouter
+    transforms.route.regex=bench\.public\.(.+)
+    transforms.route.replacement=bench.$1
+    transforms.flat.type=io.debezium.transforms.ExtractNewRecordState
+    transforms.flat.delete.tombstone.handling.mode=rewrite
+    transforms.flat.add.fields=op
+    transforms.flat.add.fields.prefix=";
+
 const TUNED: &str = "
     tombstones.on.delete=false
     extended.headers.enabled=false
@@ -83,6 +95,7 @@ impl Profile {
     pub fn connector(self, rig: &Rig, fixture: &Fixture, slot: &Slot) -> Value {
         let (prefix, of_source): (&str, &[&str]) = match fixture.spec.source {
             Source::Outbox => (&slot.name, &[FOR_OUTBOX]),
+            Source::Changes if fixture.spec.is_shaped => (rows::TOPIC_PREFIX, &[FOR_TABLE, SHAPED]),
             Source::Changes => (rows::TOPIC_PREFIX, &[FOR_TABLE]),
             _ => (rows::TOPIC_PREFIX, &[FOR_TABLE, "snapshot.mode=initial"]),
         };

@@ -38,6 +38,8 @@ pub struct DataSpec {
     pub partitions: u32,
     pub types: u32,
     pub bad_every: Option<u32>,
+    /// Whether a table's records are masked, routed and flat.
+    pub is_shaped: bool,
 }
 
 impl DataSpec {
@@ -50,6 +52,7 @@ impl DataSpec {
         partitions: 6,
         types: 1,
         bad_every: None,
+        is_shaped: false,
     };
 
     pub fn is_bad(&self, number: u32) -> bool {
@@ -115,8 +118,8 @@ impl Fixture {
                 "{}; CREATE PUBLICATION {PUBLICATION} FOR TABLE orders",
                 rows::TABLE
             ));
-            let destination =
-                Destination::new(&rig.kafka, vec![rows::TOPIC.into()], spec.partitions);
+            let topic = if spec.is_shaped { rows::ROUTED_TOPIC } else { rows::TOPIC };
+            let destination = Destination::new(&rig.kafka, vec![topic.into()], spec.partitions);
             return Self { spec, db, schemas, destination, admin };
         }
         db.execute(&format!(

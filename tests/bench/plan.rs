@@ -64,6 +64,7 @@ pub enum Workload {
     Steady500,
     Start,
     Changes,
+    Shaped,
     Snapshot,
     #[value(name = "steady-10")]
     #[serde(rename = "steady-10")]
@@ -121,6 +122,7 @@ impl Workload {
             Self::FrozenBroker => "One transaction, frozen broker",
             Self::Audit => "Audit",
             Self::Changes => "Table changes",
+            Self::Shaped => "Table changes, masked, routed and flat",
             Self::Snapshot => "First snapshot",
             Self::TenfoldSnapshot => "First snapshot, ten times the rows",
             Self::TenfoldBackfill => "Snapshot beside the stream, ten times the rows",
@@ -135,7 +137,7 @@ impl Workload {
             Self::Jsonb | Self::Json | Self::Batches | Self::BadEvents => drain(usual),
             Self::ManyTopics => drain(usual / 2),
             Self::Large => drain(usual / 20),
-            Self::Changes | Self::Snapshot => drain(usual),
+            Self::Changes | Self::Shaped | Self::Snapshot => drain(usual),
             Self::Tenfold | Self::TenfoldSnapshot | Self::TenfoldBackfill => drain(usual * 10),
             Self::FrozenBroker => Method::Drain { events: usual, freeze_broker: true },
             Self::Steady10 => Method::Steady(10),
@@ -159,6 +161,7 @@ impl Workload {
             Self::BadEvents => DataSpec { bad_every: Some(100), ..plain },
             Self::FrozenBroker => DataSpec { rows_per_transaction: usual, ..plain },
             Self::Changes => DataSpec { source: Source::Changes, ..plain },
+            Self::Shaped => DataSpec { source: Source::Changes, is_shaped: true, ..plain },
             Self::Snapshot | Self::TenfoldSnapshot => {
                 DataSpec { source: Source::Snapshot, ..plain }
             }
@@ -189,7 +192,7 @@ impl Workload {
             Self::Batches | Self::ManyTopics | Self::Large => {
                 &[(Reader, 1), (ExactlyOnce, 1), (DebeziumThroughput, 1)]
             }
-            Self::Changes | Self::Snapshot => {
+            Self::Changes | Self::Shaped | Self::Snapshot => {
                 &[(ExactlyOnce, 3), (DebeziumThroughput, 3), (AtLeastOnce, 1)]
             }
             Self::BadEvents

@@ -144,6 +144,17 @@ impl Rig {
                 ("kafka.position_header", json!(false)),
             ]);
         }
+        if fixture.spec.is_shaped {
+            settings.extend([
+                ("tables.mask_key", json!("bench")),
+                ("tables.rules.match", json!("orders")),
+                ("tables.rules.mask.address", json!("digest:SHA-256")),
+                ("tables.rules.topic", json!("bench.{table}")),
+                ("tables.rules.record", json!("row")),
+                ("tables.rules.deletes", json!("mark")),
+                ("tables.rules.fields", json!("op:op")),
+            ]);
+        }
         let lines = settings.iter().map(|(key, value)| format!("{key} = {value}\n"));
         let config = folder.write("postrider.toml", lines.collect::<String>());
         let mut command = Relay::command(&self.output, &["run", "--exit-on-blocked", "--config"]);

@@ -11,6 +11,7 @@ pub const TABLE: &str = "
 
 pub const TOPIC_PREFIX: &str = "bench";
 pub const TOPIC: &str = "bench.public.orders";
+pub const ROUTED_TOPIC: &str = "bench.orders";
 pub const CYCLE: u32 = 10;
 const INSERTS: u32 = 6;
 

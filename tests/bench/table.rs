@@ -36,6 +36,7 @@ fn targets() -> Vec<Target> {
         add(of, EventsPerSecond, tuned, 1.0);
         add(of, CpuMicros, tuned, 0.333);
     }
+    add((Shaped, ExactlyOnce), EventsPerSecond, Some((Shaped, DebeziumThroughput)), 1.5);
     for table in [TenfoldSnapshot, TenfoldBackfill] {
         add((table, ExactlyOnce), PeakMegabytes, None, 96.0);
     }

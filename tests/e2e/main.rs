@@ -18,6 +18,7 @@ mod relaying;
 mod routing;
 mod schemas;
 mod secured;
+mod shaping;
 mod table_values;
 mod tables;
 mod versions;

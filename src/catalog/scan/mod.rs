@@ -127,13 +127,22 @@ impl<'a> CatalogScan<'a> {
             hierarchy: &hierarchy,
             resolved: &resolved,
         };
-        let chosen = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
+        let published =
+            published.cloned().unwrap_or_else(|| listed_in(publication.as_ref(), &hierarchy));
+        let mut chosen = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
+        if tables.is_only_in_publication {
+            // A table that was published stays chosen, so that taking it out is not passed over in silence.
+            chosen.retain(|oid| {
+                let table = hierarchy.get(*oid);
+                publication.as_ref().is_some_and(|it| hierarchy.listing(table, it).is_some())
+                    || tables.is_named(&table.name)
+                    || published.tables.values().any(|known| known == oid)
+            });
+        }
         if chosen.len() > MAX_TABLES {
             return Err(Fault::config(format!("tables.include chooses {} tables", chosen.len()))
                 .fix(format!("share them out among relays, with at most {MAX_TABLES} to each")));
         }
-        let published =
-            published.cloned().unwrap_or_else(|| listed_in(publication.as_ref(), &hierarchy));
         let mut troubles = selector.troubles(&chosen, &published);
         for name in selector.missing() {
             troubles.push(selector.trouble_of_missing(

@@ -1,43 +1,21 @@
-//! Translates Kafka Connect's converters, and the Avro converter's registry settings.
-
-use reqwest::Url;
+//! Translates Kafka Connect's converters.
 
 use super::draft::Draft;
-use super::options::{Options, WORKER, is_class, is_reference};
+use super::options::{Options, WORKER, is_class};
+use super::registry::{Registry, RegistryReader};
 pub use crate::config::table_records::Converter as Format;
 
-const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
-const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
-const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+pub const STRING: &str = "org.apache.kafka.connect.storage.StringConverter";
+pub const JSON: &str = "org.apache.kafka.connect.json.JsonConverter";
+pub const AVRO: &str = "io.confluent.connect.avro.AvroConverter";
+pub const APICURIO: &str = "io.apicurio.registry.utils.converter.AvroConverter";
 const HEADERS: &str = "org.apache.kafka.connect.storage.SimpleHeaderConverter";
-const BINARY: [&str; 4] = [
+pub const BINARY: [&str; 4] = [
     "io.debezium.converters.BinaryDataConverter",
     "io.debezium.converters.ByteBufferConverter",
     "io.debezium.converters.ByteArrayConverter",
     "org.apache.kafka.connect.converters.ByteArrayConverter",
 ];
-const SUBJECTS: [(&str, &str); 3] = [
-    ("io.confluent.kafka.serializers.subject.TopicNameStrategy", "topic"),
-    ("io.confluent.kafka.serializers.subject.RecordNameStrategy", "record"),
-    ("io.confluent.kafka.serializers.subject.TopicRecordNameStrategy", "topic-record"),
-];
-
-/// The Avro converter's options that are supported only at their defaults.
-const AVRO_DEFAULTS: [(&str, &str); 9] = [
-    ("connect.meta.data", "true"),
-    ("enhanced.avro.schema.support", "false"),
-    ("scrub.invalid.names", "false"),
-    ("generalized.sum.type.support", "false"),
-    ("allow.optional.map.keys", "false"),
-    ("normalize.schemas", "false"),
-    ("use.latest.version", "false"),
-    ("use.schema.id", "-1"),
-    ("schema.registry.ssl.endpoint.identification.algorithm", "https"),
-];
-const AVRO_HARMLESS: &str = "
-    schemas. max. retries. http. latest. id.compatibility.strict schema.registry.ssl.protocol
-    schema.registry.ssl.enabled. schema.registry.url.randomize";
-
 const SCHEMA_ONLY_OPTIONS: [&str; 3] =
     ["include.schema.comments", "column.propagate.source.type", "datatype.propagate.source.type"];
 
@@ -51,13 +29,6 @@ pub struct Converter {
     registry: Option<Registry>,
 }
 
-struct Registry {
-    /// Contains no credentials. `None` if the URL must not be printed.
-    url: Option<String>,
-    subject: &'static str,
-    registers: bool,
-}
-
 pub struct Converters {
     pub key: Converter,
     pub value: Converter,
@@ -66,11 +37,15 @@ pub struct Converters {
 }
 
 impl Converters {
-    pub fn read(options: &mut Options) -> Converters {
+    pub fn read(options: &mut Options, draft: &mut Draft) -> Converters {
         let mut env_keys = Vec::new();
         let [value, key] = ["value", "key"].map(|side| {
             let option = effective_option(options, &format!("{side}.converter"));
-            let mut reader = Reader { options, side, env_keys: &mut env_keys };
+            if !options.has(&option) {
+draft.assume(format!("JsonConverter with schemas for the {side}s, as in Debezium's container image, since no file names {side}.converter. Another would change every byte: if the worker has one, import again with --worker."));
+options.set_default(&option, JSON);
+}
+let mut reader = Reader { options, side, env_keys: &mut env_keys };
             reader.converter(&option)
         });
         let headers = effective_option(options, "header.converter");
@@ -125,6 +100,10 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn registry(&mut self) -> RegistryReader<'_> {
+        RegistryReader { options: self.options, side: self.side, env_keys: self.env_keys }
+    }
+
     fn converter(&mut self, option: &str) -> Converter {
         let mut converter = Converter {
             option: option.to_owned(),
@@ -133,11 +112,6 @@ impl Reader<'_> {
             replaces_nulls: true,
             registry: None,
         };
-        if !self.options.has(option) {
-            let fix = "add --worker with the worker's properties, or set it in the connector to \
-                       what the worker has; in Debezium's container image that is JsonConverter";
-            self.options.refuse(&format!("{}.converter", self.side), "is not set", fix);
-        }
         let mut option = option.to_owned();
         let mut class = self.options.text(&option).unwrap_or_default();
         self.options.ignore(&format!("{option}.plugin.version"));
@@ -161,11 +135,15 @@ impl Reader<'_> {
             converter.format = Format::Avro;
             converter.replaces_nulls =
                 self.options.flag(&format!("{prefix}ignore.default.for.nullables")) != Some(true);
-            converter.registry = Some(self.registry(&prefix));
+            converter.registry = Some(self.registry().confluent(&prefix));
+        } else if class == APICURIO {
+            converter.format = Format::Avro;
+            converter.registry = Some(self.registry().apicurio(&option));
+            self.options.ignore_all(&format!("{prefix}schemas."));
         } else {
             if !class.is_empty() {
                 let fix = "the relay can do the String, JSON and binary converters, and \
-                           Confluent's for Avro";
+                           Confluent's and Apicurio's for Avro";
                 self.options.refuse(&option, "is not supported", fix);
             }
             self.options.discard_all(&prefix);
@@ -179,94 +157,5 @@ impl Reader<'_> {
         }
         self.options.ignore_all(&format!("{}.schemas.", converter.option));
         converter
-    }
-
-    fn registry(&mut self, prefix: &str) -> Registry {
-        let url = self.url(&format!("{prefix}schema.registry.url"));
-        self.login(prefix);
-        self.tls(&format!("{prefix}schema.registry.ssl."));
-        let options = &mut *self.options;
-        for (name, default) in AVRO_DEFAULTS {
-            options.allow_only(&format!("{prefix}{name}"), &[default]);
-        }
-        // The relay names a key's subject after its topic.
-        let subjects = if self.side == "key" { &SUBJECTS[..1] } else { &SUBJECTS };
-        let subject =
-            options.choice(&format!("{prefix}{}.subject.name.strategy", self.side), subjects);
-        // The converter reads only its own side's strategy, not the other's or one without a side.
-        for unread in ["key.", "value.", ""] {
-            options.ignore(&format!("{prefix}{unread}subject.name.strategy"));
-        }
-        for start in AVRO_HARMLESS.split_whitespace() {
-            options.ignore_all(&format!("{prefix}{start}"));
-        }
-        let registers = options.flag(&format!("{prefix}auto.register.schemas")).unwrap_or(true);
-        Registry { url, subject: subject.unwrap_or("topic"), registers }
-    }
-
-    /// Reads the registry's URL. If several are listed, it returns the first.
-    fn url(&mut self, option: &str) -> Option<String> {
-        let Some(text) = self.options.take(option) else {
-            self.options.required(option);
-            return None;
-        };
-        if is_reference(&text) || text.contains(['@', '?', '#']) {
-            self.env_keys.push(("registry.url", format!("the value of {option}")));
-            return None;
-        }
-        let first = text.split(',').next().unwrap_or_default().trim();
-        if !Url::parse(first).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
-            self.options.refuse(option, "is not an http or https URL", "correct it");
-        }
-        Some(first.to_owned())
-    }
-
-    fn login(&mut self, prefix: &str) {
-        for prefix in [prefix.to_owned(), format!("{prefix}schema.registry.")] {
-            self.options.allow_only(
-                &format!("{prefix}basic.auth.credentials.source"),
-                &["USER_INFO", "URL"],
-            );
-            self.options
-                .allow_only(&format!("{prefix}bearer.auth.credentials.source"), &["STATIC_TOKEN"]);
-            let user_info = format!("{prefix}basic.auth.user.info");
-            if self.options.take(&user_info).is_some() {
-                self.env_keys.push(("registry.username", format!("the user in {user_info}")));
-                self.env_keys.push(("registry.password", format!("the password in {user_info}")));
-            }
-            self.require_env(
-                &format!("{prefix}bearer.auth.token"),
-                "registry.token",
-                "the value of",
-            );
-        }
-    }
-
-    fn tls(&mut self, prefix: &str) {
-        let (trusted, own) =
-            (format!("{prefix}truststore.location"), format!("{prefix}keystore.location"));
-        self.require_env(&trusted, "registry.tls.ca", "a PEM file with the CAs in");
-        if self.options.take(&own).is_some() {
-            for (key, part) in
-                [("registry.tls.certificate", "certificate"), ("registry.tls.key", "key")]
-            {
-                self.env_keys.push((key, format!("a PEM file with the {part} in {own}")));
-            }
-        }
-        for name in [
-            "truststore.type",
-            "truststore.password",
-            "keystore.type",
-            "keystore.password",
-            "key.password",
-        ] {
-            self.options.ignore(&format!("{prefix}{name}"));
-        }
-    }
-
-    fn require_env(&mut self, option: &str, key: &'static str, content: &str) {
-        if self.options.take(option).is_some() {
-            self.env_keys.push((key, format!("{content} {option}")));
-        }
     }
 }

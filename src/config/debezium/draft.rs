@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use super::options::{Options, has_private_key, is_reference};
+use super::options::{LeftOut, Options, has_private_key, is_reference};
 use crate::config::document::Document;
 use crate::config::load::{DEFAULT_FILE, Purpose, build};
 use crate::config::spelling::quoted;
@@ -14,8 +14,8 @@ const COMMENT_WIDTH: usize = 100;
 
 pub struct Imported {
     pub toml: String,
-    /// What the user has to do or know. `toml` repeats them as comments.
-    pub notes: Vec<String>,
+    /// What the user has to do or know, each with its kind. `toml` repeats them as comments.
+    pub notes: Vec<(&'static str, String)>,
 }
 
 #[derive(Default)]
@@ -35,6 +35,14 @@ impl Section {
         self.plain(key, quoted(value))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    pub fn append(&mut self, other: Section) {
+        self.lines.extend(other.lines);
+    }
+
     /// Writes a list, unless it is empty.
     pub fn list(&mut self, key: &str, items: &[impl AsRef<str>]) -> &mut Self {
         if items.is_empty() {
@@ -45,12 +53,20 @@ impl Section {
     }
 }
 
+/// In the order in which they are printed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Assumption,
+    Warning,
+    Note,
+}
+
 #[derive(Default)]
 pub struct Draft {
     sections: Vec<Section>,
     /// Each variable that the user has to set, and to what.
     variables: Vec<(String, String)>,
-    notes: Vec<String>,
+    notes: Vec<(Kind, String)>,
 }
 
 impl Draft {
@@ -67,10 +83,42 @@ impl Draft {
         self.sections.push_mut(Section { header: "\n[[outbox]]\n".into(), lines: Vec::new() })
     }
 
+    pub fn has_outbox(&self) -> bool {
+        self.sections.iter().any(|section| section.header.contains("[[outbox]]"))
+    }
+
+    pub fn add_rule(&mut self) -> &mut Section {
+        let header = "\n[[tables.rules]]\n".into();
+        self.sections.push_mut(Section { header, lines: Vec::new() })
+    }
+
+    /// States something that the files do not say, and that the records depend on.
+    pub fn assume(&mut self, what: impl Into<String>) {
+        self.add_note(Kind::Assumption, what.into());
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.add_note(Kind::Warning, warning.into());
+    }
+
     pub fn note(&mut self, note: impl Into<String>) {
-        let note = note.into();
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
+        self.add_note(Kind::Note, note.into());
+    }
+
+    fn add_note(&mut self, kind: Kind, text: String) {
+        if !self.notes.iter().any(|(_, known)| *known == text) {
+            self.notes.push((kind, text));
+        }
+    }
+
+    /// Writes a key that has a default. Without its `value`, the key gets one that no command
+    /// accepts, so that a forgotten variable is not taken for the default.
+    pub fn set_or_require(&mut self, section: &str, key: &str, value: Option<&str>, option: &str) {
+        let path = format!("{section}.{key}");
+        let unset = format!("\"set {}", values::variable(&path));
+        self.section(section).text(key, value.unwrap_or(&unset));
+        if value.is_none() {
+            self.require_env(&path, format!("the value of {option}"));
         }
     }
 
@@ -106,15 +154,22 @@ impl Draft {
         }
     }
 
-    pub fn finish(&self, without_effect: &[String]) -> Result<Imported, Fault> {
-        let to_set = self.variables.iter().map(|(name, it)| format!("Set {name} to {it}."));
-        let notes: Vec<_> = to_set.chain(self.notes.clone()).map(|it| printable(&it)).collect();
+    pub fn finish(&mut self, left_out: LeftOut, steps: Vec<String>) -> Result<Imported, Fault> {
+        left_out.warnings.into_iter().for_each(|warning| self.warn(warning));
+        let to_set =
+            self.variables.iter().map(|(name, it)| (Kind::Note, format!("Set {name} to {it}.")));
+        let mut sorted = Vec::from_iter(to_set.chain(self.notes.clone()));
+        sorted.sort_by_key(|(kind, _)| *kind);
+        let label = |kind| ["ASSUMED", "warning", "note"][kind as usize];
+        let steps = (1..).zip(steps).map(|(number, step)| ("move", format!("{number}. {step}")));
+        let notes = sorted.into_iter().map(|(kind, text)| (label(kind), text)).chain(steps);
+        let notes = Vec::from_iter(notes.map(|(label, text)| (label, printable(&text))));
         let mut toml = String::from("# Imported from a Debezium connector.\n");
-        for note in &notes {
-            toml += &comment(note);
+        for (label, text) in &notes {
+            toml += &comment(&format!("{label}: {text}"));
         }
-        if !without_effect.is_empty() {
-            let list = printable(&without_effect.join(", "));
+        if !left_out.without_effect.is_empty() {
+            let list = printable(&left_out.without_effect.join(", "));
             toml += &comment(&format!("Left out, since they change no record: {list}."));
         }
         toml.push('\n');

@@ -6,16 +6,17 @@ use java_properties::{LineContent, PropertiesIter};
 use serde_json::{Map, Value};
 
 use super::options::{Properties, flat};
-use super::{strimzi, yaml};
+use super::{confluent_cloud, server, strimzi, yaml};
 use crate::config::document;
-use crate::model::{Fault, printable};
+use crate::config::release::Release;
+use crate::model::{Fault, decode_text, printable};
 
 const POSTGRES_CONNECTOR: [&str; 3] =
     ["io.debezium.connector.postgresql.PostgresConnector", "PostgresConnector", "Postgres"];
 
 /// Any other name without a dot is a stray line, and may be the rest of a password.
-const NAMES_WITHOUT_DOT: [&str; 5] =
-    ["name", "transforms", "predicates", "converters", "listeners"];
+const NAMES_WITHOUT_DOT: [&str; 7] =
+    ["name", "transforms", "predicates", "converters", "listeners", "acks", "retries"];
 
 const WORKER_PREFIXES: [&str; 5] =
     ["bootstrap.servers", "key.converter", "value.converter", "producer.", "security.protocol"];
@@ -26,28 +27,47 @@ pub struct Request<'a> {
     pub connector: Option<&'a str>,
     pub worker: Option<&'a Path>,
     pub brokers: Option<&'a str>,
+    pub release: Option<Release>,
+}
+
+/// What runs the connector.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Platform {
+    #[default]
+    Connect,
+    Strimzi,
+    Server,
+    ConfluentCloud,
 }
 
 #[derive(Default)]
 struct Contents {
+    platform: Platform,
     connectors: Vec<Properties>,
     workers: Vec<Properties>,
 }
 
 /// Returns the connector's options, and the worker's if they are known.
-pub fn read(request: &Request) -> Result<(Properties, Option<Properties>), Fault> {
-    let Contents { connectors, mut workers } = contents(request.file)?;
+pub fn read(request: &Request) -> Result<(Platform, Properties, Option<Properties>), Fault> {
+    let Contents { mut platform, connectors, mut workers } = contents(request.file)?;
     let connector = choose(connectors, request)?;
+    if confluent_cloud::CLASSES.contains(&connector["connector.class"].trim()) {
+        platform = Platform::ConfluentCloud;
+    }
+    // These two have no worker, so one that is given must not change their records.
+    if matches!(platform, Platform::Server | Platform::ConfluentCloud) {
+        return Ok((platform, connector, None));
+    }
     let Some(path) = request.worker else {
         workers.retain(|worker| worker.contains_key(strimzi::CLUSTER));
-        return Ok((connector.clone(), strimzi::worker_of(&connector, workers)));
+        return Ok((platform, connector.clone(), strimzi::worker_of(&connector, workers)));
     };
     let workers = contents(path)?.workers;
     let worker = strimzi::worker_of(&connector, workers).ok_or_else(|| {
         Fault::config(format!("{} does not hold this connector's worker", shown(path)))
             .fix("give --worker the properties of Kafka Connect, or Strimzi's KafkaConnect")
     })?;
-    Ok((connector, Some(worker)))
+    Ok((platform, connector, Some(worker)))
 }
 
 fn shown(path: &Path) -> String {
@@ -62,7 +82,8 @@ fn choose(mut connectors: Vec<Properties>, request: &Request) -> Result<Properti
         ))
         .fix("give a connector's JSON or properties, or Strimzi's KafkaConnector"));
     }
-    connectors.retain(|it| POSTGRES_CONNECTOR.contains(&it["connector.class"].trim()));
+    let classes = [&POSTGRES_CONNECTOR[..], &confluent_cloud::CLASSES].concat();
+    connectors.retain(|it| classes.contains(&it["connector.class"].trim()));
     if connectors.is_empty() {
         return Err(Fault::config(format!("connector.class in {source} is not supported"))
             .fix(format!("the relay replaces only {}", POSTGRES_CONNECTOR[0])));
@@ -81,8 +102,11 @@ fn choose(mut connectors: Vec<Properties>, request: &Request) -> Result<Properti
 
 fn contents(path: &Path) -> Result<Contents, Fault> {
     let source = shown(path);
-    let text = document::read_text(path, &source)
-        .map_err(|fault| fault.fix("name a configuration file, saved as UTF-8"))?;
+    let bytes =
+        document::read_bytes(path, &source).map_err(|it| it.fix("name a connector's file"))?;
+    // Java's properties files are in ISO 8859-1.
+    let text =
+        decode_text(bytes.clone()).unwrap_or_else(|| bytes.into_iter().map(char::from).collect());
     let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
     let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml")
         || text.lines().any(|line| {
@@ -138,8 +162,11 @@ fn properties(text: &str) -> Result<Map<String, Value>, String> {
         })?;
         let number = line.line_number();
         let LineContent::KVPair(name, value) = line.consume_content() else { continue };
-        let is_name = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it))
-            && (name.contains('.') || NAMES_WITHOUT_DOT.contains(&name.as_str()));
+        // Remarks, and the profiles of Debezium Server, start with a sign.
+        let bare = name.trim_start_matches(['/', '%']);
+        let is_name =
+            bare.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-\"${}".contains(&it))
+                && (bare.contains('.') || bare != name || NAMES_WITHOUT_DOT.contains(&bare));
         if !is_name {
             return Err(format!("has no option=value at line {number}"));
         }
@@ -173,8 +200,15 @@ impl Contents {
             _ => return Ok(()),
         };
         match value["kind"].as_str() {
-            Some("KafkaConnector") => self.connectors.push(strimzi::connector(value)?),
+            Some("KafkaConnector") => {
+                self.platform = Platform::Strimzi;
+                self.connectors.push(strimzi::connector(value)?);
+            }
             Some("KafkaConnect") => self.workers.push(strimzi::worker(value)?),
+            _ if members.contains_key(server::CLASS) => {
+                self.platform = Platform::Server;
+                self.connectors.push(server::connector(&flat(value)?)?);
+            }
             _ if members.contains_key("connector.class") => {
                 let mut connector = flat(value)?;
                 connector.entry("connector.class".into()).or_default();

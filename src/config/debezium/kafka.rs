@@ -1,6 +1,7 @@
 //! The brokers, the delivery mode, new topics and the producer's settings.
 
 use super::draft::Draft;
+use super::file::Platform;
 use super::options::{Options, WORKER};
 use super::producer::Producer;
 use super::security;
@@ -17,7 +18,12 @@ const HARMLESS: &str = "
     socket. ssl.cipher. ssl.enabled. ssl.keymanager. ssl.protocol ssl.provider ssl.secure.
     ssl.trustmanager. transaction value.serializer";
 
-pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>) {
+pub fn translate(
+    options: &mut Options,
+    draft: &mut Draft,
+    brokers: Option<&str>,
+    platform: Platform,
+) {
     let producer = Producer::new(options);
     let mut option = producer.option(options, "bootstrap.servers");
     if !options.has(&option) {
@@ -27,10 +33,10 @@ pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>
         (Some(brokers), _) => drop(draft.section("kafka").text("brokers", brokers)),
         (None, Some(brokers)) => draft.copy("kafka", "brokers", &brokers, &option),
         (None, None) => {
-            options.refuse("bootstrap.servers", "is not set", "add --brokers or --worker");
+            draft.require_env("kafka.brokers", "Kafka's brokers, with commas between them")
         }
     }
-    draft.section("kafka").plain("position_header", false);
+    draft.section("kafka").plain("position_header", false).plain("check_takeover", true);
     delivery(options, draft);
     new_topics(options, draft);
     security::translate(options, draft, &producer);
@@ -51,8 +57,15 @@ pub fn translate(options: &mut Options, draft: &mut Draft, brokers: Option<&str>
     let monitor = "io.confluent.monitoring.clients.interceptor.MonitoringProducerInterceptor";
     options.allow_only(&option, &[monitor]);
     HARMLESS.split_whitespace().for_each(|start| producer.ignore_all(options, start));
-    if !options.has_worker {
-        draft.note("Without --worker, the worker's TLS, SASL and producer settings are not known.");
+    match platform {
+        Platform::Server => draft.note(
+            "Debezium Server writes headers in debezium.format.header, which is JSON by default. \
+             The relay writes their plain text.",
+        ),
+        Platform::Connect | Platform::Strimzi if !options.has_worker => draft.assume(
+            "that Kafka needs no TLS or login but what the connector names. --worker would tell.",
+        ),
+        _ => {}
     }
 }
 
@@ -75,10 +88,12 @@ fn new_topics(options: &mut Options, draft: &mut Draft) {
         options.ignore_all("topic.creation.");
     }
     options.ignore("topic.creation.enable");
-    for group in options.list("topic.creation.groups").iter().filter(|it| *it != "default") {
-        let fix = "the relay creates all topics alike, so create that group's topics yourself";
-        options.refuse("topic.creation.groups", "is not supported", fix);
-        options.discard_all(&format!("topic.creation.{group}."));
+    if options.list("topic.creation.groups").iter().any(|group| group != "default") {
+        options.discard_all("topic.creation.");
+        return draft.warn(
+            "The relay would create all topics alike, and topic.creation.groups does not. So it \
+             creates none: create each new topic yourself, or set kafka.topics.create.",
+        );
     }
     if options.names_below(DEFAULT).is_empty() {
         return draft.note(

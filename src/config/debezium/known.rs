@@ -11,9 +11,9 @@ const HARMLESS: &str = "
     consumer.override. custom.metric.tags custom.sanitize.pattern database.ApplicationName
     database.connectTimeout database.exclude.list database.history database.include.list
     database.initial.statements database.loginTimeout database.query.timeout.ms database.server.
-    database.socketTimeout database.targetServerType database.tcpKeepAlive errors.
+    database.socketTimeout database.tcpKeepAlive errors.
     event.converting.failure.handling.mode event.processing.failure.handling.mode
-    executor.shutdown.timeout.ms extended.headers.enabled flush.lsn.source guardrail. heartbeat.
+    executor.shutdown.timeout.ms extended.headers.enabled guardrail. heartbeat.
     include.schema.changes include.unknown.datatypes incremental.snapshot.
     internal. legacy.snapshot.max.threads lsn.flush. max.batch.size max.queue.size
     memory.management. message.key.columns money.fraction.digits notification.
@@ -25,12 +25,11 @@ const HARMLESS: &str = "
     snapshot.lock snapshot.max.threads snapshot.mode.configuration.based. snapshot.mode.custom.name
     snapshot.query.mode.custom.name snapshot.select.statement.overrides snapshot.tables.order.
     statistics.metrics.enabled status.update.interval.ms streaming.delay.ms tasks.max
-    tombstones.on.delete topic.cache.size topic.heartbeat. topic.transaction transaction.boundary
+    tombstones.on.delete topic.cache.size topic.heartbeat. topic.transaction transaction.topic transaction.boundary
     transaction.metadata.factory unavailable.value.placeholder xmin.fetch.interval.ms";
 
-const ONLY_AT_DEFAULT: [(&str, &str); 7] = [
+const ONLY_AT_DEFAULT: [(&str, &str); 6] = [
     ("include.schema.comments", "false"),
-    ("provide.transaction.metadata", "false"),
     ("snapshot.query.mode", "select_all"),
     ("sourceinfo.struct.maker", "io.debezium.connector.postgresql.PostgresSourceInfoStructMaker"),
     ("table.ignore.builtin", "true"),
@@ -41,8 +40,11 @@ const ONLY_AT_DEFAULT: [(&str, &str); 7] = [
 /// Prefixes of unsupported options. Errors print only the prefix, since the rest of a name may be a
 /// secret, such as a salt.
 const UNSUPPORTED: [(&str, &str); 5] = [
-    ("column.mask.", "the relay can leave a column out, and cannot mask it"),
-    ("column.truncate.", "the relay can leave a column out, and cannot shorten it"),
+    (
+        "column.mask",
+        "write column.mask.with.N.chars, or column.mask.hash.v2.ALGORITHM.with.salt.SALT",
+    ),
+    ("column.truncate", "write column.truncate.to.N.chars"),
     ("column.propagate.source.type", "the relay's schemas have no such parameters"),
     ("datatype.propagate.source.type", "the relay's schemas have no such parameters"),
     ("slot.stream.params", "the relay chooses the stream's parameters"),
@@ -56,18 +58,6 @@ const DROPPED_FEATURES: [(&str, &str); 4] = [
     ("replica.identity.autoset.values", "The relay sets no replica identity, and keeps yours."),
 ];
 
-/// Renames the options of Debezium 1, which later releases ignore.
-pub fn rename_old(options: &mut Options) {
-    if options.has("topic.prefix") {
-        return;
-    }
-    options.rename("database.server.name", "topic.prefix");
-    for subject in ["schema", "table", "column"] {
-        options.rename(&format!("{subject}.whitelist"), &format!("{subject}.include.list"));
-        options.rename(&format!("{subject}.blacklist"), &format!("{subject}.exclude.list"));
-    }
-}
-
 pub fn handle_remaining(options: &mut Options, draft: &mut Draft) {
     options.take("connector.class");
     options.take(strimzi::CLUSTER);
@@ -76,16 +66,20 @@ pub fn handle_remaining(options: &mut Options, draft: &mut Draft) {
     }
     for (start, fix) in UNSUPPORTED {
         if options.names_below(start).iter().any(|name| options.has(name)) {
-            options.refuse(start.trim_end_matches('.'), "is not supported", fix);
+            options.refuse(start, "is not supported", fix);
         }
         options.discard_all(start);
     }
-    for list in ["converters", "post.processors"] {
-        for alias in options.list(list) {
-            options.refuse(list, "is not supported", "the relay runs no plug-ins");
-            options.discard_all(&format!("{alias}."));
-            options.discard_all(&format!("{list}.{alias}."));
-        }
+    for alias in options.list("converters") {
+        let fix = "the relay runs no plug-ins, but tables.times and tables.decimals choose those types' forms";
+        options.refuse("converters", "is not supported", fix);
+        options.discard_all(&format!("{alias}."));
+    }
+    if options.take("heartbeat.action.query").is_some() {
+        draft.warn(
+            "The relay does not run heartbeat.action.query, since its slot moves on without that. If \
+             the query's table is captured, its topic goes quiet: check what watches that topic.",
+        );
     }
     for (option, note) in DROPPED_FEATURES {
         if options.has(option) && options.peek(option) != Some("0") {
@@ -108,7 +102,7 @@ pub fn handle_remaining(options: &mut Options, draft: &mut Draft) {
             ["producer.", "key.converter", "value.converter"].iter().any(|it| name.starts_with(it))
         };
         if option.strip_prefix(WORKER).is_none_or(reaches_records) {
-            options.refuse_unknown(&option);
+            options.pass_over_unknown(&option);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use regex::Regex;
 
-use super::draft::Draft;
 use super::options::Options;
 use crate::config::rewrite;
 use crate::config::selector::{self, is_one_group};
@@ -16,7 +15,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    fn new(java: &str) -> Option<Pattern> {
+    pub fn new(java: &str) -> Option<Pattern> {
         let text = rewrite::translate(without_anchors(java))?;
         Some(Pattern { regex: selector::pattern(&text).ok()?, text })
     }
@@ -77,35 +76,77 @@ pub fn table_name(dotted: &str) -> Option<TableName> {
     }
 }
 
-pub fn patterns(options: &mut Options, option: &str) -> Vec<Pattern> {
+fn items(options: &mut Options, option: &str) -> Vec<String> {
     // A comma inside a pattern has a backslash before it.
     let text = options.text(option).unwrap_or_default().replace(r"\,", "\0");
     let items = text.split(',').map(|item| item.trim().replace('\0', ","));
-    let mut patterns = Vec::new();
-    for (index, item) in items.enumerate().filter(|(_, item)| !item.is_empty()) {
-        match Pattern::new(&item) {
-            Some(pattern) => patterns.push(pattern),
-            None => options.refuse(
+    items.filter(|item| !item.is_empty()).collect()
+}
+
+pub fn patterns(options: &mut Options, option: &str) -> Vec<Pattern> {
+    let items = items(options, option);
+    compile(options, option, &items)
+}
+
+fn compile(options: &mut Options, option: &str, items: &[String]) -> Vec<Pattern> {
+    let compile = |(number, item): (usize, &String)| {
+        let pattern = Pattern::new(item);
+        if pattern.is_none() {
+            options.refuse(
                 option,
-                format!("has an item, number {}, that the relay cannot read", index + 1),
-                "look-around, back-references and possessive quantifiers are not supported",
-            ),
+                format!("has an item, number {number}, that the relay cannot read"),
+                "a look-ahead must follow a plain name, in a list's only pattern. Back-references and \
+                 possessive quantifiers are not supported",
+            );
+        }
+        pattern
+    };
+    (1..).zip(items).filter_map(compile).collect()
+}
+
+/// Reads an include list, and adds to `excluded` what a look-ahead in it leaves out.
+fn included(options: &mut Options, option: &str, excluded: &mut Vec<Pattern>) -> Vec<Pattern> {
+    let mut items = items(options, option);
+    let split = |(at, item): (usize, &String)| Some((at, split_look_ahead(item)?));
+    if let Some((at, (rest, left_out))) = items.iter().enumerate().find_map(split) {
+        // An exclusion holds against every item, and a look-ahead only for its own.
+        let is_unaffected = |(other, item): (usize, &String)| {
+            other == at || literal(item).is_some_and(|name| !left_out.matches(&name))
+        };
+        if items.iter().enumerate().all(is_unaffected) {
+            items[at] = rest;
+            excluded.push(left_out);
         }
     }
-    patterns
+    compile(options, option, &items)
+}
+
+/// Splits `a(?!b)c` into `ac` and a pattern for what starts with `ab`.
+fn split_look_ahead(item: &str) -> Option<(String, Pattern)> {
+    let (start, rest) = without_anchors(item).split_once("(?!")?;
+    literal(start)?;
+    // The look-ahead ends at the first bracket up to which it is a whole pattern.
+    let mut ends = rest.match_indices(')').map(|(at, _)| at);
+    let end = ends.find(|at| Pattern::new(&format!("{}.*", &rest[..*at])).is_some())?;
+    let left_out = Pattern::new(&format!("{start}(?:{}).*", &rest[..end]))?;
+    let rest = &rest[end + 1..];
+    (!rest.contains('|') || is_one_group(rest)).then(|| (format!("{start}{rest}"), left_out))
 }
 
 /// The tables that the connector reads.
+#[derive(Default)]
 pub struct Captured {
     pub named: Vec<TableName>,
     pub patterns: Vec<Pattern>,
     pub excluded: Vec<Pattern>,
+    /// Whether a publication that was made by hand narrows the patterns.
+    pub is_by_publication: bool,
 }
 
 impl Captured {
-    pub fn read(options: &mut Options, draft: &mut Draft) -> Captured {
-        let mut listed = patterns(options, "table.include.list");
+    pub fn read(options: &mut Options) -> Captured {
         let mut excluded = patterns(options, "table.exclude.list");
+        let mut listed = included(options, "table.include.list", &mut excluded);
         let schemas = patterns(options, "schema.include.list");
         let excluded_schemas = patterns(options, "schema.exclude.list");
         excluded.extend(tables_in(options, "schema.exclude.list", &excluded_schemas));
@@ -113,14 +154,7 @@ impl Captured {
             [("all_tables", false), ("filtered", false), ("no_tables", true), ("disabled", true)];
         let is_made_by_hand = options.choice("publication.autocreate.mode", &modes) == Some(true);
         if excluded.iter().any(|pattern| [".*", ".+"].contains(&&*pattern.text)) {
-            return Captured { named: Vec::new(), patterns: Vec::new(), excluded };
-        }
-        if is_made_by_hand && listed.is_empty() && schemas.is_empty() {
-            let problem = "is not set, so a publication that was made by hand chooses the tables";
-            let fix =
-                "list its tables, or .* if it has all; for none, set table.exclude.list to .*";
-            options.refuse("table.include.list", problem, fix);
-            return Captured { named: Vec::new(), patterns: Vec::new(), excluded };
+            return Captured { excluded, ..Captured::default() };
         }
         if listed.is_empty() {
             listed = tables_in(options, "schema.include.list", &schemas);
@@ -136,19 +170,14 @@ impl Captured {
                 schemas.iter().any(|it| it.matches(&schema))
             });
         }
-        let mut captured = Captured { named: Vec::new(), patterns: Vec::new(), excluded };
+        let mut captured = Captured { excluded, ..Captured::default() };
         for pattern in listed {
             match literal(&pattern.text).as_deref().and_then(table_name) {
                 Some(table) => captured.add(table),
                 None => captured.patterns.push(pattern),
             }
         }
-        if is_made_by_hand && !captured.patterns.is_empty() {
-            draft.note(
-                "Debezium skips a table that its publication lacks, but the relay blocks. \
-                 Put any such table that a pattern matches into tables.exclude.",
-            );
-        }
+        captured.is_by_publication = is_made_by_hand && !captured.patterns.is_empty();
         captured
     }
 

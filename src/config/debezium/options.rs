@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
+use crate::config::release::Release;
 use crate::model::{Fault, nearest, printable};
 
 pub type Properties = BTreeMap<String, String>;
@@ -12,12 +13,24 @@ pub type Properties = BTreeMap<String, String>;
 /// The prefix of each worker option's name, so that messages distinguish it from the connector's.
 pub const WORKER: &str = "the worker's ";
 
+/// How the names end of the options that keep tables or fields from being published.
+const HIDING: [&str; 5] = [".include.list", ".exclude.list", ".include", ".exclude", ".blacklist"];
+
+/// The options that were not translated.
+pub struct LeftOut {
+    pub without_effect: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
 pub struct Options {
     remaining: Properties,
     pub has_worker: bool,
+    pub release: Release,
     /// Every name that was looked up. These are the suggestions for a misspelt name.
     pub looked_up: BTreeSet<String>,
     without_effect: BTreeSet<String>,
+    /// The warnings for options that Debezium does not know.
+    unknown: Vec<String>,
     /// The first problem of each option. Later ones only follow from it.
     problems: BTreeMap<String, String>,
 }
@@ -38,15 +51,17 @@ pub fn flat(object: &Value) -> Result<Properties, String> {
     Ok(properties)
 }
 
-/// Whether a config provider, a template or a shell fills the value in.
+/// Whether a config provider, a template, a shell or the reader fills the value in.
 pub fn is_reference(value: &str) -> bool {
-    // Upper case only: "$ConnectionString" is the literal user name for Azure Event Hubs.
+    // In one case only: "$ConnectionString" is the literal user name for Azure Event Hubs.
     let is_variable = |name: &str| {
-        name.starts_with(|it: char| it.is_ascii_uppercase())
-            && name.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
+        name.starts_with(|it: char| it.is_ascii_alphabetic())
+            && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
+            && (name == name.to_uppercase() || name == name.to_lowercase())
     };
     ["${", "{{", "$("].iter().any(|opening| value.contains(opening))
         || value.strip_prefix('$').is_some_and(is_variable)
+        || value.starts_with('<') && value.contains('>')
 }
 
 /// Whether PEM text contains a private key, as a certificate bundle may.
@@ -69,6 +84,8 @@ impl Options {
                 .map(|(name, it)| (name, it.trim().to_owned()))
                 .collect(),
             has_worker,
+            release: Release::NEWEST,
+            unknown: Vec::new(),
             looked_up: BTreeSet::new(),
             without_effect: BTreeSet::new(),
             problems: BTreeMap::new(),
@@ -95,6 +112,16 @@ impl Options {
         }
     }
 
+    pub fn is_first_release(&self) -> bool {
+        self.release < Release(2, 0)
+    }
+
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        if !self.has(name) {
+            self.remaining.insert(name.to_owned(), value.to_owned());
+        }
+    }
+
     /// Consumes an option and returns its raw value, which may be a reference. Empty is unset.
     pub fn take(&mut self, name: &str) -> Option<String> {
         self.looked_up.insert(name.to_owned());
@@ -109,6 +136,18 @@ impl Options {
             return None;
         }
         Some(value)
+    }
+
+    /// Consumes an option that may be a reference, and returns `None` if it is.
+    pub fn literal(&mut self, name: &str, default: &str) -> Option<String> {
+        Some(self.take(name).unwrap_or(default.into())).filter(|value| !is_reference(value))
+    }
+
+    pub fn required_list(&mut self, name: &str) -> Vec<String> {
+        if !self.has(name) {
+            self.required(name);
+        }
+        self.list(name)
     }
 
     pub fn required(&mut self, name: &str) -> String {
@@ -170,14 +209,21 @@ impl Options {
         self.refuse(name, "is filled in from elsewhere", "write its value into a copy of the file");
     }
 
-    pub fn refuse_unknown(&mut self, name: &str) {
-        self.remaining.remove(name);
+    /// Warns of an option that Debezium ignores too, unless it may have been meant to hide data.
+    pub fn pass_over_unknown(&mut self, name: &str) {
+        if self.remaining.remove(name).is_none_or(|value| value.is_empty()) {
+            return;
+        }
         let is_close = |known: &&str| strsim::damerau_levenshtein(known, name) <= 3;
-        let fix = match nearest(name, self.looked_up.iter().map(String::as_str).filter(is_close)) {
-            Some(near) => format!("did you mean {near}?"),
-            None => "it may change the records".to_owned(),
-        };
-        self.refuse(name, "is not known", fix);
+        let near = nearest(name, self.looked_up.iter().map(String::as_str).filter(is_close));
+        let hides = |near: &&str| HIDING.iter().any(|end| near.ends_with(end));
+        if let Some(near) = near.filter(hides) {
+            let fix = format!("did you mean {near}? Debezium ignores it, so correct or remove it");
+            return self.refuse(name, "is not known", fix);
+        }
+        let hint = near.map(|near| format!(" Did you mean {near}?")).unwrap_or_default();
+        self.unknown
+            .push(format!("{name} is left out, since Debezium does not read it either.{hint}"));
     }
 
     pub fn refuse(&mut self, name: &str, problem: impl Display, fix: impl Display) {
@@ -186,10 +232,13 @@ impl Options {
             .or_insert_with(|| printable(&format!("{name} {problem}: {fix}")));
     }
 
-    /// Returns the options that have no effect, or one error that lists every problem.
-    pub fn outcome(&self) -> Result<Vec<String>, Fault> {
+    /// Returns the options that are left out, or one error that lists every problem.
+    pub fn outcome(&self) -> Result<LeftOut, Fault> {
         let count = match self.problems.len() {
-            0 => return Ok(self.without_effect.iter().cloned().collect()),
+            0 => {
+                let without_effect = self.without_effect.iter().cloned().collect();
+                return Ok(LeftOut { without_effect, warnings: self.unknown.clone() });
+            }
             1 => "1 option".to_owned(),
             count => format!("{count} options"),
         };

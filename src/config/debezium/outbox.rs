@@ -2,9 +2,10 @@
 
 use super::converters::Format;
 use super::draft::{Draft, Section};
+use super::lists::literal;
 use super::options::Options;
+use super::routers::Replacement;
 use super::shared::Shared;
-use crate::config::rewrite::{Pattern, Rewrite};
 use crate::config::spelling::{self, identifier};
 use crate::model::TableName;
 
@@ -14,19 +15,25 @@ const DEFAULT_REPLACEMENT: &str = "outbox.event.${routedByValue}";
 
 pub enum Source<'a> {
     Table(&'a TableName),
-    Messages { prefix: &'a str, keeps_nulls: bool },
+    /// A pattern between slashes.
+    Pattern(&'a str),
+    Messages {
+        prefix: &'a str,
+        keeps_nulls: bool,
+    },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Router {
     /// The prefix of the router's options.
     prefix: String,
     topic: String,
     /// A pattern and its replacement, if a topic template cannot express the route.
-    rewrite: Option<(String, String)>,
+    rewrite: Option<Replacement>,
     /// Each key under `columns`, and its column.
     columns: Vec<(&'static str, String)>,
     headers: Vec<String>,
+    constant_headers: Vec<(String, String)>,
     envelope: Vec<String>,
     /// Every column that affects a record.
     pub used_columns: Vec<String>,
@@ -43,9 +50,12 @@ impl Router {
         let mut router = Router { prefix: prefix.to_owned(), ..Router::default() };
         let (key, old_key) =
             (named("table.field.event.key"), named("table.field.event.payload.id"));
+        if options.is_first_release() {
+            options.rename(&old_key, &key);
+        }
         if !options.has(&key) && options.text(&old_key).is_some_and(|it| it != DEFAULT_KEY) {
-            let fix = "name the column that keys your records in table.field.event.key";
-            options.refuse(&old_key, "gives the key only in older releases of Debezium", fix);
+            let fix = "name the key's column in table.field.event.key, or give --debezium-version";
+            options.refuse(&old_key, "gives the key only in Debezium 1", fix);
         }
         for (role, default) in [("id", "id"), ("key", DEFAULT_KEY), ("payload", "payload")] {
             let column = options.text(&named(&format!("table.field.event.{role}")));
@@ -102,9 +112,6 @@ impl Router {
         let pattern = options.text(&regex).unwrap_or(WHOLE_VALUE.into());
         // Read the raw value, because `${group}` looks like a config provider's reference.
         let text = options.take(&replacement).unwrap_or(DEFAULT_REPLACEMENT.into());
-        if text.contains("${") && text.contains(':') {
-            return options.refuse_reference(&replacement);
-        }
         let template = text.replace("${routedByValue}", &self.topic);
         let is_plain = !template.contains(['$', '\\'])
             && !text.replace("${routedByValue}", "").contains(['{', '}']);
@@ -112,13 +119,29 @@ impl Router {
             self.topic = template;
             return;
         }
-        match Pattern::new(&pattern).map(|pattern| Rewrite::new(pattern, &text)) {
-            Ok(Ok(_)) => self.rewrite = Some((pattern, text)),
-            Ok(Err(invalid)) => {
-                options.refuse(&replacement, "names a group that is missing", invalid.fix)
-            }
-            Err(invalid) => options.refuse(&regex, invalid.problem, invalid.fix),
-        }
+        self.rewrite = Replacement::new(options, (&regex, pattern), (&replacement, text));
+    }
+
+    /// A name that stands for its topics, for the predicates of later transforms.
+    pub fn topic(&self) -> &str {
+        self.rewrite.as_ref().map_or(&self.topic, |rewrite| &rewrite.text)
+    }
+
+    /// Applies a later router to the topic. Returns false if the result is no template.
+    pub fn reroute(&mut self, Replacement { pattern, rewrite, .. }: &Replacement) -> bool {
+        let constant = self.topic.split('{').next().unwrap_or_default();
+        let wildcard = ["(.*)", "(.+)", ".*"]
+            .iter()
+            .find_map(|it| pattern.trim_end_matches('$').strip_suffix(it));
+        // Only then does the pattern treat the column's name as it would treat its value.
+        let is_alike = constant == self.topic
+            || wildcard.and_then(literal).is_some_and(|start| start.len() <= constant.len());
+        self.topic = rewrite.apply(&self.topic).into();
+        is_alike && self.rewrite.is_none()
+    }
+
+    pub fn add_header(&mut self, name: &str, text: &str) {
+        self.constant_headers.push((name.into(), text.into()));
     }
 
     fn read_placements(&mut self, options: &mut Options) {
@@ -175,12 +198,22 @@ impl Router {
         {
             draft.note("Debezium's lists ignore case. Check that outbox.table has the table's.");
         }
+        if let Source::Pattern(pattern) = source {
+            draft.assume(format!("that every table that {pattern} matches is an outbox, as the EventRouter takes them all. If you have only one, name it in outbox.table."));
+        }
+        if !self.envelope.is_empty() && shared.topic_prefix.is_none() {
+            options.refuse_reference("topic.prefix");
+        }
+        let existing_rows = if shared.snapshots { "publish" } else { "skip" };
         let section = draft.add_outbox();
         let mut keeps = self.keeps.clone();
         match source {
             Source::Table(table) => {
                 section.text("table", &spelling::table(table));
-                section.text("existing_rows", if shared.snapshots { "publish" } else { "skip" });
+                section.text("existing_rows", existing_rows);
+            }
+            Source::Pattern(pattern) => {
+                section.text("table", pattern).text("existing_rows", existing_rows);
             }
             Source::Messages { prefix, keeps_nulls } => {
                 section.text("message_prefix", prefix);
@@ -188,8 +221,8 @@ impl Router {
             }
         }
         section.text("style", "debezium").text("topic", &self.topic);
-        if let Some((pattern, replacement)) = &self.rewrite {
-            section.text("topic_pattern", pattern).text("topic_replacement", replacement);
+        if let Some(Replacement { pattern, text, .. }) = &self.rewrite {
+            section.text("topic_pattern", pattern).text("topic_replacement", text);
         }
         self.write_columns(section, shared);
         if self.tombstone_on_empty {
@@ -215,7 +248,10 @@ impl Router {
         }
         section.list("headers", &self.headers).list("envelope", &self.envelope);
         if !self.envelope.is_empty() {
-            section.text("schema_prefix", shared.topic_prefix);
+            section.text("schema_prefix", shared.topic_prefix.unwrap_or_default());
+        }
+        for (name, text) in &self.constant_headers {
+            section.text(&format!("constant_headers.{}", spelling::quoted(name)), text);
         }
         if self.ignores_missing {
             section.text("missing_columns", "ignore");

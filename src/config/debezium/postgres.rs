@@ -1,40 +1,21 @@
-//! The connection, the slot and the publication.
+//! The connection to PostgreSQL.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::draft::Draft;
 use super::options::{Options, has_private_key, is_reference};
-use crate::config::spelling::identifier;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED.remove(b'/');
 const SSL_MODES: [&str; 6] = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"];
 
-/// Returns the publication, or `None` if the slot cannot be taken over.
-pub fn translate(options: &mut Options, draft: &mut Draft) -> Option<String> {
+pub fn translate(options: &mut Options, draft: &mut Draft) {
     for name in options.names_below("driver.") {
         options.rename(&name, &name.replacen("driver.", "database.", 1));
     }
     let url = url(options, draft);
     draft.section("postgres").text("url", &url);
     draft.secret(options, "database.password", "postgres.password");
-
-    let slot = options.text("slot.name").unwrap_or("debezium".into());
-    let publication = options.text("publication.name").unwrap_or("dbz_publication".into());
-    if options.flag("slot.drop.on.stop") == Some(true) {
-        let problem = "drops the slot when Debezium stops, and changes would be lost";
-        options.refuse("slot.drop.on.stop", problem, "set it to false in Debezium first");
-    }
-    if !options.text("plugin.name").is_some_and(|it| it.eq_ignore_ascii_case("pgoutput")) {
-        draft.note(
-            "plugin.name is not pgoutput, so the relay cannot take the slot over and makes its \
-             own. Start it BEFORE you stop Debezium. Changes in between are published twice.",
-        );
-        return None;
-    }
-    let publication = identifier(&publication);
-    draft.section("postgres").text("slot", &slot).text("publication", &publication);
-    Some(publication)
 }
 
 fn url(options: &mut Options, draft: &mut Draft) -> String {

@@ -4,12 +4,13 @@ use super::converters::Converters;
 use super::draft::Draft;
 use super::modes::{self, Mode};
 use super::options::Options;
+use super::slot::Slot;
 
 /// What the outboxes and the tables have in common.
 pub struct Shared<'a> {
-    pub topic_prefix: &'a str,
-    /// `None` unless the slot is taken over.
-    pub publication: Option<&'a str>,
+    /// `None` if it is filled in from elsewhere.
+    pub topic_prefix: Option<&'a str>,
+    pub slot: &'a Slot,
     pub snapshots: bool,
     /// The operations that Debezium skips, as its one-letter codes.
     pub skipped: Vec<String>,
@@ -23,16 +24,17 @@ impl<'a> Shared<'a> {
     pub fn read(
         options: &mut Options,
         draft: &mut Draft,
-        topic_prefix: &'a str,
-        publication: Option<&'a str>,
+        topic_prefix: Option<&'a str>,
+        slot: &'a Slot,
+        has_predicates: bool,
     ) -> Self {
         Shared {
-            has_predicates: options.has("predicates"),
+            has_predicates,
             topic_prefix,
-            publication,
-            snapshots: snapshots(options, draft) && publication.is_some(),
+            slot,
+            snapshots: snapshots(options, draft) && slot.is_taken_over,
             skipped: skipped_operations(options),
-            converters: Converters::read(options),
+            converters: Converters::read(options, draft),
             type_modes: modes::read(options, &modes::TYPE_OPTIONS),
             name_modes: modes::read(options, &modes::NAME_OPTIONS),
         }
@@ -56,19 +58,30 @@ fn snapshots(options: &mut Options, draft: &mut Draft) -> bool {
              new snapshot automatically.",
         );
     }
+    if options.peek("snapshot.mode") == Some("always") {
+        draft.warn(
+            "A restart of the relay takes no snapshot, unlike Debezium's snapshot.mode=always. \
+             `postrider resend --table` takes one when you need it.",
+        );
+    }
     let modes = [
         ("initial", true),
+        ("always", true),
         ("when_needed", true),
         ("exported", true),
         ("no_data", false),
         ("never", false),
+        ("schema_only", false),
     ];
     let snapshots = options.choice("snapshot.mode", &modes).unwrap_or(true);
-    if snapshots {
-        for option in ["snapshot.include.collection.list", "snapshot.select.statement.overrides"] {
-            let fix = "the relay snapshots whole tables; for a takeover, set snapshot.mode=no_data";
-            options.unsupported(option, fix);
-        }
+    let narrowing = ["snapshot.include.collection.list", "snapshot.select.statement.overrides"];
+    // Publishing whole tables might show rows that these options hid.
+    if let Some(option) = narrowing.into_iter().find(|it| snapshots && options.has(it)) {
+        draft.warn(format!(
+            "The relay snapshots whole tables, and {option} does not, so existing_rows is \"skip\". \
+             A table that is added later gets no snapshot until you run `postrider resend --table`."
+        ));
+        return false;
     }
     snapshots
 }

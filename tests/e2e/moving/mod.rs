@@ -3,8 +3,12 @@
 mod comparison_checks;
 mod files;
 mod options;
+mod other_platforms;
 mod parity;
 mod takeover;
+mod takeover_check;
+mod transform_options;
+mod transform_parity;
 
 use crate::harness::{Folder, Output, Relay};
 

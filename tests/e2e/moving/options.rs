@@ -16,7 +16,7 @@ const WORKER: &str = "
     bootstrap.servers=kafka:9092
     key.converter=org.apache.kafka.connect.json.JsonConverter
     value.converter=org.apache.kafka.connect.json.JsonConverter";
-const ROUTER: &str = "
+pub(super) const ROUTER: &str = "
     table.include.list=public.outbox
     transforms=r
     transforms.r.type=io.debezium.transforms.outbox.EventRouter";
@@ -28,7 +28,7 @@ const ONLY_THE_OUTBOX: &str = r"
 const DECODE: &str = "
     transforms=d,r
     transforms.d.type=io.debezium.connector.postgresql.transforms.DecodeLogicalDecodingMessageContent";
-const UNWRAP: &str = "
+pub(super) const UNWRAP: &str = "
     transforms=u
     transforms.u.type=io.debezium.transforms.ExtractNewRecordState";
 const AVRO: &str = "
@@ -39,8 +39,9 @@ const SASL: &str = "
     worker sasl.mechanism=PLAIN";
 
 /// Imports `BASE` plus `parts`. Each line is a connector option, or a worker option if it starts
-/// with `worker `.
-fn translate(parts: &[&str]) -> Output {
+/// with `worker `. A part that starts with `--` is a flag.
+pub(super) fn translate(parts: &[&str]) -> Output {
+    let (flags, parts): (Vec<&str>, Vec<&str>) = parts.iter().partition(|it| it.starts_with("--"));
     let mut files = [json!({}), json!({})];
     let worker: Vec<_> = WORKER.lines().map(|line| format!("worker {}", line.trim())).collect();
     let given = [BASE].into_iter().chain(parts.iter().copied()).flat_map(str::lines);
@@ -52,13 +53,13 @@ fn translate(parts: &[&str]) -> Output {
     }
     let [connector, worker] = files.map(|file| file.to_string());
     let files = [("connector", connector.as_bytes()), ("worker", worker.as_bytes())];
-    import(&files, &["--worker", "worker"])
+    import(&files, &[&["--worker", "worker"], &flags[..]].concat())
 }
 
 /// Asserts that each line of `expected` is in the printed settings. Text after `not ` must be
 /// absent from them, and text after `note ` must be in a note on stderr.
 #[track_caller]
-fn assert_imports(parts: &[&str], expected: &str) {
+pub(super) fn assert_imports(parts: &[&str], expected: &str) {
     let output = translate(parts).success();
     let settings = settings(&output);
     for line in expected.lines().map(str::trim).filter(|line| !line.is_empty()) {
@@ -73,7 +74,7 @@ fn assert_imports(parts: &[&str], expected: &str) {
 
 /// Asserts that one run refuses all of `options`, and no other.
 #[track_caller]
-fn assert_refuses(parts: &[&str], options: &[&str]) {
+pub(super) fn assert_refuses(parts: &[&str], options: &[&str]) {
     let output = translate(parts);
     assert_eq!((output.status, output.stdout.as_str()), (2, ""), "{}", output.stderr);
     for option in options {
@@ -112,10 +113,8 @@ fn slot_and_publication_are_taken_over_without_a_snapshot() {
         topic_prefix = "old"
         include = ["a.b"]"#,
     );
-    assert_refuses(
-        &["snapshot.mode=always\nslot.drop.on.stop=true"],
-        &["snapshot.mode", "slot.drop.on.stop"],
-    );
+    assert_imports(&["snapshot.mode=always"], "note A restart of the relay takes no snapshot");
+    assert_refuses(&["snapshot.mode=initial_only"], &["snapshot.mode"]);
 }
 
 #[test]
@@ -129,7 +128,7 @@ fn lists_keep_their_meaning() {
         &["schema.include.list=a,b|c\ntable.exclude.list=a.log"],
         r#"
         include = ['/a\..*/', '/(?:b|c)\..*/']
-        exclude = ["/a.log/"]"#,
+        exclude = ["/a.log/", '/.*\.spatial_ref_sys/']"#,
     );
     assert_imports(
         &["schema.include.list=a\ntable.include.list=a.t,b.t,a.(u|v),b.x.*"],
@@ -140,11 +139,20 @@ fn lists_keep_their_meaning() {
         &["schema.exclude.list=audit\ncolumn.exclude.list=public.users.password"],
         r#"
         include = ["/.*/"]
-        exclude = ['/audit\..*/']
+        exclude = ['/audit\..*/', '/.*\.spatial_ref_sys/']
         exclude_columns = ["/public.users.password/"]"#,
     );
-    assert_refuses(&["publication.autocreate.mode=disabled"], &["table.include.list"]);
-    assert_refuses(&["table.include.list=public.(?!log).*,a.b"], &["table.include.list"]);
+    assert_imports(
+        &["publication.autocreate.mode=disabled"],
+        "include = [\"/.*/\"]\nonly_in_publication = true",
+    );
+    assert_imports(
+        &["table.include.list=public.(?!(log|tmp)$).*,a.b"],
+        r#"
+        include = ["a.b", "/public..*/"]
+        exclude = ["/public.(?:(log|tmp)$).*/", '/.*\.spatial_ref_sys/']"#,
+    );
+    assert_refuses(&["table.include.list=public.(?!log).*,public.log_1"], &["table.include.list"]);
     assert_refuses(&["schema.include.list=a\ntable.include.list=.*_log"], &["schema.include.list"]);
 }
 
@@ -161,7 +169,7 @@ fn transforms_divide_outboxes_tables_and_messages() {
         &[ROUTER, ONLY_THE_OUTBOX, "table.include.list=public.*"],
         r#"
         table = "public.outbox"
-        exclude = ["public.outbox"]"#,
+        exclude = ['/.*\.spatial_ref_sys/', "public.outbox"]"#,
     );
     assert_imports(
         &[
@@ -187,16 +195,19 @@ fn transforms_divide_outboxes_tables_and_messages() {
         &[UNWRAP, "transforms.u.delete.tombstone.handling.mode=drop"],
         "record = \"row\"\ntombstones = false",
     );
-    assert_refuses(&[ROUTER, "table.include.list=public.outbox_.*"], &["table.include.list"]);
+    assert_imports(
+        &[ROUTER, "table.include.list=public.outbox_.*"],
+        "table = \"/public.outbox_.*/\"",
+    );
+    assert_refuses(
+        &[ROUTER, "table.include.list=\ntable.exclude.list=a.b"],
+        &["table.include.list"],
+    );
     assert_refuses(
         &[ROUTER, "column.exclude.list=public.outbox.payload"],
         &["column.exclude.list"],
     );
     assert_refuses(&[ROUTER, DECODE, "transforms=d"], &["transforms"]);
-    assert_refuses(
-        &[UNWRAP, "transforms.u.add.fields=op\ntransforms.u.delete.handling.mode=rewrite"],
-        &["transforms.u.add.fields", "transforms.u.delete.handling.mode"],
-    );
 }
 
 #[test]
@@ -207,7 +218,7 @@ fn options_that_older_debezium_releases_read_differently_are_reported() {
         &[ROUTER, old_key, "transforms.r.table.field.event.key=k"],
         "columns.key = \"k\"",
     );
-    assert_imports(&[UNWRAP], "tombstones = true\nnote Older releases drop them");
+    assert_imports(&[ROUTER, old_key, "--debezium-version=1.9"], "columns.key = \"order_id\"");
 }
 
 #[test]
@@ -222,7 +233,11 @@ fn private_key_is_not_printed_where_a_path_or_a_certificate_belongs() {
 
 #[test]
 fn shell_variable_is_not_taken_for_a_value() {
-    assert_refuses(&["table.include.list=$TABLES"], &["table.include.list"]);
+    assert_refuses(&[ROUTER, "table.include.list=$TABLES"], &["table.include.list"]);
+    assert_imports(
+        &["table.include.list=$TABLES"],
+        "not include\nnote Set POSTRIDER_TABLES__INCLUDE",
+    );
     assert_imports(
         &[
             SASL,
@@ -266,9 +281,9 @@ fn converters_come_from_where_they_are_named() {
         &[ROUTER, AVRO, "transforms.r.table.expand.json.payload=true"],
         "subject = \"topic\"\nnote needs a declared one",
     );
-    assert_refuses(
+    assert_imports(
         &["worker key.converter=\nworker value.converter=\nworker bootstrap.servers="],
-        &["key.converter", "value.converter", "bootstrap.servers"],
+        "format = \"json-with-schema\"\nnote ASSUMED: JsonConverter\nnote Set POSTRIDER_KAFKA__BROKERS",
     );
     assert_refuses(
         &[AVRO, "value.converter.use.latest.version=true\nworker header.converter=JsonConverter"],
@@ -360,14 +375,14 @@ fn secrets_and_references_are_left_to_the_environment() {
         &["database.hostname=me:hunter2@db
         database.dbname=shop?password=hunter2
         database.pasword=hunter2
-        topic.prefix=${env:hunter2}
+        slot.name=${env:hunter2}
         decimal.handling.mode=hunter2
-        column.mask.hash.SHA-256.with.salt.hunter2=a.b.c"],
+        column.mask.hash.SHA-256.with.salt.hunter2=a.b.(
+        column.masks.hash.with.salt.hunter2=a.b.c"],
         &[
             "database.hostname",
             "database.dbname",
-            "database.pasword",
-            "topic.prefix",
+            "column.mask.hash",
             "decimal.handling.mode",
             "column.mask",
         ],
@@ -377,22 +392,19 @@ fn secrets_and_references_are_left_to_the_environment() {
 #[test]
 fn all_that_would_change_the_records_is_refused_at_once() {
     let options = [
-        "message.key.columns=a.b:c",
-        "provide.transaction.metadata=true",
+        "message.key.columns=a.b:c.*",
         "skipped.operations=d",
         "topic.delimiter=_",
-        "topic.creation.groups=g",
         "converters=c",
         "post.processors=p",
         "value.converter=io.debezium.converters.CloudEventsConverter",
-        "transforms.t.type=org.apache.kafka.connect.transforms.RegexRouter",
-        "snapshot.select.statement.overrides=a.b",
-        "tombstone.on.delete=false",
+        "transforms.t.type=org.apache.kafka.connect.transforms.Flatten$Value",
+        "column.exclude.lists=a.b.c",
     ];
     let names = options.map(|line| line.split_once('=').unwrap().0);
     let parts = [&options[..], &["transforms=t\ntransforms.t.regex=a\nc.type=a.B"]].concat();
     assert_refuses(&parts, &names);
-    assert!(translate(&parts).stderr.contains("did you mean tombstones.on.delete?"));
+    assert!(translate(&parts).stderr.contains("did you mean column.exclude.list?"));
 
     let harmless = translate(&["max.batch.size=1\nheartbeat.interval.ms=10"]).success().stdout;
     assert!(harmless.contains("change no record: heartbeat.interval.ms, max.batch.size."));

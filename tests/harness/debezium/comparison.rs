@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use crate::harness::Record;
 
 const TIMES: [&str; 3] = ["ts_ms", "ts_us", "ts_ns"];
+const IN_MARKED_ROW: [&str; 2] = ["source_ts_ms", "lsn"];
 const IN_SOURCE: [&str; 7] = ["version", "ts_ms", "ts_us", "ts_ns", "sequence", "lsn", "xmin"];
 const MAX_DIFFERENCES_SHOWN: usize = 8;
 const CONTEXT_CHARACTERS: usize = 120;
@@ -125,16 +126,23 @@ fn masked(value: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// The byte ranges of the values to mask, or `None` if `text` is not a change event's envelope.
+/// The byte ranges of the values to mask, or `None` if `text` is no JSON object.
 fn spans_to_mask(text: &str) -> Option<Vec<Range<usize>>> {
     let mut envelope = members(text)?;
     if envelope.contains_key("schema") {
         envelope = members(envelope.get("payload")?.get())?;
     }
-    let source = members(envelope.get("source")?.get())?;
-    let is_snapshot = envelope.get("op")?.get() == "\"r\"";
+    // A flat record has no source, and may have the same values as fields of its own.
+    let source = envelope.get("source").and_then(|it| members(it.get())).unwrap_or_default();
+    let is_snapshot = envelope.get("op").is_some_and(|op| op.get() == "\"r\"");
     let in_source = IN_SOURCE.into_iter().chain(is_snapshot.then_some("txId"));
-    let values = in_source.map(|name| source.get(name)).chain(TIMES.map(|name| envelope.get(name)));
+    let own = match source.is_empty() {
+        true if envelope.contains_key("__deleted") => &IN_MARKED_ROW[..],
+        true => &[],
+        false => &TIMES,
+    };
+    let values =
+        in_source.map(|name| source.get(name)).chain(own.iter().map(|name| envelope.get(*name)));
     let spans = values.flatten().map(|value| {
         let start = value.get().as_ptr().addr() - text.as_ptr().addr();
         start..start + value.get().len()
