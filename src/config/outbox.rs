@@ -264,14 +264,13 @@ fn with_messages(values: Values, outbox: Outbox) -> Result<Outbox, Fault> {
 
 fn topic_rewrite(values: Values, topic: &[TopicPart]) -> Result<Option<Rewrite>, Fault> {
     let key = "outbox.topic_pattern";
-    let rewrite = Rewrite::read(values, key, "outbox.topic_replacement")?;
-    if rewrite.is_some()
+    if values.text(key)?.is_some()
         && topic.iter().filter(|part| matches!(part, TopicPart::Column(_))).count() != 1
     {
         let fix = "name exactly one in outbox.topic, as in \"{aggregatetype}\"";
         return Err(values.fault(key, "rewrites the value of one column", fix));
     }
-    Ok(rewrite)
+    Rewrite::read(values, key, "outbox.topic_replacement")
 }
 
 /// Reads `outbox.retention`. If it is set, the `created_at` column becomes required.

@@ -230,6 +230,9 @@ fn every_listed_key_is_read() {
     for key in keys::KEYS.iter().map(|key| key.replace('*', "linger.ms")) {
         let variables: &[_] = match key.split_once('.') {
             Some(("large_payloads", name)) if name != "url" => &[("LARGE_PAYLOADS__URL", "s3://b")],
+            Some(("tables", name)) if name.starts_with("rules.") && name != "rules.match" => {
+                &[("TABLES__INCLUDE", "t"), ("TABLES__RULES__MATCH", "t")]
+            }
             Some(("tables", name)) if name != "include" => &[("TABLES__INCLUDE", "t")],
             _ => &[],
         };

@@ -62,6 +62,7 @@ pub fn is_reference(value: &str) -> bool {
     ["${", "{{", "$("].iter().any(|opening| value.contains(opening))
         || value.strip_prefix('$').is_some_and(is_variable)
         || value.starts_with('<') && value.contains('>')
+        || value.strip_prefix("__").and_then(|it| it.strip_suffix("__")).is_some_and(is_variable)
 }
 
 /// Whether PEM text contains a private key, as a certificate bundle may.
@@ -214,7 +215,9 @@ impl Options {
         if self.remaining.remove(name).is_none_or(|value| value.is_empty()) {
             return;
         }
-        let is_close = |known: &&str| strsim::damerau_levenshtein(known, name) <= 3;
+        // JSON has no comments, so people put a sign before an option to turn it off.
+        let is_remark = name.starts_with(['/', '_', '#']);
+        let is_close = |known: &&str| !is_remark && strsim::damerau_levenshtein(known, name) <= 3;
         let near = nearest(name, self.looked_up.iter().map(String::as_str).filter(is_close));
         let hides = |near: &&str| HIDING.iter().any(|end| near.ends_with(end));
         if let Some(near) = near.filter(hides) {

@@ -242,9 +242,11 @@ fn shell_variable_is_not_taken_for_a_value() {
         &[
             SASL,
             "database.user=$(DB_USER)
+database.port=__PORT__
+database.hostname=<your host>
         worker sasl.jaas.config=a.B required username='$ConnectionString' password='hunter2';",
         ],
-        "note Set PGUSER\nsasl.username = \"$ConnectionString\"",
+        "note Set PGUSER\nnote Set PGPORT\nnote Set PGHOST\nsasl.username = \"$ConnectionString\"",
     );
 }
 

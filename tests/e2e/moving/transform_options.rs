@@ -72,7 +72,9 @@ fn every_import_prints_the_steps_of_its_own_move() {
 #[test]
 fn options_that_debezium_ignores_give_a_warning() {
     assert_imports(
-        &["_note.owner=a\ndatabase.whitelist=a\ntable.whitelist=a.b\ntombstone.on.delete=false"],
+        &[
+            "_note.owner=a\n//table.include.list=a.b\ndatabase.whitelist=a\ntable.whitelist=a.b\ntombstone.on.delete=false",
+        ],
         r#"
         include = ["/.*/"]
         note warning: _note.owner is left out

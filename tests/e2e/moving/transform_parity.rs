@@ -19,6 +19,12 @@ const WITH_SCHEMAS: &str = "
     value.converter.schemas.enable=true
     value.converter.replace.null.with.default=false";
 
+/// Some transforms fail on a heartbeat, which the comparison needs Debezium to write.
+const HEARTBEATS: &str = "
+    predicates=beats
+    predicates.beats.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches
+    predicates.beats.pattern=__debezium-heartbeat.*";
+
 const TABLES: &str = "
     CREATE TABLE parcel (
         id int PRIMARY KEY, label varchar(20) NOT NULL, note text DEFAULT 'none', lane text,
@@ -35,7 +41,7 @@ const CHANGES: &str = "
     DELETE FROM # WHERE id = 2;";
 
 fn connector(case: &str) -> String {
-    let (mut lines, mut chain) = (vec![WITH_SCHEMAS.to_owned()], Vec::new());
+    let (mut lines, mut chain) = (vec![format!("{WITH_SCHEMAS}{HEARTBEATS}")], Vec::new());
     for line in case.lines().map(str::trim) {
         if let Some(short) = line.strip_prefix('>') {
             let (name, class) = CLASSES.iter().find(|(name, _)| short.starts_with(name)).unwrap();
@@ -136,12 +142,12 @@ fn field_transforms_give_debeziums_records() {
             ">Unwrap\n>ReplaceField$Value\n.exclude=photo,unknown\n.renames=label:name,lane:way
              >Cast$Value\n.spec=weight:float64,pieces:string,id:int64
              >InsertField$Value\n.static.field=site\n.static.value=north\n.topic.field=topic!\n.timestamp.field=at
-             >ReplaceField$Value\n.renames=name:title\n>ExtractField$Key\n.field=id",
+             >ReplaceField$Value\n.renames=name:title\n>ExtractField$Key\n.field=id\n.predicate=beats\n.negate=true",
             12,
         ),
         (
-            ">Unwrap\n.delete.tombstone.handling.mode=drop\n>MaskField$Value\n.fields=note,pieces,weight
-             >MaskField$Value\n.fields=lane\n.replacement=hidden\n>ValueToKey\n.fields=label,id",
+            ">Unwrap\n.delete.tombstone.handling.mode=drop\n>MaskField$Value\n.fields=note,pieces
+             >MaskField$Value\n.fields=lane\n.replacement=hidden\n>ValueToKey\n.fields=label,id\n.predicate=beats\n.negate=true",
             8,
         ),
         (
@@ -149,7 +155,7 @@ fn field_transforms_give_debeziums_records() {
              >Cast$Key\n.spec=id:string\n>ReplaceField$Key\n.renames=id:number",
             16,
         ),
-        (">ExtractField$Value\n.field=after", 16),
+        (">ExtractField$Value\n.field=after\n.predicate=beats\n.negate=true", 16),
     ];
     assert_parity(&cases, |_| {});
 }

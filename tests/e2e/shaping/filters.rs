@@ -77,9 +77,8 @@ fn filter_is_refused_if_the_outboxes_publication_sends_the_table_too() {
     scenario.db.execute(&format!("{ORDERS} CREATE PUBLICATION wide FOR TABLE outbox, orders"));
     add_tables(&scenario, &["orders"]);
     scenario.set("postgres.publication", "wide").set("tables.rules", filtered("id = 1"));
-    let relay = scenario.spawn();
-    relay.wait_for_log("\"wide\"");
-    assert!(!relay.is_in("streaming"));
+    let output = scenario.run(&["run"]);
+    assert!(output.status == 2 && output.stderr.contains("has the table too"), "{output:#?}");
     assert!(!scenario.kafka.topics().contains(&topic_of(&scenario, "orders")));
 }
 

@@ -73,8 +73,9 @@ fn dead_letter_stores_masked_values_and_its_replay_masks_them_once() {
     ));
     wait_for_letters(&scenario, 1);
     assert_nowhere(&scenario, &relay, &[EMAIL, "Adaeze", "private"]);
-    dlq(&scenario, &["replay", "--all", "--set", "big=short", "--set", "note=corrected"]).success();
-    let after = json!({"who": HASHED, "name": "", "age": 0, "note": "cor", "big": "short"});
+    assert_eq!(dlq(&scenario, &["replay", "--all", "--set", "note=in the clear"]).status, 2);
+    dlq(&scenario, &["replay", "--all", "--set", "big=short"]).success();
+    let after = json!({"who": HASHED, "name": "", "age": 0, "note": "pri", "big": "short"});
     assert_eq!(change_events(&scenario, "people", 1), json!([[{"who": HASHED}, "c", null, after]]));
 }
 
@@ -94,7 +95,10 @@ fn masked_column_that_is_renamed_does_not_go_out_in_the_clear() {
         json!({"match": ["people"], "record": "row", "mask": {"full_name": "redact:someone"}});
     scenario.set("tables.rules", json!([rule]));
     let relay = scenario.start();
-    assert_eq!(pairs(&scenario, &topic_of(&scenario, "people"), 1)[0][1]["full_name"], "someone");
+    relay.wait_until("the row under the new mask", || {
+        let records = in_order(&scenario, "people", 1);
+        records.last().unwrap().value_json()["full_name"] == "someone"
+    });
     assert_nowhere(&scenario, &relay, &["Adaeze"]);
 }
 

@@ -52,6 +52,6 @@ fn placeholders_name_a_topic_in_avro_and_unique_keys_stay_as_they_are() {
     }));
     seen.sort();
     assert_eq!(seen, [r#"[{"id":1},"orders_1"]"#, r#"[{"id":2},"orders_2"]"#]);
-    assert_eq!(scenario.registry.versions(&format!("{topic}-value")).len(), 1);
+    assert_eq!(records[0].schema_id(), records[1].schema_id());
     scenario.run(&["audit"]).success();
 }

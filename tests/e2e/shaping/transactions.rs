@@ -13,7 +13,7 @@ fn changes_are_numbered_and_counted_once_though_the_relay_is_killed_inside_the_t
     let scenario = capturing(Scenario::new(), &["a", "b"], tables);
     scenario.set("tables.transaction_metadata", true).set("delivery", "exactly-once");
     // Without its topic, the change of `b` keeps the relay inside the transaction.
-    scenario.set("kafka.topics.create", false).set("bad_events.policy", "block");
+    scenario.set("kafka.topics.create", false).set("bad_events.policy", "stop");
     let boundaries = scenario.topic_of("transaction");
     for topic in [&topic_of(&scenario, "a"), &boundaries] {
         scenario.kafka.create_topic(topic, 1);
