@@ -6,6 +6,7 @@ mod chunks;
 mod context;
 mod excluded_partitions;
 mod migration;
+mod missed;
 mod numbering;
 mod pass;
 pub mod pgoutput;

@@ -7,17 +7,18 @@ use super::captured_relation::{
 };
 use super::context::{Context, Downstream};
 use super::excluded_partitions::ExcludedPartitions;
+use super::missed::{incomplete_row, needs_second_pass, partial_truncate, repair_of};
 use super::numbering::Numbering;
 use super::pgoutput::{self, Message};
 use super::reread::Reread;
 use super::resends::{Resend, Resends};
 use super::stream_tables::{StreamTables, Table, note_other_name, route_request, undescribed};
-use super::transaction::{TransactionMetadata, events};
+use super::transaction::{Offered, TransactionMetadata, events};
 use crate::config::Config;
 use crate::item::{Item, ItemId, Mark, Need, Next, Request, StateChange};
 use crate::model::{
-    Cell, Change, Checkpoint, Cutoff, Divergence, Fault, Gap, Lsn, Operation, Position, Relation,
-    Route, Rows, Side, SourceInfo, TableName, TableSchema, XidSnapshot, lock,
+    Cell, Change, Checkpoint, Divergence, Fault, Gap, Lsn, Operation, Position, Relation, Route,
+    Rows, Side, SourceInfo, TableName, TableSchema, XidSnapshot,
 };
 use crate::plan::{PlannedRow, RESENDS_TABLE, StoredRow, TablePlan};
 use crate::telemetry::State;
@@ -56,10 +57,6 @@ struct Cursor {
     routes_again: Option<bool>,
     stored_row: Option<StoredRow>,
     reread: Reread,
-    /// The last of the message's changes that the transaction's counts include. A truncate has several.
-    counted: Option<usize>,
-    /// Set if the item that was peeked is a BEGIN record, or with its end LSN an END record.
-    boundary: Option<Option<Lsn>>,
 }
 
 pub struct WalSource {
@@ -73,9 +70,6 @@ pub struct WalSource {
     pub resends: Resends,
     pub transaction: Option<TransactionMetadata>,
     excluded_partitions: ExcludedPartitions,
-    /// Set while waiting for the LSN up to which a root table's changes are left out: the root's
-    /// OID and name, and the excluded partition's name.
-    leaving_out: Option<(u32, TableName, TableName)>,
     /// What the checkpoint is to take before the stream goes on.
     notes: Vec<StateChange>,
 }
@@ -94,7 +88,7 @@ impl WalSource {
             resends: Resends::default(),
             transaction: config.tables.as_ref().and_then(TransactionMetadata::new),
             excluded_partitions: ExcludedPartitions::default(),
-            leaving_out: None,
+
             notes: Vec::new(),
         }
     }
@@ -114,6 +108,7 @@ impl WalSource {
 
     pub fn begin_message(&mut self) {
         self.cursor = Cursor { is_open: true, ..Cursor::default() };
+        self.transaction.iter_mut().for_each(TransactionMetadata::begin_message);
     }
 
     pub fn note_reread(&mut self, row: Result<Rows, Fault>) {
@@ -122,17 +117,12 @@ impl WalSource {
 
     /// Passes the item that was peeked.
     pub fn advance(&mut self) {
-        if let Some(transaction) = &mut self.transaction {
-            let boundary = self.cursor.boundary.take();
-            transaction.is_ahead = boundary == Some(None);
-            if let Some(end_lsn) = boundary {
-                transaction.is_open = end_lsn.is_none();
-                // Passes the commit at once, so that no checkpoint falls between it and the END record.
-                return end_lsn.into_iter().for_each(|it| self.numbering.commit(it));
-            }
+        match self.transaction.as_mut().and_then(TransactionMetadata::advance) {
+            Some(Offered::Begin) => {}
+            // Passes the commit at once, so that no checkpoint falls between it and the END record.
+            Some(Offered::End(end_lsn)) => self.numbering.commit(end_lsn),
+            None => self.advance_by(self.cursor.on_advance.0, self.cursor.on_advance.1),
         }
-        let (positions, is_last) = self.cursor.on_advance;
-        self.advance_by(positions, is_last);
     }
 
     fn advance_by(&mut self, positions: usize, is_last: bool) {
@@ -154,7 +144,7 @@ impl WalSource {
             self.notes.extend(repair_of(&note, self.numbering.read().lsn, context, downstream));
             return Ok(WalNext::Next(note.into()));
         }
-        self.cursor.boundary = None;
+        self.transaction.iter_mut().for_each(TransactionMetadata::withdraw_offer);
         let message = pgoutput::parse(frame).map_err(|malformed| {
             Fault::block(format!("PostgreSQL sent {malformed}"))
                 .fix("report this, with the versions of PostgreSQL and Postrider")
@@ -187,19 +177,17 @@ impl WalSource {
                 Mark::Begin { commit_time_ms: self.commit_time_ms }
             }
             Message::Commit { end_lsn } => {
-                if let Some((transaction, position)) = self
-                    .transaction
-                    .as_ref()
-                    .filter(|it| it.is_open)
-                    .zip(self.numbering.position(0))
+                if let Some(position) = self.numbering.position(0)
+                    && let Some(transaction) = &mut self.transaction
+                    && transaction.offer_end(end_lsn)
                 {
-                    self.cursor.boundary = Some(Some(end_lsn));
-                    return Ok(WalNext::Next(Next::Item(transaction.boundary(
+                    let end = transaction.boundary(
                         context,
                         position,
-                        self.source_info,
+                        self.source_info.xid,
                         self.commit_time_ms,
-                    ))));
+                    );
+                    return Ok(WalNext::Next(Next::Item(end)));
                 }
                 self.numbering.commit(end_lsn);
                 self.source_info.last_commit_lsn = Some(end_lsn);
@@ -319,10 +307,18 @@ impl WalSource {
         snapshotting: Option<&TableName>,
     ) -> Result<WalNext<'s>, Fault> {
         if let Some(partition) = self.excluded_partitions.take_partition_of(oid) {
-            self.check_partition(oid, partition, context, downstream)?;
+            if let Table::Captured(root) = self.tables.get(oid)? {
+                let first_change = (partition.oid, self.numbering.read().lsn);
+                self.notes.extend(root.note_partition(
+                    first_change,
+                    context,
+                    downstream.checkpoint,
+                ));
+                self.excluded_partitions.check(root, partition, context);
+            }
             return Ok(NO_RECORD);
         }
-        if self.leaving_out.is_some() {
+        if self.excluded_partitions.needs_xid_snapshot() {
             return Ok(wait(Request::XidSnapshot));
         }
         let has_tables = downstream.checkpoint.source.stream_options.tables;
@@ -338,18 +334,10 @@ impl WalSource {
             }
         }
         if self.transaction.is_some() && self.numbering.position(left - 1).is_none() {
-            self.count_again(oid, Some(&change), downstream)?;
+            self.count_published(oid, Some(&change), downstream)?;
         }
-        let Cursor {
-            is_open,
-            on_advance,
-            has_announced_change,
-            stored_row,
-            reread,
-            counted,
-            boundary,
-            ..
-        } = &mut self.cursor;
+        let Cursor { is_open, on_advance, has_announced_change, stored_row, reread, .. } =
+            &mut self.cursor;
         let mut skip = |numbering: &mut Numbering| {
             numbering.advance_by(left);
             *is_open = false;
@@ -446,91 +434,34 @@ impl WalSource {
             self.transaction.as_mut().filter(|_| plan.table_schema().is_some())
         {
             // A change that is resumed halfway has had its BEGIN record.
-            if !transaction.is_open && self.numbering.position(0).is_some() {
-                *boundary = Some(None);
-                return Ok(WalNext::Next(Next::Item(transaction.boundary(
-                    context,
-                    position,
-                    source_info,
-                    self.commit_time_ms,
-                ))));
+            if self.numbering.position(0).is_some() && transaction.offer_begin() {
+                let begin =
+                    transaction.boundary(context, position, source_info.xid, self.commit_time_ms);
+                return Ok(WalNext::Next(Next::Item(begin)));
             }
-            if counted.replace(0).is_none() {
-                transaction.count(plan.table(), events(operations));
-            }
+            transaction.count_once(0, plan.table(), events(operations));
             let precedes_create = operations[2].is_some() && operation != Operation::Create;
             source_info.transaction = Some(transaction.place(plan.table(), precedes_create.into()));
         }
         Ok(item(context, position, self.commit_time_ms, plan.row(operation, change, source_info)))
     }
 
-    /// Counts a change, or with `None` a truncate, that an earlier leader has published.
-    fn count_again(
+    fn count_published(
         &mut self,
         oid: u32,
         change: Option<&Change<'_>>,
         downstream: &Downstream<'_>,
     ) -> Result<(), Fault> {
-        let commit_lsn = self.numbering.read().lsn;
         if let (Some(transaction), Table::Captured(captured)) =
             (&mut self.transaction, self.tables.get(oid)?)
-            && downstream
-                .checkpoint
-                .suspended
-                .get(&captured.table.to_string())
-                .is_none_or(|it| commit_lsn < it.since)
         {
-            let count = match (&captured.reading, change) {
-                (Reading::Planned(it), Some(change)) => it
-                    .plan
-                    .project(change.clone())
-                    .map_or(0, |change| events(it.plan.operations(&change))),
-                (Reading::Planned(it), None) => {
-                    (it.plan.publishes_truncates() && !it.is_child).into()
-                }
-                (Reading::NeedsKey, _) => 1,
-                (Reading::Ignored | Reading::Unreadable(_), _) => 0,
-            };
-            transaction.count(&captured.table, count);
-        }
-        Ok(())
-    }
-
-    /// Leaves out the root's changes if they include those of an excluded table. The catalog lookup
-    /// has checked that the `partition` is no longer attached in that case.
-    fn check_partition(
-        &mut self,
-        root: u32,
-        partition: Relation,
-        context: &Context<'_>,
-        downstream: &Downstream<'_>,
-    ) -> Result<(), Fault> {
-        let Table::Captured(captured) = self.tables.get(root)? else { return Ok(()) };
-        let first_change = (partition.oid, self.numbering.read().lsn);
-        self.notes.extend(captured.note_partition(first_change, context, downstream.checkpoint));
-        let misses_exclusion =
-            context.config.tables.as_ref().is_some_and(|tables| match &captured.reading {
-                Reading::Planned(it) => {
-                    it.plan.misses_exclusion_of(tables, &lock(context.exclusions), &partition)
-                }
-                // There is no plan to compare yet.
-                Reading::NeedsKey => tables.has_exclusions(),
-                Reading::Unreadable(_) | Reading::Ignored => false,
-            });
-        if misses_exclusion {
-            self.leaving_out = Some((root, captured.table.clone(), partition.table));
+            transaction.count_published(captured, change, downstream.checkpoint);
         }
         Ok(())
     }
 
     pub fn note_xid_snapshot(&mut self, now: &XidSnapshot) {
-        let Some((root, table, name)) = self.leaving_out.take() else { return };
-        self.excluded_partitions.leave_out(root, now.lsn);
-        let reason = format!(
-            "{name} has exclusions and was its partition, so its changes up to now are left out"
-        );
-        // A snapshot alone would not make up for the deletes among them.
-        self.notes.push(StateChange::Gap(Gap::closed(&table, reason, now.cutoff())));
+        self.notes.extend(self.excluded_partitions.note_xid_snapshot(now).map(StateChange::Gap));
     }
 
     /// Handles the next of the truncated tables. Each takes a position.
@@ -549,7 +480,7 @@ impl WalSource {
         };
         let is_wanted = self.numbering.position(0).is_some();
         if !is_wanted {
-            self.count_again(*oid, None, downstream)?;
+            self.count_published(*oid, None, downstream)?;
         }
         let is_admitted = is_wanted
             && match self.admits((*oid, None), context, downstream)? {
@@ -561,19 +492,9 @@ impl WalSource {
             && let Some(table_schema) = planned.plan.table_schema().filter(|_| is_admitted)
         {
             let (plan, is_child) = (&planned.plan, planned.is_child);
-            // A truncate's record empties the whole topic. So it is sent once, and only if all
-            // children are truncated too.
             let name = plan.table();
-            let captured = context.selection.table(name);
-            let is_whole = match captured.filter(|it| it.has_had_children && !it.is_partitioned) {
-                Some(it) => it.children.iter().chain([&it.oid]).all(|oid| oids.contains(oid)),
-                None => !is_child,
-            };
-            if !is_whole {
-                let reason =
-                    "a part of it was truncated, and its topic still has those rows".into();
-                let now = Cutoff { xid: None, time_ms: downstream.now.unix_ms() };
-                self.notes.push(StateChange::Gap(Gap::closed(name, reason, now)));
+            if let Some(gap) = partial_truncate((name, is_child), oids, context, downstream) {
+                self.notes.push(gap);
             } else if let Some(position) = self.numbering.position(0).filter(|_| !is_child) {
                 if snapshotting == Some(name)
                     && !std::mem::replace(&mut self.cursor.has_announced_change, true)
@@ -587,20 +508,16 @@ impl WalSource {
                 if plan.publishes_truncates() {
                     let mut source_info = self.source_info;
                     if let Some(transaction) = &mut self.transaction {
-                        if !transaction.is_open {
-                            self.cursor.boundary = Some(None);
-                            return Ok(WalNext::Next(Next::Item(transaction.boundary(
+                        if transaction.offer_begin() {
+                            let begin = transaction.boundary(
                                 context,
                                 position,
-                                source_info,
+                                source_info.xid,
                                 self.commit_time_ms,
-                            ))));
+                            );
+                            return Ok(WalNext::Next(Next::Item(begin)));
                         }
-                        if self.cursor.counted.replace(self.cursor.passed)
-                            != Some(self.cursor.passed)
-                        {
-                            transaction.count(name, 1);
-                        }
+                        transaction.count_once(self.cursor.passed, name, 1);
                         source_info.transaction = Some(transaction.place(name, 0));
                     }
                     self.cursor.on_advance = (1, false);
@@ -654,32 +571,4 @@ fn item<'a>(
 ) -> WalNext<'a> {
     let origin = context.origin(position, commit_time_ms);
     WalNext::Next(Next::Item(Item { id: ItemId::Change(position), origin, row }))
-}
-
-/// Whether a row has moved to another key without its TOASTed values, during a snapshot that may
-/// have passed that key.
-fn needs_second_pass(table: &TableName, change: &Change<'_>, downstream: &Downstream<'_>) -> bool {
-    let state = || downstream.checkpoint.tables.get(&table.to_string());
-    change.after.as_ref().is_some_and(|row| row.contains(&Cell::Unchanged))
-        && state().is_some_and(|state| state.snapshot.is_some() && state.second_pass.is_none())
-}
-
-/// A relay that removes stale keys also repairs a table's gaps, as it does skipped changes.
-fn repair_of(
-    note: &StateChange,
-    commit_lsn: Lsn,
-    context: &Context<'_>,
-    downstream: &Downstream<'_>,
-) -> Option<StateChange> {
-    let StateChange::Gap(Gap { table, .. }) = note else { return None };
-    context.captured_table(table)?;
-    context.config.tables.as_ref().filter(|tables| tables.removes_stale_keys)?;
-    diverged(table, Divergence::SkippedChanges, commit_lsn, context, downstream.checkpoint)
-}
-
-/// A row filter turns an update into an insert, which lacks the large values that it left unchanged.
-fn incomplete_row(outbox: &TableName, downstream: &Downstream<'_>) -> StateChange {
-    let reason = "a row passed a row filter by an update, and came without its large values".into();
-    let now = Cutoff { xid: None, time_ms: downstream.now.unix_ms() };
-    StateChange::Gap(Gap::closed(outbox, reason, now))
 }
