@@ -62,8 +62,7 @@ fn connector(case: &str) -> String {
 }
 
 /// Runs each case over the same changes, and checks how many records it compared.
-fn assert_parity(cases: &[(&str, usize)], adjust: fn(&mut Comparison)) {
-    let parity = Parity::new();
+fn assert_parity(parity: Parity, cases: &[(&str, usize)], adjust: fn(&mut Comparison)) {
     parity.db.execute(TABLES);
     let start = |case: &str| {
         let mut pair = parity.start_debezium(&connector(case));
@@ -103,7 +102,40 @@ fn extract_new_record_state_gives_debeziums_records() {
             16,
         ),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
+}
+
+#[test]
+fn earlier_release_has_its_own_envelope_and_options() {
+    let cases = [
+        ("snapshot.mode=never", 16),
+        ("snapshot.mode=never\n>Unwrap\n>ReplaceField$Value\n.blacklist=photo", 8),
+        ("snapshot.mode=never\n>Unwrap\n.drop.tombstones=false", 12),
+        ("snapshot.mode=never\n>Unwrap\n.delete.handling.mode=none\n.drop.tombstones=false", 16),
+        (
+            "snapshot.mode=never\n>Unwrap\n.delete.handling.mode=rewrite\n.add.fields=op,source.lsn:lsn\n.add.fields.prefix=",
+            12,
+        ),
+    ];
+    assert_parity(Parity::with_earlier_release(), &cases, |_| {});
+}
+
+#[test]
+fn topic_from_a_column_and_reselected_values_give_debeziums_records() {
+    let parity = Parity::new();
+    parity.db.execute(&format!("{TABLES} ALTER TABLE parcel ALTER note SET STORAGE EXTERNAL"));
+    let pair = parity.start(&connector(
+        ">Unwrap\n.route.by.field=lane
+         post.processors=again
+         post.processors.again.type=io.debezium.processors.reselect.ReselectColumnsPostProcessor",
+    ));
+    let lane = format!("{}.north", pair.name);
+    parity.db.execute(&format!(
+        "INSERT INTO parcel VALUES (1, 'a', repeat('x', 9000), '{lane}'), (2, 'b', '', ' ');
+         INSERT INTO crate VALUES (1, 'a', '', '{lane}')"
+    ));
+    parity.db.execute("UPDATE parcel SET label = 'c'; DELETE FROM crate");
+    assert_eq!(pair.finish().assert_same(), 6);
 }
 
 #[test]
@@ -132,7 +164,7 @@ fn routers_and_predicates_give_debeziums_records() {
             8,
         ),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
 }
 
 #[test]
@@ -157,7 +189,7 @@ fn field_transforms_give_debeziums_records() {
         ),
         (">ExtractField$Value\n.field=after\n.predicate=beats\n.negate=true", 16),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
 }
 
 #[test]
@@ -172,7 +204,7 @@ fn column_options_give_debeziums_records() {
         ),
         ("message.key.columns=public.crate:label,id", 16),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
 }
 
 /// Debezium gives each record of a transaction another LSN in its id, so that part is left out, and
@@ -180,6 +212,7 @@ fn column_options_give_debeziums_records() {
 #[test]
 fn transaction_metadata_gives_debeziums_records() {
     assert_parity(
+        Parity::new(),
         &[("provide.transaction.metadata=true", 18)],
         |Comparison { debezium, postrider }| {
             let varying = Regex::new(r#"("id":"\d+:|"ts_ms":)\d+"#).unwrap();

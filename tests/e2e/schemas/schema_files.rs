@@ -33,6 +33,17 @@ fn broken_file_or_missing_folder_at_the_start_is_a_configuration_error() {
 }
 
 #[test]
+fn comments_in_a_schema_file_are_passed_over() {
+    let scenario = Scenario::new();
+    let commented =
+        ORDER_CREATED.replacen('{', "{ \"doc\": \"see https://a/*b\", // one order\n", 1);
+    scenario.write_schema("OrderCreated", format!("/* A licence. */\n{commented}"));
+    let _relay = scenario.start();
+    scenario.insert(order("key"));
+    assert_eq!(scenario.decode(&scenario.wait_for_records(1)[0])["currency"], "BRL");
+}
+
+#[test]
 fn bom_and_crlf_register_the_same_text_and_a_restart_registers_nothing() {
     let scenario = Scenario::new();
     scenario.write_schema(

@@ -91,6 +91,17 @@ fn an_event_waits_for_its_topics_acls_and_is_not_dead_lettered() {
 }
 
 #[test]
+fn takeover_check_warns_if_it_may_not_read_the_topic() {
+    let scenario = BROKER.scenario();
+    scenario.set("kafka.check_takeover", true).run(&["setup"]).success();
+    scenario.kafka.produce(&scenario.topic(), Some(b"key"), Some(b"not Avro"));
+    let relay = start(&scenario, &User::with_rights_for(&scenario, &["run", "dead letters"]));
+    scenario.insert(order("key"));
+    scenario.wait_for_records(2);
+    relay.wait_for_log("which this user may not read");
+}
+
+#[test]
 fn a_relay_creates_all_that_it_needs_and_teardown_removes_it() {
     let scenario = BROKER.scenario();
     scenario.set("kafka.topics.create", true).set("outbox.existing_rows", "publish");

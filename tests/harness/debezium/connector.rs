@@ -87,10 +87,16 @@ impl Connector {
     /// Writes `postrider.toml` as `import-debezium` prints it.
     #[track_caller]
     pub fn import_into(&self, folder: &Folder) {
+        self.import_with(folder, &[]);
+    }
+
+    #[track_caller]
+    pub fn import_with(&self, folder: &Folder, flags: &[&str]) {
         folder.write("connector.json", self.json().to_string());
         let arguments =
             ["import-debezium", "connector.json", "--brokers", &Kafka::shared().brokers()];
-        let output = Relay::run(&Relay::command(folder, &arguments), "").success();
+        let output =
+            Relay::run(&Relay::command(folder, &[&arguments, flags].concat()), "").success();
         folder.write("postrider.toml", output.stdout);
     }
 

@@ -27,6 +27,8 @@ pub struct Parity {
     pub db: Database,
     pub postgres: Arc<Postgres>,
     pub kafka: Arc<Kafka>,
+    /// A worker of its own with Debezium 2.5, and its folder.
+    earlier: Option<(Worker, Folder)>,
 }
 
 impl Parity {
@@ -36,7 +38,17 @@ impl Parity {
             scope.spawn(Worker::shared);
             Postgres::shared()
         });
-        Self { db: postgres.create_database(), postgres, kafka: Kafka::shared() }
+        Self { db: postgres.create_database(), postgres, kafka: Kafka::shared(), earlier: None }
+    }
+
+    pub fn with_earlier_release() -> Self {
+        let (folder, postgres) = (Folder::new("connect"), Postgres::shared());
+        let earlier = Some((Worker::of_earlier_release(&folder), folder));
+        Self { db: postgres.create_database(), postgres, kafka: Kafka::shared(), earlier }
+    }
+
+    fn worker(&self) -> &Worker {
+        self.earlier.as_ref().map_or_else(|| Worker::shared(), |(worker, _)| worker)
     }
 
     /// Starts Debezium and the relay from the lines of a [`Connector`], and waits until both
@@ -54,7 +66,7 @@ impl Parity {
         let (name, folder) = (connector.name.clone(), Folder::new("pair"));
         let pair =
             Pair { name, connector, folder, variables: Vec::new(), relay: None, parity: self };
-        pair.instrumented().start(Worker::shared());
+        pair.instrumented().start(self.worker());
         pair
     }
 }
@@ -114,7 +126,8 @@ impl Pair<'_> {
     #[track_caller]
     pub fn start_relay(&mut self, variables: &[(&str, &str)]) {
         self.variables = variables.iter().map(|it| (it.0.into(), it.1.into())).collect();
-        self.connector.import_into(&self.folder);
+        let flags = self.parity.earlier.as_ref().map(|_| "--debezium-version=2.5");
+        self.connector.import_with(&self.folder, flags.as_slice());
         let relay = self.relay.insert(Relay::spawn(&mut self.command(&["run"])));
         relay.wait_for_state("streaming");
     }
@@ -141,7 +154,7 @@ impl Pair<'_> {
         let db = &self.parity.db;
         let fence = format!("SELECT pg_logical_emit_message(true, '{FENCE}', '') - '0/0'");
         let target = Some(db.number(&fence) as Lsn);
-        Worker::shared().wait_until(&self.name, "Debezium to catch up", || {
+        self.parity.worker().wait_until(&self.name, "Debezium to catch up", || {
             db.slot_position(&self.connector.options["slot.name"]) >= target
         });
         if let Some(relay) = &self.relay {
@@ -185,6 +198,6 @@ impl Pair<'_> {
 
 impl Drop for Pair<'_> {
     fn drop(&mut self) {
-        Worker::shared().try_remove(&self.name);
+        self.parity.worker().try_remove(&self.name);
     }
 }

@@ -20,6 +20,12 @@ impl Worker {
         &SHARED
     }
 
+    /// Like `small`, with Debezium 2.5.
+    pub fn of_earlier_release(folder: &Folder) -> Self {
+        let java = (cache::java(512), "debezium-2.5");
+        Self::launch(java, &Kafka::shared(), folder, "offset.flush.interval.ms=200", None)
+    }
+
     /// Starts a small, quick-starting worker on the shared broker. It flushes offsets every 200 ms.
     pub fn small(folder: &Folder) -> Self {
         let properties = "offset.flush.interval.ms=200";
@@ -28,7 +34,17 @@ impl Worker {
 
     /// Starts a worker and does not wait for it. `folder` keeps the offsets across restarts.
     pub fn spawn(
-        mut java: Command,
+        java: Command,
+        kafka: &Kafka,
+        folder: &Folder,
+        properties: &str,
+        connector: Option<Value>,
+    ) -> Self {
+        Self::launch((java, "debezium"), kafka, folder, properties, connector)
+    }
+
+    fn launch(
+        (mut java, part): (Command, &str),
         kafka: &Kafka,
         folder: &Folder,
         properties: &str,
@@ -47,7 +63,7 @@ impl Worker {
             port.address()
         );
         java.current_dir(&**folder).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
-        java.arg("-cp").arg(installed("debezium").join("dependency/*"));
+        java.arg("-cp").arg(installed(part).join("dependency/*"));
         java.arg("org.apache.kafka.connect.cli.ConnectStandalone");
         java.arg(folder.write("worker.properties", properties));
         java.args(connector.map(|it| folder.write("connector.json", it.to_string())));
