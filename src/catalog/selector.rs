@@ -97,6 +97,15 @@ impl<'a> TableSelector<'a> {
         Ok(captured.iter().map(|table| table.oid).collect())
     }
 
+    pub fn shared_topics(&self, chosen: &[u32]) -> HashSet<String> {
+        if self.tables.rules.iter().all(|rule| rule.route.is_none()) {
+            return HashSet::new();
+        }
+        let mut seen = HashSet::new();
+        let topics = chosen.iter().map(|oid| self.shape(self.hierarchy.get(*oid)).routing.topic);
+        topics.filter_map(|topic| seen.replace(topic)).collect()
+    }
+
     /// What is wrong with choosing these tables.
     pub fn troubles(&self, chosen: &[u32], published: &Published) -> Vec<Trouble> {
         let chosen = Vec::from_iter(chosen.iter().map(|oid| self.hierarchy.get(*oid)));

@@ -6,6 +6,7 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::tables::former_names;
 use crate::catalog::{self, CatalogScan, Provision, trouble};
 use crate::codec::connect::Notation;
 use crate::codec::{self, Codec, DecodedAs, EncodeError, Encoder, Rendered};
@@ -62,7 +63,11 @@ pub async fn subjects(
     let relations = Provision { config, database }.tables(false).await?.into_iter().enumerate();
     let mut subjects =
         Vec::from_iter(relations.map(|(index, relation)| Subject::Outbox { index, relation }));
-    if let Some(scan) = CatalogScan::take_for_command(config, database).await? {
+    let history = former_names(config).await.unwrap_or_else(|fault| {
+tracing::warn!("a hidden column that was renamed may be shown, since the checkpoint cannot be read: {}", fault.what);
+Default::default()
+});
+    if let Some(scan) = CatalogScan::take_with_history(config, database, history).await? {
         scan.stray_rule.clone().map_or(Ok(()), Err)?;
         let troubles = Vec::from_iter(scan.troubles().iter().filter(|it| is_chosen(&it.table)));
         trouble::as_one(&troubles).map_or(Ok(()), Err)?;

@@ -200,7 +200,10 @@ impl Observer {
         };
         let keep_newest = |(time, last): &mut (Option<i64>, LastRecord),
                            record: &ConsumerRecord<'_>| {
-            if let Some(value) = record.value().filter(|_| record.timestamp_ms() >= *time) {
+            if let Some(value) = record
+                .value()
+                .filter(|it| !LastRecord::is_null(it) && record.timestamp_ms() >= *time)
+            {
                 *time = record.timestamp_ms();
                 *last = LastRecord::Found { key: record.key().map(Vec::from), value: value.into() };
             }

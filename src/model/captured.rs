@@ -13,6 +13,8 @@ pub struct CapturedTable {
     pub database: String,
     pub relatives: Relatives,
     pub topic: String,
+    /// Whether a rule sends another table's records there too, or may.
+    pub shares_topic: bool,
     pub filter: Option<RowFilter>,
     pub is_partitioned: bool,
     pub key_info: KeyInfo,

@@ -54,3 +54,12 @@ pub enum LastRecord {
     None,
     Denied,
 }
+
+impl LastRecord {
+    /// Whether a value says nothing of its topic's form: Kafka Connect's null in JSON, which stands
+    /// for a delete.
+    pub fn is_null(value: &[u8]) -> bool {
+        value == b"null"
+            || value.starts_with(b"{\"schema\":") && value.ends_with(b",\"payload\":null}")
+    }
+}

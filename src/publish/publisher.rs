@@ -14,7 +14,7 @@ use crate::model::{
     BadEvent, BadKind, Event, Failure, Fault, LastRecord, Operation, OrderingKey, POSITION_HEADER,
     ProducerRecord, REFERENCE_HEADER, Side, SnapshotMarker, Time,
 };
-use crate::plan::{Captured, table_in_topic};
+use crate::plan::{Captured, routed_topics, table_in_topic, template};
 use crate::ports::Producer;
 use crate::telemetry::State;
 
@@ -307,8 +307,11 @@ impl<'a> Publisher<'a> {
             let Some(last) = &self.answers.last_record else {
                 return need(Request::LastRecord(event.topic.to_string()));
             };
-            let is_tables_own =
-                |tables| table_in_topic(tables, &event.topic).is_some_and(|it| it.contains('.'));
+            // A topic that a rule routes to may have the keys of several tables.
+            let is_tables_own = |tables| {
+                table_in_topic(tables, &event.topic).is_some_and(|it| it.contains('.'))
+                    && !routed_topics(tables).any(|it| template::fits(&it, &event.topic))
+            };
             let has_fields = item.row.operation().is_some_and(|it| it != Operation::Truncate)
                 && self.config.tables.as_ref().is_some_and(is_tables_own);
             if takeover::check(

@@ -70,7 +70,7 @@ impl fmt::Display for Form {
     }
 }
 
-/// Blocks on a mismatch. Returns whether the check is complete, which it is not after a tombstone.
+/// Blocks on a mismatch. Returns whether the check is complete, which it is not after a delete without a value.
 pub fn check(
     topic: &str,
     last: &LastRecord,
@@ -87,10 +87,15 @@ pub fn check(
             return Ok(true);
         }
     };
-    // An outbox's row may or may not have a key.
-    let has_keys = compared == Compared::Fields || key.is_some() && own.key.is_some();
+    // A truncate has no key, and only in JSON can it be told from a row. An outbox's row may lack one.
+    let may_be_truncate = value.is_some_and(|it| {
+        it.starts_with(&[0]) || memchr::memmem::find(it, br#""op":"t""#).is_some()
+    });
+    let has_keys = compared == Compared::Fields && (key.is_some() || !may_be_truncate)
+        || key.is_some() && own.key.is_some();
+    let own_value = own.value.filter(|it| !LastRecord::is_null(it));
     let parts =
-        [has_keys.then_some(("key", key, own.key)), own.value.map(|_| ("value", value, own.value))];
+        [has_keys.then_some(("key", key, own.key)), own_value.map(|_| ("value", value, own_value))];
     for (part, earlier, own) in parts.into_iter().flatten() {
         let [earlier, own] = [earlier, own].map(|bytes| Form::of(bytes, part == "key", compared));
         if earlier != own {
@@ -99,5 +104,5 @@ pub fn check(
                 .fix("import the connector again with --worker and --debezium-version, or correct the formats. If the change is meant, set kafka.check_takeover = false"));
         }
     }
-    Ok(own.value.is_some())
+    Ok(own_value.is_some())
 }

@@ -50,9 +50,15 @@ pub fn check_coverage(
         return block(format!("excepts {name}"), fix.into());
     }
     let Some(listing) = check.hierarchy.listing(table, publication) else {
-        return Err(Box::new(
-            trouble(format!("does not have {name}"), &why, add.clone()).with_sql(add),
-        ));
+        let problem = format!("does not have {name}");
+        return Err(Box::new(match check.tables.is_only_in_publication {
+            true => trouble(
+                problem,
+                &why,
+                format!("if its topic is to end, add it to tables.exclude. Otherwise: {add}"),
+            ),
+            false => trouble(problem, &why, add.clone()).with_sql(add),
+        }));
     };
     if let Some(operation) = lacking.next() {
         let fix = format!(

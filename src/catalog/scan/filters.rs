@@ -3,10 +3,13 @@
 
 use std::collections::HashMap;
 
+use postgres_protocol::escape::escape_identifier;
+
 use crate::catalog::hierarchy::{TableHierarchy, listed};
 use crate::catalog::selector::TableSelector;
 use crate::model::{Fault, Published, RowFilter};
 use crate::postgres::Database;
+use crate::postgres::publication::{OTHER_READERS, column_list};
 use crate::postgres::row_filter::{self, CheckedFilter, FilterQuery};
 use crate::postgres::table_catalog::{self, Entry, Listing, Publication};
 
@@ -94,6 +97,27 @@ impl Filters {
             || self.outdated.contains(&table.oid)
     }
 
+    /// Fails if an adopted publication has another filter on the table than its rule, since
+    /// replacing that would publish the rows that it hides.
+    pub fn check_replaces_none(
+        &self,
+        table: &Entry,
+        name: &str,
+        publication: Option<&Publication>,
+    ) -> Result<(), Fault> {
+        let is_other =
+            self.configured(table).is_some_and(|it| it.as_ref().is_ok_and(|it| !it.is_listed));
+        let Some(own) = listing_of(table, publication).filter(|it| is_other && it.is_filtered)
+        else {
+            return Ok(());
+        };
+        let alter = format!("ALTER PUBLICATION {}", escape_identifier(name));
+        let (old, new) = (listed(table), self.listed(table, own.columns.as_ref()));
+        Err(Fault::config(format!("publication \"{name}\" has another row filter on {} than the rules", table.name))
+.why(format!("Replacing it may publish the rows that it hides. {OTHER_READERS}"))
+.fix(format!("remove `where`, to keep the publication's filter. Only if `where` has all that must stay hidden: BEGIN; {alter} DROP TABLE {old}; {alter} ADD TABLE {new}; COMMIT;")))
+    }
+
     pub fn of(&self, table: &Entry, publication: Option<&Publication>) -> Option<RowFilter> {
         let listing = listing_of(table, publication).filter(|it| it.is_filtered);
         let configured = self
@@ -105,8 +129,7 @@ impl Filters {
 
     /// The table as ADD TABLE names it, with its filter.
     pub fn listed(&self, table: &Entry, columns: Option<&Vec<String>>) -> String {
-        let list =
-            columns.map(|it| crate::postgres::publication::column_list(it)).unwrap_or_default();
+        let list = columns.map(|it| column_list(it)).unwrap_or_default();
         listed(table)
             + &list
             + &row_filter::clause(self.configured.get(&table.oid).map(|(filter, _)| filter))

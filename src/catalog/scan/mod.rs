@@ -61,6 +61,8 @@ pub struct CatalogScan<'a> {
     database: String,
     relatives: HashMap<u32, Relatives>,
     filters: Filters,
+    /// The topics that several of the chosen tables have.
+    shared_topics: HashSet<String>,
     /// The fault of a rule that is for no table.
     pub stray_rule: Option<Fault>,
 }
@@ -83,7 +85,16 @@ impl<'a> CatalogScan<'a> {
         config: &'a Config,
         database: &Database,
     ) -> Result<Option<Self>, Fault> {
-        CatalogScan::new(config, database, (&Mutex::default(), None), false).await
+        CatalogScan::take_with_history(config, database, Exclusions::default()).await
+    }
+
+    /// Like `take_for_command`, with the former names that a checkpoint has.
+    pub async fn take_with_history(
+        config: &'a Config,
+        database: &Database,
+        history: Exclusions,
+    ) -> Result<Option<Self>, Fault> {
+        CatalogScan::new(config, database, (&Mutex::new(history), None), false).await
     }
 
     async fn new(
@@ -165,6 +176,7 @@ impl<'a> CatalogScan<'a> {
                 .iter()
                 .map(|oid| (*oid, selector.relatives(hierarchy.get(*oid))))
                 .collect(),
+            shared_topics: selector.shared_topics(&chosen),
             stray_rule: selector.check_rules(&chosen, &published).err(),
             config,
             tables,
@@ -263,6 +275,16 @@ impl<'a> CatalogScan<'a> {
     fn check_rules(&self, table: &Entry, resolved: &ResolvedExclusions<'_>) -> Result<(), Fault> {
         if self.tables.rules.is_empty() {
             return Ok(());
+        }
+        if !self.tables.owns_publication {
+            let members = self.member_oids(table).into_iter().map(|oid| self.hierarchy.get(oid));
+            for member in members {
+                self.filters.check_replaces_none(
+                    member,
+                    &self.tables.publication,
+                    self.publication.as_ref(),
+                )?;
+            }
         }
         let (described, facts) = (self.describe(table), &self.facts[&table.oid]);
         let all_columns = Vec::from_iter(
@@ -534,6 +556,8 @@ impl<'a> CatalogScan<'a> {
                 || facts.key_info.columns.iter().any(|it| shape.mask(it).is_some()),
             database: self.database.clone(),
             relatives: self.relatives[&table.oid].clone(),
+            shares_topic: self.shared_topics.contains(&shape.routing.topic)
+                || self.tables.rules.iter().any(|rule| rule.topic_column.is_some()),
             topic: shape.routing.topic,
             filter: self.filters.of(table, self.publication.as_ref()),
             oid: table.oid,

@@ -21,8 +21,12 @@ pub fn show(table: &TableReport) -> Result<(), Fault> {
     if unlisted > 0 {
         say(format!("and {unlisted} more; --limit lists them"))?;
     }
-    if let Some(reason) = &table.skipped {
-        return say(format!("{name} was not audited: {reason}"));
+    match &table.skipped {
+        Some(reason) if table.rows > 0 && table.is_exempt => {
+            say(format!("{name} was audited in part: {reason}"))?
+        }
+        Some(reason) => return say(format!("{name} was not audited: {reason}")),
+        None => {}
     }
     let shown =
         table.counts.iter().filter(|(status, count)| **count > 0 || FINDINGS.contains(status));
@@ -107,8 +111,8 @@ pub fn conclude(tables: &[TableReport], repair: Option<Outcome>) -> Result<(), F
     }
     match tables.iter().find(|it| it.count(EventStatus::Surplus) > it.removable) {
         Some(left) => Err(Fault::failed(format!("topic {} still has surplus keys", left.topic))
-            .why("They do not match the table's current key, so only a tombstone removes them, and tables.tombstones is false.")
-            .fix("if consumers can take tombstones, set it to true and repair again")),
+            .why("They are hashed, or do not match the table's current key. So only a tombstone removes them, and the table has none.")
+            .fix("if consumers can take tombstones, set tables.tombstones, or its rule's, to true and repair again")),
         None => Ok(()),
     }
 }

@@ -188,11 +188,10 @@ impl Captured {
         }
     }
 
-    /// Adds a table by name if one of the patterns matches it.
-    pub fn add_if_matched(&mut self, table: TableName) {
-        if self.patterns.iter().any(|pattern| pattern.matches(&table.to_string())) {
-            self.add(table);
-        }
+    /// Whether one of the patterns takes the table.
+    pub fn matches(&self, table: &TableName) -> bool {
+        let matches = |pattern: &Pattern| pattern.matches(&table.to_string());
+        self.patterns.iter().any(matches) && !self.excluded.iter().any(matches)
     }
 }
 

@@ -35,7 +35,7 @@ pub fn translate(
         options.take(INCLUDE);
     }
     let mut captured = Captured::read(options);
-    add_tables_named_by_predicates(&chain, &mut captured, prefix);
+    let by_predicates = tables_named_by_predicates(&chain, &mut captured, prefix);
 
     let is_by_publication = captured.is_by_publication && slot.publication.is_some();
     let mut selection = TableSelection { is_list_unknown, is_by_publication, ..Default::default() };
@@ -55,6 +55,10 @@ pub fn translate(
             }
             None => selection.add_named(table_item(table), steps),
         }
+    }
+    for table in &by_predicates {
+        selection
+            .add_matched(spelling::table(table), chain.for_topic(&format!("{prefix}.{table}")).0);
     }
     if !captured.patterns.is_empty() {
         add_patterns(options, draft, &shared, &chain, &captured, &mut selection);
@@ -127,7 +131,8 @@ fn add_patterns<'a>(
     for (index, predicate) in chain.predicates.iter().enumerate() {
         let is_about_tables = predicate.may_match_several_tables();
         let is_routed = chain.asks_after_routing(index) && !predicate.is_for_heartbeats();
-        let tables = predicate.for_tables(prefix).as_deref().and_then(Pattern::new);
+        let tables =
+            predicate.for_tables(prefix).and_then(|it| Pattern::new(&format!("(?-i:{it})")));
         match tables.filter(|_| by_predicate.is_none() && !is_routed) {
             _ if !is_about_tables && !is_routed => {}
             Some(tables) => by_predicate = Some((tables.item(), chain.for_predicate(Some(index)))),
@@ -189,18 +194,35 @@ fn table_item(table: &TableName) -> String {
     }
 }
 
-/// Lists by name each table that a predicate names, because it gets other transforms than the rest
-/// of the tables that a pattern matches.
-fn add_tables_named_by_predicates(chain: &Chain, captured: &mut Captured, topic_prefix: &str) {
+/// Returns the tables that a pattern matches and a predicate names, which get other transforms than
+/// the rest. An outbox among them is listed by name instead.
+///
+/// Lists ignore case and predicates do not. So a listed name in doubtful case becomes a pattern.
+fn tables_named_by_predicates(
+    chain: &Chain,
+    captured: &mut Captured,
+    topic_prefix: &str,
+) -> Vec<TableName> {
     let names = chain.predicates.iter().filter_map(|predicate| predicate.named(topic_prefix));
-    for table in names.filter_map(|name| lists::table_name(&name)) {
-        // Predicates are case-sensitive, so this one has the table's exact name.
-        let is_same = |it: &&mut TableName| it.to_string().eq_ignore_ascii_case(&table.to_string());
-        match captured.named.iter_mut().find(is_same) {
-            Some(listed) => *listed = table,
-            None => captured.add_if_matched(table),
+    let mut names = Vec::from_iter(names.filter_map(|name| lists::table_name(&name)));
+    let is_outbox = |table: &TableName| {
+        event_router(&chain.for_topic(&format!("{topic_prefix}.{table}")).0).is_some()
+    };
+    for listed in std::mem::take(&mut captured.named) {
+        let text = listed.to_string();
+        let exact =
+            names.iter().find(|it| it.to_string().eq_ignore_ascii_case(&text)).unwrap_or(&listed);
+        let is_certain = *exact == listed && !text.contains(char::is_uppercase);
+        if is_certain || is_outbox(exact) || chain.predicates.is_empty() {
+            captured.named.push(exact.clone());
+        } else {
+            captured.patterns.extend(Pattern::new(&regex::escape(&text)));
         }
     }
+    names.retain(|table| captured.matches(table) && !captured.named.contains(table));
+    let (outboxes, tables): (Vec<_>, _) = names.into_iter().partition(is_outbox);
+    captured.named.extend(outboxes);
+    tables
 }
 
 /// Writes an outbox of logical messages if the connector routes them, and returns whether it

@@ -38,10 +38,15 @@ fn drops_everything(steps: &[&Step]) -> bool {
 
 impl<'a> TableSelection<'a> {
     pub fn add_named(&mut self, item: String, steps: Vec<&'a Step>) {
+        self.include.extend((!drops_everything(&steps)).then(|| item.clone()));
+        self.add_matched(item, steps);
+    }
+
+    /// Adds a table that a pattern includes.
+    pub fn add_matched(&mut self, item: String, steps: Vec<&'a Step>) {
         if drops_everything(&steps) {
             return self.left_out.push(item);
         }
-        self.include.push(item.clone());
         match self.groups.iter_mut().find(|group| are_same(&group.steps, &steps)) {
             Some(group) => group.matches.push(item),
             None => self.groups.push(Group { steps, matches: vec![item], except: Vec::new() }),
@@ -57,6 +62,7 @@ impl<'a> TableSelection<'a> {
         rest: Vec<&'a Step>,
     ) -> bool {
         if drops_everything(&rest) {
+            self.include = self.groups.iter().flat_map(|group| group.matches.clone()).collect();
             return by_predicate.is_none();
         }
         self.groups.retain(|group| by_predicate.is_some() || !are_same(&group.steps, &rest));

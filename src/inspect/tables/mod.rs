@@ -32,8 +32,8 @@ use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::kafka::{OffsetRange, OffsetRanges};
 use crate::model::{
-    CapturedTable, Cell, Checkpoint, Fault, FaultKind, Lsn, Side, TableName, TableState,
-    has_same_columns, nearest,
+    CapturedTable, Cell, Checkpoint, Exclusions, Fault, FaultKind, Lsn, Side, TableName,
+    TableState, has_same_columns, nearest,
 };
 use crate::plan::key_mark;
 use crate::postgres::Database;
@@ -47,6 +47,15 @@ pub struct Selected {
     pub captured: Vec<CapturedTable>,
     /// Those that cannot be captured, each with its topic and the reason.
     pub troubled: Vec<(TableName, String, Fault)>,
+}
+
+/// The names under which the relay has seen hidden tables and columns, which stay hidden.
+pub async fn former_names(config: &Config) -> Result<Exclusions, Fault> {
+    if !config.tables.as_ref().is_some_and(Tables::has_exclusions) {
+        return Ok(Exclusions::default());
+    }
+    let (_, checkpoint) = KafkaView::with_checkpoint(config).await?;
+    Ok(checkpoint.filter(|it| it.relay == config.name).map(|it| it.exclusions).unwrap_or_default())
 }
 
 /// Returns the captured tables with these `names`, or all of them if `names` is empty.
@@ -64,7 +73,9 @@ pub async fn select_with_troubled(
     database: &Database,
     names: &[String],
 ) -> Result<Selected, Fault> {
-    let scan = CatalogScan::take_for_command(config, database).await?;
+    // A command that needs Kafka reports its failure itself.
+    let history = former_names(config).await.unwrap_or_default();
+    let scan = CatalogScan::take_with_history(config, database, history).await?;
     let mut tables = scan.as_ref().map_or(Vec::new(), CatalogScan::found);
     let troubles = scan.iter().flat_map(|scan| scan.troubles().iter().map(move |it| (scan, it)));
     let mut troubled = Vec::from_iter(
@@ -366,7 +377,14 @@ impl<'m> TableComparison<'m> {
         if is_former && !self.is_behind {
             return status;
         }
-        self.explanation(key, Some(last)).unwrap_or(status)
+        // A corrected letter explains other values, but not a key without a row.
+        match self.explanation(key, Some(last)) {
+            Some(EventStatus::Published) if self.is_behind || last.is_recent => {
+                EventStatus::Pending
+            }
+            Some(EventStatus::Published) | None => status,
+            Some(explained) => explained,
+        }
     }
 
     /// Returns the status that explains a difference for this key: a dead letter's, or pending.

@@ -60,10 +60,13 @@ impl RowEncoder {
             Ok(expected) => expected,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        let routing = Shape::of(settings, &table_schema).routing;
-        let origin = match routing.table_field.filter(|(name, _)| key.names.contains(name)) {
+        let Shape { routing, key: edits, .. } = Shape::of(settings, &table_schema);
+        let field = routing
+            .table_field
+            .and_then(|(name, value)| Some((edits.name_of(&name)?.to_owned(), value)));
+        let origin = match field.filter(|(name, _)| key.names.contains(name)) {
             Some((name, value)) => RecordOrigin::KeyField(name, value),
-            None if routing.may_share => RecordOrigin::Source,
+            None if routing.may_share || table.shares_topic => RecordOrigin::Source,
             None => RecordOrigin::Topic,
         };
         // Only variable-length columns are considered. The placeholder of any other column would be

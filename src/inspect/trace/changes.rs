@@ -95,6 +95,11 @@ pub async fn trace_row(config: &Config, query: &Query, table: &str) -> Result<Tr
         trace.state = trace.letter_status().unwrap_or(EventStatus::Unknown);
     }
     trace.detail = detail(&trace);
+    let has_filters =
+        config.tables.iter().flat_map(|it| &it.rules).any(|rule| rule.filter.is_some());
+    if has_filters && trace.in_table == Some(false) {
+        trace.detail += " A row that a filter leaves out counts as absent.";
+    }
     Ok(trace)
 }
 

@@ -2,7 +2,7 @@
 //! predate a column.
 
 use super::planner::Planner;
-use crate::config::{Rule, Selector};
+use crate::config::{Rule, Selector, pattern_text};
 use crate::model::{Fault, Identity, KeyInfo, TableSchema, nearest, with_suggestion};
 use crate::plan::shape::Shape;
 
@@ -34,6 +34,7 @@ pub fn check_rules(
         let mut named = masked.chain(rule.renames.keys()).chain(&rule.topic_column).chain(keyed);
         named.find_map(|name| lacking(rule, ("column", name), all_columns)).map_or(Ok(()), Err)?;
     }
+    strict().try_for_each(|rule| check_mask_patterns(rule, table_schema, all_columns))?;
     if shape.rules.is_empty()
         && shape.filter().is_none()
         && table_schema.columns.iter().all(|it| shape.mask(&it.name).is_none())
@@ -50,9 +51,55 @@ pub fn check_rules(
                 .map_or(Ok(()), Err)?;
         }
     }
+    check_table_field(shape, table_schema)?;
     planner.key()?;
     planner.value()?;
     check_routing_columns(shape, table_schema, key_info)
+}
+
+/// A pattern that takes no column would leave in the clear what it is meant to hide.
+fn check_mask_patterns(
+    rule: &Rule,
+    table_schema: &TableSchema,
+    columns: &[&str],
+) -> Result<(), Fault> {
+    let TableSchema { table, relatives, .. } = table_schema;
+    let tables = [table].into_iter().chain(&relatives.ancestors).filter(|it| rule.matches(it));
+    let names = tables.flat_map(|table| columns.iter().map(move |it| format!("{table}.{it}")));
+    let names = Vec::from_iter(names);
+    for (selector, _) in &rule.masks {
+        if let Selector::Pattern(pattern) = selector
+            && !names.iter().any(|it| pattern.is_match(it))
+        {
+            let text = pattern_text(pattern);
+            let near = nearest(&text.replace('\\', ""), names.iter().map(String::as_str));
+            let fix = "a pattern must match all of schema.table.column. If only some of the rule's tables have such a column, set optional = true";
+            let what = format!(
+                "[[tables.rules]] number {} masks /{text}/, which is no column of {table}",
+                rule.number
+            );
+            return Err(Fault::config(what).fix(with_suggestion(near, fix)));
+        }
+    }
+    Ok(())
+}
+
+/// Kafka Connect's transforms drop that field without a word, so an imported rule may too.
+fn check_table_field(shape: &Shape<'_>, table_schema: &TableSchema) -> Result<(), Fault> {
+    let is_from_value = shape.key_columns.is_some_and(|key| key.is_from_value);
+    match &shape.routing.table_field {
+        Some((name, _))
+            if (is_from_value || !shape.key.keeps(name)) && !shape.mapping.debezium_quirks =>
+        {
+            let (table, topic) = (&table_schema.table, &shape.routing.topic);
+            Err(Fault::config(format!(
+                "{table} may share topic {topic}, and a rule takes {name} out of its key"
+            ))
+            .why("Rows of one table would replace those of another that have the same key.")
+            .fix("keep that field, or set unique_keys = true if the tables' keys never collide"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A delete has only the replica identity, so a key or a topic from other columns would be wrong.
@@ -68,7 +115,7 @@ fn check_routing_columns(
         .filter(|it| shape.mask(it).is_some() || table_schema.index_of(it).is_none())
     {
         return Err(Fault::config(format!(
-            "the topic of {table} comes from column {column}, which is masked or left out"
+            "the topic of {table} comes from column {column}, which is missing, masked or left out"
         ))
         .fix("name a published column in tables.rules.topic_column"));
     }

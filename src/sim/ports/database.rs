@@ -52,6 +52,7 @@ fn captured(oid: u32) -> CapturedTable {
         relatives: Default::default(),
         topic: format!("shop.{table}"),
         filter: None,
+        shares_topic: false,
         name: table,
         is_partitioned: false,
         key_info: KeyInfo { columns, identity: Identity::Full, key: key.clone() },

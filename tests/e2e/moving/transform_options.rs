@@ -118,3 +118,15 @@ fn router_after_an_event_router_changes_its_template() {
     );
     assert_refuses(&[ROUTER, next, "transforms.n.regex=.*[.](order)"], &["transforms.n.type"]);
 }
+
+#[test]
+fn predicate_keeps_its_case_though_the_lists_ignore_theirs() {
+    let unless = r"transforms.u.predicate=p
+        transforms.u.negate=true
+        predicates.p.type=TopicNameMatches
+        predicates.p.pattern=shop\.public\.Users";
+    for list in ["table.include.list=public.users", "table.include.list=public.*"] {
+        assert_imports(&[UNWRAP, unless, list], "except = [\"public.Users\"]\nrecord = \"row\"");
+    }
+    assert_imports(&[UNWRAP, &format!("{unless}.*")], "except = ['/(?-i:public\\.Users.*)/']");
+}

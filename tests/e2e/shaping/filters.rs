@@ -36,6 +36,15 @@ fn row_that_enters_or_leaves_the_filter_is_created_or_deleted() {
     scenario.set("tables.rules", filtered("tenant IN ('acme', 'other')"));
     let _relay = scenario.start();
     wait_for_ids(&scenario, "orders", &[2, 3, 4]);
+
+    // The manual's way to retype a column that the filter names.
+    let alter = format!("ALTER PUBLICATION {}", publication_of(&scenario));
+    scenario.db.execute(&format!(
+        "BEGIN; {alter} DROP TABLE orders; ALTER TABLE orders ALTER tenant TYPE varchar(20);
+         {alter} ADD TABLE orders WHERE (tenant IN ('acme', 'other')); COMMIT;
+         INSERT INTO orders VALUES (5, 'gone'), (6, 'acme')"
+    ));
+    wait_for_ids(&scenario, "orders", &[2, 3, 4, 6]);
 }
 
 #[test]
@@ -54,6 +63,12 @@ fn adopted_publication_keeps_its_filter_and_its_column_list() {
         ])
     );
     scenario.run(&["audit"]).success();
+
+    let output = scenario.set("tables.rules", filtered("id > 3")).run(&["setup"]);
+    assert!(output.status == 2 && output.stderr.contains("another row filter"), "{output:#?}");
+    assert!(scenario.db.is_true(
+        "SELECT rowfilter LIKE '%2%' FROM pg_publication_tables WHERE pubname = 'theirs'"
+    ));
 }
 
 #[test]

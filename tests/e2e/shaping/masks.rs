@@ -77,6 +77,11 @@ fn dead_letter_stores_masked_values_and_its_replay_masks_them_once() {
     dlq(&scenario, &["replay", "--all", "--set", "big=short"]).success();
     let after = json!({"who": HASHED, "name": "", "age": 0, "note": "pri", "big": "short"});
     assert_eq!(change_events(&scenario, "people", 1), json!([[{"who": HASHED}, "c", null, after]]));
+
+    // The correction explains other values in Kafka, and not a key without a row.
+    scenario.db.execute("TRUNCATE people");
+    scenario.run(&["audit", "--repair"]).success();
+    assert_eq!(change_events(&scenario, "people", 2)[1], json!([{"who": HASHED}]));
 }
 
 #[test]
@@ -100,6 +105,28 @@ fn masked_column_that_is_renamed_does_not_go_out_in_the_clear() {
         records.last().unwrap().value_json()["full_name"] == "someone"
     });
     assert_nowhere(&scenario, &relay, &["Adaeze"]);
+}
+
+#[test]
+fn commands_know_the_names_that_a_masked_table_and_column_have_had() {
+    let sql = format!("{PEOPLE} INSERT INTO people VALUES ('{EMAIL}', 'Adaeze', 41)");
+    let rule =
+        json!({"match": ["people"], "optional": true, "mask": {"email": "hash", "name": "redact"}});
+    let scenario = shaped(&["/public\\.p.*/"], &sql, json!([rule]));
+    let _relay = scenario.set("tables.mask_key", "Jefe").start();
+    in_order(&scenario, "people", 1);
+    scenario.db.execute(
+        "ALTER TABLE people RENAME name TO full_name; ALTER TABLE people RENAME TO persons",
+    );
+    in_order(&scenario, "persons", 1);
+    let shown = scenario.run(&["preview"]).success().stdout;
+    assert!(
+        shown.contains(HASHED) && !shown.contains(EMAIL) && !shown.contains("Adaeze"),
+        "{shown}"
+    );
+    wait_until("the audit to find the row", || {
+        scenario.run(&["audit", "--json"]).json()["tables"][0]["counts"]["published"] == 1
+    });
 }
 
 #[test]
@@ -132,6 +159,8 @@ fn rule_that_cannot_apply_is_refused_with_the_near_match() {
     for (rules, words) in [
         (json!([{"match": ["peple"], "mask": {"name": "redact"}}]), &["peple", "did you mean"][..]),
         (of_people("mask", json!({"nmae": "redact"})), &["nmae", "did you mean", "name"]),
+        (of_people("mask", json!({"/public\\.people\\.nmae/": "redact"})), &["public.people.name"]),
+        (of_people("mask", json!({"/name/": "redact"})), &["all of schema.table.column"]),
         (of_people("rename", json!({"nmae": "x"})), &["nmae", "did you mean"]),
         (of_people("rename", json!({"name": "age"})), &["both age"]),
         (of_people("mask", json!({"age": "truncate:1"})), &["int4", "text and bytea"]),

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
-use super::{pairs, shaped};
+use super::{assert_refused, pairs, shaped};
 use crate::harness::*;
+use crate::tables::fixtures::{topic_of, wait_for_ids};
 
 const SHARDS: &str = "
     CREATE TABLE orders_1 (id int PRIMARY KEY); CREATE TABLE orders_2 (LIKE orders_1 INCLUDING ALL);
@@ -54,4 +55,20 @@ fn placeholders_name_a_topic_in_avro_and_unique_keys_stay_as_they_are() {
     assert_eq!(seen, [r#"[{"id":1},"orders_1"]"#, r#"[{"id":2},"orders_2"]"#]);
     assert_eq!(records[0].schema_id(), records[1].schema_id());
     scenario.run(&["audit"]).success();
+}
+
+#[test]
+fn repair_of_a_table_leaves_the_keys_of_one_that_is_routed_into_its_topic() {
+    let sql = format!("{SHARDS} INSERT INTO orders_2 VALUES (7)");
+    let scenario = shaped(&["orders_1", "orders_2"], &sql, json!([]));
+    let topic = topic_of(&scenario, "orders_1");
+    let rule = json!({"match": ["orders_2"], "topic": topic, "unique_keys": true});
+    let _relay = scenario.set("tables.rules", json!([rule])).start();
+    wait_for_ids(&scenario, "orders_1", &[1, 7]);
+    scenario.db.execute("TRUNCATE orders_1");
+    scenario.run(&["audit", "--repair", "--table", "orders_1"]).success();
+    wait_for_ids(&scenario, "orders_1", &[7]);
+
+    let rule = json!({"match": ["orders_1", "orders_2"], "topic": topic, "key": {"extract": "id"}});
+    assert_refused(&scenario, json!([rule]), &["takes __table out of its key", "unique_keys"]);
 }
