@@ -3,10 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantArray;
+
 use super::output;
 use crate::config::DEFAULT_FILE;
 use crate::model::{Fault, printable};
-use crate::scaffold::{self, Request};
+use crate::scaffold::{self, Framework, Request};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,9 +19,12 @@ pub struct Args {
     /// Generate the configuration from this database. It is only read, and no password is saved
     #[arg(long, value_name = "URL")]
     database: Option<String>,
-    /// The outbox table [default: the one with "outbox" in its name, or public.outbox]
+    /// The outbox table, or a /pattern/ [default: the one with "outbox" in its name, a framework's, or public.outbox]
     #[arg(long)]
     table: Option<String>,
+    /// The framework that writes the outbox [default: recognised from its table]
+    #[arg(long, value_name = "NAME", value_parser = framework_parser())]
+    framework: Option<Framework>,
     /// The relay's name [default: the database's, or my-service]
     #[arg(long)]
     name: Option<String>,
@@ -36,12 +42,16 @@ pub struct Args {
     force: bool,
 }
 
+fn framework_parser() -> impl TypedValueParser<Value = Framework> {
+    PossibleValuesParser::new(Framework::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse::<Framework>())
+}
+
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
-    let Args { folder, database, table, name, brokers, registry, dry_run, force } = args;
+    let Args { folder, database, table, framework, name, brokers, registry, dry_run, force } = args;
     let configuration =
         folder.unwrap_or_default().join(config_file.unwrap_or(Path::new(DEFAULT_FILE)));
     let folder = configuration.parent().unwrap_or(Path::new(""));
-    let scaffold = scaffold::plan(&Request { database, table, name, brokers, registry }).await?;
+    let scaffold = scaffold::plan(&Request { database, table, framework, name, brokers, registry }).await?;
     let mut files = vec![(configuration.clone(), scaffold.configuration)];
     files.extend(scaffold.files.into_iter().map(|(path, text)| (folder.join(path), text)));
 

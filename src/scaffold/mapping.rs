@@ -1,9 +1,8 @@
 //! Guesses the role of each column in an existing outbox table.
 
-use super::survey::{Column, Table};
-use crate::codec;
+use super::section::{Section, placeholder};
+use super::survey::{Column, Table, plain};
 use crate::config::Format;
-use crate::config::spelling::identifier;
 use crate::model::{Fault, printable};
 
 const JSON: &[&str] = &["json", "jsonb"];
@@ -59,105 +58,55 @@ const ROLES: [(Role, &[&str], &[&str]); 11] = [
 /// Allows one typo in a name of ordinary length. "aggregateid" and "aggregatetype" differ by more.
 const MIN_SIMILARITY: f64 = 0.85;
 
-pub struct OutboxMapping {
-    pub topic: String,
-    /// The keys of `outbox.columns` and their columns. `None` is written as `false`.
-    pub columns: Vec<(&'static str, Option<String>)>,
-    /// Items of `outbox.headers`, where the default would miss a column.
-    pub headers: Option<Vec<String>>,
-    pub has_rows: bool,
-    pub format: Format,
+pub fn has_payload(table: &Table) -> bool {
+    assignments(&table.columns).iter().any(|(role, _)| *role == Role::Payload)
 }
 
-impl OutboxMapping {
-    /// The mapping for the table in the bundled migration, which the defaults match.
-    pub fn recommended() -> OutboxMapping {
-        let topic = "outbox.event.{aggregatetype}".into();
-        OutboxMapping {
-            topic,
-            columns: Vec::new(),
-            headers: None,
-            has_rows: false,
-            format: Format::Avro,
+/// The section for `table`, whose `outbox.table` is `selector`, and the format that suits it.
+pub fn guess(table: &Table, selector: String, relay_name: &str) -> Result<(Section, Format), Fault> {
+    let assignments = assignments(&table.columns);
+    let column =
+        |role| assignments.iter().find(|(assigned, _)| *assigned == role).map(|(_, found)| *found);
+    let name = |role| column(role).map(|found| found.name.as_str());
+    let Some(payload) = column(Role::Payload) else {
+        let table = printable(&table.name.to_string());
+        return Err(Fault::config(format!("no column of {table} looks like a payload")).fix(
+            "choose another table with --table; or leave --database out, and then set \
+             outbox.columns.payload",
+        ));
+    };
+
+    let topic = match (name(Role::Topic), name(Role::AggregateType)) {
+        (Some(topic), _) => placeholder(topic),
+        (None, Some(aggregate)) => format!("outbox.event.{}", placeholder(aggregate)),
+        (None, None) => format!("outbox.event.{relay_name}"),
+    };
+    let mut section = (Section::new(selector, &topic).column("id", name(Role::Id)))
+        .column("key", name(Role::Key))
+        .column("type", name(Role::Type))
+        .column("payload", name(Role::Payload));
+    // Write `false` for an unsuitable column with the default name, or it would be used.
+    for (key, role) in [("headers", Role::Headers), ("created_at", Role::CreatedAt)] {
+        if name(role).is_some() || table.columns.iter().any(|column| column.name == key) {
+            section = section.column(key, name(role));
         }
     }
-
-    pub fn for_table(table: &Table, relay_name: &str) -> Result<OutboxMapping, Fault> {
-        let assignments = assignments(&table.columns);
-        let column = |role| {
-            assignments.iter().find(|(assigned, _)| *assigned == role).map(|(_, found)| *found)
-        };
-        let name = |role| column(role).map(|found| found.name.clone());
-        let Some(payload) = column(Role::Payload) else {
-            let table = printable(&table.name.to_string());
-            return Err(Fault::config(format!("no column of {table} looks like a payload")).fix(
-                "choose another table with --table; or leave --database out, and then set \
-                 outbox.columns.payload",
-            ));
-        };
-
-        let mut columns = vec![
-            ("id", name(Role::Id)),
-            ("key", name(Role::Key)),
-            ("type", name(Role::Type)),
-            ("payload", name(Role::Payload)),
-        ];
-        // Write `false` for an unsuitable column with the default name, or it would be used.
-        for (key, role) in [("headers", Role::Headers), ("created_at", Role::CreatedAt)] {
-            if name(role).is_some() || table.columns.iter().any(|column| column.name == key) {
-                columns.push((key, name(role)));
-            }
-        }
-        let headers: Vec<_> = assignments
-            .iter()
-            .filter_map(|(role, column)| match role {
-                Role::Type => Some((&column.name, "type")),
-                Role::Header(header) => Some((&column.name, *header)),
-                _ => None,
-            })
-            .collect();
-        let item = |(column, header): &(&String, &str)| format!("{}:{header}", identifier(column));
-        Ok(OutboxMapping {
-            topic: match (name(Role::Topic), name(Role::AggregateType)) {
-                (Some(topic), _) => format!("{{{}}}", identifier(&topic)),
-                (None, Some(aggregate)) => format!("outbox.event.{{{}}}", identifier(&aggregate)),
-                (None, None) => format!("outbox.event.{relay_name}"),
-            },
-            columns,
-            headers: (headers.iter().any(|(column, header)| column != header))
-                .then(|| headers.iter().map(item).collect()),
-            has_rows: false,
-            format: match (payload.type_name.as_str(), column(Role::Type)) {
-                ("bytea", _) => Format::Raw,
-                (_, Some(_)) => Format::Avro,
-                ("json" | "jsonb", None) => Format::Json,
-                (_, None) => Format::Raw,
-            },
-        })
+    let headers = Vec::from_iter(assignments.iter().filter_map(|(role, column)| match role {
+        Role::Type => Some((column.name.as_str(), "type")),
+        Role::Header(header) => Some((column.name.as_str(), *header)),
+        _ => None,
+    }));
+    // The default finds the columns that are named as their headers.
+    if headers.iter().any(|(column, header)| column != header) {
+        section = section.headers(headers);
     }
-
-    /// Adjusts the settings for a table that already has rows, and returns notes for the user.
-    pub fn adjust_for_existing_rows(&mut self) -> Vec<String> {
-        self.has_rows = true;
-        let mut notes = vec![
-            "The table has rows, and the first start will publish them. If another relay already \
-             has, set outbox.existing_rows = \"skip\"."
-                .to_owned(),
-        ];
-        if self.format == Format::Avro {
-            self.format = Format::AvroWrapped;
-            notes.push(
-                "Its events have no Avro schemas yet, so they are wrapped as they are. Once \
-                 schemas/ describes them, set encoding.format = \"avro\"."
-                    .into(),
-            );
-        }
-        notes
-    }
-
-    pub fn uses_schemas(&self) -> bool {
-        codec::of(self.format).uses_registry()
-    }
+    let format = match (payload.type_name.as_str(), column(Role::Type)) {
+        ("bytea", _) => Format::Raw,
+        (_, Some(_)) => Format::Avro,
+        ("json" | "jsonb", None) => Format::Json,
+        (_, None) => Format::Raw,
+    };
+    Ok((section, format))
 }
 
 /// Assigns at most one column to each role, and at most one role to each column.
@@ -192,8 +141,7 @@ impl MatchPass {
         let named = |min_similarity: f64| {
             names.iter().find_map(|name| {
                 free.iter().copied().find(|column| {
-                    let plain = column.name.to_lowercase().replace(['_', '-', ' '], "");
-                    strsim::normalized_damerau_levenshtein(&plain, name) >= min_similarity
+                    strsim::normalized_damerau_levenshtein(&plain(&column.name), name) >= min_similarity
                 })
             })
         };

@@ -1,19 +1,26 @@
-//! Read-only queries that find an existing outbox table and its columns.
+//! Read-only queries about a database and its tables.
 
+use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Row;
 
-use crate::model::{Fault, TableName, printable};
-use crate::postgres::{Database, Params};
+use crate::model::{Fault, TableName};
+use crate::postgres::Database;
 
 pub struct Survey {
     pub database: String,
     pub has_logical_wal: bool,
-    pub table: Option<Table>,
+    /// PostgreSQL's major version.
+    pub version: i32,
+    pub tables: Vec<Table>,
 }
 
 pub struct Table {
     pub name: TableName,
     pub columns: Vec<Column>,
+    pub is_partition: bool,
+    /// The start of one row's `payload`. Only read where it tells two kinds of table apart.
+    pub sample: Option<String>,
+    pub has_rows: bool,
 }
 
 pub struct Column {
@@ -23,57 +30,79 @@ pub struct Column {
     pub is_primary_key: bool,
 }
 
-/// Looks for `wanted`, or else for the only table with "outbox" in its name.
-pub async fn take(database: &Database, wanted: Option<&TableName>) -> Result<Survey, Fault> {
-    let about = "SELECT current_database()::text, current_setting('wal_level') = 'logical'";
-    let about = query(database, about, &[]).await?;
-    let tables = "SELECT c.oid, n.nspname::text, c.relname::text
-                  FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-                  WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
-                    AND CASE WHEN $1::text IS NULL
-                             THEN c.relname ILIKE '%outbox%' AND NOT c.relispartition
-                             ELSE n.nspname = $1 AND c.relname = $2::text END
-                  ORDER BY 2, 3 LIMIT 20";
-    let (schema, name) = (wanted.map(|table| &table.schema), wanted.map(|table| &table.name));
-    let mut found: Vec<(u32, TableName)> = query(database, tables, &[&schema, &name])
-        .await?
-        .iter()
-        .map(|row| (row.get(0), TableName { schema: row.get(1), name: row.get(2) }))
-        .collect();
-    if found.len() > 1 {
-        let names: Vec<_> = found.iter().map(|(_, table)| table.to_string()).collect();
-        let names = printable(&names.join(", "));
-        return Err(Fault::config(format!("several tables could be the outbox: {names}"))
-            .fix("choose one with --table"));
+impl Table {
+    pub fn new(name: TableName, columns: Vec<Column>) -> Table {
+        Table { name, columns, is_partition: false, sample: None, has_rows: false }
     }
-    let table = match found.pop() {
-        Some((oid, name)) => Some(Table { name, columns: columns(database, oid).await? }),
-        None => None,
+
+    /// The column with this name under any naming convention, as `MessageId` or `message_id`.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        let wanted = plain(name);
+        self.columns.iter().find(|column| plain(&column.name) == wanted)
+    }
+}
+
+/// A name in lower case, without separators.
+pub fn plain(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-', ' '], "")
+}
+
+pub async fn take(database: &Database) -> Result<Survey, Fault> {
+    let about = "SELECT current_database()::text, current_setting('wal_level') = 'logical',
+                        current_setting('server_version_num')::int / 10000";
+    let about = query(database, about).await?;
+    // Generated columns are left out, because the WAL's rows do not have them.
+    let tables = "SELECT n.nspname::text, c.relname::text, c.relispartition, columns.*
+                  FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
+                      SELECT array_agg(a.attname::text ORDER BY a.attnum),
+                          array_agg(coalesce(base.typname, t.typname)::text ORDER BY a.attnum),
+                          array_agg(EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid
+                              AND contype = 'p' AND conkey = ARRAY[a.attnum]) ORDER BY a.attnum)
+                      FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+                      LEFT JOIN pg_type base ON base.oid = t.typbasetype
+                      WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+                        AND a.attgenerated = '') columns
+                  WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't'
+                    AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+                  ORDER BY 1, 2";
+    Ok(Survey {
+        database: about[0].get(0),
+        has_logical_wal: about[0].get(1),
+        version: about[0].get(2),
+        tables: query(database, tables).await?.iter().map(table).collect(),
+    })
+}
+
+fn table(row: &Row) -> Table {
+    let texts = |index| row.get::<_, Option<Vec<String>>>(index).unwrap_or_default();
+    let keys = row.get::<_, Option<Vec<bool>>>(5).unwrap_or_default();
+    let columns = (texts(3).into_iter().zip(texts(4)).zip(keys))
+        .map(|((name, type_name), is_primary_key)| Column { name, type_name, is_primary_key });
+    let name = TableName { schema: row.get(0), name: row.get(1) };
+    Table { is_partition: row.get(2), ..Table::new(name, columns.collect()) }
+}
+
+/// Sets the table's `has_rows`, and its `sample` if that is wanted.
+pub async fn read_first_row(
+    database: &Database,
+    table: &mut Table,
+    wants_sample: bool,
+) -> Result<(), Fault> {
+    let sample = match table.column("payload").filter(|_| wants_sample) {
+        Some(it) if it.type_name == "bytea" => {
+            format!("encode({}, 'escape')", escape_identifier(&it.name))
+        }
+        Some(it) => escape_identifier(&it.name),
+        None => "NULL".into(),
     };
-    Ok(Survey { database: about[0].get(0), has_logical_wal: about[0].get(1), table })
+    let statement = format!("SELECT left({sample}::text, 65536) FROM {} LIMIT 1", table.name.quoted());
+    let row = query(database, &statement).await?.pop();
+    (table.has_rows, table.sample) = (row.is_some(), row.and_then(|row| row.get(0)));
+    Ok(())
 }
 
-/// Generated columns are left out, because the WAL's rows do not have them.
-async fn columns(database: &Database, table: u32) -> Result<Vec<Column>, Fault> {
-    let columns = "SELECT a.attname::text, coalesce(base.typname, t.typname)::text,
-                          EXISTS (SELECT FROM pg_constraint WHERE conrelid = a.attrelid
-                                  AND contype = 'p' AND conkey = ARRAY[a.attnum])
-                   FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-                   LEFT JOIN pg_type base ON base.oid = t.typbasetype
-                   WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped
-                     AND a.attgenerated = ''
-                   ORDER BY a.attnum";
-    let column =
-        |row: &Row| Column { name: row.get(0), type_name: row.get(1), is_primary_key: row.get(2) };
-    Ok(query(database, columns, &[&table]).await?.iter().map(column).collect())
-}
-
-pub async fn has_rows(database: &Database, table: &TableName) -> Result<bool, Fault> {
-    Ok(!query(database, &format!("SELECT FROM {} LIMIT 1", table.quoted()), &[]).await?.is_empty())
-}
-
-async fn query(database: &Database, text: &str, values: &Params<'_>) -> Result<Vec<Row>, Fault> {
-    database.query("look at the database", text, values).await.map_err(|fault| {
+async fn query(database: &Database, text: &str) -> Result<Vec<Row>, Fault> {
+    database.query("look at the database", text, &[]).await.map_err(|fault| {
         fault.fix("use a role that may read the outbox table, or leave --database out")
     })
 }

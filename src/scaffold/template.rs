@@ -1,23 +1,25 @@
 //! The text of a new configuration file.
 
-use super::mapping::OutboxMapping;
+use super::section::Section;
 use crate::config::Format;
-use crate::config::spelling::{identifier, quoted};
+use crate::config::spelling::quoted;
+
+const COMMENT_WIDTH: usize = 100;
 
 pub struct Draft {
     pub name: String,
     pub url: String,
-    pub table: String,
     pub brokers: String,
-    pub registry: String,
-    pub mapping: OutboxMapping,
+    pub registry: Option<String>,
+    pub outboxes: Vec<Section>,
+    pub format: Format,
+    /// What the outboxes' records cannot keep. Written as comments.
+    pub limits: Vec<String>,
 }
 
 impl Draft {
     pub fn render(&self) -> String {
-        let Draft { name, url, table, brokers, registry, mapping } = self;
-        let [name, url, table, brokers, registry, topic] =
-            [name, url, table, brokers, registry, &mapping.topic].map(|text| quoted(text));
+        let [name, url, brokers] = [&self.name, &self.url, &self.brokers].map(|text| quoted(text));
         let mut text = format!(
             "# A variable such as POSTRIDER_POSTGRES__URL overrides any key here.\n\
              \n\
@@ -26,30 +28,16 @@ impl Draft {
              \n\
              [postgres]\n\
              # The password goes in POSTRIDER_POSTGRES__PASSWORD, or in a file named by password_file.\n\
-             url = {url}\n\
-             \n\
-             [outbox]\n\
-             table = {table}\n\
-             topic = {topic}\n"
+             url = {url}\n"
         );
-        if let Some(headers) = &mapping.headers {
-            let items: Vec<_> = headers.iter().map(|item| quoted(item)).collect();
-            text += &format!("headers = [{}]\n", items.join(", "));
-        }
-        if mapping.has_rows {
-            text += "# For the first start. Or \"skip\", if these rows have been published.\n\
-                     existing_rows = \"publish\"\n";
-        }
-        if !mapping.columns.is_empty() {
-            text += "\n[outbox.columns]\n";
-        }
-        for (key, column) in &mapping.columns {
-            let value = column.as_ref().map_or("false".into(), |name| quoted(&identifier(name)));
-            text += &format!("{key} = {value}\n");
-        }
+        text.extend(self.limits.iter().map(|limit| comment(limit)));
+        text.extend(self.outboxes.iter().map(|it| it.render(self.outboxes.len() == 1)));
         text += &format!("\n[kafka]\nbrokers = {brokers}\n\n[kafka.topics]\ncreate = true\n");
-        text += &format!("\n[registry]\nurl = {registry}\n\n[encoding]\n");
-        text + match mapping.format {
+        if let Some(registry) = &self.registry {
+            text += &format!("\n[registry]\nurl = {}\n", quoted(registry));
+        }
+        text += "\n[encoding]\n";
+        text + match self.format {
             Format::Avro => "schemas = \"schemas\"\n",
             Format::AvroWrapped => {
                 "# Change to \"avro\" once each event type has its schema.\n\
@@ -60,4 +48,15 @@ impl Draft {
             Format::Raw => "format = \"raw\"\n",
         }
     }
+}
+
+fn comment(paragraph: &str) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    for word in paragraph.split_whitespace() {
+        match lines.last_mut().filter(|line| line.len() + word.len() < COMMENT_WIDTH) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(format!("# {word}")),
+        }
+    }
+    format!("\n{}\n", lines.join("\n"))
 }
