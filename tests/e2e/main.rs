@@ -14,6 +14,7 @@ mod letters;
 mod manual;
 mod migrations;
 mod moving;
+mod outboxes;
 mod relaying;
 mod routing;
 mod schemas;

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::harness::{Folder, Output, Port, Record, Relay, Scenario, literal, order};
 
 /// Runs `init` for the scenario's servers, into its folder `new`.
-fn init(scenario: &Scenario, more: &[&str]) -> Output {
+pub fn init(scenario: &Scenario, more: &[&str]) -> Output {
     let (url, brokers, registry) =
         (scenario.db.url(), scenario.kafka.brokers(), scenario.registry.url());
     let servers =
@@ -15,13 +15,13 @@ fn init(scenario: &Scenario, more: &[&str]) -> Output {
     scenario.run(&[&servers, more].concat())
 }
 
-fn without_outbox() -> Scenario {
+pub fn without_outbox() -> Scenario {
     let scenario = Scenario::new();
     scenario.db.execute("DROP TABLE outbox");
     scenario
 }
 
-fn start(scenario: &Scenario) -> Relay {
+pub fn start(scenario: &Scenario) -> Relay {
     let mut command = scenario.command(&["run", "--config", "new/postrider.toml"]);
     let relay =
         Relay::spawn(command.env("POSTRIDER_POSTGRES__PASSWORD", scenario.postgres.password()));
@@ -30,12 +30,12 @@ fn start(scenario: &Scenario) -> Relay {
 }
 
 /// Waits for the relay to create `topic`, and returns the topic's first record.
-fn first_record(scenario: &Scenario, relay: &Relay, topic: &str) -> Record {
+pub fn first_record(scenario: &Scenario, relay: &Relay, topic: &str) -> Record {
     relay.wait_until("the topic", || scenario.kafka.topics().iter().any(|name| name == topic));
     scenario.kafka.wait_for_records(topic, 1).remove(0)
 }
 
-fn read(folder: &Folder, path: &str) -> String {
+pub fn read(folder: &Folder, path: &str) -> String {
     fs::read_to_string(folder.join(path)).unwrap()
 }
 

@@ -1,7 +1,7 @@
 //! Configuration, logins and the schemas of outbox tables.
 
 mod configuration;
-mod init;
+pub mod init;
 mod logins;
 mod proxies;
 mod tables;

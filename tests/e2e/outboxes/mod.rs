@@ -1,0 +1,11 @@
+//! Shaping an outbox's records, and the outboxes of frameworks.
+
+mod cloudevents;
+mod filters;
+mod fixtures;
+mod frameworks;
+mod headers;
+mod members;
+mod patterns;
+mod recognition;
+mod refusals;
