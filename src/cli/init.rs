@@ -43,7 +43,8 @@ pub struct Args {
 }
 
 fn framework_parser() -> impl TypedValueParser<Value = Framework> {
-    PossibleValuesParser::new(Framework::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse::<Framework>())
+    PossibleValuesParser::new(Framework::VARIANTS.iter().map(<&str>::from))
+        .try_map(|name| name.parse::<Framework>())
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
@@ -51,7 +52,8 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let configuration =
         folder.unwrap_or_default().join(config_file.unwrap_or(Path::new(DEFAULT_FILE)));
     let folder = configuration.parent().unwrap_or(Path::new(""));
-    let scaffold = scaffold::plan(&Request { database, table, framework, name, brokers, registry }).await?;
+    let scaffold =
+        scaffold::plan(&Request { database, table, framework, name, brokers, registry }).await?;
     let mut files = vec![(configuration.clone(), scaffold.configuration)];
     files.extend(scaffold.files.into_iter().map(|(path, text)| (folder.join(path), text)));
 

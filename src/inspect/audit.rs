@@ -140,7 +140,7 @@ async fn audit_outboxes(
         report.is_relay_behind = !source_state.is_passed;
         let mut auditor = Auditor { config, scope, source_state, kafka, progress, report };
         for (index, (condition, table)) in tables.iter().enumerate() {
-            auditor.audit_table(index, table, condition).await?;
+            auditor.audit_table(index, table, condition).await.map_err(|it| table.explain(it))?;
         }
         Ok::<_, Fault>(())
     };

@@ -97,7 +97,7 @@ impl<'a> Tracer<'a> {
                 selection.resolve(&source_state.database, table).await?.condition(table)?;
             source_state.rows(table, &condition, rest).await?.try_collect().await
         };
-        let rows = rows.await;
+        let rows = rows.await.map_err(|fault| table.explain(fault));
         self.unless_postgres_fails(rows).unwrap_or_default()
     }
 
@@ -239,7 +239,8 @@ impl<'a> Tracer<'a> {
             trace.dead_letter = self.letter(id, None).await;
         }
         let outboxes = &self.config.outboxes;
-        let has_ids = outboxes.iter().all(|it| it.columns.id.is_some())
+        // The search for a row does not see those that a filter leaves out.
+        let has_ids = outboxes.iter().all(|it| it.columns.id.is_some() && it.filter.is_none())
             && self.config.table_outboxes().next().is_some();
         let format = outboxes.first().map_or(KeyFormat::Text, |it| it.encoding.key_format);
         // Only under these conditions does a key's text determine its partition.

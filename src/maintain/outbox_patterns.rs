@@ -35,7 +35,7 @@ pub async fn follow_patterns(
         }
     };
     loop {
-        tracing::info!("outbox.table matches {} tables", matched.outboxes.len());
+        tracing::info!("tables that outbox.table matches: {}", matched.outboxes.len());
         let (own, (end, ends)) = (config.with_outboxes(matched.outboxes), watch::channel(false));
         let mut relaying = std::pin::pin!(relay(&own, ends));
         let next = tokio::select! {

@@ -98,7 +98,9 @@ impl<'a> Resender<'a> {
         for id in selection.ids.iter().flatten() {
             let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
             if self.count(&self.conditions_for(&alone).await?).await? == 0 {
-                return Err(Fault::failed(format!("no row has the id {id}"))
+                let has_filter = self.tables.iter().any(|table| table.outbox.filter.is_some());
+                let which = if has_filter { " that meets outbox.where" } else { "" };
+                return Err(Fault::failed(format!("no row{which} has the id {id}"))
                     .why("Nothing was sent.")
                     .fix("`postrider trace` looks for it elsewhere"));
             }
@@ -130,9 +132,10 @@ impl<'a> Resender<'a> {
     pub async fn count(&self, selected: &SelectedRows) -> Result<i64, Fault> {
         let mut rows = 0;
         for (index, condition) in &selected.0 {
-            let statement =
-                format!("SELECT count(*) FROM {} WHERE {condition}", self.tables[*index].source());
-            rows += self.database.query_value::<i64>("count the rows", &statement, &[]).await?;
+            let table = &self.tables[*index];
+            let statement = format!("SELECT count(*) FROM {} WHERE {condition}", table.source());
+            let count = self.database.query_value::<i64>("count the rows", &statement, &[]).await;
+            rows += count.map_err(|fault| table.explain(fault))?;
         }
         Ok(rows)
     }

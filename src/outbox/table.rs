@@ -163,6 +163,18 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// Adds the likely cause to a query's failure, if the query had to find members in JSON.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        let columns = &self.outbox.columns;
+        let member =
+            columns.derived.iter().find(|it| matches!(it.from, DerivedFrom::Member { .. }));
+        let Some(member) = member.filter(|_| fault.is_data_exception()) else { return fault };
+        let (table, column) = (self.name(), columns.source_of(&member.name));
+        fault
+            .why(format!("A row of {table} has JSON that PostgreSQL cannot read, in {column} or another column with members."))
+            .fix("correct or delete that row; `postrider dlq list --kind invalid-json` may show which it is")
+    }
+
     /// Fails unless an id column is configured. Without one, a row cannot be matched to its record.
     pub fn require_id(&self, command: &str) -> Result<(), Fault> {
         if self.outbox.columns.id.is_some() {
@@ -193,17 +205,7 @@ fn derived_sql(from: &DerivedFrom, relation: &Relation, version: i32) -> Option<
         DerivedFrom::Member { column, paths, decode } => (column, paths, decode),
     };
     let column = relation.columns.iter().find(|it| it.name == *column)?;
-    let own = format!("{ROW}.{}", escape_identifier(&column.name));
-    let text = if column.type_oid == Type::BYTEA.oid() {
-        format!("convert_from({own}, 'UTF8')")
-    } else {
-        format!("{own}::text")
-    };
-    let document = match version {
-        _ if column.is_json() => own,
-        IS_JSON_SINCE_VERSION.. => format!("CASE WHEN {own} IS JSON THEN {text}::json END"),
-        _ => format!("{text}::json"),
-    };
+    let document = document_sql(column, version);
     let member = |path: &Vec<String>| {
         let path = format!(
             "ARRAY[{}]",
@@ -215,4 +217,33 @@ fn derived_sql(from: &DerivedFrom, relation: &Relation, version: i32) -> Option<
         }
     };
     Some(format!("coalesce({})", Vec::from_iter(paths.iter().map(member)).join(", ")))
+}
+
+/// SQL for a column as JSON. It is NULL where the column is not JSON, as far as SQL can tell that
+/// without an error: before version 16, only by its outer brackets.
+fn document_sql(column: &RelationColumn, version: i32) -> String {
+    let own = format!("{ROW}.{}", escape_identifier(&column.name));
+    let (text, outline) = match Type::from_oid(column.type_oid) {
+        Some(Type::JSONB) => return own,
+        Some(Type::BYTEA) => {
+            (format!("convert_from({own}, 'UTF8')"), format!("encode({own}, 'escape')"))
+        }
+        _ => (format!("{own}::text"), format!("{own}::text")),
+    };
+    // The operators of `json` fail on a zero character anywhere in the document.
+    let [zero, unescaped_zero, replacement] =
+        [r"\u0000", r"(?<!\\)((?:\\\\)*)\\u0000", r"\1\\ufffd"].map(escape_literal);
+    let json = format!(
+        "(CASE WHEN strpos({text}, {zero}) = 0 THEN {text}
+          ELSE regexp_replace({text}, {unescaped_zero}, {replacement}, 'g') END)::json"
+    );
+    let trimmed = format!(r"btrim({outline}, E' \t\r\n')");
+    let has_brackets = format!("left({trimmed}, 1) || right({trimmed}, 1) IN ('{{}}', '[]')");
+    match version {
+        _ if column.is_json() => json,
+        IS_JSON_SINCE_VERSION.. => {
+            format!("CASE WHEN {has_brackets} THEN CASE WHEN {text} IS JSON THEN {json} END END")
+        }
+        _ => format!("CASE WHEN {has_brackets} THEN {json} END"),
+    }
 }

@@ -130,7 +130,19 @@ impl Layout {
     }
 
     pub fn for_messages(index: usize, outbox: &Outbox) -> Layout {
+        Layout::for_corrected_message(index, outbox, |_| false)
+    }
+
+    /// A derived column that `is_corrected` counts as one of the message's own.
+    pub fn for_corrected_message(
+        index: usize,
+        outbox: &Outbox,
+        is_corrected: impl Fn(&str) -> bool,
+    ) -> Layout {
         let mut names = used_columns(outbox);
+        names.extend(
+            outbox.columns.derived.iter().map(|it| &*it.name).filter(|it| is_corrected(it)),
+        );
         names.sort_unstable();
         names.dedup();
         let columns = names.into_iter().map(|name| RelationColumn::new(name, TEXT));

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use tokio_postgres::types::Type;
 
 use super::exclusions::withheld_from_stored;
+use super::layout::Layout;
 use super::letter_payload::OutboxColumns;
 use super::message::MessageRow;
 use super::planned_row::{Content, PlannedRow, ReservedTopics};
@@ -101,8 +102,10 @@ impl StoredRow {
         letter: &StoredLetter,
     ) -> StoredRow {
         let content = letter.payload.clone().unwrap_or_default();
+        let layout =
+            Layout::for_corrected_message(index, outbox, |it| letter.columns.contains_key(it));
         StoredRow {
-            plan: Rc::new(TablePlan::for_messages(index, outbox)),
+            plan: Rc::new(TablePlan::of_layout(outbox, layout)),
             values: Values::Message { content, corrections: letter.columns.clone() },
             // An id that is a member of the message may have been corrected.
             id: outbox.columns.id.is_none().then(|| letter.event_id.clone()),

@@ -57,7 +57,7 @@ impl TablePlan {
         TablePlan::of_layout(outbox, Layout::for_messages(index, outbox))
     }
 
-    fn of_layout(outbox: &Outbox, layout: Layout) -> TablePlan {
+    pub(super) fn of_layout(outbox: &Outbox, layout: Layout) -> TablePlan {
         let stream = StreamColumns { width: layout.own_columns().len(), ..Default::default() };
         let table =
             if outbox.table_pattern.is_some() { &layout.relation.table } else { &outbox.table }

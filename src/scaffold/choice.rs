@@ -21,10 +21,13 @@ pub fn choose(
     framework: Option<Framework>,
 ) -> Result<Choice, Fault> {
     if let Some(wanted) = wanted {
-        tables.retain(|it| it.name == wanted.table || !it.is_partition && wanted.matches_table(&it.name));
+        tables.retain(|it| {
+            it.name == wanted.table || !it.is_partition && wanted.matches_table(&it.name)
+        });
         let framework = framework.or_else(|| tables.iter().find_map(Framework::of));
         // A pattern may also match tables that are no outboxes, which the relay leaves out.
-        let fits = |it: &Table| framework.map_or_else(|| mapping::has_payload(it), |known| known.fits(it));
+        let fits =
+            |it: &Table| framework.map_or_else(|| mapping::has_payload(it), |known| known.fits(it));
         if tables.iter().any(fits) {
             tables.retain(fits);
         }
@@ -36,7 +39,9 @@ pub fn choose(
     let is_own = |it: &Table| is_named(it) && !is_known(it) && mapping::has_payload(it);
     match framework {
         Some(framework) => tables.retain(|it| framework.fits(it)),
-        None if tables.iter().any(is_own) || !tables.iter().any(is_known) => tables.retain(is_named),
+        None if tables.iter().any(is_own) || !tables.iter().any(is_known) => {
+            tables.retain(is_named)
+        }
         None => tables.retain(is_known),
     }
     let framework_of = |it: &Table| framework.or_else(|| Framework::of(it));

@@ -63,7 +63,11 @@ pub fn has_payload(table: &Table) -> bool {
 }
 
 /// The section for `table`, whose `outbox.table` is `selector`, and the format that suits it.
-pub fn guess(table: &Table, selector: String, relay_name: &str) -> Result<(Section, Format), Fault> {
+pub fn guess(
+    table: &Table,
+    selector: String,
+    relay_name: &str,
+) -> Result<(Section, Format), Fault> {
     let assignments = assignments(&table.columns);
     let column =
         |role| assignments.iter().find(|(assigned, _)| *assigned == role).map(|(_, found)| *found);
@@ -141,7 +145,8 @@ impl MatchPass {
         let named = |min_similarity: f64| {
             names.iter().find_map(|name| {
                 free.iter().copied().find(|column| {
-                    strsim::normalized_damerau_levenshtein(&plain(&column.name), name) >= min_similarity
+                    strsim::normalized_damerau_levenshtein(&plain(&column.name), name)
+                        >= min_similarity
                 })
             })
         };

@@ -60,7 +60,8 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
     let outbox = &asked.outboxes[0];
     let wanted = request.table.as_ref().map(|_| outbox);
     let pattern = outbox.table_pattern.as_ref().map(|_| table.as_str());
-    let (mut choice, mut version) = (Choice { framework: request.framework, tables: Vec::new() }, None);
+    let (mut choice, mut version) =
+        (Choice { framework: request.framework, tables: Vec::new() }, None);
 
     if request.database.is_some() {
         let database = Database::connect(&Connector::new(&asked.postgres, &asked.name)?).await?;
@@ -72,7 +73,8 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
         if !survey.has_logical_wal {
             notes.push("Run ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL.".into());
         }
-        (choice, version) = (choice::choose(survey.tables, wanted, request.framework)?, Some(survey.version));
+        (choice, version) =
+            (choice::choose(survey.tables, wanted, request.framework)?, Some(survey.version));
         let wants_sample = choice.framework == Some(Framework::Watermill);
         for table in &mut choice.tables {
             survey::read_first_row(&database, table, wants_sample).await?;
@@ -104,7 +106,8 @@ pub async fn plan(request: &Request) -> Result<Scaffold, Fault> {
             draft.outboxes[0].table = selector(&outbox.table);
             if pattern.is_none() {
                 files.push(("migrations/outbox.sql".into(), migration(&outbox.table)));
-                notes.push(format!("Create the table {} with migrations/outbox.sql.", outbox.table));
+                notes
+                    .push(format!("Create the table {} with migrations/outbox.sql.", outbox.table));
             }
         }
     }

@@ -27,7 +27,8 @@ impl Section {
 
     /// Sets `outbox.headers` to these pairs of a column and its header.
     pub fn headers<'a>(mut self, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Section {
-        let items = pairs.into_iter().map(|(column, name)| format!("{}:{name}", identifier(column)));
+        let items =
+            pairs.into_iter().map(|(column, name)| format!("{}:{name}", identifier(column)));
         self.keys.push(("headers", list(items)));
         self
     }

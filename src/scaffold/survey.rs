@@ -95,7 +95,8 @@ pub async fn read_first_row(
         Some(it) => escape_identifier(&it.name),
         None => "NULL".into(),
     };
-    let statement = format!("SELECT left({sample}::text, 65536) FROM {} LIMIT 1", table.name.quoted());
+    let statement =
+        format!("SELECT left({sample}::text, 65536) FROM {} LIMIT 1", table.name.quoted());
     let row = query(database, &statement).await?.pop();
     (table.has_rows, table.sample) = (row.is_some(), row.and_then(|row| row.get(0)));
     Ok(())

@@ -66,7 +66,7 @@ pub async fn check(
             report.require("existing-rows", provision.check_empty(outbox).await);
         }
         check_retention(server, &table, report).await?;
-        samples.extend(sample(server, &table).await?);
+        samples.extend(sample(server, &table).await.map_err(|fault| table.explain(fault))?);
     }
     if server.slot.is_none() && !has_begun {
         let name = &config.postgres.slot;

@@ -22,7 +22,12 @@ pub(super) const PROFILE: Profile = Profile {
 fn configure(found: &Found) -> Result<Vec<Section>, Fault> {
     let content = found.column("Content");
     // The application's JSON options may put the two members in camel case.
-    let key = ["/Headers/cap-kafka-key", "/headers/cap-kafka-key", "/Headers/cap-msg-id", "/headers/cap-msg-id"];
+    let key = [
+        "/Headers/cap-kafka-key",
+        "/headers/cap-kafka-key",
+        "/Headers/cap-msg-id",
+        "/headers/cap-msg-id",
+    ];
     let section = (found.section(&placeholder(found.column("Name"))).headers([]))
         .column("id", found.column("Id"))
         .member("key", content, &key)

@@ -75,7 +75,8 @@ impl Found<'_> {
     }
 
     fn section(&self, topic: &str) -> Section {
-        let table = self.pattern.map_or_else(|| spelling::table(&self.tables[0].name), String::from);
+        let table =
+            self.pattern.map_or_else(|| spelling::table(&self.tables[0].name), String::from);
         let mut section = Section::new(table, topic);
         section.has_rows = self.tables.iter().any(|table| table.has_rows);
         section
@@ -129,12 +130,21 @@ impl Framework {
         version: Option<i32>,
     ) -> Result<Vec<Section>, Fault> {
         let profile = self.profile();
-        if let Some((table, column)) = tables.iter().find_map(|it| Some((it, self.missing_column(it)?))) {
+        if let Some((table, column)) =
+            tables.iter().find_map(|it| Some((it, self.missing_column(it)?)))
+        {
             let table = printable(&table.name.to_string());
-            return Err(Fault::config(format!("{table} has no column {column}, which the outbox of {} has", profile.title))
-                .fix("choose another table with --table, or leave --framework out"));
+            return Err(Fault::config(format!(
+                "{table} has no column {column}, which the outbox of {} has",
+                profile.title
+            ))
+            .fix("choose another table with --table, or leave --framework out"));
         }
-        let column = |name: &&str| Column { name: (*name).into(), type_name: "text".into(), is_primary_key: false };
+        let column = |name: &&str| Column {
+            name: (*name).into(),
+            type_name: "text".into(),
+            is_primary_key: false,
+        };
         let usual = TableName { schema: profile.table.0.into(), name: profile.table.1.into() };
         let assumed = [Table::new(
             wanted.cloned().unwrap_or(usual),

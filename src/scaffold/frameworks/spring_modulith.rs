@@ -25,9 +25,11 @@ pub(super) const PROFILE: Profile = Profile {
 
 fn configure(found: &Found) -> Result<Vec<Section>, Fault> {
     if !found.has_row_filters {
-        return Err(Fault::config("Spring Modulith's table needs a row filter, which this PostgreSQL lacks")
-            .why("It has a row for each listener, so an event would be published once for each.")
-            .fix("upgrade to PostgreSQL 15 or later"));
+        return Err(Fault::config(
+            "Spring Modulith's table needs a row filter, which this PostgreSQL lacks",
+        )
+        .why("It has a row for each listener, so an event would be published once for each.")
+        .fix("upgrade to PostgreSQL 15 or later"));
     }
     let event_type = found.column("event_type");
     let listener = found.sql("listener_id");

@@ -25,20 +25,25 @@ pub(super) const PROFILE: Profile = Profile {
 };
 
 fn configure(found: &Found) -> Result<Vec<Section>, Fault> {
-    let (forwarders, topics): (Vec<_>, Vec<_>) = found.tables.iter().partition(|it| is_forwarder(it));
+    let (forwarders, topics): (Vec<_>, Vec<_>) =
+        found.tables.iter().partition(|it| is_forwarder(it));
     if found.is_assumed {
         // A pattern, unlike a name, may stand for no table.
         let forwarder = pattern(PROFILE.table.0, PROFILE.table.1);
-        return Ok(vec![of_envelopes(forwarder), of_topics(pattern(PROFILE.table.0, "watermill_.+"))]);
+        return Ok(vec![
+            of_envelopes(forwarder),
+            of_topics(pattern(PROFILE.table.0, "watermill_.+")),
+        ]);
     }
     let mut sections = Vec::new();
-    let mut add = |mut section: Section, table: &Table| {
-        match sections.iter_mut().find(|it: &&mut Section| it.table == section.table) {
-            Some(earlier) => earlier.has_rows |= table.has_rows,
-            None => {
-                section.has_rows = table.has_rows;
-                sections.push(section);
-            }
+    let mut add = |mut section: Section, table: &Table| match sections
+        .iter_mut()
+        .find(|it: &&mut Section| it.table == section.table)
+    {
+        Some(earlier) => earlier.has_rows |= table.has_rows,
+        None => {
+            section.has_rows = table.has_rows;
+            sections.push(section);
         }
     };
     for table in forwarders {
@@ -49,8 +54,13 @@ fn configure(found: &Found) -> Result<Vec<Section>, Fault> {
         let (schema, name) = (&table.name.schema, &table.name.name);
         let section = match found.pattern {
             Some(pattern) => of_topics(pattern.into()),
-            None if name.starts_with(PREFIX) && !found.is_named => of_topics(pattern(schema, "watermill_.+")),
-            None => with_columns(Section::new(spelling::table(&table.name), name.strip_prefix(PREFIX).unwrap_or(name))),
+            None if name.starts_with(PREFIX) && !found.is_named => {
+                of_topics(pattern(schema, "watermill_.+"))
+            }
+            None => with_columns(Section::new(
+                spelling::table(&table.name),
+                name.strip_prefix(PREFIX).unwrap_or(name),
+            )),
         };
         add(section, table);
     }
@@ -60,7 +70,9 @@ fn configure(found: &Found) -> Result<Vec<Section>, Fault> {
 /// The forwarder's topic can have any name, so a row decides if there is one.
 fn is_forwarder(table: &Table) -> bool {
     match &table.sample {
-        Some(payload) => ["\"destination_topic\"", "\"uuid\"", "\"payload\""].iter().all(|it| payload.contains(it)),
+        Some(payload) => ["\"destination_topic\"", "\"uuid\"", "\"payload\""]
+            .iter()
+            .all(|it| payload.contains(it)),
         None => table.name.name.contains("forward"),
     }
 }
