@@ -1,5 +1,7 @@
 //! `outbox.where`.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::fixtures::*;
@@ -18,21 +20,29 @@ fn filtered_out_rows_are_neither_published_nor_missed_nor_removed() {
     let existing = scenario.insert_all(&[order("hidden"), order("a")]);
     let relay = scenario.start();
     // A filter that is NULL for a row leaves it out.
-    let streamed = scenario.insert_all(&[order("hidden"), Event { key: None, ..order("") }, order("b")]);
+    let streamed =
+        scenario.insert_all(&[order("hidden"), Event { key: None, ..order("") }, order("b")]);
     scenario.db.execute("UPDATE outbox SET type = type");
     assert_eq!(ids(&in_order(&scenario, 2)), [&existing[1], &streamed[2]]);
 
     let audit = report(&scenario, &["audit"], 0);
     assert_eq!((&audit["rows"], &audit["counts"]["published"]), (&json!(2), &json!(2)));
     assert_eq!(report(&scenario, &["resend", "--since", "1h", "--dry-run"], 0)["rows"], 2);
-    assert_eq!(scenario.run(&["resend", &streamed[0]]).status, 1);
-    assert_ne!(report(&scenario, &["trace", &streamed[0]], 0)["state"], "missing");
+    assert_mentions(
+        &scenario.run(&["resend", &streamed[0]]).stderr,
+        &["no row that meets outbox.where"],
+    );
+    let traced = report(&scenario, &["trace", &streamed[0]], 0);
+    assert_eq!((&traced["state"], &traced["in_table"]), (&json!("unknown"), &json!(null)));
     Diagnosis::of(&scenario).has_no_error();
     relay.stop();
 
     let relay = scenario.set("outbox.retention", "1s").start();
     wait_until("the published rows to go", || keys_in_table(&scenario) == ["hidden", "null"]);
-    assert_eq!((scenario.db.number("SELECT count(*) FROM outbox"), scenario.records().len()), (3, 2));
+    assert_eq!(
+        (scenario.db.number("SELECT count(*) FROM outbox"), scenario.records().len()),
+        (3, 2)
+    );
     assert!(!relay.log().contains("may be missing"), "{}", relay.log());
 }
 
@@ -52,7 +62,9 @@ fn retention_drops_no_partition_that_has_a_filtered_out_row() {
     }
     let relay = scenario.start();
     relay.wait_for_log("dropped public.spent");
-    wait_until("the published rows to go", || keys_in_table(&scenario) == ["hidden"]);
+    holds_for(Duration::from_secs(2), "the other partition to stay", || {
+        keys_in_table(&scenario) == ["a", "hidden"]
+    });
     assert_eq!(scenario.records().len(), 2);
 }
 
@@ -98,11 +110,19 @@ fn a_filter_that_postgresql_cannot_apply_is_refused_before_anything_is_created()
     }
     assert_eq!(scenario.db.number("SELECT count(*) FROM pg_publication"), 0);
 
-    scenario.db.execute("CREATE TABLE items (id int PRIMARY KEY); CREATE PUBLICATION everything FOR ALL TABLES");
+    scenario.db.execute(
+        "CREATE TABLE items (id int PRIMARY KEY); CREATE PUBLICATION everything FOR ALL TABLES",
+    );
     scenario.set("tables", json!({"include": ["items"], "publication": "everything"}));
-    assert_refused(scenario.set("outbox.where", FILTER).run(&["run"]), &["tables.publication has the table too"]);
+    assert_refused(
+        scenario.set("outbox.where", FILTER).run(&["run"]),
+        &["tables.publication has the table too"],
+    );
     assert_eq!(scenario.slot_position(), None);
 
     let old = Scenario::on(Postgres::private_with(Version::V14, &[]), Kafka::shared());
-    assert_refused(old.set("outbox.where", FILTER).run(&["run"]), &["PostgreSQL 14 lacks", "upgrade to 15"]);
+    assert_refused(
+        old.set("outbox.where", FILTER).run(&["run"]),
+        &["PostgreSQL 14 lacks", "upgrade to 15"],
+    );
 }

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 pub use crate::commands::support::{Diagnosis, json as report, texts};
 use crate::harness::*;
-pub use crate::letters::letter_fixtures::{assert_mentions, dlq, wait_for_letters};
+pub use crate::letters::letter_fixtures::{
+    assert_mentions, dlq, replay_corrected, wait_for_letters,
+};
 
 /// A scenario on a PostgreSQL of its own that has row filters.
 pub fn with_row_filters() -> Scenario {
@@ -25,7 +27,8 @@ pub fn headers_of(record: &Record) -> Value {
     headers.into()
 }
 
-/// Waits for `count` records in the scenario's topic, and returns them in the order of their commits.
+/// Waits for `count` records in the scenario's topic, and returns them in the order of their positions.
+/// A replayed event keeps its position.
 #[track_caller]
 pub fn in_order(scenario: &Scenario, count: usize) -> Vec<Record> {
     let mut records = scenario.wait_for_records(count);

@@ -9,7 +9,8 @@ use crate::harness::*;
 const ID: &str = "7f9c24e8-3b12-4fef-91e0-56a2d5a246ec";
 const NO_ORDER: &str = "their order is lost";
 
-pub const QUARKUS: &str = "CREATE TABLE outboxevent (id uuid PRIMARY KEY, aggregatetype varchar(255),
+pub const QUARKUS: &str =
+    "CREATE TABLE outboxevent (id uuid PRIMARY KEY, aggregatetype varchar(255),
     aggregateid varchar(255), type varchar(255), timestamp timestamptz, payload varchar(8000),
     tracingspancontext varchar(256))";
 pub const EVENTUATE: &str = "CREATE SCHEMA eventuate;
@@ -69,14 +70,20 @@ fn quarkus_rows_that_are_deleted_at_once_arrive_with_their_trace() {
     ));
     let record = first_record(&scenario, &relay, &format!("outbox.event.{}", scenario.name));
     assert_eq!((record.key_text(), record.value_text()), (Some("k"), Some(r#"{"a":1}"#)));
-    assert_eq!(headers_of(&record), json!({"id": ID, "type": "Created", "traceparent": "00-a-b-01"}));
+    assert_eq!(
+        headers_of(&record),
+        json!({"id": ID, "type": "Created", "traceparent": "00-a-b-01"})
+    );
 }
 
 #[test]
 fn eventuate_messages_have_their_headers_in_the_value_and_the_partition_id_as_key() {
     let scenario = with_row_filters();
     let _relay = relay_for(&scenario, EVENTUATE, &["Stop the Eventuate CDC service"]);
-    let headers = [json!({"ID": "1", "PARTITION_ID": "order-7", "event-type": "shop.Created"}), json!({"ID": "2"})];
+    let headers = [
+        json!({"ID": "1", "PARTITION_ID": "order-7", "event-type": "shop.Created"}),
+        json!({"ID": "2"}),
+    ];
     let (topic, first, second) = (scenario.topic(), sql(&headers[0]), sql(&headers[1]));
     scenario.db.execute(&format!(
         r#"INSERT INTO eventuate.message VALUES ('0', '{topic}', '{{}}', 'sent', 1),
@@ -102,9 +109,13 @@ fn a_spring_modulith_event_with_three_listeners_gives_one_record() {
         ));
     }
     let records = in_order(&scenario, 2);
-    let expected = "SELECT id FROM event_publication WHERE listener_id LIKE 'org.%' ORDER BY listener_id";
+    let expected =
+        "SELECT id FROM event_publication WHERE listener_id LIKE 'org.%' ORDER BY listener_id";
     assert_eq!(ids(&records), scenario.db.column(expected));
-    assert_eq!((records[0].value_text(), records[0].header("__TypeId__")), (Some(r#"{"a":1}"#), Some(&*class)));
+    assert_eq!(
+        (records[0].value_text(), records[0].header("__TypeId__")),
+        (Some(r#"{"a":1}"#), Some(&*class))
+    );
 }
 
 #[test]
@@ -120,7 +131,10 @@ fn cap_messages_are_split_into_value_and_headers() {
            UPDATE cap.published SET "StatusName" = 'Succeeded'"#
     ));
     let records = in_order(&scenario, 2);
-    assert_eq!((records[0].key_text(), records[0].value_text()), (Some("k"), Some(r#"{"Total":1.5}"#)));
+    assert_eq!(
+        (records[0].key_text(), records[0].value_text()),
+        (Some("k"), Some(r#"{"Total":1.5}"#))
+    );
     assert_eq!((records[1].key_text(), records[1].value_text()), (Some("2"), Some("\"text\"")));
     let mut expected = keyed;
     expected["id"] = "1".into();
@@ -132,13 +146,21 @@ fn masstransit_messages_lose_their_envelope_and_keep_their_ids() {
     let scenario = Scenario::new();
     let _relay = relay_for(&scenario, MASSTRANSIT, &["EnqueueTime", NO_ORDER]);
     let types = [format!("urn:message:{}:order", scenario.name), "urn:message:Shop:IEvent".into()];
-    let body = sql(&json!({"messageId": ID, "messageType": types, "message": {"total": 1}, "headers": {"tenant": "t"}}));
+    let body = sql(
+        &json!({"messageId": ID, "messageType": types, "message": {"total": 1}, "headers": {"tenant": "t"}}),
+    );
     scenario.db.execute(&format!(
         r#"INSERT INTO "OutboxMessage" VALUES (1, '{ID}', '{ID}', '2020-01-01 00:00Z', {body})"#
     ));
     let record = in_order(&scenario, 1).remove(0);
-    assert_eq!((record.value_text(), record.timestamp), (Some(r#"{"total":1}"#), 1_577_836_800_000));
-    assert_eq!(headers_of(&record), json!({"id": ID, "MessageId": ID, "CorrelationId": ID, "tenant": "t"}));
+    assert_eq!(
+        (record.value_text(), record.timestamp),
+        (Some(r#"{"total":1}"#), 1_577_836_800_000)
+    );
+    assert_eq!(
+        headers_of(&record),
+        json!({"id": ID, "MessageId": ID, "CorrelationId": ID, "tenant": "t"})
+    );
 }
 
 #[test]
@@ -154,12 +176,20 @@ fn watermill_has_a_table_for_each_topic_and_one_for_the_forwarder() {
         sql(&envelope)
     );
     let _relay = relay_for(&scenario, &tables, &["_watermill_delayed_until", NO_ORDER]);
-    scenario.db.execute(&format!(r#"INSERT INTO "watermill_{topic}" VALUES ('direct', '[1]', '{{"b": "2"}}')"#));
+    scenario.db.execute(&format!(
+        r#"INSERT INTO "watermill_{topic}" VALUES ('direct', '[1]', '{{"b": "2"}}')"#
+    ));
     let records = in_order(&scenario, 2);
     assert_eq!(records[0].value.as_deref(), Some(&b"\0\xff"[..]));
-    assert_eq!(headers_of(&records[0]), json!({"id": "inner", "_watermill_message_uuid": "inner", "a": "1"}));
+    assert_eq!(
+        headers_of(&records[0]),
+        json!({"id": "inner", "_watermill_message_uuid": "inner", "a": "1"})
+    );
     assert_eq!(records[1].value_text(), Some("[1]"));
-    assert_eq!(headers_of(&records[1]), json!({"id": "direct", "_watermill_message_uuid": "direct", "b": "2"}));
+    assert_eq!(
+        headers_of(&records[1]),
+        json!({"id": "direct", "_watermill_message_uuid": "direct", "b": "2"})
+    );
 }
 
 #[test]
@@ -172,6 +202,9 @@ fn django_destinations_become_topics() {
            FROM unnest(ARRAY['/topic/', '/queue/', '/exchange/shop/', '']) prefix"#
     ));
     for record in in_order(&scenario, 4) {
-        assert_eq!((record.value_json(), record.header("dop-msg-id")), (json!({"a": 1}), Some("m")));
+        assert_eq!(
+            (record.value_json(), record.header("dop-msg-id")),
+            (json!({"a": 1}), Some("m"))
+        );
     }
 }

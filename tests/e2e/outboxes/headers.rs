@@ -27,7 +27,9 @@ fn times_in_headers_are_rfc_3339_wherever_the_row_comes_from() {
         "ALTER TABLE outbox ADD zoned timestamptz DEFAULT '2026-01-02 03:04:05.25+02',
              ADD local timestamp DEFAULT '2026-01-02 03:04:05', ADD note text DEFAULT '2026-01-02 03:04:05'",
     );
-    scenario.set("outbox.headers", json!(["zoned", "local", "note"])).set("outbox.header_times", "rfc3339");
+    scenario
+        .set("outbox.headers", json!(["zoned", "local", "note"]))
+        .set("outbox.header_times", "rfc3339");
     scenario.set("encoding.assume_timezone", "-03:00").set("outbox.existing_rows", "publish");
     let existing = scenario.insert(order("a"));
     let _relay = scenario.start();
@@ -35,7 +37,10 @@ fn times_in_headers_are_rfc_3339_wherever_the_row_comes_from() {
     scenario.run(&["resend", &existing]).success();
     scenario.db.execute("ALTER TABLE outbox ALTER zoned SET DEFAULT 'infinity'");
     let endless = scenario.insert(order("a"));
-    assert_mentions(&wait_for_letters(&scenario, 1)[0]["reason"].to_string(), &["zoned", "RFC 3339"]);
+    assert_mentions(
+        &wait_for_letters(&scenario, 1)[0]["reason"].to_string(),
+        &["zoned", "RFC 3339"],
+    );
     dlq(&scenario, &["replay", &endless, "--set", "zoned=2026-01-02 01:04:05.25+00"]).success();
     for record in in_order(&scenario, 4) {
         assert_eq!(
@@ -48,15 +53,25 @@ fn times_in_headers_are_rfc_3339_wherever_the_row_comes_from() {
 #[test]
 fn a_replayed_payload_is_wrapped_once_and_a_tombstone_not_at_all() {
     let scenario = Scenario::new();
-    scenario.set("outbox.wrap", json!({"payload": "json", "type": "text", "correlation_id": "json"}));
+    scenario
+        .set("outbox.wrap", json!({"payload": "json", "type": "text", "correlation_id": "json"}));
     let _relay = scenario.set("encoding.format", "json").start();
     let event = order("a").with_payload("[1]");
     let bad = Event { correlation_id: Some("{".into()), ..order("a").with_payload("[2]") };
     let ids = scenario.insert_all(&[event, Event { payload: None, ..order("a") }, bad]);
-    assert_mentions(&wait_for_letters(&scenario, 1)[0]["reason"].to_string(), &["correlation_id is not JSON"]);
+    assert_mentions(
+        &wait_for_letters(&scenario, 1)[0]["reason"].to_string(),
+        &["correlation_id is not JSON"],
+    );
     dlq(&scenario, &["replay", &ids[2], "--set", "correlation_id={}"]).success();
     let records = in_order(&scenario, 3);
-    assert_eq!(records[0].value_json(), json!({"payload": [1], "type": "OrderCreated", "correlation_id": null}));
+    assert_eq!(
+        records[0].value_json(),
+        json!({"payload": [1], "type": "OrderCreated", "correlation_id": null})
+    );
     assert_eq!(records[1].value, None);
-    assert_eq!(records[2].value_json(), json!({"payload": [2], "type": "OrderCreated", "correlation_id": {}}));
+    assert_eq!(
+        records[2].value_json(),
+        json!({"payload": [2], "type": "OrderCreated", "correlation_id": {}})
+    );
 }

@@ -38,7 +38,12 @@ fn edited(mut document: Value, edit: impl FnOnce(&mut Value)) -> Value {
 }
 
 fn insert(scenario: &Scenario, documents: &[&dyn ToString]) {
-    let rows = Vec::from_iter(documents.iter().map(|it| format!("({})", literal(&it.to_string()))));
+    let data_type = scenario.db.text("SELECT pg_typeof((NULL::outbox).doc)").unwrap();
+    let row = |document: &&dyn ToString| match data_type.as_str() {
+        "bytea" => format!(r"('\x{}')", hex::encode(document.to_string())),
+        _ => format!("({})", literal(&document.to_string())),
+    };
+    let rows = Vec::from_iter(documents.iter().map(row));
     scenario.db.execute(&format!("INSERT INTO outbox (doc) VALUES {}", rows.join(", ")));
 }
 
@@ -65,7 +70,9 @@ fn existing_rows_the_stream_resend_trace_and_audit_agree_on_members() {
         let tombstone = edited(document("gone", "a"), |it| it["body"] = Value::Null);
         insert(&scenario, &[&document("new", "é"), &numbered, &tombstone]);
         let records = in_order(&scenario, 4);
-        for (record, (id, key)) in records.iter().zip([("old", "a"), ("new", "é"), ("numbered", "7")]) {
+        for (record, (id, key)) in
+            records.iter().zip([("old", "a"), ("new", "é"), ("numbered", "7")])
+        {
             assert_is_event(&scenario, record, id, key);
         }
         assert_eq!((records[3].id(), &records[3].value), ("gone", &None));
@@ -97,24 +104,30 @@ fn a_bad_member_makes_a_dead_letter_that_can_be_corrected() {
             })
         };
         let misfit = edited(document("misfit", "m"), |it| it["body"]["amount_cents"] = "x".into());
-        insert(&scenario, &[
-            &misfit,
-            &document("held", "m"),
-            &without("no-topic", "/meta", "kind"),
-            &without("no-payload", "", "body"),
-            &without("no-id", "/meta", "id"),
-            &r#"{"secret": "hunter2""#,
-            &document("good", "g"),
-        ]);
+        insert(
+            &scenario,
+            &[
+                &misfit,
+                &document("held", "m"),
+                &without("no-topic", "/meta", "kind"),
+                &without("no-payload", "", "body"),
+                &without("no-id", "/meta", "id"),
+                &r#"{"secret": "hunter2""#,
+                &document("good", "g"),
+            ],
+        );
         let letters = wait_for_letters(&scenario, 6);
         let reasons = texts(&letters.clone().into(), "reason").join("\n");
-        assert_mentions(&reasons, &[
-            "amount_cents",
-            "doc/meta/kind is NULL, and the topic needs it",
-            "is absent, and is the payload",
-            "doc/meta/id is NULL, and the event needs an id",
-            "column doc is not JSON",
-        ]);
+        assert_mentions(
+            &reasons,
+            &[
+                "amount_cents",
+                "doc/meta/kind is NULL, and the topic needs it",
+                "is absent, and is the payload",
+                "doc/meta/id is NULL, and the event needs an id",
+                "column doc is not JSON",
+            ],
+        );
         assert_eq!(ids(&in_order(&scenario, 1)), ["good"]);
 
         // Without a correction, a missing payload must not turn into a tombstone.
@@ -128,25 +141,42 @@ fn a_bad_member_makes_a_dead_letter_that_can_be_corrected() {
         let broken = letters[5]["id"].as_str().unwrap();
         dlq(&scenario, &["replay", broken, "--set", &whole]).success();
         let records = in_order(&scenario, 6);
-        let expected = [("misfit", "m"), ("held", "m"), ("no-payload", "no-payload"), ("no-topic", "no-topic")];
-        for (record, (id, key)) in records[1..].iter().zip(expected) {
+        let expected = [
+            ("misfit", "m"),
+            ("held", "m"),
+            ("no-topic", "no-topic"),
+            ("no-payload", "no-payload"),
+        ];
+        for (record, (id, key)) in records.iter().zip(expected) {
             assert_is_event(&scenario, record, id, key);
         }
-        assert_eq!((records[5].id(), records[5].key_text()), (broken, Some("w")));
+        assert_eq!((records[4].id(), records[4].key_text()), (broken, Some("w")));
         assert!(!relay.log().contains("hunter2"));
     }
 }
 
 #[test]
-fn a_row_that_is_not_json_does_not_stop_commands_on_any_version() {
-    for version in [Version::V14, Version::V18] {
+fn commands_pass_over_a_row_that_is_not_json_or_say_that_it_stops_them() {
+    for (version, data_type) in [(Version::V14, "text"), (Version::V18, "bytea")] {
         let postgres = Postgres::private_with(version, &[]);
-        let scenario = documents(Scenario::on(postgres, Kafka::shared()), "text");
+        let scenario = documents(Scenario::on(postgres, Kafka::shared()), data_type);
         let _relay = scenario.start();
-        insert(&scenario, &[&"{", &document("good", "g")]);
+        let key = r"\u0000 is no zero here";
+        let good = edited(document("good", key), |it| it["note"] = "\0\0\\\0".into());
+        insert(&scenario, &[&"{", &"", &format!(" {good}\n")]);
         scenario.wait_for_records(1);
-        assert_eq!(report(&scenario, &["trace", "good"], 0)["state"], "published");
-        assert_eq!(report(&scenario, &["resend", "good"], 0)["rows"], 1);
+        let traced = report(&scenario, &["trace", "good"], 0);
+        assert_eq!((&traced["in_table"], &traced["key"]), (&json!(true), &json!(key)));
+        assert_eq!(report(&scenario, &["audit"], 0)["counts"]["published"], 1);
+
+        insert(&scenario, &[&"{bracketed}"]);
+        let output = scenario.run(&["resend", "good"]);
+        match version {
+            Version::V14 => {
+                assert_mentions(&output.stderr, &["cannot read, in doc", "delete that row"])
+            }
+            _ => assert_mentions(&output.stdout, &["Resent 1 event"]),
+        }
     }
 }
 
@@ -166,17 +196,27 @@ fn a_member_of_the_payload_is_the_key_and_follows_a_corrected_payload() {
 #[test]
 fn decode_chooses_how_a_string_becomes_the_payload() {
     let scenario = documents(Scenario::new(), "json");
-    scenario.set("encoding.format", "raw").unset("outbox.columns").set("outbox.topic", scenario.topic());
-    let cases: [(&str, &[u8]); 3] = [("json", b"\"AP8=\""), ("text", b"AP8="), ("base64", b"\0\xff")];
+    scenario
+        .set("encoding.format", "raw")
+        .unset("outbox.columns")
+        .set("outbox.topic", scenario.topic());
+    let cases: [(&str, &[u8]); 3] =
+        [("json", b"\"AP8=\""), ("text", b"AP8="), ("base64", b"\0\xff")];
     for (index, (decode, expected)) in cases.into_iter().enumerate() {
         let payload = json!({"column": "doc", "pointer": "/body", "decode": decode});
-        scenario.set("outbox.columns", json!({"id": false, "key": false, "type": false, "payload": payload}));
+        scenario.set(
+            "outbox.columns",
+            json!({"id": false, "key": false, "type": false, "payload": payload}),
+        );
         let relay = scenario.start();
         insert(&scenario, &[&json!({"body": "AP8="})]);
         assert_eq!(in_order(&scenario, index + 1)[index].value.as_deref(), Some(expected));
         if decode == "base64" {
             insert(&scenario, &[&json!({"body": "?"})]);
-            assert_mentions(&wait_for_letters(&scenario, 1)[0]["reason"].to_string(), &["in Base64"]);
+            assert_mentions(
+                &wait_for_letters(&scenario, 1)[0]["reason"].to_string(),
+                &["in Base64"],
+            );
         }
         relay.stop();
     }
@@ -195,5 +235,20 @@ fn a_logical_message_has_members_too() {
     assert_is_event(&scenario, &in_order(&scenario, 1)[0], "sent", "a");
     wait_for_letters(&scenario, 1);
     dlq(&scenario, &["replay", "lost", "--set", "doc/meta/kind=order"]).success();
-    assert_is_event(&scenario, &in_order(&scenario, 2)[1], "lost", "b");
+    assert_is_event(&scenario, &in_order(&scenario, 2)[0], "lost", "b");
+}
+
+#[test]
+fn members_and_constant_headers_work_in_debeziums_style() {
+    let scenario = Scenario::new();
+    scenario.set("outbox.style", "debezium").set("encoding.format", "json");
+    let columns =
+        json!({"key": member("payload", "/user"), "region": member("payload", "/region")});
+    scenario.set("outbox.columns", columns).set("outbox.envelope", json!(["region"]));
+    let _relay = scenario.set("outbox.constant_headers.app", "shop").start();
+    let payload = r#"{"user": 7, "region": "eu"}"#;
+    scenario.insert(order("unused").with_payload(payload));
+    let record = in_order(&scenario, 1).remove(0);
+    assert_eq!((record.key_text(), record.header("app")), (Some("7"), Some("shop")));
+    assert_eq!(record.value_json(), json!({"payload": payload, "region": "eu"}));
 }

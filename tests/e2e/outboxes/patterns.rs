@@ -1,6 +1,7 @@
 //! A pattern in `outbox.table`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -20,7 +21,11 @@ fn a_table_that_is_created_while_the_relay_runs_loses_no_row() {
     let scenario = Scenario::with_private_postgres();
     scenario.set("outbox.table", r"/public\.events_.+/").set("outbox.topic", scenario.topic());
     scenario.set("outbox.existing_rows", "skip").set("delivery", "exactly-once");
-    scenario.db.execute(&format!("{}; {}", create("events_a"), insert_into("events_a", &order("skipped"))));
+    scenario.db.execute(&format!(
+        "{}; {}",
+        create("events_a"),
+        insert_into("events_a", &order("skipped"))
+    ));
     let relay = scenario.start();
 
     // Rows are written to both tables from before the relay finds the new one until after.
@@ -28,14 +33,19 @@ fn a_table_that_is_created_while_the_relay_runs_loses_no_row() {
     let (mut written, mut old) = (BTreeSet::new(), Vec::new());
     let mut write = || {
         let events = [order("a"), order("b")];
-        scenario.db.execute(&format!("{}; {}", insert_into("events_a", &events[0]), insert_into("events_b", &events[1])));
+        scenario.db.execute(&format!(
+            "{}; {}",
+            insert_into("events_a", &events[0]),
+            insert_into("events_b", &events[1])
+        ));
         old.push(events[0].id.clone());
         written.extend(events.map(|event| event.id));
     };
     let mut reader = scenario.kafka.reader(&scenario.topic(), Isolation::Committed);
     relay.wait_until("a record of the new table", || {
         write();
-        std::iter::from_fn(|| reader.next_within(std::time::Duration::ZERO)).any(|it| it.key_text() == Some("b"))
+        std::iter::from_fn(|| reader.next_within(Duration::ZERO))
+            .any(|it| it.key_text() == Some("b"))
     });
     write();
     scenario.wait_until_caught_up();
@@ -53,7 +63,9 @@ fn each_table_has_its_own_topic_and_one_that_is_dropped_stops_nothing() {
     let (schema, topic) = (&scenario.name, scenario.topic_of("refund"));
     scenario.kafka.create_topic(&topic, 1);
     let [orders, refunds] = ["order", "refund"].map(|name| format!("{schema}.{name}"));
-    scenario.set("outbox.table", format!(r"/{schema}\..+/")).set("outbox.topic", "{schema}.{table}");
+    scenario
+        .set("outbox.table", format!(r"/{schema}\..+/"))
+        .set("outbox.topic", "{schema}.{table}");
     scenario.db.execute(&format!(
         "CREATE SCHEMA {schema}; {}; {}; CREATE TABLE {schema}.locks (id int)",
         create(&orders),
@@ -62,9 +74,13 @@ fn each_table_has_its_own_topic_and_one_that_is_dropped_stops_nothing() {
     let relay = scenario.start();
     assert_mentions(&relay.wait_for_log("is not relayed"), &["locks has no column"]);
     let [refund, bad, last] = [order("a"), order("a").invalid(), order("b")];
-    scenario.db.execute(&format!("{}; {}", insert_into(&refunds, &refund), insert_into(&orders, &bad)));
+    scenario.db.execute(&format!(
+        "{}; {}",
+        insert_into(&refunds, &refund),
+        insert_into(&orders, &bad)
+    ));
     assert_eq!(wait_for_letters(&scenario, 1)[0]["outbox"], json!(orders));
-    crate::letters::letter_fixtures::replay_corrected(&scenario, &bad.id, &[]).success();
+    replay_corrected(&scenario, &bad.id, &[]).success();
     scenario.run(&["resend", &refund.id]).success();
     assert_eq!(ids(&scenario.kafka.wait_for_records(&topic, 2)), [&refund.id, &refund.id]);
     assert_eq!(report(&scenario, &["trace", &refund.id], 0)["topic"], json!(topic));
@@ -92,4 +108,18 @@ fn a_pattern_may_match_no_table_and_not_too_many() {
     let more = (1..=200).map(|number| format!("CREATE TABLE events_{number} (LIKE outbox);"));
     scenario.db.execute(&more.collect::<String>());
     assert_refused(scenario.run(&["run"]), &["match 201 tables", "at most 200"]);
+}
+
+#[test]
+fn a_new_table_that_an_adopted_publication_lacks_blocks_until_it_is_added() {
+    let scenario = Scenario::new();
+    scenario.db.execute("CREATE PUBLICATION theirs FOR TABLE outbox");
+    scenario.set("outbox.table", r"/public\.outbox.*/").set("postgres.publication", "theirs");
+    let relay = scenario.start();
+    let event = order("a");
+    scenario.db.execute(&format!("{}; {}", create("outbox_2"), insert_into("outbox_2", &event)));
+    relay.wait_for_state("blocked");
+    relay.wait_for_log("ALTER PUBLICATION \"theirs\" ADD TABLE");
+    scenario.db.execute("ALTER PUBLICATION theirs ADD TABLE outbox_2");
+    assert_eq!(ids(&in_order(&scenario, 1)), [&event.id]);
 }

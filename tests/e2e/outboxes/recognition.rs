@@ -28,10 +28,16 @@ fn without_a_database_a_framework_gets_the_keys_for_its_default_table() {
         let assumed = scenario.run(&["init", "--framework", name, "--dry-run"]).success().stdout;
         assert_eq!(outboxes_in(&assumed), outboxes_in(&seen));
         assert_mentions(&seen, &["is fitted to"]);
-        assert!(assumed.contains("No table was seen") && !assumed.contains("migrations/"), "{assumed}");
+        assert!(
+            assumed.contains("No table was seen") && !assumed.contains("migrations/"),
+            "{assumed}"
+        );
     }
     let assumed = init(&scenario, &["--framework", "watermill", "--dry-run"]).success().stdout;
-    assert_mentions(&assumed, &[r"'/public\.watermill_forwarder_topic/'", r"'/public\.watermill_.+/'"]);
+    assert_mentions(
+        &assumed,
+        &[r"'/public\.watermill_forwarder_topic/'", r"'/public\.watermill_.+/'"],
+    );
     assert_refused(init(&scenario, &[]), &["several tables", "cap.published", "--table"]);
 }
 
@@ -48,8 +54,14 @@ fn variants_of_a_frameworks_table_are_followed() {
              enqueue_time timestamptz, body text)",
         watermill("orders")
     ));
-    assert_mentions(&keys("eventuate.message0"), &[r#"id = { column = "headers", pointer = "/ID" }"#]);
-    assert_mentions(&keys(r"/eventuate\.message\d*/"), &[r"table = '/eventuate\.message\d*/'", "wrap.headers"]);
+    assert_mentions(
+        &keys("eventuate.message0"),
+        &[r#"id = { column = "headers", pointer = "/ID" }"#],
+    );
+    assert_mentions(
+        &keys(r"/eventuate\.message\d*/"),
+        &[r"table = '/eventuate\.message\d*/'", "wrap.headers"],
+    );
     assert_mentions(&keys("published"), &["id:dop-msg-id", "headers = false"]);
     assert_mentions(&keys("outbox_message"), &["message_id:MessageId", r#"column = "body""#]);
     assert_mentions(&keys("watermill_orders"), &[r#"topic = "orders""#]);
@@ -69,9 +81,15 @@ fn an_outbox_of_ones_own_comes_first_and_says_when_it_has_no_key() {
 fn a_framework_that_does_not_fit_is_refused() {
     let scenario = Scenario::on(Postgres::private_with(Version::V14, &[]), Kafka::shared());
     scenario.db.execute(&format!("{SPRING_MODULITH}; {EVENTUATE}"));
-    assert_refused(init(&scenario, &["--framework", "cap", "--table", "outbox"]), &["no column Name", "--table"]);
+    assert_refused(
+        init(&scenario, &["--framework", "cap", "--table", "outbox"]),
+        &["no column Name", "--table"],
+    );
     assert_refused(init(&scenario, &["--framework", "spring"]), &["spring-modulith"]);
-    assert_refused(init(&scenario, &["--framework", "spring-modulith"]), &["row filter", "PostgreSQL 15"]);
+    assert_refused(
+        init(&scenario, &["--framework", "spring-modulith"]),
+        &["row filter", "PostgreSQL 15"],
+    );
     assert!(!scenario.folder.join("new").exists());
     // Eventuate's filter only leaves out the rows that are marked as published.
     init(&scenario, &["--framework", "eventuate"]).success();
