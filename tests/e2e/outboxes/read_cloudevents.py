@@ -10,7 +10,9 @@ from cloudevents.core.bindings.kafka import KafkaMessage, from_kafka_event
 
 for record in json.loads(sys.argv[1]):
     headers = {name: text.encode() for name, text in record["headers"].items()}
-    message = KafkaMessage(headers=headers, key=None, value=bytes.fromhex(record["value"]))
+    message = KafkaMessage(
+        headers=headers, key=None, value=bytes.fromhex(record["value"])
+    )
     event = from_kafka_event(message)
     data = event.get_data()
     found = {
