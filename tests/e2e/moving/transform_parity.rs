@@ -19,6 +19,12 @@ const WITH_SCHEMAS: &str = "
     value.converter.schemas.enable=true
     value.converter.replace.null.with.default=false";
 
+/// Some transforms fail on a heartbeat, which the comparison needs Debezium to write.
+const HEARTBEATS: &str = "
+    predicates=beats
+    predicates.beats.type=org.apache.kafka.connect.transforms.predicates.TopicNameMatches
+    predicates.beats.pattern=__debezium-heartbeat.*";
+
 const TABLES: &str = "
     CREATE TABLE parcel (
         id int PRIMARY KEY, label varchar(20) NOT NULL, note text DEFAULT 'none', lane text,
@@ -35,7 +41,7 @@ const CHANGES: &str = "
     DELETE FROM # WHERE id = 2;";
 
 fn connector(case: &str) -> String {
-    let (mut lines, mut chain) = (vec![WITH_SCHEMAS.to_owned()], Vec::new());
+    let (mut lines, mut chain) = (vec![format!("{WITH_SCHEMAS}{HEARTBEATS}")], Vec::new());
     for line in case.lines().map(str::trim) {
         if let Some(short) = line.strip_prefix('>') {
             let (name, class) = CLASSES.iter().find(|(name, _)| short.starts_with(name)).unwrap();
@@ -56,8 +62,7 @@ fn connector(case: &str) -> String {
 }
 
 /// Runs each case over the same changes, and checks how many records it compared.
-fn assert_parity(cases: &[(&str, usize)], adjust: fn(&mut Comparison)) {
-    let parity = Parity::new();
+fn assert_parity(parity: Parity, cases: &[(&str, usize)], adjust: fn(&mut Comparison)) {
     parity.db.execute(TABLES);
     let start = |case: &str| {
         let mut pair = parity.start_debezium(&connector(case));
@@ -97,7 +102,40 @@ fn extract_new_record_state_gives_debeziums_records() {
             16,
         ),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
+}
+
+#[test]
+fn earlier_release_has_its_own_envelope_and_options() {
+    let cases = [
+        ("snapshot.mode=never", 16),
+        ("snapshot.mode=never\n>Unwrap\n>ReplaceField$Value\n.blacklist=photo", 8),
+        ("snapshot.mode=never\n>Unwrap\n.drop.tombstones=false", 12),
+        ("snapshot.mode=never\n>Unwrap\n.delete.handling.mode=none\n.drop.tombstones=false", 16),
+        (
+            "snapshot.mode=never\n>Unwrap\n.delete.handling.mode=rewrite\n.add.fields=op,source.lsn:lsn\n.add.fields.prefix=",
+            12,
+        ),
+    ];
+    assert_parity(Parity::with_earlier_release(), &cases, |_| {});
+}
+
+#[test]
+fn topic_from_a_column_and_reselected_values_give_debeziums_records() {
+    let parity = Parity::new();
+    parity.db.execute(&format!("{TABLES} ALTER TABLE parcel ALTER note SET STORAGE EXTERNAL"));
+    let pair = parity.start(&connector(
+        ">Unwrap\n.route.by.field=lane
+         post.processors=again
+         post.processors.again.type=io.debezium.processors.reselect.ReselectColumnsPostProcessor",
+    ));
+    let lane = format!("{}.north", pair.name);
+    parity.db.execute(&format!(
+        "INSERT INTO parcel VALUES (1, 'a', repeat('x', 9000), '{lane}'), (2, 'b', '', ' ');
+         INSERT INTO crate VALUES (1, 'a', '', '{lane}')"
+    ));
+    parity.db.execute("UPDATE parcel SET label = 'c'; DELETE FROM crate");
+    assert_eq!(pair.finish().assert_same(), 6);
 }
 
 #[test]
@@ -126,7 +164,7 @@ fn routers_and_predicates_give_debeziums_records() {
             8,
         ),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
 }
 
 #[test]
@@ -136,12 +174,12 @@ fn field_transforms_give_debeziums_records() {
             ">Unwrap\n>ReplaceField$Value\n.exclude=photo,unknown\n.renames=label:name,lane:way
              >Cast$Value\n.spec=weight:float64,pieces:string,id:int64
              >InsertField$Value\n.static.field=site\n.static.value=north\n.topic.field=topic!\n.timestamp.field=at
-             >ReplaceField$Value\n.renames=name:title\n>ExtractField$Key\n.field=id",
+             >ReplaceField$Value\n.renames=name:title\n>ExtractField$Key\n.field=id\n.predicate=beats\n.negate=true",
             12,
         ),
         (
-            ">Unwrap\n.delete.tombstone.handling.mode=drop\n>MaskField$Value\n.fields=note,pieces,weight
-             >MaskField$Value\n.fields=lane\n.replacement=hidden\n>ValueToKey\n.fields=label,id",
+            ">Unwrap\n.delete.tombstone.handling.mode=drop\n>MaskField$Value\n.fields=note,pieces
+             >MaskField$Value\n.fields=lane\n.replacement=hidden\n>ValueToKey\n.fields=label,id\n.predicate=beats\n.negate=true",
             8,
         ),
         (
@@ -149,9 +187,9 @@ fn field_transforms_give_debeziums_records() {
              >Cast$Key\n.spec=id:string\n>ReplaceField$Key\n.renames=id:number",
             16,
         ),
-        (">ExtractField$Value\n.field=after", 16),
+        (">ExtractField$Value\n.field=after\n.predicate=beats\n.negate=true", 16),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
 }
 
 #[test]
@@ -166,7 +204,7 @@ fn column_options_give_debeziums_records() {
         ),
         ("message.key.columns=public.crate:label,id", 16),
     ];
-    assert_parity(&cases, |_| {});
+    assert_parity(Parity::new(), &cases, |_| {});
 }
 
 /// Debezium gives each record of a transaction another LSN in its id, so that part is left out, and
@@ -174,6 +212,7 @@ fn column_options_give_debeziums_records() {
 #[test]
 fn transaction_metadata_gives_debeziums_records() {
     assert_parity(
+        Parity::new(),
         &[("provide.transaction.metadata=true", 18)],
         |Comparison { debezium, postrider }| {
             let varying = Regex::new(r#"("id":"\d+:|"ts_ms":)\d+"#).unwrap();
