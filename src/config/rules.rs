@@ -158,8 +158,14 @@ fn route(values: Values) -> Result<Option<Route>, Fault> {
         (Some(template), None) => NewTopic::Template(template),
         (None, Some(rewrite)) => NewTopic::Rewrite(rewrite),
         (None, None) => {
-            let of_route =
-                ["unique_keys", "rename_schemas", "key.table_field", "key.table_pattern"].map(key);
+            let of_route = [
+                "unique_keys",
+                "rename_schemas",
+                "key.table_field",
+                "key.table_pattern",
+                "key.table_replacement",
+            ]
+            .map(key);
             let stray = of_route.iter().find(|key| values.entries.contains_key(*key));
             let fix = "put it into the rule that sets topic";
             return stray.map_or(Ok(None), |key| {

@@ -40,7 +40,7 @@ fn row_that_enters_or_leaves_the_filter_is_created_or_deleted() {
     // The manual's way to retype a column that the filter names.
     let alter = format!("ALTER PUBLICATION {}", publication_of(&scenario));
     scenario.db.execute(&format!(
-        "BEGIN; {alter} DROP TABLE orders; ALTER TABLE orders ALTER tenant TYPE varchar(20);
+        "BEGIN; {alter} DROP TABLE orders; ALTER TABLE orders ALTER tenant TYPE text USING lower(tenant);
          {alter} ADD TABLE orders WHERE (tenant IN ('acme', 'other')); COMMIT;
          INSERT INTO orders VALUES (5, 'gone'), (6, 'acme')"
     ));
