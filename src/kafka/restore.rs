@@ -37,17 +37,17 @@ impl Restorer {
 }
 
 impl ports::Restorer<Producer, Cluster> for Restorer {
-    async fn last_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault> {
+    async fn newest_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault> {
         let topic = &self.committed.kafka.checkpoint_topic;
         let partition = checkpoint_topic::PARTITION;
         let open = [OffsetRange { partition, start: ends.stable, end: ends.high }];
-        let last = self.uncommitted.scan(topic, &open, None, |last, record| {
+        let found = self.uncommitted.scan(topic, &open, Vec::new(), |found, record| {
             let key = String::from_utf8_lossy(record.key().unwrap_or_default());
             let (json, offsets) = (record.value(), record.header(OFFSETS_HEADER));
-            *last = StoredCheckpoint::read_transactional(&key, json, offsets).or(last.take());
+            found.extend(StoredCheckpoint::read_transactional(&key, json, offsets));
             true
         });
-        last.await?.transpose()
+        StoredCheckpoint::newest(found.await?)
     }
 
     async fn last_visible(

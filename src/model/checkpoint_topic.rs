@@ -65,6 +65,13 @@ impl StoredCheckpoint {
         (!is_outside).then_some(read)
     }
 
+    /// Chooses among records in offset order. A process that was frozen can write an old checkpoint
+    /// behind a hanging one, so the last is not always the newest. An error wins.
+    pub fn newest(records: Vec<Result<Self, Fault>>) -> Result<Option<Self>, Fault> {
+        let read = records.into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(read.into_iter().max_by_key(|it| it.checkpoint.rank()))
+    }
+
     /// A checkpoint that names no offsets. Store it only when none of the relay's transactions is
     /// hanging.
     pub fn new(checkpoint: &Checkpoint) -> StoredCheckpoint {

@@ -102,8 +102,8 @@ pub enum Isolation {
 
 /// Reads the records of hanging and aborted transactions, and writes them again.
 pub trait Restorer<P, C> {
-    /// The last exactly-once checkpoint at or past the checkpoint topic's last stable offset.
-    async fn last_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault>;
+    /// The newest exactly-once checkpoint at or past the checkpoint topic's last stable offset.
+    async fn newest_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault>;
 
     /// For each partition in which a consumer sees any of these records, the last one's offset.
     /// `None` if this login may not read the topic.

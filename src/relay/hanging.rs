@@ -137,7 +137,7 @@ impl<E: Env> HangingTransactions<'_, E> {
         let topic = &self.kafka.checkpoint_topic;
         tracing::warn!("a transaction hangs on checkpoint topic {topic}, and is being ended");
         // A transaction without a checkpoint cannot have committed.
-        let Some(hanging) = restorer.last_checkpoint(ends).await? else { return Ok(()) };
+        let Some(hanging) = restorer.newest_checkpoint(ends).await? else { return Ok(()) };
         match &hanging.written {
             Some(written) => check_readable::<E>(restorer, written).await?,
             None => {

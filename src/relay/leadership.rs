@@ -158,6 +158,9 @@ pub async fn acquire_leadership<E: Env>(
         false => CaptureStart::Beginning,
     };
     let has_transactions = config.delivery == Delivery::ExactlyOnce && stored.has_begun();
+    let may_be_outdated = stored.delivery == Delivery::AtLeastOnce
+        && stored.has_begun()
+        && !stored.pending_tables.is_empty();
     let mut checkpoint = context.next_term_checkpoint(stored, &found)?;
     checkpoint.exclusions = lock(&exclusions).clone();
 
@@ -201,6 +204,11 @@ pub async fn acquire_leadership<E: Env>(
     let (mut letters, mut holds, mut awaited_topics) = (None, Holds::default(), Vec::new());
     if has_letter_tables || checkpoint.letter_writes > 0 {
         recovery::check_letters(&checkpoint, database.letter_writes(&checkpoint).await?)?;
+        if may_be_outdated {
+            // The claim deletes the dead letters of existing rows that are to be read again. So this term must
+            // first outrank a late checkpoint of the previous one, which may say that they are all read.
+            env.store_checkpoint(&StoredCheckpoint::new(&checkpoint)).await?;
+        }
         let store = letters.insert(database.claim_letters(walsender_pid, &checkpoint).await?);
         holds = store.load_holds(checkpoint.position).await?;
         awaited_topics = store.missing_topics().await?;

@@ -51,7 +51,7 @@ pub fn write(world: &mut World) {
     let (mut changes, mut items) = (Vec::new(), world.postgres.items(None));
     for _ in 0..[0, 1, 1, 2, 3, 8][world.rng.usize(..6)] {
         let (key, version) =
-            (world.rng.u32(..EVENT_KEYS), (world.postgres.wal.len() * 10 + changes.len()) as u32);
+            (world.rng.u32(..EVENT_KEYS), (world.postgres.wal.len() * 100 + changes.len()) as u32);
         // A request is in the stream only if the slot is older.
         let has_slot = world.postgres.confirmed.is_some();
         match world.rng.u8(..100) {

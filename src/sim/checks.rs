@@ -72,10 +72,8 @@ pub fn check_events(world: &World, is_done: bool) -> Result<(), Violation> {
         BTreeSet::from_iter(world.postgres.changes(None).filter_map(|change| change.event()));
     let unpublished = BTreeSet::from_iter(open_or_discarded(world));
     // Without held keys, a dead letter's event is overtaken.
-    let dead_lettered = world.letters.letters.values().filter(|_| !world.scenario.holds_keys);
-    let mut unordered = BTreeSet::from_iter(
-        dead_lettered.filter_map(|letter| letter.event()).chain(open_or_discarded(world)),
-    );
+    let dead_lettered = world.letters.ever_stored.iter().filter(|_| !world.scenario.holds_keys);
+    let mut unordered = BTreeSet::from_iter(dead_lettered.copied().chain(open_or_discarded(world)));
     unordered.extend(&world.letters.ever_discarded);
     // A snapshot that is newer than the slot has rows that follow a resend still in the stream.
     let resends = world.postgres.changes(None).filter(|change| change.table() != OUTBOX);

@@ -49,7 +49,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     /// In a transaction that has no marker in this partition yet.
     Open,

@@ -48,6 +48,8 @@ pub struct LetterTable {
     pub writes: i64,
     /// The events whose letter was discarded, even if a restarted snapshot has stored it again.
     pub ever_discarded: Vec<usize>,
+    /// The events that have had a letter, even if a restarted snapshot has deleted it.
+    pub ever_stored: Vec<usize>,
     numbers: i64,
 }
 
@@ -63,6 +65,7 @@ impl LetterTable {
             corrected_payload: None,
             closed: None,
         };
+        self.ever_stored.extend(new.event());
         self.letters.entry(letter.position).or_insert(new);
     }
 

@@ -22,7 +22,7 @@ use super::scenario::{
     Scenario,
 };
 use super::world::{HardCase, ProcessState, Step, World};
-use crate::model::{Fault, InjectedBug};
+use crate::model::{Fault, InjectedBug, NewLetter};
 use crate::relay::Relay;
 use crate::telemetry::{State, Status};
 
@@ -110,6 +110,9 @@ impl Simulation {
             }
         };
         let world = self.world.borrow();
+        if self.is_verbose {
+            print_contents(&world);
+        }
         checks::check_events(&world, is_done)?;
         if is_done && world.scenario.tables_since.is_some() {
             checks::check_tables(&world)?;
@@ -166,7 +169,7 @@ impl Simulation {
         let shared = self.world.clone();
         let mut guard = shared.borrow_mut();
         let world = &mut *guard;
-        if self.is_verbose && !matches!(step, Step::Send | Step::Watch) {
+        if self.is_verbose && !matches!(step, Step::Send | Step::Watch | Step::Serve(_)) {
             println!("{:?}: {step:?}", world.now);
         }
         match step {
@@ -369,7 +372,9 @@ impl Simulation {
         if world.now > world.scenario.fault_time + RECOVERY_TIME {
             return Err(Violation::Stuck(format!("{states:?}")));
         }
+        // A leader that has just found a commit without its marker has yet to restore the records.
         let has_caught_up = !world.has_faults()
+            && states.iter().any(|(state, _)| *state == State::Streaming)
             && world.postgres.confirmed == Some(world.postgres.wal_end)
             && world.letters.open().next().is_none()
             && world.kafka.producers.iter().all(|producer| !producer.has_work())
@@ -380,5 +385,24 @@ impl Simulation {
                 },
             );
         Ok(has_caught_up.then_some(true))
+    }
+}
+
+/// Prints the WAL, the dead letters and each partition, to explain a violation.
+fn print_contents(world: &World) {
+    for transaction in world.postgres.wal.iter().filter(|it| !it.changes.is_empty()) {
+        println!("commit at {}: {:?}", transaction.commit, transaction.changes);
+    }
+    for letter in world.letters.letters.values() {
+        let NewLetter { event_id, position, kind, .. } = &letter.stored;
+        println!("letter of {event_id} at {position}: {kind:?}, {:?}", letter.closed);
+    }
+    for (topic, partitions) in &world.kafka.topics {
+        for (number, partition) in partitions.iter().enumerate() {
+            for (offset, (record, status)) in partition.log.iter().enumerate() {
+                let value = String::from_utf8_lossy(record.value.as_deref().unwrap_or_default());
+                println!("{topic}[{number}]@{offset} {status:?} {:?} {value}", record.headers);
+            }
+        }
     }
 }

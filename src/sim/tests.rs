@@ -95,6 +95,17 @@ fn no_schedule_loses_or_reorders_an_event_when_leaders_differ_in_mode() {
     every_schedule_passes(Modes::Either, &[RestoredAfterLostMarker]);
 }
 
+/// Orderings that come up once in tens of thousands of schedules. A change in the number of random
+/// draws gives these seeds other schedules, and then only a long run finds them again.
+#[test]
+fn late_checkpoint_of_an_earlier_process_loses_and_repeats_nothing() {
+    for (seed, modes) in
+        [(10598, Modes::AtLeastOnce), (25446, Modes::AtLeastOnce), (32883, Modes::ExactlyOnce)]
+    {
+        assert_eq!(Simulation::new(seed, modes, None).run().err(), None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_gives_one_trace() {
     let trace = |seed| {

@@ -244,19 +244,20 @@ impl CheckpointReader for SimKafka {
 }
 
 impl Restorer<SimProducer, SimKafka> for SimKafka {
-    async fn last_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault> {
-        let last = |kafka: &kafka::Kafka| {
+    async fn newest_checkpoint(&self, ends: EndOffsets) -> Result<Option<StoredCheckpoint>, Fault> {
+        let found = |kafka: &kafka::Kafka| {
             let open = &kafka.checkpoints().log[ends.stable as usize..ends.high as usize];
-            open.iter().rev().find_map(|(record, _)| {
+            let read = open.iter().filter_map(|(record, _)| {
                 let offsets = record.header(OFFSETS_HEADER).map(str::as_bytes);
                 StoredCheckpoint::read_transactional(
                     record.key_text(),
                     record.value.as_deref(),
                     offsets,
                 )
-            })
+            });
+            read.collect()
         };
-        self.read(last).await?.transpose()
+        StoredCheckpoint::newest(self.read(found).await?)
     }
 
     async fn last_visible(
