@@ -40,6 +40,8 @@ pub fn java(heap_megabytes: u32) -> Command {
         "-XX:TieredStopAtLevel=1",
         "-XX:+UseSerialGC",
         "-XX:-UsePerfData",
+        "-XX:+UnlockDiagnosticVMOptions",
+        "-XX:-BytecodeVerificationRemote",
         "-Djava.io.tmpdir=.",
         "-Djava.net.preferIPv4Stack=true",
     ]);

@@ -11,11 +11,13 @@ pub fn poll<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<
     let deadline = Instant::now() + limit;
     let mut pause = Duration::from_millis(5);
     loop {
+        let began = Instant::now();
         let answer = probe();
         if answer.is_some() || Instant::now() >= deadline {
             return answer;
         }
-        sleep(pause);
+        // A probe that opens a connection or reads a topic takes CPU from what it waits for.
+        sleep(pause.max((began.elapsed() * 5).min(Duration::from_millis(400))));
         pause = (pause * 2).min(Duration::from_millis(100));
     }
 }

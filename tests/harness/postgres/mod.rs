@@ -195,7 +195,10 @@ impl Postgres {
 
     pub fn create_database(&self) -> Database {
         let name = unique("shop");
-        self.admin().execute(&format!("CREATE DATABASE {name}"));
+        // The other strategy writes the template to the WAL, which every relay's walsender then reads.
+        let create = |how| self.admin().try_rows(&format!("CREATE DATABASE {name} {how}"));
+        // PostgreSQL 14 has only that strategy, and no word for it.
+        create("STRATEGY file_copy").or_else(|_| create("")).expect("cannot create a database");
         self.database(&name)
     }
 
