@@ -1,5 +1,7 @@
 //! The list of configuration keys, and the error for an unknown one.
 
+use std::sync::LazyLock;
+
 use crate::model::{Fault, nearest};
 
 /// A key that ends in `.*` is a map. The `encoding` keys may also appear inside an outbox.
@@ -177,15 +179,18 @@ pub const KEYS: &[&str] = &[
     "otlp.headers.*",
 ];
 
-fn all() -> impl Iterator<Item = String> {
-    let encoding = KEYS.iter().filter(|key| key.starts_with("encoding."));
-    KEYS.iter().map(ToString::to_string).chain(encoding.map(|key| format!("outbox.{key}")))
+fn all() -> impl Iterator<Item = &'static str> {
+    static OF_OUTBOX: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let encoding = KEYS.iter().filter(|key| key.starts_with("encoding."));
+        encoding.map(|key| format!("outbox.{key}")).collect()
+    });
+    KEYS.iter().copied().chain(OF_OUTBOX.iter().map(String::as_str))
 }
 
 /// Returns the map that contains `key`, with its trailing dot.
 pub fn map_of(key: &str) -> Option<String> {
-    let mut maps = all().filter_map(|known| Some(known.strip_suffix('*')?.to_owned()));
-    maps.find(|map| key.len() > map.len() && key.starts_with(map))
+    let mut maps = all().filter_map(|known| known.strip_suffix('*'));
+    maps.find(|map| key.len() > map.len() && key.starts_with(map)).map(String::from)
 }
 
 pub fn is_known(key: &str) -> bool {
