@@ -168,7 +168,8 @@ fn takeover_from_a_killed_debezium_on_all_tables_loses_nothing() {
 
 #[test]
 fn takeover_from_a_stopped_debezium_and_moving_back_lose_nothing() {
-    let worker = Worker::shared();
+    let folder = Folder::new("connect");
+    let worker = &Worker::small(&folder);
     let mut migration = Migration::new("");
     let path = format!("/connectors/{}", migration.connector.name);
     migration.connector.start(worker);
@@ -179,7 +180,7 @@ fn takeover_from_a_stopped_debezium_and_moving_back_lose_nothing() {
     let relay = migration.spawn_relay();
     relay.wait_for_state("standby");
     migration.wait_for_slot_progress(&writers);
-    worker.call("PUT", &format!("{path}/stop"), "");
+    worker.stop(&migration.connector.name);
     relay.wait_for_state("streaming");
     assert_eq!(migration.run(&["status", "--json"]).json()["state"], "streaming");
     migration.wait_for_slot_progress(&writers);
@@ -197,7 +198,7 @@ fn takeover_from_a_stopped_debezium_and_moving_back_lose_nothing() {
     let failure = wait_for("Debezium to fail", || worker.failure(&migration.connector.name));
     assert!(failure.contains("no longer available"), "{failure}");
 
-    worker.call("PUT", &format!("{path}/stop"), "");
+    worker.stop(&migration.connector.name);
     migration.connector.set("snapshot.mode=no_data");
     worker.call(
         "PUT",

@@ -86,6 +86,17 @@ impl Worker {
         self.call("POST", "/connectors", &connector.to_string());
     }
 
+    /// Waits until the connector has stopped. A standalone worker can hang on a request that
+    /// overlaps a change of state.
+    #[track_caller]
+    pub fn stop(&self, connector: &str) {
+        self.call("PUT", &format!("/connectors/{connector}/stop"), "");
+        self.process.wait_until("the connector to stop", || {
+            let status = self.call("GET", &format!("/connectors/{connector}/status"), "").json();
+            status["connector"]["state"] == "STOPPED"
+        });
+    }
+
     #[track_caller]
     pub fn remove(&self, connector: &str) {
         self.call("DELETE", &format!("/connectors/{connector}"), "");
