@@ -241,7 +241,7 @@ impl Provision<'_> {
         published: &Published,
     ) -> Result<Vec<CapturedTable>, Fault> {
         match CatalogScan::take(self.config, self.database, exclusions, Some(published)).await? {
-            Some(scan) => Ok(scan.verify()?.captured),
+            Some(scan) => Ok(scan.verify()?.captured.to_vec()),
             None => Ok(Vec::new()),
         }
     }

@@ -17,7 +17,7 @@ use crate::model::{BadEvent, BadKind, printable};
 
 /// A record's exact schema, and the data to build fallbacks if the registry refuses it.
 pub struct Candidates {
-    /// Only the text is kept. Parsed and compiled it takes fifty times the memory, for each table.
+    /// Only the text is kept. Parsed and compiled it takes some 35 times the memory, for each table.
     pub text: Arc<str>,
     pub is_key: bool,
     /// The record's full name. Empty if the schema is not a record.

@@ -108,8 +108,13 @@ impl Store {
             self.letters
         );
         let (era, start) = (self.era, checkpoint.position.lsn.to_string());
-        self.write("restart the existing rows", &work, &[&era, &checkpoint.pending_tables, &start])
-            .await
+        self.write(
+            "restart the existing rows",
+            &work,
+            &[&era, &checkpoint.pending_tables, &start],
+            0,
+        )
+        .await
     }
 
     /// Runs a query whose first four parameters are the relay and a position in this era.
@@ -126,12 +131,8 @@ impl Store {
     }
 
     /// Runs `work` only if this process is still the leader. It must change nothing unless the
-    /// `leader` CTE has a row. Its parameters start at `$3`.
-    async fn write(&self, doing: &str, work: &str, params: &Params<'_>) -> Result<(), Fault> {
-        self.write_large(doing, work, params, 0).await
-    }
-
-    async fn write_large(
+    /// `leader` CTE has a row. Its parameters start at `$3`, and have about that many `bytes`.
+    async fn write(
         &self,
         doing: &str,
         work: &str,
@@ -261,13 +262,8 @@ impl DeadLetterStore for Store {
             &each(new, |letter| letter.kind.name()),
             &each(new, |letter| &letter.reason),
         ];
-        self.write_large(
-            "store dead letters",
-            &work,
-            params,
-            new.iter().map(NewLetter::bytes).sum(),
-        )
-        .await
+        self.write("store dead letters", &work, params, new.iter().map(NewLetter::bytes).sum())
+            .await
     }
 
     async fn requests(&self, position: Position) -> Result<RequestBatch, Fault> {
@@ -338,7 +334,7 @@ impl DeadLetterStore for Store {
                AND relay = $1 AND closed_as IS NULL AND EXISTS (SELECT FROM leader)",
             letters = self.letters
         );
-        self.write("close dead letters", &work, &[&numbers, &how.name()]).await
+        self.write("close dead letters", &work, &[&numbers, &how.name()], 0).await
     }
 
     async fn record_failures(
@@ -364,6 +360,7 @@ impl DeadLetterStore for Store {
             "update dead letters",
             &work,
             &[&numbers, &kinds, &reasons, &requested, &revisions],
+            0,
         )
         .await
     }
@@ -380,7 +377,7 @@ impl DeadLetterStore for Store {
             letters = self.letters
         );
         let kinds: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
-        self.write("ask for replays", &work, &[&kinds, &topic]).await
+        self.write("ask for replays", &work, &[&kinds, &topic], 0).await
     }
 
     async fn missing_topics(&self) -> Result<Vec<String>, Fault> {

@@ -72,8 +72,9 @@ pub async fn run_checks(config: &Config, long_transaction: Duration) -> Result<R
         };
         let checked = checked.await;
         report.reach(Part::Kafka, "kafka-connection", checked);
-        if config.delivery == Delivery::ExactlyOnce && is_id_free {
-            kafka::check_transactional_id(config, kafka, &mut report).await;
+        let deliveries = [Some(config.delivery), checkpoint.as_ref().map(|it| it.delivery)];
+        if deliveries.contains(&Some(Delivery::ExactlyOnce)) && is_id_free {
+            kafka::check_transactional_ids(kafka, checkpoint.as_ref(), &mut report).await;
         }
     }
     kafka_hosting::check(config, &mut report);

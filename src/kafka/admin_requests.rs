@@ -8,7 +8,7 @@ use super::client::{self, Client, TRANSACTION_CALL_DEADLINE, options};
 use super::delivery_context::DeliveryContext;
 use super::settings::producer_config;
 use super::{Observer, TopicPlan};
-use crate::model::{Delivery, Fault};
+use crate::model::{Checkpoint, Delivery, Fault};
 
 /// Nearly 25 days, and the most that librdkafka takes. Brokers allow 15 minutes by default.
 const REFUSED_TRANSACTION_TIMEOUT_MS: i32 = i32::MAX - 100;
@@ -27,8 +27,9 @@ pub async fn validate_topic(
 
 /// Checks the ACL by initializing transactions with an excessive timeout. A broker checks the
 /// ACL and then the timeout, so it fences no producer unless it allows any timeout.
-pub async fn may_use_transactional_id(observer: &Observer) -> Result<bool, Fault> {
+async fn may_use_transactional_id(observer: &Observer, id: &str) -> Result<bool, Fault> {
     let mut config = producer_config(&observer.kafka, Delivery::ExactlyOnce)?;
+    config.set("transactional.id", id);
     config.set("transaction.timeout.ms", REFUSED_TRANSACTION_TIMEOUT_MS.to_string());
     let context =
         |connection_errors| DeliveryContext::new(connection_errors, Delivery::ExactlyOnce);
@@ -44,6 +45,21 @@ pub async fn may_use_transactional_id(observer: &Observer) -> Result<bool, Fault
         }
     })
     .await
+}
+
+/// The first transactional id that a leader needs after the `last` checkpoint and may not use.
+pub async fn denied_transactional_id(
+    observer: &Observer,
+    last: Option<&Checkpoint>,
+) -> Result<Option<String>, Fault> {
+    let second = Some(observer.kafka.second_transactional_id())
+        .filter(|id| last.is_some_and(|it| it.second_transactional_id.as_ref() == Some(id)));
+    for id in std::iter::once(observer.kafka.transactional_id.clone()).chain(second) {
+        if !may_use_transactional_id(observer, &id).await? {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
 }
 
 pub async fn delete_topic(observer: &Observer, topic: &str) -> Result<(), Fault> {

@@ -23,7 +23,7 @@ mod tail_consumer;
 mod token;
 mod token_refresher;
 
-pub use admin_requests::{delete_topic, may_use_transactional_id, validate_topic};
+pub use admin_requests::{delete_topic, denied_transactional_id, validate_topic};
 pub use cluster::{Cluster, DEFAULT_REPLICAS, TopicPlan};
 pub use connection_errors::GRANT_ACLS;
 pub use native_admin::{CommittedOffset, Group, committed_offsets, list_groups, topic_rights};

@@ -1,5 +1,7 @@
 //! The captured tables, and where the rows of a table in the stream go.
 
+use std::sync::Arc;
+
 use super::{
     CatalogColumn, ColumnDefinition, CurrentKey, Fault, Gap, KeyChange, KeyInfo, Lsn, Member,
     Relation, Relatives, SnapshotProgress, SuspendedTable, TableName, TableSchema,
@@ -54,7 +56,8 @@ pub enum RowFilter {
 /// The result of a catalog scan.
 #[derive(Clone, Default)]
 pub struct Selection {
-    pub captured: Vec<CapturedTable>,
+    /// Shared, so that a scan that finds no change neither copies nor compares them.
+    pub captured: Arc<Vec<CapturedTable>>,
     /// Each with whether it exists.
     pub suspended: Vec<(SuspendedTable, bool)>,
     /// Rows that the configuration asks for, but that are not published.

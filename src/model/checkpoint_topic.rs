@@ -14,6 +14,7 @@ pub const PARTITION: i32 = 0;
 pub const PARTITION_COUNTS_KEY: &str = "partitions";
 
 const BASE_PREFIX: &str = "base-";
+const BASE_VERSION: u64 = 3;
 
 /// Returns a key unique to this leader. A frozen leader may have taken the same term.
 pub fn new_key(term: u64) -> String {
@@ -34,7 +35,7 @@ struct Base<T> {
 }
 
 pub fn base_json(tables: &BTreeMap<String, TableState>) -> Vec<u8> {
-    serde_json::to_vec(&Base { version: 3, tables }).expect("the keys are text")
+    serde_json::to_vec(&Base { version: BASE_VERSION, tables }).expect("the keys are text")
 }
 
 /// Builds a record for the checkpoint topic. A `value` of `None` deletes the key.
@@ -207,8 +208,8 @@ impl Contents {
         let Some(reference) = stored.checkpoint.base.take() else { return Ok(stored) };
         let base = self.bases.get(&reference.key).map(|json| serde_json::from_slice(json));
         // Compaction can remove it while the topic is read, once a later checkpoint names another.
-        let Some(Ok(Base::<BTreeMap<_, _>> { mut tables, .. })) = base else {
-            let what = format!("the checkpoint topic lacks the record {}", reference.key);
+        let Some(Ok(Base::<BTreeMap<_, _>> { version: BASE_VERSION, mut tables })) = base else {
+            let what = format!("the checkpoint topic has no readable record {}", reference.key);
             return Err(Fault::wait(Side::Kafka, what)
                 .why("It has the states of the checkpoint's tables.")
                 .fix("if this lasts, name a new kafka.checkpoint_topic and then run `postrider audit --repair`; events may repeat"));

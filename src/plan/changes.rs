@@ -17,7 +17,7 @@ pub(super) struct ChangeRules {
     /// The columns that a record's value has.
     published: Vec<String>,
     /// For each column, its mask and how the configuration writes that.
-    masks: Vec<Option<(Masked, String)>>,
+    masks: Vec<Option<Box<(Masked, String)>>>,
     /// The records that remove a key.
     removal: [Option<Operation>; 2],
     /// The indexes of the columns whose change moves a row to another key.
@@ -44,7 +44,7 @@ impl ChangeRules {
         ChangeRules {
             published: published.cloned().collect(),
             masks: masked
-                .map(|(masked, name)| masked.zip(shape.mask(name).map(ToString::to_string)))
+                .map(|(masked, name)| Some(Box::new((masked?, shape.mask(name)?.to_string()))))
                 .collect(),
             enums: (0..table_schema.columns.len())
                 .filter(|at| table_schema.columns[*at].data_type.labels.is_some())
@@ -79,7 +79,7 @@ impl ChangeRules {
 
     /// The cell as it may leave the database.
     fn masked<'a>(&'a self, at: usize, cell: Cell<'a>, buffer: &'a mut String) -> Cell<'a> {
-        let masker = self.masks[at].as_ref().and_then(|(masked, _)| masked.masker.as_ref());
+        let masker = self.masks[at].as_deref().and_then(|(masked, _)| masked.masker.as_ref());
         masker.map_or(cell, |masker| masker.apply(cell, buffer))
     }
 
@@ -100,7 +100,7 @@ impl ChangeRules {
             .columns
             .iter_mut()
             .zip(&self.masks)
-            .filter_map(|(it, mask)| Some((it, mask.as_ref()?)))
+            .filter_map(|(it, mask)| Some((it, mask.as_deref()?)))
         {
             column.clone_from(&masked.definition);
             schema.masked.insert(column.name.clone(), mask.clone());

@@ -336,7 +336,7 @@ impl<'a> Type<'a> {
                     }
                     described.push((name.to_string(), of_type.schema(Some(&path), name_bytes)?));
                 }
-                let schema = Schema::of(Kind::Struct(described));
+                let schema = Schema::of(Kind::Struct(described.into()));
                 return Ok(Schema { name: path.map(Into::into), optional: !is_required, ..schema });
             }
         };

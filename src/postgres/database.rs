@@ -86,7 +86,11 @@ impl Database {
         statement: &str,
         params: &Params<'_>,
     ) -> Result<Vec<Row>, Fault> {
-        self.answer(doing, self.sql.query(statement, params)).await
+        match params {
+            // With no parameter's type to learn, one round trip is enough.
+            [] => self.answer(doing, self.sql.query_typed(statement, &[])).await,
+            _ => self.answer(doing, self.sql.query(statement, params)).await,
+        }
     }
 
     /// Like `query`, in one round trip from the second call on. The statement stays prepared, so it
@@ -124,18 +128,16 @@ impl Database {
         answer_within(deadline, doing, self.sql.query(statement, params)).await
     }
 
-    /// Like `query` without parameters, in one round trip.
-    pub async fn query_once(&self, doing: &str, statement: &str) -> Result<Vec<Row>, Fault> {
-        self.answer(doing, self.sql.query_typed(statement, &[])).await
-    }
-
     pub async fn query_one(
         &self,
         doing: &str,
         statement: &str,
         params: &Params<'_>,
     ) -> Result<Row, Fault> {
-        self.answer(doing, self.sql.query_one(statement, params)).await
+        match params {
+            [] => self.answer(doing, self.sql.query_typed_one(statement, &[])).await,
+            _ => self.answer(doing, self.sql.query_one(statement, params)).await,
+        }
     }
 
     /// Returns the first column of the only row.

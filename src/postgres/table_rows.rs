@@ -92,7 +92,7 @@ impl<'a> TableRows<'a> {
         let has_members = self.table.is_partitioned || !self.table.children.is_empty();
         let params: &Params<'_> = &[&self.table.oid, &name, &has_members];
         let (locking, check) = (
-            self.database.query_once(&doing, &exists),
+            self.database.query(&doing, &exists, &[]),
             self.database.poll(&doing, statement, params),
         );
         let (has_rows, is_same) = try_join(locking, check).await?;
@@ -120,7 +120,7 @@ impl<'a> TableRows<'a> {
     ) -> Result<TextRows, Fault> {
         let (columns, key) = columns(table_schema, wanted);
         let mut statement = order.settings.clone();
-        // The planner takes a range of several columns for much of the table, and would scan it all.
+        // Each reader's range must come from the key's index, however large the planner thinks it is.
         if !through.is_empty() {
             statement += "SET LOCAL enable_sort = off;";
         }

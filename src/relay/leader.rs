@@ -16,6 +16,7 @@ use super::pipeline::{Pipeline, RetainedState, Stepped};
 use super::recovery;
 use super::replica_watch::ReplicaWatch;
 use super::requests::Requests;
+use super::snapshot_reader::SnapshotReader;
 use super::stream_reader::StreamReader;
 use super::ticks::{Polls, TICK, Ticks};
 use crate::commit::{Input, Step};
@@ -455,7 +456,8 @@ impl<E: Env> Leader<'_, E> {
     fn tick(&mut self) -> Result<(), Fault> {
         let Process { config, env, .. } = *self.process;
         let now = env.now();
-        let polls = self.ticks.take_polls(now.instant);
+        let tables = self.pipeline.committer.checkpoint().tables.len();
+        let polls = self.ticks.take_polls(tables, now.instant);
         self.timer = env.sleep(self.ticks.set_timer(now.instant)).boxed_local();
         if let Some(fault) =
             self.stall(MAX_STALL, now).filter(|_| now.instant - self.last_ack > MAX_STALL)
@@ -468,7 +470,7 @@ impl<E: Env> Leader<'_, E> {
         }
         let Pipeline { sources, publisher, sink, committer, .. } = &mut self.pipeline;
         sink.producers.close_unused(now.instant);
-        if let Some(Polls { checks_shutdown, scans }) = polls {
+        if let Some(Polls { checks_shutdown, polls_topics, scans_catalog }) = polls {
             self.requests.start(Request::Slot { checks_shutdown });
             // The end of a snapshot is in the checkpoint before it is stored, and frees its rows.
             if let Some(retention) =
@@ -476,8 +478,10 @@ impl<E: Env> Leader<'_, E> {
             {
                 retention.note(committer.checkpoint());
             }
-            if scans {
+            if scans_catalog {
                 self.requests.start(Request::CatalogScan(committer.checkpoint().published()));
+            }
+            if polls_topics {
                 self.requests.start(Request::TopicPoll(publisher.topics.next_poll()));
             }
         }
@@ -494,7 +498,7 @@ impl<E: Env> Leader<'_, E> {
         if let Ok(mut reader) = self.lookups.snapshot_reader.try_lock()
             && sources.snapshots.is_idle()
         {
-            reader.close();
+            *reader = SnapshotReader::Closed;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
+use super::first_reader::FirstReader;
 use super::hanging::{HangingTransactions, Recovered};
 use super::recovery::{self, RecoveryContext, new_lineage};
 use super::snapshot_reader::SnapshotReader;
@@ -245,7 +246,9 @@ pub async fn acquire_leadership<E: Env>(
         producer,
         cluster,
         letters,
-        snapshot_reader: SnapshotReader::new(snapshot, table_schemas),
+        snapshot_reader: snapshot.map_or(SnapshotReader::Closed, |it| {
+            SnapshotReader::First(FirstReader::new(it, table_schemas))
+        }),
         outboxes,
         earlier_keys,
         start,

@@ -17,7 +17,7 @@ use crate::plan::{Removal, TablePlan};
 use crate::ports::{Catalog, Cluster, DeadLetterStore, Env, RouteQuery, RowReader, within};
 use crate::publish::MANY_TOPICS;
 
-/// A term's connections, other than the stream and the producer.
+/// A term's connections other than the stream, and a second producer until the sink takes it.
 pub struct Lookups<'a, E: Env> {
     pub config: &'a Config,
     pub env: &'a E,
@@ -38,7 +38,7 @@ impl<E: Env> Lookups<'_, E> {
         let Lookups { config, env, database, outboxes, exclusions, .. } = self;
         Ok(match request {
             Request::Route { relation, xid, selection, past } => {
-                let captured = selection.as_ref().map(|it| &*it.captured);
+                let captured = selection.as_ref().map(|it| &it.captured[..]);
                 let query = RouteQuery {
                     relation: &relation,
                     xid,

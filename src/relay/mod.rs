@@ -1,5 +1,7 @@
 //! The relay itself: election, recovery, and the leader's loop. It uses only the ports.
 
+mod chunk_reader;
+mod first_reader;
 mod first_snapshot;
 pub mod hanging;
 mod leader;

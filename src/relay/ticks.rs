@@ -15,12 +15,15 @@ const SLOT_INTERVAL: Duration = Duration::from_secs(1);
 const SHUTDOWN_INTERVAL: Duration = Duration::from_secs(15);
 /// Polls are this much rarer while the server writes no WAL, without which no catalog can change.
 const QUIET_FACTOR: u32 = 4;
+/// The catalog's poll costs more with each table, so it waits one more turn for so many.
+const TABLES_PER_TURN: usize = 1_000;
 
 /// What is due at one tick.
 pub struct Polls {
     pub checks_shutdown: bool,
-    /// The catalog and the topics are polled every second time.
-    pub scans: bool,
+    /// The topics are polled every second time.
+    pub polls_topics: bool,
+    pub scans_catalog: bool,
 }
 
 pub struct Ticks {
@@ -29,7 +32,7 @@ pub struct Ticks {
     position: (Lsn, Instant),
     polled_at: Instant,
     checked_shutdown_at: Instant,
-    scans_next: bool,
+    polls: usize,
     /// How the running timer was set: whether it goes up to the next poll, and that interval.
     timer: (bool, Duration),
 }
@@ -41,7 +44,7 @@ impl Ticks {
             position: (Lsn(0), now),
             polled_at: now,
             checked_shutdown_at: now,
-            scans_next: false,
+            polls: 0,
             timer: (false, SLOT_INTERVAL),
         }
     }
@@ -74,7 +77,7 @@ impl Ticks {
     }
 
     /// Call at each tick, before `set_timer`.
-    pub fn take_polls(&mut self, now: Instant) -> Option<Polls> {
+    pub fn take_polls(&mut self, tables: usize, now: Instant) -> Option<Polls> {
         if now < self.polled_at + self.timer.1 {
             return None;
         }
@@ -82,9 +85,12 @@ impl Ticks {
         if checks_shutdown {
             self.checked_shutdown_at = now;
         }
-        let scans = self.scans_next;
-        (self.polled_at, self.scans_next) = (now, !scans);
-        Some(Polls { checks_shutdown, scans })
+        (self.polled_at, self.polls) = (now, self.polls + 1);
+        Some(Polls {
+            checks_shutdown,
+            polls_topics: self.polls.is_multiple_of(2),
+            scans_catalog: self.polls.is_multiple_of(2 + tables / TABLES_PER_TURN),
+        })
     }
 }
 
@@ -102,7 +108,7 @@ mod tests {
             let (from, mut counts) = (now + Duration::from_secs(60), (0, 0));
             while now < from + Duration::from_secs(60) {
                 now += ticks.set_timer(now);
-                let polls = ticks.take_polls(now);
+                let polls = ticks.take_polls(0, now);
                 ticks.note(is_idle, Lsn(ticks.position.0.0 + wal_step), now);
                 if now > from && now <= from + Duration::from_secs(60) {
                     counts = (counts.0 + 1, counts.1 + u32::from(polls.is_some()));

@@ -13,6 +13,8 @@ use crate::plan::changes::key_text;
 
 /// The size limit of a chunk. Its last row may exceed it.
 pub const CHUNK_BYTES: usize = 4 << 20;
+/// The rows of one long query are passed on in batches of this size.
+pub const BATCH_BYTES: usize = 64 << 10;
 const FIRST_CHUNK_ROWS: usize = 32;
 /// Past this many tracked xids, it is cheaper to ask the server which transactions are writing.
 const MAX_AWAITED_XIDS: usize = 100_000;

@@ -24,7 +24,7 @@ mod transaction;
 mod wal;
 
 pub(crate) use backoff::Backoff;
-pub(crate) use chunks::CHUNK_BYTES;
+pub(crate) use chunks::{BATCH_BYTES, CHUNK_BYTES};
 pub(crate) use context::{Context, Downstream};
 pub(crate) use replay::ReplaySource;
 pub(crate) use snapshot::{FirstSnapshot, SnapshotSource};

@@ -164,7 +164,7 @@ impl SnapshotSource {
                 && !downstream.checkpoint.suspended.contains_key(name)
         };
         self.postponed.retain(is_pending);
-        for table in &context.selection.captured {
+        for table in context.selection.captured.iter() {
             let name = table.name.to_string();
             if !is_pending(&name) || self.postponed.is_waiting(&name, now) {
                 continue;

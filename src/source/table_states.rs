@@ -41,8 +41,9 @@ pub fn table_update(
         now: Cutoff { xid: None, time_ms: now_ms },
         lsn: selection.lsn,
     };
-    let earlier =
-        BTreeMap::from_iter(earlier.iter().flat_map(|it| &it.captured).map(|it| (it.oid, it)));
+    let earlier = BTreeMap::from_iter(
+        earlier.iter().flat_map(|it| it.captured.iter()).map(|it| (it.oid, it)),
+    );
     // The WAL may still have changes under a key that the state is about to lose.
     let mut keep_key = |state: &TableState, successor: Option<&CapturedTable>| {
         let Some(Definition(columns, ..)) = state.definition.clone() else { return };
@@ -54,7 +55,7 @@ pub fn table_update(
                 .push((state.oid(), KeyVersion { columns, until: selection.lsn, replaced_by }));
         }
     };
-    for table in &selection.captured {
+    for table in selection.captured.iter() {
         let name = table.name.to_string();
         let is_suspended = suspended.contains_key(&name);
         if checkpoint.suspended.contains_key(&name) && !is_suspended {

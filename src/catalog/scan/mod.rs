@@ -510,9 +510,8 @@ impl<'a> CatalogScan<'a> {
         });
         let troubles = Vec::from_iter(&troubles);
         Ok(Selection {
-            captured: captured.collect(),
+            captured: Vec::from_iter(captured).into(),
             suspended: trouble::by_table(&troubles),
-
             open_gaps: self.open_gaps(false),
             lsn: Default::default(),
         })

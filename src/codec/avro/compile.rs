@@ -11,6 +11,7 @@ use super::decimal::{Decimal, MAX_DIGITS};
 use super::defaults;
 use super::node::{Field, Node, NodeId, NodeType, PlanError, Positions, Record, Scalar, Union};
 use crate::codec::payload::Kind;
+use crate::codec::payload::MemberOpening;
 use crate::codec::payload::time::Temporal;
 use crate::codec::payload::time::Unit::{Micros, Millis, Nanos};
 use crate::codec::schema::is_identifier;
@@ -139,7 +140,8 @@ impl<'s> Compiler<'s> {
         let mut fields = Vec::new();
         for field in &record.fields {
             let node = self.id_of(&field.schema)?;
-            fields.push(Field { name: field.name.clone(), node, default: None });
+            let (name, opening) = (field.name.clone(), MemberOpening::new(&field.name));
+            fields.push(Field { name, opening, node, default: None });
         }
         let mut positions = positions(record.fields.iter().map(|field| &field.name));
         // An alias that could be a name is an old name, and only for readers. Any other alias is

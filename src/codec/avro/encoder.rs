@@ -76,16 +76,28 @@ impl Encoder<'_, '_> {
                 self.scratch.keys.truncate(base);
                 outcome?;
             }
-            (NodeType::Record(record), Kind::Object) => {
-                let base = self.scratch.fields.len();
-                self.scratch.fields.resize(base + record.fields.len(), None);
-                let outcome = self.record(id, record, base);
-                self.scratch.fields.truncate(base);
-                outcome?;
-            }
+            (NodeType::Record(record), Kind::Object) => self.record(id, record)?,
             _ => return Err(mismatch(id, kind.described())),
         }
         self.check_size()
+    }
+
+    /// Like `value`, without a call for the commonest scalars.
+    #[inline(always)]
+    fn inner_value(&mut self, id: NodeId) -> Result<(), EncodeError> {
+        match self.nodes[id].node_type {
+            NodeType::Scalar(Scalar::Long) if let Some(value) = self.reader.short_integer(18) => {
+                write_long(value, self.out)
+            }
+            NodeType::Scalar(Scalar::Int) if let Some(value) = self.reader.short_integer(9) => {
+                write_long(value, self.out)
+            }
+            NodeType::Scalar(Scalar::String) if let Some(text) = self.reader.plain_string() => {
+                write_bytes(text, self.out)
+            }
+            _ => return self.value(id),
+        }
+        Ok(())
     }
 
     fn check_size(&self) -> Result<(), EncodeError> {
@@ -130,7 +142,7 @@ impl Encoder<'_, '_> {
         let mut count = 0;
         let mut more = self.reader.enter(b']')?;
         while more {
-            self.value(item).map_err(|error| self.at(Step::Item(count), error))?;
+            self.inner_value(item).map_err(|error| self.at(Step::Item(count), error))?;
             self.check_size()?;
             count += 1;
             more = self.reader.advance(b']')?;
@@ -162,11 +174,37 @@ impl Encoder<'_, '_> {
         Ok(())
     }
 
-    fn record(&mut self, id: NodeId, record: &Record, base: usize) -> Result<(), EncodeError> {
-        // The fields before `placed` came first and in order, and stay where they are.
-        let (mut placed, mut placed_end) = (0, self.out.len());
-        let mut in_order = true;
-        let mut more = self.reader.enter(b'}')?;
+    fn record(&mut self, id: NodeId, record: &Record) -> Result<(), EncodeError> {
+        let (mut placed, mut more) = (0, self.reader.enter(b'}')?);
+        while more
+            && let Some(field) = record.fields.get(placed)
+            && self.reader.eat_opening(&field.opening)
+        {
+            let step = Step::Field { record: id, position: placed };
+            self.inner_value(field.node).map_err(|error| self.at(step, error))?;
+            (placed, more) = (placed + 1, self.reader.advance(b'}')?);
+        }
+        if !more && placed == record.fields.len() {
+            return Ok(());
+        }
+        let base = self.scratch.fields.len();
+        self.scratch.fields.resize(base + placed, Some(0..0));
+        self.scratch.fields.resize(base + record.fields.len(), None);
+        let outcome = self.other_members(id, record, base, placed, more);
+        self.scratch.fields.truncate(base);
+        outcome
+    }
+
+    /// Ends a record. The fields before `placed` came first and in order, and stay where they are.
+    fn other_members(
+        &mut self,
+        id: NodeId,
+        record: &Record,
+        base: usize,
+        mut placed: usize,
+        mut more: bool,
+    ) -> Result<(), EncodeError> {
+        let (mut placed_end, mut in_order) = (self.out.len(), true);
         while more {
             let name_offset = self.reader.offset();
             let position = match record.fields.get(placed).filter(|_| in_order) {
@@ -180,7 +218,7 @@ impl Encoder<'_, '_> {
                     return Err(self.at(step, mismatch(node, "a repeated member")));
                 }
                 let start = self.out.len();
-                self.value(node).map_err(|error| self.at(step, error))?;
+                self.inner_value(node).map_err(|error| self.at(step, error))?;
                 self.scratch.fields[base + position] = Some(start..self.out.len());
                 in_order &= position == placed;
                 if in_order {

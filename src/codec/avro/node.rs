@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::decimal::{Decimal, MAX_DIGITS};
-use crate::codec::payload::Kind;
 use crate::codec::payload::time::Temporal;
+use crate::codec::payload::{Kind, MemberOpening};
 
 pub(super) type NodeId = usize;
 
@@ -68,6 +68,7 @@ pub(super) struct Record {
 #[derive(Debug)]
 pub(super) struct Field {
     pub name: String,
+    pub opening: MemberOpening,
     pub node: NodeId,
     /// The field's default, already encoded as Avro.
     pub default: Option<Vec<u8>>,

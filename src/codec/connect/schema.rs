@@ -1,6 +1,7 @@
 //! A Connect schema, as `JsonConverter` writes it and as Confluent's `AvroConverter` converts it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -54,7 +55,8 @@ pub enum Kind {
     /// A map whose keys are no strings: their schema, and that of its values.
     #[strum(serialize = "map")]
     Entries(Box<[Schema; 2]>),
-    Struct(Vec<(String, Schema)>),
+    /// Shared, since each table keeps its row's fields for `before`, `after` and the row itself.
+    Struct(Arc<[(String, Schema)]>),
 }
 
 impl Schema {
@@ -144,7 +146,7 @@ impl Schema {
             Kind::Struct(fields) => {
                 writer.member("fields", false);
                 let mut list = writer.open_list();
-                for (name, schema) in fields {
+                for (name, schema) in fields.iter() {
                     writer.item(&mut list);
                     schema.write_json(Some(name), writer);
                 }

@@ -1,5 +1,7 @@
 //! Finds the required columns that a subject accepts only as optional fields.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use crate::codec::avro::normalized;
@@ -45,6 +47,7 @@ impl RowSchema {
 
     fn make_optional(&self, schema: &mut Schema, indexes: &[usize]) {
         let Kind::Struct(fields) = &mut schema.kind else { return };
+        let fields = Arc::make_mut(fields);
         if schema.name == self.row.name {
             indexes.iter().for_each(|&index| fields[index].1.optional = true);
         } else {

@@ -9,7 +9,7 @@ mod scratch;
 pub mod time;
 
 pub use mismatch::{SchemaMismatch, check_json, push_name, utf8_reader};
-pub use reader::{JsonError, Kind, MAX_DEPTH, Reader};
+pub use reader::{JsonError, Kind, MAX_DEPTH, MemberOpening, Reader};
 pub use scratch::{Scratch, Step, Token};
 
 use jiff::tz::TimeZone;

@@ -47,6 +47,39 @@ pub enum JsonError {
     TooDeep,
 }
 
+/// A member's name with its quotes and colon, prepared so that its start takes one comparison.
+#[derive(Debug)]
+pub struct MemberOpening {
+    text: Box<[u8]>,
+    head: u128,
+    head_mask: u128,
+}
+
+impl MemberOpening {
+    const HEAD_BYTES: usize = size_of::<u128>();
+
+    /// The name must have nothing to escape.
+    pub fn new(name: &str) -> Self {
+        let text = format!("\"{name}\":").into_bytes();
+        let (mut head, mut mask) = ([0; Self::HEAD_BYTES], [0; Self::HEAD_BYTES]);
+        for (at, &byte) in text.iter().take(Self::HEAD_BYTES).enumerate() {
+            (head[at], mask[at]) = (byte, u8::MAX);
+        }
+        let [head, head_mask] = [head, mask].map(u128::from_le_bytes);
+        MemberOpening { text: text.into(), head, head_mask }
+    }
+
+    #[inline]
+    fn starts(&self, bytes: &[u8]) -> bool {
+        match bytes.first_chunk() {
+            Some(head) if self.text.len() <= Self::HEAD_BYTES => {
+                u128::from_le_bytes(*head) & self.head_mask == self.head
+            }
+            _ => bytes.starts_with(&self.text),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
     text: &'a str,
@@ -113,6 +146,38 @@ impl<'a> Reader<'a> {
             self.digits()?;
         }
         Ok(&self.text[start..self.at])
+    }
+
+    /// Reads the next value only if it is a plain integer of at most `max_digits`, which is below 19.
+    #[inline]
+    pub fn short_integer(&mut self, max_digits: usize) -> Option<i64> {
+        let is_negative = self.token().ok()? == b'-';
+        let start = self.at + usize::from(is_negative);
+        let bytes = &self.text.as_bytes()[start..];
+        let (mut value, mut count) = (0i64, 0);
+        while let Some(digit @ b'0'..=b'9') = bytes.get(count) {
+            value = value.wrapping_mul(10).wrapping_add(i64::from(digit - b'0'));
+            count += 1;
+        }
+        let is_plain = (1..=max_digits).contains(&count)
+            && (bytes[0] != b'0' || count == 1)
+            && !matches!(bytes.get(count), Some(b'.' | b'e' | b'E'));
+        is_plain.then(|| {
+            self.at = start + count;
+            if is_negative { -value } else { value }
+        })
+    }
+
+    /// Reads the next value only if it is a string without escapes.
+    #[inline]
+    pub fn plain_string(&mut self) -> Option<&'a [u8]> {
+        self.require(b'"').ok()?;
+        let rest = &self.text.as_bytes()[self.at + 1..];
+        let length = plain_length(rest);
+        (rest.get(length) == Some(&b'"')).then(|| {
+            self.at += length + 2;
+            &rest[..length]
+        })
     }
 
     /// Reads a string, and returns whether it had escapes. If so, its content is appended to
@@ -205,6 +270,14 @@ impl<'a> Reader<'a> {
         self.colon().map(|()| true)
     }
 
+    /// Like `eat_name`, but only if no whitespace precedes the colon.
+    #[inline]
+    pub fn eat_opening(&mut self, opening: &MemberOpening) -> bool {
+        let found = self.token().is_ok() && opening.starts(&self.text.as_bytes()[self.at..]);
+        self.at += if found { opening.text.len() } else { 0 };
+        found
+    }
+
     pub fn skip(&mut self) -> Result<(), JsonError> {
         match self.kind()? {
             Kind::Null => self.null(),
@@ -292,28 +365,10 @@ impl<'a> Reader<'a> {
         if count > 0 { Ok(()) } else { Err(self.unexpected()) }
     }
 
-    /// Reads up to the next quote, backslash or control character, eight bytes at a time.
-    ///
-    /// memchr cannot look for a range, and most strings end before its set-up would pay off.
     #[inline]
     fn plain_run(&mut self) -> &'a str {
-        const ONES: u64 = u64::from_le_bytes([1; 8]);
-        // Sets the top bit of the first byte below `limit`; later bytes may be marked wrongly.
-        let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
-        let (start, bytes) = (self.at, self.text.as_bytes());
-        let mut end = start;
-        while let Some(chunk) = bytes[end..].first_chunk() {
-            let word = u64::from_le_bytes(*chunk);
-            let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-            let stops = equal(b'"') | equal(b'\\') | below(word, 0x20);
-            if stops != 0 {
-                self.at = end + stops.trailing_zeros() as usize / 8;
-                return &self.text[start..self.at];
-            }
-            end += 8;
-        }
-        let plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..0x20);
-        self.at = end + bytes[end..].iter().take_while(plain).count();
+        let start = self.at;
+        self.at += plain_length(&self.text.as_bytes()[start..]);
         &self.text[start..self.at]
     }
 
@@ -363,5 +418,70 @@ impl<'a> Reader<'a> {
         hex::decode_to_slice(digits, &mut unit).map_err(|_| JsonError::BadEscape)?;
         self.at += 4;
         Ok(u16::from_be_bytes(unit))
+    }
+}
+
+fn ends_run(byte: u8) -> bool {
+    (byte == b'"') | (byte == b'\\') | (byte < 0x20)
+}
+
+/// The number of bytes before the next quote, backslash or control character. memchr cannot look for
+/// a range, and most strings end within a few words.
+#[inline]
+fn plain_length(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    const SHORT_BYTES: usize = 40;
+    // Sets the top bit of the first byte below `limit`; later bytes may be marked wrongly.
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES << 7);
+    let mut length = 0;
+    while let Some(chunk) = bytes[length..].first_chunk() {
+        let word = u64::from_le_bytes(*chunk);
+        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+        let stops = equal(b'"') | equal(b'\\') | below(word, 0x20);
+        if stops != 0 {
+            return length + stops.trailing_zeros() as usize / 8;
+        }
+        length += 8;
+        if length == SHORT_BYTES {
+            length += plain_blocks(&bytes[length..]);
+        }
+    }
+    length + bytes[length..].iter().take_while(|byte| !ends_run(**byte)).count()
+}
+
+/// The length of the leading blocks that end no run. A block's test has no branch, so that it
+/// compiles to SIMD instructions.
+#[inline(never)]
+fn plain_blocks(bytes: &[u8]) -> usize {
+    const BLOCK_BYTES: usize = 64;
+    let is_plain = |block: &&[u8; BLOCK_BYTES]| {
+        block.iter().fold(0, |stops, byte| stops | u8::from(ends_run(*byte))) == 0
+    };
+    bytes.as_chunks().0.iter().take_while(is_plain).count() * BLOCK_BYTES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_ends_at_the_first_special_byte_wherever_that_is() {
+        for length in 0..300 {
+            for stop in ["\"", "\\", "\n", "\0", ""] {
+                let rest = if stop.is_empty() { String::new() } else { "y".repeat(100) };
+                let text = "é".repeat(length / 2) + &" ".repeat(length % 2) + stop + &rest;
+                assert_eq!(plain_length(text.as_bytes()), length, "{text:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_short_plain_integer_is_read_as_one() {
+        let read = |text| Reader::new(text).short_integer(9);
+        let plain = [" 0", "-0,", "-12]", "999999999"].map(read);
+        assert_eq!(plain, [0, 0, -12, 999_999_999].map(Some));
+        for text in ["", "-", "01", "1.0", "1e2", "1E2", "1000000000", "\"1\"", &"9".repeat(40)] {
+            assert_eq!(Reader::new(text).short_integer(9), None, "{text}");
+        }
     }
 }

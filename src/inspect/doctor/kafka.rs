@@ -10,11 +10,10 @@ use crate::config::Config;
 use crate::inspect::KafkaView;
 use crate::inspect::size;
 use crate::kafka::{
-    GRANT_ACLS, OffsetRange, TopicPlan, checkpoint_topic, may_use_transactional_id, topic_rights,
+    GRANT_ACLS, OffsetRange, TopicPlan, checkpoint_topic, denied_transactional_id, topic_rights,
     validate_topic,
 };
-use crate::model::Fault;
-use crate::model::check_topic_name;
+use crate::model::{Checkpoint, Fault, check_topic_name};
 use crate::plan::template;
 
 /// The minimum number of records that shows how keys are distributed.
@@ -59,13 +58,16 @@ pub async fn check(
 
 /// Checks the right to use the transactional id. Call only while no leader can be using the id: on
 /// a broker that allows any transaction timeout, the probe would fence that leader.
-pub async fn check_transactional_id(config: &Config, kafka: &KafkaView<'_>, report: &mut Report) {
-    let id = &config.kafka.transactional_id;
-    match may_use_transactional_id(&kafka.observer).await {
-        Ok(may) => {
+pub async fn check_transactional_ids(
+    kafka: &KafkaView<'_>,
+    last: Option<&Checkpoint>,
+    report: &mut Report,
+) {
+    match denied_transactional_id(&kafka.observer, last).await {
+        Ok(id) => {
             let denied =
-                problem(format!("this user lacks the right Write on transactional id {id}"));
-            report.error("transactional-id", (!may).then(|| denied.fix(GRANT_ACLS)));
+                |id| problem(format!("this user lacks the right Write on transactional id {id}"));
+            report.error("transactional-id", id.map(|id| denied(id).fix(GRANT_ACLS)));
         }
         Err(fault) => report.warn("transactional-id", fault),
     }

@@ -7,7 +7,7 @@ use postgres_protocol::escape::escape_identifier;
 use crate::config::Config;
 use crate::dead_letters::migrations;
 use crate::kafka::checkpoint_topic::Reader;
-use crate::kafka::{GRANT_ACLS, Observer, may_use_transactional_id, topic_rights};
+use crate::kafka::{GRANT_ACLS, Observer, denied_transactional_id, topic_rights};
 use crate::model::{Checkpoint, Delivery, Fault, Source};
 use crate::ports::CheckpointReader;
 use crate::postgres::Database;
@@ -30,8 +30,10 @@ pub async fn kafka_rights(config: &Config, stored: &Checkpoint) -> Result<(), Fa
     if topic_rights(&observer, topic).await?.is_some_and(|rights| !rights.write) {
         return denied(format!("topic {topic}"));
     }
-    if stored.delivery == Delivery::ExactlyOnce && !may_use_transactional_id(&observer).await? {
-        return denied(format!("transactional id {}", config.kafka.transactional_id));
+    if stored.delivery == Delivery::ExactlyOnce
+        && let Some(id) = denied_transactional_id(&observer, Some(stored)).await?
+    {
+        return denied(format!("transactional id {id}"));
     }
     Ok(())
 }

@@ -85,6 +85,7 @@ impl Envelope {
         let schema = Schema { version, ..schema_of(name, &members) };
         let mut envelope = Envelope { notation, slots: Vec::new(), end: Vec::new() };
         envelope.compile(members);
+        envelope.slots.shrink_to_fit();
         (envelope, schema)
     }
 

@@ -42,7 +42,7 @@ impl From<Described> for Field {
 pub struct Row {
     notation: Notation,
     /// Each with the bytes that precede its value. They start with a comma unless the notation is Avro.
-    fields: Vec<(Vec<u8>, Field)>,
+    fields: Box<[(Vec<u8>, Field)]>,
     /// Whether its only field is written without a struct around it.
     pub is_bare: bool,
 }

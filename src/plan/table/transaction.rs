@@ -68,11 +68,7 @@ impl TransactionFormat {
             name: TableName { schema: "pg_transaction".into(), name: "metadata".into() },
             key: framed(tables.records.key_format, &key, None),
             // No field of this schema may become optional.
-            value: framed(
-                tables.records.format,
-                &value,
-                Some(Schema::of(Kind::Struct(Vec::new()))),
-            ),
+            value: framed(tables.records.format, &value, Some(Schema::of(Kind::Struct([].into())))),
             has_time: is_modern,
             topic,
         })

@@ -108,7 +108,7 @@ impl SimDatabase {
 
     fn selection(&self) -> Selection {
         let oids = [ITEMS, LOG].into_iter().filter(|_| self.has_tables);
-        Selection { captured: oids.map(captured).collect(), ..Selection::default() }
+        Selection { captured: Vec::from_iter(oids.map(captured)).into(), ..Selection::default() }
     }
 
     fn stream(&self, rows: VecDeque<Vec<String>>) -> SimRows {

@@ -97,6 +97,11 @@ fn one_transactional_id_is_enough_until_a_leader_has_used_the_second() {
     wait_for_second_id(&scenario);
     relay.kill();
     let ledger = writers.finish();
+    wait_until("doctor names the second id", || {
+        let findings =
+            run(&scenario, &with_one.login, &["doctor", "--json"]).json()["findings"].to_string();
+        findings.contains(&format!("Write on transactional id {}", second.name))
+    });
     let relay = spawn(&scenario, &with_one.login);
     assert_waits(&relay, &second.name, "grant that right");
     scenario.kafka.allow(&with_one.name, &second);
