@@ -68,8 +68,9 @@ fn unfinished(config: &Config, name: &str, work: &str) -> Fault {
     ))
     .why("If that is this relay's old name, its unpublished events would be lost, and its dead letters overtaken.")
     .fix(format!(
-        "set name back to \"{name}\". To retire that name, run it until it has caught up and \
-         has no open dead letter, then `postrider teardown`. If it is another relay, start it first"
+        "to rename it, run `postrider move --from OLD_FILE`, or else set name back to \"{name}\". To \
+         retire it, run it until it has caught up and has no open dead letter, then `postrider \
+         teardown`. If it is another relay, start it first"
     ))
 }
 

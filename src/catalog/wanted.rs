@@ -4,6 +4,7 @@ use crate::config::Config;
 use crate::dead_letters::migrations;
 use crate::model::TableName;
 use crate::plan::RESENDS_TABLE;
+use crate::postgres::PAUSES_TABLE;
 
 /// Whether the configuration asks for the changes of a table with this name.
 pub fn is_wanted(config: &Config, table: &TableName) -> bool {
@@ -22,5 +23,6 @@ pub fn is_reserved(config: &Config, table: &TableName) -> bool {
 
 pub fn is_relays_own(config: &Config, table: &TableName) -> bool {
     table.schema == config.postgres.schema
-        && (migrations::TABLES.contains(&table.name.as_str()) || table.name == RESENDS_TABLE)
+        && (migrations::TABLES.contains(&table.name.as_str())
+            || [RESENDS_TABLE, PAUSES_TABLE].contains(&table.name.as_str()))
 }

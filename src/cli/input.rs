@@ -7,12 +7,16 @@ use std::path::Path;
 
 use crate::model::Fault;
 
-/// Reads `file`, or standard input if it is `-`.
-pub fn read(file: &Path, max_mebibytes: u64) -> Result<Vec<u8>, Fault> {
-    let source: Box<dyn Read> = match file.to_str() {
+/// Opens `file`, or standard input if it is `-`.
+pub fn open(file: &Path) -> Result<Box<dyn Read>, Fault> {
+    Ok(match file.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(file).map_err(|error| unreadable(file, error))?),
-    };
+    })
+}
+
+pub fn read(file: &Path, max_mebibytes: u64) -> Result<Vec<u8>, Fault> {
+    let source = open(file)?;
     let (mut bytes, max_bytes) = (Vec::new(), max_mebibytes << 20);
     match source.take(max_bytes + 1).read_to_end(&mut bytes) {
         Ok(length) if length as u64 <= max_bytes => Ok(bytes),

@@ -11,7 +11,9 @@ mod import_debezium;
 mod init;
 mod input;
 mod man;
+mod moving;
 mod output;
+mod pause;
 mod preview;
 mod report;
 mod resend;
@@ -67,7 +69,7 @@ enum Command {
     Tail(tail::Args),
     /// Draft, try out, check and register schemas
     Schema(schema::Args),
-    /// Look at dead letters, and replay or discard them
+    /// Look at dead letters, and correct, replay or remove them
     Dlq(dlq::Args),
     /// Check everything that the relay depends on, and say how to fix problems
     Doctor(doctor::Args),
@@ -79,6 +81,12 @@ enum Command {
     Audit(audit::Args),
     /// Publish chosen rows again
     Resend(resend::Args),
+    /// Stop publishing, in every process of the relay and across restarts
+    Pause(pause::PauseArgs),
+    /// End a pause
+    Resume(pause::WaitArgs),
+    /// Hand a stopped relay over to a new name, or to another Kafka cluster
+    Move(moving::Args),
     /// Remove the relay's slot, publication, tables and checkpoint
     Teardown(flags::ConfirmArgs),
     /// Accept that WAL is lost, and let the relay resume past it
@@ -133,6 +141,9 @@ async fn dispatch(cli: Cli) -> Result<(), Fault> {
         Command::Trace(args) => trace::run(args, file).await,
         Command::Audit(args) => audit::run(args, file).await,
         Command::Resend(args) => resend::run(args, file).await,
+        Command::Pause(args) => pause::pause(args, file).await,
+        Command::Resume(args) => pause::resume(args, file).await,
+        Command::Move(args) => moving::run(args, file).await,
         Command::Teardown(args) => teardown::run(args, file).await,
         Command::AcceptGap(args) => accept_gap::run(args, file).await,
         Command::Completions(args) => completions::run(args, Cli::command()),

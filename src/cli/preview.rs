@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::{configuration, output};
 use crate::codec::DecodedAs;
-use crate::inspect::preview::{self, Preview, Previewer};
+use crate::inspect::dry_run::Preview;
+use crate::inspect::preview::{self, Previewer};
 use crate::model::{Fault, printable};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
@@ -55,7 +56,7 @@ fn print(record: &Preview) -> Result<(), Fault> {
             format!("  {name:<7} {}{remark}", json.map_or(absent, |json| json.get()))
         };
     if let Some(error) = &record.error {
-        lines.push(format!("  error   {error}"));
+        lines.push(format!("  error   {}", error.reason));
     } else {
         lines.push(part("key", record.key.as_deref(), record.key_encoding, "(none)"));
         let headers = record.headers.iter();

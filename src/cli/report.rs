@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::output;
 use crate::inspect::Unseen;
+pub use crate::model::counted;
 use crate::model::{Fault, printable};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -40,11 +41,6 @@ pub fn require_all_seen(parts: &[Unseen], what: &str) -> Result<(), Fault> {
             Err(Fault::failed(format!("{what}, since {} could not be seen", titles.join(" and "))))
         }
     }
-}
-
-pub fn counted(count: impl Into<i128>, noun: &str) -> String {
-    let count = count.into();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Keeps `line` up to date on a terminal while `work` runs.

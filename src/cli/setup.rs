@@ -10,7 +10,7 @@ use crate::maintain::rights::{self, Acl};
 use crate::maintain::setup::{self, Setup, Step, TableNeeds};
 use crate::model::{Fault, printable};
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, catalog};
+use crate::postgres::{Database, catalog, pauses_sql};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,6 +98,9 @@ async fn print(config: &Config) -> Result<(), Fault> {
     }
     comment("For the role that the relay logs in as:")?;
     output::line(format!("{}\n", rights::grants(config, &tables.names, &role)))?;
+    if config.bad_events.policy != Policy::Stop || removes_keys {
+        output::line(format!("{}\n", pauses_sql(&config.postgres.schema, &role)))?;
+    }
     let publishes_rows =
         config.table_outboxes().any(|outbox| outbox.existing_rows == Some(ExistingRows::Publish));
     match slot {

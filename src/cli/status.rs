@@ -12,9 +12,11 @@ use super::configuration;
 use super::output;
 use super::report::{self, field, say};
 use crate::config::{self, Config};
-use crate::inspect::size;
 use crate::inspect::status::{Leader, Rates, Report, Reporter};
-use crate::model::Fault;
+use crate::inspect::{size, wal_cost};
+use crate::model::{Fault, open_letters};
+use crate::postgres::presence::place;
+use crate::telemetry::State;
 
 const RELAYS_AT_ONCE: usize = 16;
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -141,7 +143,16 @@ fn show_files(reports: &[FileReport<'_>]) -> Result<(), Fault> {
 fn show(report: &Report) -> Result<(), Fault> {
     say(format!("{} is {}", report.relay, report.state))?;
     field("  because", report.reason.as_ref())?;
+    field("  effect", report.fix.as_ref().map(|_| &report.effect))?;
     field("  fix", report.fix.as_ref())?;
+    if let Some(pause) = &report.pause {
+        field(
+            "pause",
+            (report.state != State::Paused.name()).then(|| pause.as_fault().to_string()),
+        )?;
+        let cost = |retained| wal_cost(retained, report.safe_wal_bytes, report.rates.wal_bytes_in);
+        field("  cost", report.retained_wal_bytes.map(cost))?;
+    }
     field("leader", report.leader.as_ref().map(leader))?;
     for process in report.processes.iter().filter(|_| report.processes.len() > 1) {
         let details = &process.details;
@@ -149,12 +160,21 @@ fn show(report: &Report) -> Result<(), Fault> {
             "process",
             Some(format!(
                 "{}, {}",
-                place(details.host.as_ref().or(process.address.as_ref()), details.pid),
+                place(
+                    details.host.as_ref().or(process.address.as_ref()).map(String::as_str),
+                    details.pid
+                ),
                 process.state
             )),
         )?;
     }
-    field("slot", report.slot_status.as_ref().map(|status| format!("{}, {status}", report.slot)))?;
+    field(
+        "slot",
+        report
+            .slot_status
+            .as_ref()
+            .map(|status| format!("{}, {}", report.slot, slot_status(status))),
+    )?;
     let age = report.lag_seconds.map(|seconds| format!(", {}", time(seconds))).unwrap_or_default();
     field("lag", report.slot_lag_bytes.map(|bytes| format!("{}{age}", size(bytes))))?;
     let room = match report.safe_wal_bytes {
@@ -183,15 +203,16 @@ fn show(report: &Report) -> Result<(), Fault> {
             .zip(report.held)
             .map(|(open, held)| format!("{open} open, {held} of them held")),
     )?;
+    field("  fix", report.dead_letters.and_then(|open| open_letters(open.cast_unsigned())?.fix))?;
     let checkpoint = report.checkpoint.as_ref();
     field(
         "checkpoint",
         checkpoint.map(|it| {
             format!(
-                "{}, term {}, written {}",
+                "{0}, written {1}, by leader number {2}",
                 it.lsn,
-                it.term,
-                it.written_at.as_deref().unwrap_or("?")
+                it.written_at.as_deref().unwrap_or("?"),
+                it.term
             )
         }),
     )?;
@@ -221,14 +242,19 @@ fn show(report: &Report) -> Result<(), Fault> {
     report::unseen(&report.unseen)
 }
 
-fn leader(leader: &Leader) -> String {
-    let place = place(leader.host.as_ref().or(leader.address.as_ref()), leader.pid);
-    format!("{place}, as \"{}\" in server process {}", leader.application_name, leader.server_pid)
+/// PostgreSQL's `wal_status`, in words.
+fn slot_status(status: &str) -> &str {
+    match status {
+        "reserved" | "extended" => "with all the WAL that it needs",
+        "unreserved" => "to be lost at PostgreSQL's next checkpoint, unless it catches up",
+        other => other,
+    }
 }
 
-fn place(host: Option<&String>, pid: Option<u32>) -> String {
-    let pid = pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
-    format!("{}{pid}", host.map_or("an unknown host", String::as_str))
+fn leader(leader: &Leader) -> String {
+    let place =
+        place(leader.host.as_ref().or(leader.address.as_ref()).map(String::as_str), leader.pid);
+    format!("{place}, as \"{}\" in server process {}", leader.application_name, leader.server_pid)
 }
 
 fn rate(events: Option<f64>, noun: &str, wal_bytes: Option<f64>) -> Option<String> {

@@ -70,6 +70,11 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     if traces.iter().any(|trace| !trace.consumer_groups.is_empty()) {
         say("A committed offset is no proof that a consumer processed the event.")?;
     }
+    if traces[0].may_lack_events {
+        say(
+            "Not every record was read, so events whose rows are deleted may be missing. Give --since, or raise --max-records.",
+        )?;
+    }
     report::unseen(&traces[0].unseen)
 }
 

@@ -107,7 +107,8 @@ impl Committer {
 
     fn apply(&mut self, change: StateChange, now: Instant) {
         self.progress.changed(now);
-        let Checkpoint { tables, unpublished, diverged, suspended, .. } = &mut self.checkpoint;
+        let Checkpoint { tables, outbox_progress, unpublished, diverged, suspended, .. } =
+            &mut self.checkpoint;
         match change {
             StateChange::Gap(gap) => {
                 tracing::warn!("{}", gap.as_fault());
@@ -149,9 +150,12 @@ impl Committer {
             StateChange::SecondPassDue { table } => {
                 tables.entry(table).and_modify(|state| state.second_pass = Some(SecondPass::Due));
             }
-            StateChange::CursorMoved { table, progress } => {
-                tables.entry(table).and_modify(|state| state.snapshot = Some(progress));
-            }
+            StateChange::CursorMoved { table, progress } => match outbox_progress.get_mut(&table) {
+                Some(of_outbox) => *of_outbox = progress,
+                None => {
+                    drop(tables.entry(table).and_modify(|state| state.snapshot = Some(progress)))
+                }
+            },
             StateChange::SnapshotFinished { table, rows } => {
                 let Some(state) = tables.get_mut(&table) else { return };
                 if state.snapshot_of.is_none() {
@@ -159,7 +163,8 @@ impl Committer {
                 }
                 state.finish_pass(rows);
             }
-            StateChange::OutboxRead { table } => {
+            StateChange::OutboxRead { table, .. } => {
+                outbox_progress.remove(&table);
                 self.checkpoint.pending_tables.retain(|pending| *pending != table);
             }
             StateChange::LetterFinished(letter) => self.to_close.push(letter),
@@ -284,7 +289,7 @@ mod tests {
             Checkpoint { pending_tables, ..Checkpoint::example(Delivery::AtLeastOnce) };
         let mut committer = Committer::new(checkpoint, None, now);
         committer.record(Receipt { ticket: 0, bytes: 1 }, now);
-        committer.change(StateChange::OutboxRead { table }, now);
+        committer.change(StateChange::OutboxRead { table, rows: 1 }, now);
         assert_eq!(propose(&mut committer, now).pending_tables, ["public.outbox"]);
         committer.ack(Ack { first_unconfirmed: 2, has_checkpoint: true }, now);
         assert!(propose(&mut committer, now).pending_tables.is_empty());

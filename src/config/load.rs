@@ -40,7 +40,7 @@ fn with_readable_secrets(config: Config) -> Result<Config, Fault> {
     let secrets = postgres.into_iter().flatten().chain(config.kafka.properties.values());
     let secrets = secrets.chain(config.kafka.oauth.iter().flat_map(|oauth| oauth.secrets()));
     let secrets = secrets.chain(config.otlp.iter().flat_map(|otlp| otlp.headers.values()));
-    for secret in secrets.chain(storage.map(|(_, secret)| secret)) {
+    for secret in secrets.chain(storage.map(|(_, secret)| secret)).chain(&config.http_token) {
         reveal(secret)?;
     }
     Ok(config)
@@ -150,6 +150,7 @@ pub(super) fn build(document: &Document, folder: &Path, purpose: Purpose) -> Res
         bad_events: bad_events(values)?,
         large_payloads: services::large_payloads(values)?,
         http_listen: http_listen(values)?,
+        http_token: values.secret("http.token")?,
         consumer_lag_metric: values.boolean("metrics.consumer_lag")?.unwrap_or(false),
         otlp: services::otlp(values)?,
         name,
@@ -173,6 +174,13 @@ fn bad_events(values: Values) -> Result<BadEvents, Fault> {
         policy: values.choice("bad_events.policy", &variants())?.unwrap_or(Policy::HoldKey),
         max_open: values.number("bad_events.max_open", 1..=1_000_000_000)?.unwrap_or(100_000),
         topic: values.parsed("bad_events.topic", names::topic)?,
+        keep_closed: match values.is_false("bad_events.keep_closed") {
+            true => None,
+            false => values.duration(
+                "bad_events.keep_closed",
+                Duration::from_secs(1)..=Duration::from_hours(24 * 3650),
+            )?,
+        },
     })
 }
 

@@ -7,6 +7,7 @@ use strum::{IntoStaticStr, VariantArray};
 
 use super::kafka::Kafka;
 use super::outbox::Outbox;
+use super::secret::Secret;
 use super::services::{LargePayloads, Otlp, Postgres, Registry};
 use super::tables::Tables;
 use crate::model::{Delivery, Fault};
@@ -27,6 +28,8 @@ pub struct Config {
     pub large_payloads: Option<LargePayloads>,
     /// `None` turns the listener off.
     pub http_listen: Option<SocketAddr>,
+    /// Protects the status page.
+    pub http_token: Option<Secret>,
     pub consumer_lag_metric: bool,
     pub otlp: Option<Otlp>,
 }
@@ -86,6 +89,8 @@ pub struct BadEvents {
     pub max_open: u64,
     /// The topic that gets a notice for each dead letter.
     pub topic: Option<String>,
+    /// How long closed dead letters stay. `None` is for ever.
+    pub keep_closed: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]

@@ -1,15 +1,15 @@
 //! The operator's queries on dead letters: listing them, and storing requests for the leader.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use postgres_protocol::escape::escape_identifier;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio_postgres::Row;
 
-use super::columns::position_at;
+use super::columns::{STORED_LETTER, position_at, stored_letter};
 use super::migrations::Installed;
-use crate::model::{BadKind, Fault, OrderingKey};
+use crate::model::{BATCH_LETTER_BYTES, BadKind, Fault, OrderingKey, StoredLetter};
 use crate::postgres::{Database, Params};
 
 const MATCHING: &str = "
@@ -52,6 +52,8 @@ pub struct Summary {
     pub event_type: Option<String>,
     pub kind: String,
     pub reason: String,
+    /// For an open letter that is only held, the id of the first open one of its key.
+    pub held_by: Option<String>,
     pub outbox: String,
     pub position: String,
     pub committed_at: String,
@@ -74,13 +76,20 @@ pub struct Contents {
 #[derive(Default)]
 pub struct Corrections {
     pub payload: Option<Vec<u8>>,
-    pub columns: BTreeMap<String, String>,
+    /// Each value is text or null.
+    pub columns: Map<String, Value>,
+}
+
+impl Corrections {
+    pub fn is_empty(&self) -> bool {
+        self.payload.is_none() && self.columns.is_empty()
+    }
 }
 
 pub struct DeadLetterAdmin<'a> {
-    database: &'a Database,
-    letters: String,
-    relay: &'a str,
+    pub(super) database: &'a Database,
+    pub(super) letters: String,
+    pub(super) relay: &'a str,
 }
 
 impl<'a> DeadLetterAdmin<'a> {
@@ -101,12 +110,16 @@ impl<'a> DeadLetterAdmin<'a> {
         let statement = format!(
             "SELECT event_id, number, coalesce(closed_as, 'open'), topic, event_key, event_type, kind,
                     reason, outbox, (lsn - '0/0')::int8, ordinal, {}, {}, attempts,
-                    corrected_payload IS NOT NULL OR corrected_columns <> '{{}}', request, requested_by, {}
-             FROM {} {MATCHING}",
+                    corrected_payload IS NOT NULL OR corrected_columns <> '{{}}', request, requested_by, {},
+                    CASE WHEN kind = 'held' AND closed_as IS NULL THEN
+                        (SELECT CASE WHEN head.number <> l.number THEN head.event_id END FROM {letters} head
+                         WHERE head.relay = $1 AND head.lane = l.lane AND head.closed_at IS NULL
+                         ORDER BY head.era, head.lsn, head.ordinal LIMIT 1) END
+             FROM {letters} l {MATCHING}",
             time("committed_at"),
             time("stored_at"),
             time("closed_at"),
-            self.letters
+            letters = self.letters
         );
         Ok(self.matching(&statement, filter, limit).await?.iter().map(summary).collect())
     }
@@ -153,6 +166,40 @@ impl<'a> DeadLetterAdmin<'a> {
             payload: row.get(2),
             corrected_payload: row.get(3),
         })
+    }
+
+    /// Splits the letters into batches of a bounded size, in their order.
+    pub async fn batches(&self, numbers: &[i64]) -> Result<Vec<Vec<i64>>, Fault> {
+        let statement = format!(
+            "SELECT array_agg(number ORDER BY place) FROM (
+                 SELECT number, row_number() OVER ordered AS place,
+                        sum(coalesce(octet_length(coalesce(corrected_payload, payload)), 0)
+                            + octet_length(columns::text)) OVER ordered / {BATCH_LETTER_BYTES} AS batch
+                 FROM {} WHERE relay = $1 AND number = ANY($2)
+                 WINDOW ordered AS (ORDER BY era, lsn, ordinal)) weighed
+             GROUP BY batch ORDER BY batch",
+            self.letters
+        );
+        let rows = self
+            .database
+            .query("read the dead letters", &statement, &[&self.relay, &numbers])
+            .await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// The letters of one of the `batches`, with their corrections applied.
+    pub async fn read(&self, batch: &[i64]) -> Result<Vec<(Summary, StoredLetter)>, Fault> {
+        let statement =
+            format!("SELECT {STORED_LETTER} FROM {} WHERE number = ANY($1)", self.letters);
+        let rows = self.database.query("read the dead letters", &statement, &[&batch]).await?;
+        let mut stored =
+            HashMap::<_, _>::from_iter(rows.iter().map(stored_letter).map(|it| (it.number, it)));
+        let listed =
+            self.list(&Filter { numbers: batch.to_vec(), ..Filter::default() }, None).await?;
+        Ok(listed
+            .into_iter()
+            .filter_map(|it| stored.remove(&it.number).map(|stored| (it, stored)))
+            .collect())
     }
 
     pub async fn ordering_keys(&self, numbers: &[i64]) -> Result<Vec<OrderingKey>, Fault> {
@@ -245,6 +292,7 @@ fn summary(row: &Row) -> Summary {
         event_type: row.get(5),
         kind: row.get(6),
         reason: row.get(7),
+        held_by: row.get(18),
         outbox: row.get(8),
         position: position_at(row, 9).to_string(),
         committed_at: row.get(11),

@@ -11,11 +11,15 @@
 //! `closed_as IS NULL` rules it out.
 
 mod admin;
+pub mod causes;
 mod columns;
 pub mod migrations;
 mod query;
+pub mod removal;
+mod staging;
 mod store;
 
 pub use admin::{Corrections, DeadLetterAdmin, Filter, Summary};
 pub use query::DeadLetterQuery;
+pub use staging::Staging;
 pub use store::{Claim, Store};

@@ -3,6 +3,7 @@
 mod page;
 mod relays;
 mod server;
+mod token;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::time::Instant;
 use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::map_response;
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
@@ -45,6 +46,7 @@ fn serve(address: SocketAddr, routes: Router) -> Result<Thread, Fault> {
 
 fn relay_routes(monitor: Arc<Monitor>) -> Router {
     page::routes()
+        .route_layer(from_fn_with_state(monitor.clone(), token::require))
         .route("/live", get(live))
         .route("/ready", get(ready))
         .route("/metrics", get(metrics))

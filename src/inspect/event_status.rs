@@ -21,15 +21,19 @@ pub enum EventStatus {
     Stale,
     /// Kafka has a row that its table lacks.
     Surplus,
+    /// What was asked for cannot be an event's id.
+    Malformed,
     #[default]
     Unknown,
 }
 
 impl EventStatus {
-    /// Every status except those that only a captured table's row can have.
+    /// Every status that an outbox's event can have.
     pub fn of_events() -> impl Iterator<Item = EventStatus> {
         let all = EventStatus::VARIANTS.iter().copied();
-        all.filter(|status| !matches!(status, EventStatus::Stale | EventStatus::Surplus))
+        all.filter(|status| {
+            !matches!(status, EventStatus::Stale | EventStatus::Surplus | EventStatus::Malformed)
+        })
     }
 
     /// Maps a dead letter's `state` and `kind` to a status. `None` once it is replayed.
@@ -51,7 +55,7 @@ mod tests {
     fn statuses_keep_their_spelling() {
         let names: Vec<&str> = EventStatus::VARIANTS.iter().map(Into::into).collect();
         let expected = "published pending dead-letter held discarded skipped expired compacted \
-                        missing stale surplus unknown";
+                        missing stale surplus malformed unknown";
         assert_eq!(names.join(" "), expected);
         assert_eq!(format!("{:7}|", EventStatus::Stale), "stale  |");
     }

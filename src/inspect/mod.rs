@@ -3,8 +3,10 @@
 pub mod audit;
 pub mod consumer_groups;
 pub mod doctor;
+pub mod dry_run;
 mod event_status;
 mod kafka_view;
+pub mod letters;
 mod outbox_row;
 pub mod payloads;
 pub mod preview;
@@ -19,7 +21,7 @@ use serde::Serialize;
 pub use event_status::EventStatus;
 pub use kafka_view::{KafkaView, carries_events};
 
-use crate::model::Fault;
+use crate::model::{Fault, counted};
 use crate::telemetry::now_ms;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -27,6 +29,7 @@ use crate::telemetry::now_ms;
 pub enum Part {
     Postgres,
     DeadLetters,
+    HeldFaults,
     Kafka,
     ConsumerGroups,
     Registry,
@@ -37,6 +40,7 @@ impl Part {
         match self {
             Part::Postgres => "PostgreSQL",
             Part::DeadLetters => "the dead letters",
+            Part::HeldFaults => "the faults of held letters",
             Part::Kafka => "Kafka",
             Part::ConsumerGroups => "the consumer groups",
             Part::Registry => "the registry",
@@ -73,7 +77,37 @@ pub fn size(bytes: impl TryInto<u64>) -> String {
     bytesize::ByteSize(bytes.try_into().unwrap_or(0)).display().si().to_string()
 }
 
+/// What a relay that publishes nothing costs: the WAL that its slot keeps, and how long that can last.
+pub fn wal_cost(
+    retained_bytes: u64,
+    safe_bytes: Option<i64>,
+    bytes_per_second: Option<f64>,
+) -> String {
+    let rate = bytes_per_second.filter(|rate| *rate > 0.0);
+    let growth = rate.map(|rate| {
+        format!(", and {} more each hour at the present rate", size((rate * 3600.0) as u64))
+    });
+    let end = match (safe_bytes, rate) {
+        (None, _) => "max_slot_wal_keep_size is not set, so only the disk limits that".into(),
+        (Some(bytes), None) => format!("The slot is lost after {} more", size(bytes)),
+        (Some(bytes), Some(rate)) => {
+            let minutes = (bytes.max(0) as f64 / rate / 60.0) as u64;
+            let time = if minutes < 120 {
+                counted(minutes, "minute")
+            } else {
+                counted(minutes / 60, "hour")
+            };
+            format!("The slot is lost after {} more, in about {time}", size(bytes))
+        }
+    };
+    format!(
+        "PostgreSQL keeps {} of WAL for the slot{}. {end}.",
+        size(retained_bytes),
+        growth.unwrap_or_default()
+    )
+}
+
 /// Formats a time as RFC 3339, to the millisecond.
-fn time_text(time_ms: i64) -> Option<String> {
+pub fn time_text(time_ms: i64) -> Option<String> {
     jiff::Timestamp::from_millisecond(time_ms).ok().map(|time| format!("{time:.3}"))
 }

@@ -9,7 +9,7 @@ use crate::model::{Converted, Framing};
 /// The record id and key of a Debezium-style outbox row, which differ from its columns' text.
 #[derive(Clone, Debug)]
 pub struct RecordIdentity {
-    id: Option<String>,
+    pub id: Option<String>,
     /// In the form that `Codec::key_text` returns.
     key: Option<String>,
     placement: Placement,

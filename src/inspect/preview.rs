@@ -1,24 +1,17 @@
 //! The records that existing rows would become, by the plans that the relay uses.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use serde::Serialize;
-use serde_json::value::RawValue;
-
+use super::dry_run::{DryRun, Preview};
 use super::tables::former_names;
 use crate::catalog::{self, CatalogScan, Provision, trouble};
-use crate::codec::connect::Notation;
-use crate::codec::{self, Codec, DecodedAs, EncodeError, Encoder, Rendered};
+use crate::codec::{self, Codec};
 use crate::config::Config;
 use crate::model::{
-    CapturedTable, Change, Failure, Fault, KeyRange, Lsn, Operation, POSITION_HEADER, Position,
-    Relation, Side, SnapshotMarker, SourceInfo, TableName, Time, nearest, with_suggestion,
+    CapturedTable, Change, Fault, KeyRange, Lsn, Operation, Position, Relation, Side,
+    SnapshotMarker, SourceInfo, TableName, nearest, with_suggestion,
 };
-use crate::plan::{Captured, Origin, PlannedRow, TablePlan};
+use crate::plan::TablePlan;
 use crate::ports::RowStream;
 use crate::postgres::{Database, KeyOrder, TableRows, TextRows, snapshot};
-use crate::registry::DryRunSchemas;
 use crate::telemetry::now_ms;
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -38,20 +31,6 @@ impl Subject {
     }
 }
 
-#[derive(Default, Serialize)]
-pub struct Preview {
-    pub table: String,
-    pub topic: String,
-    pub key: Option<Box<RawValue>>,
-    pub key_encoding: DecodedAs,
-    /// In order, and a name may repeat.
-    pub headers: Vec<(String, Option<String>)>,
-    pub value: Option<Box<RawValue>>,
-    pub value_encoding: DecodedAs,
-    /// Why the row would be a bad event.
-    pub error: Option<String>,
-}
-
 /// Checks the configuration against the catalog, and returns what has one of the `names`, or all.
 pub async fn subjects(
     config: &Config,
@@ -63,10 +42,11 @@ pub async fn subjects(
     let relations = Provision { config, database }.tables(false).await?.into_iter().enumerate();
     let mut subjects =
         Vec::from_iter(relations.map(|(index, relation)| Subject::Outbox { index, relation }));
-    let history = former_names(config).await.unwrap_or_else(|fault| {
-tracing::warn!("a hidden column that was renamed may be shown, since the checkpoint cannot be read: {}", fault.what);
-Default::default()
-});
+    let history = former_names(config).await.unwrap_or_else(|Fault { what, .. }| {
+        let risk = "a hidden column that was renamed may be shown";
+        tracing::warn!("{risk}, since the checkpoint cannot be read: {what}");
+        Default::default()
+    });
     if let Some(scan) = CatalogScan::take_with_history(config, database, history).await? {
         scan.stray_rule.clone().map_or(Ok(()), Err)?;
         let troubles = Vec::from_iter(scan.troubles().iter().filter(|it| is_chosen(&it.table)));
@@ -88,16 +68,13 @@ Default::default()
 pub struct Previewer<'a> {
     config: &'a Config,
     database: &'a Database,
-    schemas: Arc<DryRunSchemas>,
-    encoder: Encoder,
+    dry_run: DryRun<'a>,
 }
 
 impl<'a> Previewer<'a> {
     pub async fn new(config: &'a Config, database: &'a Database) -> Result<Self, Fault> {
         snapshot::begin(database, None).await?;
-        let schemas = Arc::new(DryRunSchemas::new(config)?);
-        let encoder = Encoder::new(config, Some(schemas.clone()));
-        Ok(Previewer { config, database, schemas, encoder })
+        Ok(Previewer { config, database, dry_run: DryRun::new(config)? })
     }
 
     /// Passes the records of the first `limit` rows to `show`, and returns their number.
@@ -112,9 +89,8 @@ impl<'a> Previewer<'a> {
         loop {
             let rows = stream.next_rows(BATCH_BYTES).await?;
             for cells in (0..rows.count()).map(|row| rows.cells(row)) {
-                let now = Time { instant: Instant::now(), unix_ns: now_ms() * 1_000_000 };
                 let source_info = SourceInfo {
-                    commit_time_us: now.unix_ns / 1000,
+                    commit_time_us: now_ms() * 1000,
                     xid: 0,
                     lsn: Lsn::default(),
                     last_commit_lsn: None,
@@ -124,7 +100,7 @@ impl<'a> Previewer<'a> {
                 let row = plan.row(read, Change::insert(cells), source_info);
                 ordinal += 1;
                 let position = Position { lsn: source_info.lsn, ordinal };
-                show(self.record(&row, key_codec, position, now).await?)?;
+                show(self.dry_run.record(&row, key_codec, position).await?)?;
             }
             if rows.is_last {
                 return Ok(ordinal);
@@ -162,44 +138,5 @@ impl<'a> Previewer<'a> {
                 Ok((plan, codec::of(tables.records.key_format), rows))
             }
         }
-    }
-
-    async fn record(
-        &mut self,
-        row: &PlannedRow<'_>,
-        key_codec: &dyn Codec,
-        position: Position,
-        now: Time,
-    ) -> Result<Preview, Fault> {
-        let origin = Origin { position, commit_time_ms: now.unix_ms(), lineage: "" };
-        let Captured { event, bad_event } = row.event(origin, now);
-        let (table, topic) = (row.table.to_string(), event.topic.to_string());
-        let preview = Preview { table, topic, ..Preview::default() };
-        if let Some(bad) = bad_event {
-            return Ok(Preview { error: Some(bad.reason), ..preview });
-        }
-        let record = loop {
-            match row.encode(&mut self.encoder, &event, now) {
-                Ok(record) => break record,
-                Err(EncodeError::NeedsSchema(spec)) => self.schemas.resolve(spec).await,
-                Err(EncodeError::Failure(Failure::Fault(fault))) => return Err(fault),
-                Err(EncodeError::Failure(Failure::Bad(bad))) => {
-                    return Ok(Preview { error: Some(bad.reason), ..preview });
-                }
-            }
-        };
-        let render = |bytes: Option<&[u8]>, plain: fn(&[u8]) -> Rendered| {
-            let rendered = bytes.map(|it| self.schemas.render(it).unwrap_or_else(|| plain(it)));
-            rendered.map_or((None, DecodedAs::Null), |it| (it.json, it.decoded_as))
-        };
-        let is_json = key_codec.notation() == Notation::Json;
-        let (key, key_encoding) =
-            render(record.key, if is_json { Rendered::json_or_text } else { Rendered::text });
-        let (value, value_encoding) = render(record.value, Rendered::json_or_text);
-        let position = row.position_text(&event);
-        let own = self.config.kafka.position_header.then_some((POSITION_HEADER, &*position));
-        let headers = row.headers(&event, [own, record.extra_header]).into_iter();
-        let headers = headers.map(|(name, value)| (name.into(), value.map(Into::into))).collect();
-        Ok(Preview { key, key_encoding, headers, value, value_encoding, ..preview })
     }
 }

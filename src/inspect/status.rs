@@ -5,6 +5,7 @@ mod sample;
 use std::time::Duration;
 
 use serde::Serialize;
+use strum::VariantArray;
 
 pub use self::sample::Rates;
 use self::sample::{KafkaSample, PostgresSample};
@@ -12,9 +13,9 @@ use super::consumer_groups::{self, GroupLag};
 use super::{KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::Config;
 use crate::kafka::Observer;
-use crate::model::{Checkpoint, Delivery, Fault, Gap, PendingSnapshot, SuspendedTable};
+use crate::model::{Checkpoint, Delivery, Fault, Gap, Pause, PendingSnapshot, SuspendedTable};
 use crate::postgres::connect::Connector;
-use crate::postgres::presence::Process;
+use crate::postgres::presence::{self, Process};
 use crate::postgres::{Database, Holder};
 use crate::telemetry::State;
 
@@ -22,6 +23,9 @@ use crate::telemetry::State;
 const SAMPLING_TIME: Duration = Duration::from_secs(1);
 /// A leader that stored a checkpoint this recently counts as running.
 const RECENT_CHECKPOINT_MS: i64 = 5000;
+pub const STOPPED_EFFECT: &str =
+    "Nothing is published. The slot, if there is one, makes PostgreSQL keep all new WAL.";
+pub const STOPPED_FIX: &str = "the end of its log says why it stopped; `postrider run` starts it";
 
 /// A field is `None` if it could not be read, or does not apply.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -29,7 +33,10 @@ pub struct Report {
     pub relay: String,
     pub state: String,
     pub reason: Option<String>,
+    /// What the state means for events.
+    pub effect: String,
     pub fix: Option<String>,
+    pub pause: Option<Pause>,
     pub leader: Option<Leader>,
     pub processes: Vec<Process>,
     pub slot: String,
@@ -154,6 +161,8 @@ impl<'a> Reporter<'a> {
             report.take_postgres(last_postgres.as_ref(), now);
         }
         report.derive_state(postgres.as_ref(), &facts);
+        let state = State::VARIANTS.iter().find(|state| state.name() == report.state);
+        report.effect = state.map_or(STOPPED_EFFECT, |state| state.effect()).into();
         report.consumer_groups = facts.groups;
         report.snapshots = facts.checkpoint.as_ref().map(|it| it.pending_snapshots().collect());
         report.gaps = (facts.checkpoint.as_ref())
@@ -219,13 +228,14 @@ async fn sample_kafka(
     tokio::time::sleep(SAMPLING_TIME.saturating_sub(first.elapsed())).await;
     let sample = KafkaSample::take(&view.observer, &topics).await?;
     let written_ms = view.checkpoint_written_ms().await?.filter(|_| checkpoint.is_some());
+    view.observer.forget_errors();
     *kept = Some(view.observer);
     Ok((sample, KafkaFacts { checkpoint, written_ms, groups }))
 }
 
 impl Report {
     fn take_postgres(&mut self, then: Option<&PostgresSample>, now: &PostgresSample) {
-        self.processes = now.processes.clone();
+        (self.processes, self.pause) = (now.processes.clone(), now.pause.clone());
         match &now.letters {
             Ok((open, held)) => (self.dead_letters, self.held) = (Some(*open), Some(*held)),
             Err(fault) => self.unseen.push(Unseen::new(Part::DeadLetters, fault)),
@@ -264,14 +274,17 @@ impl Report {
             );
         };
         let holder = postgres.found_slot().and_then(|slot| slot.holder.as_ref());
-        let representative = representative(&postgres.processes, holder.is_some());
-        self.leader = holder.map(|holder| leader(holder, representative));
-        let is_ours = holder.is_some_and(|it| it.application_name.starts_with("postrider"));
+        let leader = presence::leader(&postgres.processes).filter(|_| holder.is_some());
+        let representative = leader.or(worst(&postgres.processes));
+        let leader = leader.filter(|_| postgres.foreign_reader.is_none());
+        self.leader = holder.map(|holder| Leader::of(holder, leader));
+        let is_ours = holder.is_some() && postgres.foreign_reader.is_none();
         match representative {
             Some(process)
                 if postgres.slot.is_ok()
                     && holder.is_none()
-                    && is_one_of(process, &WITH_A_LEADER) =>
+                    && postgres.pause.is_none()
+                    && process.is_in(&WITH_A_LEADER) =>
             {
                 self.set_state(State::Starting, "no process holds the slot at this moment");
             }
@@ -281,7 +294,13 @@ impl Report {
                     (process.details.reason.clone(), process.details.fix.clone());
             }
             None if is_ours => self.state = flowing.name().to_owned(),
-            None => self.state = "stopped".to_owned(),
+            None => {
+                self.state = "stopped".to_owned();
+                let fault = postgres.foreign_reader.clone();
+                self.fix =
+                    fault.as_ref().and_then(|it| it.fix.clone()).or(Some(STOPPED_FIX.into()));
+                self.reason = fault.map(|fault| Fault { fix: None, ..fault }.to_string());
+            }
         }
         if self.state == flowing.name() && self.unseen.iter().any(|it| it.part == Part::Kafka) {
             // An idle relay takes some seconds to notice an outage.
@@ -291,7 +310,7 @@ impl Report {
             );
         }
         let own_lag = representative
-            .filter(|it| !is_one_of(it, &[State::Standby]))
+            .filter(|it| !it.is_in(&[State::Standby]))
             .and_then(|it| it.details.lag_seconds);
         self.lag_seconds = match self.slot_lag_bytes {
             Some(0) if !is_snapshotting => Some(0.0),
@@ -308,30 +327,21 @@ impl Report {
 const WITH_A_LEADER: [State; 4] =
     [State::Streaming, State::Snapshotting, State::Paused, State::Standby];
 
-fn is_one_of(process: &Process, states: &[State]) -> bool {
-    states.iter().any(|state| state.name() == process.state)
-}
-
-/// Returns the process whose state is reported: the leader, or else the one in the worst state.
-fn representative(processes: &[Process], has_holder: bool) -> Option<&Process> {
+fn worst(processes: &[Process]) -> Option<&Process> {
     use State::*;
-    let ranks = match has_holder {
-        true => [Streaming, Snapshotting, Paused, Blocked, Waiting, Starting, Standby],
-        false => [Blocked, Waiting, Starting, Paused, Snapshotting, Streaming, Standby],
-    };
-    let rank = |process: &&Process| ranks.iter().position(|state| state.name() == process.state);
-    processes.iter().min_by_key(|process| rank(process).unwrap_or(ranks.len()))
+    let ranks = [Blocked, Waiting, Starting, Paused, Snapshotting, Streaming, Standby];
+    presence::first_of(processes, &ranks).or(processes.first())
 }
 
-fn leader(holder: &Holder, representative: Option<&Process>) -> Leader {
-    let details =
-        representative.filter(|it| !is_one_of(it, &[State::Standby])).map(|it| &it.details);
-    Leader {
-        host: details.and_then(|details| details.host.clone()),
-        pid: details.and_then(|details| details.pid),
-        address: holder.address.clone(),
-        application_name: holder.application_name.clone(),
-        server_pid: holder.process_id,
+impl Leader {
+    fn of(holder: &Holder, process: Option<&Process>) -> Leader {
+        Leader {
+            host: process.and_then(|it| it.details.host.clone()),
+            pid: process.and_then(|it| it.details.pid),
+            address: holder.address.clone(),
+            application_name: holder.application_name.clone(),
+            server_pid: holder.process_id,
+        }
     }
 }
 

@@ -13,14 +13,14 @@ use self::outcome::add_groups;
 use self::query::RELAY_TIMEOUT;
 pub use self::query::{DEFAULT_MAX_RECORDS, Query, TraceTarget};
 use self::search::{Search, SearchSpec};
-use super::outbox_row::{Placement, Row};
+use super::outbox_row::{Placement, RecordIdentity, Row};
 use super::source_state::SourceState;
 use super::topic_retention::{KeyHistory, TopicRetention, unknown_settings};
 use super::{EventStatus, KafkaView, Part, Unseen, now_ms, time_text, value_or_unseen};
 use crate::config::{Config, KeyFormat};
 use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
 use crate::model::{Fault, POSITION_HEADER};
-use crate::outbox::{Selection, Table};
+use crate::outbox::{Selection, Table, printed_id};
 use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 
@@ -39,7 +39,15 @@ pub async fn find(config: &Config, query: &Query) -> Result<Vec<Trace>, Fault> {
         Err(fault) => Err(fault),
     };
     let source_state = value_or_unseen(Part::Postgres, source_state, &mut unseen);
-    let mut tracer = Tracer { config, query, source_state, kafka, unseen };
+    let mut tracer = Tracer {
+        config,
+        query,
+        source_state,
+        kafka,
+        unseen,
+        spellings: Vec::new(),
+        id_types: Vec::new(),
+    };
     let mut traces = tracer.trace().await;
     for trace in &mut traces {
         tracer.describe_change(trace).await;
@@ -60,6 +68,10 @@ struct Tracer<'a> {
     source_state: Option<SourceState<'a>>,
     kafka: Option<KafkaView<'a>>,
     unseen: Vec<Unseen>,
+    /// The id as each outbox that could have it would store it, and as it would send it.
+    spellings: Vec<String>,
+    /// The type of the id column in each outbox that could not.
+    id_types: Vec<String>,
 }
 
 impl<'a> Tracer<'a> {
@@ -71,6 +83,7 @@ impl<'a> Tracer<'a> {
             let Some(table) = self.unless_postgres_fails(table) else { break };
             let selection = match &self.query.target {
                 TraceTarget::Id(id) => {
+                    self.note_spellings(&table, id).await;
                     Selection { ids: Some(vec![id.clone()]), ..Selection::default() }
                 }
                 TraceTarget::Correlation(id) => {
@@ -87,7 +100,53 @@ impl<'a> Tracer<'a> {
                 traces.push(self.trace_row(&table, row).await);
             }
         }
-        if traces.is_empty() { self.trace_without_row().await } else { traces }
+        match &self.query.target {
+            _ if traces.is_empty() => self.trace_without_row().await,
+            TraceTarget::Correlation(id) => self.with_deleted_events(id, traces).await,
+            TraceTarget::Id(_) => traces,
+        }
+    }
+
+    async fn note_spellings(&mut self, table: &Table<'_>, id: &str) {
+        let Some(source_state) = &self.source_state else { return };
+        let printed = printed_id(&source_state.database, table, id).await;
+        match self.unless_postgres_fails(printed) {
+            Some(Ok(printed)) => {
+                let sent = table.plan.id_and_key(Some(&printed), None);
+                let sent = sent
+                    .and_then(|it| RecordIdentity::new(table.outbox.encoding.key_format, it).id);
+                self.spellings.extend([printed].into_iter().chain(sent));
+            }
+            Some(Err(id_type)) => self.id_types.push(id_type),
+            None => {}
+        }
+    }
+
+    /// Adds the events of this correlation id that only Kafka still has.
+    async fn with_deleted_events(&mut self, id: &str, mut traces: Vec<Trace>) -> Vec<Trace> {
+        let spec =
+            self.spec_without_row((Selection::CORRELATION_HEADER, vec![id.into()]), MAX_EVENTS);
+        let mut search = self.search(spec.clone()).await;
+        let times =
+            traces.iter().filter_map(|it| it.created_at.as_ref()?.parse::<jiff::Timestamp>().ok());
+        if let Some(first) = times.min().filter(|_| !search.is_complete && spec.since_ms.is_none())
+        {
+            let around = SearchSpec { since_ms: Some(first.as_millisecond()), ..spec };
+            search.hits.extend(self.search(around).await.hits);
+        }
+        for hit in search.hits {
+            let is_same = |it: &Trace| {
+                it.id == hit.id
+                    || (it.topic.as_ref(), it.partition, it.offset)
+                        == (Some(&hit.topic), Some(hit.partition), Some(hit.offset))
+            };
+            if traces.len() < MAX_EVENTS && !traces.iter().any(is_same) {
+                traces.push(Trace { in_table: Some(false), ..Trace::of(None) }.published_at(hit));
+            }
+        }
+        traces.sort_by_cached_key(|it| it.created_at.clone().or(it.timestamp.clone()));
+        traces.iter_mut().for_each(|trace| trace.may_lack_events = !search.is_complete);
+        traces
     }
 
     async fn rows(&mut self, table: &Table<'_>, selection: &Selection, rest: &str) -> Vec<Row> {
@@ -143,7 +202,7 @@ impl<'a> Tracer<'a> {
             // A corrected dead letter may have been replayed to another topic or with another key.
             let is_in_place = !letter.is_some_and(|letter| letter.corrected);
             let spec = SearchSpec {
-                header: ("id", row.sent_id().into()),
+                header: ("id", vec![row.sent_id().into()]),
                 max_hits: 1,
                 topic: row.topic.clone().filter(|_| is_in_place),
                 key: row.sent_key().filter(|_| is_in_place).map(Into::into),
@@ -226,43 +285,32 @@ impl<'a> Tracer<'a> {
 
     /// Traces an event that has no row. Some applications delete a row right after inserting it.
     async fn trace_without_row(&mut self) -> Vec<Trace> {
-        let query = self.query;
-        let (header, id) = match &query.target {
+        let (header, id) = match &self.query.target {
             TraceTarget::Id(id) if self.seeks_change() => {
-                ((POSITION_HEADER, id.clone()), Some(id.clone()))
+                ((POSITION_HEADER, vec![id.clone()]), Some(id))
             }
-            TraceTarget::Id(id) => (("id", id.clone()), Some(id.clone())),
-            TraceTarget::Correlation(id) => ((Selection::CORRELATION_HEADER, id.clone()), None),
+            TraceTarget::Id(id) => (
+                ("id", [self.spellings.as_slice(), std::slice::from_ref(id)].concat()),
+                self.spellings.first().or(Some(id)),
+            ),
+            TraceTarget::Correlation(id) => {
+                ((Selection::CORRELATION_HEADER, vec![id.clone()]), None)
+            }
         };
-        let mut trace = Trace::of(id);
-        if let Some(id) = &trace.id {
-            trace.dead_letter = self.letter(id, None).await;
+        let mut trace = Trace::of(id.cloned());
+        for id in header.1.iter().filter(|_| trace.id.is_some()) {
+            if trace.dead_letter.is_none() {
+                trace.dead_letter = self.letter(id, None).await;
+            }
         }
         let outboxes = &self.config.outboxes;
         // The search for a row does not see those that a filter leaves out.
         let has_ids = outboxes.iter().all(|it| it.columns.id.is_some() && it.filter.is_none())
             && self.config.table_outboxes().next().is_some();
-        let format = outboxes.first().map_or(KeyFormat::Text, |it| it.encoding.key_format);
-        // Only under these conditions does a key's text determine its partition.
-        let places_by_text = !self.seeks_change()
-            && outboxes.iter().all(|it| {
-                it.debezium.is_none()
-                    && it.columns.partition.is_none()
-                    && it.encoding.key_format == format
-            });
         trace.in_table =
             self.source_state.as_ref().filter(|_| has_ids && !self.seeks_change()).map(|_| false);
-        let mut spec = SearchSpec {
-            header,
-            max_hits: if trace.id.is_some() { 1 } else { MAX_EVENTS },
-            topic: query.topic.clone(),
-            key: query.key.clone(),
-            format,
-            placement: Placement::of_text(format, query.key.as_deref().filter(|_| places_by_text)),
-            since_ms: query.since_ms,
-            max_records: query.max_records,
-            is_thorough: false,
-        };
+        let mut spec =
+            self.spec_without_row(header, if trace.id.is_some() { 1 } else { MAX_EVENTS });
         if let Some(letter) = &trace.dead_letter {
             (trace.outbox, trace.topic) = (Some(letter.outbox.clone()), Some(letter.topic.clone()));
             (trace.key, trace.event_type) = (letter.key.clone(), letter.event_type.clone());
@@ -274,9 +322,37 @@ impl<'a> Tracer<'a> {
         let search = self.search(spec).await;
         trace.records_read = search.records_read;
         if search.hits.is_empty() {
-            return vec![self.with_status(trace, EventStatus::Unknown, search.is_complete)];
+            let is_malformed = !self.seeks_change()
+                && self.id_types.len() == self.config.outboxes.len()
+                && !self.id_types.is_empty();
+            let state = if is_malformed { EventStatus::Malformed } else { EventStatus::Unknown };
+            return vec![self.with_status(trace, state, search.is_complete)];
         }
+        trace.may_lack_events = trace.id.is_none() && !search.is_complete;
         search.hits.into_iter().map(|hit| trace.clone().published_at(hit)).collect()
+    }
+
+    fn spec_without_row(&self, header: (&'static str, Vec<String>), max_hits: usize) -> SearchSpec {
+        let (query, outboxes) = (self.query, &self.config.outboxes);
+        let format = outboxes.first().map_or(KeyFormat::Text, |it| it.encoding.key_format);
+        // Only under these conditions does a key's text determine its partition.
+        let places_by_text = !self.seeks_change()
+            && outboxes.iter().all(|it| {
+                it.debezium.is_none()
+                    && it.columns.partition.is_none()
+                    && it.encoding.key_format == format
+            });
+        SearchSpec {
+            header,
+            max_hits,
+            topic: query.topic.clone(),
+            key: query.key.clone(),
+            format,
+            placement: Placement::of_text(format, query.key.as_deref().filter(|_| places_by_text)),
+            since_ms: query.since_ms,
+            max_records: query.max_records,
+            is_thorough: false,
+        }
     }
 
     async fn search(&mut self, spec: SearchSpec) -> Search {
@@ -286,11 +362,15 @@ impl<'a> Tracer<'a> {
     }
 
     fn with_status(&self, trace: Trace, state: EventStatus, read_all: bool) -> Trace {
-        let reason = trace.dead_letter.as_ref().map_or("", |letter| &letter.reason);
         let detail = match state {
-            EventStatus::DeadLetter => format!("It is a dead letter: {reason}."),
-            EventStatus::Held => "It waits behind a dead letter with the same topic and key.".into(),
-            EventStatus::Discarded => format!("It was a dead letter, and was discarded: {reason}."),
+            _ if let Some(detail) = trace.letter_detail(state) => detail,
+            EventStatus::Malformed => {
+                let of_change = if self.config.tables.is_some() { ", nor the position of a table's change" } else { "" };
+                format!(
+                    "That is no event's id: it is not a valid {}{of_change}. Look for quotes, or a missing or invisible character.",
+                    self.id_types[0]
+                )
+            }
             EventStatus::Pending if self.kafka.is_none() => {
                 "The slot is not known to have passed its row. Kafka was not seen, and may have it already.".into()
             }
@@ -303,7 +383,8 @@ impl<'a> Tracer<'a> {
             }
             _ if self.kafka.is_none() => "Kafka was not seen, and only it can tell.".into(),
             _ if !read_all => format!(
-                "It is not among the {} records that were read. Narrow the search with --topic, --key and --since, or raise --max-records.",
+                "It is {} among the {} records that were read. `postrider trace` narrows the search with --topic, --key and --since, and reads more with --max-records.",
+                if trace.in_table == Some(false) { "not in the table, nor" } else { "not" },
                 trace.records_read
             ),
             _ if self.source_state.is_none() => "It is not in Kafka. PostgreSQL was not seen, and it may be there.".into(),

@@ -59,6 +59,7 @@ pub enum Request {
     TopicPoll(Vec<(String, bool)>),
     /// A producer with the second transactional id, which is left in the `Lookups` if there is one.
     SecondProducer,
+    Pause,
 }
 
 pub enum Answer {
@@ -94,6 +95,7 @@ pub enum Answer {
     WalsenderIsBusy(bool),
     CatalogScan(Coverage, Selection),
     TopicPoll(Result<Vec<(String, Option<usize>)>, Fault>),
+    IsPaused(bool),
     SecondProducer,
 }
 

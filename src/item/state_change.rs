@@ -44,6 +44,7 @@ pub enum StateChange {
     },
     OutboxRead {
         table: String,
+        rows: u64,
     },
     TransactionBegun(Lsn),
     LetterFinished(FinishedLetter),

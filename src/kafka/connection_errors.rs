@@ -68,7 +68,11 @@ impl ConnectionErrors {
                 ..fault.why(format!("There is no token: {}", token_error.what))
             };
         }
-        let Some(last_error) = &*lock(&self.most_specific) else { return fault };
+        // A lasting error may be kept from its repetition by a more specific one, until that expires.
+        let kept = lock(&self.most_specific);
+        let Some(last_error) = kept.as_ref().filter(|it| it.at.elapsed() < 2 * ERROR_EXPIRY) else {
+            return fault;
+        };
         let fault = fault.why(format!("The last error was: {}", last_error.text));
         match KNOWN_ERRORS.get(last_error.rank) {
             Some((_, LOGIN_FIX)) => fault
@@ -76,6 +80,10 @@ impl ConnectionErrors {
             Some((_, fix)) => fault.fix(*fix),
             None => fault,
         }
+    }
+
+    pub(super) fn forget(&self) {
+        lock(&self.most_specific).take();
     }
 
     /// Keeps the error unless a more specific one is recent. A host may have a second address where

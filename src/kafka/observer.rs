@@ -80,6 +80,17 @@ impl Observer {
         })
     }
 
+    /// Call after a success, before the observer is kept. Errors of an outage that has ended would
+    /// otherwise be given as the cause of the next.
+    pub fn forget_errors(&self) {
+        while self.consumer.poll(Duration::ZERO).is_some() {}
+        self.consumer.context().forget();
+    }
+
+    pub async fn cluster_id(&self) -> Result<Option<String>, Fault> {
+        self.ask("reach Kafka", |it| Ok(it.client().fetch_cluster_id(ANSWER_DEADLINE))).await
+    }
+
     /// Returns a copy that also reads open and aborted transactions.
     pub(super) fn reading_uncommitted(&self) -> Result<Self, Fault> {
         Ok(Observer { consumer: consumer(&self.kafka, "read_uncommitted")?, ..self.clone() })

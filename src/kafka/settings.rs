@@ -32,7 +32,7 @@ const CONNECTION: [(&str, &str); 8] = [
 /// few partitions, batches then fill well before it expires. With many, all of it is needed,
 /// because librdkafka sends one request per partition.
 const PRODUCING: [(&str, &str); 3] =
-    [("compression.codec", "lz4"), ("linger.ms", "250"), ("request.timeout.ms", "10000")];
+    [("compression.codec", "lz4"), ("linger.ms", "750"), ("request.timeout.ms", "10000")];
 
 /// Set last, so that nothing overrides them.
 const GUARANTEES: [(&str, &str); 5] = [

@@ -4,11 +4,10 @@
 mod removal;
 mod rights;
 
-use std::time::{Duration, Instant};
-
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use self::removal::{Action, Removal};
+use super::stopped::{await_stop, check_stopped};
 use crate::config::{Config, Tables};
 use crate::dead_letters::DeadLetterQuery;
 use crate::inspect::{KafkaView, Part, Unseen, size, value_or_unseen};
@@ -18,10 +17,8 @@ use crate::outbox::resends;
 use crate::plan::RESENDS_TABLE;
 use crate::postgres::connect::Connector;
 use crate::postgres::{
-    Database, SlotHealth, backlog, presence, publication, replica, slot, slot_move,
+    Database, PAUSES_TABLE, Pauses, SlotHealth, backlog, publication, replica, slot, slot_move,
 };
-
-const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a teardown would do.
 pub struct Teardown<'a> {
@@ -67,6 +64,7 @@ impl<'a> Teardown<'a> {
             plan.slot(database).await?;
             plan.publication(database).await?;
             plan.tables_publication(database).await?;
+            plan.pause(database).await?;
             plan.tables(database).await?;
         }
         if let Some((Ok(checkpoint), view)) =
@@ -234,6 +232,20 @@ impl<'a> Teardown<'a> {
         Ok(())
     }
 
+    /// A pause that stayed would stop the next relay of this name.
+    async fn pause(&mut self, database: &Database) -> Result<(), Fault> {
+        let config = self.config;
+        if Pauses::of(config, database).find().await?.is_some() {
+            let (schema, relay) =
+                (escape_identifier(&config.postgres.schema), escape_literal(&config.name));
+            self.add(
+                "the relay's pause".into(),
+                format!("DELETE FROM {schema}.{PAUSES_TABLE} WHERE relay = {relay};"),
+            );
+        }
+        Ok(())
+    }
+
     async fn tables(&mut self, database: &Database) -> Result<(), Fault> {
         let config = self.config;
         let Some(DeadLetterQuery { source }) = DeadLetterQuery::open(database, config).await?
@@ -271,6 +283,14 @@ impl<'a> Teardown<'a> {
         } else {
             tables.push(resends);
         }
+        // A relay without dead letters may be paused, though `relays` does not list it.
+        let pauses = format!("{schema}.{PAUSES_TABLE}");
+        let statement = format!("SELECT NOT EXISTS (SELECT FROM {pauses} WHERE relay <> {relay})");
+        if Pauses::of(config, database).exists().await?
+            && database.query_value("look for a pause", &statement, &[]).await?
+        {
+            tables.push(pauses);
+        }
         let mut sql = format!("DROP TABLE IF EXISTS {};", tables.join(", "));
         if name != "public" {
             // Drops the schema too, unless it holds other objects or this role may not drop it.
@@ -282,36 +302,6 @@ impl<'a> Teardown<'a> {
         self.add(format!("the relay's tables in schema {name}"), sql);
         Ok(())
     }
-}
-
-/// Checks that the relay is stopped. Retries briefly, since connections outlive their process.
-async fn await_stop(config: &Config, database: &Database) -> Result<(), Fault> {
-    let deadline = Instant::now() + DISCONNECT_TIMEOUT;
-    loop {
-        match check_stopped(config, database).await {
-            Err(_) if Instant::now() < deadline => {
-                tokio::time::sleep(DISCONNECT_TIMEOUT / 20).await
-            }
-            outcome => return outcome,
-        }
-    }
-}
-
-async fn check_stopped(config: &Config, database: &Database) -> Result<(), Fault> {
-    let slot = &config.postgres.slot;
-    let what =
-        if let Some(holder) = SlotHealth::find(database, slot).await?.and_then(|it| it.holder) {
-            format!(
-                "slot {slot} is in use by \"{}\", server process {}",
-                holder.application_name, holder.process_id
-            )
-        } else if let Some(process) = presence::list(database, &config.name).await?.first() {
-            format!("a process of relay {} is running, and is {}", config.name, process.state)
-        } else {
-            return Ok(());
-        };
-    Err(Fault::failed(what)
-        .fix("stop the relay and its standbys; `postrider status` shows where they run"))
 }
 
 /// Returns a reason to keep the checkpoint topic, if there is one. Staging may share production's

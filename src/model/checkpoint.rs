@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Divergence, Exclusions, Fault, FormerDefinitions, Lsn, MemberMarks, PendingSnapshot, Position,
-    Published, StaleKeys, SuspendedTable, Suspension, TableState, Unpublished,
+    Published, SnapshotProgress, StaleKeys, SuspendedTable, Suspension, TableState, Unpublished,
 };
 
 /// A checkpoint has the lowest version whose readers understand it. Version 2 is written when
@@ -49,6 +49,8 @@ pub struct StreamOptions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub relay: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<FormerName>,
     /// Increases with each leader, so that a stale leader cannot move the checkpoint back.
     pub term: u64,
     /// A random id, replaced whenever positions stop being comparable with earlier ones.
@@ -59,6 +61,9 @@ pub struct Checkpoint {
     pub position: Position,
     /// The outboxes whose existing rows are still to be published.
     pub pending_tables: Vec<String>,
+    /// How far this term has got with each of them. It is only for reports: the next term starts anew.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outbox_progress: BTreeMap<String, SnapshotProgress>,
     /// For each outbox, a marker that changes when its table leaves the publication and returns.
     pub coverage: BTreeMap<String, String>,
     /// For each outbox, the catalog markers of the tables that store its rows.
@@ -103,6 +108,13 @@ pub struct Checkpoint {
     pub base: Option<BaseReference>,
 }
 
+/// A name that the relay had. The WAL before `until` may hold requests to resend under it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FormerName {
+    pub name: String,
+    pub until: Lsn,
+}
+
 /// Names the record of the checkpoint topic that has the other tables' states.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BaseReference {
@@ -136,9 +148,10 @@ impl Checkpoint {
 
     /// The snapshot of a suspended table does not count.
     pub fn pending_snapshots(&self) -> impl Iterator<Item = PendingSnapshot> {
-        (self.tables.iter())
-            .filter(|(table, it)| it.snapshot.is_some() && !self.suspended.contains_key(*table))
-            .filter_map(|(table, it)| Some(PendingSnapshot::new(table, it.snapshot.as_ref()?)))
+        let tables = (self.tables.iter())
+            .filter_map(|(table, it)| Some((table, it.snapshot.as_ref()?)))
+            .filter(|(table, _)| !self.suspended.contains_key(*table));
+        self.outbox_progress.iter().chain(tables).map(|(table, it)| PendingSnapshot::new(table, it))
     }
 
     pub fn suspended_tables(&self) -> impl Iterator<Item = SuspendedTable> {

@@ -27,6 +27,23 @@ pub enum Side {
     Other,
 }
 
+impl Side {
+    /// What to check when a fault of this server has no fix of its own.
+    pub fn usual_fix(self) -> Option<&'static str> {
+        Some(match self {
+            Side::Postgres => {
+                "check that PostgreSQL is up, and that postgres.url leads to its primary"
+            }
+            Side::Kafka => "check that the brokers in kafka.brokers are up, and kafka.properties",
+            Side::Registry => "check that the schema registry is up, and registry.url",
+            Side::Storage => {
+                "check that the object storage is up, and the keys of [large_payloads]"
+            }
+            Side::Other => return None,
+        })
+    }
+}
+
 /// PostgreSQL's five-character error code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SqlState([u8; 5]);

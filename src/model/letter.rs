@@ -1,14 +1,44 @@
 //! A dead letter as it is written to the table, and as it is read back.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use indexmap::IndexMap;
+use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{BadEvent, BadKind, Event, OrderingKey, Position, TableName};
+use super::{BadEvent, BadKind, Event, Fault, OrderingKey, Position, TableName, counted};
 
 /// Limits on the dead letters that are buffered for writing, and on those read at once for a replay.
 pub const BATCH_LETTERS: usize = 1000;
 pub const BATCH_LETTER_BYTES: usize = 4 << 20;
 const MAX_REASON_CHARS: usize = 2000;
+/// The only column of a dead letter whose content has been erased.
+pub const ERASED_COLUMN: &str = "postrider.erased";
+
+/// What differs between two reasons with one cause: an index, an offset, a size or a schema's id.
+/// Each match is replaced by its groups. PostgreSQL reads the pattern too.
+pub const CAUSE_PATTERN: &str =
+    r"(\[)[0-9]+(\])| at byte [0-9]+| \(schema [0-9]+ of subject [^)]*\)| \([0-9]+ bytes\)";
+
+pub fn cause_of(reason: &str) -> Cow<'_, str> {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(CAUSE_PATTERN).expect("the pattern is valid"));
+    PATTERN.replace_all(reason, "$1$2")
+}
+
+/// The warning that `status`, `doctor` and the status page give of open dead letters.
+pub fn open_letters(open: u64) -> Option<Fault> {
+    (open > 0).then(|| {
+        Fault::failed(format!(
+            "{} {} open",
+            counted(open, "dead letter"),
+            if open == 1 { "is" } else { "are" }
+        ))
+        .why("Kafka lacks those events until they are replayed.")
+        .fix("`postrider dlq summary` says why; fix the cause and run `postrider dlq replay --all`")
+    })
+}
 
 /// A dead letter to be written. It keeps the whole row, not only the event, so that a replay can
 /// correct any column.

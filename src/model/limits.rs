@@ -82,7 +82,7 @@ impl Limits {
         };
         let reason = if bytes > max_bytes {
             format!(
-                "the record has {bytes} bytes and {topic} takes {max_bytes}; \
+                "the record is larger ({bytes} bytes) than the {max_bytes} that {topic} takes; \
                  raise its max.message.bytes, or set up [large_payloads]"
             )
         } else if self.compacts && record.key.is_none() {

@@ -20,6 +20,7 @@ mod limits;
 mod lock;
 mod member;
 mod partitioner;
+mod pause;
 mod position;
 mod producer_record;
 mod row_change;
@@ -38,7 +39,7 @@ mod xid_snapshot;
 
 pub use captured::{CapturedRoute, CapturedTable, Route, RowFilter, Selection};
 pub use change::{Change, Relation, RelationColumn, ReplicaIdentity, Row};
-pub use checkpoint::{BaseReference, Checkpoint, Delivery, Source, StreamOptions};
+pub use checkpoint::{BaseReference, Checkpoint, Delivery, FormerName, Source, StreamOptions};
 pub use column::{ArrayType, CatalogColumn, ColumnDefinition, DataType, FIRST_USER_OID};
 pub use coverage::{Coverage, is_unbroken};
 pub use definition::{ColumnsMark, Definition, RowsChanged, digest, form};
@@ -56,13 +57,14 @@ pub use key_history::{
 };
 pub use key_info::{Identity, KeyInfo};
 pub use letter::{
-    BATCH_LETTER_BYTES, BATCH_LETTERS, ClosedAs, LetterRequest, NewLetter, RequestBatch,
-    StoredLetter, escape_to_ascii,
+    BATCH_LETTER_BYTES, BATCH_LETTERS, CAUSE_PATTERN, ClosedAs, ERASED_COLUMN, LetterRequest,
+    NewLetter, RequestBatch, StoredLetter, cause_of, escape_to_ascii, open_letters,
 };
 pub use limits::{Limits, MAX_RECORD_BYTES, MAX_TOPICS, SMALL_BATCH_BYTES, check_topic_name};
 pub use lock::lock;
 pub use member::{Member, MemberMark, MemberMarks};
 pub use partitioner::partition_of;
+pub use pause::Pause;
 pub use position::{Durable, Lsn, POSITION_HEADER, Position};
 pub use producer_record::{
     CommitProgress, DeliveryFailure, DeliveryReport, LastRecord, ProducerRecord, Ticket, UNREPORTED,
@@ -73,7 +75,7 @@ pub use server::{FAILOVER_SINCE_VERSION, Invalidation, LeaderPids, Server, Slot}
 pub use table::TableName;
 pub use table_schema::{Relatives, TableSchema};
 pub use table_state::{PendingSnapshot, RulesMark, SecondPass, SnapshotProgress, TableState};
-pub use text::{decode_text, nearest, printable, with_suggestion};
+pub use text::{counted, decode_text, nearest, printable, with_suggestion};
 pub use time::Time;
 pub use topic::topic_name_problem;
 pub use trouble::{Divergence, Published, StaleKeys, SuspendedTable, Suspension};

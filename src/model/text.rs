@@ -14,6 +14,11 @@ pub fn decode_text(bytes: Vec<u8>) -> Option<String> {
     }
 }
 
+pub fn counted(count: impl Into<i128>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Escapes every character that could control a terminal or forge a log line.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

@@ -71,3 +71,10 @@ pub struct StaleKeys {
     /// The LSN of the catalog scan that noticed it. It tells one migration from the next.
     pub since: Lsn,
 }
+
+impl StaleKeys {
+    pub fn as_fault(&self, table: &str) -> Fault {
+        Fault::failed(format!("the topic of {table} may have stale keys: it {}", self.reason))
+            .fix("`postrider audit --repair` removes them, and ends this warning")
+    }
+}

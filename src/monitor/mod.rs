@@ -1,7 +1,8 @@
 //! Monitors the relay from a separate thread, which neither slows the relay nor waits for it.
 
 pub mod history;
-mod queries;
+mod one_at_a_time;
+pub mod queries;
 mod query_cache;
 mod slot;
 
@@ -9,13 +10,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use history::History;
-use queries::{Job, TraceRunner, fetch_groups, fetch_letters, keep_groups_fresh, run_traces};
+use one_at_a_time::OneAtATime;
+use queries::{
+    LetterPage, Letters, fetch_groups, fetch_letter_page, fetch_letters, fetch_traces,
+    keep_groups_fresh,
+};
 use query_cache::QueryCache;
-use tokio::sync::mpsc;
 
 use crate::config::Config;
 use crate::dead_letters::Summary;
 use crate::inspect::consumer_groups::GroupLag;
+use crate::inspect::trace::{Trace, TraceTarget};
 use crate::model::Fault;
 use crate::postgres::connect::Connector;
 use crate::telemetry::otlp::Exporter;
@@ -32,9 +37,9 @@ pub struct Monitor {
     pub status: Arc<Status>,
     pub history: History,
     pub groups: QueryCache<Vec<GroupLag>>,
-    /// The oldest open dead letters.
-    pub letters: QueryCache<Vec<Summary>>,
-    pub traces: TraceRunner,
+    pub letters: QueryCache<Letters>,
+    pub letter_pages: OneAtATime<LetterPage, Vec<Summary>>,
+    pub traces: OneAtATime<TraceTarget, Vec<Trace>>,
     connector: Connector,
 }
 
@@ -51,20 +56,20 @@ impl Monitor {
             Some(otlp) => Exporter::with_status(otlp, &config.name).map(|(e, s)| (Some(e), s))?,
             None => (None, Arc::default()),
         };
-        let (traces, trace_jobs) = TraceRunner::new();
         let monitor = Arc::new(Monitor {
             config: config.clone(),
             status,
             history: History::default(),
             groups: QueryCache::default(),
             letters: QueryCache::default(),
-            traces,
+            letter_pages: OneAtATime::default(),
+            traces: OneAtATime::default(),
             connector: Connector::new(&config.postgres, &config.name)?,
         });
         let own = monitor.clone();
         let thread = Thread::spawn("monitor", async move |mut stop| {
             if is_served {
-                tokio::task::spawn_local(async move { own.watch(trace_jobs).await });
+                tokio::task::spawn_local(async move { own.watch().await });
             }
             let stopping = async move { drop(stop.wait_for(|stop| *stop).await) };
             match exporter {
@@ -87,7 +92,7 @@ impl Monitor {
         answer.as_deref().into_iter().flatten().flatten().map(lag).collect()
     }
 
-    async fn watch(&self, traces: mpsc::Receiver<Job>) {
+    async fn watch(&self) {
         let Monitor { config, status, history, groups, letters, connector, .. } = self;
         tokio::join!(
             slot::keep_reading(&config.postgres, connector, status),
@@ -96,7 +101,9 @@ impl Monitor {
             letters
                 .serve_requests(async |_: &mut ()| fetch_letters(config, status, connector).await),
             keep_groups_fresh(config, status, groups),
-            run_traces(config, traces),
+            self.letter_pages
+                .serve_requests(async |page| fetch_letter_page(config, connector, page).await),
+            self.traces.serve_requests(async |target| fetch_traces(config, target).await),
         );
     }
 }

@@ -1,15 +1,13 @@
 //! The monitor's queries to PostgreSQL and Kafka: consumer groups, dead letters and traces.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-
-use super::query_cache::{QueryCache, within_deadline};
+use super::query_cache::QueryCache;
 use crate::catalog::with_matched_outboxes;
 use crate::config::Config;
-use crate::dead_letters::{DeadLetterAdmin, Filter, Summary};
+use crate::dead_letters::causes::{self, Cause};
+use crate::dead_letters::{DeadLetterAdmin, DeadLetterQuery, Filter, Summary};
 use crate::inspect::KafkaView;
 use crate::inspect::consumer_groups::{self, GroupLag};
 use crate::inspect::trace::{self, Query, Trace, TraceTarget};
@@ -22,34 +20,24 @@ use crate::telemetry::{State, Status};
 /// The maximum number of pairs of a group and a topic. Those with the largest lag are kept.
 const MAX_LAGS: usize = 500;
 const LAG_INTERVAL: Duration = Duration::from_secs(10);
-const MAX_LETTERS: i64 = 50;
-const MAX_RECORDS_TRACED: u64 = 50_000;
+const MAX_CAUSES: i64 = 20;
+pub const PAGE_LETTERS: i64 = 20;
 
-pub(super) struct Job {
-    target: TraceTarget,
-    answer: oneshot::Sender<Result<Vec<Trace>, Fault>>,
-    permit: OwnedSemaphorePermit,
+/// The open dead letters.
+#[derive(Default)]
+pub struct Letters {
+    pub open: i64,
+    pub held: i64,
+    pub held_keys: i64,
+    /// The largest groups, and the number of all.
+    pub causes: (Vec<Cause>, i64),
+    pub oldest: Vec<Summary>,
 }
 
-/// Runs one trace at a time. A trace runs to its end even if its caller has gone.
-pub struct TraceRunner {
-    permit: Arc<Semaphore>,
-    jobs: mpsc::Sender<Job>,
-}
-
-impl TraceRunner {
-    pub(super) fn new() -> (Self, mpsc::Receiver<Job>) {
-        let (jobs, queue) = mpsc::channel(1);
-        (TraceRunner { permit: Arc::new(Semaphore::new(1)), jobs }, queue)
-    }
-
-    /// Runs a trace. Returns `None` if another is running.
-    pub async fn ask(&self, target: TraceTarget) -> Option<Result<Vec<Trace>, Fault>> {
-        let permit = self.permit.clone().try_acquire_owned().ok()?;
-        let (answer, answered) = oneshot::channel();
-        self.jobs.try_send(Job { target, answer, permit }).ok()?;
-        answered.await.ok()
-    }
+pub struct LetterPage {
+    pub cause: i64,
+    /// From 0.
+    pub number: u32,
 }
 
 pub(super) async fn keep_groups_fresh(
@@ -75,6 +63,7 @@ pub(super) async fn fetch_groups(
     let observer = kept.take().map_or_else(|| Observer::new(&config.kafka), Ok)?;
     let view = KafkaView::with_observer(config, observer).await?;
     let mut lags = consumer_groups::lags(&view.observer, &view.event_topics()).await?;
+    view.observer.forget_errors();
     *kept = Some(view.observer);
     lags.sort_by_key(|it| Reverse(it.lag));
     lags.truncate(MAX_LAGS);
@@ -85,26 +74,53 @@ pub(super) async fn fetch_letters(
     config: &Config,
     status: &Status,
     connector: &Connector,
-) -> Result<Vec<Summary>, Fault> {
+) -> Result<Letters, Fault> {
     let facts = status.facts();
     if facts.state == State::Streaming && facts.dead_letters == 0 {
-        return Ok(Vec::new());
+        return Ok(Letters::default());
     }
-    let settings = &config.postgres;
-    let database = Database::connect(connector).await?.with_deadline(settings.timeout);
-    let Some(admin) = DeadLetterAdmin::open(&database, &settings.schema, &config.name).await?
-    else {
-        return Ok(Vec::new());
-    };
-    admin.list(&Filter { closed: Some(false), ..Filter::default() }, Some(MAX_LETTERS)).await
+    with_letters(config, connector, async |database, admin| {
+        let (open, held) = DeadLetterQuery::count_open(database, config).await?;
+        Ok(Letters {
+            open,
+            held,
+            held_keys: causes::held_keys(admin, 1).await?.1,
+            causes: causes::largest(admin, MAX_CAUSES).await?,
+            oldest: admin
+                .list(&Filter { closed: Some(false), ..Filter::default() }, Some(PAGE_LETTERS))
+                .await?,
+        })
+    })
+    .await
 }
 
-pub(super) async fn run_traces(config: &Config, mut jobs: mpsc::Receiver<Job>) {
-    while let Some(Job { target, answer, permit }) = jobs.recv().await {
-        let query = Query { max_records: MAX_RECORDS_TRACED, ..Query::new(target) };
-        let find = async { trace::find(&with_matched_outboxes(config).await?, &query).await };
-        let traces = within_deadline(find).await;
-        drop(permit);
-        let _ = answer.send(traces);
+pub(super) async fn fetch_letter_page(
+    config: &Config,
+    connector: &Connector,
+    page: LetterPage,
+) -> Result<Vec<Summary>, Fault> {
+    let offset = i64::from(page.number) * PAGE_LETTERS;
+    with_letters(config, connector, async |_, admin| {
+        causes::letters_of(admin, page.cause, offset, PAGE_LETTERS).await
+    })
+    .await
+}
+
+async fn with_letters<T: Default>(
+    config: &Config,
+    connector: &Connector,
+    query: impl AsyncFnOnce(&Database, &DeadLetterAdmin<'_>) -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    let database = Database::connect(connector).await?.with_deadline(config.postgres.timeout);
+    match DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await? {
+        Some(admin) => query(&database, &admin).await,
+        None => Ok(T::default()),
     }
+}
+
+pub(super) async fn fetch_traces(
+    config: &Config,
+    target: TraceTarget,
+) -> Result<Vec<Trace>, Fault> {
+    trace::find(&with_matched_outboxes(config).await?, &Query::new(target)).await
 }

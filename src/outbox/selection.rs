@@ -40,15 +40,12 @@ impl Selection {
     ) -> Result<Selection, Fault> {
         let routes = self.routes(database, table).await?;
         let Some(asked) = &self.ids else { return Ok(Selection { routes, ..self.clone() }) };
-        let mut ids = Vec::new();
-        for id in asked.iter().filter(|id| !id.contains('\0')) {
-            let alone = Selection { ids: Some(vec![id.clone()]), ..Selection::default() };
-            let probe =
-                format!("SELECT FROM {} WHERE {} LIMIT 0", table.source(), alone.condition(table)?);
-            match database.run(&format!("read the rows of {}", table.name()), &probe).await {
-                Ok(()) => ids.push(id.clone()),
-                Err(fault) if fault.is_data_exception() => {}
-                Err(fault) => return Err(fault),
+        let mut ids = Vec::from_iter(asked.iter().filter(|id| !id.contains('\0')).cloned());
+        if !fit_column(database, table, &ids).await? {
+            for id in std::mem::take(&mut ids) {
+                if fit_column(database, table, std::slice::from_ref(&id)).await? {
+                    ids.push(id);
+                }
             }
         }
         Ok(Selection { ids: Some(ids), routes, ..self.clone() })
@@ -140,4 +137,33 @@ impl Selection {
         }
         Ok(conditions.join(" AND "))
     }
+}
+
+async fn fit_column(database: &Database, table: &Table<'_>, ids: &[String]) -> Result<bool, Fault> {
+    let alone = Selection { ids: Some(ids.to_vec()), ..Selection::default() };
+    let probe = format!("SELECT FROM {} WHERE {} LIMIT 0", table.source(), alone.condition(table)?);
+    match database.run(&format!("read the rows of {}", table.name()), &probe).await {
+        Err(fault) if fault.is_data_exception() => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+/// The id as the outbox's id column would print it. The inner error is that column's type, if the id
+/// is no value of it.
+pub async fn printed_id(
+    database: &Database,
+    table: &Table<'_>,
+    id: &str,
+) -> Result<Result<String, String>, Fault> {
+    let Some(column) = table.find(&table.outbox.columns.id) else { return Ok(Ok(id.into())) };
+    let no_value = format!("(SELECT {} FROM {} LIMIT 0)", table.sql(&column.name), table.source());
+    let doing = format!("read the rows of {}", table.name());
+    if id.contains('\0') || !fit_column(database, table, &[id.into()]).await? {
+        return database
+            .query_value(&doing, &format!("SELECT pg_typeof({no_value})::text"), &[])
+            .await
+            .map(Err);
+    }
+    let statement = format!("SELECT format('%s', coalesce({no_value}, {}))", escape_literal(id));
+    database.query_value(&doing, &statement, &[]).await.map(Ok)
 }

@@ -17,8 +17,8 @@ use super::stored_change::StoredChange;
 use super::table_plan::{Rules, TablePlan};
 use crate::config::{Config, Outbox, Tables};
 use crate::model::{
-    BadEvent, BadKind, CapturedTable, Change, ColumnDefinition, Exclusions, Fault, Relation,
-    RelationColumn, RowChange, SourceInfo, StoredLetter, TableSchema,
+    BadEvent, BadKind, CapturedTable, Change, ColumnDefinition, ERASED_COLUMN, Exclusions, Fault,
+    Relation, RelationColumn, RowChange, SourceInfo, StoredLetter, TableSchema,
 };
 
 pub struct StoredRow {
@@ -97,10 +97,32 @@ impl StoredRow {
         StoredRow { plan, values: Values::Tombstone(tombstone), id: None }
     }
 
-    pub fn of_message_letter(
-        (index, outbox): (usize, &Outbox),
+    /// The index of the letter's outbox, if that is a table. `of_letter` then needs its columns.
+    pub fn table_outbox_of(config: &Config, letter: &StoredLetter) -> Option<usize> {
+        config.table_outboxes().position(|outbox| outbox.table.to_string() == letter.outbox)
+    }
+
+    /// `earlier` is the row of the letter before, whose plan may serve again.
+    pub fn of_letter(
+        reserved: ReservedTopics<'_>,
+        exclusions: &Exclusions,
         letter: &StoredLetter,
-    ) -> StoredRow {
+        columns: Option<&(OutboxColumns, Vec<ColumnDefinition>)>,
+        earlier: Option<StoredRow>,
+    ) -> Result<StoredRow, BadEvent> {
+        let ReservedTopics { config, captured } = reserved;
+        if letter.columns.contains_key(ERASED_COLUMN) {
+            return Err(invalid("its content was erased, so it can only be discarded"));
+        }
+        let mut outboxes = config.outboxes.iter().enumerate();
+        match (outboxes.find(|(_, outbox)| outbox.table.to_string() == letter.outbox), columns) {
+            (Some(outbox), Some(columns)) => StoredRow::of_outbox_letter(outbox, letter, columns),
+            (Some(outbox), None) => Ok(StoredRow::of_message_letter(outbox, letter)),
+            (None, _) => StoredRow::of_change_letter(config, exclusions, captured, letter, earlier),
+        }
+    }
+
+    fn of_message_letter((index, outbox): (usize, &Outbox), letter: &StoredLetter) -> StoredRow {
         let content = letter.payload.clone().unwrap_or_default();
         let layout =
             Layout::for_corrected_message(index, outbox, |it| letter.columns.contains_key(it));
@@ -112,7 +134,7 @@ impl StoredRow {
         }
     }
 
-    pub fn of_outbox_letter(
+    fn of_outbox_letter(
         (index, outbox): (usize, &Outbox),
         letter: &StoredLetter,
         (columns, definitions): &(OutboxColumns, Vec<ColumnDefinition>),
@@ -139,7 +161,7 @@ impl StoredRow {
     }
 
     /// Uses the table schema that was stored. Reuses the plan of an `earlier` row if it has that too.
-    pub fn of_change_letter(
+    fn of_change_letter(
         config: &Config,
         exclusions: &Exclusions,
         captured: &[CapturedTable],

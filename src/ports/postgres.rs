@@ -8,7 +8,7 @@ use super::letters::DeadLetterStore;
 use crate::config::Outbox;
 use crate::model::{
     CapturedTable, Checkpoint, ColumnDefinition, Coverage, Durable, Exclusions, Fault, Gap,
-    KeyRange, LeaderPids, Lsn, Published, Relation, Route, Rows, Selection, Server, Slot,
+    KeyRange, LeaderPids, Lsn, Pause, Published, Relation, Route, Rows, Selection, Server, Slot,
     StreamOptions, TablePast, TableSchema, XidSnapshot,
 };
 use crate::plan::{OutboxColumns, TablePlan};
@@ -46,6 +46,11 @@ pub trait Catalog: RowReader {
     async fn is_locked_by(&self, holder: i32) -> Result<bool, Fault>;
 
     async fn slot(&self) -> Result<Option<Slot>, Fault>;
+
+    /// Says who holds the slot. It has a fix if that is no process of the relay.
+    async fn slot_holder(&self) -> Result<Fault, Fault>;
+
+    async fn pause(&self) -> Result<Option<Pause>, Fault>;
 
     async fn slot_has_been_read(&self) -> Result<bool, Fault>;
 
@@ -178,6 +183,9 @@ pub trait RowReader: Sized + 'static {
     async fn flush_wal(&self, lsn: Lsn) -> Result<(), Fault>;
 
     async fn has_rows(&self, outbox: &Outbox) -> Result<bool, Fault>;
+
+    /// From the statistics of the table with this OID and of its partitions. Zero if there are none.
+    async fn estimated_rows(&self, table_oid: u32) -> Result<u64, Fault>;
 
     /// An outbox's rows, oldest first.
     async fn outbox_rows(&self, outbox: &Outbox, relation: &Relation) -> Result<Self::Rows, Fault>;

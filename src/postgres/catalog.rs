@@ -147,6 +147,14 @@ pub async fn count_rows(database: &Database, outbox: &Outbox, limit: i64) -> Res
     Ok(database.query_one(&doing, &statement, &[&limit]).await?.get(0))
 }
 
+pub async fn estimated_rows(database: &Database, oid: u32) -> Result<u64, Fault> {
+    let statement = "
+        SELECT coalesce(sum(greatest(reltuples, pg_stat_get_live_tuples(oid))), 0)::int8 FROM pg_class
+        WHERE relkind = 'r' AND (oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1::oid::regclass)))";
+    let rows: i64 = database.query_value("read a table's statistics", statement, &[&oid]).await?;
+    Ok(rows.max(0).cast_unsigned())
+}
+
 pub async fn current_user(database: &Database) -> Result<String, Fault> {
     Ok(database.query_one("read the role's name", "SELECT current_user::text", &[]).await?.get(0))
 }

@@ -6,8 +6,10 @@ pub(crate) mod catalog_version;
 pub(crate) mod columns;
 pub(crate) mod connect;
 mod database;
+pub(crate) mod holder;
 mod key_order;
 pub(crate) mod members;
+mod pauses;
 pub(crate) mod presence;
 mod primary_lock;
 pub(crate) mod publication;
@@ -27,6 +29,7 @@ pub(crate) mod xid_snapshot;
 
 pub(crate) use database::{Database, Params, ServerAddress};
 pub(crate) use key_order::KeyOrder;
+pub(crate) use pauses::{PAUSES_TABLE, Pauses, pauses_sql};
 pub(crate) use replication::Replication;
 pub(crate) use slot_health::{Holder, SlotHealth};
 pub(crate) use stream::ChangeStream;

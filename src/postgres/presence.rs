@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Database;
 use crate::model::Fault;
+use crate::telemetry::State;
 
 const FORMAT_VERSION: u32 = 1;
 const PREFIX: &str = "postrider is ";
@@ -42,6 +43,28 @@ pub struct Process {
     pub address: Option<String>,
     #[serde(flatten)]
     pub details: Details,
+}
+
+impl Process {
+    pub fn is_in(&self, states: &[State]) -> bool {
+        states.iter().any(|state| state.name() == self.state)
+    }
+}
+
+/// The process that is furthest along in the order of `ranks`.
+pub fn first_of<'a>(processes: &'a [Process], ranks: &[State]) -> Option<&'a Process> {
+    ranks.iter().find_map(|state| processes.iter().find(|it| it.is_in(&[*state])))
+}
+
+/// The process that is most likely to hold the slot, given that one does.
+pub fn leader(processes: &[Process]) -> Option<&Process> {
+    use State::*;
+    first_of(processes, &[Streaming, Snapshotting, Paused, Blocked, Waiting, Starting])
+}
+
+pub fn place(host: Option<&str>, pid: Option<u32>) -> String {
+    let pid = pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
+    format!("{}{pid}", host.unwrap_or("an unknown host"))
 }
 
 fn application_name(relay: &str, state: &str) -> String {
@@ -116,7 +139,7 @@ mod tests {
         let reason = format!("a\r\n; DROP TABLE t; é\0{}", "\"".repeat(5000));
         let json = to_bounded_json(Details {
             reason: Some(reason),
-            fix: Some("mend it".into()),
+            fix: Some("fix it".into()),
             ..Details::default()
         });
         assert!(
@@ -124,6 +147,6 @@ mod tests {
         );
         let read = details_in(&format!("SET x{DETAILS_MARK}{json}")).unwrap();
         assert!(read.reason.unwrap().starts_with("a\r\n; DROP TABLE t; ?\0\""));
-        assert_eq!(read.fix.as_deref(), Some("mend it"));
+        assert_eq!(read.fix.as_deref(), Some("fix it"));
     }
 }

@@ -253,8 +253,11 @@ impl<'a, P: Producer> Sink<'a, P> {
         record.into_iter().chain(self.checkpoint.map(|(_, since)| since)).min()
     }
 
+    pub fn fit_window(&mut self, partitions: usize) {
+        self.window.update_limit(self.meter.buffer_share(), partitions);
+    }
+
     pub fn update_status(&mut self, durable: Durable, now: Time) {
-        self.window.update_limit(self.meter.buffer_share());
         let oldest =
             self.window.unconfirmed().find_map(|it| Some((it.metered_event?, it.queued_at)));
         self.meter

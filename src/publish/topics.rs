@@ -250,6 +250,10 @@ impl<'a> Topics<'a> {
             .then_some(&self.partition_counts)
     }
 
+    pub fn partitions_in_use(&self) -> usize {
+        self.known.values().map(|topic| topic.partitions).sum()
+    }
+
     /// Whether a known topic's partition count has changed since the last call.
     pub fn take_count_change(&mut self) -> bool {
         std::mem::take(&mut self.has_count_changed)

@@ -11,12 +11,14 @@ use crate::telemetry::{Buffer, MeteredEvent};
 const WINDOW_BYTES: usize = 12 << 20;
 /// The window sets the pace toward a distant broker. It then holds this much for each millisecond
 /// of the fastest acknowledgement, which neither a backlog nor an outage makes slower.
-const BYTES_PER_MILLISECOND: usize = 400 << 10;
-const MAX_WINDOW_BYTES: usize = 48 << 20;
+const BYTES_PER_MILLISECOND: usize = 600 << 10;
+/// librdkafka sends a request for each partition, so with many their batches need more room.
+const BYTES_PER_PARTITION: usize = 64 << 10;
+const MAX_WINDOW_BYTES: usize = 64 << 20;
 /// So many acknowledgements tell the distance.
 const SAMPLES: Ticket = 10_000;
 /// The memory that librdkafka and the window use per record, besides its bytes.
-const BOOKKEEPING_BYTES: usize = 512;
+const BOOKKEEPING_BYTES: usize = 1024;
 /// What a record still counts for once it is acknowledged, while an older one is not. With its
 /// whole size, the slowest partition would set the pace of all.
 const CONFIRMED_BYTES: usize = 256;
@@ -51,13 +53,13 @@ impl Default for Window {
 }
 
 impl Window {
-    /// `share` is what the process's other relays leave to this one.
-    pub fn update_limit(&mut self, share: usize) {
+    /// `share` is what the process's other relays leave to this one. `partitions` are those in use.
+    pub fn update_limit(&mut self, share: usize, partitions: usize) {
         let millis =
             if self.first_ticket < SAMPLES { 0 } else { self.fastest_ack.as_millis() as usize };
         let wanted =
-            millis.saturating_mul(BYTES_PER_MILLISECOND).clamp(WINDOW_BYTES, MAX_WINDOW_BYTES);
-        self.limit_bytes = wanted.min(share);
+            millis.saturating_mul(BYTES_PER_MILLISECOND).max(partitions * BYTES_PER_PARTITION);
+        self.limit_bytes = wanted.clamp(WINDOW_BYTES, MAX_WINDOW_BYTES).min(share);
     }
 
     pub fn has_room(&self) -> bool {
@@ -145,12 +147,12 @@ mod tests {
                 });
                 window.confirm(ticket, queued_at + Duration::from_millis(millis(ticket)));
             }
-            window.update_limit(share);
+            window.update_limit(share, 6);
             window.usage().limit_bytes >> 20
         };
         assert_eq!(mebibytes(&|ticket| if ticket == 7 { 1 } else { 5000 }, usize::MAX), 12);
-        assert_eq!(mebibytes(&|_| 64, usize::MAX), 25);
-        assert_eq!(mebibytes(&|_| 5000, usize::MAX), 48);
+        assert_eq!(mebibytes(&|_| 64, usize::MAX), 37);
+        assert_eq!(mebibytes(&|_| 5000, usize::MAX), 64);
         assert_eq!(mebibytes(&|_| 5000, 2 << 20), 2);
     }
 }

@@ -6,7 +6,8 @@ use futures_util::future::try_join_all;
 
 use crate::config::{Config, ExistingRows, Policy};
 use crate::model::{
-    CapturedTable, Checkpoint, Fault, Relation, Selection, Side, TableName, TableSchema, Time,
+    CapturedTable, Checkpoint, Fault, Relation, Selection, Side, SnapshotProgress, TableName,
+    TableSchema, Time,
 };
 use crate::ports::{Clock, Cluster, RowReader};
 use crate::source::{CaptureStart, table_update};
@@ -117,6 +118,7 @@ pub async fn outboxes<D: RowReader>(
     snapshot: &mut Option<D>,
 ) -> Result<Vec<(usize, Relation)>, Fault> {
     let pending = std::mem::take(&mut checkpoint.pending_tables);
+    checkpoint.outbox_progress.clear();
     let is_pending = |(_, it): &(usize, &Relation)| pending.contains(&it.table.to_string());
     let pending = Vec::from_iter(relations.iter().enumerate().filter(is_pending));
     if snapshot.is_none() && !pending.is_empty() {
@@ -133,6 +135,11 @@ pub async fn outboxes<D: RowReader>(
                 || config.outboxes[index].existing_rows != Some(ExistingRows::Skip))
             && snapshot.has_rows(&config.outboxes[index]).await?
         {
+            let progress = SnapshotProgress {
+                estimated_rows: snapshot.estimated_rows(outbox.oid).await?,
+                ..Default::default()
+            };
+            checkpoint.outbox_progress.insert(outbox.table.to_string(), progress);
             checkpoint.pending_tables.push(outbox.table.to_string());
             with_rows.push((index, outbox.clone()));
         }

@@ -56,13 +56,14 @@ pub struct Process<'a, E> {
 /// How a term ended, if not with a fault.
 pub enum LeaderOutcome {
     Stopped,
-    /// The checkpoint has new stream options, or a topic has an open transaction that the next
-    /// start must check.
+    /// The relay is paused, the checkpoint has new stream options, or a topic has an open transaction
+    /// that the next start must check.
     Restarting,
 }
 
 enum Exit {
     Stop,
+    Pause,
     Restart,
     Fault(Fault),
 }
@@ -418,6 +419,7 @@ impl<E: Env> Leader<'_, E> {
                 let is_quiet = now.instant - self.last_ack > STALL;
                 self.kafka_unreachable = found.as_ref().err().filter(|_| is_quiet).cloned();
             }
+            Answer::IsPaused(true) if self.phase == Phase::Leading => return Err(Exit::Pause),
             Answer::SecondProducer => {
                 if let Some(producer) = self.lookups.second_producer.take() {
                     let id = self.process.config.kafka.second_transactional_id();
@@ -482,6 +484,7 @@ impl<E: Env> Leader<'_, E> {
                 self.requests.start(Request::CatalogScan(committer.checkpoint().published()));
             }
             if polls_topics {
+                self.requests.start(Request::Pause);
                 self.requests.start(Request::TopicPoll(publisher.topics.next_poll()));
             }
         }
@@ -522,8 +525,9 @@ impl<E: Env> Leader<'_, E> {
             (&self.process.status, &mut self.pipeline);
         let checkpoint = committer.checkpoint();
         status.set_dead_letters(publisher.letters.holds.open());
-        status.set_tables(checkpoint);
+        status.set_tables(checkpoint, sources.snapshots.holds_stream());
         status.set_gaps(checkpoint.unpublished.reported_gaps(now.unix_ms()));
+        sink.fit_window(publisher.topics.partitions_in_use());
         sink.update_status(committer.durable(), now);
         match (sources.obstacle(), outage, &sources.switch) {
             _ if self.phase == Phase::Ending => {}
@@ -532,7 +536,13 @@ impl<E: Env> Leader<'_, E> {
             _ if self.phase == Phase::Starting => {}
             (.., Some(switch)) => status.enter(State::Snapshotting, switch.reason().as_ref()),
             _ if checkpoint.is_snapshotting() => {
-                status.enter(State::Snapshotting, sources.snapshots.reason())
+                let held = sources.snapshots.holds_stream().then(|| {
+                    Fault::wait(
+                        Side::Other,
+                        "new events wait in the WAL until the existing rows are published",
+                    )
+                });
+                status.enter(State::Snapshotting, sources.snapshots.reason().or(held.as_ref()))
             }
             _ => status.enter(State::Streaming, None),
         }
@@ -544,12 +554,13 @@ impl<E: Env> Leader<'_, E> {
         (self.phase, self.wait) = (Phase::Ending, Wait::Checkpoint);
         self.requests.wind_down();
         // After a clean stop, the next leader needs no right on the second id.
-        if let Exit::Stop = exit {
+        if let Exit::Stop | Exit::Pause = exit {
             self.pipeline.sink.producers.close_second();
             self.pipeline.committer.name_second_id(None, env.now().instant);
         }
         let (deadline, exit) = match exit {
             Exit::Stop => (config.shutdown_timeout, Ok(LeaderOutcome::Stopped)),
+            Exit::Pause => (config.shutdown_timeout, Ok(LeaderOutcome::Restarting)),
             Exit::Restart => (WIND_DOWN_DEADLINE, Ok(LeaderOutcome::Restarting)),
             Exit::Fault(fault) => (WIND_DOWN_DEADLINE, Err(fault)),
         };

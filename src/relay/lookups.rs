@@ -130,6 +130,7 @@ impl<E: Env> Lookups<'_, E> {
                 }
                 Answer::Lease { asked_ms, slot: Some(slot) }
             }
+            Request::Pause => Answer::IsPaused(database.pause().await?.is_some()),
             Request::WalsenderIsBusy => {
                 Answer::WalsenderIsBusy(database.walsender_is_busy(self.pids.walsender).await?)
             }

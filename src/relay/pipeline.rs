@@ -76,6 +76,7 @@ impl<'a, P: Producer> Pipeline<'a, P> {
             exclusions,
             selection: selection.clone().into(),
             lineage: checkpoint.lineage.clone(),
+            former_names: checkpoint.former_names.clone(),
             injected_bug,
         };
         let topics = Topics::new(
@@ -129,7 +130,14 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                         }
                     }
                     Mark::ReplayRound(started) => publisher.begin_replay_round(started),
-                    Mark::State(change) => committer.change(change, now.instant),
+                    Mark::State(change) => {
+                        if let StateChange::SnapshotFinished { table, rows }
+                        | StateChange::OutboxRead { table, rows } = &change
+                        {
+                            sink.meter.end_snapshot(table, *rows, now);
+                        }
+                        committer.change(change, now.instant)
+                    }
                     Mark::NoRecord => {}
                 }
                 None
@@ -279,7 +287,7 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                     }
                 }
             }
-            Answer::WalsenderIsBusy(_) | Answer::SecondProducer => {}
+            Answer::WalsenderIsBusy(_) | Answer::IsPaused(_) | Answer::SecondProducer => {}
         }
         // The second producer has its own metadata, and would put a key into another partition.
         if self.publisher.topics.take_count_change() {

@@ -19,6 +19,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// A term that lasted this long does not count as a failed attempt, so the backoff is reset.
 const STABLE_TERM: Duration = Duration::from_secs(5);
 const STANDBY_POLL: Duration = Duration::from_millis(200);
+/// How often a standby asks who holds the slot.
+const HOLDER_POLL: Duration = Duration::from_secs(2);
+const PAUSE_POLL: Duration = Duration::from_millis(500);
 /// A standby reconnects this often, so that it cannot delay a smart shutdown of PostgreSQL.
 const STANDBY_CONNECTION_LIFE: Duration = Duration::from_secs(15);
 /// A takeover that has failed for this long is no race with another relay.
@@ -111,7 +114,7 @@ impl<'a, E: Env> Relay<'a, E> {
         }
     }
 
-    /// Waits as a standby while another process has the slot, then becomes the leader.
+    /// Waits while another process has the slot or the relay is paused, then becomes the leader.
     async fn await_leadership(
         &self,
         retained: &RetainedState,
@@ -128,18 +131,29 @@ impl<'a, E: Env> Relay<'a, E> {
             let database = env.connect().await?;
             let connected_at = env.now().instant;
             let age = || env.now().instant - connected_at;
-            let mut holder = database.slot().await?.and_then(|slot| slot.holder);
-            while let Some(process) = holder.filter(|_| age() < STANDBY_CONNECTION_LIFE) {
+            let (mut is_free, mut described_at) = (false, None);
+            while age() < STANDBY_CONNECTION_LIFE {
+                let poll = if database.slot().await?.is_some_and(|slot| slot.holder.is_some()) {
+                    if described_at.is_none_or(|at| age() >= at + HOLDER_POLL) {
+                        status.enter(State::Standby, Some(&database.slot_holder().await?));
+                        described_at = Some(age());
+                    }
+                    STANDBY_POLL
+                } else if let Some(pause) = database.pause().await? {
+                    status.enter_pause(&pause);
+                    described_at = None;
+                    PAUSE_POLL
+                } else {
+                    is_free = true;
+                    break;
+                };
                 (*has_started, failing_since) = (true, None);
-                let what = format!("server process {process} has slot {}", config.postgres.slot);
-                status.enter(State::Standby, Some(&Fault::wait(Side::Other, what)));
                 if age() > STABLE_TERM {
                     backoff.reset();
                 }
-                env.sleep(STANDBY_POLL).await;
-                holder = database.slot().await?.and_then(|slot| slot.holder);
+                env.sleep(poll).await;
             }
-            if holder.is_some() {
+            if !is_free {
                 continue;
             }
             let topics = &retained.topics_to_check;

@@ -21,7 +21,7 @@ const TABLES_PER_TURN: usize = 1_000;
 /// What is due at one tick.
 pub struct Polls {
     pub checks_shutdown: bool,
-    /// The topics are polled every second time.
+    /// The topics and the pause are polled every second time.
     pub polls_topics: bool,
     pub scans_catalog: bool,
 }

@@ -11,16 +11,19 @@ use crate::catalog::{self, Provision, Rescan, predecessors};
 use crate::config::{Config, Outbox};
 use crate::dead_letters::{Claim, Store};
 use crate::model::{
-    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Lsn, Published,
-    Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableSchema, XidSnapshot,
+    CapturedTable, Checkpoint, ColumnDefinition, Coverage, Exclusions, Fault, Gap, Lsn, Pause,
+    Published, Relation, Route, Rows, Selection, Server, Slot, StreamOptions, TableSchema,
+    XidSnapshot,
 };
 use crate::outbox::Retention;
 use crate::plan::OutboxColumns;
 use crate::ports::{Catalog, Provisioned, RouteQuery, RowReader, RowStream, TableQuery};
-use crate::postgres::catalog::{check_server, count_rows, untested_version_warning};
+use crate::postgres::catalog::{
+    check_server, count_rows, estimated_rows, untested_version_warning,
+};
 use crate::postgres::{
-    Database, KeyOrder, Replication, TableRows, TextRows, catalog_version, replica, slot,
-    slot_move, snapshot, xid_snapshot,
+    Database, KeyOrder, Pauses, Replication, TableRows, TextRows, catalog_version, holder, replica,
+    slot, slot_move, snapshot, xid_snapshot,
 };
 
 /// The lock timeout is short because a change of the table waits while a chunk is read.
@@ -126,6 +129,14 @@ impl Catalog for Connection {
 
     async fn slot(&self) -> Result<Option<Slot>, Fault> {
         slot::find(&self.database, &self.config.postgres.slot).await
+    }
+
+    async fn slot_holder(&self) -> Result<Fault, Fault> {
+        holder::describe(&self.database, &self.config.name, &self.config.postgres.slot).await
+    }
+
+    async fn pause(&self) -> Result<Option<Pause>, Fault> {
+        Pauses::of(&self.config, &self.database).find().await
     }
 
     async fn slot_has_been_read(&self) -> Result<bool, Fault> {
@@ -298,6 +309,10 @@ impl RowReader for Connection {
 
     async fn has_rows(&self, outbox: &Outbox) -> Result<bool, Fault> {
         Ok(count_rows(&self.database, outbox, 1).await? > 0)
+    }
+
+    async fn estimated_rows(&self, table_oid: u32) -> Result<u64, Fault> {
+        estimated_rows(&self.database, table_oid).await
     }
 
     async fn outbox_rows(&self, outbox: &Outbox, relation: &Relation) -> Result<TextRows, Fault> {

@@ -5,7 +5,8 @@ use std::sync::Mutex;
 
 use crate::config::Config;
 use crate::model::{
-    CapturedTable, Checkpoint, Exclusions, Holds, InjectedBug, Position, Selection, Time,
+    CapturedTable, Checkpoint, Exclusions, FormerName, Holds, InjectedBug, Lsn, Position,
+    Selection, Time,
 };
 use crate::plan::{Origin, ReservedTopics};
 
@@ -17,12 +18,19 @@ pub struct Context<'a> {
     /// The result of the last catalog scan that has been applied.
     pub selection: Rc<Selection>,
     pub lineage: String,
+    pub former_names: Vec<FormerName>,
     pub injected_bug: Option<InjectedBug>,
 }
 
 impl Context<'_> {
     pub fn origin(&self, position: Position, commit_time_ms: i64) -> Origin<'_> {
         Origin { position, commit_time_ms, lineage: &self.lineage }
+    }
+
+    /// Whether the relay had this name when the WAL at `lsn` was written.
+    pub fn was_called(&self, name: &str, lsn: Lsn) -> bool {
+        name == self.config.name
+            || self.former_names.iter().any(|it| it.name == name && lsn <= it.until)
     }
 
     pub fn reserved_topics(&self) -> ReservedTopics<'_> {

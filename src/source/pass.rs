@@ -9,14 +9,14 @@ use super::context::{Context, Downstream};
 use crate::config::MaskKey;
 use crate::item::{ChunkQuery, Item, ItemId, Mark, Next, RowAnswer, RowQuery, StateChange};
 use crate::model::{
-    CapturedTable, Change, Operation, Position, Relation, Rows, SnapshotMarker, SnapshotProgress,
-    SourceInfo,
+    CapturedTable, Change, Fault, Operation, Position, Relation, Rows, SnapshotMarker,
+    SnapshotProgress, SourceInfo,
 };
 use crate::plan::mask::{decrypt_cursor, encrypt_cursor};
 use crate::plan::{Shape, TablePlan};
 
-/// How often a pass logs its progress, or what it waits for.
-pub const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// How often a pass logs its progress.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub enum Mode {
     Outbox {
@@ -73,8 +73,10 @@ pub struct Pass {
     pub overtaken: Option<usize>,
     pub next_chunk: NextChunk,
     logged_at: Instant,
-    /// The start of an unbroken wait for the table, or the last warning of it.
+    /// The start of an unbroken wait for the table.
     pub deferred_since: Option<Instant>,
+    /// What it waits for, once that has lasted.
+    pub obstacle: Option<Fault>,
 }
 
 impl Pass {
@@ -84,7 +86,9 @@ impl Pass {
         match &mode {
             Mode::Outbox { index, .. } => {
                 name = context.config.outboxes[*index].table.to_string();
-                (cursor, member) = (SnapshotProgress::default(), None);
+                cursor =
+                    downstream.checkpoint.outbox_progress.get(&name).cloned().unwrap_or_default();
+                member = None;
             }
             Mode::First { table, .. } | Mode::Incremental { table, .. } => {
                 name = table.name.to_string();
@@ -128,6 +132,7 @@ impl Pass {
             next_chunk: NextChunk::NotAsked,
             logged_at: downstream.now.instant,
             deferred_since: None,
+            obstacle: None,
         }
     }
 
@@ -246,8 +251,8 @@ impl Pass {
             for ((_, value), at) in last_key.iter_mut().zip(&table_schema.key) {
                 rows.value(self.next_row, *at).unwrap_or_default().clone_into(value);
             }
-            self.has_cursor_moved = true;
         }
+        self.has_cursor_moved = true;
         self.cursor.rows += 1;
         self.next_row += 1;
     }
@@ -271,7 +276,7 @@ impl Pass {
             (self.stage, self.has_cursor_moved) = (Stage::Finished, false);
             let (table, rows) = (self.name.clone(), self.cursor.rows);
             return match self.mode {
-                Mode::Outbox { .. } => StateChange::OutboxRead { table }.into(),
+                Mode::Outbox { .. } => StateChange::OutboxRead { table, rows }.into(),
                 _ => StateChange::SnapshotFinished { table, rows }.into(),
             };
         }

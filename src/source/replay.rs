@@ -281,30 +281,15 @@ impl Round {
         if self.row.is_some() {
             return Ok(None);
         }
-        let mut outboxes = config.outboxes.iter().enumerate();
-        let row = match outboxes.find(|(_, outbox)| outbox.table.to_string() == letter.outbox) {
-            Some(outbox) if outbox.1.message_prefix.is_some() => {
-                StoredRow::of_message_letter(outbox, letter)
-            }
-            Some(outbox) => match self.columns.get(&outbox.0) {
-                Some(columns) => StoredRow::of_outbox_letter(
-                    outbox,
-                    letter,
-                    columns.as_ref().map_err(Fault::clone)?,
-                )?,
-                None => return Ok(Some(Request::OutboxColumns(outbox.0))),
+        let columns = match StoredRow::table_outbox_of(config, letter) {
+            Some(outbox) => match self.columns.get(&outbox) {
+                Some(columns) => Some(columns.as_ref().map_err(Fault::clone)?),
+                None => return Ok(Some(Request::OutboxColumns(outbox))),
             },
-            None => {
-                let exclusions = &lock(context.exclusions);
-                StoredRow::of_change_letter(
-                    config,
-                    exclusions,
-                    &context.selection.captured,
-                    letter,
-                    earlier,
-                )?
-            }
+            None => None,
         };
+        let (reserved, exclusions) = (context.reserved_topics(), &lock(context.exclusions));
+        let row = StoredRow::of_letter(reserved, exclusions, letter, columns, earlier)?;
         self.row = Some((letter.number, row));
         Ok(None)
     }

@@ -60,7 +60,7 @@ impl Resends {
             return Resend::Nothing;
         };
         let name = request.outbox;
-        if request.relay != context.config.name {
+        if !context.was_called(request.relay, origin.position.lsn) {
             return Resend::Nothing;
         } else if let Some(request) = request.table_request() {
             return match request {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::chunks::Chunks;
 use super::context::{Context, Downstream};
-use super::pass::{LOG_INTERVAL, Mode, NextChunk, Pass, Stage};
+use super::pass::{Mode, NextChunk, Pass, Stage};
 use super::postponed::Postponed;
 use crate::config::Tables;
 use crate::item::{Mark, Need, Next, Request, RowAnswer, RowQuery, StateChange};
@@ -16,6 +16,8 @@ use crate::model::{
 use crate::plan::exclusions::has_new_exclusion;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// A wait for a table is reported once it has lasted this long.
+const LONG_WAIT: Duration = Duration::from_secs(3);
 /// The pause before a snapshot that needs a fix is tried again.
 const POSTPONEMENT: Duration = Duration::from_secs(3);
 /// The same for a missing topic. The poll of the topics ends this pause early.
@@ -129,9 +131,14 @@ impl SnapshotSource {
         }
     }
 
-    /// What a snapshot is waiting for, if it needs a fix.
+    /// Whether the stream waits until a whole outbox or table is published.
+    pub fn holds_stream(&self) -> bool {
+        !self.first.is_empty() || self.is_reading_whole_table()
+    }
+
+    /// What a snapshot is waiting for.
     pub fn reason(&self) -> Option<&Fault> {
-        self.postponed.reason()
+        self.pass.as_ref().and_then(|pass| pass.obstacle.as_ref()).or(self.postponed.reason())
     }
 
     /// Ends the pass, whose rows would all become dead letters.
@@ -328,9 +335,15 @@ impl SnapshotSource {
         // A table that has changed since the leader's first snapshot is read later, in chunks.
         self.pass.take_if(|pass| matches!(pass.mode, Mode::First { .. }));
         let Some(pass) = &mut self.pass else { return };
-        if now >= *pass.deferred_since.get_or_insert(now) + LOG_INTERVAL {
-            pass.deferred_since = Some(now);
-            tracing::warn!("the snapshot of {} waits for {cause}", pass.name);
+        if now >= *pass.deferred_since.get_or_insert(now) + LONG_WAIT {
+            let fault = Fault::wait(
+                Side::Other,
+                format!("the snapshot of {} waits for {cause}", pass.name),
+            )
+            .fix("if this lasts, `postrider doctor` names the long transactions");
+            if pass.obstacle.replace(fault.clone()).is_none() {
+                tracing::warn!("{fault}");
+            }
         }
     }
 
@@ -369,7 +382,8 @@ impl SnapshotSource {
             }
         };
         pass.source_info.commit_time_us = now.unix_ns.div_euclid(1000);
-        (pass.rows, pass.next_row, pass.deferred_since) = (Some(rows), 0, None);
+        (pass.rows, pass.next_row) = (Some(rows), 0);
+        (pass.deferred_since, pass.obstacle) = (None, None);
     }
 
     /// Passes the row that was peeked.

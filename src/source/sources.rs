@@ -322,6 +322,7 @@ mod tests {
             exclusions: &exclusions,
             selection: Default::default(),
             lineage: String::new(),
+            former_names: Vec::new(),
             injected_bug: None,
         };
         let mut sources = Sources::new(

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::{slot_mover, state_reporter};
 use crate::config::Config;
 use crate::maintain::outbox_patterns::follow_patterns;
-use crate::maintain::stale_keys;
+use crate::maintain::{closed_letters, stale_keys};
 use crate::model::Fault;
 use crate::plan::tombstone_warning;
 use crate::postgres::connect::Connector;
@@ -36,6 +36,14 @@ impl Background {
         tasks.spawn(send_heartbeats(status.clone()));
         if config.postgres.replica_url.is_some() {
             tasks.spawn(slot_mover::move_when_due(connector.clone(), status.clone()));
+        }
+        if let Some(keep) = config.bad_events.keep_closed {
+            tasks.spawn(closed_letters::keep_purging(
+                config.clone(),
+                keep,
+                connector.clone(),
+                status.clone(),
+            ));
         }
         tasks.spawn(state_reporter::report_state(connector, config.name.clone(), status.clone()));
         Ok(Background {

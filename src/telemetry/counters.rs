@@ -1,5 +1,6 @@
 //! Plain counters, which the leader updates without a lock and merges into the status periodically.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use strum::VariantArray;
@@ -46,10 +47,12 @@ pub struct Volume {
 }
 
 /// A histogram of the time from commit to confirmation.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Latencies {
     /// One count per bucket. The last is for latencies above the highest bound.
     counts: [u64; LATENCY_BOUNDS_MS.len() + 1],
+    /// Counts by rounded latency. The metric's buckets are too wide for a quantile.
+    fine: BTreeMap<u64, u64>,
     sum_ms: u64,
 }
 
@@ -57,6 +60,7 @@ impl Latencies {
     pub fn observe(&mut self, latency_ms: u64, events: u64) {
         let bucket = LATENCY_BOUNDS_MS.partition_point(|bound| u64::from(*bound) < latency_ms);
         self.counts[bucket] += events;
+        *self.fine.entry(rounded(latency_ms)).or_default() += events;
         self.sum_ms += latency_ms * events;
     }
 
@@ -74,21 +78,20 @@ impl Latencies {
         bounds.chain([f64::INFINITY]).zip(self.counts)
     }
 
-    /// Returns a quantile, in seconds, of the latencies observed since `earlier`. As in Prometheus,
-    /// values are assumed to be spread evenly within a bucket.
+    /// Returns a quantile, in seconds, of the latencies observed since `earlier`, within 3%.
     pub fn quantile_since(&self, earlier: &Latencies, share: f64) -> Option<f64> {
-        let mut rank = share * (self.count() - earlier.count()) as f64;
-        let mut lower = 0.0;
-        for ((upper, count), before) in self.buckets().zip(earlier.counts) {
-            let count = (count - before) as f64;
-            if count > 0.0 && rank <= count {
-                let width = if upper.is_finite() { upper - lower } else { 0.0 };
-                return Some(lower + width * rank / count);
-            }
-            (rank, lower) = (rank - count, upper);
-        }
-        None
+        let mut rank = (share * (self.count() - earlier.count()) as f64).ceil().max(1.0) as u64;
+        self.fine.iter().find_map(|(latency_ms, count)| {
+            rank = rank.saturating_sub(count - earlier.fine.get(latency_ms).unwrap_or(&0));
+            (rank == 0).then_some(*latency_ms as f64 / 1000.0)
+        })
     }
+}
+
+/// Rounds to five significant bits, which leaves under a thousand different values.
+fn rounded(latency_ms: u64) -> u64 {
+    let dropped = (u64::BITS - latency_ms.leading_zeros()).saturating_sub(5);
+    (latency_ms >> dropped << dropped) + (1 << dropped >> 1)
 }
 
 #[derive(Clone, Default)]
@@ -123,12 +126,19 @@ impl Counters {
         self.bad_events[kind as usize]
     }
 
+    pub fn all_bad_events(&self) -> u64 {
+        self.bad_events.iter().sum()
+    }
+
     /// Adds the counts of `other` to these, and resets `other` to zero.
     pub fn merge_from(&mut self, other: &mut Counters) {
         for (label, volume) in (0..).zip(other.volumes.drain(..)) {
             self.count_published(TopicLabel(label), volume);
         }
-        let Latencies { counts, sum_ms } = std::mem::take(&mut other.latencies);
+        let Latencies { counts, fine, sum_ms } = std::mem::take(&mut other.latencies);
+        for (latency_ms, count) in fine {
+            *self.latencies.fine.entry(latency_ms).or_default() += count;
+        }
         add(&mut self.latencies.counts, counts);
         self.latencies.sum_ms += sum_ms;
         add(&mut self.bad_events, std::mem::take(&mut other.bad_events));
@@ -158,12 +168,14 @@ mod tests {
     fn a_quantile_covers_only_what_is_new() {
         let mut earlier = Latencies::default();
         earlier.observe(3, 1000);
-        let mut later = earlier;
+        let mut later = earlier.clone();
         assert_eq!(later.quantile_since(&earlier, 0.5), None);
-        later.observe(700, 8);
-        later.observe(u32::MAX.into(), 2);
-        assert_eq!(later.quantile_since(&earlier, 0.4), Some(0.75));
-        assert_eq!(later.quantile_since(&earlier, 0.99), Some(3600.0));
+        later.observe(90_500, 8);
+        later.observe(360_000, 2);
+        for (share, seconds) in [(0.5, 90.5), (0.99, 360.0)] {
+            let found = later.quantile_since(&earlier, share).unwrap();
+            assert!((found / seconds - 1.0).abs() < 0.03, "{found} for {seconds}");
+        }
     }
 
     #[test]

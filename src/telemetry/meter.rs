@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::counters::{Counters, TopicLabel, Volume};
 use super::span::Tracer;
+use super::status::EndedSnapshot;
 use super::{Buffer, Status};
 use crate::model::{BadKind, Durable, Event, Time};
 
@@ -131,6 +132,14 @@ impl Meter {
             tracer.close_delivered(now_ms);
         }
         self.has_confirmed = true;
+    }
+
+    pub fn end_snapshot(&self, table: &str, rows: u64, now: Time) {
+        self.status.end_snapshot(EndedSnapshot {
+            table: table.into(),
+            rows,
+            time_ms: now.unix_ms(),
+        });
     }
 
     pub fn count_bad(&mut self, kind: BadKind) {

@@ -79,6 +79,13 @@ impl Scrape<'_> {
         let is = |&state: &State| ([("state", state.name())], f64::from(state == facts.state));
         let states = State::VARIANTS.iter().map(is);
         writer.gauges("state", "1 for the state that this process is in", states);
+        let paused_ms =
+            facts.pause.as_ref().map_or(0, |it| (now_ms() - it.since.as_millisecond()).max(1));
+        writer.gauge(
+            "pause_seconds",
+            "How long ago `postrider pause` stopped the relay, or 0",
+            paused_ms as f64 / 1000.0,
+        );
         writer.gauge("leader", "1 while this process leads", facts.term.is_some().into());
         writer.counter("leaderships", "Times that this process took the lead", facts.leaderships)
     }
@@ -184,12 +191,13 @@ impl Scrape<'_> {
             "Events that became dead letters",
             BadKind::VARIANTS.iter().map(count),
         );
-        let gaps = Vec::from_iter(facts.gaps.iter().map(|(table, end)| (printable(table), end)));
+        let gaps =
+            Vec::from_iter(facts.gaps.iter().map(|(table, gap)| (printable(table), gap.closed)));
         writer.gauges(
             "gap_age_seconds",
             "How long ago rows of a table were last left out of Kafka, or may have been",
-            gaps.iter().map(|(table, closed_ms)| {
-                let age_ms = closed_ms.map_or(0, |closed_ms| (now_ms() - closed_ms).max(0));
+            gaps.iter().map(|(table, closed)| {
+                let age_ms = closed.map_or(0, |closed| (now_ms() - closed.time_ms).max(0));
                 ([("table", table.as_str())], age_ms as f64 / 1000.0)
             }),
         );

@@ -33,12 +33,30 @@ impl State {
         matches!(self, State::Snapshotting | State::Streaming | State::Standby)
     }
 
+    /// What the state means for events.
+    pub fn effect(self) -> &'static str {
+        match self {
+            State::Starting => "Events stay in the WAL until the relay has started.",
+            State::Snapshotting => "The rows that were there before are being published.",
+            State::Streaming => "Events go from PostgreSQL to Kafka as they commit.",
+            State::Standby => "This process takes over once the slot is free.",
+            State::Waiting => "Events stay in the WAL, and flow again once that is fixed.",
+            State::Paused => "Nothing is published, and PostgreSQL keeps all new WAL.",
+            State::Blocked => {
+                "Nothing is published until a person decides, and PostgreSQL keeps all new WAL."
+            }
+        }
+    }
+
     pub(super) fn log(self, reason: Option<&Fault>) {
         let state = self.name();
         let line = reason.map_or_else(|| state.to_owned(), |fault| format!("{state}: {fault}"));
         match self {
             State::Blocked => tracing::error!(target: STATE_TARGET, state, "{line}"),
             State::Waiting | State::Paused => tracing::warn!(target: STATE_TARGET, state, "{line}"),
+            State::Standby if reason.is_some_and(|it| it.fix.is_some()) => {
+                tracing::warn!(target: STATE_TARGET, state, "{line}")
+            }
             _ => tracing::info!(target: STATE_TARGET, state, "{line}"),
         }
     }

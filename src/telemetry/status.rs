@@ -1,6 +1,7 @@
 //! The relay's current status, shared by the log, the probes, the metrics and the status page.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,8 @@ use super::flow::Flow;
 use super::span::Span;
 use super::state::{State, StateLogFilter};
 use crate::model::{
-    Checkpoint, Fault, Gap, Lsn, PendingSnapshot, Side, Slot, StaleKeys, SuspendedTable, lock,
+    Checkpoint, Fault, Gap, Lsn, Pause, PendingSnapshot, Side, Slot, StaleKeys, SuspendedTable,
+    lock,
 };
 
 const MAX_STALL_WHILE_READY: Duration = Duration::from_secs(30);
@@ -22,6 +24,7 @@ const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Liveness fails if a streaming leader does not tick for this long. Every call that it makes has a
 /// much shorter timeout.
 const TICK_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_ENDED_SNAPSHOTS: usize = 20;
 
 /// The slot's lag, and the WAL that it retains.
 #[derive(Clone, Copy)]
@@ -40,9 +43,18 @@ pub struct Buffer {
 }
 
 #[derive(Clone)]
+pub struct EndedSnapshot {
+    pub table: String,
+    pub rows: u64,
+    pub time_ms: i64,
+}
+
+#[derive(Clone)]
 pub struct StatusData {
     pub state: State,
     pub reason: Option<Fault>,
+    /// Set while an operator's pause is the reason.
+    pub pause: Option<Pause>,
     pub entered_at: Instant,
     /// Whether this process has ever led or stood by.
     has_started: bool,
@@ -56,11 +68,15 @@ pub struct StatusData {
     pub(super) buffer_share: usize,
     pub dead_letters: u64,
     pub snapshots: Vec<PendingSnapshot>,
+    /// The last snapshots that this process has ended, newest first.
+    pub ended_snapshots: VecDeque<EndedSnapshot>,
+    /// Whether the stream is not read until a snapshot ends.
+    pub is_stream_held: bool,
     pub suspended_tables: Vec<SuspendedTable>,
     /// The tables whose topics may have stale keys, apart from those that are suspended.
     pub stale_keys: Vec<(String, StaleKeys)>,
-    /// For each table that has a gap, when it closed. `None` while it is open.
-    pub gaps: BTreeMap<String, Option<i64>>,
+    /// For each table that has gaps, an open one, or else the first that closed.
+    pub gaps: BTreeMap<String, Gap>,
     pub partition_changes: u64,
     /// How many times the relay entered the waiting state, indexed by [`Side`].
     pub waits: [u64; Side::VARIANTS.len()],
@@ -81,7 +97,7 @@ impl StatusData {
     pub fn is_ready(&self, now: Instant) -> bool {
         self.has_started
             && self.state != State::Blocked
-            && self.flow.stalled_for(now) < MAX_STALL_WHILE_READY
+            && (self.pause.is_some() || self.flow.stalled_for(now) < MAX_STALL_WHILE_READY)
     }
 
     /// Returns false only if the process itself is stuck, never because a server is down.
@@ -138,6 +154,7 @@ impl Status {
         let facts = StatusData {
             state: State::Starting,
             reason: None,
+            pause: None,
             entered_at: now,
             has_started: false,
             flow: Flow::new(now),
@@ -149,6 +166,8 @@ impl Status {
             buffer_share: usize::MAX,
             dead_letters: 0,
             snapshots: Vec::new(),
+            ended_snapshots: VecDeque::new(),
+            is_stream_held: false,
             suspended_tables: Vec::new(),
             stale_keys: Vec::new(),
             gaps: BTreeMap::new(),
@@ -185,12 +204,26 @@ impl Status {
 
     /// Sets the state. It may be called repeatedly: only changes and periodic reminders are logged.
     pub fn enter(&self, state: State, reason: Option<&Fault>) {
+        let unfixed = reason.filter(|fault| state == State::Waiting && fault.fix.is_none());
+        let with_fix = unfixed.and_then(|it| {
+            Some(it.clone().fix(format!("if this lasts, {}", it.side.usual_fix()?)))
+        });
+        self.enter_with(state, with_fix.as_ref().or(reason), None);
+    }
+
+    pub fn enter_pause(&self, pause: &Pause) {
+        self.enter_with(State::Paused, Some(&pause.as_fault()), Some(pause));
+    }
+
+    fn enter_with(&self, state: State, reason: Option<&Fault>, pause: Option<&Pause>) {
         let now = Instant::now();
         let mut facts = self.lock();
         if (facts.state, facts.reason.as_ref()) != (state, reason) {
             self.state_changes.send_replace(());
         }
         facts.enter(state, reason, now);
+        facts.pause = pause.cloned();
+        facts.has_started |= pause.is_some();
         drop(facts);
         if lock(&self.log_filter).admits(state, reason, now) {
             state.log(reason);
@@ -215,23 +248,27 @@ impl Status {
         self.lock().dead_letters = open;
     }
 
-    pub fn set_tables(&self, checkpoint: &Checkpoint) {
+    pub fn set_tables(&self, checkpoint: &Checkpoint, is_stream_held: bool) {
         let stale_keys =
             checkpoint.stale_keys().filter(|(table, _)| !checkpoint.suspended.contains_key(*table));
         let mut facts = self.lock();
         facts.snapshots = checkpoint.pending_snapshots().collect();
+        facts.is_stream_held = is_stream_held;
         facts.suspended_tables = checkpoint.suspended_tables().collect();
         facts.stale_keys = stale_keys.map(|(table, it)| (table.clone(), it.clone())).collect();
     }
 
     pub fn set_gaps<'a>(&self, gaps: impl Iterator<Item = &'a Gap>) {
-        let mut by_table = BTreeMap::new();
-        for gap in gaps {
-            let closed_ms = gap.closed.map(|closed| closed.time_ms);
-            let known = by_table.entry(gap.table.clone()).or_insert(closed_ms);
-            *known = closed_ms.min(*known);
-        }
-        self.lock().gaps = by_table;
+        let mut gaps = Vec::from_iter(gaps);
+        gaps.sort_by_key(|gap| Reverse(gap.closed.map(|closed| closed.time_ms)));
+        self.lock().gaps = gaps.into_iter().map(|gap| (gap.table.clone(), gap.clone())).collect();
+    }
+
+    pub(super) fn end_snapshot(&self, ended: EndedSnapshot) {
+        let all = &mut self.lock().ended_snapshots;
+        all.retain(|earlier| earlier.table != ended.table);
+        all.push_front(ended);
+        all.truncate(MAX_ENDED_SNAPSHOTS);
     }
 
     pub fn count_partition_change(&self) {

@@ -35,8 +35,8 @@ pub fn extract(columns: &mut Value) -> Option<Value> {
 }
 
 /// Every column of the change's table, those that were not stored included.
-pub fn column_names(columns: &Value) -> Vec<String> {
-    let stored_change = columns.as_object().and_then(StoredChange::read).and_then(Result::ok);
+pub fn column_names(columns: &Map<String, Value>) -> Vec<String> {
+    let stored_change = StoredChange::read(columns).and_then(Result::ok);
     stored_change
         .into_iter()
         .flat_map(|stored_change| stored_change.table_schema.columns)
@@ -51,14 +51,18 @@ pub fn no_payload() -> Fault {
 }
 
 /// Rejects corrections that a table change does not allow. Other dead letters always pass.
-pub fn check_corrections(columns: &Value, corrections: &Corrections) -> Result<(), Fault> {
-    let Some(stored_change) = columns.as_object().and_then(StoredChange::read) else {
+pub fn check_corrections(
+    columns: &Map<String, Value>,
+    corrections: &Corrections,
+    by: &str,
+) -> Result<(), Fault> {
+    let Some(stored_change) = StoredChange::read(columns) else {
         return Ok(());
     };
     if corrections.payload.is_some() {
         return Err(no_payload());
     }
-    let refuse = |column: &str| Fault::config(format!("--set cannot change {column}"));
+    let refuse = |column: &str| Fault::config(format!("{by} cannot change {column}"));
     if corrections.columns.contains_key(CHANGE_COLUMN) {
         return Err(refuse(CHANGE_COLUMN)
             .why("It is the relay's own record of the change, and no column of the table."));

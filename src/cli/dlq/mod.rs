@@ -2,11 +2,20 @@
 
 mod change;
 mod context;
+mod corrections;
 mod discard;
+mod erase;
+mod export;
 mod filter;
+mod import;
+mod json_lines;
 mod list;
+mod outcome;
+mod purge;
 mod request;
+mod reread;
 mod selection;
+mod summary;
 mod table;
 
 use std::path::Path;
@@ -29,6 +38,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Count the open dead letters by cause, type and topic, and name the keys that they hold
+    Summary,
     /// List dead letters, oldest first
     List(list::ListArgs),
     /// Show one dead letter, with its row
@@ -37,6 +48,14 @@ enum Command {
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
     Discard(request::DiscardArgs),
+    /// Print open dead letters as JSON lines, to be corrected for `dlq import`
+    Export(export::Args),
+    /// Apply the corrections in an edited export, and replay its letters
+    Import(import::Args),
+    /// Remove closed dead letters
+    Purge(purge::Args),
+    /// Erase the content of a key's dead letters, and discard those that are open
+    Erase(erase::Args),
 }
 
 pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
@@ -45,6 +64,11 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     let admin = DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await?;
     let context = Context { config: &config, database: &database, admin, json: args.json };
     match args.command {
+        Command::Summary => summary::run(&context).await,
+        Command::Export(args) => export::run(&context, args).await,
+        Command::Import(args) => import::run(&context, args).await,
+        Command::Purge(args) => purge::run(&context, args).await,
+        Command::Erase(args) => erase::run(&context, args).await,
         Command::List(args) => list::list(&context, args).await,
         Command::Show(args) => list::show(&context, args).await,
         Command::Replay(args) => request::replay(&context, args).await,

@@ -5,7 +5,7 @@ use super::context::Context;
 use super::table::Table;
 use crate::cli::output::{self, JsonArray};
 use crate::dead_letters::{Filter, Summary};
-use crate::model::Fault;
+use crate::model::{Fault, StoredLetter};
 
 const PAGE_LETTERS: usize = 1000;
 
@@ -26,6 +26,30 @@ impl<'a> Selection<'a> {
             None => Vec::new(),
         };
         Ok(Selection { context, numbers })
+    }
+
+    pub fn of_numbers(context: &'a Context<'a>, numbers: Vec<i64>) -> Self {
+        Selection { context, numbers }
+    }
+
+    /// Passes the letters with their content to `visit`, in batches of a bounded size.
+    pub async fn for_each_batch(
+        &self,
+        mut visit: impl AsyncFnMut(Vec<(Summary, StoredLetter)>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let Some(admin) = &self.context.admin else { return Ok(()) };
+        for (done, page) in (0..).step_by(PAGE_LETTERS).zip(self.numbers.chunks(PAGE_LETTERS)) {
+            output::progress(&if done == 0 {
+                String::new()
+            } else {
+                format!("{done} of {} letters", self.numbers.len())
+            });
+            for batch in admin.batches(page).await? {
+                visit(admin.read(&batch).await?).await?;
+            }
+        }
+        output::progress("");
+        Ok(())
     }
 
     /// The letters as they are when each page is awaited.

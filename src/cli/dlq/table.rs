@@ -51,5 +51,7 @@ fn cells(letter: &Summary) -> [String; HEADING.len()] {
         None => letter.state.clone(),
     };
     let [key, name] = [&letter.key, &letter.event_type].map(|it| it.as_deref().unwrap_or("-"));
-    [&letter.id, &letter.topic, key, name, &state, &letter.kind, &letter.reason].map(printable)
+    let reason =
+        letter.held_by.as_ref().map_or(letter.reason.clone(), |id| format!("it waits behind {id}"));
+    [&letter.id, &letter.topic, key, name, &state, &letter.kind, &reason].map(printable)
 }

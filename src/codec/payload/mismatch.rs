@@ -68,7 +68,7 @@ pub fn utf8_reader(json: &[u8]) -> Result<Reader<'_>, SchemaMismatch> {
 /// Appends a member to a path.
 pub fn push_name(path: &mut String, name: &str) {
     let shown = name.char_indices().nth(MAX_NAME_CHARS).map_or(name, |(end, _)| &name[..end]);
-    let cut = if shown.len() < name.len() { "…" } else { "" };
+    let cut = if shown.len() < name.len() { "..." } else { "" };
     let plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
     if !shown.is_empty() && shown.bytes().all(plain) {
         path.push_str(&format!(".{shown}{cut}"));

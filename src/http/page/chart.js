@@ -1,4 +1,4 @@
-/** A line chart of the last minutes. Pointing at it shows the values of that moment. */
+/** A line chart of the last minutes. The pointer or the arrow keys show the values of that moment. */
 
 import { make, show } from "./dom.js";
 import { duration, UNKNOWN } from "./format.js";
@@ -6,6 +6,8 @@ import { duration, UNKNOWN } from "./format.js";
 /** @typedef {(number | null)[]} Series Oldest first. `null` is a missing sample. */
 
 const FEWEST_STEPS = 30;
+/** @type {Record<string, number>} In samples. */
+const MOVES = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity };
 
 /**
  * @param {string} tag
@@ -63,8 +65,18 @@ export class Chart {
       this.#pointer = Math.min(Math.max((event.clientX - left) / width, 0), 1);
       this.#draw();
     });
-    this.#plot.addEventListener("pointerleave", () => {
+    const leave = () => {
       this.#pointer = null;
+      this.#draw();
+    };
+    this.#plot.addEventListener("pointerleave", leave);
+    card.addEventListener("blur", leave);
+    card.tabIndex = 0;
+    card.addEventListener("keydown", (event) => {
+      const move = MOVES[event.key];
+      if (!move) return;
+      event.preventDefault();
+      this.#pointer = Math.min(Math.max((this.#pointer ?? 1) + move / this.#steps(), 0), 1);
       this.#draw();
     });
   }
@@ -79,9 +91,13 @@ export class Chart {
     this.#draw();
   }
 
+  #steps() {
+    return Math.max(FEWEST_STEPS, ...this.#series.map((series) => series.length - 1));
+  }
+
   #draw() {
     const { names, format, lowestTop } = this.#settings;
-    const steps = Math.max(FEWEST_STEPS, ...this.#series.map((series) => series.length - 1));
+    const steps = this.#steps();
     const top = roundUp(Math.max(lowestTop, ...this.#series.flat().map((value) => value ?? 0)));
     const stepsBack = Math.round((1 - (this.#pointer ?? 1)) * steps);
 
@@ -105,6 +121,7 @@ export class Chart {
 
     const ago = (/** @type {number} */ back) => `${duration(back * this.#stepSeconds)} ago`;
     show(this.#plot, ...paths);
+    this.#readout.ariaLive = this.#pointer === null ? "off" : "polite";
     show(this.#readout, ...values);
     show(
       this.#above,

@@ -62,7 +62,11 @@ export function table(rows, columns) {
     make(
       "tr",
       "",
-      ...columns.map(([, style, text]) => make("td", style, ...breakable(text(row), style))),
+      ...columns.map(([title, style, text]) => {
+        const cell = make("td", style, ...breakable(text(row), style));
+        cell.dataset.title = title;
+        return cell;
+      }),
     ),
   );
   return make(

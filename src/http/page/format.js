@@ -26,3 +26,25 @@ export function duration(seconds) {
   if (seconds < 172800) return `${count(seconds / 3600)} h`;
   return `${count(seconds / 86400)} days`;
 }
+
+/**
+ * @param {number} value
+ * @param {string} noun
+ */
+export function counted(value, noun) {
+  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/**
+ * The time of day here, with the date unless that is today.
+ * @param {Date} time
+ */
+export function clock(time) {
+  const isToday = time.toDateString() === new Date().toDateString();
+  return isToday ? time.toLocaleTimeString("en-GB") : time.toLocaleString("sv");
+}
+
+/** @param {string} text */
+export function capitalized(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}

@@ -1,7 +1,7 @@
-/** Shows what the relay queries from its servers: consumer groups, dead letters and traces. */
+/** Shows what the relay queries from its servers: consumer groups and traces. */
 
 import { find, make, note, problem, show, table } from "./dom.js";
-import { count } from "./format.js";
+import { clock, count } from "./format.js";
 
 /**
  * @template Row
@@ -10,13 +10,13 @@ import { count } from "./format.js";
 
 /**
  * @typedef {{group: string, state: string, topic: string, lag: number}} Group
- * @typedef {{id: string, topic: string, kind: string, reason: string}} Letter
  * @typedef {object} Trace
  * @property {string | null} id
  * @property {string} state
  * @property {string} detail
  * @property {string | null} type
  * @property {string | null} created_at
+ * @property {boolean} may_lack_events
  * @property {{group: string, passed: boolean}[]} groups
  * @property {{part: string, reason: string}[]} unseen
  */
@@ -26,11 +26,10 @@ const TONES = {
   published: "good",
   pending: "calm",
   held: "warn",
+  malformed: "warn",
   "dead-letter": "bad",
   missing: "bad",
 };
-/** The relay returns at most this many dead letters. */
-const MOST_LETTERS = 50;
 
 /**
  * @template Row
@@ -56,19 +55,6 @@ export function showGroups(answer) {
   ]);
 }
 
-/** @param {Answer<Letter>} answer */
-export function showLetters(answer) {
-  showAnswer("#letters", answer, "None.", (letters) => [
-    table(letters, [
-      ["Event", "code", (letter) => letter.id],
-      ["Topic", "code", (letter) => letter.topic],
-      ["Kind", "word", (letter) => letter.kind],
-      ["Reason", "", (letter) => letter.reason],
-    ]),
-    note(letters.length < MOST_LETTERS ? "" : "These are the oldest. postrider dlq list has all."),
-  ]);
-}
-
 /** @param {Trace} trace */
 function article(trace) {
   const badge = make("span", "badge", trace.state);
@@ -79,8 +65,8 @@ function article(trace) {
     Id: trace.id,
     Type: trace.type,
     Created: trace.created_at,
-    "Committed past it": groups(true).join(", "),
-    "Not there yet": groups(false).join(", "),
+    "Consumer groups past it": groups(true).join(", "),
+    "Consumer groups still before it": groups(false).join(", "),
   }).flatMap(([name, text]) =>
     text ? [make("div", "", make("dt", "", name), make("dd", "", text))] : [],
   );
@@ -94,8 +80,14 @@ export function showTraces(answer) {
     return [
       ...traces.map(article),
       ...(traces[0]?.unseen ?? []).map((it) => problem(`Could not see ${it.part}: ${it.reason}`)),
+      problem(
+        traces[0]?.may_lack_events
+          ? "Not every record was read, so events whose rows are deleted may be missing. `postrider trace --correlation-id` takes --since and --max-records."
+          : "",
+      ),
       note(
-        isPassed ? "A committed offset is no proof that the group has processed the event." : "",
+        `As of ${clock(new Date())}.` +
+          (isPassed ? " A committed offset is no proof that the group has processed the event." : ""),
       ),
     ];
   });

@@ -1,32 +1,37 @@
 /** One relay's page. */
 
 import { find, note, show } from "./dom.js";
-import { showGroups, showLetters, showTraces } from "./inquiries.js";
+import { showGroups, showTraces } from "./inquiries.js";
+import { showLetters } from "./letters.js";
 import { showOverview, showSilence } from "./overview.js";
-import { ask, OVERVIEW_PATIENCE_MS, repeat } from "./poll.js";
-
-/** Longer than the relay's own 30 s timeout on its servers. */
-const INQUIRY_PATIENCE_MS = 35_000;
-const NO_ANSWER = { problem: "the relay does not answer" };
+import { ask, INQUIRY_PATIENCE_MS, NO_ANSWER, OVERVIEW_PATIENCE_MS, repeat } from "./poll.js";
 
 /** @param {SubmitEvent} event */
 async function trace(event) {
   event.preventDefault();
-  if (!(event.target instanceof HTMLFormElement)) return;
+  // A disabled button would lose the focus.
+  const button = find("#trace button");
+  if (!(event.target instanceof HTMLFormElement) || button.ariaDisabled) return;
   const fields = new FormData(event.target);
   const id = encodeURIComponent(String(fields.get("id")).trim());
-  const button = find("#trace button");
-  button.toggleAttribute("disabled", true);
+  button.ariaDisabled = "true";
   show(find("#traced"), note("Looking…"));
   showTraces((await ask(`trace?${fields.get("by")}=${id}`, INQUIRY_PATIENCE_MS)) ?? NO_ANSWER);
-  button.toggleAttribute("disabled", false);
+  button.ariaDisabled = null;
 }
 
 find("#trace").addEventListener("submit", trace);
 repeat(2000, async () => {
   const overview = await ask("overview", OVERVIEW_PATIENCE_MS);
-  if (overview) showOverview(overview);
-  else showSilence();
+  if (overview && !overview.problem) showOverview(overview);
+  else showSilence(overview?.problem);
 });
-repeat(5000, async () => showGroups((await ask("groups", INQUIRY_PATIENCE_MS)) ?? NO_ANSWER));
-repeat(5000, async () => showLetters((await ask("letters", INQUIRY_PATIENCE_MS)) ?? NO_ANSWER));
+// Without an answer the last lists stay, as the last figures do.
+repeat(5000, async () => {
+  const groups = await ask("groups", INQUIRY_PATIENCE_MS);
+  if (groups) showGroups(groups);
+});
+repeat(5000, async () => {
+  const letters = await ask("letters", INQUIRY_PATIENCE_MS);
+  if (letters) await showLetters(letters);
+});

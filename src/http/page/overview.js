@@ -2,30 +2,39 @@
 
 import { Chart } from "./chart.js";
 import { find, make, note, show, table } from "./dom.js";
-import { bytes, count, duration, UNKNOWN } from "./format.js";
-import { STATES } from "./states.js";
+import { showFigures, showSnapshots } from "./figures.js";
+import { bytes, capitalized, clock, count, duration } from "./format.js";
 
 /**
  * @typedef {import("./chart.js").Series} Series
+ * @typedef {{what: string, why: string | null, fix: string | null}} Reason
  * @typedef {object} Overview
  * @property {string} relay
  * @property {string} version
  * @property {string} delivery
  * @property {string} state
  * @property {number} state_seconds
- * @property {{what: string, why: string | null, fix: string | null} | null} reason
+ * @property {Reason | null} reason
+ * @property {string} tone
+ * @property {string} effect
+ * @property {Reason[]} notices
+ * @property {{effect: string, fix: string}} when_stopped
+ * @property {string} process
  * @property {number | null} term
- * @property {number} oldest_unconfirmed_seconds
+ * @property {{known: string, seconds: number | null, stalled_seconds: number}} oldest
  * @property {{retained_bytes: number, safe_bytes: number | null} | null} wal
  * @property {{bytes: number, limit_bytes: number}} buffer
  * @property {{open: number, limit: number}} dead_letters
  * @property {{name: string, events: number, bytes: number, rate: number}[]} topics
- * @property {{table: string, rows: number, estimated_rows: number | null}[]} snapshots
+ * @property {{table: string, rows: number, estimated_rows: number | null, rate: number | null}[]} snapshots
+ * @property {number} pending_snapshots
+ * @property {{table: string, rows: number, ended_at: string}[]} ended_snapshots
  * @property {{table: string, reason: string, fix: string}[]} suspended_tables
  * @property {{step_seconds: number, rate: Series, p50: Series, p99: Series, lag: Series}} history
  */
 
-const LATE_SECONDS = 10;
+/** @type {{at: Date, overview: Overview} | null} */
+let last = null;
 
 const charts = {
   rate: new Chart(find("#rate"), { names: [], format: count, lowestTop: 1 }),
@@ -37,14 +46,9 @@ const charts = {
   lag: new Chart(find("#lag"), { names: [], format: bytes, lowestTop: 10_000 }),
 };
 
-/** @param {string} text */
-function capitalized(text) {
-  return text.charAt(0).toUpperCase() + text.slice(1);
-}
-
 /**
  * @param {string} tone
- * @param {Record<"state" | "since" | "what" | "why" | "fix", string>} texts
+ * @param {Record<"state" | "since" | "what" | "why" | "effect" | "fix", string>} texts
  */
 function showBanner(tone, texts) {
   find("#banner").dataset.tone = tone;
@@ -54,61 +58,14 @@ function showBanner(tone, texts) {
     .join(" · ");
 }
 
-/**
- * @param {string} id
- * @param {{value: string, note: string, tone?: string, share?: number | null}} figure
- */
-function showFigure(id, figure) {
-  const card = find(id);
-  card.dataset.tone = figure.tone ?? "";
-  show(find(".value", card), figure.value);
-  show(find(".note", card), figure.note);
-  if (figure.share === undefined) return;
-  const bar = find(".bar", card);
-  bar.hidden = figure.share === null;
-  bar.style.setProperty("--share", `${(figure.share ?? 0) * 100}%`);
-}
-
-/** @param {Overview["wal"]} wal */
-function walFigure(wal) {
-  if (!wal) return { value: UNKNOWN, note: "the slot cannot be seen", share: null };
-  const value = bytes(wal.retained_bytes);
-  if (wal.safe_bytes === null) return { value, note: "no limit but the disk", share: null };
-  const share = wal.safe_bytes > 0 ? wal.retained_bytes / (wal.retained_bytes + wal.safe_bytes) : 1;
-  const tone = share >= 0.75 ? "bad" : share >= 0.5 ? "warn" : "";
-  return { value, note: `${bytes(wal.safe_bytes)} until the slot is lost`, share, tone };
-}
-
-/** @param {Overview} overview */
-function showFigures({ oldest_unconfirmed_seconds: oldest, wal, buffer, dead_letters, term }) {
-  showFigure("#oldest", {
-    value: duration(oldest),
-    note: oldest > 0 ? "since its commit" : "no event waits for Kafka",
-    tone: oldest >= LATE_SECONDS ? "warn" : "",
-  });
-  showFigure("#wal", walFigure(wal));
-  showFigure("#buffer", {
-    value: bytes(buffer.bytes),
-    note: term === null ? "unused until this process leads" : `of ${bytes(buffer.limit_bytes)}`,
-    share: term === null ? null : buffer.bytes / buffer.limit_bytes,
-  });
-  showFigure("#open", {
-    value: term === null ? UNKNOWN : count(dead_letters.open),
-    note:
-      term === null ? "counted by the leader" : `the relay pauses at ${count(dead_letters.limit)}`,
-    tone: term !== null && dead_letters.open > 0 ? "warn" : "",
-  });
-}
-
-/** @param {Overview["snapshots"]} snapshots */
-function showSnapshots(snapshots) {
-  find("#snapshots").hidden = snapshots.length === 0;
-  const progress = table(snapshots, [
-    ["Table", "code", (it) => it.table],
-    ["Rows published", "number", (it) => count(it.rows)],
-    ["Of about", "number", (it) => (it.estimated_rows ? count(it.estimated_rows) : UNKNOWN)],
-  ]);
-  show(find("#snapshots div"), progress);
+/** @param {Reason} reason */
+function notice({ what, why, fix }) {
+  return make(
+    "article",
+    "",
+    make("p", "", capitalized(what) + (why ? `. ${why}` : "")),
+    make("p", "fix", ...(fix ? [`Fix: ${fix}`] : [])),
+  );
 }
 
 /** @param {Overview["suspended_tables"]} tables */
@@ -126,38 +83,25 @@ function showSuspended(tables) {
   show(find("#suspended div"), ...entries);
 }
 
-/**
- * @param {Overview} overview
- * @returns {[tone: string, meaning: string]}
- */
-function meaningOf({ state, reason, suspended_tables: suspended }) {
-  const [tone, meaning] = STATES[state] ?? ["", ""];
-  if (state === "snapshotting" && reason) return ["warn", "Changes go to Kafka meanwhile."];
-  if (suspended.length === 0 || !["streaming", "snapshotting"].includes(state)) {
-    return [tone, meaning];
-  }
-  const tables = suspended.length === 1 ? "1 table is" : `${count(suspended.length)} tables are`;
-  return ["warn", `${tables} suspended. Everything else goes to Kafka as it commits.`];
-}
-
 /** @param {Overview} overview */
 export function showOverview(overview) {
   const { state, reason, term, history } = overview;
-  const [tone, meaning] = meaningOf(overview);
-  const trouble = tone === "calm" ? null : reason;
+  last = { at: new Date(), overview };
   document.body.classList.remove("is-stale");
   show(find("#relay"), overview.relay);
-  show(find("#about"), `${overview.delivery} · version ${overview.version}`);
-  showBanner(tone, {
+  show(find("#about"), `${overview.process} · ${overview.delivery} · version ${overview.version}`);
+  showBanner(overview.tone, {
     state: capitalized(state),
-    since: `for ${duration(overview.state_seconds)}${term === null ? "" : ` · leader in term ${term}`}`,
-    what: trouble ? capitalized(trouble.what) : meaning,
-    why: trouble ? (trouble.why ?? meaning) : "",
-    fix: trouble?.fix ? `Fix: ${trouble.fix}` : "",
+    since: `for ${duration(overview.state_seconds)}${term === null ? "" : " · this is the leader"}`,
+    what: reason ? capitalized(reason.what) : "",
+    why: reason?.why ?? "",
+    effect: overview.effect,
+    fix: reason?.fix ? `Fix: ${reason.fix}` : "",
   });
+  show(find("#notices"), ...overview.notices.map(notice));
   showSuspended(overview.suspended_tables);
   showFigures(overview);
-  showSnapshots(overview.snapshots);
+  showSnapshots(overview);
   charts.rate.update([history.rate], history.step_seconds);
   charts.latency.update([history.p50, history.p99], history.step_seconds);
   charts.lag.update([history.lag], history.step_seconds);
@@ -173,14 +117,20 @@ export function showOverview(overview) {
   );
 }
 
-/** Marks the page as stale, so that old figures do not suggest a healthy relay. */
-export function showSilence() {
+/**
+ * Marks the page as stale, so that old figures do not suggest a healthy relay.
+ * @param {string | undefined} refusal
+ */
+export function showSilence(refusal) {
+  const stopped = refusal ? null : last?.overview.when_stopped;
   document.body.classList.add("is-stale");
+  show(find("#notices"));
   showBanner("bad", {
     state: "No answer",
-    since: "",
-    what: "The relay has stopped, or cannot be reached from here.",
-    why: "The figures below are the last that it gave. This page keeps asking.",
-    fix: "",
+    since: last ? `since ${clock(last.at)}` : "",
+    what: capitalized(refusal ?? "this process has stopped, or cannot be reached from here"),
+    why: "What is below is the last that it gave. This page keeps asking.",
+    effect: stopped ? `Unless a standby has taken over: ${stopped.effect}` : "",
+    fix: stopped ? `Fix: \`postrider status\` shows whether it runs. If not, ${stopped.fix}` : "",
   });
 }

@@ -3,7 +3,6 @@
 import { find, make, note, problem, show } from "./dom.js";
 import { bytes, count, UNKNOWN } from "./format.js";
 import { ask, OVERVIEW_PATIENCE_MS, repeat } from "./poll.js";
-import { STATES } from "./states.js";
 
 /**
  * @typedef {{what: string, why: string | null, fix: string | null}} Reason
@@ -11,6 +10,8 @@ import { STATES } from "./states.js";
  * @property {string} name
  * @property {string} state
  * @property {Reason | null} reason
+ * @property {string} tone
+ * @property {Reason[]} notices
  * @property {number | null} retained_bytes
  * @property {number | null} dead_letters
  * @typedef {{file: string, relay: Relay | null, problem: Reason | null}} Row
@@ -20,8 +21,7 @@ const URGENCY = ["bad", "warn"];
 
 /** @param {Row} row */
 function toneOf({ relay, problem }) {
-  const tone = problem ? "bad" : (STATES[relay?.state ?? ""]?.[0] ?? "calm");
-  return relay?.dead_letters && tone !== "bad" ? "warn" : tone;
+  return problem ? "bad" : (relay?.tone ?? "calm");
 }
 
 /** @param {Row} row */
@@ -38,7 +38,7 @@ function explain(start, { what, fix }) {
 }
 
 /** @param {Relay} relay */
-function describe({ name, state, reason, retained_bytes, dead_letters }) {
+function describe({ name, state, reason, notices, retained_bytes, dead_letters }) {
   const link = make("a", "", name);
   link.setAttribute("href", `relays/${encodeURIComponent(name)}/`);
   const wal = retained_bytes === null ? UNKNOWN : bytes(retained_bytes);
@@ -46,7 +46,8 @@ function describe({ name, state, reason, retained_bytes, dead_letters }) {
   return [
     make("div", "headline", make("h2", "", link), make("span", "badge", state)),
     note(`WAL retained ${wal} · dead letters ${letters}`),
-    ...(reason && state !== "standby" ? explain("", reason) : []),
+    ...(reason?.fix ? explain("", reason) : [note(reason?.what ?? "")]),
+    ...notices.flatMap((it) => explain("", it)),
   ];
 }
 
@@ -64,10 +65,11 @@ function card(row) {
 }
 
 repeat(2000, async () => {
-  /** @type {{version: string, rows: Row[]} | null} */
+  /** @type {{version: string, rows: Row[]} | {problem: string} | null} */
   const answer = await ask("relays", OVERVIEW_PATIENCE_MS);
-  document.body.classList.toggle("is-stale", !answer);
+  document.body.classList.toggle("is-stale", !answer || "problem" in answer);
   if (!answer) return show(find("#about"), "The process does not answer. This is its last state.");
+  if ("problem" in answer) return show(find("#about"), answer.problem);
   const { version, rows } = answer;
   const troubled = rows.filter((row) => rank(row) < URGENCY.length).length;
   show(find("#about"), `${version} · relays: ${rows.length} · need attention: ${troubled}`);

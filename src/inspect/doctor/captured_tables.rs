@@ -122,10 +122,7 @@ fn check_suspensions(
         .flat_map(|it| it.stale_keys())
         .filter(|_| !settings.removes_stale_keys)
     {
-        let fault =
-            problem(format!("the topic of {table} may have stale keys: it {}", stale.reason))
-                .fix("`postrider audit --repair` removes them, and ends this warning");
-        report.warn("stale-keys", fault);
+        report.warn("stale-keys", stale.as_fault(table));
     }
 }
 

@@ -41,8 +41,9 @@ impl Report {
     /// Records that `check` ran, and its `fault` if it found one.
     pub(super) fn note(&mut self, check: &'static str, severity: Severity, fault: Option<Fault>) {
         self.passed.insert(check);
-        let Some(Fault { what, why, fix, .. }) = fault else { return };
-        let fix = fix.unwrap_or_else(|| "fix that, and run this again".into());
+        let Some(Fault { what, why, fix, side, .. }) = fault else { return };
+        let fix = fix
+            .unwrap_or_else(|| side.usual_fix().unwrap_or("fix that, and run this again").into());
         if !self.findings.iter().any(|it| it.problem == what) {
             self.findings.push(Finding { check, severity, problem: what, why, fix });
         }

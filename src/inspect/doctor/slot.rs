@@ -7,10 +7,10 @@ use postgres_protocol::escape::escape_identifier;
 use super::hosting::Hosting;
 use super::postgres::Server;
 use super::report::{Report, problem};
-use crate::inspect::size;
+use crate::inspect::{size, wal_cost};
 use crate::model::Fault;
 use crate::postgres::replica::WAL_END;
-use crate::postgres::{SlotHealth, slot};
+use crate::postgres::{Pauses, SlotHealth, holder, slot};
 
 /// A warning is given when the slot's safe WAL size falls below the limit divided by this.
 const LOW_ROOM_DIVISOR: i64 = 4;
@@ -42,7 +42,7 @@ pub async fn check(
     });
     report.warn("wal-limit", unlimited);
     if let Some(slot) = &server.slot {
-        check_health(name, slot, report);
+        check_health(server, slot, report).await?;
         let low = slot.safe_bytes.filter(|room| *room < limit / LOW_ROOM_DIVISOR).map(|room| {
             problem(format!("slot {name} is lost after {} more of WAL", size(room))).fix(format!(
                 "get the relay going, or raise the limit: {}",
@@ -78,10 +78,24 @@ async fn check_idle_timeout(server: &Server<'_>, report: &mut Report) -> Result<
     Ok(())
 }
 
-fn check_health(name: &str, slot: &SlotHealth, report: &mut Report) {
+async fn check_health(
+    server: &Server<'_>,
+    slot: &SlotHealth,
+    report: &mut Report,
+) -> Result<(), Fault> {
+    let (name, database) = (&server.config.postgres.slot, server.database);
     if let Some(cause) = slot.invalidated {
         let fix = "run `postrider accept-gap`, then `postrider audit --repair`";
-        return report.error("slot", cause.fault(name).fix(fix));
+        report.error("slot", cause.fault(name).fix(fix));
+        return Ok(());
+    }
+    if let Some(pause) = Pauses::of(server.config, database).find().await? {
+        let cost = wal_cost(slot.retained_bytes.unwrap_or(0), slot.safe_bytes, None);
+        report.warn("slot", pause.as_fault().why(cost));
+        return Ok(());
+    }
+    if let Some(holder) = &slot.holder {
+        report.warn("slot", holder::foreign(database, name, holder).await?);
     }
     let idle = slot.holder.is_none().then(|| {
         let retained = size(slot.retained_bytes.unwrap_or(0));
@@ -89,6 +103,7 @@ fn check_health(name: &str, slot: &SlotHealth, report: &mut Report) {
             .fix("start the relay. If it is retired, `postrider teardown` removes it, with its unpublished events and dead letters")
     });
     report.warn("slot", idle);
+    Ok(())
 }
 
 async fn check_transactions(

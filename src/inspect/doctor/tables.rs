@@ -13,7 +13,7 @@ use crate::dead_letters::DeadLetterQuery;
 use crate::dead_letters::Store;
 use crate::dead_letters::migrations::{self, Installed};
 use crate::inspect::time_text;
-use crate::model::Fault;
+use crate::model::{Fault, open_letters};
 use crate::outbox::{Table, pruning};
 use crate::plan::{template, used_columns};
 use crate::postgres::{publication, slot};
@@ -413,18 +413,13 @@ async fn check_letters(server: &Server<'_>, report: &mut Report) -> Result<(), F
         }
         return check_may_create(server, &what, &sql, report).await;
     }
-    let (open, held) = DeadLetterQuery::count_open(database, config).await?;
-    let is_full = open.cast_unsigned() >= config.bad_events.max_open;
-    let fault = problem(format!(
-        "there are open dead letters: {open}, of which {held} are held behind others"
-    ))
-    .fix("`postrider dlq list` says why; fix the cause and run `postrider dlq replay --all`");
-    match is_full {
-        true => report.error(
+    let open = DeadLetterQuery::count_open(database, config).await?.0.cast_unsigned();
+    match open_letters(open) {
+        Some(fault) if open >= config.bad_events.max_open => report.error(
             "dead-letters",
             fault.why("That is bad_events.max_open, at which the relay pauses."),
         ),
-        false => report.warn("dead-letters", (open > 0).then_some(fault)),
+        fault => report.warn("dead-letters", fault),
     }
     Ok(())
 }

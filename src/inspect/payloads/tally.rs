@@ -1,15 +1,13 @@
 //! Counts payloads by type, and their failures by cause.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use serde::Serialize;
 
 use crate::codec::CompiledSchema;
 use crate::codec::payload::{Options, Scratch};
 use crate::config::Format;
-use crate::model::{BadEvent, BadKind};
+use crate::model::{BadEvent, BadKind, cause_of};
 
 /// Further types, and further causes of one type, are counted together.
 pub const MAX_TYPES: usize = 1_000;
@@ -73,12 +71,8 @@ impl Tally {
 
 impl TypeTally {
     fn add_failure(&mut self, bad: &BadEvent, place: &str) {
-        // A cause is the same at any index or byte.
-        static PLACES: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(\[)[0-9]+(\])| at byte [0-9]+").expect("the pattern is valid")
-        });
         self.failed += 1;
-        let reason = PLACES.replace_all(&bad.reason, "$1$2");
+        let reason = cause_of(&bad.reason);
         let is_known = self.causes.iter().any(|cause| cause.reason == reason);
         let reason = if is_known || self.causes.len() < MAX_CAUSES { &reason } else { OTHERS };
         match self.causes.iter_mut().find(|cause| cause.reason == reason) {

@@ -8,9 +8,9 @@ use crate::catalog::is_wanted;
 use crate::config::Config;
 use crate::dead_letters::DeadLetterQuery;
 use crate::kafka::{Observer, OffsetRanges, PartitionsByTopic};
-use crate::model::Fault;
+use crate::model::{Fault, Pause};
 use crate::postgres::presence::{self, Process};
-use crate::postgres::{Database, SlotHealth, table_catalog};
+use crate::postgres::{Database, Pauses, SlotHealth, holder, table_catalog};
 
 /// All rates are per second.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -25,6 +25,8 @@ pub struct PostgresSample {
     at: Instant,
     /// An error if the slot is on a replica that cannot be reached.
     pub slot: Result<Option<SlotHealth>, Fault>,
+    pub foreign_reader: Option<Fault>,
+    pub pause: Option<Pause>,
     pub processes: Vec<Process>,
     /// The number of open dead letters, and how many of them are held.
     pub letters: Result<(i64, i64), Fault>,
@@ -42,9 +44,17 @@ impl PostgresSample {
             SELECT coalesce(sum(pg_stat_get_tuples_inserted(oid)), 0)::int8 FROM family";
         let inserted: i64 =
             database.query_value("read the tables' statistics", statement, &[&tables]).await?;
+        let slot = SlotHealth::find(database, &config.postgres.slot).await;
         Ok(PostgresSample {
-            slot: SlotHealth::find(database, &config.postgres.slot).await,
             at: Instant::now(),
+            foreign_reader: match &slot {
+                Ok(Some(SlotHealth { holder: Some(it), .. })) => {
+                    holder::foreign(database, &config.postgres.slot, it).await?
+                }
+                _ => None,
+            },
+            slot,
+            pause: Pauses::of(config, database).find().await?,
             processes: presence::list(database, &config.name).await?,
             letters: DeadLetterQuery::count_open(database, config).await,
             written_rows: inserted + changed_rows(config, database).await?,

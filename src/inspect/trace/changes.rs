@@ -303,7 +303,9 @@ fn detail(trace: &Trace) -> String {
             trace.records_read
         ),
         EventStatus::Unknown if location.is_some() => "Its record cannot be read.".into(),
-        EventStatus::Unknown => "Neither the table nor Kafka has this key.".into(),
+        EventStatus::Unknown | EventStatus::Malformed => {
+            "Neither the table nor Kafka has this key.".into()
+        }
     };
     sentence + &location.unwrap_or_default()
 }

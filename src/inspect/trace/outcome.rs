@@ -33,6 +33,8 @@ pub struct Trace {
     pub dead_letter: Option<Summary>,
     pub consumer_groups: Vec<GroupProgress>,
     pub records_read: u64,
+    /// For a correlation id, whether events that have no row may be missing from the answer.
+    pub may_lack_events: bool,
     pub unseen: Vec<Unseen>,
     /// Whether the search for a table's row stopped at the record limit.
     #[serde(skip)]
@@ -50,6 +52,24 @@ pub struct GroupProgress {
 impl Trace {
     pub(super) fn of(id: Option<String>) -> Trace {
         Trace { id, ..Trace::default() }
+    }
+
+    /// The sentence for an event that is a dead letter, or was one.
+    pub(super) fn letter_detail(&self, state: EventStatus) -> Option<String> {
+        let Summary { reason, held_by, .. } = self.dead_letter.as_ref()?;
+        Some(match (state, held_by) {
+            (EventStatus::DeadLetter, _) => format!("It is a dead letter: {reason}."),
+            (EventStatus::Held, Some(id)) => {
+                format!("It waits behind dead letter {id}, which has the same topic and key.")
+            }
+            (EventStatus::Held, None) => {
+                "The dead letter that held it is closed, and the relay is to replay it.".into()
+            }
+            (EventStatus::Discarded, _) => {
+                format!("It was a dead letter, and was discarded: {reason}.")
+            }
+            _ => return None,
+        })
     }
 
     pub(super) fn letter_status(&self) -> Option<EventStatus> {

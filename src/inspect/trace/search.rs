@@ -11,9 +11,10 @@ use crate::kafka::{ConsumerRecord, OffsetRange};
 use crate::model::Fault;
 use crate::plan::RESENT_HEADER;
 
+#[derive(Clone)]
 pub struct SearchSpec {
-    /// The name and value of the header that identifies the record.
-    pub header: (&'static str, String),
+    /// The name of the header that identifies the record, and the values that it may have.
+    pub header: (&'static str, Vec<String>),
     pub max_hits: usize,
     /// `None` means every event topic.
     pub topic: Option<String>,
@@ -54,6 +55,8 @@ struct ScanRanges {
     topic: String,
     offset_ranges: Vec<OffsetRange>,
     is_fallback: bool,
+    /// Whether the record is likelier near their start than near their end.
+    is_start_likely: bool,
 }
 
 impl Search {
@@ -65,15 +68,15 @@ impl Search {
             scans.iter().filter(is_read).flat_map(|it| &it.offset_ranges).map(|it| it.offsets());
         let share = fair_share(sizes.collect(), spec.max_records.try_into().unwrap_or(i64::MAX));
         let spec = Arc::new(spec);
-        for ScanRanges { topic, mut offset_ranges, is_fallback } in scans {
+        for ScanRanges { topic, mut offset_ranges, is_fallback, is_start_likely } in scans {
             let left = spec.max_records.saturating_sub(search.records_read) as i64;
             for (count, range) in
                 std::iter::repeat(offset_ranges.len() as i64).zip(&mut offset_ranges)
             {
-                let bounded = match (is_fallback, spec.since_ms) {
+                let bounded = match (is_fallback, is_start_likely) {
                     (true, _) => range.last(left.max(0) / count),
-                    (false, Some(_)) => range.first(share),
-                    (false, None) => range.last(share),
+                    (false, true) => range.first(share),
+                    (false, false) => range.last(share),
                 };
                 search.is_complete &= bounded == *range;
                 *range = bounded;
@@ -103,7 +106,8 @@ impl Search {
         if key.is_some() && key.as_deref() == spec.key.as_deref() {
             self.last_of_key_ms = self.last_of_key_ms.max(record.timestamp_ms());
         }
-        if record.header(spec.header.0) == Some(spec.header.1.as_bytes()) {
+        let (name, values) = &spec.header;
+        if record.header(name).is_some_and(|found| values.iter().any(|it| it.as_bytes() == found)) {
             let text =
                 |name| record.header(name).map(|value| String::from_utf8_lossy(value).into_owned());
             let id = text("id");
@@ -141,29 +145,42 @@ async fn plan(kafka: &KafkaView<'_>, spec: &SearchSpec) -> Result<Vec<ScanRanges
     for (topic, offset_ranges) in all {
         let partition = spec.placement.among(offset_ranges.len());
         let is_own = |range: &OffsetRange| partition.is_none_or(|it| it == range.partition);
-        let (mut recent, mut earlier) = (offset_ranges.clone(), Vec::new());
-        if let Some(since_ms) = spec.since_ms {
-            let [near, far] = CLOCK_MARGINS_MS.map(|margin| since_ms - margin);
-            recent = observer.seek(&topic, &offset_ranges, near).await?;
-            if spec.is_thorough {
-                let wide =
-                    observer.seek(&topic, &offset_ranges, far).await?.into_iter().zip(&recent);
-                earlier = wide
-                    .map(|(wide, recent)| OffsetRange { end: recent.start, ..wide })
-                    .filter(is_own)
-                    .collect();
-            }
-        }
-        let (own, elsewhere) = recent.into_iter().partition(is_own);
-        let scan_ranges = |offset_ranges, is_fallback| ScanRanges {
+        let scan_ranges = |offset_ranges, is_fallback, is_start_likely| ScanRanges {
             topic: topic.clone(),
             offset_ranges,
             is_fallback,
+            is_start_likely,
         };
-        likely.push(scan_ranges(own, false));
+        let own = |ranges: &[OffsetRange]| Vec::from_iter(ranges.iter().copied().filter(is_own));
+        let before = |wide: &[OffsetRange], narrow: &[OffsetRange]| {
+            own(&Vec::from_iter(
+                wide.iter()
+                    .zip(narrow)
+                    .map(|(wide, narrow)| OffsetRange { end: narrow.start, ..*wide }),
+            ))
+        };
+        let mut recent = offset_ranges.clone();
+        if let Some(since_ms) = spec.since_ms {
+            // A busy topic has more records within the clocks' margin than may be read, so the search
+            // goes outward from the time itself.
+            let [near, far] = CLOCK_MARGINS_MS.map(|margin| since_ms - margin);
+            let exact = observer.seek(&topic, &offset_ranges, since_ms).await?;
+            recent = observer.seek(&topic, &offset_ranges, near).await?;
+            likely.extend([
+                scan_ranges(own(&exact), false, true),
+                scan_ranges(before(&recent, &exact), false, false),
+            ]);
+            if spec.is_thorough {
+                let wide = observer.seek(&topic, &offset_ranges, far).await?;
+                others.push(scan_ranges(before(&wide, &recent), true, false));
+            }
+        } else {
+            likely.push(scan_ranges(own(&recent), false, false));
+        }
         if spec.is_thorough {
             // The record may be in another partition if the partition count has changed since.
-            others.extend([scan_ranges(earlier, true), scan_ranges(elsewhere, true)]);
+            recent.retain(|range| !is_own(range));
+            others.push(scan_ranges(recent, true, false));
         }
     }
     likely.append(&mut others);

@@ -11,8 +11,8 @@ use super::replication::SimReplication;
 use crate::config::Outbox;
 use crate::model::{
     CapturedRoute, CapturedTable, CatalogColumn, Checkpoint, ColumnDefinition, Coverage,
-    Exclusions, Fault, Gap, Identity, KeyInfo, KeyRange, Lsn, Published, Relation, Route, Rows,
-    Selection, Server, Side, Slot, StreamOptions, TableSchema, XidSnapshot,
+    Exclusions, Fault, Gap, Identity, KeyInfo, KeyRange, Lsn, Pause, Published, Relation, Route,
+    Rows, Selection, Server, Side, Slot, StreamOptions, TableSchema, XidSnapshot,
 };
 use crate::plan::OutboxColumns;
 use crate::ports::{Catalog, Provisioned, Retention, RouteQuery, RowReader, RowStream, TableQuery};
@@ -152,6 +152,14 @@ impl Catalog for SimDatabase {
 
     async fn slot(&self) -> Result<Option<Slot>, Fault> {
         self.query(|world| world.postgres.slot()).await
+    }
+
+    async fn slot_holder(&self) -> Result<Fault, Fault> {
+        Ok(Fault::failed("another process leads"))
+    }
+
+    async fn pause(&self) -> Result<Option<Pause>, Fault> {
+        Ok(None)
     }
 
     async fn slot_has_been_read(&self) -> Result<bool, Fault> {
@@ -362,6 +370,10 @@ impl RowReader for SimDatabase {
 
     async fn has_rows(&self, _: &Outbox) -> Result<bool, Fault> {
         self.read(|world, it| world.postgres.changes(Some(it)).any(|it| it.table() == OUTBOX)).await
+    }
+
+    async fn estimated_rows(&self, _: u32) -> Result<u64, Fault> {
+        Ok(0)
     }
 
     async fn outbox_rows(&self, _: &Outbox, _: &Relation) -> Result<SimRows, Fault> {

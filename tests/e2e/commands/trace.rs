@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::support::{commit_offset, expire, insert_unseen, json, json_without, texts};
 use crate::harness::{Event, Relay, Scenario, order, wait_until};
+use crate::relaying::assert_has;
 
 #[track_caller]
 fn trace(scenario: &Scenario, id: &str, state: &str) -> Value {
@@ -178,4 +179,55 @@ fn a_killed_trace_leaves_no_statement_running() {
     wait_until("the search to start", is_searching);
     drop(tracing);
     wait_until("the search to end", || !is_searching());
+}
+
+#[test]
+fn an_event_is_found_behind_more_recent_records_than_may_be_read() {
+    let scenario = Scenario::new();
+    let _relay = scenario.start();
+    let burst = || scenario.insert_all(&Vec::from_iter((0..300).map(|_| order("busy"))));
+    burst();
+    let id = scenario.insert(order("busy"));
+    burst();
+    scenario.wait_for_records(601);
+    let trace = json(&scenario, &["trace", &id, "--max-records", "50"], 0);
+    assert_eq!(
+        (&trace["state"], &trace["offset"]),
+        (&"published".into(), &300.into()),
+        "{trace:#}"
+    );
+    let unknown = json(&scenario, &["trace", &order("other").id, "--max-records", "50"], 0);
+    assert_has(
+        unknown["detail"].as_str().unwrap(),
+        &["not in the table, nor among", "`postrider trace`"],
+    );
+}
+
+#[test]
+fn a_malformed_id_is_called_that_and_a_deleted_row_changes_no_answer() {
+    let scenario = Scenario::new();
+    let _relay = scenario.start();
+    let of_checkout = |key| Event { correlation_id: Some("checkout".into()), ..order(key) };
+    let ids = [of_checkout("a"), of_checkout("b")].map(|event| scenario.insert(event));
+    let letters = scenario.insert_all(&[order("c").invalid(), order("c")]);
+    scenario.wait_until_caught_up();
+    scenario
+        .db
+        .execute(&format!("DELETE FROM outbox WHERE id IN ('{}', '{}')", ids[0], letters[1]));
+
+    let trace = |id: &str| json(&scenario, &["trace", id], 0);
+    for malformed in
+        [&ids[1][..35], &format!("\"{}\"", ids[1]), &format!("{}\u{200B}", ids[1]), "hello"]
+    {
+        let found = trace(malformed);
+        assert_eq!(found["state"], "malformed", "{found:#}");
+        assert_has(found["detail"].as_str().unwrap(), &["not a valid uuid"]);
+    }
+    assert_eq!(trace(&ids[0].to_uppercase())["state"], "published");
+    let held = trace(&letters[1].to_uppercase());
+    assert_has(held["detail"].as_str().unwrap(), &[&format!("behind dead letter {}", letters[0])]);
+    let both = json(&scenario, &["trace", "--correlation-id", "checkout"], 0);
+    assert_eq!(texts(&both, "id"), ids, "{both:#}");
+    let part = json(&scenario, &["trace", "--correlation-id", "checkout", "--max-records", "1"], 0);
+    assert_eq!([&both[0]["may_lack_events"], &part[0]["may_lack_events"]], [false, true]);
 }

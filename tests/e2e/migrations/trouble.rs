@@ -50,7 +50,7 @@ fn a_table_that_loses_its_key_is_suspended_everywhere_and_resumes_with_a_snapsho
         &["no replica identity", fix],
     );
     browser.wait_for_text("#banner", "1 table is suspended");
-    browser.screenshot("suspended");
+    browser.assert_fits("suspended");
     drop(browser);
 
     relay.stop();

@@ -150,9 +150,7 @@ fn a_block_a_bad_file_and_an_outage_show_in_one_place_and_fail_no_probe() {
     let mut browser = Browser::open(&process.url("/"));
     browser.wait_for_text("#about", "relays: 4 · need attention: 3");
     assert!(browser.text("#relays section").starts_with("<b>bad.toml"));
-    browser.screenshot("relays");
-    browser.resize(390, 800);
-    browser.screenshot("relays-phone");
+    browser.assert_fits("relays");
     browser.evaluate("document.querySelector('#relays section:last-child a').click()");
     browser.wait_for_text("#state", "Streaming");
     assert_eq!((browser.text("#relay"), browser.page_errors().len()), (good.name.clone(), 0));

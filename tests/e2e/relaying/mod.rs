@@ -4,7 +4,9 @@ mod crashes;
 mod first_start;
 mod gaps;
 mod missing_topics;
+mod moving;
 mod outages;
+mod pausing;
 mod renaming;
 mod setup;
 mod stopping;
@@ -37,7 +39,7 @@ pub fn insert_bulk(scenario: &Scenario, rows: usize, bytes: usize) -> Ledger {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in: {text}");
     }

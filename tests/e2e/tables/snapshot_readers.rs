@@ -58,7 +58,7 @@ fn a_reader_that_would_wait_behind_a_migration_is_left_out() {
     wait_until("the migration to wait", || scenario.db.is_true(waits));
 
     scenario.kafka.create_topic(&topic_of(&scenario, "first"), 1);
-    relay.wait_for_log("the snapshot goes on with 1 of its 3 readers");
+    relay.wait_for_log("the snapshot continues with 1 of its 3 readers");
     migration.join().unwrap();
     assert_eq!(in_order(&scenario, "items", 1500).len(), 1500);
 }

@@ -125,9 +125,36 @@ impl Browser {
             "{{ const f = document.querySelector({selector:?}); f.focus(); f.select() }}"
         ));
         self.call("Input.insertText", json!({"text": text}));
-        let enter =
-            json!({"type": "keyDown", "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13});
-        self.call("Input.dispatchKeyEvent", enter);
+        self.press("Enter", 13);
+    }
+
+    /// Presses a key on the element that has the focus.
+    pub fn press(&mut self, key: &str, code: u32) {
+        let text = if key == "Enter" { "\r" } else { "" };
+        let event =
+            json!({"type": "keyDown", "key": key, "text": text, "windowsVirtualKeyCode": code});
+        self.call("Input.dispatchKeyEvent", event);
+    }
+
+    pub fn focus(&mut self, selector: &str) {
+        self.evaluate(&format!("document.querySelector({selector:?}).focus()"));
+    }
+
+    pub fn tone(&mut self) -> Value {
+        self.evaluate("document.querySelector('#banner').dataset.tone")
+    }
+
+    /// Asserts that nothing overflows on a desktop or on a small phone, and takes a screenshot of each.
+    #[track_caller]
+    pub fn assert_fits(&mut self, name: &str) {
+        let fits = "[document.documentElement, ...document.querySelectorAll('.card, .card > div')]
+            .every(box => box.scrollWidth <= box.clientWidth + 1)";
+        for (scheme, width) in [("dark", 320), ("light", 1200)] {
+            self.prefer(scheme);
+            self.resize(width, 800);
+            self.screenshot(&format!("{name}-{scheme}"));
+            assert_eq!(self.evaluate(fits), true, "at {width} pixels");
+        }
     }
 
     pub fn resize(&mut self, width: u64, height: u64) {
@@ -143,7 +170,7 @@ impl Browser {
     }
 
     /// Saves the whole page, if `POSTRIDER_DEV_SCREENSHOTS` names a folder.
-    pub fn screenshot(&mut self, name: &str) {
+    fn screenshot(&mut self, name: &str) {
         let Some(folder) = std::env::var_os("POSTRIDER_DEV_SCREENSHOTS") else { return };
         let shot = self.call("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
         let png = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();

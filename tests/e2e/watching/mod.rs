@@ -2,6 +2,7 @@
 
 pub mod browser;
 mod deploy;
+mod incidents;
 mod logs;
 mod metrics;
 mod outage;

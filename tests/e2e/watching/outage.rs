@@ -42,7 +42,7 @@ fn with_the_broker_killed_probes_metrics_page_and_status_all_say_so_and_all_reco
         assert!(relay.metric(clock) >= Some(25.0), "{clock}");
     }
     assert_eq!(relay.metric(&count), Some(1.0));
-    browser.screenshot("outage");
+    browser.assert_fits("outage");
     let lines = relay.log().lines().skip_while(|line| !line.contains("waiting")).count();
     assert!((1..=4).contains(&lines), "{lines} lines about the outage");
 

@@ -8,6 +8,7 @@ use super::browser::Browser;
 use super::{await_metric, status_of};
 use crate::commands::support::commit_offset;
 use crate::harness::{Event, Proxy, Scenario, http, order, wait_until};
+use crate::relaying::assert_has;
 
 const MARKUP: &str = "<img src=x onerror=document.title=1337>";
 
@@ -38,8 +39,10 @@ fn page_shows_the_relay_traces_events_and_keeps_users_text_as_text() {
     let has_risen = "const rises = id => document.querySelector(`#${id} .area`).getBBox().y < 1;
         ['rate', 'latency'].every(id => document.querySelector(`#${id} .area`).getAttribute('d') && rises(id))";
     wait_until("the charts", || browser.evaluate(&format!("{{ {has_risen} }}")) == true);
-    let letters = browser.wait_for_text("#letters", "misfit");
-    assert!(letters.contains(&format!("{MARKUP}\\u{{202e}} {topic}")), "{letters}");
+    browser.wait_for_text("#letters", &format!("1 letter on {topic}"));
+    browser.focus("#letters button");
+    browser.press("Enter", 13);
+    browser.wait_for_text("#letters td", &format!("{MARKUP}\\u{{202e}}"));
     browser.wait_for_text("#groups", &format!("{MARKUP}{} {topic} empty 3", scenario.name));
 
     let mut seen = String::new();
@@ -49,7 +52,15 @@ fn page_shows_the_relay_traces_events_and_keeps_users_text_as_text() {
     };
     let place = format!("partition {}, at offset {}", record.partition, record.offset);
     trace(&mut browser, &format!(" {} ", ids[0]), &place);
-    assert!(browser.text("#traced").contains(&format!("Not there yet {MARKUP}")));
+    assert!(browser.text("#traced").contains(&format!("Consumer groups still before it {MARKUP}")));
+    assert!(browser.text("#traced").contains("As of "));
+    browser.focus("#trace button");
+    browser.press("Enter", 13);
+    browser.wait_for_text("#traced", &place);
+    assert_eq!(browser.evaluate("document.activeElement.textContent"), "Trace");
+    browser.focus("#rate");
+    browser.press("ArrowLeft", 37);
+    browser.wait_for_text("#rate .axis", "2 s ago");
     trace(&mut browser, &ids[1], "dead-letter");
     trace(&mut browser, "'); DROP TABLE outbox; --", "unknown");
     browser.evaluate("document.querySelector('select').value = 'correlation'");
@@ -66,23 +77,21 @@ fn page_shows_the_relay_traces_events_and_keeps_users_text_as_text() {
     assert!(!seen.contains("private"), "{seen}");
 
     let background = "getComputedStyle(document.body).backgroundColor";
-    let mut backgrounds = Vec::new();
-    for (scheme, width) in [("light", 1200), ("dark", 360)] {
+    let [light, dark] = ["light", "dark"].map(|scheme| {
         browser.prefer(scheme);
-        browser.resize(width, 800);
-        backgrounds.push(browser.evaluate(background));
-        let fits = "[document.documentElement, ...document.querySelectorAll('.card, .card > div')]
-            .every(box => box.scrollWidth <= box.clientWidth + 1)";
-        browser.screenshot(scheme);
-        assert_eq!(browser.evaluate(fits), true, "at {width} pixels");
-    }
-    assert_ne!(backgrounds[0], backgrounds[1]);
+        browser.evaluate(background)
+    });
+    assert_ne!(light, dark);
+    browser.assert_fits("streaming");
 
     // Even a mistake in the page's own script could not turn text into markup.
     let attempt = "try { document.body.innerHTML = '<b>'; 'allowed' } catch { 'refused' }";
     assert_eq!(browser.evaluate(attempt), "refused");
     relay.stop();
-    browser.wait_for_text("#state", "No answer");
+    let banner = browser.wait_for_text("#banner", "No answer since ");
+    assert_has(&banner, &["keep all new WAL", "`postrider status`", "`postrider run`"]);
+    assert_has(&browser.text("main"), &["1 letter on", "empty"]);
+    browser.assert_fits("stopped");
 }
 
 #[test]
@@ -115,4 +124,40 @@ fn requests_change_nothing_and_cost_the_servers_a_bounded_amount() {
     assert_eq!((send("GET", &trace), send("GET", "/page/overview")), (429, 200));
     link.heal();
     wait_until("the next turn", || send("GET", &trace) == 200);
+}
+
+#[test]
+fn a_token_protects_the_page_and_leaves_probes_and_metrics_open() {
+    let scenario = Scenario::new();
+    scenario.folder.write("token", "s3:cret\r\n");
+    let relay = scenario.set("http.token_file", "token").start();
+    let agent =
+        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    let status = |path: &str, authorization: &str| {
+        agent
+            .get(relay.url(path))
+            .header("Authorization", authorization)
+            .call()
+            .unwrap()
+            .status()
+            .as_u16()
+    };
+    for path in [
+        "/",
+        "/page/overview",
+        "/page/letters",
+        "/page/letters/1/0",
+        "/page/groups",
+        "/page/trace?id=1",
+    ] {
+        let given = ["", "Bearer ", "Bearer s3", "Basic czM6Y3JldA==", "Bearer s3:cret"];
+        assert_eq!(given.map(|it| status(path, it)), [401, 401, 401, 401, 200], "{path}");
+    }
+    assert_eq!(["/live", "/ready", "/metrics"].map(|path| status_of(&relay, path)), [200; 3]);
+
+    let mut browser = Browser::open(&relay.url("/").replace("//", "//anyone:s3%3Acret@"));
+    browser.wait_for_text("#state", "Streaming");
+    scenario.folder.write("token", "");
+    assert_eq!(["Bearer s3:cret", "Bearer "].map(|it| status("/", it)), [401; 2]);
+    assert!(!relay.log().contains("s3:cret"));
 }
