@@ -1,4 +1,3 @@
-# Not yet built: the project's machines have no Docker engine. docs/install.md says what was tried.
 FROM rust:1.95.0-slim-bookworm AS build
 # The upgrade is for the libraries that are copied into the image.
 RUN apt-get update \

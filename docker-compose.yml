@@ -4,8 +4,6 @@
 #   docker compose exec relay postrider tail outbox.event.order
 #
 # With `--profile monitoring`, also Prometheus, Grafana and a Kafka UI.
-#
-# This file is validated, but has not been run: the project's machines have no Docker engine.
 name: postrider
 
 services:

@@ -57,12 +57,32 @@ groups:
             or postrider_state{state="paused"}
             and on (job, instance) postrider_config_error
           ) == 1
+          unless max by (relay) (
+            postrider_pause_seconds
+            * on (job, instance) group_left (relay) postrider:sole_relay
+            or postrider_pause_seconds
+            and on (job, instance) postrider_config_error
+          ) > 0
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: Relay {{ $labels.relay }} publishes nothing until dead letters are replayed or discarded.
           runbook_url: docs/runbook.md#postriderpaused
+
+      - alert: PostriderLeftPaused
+        expr: |
+          max by (relay) (
+            postrider_pause_seconds
+            * on (job, instance) group_left (relay) postrider:sole_relay
+            or postrider_pause_seconds
+            and on (job, instance) postrider_config_error
+          ) > 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: Relay {{ $labels.relay }} has been paused for {{ $value | humanizeDuration }}.
+          runbook_url: docs/runbook.md#postriderleftpaused
 
       - alert: PostriderStalled
         expr: |

@@ -19,7 +19,7 @@ impl Pause {
         let reason = self.reason.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
         Fault::wait(
             Side::Other,
-            format!("{} paused the relay at {:.0}{reason}", self.by, self.since),
+            format!("role {} paused the relay at {:.0}{reason}", self.by, self.since),
         )
         .fix("run `postrider resume`")
     }

@@ -1,7 +1,6 @@
 //! The shared servers in containers, when `POSTRIDER_DEV_SERVERS=containers`.
 //!
-//! They use the host's network, so they are reached as the native ones are. This back end has
-//! been compiled, but never run: the project's machines have no Docker engine.
+//! They use the host's network, so they are reached as the native ones are.
 
 use testcontainers::runners::SyncRunner;
 use testcontainers::{ContainerRequest, GenericImage, ImageExt};

@@ -44,7 +44,11 @@ function oldestFigure({ known, seconds, stalled_seconds: stalled }) {
   const value = "Not known";
   if (known === "by-leader") return { value, note: "only the leader reads the events" };
   if (known === "after-snapshot") return { value, note: "new events wait until the snapshot ends" };
-  return { value, note: `new events have waited unread for ${duration(stalled)} or more`, tone: "warn" };
+  return {
+    value,
+    note: `new events have waited unread for ${duration(stalled)} or more`,
+    tone: "warn",
+  };
 }
 
 /** @type {Overview | null} */
@@ -58,7 +62,10 @@ function showOpenLetters() {
   const open = term === null ? storedLetters : letters.open;
   showFigure("#open", {
     value: open === null ? UNKNOWN : count(open),
-    note: open === null ? "their table has not been read" : `the relay pauses at ${count(letters.limit)}`,
+    note:
+      open === null
+        ? "their table has not been read"
+        : `the relay pauses at ${count(letters.limit)}`,
     tone: open ? "warn" : "",
   });
 }
@@ -116,6 +123,8 @@ export function showSnapshots({ snapshots, pending_snapshots: pending, ended_sna
       ["Rate", "number", (it) => it.rate],
       ["End", "number", (it) => it.end],
     ]),
-    note(pending > snapshots.length ? `${count(pending - snapshots.length)} more are waiting.` : ""),
+    note(
+      pending > snapshots.length ? `${count(pending - snapshots.length)} more are waiting.` : "",
+    ),
   );
 }

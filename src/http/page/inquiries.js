@@ -87,7 +87,9 @@ export function showTraces(answer) {
       ),
       note(
         `As of ${clock(new Date())}.` +
-          (isPassed ? " A committed offset is no proof that the group has processed the event." : ""),
+          (isPassed
+            ? " A committed offset is no proof that the group has processed the event."
+            : ""),
       ),
     ];
   });

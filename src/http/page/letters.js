@@ -41,7 +41,11 @@ function pageOf(cause, size) {
     "div",
     "pager",
     button("Older", cause, page - 1, page > 0),
-    make("span", "", `${count(page * size + 1)} to ${count(Math.min((page + 1) * size, total))} of ${count(total)}`),
+    make(
+      "span",
+      "",
+      `${count(page * size + 1)} to ${count(Math.min((page + 1) * size, total))} of ${count(total)}`,
+    ),
     button("Newer", cause, page + 1, (page + 1) * size < total),
   );
   if (!answer) return [pager, note("Looking…")];
@@ -82,7 +86,11 @@ function draw() {
   );
   show(
     find("#letters"),
-    make("p", "", `${count(open)} open, of which ${count(held)} are held, on ${counted(keys, "key")}.`),
+    make(
+      "p",
+      "",
+      `${count(open)} open, of which ${count(held)} are held, on ${counted(keys, "key")}.`,
+    ),
     note("`postrider dlq summary` also names the keys, and the faults of held letters."),
     ...causes.map((cause) => article(cause, size)),
     note(all > causes.length ? `These are the largest of ${count(all)} causes.` : ""),

@@ -73,7 +73,7 @@ fn doctor_finds_each_flaw_of_the_table_and_its_publication_and_changes_nothing()
         })
     });
     diagnosis.finds("error", "relay", "paused");
-    diagnosis.finds("error", "dead-letters", "dead letters: 1,");
+    diagnosis.finds("error", "dead-letters", "1 dead letter is open");
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn trace_follows_events_from_the_table_to_kafka_or_the_dead_letters() {
     scenario.db.execute("DELETE FROM outbox");
     trace(&scenario, &bad, "discarded");
     assert_eq!(trace(&scenario, &good, "published")["in_table"], false);
-    trace(&scenario, "no uuid'; --", "unknown");
+    trace(&scenario, "no uuid'; --", "malformed");
     let partial = json_without("postgres", &scenario, &["trace", &good], 0);
     assert_eq!(
         (&partial["offset"], texts(&partial["unseen"], "part")),

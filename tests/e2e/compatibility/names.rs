@@ -107,6 +107,8 @@ fn no_json_field_disappears() {
         ("tail", &[&topic, "--from-beginning", "--count", "1"]),
         ("dlq list", &[]),
         ("dlq show", &[&ids[1]]),
+        ("dlq summary", &[]),
+        ("dlq export", &[]),
         ("schema check", &[]),
         ("schema register", &[]),
         ("schema validate", &["payload.json"]),
@@ -117,6 +119,8 @@ fn no_json_field_disappears() {
         ("resend", &["--table", "items"]),
         ("dlq replay", &[&ids[1]]),
         ("dlq discard", &[&ids[1]]),
+        ("dlq erase", &["--key", "b", "--yes"]),
+        ("dlq purge", &["--older-than", "1d"]),
     ] {
         ask(command, arguments, &[]);
     }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod defaults;
+mod guides;
 pub mod help;
 mod links;
 mod page;

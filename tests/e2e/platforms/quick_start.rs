@@ -1,13 +1,14 @@
-//! The README's first steps, for a role that has a password and no rights.
+//! The tutorial, for a role that has a password and no rights.
 
 use crate::applications::markdown::blocks;
 use crate::configuring::init::{first_record, without_outbox};
 use crate::harness::*;
 
 #[test]
-fn the_readmes_lines_work_with_least_rights_and_prepare_resend() {
+fn the_tutorials_lines_work_with_least_rights_and_prepare_resend() {
     let scenario = without_outbox();
-    let [_, steps, insert] = blocks(include_str!("../../../README.md"), ["sh", "sh", "sql"]);
+    let tutorial = include_str!("../../../docs/tutorial.md");
+    let [_install, steps, run, insert, tail] = blocks(tutorial, ["sh", "sh", "sh", "sql", "sh"]);
     let role = scenario.postgres.create_role(Login::Scram, "secret", "");
     let own = format!("postgres://{role}@{}/{}", scenario.postgres.address(), scenario.db.name);
     let steps = (steps.replace("PASSWORD=...", "PASSWORD=secret"))
@@ -19,7 +20,7 @@ fn the_readmes_lines_work_with_least_rights_and_prepare_resend() {
         .replace("kafka:9092", &scenario.kafka.brokers())
         .replace("http://registry:8081", &scenario.registry.url());
     let lines = Vec::from_iter(steps.lines());
-    let [_install, export, prepare @ .., run] = &lines[..] else { panic!("{steps}") };
+    let [export, prepare @ ..] = &lines[..] else { panic!("{steps}") };
     let folder = Folder::new("quick-start");
     let typed = |lines: &str| shell(&folder, &format!("{export}\n{lines}"));
     Process::run(&typed(&prepare.join("\n"))).success();
@@ -30,6 +31,8 @@ fn the_readmes_lines_work_with_least_rights_and_prepare_resend() {
     let topic = format!("outbox.event.{}", scenario.name);
     let record = first_record(&scenario, &relay, &topic);
     assert_eq!(scenario.decode(&record)["amount_cents"], 1990);
+    let consumed = Process::run(&typed(&tail.replace("outbox.event.order", &topic))).success();
+    assert!(consumed.stdout.contains("1990"), "{consumed:#?}");
     Process::run(&typed(&format!("postrider resend {} --yes", record.id()))).success();
     scenario.kafka.wait_for_records(&topic, 2);
 }

@@ -72,6 +72,18 @@ tests:
         eval_time: 25m
         exp_samples: [{ labels: '{alertname="PostriderPaused",relay="shop"}', value: 1 }]
 
+  - name: an operator pauses the relay, and forgets it
+    interval: 1m
+    input_series:
+      - *a
+      - { series: 'postrider_state{job="p",instance="a",state="paused"}', values: 1x90 }
+      - { series: 'postrider_pause_seconds{job="p",instance="a"}', values: 1+60x90 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 30m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 62m
+        exp_samples: [{ labels: '{alertname="PostriderLeftPaused",relay="shop"}', value: 1 }]
+
   - name: WAL piles up toward a limit of 40 GB, and the slot is lost
     interval: 1m
     input_series:
