@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::configuration;
-use super::report::{self, counted, say};
+use super::report::{self, say};
 use super::rows::Rows;
 use super::{output, resend};
 use crate::config::Config;
@@ -19,7 +19,7 @@ use crate::inspect::EventStatus;
 use crate::inspect::audit::tables::DEFAULT_MAX_KEYS;
 use crate::inspect::audit::{self, MAX_REPAIRS, Progress, Report, Scope};
 use crate::maintain::resend::{Outcome, Resender};
-use crate::model::Fault;
+use crate::model::{Fault, counted};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::configuration;
 use super::output;
-use super::report::{self, counted, say};
+use super::report::{self, say};
 use crate::inspect::doctor::{self, Finding, Report, Severity};
-use crate::model::Fault;
+use crate::model::{Fault, counted};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::flags::ConfirmArgs;
-use super::report::{counted, say};
+use super::report::say;
 use super::{configuration, output};
 use crate::maintain::moving::Move;
-use crate::model::Fault;
+use crate::model::{Fault, counted};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,9 +50,10 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     planned.run().await?;
     say("Moved. Start the relay with the new configuration.")?;
+    say("Do not run `teardown` with the old file: it would drop the slot.")?;
     if planned.changes_cluster || old.kafka.checkpoint_topic != new.kafka.checkpoint_topic {
         say(format!(
-            "Then delete topic {} on {}. Do not run `teardown` with the old file: it would drop the slot.",
+            "Once it runs, delete topic {} on {}.",
             old.kafka.checkpoint_topic, old.kafka.brokers
         ))?;
     }

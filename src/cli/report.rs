@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::output;
 use crate::inspect::Unseen;
-pub use crate::model::counted;
 use crate::model::{Fault, printable};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::configuration;
 use super::output;
-use super::report::{self, counted, say};
+use super::report::{self, say};
 use super::rows::Rows;
 use crate::maintain::resend::{
     Outcome, Request, Resender, SelectedRows, TableResender, check_destination,
 };
-use crate::model::Fault;
+use crate::model::{Fault, counted};
 use crate::outbox::Selection;
 
 pub const REORDERING_WARNING: &str = "Consumers get resent events after any newer ones with their keys. \

@@ -9,7 +9,7 @@ use tokio_postgres::Row;
 
 use super::columns::{STORED_LETTER, position_at, stored_letter};
 use super::migrations::Installed;
-use crate::model::{BATCH_LETTER_BYTES, BadKind, Fault, OrderingKey, StoredLetter};
+use crate::model::{BATCH_LETTER_BYTES, BadKind, ERASED_COLUMN, Fault, OrderingKey, StoredLetter};
 use crate::postgres::{Database, Params};
 
 const MATCHING: &str = "
@@ -233,10 +233,12 @@ impl<'a> DeadLetterAdmin<'a> {
         corrections: &Corrections,
     ) -> Result<(), Fault> {
         let (doing, letters) = ("ask for a replay", &self.letters);
+        // An erased letter keeps its request to be discarded.
+        let not_erased = format!("columns ->> '{ERASED_COLUMN}' IS NULL");
         let statement = format!(
             "SELECT ARRAY(SELECT DISTINCT ON (lane) number FROM {letters}
              WHERE relay = $1 AND closed_at IS NULL AND lane = ANY($2)
-               AND (number = ANY($3) OR request IS DISTINCT FROM 'discard')
+               AND (number = ANY($3) OR request IS DISTINCT FROM 'discard') AND {not_erased}
              ORDER BY lane, era, lsn, ordinal)"
         );
         let heads: Vec<i64> = self
@@ -250,7 +252,7 @@ impl<'a> DeadLetterAdmin<'a> {
                  corrected_payload = coalesce(CASE WHEN number = ANY($2) THEN $3::bytea END, corrected_payload),
                  corrected_columns = corrected_columns
                      || CASE WHEN number = ANY($2) THEN $4::text::jsonb ELSE '{{}}' END
-             WHERE number = ANY($1::int8[] || $2::int8[]) AND closed_as IS NULL"
+             WHERE number = ANY($1::int8[] || $2::int8[]) AND closed_as IS NULL AND {not_erased}"
         );
         let columns = serde_json::json!(corrections.columns).to_string();
         let params: &Params = &[&heads, &numbers, &corrections.payload, &columns];

@@ -73,9 +73,12 @@ impl<'a> Move<'a> {
             .fix("choose another name, or remove that relay with `postrider teardown`"));
         }
         let is_copied = source.relay != old.name
-            || target
-                .as_ref()
-                .is_some_and(|it| it.relay == new.name && it.has_begun() && it.term > source.term);
+            || target.as_ref().is_some_and(|it| {
+                it.relay == new.name
+                    && it.has_begun()
+                    && it.term > source.term
+                    && it.position >= source.position
+            });
         let takes_snapshots =
             changes_cluster && !is_mirrored && new.tables.as_ref().is_some_and(|it| it.snapshots);
         let snapshots = if takes_snapshots && !is_copied { source.tables.len() } else { 0 };
@@ -97,6 +100,13 @@ impl<'a> Move<'a> {
             tables.push((PAUSES_TABLE, "relay"));
         }
         let [old, new] = [self.old, self.new].map(|config| escape_literal(&config.name));
+        if old != new && tables.contains(&("relays", "name")) {
+            // Both names have a row if the old one has led again since an earlier move.
+            statements += &format!(
+                "DELETE FROM {0}.relays WHERE name = {new} AND EXISTS (SELECT FROM {0}.relays WHERE name = {old});",
+                escape_identifier(schema)
+            );
+        }
         for (table, column) in tables.into_iter().filter(|_| old != new) {
             statements += &format!(
                 "UPDATE {}.{table} SET {column} = {new} WHERE {column} = {old};",

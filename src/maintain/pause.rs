@@ -55,7 +55,7 @@ impl<'a> Pauser<'a> {
                 break self.slot().await?.unwrap_or(before.clone());
             } else if began.elapsed() >= timeout {
                 return Err(Fault::failed(format!("the pause is stored, and {name} has not stopped yet"))
-                    .why("It pauses as soon as it can, unless it is of a release without `pause`, or may not use postgres.schema.")
+                    .why("It first finishes publishing an outbox's existing rows. It never pauses if it is of a release without `pause`, or may not use postgres.schema.")
                     .fix("`postrider status` shows when it has"));
             }
             tokio::time::sleep(POLL).await;

@@ -419,7 +419,13 @@ impl<E: Env> Leader<'_, E> {
                 let is_quiet = now.instant - self.last_ack > STALL;
                 self.kafka_unreachable = found.as_ref().err().filter(|_| is_quiet).cloned();
             }
-            Answer::IsPaused(true) if self.phase == Phase::Leading => return Err(Exit::Pause),
+            // The first read of an outbox cannot resume, so a pause waits for its end.
+            Answer::IsPaused(true)
+                if self.phase == Phase::Leading
+                    && self.pipeline.committer.checkpoint().pending_tables.is_empty() =>
+            {
+                return Err(Exit::Pause);
+            }
             Answer::SecondProducer => {
                 if let Some(producer) = self.lookups.second_producer.take() {
                     let id = self.process.config.kafka.second_transactional_id();

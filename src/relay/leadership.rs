@@ -247,7 +247,7 @@ pub async fn acquire_leadership<E: Env>(
         cluster,
         letters,
         snapshot_reader: snapshot.map_or(SnapshotReader::Closed, |it| {
-            SnapshotReader::First(FirstReader::new(it, table_schemas))
+            SnapshotReader::First(Box::new(FirstReader::new(it, table_schemas)))
         }),
         outboxes,
         earlier_keys,

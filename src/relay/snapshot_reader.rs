@@ -10,7 +10,7 @@ use crate::ports::Catalog;
 pub enum SnapshotReader<D: Catalog> {
     /// It has no connection, and so neither a snapshot nor locks.
     Closed,
-    First(FirstReader<D>),
+    First(Box<FirstReader<D>>),
     Chunks(ChunkReader<D>),
 }
 

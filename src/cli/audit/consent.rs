@@ -1,13 +1,12 @@
 //! The privilege check, warning and prompt before `postrider audit --repair` sends anything.
 
 use crate::cli::output;
-use crate::cli::report::counted;
 use crate::cli::resend::REORDERING_WARNING;
 use crate::config::Config;
 use crate::inspect::EventStatus;
 use crate::inspect::audit::{MAX_REPAIRS, Report};
 use crate::maintain::resend::TableResender;
-use crate::model::{Fault, printable};
+use crate::model::{Fault, counted, printable};
 
 /// Fails if a privilege is missing, or if the user is asked (`may_ask`, on a terminal) and
 /// declines.

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::cli::report::{self, counted, say};
+use crate::cli::report::{self, say};
 use crate::cli::resend;
 use crate::config::Config;
 use crate::inspect::EventStatus;
 use crate::inspect::audit::tables::{FINDINGS, KeyRemoval, TableReport};
 use crate::maintain::resend::{Outcome, Request, TableResender};
 use crate::maintain::stale_keys;
-use crate::model::Fault;
+use crate::model::{Fault, counted};
 use crate::plan::TableRequest;
 
 pub fn show(table: &TableReport) -> Result<(), Fault> {

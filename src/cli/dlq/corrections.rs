@@ -5,7 +5,7 @@ use super::context::Context;
 use crate::config::Config;
 use crate::dead_letters::{Corrections, DeadLetterAdmin, Staging};
 use crate::inspect::letters::LetterCheck;
-use crate::model::{Fault, StoredLetter, counted, nearest};
+use crate::model::{ERASED_COLUMN, Fault, StoredLetter, counted, nearest};
 use crate::plan::used_columns;
 
 const MAX_PROBLEMS_SHOWN: usize = 20;
@@ -83,7 +83,7 @@ impl<'a> Bulk<'a> {
     ) -> Result<(), Fault> {
         corrections.columns.retain(|column, value| letter.columns.get(column) != Some(value));
         corrections.payload.take_if(|payload| letter.payload.as_ref() == Some(payload));
-        if corrections.is_empty() {
+        if corrections.is_empty() || letter.columns.contains_key(ERASED_COLUMN) {
             return Ok(());
         }
         if let Err(fault) = check(self.config, &letter, &corrections, "a correction") {

@@ -4,9 +4,8 @@ use super::context::Context;
 use super::selection::Selection;
 use super::table::Table;
 use crate::cli::output;
-use crate::cli::report::counted;
 use crate::dead_letters::Summary;
-use crate::model::{BadKind, Fault};
+use crate::model::{BadKind, Fault, counted};
 
 const MAX_SHOWN: usize = 20;
 

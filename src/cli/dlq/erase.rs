@@ -49,6 +49,11 @@ pub async fn run(context: &Context<'_>, args: Args) -> Result<(), Fault> {
                 "This discards {}, whose events are then never published.",
                 counted(open.len() as u64, "open letter")
             ));
+            if config.tables.is_some() {
+                output::note(
+                    "If one of them is a row's delete, its topic keeps the row. Replay a table's letters first.",
+                );
+            }
         }
         let all = [open.as_slice(), &closed].concat();
         if !dry_run {

@@ -69,11 +69,11 @@ fn erasing_leaves_nothing_of_a_key_and_publishes_none_of_its_open_letters() {
     assert_eq!(erase("--yes")["pending"], true);
     assert_eq!(count(&scenario, &format!("{traces} ~ 'ana@|mended'")), 0);
 
-    // A replay in place of the discard must not publish what is left.
-    dlq(&scenario, &["replay", &open[0], "--wait", "0s"]).success();
+    // A replay neither brings the content back, nor cancels the discard.
+    dlq(&scenario, &["replay", &open[0], "--from-outbox", "--wait", "0s"]).success();
+    assert_eq!(count(&scenario, &format!("{traces} ~ 'ana@'")), 0);
     let _relay = scenario.start();
-    wait_for_count(&scenario, "reason ~ 'can only be discarded'", 1);
-    dlq(&scenario, &["discard", &open[0]]).success();
+    wait_for_count(&scenario, "closed_as = 'discarded'", 2);
     assert_eq!(field_values(&wait_for_letters(&scenario, 1), "id"), [&open[2]]);
     erase("--yes");
     assert_eq!(count(&scenario, &format!("lane = '{digest}'")), 0);

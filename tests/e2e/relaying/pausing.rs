@@ -64,3 +64,19 @@ fn a_relay_without_tables_of_its_own_pauses_while_stopped_and_a_teardown_ends_th
     scenario.run(&["teardown", "--yes"]).success();
     scenario.start();
 }
+
+#[test]
+fn a_pause_waits_for_the_existing_rows_which_would_otherwise_be_read_again() {
+    const ROWS: usize = 60_000;
+    let scenario = Scenario::new();
+    scenario.db.execute(&format!(
+        "INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload)
+         SELECT gen_random_uuid(), 'order', n, 'OrderCreated', '{{}}' FROM generate_series(1, {ROWS}) n"
+    ));
+    scenario.set("outbox.existing_rows", "publish").set("encoding.format", "json");
+    let relay = scenario.unset("encoding.schemas").spawn();
+    relay.wait_for_state("snapshotting");
+    wait_until("the slot", || scenario.slot_position().is_some());
+    scenario.run(&["pause", "--wait", "5m"]).success();
+    assert_eq!(scenario.records().len(), ROWS);
+}

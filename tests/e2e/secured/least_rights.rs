@@ -323,5 +323,8 @@ fn setup_prints_the_rights_that_the_page_lists() {
     assert_eq!(printed_acls(&script), acls);
     rights::grant(&scenario, &listed, &features);
     scenario.db.execute(&format!("GRANT INSERT, DELETE ON postrider.resends TO {listed}"));
+    scenario
+        .db
+        .execute(&format!("GRANT INSERT, UPDATE, DELETE ON postrider.relay_pauses TO {listed}"));
     assert_eq!(privileges(&scenario, &printed), privileges(&scenario, &listed));
 }

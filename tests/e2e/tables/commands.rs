@@ -30,7 +30,10 @@ fn status_the_page_and_the_metrics_show_how_far_each_snapshot_has_got() {
     let text = scenario.run(&["status"]).success().stdout;
     assert!(text.contains("public.items: 69 of about 200 rows"), "{text}");
     let page: serde_json::Value = relay.get("/page/overview").unwrap().text().parse().unwrap();
-    assert_eq!(page["snapshots"], expected);
+    let mut on_page = expected.clone();
+    // A blocked relay's snapshot has no rate.
+    on_page.as_array_mut().unwrap().iter_mut().for_each(|it| it["rate"] = json!(null));
+    assert_eq!(page["snapshots"], on_page);
     let metrics = [
         "postrider_snapshots_pending",
         r#"postrider_snapshot_rows{table="public.items"}"#,
