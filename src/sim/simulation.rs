@@ -87,7 +87,9 @@ impl Simulation {
             .for_each(|it| world.schedule_soon(it));
         if world.rng.u8(..8) == 0 {
             // A checkpoint is stored with the snapshot's rows unconfirmed, and faults follow.
-            let outage = CHECKPOINT_DELAY + world.up_to_ms(2000);
+            // A snapshot that is read quickly would end, and await its rows, before one is due.
+            world.scenario.max_latency = Duration::from_millis(60);
+            let outage = CHECKPOINT_DELAY * 2 + world.up_to_ms(2000);
             (0..PROCESSES).for_each(|number| world.schedule(outage, Step::Fault(number)));
             world.kafka.offline_topic = Some(ITEMS_TOPIC);
             world.schedule(outage, Step::ElectLeaders);

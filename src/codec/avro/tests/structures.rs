@@ -105,7 +105,7 @@ fn member_names_in_a_path_are_cut_and_escaped() {
     let refusal = order().refusal(r#"{"a\u001b[2J\n\"\u202e":1}"#);
     assert!(refusal.starts_with(r#"$["a\u{1b}[2J\n\"\u{202e}"]: "#), "{refusal}");
     let refusal = order().refusal(&format!(r#"{{"{}":1}}"#, "é".repeat(5000)));
-    assert!(refusal.starts_with(&format!(r#"$["{}…"]: "#, "é".repeat(64))), "{refusal}");
+    assert!(refusal.starts_with(&format!(r#"$["{}..."]: "#, "é".repeat(64))), "{refusal}");
 }
 
 #[test]
