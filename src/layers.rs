@@ -1,5 +1,5 @@
 //! Checks the dependencies between the folders of `src/` against the table in
-//! `docs/architecture.md`, and that the core neither waits nor reads a clock by itself.
+//! `docs/explanation/architecture.md`, and that the core neither waits nor reads a clock by itself.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,8 @@ use regex::Regex;
 /// The folders in table order: top to bottom, and left to right within a row, so that folders in
 /// one row cannot form a cycle.
 fn layers() -> Vec<&'static str> {
-    let table = include_str!("../docs/architecture.md").split("| in `src/` |").nth(1).unwrap();
+    let table =
+        include_str!("../docs/explanation/architecture.md").split("| in `src/` |").nth(1).unwrap();
     let rows = table.lines().skip(2).map_while(|row| row.strip_prefix('|')?.split('|').next());
     let names = rows.flat_map(|cell| cell.split(','));
     names.filter_map(|name| name.trim().trim_matches('`').strip_suffix('/')).collect()

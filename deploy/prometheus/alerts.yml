@@ -1,5 +1,5 @@
 # Alerts for Postrider. Each fires once for a relay, however many processes it has.
-# docs/monitoring.md says how to load them, and docs/runbook.md what to do about each.
+# docs/reference/monitoring.md says how to load them, and docs/runbook.md what to do about each.
 groups:
   - name: postrider
     rules:

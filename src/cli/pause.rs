@@ -16,11 +16,11 @@ pub struct PauseArgs {
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<String>,
     #[command(flatten)]
-    waiting: WaitArgs,
+    waiting: FollowArgs,
 }
 
 #[derive(clap::Args)]
-pub struct WaitArgs {
+pub struct FollowArgs {
     /// How long to wait for the relay to follow
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
@@ -42,7 +42,7 @@ pub async fn pause(args: PauseArgs, config_file: Option<&Path>) -> Result<(), Fa
     costs.iter().try_for_each(say)
 }
 
-pub async fn resume(args: WaitArgs, config_file: Option<&Path>) -> Result<(), Fault> {
+pub async fn resume(args: FollowArgs, config_file: Option<&Path>) -> Result<(), Fault> {
     let config = config::load(config_file)?;
     let (pauser, name) = (Pauser::connect(&config).await?, &config.name);
     if !pauser.resume().await? {

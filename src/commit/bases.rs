@@ -1,5 +1,8 @@
 //! Keeps a checkpoint small when there are many tables. Their states go into a base record, and
 //! each checkpoint has only those that differ from it.
+//!
+//! Each term writes its own base, so a leader that wakes cannot delete one that is in use. A base is
+//! named only once it is stored, and deleted once a stored checkpoint names the next.
 
 use std::collections::BTreeMap;
 

@@ -12,6 +12,7 @@ mod fields;
 mod folder;
 mod kafka;
 mod kafka_properties;
+mod key_list;
 mod keys;
 mod load;
 mod masks;
@@ -34,6 +35,8 @@ mod tables;
 mod values;
 
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 mod tests;
 
 pub use cloudevents::CloudEvents;
@@ -42,7 +45,7 @@ pub use encoding::{Encoding, Format, KeyFormat};
 pub use fields::{AddedField, Cast, FieldEdits, Metadata};
 pub use folder::{ConfigFile, name_is_taken, read_folder};
 pub use kafka::{Kafka, Topics};
-pub use keys::KEYS;
+pub use key_list::KEYS;
 pub use load::{
     DEFAULT_FILE, listen_in_environment, load, load_for_rows, load_for_schemas, parse,
     password_in_environment,

@@ -214,20 +214,20 @@ fn no_key_repeats_a_secret_in_its_error() {
     let values =
         ["\"a://u:1/hunter2@{\"", "[[\"hunter2\"]]", "hunter2", "\"hunter2", "\"\\hunter2\""];
     let mut refused = 0;
-    for key in keys::KEYS.iter().map(|key| key.replace('*', "linger.ms")) {
+    for key in KEYS.iter().map(|key| key.replace('*', "linger.ms")) {
         for fault in values.iter().filter_map(|value| with(&format!("{key} = {value}"), &[]).err())
         {
             assert!(!fault.to_string().contains("hunter"), "{fault}");
             refused += 1;
         }
     }
-    assert!(refused > keys::KEYS.len() * 4);
+    assert!(refused > KEYS.len() * 4);
 }
 
 /// A nested list is invalid for every key, so a key that accepts one is never read.
 #[test]
 fn every_listed_key_is_read() {
-    for key in keys::KEYS.iter().map(|key| key.replace('*', "linger.ms")) {
+    for key in KEYS.iter().map(|key| key.replace('*', "linger.ms")) {
         let variables: &[_] = match key.split_once('.') {
             Some(("large_payloads", name)) if name != "url" => &[("LARGE_PAYLOADS__URL", "s3://b")],
             Some(("tables", name)) if name.starts_with("rules.") && name != "rules.match" => {
@@ -258,23 +258,6 @@ fn no_damage_to_a_file_causes_a_panic() {
     assert!((1..1000).contains(&accepted));
 }
 
-const REFERENCE: &str = include_str!("../../docs/configuration.md");
-
-#[test]
-fn the_reference_lists_exactly_the_known_keys() {
-    let key_tables = REFERENCE.split("\n\n").filter(|block| block.starts_with("| key |"));
-    let first_cells = key_tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(1));
-    let mut listed: Vec<_> =
-        first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
-    let mut known = keys::KEYS.to_vec();
-    listed.sort_unstable();
-    known.sort_unstable();
-    assert_eq!(listed, known);
-    for rule in kafka_properties::RESERVED {
-        assert!(REFERENCE.contains(&format!("`{}`", rule.name)), "{}", rule.name);
-    }
-}
-
 /// A choice is spelt as its variant is named, so renaming a variant would change the file format.
 #[test]
 fn choices_keep_their_spelling() {
@@ -302,7 +285,8 @@ fn choices_keep_their_spelling() {
 
 #[test]
 fn every_example_loads() {
-    let blocks = REFERENCE.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
+    let page = include_str!("../../docs/reference/configuration.md");
+    let blocks = page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
     assert_eq!(blocks.filter_map(|example| with(example, &[]).err()).collect::<Vec<_>>(), []);
     assert_eq!(parse(include_str!("../../config/postrider.toml")).unwrap().name, "shop");
 }

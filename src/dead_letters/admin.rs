@@ -9,7 +9,9 @@ use tokio_postgres::Row;
 
 use super::columns::{STORED_LETTER, position_at, stored_letter};
 use super::migrations::Installed;
+use crate::config::Config;
 use crate::model::{BATCH_LETTER_BYTES, BadKind, ERASED_COLUMN, Fault, OrderingKey, StoredLetter};
+use crate::postgres::connect::Connector;
 use crate::postgres::{Database, Params};
 
 const MATCHING: &str = "
@@ -83,6 +85,19 @@ pub struct Corrections {
 impl Corrections {
     pub fn is_empty(&self) -> bool {
         self.payload.is_none() && self.columns.is_empty()
+    }
+}
+
+/// Runs `query` on a connection of its own. Without the relay's tables it gives the default.
+pub async fn with_letters<T: Default>(
+    config: &Config,
+    connector: &Connector,
+    query: impl AsyncFnOnce(&Database, &DeadLetterAdmin<'_>) -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    let database = Database::connect(connector).await?.with_deadline(config.postgres.timeout);
+    match DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await? {
+        Some(admin) => query(&database, &admin).await,
+        None => Ok(T::default()),
     }
 }
 

@@ -1,4 +1,7 @@
 //! The open dead letters, grouped by why they are open.
+//!
+//! This reads no payload, so the status page can ask it often. `dlq summary` groups by what is wrong
+//! with each letter instead, for which it encodes the held ones.
 
 use serde::Serialize;
 

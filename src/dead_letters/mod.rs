@@ -16,10 +16,11 @@ mod columns;
 pub mod migrations;
 mod query;
 pub mod removal;
+pub mod renaming;
 mod staging;
 mod store;
 
-pub use admin::{Corrections, DeadLetterAdmin, Filter, Summary};
+pub use admin::{Corrections, DeadLetterAdmin, Filter, Summary, with_letters};
 pub use query::DeadLetterQuery;
 pub use staging::Staging;
 pub use store::{Claim, Store};

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::config::Config;
-use crate::dead_letters::{DeadLetterAdmin, removal};
+use crate::dead_letters::{removal, with_letters};
 use crate::model::Fault;
-use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 use crate::telemetry::Status;
 
@@ -34,13 +33,8 @@ pub async fn keep_purging(
 }
 
 async fn purge(config: &Config, keep: Duration, connector: &Connector) -> Result<(), Fault> {
-    let database = Database::connect(connector).await?;
-    let Some(admin) =
-        DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await?
-    else {
-        return Ok(());
-    };
-    let removed = removal::purge(&admin, keep).await?;
+    let removed =
+        with_letters(config, connector, async |_, admin| removal::purge(admin, keep).await).await?;
     if let count @ 1.. = removed.replayed + removed.discarded {
         tracing::info!("removed {count} closed letters that are past bad_events.keep_closed");
     }

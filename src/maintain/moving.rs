@@ -6,17 +6,15 @@
 
 use std::sync::Arc;
 
-use postgres_protocol::escape::{escape_identifier, escape_literal};
-
 use super::stopped::await_stop;
 use crate::config::Config;
-use crate::dead_letters::migrations::Installed;
+use crate::dead_letters::renaming;
 use crate::inspect::KafkaView;
 use crate::model::checkpoint_topic::StoredCheckpoint;
 use crate::model::{Checkpoint, Delivery, Fault, FormerName, SnapshotProgress};
 use crate::ports::Env;
 use crate::postgres::connect::Connector;
-use crate::postgres::{Database, PAUSES_TABLE, Pauses, xid_snapshot};
+use crate::postgres::{Database, Pauses, xid_snapshot};
 use crate::relay::Relay;
 use crate::servers::Servers;
 
@@ -63,7 +61,7 @@ impl<'a> Move<'a> {
         let is_taken = target
             .as_ref()
             .is_some_and(|it| it.has_begun() && it.lineage != source.lineage)
-            || old.name != new.name && has_other_letters(new, &database, &source.lineage).await?;
+            || old.name != new.name && renaming::is_taken(new, &database, &source.lineage).await?;
         if is_taken {
             return Err(Fault::failed(format!(
                 "another relay has used the name {} or topic {}",
@@ -91,27 +89,14 @@ impl<'a> Move<'a> {
         if !self.is_copied {
             self.copy_checkpoint().await?;
         }
-        let (schema, mut statements) = (&self.new.postgres.schema, String::new());
-        let mut tables = Vec::new();
-        if Installed::find(&self.database, schema).await?.has_tables() {
-            tables.extend([("relays", "name"), ("dead_letters", "relay")]);
+        let Move { old, new, .. } = *self;
+        if old.name == new.name {
+            return Ok(());
         }
-        if Pauses::of(self.old, &self.database).find().await?.is_some() {
-            tables.push((PAUSES_TABLE, "relay"));
-        }
-        let [old, new] = [self.old, self.new].map(|config| escape_literal(&config.name));
-        if old != new && tables.contains(&("relays", "name")) {
-            // Both names have a row if the old one has led again since an earlier move.
-            statements += &format!(
-                "DELETE FROM {0}.relays WHERE name = {new} AND EXISTS (SELECT FROM {0}.relays WHERE name = {old});",
-                escape_identifier(schema)
-            );
-        }
-        for (table, column) in tables.into_iter().filter(|_| old != new) {
-            statements += &format!(
-                "UPDATE {}.{table} SET {column} = {new} WHERE {column} = {old};",
-                escape_identifier(schema)
-            );
+        let mut statements = renaming::sql(old, &self.database, &new.name).await?;
+        let pauses = Pauses::of(old, &self.database);
+        if pauses.find().await?.is_some() {
+            statements += &pauses.rename_sql(&new.name);
         }
         self.database.run("rename the relay's dead letters", &statements).await
     }
@@ -173,21 +158,4 @@ fn check_same_stream(old: &Config, new: &Config) -> Result<(), Fault> {
         .why("Some defaults follow the name. Nothing was changed.")
         .fix(format!("set these keys in it, each in its section:\n{}", lines.join("\n")))),
     }
-}
-
-/// Whether the relay's tables know its name from a checkpoint of another `lineage`.
-async fn has_other_letters(
-    config: &Config,
-    database: &Database,
-    lineage: &str,
-) -> Result<bool, Fault> {
-    let schema = &config.postgres.schema;
-    let statement = format!(
-        "SELECT EXISTS (SELECT FROM {}.relays WHERE name = $1 AND lineage <> $2)",
-        escape_identifier(schema)
-    );
-    Ok(Installed::find(database, schema).await?.has_tables()
-        && database
-            .query_value("look for other relays", &statement, &[&config.name, &lineage])
-            .await?)
 }

@@ -1,5 +1,5 @@
 //! The grants and ACLs that a relay needs if an administrator creates its objects. They are also
-//! listed in docs/security.md.
+//! listed in docs/reference/rights.md.
 
 use postgres_protocol::escape::escape_identifier;
 

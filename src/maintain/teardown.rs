@@ -17,7 +17,7 @@ use crate::outbox::resends;
 use crate::plan::RESENDS_TABLE;
 use crate::postgres::connect::Connector;
 use crate::postgres::{
-    Database, PAUSES_TABLE, Pauses, SlotHealth, backlog, publication, replica, slot, slot_move,
+    Database, Pauses, SlotHealth, backlog, publication, replica, slot, slot_move,
 };
 
 /// What a teardown would do.
@@ -234,14 +234,9 @@ impl<'a> Teardown<'a> {
 
     /// A pause that stayed would stop the next relay of this name.
     async fn pause(&mut self, database: &Database) -> Result<(), Fault> {
-        let config = self.config;
-        if Pauses::of(config, database).find().await?.is_some() {
-            let (schema, relay) =
-                (escape_identifier(&config.postgres.schema), escape_literal(&config.name));
-            self.add(
-                "the relay's pause".into(),
-                format!("DELETE FROM {schema}.{PAUSES_TABLE} WHERE relay = {relay};"),
-            );
+        let pauses = Pauses::of(self.config, database);
+        if pauses.find().await?.is_some() {
+            self.add("the relay's pause".into(), pauses.delete_sql());
         }
         Ok(())
     }
@@ -284,13 +279,7 @@ impl<'a> Teardown<'a> {
             tables.push(resends);
         }
         // A relay without dead letters may be paused, though `relays` does not list it.
-        let pauses = format!("{schema}.{PAUSES_TABLE}");
-        let statement = format!("SELECT NOT EXISTS (SELECT FROM {pauses} WHERE relay <> {relay})");
-        if Pauses::of(config, database).exists().await?
-            && database.query_value("look for a pause", &statement, &[]).await?
-        {
-            tables.push(pauses);
-        }
+        tables.extend(Pauses::of(config, database).table_unless_shared().await?);
         let mut sql = format!("DROP TABLE IF EXISTS {};", tables.join(", "));
         if name != "public" {
             // Drops the schema too, unless it holds other objects or this role may not drop it.

@@ -1,7 +1,8 @@
 //! The offsets of the records that a Kafka transaction wrote.
 //!
 //! Each checkpoint carries them in a header. They tell a later leader which records of a hanging
-//! transaction were committed.
+//! transaction were committed. `{"version":1,"topics":{"orders":{"2":[[5,7]]}}}` is offsets 5 and 6
+//! of partition 2.
 
 use std::collections::BTreeMap;
 

@@ -7,13 +7,12 @@ use super::query_cache::QueryCache;
 use crate::catalog::with_matched_outboxes;
 use crate::config::Config;
 use crate::dead_letters::causes::{self, Cause};
-use crate::dead_letters::{DeadLetterAdmin, DeadLetterQuery, Filter, Summary};
+use crate::dead_letters::{DeadLetterQuery, Filter, Summary, with_letters};
 use crate::inspect::KafkaView;
 use crate::inspect::consumer_groups::{self, GroupLag};
 use crate::inspect::trace::{self, Query, Trace, TraceTarget};
 use crate::kafka::Observer;
 use crate::model::Fault;
-use crate::postgres::Database;
 use crate::postgres::connect::Connector;
 use crate::telemetry::{State, Status};
 
@@ -104,18 +103,6 @@ pub(super) async fn fetch_letter_page(
         causes::letters_of(admin, page.cause, offset, PAGE_LETTERS).await
     })
     .await
-}
-
-async fn with_letters<T: Default>(
-    config: &Config,
-    connector: &Connector,
-    query: impl AsyncFnOnce(&Database, &DeadLetterAdmin<'_>) -> Result<T, Fault>,
-) -> Result<T, Fault> {
-    let database = Database::connect(connector).await?.with_deadline(config.postgres.timeout);
-    match DeadLetterAdmin::open(&database, &config.postgres.schema, &config.name).await? {
-        Some(admin) => query(&database, &admin).await,
-        None => Ok(T::default()),
-    }
 }
 
 pub(super) async fn fetch_traces(

@@ -1,7 +1,7 @@
 //! The table of paused relays. It is apart from the relay's other tables and made at the first need,
 //! so that an upgrade takes no new right, and a relay without dead letters can pause too.
 
-use postgres_protocol::escape::escape_identifier;
+use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::{Database, catalog};
 use crate::config::Config;
@@ -40,11 +40,12 @@ impl<'a> Pauses<'a> {
         Ok(rows.first().map_or((false, false), |row| (true, row.get(0))))
     }
 
-    pub async fn exists(&self) -> Result<bool, Fault> {
+    async fn exists(&self) -> Result<bool, Fault> {
         Ok(self.look().await?.1)
     }
 
-    /// A row pauses the relay whatever its version.
+    /// A row pauses the relay whatever its version. The catalog is asked first, since a query on a
+    /// missing table would put an error into the server's log at each poll.
     pub async fn find(&self) -> Result<Option<Pause>, Fault> {
         if !self.exists().await? {
             return Ok(None);
@@ -91,6 +92,26 @@ impl<'a> Pauses<'a> {
                 .fix(format!("have an administrator run this once:\n{sql}\n{usage}")),
             _ => fault,
         })
+    }
+
+    /// The SQL that ends the relay's pause.
+    pub fn delete_sql(&self) -> String {
+        format!("DELETE FROM {} WHERE relay = {};", self.table.quoted(), escape_literal(self.relay))
+    }
+
+    /// The SQL that gives the relay's pause to the name `new`.
+    pub fn rename_sql(&self, new: &str) -> String {
+        let [old, new] = [self.relay, new].map(escape_literal);
+        format!("UPDATE {} SET relay = {new} WHERE relay = {old};", self.table.quoted())
+    }
+
+    /// The table's quoted name, if it exists and no other relay is paused.
+    pub async fn table_unless_shared(&self) -> Result<Option<String>, Fault> {
+        let table = self.table.quoted();
+        let statement = format!("SELECT NOT EXISTS (SELECT FROM {table} WHERE relay <> $1)");
+        let is_free = self.exists().await?
+            && self.database.query_value("look for a pause", &statement, &[&self.relay]).await?;
+        Ok(is_free.then_some(table))
     }
 
     /// Returns whether the relay was paused.

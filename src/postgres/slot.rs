@@ -1,59 +1,76 @@
 //! Queries about replication slots.
 
 use postgres_protocol::escape::escape_literal;
+use tokio_postgres::Row;
 
 use super::Database;
 use super::replica::{self, WAL_END};
 use crate::model::{FAILOVER_SINCE_VERSION, Fault, Invalidation, Lsn, Slot};
 
-/// SQL for why the row `slot` was invalidated. Version 16 says only whether it was by a conflict.
-pub(super) const INVALIDATION_REASON: &str = "coalesce(to_jsonb(slot) ->> 'invalidation_reason',
-    CASE WHEN to_jsonb(slot) ->> 'conflicting' = 'true' AND restart_lsn IS NOT NULL THEN 'conflict' END)";
+/// Selects a slot's row by the name `$1`, with the columns that `of_row` reads and then `more`.
+pub(super) fn select(more: &str) -> String {
+    // Version 16 says only whether a slot was invalidated by a conflict.
+    format!(
+        "SELECT (coalesce(confirmed_flush_lsn, '0/0') - '0/0')::int8,
+                (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                      ELSE pg_current_wal_insert_lsn() END - '0/0')::int8,
+                (CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END - '0/0')::int8,
+                ({WAL_END} - restart_lsn)::int8, safe_wal_size, wal_status IS NOT DISTINCT FROM 'lost',
+                coalesce(to_jsonb(slot) ->> 'invalidation_reason',
+                    CASE WHEN to_jsonb(slot) ->> 'conflicting' = 'true' AND restart_lsn IS NOT NULL THEN 'conflict' END),
+                active_pid, {more}
+         FROM pg_replication_slots slot WHERE slot_name = $1::text"
+    )
+}
+
+pub(super) async fn of_row(
+    primary: &Database,
+    is_on_replica: bool,
+    row: &Row,
+) -> Result<Slot, Fault> {
+    let lsn = |column| Lsn(row.get::<_, i64>(column).cast_unsigned());
+    let (wal_end, flushed) = match row.get::<_, Option<i64>>(2) {
+        Some(_) => (lsn(1), lsn(2)),
+        None => replica::primary_wal(primary).await?,
+    };
+    Ok(Slot {
+        confirmed: lsn(0),
+        wal_end,
+        flushed,
+        replayed: is_on_replica.then(|| lsn(1)),
+        retained_bytes: row.get::<_, Option<i64>>(3).map(|bytes| bytes.max(0).cast_unsigned()),
+        safe_bytes: row.get(4),
+        invalidated: Invalidation::of(row.get(5), row.get(6)),
+        holder: row.get(7),
+    })
+}
 
 /// Looks the slot up on the server that has it. So do the other functions here.
 pub async fn find(primary: &Database, name: &str) -> Result<Option<Slot>, Fault> {
     let standby = replica::with_slot(primary).await?;
-    let statement = format!(
-        "SELECT (coalesce(confirmed_flush_lsn, '0/0') - '0/0')::int8,
-                (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-                      ELSE pg_current_wal_insert_lsn() END - '0/0')::int8,
-                wal_status IS NOT DISTINCT FROM 'lost', active_pid,
-                coalesce(plugin::text, 'physical'), database::text,
-                database IS NOT DISTINCT FROM current_database(), two_phase, {INVALIDATION_REASON},
-                ({WAL_END} - restart_lsn)::int8, safe_wal_size,
-                (CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END - '0/0')::int8
-         FROM pg_replication_slots slot WHERE slot_name = $1::text"
+    let statement = select(
+        "coalesce(plugin::text, 'physical') AS plugin, database::text, two_phase,
+         database IS NOT DISTINCT FROM current_database() AS is_here",
     );
     let rows = standby.unwrap_or(primary).poll("look up the slot", &statement, &[&name]).await?;
     let Some(row) = rows.first() else { return Ok(None) };
-    let plugin: &str = row.get(4);
+    let plugin: &str = row.get("plugin");
     let problem = if plugin != "pgoutput" {
         Some(format!("is a {plugin} slot, not a pgoutput one"))
-    } else if !row.get::<_, bool>(6) {
-        Some(format!("belongs to database {}", row.get::<_, Option<&str>>(5).unwrap_or("?")))
+    } else if !row.get::<_, bool>("is_here") {
+        Some(format!(
+            "belongs to database {}",
+            row.get::<_, Option<&str>>("database").unwrap_or("?")
+        ))
     } else {
-        row.get::<_, bool>(7)
+        row.get::<_, bool>("two_phase")
             .then(|| "sends transactions before they commit (two_phase)".to_owned())
     };
     if let Some(problem) = problem {
         return Err(Fault::block(format!("replication slot {name} {problem}"))
             .fix("check the database in postgres.url, or set postgres.slot to another name"));
     }
-    let lsn = |column| Lsn(row.get::<_, i64>(column).cast_unsigned());
-    let (wal_end, flushed) = match row.get::<_, Option<i64>>(11) {
-        Some(_) => (lsn(1), lsn(11)),
-        None => replica::primary_wal(primary).await?,
-    };
-    Ok(Some(Slot {
-        confirmed: lsn(0),
-        wal_end,
-        flushed,
-        replayed: standby.map(|_| lsn(1)),
-        retained_bytes: row.get::<_, Option<i64>>(9).map(|bytes| bytes.max(0).cast_unsigned()),
-        safe_bytes: row.get(10),
-        invalidated: Invalidation::of(row.get(2), row.get(8)),
-        holder: row.get(3),
-    }))
+    of_row(primary, standby.is_some(), row).await.map(Some)
 }
 
 /// SQL for the key of the leader's advisory lock.

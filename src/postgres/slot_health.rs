@@ -1,9 +1,7 @@
 //! A slot's lag, its retained WAL, and the process that holds it.
 
-use super::Database;
-use super::replica::{self, WAL_END};
-use super::slot::INVALIDATION_REASON;
-use crate::model::{Fault, Invalidation, Lsn};
+use super::{Database, replica, slot};
+use crate::model::{Fault, Invalidation, Lsn, Slot};
 
 #[derive(Clone, Debug)]
 pub struct SlotHealth {
@@ -34,35 +32,29 @@ pub struct Holder {
 impl SlotHealth {
     pub async fn find(primary: &Database, name: &str) -> Result<Option<SlotHealth>, Fault> {
         let standby = replica::with_slot(primary).await?;
-        let statement = format!(
-            "SELECT (coalesce(confirmed_flush_lsn, '0/0') - '0/0')::int8,
-                    (CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_flush_lsn() END - '0/0')::int8,
-                    ({WAL_END} - restart_lsn)::int8, safe_wal_size,
-                    coalesce(wal_status, 'reserved'), catalog_xmin::text::int8,
-                    active_pid, coalesce(application_name, ''), host(client_addr), {INVALIDATION_REASON}
-             FROM pg_replication_slots slot LEFT JOIN pg_stat_activity ON pid = active_pid
-             WHERE slot_name = $1::text AND database = current_database()"
-        );
+        let statement = slot::select(
+            "coalesce(wal_status, 'reserved') AS wal_status, catalog_xmin::text::int8 AS oldest_xid,
+             (SELECT application_name FROM pg_stat_activity WHERE pid = active_pid) AS application,
+             (SELECT host(client_addr) FROM pg_stat_activity WHERE pid = active_pid) AS address",
+        ) + " AND database = current_database()";
         let rows =
             standby.unwrap_or(primary).query("look up the slot", &statement, &[&name]).await?;
-        let flushed = match rows.first().and_then(|row| row.get::<_, Option<i64>>(1)) {
-            Some(flushed) => Lsn(flushed.cast_unsigned()),
-            None if rows.is_empty() => return Ok(None),
-            None => replica::primary_wal(primary).await?.1,
-        };
-        Ok(rows.first().map(|row| SlotHealth {
-            confirmed: Lsn(row.get::<_, i64>(0).cast_unsigned()),
+        let Some(row) = rows.first() else { return Ok(None) };
+        let Slot { confirmed, flushed, invalidated, retained_bytes, safe_bytes, holder, .. } =
+            slot::of_row(primary, standby.is_some(), row).await?;
+        Ok(Some(SlotHealth {
+            confirmed,
             flushed,
             is_on_replica: standby.is_some(),
-            invalidated: Invalidation::of(row.get::<_, &str>(4) == "lost", row.get(9)),
-            retained_bytes: row.get::<_, Option<i64>>(2).map(|bytes| bytes.max(0).cast_unsigned()),
-            safe_bytes: row.get(3),
-            wal_status: row.get(4),
-            oldest_needed_xid: row.get::<_, Option<i64>>(5).map(|xid| xid as u32),
-            holder: row.get::<_, Option<i32>>(6).map(|process_id| Holder {
+            invalidated,
+            retained_bytes,
+            safe_bytes,
+            wal_status: row.get("wal_status"),
+            oldest_needed_xid: row.get::<_, Option<i64>>("oldest_xid").map(|xid| xid as u32),
+            holder: holder.map(|process_id| Holder {
                 process_id,
-                application_name: row.get(7),
-                address: row.get(8),
+                application_name: row.get::<_, Option<String>>("application").unwrap_or_default(),
+                address: row.get("address"),
             }),
         }))
     }

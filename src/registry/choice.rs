@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::client::{Registry, Submission};
+use super::client::Registry;
+use super::compatibility;
 use super::http::RegistryError;
 use super::lookup::{self, Names};
 use super::subject;
+use super::submission::Submission;
 use crate::codec::generated::{Candidates, compile};
 use crate::codec::schema::Schema;
 use crate::model::{Fault, printable};
@@ -101,7 +103,7 @@ async fn find_or_register(
             return refused("registry.register is false");
         }
         (None, Access::Register) => Some(registry.register(subject, submission).await?),
-        (None, Access::DryRun) if registry.would_register(subject, submission).await? => None,
+        (None, Access::DryRun) if would_register(registry, subject, submission).await? => None,
         (None, Access::DryRun) => return refused("it is not compatible"),
     };
     Ok(Choice { schema, id, optional_fields: Vec::new(), warning })
@@ -111,4 +113,22 @@ fn has_optional_columns(subject: &str, names: &[&str]) -> Fault {
         "subject {subject} does not take the exact schema, so these columns are optional in it: {}",
         names.join(", ")
     )))
+}
+
+/// Whether the registry finds `schema` compatible with each version that the mode covers.
+async fn would_register(
+    registry: &Registry,
+    subject: &str,
+    schema: Submission<'_>,
+) -> Result<bool, RegistryError> {
+    let mut versions = registry.versions(subject).await?;
+    if versions.len() > 1 && !compatibility::mode(&registry.http, subject).await?.is_transitive() {
+        versions.truncate(1);
+    }
+    for version in versions {
+        if !compatibility::accepts(&registry.http, subject, version, schema).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

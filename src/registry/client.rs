@@ -8,21 +8,20 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use reqwest::Method;
 use schema_registry_converter::schema_registry_common::RawRegisteredSchema;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::compatibility;
 use super::context::Context;
 use super::http::{Http, RegistryError, segment};
-use super::mode::Mode;
 use super::rules::Rules;
-use crate::codec::schema::{Document, Language, MAX_REFERENCES, Source};
-use crate::codec::{self, RuleCheck, no_registry};
+use super::submission::{DEFAULT_TYPE, Submission};
+use crate::codec::schema::{Language, MAX_REFERENCES, Source};
+use crate::codec::{self, no_registry};
 use crate::config::{self, Config};
 use crate::model::{Fault, lock, printable};
 
-/// The type that a registry assumes for a schema that names none.
-const DEFAULT_TYPE: &str = "AVRO";
 const MAX_LISTED: usize = 1_000_000;
 const MAX_CACHED_VERSIONS: NonZeroUsize = NonZeroUsize::new(1_000).unwrap();
 /// How long a version is cached. It changes only if it is hard-deleted and its number is reused.
@@ -42,82 +41,19 @@ pub struct Sources {
     pub texts: Vec<Source>,
 }
 
-/// A document, with the versions that the registry has of its imports.
-#[derive(Clone, Copy)]
-pub struct Submission<'a> {
-    pub document: &'a Document,
-    pub references: &'a [Reference],
-}
-
-#[derive(Clone, PartialEq, Eq, Serialize)]
-pub struct Reference {
-    pub name: String,
-    pub subject: String,
-    pub version: u32,
-}
-
-impl<'a> Submission<'a> {
-    /// For a document that imports nothing.
-    pub fn of(document: &'a Document) -> Submission<'a> {
-        Submission { document, references: &[] }
-    }
-
-    fn body(self) -> Option<Value> {
-        let mut body = json!({ "schema": self.document.text });
-        let schema_type = self.document.language.registry_type();
-        if schema_type != DEFAULT_TYPE {
-            body["schemaType"] = schema_type.into();
-        }
-        if !self.references.is_empty() {
-            body["references"] = json!(self.references);
-        }
-        // Apicurio tells schemas apart by their text alone, and would give the id of one that
-        // refers to older versions. Only Protobuf has imports, and this is a comment in it.
-        if self.references.iter().any(|it| it.version > 1) {
-            let versions = Vec::from_iter(self.references.iter().map(|it| it.version.to_string()));
-            body["schema"] = format!(
-                "{}\n// Versions of the imports: {}\n",
-                self.document.text,
-                versions.join(", ")
-            )
-            .into();
-        }
-        Some(body)
-    }
-}
-
 /// One schema, as the registry describes it.
 #[derive(Deserialize)]
 pub(super) struct SchemaResponse {
     #[serde(flatten)]
     pub raw: RawRegisteredSchema,
     #[serde(default, rename = "ruleSet")]
-    rules: Rules,
+    pub rules: Rules,
 }
 
 #[derive(Clone, Copy)]
 pub struct Found {
     pub id: u32,
     pub version: u32,
-}
-
-/// The rules that the registry adds to each newly registered schema.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Configured {
-    default_rule_set: Rules,
-    override_rule_set: Rules,
-}
-
-#[derive(Deserialize)]
-struct Level {
-    #[serde(rename = "compatibilityLevel", alias = "compatibility")]
-    name: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct CompatibilityResponse {
-    is_compatible: bool,
 }
 
 type VersionCache = LruCache<String, (Instant, Arc<SchemaResponse>)>;
@@ -237,16 +173,13 @@ impl Registry {
         let Ok(Some(latest)) = self.version(subject, None).await else { return Ok(()) };
         let held = language_of(&latest.raw)?;
         match held.registry_type() == language.registry_type()
-            || !self.mode(subject).await.is_ok_and(|it| !it.directions.is_empty())
+            || !compatibility::mode(&self.http, subject)
+                .await
+                .is_ok_and(|it| !it.directions.is_empty())
         {
             true => Ok(()),
             false => Err(RegistryError::Refused(other_language(held, language))),
         }
-    }
-
-    /// The fault for a version that the registry lists but does not return.
-    pub fn missing_version(&self, subject: &str, version: u32) -> Fault {
-        self.http.incomplete(&format!("version {version} of subject {subject}"))
     }
 
     pub(super) async fn look_up(
@@ -256,105 +189,6 @@ impl Registry {
     ) -> Result<Option<SchemaResponse>, RegistryError> {
         let path = format!("/subjects/{}", segment(subject));
         self.http.call(Method::POST, &path, schema.body()).await
-    }
-
-    /// The subject's own mode, or else the registry's.
-    pub async fn mode(&self, subject: &str) -> Result<Mode, RegistryError> {
-        for path in config_paths(subject) {
-            if let Some(Level { name: Some(name) }) = self.http.get(&path).await? {
-                return Ok(name
-                    .parse()
-                    .map_err(|_| self.http.unexpected_response("with an unknown mode"))?);
-            }
-        }
-        Err(self.http.unexpected_response("with no compatibility mode").into())
-    }
-
-    pub async fn set_mode(&self, subject: &str, mode: Mode) -> Result<(), RegistryError> {
-        // Some registries treat NONE as deleting the rule, and fail if there is none to delete.
-        if mode.directions.is_empty() && self.mode(subject).await? == mode {
-            return Ok(());
-        }
-        let path = format!("/config/{}", segment(subject));
-        let body = Some(json!({ "compatibility": mode }));
-        let response: Option<Value> = self.http.call(Method::PUT, &path, body).await?;
-        response.map(drop).ok_or_else(|| RegistryError::Refused("the subject is gone".into()))
-    }
-
-    /// Asks the registry whether `schema` is compatible with a version that it has listed.
-    pub async fn accepts(
-        &self,
-        subject: &str,
-        version: u32,
-        schema: Submission<'_>,
-    ) -> Result<bool, RegistryError> {
-        let path = format!("/compatibility/subjects/{}/versions/{version}", segment(subject));
-        let response: Option<CompatibilityResponse> =
-            self.http.call(Method::POST, &path, schema.body()).await?;
-        Ok(response.ok_or_else(|| self.missing_version(subject, version))?.is_compatible)
-    }
-
-    /// Whether the registry finds `schema` compatible with each version that the mode covers.
-    pub async fn would_register(
-        &self,
-        subject: &str,
-        schema: Submission<'_>,
-    ) -> Result<bool, RegistryError> {
-        let mut versions = self.versions(subject).await?;
-        if versions.len() > 1 && !self.mode(subject).await?.is_transitive() {
-            versions.truncate(1);
-        }
-        for version in versions {
-            if !self.accepts(subject, version, schema).await? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    pub fn evaluate_rules(&self, subject: &str, rules: &Rules) -> RuleCheck {
-        rules.evaluate(subject, &self.settings.ignore_rules)
-    }
-
-    /// The id and the rules of the subject's latest version, if it has one.
-    pub async fn latest_rules(&self, subject: &str) -> Result<(Option<u32>, Rules), RegistryError> {
-        let latest = self.version(subject, None).await?;
-        Ok(latest.map(|latest| (latest.raw.id, latest.rules.clone())).unwrap_or_default())
-    }
-
-    pub async fn rules_of(&self, subject: &str, id: u32) -> Result<Rules, RegistryError> {
-        let path = format!("/schemas/ids/{id}?subject={}", segment(subject));
-        let response =
-            self.http.get::<SchemaResponse>(&path).await?.filter(|it| it.raw.schema.is_some());
-        let unknown = || self.http.incomplete(&format!("schema {id} of subject {subject}"));
-        Ok(response.ok_or_else(unknown)?.rules)
-    }
-
-    /// Checks the rules of the latest version and of schema `id` or, without an id, those that a
-    /// new version would get. Returns the warning, if any. A blocking rule is returned as the
-    /// error.
-    pub async fn review_rules(
-        &self,
-        subject: &str,
-        id: Option<u32>,
-    ) -> Result<Option<Fault>, RegistryError> {
-        let (latest_id, latest) = self.latest_rules(subject).await?;
-        let warning = self.evaluate_rules(subject, &latest)?;
-        let more = match id {
-            Some(_) if id == latest_id => Rules::default(),
-            Some(id) => self.rules_of(subject, id).await?,
-            None => self.configured_rules(subject).await?,
-        };
-        Ok(warning.or(self.evaluate_rules(subject, &more)?))
-    }
-
-    async fn configured_rules(&self, subject: &str) -> Result<Rules, RegistryError> {
-        for path in config_paths(subject) {
-            if let Some(found) = self.http.get::<Configured>(&path).await? {
-                return Ok(found.default_rule_set.and(found.override_rule_set));
-            }
-        }
-        Err(self.http.unexpected_response("with no configuration").into())
     }
 
     /// Fetches one version, or the latest. `None` if it is missing or comes from another context.
@@ -455,11 +289,6 @@ fn language_of(raw: &RawRegisteredSchema) -> Result<&'static dyn Language, Regis
 
 pub fn other_language(held: &dyn Language, wanted: &dyn Language) -> String {
     format!("it is {} and not {}", held.title(), wanted.title())
-}
-
-/// The paths of the subject's configuration and of the registry's global one, in lookup order.
-fn config_paths(subject: &str) -> [String; 2] {
-    [format!("/config/{}?defaultToGlobal=true", segment(subject)), "/config".into()]
 }
 
 pub fn unusable(reason: &str) -> RegistryError {

@@ -214,6 +214,11 @@ impl Http {
         .fix("check that the login may read the subject, and that the registry's nodes are in sync")
     }
 
+    /// The fault for a version that the registry lists but does not return.
+    pub fn missing_version(&self, subject: &str, version: u32) -> Fault {
+        self.incomplete(&format!("version {version} of subject {subject}"))
+    }
+
     fn unreachable(&self, error: TransportError) -> Fault {
         let (cause, fix) = match error {
             TransportError::Unreachable(cause) => (cause, "start it, or correct registry.url"),

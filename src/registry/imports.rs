@@ -1,9 +1,10 @@
 //! Finds and registers a document together with its imports. Each import's subject is its path, as
 //! with Confluent's serializers.
 
-use super::client::{Found, Reference, Registry, Submission};
+use super::client::{Found, Registry};
 use super::http::RegistryError;
 use super::lookup::{self, Names};
+use super::submission::{Reference, Submission};
 use crate::codec::schema::Document;
 
 /// Finds the document in the subject, with imports that are equal to its own.

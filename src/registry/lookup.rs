@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::client::{Found, Registry, SchemaResponse, Sources, Submission};
+use super::client::{Found, Registry, SchemaResponse, Sources};
 use super::http::RegistryError;
 use super::key_layout::key_layout;
+use super::submission::Submission;
 use crate::codec::schema::{Document, Language};
 use crate::model::{Fault, printable};
 
@@ -131,7 +132,7 @@ pub async fn history(
     let mut history = History::default();
     for &version in versions {
         let Some(response) = registry.version(subject, Some(version)).await? else {
-            history.missing = Some(registry.missing_version(subject, version));
+            history.missing = Some(registry.http.missing_version(subject, version));
             continue;
         };
         let found = registry.found(&response)?;

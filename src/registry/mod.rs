@@ -4,6 +4,7 @@ mod cache;
 mod catalog;
 mod choice;
 mod client;
+mod compatibility;
 mod context;
 pub mod contracts;
 mod decoder;
@@ -21,6 +22,8 @@ mod resolver;
 mod rule_guards;
 mod rules;
 mod subject;
+mod subject_rules;
+mod submission;
 mod table_review;
 mod writers;
 

@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::client::Registry;
 use super::due::{Due, STALE_AFTER};
+use super::subject_rules;
 use crate::codec::{RuleCheck, RuleGuard};
 use crate::model::lock;
 
@@ -55,8 +56,8 @@ impl RuleGuards {
 
     /// Checks a subject's rules. If the registry fails, the last result stays.
     pub async fn poll(&self, registry: &Registry, subject: &str) {
-        if let Ok((_, rules)) = registry.latest_rules(subject).await {
-            self.update_or_create(subject, registry.evaluate_rules(subject, &rules));
+        if let Ok((_, rules)) = subject_rules::latest(registry, subject).await {
+            self.update_or_create(subject, subject_rules::evaluate(registry, subject, &rules));
         } else if let Some(polled) = lock(&self.0).get_mut(subject)
             && let Some(rule_guard) = polled.rule_guard.upgrade()
         {

@@ -3,6 +3,7 @@
 use super::choice::{Access, choose, choose_subject};
 use super::client::Registry;
 use super::http::RegistryError;
+use super::subject_rules;
 use crate::codec::generated::Candidates;
 use crate::codec::{Part, WriterSpec};
 use crate::model::{Fault, FaultKind};
@@ -78,7 +79,7 @@ async fn review_schema(
         let choice = choose(candidates, registry, &subject, Access::DryRun).await?;
         // Optional columns are worth a line in the log, but there is nothing to fix.
         let of_key = choice.warning.filter(|_| candidates.is_key);
-        Ok([of_key, registry.review_rules(&subject, choice.id).await?])
+        Ok([of_key, subject_rules::review(registry, &subject, choice.id).await?])
     };
     match warnings.await {
         Ok(warnings) => review.warnings.extend(warnings.into_iter().flatten()),

@@ -11,6 +11,7 @@ use super::http::RegistryError;
 use super::rule_guards::RuleGuards;
 use super::rules::Rules;
 use super::subject;
+use super::subject_rules;
 use super::{imports, lookup};
 use crate::codec::generated::Candidates;
 use crate::codec::schema::{
@@ -140,7 +141,8 @@ impl Writers {
     /// Checks the rules of the subject's latest version. Call it before registering, so that a
     /// blocked relay adds no version to the subject.
     async fn check_subject<'a>(&self, subject: &'a str) -> Result<CheckedSubject<'a>, Failure> {
-        let (id, rules) = self.registry.latest_rules(subject).await.map_err(failure(subject))?;
+        let (id, rules) =
+            subject_rules::latest(&self.registry, subject).await.map_err(failure(subject))?;
         Ok(self.check_subject_with(subject, id, &rules)?)
     }
 
@@ -150,7 +152,7 @@ impl Writers {
         latest_id: Option<u32>,
         rules: &Rules,
     ) -> Result<CheckedSubject<'a>, Fault> {
-        let rule_check = self.registry.evaluate_rules(subject, rules);
+        let rule_check = subject_rules::evaluate(&self.registry, subject, rules);
         let rule_guard = self.rule_guards.update_or_create(subject, rule_check.clone());
         Ok(CheckedSubject { subject, latest_id, rule_guard, warning: rule_check? })
     }
@@ -166,7 +168,9 @@ impl Writers {
         let subject = checked.subject;
         let rules = match checked.latest_id == Some(id) {
             true => Rules::default(),
-            false => self.registry.rules_of(subject, id).await.map_err(failure(subject))?,
+            false => {
+                subject_rules::of_id(&self.registry, subject, id).await.map_err(failure(subject))?
+            }
         };
         Ok(self.writer_with_rules(checked, id, &rules, schema.plan.clone())?)
     }
@@ -179,7 +183,11 @@ impl Writers {
         plan: Arc<dyn CompiledSchema>,
     ) -> Result<Writer, Fault> {
         Ok(Writer {
-            warnings: Vec::from_iter(warning.or(self.registry.evaluate_rules(subject, rules)?)),
+            warnings: Vec::from_iter(warning.or(subject_rules::evaluate(
+                &self.registry,
+                subject,
+                rules,
+            )?)),
             rule_guard,
             ..Writer::new(subject, id, plan)
         })

@@ -1,4 +1,7 @@
 //! Reads a table beside the stream, each chunk in a transaction of its own.
+//!
+//! A standby's snapshot does not list open transactions. So there a chunk is placed by the replay
+//! positions before and after it, and read again if a commit between them changes one of its rows.
 
 use std::rc::Rc;
 

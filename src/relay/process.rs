@@ -144,6 +144,10 @@ impl<'a, E: Env> Relay<'a, E> {
                     described_at = None;
                     PAUSE_POLL
                 } else {
+                    // Or a new `pause` would take this process to be still stopped.
+                    if status.state().0 == State::Paused {
+                        status.enter(State::Starting, None);
+                    }
                     is_free = true;
                     break;
                 };

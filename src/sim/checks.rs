@@ -22,6 +22,7 @@ pub enum Violation {
     RowDiffers(u32),
     LogRowMissing(u32),
     SentWithoutLease,
+    SentInPause,
     BlockedWithoutCause(String),
     /// The relays did not catch up once the faults had ended. Each one's state follows.
     Stuck(String),

@@ -21,7 +21,7 @@ use super::scenario::{
     CHECKPOINT_TOPIC, EVENT_TOPICS, ITEMS_TOPIC, LOG_TOPIC, Modes, NOTICE_TOPIC, POSTGRES_TIMEOUT,
     Scenario,
 };
-use super::world::{HardCase, ProcessState, Step, World};
+use super::world::{HardCase, PauseState, ProcessState, Step, World};
 use crate::model::{Fault, InjectedBug, NewLetter};
 use crate::relay::Relay;
 use crate::telemetry::{State, Status};
@@ -79,6 +79,8 @@ impl Simulation {
             hard_cases: BTreeSet::new(),
             reread_events: BTreeSet::new(),
             has_sent_without_lease: false,
+            pause: PauseState::None,
+            has_sent_in_pause: false,
         };
         application::write_existing_rows(&mut world);
         (0..PROCESSES).for_each(|_| world.schedule_soon(Step::StartProcess));
@@ -99,6 +101,16 @@ impl Simulation {
             .filter(|since| !since.is_zero())
             .inspect(|since| world.schedule(*since, Step::AddTables));
         Simulation { world: Rc::new(RefCell::new(world)), processes: Vec::new(), is_verbose: false }
+    }
+
+    /// Adds an operator who pauses and resumes the relay for as long as there are faults.
+    pub fn with_pauses(self) -> Self {
+        let mut world = self.world.borrow_mut();
+        world.scenario.fault_time *= 2;
+        let delay = world.up_to_ms(2000);
+        world.schedule(delay, Step::Pause);
+        drop(world);
+        self
     }
 
     /// Runs until the relays have caught up after the last fault, and returns the hard cases met.
@@ -122,6 +134,9 @@ impl Simulation {
         if world.has_sent_without_lease {
             return Err(Violation::SentWithoutLease);
         }
+        if world.has_sent_in_pause {
+            return Err(Violation::SentInPause);
+        }
         Ok(world.hard_cases.iter().copied().chain(checks::hard_cases(&world)).collect())
     }
 
@@ -138,6 +153,13 @@ impl Simulation {
     /// returns whether the relays have published everything.
     fn take_next(&mut self) -> Result<Option<bool>, Violation> {
         let mut world = self.world.borrow_mut();
+        if world.pause == PauseState::Stored
+            && world.postgres.walsender.is_none()
+            && self.processes.iter().all(|it| it.status.facts().pause.is_some())
+        {
+            world.pause = PauseState::Complete;
+            world.hard_cases.insert(HardCase::PauseCompleted);
+        }
         let wake_at = |(index, process): (usize, &Process)| {
             let ProcessState { wake_at, is_frozen, .. } = world.processes[process.number];
             Some((wake_at.filter(|_| !is_frozen)?, index))
@@ -239,6 +261,17 @@ impl Simulation {
                 world.wake(number, world.now);
                 (0..world.kafka.producers.len()).for_each(|id| world.schedule_producer(id));
             }
+            Step::Pause if world.pause != PauseState::None => {
+                world.pause = PauseState::None;
+                let delay = world.up_to_ms(1000);
+                world.schedule(delay, Step::Pause);
+            }
+            Step::Pause if world.has_faults() => {
+                world.pause = PauseState::Stored;
+                let delay = world.up_to_ms(5000);
+                world.schedule(delay, Step::Pause);
+            }
+            Step::Pause => {}
             Step::ElectLeaders => {
                 world.kafka.offline_topic = None;
                 (0..world.kafka.producers.len()).for_each(|id| world.schedule_producer(id));
@@ -378,6 +411,7 @@ impl Simulation {
         }
         // A leader that has just found a commit without its marker has yet to restore the records.
         let has_caught_up = !world.has_faults()
+            && world.pause == PauseState::None
             && states.iter().any(|(state, _)| *state == State::Streaming)
             && world.postgres.confirmed == Some(world.postgres.wal_end)
             && world.letters.open().next().is_none()

@@ -96,6 +96,18 @@ fn no_schedule_loses_or_reorders_an_event_when_leaders_differ_in_mode() {
     every_schedule_passes(Modes::Either, &[RestoredAfterLostMarker]);
 }
 
+#[test]
+fn a_pause_loses_nothing_and_nothing_is_sent_once_it_is_complete() {
+    let mut completed = 0;
+    for seed in 0..100 {
+        let modes = [Modes::AtLeastOnce, Modes::ExactlyOnce][seed as usize % 2];
+        let outcome = Simulation::new(seed, modes, None).with_pauses().run();
+        let hard_cases = outcome.unwrap_or_else(|it| panic!("seed {seed} gives {it:?}"));
+        completed += u32::from(hard_cases.contains(&PauseCompleted));
+    }
+    assert!(completed >= 20, "only {completed} schedules completed a pause");
+}
+
 /// Orderings that come up once in tens of thousands of schedules. A change in the number of random
 /// draws gives these seeds other schedules, and then only a long run finds them again.
 #[test]

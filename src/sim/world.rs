@@ -31,6 +31,8 @@ pub enum Step {
     Fault(usize),
     StartProcess,
     Thaw(usize),
+    /// An operator pauses the relay, or resumes it.
+    Pause,
     /// The offline topic has a leader again.
     ElectLeaders,
     /// Timeouts are checked, twice a second.
@@ -53,6 +55,15 @@ pub enum HardCase {
     RowOvertaken,
     ReadInParallel,
     OptionsSwitched,
+    PauseCompleted,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PauseState {
+    None,
+    Stored,
+    /// `postrider pause` has returned, since every process reports the pause.
+    Complete,
 }
 
 /// The state of one run of a relay process.
@@ -84,6 +95,8 @@ pub struct World {
     pub reread_events: BTreeSet<usize>,
     /// Whether a process has queued an event long after it lost the leader's lock.
     pub has_sent_without_lease: bool,
+    pub pause: PauseState,
+    pub has_sent_in_pause: bool,
 }
 
 impl World {

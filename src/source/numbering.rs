@@ -1,4 +1,7 @@
 //! Gives each change in the stream its position.
+//!
+//! A table's change takes a number for each record that it could give: two for a delete, and three
+//! for an update that has its old row. So each record can be a dead letter of its own.
 
 use crate::model::{Lsn, Position};
 

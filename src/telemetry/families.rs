@@ -12,8 +12,6 @@ use prometheus_client::registry::Registry;
 
 use super::counters::Latencies;
 
-type Labels<'a, const N: usize> = [(&'static str, &'a str); N];
-
 #[derive(Debug, Default)]
 pub struct Families(IndexMap<&'static str, Family>);
 
@@ -21,6 +19,8 @@ pub struct Families(IndexMap<&'static str, Family>);
 struct Family {
     help: &'static str,
     kind: MetricType,
+    #[cfg(test)]
+    labels: Vec<&'static str>,
     samples: Vec<(Vec<(&'static str, String)>, Value)>,
 }
 
@@ -37,6 +37,18 @@ impl Families {
         MetricWriter { families: self, relay }
     }
 
+    /// A line of Markdown for each metric.
+    #[cfg(test)]
+    pub fn reference(&self) -> String {
+        let line = |(name, Family { help, kind, labels, .. }): (&&str, &Family)| {
+            let suffix = if kind.as_str() == "counter" { "_total" } else { "" };
+            let labels =
+                if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            format!("- `postrider_{name}{suffix}{labels}` ({}): {help}.\n", kind.as_str())
+        };
+        self.0.iter().map(line).collect()
+    }
+
     pub fn into_text(self) -> String {
         let (mut registry, mut text) = (Registry::with_prefix("postrider"), String::new());
         registry.register_collector(Box::new(self));
@@ -47,7 +59,7 @@ impl Families {
 
 impl Collector for Families {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        for (name, Family { help, kind, samples }) in &self.0 {
+        for (name, Family { help, kind, samples, .. }) in &self.0 {
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for (labels, value) in samples {
                 let mut sample = family.encode_family(labels)?;
@@ -71,31 +83,33 @@ pub struct MetricWriter<'a> {
 
 impl MetricWriter<'_> {
     pub fn gauge(&mut self, name: &'static str, help: &'static str, value: f64) {
-        self.gauges(name, help, [([], value)])
+        self.gauges(name, help, [], [([], value)])
     }
 
     pub fn counter(&mut self, name: &'static str, help: &'static str, value: u64) {
-        self.counters(name, help, [([], value)])
+        self.counters(name, help, [], [([], value)])
     }
 
     pub fn gauges<'a, const N: usize>(
         &mut self,
         name: &'static str,
         help: &'static str,
-        samples: impl IntoIterator<Item = (Labels<'a, N>, f64)>,
+        labels: [&'static str; N],
+        samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
     ) {
-        let samples = samples.into_iter().map(|(labels, value)| (labels, Value::Gauge(value)));
-        self.add(name, help, MetricType::Gauge, samples);
+        let samples = samples.into_iter().map(|(texts, value)| (texts, Value::Gauge(value)));
+        self.add(name, help, MetricType::Gauge, labels, samples);
     }
 
     pub fn counters<'a, const N: usize>(
         &mut self,
         name: &'static str,
         help: &'static str,
-        samples: impl IntoIterator<Item = (Labels<'a, N>, u64)>,
+        labels: [&'static str; N],
+        samples: impl IntoIterator<Item = ([&'a str; N], u64)>,
     ) {
-        let samples = samples.into_iter().map(|(labels, value)| (labels, Value::Counter(value)));
-        self.add(name, help, MetricType::Counter, samples);
+        let samples = samples.into_iter().map(|(texts, value)| (texts, Value::Counter(value)));
+        self.add(name, help, MetricType::Counter, labels, samples);
     }
 
     pub fn histogram(&mut self, name: &'static str, help: &'static str, of: &Latencies) {
@@ -104,7 +118,7 @@ impl MetricWriter<'_> {
             count: of.count(),
             buckets: of.buckets().collect(),
         };
-        self.add(name, help, MetricType::Histogram, [([], value)]);
+        self.add(name, help, MetricType::Histogram, [], [([], value)]);
     }
 
     fn add<'a, const N: usize>(
@@ -112,16 +126,22 @@ impl MetricWriter<'_> {
         name: &'static str,
         help: &'static str,
         kind: MetricType,
-        samples: impl IntoIterator<Item = (Labels<'a, N>, Value)>,
+        labels: [&'static str; N],
+        samples: impl IntoIterator<Item = ([&'a str; N], Value)>,
     ) {
-        let family =
-            self.families.0.entry(name).or_insert(Family { help, kind, samples: Vec::new() });
-        for (labels, value) in samples {
-            let relay = self.relay.filter(|_| labels.iter().all(|(name, _)| *name != "relay"));
-            let labels = relay.map(|name| ("relay", name)).into_iter().chain(labels);
+        let family = self.families.0.entry(name).or_insert_with(|| Family {
+            help,
+            kind,
+            #[cfg(test)]
+            labels: labels.into(),
+            samples: Vec::new(),
+        });
+        let relay = self.relay.filter(|_| !labels.contains(&"relay")).map(|name| ("relay", name));
+        for (texts, value) in samples {
+            let pairs = relay.into_iter().chain(labels.into_iter().zip(texts));
             family
                 .samples
-                .push((labels.map(|(name, text)| (name, text.to_owned())).collect(), value));
+                .push((pairs.map(|(name, text)| (name, text.to_owned())).collect(), value));
         }
     }
 }

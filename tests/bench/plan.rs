@@ -13,13 +13,17 @@ use crate::orders::ITEMS_IN_10_KB;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Contender {
+    /// Reads the slot and discards everything, which is the ceiling for any relay
     Reader,
     ExactlyOnce,
     AtLeastOnce,
     /// Exactly-once, while its metrics are scraped and its page is open.
     Watched,
+    /// Debezium's outbox router with its defaults, and lz4
     DebeziumDefault,
+    /// With large batches and a heap of 1 to 2 GB
     DebeziumThroughput,
+    /// With no linger and a 1 ms poll
     DebeziumLatency,
 }
 
@@ -59,16 +63,25 @@ impl Contender {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
+    /// A backlog of --events one-row transactions, in a jsonb column
     Jsonb,
+    /// The same in a json column, as are the others
     Json,
+    /// Latency at this many events a second, after a lead-in of 2 s
     #[value(name = "steady-500")]
     #[serde(rename = "steady-500")]
     Steady500,
+    /// From the launch to one event that waits in the slot
     Start,
+    /// The json backlog, written as Protobuf
     Protobuf,
+    /// The json backlog, checked against a JSON Schema
     JsonSchema,
+    /// A table of ten columns: 60% inserts, 30% updates, 10% deletes
     Changes,
+    /// The same with a hashed column, another topic and flat records
     Shaped,
+    /// That table's first snapshot
     Snapshot,
     #[value(name = "steady-10")]
     #[serde(rename = "steady-10")]
@@ -83,10 +96,15 @@ pub enum Workload {
     #[serde(rename = "steady-10000")]
     Steady10000,
     Idle,
+    /// 30 relays in one process, each with a database, idle for 30 s
     ManyRelays,
+    /// Transactions of 1,000 rows
     Batches,
+    /// 50 types, for 200 topics of three partitions
     ManyTopics,
+    /// Payloads of 10 kB
     Large,
+    /// The broker is this many milliseconds away
     #[value(name = "far-20")]
     #[serde(rename = "far-20")]
     Far20,
@@ -105,20 +123,32 @@ pub enum Workload {
     #[value(name = "far-100-hot-key")]
     #[serde(rename = "far-100-hot-key")]
     Far100HotKey,
+    /// The first snapshot of 50 tables of ten rows, 20 ms away
     FarTables,
+    /// A snapshot beside the stream
     Backfill,
+    /// The same, 20 ms away
     FarBackfill,
+    /// Another table's latency during that snapshot and after it
     BesideSnapshot,
+    /// A first snapshot 20 ms away, with a TCP window of 256 KiB for each connection
     OneReader,
     FourReaders,
+    /// One row of 300 MB, which becomes a dead letter
     HugeEvent,
     HugeText,
     HugeBytea,
+    /// 2,000 tables in Avro: their snapshot, changes, and a minute in which only others write
     ManyTables,
+    /// 1% of the events do not fit, each with a key of its own
     BadEvents,
+    /// One transaction of --events rows, with the broker stopped for 20 s
     FrozenBroker,
+    /// `audit`, where Kafka lacks 100 rows
     Audit,
+    /// The peak memory of four dlq commands on 99,999 dead letters
     Letters,
+    /// Ten times the json backlog. It needs about 12 GB in the temporary folder
     Tenfold,
     TenfoldSnapshot,
     TenfoldBackfill,

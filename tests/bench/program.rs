@@ -1,4 +1,4 @@
-//! `./dev bench`. docs/benchmark.md has the method.
+//! `./dev bench`. docs/reference/measurements.md has the method.
 
 mod arrival_check;
 mod audit;

@@ -66,3 +66,12 @@ fn the_main_path_works_on_postgresql_18_and_kafka_4() {
     let kafka = Kafka::builder().version(KafkaVersion::V4_4).start();
     assert_main_path(Version::V18, 18, kafka);
 }
+
+#[test]
+fn a_type_named_like_a_function_does_not_stop_a_connection_to_postgresql_18() {
+    let scenario = Scenario::on(Postgres::private_with(Version::V18, &[]), Kafka::shared());
+    scenario.db.execute("CREATE DOMAIN count AS int");
+    let _relay = scenario.start();
+    scenario.insert(order("key"));
+    scenario.wait_for_records(1);
+}

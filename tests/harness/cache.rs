@@ -43,6 +43,8 @@ pub fn java(heap_megabytes: u32) -> Command {
         "-XX:+UnlockDiagnosticVMOptions",
         "-XX:-BytecodeVerificationRemote",
         "-Djava.io.tmpdir=.",
+        // Java 17 would take it from the locale, which a fresh machine lacks.
+        "-Dfile.encoding=UTF-8",
         "-Djava.net.preferIPv4Stack=true",
     ]);
     java

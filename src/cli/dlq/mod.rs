@@ -45,8 +45,13 @@ enum Command {
     /// Show one dead letter, with its row
     Show(list::ShowArgs),
     /// Publish dead letters, each with the others of its key, in order
+    ///
+    /// It stops at a letter that fails again, and then exits with 1.
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
+    ///
+    /// This cannot be undone. --all and --key also choose held letters, whose events may be valid.
+    /// To have those published, discard only the letters ahead of them, by id or with --kind.
     Discard(request::DiscardArgs),
     /// Print open dead letters as JSON lines, to be corrected for `dlq import`
     Export(export::Args),

@@ -67,11 +67,11 @@ fn show(report: &Report) -> Result<(), Fault> {
     if *open == 0 {
         return say("No dead letters.");
     }
-    say(format!(
-        "{}, of which {held} are held, on {}.",
-        counted(*open, "open dead letter"),
-        counted(*held_keys, "key")
-    ))?;
+    let letters = counted(*open, "open dead letter");
+    say(match held {
+        0 => format!("{letters}."),
+        _ => format!("{letters}, with {held} held on {}.", counted(*held_keys, "key")),
+    })?;
     let width = open.to_string().len();
     for cause in causes.iter().take(MAX_CAUSES_SHOWN) {
         let CauseCount { kind, reason, topic, letters, held, first_id, .. } = cause;

@@ -10,7 +10,7 @@ use super::scalar;
 use super::wire::{Prefix, write_bytes, write_long};
 use crate::codec::payload::number::Fit;
 use crate::codec::payload::{
-    Kind, Options, Reader, SchemaMismatch, Scratch, Step, check_json, utf8_reader,
+    Kind, Options, Reader, SchemaMismatch, Scratch, Step, UNKNOWN_FIELD, check_json, utf8_reader,
 };
 
 /// Defaults and wide decimals let a datum outgrow its text. It may be this large, plus
@@ -228,7 +228,7 @@ impl Encoder<'_, '_> {
                 self.reader.skip()?;
                 self.fit = Fit::Lossy;
             } else {
-                let error = mismatch(id, "a member that is none of its fields");
+                let error = mismatch(id, UNKNOWN_FIELD);
                 return Err(self.at(Step::UnknownMember { name_offset }, error));
             }
             more = self.reader.advance(b'}')?;

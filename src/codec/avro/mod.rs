@@ -1,6 +1,6 @@
 //! Encodes JSON text as Avro, using a plan that is compiled once per schema.
 //!
-//! A value is encoded exactly as written, or refused. `docs/json-to-avro.md` has the rules and
+//! A value is encoded exactly as written, or refused. `docs/reference/json-to-avro.md` has the rules and
 //! limits.
 
 mod compile;

@@ -1,5 +1,5 @@
 //! Kafka Connect's data model as Debezium uses it: a column's schema, and its value as each of
-//! Connect's converters writes it. `docs/table-records.md` has the types.
+//! Connect's converters writes it. `docs/reference/table-records.md` has the types.
 //!
 //! A value is converted from PostgreSQL's text straight to bytes, with no intermediate tree.
 

@@ -1,5 +1,5 @@
 //! JSON Schema as a schema language. A payload that fits is sent as it is, and
-//! `docs/json-schema.md` has the rules and limits.
+//! `docs/reference/json-schema.md` has the rules and limits.
 
 mod bundle;
 mod draft;

@@ -2,6 +2,8 @@
 
 use super::reader::{JsonError, MAX_DEPTH, Reader};
 
+pub const UNKNOWN_FIELD: &str =
+    "an unknown field, which encoding.unknown_fields = \"ignore\" would drop";
 /// The most characters of a member's name that a path shows.
 const MAX_NAME_CHARS: usize = 64;
 

@@ -5,11 +5,13 @@ pub mod binary;
 mod mismatch;
 pub mod number;
 mod reader;
+mod scan;
 mod scratch;
 pub mod time;
 
-pub use mismatch::{SchemaMismatch, check_json, push_name, utf8_reader};
-pub use reader::{JsonError, Kind, MAX_DEPTH, MemberOpening, Reader};
+pub use mismatch::{SchemaMismatch, UNKNOWN_FIELD, check_json, push_name, utf8_reader};
+pub use reader::{JsonError, Kind, MAX_DEPTH, Reader};
+pub use scan::MemberOpening;
 pub use scratch::{Scratch, Step, Token};
 
 use jiff::tz::TimeZone;

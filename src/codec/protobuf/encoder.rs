@@ -11,7 +11,7 @@ use super::well_known::{
 use super::wire::{Length, WireType, write_delimited, write_tag, write_varint};
 use crate::codec::payload::number::{survives_as_double, whole};
 use crate::codec::payload::{
-    Kind, Options, Reader, SchemaMismatch, Scratch, check_json, utf8_reader,
+    Kind, Options, Reader, SchemaMismatch, Scratch, UNKNOWN_FIELD, check_json, utf8_reader,
 };
 
 /// Google's parsers refuse a message that nests deeper. A map's entry counts as a level.
@@ -100,9 +100,7 @@ impl<'json> Encoder<'_, 'json> {
                 _ if is_in_any && name == TYPE_MEMBER => Ok(self.reader.skip()?),
                 Some(&position) => self.member(message, position, base),
                 None if self.options.ignore_unknown_fields => Ok(self.reader.skip()?),
-                None => {
-                    Err(self.refuse(FieldType::Message(id), "a member that is none of its fields"))
-                }
+                None => Err(self.refuse(FieldType::Message(id), UNKNOWN_FIELD)),
             };
             outcome.map_err(|refusal| refusal.in_member(at_name))?;
             more = self.reader.advance(b'}')?;
@@ -326,7 +324,7 @@ impl<'json> Encoder<'_, 'json> {
                 name if name == TYPE_MEMBER || self.options.ignore_unknown_fields => {
                     Ok(self.reader.skip()?)
                 }
-                _ => Err(refuse(self, "a member that is none of its fields")),
+                _ => Err(refuse(self, UNKNOWN_FIELD)),
             };
             outcome.map_err(|refusal| refusal.in_member(at_name))?;
             more = self.reader.advance(b'}')?;

@@ -1,4 +1,4 @@
-//! Protobuf as a schema language. Payloads follow its JSON mapping, and `docs/protobuf.md` has the
+//! Protobuf as a schema language. Payloads follow its JSON mapping, and `docs/reference/protobuf.md` has the
 //! rules and limits.
 //!
 //! `protox` compiles the files and `prost-reflect` decodes. The encoder is the relay's own, since

@@ -89,7 +89,9 @@ function draw() {
     make(
       "p",
       "",
-      `${count(open)} open, of which ${count(held)} are held, on ${counted(keys, "key")}.`,
+      held > 0
+        ? `${count(open)} open, with ${count(held)} held on ${counted(keys, "key")}.`
+        : `${count(open)} open.`,
     ),
     note("`postrider dlq summary` also names the keys, and the faults of held letters."),
     ...causes.map((cause) => article(cause, size)),

@@ -36,10 +36,11 @@ const URL_KEY: &str = "postgres.url";
 
 /// Checks for a writable primary, and disables two timeouts. Some versions lack those, so they
 /// cannot be startup parameters. They are set only if the startup parameters reached the server,
-/// because a pooler's session is shared and must keep its settings.
+/// because a pooler's session is shared and must keep its settings. A bare `count(…)` would be a cast
+/// in a database that has a type of that name.
 const SESSION_SETUP: &str = "
     SELECT pg_is_in_recovery(), current_setting('transaction_read_only')::bool,
-           (SELECT count(set_config(name, '0', false)) FROM pg_settings
+           (SELECT pg_catalog.count(set_config(name, '0', false)) FROM pg_settings
             WHERE name IN ('idle_session_timeout', 'transaction_timeout') AND pinned.source = 'client')
     FROM pg_settings pinned WHERE name = 'bytea_output'";
 

@@ -6,9 +6,12 @@ use super::rules;
 use crate::codec::schema::{Document, Finding};
 use crate::config::Config;
 use crate::model::{Fault, FaultKind};
-use crate::registry::client::{Registry, Submission, other_language};
+use crate::registry::client::{Registry, other_language};
+use crate::registry::compatibility;
 use crate::registry::http::RegistryError;
 use crate::registry::mode::Mode;
+use crate::registry::subject_rules;
+use crate::registry::submission::Submission;
 use crate::registry::{imports, lookup};
 
 /// Checks local schemas against the registry, and changes nothing. A record without a subject
@@ -91,7 +94,7 @@ async fn apply(
     // since some registries keep no mode for a subject that does not exist.
     let is_first = entry.status == Status::New;
     if let Some(mode) = mode.filter(|_| !is_first) {
-        registry.set_mode(subject, mode).await?;
+        compatibility::set_mode(&registry.http, subject, mode).await?;
     }
     if entry.status != Status::Unchanged {
         entry.id = Some(imports::register(registry, subject, &local.document).await?);
@@ -100,7 +103,7 @@ async fn apply(
         entry.status = Status::Registered;
     }
     if let Some(mode) = mode.filter(|_| is_first) {
-        registry.set_mode(subject, mode).await?;
+        compatibility::set_mode(&registry.http, subject, mode).await?;
     }
     Ok(())
 }
@@ -115,7 +118,7 @@ async fn check_schema(
     let mut entry = Entry { subject: Some(subject.to_owned()), ..local.entry(Status::New) };
     let warning = async {
         check_compatibility(registry, subject, local, mode, &mut entry, report).await?;
-        registry.review_rules(subject, entry.id).await
+        subject_rules::review(registry, subject, entry.id).await
     };
     match warning.await {
         Ok(warning) => report.warn_of(warning),
@@ -151,7 +154,7 @@ async fn check_compatibility(
     if versions.is_empty() {
         return Ok(());
     }
-    let own_mode = registry.mode(subject).await?;
+    let own_mode = compatibility::mode(&registry.http, subject).await?;
     let mode = *entry.compatibility.get_or_insert(own_mode);
     if found.is_some() {
         return Ok(());
@@ -170,7 +173,7 @@ async fn check_compatibility(
     }
     for &version in if mode.is_transitive() { &versions } else { &versions[..1] } {
         let old = registry.fetch(subject, Some(version)).await?;
-        let old = old.ok_or_else(|| registry.missing_version(subject, version))?;
+        let old = old.ok_or_else(|| registry.http.missing_version(subject, version))?;
         if !document.is_in(old.language) {
             entry.status = Status::Incompatible;
             let problem = format!(
@@ -194,7 +197,13 @@ async fn check_compatibility(
     if entry.problems.is_empty()
         && mode == own_mode
         && let Some(references) = &imports::references(registry, document).await?
-        && !registry.accepts(subject, versions[0], Submission { document, references }).await?
+        && !compatibility::accepts(
+            &registry.http,
+            subject,
+            versions[0],
+            Submission { document, references },
+        )
+        .await?
     {
         let language = document.language.title();
         refuse(entry, format!("{language}'s rules allow this change, but the registry's do not"));

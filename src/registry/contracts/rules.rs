@@ -8,6 +8,7 @@ use crate::config::{Config, Outbox, SubjectStrategy, Tables};
 use crate::model::{Fault, TableName};
 use crate::plan::{routed_topics, table_in_topic, template};
 use crate::registry::client::Registry;
+use crate::registry::subject_rules;
 
 /// Checks only the write rules, for a configuration without local schemas.
 pub async fn check_rules(config: &Config) -> Result<Report, Fault> {
@@ -37,8 +38,8 @@ pub async fn check_remote_subjects(
         if !is_ours || report.schemas.iter().any(|entry| entry.subject.as_ref() == Some(&subject)) {
             continue;
         }
-        let (_, rules) = registry.latest_rules(&subject).await?;
-        match registry.evaluate_rules(&subject, &rules) {
+        let (_, rules) = subject_rules::latest(registry, &subject).await?;
+        match subject_rules::evaluate(registry, &subject, &rules) {
             Ok(warning) => report.warn_of(warning),
             Err(block) => {
                 let mut entry = Entry::new(Status::Blocked, None, None);

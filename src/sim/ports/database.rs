@@ -17,6 +17,7 @@ use crate::model::{
 use crate::plan::OutboxColumns;
 use crate::ports::{Catalog, Provisioned, Retention, RouteQuery, RowReader, RowStream, TableQuery};
 use crate::sim::frames::{Change, ITEMS, LOG, OUTBOX, relation};
+use crate::sim::world::PauseState;
 use crate::sim::world::{HardCase, Step, World};
 
 pub struct SimDatabase {
@@ -159,7 +160,8 @@ impl Catalog for SimDatabase {
     }
 
     async fn pause(&self) -> Result<Option<Pause>, Fault> {
-        Ok(None)
+        let pause = || Pause { since: Default::default(), by: "operator".into(), reason: None };
+        Ok((self.host.world().pause != PauseState::None).then(pause))
     }
 
     async fn slot_has_been_read(&self) -> Result<bool, Fault> {

@@ -13,6 +13,7 @@ use crate::model::{
 use crate::ports::{CheckpointReader, Cluster, Isolation, Producer, Restorer};
 use crate::sim::kafka::{self, Commit, Record, Status};
 use crate::sim::scenario::CHECKPOINT_TOPIC;
+use crate::sim::world::PauseState;
 use crate::sim::world::{HardCase, World};
 
 /// The relay's lease, which ends at most this long after it has lost the lock.
@@ -69,6 +70,8 @@ impl Producer for SimProducer {
         world.has_sent_without_lease |= !world.kafka.producers[self.id].is_transactional
             && record.topic != CHECKPOINT_TOPIC
             && lost_at.is_some_and(|lost_at| world.now > lost_at + LEASE);
+        world.has_sent_in_pause |=
+            world.pause == PauseState::Complete && record.topic != CHECKPOINT_TOPIC;
         let by_key =
             || partition_of(record.key.unwrap_or_default(), world.kafka.topics[record.topic].len());
         let place = (record.topic.to_owned(), record.partition.unwrap_or_else(by_key));

@@ -1,4 +1,4 @@
-//! The programs in `examples/` and the snippets in `docs/applications.md`.
+//! The programs in `examples/` and the snippets in `docs/guides/applications.md`.
 
 mod example;
 mod failures;

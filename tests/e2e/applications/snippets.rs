@@ -1,4 +1,4 @@
-//! Every snippet of `docs/applications.md`, taken from the page itself.
+//! Every snippet of `docs/guides/applications.md`, taken from the page itself.
 
 use std::os::unix::fs::symlink;
 
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::markdown::blocks;
 use crate::harness::*;
 
-const PAGE: &str = include_str!("../../../docs/applications.md");
+const PAGE: &str = include_str!("../../../docs/guides/applications.md");
 
 #[test]
 fn every_snippet_of_the_page_runs_and_its_event_arrives() {

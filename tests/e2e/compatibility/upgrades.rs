@@ -1,4 +1,4 @@
-//! This build finishes the work that a release left: see "Compatibility" in docs/development.md.
+//! This build finishes the work that a release left: see "Compatibility" in docs/guides/development.md.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -20,7 +20,7 @@ fn without_schemas() -> Scenario {
 
 #[test]
 fn the_page_leads_from_a_json_outbox_to_a_checked_contract() {
-    let page = include_str!("../../../docs/contracts.md");
+    let page = include_str!("../../../docs/guides/contracts.md");
     let [rows, draft, drafted, folder, validate, validated, formats, register, check] =
         blocks(page, ["sql", "sh", "text", "toml", "sh", "text", "toml", "sh", "sh"]);
     let scenario = without_schemas();

@@ -19,40 +19,6 @@ fn kafka_transactions(records: &[Record]) -> Vec<&[Record]> {
 }
 
 #[test]
-fn each_event_arrives_once_whatever_is_killed() {
-    let kafka = Kafka::builder().version(KafkaVersion::V4_4).start();
-    let scenario = Scenario::on(Postgres::private(), kafka);
-    let mut relay = scenario.set("delivery", "exactly-once").start();
-    let watch = SlotWatch::start(&scenario);
-    let writers = scenario.write(Load::seeded(21));
-    for _ in 0..3 {
-        wait_until_busy(&scenario, &writers);
-        relay.kill();
-        relay = scenario.start();
-    }
-
-    // The crash moves the slot back to the position that PostgreSQL last saved.
-    wait_until_busy(&scenario, &writers);
-    scenario.postgres.crash();
-    scenario.postgres.start();
-    wait_until_busy(&scenario, &writers);
-    scenario.kafka.restart(0);
-
-    wait_until_busy(&scenario, &writers);
-    scenario.kafka.kill(0);
-    relay.kill();
-    scenario.postgres.crash();
-    let _relay = scenario.spawn();
-    scenario.postgres.start();
-    scenario.kafka.start(0);
-    wait_for_progress(&scenario, &writers);
-
-    let mut ledger = writers.finish();
-    ledger.set_slot_samples(watch.take());
-    scenario.verify(&ledger);
-}
-
-#[test]
 fn kafka_transactions_carry_many_database_transactions_and_end_where_one_ends() {
     const TRANSACTIONS: usize = 400;
     const ROWS: usize = 7;

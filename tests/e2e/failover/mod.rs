@@ -12,25 +12,13 @@ pub mod two_ids;
 
 use std::time::Duration;
 
-use crate::harness::{Delivery, Lsn, Record, Scenario, Writers, wait_until};
+use crate::harness::{Delivery, Record, Scenario, Writers, wait_until};
 
-/// A committed record of the checkpoint topic.
-#[derive(Clone, Copy, Debug)]
-struct Checkpoint {
-    term: u64,
-    lsn: Lsn,
-}
-
-/// Returns the committed checkpoints, in the order in which they were written.
-fn checkpoints(scenario: &Scenario) -> Vec<Checkpoint> {
-    let parse = |record: &Record| {
-        record.value.as_ref()?;
-        let json = record.value_json();
-        let (high, low) = json["position"]["lsn"].as_str()?.split_once('/')?;
-        let half = |digits| Lsn::from_str_radix(digits, 16).unwrap();
-        Some(Checkpoint { term: json["term"].as_u64()?, lsn: half(high) << 32 | half(low) })
-    };
-    scenario.kafka.read(&scenario.checkpoint_topic()).iter().filter_map(parse).collect()
+/// The terms of the committed checkpoints, in the order in which they were written.
+fn terms(scenario: &Scenario) -> Vec<u64> {
+    let term =
+        |record: &Record| record.value.as_ref().and_then(|_| record.value_json()["term"].as_u64());
+    scenario.kafka.read(&scenario.checkpoint_topic()).iter().filter_map(term).collect()
 }
 
 /// Returns once events that were committed after the call have been published.

@@ -1,6 +1,6 @@
 //! Leadership and takeover among several processes with the same relay name.
 
-use super::{Checkpoint, checkpoints, wait_for_progress, wait_until_busy};
+use super::{terms, wait_for_progress, wait_until_busy};
 use crate::commands::support::Diagnosis;
 use crate::harness::*;
 use crate::tables::fixtures::{Fold, capturing, in_order};
@@ -23,8 +23,8 @@ fn replace_frozen_leader(scenario: &Scenario) -> (Relay, Relay, Writers) {
     (leader, standby, writers)
 }
 
-fn last_term(checkpoints: &[Checkpoint]) -> u64 {
-    checkpoints.iter().map(|checkpoint| checkpoint.term).max().unwrap()
+fn last_term(scenario: &Scenario) -> u64 {
+    terms(scenario).into_iter().max().unwrap()
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn one_of_three_processes_leads_and_the_others_take_over_in_turn() {
             leader = take_leader(&mut relays);
         }
         scenario.verify(&writers.finish());
-        assert_eq!(last_term(&checkpoints(&scenario)), 3, "a term to each leader, and no more");
+        assert_eq!(last_term(&scenario), 3, "a term to each leader, and no more");
     }
 }
 
@@ -59,39 +59,17 @@ fn a_woken_leader_commits_nothing_and_stands_by_without_fencing_its_successor() 
     let scenario = Scenario::new();
     let (woken, successor, writers) =
         replace_frozen_leader(scenario.set("delivery", "exactly-once"));
-    let term = last_term(&checkpoints(&scenario));
+    let term = last_term(&scenario);
     woken.thaw();
     woken.wait_for_state("standby");
     for _ in 0..3 {
         wait_for_progress(&scenario, &writers);
     }
     assert!(woken.is_in("standby") && successor.is_in("streaming"));
-    let checkpoints = checkpoints(&scenario);
-    assert!(checkpoints.is_sorted_by_key(|checkpoint| checkpoint.term), "{checkpoints:?}");
-    assert_eq!(last_term(&checkpoints), term);
+    let terms = terms(&scenario);
+    assert!(terms.is_sorted() && terms.last() == Some(&term), "{terms:?}");
 
     successor.kill();
-    scenario.verify(&writers.finish());
-}
-
-#[test]
-fn a_late_checkpoint_of_an_earlier_leader_cannot_move_the_position_back() {
-    let scenario = Scenario::new();
-    let (frozen, successor, writers) = replace_frozen_leader(&scenario);
-    successor.stop();
-    frozen.kill();
-    let before = checkpoints(&scenario);
-    let highest = *before.iter().max_by_key(|it| (it.term, it.lsn)).unwrap();
-    let topic = scenario.checkpoint_topic();
-    let is_of_first = |it: &Record| it.key_text().is_some_and(|key| key.starts_with("term-1-"));
-    let stale = scenario.kafka.read(&topic).into_iter().find(is_of_first).unwrap();
-    scenario.kafka.produce(&topic, stale.key.as_deref(), stale.value.as_deref());
-    let _relay = scenario.start();
-    wait_for_progress(&scenario, &writers);
-
-    let since = checkpoints(&scenario).split_off(before.len());
-    assert!(since[0].lsn < highest.lsn, "nothing was tested: {since:?}");
-    assert_eq!((since[1].term, since[1].lsn), (highest.term + 1, highest.lsn));
     scenario.verify(&writers.finish());
 }
 

@@ -3,8 +3,10 @@
 use serde_json::Value;
 
 use crate::applications::markdown::blocks;
+use crate::configuring::init::first_record;
 use crate::harness::*;
 use crate::letters::letter_fixtures::{count, ids_of, wait_for_letters};
+use crate::outboxes::frameworks::QUARKUS;
 use crate::relaying::assert_has;
 use crate::tables::fixtures::{add_tables, in_order, topic_of};
 
@@ -127,4 +129,67 @@ fn masked_columns_show_nothing_in_the_clear() {
     let [make_key, toml, preview] = blocks(guide, ["sh", "toml", "sh"]);
     let records = follow(&with_customers(toml), &format!("{make_key}{preview}"));
     assert!(records.contains("email") && !records.contains("clear"), "{records}");
+}
+
+#[test]
+fn a_frameworks_outbox_is_found_previewed_and_relayed() {
+    let [prepare, start] = blocks(include_str!("../../../docs/guides/frameworks.md"), ["sh", "sh"]);
+    let (scenario, folder) = (Scenario::new(), Folder::new("framework"));
+    scenario.db.execute(&format!(
+        r#"DROP TABLE outbox; {QUARKUS};
+           INSERT INTO outboxevent VALUES (gen_random_uuid(), '{}', 'k', 'Created', now(), '{{"total":19}}')"#,
+        scenario.name
+    ));
+    let database =
+        format!("postgres://postgres@{}/{}", scenario.postgres.address(), scenario.db.name);
+    let prepare = (prepare.replace("=...", &format!("='{}'", scenario.postgres.password())))
+        .replace("postgres://relay@db/shop", &database)
+        .replace("kafka:9092", &scenario.kafka.brokers());
+    assert_has(&Process::run(&shell(&folder, &prepare)).success().stdout, &[r#""total":19"#]);
+    let export = prepare.lines().next().unwrap();
+    let start = format!("{export}\n{}", start.replace("postrider run", "exec postrider run"));
+    let relay = Relay::spawn(&mut shell(&folder, &start));
+    let record = first_record(&scenario, &relay, &format!("outbox.event.{}", scenario.name));
+    assert_eq!((record.key_text(), record.value_text()), (Some("k"), Some(r#"{"total":19}"#)));
+}
+
+#[test]
+fn a_rolling_restart_under_load_repeats_nothing_and_status_shows_each_release() {
+    let [check, status] = blocks(include_str!("../../../docs/guides/upgrading.md"), ["sh", "sh"]);
+    let (scenario, release) = (Scenario::new(), env!("CARGO_PKG_VERSION"));
+    let standing_by = || {
+        let relay = scenario.spawn();
+        relay.wait_for_state("standby");
+        relay
+    };
+    let (leader, standby) = (scenario.start(), standing_by());
+    let writers = scenario.write(Load::seeded(61));
+    assert_has(&follow(&scenario, check), &[release]);
+    standby.stop();
+    let successor = standing_by();
+    writers.wait_for_more(50);
+    leader.stop();
+    successor.wait_for_state("streaming");
+    let _standby = standing_by();
+    wait_until("both processes", || {
+        let report = follow(&scenario, status);
+        report.contains("streaming") && report.matches(release).count() == 2
+    });
+    let ledger = writers.finish();
+    scenario.verify(&ledger);
+    ledger.check(&scenario.records(), Delivery::ExactlyOnce).assert_clean();
+}
+
+#[test]
+fn an_event_is_traced_audited_and_resent() {
+    let guide = include_str!("../../../docs/guides/finding-events.md");
+    let [find, resend] = blocks(guide, ["sh", "sh"]);
+    let scenario = Scenario::new();
+    let _relay = scenario.start();
+    let id = scenario.insert(order("k"));
+    scenario.wait_until_caught_up();
+    let of_event = |script: &str| script.replace("9b2f6c1e-5a0d-4f43-8c57-0d3e7a41b9aa", &id);
+    assert_has(&follow(&scenario, &of_event(find)), &["streaming", "published"]);
+    follow(&scenario, &of_event(resend));
+    assert_eq!(Vec::from_iter(scenario.wait_for_records(2).iter().map(Record::id)), [&id, &id]);
 }

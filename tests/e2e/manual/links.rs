@@ -34,7 +34,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
         broken.extend(dead.map(|link| format!("{}: {link}", page.path.display())));
     }
 
-    let mention = Regex::new(r"\bdocs/[\w-]+\.md(#[\w-]+)?").unwrap();
+    let mention = Regex::new(r"\bdocs/[\w/-]+\.md(#[\w-]+)?").unwrap();
     for (folder, extension) in [("src", "rs"), ("config", "toml"), ("deploy", "yml")] {
         for file in files_under(&repository().join(folder), extension) {
             let text = fs::read_to_string(&file).unwrap();

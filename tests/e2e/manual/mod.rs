@@ -1,7 +1,6 @@
 //! Compares the docs with the binary and with each other.
 
 mod commands;
-mod defaults;
 mod guides;
 pub mod help;
 mod links;

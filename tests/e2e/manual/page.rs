@@ -57,11 +57,3 @@ fn anchor(heading: &str) -> String {
     let kept = heading.chars().filter(|&c| c.is_alphanumeric() || " -_".contains(c));
     kept.collect::<String>().to_lowercase().replace(' ', "-")
 }
-
-/// The cells of each row of the tables whose first column has this title.
-pub fn rows<'a>(text: &'a str, title: &str) -> Vec<Vec<&'a str>> {
-    let tables = text.split("\n\n").map(str::trim);
-    let chosen = tables.filter(|table| table.starts_with(&format!("| {title} |")));
-    let rows = chosen.flat_map(|table| table.lines().skip(2));
-    rows.map(|row| row.trim_matches(['|', ' ']).split(" | ").collect()).collect()
-}

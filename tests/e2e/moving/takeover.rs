@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::applications::markdown::blocks;
 use crate::harness::{
     Connector, Database, Delivery, Folder, Kafka, Ledger, Load, OUTBOX_TABLE, Output, Postgres,
-    Record, Relay, WAIT_TIMEOUT, Worker, Writers, insert_sql, order, poll, wait_for, wait_until,
+    Process, Record, Relay, WAIT_TIMEOUT, Worker, Writers, insert_sql, order, poll, shell,
+    wait_for, wait_until,
 };
 
 const OUTBOX_AND_TABLES: &str = "
@@ -167,20 +169,35 @@ fn takeover_from_a_killed_debezium_on_all_tables_loses_nothing() {
 }
 
 #[test]
-fn takeover_from_a_stopped_debezium_and_moving_back_lose_nothing() {
+fn the_guides_takeover_and_its_way_back_lose_nothing() {
+    let guide = include_str!("../../../docs/guides/leaving-debezium.md");
+    let [import, check, run, stop, go_back] = blocks(guide, ["sh"; 5]);
     let folder = Folder::new("connect");
     let worker = &Worker::small(&folder);
-    let mut migration = Migration::new("");
+    let migration = Migration::new("");
     let path = format!("/connectors/{}", migration.connector.name);
     migration.connector.start(worker);
     let writers = Writers::start(&migration.db, load(82));
     migration.wait_for_slot_progress(&writers);
 
-    println!("{}", migration.run(&["doctor"]).success().stdout);
-    let relay = migration.spawn_relay();
+    let password = &migration.connector.options["database.password"];
+    let typed = |script: &str| {
+        let script =
+            (script.replace("/connectors/shop", &path).replace("=...", &format!("='{password}'")))
+                .replace(
+                    "connect-distributed.properties",
+                    folder.join("worker.properties").to_str().unwrap(),
+                );
+        let mut command = shell(&migration.folder, &script);
+        command.env("CONNECT", worker.url("")).env("POSTRIDER_POSTGRES__PASSWORD", password);
+        command
+    };
+    println!("{}", Process::run(&typed(&format!("{import}{check}"))).success().stdout);
+    let relay = Relay::spawn(&mut typed(&format!("exec {}", run.trim())));
     relay.wait_for_state("standby");
     migration.wait_for_slot_progress(&writers);
-    worker.stop(&migration.connector.name);
+    Process::run(&typed(stop)).success();
+    worker.wait_until_stopped(&migration.connector.name);
     relay.wait_for_state("streaming");
     assert_eq!(migration.run(&["status", "--json"]).json()["state"], "streaming");
     migration.wait_for_slot_progress(&writers);
@@ -199,14 +216,7 @@ fn takeover_from_a_stopped_debezium_and_moving_back_lose_nothing() {
     assert!(failure.contains("no longer available"), "{failure}");
 
     worker.stop(&migration.connector.name);
-    migration.connector.set("snapshot.mode=no_data");
-    worker.call(
-        "PUT",
-        &format!("{path}/config"),
-        &migration.connector.json()["config"].to_string(),
-    );
-    worker.call("DELETE", &format!("{path}/offsets"), "");
-    worker.call("PUT", &format!("{path}/resume"), "");
+    Process::run(&typed(go_back)).success();
     migration.connector.wait_until_streaming(worker);
     migration.wait_for_slot_progress(&writers);
     migration.verify(writers.finish(), &TABLES);

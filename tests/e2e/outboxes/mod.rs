@@ -3,7 +3,7 @@
 mod cloudevents;
 mod filters;
 mod fixtures;
-mod frameworks;
+pub mod frameworks;
 mod headers;
 mod members;
 mod patterns;

@@ -15,8 +15,8 @@ mod upgrade;
 use crate::applications::markdown::blocks;
 use crate::harness::{Scenario, order};
 
-const PAGE: &str = include_str!("../../../docs/platforms.md");
-const BLOCKS: [&str; 4] = ["toml", "yaml", "toml", "toml"];
+const PAGE: &str = include_str!("../../../docs/reference/platforms.md");
+const BLOCKS: [&str; 3] = ["toml", "yaml", "toml"];
 
 #[test]
 fn the_recipes_properties_are_accepted_by_the_kafka_client() {

@@ -57,3 +57,26 @@ fn a_relay_that_crashed_under_load_is_renamed_with_its_letters_its_resends_and_i
     let old = scenario.run(&["run", "--exit-on-blocked", "--config", "old.toml"]);
     assert_eq!(old.status, 3, "{old:#?}");
 }
+
+#[test]
+fn a_move_can_be_repeated_after_the_old_name_has_led_again() {
+    let scenario = Scenario::new();
+    scenario.set("postgres.slot", scenario.slot()).set("postgres.publication", scenario.slot());
+    scenario.set("delivery", "exactly-once").start().stop();
+    std::fs::copy(scenario.folder.join("postrider.toml"), scenario.folder.join("old.toml"))
+        .unwrap();
+    let mut ids = Vec::new();
+    let mut relay_one_event = || {
+        let relay = scenario.start();
+        ids.push(scenario.insert(order("k")));
+        scenario.wait_until_caught_up();
+        relay.stop();
+    };
+    let new_name = format!("{}_renamed", scenario.name);
+    for name_after_move in [&scenario.name, &new_name] {
+        scenario.set("name", &*new_name).run(&["move", "--from", "old.toml", "--yes"]).success();
+        scenario.set("name", &**name_after_move);
+        relay_one_event();
+    }
+    assert_eq!(Vec::from_iter(scenario.records().iter().map(Record::id)), ids);
+}

@@ -1,4 +1,4 @@
-//! Each feature with exactly the rights that docs/security.md gives it, and no superuser.
+//! Each feature with exactly the rights that docs/reference/rights.md gives it, and no superuser.
 
 use std::collections::BTreeSet;
 
@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::broker::BROKER;
 use super::rights::{self, User, notice_topic};
 use super::{assert_has_no_letter, assert_waits, run, spawn};
+use crate::applications::markdown::blocks;
 use crate::commands::support::{commit_offset, insert_unseen, texts};
 use crate::failover::two_ids::{heavy_load, second_id, wait_for_second_id};
-use crate::harness::{Acl, Event, Relay, Scenario, order, wait_until};
+use crate::harness::{Acl, Event, Process, Relay, Scenario, order, shell, wait_until};
 use crate::letters::letter_fixtures::wait_for_letters;
 use crate::tables::fixtures::{add_tables, capturing, change_events, topic_of};
 
@@ -248,9 +249,9 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
         ids[0]
     );
     assert_eq!(texts(&report(scenario, "dlq list", &["dlq", "list"]), "id"), ids[1..]);
-    assert_eq!(report(scenario, "dlq show", &["dlq", "show", &ids[1]])["kind"], "misfit");
+    assert_eq!(report(scenario, "dlq list", &["dlq", "show", &ids[1]])["kind"], "misfit");
     assert_eq!(
-        report(scenario, "dlq discard", &["dlq", "discard", &ids[1]])[0]["state"],
+        report(scenario, "dlq replay", &["dlq", "discard", &ids[1]])[0]["state"],
         "discarded"
     );
     let bad = order("mended").invalid();
@@ -273,6 +274,92 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
     repairer.add_rights_for(scenario, &["audit"]);
     let repair = run(scenario, &repairer.login, &["audit", "--repair", "--json"]).success().json();
     assert_eq!(repair["repair"]["rows"], 1);
+}
+
+#[test]
+fn letters_are_repaired_and_removed_and_the_relay_is_paused_and_moved_with_their_rights_alone() {
+    let scenario = &BROKER.scenario();
+    scenario.set("postgres.slot", scenario.slot()).set("postgres.publication", scenario.slot());
+    for command in ["setup", "pause", "resume"] {
+        scenario.run(&[command]).success();
+    }
+    let own = User::with_rights_for(scenario, &["run", "dead letters"]);
+    let relay = start(scenario, &own);
+    let ids = scenario.insert_all(&["a", "b", "c"].map(|key| order(key).invalid()));
+    wait_for_letters(scenario, 3);
+    let payload = order("any").payload.unwrap();
+    let reader = User::with_rights_for(scenario, &["dlq list"]);
+    assert_eq!(report(scenario, "dlq list", &["dlq", "summary"])["open"], 3);
+    let mut line = run(scenario, &reader.login, &["dlq", "export", &ids[0]]).success().json();
+    line["payload"] = serde_json::from_str(&payload).unwrap();
+    let file = scenario.folder.write("fixed.jsonl", line.to_string());
+    assert_eq!(
+        report(scenario, "dlq import", &["dlq", "import", file.to_str().unwrap()])[0]["state"],
+        "replayed"
+    );
+    scenario.db.execute(&format!("UPDATE outbox SET payload = '{payload}'"));
+    let rereader = User::with_rights_for(scenario, &["dlq import", "existing rows"]);
+    run(scenario, &rereader.login, &["dlq", "replay", &ids[1], "--from-outbox"]).success();
+    assert_eq!(report(scenario, "dlq replay", &["dlq", "erase", "--key", "c", "--yes"])["open"], 1);
+    let purged = report(scenario, "dlq purge", &["dlq", "purge", "--older-than", "0s", "--yes"]);
+    assert_eq!(purged, json!({"replayed": 2, "discarded": 1}));
+
+    let operator = User::with_rights_for(scenario, &["pause"]);
+    for (command, state) in [("pause", "paused"), ("resume", "streaming")] {
+        run(scenario, &operator.login, &[command]).success();
+        relay.wait_for_state(state);
+    }
+    relay.stop();
+    assert_no_permission_error(&relay);
+
+    std::fs::copy(scenario.folder.join("postrider.toml"), scenario.folder.join("old.toml"))
+        .unwrap();
+    let topic = format!("moved.{}", scenario.name);
+    scenario.kafka.create_topic_with(&topic, 1, &[("cleanup.policy", "compact")]);
+    for operation in ["Read", "Write", "DescribeConfigs"] {
+        scenario.kafka.allow(&own.name, &Acl::new("topic", &topic, false, operation));
+    }
+    scenario.set("name", format!("{}_moved", scenario.name)).set("kafka.checkpoint_topic", topic);
+    run(scenario, &own.login, &["move", "--from", "old.toml", "--yes"]).success();
+    let _relay = start(scenario, &own);
+    scenario.insert(order("d"));
+    scenario.wait_for_records(3);
+}
+
+#[test]
+fn the_guides_steps_give_the_relay_all_the_rights_that_it_needs() {
+    let guide = include_str!("../../../docs/guides/least-rights.md");
+    let [create_role, toml, prepare, extract, start] =
+        blocks(guide, ["sql", "toml", "sh", "sh", "sh"]);
+    let scenario = BROKER.scenario();
+    let role = &format!("relay_{}", scenario.db.name);
+    scenario.db.execute(&create_role.replace("relay", role));
+    assert_eq!(toml.trim(), "create = false");
+    scenario.set("postgres.create", false).set("delivery", "exactly-once");
+    let login = rights::login(&scenario, role, "choose one");
+    let typed = |script: &str| {
+        let admin = format!("'{}'", scenario.db.url());
+        let mut command =
+            shell(&scenario.folder, &script.replace("postgres://admin@db/shop", &admin));
+        command.envs(login.iter().cloned());
+        command
+    };
+    Process::run(&typed(&format!("{prepare}{extract}"))).success();
+    let for_kafka = std::fs::read_to_string(scenario.folder.join("kafka.sh")).unwrap();
+    assert!(for_kafka.contains(&format!("--create --topic {}", scenario.checkpoint_topic())));
+    scenario.kafka.create_topic_with(
+        &scenario.checkpoint_topic(),
+        1,
+        &[("cleanup.policy", "compact")],
+    );
+    printed_acls(&for_kafka).iter().for_each(|acl| scenario.kafka.allow(role, acl));
+
+    let relay = Relay::spawn(&mut typed(&start.replace("postrider run", "exec postrider run")));
+    relay.wait_for_state("streaming");
+    scenario.insert_all(&[order("good"), order("bad").invalid()]);
+    scenario.wait_for_records(1);
+    wait_for_letters(&scenario, 1);
+    assert_no_permission_error(&relay);
 }
 
 /// Lists a role's privileges on relations and schemas, and its REPLICATION attribute.
@@ -323,8 +410,6 @@ fn setup_prints_the_rights_that_the_page_lists() {
     assert_eq!(printed_acls(&script), acls);
     rights::grant(&scenario, &listed, &features);
     scenario.db.execute(&format!("GRANT INSERT, DELETE ON postrider.resends TO {listed}"));
-    scenario
-        .db
-        .execute(&format!("GRANT INSERT, UPDATE, DELETE ON postrider.relay_pauses TO {listed}"));
+    rights::grant(&scenario, &listed, &["pause"]);
     assert_eq!(privileges(&scenario, &printed), privileges(&scenario, &listed));
 }

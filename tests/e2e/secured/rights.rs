@@ -1,4 +1,4 @@
-//! The grants and ACLs that docs/security.md lists, given to a role and a Kafka user.
+//! The grants and ACLs that docs/reference/rights.md lists, given to a role and a Kafka user.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use super::issuer::token;
 use super::{Variables, variables};
 use crate::harness::{Acl, Login, Scenario};
 
-const PAGE: &str = include_str!("../../../docs/security.md");
+const PAGE: &str = include_str!("../../../docs/reference/rights.md");
 
 /// The rows of the table under `heading`, as their cells. The first cell names features.
 fn rows(heading: &str) -> impl Iterator<Item = Vec<&'static str>> {
@@ -25,8 +25,8 @@ fn rows_for(heading: &str, features: &[&str]) -> Vec<Vec<&'static str>> {
     rows(heading).filter(|row| features_of(row).any(|name| features.contains(&name))).collect()
 }
 
-const GRANTS: &str = "### PostgreSQL grants";
-const ACLS: &str = "### Kafka ACLs";
+const GRANTS: &str = "## PostgreSQL grants";
+const ACLS: &str = "## Kafka ACLs";
 
 pub fn all_features() -> BTreeSet<&'static str> {
     rows(GRANTS).chain(rows(ACLS)).flat_map(|row| features_of(&row)).collect()
@@ -83,6 +83,13 @@ pub fn acls(scenario: &Scenario, features: &[&str]) -> BTreeSet<Acl> {
     acls
 }
 
+/// The variables that log in to both servers as `name`.
+pub fn login(scenario: &Scenario, name: &str, password: &str) -> Variables {
+    let mut login = BROKER.token_file(name, &token(name, "kafka", 3600)).0;
+    login.extend(variables("POSTGRES", &[("url", &scenario.db.as_user(name, password).url())]));
+    login
+}
+
 /// A PostgreSQL role and a Kafka user with the same name.
 pub struct User {
     pub name: String,
@@ -92,9 +99,7 @@ pub struct User {
 impl User {
     pub fn with_rights_for(scenario: &Scenario, features: &[&str]) -> User {
         let name = new_role(scenario);
-        let mut login = BROKER.token_file(&name, &token(&name, "kafka", 3600)).0;
-        login.extend(variables("POSTGRES", &[("url", &scenario.db.as_user(&name, "pw").url())]));
-        let user = User { name, login };
+        let user = User { login: login(scenario, &name, "pw"), name };
         user.add_rights_for(scenario, features);
         user
     }

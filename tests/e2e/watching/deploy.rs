@@ -12,7 +12,7 @@ use crate::harness::{Folder, Port, Process, Relay, Scenario, installed, order};
 const ALERTS: &str = include_str!("../../../deploy/prometheus/alerts.yml");
 const ALERT_TESTS: &str = include_str!("alerts_test.yml");
 const DASHBOARD: &str = include_str!("../../../deploy/grafana/dashboard.json");
-const MONITORING: &str = include_str!("../../../docs/monitoring.md");
+const METRICS: &str = include_str!("../../../docs/reference/metrics.md");
 const RUNBOOK: &str = include_str!("../../../docs/runbook.md");
 
 fn promtool(arguments: &[&str]) -> Command {
@@ -97,11 +97,8 @@ fn the_docs_list_exactly_the_served_metrics_and_no_file_names_another() {
     let samples = text.lines().filter_map(|line| line.split(['{', ' ']).next());
     // Only a process with --config-dir has the last.
     let served: BTreeSet<_> = samples.flat_map(names).chain(["postrider_config_error"]).collect();
-    let rows = MONITORING.lines().filter(|line| line.starts_with("| `postrider_"));
-    let listed: BTreeSet<_> =
-        rows.filter_map(|row| row.split('|').nth(1)).flat_map(names).collect();
-    assert_eq!(listed, served);
-    for document in [ALERTS, ALERT_TESTS, DASHBOARD, MONITORING, RUNBOOK] {
+    assert_eq!(names(METRICS), served);
+    for document in [ALERTS, ALERT_TESTS, DASHBOARD, RUNBOOK] {
         let unknown: Vec<_> = names(document).difference(&served).copied().collect();
         assert!(unknown.is_empty() && !names(document).is_empty(), "{unknown:?}");
     }

@@ -76,7 +76,7 @@ fn dead_letters_are_grouped_and_paged_and_the_banner_tells_of_them() {
     let lacking = |key: usize| order(&key.to_string()).with_payload(json!({"order_id": "o"}));
     scenario.insert_all(&Vec::from_iter((0..30).map(lacking)));
     let mut browser = Browser::open(&relay.url("/"));
-    let letters = browser.wait_for_text("#letters", "56 open, of which 25 are held, on 1 key.");
+    let letters = browser.wait_for_text("#letters", "56 open, with 25 held on 1 key.");
     assert_has(&letters, &["30 letters on", "1 letter on", "25 held behind them"]);
     assert_has(&browser.text("#letters article"), &["$.customer_id"]);
     assert_has(&browser.wait_for_text("#notices", "56 dead letters are open"), &["dlq summary"]);

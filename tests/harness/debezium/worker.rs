@@ -88,11 +88,15 @@ impl Worker {
         self.call("POST", "/connectors", &connector.to_string());
     }
 
-    /// Waits until the connector has stopped. A standalone worker can hang on a request that
-    /// overlaps a change of state.
     #[track_caller]
     pub fn stop(&self, connector: &str) {
         self.call("PUT", &format!("/connectors/{connector}/stop"), "");
+        self.wait_until_stopped(connector);
+    }
+
+    /// A standalone worker can hang on a request that overlaps a change of state.
+    #[track_caller]
+    pub fn wait_until_stopped(&self, connector: &str) {
         self.process.wait_until("the connector to stop", || {
             let status = self.call("GET", &format!("/connectors/{connector}/status"), "").json();
             status["connector"]["state"] == "STOPPED"
@@ -127,7 +131,7 @@ impl Worker {
         });
     }
 
-    fn url(&self, path: &str) -> String {
+    pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.port.address())
     }
 }

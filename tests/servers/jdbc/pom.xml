@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Names the jars that the Java snippet of docs/applications.md needs. Test fixture only. -->
+<!-- Names the jars that the Java snippet of docs/guides/applications.md needs. Test fixture only. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>local.test</groupId>
