@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     limit: u32,
     /// How long to wait for a running relay to catch up; rows that it has not reached are pending
-    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     wait: Duration,
     /// Audit only this captured table; may be repeated
     #[arg(long, value_name = "NAME", conflicts_with_all = Rows::FLAGS)]

@@ -154,18 +154,14 @@ fn show(report: &Report) -> Result<(), Fault> {
         field("  cost", report.retained_wal_bytes.map(cost))?;
     }
     field("leader", report.leader.as_ref().map(leader))?;
-    for process in report.processes.iter().filter(|_| report.processes.len() > 1) {
+    for process in &report.processes {
         let details = &process.details;
+        let host = details.host.as_ref().or(process.address.as_ref()).map(String::as_str);
+        let release =
+            details.release.as_ref().map(|it| format!(", release {it}")).unwrap_or_default();
         field(
             "process",
-            Some(format!(
-                "{}, {}",
-                place(
-                    details.host.as_ref().or(process.address.as_ref()).map(String::as_str),
-                    details.pid
-                ),
-                process.state
-            )),
+            Some(format!("{}, {}{release}", place(host, details.pid), process.state)),
         )?;
     }
     field(

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::{null, null_mut};
+use std::time::{Duration, Instant};
 
 use rdkafka::bindings::*;
 use rdkafka::error::RDKafkaErrorCode;
@@ -12,6 +13,8 @@ use super::Observer;
 use super::blocking::blocking;
 use super::client::{ANSWER_DEADLINE, Admin};
 use crate::model::{Fault, Side, printable};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Group {
     pub name: String,
@@ -65,15 +68,22 @@ pub async fn list_groups(observer: &Observer) -> Result<Vec<Group>, Fault> {
     // SAFETY: the listings belong to the event, which outlives the copies made of them.
     blocking(move || unsafe {
         let doing = "list the consumer groups";
-        let event = request(&observer.admin, doing, |client, options, queue| {
-            rd_kafka_ListConsumerGroups(client, options, queue);
-        })?;
+        let deadline = Instant::now() + ANSWER_DEADLINE;
+        let event = loop {
+            let event = request(&observer.admin, doing, |client, options, queue| {
+                rd_kafka_ListConsumerGroups(client, options, queue);
+            })?;
+            let result = rd_kafka_event_ListConsumerGroups_result(event.0);
+            let errors = list(|count| rd_kafka_ListConsumerGroups_result_errors(result, count));
+            let Some(&error) = errors.first() else { break event };
+            // A broker loads its groups after a start or a change of leader, and librdkafka does not retry.
+            let code = RDKafkaErrorCode::from(rd_kafka_error_code(error));
+            if code != RDKafkaErrorCode::CoordinatorLoadInProgress || Instant::now() > deadline {
+                check(doing, error)?;
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        };
         let result = rd_kafka_event_ListConsumerGroups_result(event.0);
-        if let Some(error) =
-            list(|count| rd_kafka_ListConsumerGroups_result_errors(result, count)).first()
-        {
-            check(doing, *error)?;
-        }
         let listings = list(|count| rd_kafka_ListConsumerGroups_result_valid(result, count));
         let groups = listings.iter().map(|&listing| Group {
             name: text(rd_kafka_ConsumerGroupListing_group_id(listing)),
