@@ -79,7 +79,7 @@ fn unless_expired(credentials: Credentials) -> Result<Credentials, Fault> {
     }
 }
 
-/// Asks each source in AWS's order. The crate's own chain would go on after a source that fails,
+/// Asks each source in AWS's order. The crate's own chain would continue after a source that fails,
 /// and so hide the cause, and log in with the machine's role in place of the pod's.
 async fn look_up() -> Result<Credentials, Fault> {
     let local = DefaultCredentialProvider::builder().no_web_identity().no_process();

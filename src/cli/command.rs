@@ -66,15 +66,15 @@ pub enum Command {
     /// other than --topic leave the tables out.
     ///
     /// It exits with 1 if anything is missing, stale or surplus, or could not be judged. A repair
-    /// says its cost first, and on a terminal asks. It sends nothing while the relay is behind,
-    /// since an earlier repair may still wait in the WAL.
+    /// says its cost first, and on a terminal asks. It sends nothing if a part could not be seen,
+    /// or while the relay is behind, since an earlier repair may still wait in the WAL.
     Audit(audit::Args),
     /// Publish chosen rows again
     ///
-    /// A copy keeps its id, and gets today's encoding, a new position and the header
-    /// `postrider.resent`. Copies go in the order of `created_at`. They arrive after any newer
-    /// events with their keys, and on a compacted topic replace them. It exits with 1 if one
-    /// becomes a dead letter.
+    /// A copy of an outbox's row keeps its id, and gets today's encoding, a new position and the
+    /// header `postrider.resent`. Copies go in the order of `created_at`, not of their commits.
+    /// They arrive after any newer events with their keys, and on a compacted topic replace them.
+    /// It exits with 1 if one becomes a dead letter.
     ///
     /// Run it with the relay's own configuration: a relay whose outbox differs logs a warning and
     /// sends nothing, and the command cannot tell. If the publication is an adopted one, it gives

@@ -9,7 +9,7 @@ use super::schema::Language;
 use super::writer::EncodeError;
 use super::writer_cache::{Request, Role, WriterCache};
 use crate::config::Encoding;
-use crate::model::{BadEvent, BadKind, Event};
+use crate::model::{BadEvent, Event};
 
 /// One format of keys and values. The defaults are those of text without a schema.
 ///
@@ -114,7 +114,7 @@ impl<'a> Context<'a> {
         match writer.plan.encode(payload, self.options, self.scratch, out) {
             Ok(()) => Ok(out),
             Err(mismatch) if mismatch.is_invalid_json() => {
-                Err(BadEvent::new(BadKind::InvalidJson, mismatch.to_string()).into())
+                Err(BadEvent::new(mismatch.kind(), mismatch.to_string()).into())
             }
             Err(mismatch) => {
                 let reason =

@@ -161,8 +161,8 @@ keys! {
         /// `publish` takes a snapshot, and `skip` does not. `takeover` takes none at a first start
         /// on a slot that another reader has used, and is otherwise `publish`.
         "tables.existing_rows" = "`publish`";
-        /// Up to 16 connections that read each large table of the first snapshot. Its rows keep
-        /// their order.
+        /// Up to 16 further connections that read the first snapshot of each large table with a
+        /// key, in order.
         "tables.snapshot_readers" = "`1`";
         /// Or `row`: the new row alone, as a [flat record](rules.md#flat-records). `after` is that
         /// with an optional schema, and a null for a delete.
@@ -189,7 +189,8 @@ keys! {
         "tables.on_trouble" = "`block`";
         /// Or `remove`, for [the keys that a migration leaves](tables.md#stale-keys).
         "tables.stale_keys" = "`report`";
-        /// `unicode` writes such a character, and `_` itself, as its code: `用` is `_u7528`.
+        /// `unicode` writes a character that no topic may have, and `_` itself, as its code: `用` is
+        /// `_u7528`.
         "tables.topic_names" = "`underscore`";
     }
     "Table records" {

@@ -14,7 +14,7 @@ pub enum StateChange {
         table: String,
         divergence: Divergence,
     },
-    /// `has_skipped` says that the first change has already been passed over.
+    /// `has_skipped` says that the first change has already been skipped.
     Suspended {
         table: String,
         suspension: Suspension,

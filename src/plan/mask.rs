@@ -40,7 +40,7 @@ pub struct Masker {
 pub struct Masked {
     pub definition: ColumnDefinition,
     pub column: Column,
-    /// `None` where Debezium's mask passes over the column's type.
+    /// `None` where Debezium's mask ignores the column's type.
     pub masker: Option<Masker>,
 }
 

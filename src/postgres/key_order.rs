@@ -78,3 +78,16 @@ impl KeyOrder {
         format!(" AND ({}) {operator} ({})", columns.join(", "), values.join(", "))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_whose_table_is_gone_does_not_match_every_row() {
+        let order =
+            KeyOrder { columns: vec!["id".into()], types: Some(Vec::new()), ..KeyOrder::default() };
+        assert_eq!(order.condition("=", ["7".to_owned()].iter()), " AND () = ()");
+        assert_eq!(order.condition("=", [].iter()), "");
+    }
+}

@@ -89,8 +89,8 @@ enum Wait {
     Nothing,
     Answer,
     Wal,
-    /// The timer or an answer: the end of a pause, or a chunk.
-    News,
+    /// The end of a backoff, or a chunk.
+    TimerOrAnswer,
     Room,
     Drain,
     Checkpoint,
@@ -201,7 +201,7 @@ impl<E: Env> Leader<'_, E> {
             }
             self.commit()?;
             if self.phase != Phase::Leading && self.is_ready() {
-                // Asking for the lease tells whether a pause has let another process take over.
+                // Asking for the lease tells whether a freeze has let another process take over.
                 if !self.pipeline.sink.may_have_sent_late() {
                     return Ok(());
                 }
@@ -219,7 +219,7 @@ impl<E: Env> Leader<'_, E> {
                 Wait::Room => sink.has_room(),
                 Wait::Drain => sink.is_drained(),
                 Wait::Checkpoint => committer.is_checkpointed(),
-                Wait::Nothing | Wait::Answer | Wait::Wal | Wait::News => true,
+                Wait::Nothing | Wait::Answer | Wait::Wal | Wait::TimerOrAnswer => true,
             }
     }
 
@@ -291,7 +291,7 @@ impl<E: Env> Leader<'_, E> {
                     // The query is sent when the request is first polled.
                     return Ok(Wait::Nothing);
                 }
-                Stepped::Wait(Need::PauseEnd | Need::Chunk) => return Ok(Wait::News),
+                Stepped::Wait(Need::PauseEnd | Need::Chunk) => return Ok(Wait::TimerOrAnswer),
                 Stepped::Wait(Need::Room) => return Ok(Wait::Room),
                 Stepped::Wait(Need::Drain) => return Ok(Wait::Drain),
                 Stepped::Wait(Need::Checkpoint) => return Ok(Wait::Checkpoint),
@@ -324,7 +324,7 @@ impl<E: Env> Leader<'_, E> {
         let now = self.process.env.now();
         let input = match self.wait {
             Wait::Checkpoint => Input::AwaitingCheckpoint,
-            Wait::News => Input::Idle,
+            Wait::TimerOrAnswer => Input::Idle,
             Wait::Wal if self.reader.is_idle() => Input::Idle,
             _ => self.busy_input(),
         };
@@ -366,7 +366,7 @@ impl<E: Env> Leader<'_, E> {
         let (wait, pause) = match self.wait {
             _ if self.requests.blocks_items() => (Wait::Answer, None),
             Wait::Wal => (Wait::Wal, self.reader.take_pause()),
-            Wait::News => (Wait::News, None),
+            Wait::TimerOrAnswer => (Wait::TimerOrAnswer, None),
             // Under load nothing else lets the other tasks run.
             _ if self.is_ready() => (Wait::Nothing, Some(Duration::ZERO)),
             wait => (wait, None),
@@ -405,7 +405,7 @@ impl<E: Env> Leader<'_, E> {
     fn take_answer(&mut self, answer: Answer) -> Result<(), Exit> {
         let now = self.process.env.now();
         match &answer {
-            // This process may have been the one that was paused, so the socket is read once more.
+            // This process may have been the one that was frozen, so the socket is read once more.
             Answer::WalsenderIsBusy(is_busy) if !self.reader.end_silence()? && !is_busy => {
                 let what = "the replication connection to PostgreSQL has gone silent";
                 return Err(Fault::wait(Side::Postgres, what).into());
@@ -577,7 +577,7 @@ impl<E: Env> Leader<'_, E> {
         let Pipeline { mut sink, publisher, committer, .. } = self.pipeline;
         if sink.may_have_sent_late() && config.tables.is_some() {
             tracing::error!(
-                "this process was paused with records on their way, and then lost its leadership. \
+                "this process was frozen with records on their way, and then lost its leadership. \
                  They may have landed behind newer ones: run `postrider audit --repair` for the \
                  tables. delivery = \"exactly-once\" rules this out"
             );

@@ -4,7 +4,7 @@
 //! snapshot, so that its rows follow every change that they contain. If a newer change to one of
 //! them arrives first, that row is published just before the change. So a key's records never go
 //! back in time, and nothing is written to the database. While a chunk is being read, the stream
-//! goes on up to the table's next change.
+//! continues up to the table's next change.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! The snapshots that wait for a fix, while the stream and the other snapshots go on.
+//! The snapshots that wait for a fix, while the stream and the other snapshots continue.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

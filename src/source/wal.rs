@@ -70,7 +70,7 @@ pub struct WalSource {
     pub resends: Resends,
     pub transaction: Option<TransactionMetadata>,
     excluded_partitions: ExcludedPartitions,
-    /// What the checkpoint is to take before the stream goes on.
+    /// What the checkpoint is to take before the stream continues.
     notes: Vec<StateChange>,
 }
 

@@ -19,7 +19,7 @@ use crate::telemetry::{Status, Thread};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The work that goes on in every state of a relay, until this is dropped.
+/// The work that runs in every state of a relay, until this is dropped.
 pub struct Background {
     _tasks: JoinSet<()>,
     _stale_keys: Option<Thread>,

@@ -24,7 +24,7 @@ const CATCH_UP_LIMIT: Duration = Duration::from_secs(600);
 const REQUEST_LIMIT: Duration = Duration::from_secs(20);
 /// Part of the warning that an at-least-once leader logs when its records may have been written
 /// after newer ones.
-const LATE_RECORDS: &str = "was paused with records on their way";
+const LATE_RECORDS: &str = "was frozen with records on their way";
 
 pub struct TableChecks<'a> {
     rig: &'a Rig,

@@ -142,7 +142,7 @@ impl<'a> CatalogScan<'a> {
             published.cloned().unwrap_or_else(|| listed_in(publication.as_ref(), &hierarchy));
         let mut chosen = selector.tables(publication.as_ref().is_none_or(|it| it.sends_by_root))?;
         if tables.is_only_in_publication {
-            // A table that was published stays chosen, so that taking it out is not passed over in silence.
+            // A table that was published stays chosen, so that taking it out is reported.
             chosen.retain(|oid| {
                 let table = hierarchy.get(*oid);
                 publication.as_ref().is_some_and(|it| hierarchy.listing(table, it).is_some())

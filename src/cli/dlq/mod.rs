@@ -46,7 +46,7 @@ enum Command {
     Show(list::ShowArgs),
     /// Publish dead letters, each with the others of its key, in order
     ///
-    /// It stops at a letter that fails again, and then exits with 1.
+    /// A key stops at a letter that fails again, which gives exit status 1.
     Replay(request::ReplayArgs),
     /// Give up on dead letters, and release the events held behind them
     ///

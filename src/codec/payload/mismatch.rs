@@ -1,6 +1,7 @@
 //! Errors for a payload that cannot be encoded. Their messages never contain its values.
 
 use super::reader::{JsonError, MAX_DEPTH, Reader};
+use crate::model::BadKind;
 
 pub const UNKNOWN_FIELD: &str =
     "an unknown field, which encoding.unknown_fields = \"ignore\" would drop";
@@ -23,6 +24,10 @@ impl SchemaMismatch {
     /// Whether the text is not JSON at all, even if a value of the wrong type came first.
     pub fn is_invalid_json(&self) -> bool {
         self.invalid_json
+    }
+
+    pub fn kind(&self) -> BadKind {
+        if self.invalid_json { BadKind::InvalidJson } else { BadKind::SchemaMismatch }
     }
 
     pub fn unreadable(json_error: JsonError, offset: Option<usize>) -> SchemaMismatch {

@@ -31,7 +31,7 @@ pub struct Group<'a> {
 }
 
 impl Group<'_> {
-    /// Starts a rule. Like a transform, it passes over tables and columns that are not there.
+    /// Starts a rule. Like a transform, it ignores tables and columns that are not there.
     pub fn add_rule<'d>(&self, draft: &'d mut Draft) -> &'d mut Section {
         let rule = draft.add_rule().list("match", &self.matches).list("except", &self.except);
         rule.plain("optional", true)

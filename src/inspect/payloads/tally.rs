@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::codec::CompiledSchema;
 use crate::codec::payload::{Options, Scratch};
 use crate::config::Format;
-use crate::model::{BadEvent, BadKind, cause_of};
+use crate::model::{BadEvent, cause_of};
 
 /// Further types, and further causes of one type, are counted together.
 pub const MAX_TYPES: usize = 1_000;
@@ -103,8 +103,6 @@ impl Trial {
     ) -> Option<BadEvent> {
         self.datum.clear();
         let mismatch = plan.encode(payload, options, &mut self.scratch, &mut self.datum).err()?;
-        let kind =
-            if mismatch.is_invalid_json() { BadKind::InvalidJson } else { BadKind::SchemaMismatch };
-        Some(BadEvent::new(kind, mismatch.to_string()))
+        Some(BadEvent::new(mismatch.kind(), mismatch.to_string()))
     }
 }

@@ -61,14 +61,14 @@ fn wrong_requests_and_dry_runs_change_nothing() {
     let _relay = scenario.start();
     let ids = scenario.insert_all(&[order("a").invalid(), order("b").invalid()]);
     let before = wait_for_letters(&scenario, 2);
-    scenario.folder.write("mended.json", order("a").payload.unwrap());
+    scenario.folder.write("fixed.json", order("a").payload.unwrap());
     let mistakes: [(&[&str], i32, &str); 10] = [
         (&["show", "nobody"], 1, "dlq list"),
         (&["discard", &ids[0], "nobody"], 1, "Nothing was changed"),
         (&["discard"], 2, "--all"),
         (&["list", "--kind", "odd"], 2, "invalid-json"),
         (&["list", "--since", "yesterday"], 2, "such as 2h"),
-        (&["replay", "--all", "--payload", "mended.json"], 2, "one letter"),
+        (&["replay", "--all", "--payload", "fixed.json"], 2, "one letter"),
         (&["replay", &ids[0], "--payload", "absent.json"], 2, "absent.json"),
         (&["replay", &ids[0], "--set", "id=7"], 2, "keeps its id"),
         (&["replay", &ids[0], "--set", "aggregate_type=order"], 2, "did you mean aggregatetype"),
@@ -80,7 +80,7 @@ fn wrong_requests_and_dry_runs_change_nothing() {
         assert_mentions(&output.stderr, &[hint]);
     }
     assert_eq!(dlq_json(&scenario, &["discard", "--all", "--dry-run"]), before);
-    let replay = ["replay", "--key", "b", "--payload", "mended.json", "--dry-run"];
+    let replay = ["replay", "--key", "b", "--payload", "fixed.json", "--dry-run"];
     assert_eq!(dlq_json(&scenario, &replay), before[1..]);
     assert_eq!(dlq_json(&scenario, &["discard", "--key", "none"]).len(), 0);
     assert_eq!(open_letters(&scenario), before);
@@ -107,7 +107,7 @@ fn replay_keeps_the_id_and_one_that_fails_again_stays_open_with_its_new_reason()
     assert_eq!(replay_corrected(&scenario, &ids[0], &[]).success().stdout, "1 replayed\n");
     assert_eq!(field_values(&open_letters(&scenario), "kind"), ["unknown-type", "held"]);
     let record = record_of(&scenario, &ids[0]);
-    assert_eq!(scenario.decode(&record)["customer_id"], "mended");
+    assert_eq!(scenario.decode(&record)["customer_id"], "fixed");
     assert_eq!(record.header("tenant"), Some("north"));
     assert_eq!(record.header("postrider.position"), before[0]["position"].as_str());
 
@@ -116,7 +116,7 @@ fn replay_keeps_the_id_and_one_that_fails_again_stays_open_with_its_new_reason()
     assert_eq!(ids_of(&scenario, "k"), ids);
     let shown = dlq(&scenario, &["show", &ids[0], "--json"]).success().json();
     assert_mentions(shown["payload"].as_str().unwrap(), &["plenty"]);
-    assert_mentions(shown["corrected_payload"].as_str().unwrap(), &["mended"]);
+    assert_mentions(shown["corrected_payload"].as_str().unwrap(), &["fixed"]);
 }
 
 #[test]
@@ -186,8 +186,8 @@ fn discard_says_what_it_costs_and_asks_only_on_a_terminal() {
     assert!(refused.status == 2 && refused.stderr.contains("GRANT UPDATE"), "{refused:?}");
 
     on_a_terminal(&scenario, &format!("dlq discard {}", ids[1]), "y\n").success();
-    let unasked = on_a_terminal(&scenario, "dlq discard --key b --yes", "").success();
-    assert!(!unasked.stdout.contains("[y/N]"), "{unasked:?}");
+    let with_yes = on_a_terminal(&scenario, "dlq discard --key b --yes", "").success();
+    assert!(!with_yes.stdout.contains("[y/N]"), "{with_yes:?}");
     let scripted = dlq(&scenario, &["discard", "--all"]).success();
     assert_eq!(scripted.stdout, "1 discarded\n");
     assert_mentions(&scripted.stderr, &["cannot be undone"]);

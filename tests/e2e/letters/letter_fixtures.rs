@@ -55,7 +55,7 @@ pub fn dlq_json(scenario: &Scenario, arguments: &[&str]) -> Vec<Value> {
 #[track_caller]
 pub fn replay_corrected(scenario: &Scenario, id: &str, more: &[&str]) -> Output {
     let mut command = scenario.command(&["dlq", "replay", id, "--payload", "-"]);
-    Relay::run(command.args(more), &order("mended").with_field("order_id", id).payload.unwrap())
+    Relay::run(command.args(more), &order("fixed").with_field("order_id", id).payload.unwrap())
 }
 
 /// The ids in the scenario's topic that have this key, in their order.

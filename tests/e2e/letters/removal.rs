@@ -67,7 +67,7 @@ fn erasing_leaves_nothing_of_a_key_and_publishes_none_of_its_open_letters() {
     let traces = "dead_letters::text || encode(coalesce(payload, '') || coalesce(corrected_payload, ''), 'escape')";
     assert_eq!(count(&scenario, &format!("{traces} ~ 'ana@'")), 3);
     assert_eq!(erase("--yes")["pending"], true);
-    assert_eq!(count(&scenario, &format!("{traces} ~ 'ana@|mended'")), 0);
+    assert_eq!(count(&scenario, &format!("{traces} ~ 'ana@|fixed'")), 0);
 
     // A replay neither brings the content back, nor cancels the discard.
     dlq(&scenario, &["replay", &open[0], "--from-outbox", "--wait", "0s"]).success();

@@ -1,4 +1,4 @@
-//! Tables that cannot be captured, and what goes on meanwhile.
+//! Tables that cannot be captured, and what continues meanwhile.
 
 use serde_json::json;
 

@@ -160,7 +160,7 @@ fn extensions_reach_the_broker_with_the_token() {
 #[test]
 fn a_corrected_token_file_or_password_file_is_read_again() {
     let by_token = scenario();
-    let first = spawn(&by_token, &BROKER.token_file("mended", &token("relay", "kafka", -5)).0);
+    let first = spawn(&by_token, &BROKER.token_file("fixed", &token("relay", "kafka", -5)).0);
     let by_password = scenario();
     by_password.folder.write("password", "MARKED-wrong\n");
     let login = BROKER.password("SCRAM-SHA-256", "").with("sasl.password_file", "password");
@@ -168,11 +168,11 @@ fn a_corrected_token_file_or_password_file_is_read_again() {
     assert_waits(&first, "has expired", "renews it");
     assert_waits(&second, "SASL authentication error", "the login");
 
-    BROKER.token_file("mended", &token("relay", "kafka", 3600));
+    BROKER.token_file("fixed", &token("relay", "kafka", 3600));
     by_password.folder.write("password", PASSWORD);
     for (relay, scenario) in [(first, by_token), (second, by_password)] {
         relay.wait_for_state("streaming");
-        assert_relays_to(&scenario, "mended");
+        assert_relays_to(&scenario, "fixed");
     }
 }
 

@@ -254,8 +254,8 @@ fn each_command_works_for_a_user_with_its_rights_alone() {
         report(scenario, "dlq replay", &["dlq", "discard", &ids[1]])[0]["state"],
         "discarded"
     );
-    let bad = order("mended").invalid();
-    let file = scenario.folder.write("payload", order("mended").payload.unwrap());
+    let bad = order("fixed").invalid();
+    let file = scenario.folder.write("payload", order("fixed").payload.unwrap());
     scenario.insert(bad.clone());
     wait_until("the letter", || scenario.run(&["dlq", "show", &bad.id]).status == 0);
     let replay = ["dlq", "replay", &bad.id, "--payload", file.to_str().unwrap()];
