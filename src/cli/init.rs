@@ -75,7 +75,9 @@ pub async fn run(args: Args, config_file: Option<&Path>) -> Result<(), Fault> {
     }
     let file = shown(&configuration);
     let flag = if file == DEFAULT_FILE { String::new() } else { format!(" --config {file}") };
-    output::line(format_args!("Check the addresses in {file}, then: postrider run{flag}"))
+    output::line(format_args!(
+        "Check the addresses in {file}, run `postrider doctor{flag}`, then: postrider run{flag}"
+    ))
 }
 
 fn refuse_to_overwrite(files: &[(PathBuf, String)]) -> Result<(), Fault> {

@@ -50,7 +50,7 @@ keys! {
         "postgres.publication" = "`postrider_<name>`, likewise";
         /// Where the relay's own tables are.
         "postgres.schema" = "`postrider`";
-        /// `false` creates nothing; what is missing is an error that gives the SQL.
+        /// With `false`, what is missing in PostgreSQL is an error that gives the SQL.
         "postgres.create" = "`true`";
         /// How long either side may stay silent before the other drops the connection. At least
         /// `2s`.

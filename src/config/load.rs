@@ -87,7 +87,8 @@ fn read(file: Option<&Path>, purpose: Purpose) -> Result<Config, Fault> {
     let has_file = file.is_some() || path.symlink_metadata().is_ok();
     let text = if has_file { document::read_text(path, &source)? } else { String::new() };
     let document = with_environment(&text, &source)?;
-    if !has_file && document.shared.is_empty() {
+    let lacks_name = matches!(purpose, Purpose::Relay) && !document.shared.contains_key("name");
+    if !has_file && (document.shared.is_empty() || lacks_name) {
         return Err(Fault::config(format!("there is no {DEFAULT_FILE} here")).fix(
             "run `postrider init`, pass --config FILE, or set POSTRIDER_NAME and the other keys \
              in the environment",

@@ -149,13 +149,13 @@ impl Cluster {
         }
         match refusal.map(|it| (it.code, it.reason)) {
             None if plan.replicas.is_none() && replicas < DEFAULT_REPLICAS => tracing::warn!(
-                "created topic {name} with {} partitions and only {replicas} replicas, since the \
+                "created topic {name} (partitions: {}) with a replication factor of only {replicas}, since the \
                  cluster has too few brokers. Losing one can lose events. Set \
                  kafka.topics.replication_factor if that is meant",
                 plan.partitions
             ),
             None => tracing::info!(
-                "created topic {name} with {} partitions and {replicas} replicas",
+                "created topic {name} (partitions: {}) with a replication factor of {replicas}",
                 plan.partitions
             ),
             Some((RDKafkaErrorCode::TopicAlreadyExists, _)) => {}

@@ -135,27 +135,35 @@ fn check_same_stream(old: &Config, new: &Config) -> Result<(), Fault> {
     let settings = |config: &Config| {
         let (postgres, mut found) = (&config.postgres, Vec::new());
         let mut add = |key, value: &String| found.push((key, value.clone()));
-        add("postgres.slot", &postgres.slot);
-        add("postgres.publication", &postgres.publication);
-        add("postgres.schema", &postgres.schema);
+        add(("postgres", "slot"), &postgres.slot);
+        add(("postgres", "publication"), &postgres.publication);
+        add(("postgres", "schema"), &postgres.schema);
         if let Some(tables) = &config.tables {
-            add("tables.topic_prefix", &tables.topic_prefix);
+            add(("tables", "topic_prefix"), &tables.topic_prefix);
         }
         for outbox in &config.outboxes {
-            outbox.debezium.iter().for_each(|it| add("outbox.schema_prefix", &it.schema_prefix));
-            outbox.cloudevents.iter().for_each(|it| add("outbox.cloudevents_source", &it.source));
+            outbox
+                .debezium
+                .iter()
+                .for_each(|it| add(("outbox", "schema_prefix"), &it.schema_prefix));
+            outbox
+                .cloudevents
+                .iter()
+                .for_each(|it| add(("outbox", "cloudevents_source"), &it.source));
         }
         found
     };
     let (before, after) = (settings(old), settings(new));
     let changed = before.iter().filter(|it| !after.contains(it));
-    let lines = Vec::from_iter(changed.map(|(key, value)| format!("{key} = {value:?}")));
+    let lines = Vec::from_iter(
+        changed.map(|((section, key), value)| format!("{key} = {value:?}   # in [{section}]")),
+    );
     match lines.is_empty() {
         true => Ok(()),
         false => Err(Fault::config(
             "the new configuration would read another stream, or write other records",
         )
         .why("Some defaults follow the name. Nothing was changed.")
-        .fix(format!("set these keys in it, each in its section:\n{}", lines.join("\n")))),
+        .fix(format!("add these lines to it:\n{}", lines.join("\n")))),
     }
 }

@@ -68,7 +68,7 @@ pub async fn find(primary: &Database, name: &str) -> Result<Option<Slot>, Fault>
     };
     if let Some(problem) = problem {
         return Err(Fault::block(format!("replication slot {name} {problem}"))
-            .fix("check the database in postgres.url, or set postgres.slot to another name"));
+            .fix("check the database in postgres.url. If another relay has this name, choose another; otherwise set postgres.slot"));
     }
     of_row(primary, standby.is_some(), row).await.map(Some)
 }

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::item::{
     Answer, AutomaticReplay, ItemId, Mark, Need, Next, Outcome, StateChange, TopicAnswer,
 };
-use crate::model::{Coverage, Exclusions, Fault, InjectedBug, Selection, Time, lock};
+use crate::model::{Coverage, Exclusions, Fault, InjectedBug, Selection, Time, counted, lock};
 use crate::ports::Producer;
 use crate::publish::{LetterLog, Letters, Publisher, RefusedRecords, Sink, Topics};
 use crate::source::{Context, Downstream, ReplaySource, SnapshotSource, Sources};
@@ -272,7 +272,11 @@ impl<'a, P: Producer> Pipeline<'a, P> {
                 letters.iter().for_each(|letter| holds.remove(letter.ordering_key));
                 committer.letters_closed(&letters, now.instant);
                 let (how, count) = (letters[0].how.name(), letters.len());
-                tracing::info!("{how} {count} dead letters; {} are open", holds.open());
+                tracing::info!(
+                    "{how} {}; {} still open",
+                    counted(count as u64, "dead letter"),
+                    holds.open()
+                );
             }
             Answer::Lease { asked_ms, .. } => sink.renew_lease(asked_ms),
             Answer::CatalogScan(coverage, selection) => {

@@ -14,7 +14,7 @@ use crate::item::{
 };
 use crate::model::{
     BadEvent, ClosedAs, ColumnDefinition, Failure, Fault, Holds, InjectedBug, LetterRequest,
-    OrderingKey, Position, StoredLetter, lock,
+    OrderingKey, Position, StoredLetter, counted, lock,
 };
 use crate::plan::{OutboxColumns, StoredRow};
 
@@ -267,7 +267,10 @@ impl<'a> ReplaySource<'a> {
 
     pub fn note_failures_recorded(&mut self) {
         if let Some(round) = &mut self.round {
-            tracing::warn!("{} dead letters failed again, and stay open", round.failed.len());
+            tracing::warn!(
+                "{} failed again, and will stay open",
+                counted(round.failed.len() as u64, "dead letter")
+            );
             round.failed.clear();
         }
     }

@@ -23,7 +23,7 @@ fn main() {
     let shop = thread::scope(|scope| {
         scope.spawn(Registry::shared);
         let kafka = scope.spawn(Kafka::private);
-        Scenario::named("shop", Postgres::private(), kafka.join().unwrap())
+        Scenario::named("demo", Postgres::private(), kafka.join().unwrap())
     });
     shop.set("delivery", "exactly-once");
     let relay = shop.start();
@@ -112,14 +112,18 @@ fn keep_running(shop: &Scenario, relay: &Relay) {
     step("It all keeps running until Ctrl-C");
     let config = shop.folder.join("postrider.toml");
     println!(
-        "Kafka     {brokers}
-registry  {registry}
-metrics   {metrics}
-commands  {binary} --config {config} dlq list
+        "status page  {page}
+commands     {binary} --config {config} dlq list
 
-Insert a row of your own from another terminal, and it will appear below:
+For docs/tutorial.md, paste this into another terminal:
 
-{psql} {url} <<'SQL'
+export PGHOST=127.0.0.1 PGPORT={port} PGUSER=postgres PGPASSWORD={password}
+export BROKERS={brokers} REGISTRY={registry}
+export PATH={binaries}:{tools}:$PATH
+
+Or insert a row of your own there, and it will appear below:
+
+psql {database} <<'SQL'
 INSERT INTO outbox (id, aggregatetype, aggregateid, type, payload)
 VALUES (gen_random_uuid(), 'order', 'me', 'OrderCreated', jsonb_build_object(
   'order_id', 'my-first', 'customer_id', 'me', 'amount_cents', 100, 'created_at', now()));
@@ -127,11 +131,14 @@ SQL
 ",
         brokers = shop.kafka.brokers(),
         registry = shop.registry.url(),
-        metrics = relay.url("/metrics"),
+        page = relay.url("/"),
+        port = shop.postgres.port(),
+        password = shop.postgres.password(),
+        binaries = relay_binary().parent().unwrap().display(),
         binary = relay_binary().display(),
         config = config.display(),
-        psql = shop.postgres.version().program("psql").display(),
-        url = shop.db.url(),
+        tools = shop.postgres.version().program("psql").parent().unwrap().display(),
+        database = shop.db.name,
     );
     let tail = Process::spawn(&shop.command(&["tail", &shop.topic()]), &shop.folder.join("tail"));
     let mut printed = 0;

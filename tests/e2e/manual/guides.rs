@@ -20,6 +20,7 @@ fn both_ways_of_bulk_repair_publish_the_corrected_events_in_order() {
     let guide = include_str!("../../../docs/guides/bulk-repair.md");
     let [summary, with_file, update, from_outbox] = blocks(guide, ["sh", "sh", "sql", "sh"]);
     let scenario = Scenario::new();
+    scenario.db.execute("ALTER TABLE outbox ALTER payload TYPE json"); // As in migrations/outbox.sql.
     let _relay = scenario.start();
     let bad_deploy = || {
         let as_string = |amount: &str| order("k").with_field("amount_cents", amount);
@@ -183,8 +184,8 @@ fn a_rolling_restart_under_load_repeats_nothing_and_status_shows_each_release() 
 #[test]
 fn an_event_is_traced_audited_and_resent() {
     let guide = include_str!("../../../docs/guides/finding-events.md");
-    let [find, resend] = blocks(guide, ["sh", "sh"]);
-    let scenario = Scenario::new();
+    let [find, resend, for_table] = blocks(guide, ["sh"; 3]);
+    let scenario = with_customers("[tables]\ninclude = ['public.customers']");
     let _relay = scenario.start();
     let id = scenario.insert(order("k"));
     scenario.wait_until_caught_up();
@@ -192,4 +193,6 @@ fn an_event_is_traced_audited_and_resent() {
     assert_has(&follow(&scenario, &of_event(find)), &["streaming", "published"]);
     follow(&scenario, &of_event(resend));
     assert_eq!(Vec::from_iter(scenario.wait_for_records(2).iter().map(Record::id)), [&id, &id]);
+    assert_has(&follow(&scenario, for_table), &["published"]);
+    in_order(&scenario, "customers", 2);
 }

@@ -1,33 +1,32 @@
 //! The tutorial, for a role that has a password and no rights.
 
 use crate::applications::markdown::blocks;
-use crate::configuring::init::{first_record, without_outbox};
+use crate::configuring::init::first_record;
 use crate::harness::*;
 
 #[test]
 fn the_tutorials_lines_work_with_least_rights_and_prepare_resend() {
-    let scenario = without_outbox();
+    let scenario = Scenario::with_private_postgres();
     let tutorial = include_str!("../../../docs/tutorial.md");
-    let [_install, steps, run, insert, tail] = blocks(tutorial, ["sh", "sh", "sh", "sql", "sh"]);
-    let role = scenario.postgres.create_role(Login::Scram, "secret", "");
-    let own = format!("postgres://{role}@{}/{}", scenario.postgres.address(), scenario.db.name);
-    let steps = (steps.replace("PASSWORD=...", "PASSWORD=secret"))
-        .replace("postgres://relay@db/shop", &own)
-        .replace(
-            "postgres://admin@db/shop",
-            &format!("--set ON_ERROR_STOP=1 '{}'", scenario.db.url()),
-        )
-        .replace("kafka:9092", &scenario.kafka.brokers())
-        .replace("http://registry:8081", &scenario.registry.url());
-    let lines = Vec::from_iter(steps.lines());
-    let [export, prepare @ ..] = &lines[..] else { panic!("{steps}") };
+    let [_demo, steps, run, insert, tail] = blocks(tutorial, ["sh", "sh", "sh", "sql", "sh"]);
+    // The relay is named after the database, and the broker is shared.
+    let database = unique("tutorial");
+    let export = steps.lines().find(|line| line.starts_with("export")).unwrap();
     let folder = Folder::new("quick-start");
-    let typed = |lines: &str| shell(&folder, &format!("{export}\n{lines}"));
-    Process::run(&typed(&prepare.join("\n"))).success();
-    let relay = Relay::spawn(&mut typed(&format!("exec {run}")));
+    let typed = |lines: &str| {
+        let mut command =
+            shell(&folder, &format!("{export}\n{}", lines.replace("shop", &database)));
+        command.env("PGHOST", "127.0.0.1").env("PGPORT", scenario.postgres.port().to_string());
+        command.env("PGUSER", "postgres").env("PGPASSWORD", scenario.postgres.password());
+        command.env("BROKERS", scenario.kafka.brokers()).env("REGISTRY", scenario.registry.url());
+        command
+    };
+    Process::run(&typed(&steps.replace("psql ", "psql --set ON_ERROR_STOP=1 "))).success();
+    let relay = Relay::spawn(&mut typed(&format!("exec {}", run.replace('&', ""))));
     relay.wait_for_state("streaming");
 
-    scenario.db.execute(&insert.replace("'order'", &literal(&scenario.name)));
+    folder.write("insert.sql", insert.replace("'order'", &literal(&scenario.name)));
+    Process::run(&typed("psql shop --file insert.sql")).success();
     let topic = format!("outbox.event.{}", scenario.name);
     let record = first_record(&scenario, &relay, &topic);
     assert_eq!(scenario.decode(&record)["amount_cents"], 1990);

@@ -29,8 +29,8 @@ fn a_relay_that_crashed_under_load_is_renamed_with_its_letters_its_resends_and_i
     let (slot, new_name) = (scenario.slot(), format!("{}_renamed", scenario.name));
     scenario.set("name", &*new_name);
     let needed = [
-        format!("postgres.slot = \"{slot}\""),
-        format!("tables.topic_prefix = \"{}\"", scenario.name),
+        format!("slot = \"{slot}\"   # in [postgres]"),
+        format!("topic_prefix = \"{}\"   # in [tables]", scenario.name),
     ];
     assert_has(&run_move(&["--yes"]).stderr, &[&needed[0], &needed[1]]);
     scenario.set("postgres.slot", &*slot).set("postgres.publication", &*slot);

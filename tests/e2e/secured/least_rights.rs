@@ -329,13 +329,14 @@ fn letters_are_repaired_and_removed_and_the_relay_is_paused_and_moved_with_their
 #[test]
 fn the_guides_steps_give_the_relay_all_the_rights_that_it_needs() {
     let guide = include_str!("../../../docs/guides/least-rights.md");
-    let [create_role, toml, prepare, extract, start] =
-        blocks(guide, ["sql", "toml", "sh", "sh", "sh"]);
+    let [create_role, prepare, extract, start] = blocks(guide, ["sql", "sh", "sh", "sh"]);
     let scenario = BROKER.scenario();
     let role = &format!("relay_{}", scenario.db.name);
     scenario.db.execute(&create_role.replace("relay", role));
-    assert_eq!(toml.trim(), "create = false");
-    scenario.set("postgres.create", false).set("delivery", "exactly-once");
+    scenario
+        .set("postgres.create", false)
+        .set("kafka.topics.create", false)
+        .set("delivery", "exactly-once");
     let login = rights::login(&scenario, role, "choose one");
     let typed = |script: &str| {
         let admin = format!("'{}'", scenario.db.url());
@@ -346,6 +347,7 @@ fn the_guides_steps_give_the_relay_all_the_rights_that_it_needs() {
     };
     Process::run(&typed(&format!("{prepare}{extract}"))).success();
     let for_kafka = std::fs::read_to_string(scenario.folder.join("kafka.sh")).unwrap();
+    assert!(!for_kafka.contains("--operation Create"), "{for_kafka}");
     assert!(for_kafka.contains(&format!("--create --topic {}", scenario.checkpoint_topic())));
     scenario.kafka.create_topic_with(
         &scenario.checkpoint_topic(),
