@@ -84,7 +84,7 @@ fn value_that_would_be_rounded_or_dropped_is_refused_with_its_path() {
         ("E", r#""hunter2""#, ": expected enum M.E, found none of its values"),
         ("repeated int32", "[1,null]", "[1]: expected int32, found null"),
         ("repeated int32", "1", ": expected an array"),
-        ("map<string, M>", r#"{"hunter2":{"g":1}}"#, ".*.g: expected message M, found a member"),
+        ("map<string, M>", r#"{"hunter2":{"g":1}}"#, ".*.g: expected message M, found an unknown"),
         (
             "map<string, int32>",
             r#"{"hunter2":1,"hunter2":2}"#,

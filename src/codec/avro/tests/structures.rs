@@ -48,7 +48,7 @@ fn nullable_field_without_a_default_must_be_present() {
 #[test]
 fn misspelt_member_is_refused_unless_unknown_ones_are_ignored() {
     let json = r#"{"id":7,"curency":{"a":["\n",1e999]},"items":[]}"#;
-    order().refuses(&[json], "$.curency: expected record shop.Order, found a member that is none");
+    order().refuses(&[json], "$.curency: expected record shop.Order, found an unknown field");
     order().ignoring_unknown_fields().accepts(json, empty_order("BRL"));
 }
 
