@@ -87,6 +87,9 @@ impl Patroni {
         let url = format!("http://{}/primary", self.api.address());
         self.process
             .wait_until("Patroni to lead", || http::get(&url).is_some_and(|it| it.status == 200));
+        // Patroni answers once it has asked for the promotion, which may not have ended.
+        let is_promoted = || self.server.admin().is_true("SELECT NOT pg_is_in_recovery()");
+        self.process.wait_until("the promotion", is_promoted);
         // Patroni starts the server in a session of its own, which the reaper must know too.
         let pid = self.postmaster().unwrap();
         writeln!(sandbox::reaper_pipe(), "watch {pid} QUIT").unwrap();
