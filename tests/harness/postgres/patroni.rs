@@ -45,6 +45,11 @@ impl Patroni {
             Process::spawn_as(Kind::Postgres, &command, &server.folder.join("patroni.log"));
         let patroni = Patroni { process, server: server.clone(), api, _etcd: etcd };
         patroni.await_primary();
+        // On an existing server, Patroni stores its configuration in one round and reads it in another.
+        let url = format!("http://{}/config", patroni.api.address());
+        let is_stored = || http::get(&url).is_some_and(|it| it.status == 200);
+        patroni.process.wait_until("Patroni's configuration", is_stored);
+        patroni.await_rounds(2);
         patroni
     }
 
